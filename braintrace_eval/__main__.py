@@ -1,0 +1,3 @@
+from braintrace_eval.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""The settings that the loader, lm-eval, the metric and the command line share."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+
+from braintrace_eval.errors import InputError, explain
+
+ProtocolName = Literal["paper", "corrected"]
+AblationName = Literal["latest_only", "t2_only", "no_image"]
+
+_FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url")
+
+
+def _default_cache() -> Path:
+    from huggingface_hub.constants import HF_HOME
+
+    return Path(HF_HOME, "braintrace")
+
+
+class Options(BaseModel):
+    """Values that a user gives by name. `None` stands for "not given"."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def resolve(cls, **given: Any) -> Self:
+        if unknown := sorted(given.keys() - cls.model_fields.keys()):
+            raise InputError(
+                f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(cls.model_fields)}."
+            )
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise InputError(f"Wrong setting. {explain(error)}.") from None
+
+    @classmethod
+    def separate(cls, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values that are this class's, and the others."""
+        own = {name: value for name, value in given.items() if name in cls.model_fields}
+        return own, {name: value for name, value in given.items() if name not in own}
+
+
+class Settings(Options):
+    items: str | None = None
+    mr_rate: str | None = None
+    cache: Path = Field(default_factory=_default_cache)
+    protocol: ProtocolName = "paper"
+    ablation: AblationName | None = None
+    image_cap: PositiveInt = 16
+    system_prompt: Path | None = None
+    show_columns: tuple[str, ...] = ()
+    volumes: bool = False
+    sample: PositiveInt | None = None
+    seed: int = 0
+    item_ids: tuple[str, ...] | None = None
+    allow_missing: bool = False
+    workers: PositiveInt | None = None
+    judge: str = Field(default="gpt-4o-mini-2024-07-18", min_length=1)
+    judge_url: str | None = None
+    judge_prompt: Path | None = None
+    judge_concurrency: PositiveInt = 8
+    retries: int = Field(default=4, ge=0)
+    timeout: float = Field(default=600, gt=0)
+
+    @classmethod
+    def resolve(cls, **given: Any) -> Self:
+        """A given value, else the environment's, else the default."""
+        for name in _FROM_ENVIRONMENT:
+            if given.get(name) is None:
+                given[name] = os.environ.get(f"BRAINTRACE_{name.upper()}") or None
+        return super().resolve(**given)
+
+    @field_validator("items", "mr_rate", mode="before")
+    @classmethod
+    def _path_or_address(cls, value: object) -> object:
+        return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("cache", "system_prompt", "judge_prompt")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and Path(os.path.abspath(path.expanduser()))

@@ -1,0 +1,77 @@
+"""CSV files as spreadsheets save them, and as spreadsheets can safely open them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import write_atomically
+
+Row = dict[str, str]
+_HEADER_WITHIN_LINES = 30
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().lower())
+
+
+def _find_header(lines: Iterable[str], keys: Collection[str]) -> tuple[int, str] | None:
+    """The first line with a key column, and the delimiter under which it has one."""
+    for skipped, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if any(column_name(cell) in keys for cell in cells):
+                return skipped, delimiter
+    return None
+
+
+def read_table(
+    text: str, source: object, keys: Sequence[str], only: Collection[str] | None = None
+) -> Iterator[tuple[int, Row]]:
+    """Each row with its line number, under the header that names one of `keys`."""
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    lines = io.StringIO(text, newline="")
+    found = _find_header(lines, keys)
+    if found is None:
+        raise InputError(f"{source} has no header row with a column {' or '.join(keys)}.")
+    skipped, delimiter = found
+    lines.seek(0)
+    reader = csv.reader(
+        islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    line = skipped + 1
+    try:
+        titles = next(reader)
+        header = [column_name(title) for title in titles]
+        kept = {name: i for i, name in enumerate(header) if name and (only is None or name in only)}
+        if repeated := {name for name in kept if header.count(name) > 1}:
+            raise InputError(f"{source} has two columns named {min(repeated)}. Keep one.")
+        width = max(position for position, name in enumerate(header, 1) if name)
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            if any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"{source}, line {line}: more cells than the header has columns. "
+                    f"Put quotes around text that holds {delimiter!r}."
+                )
+            if cells != titles and any(cell.strip() for cell in cells):
+                yield line, {name: cells[i] if i < len(cells) else "" for name, i in kept.items()}
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{source}, line {line}: broken quoting ({error}).") from None
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    out = io.StringIO()
+    csv.writer(out).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in (header, *rows)
+    )
+    text = out.getvalue()
+    # Excel reads a file as UTF-8 only when it starts with a byte-order mark.
+    write_atomically(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))

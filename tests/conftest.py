@@ -1,0 +1,109 @@
+import atexit
+import contextlib
+import io
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+# Before any library reads them: no test reaches the Hub or OpenAI, or the user's cache.
+_HOME = tempfile.mkdtemp(prefix="braintrace-tests-")
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+for _name in [name for name in os.environ if name.startswith(("BRAINTRACE_", "OPENAI_"))]:
+    del os.environ[_name]
+os.environ.setdefault("REAL_HF_HOME", os.environ.get("HF_HOME", "~/.cache/huggingface"))
+os.environ |= {"HF_HOME": _HOME, "HF_HUB_OFFLINE": "1", "HF_EVALUATE_OFFLINE": "1"}
+
+from braintrace_eval.cli import main  # noqa: E402
+from braintrace_eval.feedback import log  # noqa: E402
+from tests.support.chat_server import ChatServer  # noqa: E402
+from tests.support.commands import python  # noqa: E402
+from tests.support.data import World  # noqa: E402
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "sample").is_dir():
+        pytest.skip("the real scans and judge traces are other people's data, and are not here")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def sample(shared, tmp_path_factory):
+    """Real scans in MR-RATE's zip layout, and the pixels that the authors' renderer gives."""
+    world = World(tmp_path_factory.mktemp("sample"))
+    python(shared / "sample" / "build.py", world.root)
+    world.items, world.mr_rate = world.root / "release", world.root / "mr-rate"
+    world.expected = json.loads((shared / "sample" / "expected" / "images.json").read_text())
+    return world
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    """Empty until filled. Commands find it through the environment."""
+    made = World(tmp_path)
+    for name, value in made.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    return made
+
+
+@pytest.fixture
+def server():
+    with ChatServer() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def braintrace():
+    """Runs the command in this process, checks its exit code, and returns all that it printed."""
+
+    def run(*arguments, expect=0):
+        printed = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+        with (
+            mock.patch.object(sys, "argv", ["braintrace", *map(str, arguments)]),
+            mock.patch.multiple(log, handlers=[], propagate=True),
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(printed),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        text = printed.buffer.getvalue().decode()
+        assert ended.value.code == expect, text
+        return text
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(braintrace, tmp_path_factory):
+    world = World(tmp_path_factory.mktemp("demo"))
+    world.mr_rate = world.root / "mr-rate"
+    world.printed = braintrace("demo", "--out", world.root)
+    return world
+
+
+@pytest.fixture
+def page():
+    """A page of headless Chromium. The test fails on a console error or a network request."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        tab, faults = browser.new_page(offline=True), []
+        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        tab.on("pageerror", lambda error: faults.append(str(error)))
+        tab.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+        yield tab
+        browser.close()
+    assert faults == []

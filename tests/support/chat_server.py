@@ -1,0 +1,155 @@
+"""An OpenAI-compatible server on 127.0.0.1, which plays both model and judge."""
+
+import base64
+import hashlib
+import io
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+DROP = object()
+
+
+def completion(text, finish_reason="stop"):
+    message = {"role": "assistant", "content": text}
+    return {
+        "model": "served-2026",
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+        "usage": {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
+    }
+
+
+def failure(status, message="failed", retry_after_ms="1"):
+    return status, {"error": {"message": message}}, {"retry-after-ms": retry_after_ms}
+
+
+def parts(body):
+    content = body["messages"][-1]["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def prompt_of(body):
+    return "".join(part["text"] for part in parts(body) if part["type"] == "text")
+
+
+def images_of(body):
+    from PIL import Image
+
+    urls = (part["image_url"]["url"] for part in parts(body) if part["type"] == "image_url")
+    return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
+
+
+def fingerprints_of(body):
+    return [
+        [list(image.size), hashlib.sha256(image.tobytes()).hexdigest()[:16]]
+        for image in images_of(body)
+    ]
+
+
+def graded(body):
+    """The material of an audit request, or None for any other request."""
+    text = prompt_of(body)
+    return json.loads(text) if text.startswith('{"question"') else None
+
+
+def verdict(material, good, **changes):
+    slots = [slot["slot_name"] for slot in material["rubric_slots"]]
+    return {
+        "required_fact_results": [{"fact": material["reference_answer"], "met": good}],
+        "slot_results": [{"slot_name": slot, "criterion_met": good} for slot in slots],
+        "critical_errors": [] if good else [{"type": "wrong_laterality", "description": "side"}],
+        "unsupported_claims": [],
+        "clinically_acceptable": good,
+        "reasoning": "Compared with the reference.",
+    } | changes
+
+
+def _draw(text):
+    return hashlib.sha256(text.encode()).digest()[0]
+
+
+def answer(body):
+    """The same reply for the same request, whenever it comes."""
+    if material := graded(body):
+        good = material["answer"] == material["reference_answer"] or "GOOD" in material["answer"]
+        return json.dumps(verdict(material, good))
+    prompt = prompt_of(body)
+    if "Options:" in prompt:
+        return "AB"[_draw(prompt) % 2]
+    return "GOOD: hyperintense lesions on the left." if _draw(prompt) % 3 else "Nothing is seen."
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        reply = self.server.handle(
+            json.loads(self.rfile.read(int(self.headers["content-length"]))), self.headers
+        )
+        if reply is DROP:
+            self.close_connection = True
+            return
+        reply = completion(reply) if isinstance(reply, str) else reply
+        status, body, headers = reply if isinstance(reply, tuple) else (200, reply, {})
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {
+            "content-type": "application/json",
+            "content-length": len(content),
+            **headers,
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+class ChatServer(ThreadingHTTPServer):
+    """`respond` turns a request's body into text, a body, `(status, body, headers)` or DROP."""
+
+    request_queue_size = 256
+
+    def __init__(self, respond=answer, latency=0):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.respond, self.latency = respond, latency
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests, self.keys, self.most_at_once = [], set(), 0
+        self._at_once, self._lock = 0, threading.Lock()
+
+    @property
+    def audits(self):
+        return [body for body in self.requests if graded(body)]
+
+    @property
+    def questions(self):
+        return [
+            body for body in self.requests if "Question:" in prompt_of(body) and not graded(body)
+        ]
+
+    def handle(self, body, headers):
+        with self._lock:
+            self.requests.append(body)
+            self.keys.add(headers.get("authorization"))
+            self._at_once += 1
+            self.most_at_once = max(self.most_at_once, self._at_once)
+        try:
+            time.sleep(self.latency)
+            return self.respond(body)
+        finally:
+            with self._lock:
+                self._at_once -= 1
+
+    def handle_error(self, *_):
+        pass  # a killed client
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
