@@ -1,0 +1,121 @@
+"""Reading a whole item list."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from braintrace_eval.errors import InputError, explain, some
+from braintrace_eval.feedback import log
+from braintrace_eval.files import MIB, read_bytes, sha256
+from braintrace_eval.items import cells, release, rows
+from braintrace_eval.items.instances import Instance
+from braintrace_eval.items.taxonomy import Config
+
+Origin = Literal["released", "synthetic", "built", "other"]
+
+# Lists that `braintrace build` writes say so under this key of the parquet metadata.
+METADATA_KEY = b"braintrace"
+FORMAT_VERSION = 1
+_SIZE_LIMIT = 256 * MIB
+_NEVER_SHOWN = ("gt_value", "rubric_json", "chain_steps")
+
+
+@dataclass(frozen=True)
+class ItemList:
+    path: Path
+    sha256: str
+    origin: Origin
+    instances: list[Instance]
+    patients: set[str]  # those of rows that are left out too
+    unknown_columns: list[str]
+    left_out: dict[str, str]  # item id: why it cannot be scored
+    doubts: dict[str, str]  # instance id: why it may be impossible to get right
+
+    def of(self, configs: Collection[Config]) -> list[Instance]:
+        return [instance for instance in self.instances if instance.reference.config in configs]
+
+
+def _read_table(path: Path, content: bytes) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path} is not a whole parquet file. Download it again.") from None
+    if missing := [name for name in rows.REQUIRED_COLUMNS if name not in table.column_names]:
+        raise InputError(
+            f"{path} lacks the column {', '.join(missing)}. Give a BrainTRACE item list, "
+            f"such as {release.FILE} of {release.REPOSITORY}."
+        )
+    return table
+
+
+def _origin(path: Path, checksum: str, metadata: dict[bytes, bytes]) -> Origin:
+    if checksum == release.SHA256:
+        return "released"
+    if METADATA_KEY not in metadata:
+        return "other"
+    built = json.loads(metadata[METADATA_KEY])
+    if built["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was built by a later braintrace-eval. Upgrade to read it.")
+    return "synthetic" if built["synthetic"] else "built"
+
+
+def _shown_columns(columns: Sequence[str], named: Sequence[str]) -> list[str]:
+    for name in named:
+        if name in _NEVER_SHOWN or name not in columns:
+            raise InputError(f"Cannot show the column {name!r}: it is absent, or holds answers.")
+    allowed = [name for name in columns if name == "n_shown_tps" or name.startswith("shown_")]
+    return list(dict.fromkeys([*allowed, *named]))
+
+
+def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
+    """Rows that cannot be scored are reported and left out, which makes their track partial."""
+    path, expected = release.locate(source)
+    content = read_bytes(path, _SIZE_LIMIT)
+    checksum = sha256(content)
+    if expected and checksum != expected:
+        raise InputError(
+            f"The item list's SHA-256 is {checksum}, not the release's {expected}. "
+            f"Delete {path.resolve()} and try again."
+        )
+    table = _read_table(path, content)
+    shown = _shown_columns(table.column_names, show_columns)
+    listed: list[rows.Row] = table.to_pylist()
+    sizes: Counter[Config | None] = Counter()
+    for row in listed:
+        sizes[rows.config_of(row)] += rows.instance_count(row)
+    uses = Counter(cells.text(row["item_id"]) for row in listed)
+
+    instances, left_out = [], {}
+    for number, row in enumerate(listed, 1):
+        item_id = cells.text(row["item_id"])
+        try:
+            if item_id and uses[item_id] > 1:
+                raise ValueError("two rows have this id")
+            instances += rows.parse_row(row, sizes[rows.config_of(row)], shown)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else explain(error)
+            left_out[item_id or f"row {number}"] = reason
+    doubts = {i.reference.id: why for i in instances if (why := rows.doubt(i.reference))}
+    for outcome, odd in (("left out, so results are partial", left_out), ("kept", doubts)):
+        if odd:
+            reasons = some((f"{name} ({why})" for name, why in odd.items()), 10, "; ")
+            log.warning("Odd rows in the item list, %s: %s", outcome, reasons)
+    if not instances:
+        raise InputError(f"{path} holds no item that can be scored.")
+    known = rows.KNOWN_COLUMNS.union(shown)
+    return ItemList(
+        path=path,
+        sha256=checksum,
+        origin=_origin(path, checksum, table.schema.metadata or {}),
+        instances=instances,
+        patients={cells.text(row["patient_id_anon"]) for row in listed},
+        unknown_columns=[name for name in table.column_names if name not in known],
+        left_out=left_out,
+        doubts=doubts,
+    )

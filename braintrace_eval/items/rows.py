@@ -1,0 +1,237 @@
+"""One row of the item list, as its scored instances."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from braintrace_eval.items import cells
+from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
+from braintrace_eval.items.taxonomy import (
+    CASE_TEMPLATE,
+    PLANES,
+    STEPS,
+    TRACKS,
+    Config,
+    evidence_demands,
+)
+
+Row = dict[str, Any]
+
+REQUIRED_COLUMNS = (
+    "item_id", "track", "template", "answer_type", "question", "options", "gt_value",
+    "rubric_json", "patient_id_anon", "study_uids", "input_modalities", "input_planes",
+    "slice_selection_rule",
+)  # fmt: skip
+KNOWN_COLUMNS = frozenset({
+    *REQUIRED_COLUMNS, "subset", "level", "sub_category", "chain_steps", "n_shown_tps",
+    "image_relpaths", "volume_relpath",
+})  # fmt: skip
+DAYS = "shown_relative_days_from_first_tp"
+# Study ids and sequences become parts of file names.
+SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+_CONFIG_OF_TRACK = {track.lower(): config for config, track in TRACKS.items()}
+_TEMPLATE = re.compile(r"L?(\d)[._](\d+)", re.IGNORECASE)
+_TIMEPOINT = re.compile(r"(?:TP)?\s*(\d+)", re.IGNORECASE)
+_NOT_PER_STUDY = re.compile("modalit|sequence|plane")
+
+
+def config_of(row: Row) -> Config | None:
+    return _CONFIG_OF_TRACK.get(cells.text(row["track"]).strip().lower())
+
+
+def instance_count(row: Row) -> int:
+    """What the row adds to its track's size, even when it is too odd to load."""
+    if config_of(row) != "case":
+        return 1
+    try:
+        return len(cells.values(row.get("chain_steps"))) or len(STEPS)
+    except ValueError:
+        return len(STEPS)
+
+
+def _names(row: Row, column: str) -> tuple[str, ...]:
+    names = tuple(cells.text(value).strip() for value in cells.values(row[column]))
+    for name in names:
+        if not SAFE_NAME.fullmatch(name):
+            raise ValueError(f"{column} holds {name!r}, which is not a plain name")
+    return names
+
+
+def _timepoints(row: Row) -> list[Timepoint]:
+    labels, days = cells.values(row.get("shown_tp_labels")), cells.values(row.get(DAYS))
+    return [
+        Timepoint(
+            position,
+            uid,
+            cells.text(labels[position]) if position < len(labels) else f"TP{position}",
+            (cells.text(days[position]) or None) if position < len(days) else None,
+        )
+        for position, uid in enumerate(_names(row, "study_uids"))
+    ]
+
+
+def _step_timepoints(used: object, timepoints: list[Timepoint]) -> list[Timepoint]:
+    chosen = []
+    for label in cells.values(used):
+        match = _TIMEPOINT.fullmatch(cells.text(label).strip())
+        if not match or int(match[1]) >= len(timepoints):
+            raise ValueError(f"a step uses {label!r}, but there are {len(timepoints)} studies")
+        chosen.append(timepoints[int(match[1])])
+    return list(dict.fromkeys(chosen)) or timepoints
+
+
+def _cut_to_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
+    cut: Row = {"n_shown_tps": len(used)}
+    for column in shown:
+        cell = row.get(column)
+        if isinstance(cell, list) or (isinstance(cell, str) and cell.startswith("[")):
+            listed = cells.values(cell)
+            if len(listed) == studies and not _NOT_PER_STUDY.search(column):
+                cut[column] = [listed[timepoint.position] for timepoint in used]
+    return row | cut | {"shown_tp_labels": [timepoint.label for timepoint in used]}
+
+
+def _metadata(row: Row, shown: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, cells.text(row[name])) for name in shown if not cells.is_empty(row[name]))
+
+
+def _template(row: Row, config: Config) -> str:
+    if config == "case":
+        return CASE_TEMPLATE
+    if match := _TEMPLATE.match(cells.text(row["template"]).strip()):
+        return f"L{match[1]}.{match[2]}"
+    raise ValueError(f"template {row['template']!r} does not read like L2.4")
+
+
+def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
+    timepoints = _timepoints(row)
+    if not timepoints:
+        raise ValueError("it lists no study")
+    if config != "case":
+        labels = len(cells.values(row.get("shown_tp_labels"))) or None
+        timepoints = timepoints[: cells.integer(row.get("n_shown_tps"))][:labels]
+    planes = tuple(dict.fromkeys(name.lower() for name in _names(row, "input_planes")))
+    if unknown := set(planes) - set(PLANES):
+        raise ValueError(f"unknown plane {min(unknown)!r}")
+    sequences = tuple(dict.fromkeys(name.lower() for name in _names(row, "input_modalities")))
+    item_id = cells.text(row["item_id"])
+    return Question(
+        id=item_id,
+        item_id=item_id,
+        step_id=None,
+        patient_id=cells.text(row["patient_id_anon"]),
+        template=_template(row, config),
+        text=cells.text(row["question"]),
+        options=(),
+        metadata=_metadata(row, shown),
+        timepoints=tuple(timepoints),
+        sequences=sequences or (("t1w",) if config == "case" else ()),
+        planes=planes,
+        rule=cells.text(row["slice_selection_rule"]).strip(),
+        image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
+        volume_relpath=cells.text(row.get("volume_relpath")) or None,
+    )
+
+
+def _steps(
+    row: Row, case: Question, hidden: Row, shown: Sequence[str]
+) -> Iterator[tuple[Question, Row]]:
+    steps = cells.values(row.get("chain_steps"))
+    by_id = {step["step_id"]: step for step in steps}
+    if not steps or len(by_id) < len(steps):
+        raise ValueError("its chain_steps are empty or repeat a step_id")
+    order = [step for step in STEPS if step in by_id] if by_id.keys() <= STEPS.keys() else [*by_id]
+    rubrics = {rubric["step_id"]: rubric for rubric in hidden.get("step_ground_truth") or ()}
+    for step_id in order:
+        if step_id not in rubrics:
+            raise ValueError(f"{step_id} has no rubric")
+        step, rubric = by_id[step_id], rubrics[step_id]
+        listed = step.get("timepoints_used") or rubric.get("timepoints_used")
+        used = _step_timepoints(listed, list(case.timepoints))
+        question = case._replace(
+            id=f"{case.item_id}/{step_id}",
+            step_id=step_id,
+            text=cells.text(step["question"]),
+            timepoints=tuple(used),
+            metadata=_metadata(_cut_to_step(row, shown, used, len(case.timepoints)), shown),
+        )
+        yield question, {"rubric": Rubric.model_validate(rubric), "case_steps": order}
+
+
+def _closed(row: Row, question: Question) -> tuple[Question, Row]:
+    options = tuple(cells.text(o) for o in cells.values(row["options"]) if o is not None)
+    answer = cells.text(row["gt_value"])
+    if not options or not answer:
+        raise ValueError("a closed item needs options and a gt_value")
+    return question._replace(options=options), {"options": options, "gt_value": answer}
+
+
+def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]:
+    """Raises ValueError, KeyError, TypeError or AttributeError for a row that cannot be scored."""
+    config = config_of(row)
+    if config is None:
+        raise ValueError(f"unknown track {row['track']!r}")
+    question = _question(row, config, shown)
+    if not question.item_id or not question.patient_id:
+        raise ValueError("it has no item_id or no patient_id_anon")
+    hidden = cells.decoded(row["rubric_json"]) or {}
+    extra = {name: row[name] for name in row.keys() - KNOWN_COLUMNS if name not in shown}
+    answer_type = cells.text(row["answer_type"]).strip()
+    if config == "case":
+        parts = list(_steps(row, question, hidden, shown))
+    elif answer_type == "closed_form":
+        parts = [_closed(row, question)]
+        extra["rubric"] = hidden
+    elif answer_type == "open_ended":
+        parts = [(question, {"rubric": Rubric.model_validate(hidden)})]
+    else:
+        raise ValueError(f"answer_type {answer_type!r} does not fit its track")
+    if not all(asked.text.strip() for asked, _ in parts):
+        raise ValueError("its question is empty")
+    return [
+        Instance(
+            asked,
+            Reference(
+                id=asked.id,
+                item_id=asked.item_id,
+                step_id=asked.step_id,
+                patient_id=asked.patient_id,
+                config=config,
+                track_size=track_size,
+                level=int(asked.template[1]),
+                template=asked.template,
+                sub_category=cells.text(row.get("sub_category")) or None,
+                demands=evidence_demands(
+                    config,
+                    asked.template,
+                    asked.rule,
+                    len(asked.timepoints),
+                    len(asked.sequences),
+                    len(asked.planes),
+                ),
+                study_uids=tuple(timepoint.study_uid for timepoint in asked.timepoints),
+                question=asked.text,
+                evidence_quote=cells.text(hidden.get("evidence_quote")) or None,
+                **truth,
+            ),
+            extra,
+        )
+        for asked, truth in parts
+    ]
+
+
+def doubt(reference: Reference) -> str | None:
+    """Why an instance that loads may be impossible to get right."""
+    if reference.rubric is None:
+        if reference.gt_value in reference.options:
+            return None
+        return "its gt_value is not among its options"
+    slots = {slot.slot_name for slot in reference.rubric.rubric_slots}
+    if not slots:
+        return "its rubric has no slot"
+    return (
+        None
+        if slots.issuperset(reference.rubric.critical_slots)
+        else "a critical slot is undefined"
+    )

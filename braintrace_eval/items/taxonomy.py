@@ -1,0 +1,58 @@
+"""The benchmark's fixed vocabulary."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from braintrace_eval.errors import InputError
+
+Config = Literal["broad", "3D", "case"]
+TRACKS: dict[Config, str] = {"broad": "broadQA", "3D": "3D", "case": "clinical_reasoning_QA"}
+CONFIGS = tuple(TRACKS)
+PLANES = ("axial", "sagittal", "coronal", "oblique")
+SEQUENCE_NAMES = {"t1w": "T1-weighted", "t2w": "T2-weighted", "flair": "FLAIR", "swi": "SWI"}
+
+CASE_TEMPLATE = "L5.5"
+STEPS = {
+    "step_1": "Anchor localisation",
+    "step_2": "Early interval change",
+    "step_3": "Interval characterisation",
+    "step_4": "Burden trajectory",
+    "step_5": "Latest status",
+    "final_step": "Final synthesis",
+}
+
+OPEN_BUCKETS = {
+    (1, "Det"): "L1-ABN",
+    (2, "App"): "L2-APP",
+    (3, "Effect"): "L3-EFF",
+    (4, "Traj"): "L4-TRJ",
+    (5, "Imp"): "IMP",
+    (5, "Comp"): "CMP",
+    (5, "Diff"): "DIF",
+}
+
+_PSEUDO_3D_RULES = ("full_3d_volume", "multi_slice_contiguous_N")
+PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of_primary_plane")
+
+
+def evidence_demands(
+    config: Config, template: str, rule: str, studies: int, sequences: int, planes: int
+) -> tuple[str, ...]:
+    """The paper's second axis. The release has no column for it, so it is derived."""
+    several_planes = rule in PER_PLANE_RULES and planes > 1
+    demanded = {
+        "longitudinal": studies > 1,
+        "multi-sequence": sequences > 1,
+        "volumetric": config == "3D" or rule in _PSEUDO_3D_RULES or several_planes,
+        "clinical": template == "L4.5" or template.startswith("L5"),
+    }
+    return tuple(name for name, holds in demanded.items() if holds)
+
+
+def as_configs(names: Iterable[str] | str | None) -> tuple[Config, ...]:
+    """The named configs in their usual order; all three when none is named."""
+    wanted = [names] if isinstance(names, str) else list(names or CONFIGS)
+    for name in wanted:
+        if name not in CONFIGS:
+            raise InputError(f"Unknown config {name!r}. Choose broad, 3D or case.")
+    return tuple(config for config in CONFIGS if config in wanted)
