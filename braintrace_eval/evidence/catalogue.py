@@ -1,0 +1,147 @@
+"""Which files each study has: from MR-RATE when it is there, else as the cache remembers."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.evidence.disk import DiskSource
+from braintrace_eval.evidence.store import Store
+from braintrace_eval.evidence.studies import (
+    Damage,
+    DamagedFileError,
+    Found,
+    Member,
+    SeriesFile,
+    Source,
+    Study,
+    in_order,
+    native_space_message,
+)
+from braintrace_eval.evidence.threads import in_threads
+from braintrace_eval.files import write_atomically
+from braintrace_eval.settings import Settings
+
+HOW_TO_GET_MR_RATE = (
+    "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
+    "BRAINTRACE_MR_RATE (or --mr-rate, or mr_rate=) to your copy, or to "
+    "hf://datasets/Forithmus/MR-RATE-coreg. `braintrace demo` needs no data."
+)
+
+
+@dataclass(frozen=True)
+class _Listing:
+    root: str
+    stamp: str
+    files: tuple[SeriesFile, ...]
+
+
+@dataclass
+class Catalogue:
+    source: Source | None
+    store: Store
+    found: Found
+    outage: IncompleteError | None = None
+    studies: dict[str, Study] = field(default_factory=dict)
+    damaged: dict[str, Damage] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, mr_rate: str | None, store: Store, patient_of: Mapping[str, str]) -> "Catalogue":
+        """Finds where the studies are. Opens none of them."""
+        nothing = Found({}, set(), False)
+        if mr_rate is None or not patient_of:
+            return cls(None, store, nothing)
+        source: Source
+        if "://" in mr_rate:
+            from braintrace_eval.evidence.hub import HubSource
+
+            source = HubSource(mr_rate, store.root / "hub")
+        else:
+            source = DiskSource(mr_rate)
+        try:
+            found = source.find(patient_of)
+        except IncompleteError as outage:
+            return cls(source, store, nothing, outage)
+        if found.native and not found.locations:
+            raise InputError(native_space_message(source.root, found.native))
+        return cls(source, store, found)
+
+    def _recall(self, uid: str) -> _Listing | None:
+        try:
+            with open(self.store.listing(uid), "rb") as file:
+                root, stamp, files = json.loads(file.read())
+        except (OSError, ValueError):
+            return None
+        listed = [
+            SeriesFile(path, centre, size, fingerprint, member and Member(*member))
+            for path, centre, size, fingerprint, member in files
+        ]
+        return _Listing(root, stamp, tuple(listed))
+
+    def _recall_absent(self, uid: str) -> _Listing | None:
+        """Another copy of MR-RATE, with studies of its own, is never filled in from this one."""
+        listing = self._recall(uid)
+        if listing and self.source and self.found.holds_studies:
+            within = f"{listing.root}{os.sep}".startswith(f"{self.source.root}{os.sep}")
+            return listing if within else None
+        return listing
+
+    def has(self, uid: str) -> bool:
+        return uid in self.found.locations or self._recall_absent(uid) is not None
+
+    def _list_at(self, uid: str, location: str) -> Study:
+        assert self.source
+        stamp, listing = self.source.stamp(location), self._recall(uid)
+        if listing and (listing.root, listing.stamp) == (self.source.root, stamp):
+            return Study(uid, location, listing.files)
+        same = listing and listing.stamp == stamp
+        files = listing.files if listing and same else in_order(self.source.files(location))
+        if not files:
+            raise DamagedFileError("it is empty: no co-registered volume is in it")
+        content = json.dumps([self.source.root, stamp, files])
+        write_atomically(self.store.listing(uid), content, sync=False)
+        return Study(uid, location, files)
+
+    def _list(self, uid: str) -> None:
+        for location in self.found.locations.get(uid, ()):
+            try:
+                self.studies[uid] = self._list_at(uid, location)
+                self.damaged.pop(uid, None)
+                return
+            except DamagedFileError as error:
+                self.damaged.setdefault(uid, Damage(uid, location, str(error)))
+        if uid not in self.damaged and (listing := self._recall_absent(uid)):
+            self.studies[uid] = Study(uid, None, listing.files)
+
+    def list(self, uids: set[str]) -> None:
+        """Adds each study to `studies` or `damaged`; one that is absent goes in neither."""
+        new = sorted(uid for uid in uids if uid not in self.studies and uid not in self.damaged)
+        threads = self.source.listing_threads if self.source else 1
+        for _ in in_threads(self._list, new, threads):
+            pass
+
+    @classmethod
+    def of_cohort(cls, settings: Settings, patient_of: Mapping[str, str]) -> "Catalogue":
+        """For a cohort of which any part will do; raises if none of it is there."""
+        catalogue = cls.open(settings.mr_rate, Store(settings.cache), patient_of)
+        if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
+            raise catalogue.absence(set(patient_of), "every study of the cohort")
+        return catalogue
+
+    def absence(self, absent: set[str], counts: str) -> Exception:
+        """The error for studies that are neither in MR-RATE nor rendered in the cache."""
+        if self.outage:
+            return self.outage
+        if self.source is None:
+            return InputError(f"MR-RATE is not set. {HOW_TO_GET_MR_RATE}")
+        root = self.source.root
+        if "://" not in root and not os.path.isdir(root):
+            return InputError(f"The MR-RATE folder {root} does not exist. {HOW_TO_GET_MR_RATE}")
+        native = absent & self.found.native
+        return InputError(
+            f"{root} lacks {counts}. "
+            + (f"{native_space_message('It', native)} " if native else "")
+            + "Download them (`braintrace check --list-zips FILE` names them), or use what is "
+            "there with --allow-missing (allow_missing=True), for a partial result."
+        )

@@ -1,0 +1,216 @@
+"""Evidence for a set of questions: plan, check what is missing, render, present."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+
+from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.evidence import prompts
+from braintrace_eval.evidence.catalogue import Catalogue
+from braintrace_eval.evidence.presentation import Plan, Presentation
+from braintrace_eval.evidence.protocols import ABLATIONS, PROTOCOLS
+from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
+from braintrace_eval.evidence.store import Store
+from braintrace_eval.evidence.studies import Damage, SeriesFile
+from braintrace_eval.evidence.threads import in_threads, usable_cores
+from braintrace_eval.evidence.views import RULES, Finder, drawn_timepoints
+from braintrace_eval.feedback import log, progress
+from braintrace_eval.items import Question
+from braintrace_eval.settings import Settings
+
+
+class DamagedStudiesError(IncompleteError):
+    def __init__(self, damage: Iterable[Damage]) -> None:
+        self.damage = sorted(set(damage))
+        super().__init__(
+            f"{len(self.damage)} damaged in MR-RATE: {some(map(str, self.damage), 20, '; ')}. "
+            "Delete and download them again, or leave their items out with --allow-missing "
+            "(allow_missing=True)."
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[list[Damage]]]:
+        return type(self), (self.damage,)
+
+
+class Evidence:
+    """Made once for all the questions that may be asked; then used on any part of them."""
+
+    def __init__(self, settings: Settings, scope: Iterable[Question] | Catalogue) -> None:
+        self.settings = settings
+        self.system_prompt = prompts.system_prompt(settings.system_prompt)
+        self.store = Store(settings.cache)
+        self._protocol = PROTOCOLS[settings.protocol]
+        if not isinstance(scope, Catalogue):
+            patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
+            scope = Catalogue.open(settings.mr_rate, self.store, patient_of)
+        self.catalogue = scope
+
+    def _narrow(self, question: Question) -> Question:
+        return ABLATIONS[self.settings.ablation].narrow(question)
+
+    def studies_of(self, question: Question) -> list[str]:
+        return [timepoint.study_uid for timepoint in drawn_timepoints(self._narrow(question))]
+
+    def finder(self) -> Finder:
+        return Finder(self.catalogue.studies, self._protocol.choose_series)
+
+    def _plan(self, question: Question) -> Plan:
+        narrowed, find = self._narrow(question), self.finder()
+        if self.settings.ablation == "no_image":
+            return Plan([], (), [], no_evidence=False)
+        views = self._protocol.plan(narrowed, find, self.settings.image_cap)
+        absent, volume = tuple(find.absent), []
+        if self.settings.volumes and views and (question.volume_relpath or question.step_id):
+            plane = question.planes[:1] or ("axial",)
+            volume = [
+                [
+                    (timepoint.study_uid, file) if (file := find(timepoint, name, plane)) else None
+                    for timepoint in drawn_timepoints(narrowed)
+                ]
+                for name in narrowed.sequences
+            ]
+        return Plan(views, absent, volume, no_evidence=not views)
+
+    def plan_available(self, questions: Sequence[Question]) -> dict[str, Plan]:
+        """Plans by instance id, for the questions whose studies can all be listed."""
+        needs = [(q, self.studies_of(q)) for q in questions if self._has_known_rule(q)]
+        self.catalogue.list({uid for _, uids in needs for uid in uids})
+        listed = self.catalogue.studies
+        return {q.id: self._plan(q) for q, uids in needs if all(uid in listed for uid in uids)}
+
+    def _has_known_rule(self, question: Question) -> bool:
+        return question.rule in RULES or self.settings.ablation == "no_image"
+
+    def _refuse_absent(self, questions: Sequence[Question], absent: set[str]) -> Exception:
+        needs = [set(self.studies_of(question)) for question in questions]
+        return self.catalogue.absence(
+            absent,
+            f"{len(absent):,} of the {len(set().union(*needs)):,} studies needed "
+            f"({some(sorted(absent))}), for {sum(bool(uids & absent) for uids in needs):,} "
+            f"of {len(questions):,} instances",
+        )
+
+    def _without(
+        self, questions: Sequence[Question], lost: Callable[[Question], bool], error: Exception
+    ) -> list[Question]:
+        """Raises `error`, unless the user allows whole items to be left out and some remain."""
+        items = {question.item_id for question in questions if lost(question)}
+        kept = [question for question in questions if question.item_id not in items]
+        if not self.settings.allow_missing or self.catalogue.outage:
+            raise error
+        log.warning(
+            "Leaving out %d of %d instances, so results are partial. %s",
+            len(questions) - len(kept),
+            len(questions),
+            str(error).partition(". ")[0] + ".",
+        )
+        return kept
+
+    def _without_studies(self, questions: Sequence[Question], absent: set[str]) -> list[Question]:
+        if not absent:
+            return list(questions)
+        error = self._refuse_absent(questions, absent)
+        return self._without(questions, lambda q: not absent.isdisjoint(self.studies_of(q)), error)
+
+    def present_in_source(self, questions: Sequence[Question]) -> list[Question]:
+        """The questions with a known rule whose studies are there. Opens no study."""
+        if odd := [q for q in questions if not self._has_known_rule(q)]:
+            error = InputError(
+                f"Unknown slice_selection_rule {odd[0].rule!r} in {some(q.id for q in odd)}. "
+                "Correct the item list, or leave such items out with --allow-missing."
+            )
+            questions = self._without(questions, lambda q: not self._has_known_rule(q), error)
+        needed = {uid for question in questions for uid in self.studies_of(question)}
+        absent = {uid for uid in needed if not self.catalogue.has(uid)}
+        if absent and absent == needed:
+            raise self._refuse_absent(questions, absent)
+        return self._without_studies(questions, absent)
+
+    def jobs(self, plans: Iterable[Plan]) -> tuple[list[StudyJob], set[str]]:
+        """What the cache lacks, and the studies that lack something but cannot be read."""
+        held, protocol = cache(self.store.held), self.settings.protocol
+        wanted: dict[str, dict[SeriesFile, FileJob]] = {}
+
+        def job(uid: str, file: SeriesFile) -> FileJob:
+            return wanted.setdefault(uid, {}).setdefault(file, FileJob())
+
+        for plan in plans:
+            for view in plan.views:
+                uid = view.timepoint.study_uid
+                if (path := self.store.image(uid, view.file, protocol, view.cut)) not in held(uid):
+                    job(uid, view.file).images[view.cut] = path
+            for uid, file in (part for row in plan.volume for part in row if part):
+                if (path := self.store.series_volume(uid, file)) not in held(uid):
+                    job(uid, file).volume = path
+        source, studies = self.catalogue.source, self.catalogue.studies
+        jobs = [
+            StudyJob(source, protocol, uid, location, files)
+            for uid, files in wanted.items()
+            if source and (location := studies[uid].location)
+        ]
+        # The largest first, so that no worker is left alone with one at the end.
+        jobs.sort(key=lambda study: -sum(file.size for file in study.files))
+        return jobs, wanted.keys() - {study.uid for study in jobs}
+
+    def render(
+        self, jobs: Sequence[StudyJob], executor: Executor | None = None, *, quiet: bool = False
+    ) -> list[Damage]:
+        workers = self.settings.workers or usable_cores()
+        results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
+        damage = []
+        with progress("Rendering", len(jobs), "study", show=not quiet) as bar:
+            for found in results:
+                damage += found
+                bar.update()
+        return damage
+
+    def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
+        store, protocol = self.store, self.settings.protocol
+        parts = [[part and store.series_volume(*part) for part in row] for row in plan.volume]
+        return Presentation(
+            self.system_prompt,
+            prompts.user_prompt(question, plan.views if self._protocol.has_legend else ()),
+            plan,
+            [store.image(v.timepoint.study_uid, v.file, protocol, v.cut) for v in plan.views],
+            store.stacked_volume(parts) if parts and stack else None,
+        )
+
+    def without_damaged(
+        self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
+    ) -> list[Question]:
+        """Those whose every planned image exists. `damage` is what rendering reported."""
+        unlisted = self.catalogue.damaged
+        found = [unlisted[u] for q in questions for u in self.studies_of(q) if u in unlisted]
+        if not damage and not found:
+            return list(questions)
+        files = {(uid, name) for uid, name, _ in damage}
+
+        def lost(question: Question) -> bool:
+            plan = plans.get(question.id)
+            return plan is None or any((uid, file.name) in files for uid, file in plan.files)
+
+        return self._without(questions, lost, DamagedStudiesError([*found, *damage]))
+
+    def outstanding(
+        self, questions: Sequence[Question]
+    ) -> tuple[list[Question], dict[str, Plan], list[StudyJob]]:
+        """The questions that can be asked, their plans, and what is left to render for them."""
+        questions = self.present_in_source(questions)
+        plans = self.plan_available(questions)
+        jobs, unreadable = self.jobs(plans.values())
+        if unreadable:
+            questions = self._without_studies(questions, unreadable)
+            plans = {q.id: plans[q.id] for q in questions if q.id in plans}
+            jobs, _ = self.jobs(plans.values())
+        return questions, plans, jobs
+
+    def prepare(
+        self,
+        questions: Sequence[Question],
+        executor: Executor | None = None,
+        *,
+        quiet: bool = False,
+    ) -> dict[str, Presentation]:
+        """Renders what the cache lacks. An instance comes with all its images or not at all."""
+        questions, plans, jobs = self.outstanding(questions)
+        sound = self.without_damaged(questions, plans, self.render(jobs, executor, quiet=quiet))
+        return {question.id: self.present(question, plans[question.id]) for question in sound}

@@ -1,0 +1,129 @@
+"""Protocol `corrected`: the same rules and windowing, drawn as a radiologist expects."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+from PIL import Image
+
+from braintrace_eval.evidence.geometry import Geometry
+from braintrace_eval.evidence.nifti import Volume
+from braintrace_eval.evidence.pixels import LONGEST_SIDE, Pixels, project, window
+from braintrace_eval.evidence.studies import ANY_PLANE, SeriesFile, Study
+from braintrace_eval.evidence.views import (
+    KEY_SLICES,
+    PROJECTIONS,
+    STACK,
+    STACK_SLICES,
+    Cut,
+    Finder,
+    View,
+    drawn_sequences,
+    drawn_timepoints,
+    middle_slice_planes,
+    thin,
+)
+from braintrace_eval.items import Question, Timepoint
+
+Slot = tuple[str, str]  # sequence, plane
+
+_DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
+
+
+def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> SeriesFile | None:
+    return study.series(sequence, planes) or study.first_series(sequence)
+
+
+def _planes(question: Question) -> Sequence[str]:
+    if question.rule in _DEEPEST_STACK:
+        return ("axial",)
+    return ANY_PLANE if question.rule == PROJECTIONS else middle_slice_planes(question)
+
+
+def _fit(
+    files: dict[Timepoint, dict[Slot, SeriesFile]], preferred: list[Slot], cap: int
+) -> dict[Timepoint, dict[Slot, SeriesFile]]:
+    """The same slots for every study; first those that the most studies have."""
+    if len(files) > cap:
+        kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
+        files = {timepoint: files[timepoint] for timepoint in kept}
+    if sum(map(len, files.values())) <= cap:
+        return files
+    ranked = sorted(preferred, key=lambda slot: -sum(slot in held for held in files.values()))
+    shared = ranked[: cap // len(files)]
+    fitted = {}
+    for timepoint, held in files.items():
+        # A study with none of the shared slots shows its best one, rather than vanish.
+        own = shared if held.keys() & shared else [min(held, key=ranked.index)]
+        fitted[timepoint] = {slot: file for slot, file in held.items() if slot in own}
+    return fitted
+
+
+def _cuts(question: Question, plane: str, depth: int) -> list[tuple[Cut, str]]:
+    if question.rule in _DEEPEST_STACK:
+        return [(Cut(plane, i, depth + 1), f"{plane}-{i:02}of{depth}") for i in range(1, depth + 1)]
+    if question.rule == PROJECTIONS:
+        return [(Cut(plane, projection=True), f"MIP-{plane}")]
+    return [(Cut(plane), plane)]
+
+
+def plan(question: Question, find: Finder, cap: int) -> list[View]:
+    sequences, planes = drawn_sequences(question), _planes(question)
+    any_plane = question.rule in (PROJECTIONS, STACK)
+    files = {}
+    for timepoint in sorted(drawn_timepoints(question)):
+        held = {
+            (sequence, plane): file
+            for sequence, plane in product(sequences, planes)
+            if (file := find(timepoint, sequence, ANY_PLANE if any_plane else (plane,)))
+        }
+        if held:
+            files[timepoint] = held
+    if not files:
+        return []
+    # As in `paper`, a case gives up T1 first, then T2.
+    by_worth = sequences[::-1] if question.rule == KEY_SLICES else sequences
+    files = _fit(files, [(sequence, plane) for plane in planes for sequence in by_worth], cap)
+    depth = min(_DEEPEST_STACK.get(question.rule, 1), cap // sum(map(len, files.values())))
+    return [
+        View(timepoint, sequence, file, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
+        for timepoint, held in files.items()
+        for (sequence, plane), file in held.items()
+        for cut, suffix in _cuts(question, plane, depth)
+    ]
+
+
+def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
+    """`spacing` is in mm, along the image's width and then its height."""
+    size = pixels.shape[::-1]
+    exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
+    shrink = min(1.0, LONGEST_SIDE / max(exact))
+    width, height = (max(1, round(side * shrink)) for side in exact)
+    if (width, height) == size:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
+
+
+def draw(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
+    """Each distinct picture, with the cuts that give it."""
+    geometry = Geometry.of(volume.header)
+    ras = geometry.in_ras(volume.stored)
+    places: dict[tuple[int, int | None], list[Cut]] = {}
+    for cut in cuts:
+        axis = geometry.across(cut.plane)
+        length = ras.shape[axis]
+        position = None if cut.projection else cut.slice_at(length)
+        if position is not None and cut.steps and length > 2:
+            position = min(max(position, 1), length - 2)
+        places.setdefault((axis, position), []).append(cut)
+    for (axis, position), alike in places.items():
+        if position is None:
+            stored_axis = geometry.array_axes[axis]
+            flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
+            values = geometry.in_ras(flat).squeeze(axis)
+        else:
+            values = ras[(slice(None),) * axis + (position,)]
+        # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
+        pixels = window(volume.scaled(values)).T[::-1, ::-1]
+        spacing = [step for other, step in enumerate(geometry.spacing) if other != axis]
+        yield alike, _with_square_pixels(pixels, spacing)

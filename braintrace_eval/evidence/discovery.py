@@ -1,0 +1,77 @@
+"""Finding studies on disk, in any of MR-RATE's layouts, without entering unwanted ones."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from braintrace_eval.evidence.studies import Found
+
+COREG_ZIP = "_coreg.zip"
+CENTRE_FOLDER = "image_center_coreg"
+VOLUME_FOLDERS = ("coreg_img", CENTRE_FOLDER, "images_coreg_optional")
+
+_STUDY_ID = re.compile(r"[A-Z2-7]{10}")
+_CONTAINER = re.compile(r"mr.?rate.*|mri|batch\d+", re.IGNORECASE)
+_DEPTH = 6  # a Hub cache has the deepest tree: repository/snapshots/commit/mri/batch
+_CROWDED = 200  # in a folder with more folders than this, only known names are entered
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _worth_entering(
+    folder: str, children: list[os.DirEntry[str]], patients: set[str]
+) -> list[os.DirEntry[str]]:
+    of_patients = any(child.name in patients for child in children)
+    of_studies = os.path.basename(folder).startswith("batch") or len(children) > _CROWDED
+    return [
+        child
+        for child in children
+        if child.name in patients
+        or _CONTAINER.fullmatch(child.name)
+        or not (of_studies or (of_patients and child.name.isdigit()))
+    ]
+
+
+def find_studies(root: str, patient_of: Mapping[str, str]) -> Found:
+    patients = set(patient_of.values())
+    zips: dict[str, list[str]] = defaultdict(list)
+    folders: dict[str, list[str]] = defaultdict(list)
+    native, holds_studies, seen = set(), False, set()
+    level = [root]
+    for _ in range(_DEPTH):
+        deeper = []
+        for folder in level:
+            if (real := os.path.realpath(folder)) in seen:
+                continue
+            seen.add(real)
+            children = []
+            for entry in _entries(folder):
+                name = entry.name
+                if name.endswith(COREG_ZIP):
+                    holds_studies = True
+                    if (uid := name.removesuffix(COREG_ZIP)) in patient_of:
+                        zips[uid].append(entry.path)
+                elif name.endswith(".zip") and name[:-4] in patient_of:
+                    native.add(name[:-4])
+                elif name in patient_of:
+                    holds_studies = True
+                    if any(os.path.isdir(f"{entry.path}/{part}") for part in VOLUME_FOLDERS):
+                        folders[name].append(entry.path)
+                    elif os.path.isdir(f"{entry.path}/img"):
+                        native.add(name)
+                elif name not in patients and _STUDY_ID.fullmatch(name):
+                    holds_studies = True
+                elif entry.is_dir():
+                    children.append(entry)
+            deeper += sorted(child.path for child in _worth_entering(folder, children, patients))
+        level = deeper
+    # A zip goes first: a folder beside it may be half unzipped, and nothing would show it.
+    locations = {uid: zips[uid] + folders[uid] for uid in zips.keys() | folders.keys()}
+    return Found(locations, native - locations.keys(), holds_studies)

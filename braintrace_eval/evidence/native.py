@@ -1,0 +1,60 @@
+"""Native volumes, for models that take 3D input."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braintrace_eval.evidence.geometry import Geometry
+from braintrace_eval.evidence.nifti import Volume
+from braintrace_eval.evidence.pixels import between, percentile_neighbours, to_unit_range
+
+SHAPE = (128, 128, 64)
+
+
+def _window(volume: Volume) -> tuple[float, float]:
+    """The 1st and 99th percentiles above zero, with one copy of the stored values at most."""
+    positive = np.empty(volume.stored.size, volume.stored.dtype.newbyteorder("="))
+    count = 0
+    for stored in volume.stored.T:
+        kept = stored[volume.scaled(stored) > 0]
+        positive[count : count + kept.size] = kept
+        count += kept.size
+    if not count:
+        ends = volume.scaled(np.array([volume.stored.min(), volume.stored.max()]))
+        return float(ends.min()), float(ends.max())
+    positive[:count].sort()
+    ordered = positive[:count][:: -1 if volume.header.slope < 0 else 1]
+
+    def percentile(percent: int) -> float:
+        below, above, fraction = percentile_neighbours(count, percent)
+        low, high = volume.scaled(ordered[[below, above]])
+        return between(float(low), float(high), fraction)
+
+    return percentile(1), percentile(99)
+
+
+def _samples(length: int, size: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """For each of `size` points with aligned corners: its two voxels, and the second's weight."""
+    positions = np.linspace(0, length - 1, size)
+    below = positions.astype(np.intp)
+    pairs = np.stack([below, np.minimum(below + 1, length - 1)])
+    return pairs, (positions - below).astype(np.float32)
+
+
+def _blend(pair: NDArray[Any], weight: Any) -> Any:
+    return pair[0] + (pair[1] - pair[0]) * weight
+
+
+def resample(volume: Volume) -> NDArray[np.float16]:
+    """RAS, windowed and resized linearly. Only the voxels that are sampled are converted."""
+    ras = Geometry.of(volume.header).in_ras(volume.stored)
+    low, high = _window(volume)
+    (xs, x_weight), (ys, y_weight), (zs, z_weight) = map(_samples, ras.shape, SHAPE)
+    out = np.empty(SHAPE, np.float16)
+    for z in range(SHAPE[2]):
+        corners = ras[np.ix_(xs.ravel(), ys.ravel(), zs[:, z])]
+        unit = to_unit_range(volume.scaled(corners), low, high, np.float32)
+        plane = _blend(np.moveaxis(unit, 2, 0), z_weight[z]).reshape(2, SHAPE[0], 2, SHAPE[1])
+        out[:, :, z] = _blend(np.moveaxis(_blend(plane, x_weight[:, None, None]), 1, 0), y_weight)
+    return out

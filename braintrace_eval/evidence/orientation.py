@@ -1,0 +1,45 @@
+"""What protocol `paper` does to an image, worked out from its file's header."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from braintrace_eval.evidence.geometry import Geometry
+from braintrace_eval.evidence.paper import ARRAY_AXIS
+from braintrace_eval.evidence.studies import SeriesFile
+from braintrace_eval.evidence.views import View
+
+SQUASHED_ABOVE = 1.1  # the ratio of a pixel's sides in the patient
+
+
+class Faults(NamedTuple):
+    mirrored: bool
+    wrong_plane: bool
+    squashed: bool
+    changes_side: bool
+
+
+def _left_is_on(geometry: Geometry, cut_axis: int) -> str | None:
+    """The image's edge that the patient's left lies at, if the image shows both sides."""
+    across, upwards = (axis for axis in range(3) if axis != cut_axis)
+    ends = {across: ("left", "right"), upwards: ("bottom", "top")}.get(geometry.array_axes[0])
+    return ends and ends[geometry.reversed[0]]
+
+
+def faults(views: Sequence[View], geometries: Mapping[SeriesFile, Geometry]) -> Faults:
+    wrong_plane = squashed = False
+    sides: set[tuple[str, str]] = set()
+    for view in views:
+        geometry, axis = geometries[view.file], ARRAY_AXIS[view.cut.plane]
+        cut_across = geometry.array_axes.index(axis)
+        wrong_plane |= cut_across != geometry.across(view.cut.plane)
+        in_plane = [step for other, step in enumerate(geometry.spacing) if other != cut_across]
+        squashed |= max(in_plane) > SQUASHED_ABOVE * min(in_plane)
+        if edge := _left_is_on(geometry, axis):
+            sides.add((view.timepoint.study_uid, edge))
+    mirrored, upright = ({uid for uid, edge in sides if edge == side} for side in ("left", "right"))
+    return Faults(
+        bool(mirrored),
+        wrong_plane,
+        squashed,
+        bool(mirrored and upright and len(mirrored | upright) > 1),
+    )

@@ -1,0 +1,62 @@
+"""The words that a model is shown."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence.views import View
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.items import Question
+from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+
+SYSTEM_PROMPT = (
+    "You are a neuroradiologist reading one patient's serial brain MRI. "
+    "When the question lists options, begin your reply with the letter of the one you choose; "
+    "a short phrase may follow it. "
+    "When it lists none, reply in two to five sentences that rest on what the images show. "
+    "Never report a finding that you cannot see."
+)
+
+_CONVENTION = (
+    "The images follow the radiological convention: the patient's left is on the right of the "
+    "image. Anterior is at the top of an axial image and at the left of a sagittal one. Superior "
+    "is at the top of coronal and sagittal images. Slices run from inferior to superior."
+)
+_ASKS_SEQUENCE, _ASKS_PLANE = "L1.1", "L1.2"
+
+
+def system_prompt(path: Path | None) -> str:
+    if path is None:
+        return SYSTEM_PROMPT
+    if text := "\n".join(read_text(path, MIB).splitlines()).strip():
+        return text
+    raise InputError(f"The system prompt {path} is empty.")
+
+
+def caption(view: View, template: str | None = None) -> str:
+    """What a view shows, less whatever `template` asks about."""
+    timepoint, cut = view.timepoint, view.cut
+    parts = [timepoint.label]
+    if timepoint.day is not None:
+        parts.append(f"day {timepoint.day}")
+    if template != _ASKS_SEQUENCE:
+        parts.append(SEQUENCE_NAMES.get(view.sequence, view.sequence.upper()))
+    if template != _ASKS_PLANE:
+        parts.append(cut.plane)
+    if cut.projection:
+        parts.append("maximum projection")
+    elif cut.steps:
+        parts.append(f"depth {cut.step / cut.steps:.0%}")
+    return ", ".join(parts)
+
+
+def user_prompt(question: Question, legend: Sequence[View] = ()) -> str:
+    lines = [f"{name}: {value}" for name, value in question.metadata]
+    if legend:
+        lines.append(_CONVENTION)
+        lines += [f"image {n}: {caption(v, question.template)}" for n, v in enumerate(legend, 1)]
+    lines.append(f"Question: {question.text}")
+    if question.options:
+        lines.append("Options:")
+        lines += [f"{key}) {text}" for key, text in zip("ABCDE", question.options, strict=False)]
+    return "\n".join(lines)

@@ -1,0 +1,49 @@
+"""Protocols and ablations, as values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from braintrace_eval.evidence import corrected, paper
+from braintrace_eval.evidence.nifti import Volume
+from braintrace_eval.evidence.pixels import Pixels
+from braintrace_eval.evidence.studies import Study
+from braintrace_eval.evidence.views import (
+    Cut,
+    Finder,
+    SeriesChoice,
+    View,
+    drawn_sequences,
+    drawn_timepoints,
+)
+from braintrace_eval.items import Question
+
+
+class Protocol(NamedTuple):
+    choose_series: SeriesChoice
+    plan: Callable[[Question, Finder, int], list[View]]
+    draw: Callable[[Volume, Sequence[Cut]], Iterator[tuple[list[Cut], Pixels]]]
+    has_legend: bool
+
+
+class Ablation(NamedTuple):
+    applies: Callable[[Question], bool]
+    narrow: Callable[[Question], Question]
+
+
+PROTOCOLS = {
+    "paper": Protocol(Study.series, paper.plan, paper.draw, has_legend=False),
+    "corrected": Protocol(corrected.choose_series, corrected.plan, corrected.draw, has_legend=True),
+}
+
+ABLATIONS: dict[str | None, Ablation] = {
+    None: Ablation(lambda _: True, lambda question: question),
+    "latest_only": Ablation(
+        lambda question: len(drawn_timepoints(question)) > 1,
+        lambda question: question._replace(timepoints=(max(question.timepoints),)),
+    ),
+    "t2_only": Ablation(
+        lambda question: "t2w" in question.sequences and len(drawn_sequences(question)) > 1,
+        lambda question: question._replace(sequences=("t2w",)),
+    ),
+    "no_image": Ablation(lambda _: True, lambda question: question._replace(timepoints=())),
+}

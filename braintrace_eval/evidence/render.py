@@ -1,0 +1,57 @@
+"""Drawing planned views into the cache: by study, reading each file once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from braintrace_eval.errors import IncompleteError
+from braintrace_eval.evidence.native import resample
+from braintrace_eval.evidence.nifti import read_volume
+from braintrace_eval.evidence.pixels import encode_png
+from braintrace_eval.evidence.protocols import PROTOCOLS
+from braintrace_eval.evidence.store import save_array
+from braintrace_eval.evidence.studies import Damage, DamagedFileError, SeriesFile, Source
+from braintrace_eval.evidence.views import Cut
+from braintrace_eval.files import write_atomically
+
+
+@dataclass
+class FileJob:
+    images: dict[Cut, str] = field(default_factory=dict)
+    volume: str | None = None
+
+
+@dataclass
+class StudyJob:
+    source: Source
+    protocol: str
+    uid: str
+    location: str
+    files: dict[SeriesFile, FileJob] = field(default_factory=dict)
+
+
+Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
+
+
+def _render_file(study: StudyJob, file: SeriesFile, job: FileJob) -> None:
+    volume = read_volume(study.source.read(study.location, file))
+    for cuts, pixels in PROTOCOLS[study.protocol].draw(volume, list(job.images)):
+        content = encode_png(pixels)
+        for cut in cuts:
+            write_atomically(job.images[cut], content, sync=False)
+    if job.volume:
+        save_array(job.volume, resample(volume))
+
+
+def render_study(study: StudyJob) -> list[Damage]:
+    damage = []
+    for file, job in study.files.items():
+        try:
+            _render_file(study, file, job)
+        except DamagedFileError as error:
+            damage.append(Damage(study.uid, file.name, str(error)))
+        except OSError as error:
+            raise IncompleteError(
+                f"Cannot write to the cache: {error.strerror}. Make room, or choose another "
+                "with --cache, and run this again."
+            ) from None
+    return damage

@@ -1,0 +1,79 @@
+"""The instances that a set of settings puts in scope."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.evidence.collection import Evidence
+from braintrace_eval.evidence.presentation import Condition, Presentation
+from braintrace_eval.evidence.protocols import ABLATIONS
+from braintrace_eval.evidence.render import Executor
+from braintrace_eval.feedback import log
+from braintrace_eval.files import sha256
+from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
+from braintrace_eval.settings import Settings
+
+
+def eligible(items: ItemList, configs: Collection[Config], settings: Settings) -> list[Instance]:
+    """The configs' instances that the user has named, if any, and to which the ablation applies."""
+    instances = items.of(configs)
+    if settings.item_ids is not None:
+        named = set(settings.item_ids)
+        if unknown := named - {instance.question.item_id for instance in items.instances}:
+            raise InputError(f"The item list has no item {some(sorted(unknown))}.")
+        instances = [instance for instance in instances if instance.question.item_id in named]
+    kept = [i for i in instances if ABLATIONS[settings.ablation].applies(i.question)]
+    if len(kept) < len(instances):
+        log.warning(
+            "%s does not apply to %d of %d instances, which are left out.",
+            settings.ablation,
+            len(instances) - len(kept),
+            len(instances),
+        )
+    if not kept:
+        raise InputError(f"No instance of {', '.join(configs)} is in scope under these settings.")
+    return kept
+
+
+def sampled(instances: list[Instance], settings: Settings) -> list[Instance]:
+    return draw_sample(instances, settings.sample, settings.seed) if settings.sample else instances
+
+
+@dataclass(frozen=True)
+class Selection:
+    items: ItemList
+    instances: list[Instance]
+    evidence: Evidence
+
+    @classmethod
+    def of(
+        cls, settings: Settings, configs: Collection[Config], items: ItemList | None = None
+    ) -> "Selection":
+        items = items or load_items(settings.items, settings.show_columns)
+        instances = eligible(items, configs, settings)
+        evidence = Evidence(settings, [instance.question for instance in instances])
+        if settings.allow_missing:
+            present = {q.id for q in evidence.present_in_source([i.question for i in instances])}
+            instances = [instance for instance in instances if instance.question.id in present]
+            if not instances:
+                raise InputError("No item has all its studies there. `braintrace check` says more.")
+        return cls(items, sampled(instances, settings), evidence)
+
+    @property
+    def questions(self) -> list[Question]:
+        return [instance.question for instance in self.instances]
+
+    @property
+    def condition(self) -> Condition:
+        settings = self.evidence.settings
+        return Condition(
+            items_sha256=self.items.sha256,
+            protocol=settings.protocol,
+            ablation=settings.ablation,
+            image_cap=settings.image_cap,
+            system_prompt_sha256=sha256(self.evidence.system_prompt),
+            show_columns=settings.show_columns,
+        )
+
+    def prepare(self, executor: Executor | None = None) -> dict[str, Presentation]:
+        return self.evidence.prepare(self.questions, executor)

@@ -1,0 +1,59 @@
+"""The image cache. A file's name holds all that determines its content.
+
+It is a cache: a change to any pixel or to the listings takes a new `_VERSION`, and old entries
+are drawn again.
+"""
+
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braintrace_eval.evidence.native import SHAPE
+from braintrace_eval.evidence.studies import SeriesFile
+from braintrace_eval.evidence.views import Cut
+from braintrace_eval.files import digest, write_atomically
+
+_VERSION = "v1"
+
+
+def save_array(path: str, array: NDArray[Any]) -> None:
+    content = io.BytesIO()
+    np.save(content, array)
+    write_atomically(path, content.getvalue())
+
+
+class Store:
+    """Paths are plain text: a warm start makes tens of thousands of them."""
+
+    def __init__(self, cache: Path) -> None:
+        self.root = cache / "evidence" / _VERSION
+        self._studies = str(self.root / "studies")
+
+    def listing(self, uid: str) -> str:
+        return f"{self._studies}/{uid}/listing.json"
+
+    def image(self, uid: str, file: SeriesFile, protocol: str, cut: Cut) -> str:
+        plane, step, steps, projection = cut
+        place = "mip" if projection else f"{step}of{steps}" if steps else "middle"
+        return f"{self._studies}/{uid}/{file.fingerprint}.{protocol}.{plane}.{place}.png"
+
+    def series_volume(self, uid: str, file: SeriesFile) -> str:
+        return f"{self._studies}/{uid}/{file.fingerprint}.npy"
+
+    def held(self, uid: str) -> set[str]:
+        folder = f"{self._studies}/{uid}"
+        return {f"{folder}/{name}" for name in os.listdir(folder)}
+
+    def stacked_volume(self, parts: Sequence[Sequence[str | None]]) -> str:
+        """The file for `(sequence, study, 128, 128, 64)`, made from series volumes if need be."""
+        names = [[part and part.removeprefix(self._studies) for part in row] for row in parts]
+        path = str(self.root / "volumes" / f"{digest(names)[:32]}.npy")
+        if not os.path.exists(path):
+            absent = np.zeros(SHAPE, np.float16)
+            save_array(path, np.array([[np.load(p) if p else absent for p in r] for r in parts]))
+        return path

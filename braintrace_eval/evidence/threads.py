@@ -1,0 +1,31 @@
+"""Threads suit this work: inflating, NumPy, Pillow and file reads all release the GIL.
+
+They also start at once, and need no `__main__` guard in the user's script.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job], count: int) -> Iterator[Result]:
+    """Results as they come. An error, or an interrupt, cancels the jobs not yet started."""
+    if min(count, len(jobs)) <= 1:
+        yield from map(work, jobs)
+        return
+    pool = ThreadPoolExecutor(count)
+    try:
+        for future in as_completed([pool.submit(work, job) for job in jobs]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,90 @@
+"""Views: what to draw from which file, decided from file names alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from braintrace_eval.evidence.studies import SeriesFile, Study
+from braintrace_eval.items import Question, Timepoint
+from braintrace_eval.items.taxonomy import PER_PLANE_RULES
+
+Element = TypeVar("Element")
+
+SINGLE, PER_STUDY = "median_axial_single", "median_axial_per_tp"
+PROJECTIONS, STACK, KEY_SLICES = "full_3d_volume", "multi_slice_contiguous_N", "multi_tp_key_slices"
+RULES = (SINGLE, PER_STUDY, *PER_PLANE_RULES, PROJECTIONS, STACK, KEY_SLICES)
+STACK_SLICES = 16
+CASE_SEQUENCES = ("t1w", "t2w", "flair")
+
+
+class Cut(NamedTuple):
+    """A slice at depth `step / steps`; with no depth, the middle slice or a projection."""
+
+    plane: str
+    step: int = 0
+    steps: int = 0
+    projection: bool = False
+
+    def slice_at(self, length: int) -> int:
+        return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
+
+
+class View(NamedTuple):
+    timepoint: Timepoint
+    sequence: str
+    file: SeriesFile
+    cut: Cut
+    name: str
+
+
+class AbsentSeries(NamedTuple):
+    study_uid: str
+    sequence: str
+    plane: str  # or "any"
+
+
+SeriesChoice = Callable[[Study, str, Sequence[str]], SeriesFile | None]
+
+
+class Finder:
+    """Looks series up as a protocol does, and notes those that a study lacks."""
+
+    def __init__(self, studies: Mapping[str, Study], choose: SeriesChoice) -> None:
+        self._studies, self._choose = studies, choose
+        self.absent: dict[AbsentSeries, None] = {}
+
+    def __call__(
+        self, timepoint: Timepoint, sequence: str, planes: Sequence[str]
+    ) -> SeriesFile | None:
+        file = self._choose(self._studies[timepoint.study_uid], sequence, planes)
+        if file is None:
+            plane = planes[0] if len(planes) == 1 else "any"
+            self.absent[AbsentSeries(timepoint.study_uid, sequence, plane)] = None
+        return file
+
+
+def drawn_timepoints(question: Question) -> tuple[Timepoint, ...]:
+    return question.timepoints[:1] if question.rule == SINGLE else question.timepoints
+
+
+def drawn_sequences(question: Question) -> tuple[str, ...]:
+    if question.rule != KEY_SLICES:
+        return question.sequences
+    return (
+        tuple(name for name in CASE_SEQUENCES if name in question.sequences) or question.sequences
+    )
+
+
+def middle_slice_planes(question: Question) -> tuple[str, ...]:
+    if question.rule in PER_PLANE_RULES:
+        return question.planes
+    return ("axial",) if "axial" in question.planes else ()
+
+
+def thin(elements: Sequence[Element], cap: int) -> list[Element]:
+    """At most `cap` elements, evenly spread from the first to the last."""
+    if len(elements) <= cap:
+        return list(elements)
+
+    return [elements[int(position)] for position in np.linspace(0, len(elements) - 1, cap).round()]
