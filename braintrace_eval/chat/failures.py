@@ -1,0 +1,70 @@
+"""Whose fault a failed request is. Only a refusal of this one request counts against a model."""
+
+import re
+
+from braintrace_eval.chat.endpoint import Endpoint
+from braintrace_eval.errors import IncompleteError, InputError
+
+
+class RequestFailedError(Exception):
+    """No reply yet; asking later may bring one."""
+
+    def __init__(self, message: str, *, outage: bool = False) -> None:
+        super().__init__(message)
+        self.outage = outage
+
+
+class UnusableReplyError(RequestFailedError):
+    """The server is up, but gives nothing readable for this request."""
+
+
+class RejectedError(Exception):
+    """The server will never answer this request: a content filter, or too long."""
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE)
+
+
+_NEVER = _pattern(
+    r"content.?(filter|policy|management)|safety|moderation|flagged|prohibited|invalid_prompt"
+    r"|context.?(length|window|size)|too (long|large)|maximum (model length|number of tokens)"
+)
+_OUTPUT_LIMIT = _pattern(r"supports at most \d+ completion tokens|max_tokens: \d+ > \d+")
+_IMAGE_LIMIT = _pattern(
+    r"at most \d+ image|too many images|limit.mm.per.prompt|not a multimodal"
+    r"|(not|n't) support\w* (\w+ )?image|image_url is only supported"
+)
+_WRONG_KEY = _pattern(r"api.?key")
+_WRONG_MODEL = _pattern(
+    r"model_not_found|(invalid|unknown) model|model\b.{0,120}(not found|does not exist)|pinned to"
+)
+_NO_CREDIT = _pattern(r"insufficient_quota|credit balance")
+
+
+def classify(status: int, said: str, endpoint: Endpoint, *, has_answered: bool) -> Exception:
+    """The error to raise for an HTTP failure that retries did not cure."""
+    who = f"The {endpoint.role}'s server"
+    quote = f"HTTP {status}: {said}"
+    invalid = status in (400, 413, 422)
+    if status == 402 or _NO_CREDIT.search(said):
+        return IncompleteError(f"{who} reports no credit left ({quote}). Add some and run again.")
+    if invalid and _IMAGE_LIMIT.search(said):
+        return InputError(
+            f"{who} does not take this many images ({quote}). Raise its limit "
+            "(vLLM: --limit-mm-per-prompt), or use --image-cap or --ablation no_image."
+        )
+    if invalid and _OUTPUT_LIMIT.search(said):
+        return InputError(f"{who} refuses the token limit ({quote}). Lower --max-tokens.")
+    if status == 413 or ((invalid or status == 403) and _NEVER.search(said)):
+        return RejectedError(quote)
+    if status == 401 or (
+        not has_answered and (status == 403 or (invalid and _WRONG_KEY.search(said)))
+    ):
+        return InputError(f"{who} refuses the key ({quote}). Check {endpoint.key_variable}.")
+    if not has_answered and (status in (404, 405) or (invalid and _WRONG_MODEL.search(said))):
+        return InputError(
+            f"{who} has no model {endpoint.model!r} ({quote}). "
+            "Check the name, and the URL, which usually ends in /v1."
+        )
+    return RequestFailedError(quote, outage=status in (404, 502, 503))
