@@ -1,0 +1,138 @@
+"""What a judge reports, and what follows from it. Code decides, not the judge."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from braintrace_eval.items import Rubric
+
+ErrorType = Literal[
+    "wrong_anatomy",
+    "wrong_laterality",
+    "wrong_direction",
+    "wrong_timepoint",
+    "wrong_modality_reading",
+    "wrong_temporal_phase",
+    "wrong_severity",
+    "wrong_diagnosis",
+    "hallucinated_landmark",
+    "other",
+]
+ERROR_TYPES: tuple[ErrorType, ...] = get_args(ErrorType)
+
+
+def _known_type(value: object) -> object:
+    name = str(value).strip().lower().replace(" ", "_")
+    return name if name in ERROR_TYPES else "other"
+
+
+def _entries(text_field: str | None = None) -> BeforeValidator:
+    """Takes null for an empty list, and a bare sentence for an entry."""
+
+    def read(value: Any) -> Any:
+        if isinstance(value, list) and text_field:
+            return [{text_field: entry} if isinstance(entry, str) else entry for entry in value]
+        return [] if value is None else value
+
+    return BeforeValidator(read)
+
+
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else str(value))]
+
+
+class _Part(BaseModel):
+    # pydantic reads "false" as false, and refuses a word that is neither true nor false.
+    model_config = ConfigDict(frozen=True)
+
+
+class FactResult(_Part):
+    fact: Text = ""
+    met: bool
+    evidence: Text = ""
+    issue: Text = ""
+
+
+class SlotResult(_Part):
+    slot_name: Text
+    criterion_met: bool
+    evidence: Text = ""
+    issue: Text = ""
+
+
+class CriticalError(_Part):
+    type: Annotated[ErrorType, BeforeValidator(_known_type)] = "other"
+    description: Text = ""
+
+
+class UnsupportedClaim(_Part):
+    claim: Text = ""
+    rationale: Text = ""
+    material: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
+
+
+class Findings(_Part):
+    # The lists are required: reading an absent one as empty would pass or fail answers unseen.
+    required_fact_results: Annotated[list[FactResult], _entries()]
+    slot_results: Annotated[list[SlotResult], _entries()]
+    critical_errors: Annotated[list[CriticalError], _entries("description")]
+    unsupported_claims: Annotated[list[UnsupportedClaim], _entries("claim")]
+    clinically_acceptable: bool
+    reasoning: Text = ""
+
+
+class Decision(_Part):
+    """The paper's P = F·S·E·U. The `keywords` judge sees S alone, and leaves the rest null."""
+
+    passed: bool
+    slot_rate: float
+    S: bool
+    F: bool | None = None
+    E: bool | None = None
+    U: bool | None = None
+    quality: int | None = None
+    faithfulness: float | None = None
+
+
+def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
+    """A slot that the judge omits is unmet, and one that it invents is ignored."""
+    met = {result.slot_name.strip() for result in results if result.criterion_met}
+    met -= {result.slot_name.strip() for result in results if not result.criterion_met}
+    slots = [slot.slot_name.strip() for slot in rubric.rubric_slots]
+    met.intersection_update(slots)
+    rate = sum(slot in met for slot in slots) / len(slots) if slots else 0.0
+    critical_met = all(slot.strip() in met for slot in rubric.critical_slots)
+    holds = critical_met and rate + 1e-9 >= rubric.required_slot_rate
+    return Decision(passed=holds, slot_rate=rate, S=holds)
+
+
+def _quality(findings: Findings, slot_rate: float) -> int:
+    if findings.critical_errors:
+        return 1
+    if findings.clinically_acceptable and slot_rate == 1 and not findings.unsupported_claims:
+        return 5
+    if findings.clinically_acceptable and slot_rate < 1:
+        return 4
+    return 2 if slot_rate <= 0.5 else 3
+
+
+def decide(findings: Findings, rubric: Rubric) -> Decision:
+    slots = decide_slots(findings.slot_results, rubric)
+    facts_met = all(result.met for result in findings.required_fact_results)
+    errors, unsupported = len(findings.critical_errors), len(findings.unsupported_claims)
+    supported = not any(claim.material for claim in findings.unsupported_claims)
+    return Decision(
+        passed=findings.clinically_acceptable
+        and facts_met
+        and slots.S
+        and not errors
+        and supported,
+        slot_rate=slots.slot_rate,
+        F=facts_met,
+        S=slots.S,
+        E=not errors,
+        U=supported,
+        quality=_quality(findings, slots.slot_rate),
+        faithfulness=slots.slot_rate
+        * (1 - 0.3 * min(1, unsupported / 3))
+        * (1 - min(1, errors / 3)),
+    )

@@ -1,0 +1,36 @@
+"""A rubric's keyword patterns, matched in linear time where their form allows."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from braintrace_eval.errors import InputError
+
+_FLAGS = re.compile(r"\(\?[aiLmsux]+\)")
+_OPAQUE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)  # an escape, or a class
+_INNERMOST_GROUP = re.compile(r"\((?!\?=\.\*)[^()]*\)")
+_LOOKAHEADS = re.compile(r"(?:\(\?=\.\*(?!\+)[^()|]*\)|\|)+(?:\.\*)?")
+
+
+def _is_only_lookaheads(pattern: str) -> bool:
+    """Whether it is like `(?=.*x)(?=.*y)`, which can only match if it does at a start."""
+    outline, replaced = _OPAQUE.sub("x", _FLAGS.sub("", pattern)), 1
+    while replaced:
+        outline, replaced = _INNERMOST_GROUP.subn("x", outline)
+    return bool(_LOOKAHEADS.fullmatch(outline))
+
+
+@lru_cache(maxsize=32768)
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """The same result as `re.search`, which would try such lookaheads at every position."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"A rubric's keyword pattern {pattern!r} is invalid: {error}.") from None
+    if not _is_only_lookaheads(pattern):
+        return lambda text: bool(compiled.search(text))
+    if compiled.flags & re.DOTALL:
+        return lambda text: bool(compiled.match(text))
+    return lambda text: any(
+        compiled.match(text, line.start()) for line in re.finditer("(?m)^", text)
+    )

@@ -1,0 +1,163 @@
+"""The one option that a reply commits to, read as a person would. It never guesses."""
+
+import re
+from collections.abc import Sequence
+
+from braintrace_eval.scoring.exact_match import without_reasoning
+from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
+
+# What a piece of text says: one option, or none (a hedge), or `None` when it says nothing.
+Reading = set[int] | None
+
+_LETTERS = "ABCDE"
+_LONGEST_STATEMENT = 400
+_TEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf))\{([^{}]{0,200})\}")
+_WRAPPED = re.compile(r"\\boxed\{([^{}]{0,200})\}|<answer>\s*([^<]{0,400})</answer>", re.I)
+_TAG = re.compile(r"<\|\w{1,30}\|>|</?(?:s|b|p|strong|end_of_turn|eos)>|\\[()\[\]]")
+_DECLARATION = re.compile(
+    r"\b(?:(?:(?:final)?answer|choice"
+    r"|(?:correct|best|likely|right|appropriate|selected|final) option)\"?"
+    r"(?: {0,3}(?:[:=\n]|- )|(?: here| therefore)? (?:is|would be|should be|must be)\b(?! not\b):?)"
+    r"|I(?: would| will|'ll|'d)? (?:choose|select|pick|go with)\b)",
+    re.IGNORECASE,
+)
+_LEAD_IN = re.compile(
+    r"[\s\"'>:-]*(?:(?:most likely|likely|therefore|clearly|thus|so)\b,? )?", re.IGNORECASE
+)
+_LABEL = re.compile(
+    r"(?i:option|choice|letter|answer) [(\[]?([A-E])\b[)\]]?"
+    r"|[(\[]+([A-Ea-e])[)\]]+"
+    r"|([A-Ea-e])(?:\)|(?= *(?:$|[\n\"'}]|\.(?!\w\.)|[:,;/!?]|- |\("
+    r"|(?:or|and|is|because|since)\b)))"
+    r"|([B-E])(?= )"
+)
+_INLINE_LABEL = re.compile(
+    r"(?i:option|choice) [(\[]?([A-E])\b|\(([A-E])\)|(?<![\w(])([A-E])\)"
+    r"|\b(?:is|'s|be) ([A-E])(?= *(?:$|[.,\n]))"
+)
+_ANOTHER_LETTER = re.compile(
+    r"(?:^ *[,/&]|\b(?i:or|and|maybe|possibly|perhaps)) *"
+    r"(?i:maybe |possibly |perhaps )?(?i:option )?"
+    r"[(\[]?(?:([B-E])\b|([Aa-e])(?= *(?:$|[^\w\s]|or\b|and\b)))"
+)
+_SENTENCE_END = re.compile(r"\n|[.!](?:\s|$)")
+_NO_COMMITMENT = re.compile(
+    r"\b(?:not (?:sure|certain|possible)|unsure|uncertain|unclear|unknown|impossible to|unable to"
+    r"|(?:cannot|can't|can not|couldn't|could not|hard to|difficult to) "
+    r"(?:\w+ )?(?:tell|say|determined?|interpret|decide|answer|assess|know|provide|help)"
+    r"|(?:don't|do not) know|insufficient|not enough|none of)\b|\?"
+)
+_TENTATIVE = re.compile(r"\b(?:either|whether|if|might|may be|could be|maybe|perhaps|possibly)\b")
+_NEGATED_BEFORE = re.compile(
+    r"(?:\b(?:not|no|non|never|without|neither|nor|cannot|unlike|unlikely|than|instead of|except"
+    r"|rules? out|excludes?)\b|n't\b)(?:(?!\b(?:but|so|therefore|thus)\b)[^.,;:\n])*$"
+)
+_NEGATED_AFTER = re.compile(
+    r"(?:(?!\b(?:as|because|since|and|but|which)\b)[\w ()-]){0,30}?"
+    r"\b(?:is|are|can be|seems) (?:ruled out|excluded|unlikely|wrong|incorrect"
+    r"|not (?:correct|it|the answer|likely))|\)? (?:is not|isn't|is absent)\b"
+)
+
+
+def _letter(match: re.Match[str]) -> int:
+    return _LETTERS.index(next(filter(None, match.groups())).upper())
+
+
+def _without(text: str, found: Sequence[Mention]) -> str:
+    """Folded, with the options' own words blanked: one of them may be "cannot tell"."""
+    characters = list(folded(text))
+    for start, end, _ in found:
+        characters[start:end] = " " * (end - start)
+    return "".join(characters)
+
+
+def _first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text[:_LONGEST_STATEMENT], maxsplit=1)[0]
+
+
+def _read_label(text: str, options: Sequence[str]) -> Reading:
+    """A statement that opens with an option's letter."""
+    label = _LABEL.match(text)
+    if not label:
+        return None
+    chosen = _letter(label)
+    rest = text[label.end() : label.end() + _LONGEST_STATEMENT]
+    tail = _first_sentence(rest.lstrip(" .:-()[]\"'")).rstrip()
+    found = mentions(tail, options)
+    own_words = tail[:1].islower() and not (found and found[0].start == 0)
+    if (label[4] and own_words) or _NEGATED_AFTER.match(rest, 0, 48):
+        return None  # "B cell lymphoma" has no label, and "B is wrong" chooses nothing
+    if any(_letter(other) != chosen for other in _ANOTHER_LETTER.finditer(tail)):
+        return set()
+    if _NO_COMMITMENT.search(_without(tail, found)):
+        return set()
+    for previous, mention in zip([None, *found], found, strict=False):
+        gap = folded(tail[previous.end if previous else 0 : mention.start]).strip(" ,()")
+        joined = re.fullmatch(r"(?:or|/)(?: maybe| possibly| perhaps)?|[a-e]", gap)
+        if mention.option != chosen and (joined or not (previous or gap)):
+            return set()
+    return {chosen} if chosen < len(options) else set()
+
+
+def _read_prose(text: str, options: Sequence[str]) -> Reading:
+    """The options that a text asserts, in words or by a letter within a sentence."""
+    found = mentions(text, options)
+    rest = _without(text, found)
+    found += [Mention(*label.span(), _letter(label)) for label in _INLINE_LABEL.finditer(text)]
+    if _NO_COMMITMENT.search(rest) or (found and _TENTATIVE.search(rest)):
+        return set()
+    asserted = {
+        option
+        for start, end, option in found
+        if not _NEGATED_BEFORE.search(rest[max(0, start - 60) : start])
+        and not _NEGATED_AFTER.match(rest, end)
+    }
+    if asserted and any(_letter(other) not in asserted for other in _ANOTHER_LETTER.finditer(text)):
+        return set()
+    return asserted if found else None
+
+
+def _read_statement(text: str, options: Sequence[str]) -> Reading:
+    text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
+    by_label = _read_label(text, options)
+    return _read_prose(_first_sentence(text), options) if by_label is None else by_label
+
+
+def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
+    """A letter that opens the reply, else the only one that opens a later line."""
+    lines = [line.strip(" \t\"'>-") for line in text.splitlines() if line.strip()]
+    readings = [_read_label(line, options) for line in lines]
+    labelled = [reading for reading in readings if reading is not None]
+    if not labelled:
+        return None
+    if readings[0] is not None and (len(lines) == 1 or readings[1] in (None, readings[0])):
+        return readings[0]
+    return labelled[0] if all(reading == labelled[0] for reading in labelled) else set()
+
+
+def _read(text: str, options: Sequence[str]) -> Reading:
+    declarations = list(_DECLARATION.finditer(text))
+    ends = [*(declaration.start() for declaration in declarations[1:]), len(text)]
+    for declaration, end in reversed(list(zip(declarations, ends, strict=False))):
+        if (reading := _read_statement(text[declaration.end() : end], options)) is not None:
+            return reading
+    if (reading := _read_labelled_lines(text, options)) is not None:
+        return reading
+    opening = _first_sentence(text)
+    if any(m.start == 0 and m.end == len(opening) for m in mentions(opening, options)):
+        return _read_prose(opening, options)
+    return _read_prose(text, options)
+
+
+def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
+    text = without_reasoning(reply)
+    if len(text) == 1 and text in _LETTERS[: len(options)]:
+        return options[_LETTERS.index(text)]
+    if "<think>" in text.lower():
+        return None
+    text = _TAG.sub("", _TEX_TEXT.sub(r"\1", text))
+    text = plain(
+        _WRAPPED.sub(lambda match: f"\nAnswer: {match[1] or match[2] or ''}\n", text)
+    ).strip()
+    chosen = _read(text, options) or set()
+    return options[min(chosen)] if len(chosen) == 1 and min(chosen) < len(options) else None

@@ -1,0 +1,62 @@
+"""The scored form of an instance: a line of `records.jsonl`."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic import BaseModel
+
+from braintrace_eval.chat import Message, Usage
+from braintrace_eval.items import Reference
+from braintrace_eval.scoring.findings import Decision, Findings
+
+# Raise it when the same answers and findings can give another verdict or figure.
+SCORER_VERSION = 1
+
+Status = Literal["scored", "missing", "no_evidence", "rejected", "error", "unjudged"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+class Answer(NamedTuple):
+    """What is known of an instance before scoring. Only a `scored` one has text."""
+
+    text: str | None
+    status: Status = "scored"
+    finish_reason: str | None = None
+    note: str | None = None
+
+
+class Audit(Decision):
+    judge: str
+    judge_version: str | None = None
+    prompt_hash: str | None = None
+    subject: str  # hash of the question, rubric and answer as the judge saw them
+    findings: Findings
+    messages: list[Message] = []
+    raw_reply: str | None = None
+    parameters: dict[str, Any] = {}
+    usage: Usage | None = None
+
+
+class Record(BaseModel):
+    id: str
+    prediction: str | None
+    status: Status
+    exact_match: bool | None = None
+    parsed_choice: str | None = None
+    parsed_match: bool | None = None
+    passed: bool | None = None
+    settled: bool = False  # pending, and counted as wrong because the user said so
+    finish_reason: str | None = None
+    note: str | None = None
+    audit: Audit | None = None
+    reference: Reference
+
+    @property
+    def correct(self) -> bool | None:
+        """`None` while pending."""
+        return self.exact_match if self.reference.rubric is None else self.passed
+
+    @property
+    def answer(self) -> Answer:
+        if self.status in ("scored", "unjudged") and self.prediction is not None:
+            return Answer(self.prediction, "scored", self.finish_reason)
+        return Answer(None, self.status, self.finish_reason, self.note)
