@@ -1,0 +1,1 @@
+"""Statistics over records. Nothing here reads or writes a file."""

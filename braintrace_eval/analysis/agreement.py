@@ -1,0 +1,91 @@
+"""How far two graders of the same answers agree."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braintrace_eval.analysis.figures import Figure, Outcome, figure
+from braintrace_eval.analysis.intervals import RESAMPLES, SEED, tail_probability
+
+QUALITIES = 5
+
+
+class Grade(NamedTuple):
+    passed: bool
+    quality: int | None
+    patient: str
+    step: str  # empty outside cases
+
+
+Pairs = Sequence[tuple[Grade, Grade]]
+
+
+def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
+    """Weighted kappa of each `(..., k, k)` table of counts; NaN where chance explains all."""
+    steps = np.arange(tables.shape[-1])
+    penalty = np.abs(steps[:, None] - steps) ** power
+    by_chance = tables.sum(-1, keepdims=True) * tables.sum(-2, keepdims=True)
+    with np.errstate(all="ignore"):
+        expected = (penalty * by_chance).sum((-2, -1)) / tables.sum((-2, -1))
+        return np.asarray(1 - (penalty * tables).sum((-2, -1)) / expected)
+
+
+def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) -> Figure | None:
+    """From `(patient, first, second)` on levels from 0. With two levels it is Cohen's kappa."""
+    tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
+    for patient, first, second in ratings:
+        tables[patient][first, second] += 1
+    stacked = np.array([tables[patient] for patient in sorted(tables)])
+    if not ratings or np.isnan(value := float(_kappas(stacked.sum(0), power))):
+        return None
+    patients, ends = len(stacked), None
+    if patients > 1:
+        draws = np.random.RandomState(SEED).multinomial(
+            patients, [1 / patients] * patients, RESAMPLES
+        )
+        tail = tail_probability(patients)
+        ends = np.nanquantile(
+            _kappas(np.tensordot(draws, stacked, 1), power), [tail, 1 - tail]
+        ).tolist()
+    # Resampling perfect agreement gives no width, which would claim certainty.
+    return {
+        "value": value,
+        "ci95": ends if ends and ends[1] - ends[0] > 1e-12 else None,
+        "n": len(ratings),
+    }
+
+
+def _share_agreeing(pairs: Pairs) -> Figure | None:
+    return (
+        figure([Outcome("", b.patient, a.passed == b.passed) for a, b in pairs]) if pairs else None
+    )
+
+
+def _statistics(pairs: Pairs) -> dict[str, Figure | None]:
+    qualities = [
+        (b.patient, a.quality - 1, b.quality - 1) for a, b in pairs if a.quality and b.quality
+    ]
+    return {
+        "agreement": _share_agreeing(pairs),
+        "kappa": kappa([(b.patient, int(a.passed), int(b.passed)) for a, b in pairs], 2),
+        "quality_kappa_quadratic": kappa(qualities, QUALITIES, 2),
+        "quality_kappa_linear": kappa(qualities, QUALITIES, 1),
+        "sensitivity": _share_agreeing([(a, b) for a, b in pairs if b.passed]),
+        "specificity": _share_agreeing([(a, b) for a, b in pairs if not b.passed]),
+    }
+
+
+def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> dict[str, Any]:
+    """Over the answers that both graded. Sensitivity and specificity take `standard` as true."""
+    pairs = [(tested[code], standard[code]) for code in sorted(tested.keys() & standard.keys())]
+    steps = sorted(
+        {b.step for _, b in pairs if b.step}, key=lambda step: (step.startswith("final"), step)
+    )
+    return {
+        "n": len(pairs),
+        "all": _statistics(pairs),
+        "by_step": {step: _statistics([p for p in pairs if p[1].step == step]) for step in steps},
+    }

@@ -1,0 +1,124 @@
+"""The headline figures, each defined by the outcomes that it averages."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
+from braintrace_eval.items import Config, Reference
+from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.chains import Case, whole_cases
+from braintrace_eval.scoring.judges import NONE
+
+Figure = dict[str, Any]
+
+
+class Axis(NamedTuple):
+    title: str
+    config: Config
+    judged: bool
+
+
+HEADLINE = {
+    "closed_broad": Axis("Closed, broad", "broad", judged=False),
+    "closed_3d": Axis("Closed, 3D", "3D", judged=False),
+    "open_broad": Axis("Open, broad", "broad", judged=True),
+    "open_3d": Axis("Open, 3D", "3D", judged=True),
+    "step_pass": Axis("Step Pass", "case", judged=True),
+    "case_success": Axis("Case Success", "case", judged=True),
+}
+AXES = HEADLINE | {
+    "closed_broad_parsed": Axis("Closed, broad, parsed choice", "broad", judged=False),
+    "closed_3d_parsed": Axis("Closed, 3D, parsed choice", "3D", judged=False),
+}
+_AXIS_OF = {(axis.config, axis.judged): name for name, axis in list(HEADLINE.items())[:5]}
+
+
+class Outcome(NamedTuple):
+    """An instance or a case. While it is pending, `value` is its worst and `best` its best."""
+
+    id: str
+    patient: str
+    value: float
+    best: float | None = None
+
+
+def axis_of(reference: Reference) -> str:
+    return _AXIS_OF[reference.config, reference.rubric is not None]
+
+
+def outcome(record: Record, verdict: float | None) -> Outcome:
+    patient = record.reference.patient_id
+    return (
+        Outcome(record.id, patient, 0, 1)
+        if verdict is None
+        else Outcome(record.id, patient, verdict)
+    )
+
+
+def at_least(steps: Case, needed: int) -> Outcome:
+    """Whether `needed` of these steps of one case pass."""
+    passed = sum(step.passed is True for step in steps)
+    waiting = sum(step.passed is None for step in steps)
+    best = passed + waiting >= needed if waiting else None
+    return Outcome(
+        steps[0].reference.item_id, steps[0].reference.patient_id, passed >= needed, best
+    )
+
+
+def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:
+    """The records behind each instance-level figure. With no judge, the judged ones are absent."""
+    groups: dict[str, list[Record]] = {name: [] for name in _AXIS_OF.values()}
+    for record in records:
+        groups[axis_of(record.reference)].append(record)
+    return {n: g for n, g in groups.items() if g and not (judge == NONE and AXES[n].judged)}
+
+
+def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
+    found = {}
+    for name, group in by_axis(records, judge).items():
+        found[name] = [outcome(record, record.correct) for record in group]
+        if not AXES[name].judged:
+            found[f"{name}_parsed"] = [outcome(record, record.parsed_match) for record in group]
+        if name == "step_pass" and (cases := whole_cases(group)):
+            found["case_success"] = [at_least(steps, len(steps)) for steps in cases]
+    return {name: found[name] for name in AXES if name in found}
+
+
+def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> Figure:
+    """A mean with its interval; with anything pending, no value but its bounds."""
+    clusters = by_patient((patient, value) for _, patient, value, _ in observed)
+    counts = {"n": len(observed), "patients": len(clusters)}
+    if waiting := [each for each in observed if each.best is not None]:
+        low = mean(clusters)
+        high = low + sum((each.best or 0) - each.value for each in waiting) / len(observed)
+        return {
+            "value": None,
+            "ci95": None,
+            **counts,
+            "pending": len(waiting),
+            "bounds": [low, high],
+        }
+    return {
+        "value": mean(clusters),
+        "ci95": list(interval(clusters, scale)),
+        **counts,
+        "stderr": standard_error(clusters),
+    }
+
+
+def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
+    """For each track with an instance here, whether some of its instances are not."""
+    lacking: dict[Config, int] = {}
+    for reference in references:
+        lacking[reference.config] = lacking.get(reference.config, reference.track_size) - 1
+    return {config: count != 0 for config, count in lacking.items()}
+
+
+def headline(records: Sequence[Record], judge: str) -> dict[str, Figure]:
+    partial = partial_configs(record.reference for record in records)
+    return {
+        name: figure(observed)
+        | {"partial": partial[AXES[name].config]}
+        | ({"judge": judge} if AXES[name].judged else {})
+        for name, observed in outcomes(records, judge).items()
+    }
