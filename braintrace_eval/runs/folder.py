@@ -1,0 +1,132 @@
+"""The run folder."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.chat import Usage
+from braintrace_eval.errors import InputError, explain, some
+from braintrace_eval.feedback import log
+from braintrace_eval.files import parse_lines, write_json, write_lines
+from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
+from braintrace_eval.runs.replies import Log, Reply
+from braintrace_eval.scoring import Answer, Record
+
+NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    info: RunInfo
+    records: list[Record]
+    summary: Summary
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.replies = Log(self.path / "replies.jsonl", Reply, sync=True)
+        self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def _json(self, name: str) -> Any:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except ValueError as error:
+            raise InputError(f"{self.path / name} is not valid JSON: {error}.") from None
+
+    def info(self) -> RunInfo:
+        if not self.exists():
+            raise InputError(
+                f"{self.path} is not a run folder: it has no run.json. "
+                "`braintrace run` and `braintrace score` make one."
+            )
+        try:
+            return RunInfo.model_validate(self._json("run.json"))
+        except ValidationError as error:
+            raise InputError(
+                f"{self.path}/run.json is damaged, or from a later release: {explain(error)}."
+            ) from None
+
+    def records(self) -> list[Record]:
+        path = self.path / "records.jsonl"
+        return parse_lines(path.read_bytes().split(b"\n"), Record, path) if path.exists() else []
+
+    def scope(self) -> list[str]:
+        """The ids that a model was, or is to be, asked about."""
+        return self._json("scope.json") if (self.path / "scope.json").exists() else []
+
+    def answers(self, records: Sequence[Record]) -> dict[str, Answer]:
+        """Replies outrank records: a run may have been stopped before it scored them."""
+        return (
+            dict.fromkeys(self.scope(), NOT_ASKED)
+            | {record.id: record.answer for record in records}
+            | {reply.id: reply.answer for reply in self.replies.read()}
+        )
+
+    def load(self) -> Run:
+        info = self.info()
+        if not (self.path / "summary.json").exists():
+            raise InputError(
+                f"{self.path} is not scored yet. Resume it, or run `braintrace score {self.path}`."
+            )
+        return Run(self.path, info, self.records(), self._json("summary.json"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock", timeout=0)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another run is writing {self.path}. Choose another --out.") from None
+        except OSError as error:
+            raise InputError(f"Cannot make the run folder {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def admit(self, info: RunInfo, ids: Collection[str] | None, records: Sequence[Record]) -> None:
+        """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
+        answered = {id_ for id_, answer in self.answers(records).items() if answer.text is not None}
+        if not answered or not self.exists():
+            return
+        earlier = self.info()
+        judged = any(record.audit and record.audit.raw_reply for record in records)
+        changes = earlier.differences(info, DECIDES_REPLIES + (DECIDES_VERDICTS if judged else ()))
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run with other settings: {', '.join(changes)}. "
+                "Use the same settings, or a new --out."
+            )
+        if ids is not None and (dropped := answered.difference(ids)):
+            raise InputError(
+                f"{self.path} holds answers outside this scope ({some(sorted(dropped))}). "
+                "Use the same --config and --sample, or a new --out."
+            )
+        if (was := earlier.places.get("base_url")) != (now := info.places.get("base_url")):
+            log.warning("The server was %s and is now %s: it must hold the same model.", was, now)
+
+    def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
+        # Until the run is scored again, no figure in the folder describes it.
+        (self.path / "summary.json").unlink(missing_ok=True)
+        write_json(self.path / "run.json", info.model_dump(mode="json"))
+        write_json(self.path / "scope.json", list(ids))
+
+    def finish(self, info: RunInfo, records: list[Record], summary: Summary) -> Run:
+        (self.path / "summary.json").unlink(missing_ok=True)
+        write_json(self.path / "run.json", info.model_dump(mode="json"))
+        write_lines(self.path / "records.jsonl", records)
+        write_json(self.path / "summary.json", summary)
+        return Run(self.path, info, records, summary)

@@ -1,0 +1,96 @@
+"""Grades of open answers: a judge's, from a run, or a clinician's, from a blinded sheet."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from braintrace_eval.analysis.agreement import Grade
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import MIB, digest, read_text
+from braintrace_eval.items import shuffled
+from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.tables import read_table, write_table
+
+COLUMNS = (
+    "code",
+    "group",
+    "step",
+    "question",
+    "reference_answer",
+    "answer",
+    "pass",
+    "quality",
+    "comment",
+)
+
+_PASS = dict.fromkeys(("yes", "y", "pass", "passed", "true", "1", "1.0"), True) | dict.fromkeys(
+    ("no", "n", "fail", "failed", "false", "0", "0.0"), False
+)
+_QUALITY = {"": None} | {f"{n}{end}": n for n in range(1, 6) for end in ("", ".0", ",0")}
+
+
+def _code(prefix: str, *parts: object) -> str:
+    """Starts with a letter, so that no spreadsheet takes it for a number."""
+    return prefix + digest(*parts)[:11].upper()
+
+
+def _by_code(records: Iterable[Record]) -> dict[str, Record]:
+    """A code names an instance and its answer, and nothing of the model or the judge."""
+    return {
+        _code("A", record.id, graded): record
+        for record in records
+        if not record.reference.closed
+        and (graded := material(record.reference, record.prediction or ""))["answer"]
+    }
+
+
+def judge_grades(records: Iterable[Record]) -> dict[str, Grade]:
+    return {
+        code: Grade(
+            r.audit.passed,
+            r.audit.quality,
+            _code("G", r.reference.patient_id),
+            r.reference.step_id or "",
+        )
+        for code, r in _by_code(records).items()
+        if r.audit
+    }
+
+
+def write_sheet(path: Path, records: Iterable[Record], size: int, seed: int) -> int:
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold grades. Choose another --out.")
+    answers = _by_code(records)
+    if not answers:
+        raise InputError("These runs have no open answer to grade.")
+    rows = []
+    for code in shuffled(answers, seed)[:size]:
+        reference = answers[code].reference
+        graded = material(reference, answers[code].prediction or "")
+        texts = [graded[name] for name in ("question", "reference_answer", "answer")]
+        rows.append(
+            [code, _code("G", reference.patient_id), reference.step_id or "", *texts, "", "", ""]
+        )
+    write_table(path, COLUMNS, rows)
+    return len(rows)
+
+
+def read_sheet(path: Path) -> dict[str, Grade]:
+    """Rows with neither a pass nor a quality are not graded yet, and are passed over."""
+    grades: dict[str, Grade] = {}
+    for line, written in read_table(read_text(path, 64 * MIB), path, ["code"]):
+        row = {name: cell.strip() for name, cell in written.items()}
+        if missing := {"group", "step", "pass"} - row.keys():
+            raise InputError(f"{path} lacks the column {min(missing)}. Keep the sheet's columns.")
+        passed, quality = row["pass"].lower(), row.get("quality", "")
+        if not passed and not quality:
+            continue
+        if passed not in _PASS or quality not in _QUALITY:
+            raise InputError(
+                f"{path}, line {line}: pass must be yes or no, and quality 1 to 5 or empty "
+                f"(not {passed[:20]!r} and {quality[:20]!r})."
+            )
+        grade = Grade(_PASS[passed], _QUALITY[quality], row["group"].upper(), row["step"].lower())
+        if grades.setdefault(row["code"].upper(), grade) != grade:
+            raise InputError(f"{path}, line {line}: this answer already has another grade.")
+    return grades

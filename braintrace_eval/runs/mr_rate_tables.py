@@ -1,0 +1,32 @@
+"""MR-RATE's metadata, report and split tables."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.tables import Row, read_table
+
+_FILE_LIMIT = 1024 * MIB
+
+
+def table_files(path: Path, kind: str) -> list[Path]:
+    """`path` is one file, the folder of the batches' files, or the repository above that."""
+    if path.is_file():
+        return [path]
+    for folder in (path / kind, path, path / "MR-RATE" / kind):
+        if files := sorted(f for f in folder.glob(f"*{kind}*.csv") if not f.name.startswith(".")):
+            return files
+    raise InputError(f"{path} holds no batchNN_{kind}.csv. They come with Forithmus/MR-RATE.")
+
+
+def rows_of(
+    path: Path, kind: str, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[str, Row]]:
+    """Each row with its place. Column names are in lower case."""
+    for file in table_files(path, kind):
+        text = read_text(file, _FILE_LIMIT)
+        for line, row in read_table(text, file, required[:1], only={*required, *optional}):
+            if missing := [column for column in required if column not in row]:
+                raise InputError(f"{file} lacks the column {', '.join(missing)}.")
+            yield f"{file}, line {line}", row
