@@ -1,0 +1,70 @@
+"""BrainTRACE for `datasets`, lm-eval and `evaluate`: the public Python names.
+
+Importing this module also registers the dataset name, the lm-eval tasks and the backend.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from braintrace_eval import __version__
+from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.evidence import ModelInput
+from braintrace_eval.plugins import hook as _hook
+from braintrace_eval.plugins.builder import BrainTRACE
+
+__all__ = [
+    "METRIC",
+    "TASKS",
+    "BrainTRACE",
+    "BrainTraceError",
+    "IncompleteError",
+    "InputError",
+    "ModelInput",
+    "__version__",
+    "ablate",
+    "run",
+]
+
+METRIC = os.path.join(_hook.shipped("metrics"), "brainTRACE")  # for `evaluate.load`
+TASKS = _hook.shipped("tasks")  # for lm-eval's `--include_path`
+
+_hook.install()
+
+
+def run(
+    model: Callable[[ModelInput], str] | str,
+    *,
+    out: str | os.PathLike[str],
+    name: str | None = None,
+    config: str | Sequence[str] | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Evaluates a function, or a served model by its name, as `braintrace run` does.
+
+    `name` is what a function is called in the results. The other keywords are that command's
+    flags. Returns the content of `summary.json`. If any instance is pending it raises
+    `IncompleteError`, once all else is saved in `out`; calling it again resumes.
+    """
+    from braintrace_eval.workflows.run import run_from_python
+
+    return run_from_python(model, os.fspath(out), name, config, settings)
+
+
+def ablate(
+    run: str | os.PathLike[str],
+    *,
+    model: Callable[[ModelInput], str] | None = None,
+    size: int | None = 120,
+    seed: int = 0,
+    **settings: Any,
+) -> dict[str, Any]:
+    """As `braintrace ablate`; `model` is the run's function, if it had one.
+
+    A `size` of None takes every eligible item. Returns the content of `ablations.json`.
+    """
+    from braintrace_eval.runs import RunFolder
+    from braintrace_eval.workflows.ablate import ablate as ablate_run
+
+    finished = RunFolder(os.fspath(run)).load()
+    return ablate_run(finished, settings, size=size, seed=seed, function=model)

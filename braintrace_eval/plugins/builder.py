@@ -1,0 +1,111 @@
+"""The `datasets` builder."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import datasets
+
+from braintrace_eval import __version__
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence import Selection
+from braintrace_eval.files import digest
+from braintrace_eval.items import CONFIGS, Instance, as_configs
+from braintrace_eval.plugins.rows import Row, rows
+from braintrace_eval.settings import Settings
+
+_TEXT = datasets.Value("string")
+FEATURES = datasets.Features(
+    {
+        "id": _TEXT,
+        "item_id": _TEXT,
+        "step_id": _TEXT,
+        "patient_id": _TEXT,
+        "level": datasets.Value("int32"),
+        "template": _TEXT,
+        "sub_category": _TEXT,
+        "answer_type": _TEXT,
+        "question": _TEXT,
+        "options": datasets.List(_TEXT),
+        "system_prompt": _TEXT,
+        "prompt": _TEXT,
+        "images": datasets.List(datasets.Image()),
+        "image_names": datasets.List(_TEXT),
+        "absent_series": datasets.List(_TEXT),
+        "no_evidence": datasets.Value("bool"),
+        "volume": _TEXT,
+        "condition": _TEXT,
+        "reference": _TEXT,
+        "extra": _TEXT,
+    }
+)
+_BUILDER_ARGUMENTS = {
+    "cache_dir", "dataset_name", "hash", "base_path", "info", "features", "token", "repo_id",
+    "data_files", "storage_options", "writer_batch_size",
+}  # fmt: skip
+
+
+class BrainTRACE(datasets.GeneratorBasedBuilder):
+    """`BrainTRACE(config_name="broad", **settings)`; `load_dataset("brainTRACE")` makes one."""
+
+    BUILDER_CONFIGS = tuple(datasets.BuilderConfig(name, version="1.0.0") for name in CONFIGS)
+
+    def __init__(self, config_name: str | None = None, **arguments: Any) -> None:
+        if config_name is None:
+            raise InputError('Name a config: load_dataset("brainTRACE", "broad"), "3D" or "case".')
+        self._configs = as_configs(config_name)
+        own = {name: arguments.pop(name) for name in _BUILDER_ARGUMENTS & arguments.keys()}
+        if own.get("data_files"):
+            raise InputError("Give the item list as items=, not data_files=.")
+        data_dir = arguments.pop("data_dir", None)
+        self._settings = Settings.resolve(
+            **arguments | {"mr_rate": arguments.get("mr_rate") or data_dir}
+        )
+        self._rows: list[Row] | None = None
+        super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(
+            description="BrainTRACE items, joined with images from the user's own MR-RATE.",
+            license="Items: CC-BY-NC-SA-4.0. Images: MR-RATE's agreement; do not redistribute.",
+            features=FEATURES,
+        )
+
+    def download_and_prepare(
+        self, output_dir: str | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """Stores the table under a hash of its rows, so that no change can serve stale ones."""
+        selection = Selection.of(self._settings, self._configs)
+        self._rows = list(rows(selection, selection.prepare()))
+        if not self._rows:
+            raise InputError("No item has all its images. `braintrace check --deep` says why.")
+        self.hash = digest(__version__, self._rows)[:32]
+        try:
+            folder = output_dir or os.path.join(self.cache_dir, self.hash)
+            super().download_and_prepare(folder, *args, **kwargs)
+        finally:
+            self._rows = None
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        source: dict[str, Any] = {}
+        if self._rows is None:
+            selection = Selection.of(self._settings, self._configs)
+            selection.evidence.present_in_source(selection.questions)
+            by_item = groupby(selection.instances, lambda instance: instance.question.item_id)
+            # `datasets` shares a list among a data loader's workers.
+            source = {"selection": selection, "items": [tuple(steps) for _, steps in by_item]}
+        return [datasets.SplitGenerator(name=datasets.Split.TEST, gen_kwargs=source)]
+
+    def _generate_examples(
+        self, selection: Selection | None = None, items: list[tuple[Instance, ...]] | None = None
+    ) -> Iterator[tuple[str, Row]]:
+        made = self._stream(selection, items or []) if selection else self._rows or []
+        return ((row["id"], row) for row in made)
+
+    @staticmethod
+    def _stream(selection: Selection, items: list[tuple[Instance, ...]]) -> Iterator[Row]:
+        for instances in items:
+            item = replace(selection, instances=list(instances))
+            yield from rows(item, item.evidence.prepare(item.questions, quiet=True))

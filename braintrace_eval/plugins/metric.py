@@ -1,0 +1,34 @@
+"""What the `evaluate` module computes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from braintrace_eval.analysis.figures import headline, partial_configs
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.items import Reference
+from braintrace_eval.scoring import Answer, make_judge, require_complete, score
+from braintrace_eval.settings import Settings
+
+
+def compute(
+    predictions: Sequence[str | None], references: Sequence[str], **settings: Any
+) -> dict[str, Any]:
+    try:
+        truths = [Reference.model_validate_json(reference) for reference in references]
+    except ValidationError as error:
+        raise InputError(
+            f"Give the dataset's `reference` column as references ({explain(error)})."
+        ) from None
+    judge = make_judge(Settings.resolve(**settings))
+    replies = zip(truths, predictions, strict=True)
+    records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
+    require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
+    figures = headline(records, judge.name)
+    return {
+        **{name: figure["value"] for name, figure in figures.items()},
+        "n": len(records),
+        "partial": any(partial_configs(truths).values()),
+        **({"judge": judge.name} if any("judge" in figure for figure in figures.values()) else {}),
+    }

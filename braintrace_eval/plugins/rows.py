@@ -1,0 +1,41 @@
+"""An instance as a row, for the dataset and for lm-eval's documents alike."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from braintrace_eval.evidence import Presentation, Selection
+
+Row = dict[str, Any]
+
+
+def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterator[Row]:
+    """The selection's instances that are in `presented`. Images are paths into the cache."""
+    condition = selection.condition.model_dump_json()
+    for question, reference, extra in selection.instances:
+        if (shown := presented.get(question.id)) is None:
+            continue
+        if shown.plan.no_evidence:
+            reference = reference.model_copy(update={"no_evidence": True})
+        yield {
+            "id": question.id,
+            "item_id": question.item_id,
+            "step_id": question.step_id,
+            "patient_id": question.patient_id,
+            "level": reference.level,
+            "template": reference.template,
+            "sub_category": reference.sub_category,
+            "answer_type": reference.answer_type,
+            "question": question.text,
+            "options": list(question.options),
+            "system_prompt": shown.system_prompt,
+            "prompt": shown.prompt,
+            "images": shown.images,
+            "image_names": shown.image_names,
+            "absent_series": [" ".join(series) for series in shown.plan.absent],
+            "no_evidence": shown.plan.no_evidence,
+            "volume": shown.volume,
+            "condition": condition,
+            "reference": reference.model_dump_json(),
+            "extra": json.dumps(extra, default=str, sort_keys=True),
+        }

@@ -1,0 +1,221 @@
+"""The lm-eval task behind `brainTRACE_broad`, `brainTRACE_3D` and `brainTRACE_case`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import datasets
+from lm_eval.api.task import ConfigurableTask
+
+from braintrace_eval.analysis.figures import partial_configs
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.files import well_formed, write_atomically
+from braintrace_eval.items import Config, Reference, as_configs
+from braintrace_eval.plugins.backend import ResumableLM, process_folder
+from braintrace_eval.plugins.requests import LazyImages, Request, check_backend
+from braintrace_eval.plugins.rows import Row, rows
+from braintrace_eval.plugins.task_scores import Scores, Verdict
+from braintrace_eval.runs.info import MAX_TOKENS
+from braintrace_eval.scoring import Answer, make_judge, require_complete, score
+from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.settings import Settings
+
+_PLACEHOLDER = "<image>"
+
+
+def _defaults() -> dict[str, Any]:
+    decoding = {"until": [], "do_sample": False, "temperature": 0, "max_gen_toks": MAX_TOKENS}
+    return {
+        "test_split": "test",
+        "output_type": "generate_until",
+        "description": "system_prompt",  # a document's field; it becomes the system message
+        "generation_kwargs": decoding,
+        "num_fewshot": 0,
+        "metric_list": [],
+    }
+
+
+class BrainTraceTask(ConfigurableTask):
+    """Its dataset holds ids alone. The documents that lm-eval selects are rendered in one pass."""
+
+    def __init__(self, config: dict[str, Any], selection: Selection | None = None) -> None:
+        config = _defaults() | {key: value for key, value in config.items() if key != "class"}
+        self._is_part_of_run = selection is not None  # `braintrace run` scores for itself
+        self._selection = selection or self._select(config)
+        self._settings = self._selection.evidence.settings
+        self._judge = make_judge(Settings(judge=NONE) if selection else self._settings)
+        self._presented: dict[str, Presentation] = {}
+        self._docs: dict[str, Row] = {}
+        self._unsent: list[Request] = []
+        self._metric_names: list[str] = []
+        self._metrics: dict[str, float] = {}
+        self._placeholders = True
+        self.MULTIMODAL = self._settings.ablation != "no_image"
+        super().__init__(config=config)
+
+    @staticmethod
+    def _select(config: dict[str, Any]) -> Selection:
+        # lm-eval merges the backend's arguments into the metadata: only our own key is read.
+        given = (config.get("metadata") or {}).get("braintrace", {})
+        if not isinstance(given, dict):
+            raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
+        return Selection.of(Settings.resolve(**given), as_configs(config["dataset_name"]))
+
+    @classmethod
+    def for_run(cls, selection: Selection, config: Config) -> "BrainTraceTask":
+        instances = [i for i in selection.instances if i.reference.config == config]
+        described = {"task": f"brainTRACE_{config}", "dataset_name": config}
+        return cls(described, replace(selection, instances=instances))
+
+    def download(self, *_: Any, **__: Any) -> None:
+        ids = [question.id for question in self._selection.questions]
+        self.dataset = {"test": datasets.Dataset.from_dict({"id": ids})}
+
+    def fewshot_docs(self) -> None:
+        return None
+
+    def _prepare(self, ids: set[str]) -> None:
+        chosen = [i for i in self._selection.instances if i.question.id in ids]
+        if self._is_scored and any(instance.reference.rubric for instance in chosen):
+            self._judge.check()
+        selected = replace(self._selection, instances=chosen)
+        self._presented = selected.prepare()
+        self._docs = {row["id"]: row for row in rows(selected, self._presented)}
+        if self._is_scored:
+            self._name_metrics()
+
+    def doc_iterator(self, **which: Any) -> Iterator[tuple[int, Row]]:
+        selected = super().doc_iterator(**which)
+        return ((n, self._docs[doc["id"]]) for n, doc in selected if doc["id"] in self._docs)
+
+    def build_all_requests(self, **arguments: Any) -> None:
+        if arguments.get("system_instruction"):
+            raise InputError(
+                "--system_instruction would not be recorded with the result. "
+                """Use --metadata '{"braintrace": {"system_prompt": "FILE"}}'."""
+            )
+        # lm-eval shows tasks the model only through its chat template, so look in the caller too.
+        template = arguments.get("chat_template")
+        model = getattr(template, "__self__", None) or sys._getframe(1).f_locals.get("lm")
+        self._placeholders = not template or isinstance(
+            template([{"role": "user", "content": "?"}]), str
+        )
+        check_backend(model, 0, chat_template=bool(template))
+
+        # Every rank looks at all the selected documents, so that all name the same metrics.
+        which = {name: arguments.get(name) for name in ("limit", "samples")}
+        self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)})
+        most_images = max((len(shown.images) for shown in self._presented.values()), default=0)
+        check_backend(model, most_images, chat_template=bool(template))
+
+        # lm-eval's request cache is keyed by the task's name alone, and would outlive our settings.
+        super().build_all_requests(**arguments | {"cache_requests": False})
+        if not any(isinstance(lm, ResumableLM) for lm in (model, getattr(model, "lm", None))):
+            self._hold_back_those_without_evidence()
+
+    def _hold_back_those_without_evidence(self) -> None:
+        """They rejoin in `apply_filters`. Our own backends record them unsent."""
+        requests: list[Request] = self._instances
+        self._unsent = [r for r in requests if r.presentation.plan.no_evidence]
+        self._instances: list[Request] = [
+            r for r in requests if not r.presentation.plan.no_evidence
+        ]
+
+    @property
+    def _is_scored(self) -> bool:
+        return not self._is_part_of_run and "bypass" not in self._metric_fn_list
+
+    def _name_metrics(self) -> None:
+        references = [i.reference for i in self._selection.instances if i.question.id in self._docs]
+        self._metric_names = list(Scores.unanswered(references, self._judge.name).metrics())
+        caveats = {
+            "partial": any(partial_configs(references).values()),
+            "synthetic": self._selection.items.origin == "synthetic",
+            self._settings.protocol: self._settings.protocol != "paper",
+            str(self._settings.ablation): self._settings.ablation is not None,
+            "keywords judge": self._judge.name == KEYWORDS,
+        }
+        if named := [caveat for caveat, holds in caveats.items() if holds]:
+            self.config.task_alias = f"{self.config.task} ({', '.join(named)})"
+        self.config.metadata = (self.config.metadata or {}) | {
+            "condition": self._selection.condition.model_dump(mode="json"),
+            "judge": self._judge.name,
+            "partial": caveats["partial"],
+        }
+
+    def doc_to_text(self, doc: Row, *_: Any) -> str:
+        """Local backends need a placeholder per image; API backends would send it as text."""
+        placeholders = _PLACEHOLDER * len(doc.get("images", ())) if self._placeholders else ""
+        return f"{placeholders}{doc.get('prompt', '')}"
+
+    def doc_to_target(self, doc: Row, *_: Any) -> str:
+        if "reference" not in doc:
+            return ""
+        reference = Reference.model_validate_json(doc["reference"])
+        return reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
+
+    def construct_requests(self, doc: Row, ctx: Any, **arguments: Any) -> Request:
+        visual = [{"visual": LazyImages(doc["images"])}] if self.MULTIMODAL else []
+        return Request(
+            request_type="generate_until",
+            doc=doc,
+            arguments=(ctx, json.loads(json.dumps(self.config.generation_kwargs)), *visual),
+            idx=0,
+            metadata=arguments["metadata"],
+            presentation=self._presented[doc["id"]],
+            selection=self._selection,
+        )
+
+    def apply_filters(self) -> None:
+        """lm-eval calls this on every task before it aggregates any, or saves anything."""
+        for request in self._unsent:
+            request.resps = [""]
+        self._instances += self._unsent
+        for request in self._instances:
+            # Otherwise lm-eval would encode every image again, to put its hash in the logs.
+            request.arguments = (*request.arguments[:2], {"visual": request.doc["image_names"]})
+        if self._is_scored:
+            self._save_replies()
+        super().apply_filters()
+
+    def _save_replies(self) -> None:
+        """If judging fails, lm-eval exits without logging replies that were paid for."""
+        if self._judge.prompt_hash:
+            samples = (json.dumps({"doc": r.doc, "resps": r.resps}) + "\n" for r in self._instances)
+            name = f"samples_{self.config.task}.jsonl"
+            write_atomically(
+                process_folder(self._settings.cache) / "samples" / name, "".join(samples)
+            )
+
+    def process_results(self, doc: Row, results: list[str]) -> dict[str, Any]:
+        if not self._is_scored:
+            return {"bypass": results[0]} if "bypass" in self._metric_fn_list else {}
+        verdict, reply = Verdict(), doc.get("reply", {})
+        verdict.reference = Reference.model_validate_json(doc["reference"])
+        status = reply.get("status", "scored")
+        text = well_formed(results[0]) if status == "scored" else None
+        verdict.answer = Answer(text, status, reply.get("finish_reason"))
+        return dict.fromkeys(self._metric_names, verdict)
+
+    def _aggregate(self, name: str, verdicts: list[Verdict]) -> float:
+        if not self._metrics:
+            answers = {verdict.reference.id: verdict.answer for verdict in verdicts}
+            records = score([verdict.reference for verdict in verdicts], answers, self._judge)
+            saved = process_folder(self._settings.cache) / "samples"
+            remedy = f"The replies are saved: `braintrace score {saved} --answered-only --out RUN`."
+            require_complete(records, self._judge.name, remedy)
+            scores = Scores(records, self._judge.name)
+            scores.fill(verdicts)
+            self._metrics = scores.metrics()
+        return self._metrics[name]
+
+    def aggregation(self) -> dict[str, Any]:
+        own = {name: partial(self._aggregate, name) for name in self._metric_names}
+        return own or dict(self._aggregation_list)
+
+    def higher_is_better(self) -> dict[str, bool]:
+        return dict.fromkeys(self._metric_names, True) or dict(self._higher_is_better)

@@ -1,0 +1,52 @@
+"""Scores in the shape that lm-eval aggregates: a value per document, a function per metric."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from braintrace_eval.analysis.figures import AXES, Figure, by_axis, figure, outcome, outcomes
+from braintrace_eval.items import Reference
+from braintrace_eval.scoring import Answer, Record, make_judge, score
+from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.settings import Settings
+
+
+class Verdict(dict[str, Any]):
+    """A document's value for every metric. It is filled in, for the logs, once all are scored."""
+
+    reference: Reference
+    answer: Answer
+
+
+@dataclass
+class Scores:
+    records: list[Record]
+    judge: str
+
+    @classmethod
+    def unanswered(cls, references: Sequence[Reference], judge: str) -> "Scores":
+        """Shows which metrics these documents will have, before any is judged."""
+        return cls(score(references, {}, make_judge(Settings(judge=NONE))), judge)
+
+    def figures(self) -> dict[str, Figure]:
+        observed = outcomes(self.records, self.judge)
+        for name, group in by_axis(self.records, self.judge).items():
+            levels = sorted({record.reference.level for record in group})
+            for level in levels if AXES[name].config != "case" else ():
+                of_level = (r for r in group if r.reference.level == level)
+                observed[f"{name}_L{level}"] = [outcome(r, r.correct) for r in of_level]
+        return {name: figure(each) for name, each in observed.items()}
+
+    def metrics(self) -> dict[str, float]:
+        """A custom metric gets no standard error, unless a later metric takes that name."""
+        values = {}
+        for name, result in self.figures().items():
+            values[name] = result["value"]
+            if result["patients"] > 1:
+                values[f"{name}_stderr"] = result["stderr"]
+        return values
+
+    def fill(self, verdicts: Iterable[Verdict]) -> None:
+        for verdict, record in zip(verdicts, self.records, strict=True):
+            own = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}
+            verdict.update(record.model_dump(include={"status", *own}))
