@@ -1,0 +1,83 @@
+"""The report of one run, and the review cards of a built list."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.evidence import Presentation
+from braintrace_eval.files import write_atomically
+from braintrace_eval.items import Reference
+from braintrace_eval.report.explorer import Gallery, entries
+from braintrace_eval.report.formats import without_path
+from braintrace_eval.report.pages import paper_results, render
+from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
+
+REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
+ORIGINS = {
+    "released": "The released item list",
+    "synthetic": "Synthetic cohort",
+    "built": "A built item list",
+    "other": "Another item list",
+}
+_ORIGIN_CAVEATS = {
+    "synthetic": "The data is synthetic. These figures say nothing about real patients.",
+    "built": "This item list was built from a cohort. Its figures are not BrainTRACE's.",
+    "other": "This is not the released item list, so its figures do not compare with the paper's.",
+}
+
+
+def caveats(info: RunInfo, summary: Summary) -> list[str]:
+    """What a reader must know before quoting a figure."""
+    counts = summary["counts"]
+    judged = any("judge" in figure for figure in summary["headline"].values())
+    notes = [
+        _ORIGIN_CAVEATS.get(info.origin),
+        summary["partial"] and "Partial: some tracks were scored on part of their instances.",
+        info.ablation not in (None, "unknown")
+        and f"Ablation {info.ablation}: evidence was withheld.",
+        info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
+        counts["pending"]
+        and f"{counts['pending']:,} instances are pending: their figures have bounds only.",
+        counts["settled"]
+        and f"{counts['settled']:,} pending instances were settled as wrong by the user.",
+    ]
+    return [note for note in notes if note]
+
+
+def write_run_page(
+    page: Path,
+    run: Run,
+    shown: Mapping[str, Presentation],
+    *,
+    shareable: bool,
+    beside: Sequence[Run] = (),
+    notes: Sequence[str] = (),
+    board: str | None = None,
+) -> None:
+    info = run.info
+    html = render(
+        "report.html",
+        name=without_path(info.model),
+        info=info,
+        judge=without_path(info.judge),
+        origin=ORIGINS[info.origin],
+        summary=run.summary,
+        caveats=[*caveats(info, run.summary), *notes],
+        beside=[
+            (without_path(other.info.model), other.info, other.summary["headline"])
+            for other in beside
+        ],
+        paper=paper_results() if info.origin == "released" else [],
+        items=entries(run.records, shown, None if shareable else Gallery(page)),
+        system_prompt=next((each.system_prompt for each in shown.values()), None),
+        shareable=shareable,
+        board=board,
+    )
+    write_atomically(page, html)
+
+
+def write_review_page(
+    page: Path, references: Sequence[Reference], shown: Mapping[str, Presentation]
+) -> None:
+    write_atomically(page, render("review.html", items=entries(references, shown, Gallery(page))))
