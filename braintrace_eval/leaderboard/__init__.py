@@ -1,0 +1,1 @@
+"""Submissions that anyone can verify, and the static site built from them."""

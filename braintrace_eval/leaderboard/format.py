@@ -1,0 +1,111 @@
+"""The submission format. `docs/schemas/` publishes it as JSON Schema."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from braintrace_eval.evidence import Condition
+from braintrace_eval.files import MIB, digest, sha256
+from braintrace_eval.report.formats import without_path
+from braintrace_eval.runs import Decoding
+from braintrace_eval.runs.predictions import ANSWER_LIMIT
+from braintrace_eval.scoring import Record, Status
+from braintrace_eval.scoring.findings import Findings
+from braintrace_eval.settings import Options
+
+MANIFEST, ANSWERS, SUMMARY = "submission.json", "answers.jsonl.gz", "summary.json"
+EVAL_RESULTS = ".eval_results/braintrace.yaml"
+FILE_LIMITS = {MANIFEST: MIB, ANSWERS: 32 * MIB, SUMMARY: 4 * MIB, EVAL_RESULTS: MIB}
+INFLATED_LIMIT = 256 * MIB
+
+Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ModelDetails(Options):
+    """All as the submitter declares."""
+
+    name: Annotated[Label, Field(min_length=1)]
+    organisation: Label = ""
+    revision: Label = ""
+    access: Literal["open", "api", "undisclosed"] = "undisclosed"
+    input: Literal["images", "native-volume", "undisclosed"] = "undisclosed"
+    trained_on_mr_rate: Literal["yes", "no", "undisclosed"] = "undisclosed"
+
+
+class RunSettings(Condition):
+    model_config = ConfigDict(extra="forbid")
+
+    items_sha256: Hash
+    system_prompt_sha256: Hash | Literal["unknown"]
+    ablation: None = None
+    show_columns: tuple[Label, ...] = ()
+    backend: Label
+    decoding: Decoding | None
+    judge: Label
+    judge_prompt_sha256: Hash | None
+    declared: tuple[Label, ...] = Field(description="Settings that were stated, not observed.")
+
+
+class Manifest(_Strict):
+    """submission.json"""
+
+    format_version: Literal[1]
+    scorer_version: int = Field(ge=0)
+    package_version: Label
+    model: ModelDetails
+    settings: RunSettings
+    answers_sha256: Hash = Field(description="Of answers.jsonl.gz, once inflated.")
+
+
+class Verdict(_Strict):
+    findings: Findings
+    judge_version: Label | None
+    subject: Hash = Field(description="Of the question, rubric and answer as the judge saw them.")
+    seal: Hash = Field(description="Of the id, subject and findings together.")
+
+
+class Line(_Strict):
+    """A line of answers.jsonl.gz"""
+
+    id: Label
+    prediction: Annotated[str, Field(max_length=ANSWER_LIMIT)] | None
+    prediction_sha256: Hash
+    status: Status
+    settled: bool
+    finish_reason: Label | None
+    exact_match: bool | None
+    parsed_choice: str | None
+    passed: bool | None
+    verdict: Verdict | None
+
+
+def seal(id_: str, subject: str, findings: Findings) -> str:
+    return digest(id_, subject, findings.model_dump())
+
+
+def line_of(record: Record) -> Line:
+    audit = record.audit
+    return Line(
+        **record.model_dump(include=Line.model_fields.keys() & Record.model_fields.keys()),
+        prediction_sha256=sha256(record.prediction or ""),
+        verdict=audit
+        and Verdict(
+            findings=audit.findings,
+            judge_version=audit.judge_version and without_path(audit.judge_version),
+            subject=audit.subject,
+            seal=seal(record.id, audit.subject, audit.findings),
+        ),
+    )
+
+
+def schemas() -> dict[str, dict[str, Any]]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {
+        "submission-1.json": dialect | Manifest.model_json_schema(),
+        "answer-1.json": dialect | Line.model_json_schema(),
+    }

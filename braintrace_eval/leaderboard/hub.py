@@ -1,0 +1,52 @@
+"""What a submission has to do with the Hugging Face Hub."""
+
+from pathlib import Path
+
+import yaml
+
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.items import release
+from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
+
+
+def eval_results(settings: RunSettings, summary: Summary) -> str:
+    """The Hub's `.eval_results` file, in percent. Another list never takes the release's name."""
+    from huggingface_hub import EvalResultEntry, eval_result_entries_to_yaml
+
+    released = settings.items_sha256 == release.SHA256
+    notes = f"braintrace-eval, protocol {settings.protocol}, image cap {settings.image_cap}"
+    entries = [
+        EvalResultEntry(
+            dataset_id=release.REPOSITORY
+            if released
+            else f"unpublished/items-{settings.items_sha256[:12]}",
+            dataset_revision=release.REVISION if released else None,
+            task_id=name,
+            value=round(100 * summary["headline"][name]["value"], 2),
+            notes=f"{notes}, judge {settings.judge}" if axis.judged else notes,
+        )
+        for name, axis in HEADLINE.items()
+        if name in summary["headline"]
+    ]
+    return str(yaml.safe_dump(eval_result_entries_to_yaml(entries), sort_keys=False))
+
+
+def open_pull_request(folder: Path, repository: str, name: str) -> str:
+    """Adds the folder as `submissions/<name>`. Returns the pull request's address."""
+    from huggingface_hub import CommitOperationAdd, HfApi
+
+    files = [
+        CommitOperationAdd(f"submissions/{name}/{file}", folder / file) for file in FILE_LIMITS
+    ]
+    try:
+        commit = HfApi().create_commit(
+            repository, files, commit_message=f"Add {name}", repo_type="dataset", create_pr=True
+        )
+    except Exception as error:  # the client raises its own and its transport's
+        raise InputError(
+            f"The submission is in {folder}, but no pull request was opened on {repository} "
+            f"({explain(error)[:200]}). Check the name and `hf auth login`."
+        ) from None
+    return str(commit.pr_url)

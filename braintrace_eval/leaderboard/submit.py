@@ -1,0 +1,96 @@
+"""From a complete run to a submission folder."""
+
+import gzip
+import re
+from pathlib import Path
+
+from braintrace_eval import __version__
+from braintrace_eval.analysis.figures import partial_configs
+from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.errors import InputError
+from braintrace_eval.feedback import log
+from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
+from braintrace_eval.leaderboard import format as layout
+from braintrace_eval.leaderboard.format import Manifest, ModelDetails, RunSettings, line_of
+from braintrace_eval.leaderboard.hub import eval_results
+from braintrace_eval.report.formats import without_path
+from braintrace_eval.runs import Run
+from braintrace_eval.scoring import SCORER_VERSION, Record
+from braintrace_eval.scoring.judges import KEYWORDS
+from braintrace_eval.scoring.scorer import pending
+
+
+def slug(manifest: Manifest) -> str:
+    """A file name for a submission, the same only for the same model and settings."""
+    name = re.sub(r"[^a-z0-9]+", "-", manifest.model.name.lower()).strip("-")[:60] or "model"
+    return f"{name}-{digest(manifest.model.model_dump(), manifest.settings.model_dump())[:8]}"
+
+
+def _submittable(run: Run) -> list[Record]:
+    info = run.info
+    answered = {record.reference.config for record in run.records if record.status != "missing"}
+    records = [record for record in run.records if record.reference.config in answered]
+    if len(records) < len(run.records):
+        log.warning("A track with no answer at all is left out, and will show as absent.")
+    partial = [
+        config for config, short in partial_configs(r.reference for r in records).items() if short
+    ]
+    waiting = pending(records, info.judge)
+    refusals = [
+        info.ablation not in (None, "unknown")
+        and f"it is the ablation {info.ablation}; submit a run with full evidence",
+        info.judge == KEYWORDS
+        and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
+        partial
+        and f"it is partial, with part of the track {' and '.join(partial)}; run whole tracks",
+        waiting and f"{len(waiting):,} instances are pending; run it again",
+        info.scorer_version != SCORER_VERSION
+        and "another scorer version scored it; run `braintrace score` on it",
+    ]
+    if reasons := [reason for reason in refusals if reason]:
+        raise InputError(f"Cannot submit {run.path}: {'. Also, '.join(map(str, reasons))}.")
+    return records
+
+
+def _settings(run: Run) -> RunSettings:
+    info = run.info
+    # Submitting is itself the statement that no evidence was withheld.
+    unobserved = [*info.declared, *(["ablation"] if info.ablation == "unknown" else [])]
+    if info.backend == "unknown":
+        unobserved.append("model")
+    observed = info.model_dump(
+        include=RunSettings.model_fields.keys() - {"ablation", "judge", "declared"}
+    )
+    return RunSettings(
+        **observed, judge=without_path(info.judge), declared=tuple(dict.fromkeys(unobserved))
+    )
+
+
+def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
+    records = _submittable(run)
+    summary = summarise(records, without_path(run.info.judge))
+    if not summary["headline"]:
+        raise InputError(f"Cannot submit {run.path}: it has no figure. Score it with a judge.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
+    answers = "".join(line_of(record).model_dump_json() + "\n" for record in records).encode()
+    packed = gzip.compress(answers, mtime=0)
+    if len(answers) > layout.INFLATED_LIMIT or len(packed) > layout.FILE_LIMITS[layout.ANSWERS]:
+        raise InputError(
+            f"The answers are over the limit of {layout.FILE_LIMITS[layout.ANSWERS] // MIB} MiB "
+            f"compressed, or {layout.INFLATED_LIMIT // MIB} MiB inflated. "
+            "Score them without their reasoning."
+        )
+    manifest = Manifest(
+        format_version=1,
+        scorer_version=SCORER_VERSION,
+        package_version=__version__,
+        model=details,
+        settings=_settings(run),
+        answers_sha256=sha256(answers),
+    )
+    write_atomically(out / layout.ANSWERS, packed)
+    write_json(out / layout.SUMMARY, summary)
+    write_atomically(out / layout.EVAL_RESULTS, eval_results(manifest.settings, summary))
+    write_json(out / layout.MANIFEST, manifest.model_dump(mode="json"))
+    return manifest

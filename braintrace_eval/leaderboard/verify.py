@@ -1,0 +1,200 @@
+"""Recomputing a submission from its answers and the item list."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from braintrace_eval.analysis.agreement import agreement
+from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.files import digest, sha256
+from braintrace_eval.items import ItemList, Reference, load_items, shuffled
+from braintrace_eval.leaderboard import format as layout
+from braintrace_eval.leaderboard.format import Line, Manifest, line_of, seal
+from braintrace_eval.leaderboard.hub import eval_results
+from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
+from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.runs.grades import judge_grades
+from braintrace_eval.scoring import (
+    SCORER_VERSION,
+    Answer,
+    Audit,
+    Record,
+    make_judge,
+    require_complete,
+    score,
+)
+from braintrace_eval.scoring.findings import decide
+from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.scoring.judges import KEYWORDS, NONE, Replies
+from braintrace_eval.scoring.scorer import pending
+from braintrace_eval.settings import Settings
+
+
+@dataclass(frozen=True)
+class Verified:
+    manifest: Manifest
+    run: Run  # recomputed; nothing in it is taken from the submitted figures
+    rescored: bool
+
+
+class _SubmittedVerdicts:
+    """A judge that reads the submission, once each verdict is shown to be its answer's."""
+
+    def __init__(self, manifest: Manifest, lines: Mapping[str, Line]) -> None:
+        self.name, self.prompt_hash = manifest.settings.judge, manifest.settings.judge_prompt_sha256
+        self._lines = lines
+
+    def check(self) -> None:
+        pass
+
+    def audit(self, replies: Replies) -> Mapping[str, Audit | str]:
+        return {id_: self._audit(*reply) for id_, reply in replies.items()}
+
+    def _audit(self, reference: Reference, reply: str) -> Audit | str:
+        verdict, subject = self._lines[reference.id].verdict, digest(material(reference, reply))
+        if verdict is None:
+            return "it has no verdict"
+        if verdict.subject != subject or verdict.seal != seal(
+            reference.id, subject, verdict.findings
+        ):
+            raise InputError(
+                f"the verdict of {reference.id} does not belong to that answer and rubric: "
+                "it was moved or edited"
+            )
+        assert reference.rubric
+        return Audit(
+            judge=self.name,
+            prompt_hash=self.prompt_hash,
+            **verdict.model_dump(exclude={"seal"}),
+            **vars(decide(verdict.findings, reference.rubric)),
+        )
+
+
+def _references(lines: Sequence[Line], items: ItemList) -> list[Reference]:
+    uses = Counter(line.id for line in lines)
+    known = {instance.reference.id: instance.reference for instance in items.instances}
+    tracks = {known[id_].config for id_ in uses if id_ in known}
+    expected = [reference for reference in known.values() if reference.config in tracks]
+    for fault, ids in (
+        ("repeated", [id_ for id_, count in uses.items() if count > 1]),
+        ("not in the item list", [id_ for id_ in uses if id_ not in known]),
+        ("missing", [reference.id for reference in expected if reference.id not in uses]),
+    ):
+        if ids:
+            raise InputError(f"{len(ids):,} instances are {fault}: {some(ids)}")
+    return expected
+
+
+def _answer(line: Line) -> Answer:
+    if sha256(line.prediction or "") != line.prediction_sha256:
+        raise InputError(f"the answer to {line.id} was edited: it does not match its hash")
+    has_text = line.status in ("scored", "unjudged")
+    if has_text != (line.prediction is not None):
+        raise InputError(f"the status of {line.id} does not fit its answer")
+    return Answer(line.prediction, "scored" if has_text else line.status, line.finish_reason)
+
+
+def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
+    if isinstance(given, list) and isinstance(recomputed, list):
+        given, recomputed = dict(enumerate(given)), dict(enumerate(recomputed))
+    if isinstance(given, dict) and isinstance(recomputed, dict):
+        for key in {**recomputed, **given}:
+            yield from _differences(given.get(key), recomputed.get(key), f"{path}.{key}")
+    elif given != recomputed and not (
+        isinstance(given, float)
+        and isinstance(recomputed, float)
+        and math.isclose(given, recomputed, abs_tol=1e-9)
+    ):
+        yield f"{path} is {given!s:.40}, but the answers give {recomputed!s:.40}"
+
+
+def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -> None:
+    for record in run.records:
+        claimed, own = lines[record.id].model_dump(), line_of(record).model_dump()
+        for difference in _differences(claimed, own, record.id):
+            raise InputError(f"a verdict was edited: {difference}")
+    for difference in _differences(submission.summary, run.summary, "summary"):
+        raise InputError(f"a score was edited: {difference}")
+    if (
+        submission.eval_results.split()
+        != eval_results(submission.manifest.settings, run.summary).encode().split()
+    ):
+        raise InputError(
+            f"a score was edited: {layout.EVAL_RESULTS} does not follow from the answers"
+        )
+
+
+def _verify(submission: Submission, items: ItemList) -> Verified:
+    manifest, settings = submission.manifest, submission.manifest.settings
+    if manifest.scorer_version > SCORER_VERSION:
+        raise InputError("a later scorer version made it; upgrade braintrace-eval")
+    if settings.judge == KEYWORDS or (settings.judge == NONE) != (
+        settings.judge_prompt_sha256 is None
+    ):
+        raise InputError("its judge must be a model, with its prompt's hash, or none")
+    references = _references(submission.lines, items)
+    lines = {line.id: line for line in submission.lines}
+    answers = {id_: _answer(line) for id_, line in lines.items()}
+    settle = any(line.settled for line in lines.values())
+    records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
+    if waiting := pending(records, settings.judge):
+        raise InputError(f"{len(waiting):,} instances are pending, such as {waiting[0].id}")
+    info = RunInfo(
+        **dict(settings), origin=items.origin, model=manifest.model.name, settle_pending=settle
+    )
+    run = Run(submission.path, info, records, summarise(records, settings.judge))
+    if run.summary["partial"] or not run.summary["headline"]:
+        raise InputError("it covers no whole track")
+    rescored = manifest.scorer_version < SCORER_VERSION
+    if not rescored:
+        _check_claims(submission, lines, run)
+    if submission.answers_sha256 != manifest.answers_sha256:
+        raise InputError(f"{layout.ANSWERS} was edited: it does not match the manifest's hash")
+    return Verified(manifest, run, rescored)
+
+
+def verify_all(root: Path, item_sources: Sequence[str | None]) -> list[Verified]:
+    """Every submission in `root`, or an error with the cause for each that is rejected."""
+    lists: dict[str, ItemList] = {}
+    unread, verified, rejections = list(item_sources), [], []
+    for folder in find_submissions(root):
+        try:
+            submission = read_submission(folder)
+            wanted = submission.manifest.settings.items_sha256
+            while wanted not in lists and unread:
+                items = load_items(unread[0])
+                lists[items.sha256], unread = items, unread[1:]
+            if wanted not in lists:
+                raise InputError(
+                    f"it was made on another item list ({wanted[:12]}); give that with --items"
+                )
+            verified.append(_verify(submission, lists[wanted]))
+        except InputError as error:
+            rejections.append(f"Rejected {folder}: {str(error).rstrip('.')}.")
+    if rejections:
+        raise InputError("\n".join(rejections))
+    return verified
+
+
+def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> dict[str, Any]:
+    """The submitted verdicts against fresh ones. The shared cache would only repeat them."""
+    judged: dict[str, Record] = {
+        record.id: record for record in verified.run.records if record.audit
+    }
+    if not judged:
+        raise InputError(f"{verified.run.path} has no verdict to judge again.")
+    drawn = [judged[id_] for id_ in shuffled(judged, seed)[:size]]
+    with TemporaryDirectory() as empty:
+        judge = make_judge(settings.model_copy(update={"cache": Path(empty)}))
+        if judge.prompt_hash != verified.manifest.settings.judge_prompt_sha256:
+            raise InputError(
+                "The submission's judge had another prompt. Give it with --judge-prompt."
+            )
+        fresh = score([r.reference for r in drawn], {r.id: r.answer for r in drawn}, judge)
+    require_complete(fresh, judge.name, "Run it again.")
+    return agreement(judge_grades(drawn), judge_grades(fresh))
