@@ -1,0 +1,129 @@
+"""Stage 1: the patients with enough studies, in date order."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import date
+from functools import cache
+from pathlib import Path
+
+from braintrace_eval.construct.facts import CohortStudy, Exclusion
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence.catalogue import Catalogue
+from braintrace_eval.items.rows import SAFE_NAME
+from braintrace_eval.runs.mr_rate_tables import rows_of
+from braintrace_eval.settings import Settings
+
+FEWEST_STUDIES = 3
+
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
+_YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
+_SECTIONS = ("findings", "impression")
+
+
+def patient_name(cell: str) -> str:
+    """A spreadsheet or pandas may have stored the digits as a float."""
+    return cell.strip().removesuffix(".0")
+
+
+@cache
+def _date(cell: str) -> date | None:
+    parts = _YEAR_FIRST.fullmatch(cell)
+    try:
+        return date(*(int(part) for part in parts.groups() if part)) if parts else None
+    except ValueError:
+        return None
+
+
+def read_reports(
+    path: Path, only: Collection[str] | None = None, *, text: bool = True
+) -> dict[str, str]:
+    """Non-empty reports by study. Without `text`, only the keys are kept."""
+    reports = {}
+    for _, row in rows_of(path, "reports", ["study_uid"], ["report", *_SECTIONS]):
+        if len(row) == 1:
+            raise InputError(f"The reports in {path} need a column report, findings or impression.")
+        uid = row["study_uid"].strip()
+        whole = (
+            row.get("report", "").strip() or "\n".join(row.get(s, "") for s in _SECTIONS).strip()
+        )
+        if whole and (only is None or uid in only):
+            reports[uid] = whole if text else ""
+    return reports
+
+
+def patients_in_split(path: Path, split: str) -> set[str]:
+    of_split = defaultdict(set)
+    for _, row in rows_of(path, "splits", ["patient_uid", "split"]):
+        of_split[row["split"].strip().lower()].add(patient_name(row["patient_uid"]))
+    if split.lower() not in of_split:
+        raise InputError(f"{path} has no split {split!r}. It has: {', '.join(sorted(of_split))}.")
+    return of_split[split.lower()]
+
+
+def _read_studies(metadata: Path) -> dict[str, set[tuple[str, date | None]]]:
+    """Each study's patient and date; more than one pair where its series disagree."""
+    studies = defaultdict(set)
+    columns = ["study_uid", "patient_uid", "anon_study_date"]
+    for place, row in rows_of(metadata, "metadata", columns):
+        written = row["anon_study_date"].strip()
+        day = _date(written)
+        if day is None and _YEAR_LAST.fullmatch(written):
+            raise InputError(
+                f"{place}: the date {written!r} is ambiguous. Write dates as YYYY-MM-DD."
+            )
+        studies[row["study_uid"].strip()].add((patient_name(row["patient_uid"]), day))
+    return studies
+
+
+def choose_cohort(
+    metadata: Path,
+    reports: Path,
+    settings: Settings,
+    keep: Collection[str] | None = None,
+    leave_out: Collection[str] = (),
+) -> tuple[list[CohortStudy], list[Exclusion]]:
+    """`keep` and `leave_out` are patients. The registry lists only those with enough studies."""
+    dated: dict[str, dict[str, date | None]] = defaultdict(dict)
+    for uid, pairs in _read_studies(metadata).items():
+        for patient, day in pairs:
+            dated[patient][uid] = day if len(pairs) == 1 else None
+    followed = {
+        patient: studies
+        for patient, studies in dated.items()
+        if len(studies) >= FEWEST_STUDIES and (keep is None or patient in keep)
+    }
+    patient_of = {uid: patient for patient, studies in followed.items() for uid in studies}
+    reported = read_reports(reports, patient_of, text=False)
+    catalogue = Catalogue.of_cohort(settings, patient_of)
+
+    def fault(uid: str, day: date | None) -> str | None:
+        if not (SAFE_NAME.fullmatch(uid) and SAFE_NAME.fullmatch(patient_of[uid])):
+            return "its id, or its patient's, is not a plain name"
+        if day is None:
+            return "no single valid date and patient"
+        return "no report" if uid not in reported else None if catalogue.has(uid) else "no images"
+
+    cohort, exclusions = [], []
+    for patient, studies in sorted(followed.items()):
+        if patient in leave_out:
+            exclusions.append(Exclusion("cohort", patient, "in the other item list"))
+            continue
+        faults = {uid: why for uid, day in studies.items() if (why := fault(uid, day))}
+        exclusions += [Exclusion("cohort", uid, why) for uid, why in sorted(faults.items())]
+        usable = sorted((day, uid) for uid, day in studies.items() if day and uid not in faults)
+        if len(usable) < FEWEST_STUDIES:
+            exclusions.append(Exclusion("cohort", patient, "fewer than three usable studies"))
+            continue
+        cohort += [
+            CohortStudy(patient_uid=patient, study_uid=uid, day=(day - usable[0][0]).days)
+            for day, uid in usable
+        ]
+    return cohort, exclusions
+
+
+def by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
+    studies = defaultdict(list)
+    for study in sorted(set(cohort), key=lambda s: (s.patient_uid, s.day, s.study_uid)):
+        studies[study.patient_uid].append(study)
+    return {patient: tuple(own) for patient, own in studies.items()}

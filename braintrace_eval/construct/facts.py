@@ -1,0 +1,92 @@
+"""What is known of a cohort. Each stage's file holds one of these types."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from braintrace_eval.items.rows import SAFE_NAME
+
+Side = Literal["left", "right", "midline", "bilateral"]
+Signal = Literal["hyperintense", "hypointense", "isointense", "heterogeneous"]
+Enhancement = Literal["none", "solid", "ring", "patchy"]
+MassEffect = Literal["none", "mild", "marked"]
+Change = Literal["new", "increased", "decreased", "stable", "resolved"]
+Shape = Literal["round", "ovoid", "irregular"]
+Margin = Literal["well-defined", "ill-defined"]
+Region = Literal[
+    "frontal lobe", "parietal lobe", "temporal lobe", "occipital lobe", "insula", "basal ganglia",
+    "thalamus", "corpus callosum", "periventricular white matter", "ventricles", "cerebellum",
+    "brain stem", "sella", "meninges",
+]  # fmt: skip
+
+PHANTOM_SOURCE = "phantom"
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=f"^{SAFE_NAME.pattern}$")]
+
+
+class _Fact(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class CohortStudy(_Fact):
+    patient_uid: Name
+    study_uid: Name
+    day: int  # since the patient's first study
+
+
+class Appearance(_Fact):
+    """A finding at one study. Null means that the report does not say."""
+
+    present: bool
+    quote: str
+    size_mm: float | None = Field(default=None, gt=0)
+    count: int | None = Field(default=None, ge=0)
+    signal: Signal | None = None  # on T2
+    enhancement: Enhancement | None = None
+    mass_effect: MassEffect | None = None
+    change: Change | None = None
+    shape: Shape | None = None
+    margin: Margin | None = None
+
+
+class Observation(Appearance):
+    model_config = ConfigDict(extra="forbid")
+
+    study_uid: Name
+
+
+class Identity(_Fact):
+    what: str = Field(min_length=1)
+    side: Side | None = None
+    region: Region | None = None
+    diagnosis: str | None = None
+    differential: tuple[str, ...] = ()
+
+
+class Finding(Identity):
+    """A line of `findings.jsonl`: one finding, followed across a patient's studies."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    format_version: Literal[1] = 1
+    patient_uid: Name
+    source: str = "user"  # or "model-extracted", or "phantom"
+    observations: tuple[Observation, ...]
+
+    def at(self, study: CohortStudy) -> Observation | None:
+        return next((seen for seen in self.observations if seen.study_uid == study.study_uid), None)
+
+
+class Measurement(_Fact):
+    study_uid: Name
+    structure: str = Field(min_length=1)
+    volume_ml: float = Field(gt=0)
+
+
+class Exclusion(NamedTuple):
+    """A line of the registry."""
+
+    stage: str
+    subject: str  # a patient, study or item
+    reason: str
+    detail: str = ""

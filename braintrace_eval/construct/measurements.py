@@ -1,0 +1,122 @@
+"""Stage 3: structure volumes from segmentations."""
+
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from braintrace_eval.construct.facts import Exclusion, Measurement
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.evidence.nifti import SIZE_LIMIT, Volume, read_volume
+from braintrace_eval.evidence.studies import DamagedFileError, is_volume
+from braintrace_eval.evidence.threads import in_threads, usable_cores
+from braintrace_eval.feedback import progress
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.items import cells
+from braintrace_eval.tables import read_table
+
+ZIP_SUFFIX = "_nvseg-ctmr.zip"
+BRAIN_LABELS = "_nvseg-ctmr-brain.nii"
+
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
+
+
+def read_label_map(path: Path) -> dict[int, str]:
+    """A table of `label,structure`. Labels that share a structure are added up."""
+    structures: dict[int, str] = {}
+    for line, row in read_table(read_text(path, MIB), path, ["label"]):
+        structure = " ".join(row.get("structure", "").lower().replace("_", " ").split())
+        try:
+            label = cells.integer(row["label"].strip())
+        except ValueError:
+            label = None
+        if label is None or not structure or structures.setdefault(label, structure) != structure:
+            raise InputError(
+                f"{path}, line {line}: give each whole-number label once, with its structure."
+            )
+    if not structures:
+        raise InputError(f"{path} maps no label. It needs the columns label and structure.")
+    return structures
+
+
+def _locate(root: Path, uids: Collection[str]) -> dict[str, Path]:
+    if not root.is_dir():
+        raise InputError(f"The segmentation folder {root} does not exist.")
+    found: dict[str, Path] = {}
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        for uid in (
+            name for name in folders if name in uids and Path(folder, name, "seg").is_dir()
+        ):
+            found.setdefault(uid, Path(folder, uid, "seg"))
+        zips = {name.removesuffix(ZIP_SUFFIX): name for name in files if name.endswith(ZIP_SUFFIX)}
+        found |= {uid: Path(folder, name) for uid, name in zips.items() if uid in uids}
+        real = os.path.realpath(folder)
+        if real in seen or Path(folder).name.startswith("batch"):
+            folders.clear()
+        seen.add(real)
+    return found
+
+
+def _only_label_file(names: Collection[str]) -> str:
+    matching = [n for n in names if BRAIN_LABELS in n and is_volume(n.rpartition("/")[2])]
+    if len(matching) != 1:
+        raise DamagedFileError(f"it holds {len(matching)} brain label files, not one")
+    return matching[0]
+
+
+def _read_labels(path: Path) -> Volume:
+    if path.is_dir():
+        return read_volume((path / _only_label_file(os.listdir(path))).read_bytes())
+    with (
+        zipfile.ZipFile(path) as archive,
+        archive.open(_only_label_file(archive.namelist())) as file,
+    ):
+        return read_volume(file.read(min(SIZE_LIMIT, archive.getinfo(file.name).file_size)))
+
+
+def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str, float]:
+    """In mL, with the voxel size from the header."""
+    header = labels.header.parsed
+    millimetres = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    voxel_ml = float(np.prod(np.abs(np.array(header.get_zooms()[:3], float)) * millimetres)) / 1000
+    values, counts = np.unique(labels.stored.ravel(order="F"), return_counts=True)
+    values = labels.scaled(values)
+    if not (np.isfinite(voxel_ml) and voxel_ml > 0 and np.array_equal(values, values.round())):
+        raise DamagedFileError("its labels are not whole numbers, or it has no voxel size")
+    volumes: dict[str, float] = defaultdict(float)
+    for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+        if value in structures:
+            volumes[structures[value]] += count * voxel_ml
+    return volumes
+
+
+def measure(
+    root: Path, uids: Collection[str], structures: Mapping[int, str], workers: int | None
+) -> tuple[list[Measurement], list[Exclusion]]:
+    paths = _locate(root, set(uids))
+    measurements, exclusions = [], []
+
+    def measure_study(uid: str) -> None:
+        if uid not in paths:
+            exclusions.append(Exclusion("measurements", uid, "no segmentation"))
+            return
+        try:
+            volumes = structure_volumes(_read_labels(paths[uid]), structures)
+        except (DamagedFileError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
+            exclusions.append(Exclusion("measurements", uid, "bad segmentation", explain(error)))
+            return
+        for name in set(structures.values()):
+            if volume := round(volumes.get(name, 0), 3):
+                measurements.append(Measurement(study_uid=uid, structure=name, volume_ml=volume))
+            else:
+                exclusions.append(Exclusion("measurements", uid, "structure not segmented", name))
+
+    with progress("Measuring", len(uids), "study") as bar:
+        for _ in in_threads(measure_study, sorted(uids), workers or usable_cores()):
+            bar.update()
+    return sorted(measurements, key=lambda m: (m.study_uid, m.structure)), sorted(exclusions)

@@ -1,0 +1,153 @@
+"""Writing the phantom as MR-RATE's three repositories."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from isal import igzip
+from nibabel.nifti1 import Nifti1Image
+from nibabel.orientations import axcodes2ornt, ornt_transform
+from numpy.typing import NDArray
+
+from braintrace_eval.construct.phantom import anatomy, reports
+from braintrace_eval.construct.phantom.histories import History, Visit, history
+from braintrace_eval.evidence.threads import in_threads, usable_cores
+from braintrace_eval.feedback import progress
+from braintrace_eval.files import write_atomically, write_lines
+from braintrace_eval.tables import write_table
+
+_SCANNERS = (("Philips", 3.0), ("SIEMENS", 1.5), ("GE MEDICAL SYSTEMS", 1.5))
+
+
+class PhantomFiles(NamedTuple):
+    images: Path
+    tables: Path
+    segmentations: Path
+    labels: Path
+    findings: Path  # the truth, in the format that extraction writes
+
+
+def _series(history: History) -> list[str]:
+    """The first is the centre. The extra T1 is resampled to its grid, as in MR-RATE-coreg."""
+    return [
+        "t1w-raw-axi",
+        "t2w-raw-axi",
+        "flair-raw-axi",
+        f"t1w-raw-{'cor' if history.number % 2 else 'sag'}",
+    ]
+
+
+def _nifti(voxels: NDArray[Any], storage: str) -> bytes:
+    affine = np.diag([*anatomy.SPACING, 1])
+    affine[:3, 3] = anatomy.ORIGIN
+    turn = ornt_transform(axcodes2ornt("RAS"), axcodes2ornt(storage))
+    return igzip.compress(Nifti1Image(voxels, affine).as_reoriented(turn).to_bytes(), 1, mtime=0)
+
+
+def _write_zip(path: Path, members: Mapping[str, bytes]) -> None:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    write_atomically(path, content.getvalue(), sync=False)
+
+
+def _write_scans(files: PhantomFiles, history: History, seed: int) -> None:
+    rng = np.random.default_rng([seed, history.number])
+    base, batch, (centre, *others) = (
+        anatomy.head(history, rng),
+        f"mri/batch{history.number % 2:02}",
+        _series(history),
+    )
+    for visit in history.visits:
+        uid, labels = visit.study_uid, anatomy.tissues(base, history, visit)
+        images = anatomy.contrasts(labels, history, visit, rng)
+        members = {f"{uid}/coreg_img/{uid}_{centre}.nii.gz": _nifti(images["t1w"], visit.storage)}
+        for name in others:
+            voxels = images[name.partition("-")[0]].astype(np.float32)
+            members[f"{uid}/coreg_img/{uid}_coreg_{name}.nii.gz"] = _nifti(voxels, visit.storage)
+        _write_zip(files.images / batch / f"{uid}_coreg.zip", members)
+        segmentation = {
+            f"{uid}/seg/{uid}_{centre}_nvseg-ctmr-brain.nii.gz": _nifti(labels, visit.storage)
+        }
+        _write_zip(files.segmentations / batch / f"{uid}_nvseg-ctmr.zip", segmentation)
+
+
+def _metadata(history: History, visit: Visit, series: str) -> list[object]:
+    vendor, tesla = _SCANNERS[history.number % len(_SCANNERS)]
+    taken = date(2001, 1, 1) + timedelta(37 * history.number + visit.day)
+    age = 24 + 13 * history.number % 60 + visit.day // 365
+    sex = "FM"[history.number // 2 % 2]
+    return [
+        history.patient_uid,
+        visit.study_uid,
+        series,
+        taken.isoformat(),
+        age,
+        sex,
+        tesla,
+        vendor,
+    ]
+
+
+def _write_tables(files: PhantomFiles, histories: list[History]) -> None:
+    visits = [(patient, visit) for patient in histories for visit in patient.visits]
+    findings = [reports.finding(patient) for patient in histories]
+    said = {seen.study_uid: seen.quote for finding in findings for seen in finding.observations}
+    texts = [(v.study_uid, said[v.study_uid], reports.impression(p, v)) for p, v in visits]
+    write_lines(files.findings, findings)
+    write_table(
+        files.tables / "metadata" / "batch00_metadata.csv",
+        [
+            "patient_uid",
+            "study_uid",
+            "series_id",
+            "anon_study_date",
+            "Patient'sAge",
+            "Patient'sSex",
+            "FieldStrength_T",
+            "Manufacturer",
+        ],
+        (
+            _metadata(patient, visit, series)
+            for patient, visit in visits
+            for series in _series(patient)
+        ),
+    )
+    write_table(
+        files.tables / "reports" / "batch00_reports.csv",
+        ["study_uid", "report", "findings", "impression"],
+        ([uid, f"Synthetic report.\n{body}\n{end}", body, end] for uid, body, end in texts),
+    )
+    write_table(
+        files.tables / "splits.csv",
+        ["patient_uid", "study_uid", "split"],
+        ([p.patient_uid, v.study_uid, "train" if p.number % 3 else "test"] for p, v in visits),
+    )
+    write_table(
+        files.labels,
+        ["label", "structure"],
+        ([t.value, t.name.lower()] for t in anatomy.STRUCTURES),
+    )
+
+
+def write_cohort(root: Path, patients: int = 14, seed: int = 0) -> PhantomFiles:
+    files = PhantomFiles(
+        images=root / "MR-RATE-coreg",
+        tables=root / "MR-RATE",
+        segmentations=root / "MR-RATE-nvseg-ctmr",
+        labels=root / "labels.csv",
+        findings=root / "findings.jsonl",
+    )
+    histories = [history(number, seed) for number in range(patients)]
+    with progress("Drawing the phantom", patients, "patient") as bar:
+        for _ in in_threads(
+            lambda each: _write_scans(files, each, seed), histories, usable_cores()
+        ):
+            bar.update()
+    _write_tables(files, histories)
+    return files

@@ -1,0 +1,112 @@
+"""Stage 5: the checks that an item must pass."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from braintrace_eval.construct.facts import Exclusion
+from braintrace_eval.evidence import Evidence
+from braintrace_eval.files import digest
+from braintrace_eval.items import Instance, Reference
+from braintrace_eval.items.rows import DAYS, Row, parse_row
+from braintrace_eval.scoring.exact_match import normalise
+from braintrace_eval.scoring.keywords import matcher
+from braintrace_eval.scoring.mentions import mentions
+
+SHOWN = ("n_shown_tps", "shown_tp_labels", DAYS)
+NO_IMAGES = "its images are unavailable"
+
+_COPIED_WORDS = 8
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE = re.compile(
+    rf"\b(?:19|20)\d\d(?:\d{{4}})?\b(?!\.\d)|\b\d\d?[-/.]\d\d?[-/.]\d\d\b"
+    rf"|\b(?:{_MONTHS})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.? \d",
+    re.IGNORECASE,
+)
+_IDENTIFIER = re.compile(r"\b(?=[A-Z]*\d)[A-Z2-7]{10}\b|\d{6,}")
+
+
+def _phrases(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.casefold())
+    return {tuple(words[at : at + _COPIED_WORDS]) for at in range(len(words) - _COPIED_WORDS + 1)}
+
+
+def _gives_answer_away(reference: Reference) -> bool:
+    if rubric := reference.rubric:
+        critical = [slot for slot in rubric.rubric_slots if slot.slot_name in rubric.critical_slots]
+        return any(
+            matcher(p)(reference.question) for s in critical for p in s.expected_keywords_regex
+        )
+    named = {reference.options[m.option] for m in mentions(reference.question, reference.options)}
+    return reference.gt_value in named and len(named) < len(reference.options)
+
+
+def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
+    question, reference, _ = instance
+    shown = " ".join([question.text, *question.options])
+    if reference.closed:
+        forms = [normalise(option) for option in reference.options]
+        if forms.count(normalise(reference.gt_value or "")) != 1 or len(set(forms)) < max(
+            2, len(forms)
+        ):
+            return "its answer is not exactly one option"
+    if _gives_answer_away(reference):
+        return "its question gives the answer away"
+    if _DATE.search(shown):
+        return "it shows a date"
+    names_patient = re.search(
+        rf"(?i)\b(?:patient|id|no)\W*{re.escape(question.patient_id)}\b", shown
+    )
+    if (
+        names_patient
+        or _IDENTIFIER.search(shown)
+        or any(uid in shown for uid in reference.study_uids)
+    ):
+        return "it shows an identifier"
+    return "it shows report text" if _phrases(shown) & copied else None
+
+
+def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
+    plans = evidence.plan_available([instance.question for instance in instances])
+    for question, reference, _ in instances:
+        plan = plans.get(question.id)
+        if not plan or {view.timepoint.study_uid for view in plan.views} != set(
+            reference.study_uids
+        ):
+            return True
+        # The first sequence is the one that the question turns on.
+        lacking = {
+            series.study_uid for series in plan.absent if series.sequence == question.sequences[0]
+        }
+        drawn = {v.timepoint.study_uid for v in plan.views if v.sequence == question.sequences[0]}
+        if lacking - drawn:
+            return True
+    return False
+
+
+def _what_is_shown(row: Row) -> str:
+    names = ("track", "template", "question", "study_uids", "input_modalities", "input_planes")
+    return digest(*(row[name] for name in names))
+
+
+def screened(
+    rows: Iterable[Row], reports: Iterable[str], evidence: Evidence
+) -> Iterator[Row | Exclusion]:
+    """Each of one patient's drafts, or why it is dropped."""
+    drafts = {row["item_id"]: row for row in rows}
+    copied = set().union(*map(_phrases, reports))
+    answers = Counter(map(_what_is_shown, drafts.values()))
+
+    def fault(row: Row) -> str | None:
+        if any(later <= earlier for earlier, later in pairwise(row[DAYS])):
+            return "its timepoints do not line up"
+        if answers[_what_is_shown(row)] > 1:
+            return "another finding answers the same question differently"
+        instances = parse_row(row, 0, SHOWN)
+        faults = filter(None, (_text_fault(instance, copied) for instance in instances))
+        return next(faults, None) or (NO_IMAGES if _lacks_images(instances, evidence) else None)
+
+    for item_id, row in drafts.items():
+        reason = fault(row)
+        yield Exclusion("quality", item_id, reason, row["question"]) if reason else row

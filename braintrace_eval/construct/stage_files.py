@@ -1,0 +1,122 @@
+"""The files of a build folder. One that the user has edited is used, never overwritten."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from braintrace_eval.analysis.summary import commonest_answers
+from braintrace_eval.construct.facts import Exclusion
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.feedback import log
+from braintrace_eval.files import (
+    MIB,
+    Model,
+    parse_lines,
+    read_text,
+    sha256,
+    write_atomically,
+    write_json,
+    write_lines,
+)
+from braintrace_eval.items import CONFIGS, Reference, release
+from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
+from braintrace_eval.items.rows import Row
+from braintrace_eval.tables import read_table, write_table
+
+_FILE_LIMIT = 512 * MIB
+
+
+def read_facts(path: Path, model: type[Model], *, as_lines: bool) -> list[Model]:
+    text = read_text(path, _FILE_LIMIT)
+    if as_lines:
+        return parse_lines(text.split("\n"), model, path)
+    facts = []
+    for line, row in read_table(text, path, ["study_uid"]):
+        try:
+            facts.append(model.model_validate({name: cell.strip() for name, cell in row.items()}))
+        except ValidationError as error:
+            raise InputError(f"{path}, line {line}: {explain(error)}.") from None
+    return facts
+
+
+def _write_facts(path: Path, model: type[BaseModel], facts: Sequence[BaseModel]) -> None:
+    if path.suffix == ".jsonl":
+        write_lines(path, facts)
+    else:
+        write_table(path, list(model.model_fields), ([*vars(fact).values()] for fact in facts))
+
+
+class BuildFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.exclusions: list[Exclusion] = []
+        state = path / "build.json"
+        self._stages: dict[str, Any] = (
+            json.loads(state.read_bytes())["stages"] if state.exists() else {}
+        )
+
+    def stage(
+        self,
+        name: str,
+        model: type[Model],
+        supplied: Path | None,
+        make: Callable[[], tuple[list[Model], list[Exclusion]]] | None,
+    ) -> list[Model] | None:
+        """The supplied file, else the folder's if edited or not to be made, else a new one."""
+        path, as_lines = self.path / name, name.endswith(".jsonl")
+        if supplied:
+            return read_facts(supplied, model, as_lines=as_lines)
+        known = self._stages.get(name, {})
+        edited = path.exists() and sha256(path.read_bytes()) != known.get("sha256")
+        if make and not edited:
+            facts, exclusions = make()
+            _write_facts(path, model, facts)
+            self._stages[name] = {"sha256": sha256(path.read_bytes()), "exclusions": exclusions}
+            write_json(
+                self.path / "build.json", {"format_version": FORMAT_VERSION, "stages": self._stages}
+            )
+            self.exclusions += exclusions
+            return facts
+        if not path.exists():
+            return None
+        log.warning("Using %s as it stands. Delete it to have it made again.", path)
+        self.exclusions += [Exclusion(*each) for each in known.get("exclusions", ())]
+        return read_facts(path, model, as_lines=as_lines)
+
+    def write_items(self, rows: Sequence[Row], *, synthetic: bool) -> Path:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        about = json.dumps({"format_version": FORMAT_VERSION, "synthetic": synthetic})
+        content = io.BytesIO()
+        pq.write_table(
+            pa.Table.from_pylist(rows).replace_schema_metadata({METADATA_KEY: about}), content
+        )
+        write_atomically(self.path / release.FILE, content.getvalue())
+        return self.path / release.FILE
+
+    def write_registry(self) -> None:
+        write_table(self.path / "exclusions.csv", Exclusion._fields, self.exclusions)
+
+    def write_tables(self, references: Sequence[Reference]) -> None:
+        items = {r.item_id: r for r in references}.values()
+        counts = Counter((r.template, r.config) for r in items)
+        write_table(
+            self.path / "counts.csv",
+            ["template", *CONFIGS],
+            ([t, *(counts[t, c] for c in CONFIGS)] for t in sorted({r.template for r in items})),
+        )
+        baselines = []
+        for config in CONFIGS:
+            closed = [r for r in items if r.closed and r.config == config]
+            for template, answer in sorted(commonest_answers(closed).items()):
+                right = sum(r.template == template and r.gt_value == answer for r in closed)
+                total = counts[template, config]
+                baselines.append([config, template, total, answer, round(right / total, 4)])
+        header = ["config", "template", "items", "commonest_answer", "majority_baseline"]
+        write_table(self.path / "baselines.csv", header, baselines)

@@ -1,0 +1,45 @@
+"""The six-step case."""
+
+from braintrace_eval.construct.templates import essays, subjects
+from braintrace_eval.construct.templates.definition import Step, Template
+from braintrace_eval.construct.templates.subjects import Subject
+from braintrace_eval.evidence.views import CASE_SEQUENCES, KEY_SLICES
+from braintrace_eval.items.taxonomy import CASE_TEMPLATE
+
+
+def _steps(s: Subject) -> list[Step] | None:
+    what, last = s.lesion.what, len(s.studies) - 1
+    every = range(last + 1)
+    script = [
+        (f"At TP0, where does the {what} lie?", [0], essays.location),
+        (f"What happened to the {what} from TP0 to TP1?", [0, 1], essays.last_interval),
+        (
+            f"At TP1, what are the T2 signal and contrast uptake of the {what}?",
+            [0, 1],
+            essays.character,
+        ),
+        (f"What course does the size of the {what} take over all studies?", every, essays.course),
+        (
+            f"At TP{last}, what is the status of the {what} against TP{last - 1}?",
+            [last - 1, last],
+            essays.last_interval,
+        ),
+        (f"Which diagnosis best explains the {what} and its course?", every, essays.impression),
+    ]
+    steps = [
+        Step(question, used, essay)
+        for question, used, write in script
+        if (essay := write(s.during([s.studies[at] for at in used])))
+    ]
+    return steps if len(steps) == len(script) else None
+
+
+CASE = Template(
+    CASE_TEMPLATE,
+    None,
+    subjects.each_course,
+    "Work through the history of the {s.lesion.what}, one step at a time.",
+    _steps,
+    sequences=CASE_SEQUENCES,
+    rule=KEY_SLICES,
+)

@@ -1,0 +1,147 @@
+"""The multiple-choice templates."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from braintrace_eval.construct.facts import Region, Side, Signal
+from braintrace_eval.construct.templates import readings, subjects
+from braintrace_eval.construct.templates.definition import Template
+from braintrace_eval.construct.templates.subjects import Subject
+from braintrace_eval.evidence.studies import ANY_PLANE
+from braintrace_eval.items import shuffled
+from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+
+_YES_NO = ("yes", "no")
+_OWN_PLANE = "median_slice_of_primary_plane"
+_ENHANCEMENT = {
+    "none": "no enhancement",
+    "solid": "solid",
+    "ring": "ring-shaped",
+    "patchy": "patchy",
+}
+
+
+def _regions(s: Subject) -> Sequence[str]:
+    """Distractors come from the lobes when the answer is one, so that they are no easier."""
+    others = shuffled(set(get_args(Region)) - {s.lesion.region}, s.studies[0].study_uid)
+    others.sort(key=lambda region: ("lobe" in region) != ("lobe" in str(s.lesion.region)))
+    return [str(s.lesion.region), *others[:3]]
+
+
+def _timepoints(s: Subject) -> Sequence[str]:
+    return [f"TP{at}" for at in range(len(s.studies))]
+
+
+CLOSED = [
+    Template(
+        "L1.1", "Acq", subjects.each_series, "Which pulse sequence does this image show?",
+        lambda s: SEQUENCE_NAMES[s.sequence] if s.plane == "axial" else None,
+        [*SEQUENCE_NAMES.values()], rule=_OWN_PLANE,
+    ),
+    Template(
+        "L1.2", "Acq", subjects.each_series, "In which plane does this image lie?",
+        lambda s: s.plane, ANY_PLANE, rule=_OWN_PLANE,
+    ),
+    Template(
+        "L1.3", "Det", subjects.each_sighting,
+        "On which side of the patient is the {s.unsided_name}?",
+        lambda s: s.lesion.side, get_args(Side),
+    ),
+    Template(
+        "L1.4", "Det", subjects.each_mention, "Does this study show any {s.name}?",
+        lambda s: readings.yes_or_no(s.now.present), _YES_NO,
+    ),
+    Template(
+        "L2.1", "Burd", subjects.each_sighting, "How many separate foci make up the {s.name}?",
+        readings.count_bucket, ("1", "2", "3", "4 or more"), has_3d_variant=True,
+    ),
+    Template(
+        "L2.2", "Loc", subjects.each_sighting, "In which region is the {s.lesion.what} centred?",
+        lambda s: s.lesion.region, _regions, ("t1w", "flair"), "tri_plane_key_slices", ANY_PLANE,
+        has_3d_variant=True,
+    ),
+    Template(
+        "L2.3", "Burd", subjects.each_sighting, "What is the largest diameter of the {s.name}?",
+        readings.size_bucket, readings.SIZES, has_3d_variant=True,
+    ),
+    Template(
+        "L2.4", "App", subjects.each_sighting,
+        "How does the T2 signal of the {s.name} compare with grey matter?",
+        lambda s: s.now.signal, get_args(Signal), ("t2w", "flair"), has_3d_variant=True,
+    ),
+    Template(
+        "L2.5", "App", subjects.each_sighting, "How does the {s.name} take up contrast?",
+        lambda s: _ENHANCEMENT.get(str(s.now.enhancement)), [*_ENHANCEMENT.values()],
+        ("t1w", "flair"),
+    ),
+    Template(
+        "L2.7", "Loc", subjects.each_structure,
+        "In this cohort, the quartiles of {s.structure} volume are {s.cut_points} mL. "
+        "Where does this study's fall?",
+        readings.quartile, readings.QUARTILES, ("t1w",), "tri_plane_key_slices", ANY_PLANE,
+        has_3d_variant=True,
+    ),
+    Template(
+        "L2.8", "Loc", subjects.each_structure_pair,
+        "How does the volume of the {s.structure} compare between the patient's two sides?",
+        readings.asymmetry, ("left larger", "right larger", "about equal"), ("t1w", "t2w"),
+        has_3d_variant=True,
+    ),
+    Template(
+        "L3.1", "Quant", subjects.each_interval,
+        "From TP0 to TP1, what happened to the size of the {s.name}?",
+        lambda s: readings.size_change(*s.seen), readings.DIRECTIONS, ("t2w", "flair"),
+        has_3d_variant=True,
+    ),
+    Template(
+        "L3.2", "Event", subjects.each_interval, "Is the {s.name} at TP1 new since TP0?",
+        lambda s: readings.yes_or_no(not s.seen[0].present) if s.now.present else None, _YES_NO,
+        ("t2w", "flair"),
+    ),
+    Template(
+        "L3.3", "Event", subjects.each_interval, "Has the {s.name} of TP0 gone by TP1?",
+        lambda s: readings.yes_or_no(not s.now.present) if s.seen[0].present else None, _YES_NO,
+        ("t2w", "flair"),
+    ),
+    Template(
+        "L3.4", "Quant", subjects.each_interval,
+        "Compare the contrast uptake of the {s.name} at TP0 and TP1. Which statement holds?",
+        readings.enhancement_change,
+        ("began to enhance", "stopped enhancing", "enhances at both studies",
+         "enhances at neither study"),
+        ("t1w",),
+    ),
+    Template(
+        "L3.5", "Effect", subjects.each_interval,
+        "From TP0 to TP1, what happened to the mass effect of the {s.name}?",
+        readings.mass_effect_change, readings.DIRECTIONS, ("t2w", "flair"),
+    ),
+    Template(
+        "L3.7", "Effect", subjects.each_structure_interval,
+        "From TP0 to TP1, what happened to the volume of the {s.structure}?",
+        readings.structure_change, readings.DIRECTIONS, ("t1w",), has_3d_variant=True,
+    ),
+    Template(
+        "L4.1", "Traj", subjects.each_course,
+        "Over all these studies, which word fits the size of the {s.name}?",
+        readings.lesion_course, readings.COURSES, ("t2w", "flair"), has_3d_variant=True,
+    ),
+    Template(
+        "L4.2", "Time", subjects.each_course, "At which study is the {s.name} first seen?",
+        readings.first_appearance, _timepoints,
+    ),
+    Template(
+        "L4.3", "Time", subjects.each_course, "At which study is the {s.name} largest?",
+        readings.peak, _timepoints, ("flair",), "full_3d_volume",
+    ),
+    Template(
+        "L4.5", "Resp", subjects.each_course,
+        "Taking the {s.name} as the only target, which RANO-like category fits the latest study?",
+        readings.response, readings.RESPONSES, ("t1w", "flair"),
+    ),
+    Template(
+        "L4.6", "Traj", subjects.each_structure_course,
+        "Over all these studies, which word fits the volume of the {s.structure}?",
+        readings.structure_course, readings.COURSES, ("t1w",), has_3d_variant=True,
+    ),
+]  # fmt: skip

@@ -1,0 +1,46 @@
+"""What a template is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from braintrace_eval.construct.templates.subjects import Patient, Subject, Subjects
+from braintrace_eval.evidence.views import PER_STUDY
+
+
+class Fact(NamedTuple):
+    """A rubric slot: what the answer must state, and words that state it."""
+
+    slot: str
+    statement: str
+    pattern: str
+
+
+class Essay(NamedTuple):
+    """The truth of an open question. Its first fact is the critical one."""
+
+    reference: str
+    facts: Sequence[Fact]
+    rejection: str
+
+
+class Step(NamedTuple):
+    question: str
+    timepoints: Sequence[int]
+    essay: Essay
+
+
+@dataclass(frozen=True)
+class Template:
+    """`question` is formatted with the subject as `s`. An `answer` of None makes no item."""
+
+    id: str
+    sub_category: str | None
+    subjects: Callable[[Patient], Subjects]
+    question: str
+    answer: Callable[[Subject], str | Essay | list[Step] | None]
+    options: Sequence[str] | Callable[[Subject], Sequence[str]] = ()
+    sequences: tuple[str, ...] = ("flair",)
+    rule: str = PER_STUDY
+    planes: tuple[str, ...] = ("axial",)
+    has_3d_variant: bool = False

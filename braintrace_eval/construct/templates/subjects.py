@@ -1,0 +1,139 @@
+"""What a question can be about. A template names one of these generators."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from braintrace_eval.construct.facts import CohortStudy, Finding, Observation
+from braintrace_eval.evidence.studies import ANY_PLANE, Study
+from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+
+
+@dataclass(frozen=True)
+class Patient:
+    studies: tuple[CohortStudy, ...]
+    findings: Sequence[Finding]
+    volumes: Mapping[str, Mapping[str, float]]  # structure, then study id, to mL; whole cohort
+    quartiles: Mapping[str, Sequence[float]]  # structure to the cohort's three cut points
+    files: Mapping[str, Study]
+
+
+@dataclass(frozen=True)
+class Subject:
+    patient: Patient
+    studies: tuple[CohortStudy, ...]
+    finding: Finding | None = None
+    structure: str = ""
+    sequence: str = ""
+    plane: str = ""
+
+    @property
+    def lesion(self) -> Finding:
+        assert self.finding
+        return self.finding
+
+    @property
+    def seen(self) -> list[Observation]:
+        """The finding at each study. The generators yield no subject with a gap."""
+        return [seen for study in self.studies if (seen := self.lesion.at(study))]
+
+    @property
+    def now(self) -> Observation:
+        return self.seen[-1]
+
+    @property
+    def site(self) -> str:
+        return " ".join(filter(None, (self.lesion.side, self.lesion.region)))
+
+    @property
+    def name(self) -> str:
+        return f"{self.site} {self.lesion.what}".strip()
+
+    @property
+    def unsided_name(self) -> str:
+        return f"{self.lesion.region or ''} {self.lesion.what}".strip()
+
+    def volumes(self, structure: str = "") -> list[float]:
+        of_study = self.patient.volumes[structure or self.structure]
+        return [of_study[study.study_uid] for study in self.studies]
+
+    @property
+    def cut_points(self) -> str:
+        return ", ".join(f"{cut:.2f}" for cut in self.patient.quartiles.get(self.structure, ()))
+
+    def during(self, studies: Sequence[CohortStudy]) -> "Subject":
+        return replace(self, studies=tuple(studies))
+
+
+Subjects = Iterator[Subject]
+Span = Sequence[tuple[CohortStudy, ...]]
+
+
+def each_series(patient: Patient) -> Subjects:
+    for study in patient.studies:
+        files = patient.files.get(study.study_uid)
+        for sequence in SEQUENCE_NAMES:
+            for plane in ANY_PLANE:
+                if files and files.series(sequence, [plane]):
+                    yield Subject(patient, (study,), sequence=sequence, plane=plane)
+
+
+def _singles(patient: Patient) -> Span:
+    return [(study,) for study in patient.studies]
+
+
+def _whole(patient: Patient) -> Span:
+    return [patient.studies] if len(patient.studies) >= 3 else []
+
+
+def _findings(patient: Patient, spans: Span) -> Subjects:
+    """Silence in a report is not absence: a span needs an observation at each of its studies."""
+    for finding in patient.findings:
+        for studies in spans:
+            if all(finding.at(study) for study in studies):
+                yield Subject(patient, studies, finding)
+
+
+def each_mention(patient: Patient) -> Subjects:
+    return _findings(patient, _singles(patient))
+
+
+def each_sighting(patient: Patient) -> Subjects:
+    return (subject for subject in each_mention(patient) if subject.now.present)
+
+
+def each_interval(patient: Patient) -> Subjects:
+    pairs = _findings(patient, list(pairwise(patient.studies)))
+    return (subject for subject in pairs if any(seen.present for seen in subject.seen))
+
+
+def each_course(patient: Patient) -> Subjects:
+    courses = _findings(patient, _whole(patient))
+    return (subject for subject in courses if any(seen.present for seen in subject.seen))
+
+
+def _structures(patient: Patient, spans: Span) -> Subjects:
+    for structure, of_study in patient.volumes.items():
+        for studies in spans:
+            if all(study.study_uid in of_study for study in studies):
+                yield Subject(patient, studies, structure=structure)
+
+
+def each_structure(patient: Patient) -> Subjects:
+    return _structures(patient, _singles(patient))
+
+
+def each_structure_pair(patient: Patient) -> Subjects:
+    for left in each_structure(patient):
+        side, _, structure = left.structure.partition(" ")
+        right = patient.volumes.get(f"right {structure}", {})
+        if side == "left" and left.studies[0].study_uid in right:
+            yield replace(left, structure=structure)
+
+
+def each_structure_interval(patient: Patient) -> Subjects:
+    return _structures(patient, list(pairwise(patient.studies)))
+
+
+def each_structure_course(patient: Patient) -> Subjects:
+    return _structures(patient, _whole(patient))

@@ -1,0 +1,232 @@
+import csv
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from braintrace_eval.construct.phantom import write_cohort
+from braintrace_eval.construct.quality import screened
+from braintrace_eval.items import load_items
+from tests.support.chat_server import failure, prompt_of
+from tests.support.data import A, B, C, D, closed, open_ended, read_jsonl, write_items, write_jsonl
+
+
+@pytest.fixture(scope="module")
+def three_patients(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("phantom"), patients=3).images.parent
+
+
+@pytest.fixture
+def build(world, braintrace, three_patients):
+    shutil.copytree(three_patients, world.mr_rate)
+
+    def run(*flags, out="items", findings=True, expect=0):
+        known = ["--findings", "mr/findings.jsonl"] if findings else []
+        return braintrace(
+            "build",
+            "--metadata",
+            "mr/MR-RATE",
+            *known,
+            "--per-template",
+            4,
+            "--out",
+            out,
+            *flags,
+            expect=expect,
+        )
+
+    return run
+
+
+def rows(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def save(path, table, delimiter=","):
+    with open(path, "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, table[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(table)
+
+
+def reasons():
+    return {(row["stage"], row["reason"]) for row in rows("items/exclusions.csv")}
+
+
+def references(folder="items"):
+    return [instance.reference for instance in load_items(folder).instances]
+
+
+def test_the_same_input_and_seed_give_the_same_file_which_passes_check(build, braintrace):
+    for out, seed in (("items", 0), ("again", 0), ("other", 1)):
+        build("--seed", seed, out=out)
+    assert load_items("items").sha256 == load_items("again").sha256 != load_items("other").sha256
+    printed = braintrace("check", "--deep")
+    assert (
+        "Synthetic cohort" in printed
+        and "never shown: none" in printed
+        and "count as wrong: 0" in printed
+    )
+    assert not {"L2.7", "L2.8", "L3.7", "L4.6"} & {r.template for r in references()}
+
+
+def test_the_cohort_is_in_date_order_with_reports_and_images(world, build):
+    metadata, reports = (
+        rows("mr/MR-RATE/metadata/batch00_metadata.csv"),
+        rows("mr/MR-RATE/reports/batch00_reports.csv"),
+    )
+    save("mr/MR-RATE/metadata/batch00_metadata.csv", metadata[::-1], ";")
+    reports[0] |= {"report": "", "findings": "", "impression": ""}
+    save("mr/MR-RATE/reports/batch00_reports.csv", reports)
+    next(world.mr_rate.rglob(f"{reports[3]['study_uid']}_coreg.zip")).unlink()
+    build()
+    cohort = rows("items/cohort_studies.csv")
+    assert [row["study_uid"] for row in cohort] == [row["study_uid"] for row in reports[4:]]
+    assert [row["day"] == "0" for row in cohort] == [True, False, False] * 2
+    assert reasons() >= {
+        ("cohort", "no report"),
+        ("cohort", "no images"),
+        ("cohort", "fewer than three usable studies"),
+    }
+    save(
+        "mr/MR-RATE/metadata/batch00_metadata.csv",
+        [metadata[0] | {"anon_study_date": "01/02/2001"}],
+    )
+    assert "line 2: the date '01/02/2001' is ambiguous" in build(expect=2)
+
+
+def test_a_split_and_another_lists_patients_narrow_the_cohort(world, build):
+    write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
+    build("--split", "train", "--exclude-items", "released")
+    assert load_items("items").patients == {"9000003"}
+    assert "It has: test, train" in build("--split", "dev", expect=2)
+
+
+def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server, build):
+    truths = read_jsonl(world.mr_rate / "findings.jsonl")
+
+    def respond(body):
+        said = prompt_of(body)
+        truth = next(t for t in truths if t["observations"][0]["quote"] in said)
+        seen = [
+            o | {"timepoint": at, "quote": o["quote"].upper()}
+            for at, o in enumerate(truth["observations"])
+        ]
+        if truth is truths[0]:
+            seen[1]["quote"] = "A large invented mass is seen."
+            seen[2]["quote"] = seen[0]["quote"]  # true, but of another study
+        return (
+            "Sorry."
+            if truth is truths[2]
+            else json.dumps(
+                {"findings": [truth | {"observations": seen, "differential": ["gout"]}]}
+            )
+        )
+
+    flags = ["--model", "m", "--base-url", server.url, "--retries", 0]
+    server.respond = lambda _: failure(503)
+    assert "not read yet" in build(*flags, findings=False, expect=3)
+    server.respond = respond
+    build(*flags, findings=False)
+    found = read_jsonl(world.root / "items/findings.jsonl")
+    assert [(f["source"], len(f["observations"]), f["differential"]) for f in found] == [
+        ("model-extracted", 1, []),
+        ("model-extracted", 4, []),
+    ]
+    assert {reason for stage, reason in reasons() if stage == "findings"} == {
+        "the quote is not in the report",
+        "the diagnosis is in no report",
+        "unreadable reports",
+    }
+    assert (
+        "invented mass" in (world.root / "items/exclusions.csv").read_text()
+        and load_items("items").origin == "built"
+    )
+    assert not any("SYN" in json.dumps(body) for body in server.requests)
+
+    server.requests.clear()
+    build(*flags, findings=False)
+    assert all(truths[2]["observations"][0]["quote"] in prompt_of(body) for body in server.requests)
+    write_jsonl(world.root / "items/findings.jsonl", [found[1] | {"side": "midline"}])
+    assert "as it stands" in build(*flags, findings=False)
+    assert {r.gt_value for r in references() if r.template == "L1.3"} == {"midline"}
+
+
+def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(world, build):
+    labels, scan = (
+        sorted(world.mr_rate.rglob(pattern))[0] for pattern in ("*_nvseg-ctmr.zip", "*_coreg.zip")
+    )
+    labels.write_bytes(labels.read_bytes()[:-99])
+    content = bytearray(scan.read_bytes())
+    content[5000:5010] = bytes(10)
+    scan.write_bytes(content)
+    assert "never guessed" in build("--segmentations", "mr", expect=2)
+    build("--segmentations", "mr", "--labels", "mr/labels.csv", "--per-template", 30)
+    assert reasons() >= {
+        ("measurements", "bad segmentation"),
+        ("quality", "its images are unavailable"),
+    }
+    assert not any(labels.name[:10] in r.study_uids for r in references() if r.template == "L3.7")
+    assert any(r.template == "L3.7" for r in references())
+    world.prepare()
+
+
+def test_a_review_is_honoured_and_kept_and_its_cards_show_the_evidence(world, build, page):
+    build()
+    before, sheet = references(), [row | {"Initials": ""} for row in rows("items/review.csv")]
+    sheet[0] |= {"decision": "Reject ", "comment": "not visible", "Initials": "XY"}
+    sheet[1] |= {"decision": "accept"}
+    save("items/review.csv", sheet, ";")
+    for _ in range(2):
+        build()
+        assert [(r.id, r.options) for r in references()] == [(r.id, r.options) for r in before[1:]]
+    assert ("review", "rejected in review") in reasons() and rows("items/review.csv")[0][
+        "initials"
+    ] == "XY"
+    build("--accepted-only")
+    assert [r.id for r in references()] == [sheet[1]["item_id"]]
+    save("items/review.csv", [sheet[0] | {"decision": "maybe"}])
+    assert "line 2: the column decision" in build(expect=2)
+
+    page.goto((world.root / "items/review.html").as_uri())
+    page.get_by_label("Template").select_option("L1.3")
+    page.locator(".item summary").first.click()
+    expect(page.locator(".part")).to_contain_text("mass effect:")
+    page.wait_for_function("() => document.images[0].naturalWidth > 0")
+
+
+@pytest.mark.parametrize(
+    ("drafts", "reason"),
+    [
+        ([closed("x", [D])], "images are unavailable"),
+        ([closed("x", sequences=["swi", "flair"])], "images are unavailable"),
+        ([closed("x", (A, B), shown_relative_days_from_first_tp=[0, 0])], "do not line up"),
+        ([closed("x", gt_value="larger")], "not exactly one option"),
+        ([closed("x", options=["increased", "Increased.", "stable"])], "not exactly one option"),
+        ([closed("x", question="How did the increased mass change?")], "gives the answer away"),
+        ([open_ended("x", question="Where is the left mass?")], "gives the answer away"),
+        ([closed("x", question="What changed since 2019-04-02?")], "shows a date"),
+        ([closed("x", question="What changed since March 3?")], "shows a date"),
+        ([closed("x", question=f"What changed in {C}?")], "shows an identifier"),
+        (
+            [closed("x", question="Is there a lobulated mass, abutting the falx on one side?")],
+            "shows report text",
+        ),
+        (
+            [
+                closed(n, question="Change?", gt_value=a)
+                for n, a in (("x", "stable"), ("y", "increased"))
+            ],
+            "same question",
+        ),
+        ([closed("x", question="Has it increased, decreased or stayed stable?")], None),
+    ],
+)
+def test_quality_control(world, drafts, reason):
+    evidence = world.fill(drafts, [A, B]).select().evidence
+    for result in screened(
+        drafts, ["There is a lobulated mass abutting the falx on one side."], evidence
+    ):
+        assert reason in result.reason if reason else result == drafts[0]
