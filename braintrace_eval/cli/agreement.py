@@ -1,0 +1,104 @@
+"""`braintrace agreement`: how far a judge can be trusted."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from braintrace_eval.cli import options as flag
+
+app = Typer(
+    help="Check a judge against clinicians, other judges, or known answers.", no_args_is_help=True
+)
+
+Size = Annotated[int, Option(min=1, help="How many answers.")]
+
+
+@app.command()
+def sheet(
+    runs: flag.RunPaths,
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    size: Size = 60,
+    seed: flag.Seed = 0,
+) -> None:
+    """Write a blinded sheet of open answers for a clinician to grade."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.runs.grades import write_sheet
+
+    count = write_sheet(out, [r for path in runs for r in flag.load_run(path).records], size, seed)
+    say(f"Wrote {count} answers to {out}. Fill in pass (yes or no) and quality (1 to 5).")
+
+
+@app.command()
+def between(
+    tested: Annotated[Path, Argument(help="A run folder, for its judge; or a graded sheet.")],
+    standard: Annotated[
+        Path, Argument(help="Another, taken as the truth for sensitivity and specificity.")
+    ],
+    out: flag.JsonOut = None,
+) -> None:
+    """Agreement between two judges or graders, on the answers that both graded."""
+    from braintrace_eval.analysis.agreement import agreement
+    from braintrace_eval.cli.printing import show_agreement
+    from braintrace_eval.errors import InputError
+    from braintrace_eval.files import write_json
+    from braintrace_eval.runs.grades import judge_grades, read_sheet
+
+    first, second = (
+        judge_grades(flag.load_run(p).records) if p.is_dir() else read_sheet(p)
+        for p in (tested, standard)
+    )
+    result = agreement(first, second)
+    if not result["n"]:
+        raise InputError(
+            f"No answer is graded in both: {tested} has {len(first)} grades, "
+            f"and {standard} has {len(second)}."
+        )
+    show_agreement(
+        f"{tested} ({len(first):,} grades) against {standard} ({len(second):,}): "
+        f"{result['n']:,} in common",
+        result,
+    )
+    if out:
+        write_json(out, result)
+
+
+@app.command()
+def probe(
+    context: Context,
+    size: Size = 50,
+    seed: flag.Seed = 0,
+    items: flag.Items = None,
+    cache: flag.Cache = None,
+    judge: flag.Judge = None,
+    judge_url: flag.JudgeUrl = None,
+    judge_prompt: flag.JudgePrompt = None,
+    judge_concurrency: flag.JudgeConcurrency = None,
+    out: flag.JsonOut = None,
+) -> None:
+    """Give a judge references, which it should pass, and spoilt copies, which it should fail."""
+    from braintrace_eval.cli.printing import show_table
+    from braintrace_eval.files import write_json
+    from braintrace_eval.report.formats import Table, with_interval
+    from braintrace_eval.workflows import probe as probing
+
+    result = probing.probe(flag.settings_of(context), size)
+    rows = [
+        [
+            name,
+            "pass" if p["should_pass"] else "fail",
+            with_interval(p["judged_rightly"]),
+            (p["judged_rightly"] or {}).get("n"),
+        ]
+        for name, p in result["probes"].items()
+    ]
+    show_table(
+        Table(
+            "probes",
+            f"Judge {result['judge']}",
+            ["answer", "should", "did so, % (95% interval)", "n"],
+            rows,
+        )
+    )
+    if out:
+        write_json(out, result)

@@ -1,0 +1,111 @@
+"""Commands for the leaderboard: submit, verify, leaderboard."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from braintrace_eval.cli import options as flag
+
+ItemLists = Annotated[
+    list[str] | None,
+    Option(
+        "--items",
+        help="An item list that submissions use; repeat it for several. Default: "
+        "BRAINTRACE_ITEMS, else the pinned release.",
+    ),
+]
+
+
+def _item_sources(given: list[str] | None) -> list[str | None]:
+    from braintrace_eval.settings import Settings
+
+    return [*given] if given else [Settings.resolve().items]
+
+
+def submit(
+    context: Context,
+    run: flag.RunPath,
+    name: Annotated[str, Option(help="The model's name on the board.")],
+    out: Annotated[Path, Option(help="The submission's own new folder.")],
+    organisation: Annotated[str | None, Option(help="Who made the model.")] = None,
+    revision: Annotated[str | None, Option(help="Its checkpoint or dated version.")] = None,
+    access: Annotated[str | None, Option(help="open or api.")] = None,
+    input: Annotated[str | None, Option(help="images or native-volume.")] = None,
+    trained_on_mr_rate: Annotated[
+        str | None, Option(help="yes or no. Most studies are in its training split.")
+    ] = None,
+    to: Annotated[
+        str | None,
+        Option(metavar="REPO", help="Open a pull request on this Hub dataset repository."),
+    ] = None,
+) -> None:
+    """Make a submission folder from a complete run."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.leaderboard import submit as submitting
+    from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails
+    from braintrace_eval.leaderboard.hub import open_pull_request
+
+    details = ModelDetails.resolve(**ModelDetails.separate(flag.given(context))[0])
+    manifest = submitting.submit(flag.load_run(run), details, out)
+    say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
+    if silent := [field for field, value in details if value == "undisclosed"]:
+        say(f"The board will show as undisclosed: {', '.join(silent)}.")
+    if to:
+        say(f"Opened {open_pull_request(out, to, submitting.slug(manifest))}")
+
+
+def verify(
+    context: Context,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A submission, or a folder of them.")],
+    item_lists: ItemLists = None,
+    rejudge: Annotated[
+        int | None, Option(min=1, metavar="N", help="Judge this many answers again.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Seed of that draw. Default: a random one.")] = None,
+    judge: Annotated[
+        str | None, Option(help="The judge to ask. Default: the submission's.")
+    ] = None,
+    judge_url: flag.JudgeUrl = None,
+    judge_prompt: flag.JudgePrompt = None,
+) -> None:
+    """Recompute submissions from their answers. Needs only the item list."""
+    import secrets
+
+    from braintrace_eval.cli.printing import say, show_agreement, show_run
+    from braintrace_eval.errors import InputError
+    from braintrace_eval.leaderboard import verify as verifying
+    from braintrace_eval.settings import Settings
+
+    submissions = verifying.verify_all(folder, _item_sources(item_lists))
+    if not submissions:
+        raise InputError(f"{folder} holds no submission.")
+    for each in submissions:
+        show_run(each.run)
+        older = (
+            f", and rescored: scorer version {each.manifest.scorer_version} made it"
+            if each.rescored
+            else ""
+        )
+        say(f"Verified {each.run.path}{older}.")
+        if rejudge:
+            settings = Settings.resolve(
+                **{"judge": each.run.info.judge} | flag.setting_flags(context)
+            )
+            draw = secrets.randbelow(2**31) if seed is None else seed
+            result = verifying.rejudge(each, rejudge, draw, settings)
+            show_agreement(f"Submitted verdicts against {settings.judge} now (seed {draw})", result)
+
+
+def leaderboard(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of submissions.")],
+    out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")],
+    item_lists: ItemLists = None,
+) -> None:
+    """Verify a folder of submissions, and build the static site."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.leaderboard.site import build_site
+    from braintrace_eval.leaderboard.verify import verify_all
+
+    submissions = verify_all(folder, _item_sources(item_lists))
+    say(f"Verified {len(submissions)} submissions, and wrote {build_site(submissions, out)}")

@@ -1,0 +1,133 @@
+"""Commands about the evidence: check, render, show."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from braintrace_eval.cli import options as flag
+
+
+def check(
+    context: Context,
+    items: flag.Items = None,
+    mr_rate: flag.MrRate = None,
+    cache: flag.Cache = None,
+    config: flag.Configs = None,
+    protocol: flag.Protocol = None,
+    ablation: flag.Ablation = None,
+    image_cap: flag.ImageCap = None,
+    sample: flag.Sample = None,
+    seed: flag.Seed = 0,
+    volumes: flag.Volumes = False,
+    workers: flag.Workers = None,
+    deep: Annotated[
+        bool, Option("--deep", help="Read every needed file, to find damaged ones.")
+    ] = False,
+    orientation: Annotated[
+        bool,
+        Option(
+            "--orientation",
+            help="Count, from headers, what protocol paper mirrors, cuts wrongly or squashes.",
+        ),
+    ] = False,
+    list_zips: Annotated[
+        Path | None, Option(help="Write the zips to download to this file, one a line.")
+    ] = None,
+) -> None:
+    """Say what was found of the item list and MR-RATE, and what to do next."""
+    from braintrace_eval.cli import check_output
+    from braintrace_eval.evidence import Selection
+    from braintrace_eval.items import as_configs, load_items
+    from braintrace_eval.workflows import check as checking
+
+    settings, configs = flag.settings_of(context), as_configs(config)
+    listed = load_items(settings.items)
+    check_output.show_items(listed)
+    checked = checking.check(
+        Selection.of(settings, configs, listed), deep=deep, orientation=orientation
+    )
+    check_output.show_studies(checked, settings)
+    check_output.conclude(checked, list_zips, deep=deep)
+
+
+def render(
+    context: Context,
+    items: flag.Items = None,
+    mr_rate: flag.MrRate = None,
+    cache: flag.Cache = None,
+    config: flag.Configs = None,
+    protocol: flag.Protocol = None,
+    ablation: flag.Ablation = None,
+    image_cap: flag.ImageCap = None,
+    sample: flag.Sample = None,
+    seed: flag.Seed = 0,
+    allow_missing: flag.AllowMissing = False,
+    volumes: flag.Volumes = False,
+    workers: flag.Workers = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Render one of N parts. Count from 0 or from 1.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Render on this Dask cluster.")
+    ] = None,
+    export: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Also write images and volumes in the authors' layout."),
+    ] = None,
+) -> None:
+    """Fill the image cache ahead of a run."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.items import as_configs
+    from braintrace_eval.workflows import render as rendering
+
+    settings = flag.settings_of(context)
+    part = rendering.Shard.parse(shard) if shard else None
+    done = rendering.render(settings, as_configs(config), part, scheduler, export)
+    say(
+        f"Drew {done.images_drawn:,} images from {done.files_read:,} files of "
+        f"{done.studies_read:,} studies into {settings.cache}."
+    )
+    if not part:
+        say(
+            f"{done.instances:,} instances are ready; "
+            f"{done.no_evidence:,} of them have no evidence."
+        )
+    if done.exported is not None:
+        say(
+            f"Exported {done.exported:,} files to {export}. "
+            "MR-RATE's agreement forbids sharing them."
+        )
+
+
+def show(
+    context: Context,
+    instance: Annotated[str, Argument(metavar="ID", help="An item's id, or item/step for a case.")],
+    items: flag.Items = None,
+    mr_rate: flag.MrRate = None,
+    cache: flag.Cache = None,
+    protocol: flag.Protocol = None,
+    ablation: flag.Ablation = None,
+    image_cap: flag.ImageCap = None,
+    system_prompt: flag.SystemPrompt = None,
+    show_columns: flag.ShowColumns = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The contact sheet, a PNG file. Default: named after the id, here."),
+    ] = None,
+) -> None:
+    """Print one instance's prompts, and write its images as a contact sheet."""
+    import re
+
+    from braintrace_eval.cli.printing import say, show_input
+    from braintrace_eval.workflows import show as showing
+
+    settings = flag.settings_of(context)
+    name = re.sub(r"[^\w-]", "_", instance) + f"-{settings.protocol}.png"
+    sheet = out if out and out.suffix and not out.is_dir() else (out or Path()) / name
+    shown = showing.show(settings, instance, sheet)
+    show_input(shown)
+    if shown.plan.no_evidence:
+        say("\nIts studies have none of the series asked for, so it is not sent (no_evidence).")
+    elif shown.images:
+        say(f"\nContact sheet: {sheet}. Do not share one made from MR-RATE.")

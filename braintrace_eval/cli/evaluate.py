@@ -1,0 +1,174 @@
+"""Commands that make a run folder: demo, run, score."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from braintrace_eval.cli import options as flag
+
+
+def demo(
+    out: Annotated[Path, Option(help="A folder for the demo alone.")] = Path("braintrace-demo"),
+    protocol: flag.Protocol = None,
+    ablation: flag.Ablation = None,
+) -> None:
+    """Run everything on a synthetic cohort. Needs no data, key or download."""
+    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.workflows import demo as demonstration
+
+    done = demonstration.demo(out, protocol, ablation)
+    say("Loaded " + ", ".join(f"{config} ({rows} rows)" for config, rows in done.rows.items()))
+    show_run(done.run)
+    say(f"\nReport: {done.run.path / 'report.html'}")
+    if done.leaderboard:
+        say(f"Leaderboard: {done.leaderboard}")
+    say(f"Other commands take this cohort as: --items {done.items} --mr-rate {done.mr_rate}")
+
+
+def run(
+    context: Context,
+    model: Annotated[str, Option(help="The model's name on its server, or its checkpoint.")],
+    out: Annotated[
+        Path | None, Option(help="The run folder. Give the same one again to resume.")
+    ] = None,
+    base_url: flag.BaseUrl = None,
+    backend: Annotated[
+        str | None, Option(help="Another lm-eval backend, such as hf-multimodal or vllm-vlm.")
+    ] = None,
+    model_args: Annotated[
+        str | None, Option(help="That backend's arguments, as name=value,name=value.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(help="The longest reply, reasoning included. Default: 2048.")
+    ] = None,
+    temperature: Annotated[float | None, Option(help="Default: 0.")] = None,
+    reasoning_effort: Annotated[
+        str | None, Option(help="For reasoning models, such as low, medium or high.")
+    ] = None,
+    concurrency: flag.Concurrency = None,
+    retries: flag.Retries = None,
+    timeout: flag.Timeout = None,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Show the requests, tokens, cost and one prompt. Send nothing."),
+    ] = False,
+    image_tokens: Annotated[
+        int | None, Option(min=0, help="Tokens per image, for the estimate. Default: 350.")
+    ] = None,
+    price_in: flag.Price = None,
+    price_out: flag.Price = None,
+    judge_price_in: flag.Price = None,
+    judge_price_out: flag.Price = None,
+    max_cost: flag.MaxCost = None,
+    items: flag.Items = None,
+    mr_rate: flag.MrRate = None,
+    cache: flag.Cache = None,
+    config: flag.Configs = None,
+    sample: flag.Sample = None,
+    seed: flag.Seed = 0,
+    protocol: flag.Protocol = None,
+    ablation: flag.Ablation = None,
+    image_cap: flag.ImageCap = None,
+    system_prompt: flag.SystemPrompt = None,
+    show_columns: flag.ShowColumns = None,
+    allow_missing: flag.AllowMissing = False,
+    workers: flag.Workers = None,
+    judge: flag.Judge = None,
+    judge_url: flag.JudgeUrl = None,
+    judge_prompt: flag.JudgePrompt = None,
+    judge_concurrency: flag.JudgeConcurrency = None,
+    settle_pending: flag.SettlePending = False,
+    metadata: flag.Metadata = None,
+    report: Annotated[bool, Option(help="Write report.html.")] = True,
+) -> None:
+    """Render, ask a model through lm-eval, score, and write the run folder."""
+    from braintrace_eval.cli import cost_output
+    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.errors import InputError
+    from braintrace_eval.items import as_configs
+    from braintrace_eval.runs import ModelOptions, RunFolder
+    from braintrace_eval.workflows.estimate import estimate
+    from braintrace_eval.workflows.finishing import require_finished
+
+    settings, configs = flag.settings_of(context), as_configs(config)
+    options = ModelOptions.resolve(**ModelOptions.separate(flag.given(context))[0])
+    if dry_run:
+        folder = RunFolder(out) if out else None
+        cost_output.show_estimate(
+            estimate(settings, options, configs, folder, image_tokens), options
+        )
+        return
+    if out is None:
+        raise InputError("Name the run folder with --out.")
+    from braintrace_eval.workflows import run as running
+
+    result = running.run(
+        settings,
+        options,
+        configs,
+        out,
+        settle_pending=settle_pending,
+        metadata=metadata,
+        report=report,
+    )
+    show_run(result)
+    cost_output.show_usage(RunFolder(out), options)
+    say(f"Run folder: {out}")
+    require_finished(result)
+
+
+def score(
+    context: Context,
+    predictions: Annotated[
+        list[Path], Argument(help="Prediction files or folders, lm-eval's logs, or one run folder.")
+    ],
+    out: Annotated[
+        Path | None, Option(help="The run folder to write. Default for a run folder: itself.")
+    ] = None,
+    config: flag.Configs = None,
+    answered_only: Annotated[
+        bool, Option("--answered-only", help="Score only what has an answer, for a partial result.")
+    ] = False,
+    sample: flag.Sample = None,
+    seed: flag.Seed = 0,
+    items: flag.Items = None,
+    mr_rate: flag.MrRate = None,
+    cache: flag.Cache = None,
+    model: Annotated[str | None, Option(help="Declare the model's name.")] = None,
+    protocol: Annotated[
+        str | None, Option(help="Declare the protocol: paper or corrected.")
+    ] = None,
+    ablation: Annotated[str | None, Option(help="Declare the ablation, or none.")] = None,
+    image_cap: Annotated[int | None, Option(help="Declare the image cap.")] = None,
+    system_prompt: Annotated[
+        str | None, Option(help="Declare the system prompt: a file, or default for ours.")
+    ] = None,
+    judge: flag.Judge = None,
+    judge_url: flag.JudgeUrl = None,
+    judge_prompt: flag.JudgePrompt = None,
+    judge_concurrency: flag.JudgeConcurrency = None,
+    retries: flag.Retries = None,
+    timeout: flag.Timeout = None,
+    settle_pending: flag.SettlePending = False,
+    metadata: flag.Metadata = None,
+) -> None:
+    """Score answers that you already have, and write the run folder."""
+    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.items import as_configs
+    from braintrace_eval.workflows.finishing import require_finished
+    from braintrace_eval.workflows.score import score_files
+
+    result = score_files(
+        predictions,
+        out,
+        as_configs(config),
+        flag.setting_flags(context),
+        model=model,
+        answered_only=answered_only,
+        settle_pending=settle_pending,
+        metadata=metadata,
+    )
+    show_run(result)
+    say(f"Run folder: {result.path}")
+    require_finished(result)

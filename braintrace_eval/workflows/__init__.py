@@ -1,0 +1,1 @@
+"""The steps put together. Nothing here prints a result."""

@@ -1,0 +1,120 @@
+"""`braintrace ablate`: does the model use the images?"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from braintrace_eval.analysis.comparison import holm, paired
+from braintrace_eval.analysis.figures import outcome
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence.prompts import system_prompt
+from braintrace_eval.evidence.protocols import ABLATIONS
+from braintrace_eval.feedback import log
+from braintrace_eval.files import sha256, write_json
+from braintrace_eval.items import CONFIGS, ItemList, shuffled
+from braintrace_eval.plugins.backend import ModelFunction
+from braintrace_eval.runs import ModelOptions, Run
+from braintrace_eval.runs.info import FUNCTION_BACKEND
+from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.workflows import run as running
+from braintrace_eval.workflows.baselines import BASELINES
+from braintrace_eval.workflows.finishing import require_finished
+
+MATCHED_SIZE = 120
+
+
+def _eligible(run: Run, items: ItemList) -> list[Record]:
+    fitting = {q.id for q, _, _ in items.instances if all(a.applies(q) for a in ABLATIONS.values())}
+    closed = [record for record in run.records if record.reference.closed and record.id in fitting]
+    if any(record.correct is None for record in closed):
+        raise InputError(f"{run.path} has pending instances. Finish it first.")
+    return [record for record in closed if record.status == "scored"]
+
+
+def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[Record]:
+    right, wrong = (
+        shuffled((record.id for record in eligible if record.exact_match is verdict), seed)[:share]
+        for verdict, share in ((True, size // 2), (False, size - size // 2))
+    )
+    if len(right) + len(wrong) < size:
+        log.warning(
+            "Too few eligible items for %d, half of them right: using %d right and %d wrong.",
+            size,
+            len(right),
+            len(wrong),
+        )
+    chosen = {*right, *wrong}
+    return [record for record in eligible if record.id in chosen]
+
+
+def _model_options(
+    run: Run, flags: Mapping[str, Any], function: ModelFunction | None
+) -> ModelOptions:
+    info = run.info
+    if info.decoding is None:
+        raise InputError(
+            f"{run.path} was scored from files, so its model cannot be asked again. "
+            "Use `braintrace run`."
+        )
+    if (info.backend == FUNCTION_BACKEND) != bool(function):
+        raise InputError(
+            f"A function, and only a function, goes in as brainTRACE.ablate({str(run.path)!r}, "
+            "model=...)."
+        )
+    own = info.model_dump(include={"model", "backend", "model_args"}) | info.decoding.model_dump()
+    return ModelOptions.resolve(
+        **dict(flags) | own | {"base_url": flags.get("base_url") or info.places.get("base_url")}
+    )
+
+
+def ablate(
+    run: Run,
+    flags: Mapping[str, Any],
+    *,
+    size: int | None = MATCHED_SIZE,
+    seed: int = 0,
+    function: ModelFunction | None = None,
+) -> dict[str, Any]:
+    """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
+    if run.info.ablation is not None and run.info.decoding:
+        raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
+    of_model, others = ModelOptions.separate(flags)
+    if run.info.backend == FUNCTION_BACKEND:
+        function = function or BASELINES.get(run.info.model)
+    options = _model_options(run, of_model, function)
+    settings = run.info.settings(**others | {"judge": NONE})
+    if sha256(system_prompt(settings.system_prompt)) != run.info.system_prompt_sha256:
+        raise InputError("The run had another system prompt. Give its file with --system-prompt.")
+    eligible = _eligible(run, run.info.item_list(settings))
+    if not eligible:
+        raise InputError(
+            f"{run.path} has no eligible item: closed, with two studies, T2 and another sequence."
+        )
+    chosen = _matched(eligible, size, seed) if size else eligible
+    folder = run.path / "ablations" / (f"matched-{size}-seed-{seed}" if size else "all")
+    full = [outcome(record, record.correct) for record in chosen]
+    drops: dict[str, dict[str, Any]] = {}
+    for name in filter(None, ABLATIONS):
+        narrowed = settings.model_copy(
+            update={"ablation": name, "item_ids": tuple(r.id for r in chosen)}
+        )
+        ablated = running.run(
+            narrowed, options, CONFIGS, folder / name, function=function, report=False
+        )
+        require_finished(ablated)
+        test = paired(full, [outcome(record, record.correct) for record in ablated.records])
+        assert test
+        drops[name] = {
+            "full": test.first,
+            "ablated": test.second,
+            "drop": test.difference,
+            "ci95": list(test.ci95),
+            "p": test.p,
+            "n": test.n,
+            "no_evidence": ablated.summary["counts"]["no_evidence"],
+        }
+    for name, adjusted in holm({name: drop["p"] for name, drop in drops.items()}).items():
+        drops[name]["p_holm"] = adjusted
+    result = {"format_version": 1, "matched": bool(size), "eligible": len(eligible), "drops": drops}
+    write_json(folder / "ablations.json", result)
+    return result

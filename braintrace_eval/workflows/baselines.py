@@ -1,0 +1,52 @@
+"""Models that need no download, for the demo. They are floors, not readers."""
+
+import re
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from braintrace_eval.evidence import ModelInput
+from braintrace_eval.files import sha256
+
+_OPTION = re.compile(r"^([A-E])\) (.+)$", re.MULTILINE)
+
+
+def _bright_spot(image: Image.Image) -> tuple[int, str]:
+    """The area and side of the largest saturated blob, read in the radiological convention."""
+    blobs, count = ndimage.label(ndimage.binary_erosion(np.asarray(image) >= 250))
+    if not count:
+        return 0, "left"
+    areas = np.bincount(blobs.ravel())[1:]
+    columns = np.nonzero(blobs == areas.argmax() + 1)[1]
+    return int(areas.max()), "left" if columns.mean() > image.width / 2 else "right"
+
+
+def guess(model_input: ModelInput) -> str:
+    """A seeded choice, and no finding."""
+    options = _OPTION.findall(model_input.prompt)
+    return (
+        options[int(sha256(model_input.prompt), 16) % len(options)][0]
+        if options
+        else "I see no abnormality."
+    )
+
+
+def bright_spot(model_input: ModelInput) -> str:
+    """Follows one bright blob from the first study's last image to the latest study's."""
+    if not model_input.images:
+        return guess(model_input)
+    stated = re.search(r"^n_shown_tps: (\d+)", model_input.prompt, re.MULTILINE)
+    per_study = max(1, len(model_input.images) // (int(stated[1]) if stated else 1))
+    (before, _), (area, side) = (_bright_spot(model_input.images[at]) for at in (per_study - 1, -1))
+    change = (
+        "increased" if area > 1.2 * before else "decreased" if before > 1.2 * area else "stable"
+    )
+    options = _OPTION.findall(model_input.prompt)
+    if not options:
+        return f"There is a round, solid, hyperintense lesion on the {side}. Its size is {change}."
+    seen = (side, change, change.replace("ed", "ing").replace("stable", "unchanged"))
+    return next((letter for letter, text in options if text in seen), None) or guess(model_input)
+
+
+BASELINES = {"bright-spot baseline": bright_spot, "guessing baseline": guess}

@@ -1,0 +1,137 @@
+"""`braintrace check`: what is there, before any long job."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from braintrace_eval.errors import BrainTraceError
+from braintrace_eval.evidence import Evidence, Selection
+from braintrace_eval.evidence.discovery import COREG_ZIP
+from braintrace_eval.evidence.geometry import Geometry
+from braintrace_eval.evidence.nifti import HEADER_WITHIN, read_header, read_volume
+from braintrace_eval.evidence.orientation import Faults, faults
+from braintrace_eval.evidence.presentation import Plan
+from braintrace_eval.evidence.studies import Damage, DamagedFileError, SeriesFile, Study
+from braintrace_eval.evidence.threads import in_threads, usable_cores
+from braintrace_eval.evidence.views import AbsentSeries
+from braintrace_eval.feedback import progress
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Checked:
+    needed: set[str]
+    present: set[str]
+    cached: set[str]  # gone from MR-RATE, but all rendered
+    layouts: Counter[str]
+    absent_series: set[AbsentSeries]
+    no_evidence: list[str]
+    files_to_read: int
+    bytes_to_read: int
+    zips: list[str]
+    obstacle: BrainTraceError | None  # what a run would stop with, damage aside
+    damage: set[Damage] = field(default_factory=set)
+    orientation: list[Faults] | None = None
+
+    @property
+    def absent(self) -> set[str]:
+        return self.needed - self.present - self.cached
+
+
+def _layout(study: Study) -> str:
+    if study.files[0].member:
+        return "zip"
+    if not study.files[0].path.startswith("coreg_img"):
+        return "patients"
+    return (
+        "merged"
+        if "MR-RATE" in str(study.location).replace("\\", "/").split("/")[-4:]
+        else "folders"
+    )
+
+
+def _read_each(
+    evidence: Evidence,
+    plans: Iterable[Plan],
+    read: Callable[[bytes | memoryview], Result],
+    limit: int | None,
+    damage: set[Damage],
+) -> dict[SeriesFile, Result]:
+    source, studies = evidence.catalogue.source, evidence.catalogue.studies
+    files = list({used: None for plan in plans for used in plan.files if studies[used[0]].location})
+    results = {}
+
+    def read_one(used: tuple[str, SeriesFile]) -> None:
+        uid, file = used
+        assert source
+        try:
+            results[file] = read(source.read(str(studies[uid].location), file, limit))
+        except DamagedFileError as error:
+            damage.add(Damage(uid, file.name, str(error)))
+
+    with progress("Reading", len(files), "file") as bar:
+        for _ in in_threads(read_one, files, evidence.settings.workers or usable_cores()):
+            bar.update()
+    return results
+
+
+def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
+    settings = selection.evidence.settings.model_copy(update={"protocol": "paper"})
+    as_paper = Evidence(settings, selection.evidence.catalogue)
+    plans = as_paper.plan_available(selection.questions).values()
+    geometries = _read_each(
+        as_paper, plans, lambda head: Geometry.of(read_header(head)), HEADER_WITHIN, damage
+    )
+    return [
+        faults(plan.views, geometries)
+        for plan in plans
+        if plan.views and all(view.file in geometries for view in plan.views)
+    ]
+
+
+def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
+    evidence, catalogue = selection.evidence, selection.evidence.catalogue
+    plans = evidence.plan_available(selection.questions)
+    jobs, unreadable = evidence.jobs(plans.values())
+    needed = {uid for question in selection.questions for uid in evidence.studies_of(question)}
+    present = needed & catalogue.found.locations.keys()
+    cached = (needed & catalogue.studies.keys()) - present - unreadable
+    obstacle = None
+    try:
+        evidence.outstanding(selection.questions)
+    except BrainTraceError as error:
+        obstacle = error
+    # Only the Hub's listing tells a study's batch; without it, a pattern stands for the path.
+    on_hub = present if "://" in (evidence.settings.mr_rate or "") else set()
+    checked = Checked(
+        needed=needed,
+        present=present,
+        cached=cached,
+        layouts=Counter(
+            _layout(catalogue.studies[uid]) for uid in present & catalogue.studies.keys()
+        ),
+        absent_series={series for plan in plans.values() for series in plan.absent},
+        no_evidence=[id_ for id_, plan in plans.items() if plan.no_evidence],
+        files_to_read=sum(len(job.files) for job in jobs),
+        bytes_to_read=sum(file.size for job in jobs for file in job.files),
+        zips=[],
+        obstacle=obstacle,
+        damage=set(catalogue.damaged.values()),
+    )
+    if deep:
+        _read_each(
+            evidence,
+            plans.values(),
+            lambda content: read_volume(content).header,
+            None,
+            checked.damage,
+        )
+    if orientation:
+        checked.orientation = _orientation(selection, checked.damage)
+    lacking = checked.absent | {damage.study_uid for damage in checked.damage}
+    checked.zips = sorted(catalogue.found.locations[uid][0] for uid in on_hub) or sorted(
+        f"mri/*/{uid}{COREG_ZIP}" for uid in lacking
+    )
+    return checked

@@ -1,0 +1,92 @@
+"""`braintrace demo`: the whole product, on a synthetic cohort, with no key or download."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from braintrace_eval.construct.build import BuildOptions, build
+from braintrace_eval.construct.phantom import write_cohort
+from braintrace_eval.errors import InputError
+from braintrace_eval.items import CONFIGS
+from braintrace_eval.leaderboard.format import ModelDetails
+from braintrace_eval.leaderboard.site import build_site
+from braintrace_eval.leaderboard.submit import submit
+from braintrace_eval.leaderboard.verify import verify_all
+from braintrace_eval.plugins.builder import BrainTRACE
+from braintrace_eval.runs import ModelOptions, Run
+from braintrace_eval.runs.info import FUNCTION_BACKEND
+from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.settings import Settings
+from braintrace_eval.workflows.baselines import BASELINES
+from braintrace_eval.workflows.run import run
+
+_MARKER = ".braintrace-demo"
+_ITEMS_PER_TEMPLATE = 14
+_REMADE = ("run", "board-runs", "submissions")
+
+
+@dataclass(frozen=True)
+class Demo:
+    run: Run
+    items: Path
+    mr_rate: Path
+    rows: dict[str, int]
+    leaderboard: Path | None
+
+
+def _claim(out: Path) -> None:
+    if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} holds other files. Give the demo a new folder with --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()
+    for name in _REMADE:
+        shutil.rmtree(out / name, ignore_errors=True)
+
+
+def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | None = None) -> Run:
+    options = ModelOptions(model=name, backend=FUNCTION_BACKEND)
+    return run(
+        settings,
+        options,
+        CONFIGS,
+        out,
+        function=BASELINES[name],
+        metadata=metadata,
+        report=bool(metadata),
+    )
+
+
+def _leaderboard(settings: Settings, out: Path) -> Path:
+    """With no judge, since the keywords judge is never ranked."""
+    for name in BASELINES:
+        folder = name.replace(" ", "-")
+        unjudged = _run_baseline(
+            name, settings.model_copy(update={"judge": NONE}), out / "board-runs" / folder
+        )
+        details = ModelDetails(name=name, access="open", input="images", trained_on_mr_rate="no")
+        submit(unjudged, details, out / "submissions" / folder)
+    return build_site(verify_all(out / "submissions", [settings.items]), out / "leaderboard")
+
+
+def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
+    # Every place is named, so that no real data or paid judge comes in from the environment.
+    places = {"items": out / "items", "mr_rate": out / "mr-rate", "cache": out / "cache"}
+    settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
+    _claim(out)
+    phantom = write_cohort(places["mr_rate"])
+    options = BuildOptions(
+        metadata=phantom.tables,
+        findings=phantom.findings,
+        segmentations=phantom.segmentations,
+        labels=phantom.labels,
+        per_template=_ITEMS_PER_TEMPLATE,
+    )
+    build(places["items"], options, settings)
+    rows: dict[str, int] = {}
+    for config in CONFIGS:
+        builder = BrainTRACE(config, cache_dir=str(settings.cache / "datasets"), **dict(settings))
+        builder.download_and_prepare()
+        rows[config] = len(builder.as_dataset("test"))
+    result = _run_baseline(next(iter(BASELINES)), settings, out / "run", phantom.tables)
+    board = None if settings.ablation else _leaderboard(settings, out)
+    return Demo(result, places["items"], places["mr_rate"], rows, board)

@@ -1,0 +1,79 @@
+"""`braintrace run --dry-run`: what a run would send, from file names alone."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from braintrace_eval.chat import Usage
+from braintrace_eval.chat.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.items import Config
+from braintrace_eval.runs import ModelOptions, RunFolder
+from braintrace_eval.scoring import make_judge
+from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
+from braintrace_eval.settings import Settings
+
+# Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict.
+CLOSED_REPLY, OPEN_REPLY, VERDICT = 20, 200, 400
+
+
+@dataclass(frozen=True)
+class Estimate:
+    requests: int
+    already_answered: int
+    no_evidence: int
+    images: int
+    model: Usage
+    model_at_most: Usage  # if every reply runs to `max_tokens`, as a reasoning model's can
+    judge_requests: int
+    judge: Usage
+    example: tuple[str, Presentation] | None
+
+
+def estimate(
+    settings: Settings,
+    options: ModelOptions,
+    configs: Sequence[Config],
+    folder: RunFolder | None,
+    image_tokens: int | None,
+) -> Estimate:
+    selection = Selection.of(settings, configs)
+    evidence = selection.evidence
+    questions, plans, _ = evidence.outstanding(selection.questions)
+    shown = {
+        question.id: evidence.present(question, plans[question.id], stack=False)
+        for question in evidence.without_damaged(questions, plans, [])
+    }
+    saved = {(reply.id, reply.fingerprint) for reply in folder.replies.read()} if folder else set()
+    sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
+    sent = {id_: each for id_, each in sendable.items() if (id_, each.fingerprint) not in saved}
+    references = [i.reference for i in selection.instances if i.reference.id in sent]
+    images = sum(len(each.images) for each in sent.values())
+    characters = sum(len(each.system_prompt) + len(each.prompt) for each in sent.values())
+    given = characters // CHARACTERS_PER_TOKEN + images * (
+        TOKENS_PER_IMAGE if image_tokens is None else image_tokens
+    )
+    written = sum(
+        min(options.max_tokens, CLOSED_REPLY if r.closed else OPEN_REPLY) for r in references
+    )
+
+    judged = [r for r in references if not r.closed] if make_judge(settings).prompt_hash else []
+    prompt = JudgePrompt(settings.judge_prompt)
+    audit_text = sum(len(json.dumps(prompt.messages(material(r, "")))) for r in judged)
+    return Estimate(
+        requests=len(sent),
+        already_answered=len(sendable) - len(sent),
+        no_evidence=len(shown) - len(sendable),
+        images=images,
+        model=Usage(role="model", input_tokens=given, output_tokens=written),
+        model_at_most=Usage(
+            role="model", input_tokens=given, output_tokens=len(sent) * options.max_tokens
+        ),
+        judge_requests=len(judged),
+        judge=Usage(
+            role="judge",
+            input_tokens=audit_text // CHARACTERS_PER_TOKEN + len(judged) * OPEN_REPLY,
+            output_tokens=len(judged) * VERDICT,
+        ),
+        example=next(iter(sent.items()), None),
+    )

@@ -1,0 +1,83 @@
+"""`braintrace render`: fill the cache, alone, as one shard of many, or on a cluster."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.evidence import Selection
+from braintrace_eval.evidence.cluster import on_cluster
+from braintrace_eval.evidence.export import check_paths, export
+from braintrace_eval.files import sha256
+from braintrace_eval.items import Config
+from braintrace_eval.settings import Settings
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Shard N of N is shard 0, so job arrays may count from 0 or from 1."""
+
+    number: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+        if not match or not int(match[2]) or int(match[1]) > int(match[2]):
+            raise InputError(
+                f"--shard should read like 3/16, the first number up to the second, not {text!r}."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def owns(self, study_uid: str) -> bool:
+        """By the id alone, so that shards agree whatever each has found or cached."""
+        return (int(sha256(study_uid), 16) - self.number) % self.count == 0
+
+
+@dataclass(frozen=True)
+class Rendered:
+    instances: int
+    no_evidence: int
+    studies_read: int
+    files_read: int
+    images_drawn: int
+    exported: int | None
+
+
+def render(
+    settings: Settings,
+    configs: Sequence[Config],
+    shard: Shard | None = None,
+    scheduler: str | None = None,
+    export_to: Path | None = None,
+) -> Rendered:
+    if shard and export_to:
+        raise InputError("--export needs every shard. Run it without --shard once they are done.")
+    selection = Selection.of(
+        settings.model_copy(update={"volumes": True}) if export_to else settings, configs
+    )
+    if export_to:
+        check_paths(selection, export_to)
+    evidence, owns = selection.evidence, (shard or Shard()).owns
+    questions = [
+        q for q in selection.questions if not shard or any(map(owns, evidence.studies_of(q)))
+    ]
+    questions, plans, jobs = evidence.outstanding(questions)
+    jobs = [job for job in jobs if owns(job.uid)]
+    damage = evidence.render(jobs, partial(on_cluster, scheduler) if scheduler and jobs else None)
+    sound = evidence.without_damaged(questions, plans, damage)
+    if scheduler and any(owns(job.uid) for job in evidence.jobs(plans[q.id] for q in sound)[0]):
+        raise IncompleteError(
+            f"The workers' images are not in {settings.cache}. They must share that folder."
+        )
+    presented = {q.id: evidence.present(q, plans[q.id]) for q in sound} if export_to else {}
+    return Rendered(
+        instances=len(sound),
+        no_evidence=sum(plans[question.id].no_evidence for question in sound),
+        studies_read=len(jobs),
+        files_read=sum(len(job.files) for job in jobs),
+        images_drawn=sum(len(file.images) for job in jobs for file in job.files.values()),
+        exported=export(selection, presented, export_to) if export_to else None,
+    )

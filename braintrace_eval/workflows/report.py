@@ -1,0 +1,74 @@
+"""`braintrace report`: a run's page, with the evidence that can still be found."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from braintrace_eval.errors import BrainTraceError, InputError
+from braintrace_eval.evidence import Evidence, Presentation
+from braintrace_eval.feedback import log
+from braintrace_eval.files import sha256
+from braintrace_eval.report.run_page import REPORT, SHAREABLE_REPORT, write_run_page
+from braintrace_eval.runs import Run, RunFolder
+
+
+def _evidence(
+    run: Run, flags: Mapping[str, Any], *, shareable: bool
+) -> tuple[dict[str, Presentation], list[str]]:
+    """Never shows, as the model's input, something that the run records as different."""
+    info, ids = run.info, {record.id for record in run.records}
+    settings = info.settings(**flags, allow_missing=True)
+    try:
+        questions = [i.question for i in info.item_list(settings).instances if i.question.id in ids]
+        evidence = Evidence(settings, questions)
+        if shareable:
+            plans = evidence.plan_available(questions)
+            shown = {
+                q.id: evidence.present(q, plans[q.id], stack=False)
+                for q in questions
+                if q.id in plans
+            }
+        else:
+            shown = evidence.prepare(questions)
+    except BrainTraceError as error:
+        log.warning("The report has no images or prompts. %s", error)
+        return {}, []
+    sent = {reply.id: reply.fingerprint for reply in RunFolder(run.path).replies.read()}
+    same = {
+        id_: each
+        for id_, each in shown.items()
+        if sent.get(id_, each.fingerprint) == each.fingerprint
+    }
+    notes = []
+    if len(same) < len(shown):
+        notes.append(
+            f"The input of {len(shown) - len(same):,} instances has changed since the run, "
+            "and is not shown."
+        )
+    observed = "unknown" not in (info.protocol, info.ablation, info.image_cap)
+    if not observed or info.system_prompt_sha256 != sha256(evidence.system_prompt):
+        notes.append(
+            "Not all of this run's input was recorded. The prompts and images here are those of "
+            f"protocol {settings.protocol}, and may not be what the model saw."
+        )
+    return same, notes
+
+
+def write_reports(
+    runs: Sequence[Run], out: Path | None, flags: Mapping[str, Any], *, shareable: bool
+) -> list[Path]:
+    """A page for each run, which sets the other runs' headlines beside its own."""
+    if len({run.info.items_sha256 for run in runs}) > 1:
+        raise InputError("These runs have different item lists. Report them one at a time.")
+    pages = []
+    for number, run in enumerate(runs, 1):
+        page = out or run.path
+        if page.suffix != ".html":
+            page /= SHAREABLE_REPORT if shareable else REPORT
+        if out and number > 1:
+            page = page.with_stem(f"{page.stem}-{number}")
+        shown, notes = _evidence(run, flags, shareable=shareable)
+        others = [other for other in runs if other is not run]
+        write_run_page(page, run, shown, shareable=shareable, beside=others, notes=notes)
+        pages.append(page)
+    return pages

@@ -1,0 +1,188 @@
+"""`braintrace score`: prediction files, or a run folder, to a scored run folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from braintrace_eval.chat import Budget
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence import Condition, Evidence
+from braintrace_eval.evidence.prompts import system_prompt
+from braintrace_eval.evidence.selection import eligible, sampled
+from braintrace_eval.feedback import log
+from braintrace_eval.files import sha256
+from braintrace_eval.items import Config, Instance, ItemList, load_items
+from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, read_predictions
+from braintrace_eval.runs.subgroups import subgroups
+from braintrace_eval.scoring import Answer, make_judge, score
+from braintrace_eval.settings import Settings
+from braintrace_eval.workflows.finishing import finish
+
+NO_ABLATION, OUR_PROMPT = "none", "default"
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Answers, and what is known of how they were made."""
+
+    settings: Settings
+    items: ItemList
+    predictions: Predictions
+    condition: Condition
+    about: dict[str, Any]  # more fields of run.json
+    scope: set[str] | None = None
+
+
+def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """Only what the user stated: a default would be a guess about someone else's run."""
+    declared = {
+        name: getattr(settings, name)
+        for name in ("protocol", "ablation", "image_cap")
+        if flags.get(name) is not None
+    }
+    if flags.get("system_prompt"):
+        declared["system_prompt_sha256"] = sha256(system_prompt(settings.system_prompt))
+    return declared
+
+
+def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition, list[str]]:
+    for name, value in declared.items():
+        if getattr(known, name) not in ("unknown", value):
+            raise InputError(
+                f"These answers were made with {name} {getattr(known, name)}, not {value}. "
+                "Drop the flag."
+            )
+    added = {name: value for name, value in declared.items() if getattr(known, name) == "unknown"}
+    return known.model_copy(update=added), list(added)
+
+
+def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Two flags have a word with which to declare the default."""
+    words = (("ablation", NO_ABLATION), ("system_prompt", OUR_PROMPT))
+    return {name: value for name, value in flags.items() if (name, value) not in words}
+
+
+def _from_files(paths: Sequence[Path], flags: Mapping[str, Any]) -> _Source:
+    settings = Settings.resolve(**_as_settings(flags))
+    items = load_items(settings.items)
+    read = read_predictions(paths, {i.question.id for i in items.instances}, items.left_out)
+    if len(read.conditions) > 1:
+        raise InputError(
+            "These files were logged under different conditions (item list, protocol, ablation, "
+            "cap or prompt), or only some are lm-eval's. Score each condition on its own."
+        )
+    logged = read.conditions.pop()
+    if logged and logged.items_sha256 != items.sha256:
+        raise InputError(
+            f"These answers were made on another item list than {items.path}. Check --items."
+        )
+    stated = (
+        flags
+        if logged
+        else {
+            **flags,
+            "protocol": flags.get("protocol") or os.environ.get("BRAINTRACE_PROTOCOL") or None,
+        }
+    )
+    condition, declared = _condition(
+        logged or Condition(items_sha256=items.sha256), _declared(stated, settings)
+    )
+    if condition.ablation != "unknown":
+        settings = settings.model_copy(update={"ablation": condition.ablation})
+    return _Source(settings, items, read, condition, {"declared": declared})
+
+
+def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
+    info, records = folder.info(), folder.records()
+    settings = info.settings(**_as_settings(flags))
+    items = info.item_list(settings)
+    answers = folder.answers(records)
+    condition, declared = _condition(info, _declared(flags, settings))
+    kept = ("model", "backend", "model_args", "decoding", "sample", "seed", "answered_only")
+    about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
+    read = Predictions(answers, [record.audit for record in records if record.audit])
+    return _Source(settings, items, read, condition, about, set(answers))
+
+
+def _in_scope(source: _Source, configs: Sequence[Config], answered_only: bool) -> list[Instance]:
+    instances = sampled(eligible(source.items, configs, source.settings), source.settings)
+    answers = source.predictions.answers
+    if source.scope is not None:
+        instances = [i for i in instances if i.question.id in source.scope]
+    if answered_only:
+        given = {
+            id_ for id_, answer in answers.items() if answer.status not in ("missing", "error")
+        }
+        instances = [i for i in instances if i.question.id in given]
+    answered = {i.reference.config for i in instances if i.question.id in answers}
+    if not answered:
+        raise InputError("None of these answers is in scope. Check --config and --sample.")
+    if silent := sorted({i.reference.config for i in instances} - answered):
+        log.warning(
+            "%s has no answer at all, and scores 0. --config narrows the scope.",
+            " and ".join(silent),
+        )
+    return instances
+
+
+def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
+    """A plain file does not say which instances had no image; a local MR-RATE can."""
+    settings = source.settings
+    local = settings.mr_rate and os.path.isdir(settings.mr_rate)
+    if not local or source.scope is not None or "protocol" not in source.about["declared"]:
+        return {}
+    questions = [instance.question for instance in instances]
+    plans = Evidence(settings, questions).plan_available(questions)
+    return {id_: Answer(None, "no_evidence") for id_, plan in plans.items() if plan.no_evidence}
+
+
+def score_files(
+    paths: Sequence[Path],
+    out: Path | None,
+    configs: Sequence[Config],
+    flags: Mapping[str, Any],
+    *,
+    model: str | None = None,
+    answered_only: bool = False,
+    settle_pending: bool = False,
+    metadata: Path | None = None,
+) -> Run:
+    first = RunFolder(paths[0].parent if paths[0].name == "records.jsonl" else paths[0])
+    is_run = len(paths) == 1 and first.exists()
+    if out is None and not is_run:
+        raise InputError("Name the run folder to write, with --out.")
+    source = _from_run(first, flags) if is_run else _from_files(paths, flags)
+    folder = RunFolder(out or first.path)
+    in_place = is_run and folder.path.resolve() == first.path.resolve()
+    if folder.replies.path.exists() and not in_place:
+        raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
+
+    instances = _in_scope(source, configs, answered_only)
+    references = [instance.reference for instance in instances]
+    groups = subgroups(metadata, references) if metadata else {}
+    about: dict[str, Any] = source.about | {"settle_pending": settle_pending}
+    about["answered_only"] = answered_only or about.get("answered_only", False)
+    if model:
+        about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
+    with folder.locked():
+        earlier = folder.records()
+        audits = [*source.predictions.audits, *(r.audit for r in earlier if r.audit)]
+        judge = make_judge(source.settings, audits, Budget(record=folder.usage.append))
+        info = RunInfo.of(source.condition, source.items, source.settings, judge, **about)
+        if is_run:
+            info = info.model_copy(update={"places": first.info().places | info.places})
+        # In place, the user may add what was unknown; the answers are the same ones.
+        same = (
+            folder.info().model_copy(
+                update=info.model_dump(include={"judge", "judge_prompt_sha256"})
+            )
+            if in_place
+            else info
+        )
+        folder.admit(same, [reference.id for reference in references], earlier)
+        answers = source.predictions.answers | _without_evidence(source, instances)
+        return finish(
+            folder, info, score(references, answers, judge, settle=settle_pending), groups
+        )

@@ -1,0 +1,37 @@
+"""`braintrace show`: exactly what a model gets for one instance."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.evidence.contact_sheet import contact_sheet
+from braintrace_eval.evidence.prompts import caption
+from braintrace_eval.files import write_atomically
+from braintrace_eval.items import CONFIGS, load_items
+from braintrace_eval.settings import Settings
+
+
+def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
+    """Writes the contact sheet, if there is an image."""
+    items = load_items(settings.items, settings.show_columns)
+    found = [instance for instance in items.instances if instance.question.id == instance_id]
+    if not found:
+        steps = [i.question.id for i in items.instances if i.question.item_id == instance_id]
+        raise InputError(
+            f"{instance_id} is a case. Name a step: {some(steps, 6)}."
+            if steps
+            else f"The item list has no instance {instance_id!r}. "
+            f"Its first is {items.instances[0].question.id}."
+        )
+    shown = Selection.of(settings, CONFIGS, replace(items, instances=found)).prepare()[instance_id]
+    if shown.images:
+        labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
+        title = f"{instance_id}, protocol {settings.protocol}. The labels are not sent."
+        content = io.BytesIO()
+        contact_sheet(title, list(zip(labels, shown.load().images, strict=True))).save(
+            content, "PNG"
+        )
+        write_atomically(sheet, content.getvalue())
+    return shown

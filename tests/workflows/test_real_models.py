@@ -1,0 +1,129 @@
+"""Small real models. They show that the plumbing works, and nothing about any judge's quality.
+
+Opt in with REAL_MODELS=1, where torch, `lm-eval[hf]` and `transformers[serving]` are installed.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import environment, python
+from tests.support.data import read_jsonl, summary
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("REAL_MODELS"), reason="opt in with REAL_MODELS=1"
+)
+
+
+def download(name):
+    arguments = f"'HuggingFaceTB/{name}', ignore_patterns=['onnx/*', 'runs/*']"
+    code = f"import huggingface_hub; print(huggingface_hub.snapshot_download({arguments}))"
+    return Path(
+        python(
+            "-c", code, env={"HF_HOME": os.environ["REAL_HF_HOME"], "HF_HUB_OFFLINE": 0}
+        ).stdout.strip()
+    )
+
+
+@pytest.fixture(scope="module")
+def smolvlm(tmp_path_factory):
+    """Without image splitting, which would take minutes an instance on a CPU."""
+    copy = shutil.copytree(
+        download("SmolVLM-256M-Instruct"), tmp_path_factory.mktemp("models") / "SmolVLM"
+    )
+    config = copy / "preprocessor_config.json"
+    config.write_text(
+        json.dumps(
+            json.loads(config.read_text())
+            | {"do_image_splitting": False, "size": {"longest_edge": 512}}
+        )
+    )
+    return copy
+
+
+@contextmanager
+def served(model):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    program = Path(sys.executable).with_name("transformers")
+    server = subprocess.Popen(
+        [program, "serve", model, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"],
+        env=environment({}),
+    )
+    try:
+        for _ in range(180):
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", port)):
+                    break
+            time.sleep(1)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+
+
+def test_smolvlm_answers_through_hf_multimodal(demo, smolvlm, braintrace, tmp_path):
+    places = [f"--{name.replace('_', '-')}={path}" for name, path in demo.places.items()]
+    small = ["--sample", 1, "--image-cap", 2, "--max-tokens", 16, "--judge", "keywords"]
+    braintrace(
+        "run", "--backend", "hf-multimodal", "--model", smolvlm, *places, *small, "--out", tmp_path
+    )
+    records = read_jsonl(tmp_path / "records.jsonl")
+    assert len(records) == 8 and all(record["prediction"].strip() for record in records)
+
+
+def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, braintrace, tmp_path):
+    judge = download("SmolLM2-360M-Instruct")
+    places = [f"--{name.replace('_', '-')}={path}" for name, path in demo.places.items()]
+    with served(smolvlm) as model_url, served(judge) as judge_url:
+        brief = [
+            "--config",
+            "3D",
+            "--sample",
+            12,
+            "--image-cap",
+            2,
+            "--max-tokens",
+            24,
+            "--concurrency",
+            1,
+        ]
+        judged = [
+            "--judge",
+            judge,
+            "--judge-url",
+            judge_url,
+            "--judge-concurrency",
+            1,
+            "--settle-pending",
+        ]
+        braintrace(
+            "run",
+            "--model",
+            smolvlm,
+            "--base-url",
+            model_url,
+            *places,
+            *brief,
+            *judged,
+            "--timeout",
+            1800,
+            "--out",
+            tmp_path,
+        )
+    counts, usage = summary(tmp_path)["counts"], json.loads((tmp_path / "usage.json").read_text())
+    print(
+        counts,
+        usage,
+        [(r["prediction"], r["passed"], r["note"]) for r in read_jsonl(tmp_path / "records.jsonl")],
+    )
+    assert counts["scored"] + counts["unjudged"] == usage["model"]["requests"] == 12
+    assert usage["judge"]["requests"] >= 2 and usage["judge"]["output_tokens"] > 0
