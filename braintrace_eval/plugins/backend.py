@@ -132,7 +132,7 @@ class WrappedLM(ResumableLM):
             is_api = any(cls.__name__ == "TemplateAPI" for cls in backend.__mro__)
             defaults: dict[str, Any] = {"model" if is_api else "pretrained": options.model}
             if options.backend.startswith("hf"):
-                defaults["device"] = None  # a GPU if there is one
+                defaults["device"] = ""  # unnamed: a GPU if there is one
             self.lm = backend(**defaults | arguments)
         except Exception as error:  # any backend's own errors, a missing package among them
             raise InputError(

@@ -54,7 +54,7 @@ def _verdict(record: Record, *, shareable: bool) -> Part:
     if answer and len(answer) > _LONGEST_SHOWN:
         answer = f"[the start is left out here]\n{answer[-_LONGEST_SHOWN:]}"
     return {
-        "outcome": {True: "right", False: "wrong", None: "pending"}[record.correct],
+        "outcome": {True: "passed", False: "failed", None: "pending"}[record.correct],
         "status": record.status,
         "answer": answer,
         "parsed": record.parsed_choice,

@@ -13,8 +13,10 @@ _OPTION = re.compile(r"^([A-E])\) (.+)$", re.MULTILINE)
 
 
 def _bright_spot(image: Image.Image) -> tuple[int, str]:
-    """The area and side of the largest saturated blob, read in the radiological convention."""
-    blobs, count = ndimage.label(ndimage.binary_erosion(np.asarray(image) >= 250))
+    """The area and side of the largest bright blob, read in the radiological convention."""
+    grey = np.asarray(image)
+    within_skull = ndimage.binary_erosion(ndimage.binary_fill_holes(grey > 60), iterations=8)
+    blobs, count = ndimage.label((grey >= 215) & within_skull)
     if not count:
         return 0, "left"
     areas = np.bincount(blobs.ravel())[1:]

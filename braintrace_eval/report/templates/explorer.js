@@ -15,7 +15,7 @@ const prose = (text) => make("p", { className: "prose" }, text);
 const words = (name) => name.replaceAll("_", " ");
 
 function outcomeOf(item) {
-  return ["wrong", "pending", "right"].find((o) => item.parts.some((part) => part.outcome === o));
+  return ["failed", "pending", "passed"].find((o) => item.parts.some((part) => part.outcome === o));
 }
 
 function problemsOf(part) {
@@ -46,7 +46,7 @@ function images(part) {
 
 function findings(audit) {
   const line = (good, ...texts) =>
-    make("li", {}, make("span", { className: good ? "right" : "wrong" }, good ? "✓ " : "✗ "),
+    make("li", {}, make("span", { className: good ? "passed" : "failed" }, good ? "✓ " : "✗ "),
       texts.filter(Boolean).join(": "));
   const found = audit.findings;
   const gates = { F: "facts", S: "slots", E: "no critical error", U: "no material claim" };
@@ -84,7 +84,7 @@ function details(part, index) {
 
 function row(item) {
   const outcome = outcomeOf(item);
-  const passed = item.parts.filter((part) => part.outcome === "right").length;
+  const passed = item.parts.filter((part) => part.outcome === "passed").length;
   const label = outcome && item.parts.length > 1 ? `${passed}/${item.parts.length} steps` : outcome;
   const element = make("details", { className: "card item" }, make("summary", {},
     make("span", { className: outcome ?? "muted" }, label ?? words(item.kind)),
