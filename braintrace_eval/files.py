@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -78,6 +79,7 @@ def read_text(path: Path, limit: int) -> str:
         ) from None
 
 
+@cycle_collector(on=False)
 def parse_lines(lines: Iterable[str | bytes], model: type[Model], source: object) -> list[Model]:
     records = []
     for number, line in enumerate(lines, 1):

@@ -13,6 +13,7 @@ Interval = tuple[float, float]
 
 RESAMPLES = 2000
 SEED = 0
+_FEW_PATIENTS = 10
 Z_95 = 1.959963984540054
 
 
@@ -53,18 +54,25 @@ def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
     return float(means[rank]), float(means[-1 - rank])
 
 
-def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
-    """Resamples patients. Where they all score alike, Wilson's interval on their number."""
-    kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
-    rates = {round(total / n, 9) for (total, n), _ in kinds}
-    if len(rates) > 1:
-        return _bootstrap(kinds)
+def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Interval:
     bottom, top = scale
-    if rates == {0} and bottom < 0:  # no difference seen: bound the share of patients with one
+    if bottom < 0 and not any(total for total, _ in clusters):
+        # No difference was seen: bound the share of patients that could have one.
         reach = wilson(0, len(clusters))[1]
         return bottom * reach, top * reach
     low, high = wilson((mean(clusters) - bottom) / (top - bottom), len(clusters))
     return bottom + low * (top - bottom), bottom + high * (top - bottom)
+
+
+def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
+    """Resamples patients. That has no width if all score alike, and too little with few."""
+    kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
+    if len({round(total / n, 9) for (total, n), _ in kinds}) == 1:
+        return _wilson_on_patients(clusters, scale)
+    if len(clusters) >= _FEW_PATIENTS:
+        return _bootstrap(kinds)
+    ends = (*_bootstrap(kinds), *_wilson_on_patients(clusters, scale))
+    return min(ends), max(ends)
 
 
 def standard_error(clusters: Collection[Cluster]) -> float | None:

@@ -15,6 +15,7 @@ from braintrace_eval.analysis.figures import (
     outcome,
     partial_configs,
 )
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPEN_BUCKETS
 from braintrace_eval.scoring import Record
@@ -138,6 +139,7 @@ def _counts(records: Sequence[Record], judge: str) -> dict[str, int]:
     }
 
 
+@cycle_collector(on=False)
 def summarise(
     records: Sequence[Record], judge: str, more_dimensions: Mapping[str, Dimension] | None = None
 ) -> Summary:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.chat.failures import RequestFailedError
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log, progress
@@ -65,6 +66,7 @@ class _Dispatcher:
                 self.stop = interrupt
 
 
+@cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
 def dispatch(
     keys: list[str], work: Callable[[str], None], concurrency: int, description: str
 ) -> dict[str, str]:

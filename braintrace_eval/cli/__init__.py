@@ -1,6 +1,8 @@
 """The `braintrace` command: arguments and printing. Heavy imports wait until a command runs."""
 
+import atexit
 import errno
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -51,6 +53,7 @@ def main() -> None:
     from braintrace_eval.errors import BrainTraceError, IncompleteError
     from braintrace_eval.feedback import log
 
+    atexit.register(gc.freeze)  # spares a last, slow walk over every record
     log.handlers, log.propagate = [_Printer()], False
     try:
         app()

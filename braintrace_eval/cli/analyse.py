@@ -26,6 +26,9 @@ def ablate(
     concurrency: flag.Concurrency = None,
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,
+    price_in: flag.Price = None,
+    price_out: flag.Price = None,
+    max_cost: Annotated[float | None, Option(help="A limit in dollars on each ablation.")] = None,
 ) -> None:
     """Ask a run's model again with evidence withheld, and print the paired drops."""
     from braintrace_eval.cli.printing import say, show_table

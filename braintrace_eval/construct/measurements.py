@@ -11,6 +11,7 @@ import numpy as np
 
 from braintrace_eval.construct.facts import Exclusion, Measurement
 from braintrace_eval.errors import InputError, explain
+from braintrace_eval.evidence.discovery import BATCH
 from braintrace_eval.evidence.nifti import SIZE_LIMIT, Volume, read_volume
 from braintrace_eval.evidence.studies import DamagedFileError, is_volume
 from braintrace_eval.evidence.threads import in_threads, usable_cores
@@ -56,7 +57,7 @@ def _locate(root: Path, uids: Collection[str]) -> dict[str, Path]:
         zips = {name.removesuffix(ZIP_SUFFIX): name for name in files if name.endswith(ZIP_SUFFIX)}
         found |= {uid: Path(folder, name) for uid, name in zips.items() if uid in uids}
         real = os.path.realpath(folder)
-        if real in seen or Path(folder).name.startswith("batch"):
+        if real in seen or BATCH.fullmatch(Path(folder).name):
             folders.clear()
         seen.add(real)
     return found

@@ -63,6 +63,24 @@ def list_members(read: ReadRange, size: int) -> list[SeriesFile]:
     return files
 
 
+def _content_offset(block: bytes) -> int:
+    if len(block) < _LOCAL_HEADER.size or not block.startswith(b"PK\x03\x04"):
+        raise DamagedFileError("the zip's directory is damaged")
+    _, name_length, extra_length = _LOCAL_HEADER.unpack_from(block)
+    return _LOCAL_HEADER.size + int(name_length + extra_length)
+
+
+def with_own_checksum(read: ReadRange, file: SeriesFile) -> SeriesFile:
+    """Adds gzip's CRC to the fingerprint: where gzip only stores, the zip's CRC misses changes."""
+    assert file.member
+    start = max(0, file.member.start)
+    try:
+        end = start + _content_offset(read(start, start + _LOCAL_HEADER.size)) + file.size
+    except DamagedFileError:
+        return file  # reported if the file is ever needed
+    return file._replace(fingerprint=file.fingerprint + read(end - 8, end - 4).hex())
+
+
 def read_member(read: ReadRange, file: SeriesFile, limit: int | None) -> bytes | memoryview:
     assert file.member
     start, end, method, crc = file.member
@@ -71,10 +89,7 @@ def read_member(read: ReadRange, file: SeriesFile, limit: int | None) -> bytes |
     if start < 0 or file.size > SIZE_LIMIT:
         raise DamagedFileError("the zip's directory is damaged")
     block = read(start, min(end, start + _LOCAL_HEADER_ROOM + limit) if limit else end)
-    if len(block) < _LOCAL_HEADER.size or not block.startswith(b"PK\x03\x04"):
-        raise DamagedFileError("the zip's directory is damaged")
-    _, name_length, extra_length = _LOCAL_HEADER.unpack_from(block)
-    first = _LOCAL_HEADER.size + name_length + extra_length
+    first = _content_offset(block)
     content: bytes | memoryview = memoryview(block)[first : first + file.size]
     if method == zipfile.ZIP_DEFLATED:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.evidence import prompts
 from braintrace_eval.evidence.catalogue import Catalogue
@@ -190,6 +191,7 @@ class Evidence:
 
         return self._without(questions, lost, DamagedStudiesError([*found, *damage]))
 
+    @cycle_collector(on=False)
     def outstanding(
         self, questions: Sequence[Question]
     ) -> tuple[list[Question], dict[str, Plan], list[StudyJob]]:

@@ -11,6 +11,8 @@ COREG_ZIP = "_coreg.zip"
 CENTRE_FOLDER = "image_center_coreg"
 VOLUME_FOLDERS = ("coreg_img", CENTRE_FOLDER, "images_coreg_optional")
 
+BATCH = re.compile(r"batch\d+")
+
 _STUDY_ID = re.compile(r"[A-Z2-7]{10}")
 _CONTAINER = re.compile(r"mr.?rate.*|mri|batch\d+", re.IGNORECASE)
 _DEPTH = 6  # a Hub cache has the deepest tree: repository/snapshots/commit/mri/batch
@@ -29,7 +31,7 @@ def _worth_entering(
     folder: str, children: list[os.DirEntry[str]], patients: set[str]
 ) -> list[os.DirEntry[str]]:
     of_patients = any(child.name in patients for child in children)
-    of_studies = os.path.basename(folder).startswith("batch") or len(children) > _CROWDED
+    of_studies = BATCH.fullmatch(os.path.basename(folder)) or len(children) > _CROWDED
     return [
         child
         for child in children

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from braintrace_eval.evidence.archive import list_members, read_member
+from braintrace_eval.evidence.archive import list_members, read_member, with_own_checksum
 from braintrace_eval.evidence.discovery import CENTRE_FOLDER, VOLUME_FOLDERS, find_studies
 from braintrace_eval.evidence.nifti import SIZE_LIMIT
 from braintrace_eval.evidence.studies import (
@@ -77,7 +77,9 @@ class DiskSource:
     def files(self, location: str) -> list[SeriesFile]:
         with _as_damage():
             if location.endswith(".zip"):
-                return list_members(partial(read_range, location), os.path.getsize(location))
+                read = partial(read_range, location)
+                members = list_members(read, os.path.getsize(location))
+                return [with_own_checksum(read, file) for file in members]
             return [_loose_file(location, path) for path in _volume_paths(location)]
 
     def read(self, location: str, file: SeriesFile, limit: int | None = None) -> bytes | memoryview:

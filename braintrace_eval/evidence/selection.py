@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.presentation import Condition, Presentation
@@ -46,6 +47,7 @@ class Selection:
     evidence: Evidence
 
     @classmethod
+    @cycle_collector(on=False)
     def of(
         cls, settings: Settings, configs: Collection[Config], items: ItemList | None = None
     ) -> "Selection":

@@ -11,14 +11,18 @@ def is_empty(cell: object) -> bool:
 def text(cell: object) -> str:
     if isinstance(cell, str):
         return cell
+    if isinstance(cell, int):
+        return str(cell)
     if isinstance(cell, list):
-        return ", ".join(text(part) or "unknown" for part in cell)
+        return ", ".join([text(part) or "unknown" for part in cell])
     if is_empty(cell):
         return ""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
 def integer(cell: object) -> int | None:
+    if isinstance(cell, int):
+        return cell
     if is_empty(cell):
         return None
     number = float(text(cell))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, read_bytes, sha256
@@ -73,6 +74,7 @@ def _shown_columns(columns: Sequence[str], named: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*allowed, *named]))
 
 
+@cycle_collector(on=False)
 def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
     """Rows that cannot be scored are reported and left out, which makes their track partial."""
     path, expected = release.locate(source)

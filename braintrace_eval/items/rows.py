@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from braintrace_eval.items import cells
@@ -51,7 +52,12 @@ def instance_count(row: Row) -> int:
 
 
 def _names(row: Row, column: str) -> tuple[str, ...]:
-    names = tuple(cells.text(value).strip() for value in cells.values(row[column]))
+    return _plain_names(column, *cells.values(row[column]))
+
+
+@lru_cache(maxsize=256)
+def _plain_names(column: str, *values: object) -> tuple[str, ...]:
+    names = tuple([cells.text(value).strip() for value in values])
     for name in names:
         if not SAFE_NAME.fullmatch(name):
             raise ValueError(f"{column} holds {name!r}, which is not a plain name")
@@ -111,10 +117,10 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
     if config != "case":
         labels = len(cells.values(row.get("shown_tp_labels"))) or None
         timepoints = timepoints[: cells.integer(row.get("n_shown_tps"))][:labels]
-    planes = tuple(dict.fromkeys(name.lower() for name in _names(row, "input_planes")))
+    planes = tuple(dict.fromkeys(map(str.lower, _names(row, "input_planes"))))
     if unknown := set(planes) - set(PLANES):
         raise ValueError(f"unknown plane {min(unknown)!r}")
-    sequences = tuple(dict.fromkeys(name.lower() for name in _names(row, "input_modalities")))
+    sequences = tuple(dict.fromkeys(map(str.lower, _names(row, "input_modalities"))))
     item_id = cells.text(row["item_id"])
     return Question(
         id=item_id,
@@ -176,7 +182,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
     if not question.item_id or not question.patient_id:
         raise ValueError("it has no item_id or no patient_id_anon")
     hidden = cells.decoded(row["rubric_json"]) or {}
-    extra = {name: row[name] for name in row.keys() - KNOWN_COLUMNS if name not in shown}
+    extra = {name: row[name] for name in sorted(row.keys() - KNOWN_COLUMNS) if name not in shown}
     answer_type = cells.text(row["answer_type"]).strip()
     if config == "case":
         parts = list(_steps(row, question, hidden, shown))

@@ -1,6 +1,7 @@
 """The benchmark's fixed vocabulary."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal
 
 from braintrace_eval.errors import InputError
@@ -35,6 +36,7 @@ _PSEUDO_3D_RULES = ("full_3d_volume", "multi_slice_contiguous_N")
 PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of_primary_plane")
 
 
+@cache
 def evidence_demands(
     config: Config, template: str, rule: str, studies: int, sequences: int, planes: int
 ) -> tuple[str, ...]:

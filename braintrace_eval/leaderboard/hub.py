@@ -33,6 +33,15 @@ def eval_results(settings: RunSettings, summary: Summary) -> str:
     return str(yaml.safe_dump(eval_result_entries_to_yaml(entries), sort_keys=False))
 
 
+def claims(content: str | bytes) -> list[tuple[object, ...]] | None:
+    """What a results file asserts, however a later `huggingface_hub` lays it out."""
+    try:
+        entries = yaml.safe_load(content)
+        return [(e["dataset"]["id"], e["dataset"]["task_id"], e["value"]) for e in entries]
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError, TypeError):
+        return None
+
+
 def open_pull_request(folder: Path, repository: str, name: str) -> str:
     """Adds the folder as `submissions/<name>`. Returns the pull request's address."""
     from huggingface_hub import CommitOperationAdd, HfApi

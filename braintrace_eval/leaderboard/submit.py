@@ -4,10 +4,12 @@ import gzip
 import re
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, explain
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
 from braintrace_eval.leaderboard import format as layout
@@ -73,7 +75,13 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
         raise InputError(f"Cannot submit {run.path}: it has no figure. Score it with a judge.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
-    answers = "".join(line_of(record).model_dump_json() + "\n" for record in records).encode()
+    try:
+        lines, settings = list(map(line_of, records)), _settings(run)
+    except ValidationError as error:
+        raise InputError(
+            f"{run.path} does not fit the submission format: {explain(error)}."
+        ) from None
+    answers = "".join(line.model_dump_json() + "\n" for line in lines).encode()
     packed = gzip.compress(answers, mtime=0)
     if len(answers) > layout.INFLATED_LIMIT or len(packed) > layout.FILE_LIMITS[layout.ANSWERS]:
         raise InputError(
@@ -86,7 +94,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
         scorer_version=SCORER_VERSION,
         package_version=__version__,
         model=details,
-        settings=_settings(run),
+        settings=settings,
         answers_sha256=sha256(answers),
     )
     write_atomically(out / layout.ANSWERS, packed)

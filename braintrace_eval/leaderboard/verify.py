@@ -15,7 +15,7 @@ from braintrace_eval.files import digest, sha256
 from braintrace_eval.items import ItemList, Reference, load_items, shuffled
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Line, Manifest, line_of, seal
-from braintrace_eval.leaderboard.hub import eval_results
+from braintrace_eval.leaderboard.hub import claims, eval_results
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
@@ -120,10 +120,8 @@ def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -
             raise InputError(f"a verdict was edited: {difference}")
     for difference in _differences(submission.summary, run.summary, "summary"):
         raise InputError(f"a score was edited: {difference}")
-    if (
-        submission.eval_results.split()
-        != eval_results(submission.manifest.settings, run.summary).encode().split()
-    ):
+    expected = eval_results(submission.manifest.settings, run.summary)
+    if claims(submission.eval_results) != claims(expected):
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} does not follow from the answers"
         )

@@ -70,6 +70,8 @@ class ResumableLM(LM):
                 self.save(request, status="no_evidence")
             else:
                 unanswered[id_] = request
+        if stale := unanswered.keys() & {id_ for id_, _ in saved}:
+            log.warning("The files behind %d saved replies have changed: asking again.", len(stale))
         self.failures = self.ask(unanswered) if unanswered else {}
         if self.failures:
             raise IncompleteError(

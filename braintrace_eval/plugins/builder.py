@@ -7,11 +7,13 @@ from itertools import groupby
 from typing import Any
 
 import datasets
+from pydantic_core import to_json
 
 from braintrace_eval import __version__
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
-from braintrace_eval.files import digest
+from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs
 from braintrace_eval.plugins.rows import Row, rows
 from braintrace_eval.settings import Settings
@@ -78,10 +80,12 @@ class BrainTRACE(datasets.GeneratorBasedBuilder):
     ) -> None:
         """Stores the table under a hash of its rows, so that no change can serve stale ones."""
         selection = Selection.of(self._settings, self._configs)
-        self._rows = list(rows(selection, selection.prepare()))
+        presented = selection.prepare()
+        with cycle_collector(on=False):
+            self._rows = list(rows(selection, presented))
         if not self._rows:
             raise InputError("No item has all its images. `braintrace check --deep` says why.")
-        self.hash = digest(__version__, self._rows)[:32]
+        self.hash = sha256(to_json([__version__, self._rows]))[:32]
         try:
             folder = output_dir or os.path.join(self.cache_dir, self.hash)
             super().download_and_prepare(folder, *args, **kwargs)

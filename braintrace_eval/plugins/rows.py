@@ -1,8 +1,9 @@
 """An instance as a row, for the dataset and for lm-eval's documents alike."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from pydantic_core import to_json
 
 from braintrace_eval.evidence import Presentation, Selection
 
@@ -37,5 +38,5 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
             "volume": shown.volume,
             "condition": condition,
             "reference": reference.model_dump_json(),
-            "extra": json.dumps(extra, default=str, sort_keys=True),
+            "extra": to_json(extra, serialize_unknown=True, bytes_mode="hex").decode(),
         }

@@ -54,7 +54,7 @@ def _answer(entry: Entry) -> Answer:
     finish_reason = cells.text(entry.get("finish_reason")) or None
     if status == "no_evidence" or (not text and status in ("missing", "rejected", "error")):
         return Answer(None, status, finish_reason, cells.text(entry.get("note")) or None)
-    if not text and entry.get("error"):  # the tool that wrote the file got no reply
+    if not text and (entry.get("error") or status in ("failed", "timeout")):  # another tool's
         return Answer(None, "error", note="the prediction file records an error")
     return Answer(text, "missing" if text is None else "scored", finish_reason)
 

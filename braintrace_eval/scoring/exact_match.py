@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _END_OF_REASONING = re.compile("</think>", re.IGNORECASE | re.ASCII)
 _LETTER_AND_PHRASE = re.compile(r"\(?\[?[A-Ea-e]\]?\)?\s*\(([^)]+)\)")
@@ -14,6 +15,7 @@ def without_reasoning(reply: str) -> str:
     return _END_OF_REASONING.split(reply)[-1].strip()
 
 
+@lru_cache(maxsize=1024)
 def normalise(text: str) -> str:
     text = without_reasoning(text)
     if wrapped := _LETTER_AND_PHRASE.fullmatch(text):

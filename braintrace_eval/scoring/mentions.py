@@ -12,6 +12,7 @@ _PLAIN = str.maketrans(
     | {"\u2014": " - ", "’": "'", "\u3002": ". ", "≥": ">=", "≤": "<=", "\r": ""}
     | dict.fromkeys("\u201c\u201d", '"')
 )
+_INNER_HYPHEN = re.compile(r"-(?<=\w-)(?=\w)")
 _ABBREVIATED = re.compile(r"(.+?) \(([a-z]{2,4})\)")
 _CLAUSE_END = re.compile(r" *(?:$|[\n,;:!)\]\"']|\.(?!\d)|- |\()")
 _COUNTED = re.compile(r" (?:\w+ )?(?:lesions?|foc(?:us|i)|mass(?:es)?|nodules?)\b")
@@ -31,7 +32,7 @@ def plain(text: str) -> str:
 
 def folded(text: str) -> str:
     """Lower case, with hyphens as spaces. Positions do not move."""
-    return re.sub(r"(?<=\w)-(?=\w)", " ", text.replace("\u0130", "i").lower())
+    return _INNER_HYPHEN.sub(" ", text.replace("\u0130", "i").lower())
 
 
 @lru_cache(maxsize=8192)

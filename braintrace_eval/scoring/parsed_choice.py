@@ -151,8 +151,9 @@ def _read(text: str, options: Sequence[str]) -> Reading:
 
 def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
     text = without_reasoning(reply)
-    if len(text) == 1 and text in _LETTERS[: len(options)]:
-        return options[_LETTERS.index(text)]
+    for letter, option in zip(_LETTERS, options, strict=False):
+        if text in (letter, f"{letter}) {option}"):  # most replies; a short cut and no more
+            return option
     if "<think>" in text.lower():
         return None
     text = _TAG.sub("", _TEX_TEXT.sub(r"\1", text))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.items import Reference
 from braintrace_eval.scoring.exact_match import exact_match, normalise, without_reasoning
@@ -72,9 +73,11 @@ def score(
             if not reference.closed and answer.text and without_reasoning(answer.text)
         }
     )
-    return [
-        _record(reference, answer, audits.get(reference.id), settle) for reference, answer in given
-    ]
+    with cycle_collector(on=False):
+        return [
+            _record(reference, answer, audits.get(reference.id), settle)
+            for reference, answer in given
+        ]
 
 
 def pending(records: Sequence[Record], judge: str) -> list[Record]:

@@ -11,6 +11,7 @@ from braintrace_eval.analysis.summary import Summary
 from braintrace_eval.chat import Budget
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
+from braintrace_eval.feedback import log
 from braintrace_eval.files import write_json
 from braintrace_eval.items import Config, as_configs
 from braintrace_eval.plugins.backend import FunctionLM, ModelFunction, ResumableLM, WrappedLM
@@ -85,6 +86,8 @@ def run(
             settle_pending=settle_pending,
         )
         folder.admit(info, [question.id for question in selection.questions], earlier)
+        if options.max_cost and judge.prompt_hash and "judge" not in options.prices:
+            log.warning("--max-cost counts the judge only if its prices are given too.")
         model: ResumableLM
         if function:
             model = FunctionLM(function, options, folder)

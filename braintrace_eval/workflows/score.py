@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.chat import Budget
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition, Evidence
@@ -138,6 +139,7 @@ def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[st
     return {id_: Answer(None, "no_evidence") for id_, plan in plans.items() if plan.no_evidence}
 
 
+@cycle_collector(on=False)
 def score_files(
     paths: Sequence[Path],
     out: Path | None,

@@ -1,6 +1,7 @@
 """Finding studies, the cache, and damage."""
 
 import errno
+import gzip
 import os
 import shutil
 import zipfile
@@ -194,3 +195,14 @@ def test_an_image_cut_short_by_a_power_cut_is_never_sent(world, expected):
     with pytest.raises(IncompleteError, match="cut short"):
         shown.load()
     assert pixels(world.prepare()) == expected
+
+
+def test_a_change_that_the_zips_checksum_misses_is_drawn_again(world):
+    world.fill([closed("x", sequences=["t1w"])], [])
+    checksums, drawn = set(), []
+    for seed in "ab":
+        stored = gzip.compress(nifti(noise(seed, (8, 8, 8))).to_bytes(), 0, mtime=0)
+        path = write_study(world.mr_rate, A, {f"{A}_t1w-raw-axi.nii.gz": stored})
+        checksums.add(zipfile.ZipFile(path).infolist()[0].CRC)
+        drawn.append(pixels(world.prepare()))
+    assert len(checksums) == 1 and drawn[0] != drawn[1]

@@ -1,0 +1,49 @@
+"""Draws the pictures in docs/ from the demo's phantom. Needs Chromium on PATH."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Image
+from nibabel.orientations import axcodes2ornt, ornt_transform
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from braintrace_eval.construct.phantom import anatomy, histories
+from braintrace_eval.evidence.contact_sheet import contact_sheet
+from braintrace_eval.evidence.nifti import read_volume
+from braintrace_eval.evidence.protocols import PROTOCOLS
+from braintrace_eval.evidence.views import Cut
+from braintrace_eval.workflows.demo import demo
+
+DOCS = Path(__file__).parents[1] / "docs"
+COLUMNS = (("LAS", "axial"), ("RAS", "axial"), ("PSR", "axial"), ("LAS", "coronal"))
+
+
+def protocols_picture() -> Image.Image:
+    patient, rng = histories.history(1, 0), np.random.default_rng(0)
+    visit = patient.visits[0]
+    labels = anatomy.tissues(anatomy.head(patient, rng), patient, visit)
+    flair = anatomy.contrasts(labels, patient, visit, rng)["flair"]
+    scan, tiles = Nifti1Image(flair, np.diag([*anatomy.SPACING, 1])), []
+    for name, protocol in PROTOCOLS.items():
+        for storage, plane in COLUMNS:
+            stored = scan.as_reoriented(ornt_transform(axcodes2ornt("RAS"), axcodes2ornt(storage)))
+            ((_, pixels),) = protocol.draw(read_volume(stored.to_bytes()), [Cut(plane)])
+            tiles.append((f"{name}: {plane}\nfile stored {storage}", Image.fromarray(pixels)))
+    return contact_sheet(f"One synthetic scan, with a mass on the patient's {patient.side}", tiles)
+
+
+def report_picture(path: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        report = demo(Path(folder), "corrected", None).run.path / "report.html"
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1180, "height": 1120})
+        page.goto(report.as_uri())
+        page.screenshot(path=path)
+
+
+if __name__ == "__main__":
+    protocols_picture().save(DOCS / "protocols.png")
+    report_picture(DOCS / "report.png")
