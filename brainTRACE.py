@@ -43,7 +43,7 @@ def run(
     """Evaluates a function, or a served model by its name, as `braintrace run` does.
 
     `name` is what a function is called in the results. The other keywords are that command's
-    flags. Returns the content of `summary.json`. If any instance is pending it raises
+    settings. Returns the content of `summary.json`. If any instance is pending it raises
     `IncompleteError`, once all else is saved in `out`; calling it again resumes.
     """
     from braintrace_eval.workflows.run import run_from_python

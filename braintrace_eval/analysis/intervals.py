@@ -54,25 +54,28 @@ def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
     return float(means[rank]), float(means[-1 - rank])
 
 
-def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Interval:
-    bottom, top = scale
-    if bottom < 0 and not any(total for total, _ in clusters):
-        # No difference was seen: bound the share of patients that could have one.
+def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval, usual: float) -> Interval:
+    (bottom, top), centre = scale, mean(clusters)
+    if bottom < 0 and usual == 0:
+        # Most patients show no difference: bound the share of them that could have one.
         reach = wilson(0, len(clusters))[1]
-        return bottom * reach, top * reach
-    low, high = wilson((mean(clusters) - bottom) / (top - bottom), len(clusters))
+        return max(bottom, centre + bottom * reach), min(top, centre + top * reach)
+    low, high = wilson((centre - bottom) / (top - bottom), len(clusters))
     return bottom + low * (top - bottom), bottom + high * (top - bottom)
 
 
 def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
-    """Resamples patients. That has no width if all score alike, and too little with few."""
+    """Resamples patients. That has no width if all score alike, and too little if nearly all do."""
     kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
-    if len({round(total / n, 9) for (total, n), _ in kinds}) == 1:
-        return _wilson_on_patients(clusters, scale)
-    if len(clusters) >= _FEW_PATIENTS:
+    rates: Counter[float] = Counter()
+    for (total, n), patients in kinds:
+        rates[round(total / n, 9)] += patients
+    ((usual, alike),) = rates.most_common(1)
+    if len(clusters) - alike >= _FEW_PATIENTS:
         return _bootstrap(kinds)
-    ends = (*_bootstrap(kinds), *_wilson_on_patients(clusters, scale))
-    return min(ends), max(ends)
+    ends = _wilson_on_patients(clusters, scale, usual)
+    both = (*ends, *_bootstrap(kinds)) if len(rates) > 1 else ends
+    return min(both), max(both)
 
 
 def standard_error(clusters: Collection[Cluster]) -> float | None:

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,15 @@ from pydantic import BaseModel
 from braintrace_eval.chat.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE, Budget, Usage
 from braintrace_eval.chat.endpoint import Endpoint, without_keys
 from braintrace_eval.chat.failures import RejectedError, RequestFailedError, classify
+from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 
 Message = dict[str, Any]
 
 _ASKS_FOR_GARBAGE = 3
+_CLIENT_WAITS, _LONGEST_WAIT = 120, 900  # seconds of Retry-After: the `openai` client's, and ours
+_REFUSES_TEMPERATURE = re.compile(r"temperature(?!\W{0,3}: ?\d)", re.I)  # not an echoed request
 _REFUSES_FORMAT = re.compile(r"response_format|json_schema|json_object|structured|guided", re.I)
 
 
@@ -89,7 +93,7 @@ class ChatClient:
         """Whether the server's complaint is about a parameter that can be left out."""
         blamed = {
             "max_tokens": "max_completion_tokens" in said and "context length" not in said,
-            "temperature": "temperature" in said.lower(),
+            "temperature": bool(_REFUSES_TEMPERATURE.search(said)),
             "response_format": bool(_REFUSES_FORMAT.search(said)),
         }
         refused = {name for name, named in blamed.items() if named and name in sent}
@@ -103,7 +107,8 @@ class ChatClient:
     ) -> tuple[bytes, dict[str, Any]]:
         import openai
 
-        while True:  # ends, as each turn but the last drops one of three parameters
+        has_waited = False
+        while True:  # ends, as each turn but the last drops a parameter or is the one long wait
             parameters = self._parameters(max_tokens, schema)
             try:
                 # `post` spares the typed method's walk over megabytes of base64.
@@ -111,12 +116,21 @@ class ChatClient:
                 return self._openai.post("/chat/completions", body=body, cast_to=bytes), parameters
             except openai.APIStatusError as error:
                 said = " ".join(without_keys(error.response.text).split())[:400]
-                if not (error.status_code in (400, 422) and self._learn(said, parameters)):
+                asked = error.response.headers.get("retry-after", "")
+                if asked.isdecimal() and int(asked) > _CLIENT_WAITS:
+                    if has_waited or int(asked) > _LONGEST_WAIT:
+                        raise IncompleteError(
+                            f"The server asks for a pause of {asked} s ({said})."
+                        ) from None
+                    has_waited = True
+                    log.warning("Waiting %s s, as the server asks.", asked)
+                    time.sleep(int(asked))
+                elif not (error.status_code in (400, 422) and self._learn(said, parameters)):
                     raise classify(
                         error.status_code, said, self.endpoint, has_answered=self._has_answered
                     ) from None
             except openai.APITimeoutError:
-                raise RequestFailedError("the request timed out") from None
+                raise RequestFailedError("the request timed out", outage=True) from None
             except openai.APIConnectionError as error:
                 cause = without_keys(str(error.__cause__ or error))
                 raise RequestFailedError(f"no connection: {cause}", outage=True) from None

@@ -26,11 +26,12 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(text, re.IGNORECASE)
 
 
+_FILTERED = _pattern(r"content.?(filter|policy|management)|moderation")
 _NEVER = _pattern(
-    r"content.?(filter|policy|management)|safety|moderation|flagged|prohibited|invalid_prompt"
-    r"|context.?(length|window|size)|too (long|large)|maximum (model length|number of tokens)"
+    r"safety|flagged|prohibited|invalid_prompt|context.?(length|window|size)|too (long|large)"
+    r"|maximum (model length|number of tokens)"
 )
-_OUTPUT_LIMIT = _pattern(r"supports at most \d+ completion tokens|max_tokens: \d+ > \d+")
+_OUTPUT_LIMIT = _pattern(r"max_(completion_)?tokens\W{0,3}(is too large|\d+ > \d+)")
 _IMAGE_LIMIT = _pattern(
     r"at most \d+ image|too many images|limit.mm.per.prompt|not a multimodal"
     r"|(not|n't) support\w* (\w+ )?image|image_url is only supported"
@@ -55,8 +56,11 @@ def classify(status: int, said: str, endpoint: Endpoint, *, has_answered: bool) 
             "(vLLM: --limit-mm-per-prompt), or use --image-cap or --ablation no_image."
         )
     if invalid and _OUTPUT_LIMIT.search(said):
-        return InputError(f"{who} refuses the token limit ({quote}). Lower --max-tokens.")
-    if status == 413 or ((invalid or status == 403) and _NEVER.search(said)):
+        return InputError(
+            f"{who} refuses the token limit ({quote}). Lower --max-tokens, "
+            "or give the server a longer context."
+        )
+    if (invalid or status == 403) and _FILTERED.search(said):
         return RejectedError(quote)
     if status == 401 or (
         not has_answered and (status == 403 or (invalid and _WRONG_KEY.search(said)))
@@ -67,4 +71,6 @@ def classify(status: int, said: str, endpoint: Endpoint, *, has_answered: bool) 
             f"{who} has no model {endpoint.model!r} ({quote}). "
             "Check the name, and the URL, which usually ends in /v1."
         )
-    return RequestFailedError(quote, outage=status in (404, 502, 503))
+    if status == 413 or (invalid and _NEVER.search(said)):
+        return RejectedError(quote)
+    return RequestFailedError(quote, outage=status in (403, 404, 502, 503))

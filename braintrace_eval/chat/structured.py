@@ -47,6 +47,8 @@ def strict_schema(model: type[BaseModel]) -> dict[str, Any]:
 def read_json_reply(text: str, model: type[Model]) -> Model:
     """The last whole object in the text that fits, fenced or not. A cut-off one is never mended."""
     text = re.split("(?i)</think>", text)[-1]
+    if "<think>" in text.lower():
+        raise ValueError("it ends within its reasoning")
     decoder, position = json.JSONDecoder(strict=False), 0
     found, problem = None, "it holds no whole JSON object"
     while start := _OBJECT_START.search(text, position):
@@ -103,10 +105,12 @@ class StructuredChat(Generic[Model]):
             except RejectedError as error:
                 raise UnusableReplyError(f"the request was refused: {error}") from None
             try:
+                if completion.finish_reason == "length":  # an object in it may be only a draft
+                    max_tokens *= 2
+                    raise ValueError("it is cut off")
                 parsed = read_json_reply(completion.text, self._model)
             except ValueError as error:
                 problem = str(error)
-                max_tokens *= 2 if completion.finish_reason == "length" else 1
             else:
                 exchange = Exchange(messages=messages, completion=completion)
                 write_atomically(self._path(messages), exchange.model_dump_json())

@@ -101,6 +101,9 @@ def compare(
     from braintrace_eval.workflows import compare as comparing
 
     tables, notes = comparing.compare([flag.load_run(path) for path in runs])
+    for stale in comparing.TABLES:
+        for suffix in (".md", ".csv", ".tex"):
+            (out / stale).with_suffix(suffix).unlink(missing_ok=True)
     for table in tables:
         show_table(table)
         write_formats(out, table, notes)

@@ -80,6 +80,8 @@ def conclude(checked: Checked, zip_list: Path | None, *, deep: bool) -> None:
     if checked.damage:
         say("\nNext: delete the damaged files, download them again, and check again.")
         raise IncompleteError(f"{len(checked.damage):,} files are damaged.")
+    if deep and checked.cached:
+        say(f"--deep could not read the {len(checked.cached):,} studies that only the cache has.")
     if not checked.files_to_read:
         say("\nNext: all is rendered. `braintrace run --model NAME --dry-run` shows a run's size.")
     else:

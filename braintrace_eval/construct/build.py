@@ -12,7 +12,7 @@ from braintrace_eval.construct.balance import balanced
 from braintrace_eval.construct.drafts import assemble, draft_rows
 from braintrace_eval.construct.extraction import extract_findings
 from braintrace_eval.construct.facts import (
-    PHANTOM_SOURCE,
+    SYNTHETIC_PREFIX,
     CohortStudy,
     Exclusion,
     Finding,
@@ -56,21 +56,18 @@ class BuildOptions(Options):
 
 
 def _cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Cohort:
+    splits, keep = options.splits or options.metadata, None
+    if options.split:
+        if splits is None:
+            raise InputError("--split needs splits.csv. Give it with --splits.")
+        keep = cohorts.patients_in_split(splits, options.split)
+    leave_out = load_items(options.exclude_items).patients if options.exclude_items else set()
+
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         assert options.metadata
-        split, other = options.split, options.exclude_items
-        return cohorts.choose_cohort(
-            options.metadata,
-            options.reports or options.metadata,
-            settings,
-            cohorts.patients_in_split(options.splits or options.metadata, split) if split else None,
-            load_items(other).patients if other else (),
-        )
+        reports = options.reports or options.metadata
+        return cohorts.choose_cohort(options.metadata, reports, settings, keep, leave_out)
 
-    if (options.split or options.exclude_items) and (options.cohort or not options.metadata):
-        raise InputError(
-            "--split and --exclude-items choose from --metadata, not from a cohort file."
-        )
     studies = folder.stage(
         "cohort_studies.csv", CohortStudy, options.cohort, choose if options.metadata else None
     )
@@ -78,6 +75,9 @@ def _cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> C
         raise InputError(
             "Give MR-RATE's tables with --metadata, or a table of studies with --cohort."
         )
+    # The table may be the user's own, so it is narrowed here too.
+    allowed = ({study.patient_uid for study in studies} if keep is None else keep) - leave_out
+    studies = [study for study in studies if study.patient_uid in allowed]
     if not studies:
         folder.write_registry()
         raise InputError(
@@ -95,6 +95,7 @@ def _cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> C
 def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder) -> list[Finding]:
     """Observations may lie outside the cohort, but not in another patient or twice in a study."""
     owner = {study.study_uid: patient for patient, own in patients.items() for study in own}
+    after_gap = {study.study_uid for own in patients.values() for study in own if study.after_gap}
     kept = []
     for finding in findings:
         uids = [seen.study_uid for seen in finding.observations]
@@ -102,7 +103,13 @@ def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder
             None,
             finding.patient_uid,
         }:
-            kept.append(finding)
+            # A report's word for a change is about the study before it, which may not be here.
+            unsure = after_gap if owner.keys() >= set(uids) else set(uids)
+            seen = [
+                o.model_copy(update={"change": None}) if o.study_uid in unsure else o
+                for o in finding.observations
+            ]
+            kept.append(finding.model_copy(update={"observations": tuple(seen)}))
         else:
             reason = "its timepoints do not line up"
             folder.exclusions.append(
@@ -214,8 +221,10 @@ def build(out: Path, options: BuildOptions, settings: Settings) -> tuple[ItemLis
     rows = _reviewed(rows, options, folder)
     folder.write_registry()
     if not rows:
-        raise InputError(f"No item is left. See {out / 'exclusions.csv'}.")
-    synthetic = any(finding.source == PHANTOM_SOURCE for finding in findings)
+        raise InputError(
+            f"No item is left, so no item list was written. See {out / 'exclusions.csv'}."
+        )
+    synthetic = all(uid.startswith(SYNTHETIC_PREFIX) for uid in patient_of)
     items = load_items(str(folder.write_items(rows, synthetic=synthetic)))
     folder.write_tables([instance.reference for instance in items.instances])
     return items, folder.exclusions

@@ -1,7 +1,7 @@
 """Stage 1: the patients with enough studies, in date order."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import date
 from functools import cache
@@ -115,14 +115,17 @@ def choose_cohort(
         if len(usable) < FEWEST_STUDIES:
             exclusions.append(Exclusion("cohort", patient, "fewer than three usable studies"))
             continue
-        cohort += [
-            CohortStudy(patient_uid=patient, study_uid=uid, day=(day - usable[0][0]).days)
-            for day, uid in usable
-        ]
+        dropped = [studies[uid] for uid in faults]
+        for (before, _), (day, uid) in zip([usable[0], *usable], usable, strict=False):
+            gap = any(other is None or before <= other <= day for other in dropped)
+            days = (day - usable[0][0]).days
+            cohort.append(CohortStudy(patient_uid=patient, study_uid=uid, day=days, after_gap=gap))
     return cohort, exclusions
 
 
 def by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
+    if repeated := [uid for uid, n in Counter(s.study_uid for s in set(cohort)).items() if n > 1]:
+        raise InputError(f"The cohort lists {min(repeated)} twice, differently. Keep one row.")
     studies = defaultdict(list)
     for study in sorted(set(cohort), key=lambda s: (s.patient_uid, s.day, s.study_uid)):
         studies[study.patient_uid].append(study)

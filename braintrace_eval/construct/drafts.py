@@ -2,14 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import quantiles
 from typing import Any
 
-from braintrace_eval.construct.facts import CohortStudy, Finding, Measurement
+from braintrace_eval.construct.facts import CohortStudy, Exclusion, Finding, Measurement
 from braintrace_eval.construct.templates import TEMPLATES
 from braintrace_eval.construct.templates.definition import Essay, Step, Template
 from braintrace_eval.construct.templates.subjects import Patient, Subject
+from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.studies import Study
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
@@ -19,6 +20,7 @@ from braintrace_eval.items.taxonomy import STEPS, TRACKS
 
 _FEWEST_FOR_QUARTILES = 8
 _MOST_OPTIONS = 5
+_ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
 
 
 def _rubric(essay: Essay) -> dict[str, Any]:
@@ -126,7 +128,12 @@ def assemble(
     volumes: dict[str, dict[str, float]] = defaultdict(dict)
     for measured in measurements:
         if measured.study_uid in uids:
-            volumes[measured.structure][measured.study_uid] = measured.volume_ml
+            kept = volumes[measured.structure].setdefault(measured.study_uid, measured.volume_ml)
+            if kept != measured.volume_ml:
+                raise InputError(
+                    f"The {measured.structure} of {measured.study_uid} is measured twice. "
+                    "Keep one row."
+                )
     cuts = {
         structure: [round(cut, 2) for cut in quantiles(of_study.values(), n=4)]
         for structure, of_study in volumes.items()
@@ -141,12 +148,43 @@ def assemble(
     ]
 
 
-def draft_rows(patient: Patient, templates: Sequence[Template] = TEMPLATES) -> Iterator[Row]:
-    for template in templates:
+def _fits_another_finding(question: str, subject: Subject) -> bool:
+    """A question tells two findings apart only by a kind, side or region that it names."""
+    own = subject.finding
+    if own is None:
+        return False
+
+    def told_apart(other: Finding) -> bool:
+        sides = (own.side, None if other.side == "bilateral" else other.side)
+        kinds = (own.what.lower(), other.what.lower())
+        pairs = [sides, (own.region, other.region), *([] if _ANY_FINDING & {*kinds} else [kinds])]
+        return any(
+            ours and theirs and ours != theirs and ours in question.lower()
+            for ours, theirs in pairs
+        )
+
+    return any(
+        other is not own
+        and any(seen.present for study in subject.studies if (seen := other.at(study)))
+        and not told_apart(other)
+        for other in subject.patient.findings
+    )
+
+
+def draft_rows(patient: Patient) -> Iterator[Row | Exclusion]:
+    for template in TEMPLATES:
         for subject in template.subjects(patient):
-            if (answer := template.answer(subject)) is not None:
-                yield _row(
-                    template, subject, answer, "case" if isinstance(answer, list) else "broad"
+            if (answer := template.answer(subject)) is None:
+                continue
+            row = _row(template, subject, answer, "case" if isinstance(answer, list) else "broad")
+            if _fits_another_finding(row["question"], subject):
+                yield Exclusion(
+                    "quality",
+                    row["item_id"],
+                    "its question fits another finding too",
+                    row["question"],
                 )
-                if template.has_3d_variant:
-                    yield _row(template, subject, answer, "3D")
+                continue
+            yield row
+            if template.has_3d_variant:
+                yield _row(template, subject, answer, "3D")

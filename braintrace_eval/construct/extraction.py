@@ -1,6 +1,7 @@
 """Stage 2: a language model turns reports into findings, each held to a quote."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
@@ -58,6 +59,11 @@ def flattened(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def _occurs(words: str, text: str) -> bool:
+    """As whole words: "2 mm" does not occur in "12 mm"."""
+    return bool(re.search(rf"(?<!\w){re.escape(flattened(words))}(?!\w)", text))
+
+
 def _grounded(
     extracted: _Extracted, studies: Sequence[CohortStudy], reports: Sequence[str]
 ) -> tuple[Finding | None, list[Exclusion]]:
@@ -70,7 +76,7 @@ def _grounded(
             dropped.append(
                 Exclusion("findings", patient, "no such timepoint, or a repeated one", quote)
             )
-        elif len(quote.split()) < _SHORTEST_QUOTE or quote not in texts[at]:
+        elif len(quote.split()) < _SHORTEST_QUOTE or not _occurs(quote, texts[at]):
             uid = studies[at].study_uid
             dropped.append(
                 Exclusion("findings", uid, "the quote is not in the report", sighting.quote)
@@ -79,7 +85,7 @@ def _grounded(
             fields = sighting.model_dump(exclude={"timepoint"})
             kept.append(Observation(study_uid=studies[at].study_uid, **fields))
     named = [name for name in (extracted.diagnosis, *extracted.differential) if name]
-    invented = [name for name in named if not any(flattened(name) in text for text in texts)]
+    invented = [name for name in named if not any(_occurs(name, text) for text in texts)]
     dropped += [
         Exclusion("findings", patient, "the diagnosis is in no report", n) for n in invented
     ]

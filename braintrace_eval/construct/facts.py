@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, StringConstraints
 
 from braintrace_eval.items.rows import SAFE_NAME
 
@@ -19,9 +19,13 @@ Region = Literal[
     "brain stem", "sella", "meninges",
 ]  # fmt: skip
 
-PHANTOM_SOURCE = "phantom"
+SYNTHETIC_PREFIX = "SYN"  # of every study id of the phantom
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=f"^{SAFE_NAME.pattern}$")]
+
+
+def structure_name(text: object) -> str:
+    return " ".join(str(text).lower().replace("_", " ").split())
 
 
 class _Fact(BaseModel):
@@ -32,6 +36,7 @@ class CohortStudy(_Fact):
     patient_uid: Name
     study_uid: Name
     day: int  # since the patient's first study
+    after_gap: bool = False  # a study before this one was left out
 
 
 class Appearance(_Fact):
@@ -39,7 +44,7 @@ class Appearance(_Fact):
 
     present: bool
     quote: str
-    size_mm: float | None = Field(default=None, gt=0)
+    size_mm: Annotated[PositiveFloat | None, BeforeValidator(lambda size: size or None)] = None
     count: int | None = Field(default=None, ge=0)
     signal: Signal | None = None  # on T2
     enhancement: Enhancement | None = None
@@ -79,7 +84,7 @@ class Finding(Identity):
 
 class Measurement(_Fact):
     study_uid: Name
-    structure: str = Field(min_length=1)
+    structure: Annotated[str, BeforeValidator(structure_name)] = Field(min_length=1)
     volume_ml: float = Field(gt=0)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from braintrace_eval.construct.facts import Exclusion, Measurement
+from braintrace_eval.construct.facts import Exclusion, Measurement, structure_name
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence.discovery import BATCH
 from braintrace_eval.evidence.nifti import SIZE_LIMIT, Volume, read_volume
@@ -30,7 +30,7 @@ def read_label_map(path: Path) -> dict[int, str]:
     """A table of `label,structure`. Labels that share a structure are added up."""
     structures: dict[int, str] = {}
     for line, row in read_table(read_text(path, MIB), path, ["label"]):
-        structure = " ".join(row.get("structure", "").lower().replace("_", " ").split())
+        structure = structure_name(row.get("structure", ""))
         try:
             label = cells.integer(row["label"].strip())
         except ValueError:

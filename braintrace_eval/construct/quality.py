@@ -91,10 +91,15 @@ def _what_is_shown(row: Row) -> str:
 
 
 def screened(
-    rows: Iterable[Row], reports: Iterable[str], evidence: Evidence
+    rows: Iterable[Row | Exclusion], reports: Iterable[str], evidence: Evidence
 ) -> Iterator[Row | Exclusion]:
     """Each of one patient's drafts, or why it is dropped."""
-    drafts = {row["item_id"]: row for row in rows}
+    drafts = {}
+    for row in rows:
+        if isinstance(row, Exclusion):
+            yield row
+        else:
+            drafts[row["item_id"]] = row
     copied = set().union(*map(_phrases, reports))
     answers = Counter(map(_what_is_shown, drafts.values()))
 

@@ -23,7 +23,7 @@ from braintrace_eval.files import (
     write_json,
     write_lines,
 )
-from braintrace_eval.items import CONFIGS, Reference, release
+from braintrace_eval.items import CONFIGS, Reference, load_items, release
 from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
 from braintrace_eval.items.rows import Row
 from braintrace_eval.tables import read_table, write_table
@@ -38,7 +38,11 @@ def read_facts(path: Path, model: type[Model], *, as_lines: bool) -> list[Model]
     facts = []
     for line, row in read_table(text, path, ["study_uid"]):
         try:
-            facts.append(model.model_validate({name: cell.strip() for name, cell in row.items()}))
+            facts.append(
+                model.model_validate(
+                    {name: cell.strip() for name, cell in row.items() if cell.strip()}
+                )
+            )
         except ValidationError as error:
             raise InputError(f"{path}, line {line}: {explain(error)}.") from None
     return facts
@@ -55,10 +59,16 @@ class BuildFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.exclusions: list[Exclusion] = []
-        state = path / "build.json"
-        self._stages: dict[str, Any] = (
-            json.loads(state.read_bytes())["stages"] if state.exists() else {}
-        )
+        self._stages: dict[str, Any] = {}
+        if (path / release.FILE).exists() and load_items(str(path)).origin in ("released", "other"):
+            raise InputError(f"{path} holds an item list that was not built. Choose another --out.")
+        if (state := path / "build.json").exists():
+            try:
+                self._stages = json.loads(state.read_bytes())["stages"]
+            except (ValueError, LookupError, TypeError):
+                raise InputError(
+                    f"{state} is damaged. Delete it; the stage files are then used as they stand."
+                ) from None
 
     def stage(
         self,

@@ -156,9 +156,15 @@ class Evidence:
         self, jobs: Sequence[StudyJob], executor: Executor | None = None, *, quiet: bool = False
     ) -> list[Damage]:
         workers = self.settings.workers or usable_cores()
+        if not jobs:
+            return []
         results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
         damage = []
-        with progress("Rendering", len(jobs), "study", show=not quiet) as bar:
+        # Hub responses are cycles that hold whole files.
+        with (
+            cycle_collector(on=True),
+            progress("Rendering", len(jobs), "study", show=not quiet) as bar,
+        ):
             for found in results:
                 damage += found
                 bar.update()

@@ -1,5 +1,6 @@
 """Images and volumes at the item list's own paths, for tools built on the authors' layout."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
@@ -34,6 +35,13 @@ def _within(root: Path, relative: str, item_id: str) -> Path:
 
 
 def check_paths(selection: Selection, root: Path) -> None:
+    if (root / MANIFEST).exists():
+        try:
+            earlier = json.loads((root / MANIFEST).read_bytes())["condition"]
+        except (ValueError, LookupError, TypeError):
+            earlier = None
+        if earlier != selection.condition.model_dump(mode="json"):
+            raise InputError(f"{root} holds an export under other settings. Choose a new folder.")
     for question in selection.questions:
         if not question.image_folder:
             raise InputError(f"{question.item_id} has no image_relpaths, which --export needs.")

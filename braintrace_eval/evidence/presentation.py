@@ -1,6 +1,7 @@
 """One instance's evidence, from the plan to what a model receives."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -59,8 +60,12 @@ class Plan(NamedTuple):
 def read_png(path: str) -> bytes:
     content = Path(path).read_bytes() if Path(path).exists() else b""
     if not content.endswith(PNG_END):
-        # Images are renamed into place but not synced, so a power cut can leave one short.
+        # Images are renamed into place but not synced, so a power cut can leave many empty.
         Path(path).unlink(missing_ok=True)
+        for other in Path(path).parents[1].glob("*/*.png"):
+            with suppress(FileNotFoundError):
+                if not other.stat().st_size:
+                    other.unlink()
         raise IncompleteError(f"The cached image {path} is gone or cut short. Run this again.")
     return content
 
@@ -90,7 +95,7 @@ class Presentation(NamedTuple):
         """Changes when a prompt, an image or the volume does, wherever the cache lies."""
         files = [Path(path).name for path in self.images]
         volume = [[part and part[1].fingerprint for part in row] for row in self.plan.volume]
-        return digest(self.system_prompt, self.prompt, files, volume)[:32]
+        return digest(self.system_prompt, self.prompt, files, volume, self.plan.no_evidence)[:32]
 
     def load(self) -> ModelInput:
         volume = np.load(self.volume) if self.volume else None

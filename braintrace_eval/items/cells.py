@@ -36,6 +36,12 @@ def decoded(cell: Any) -> Any:
     return None if is_empty(cell) else json.loads(cell) if isinstance(cell, str) else cell
 
 
+def labels(cell: object) -> list[Any]:
+    """A list of short words, which may also have been joined by commas."""
+    joined = isinstance(cell, str) and "," in cell and not cell.startswith("[")
+    return [word.strip() for word in str(cell).split(",")] if joined else values(cell)
+
+
 def values(cell: object) -> list[Any]:
     if isinstance(cell, list):
         return cell

@@ -52,7 +52,7 @@ def instance_count(row: Row) -> int:
 
 
 def _names(row: Row, column: str) -> tuple[str, ...]:
-    return _plain_names(column, *cells.values(row[column]))
+    return _plain_names(column, *cells.labels(row[column]))
 
 
 @lru_cache(maxsize=256)
@@ -65,7 +65,7 @@ def _plain_names(column: str, *values: object) -> tuple[str, ...]:
 
 
 def _timepoints(row: Row) -> list[Timepoint]:
-    labels, days = cells.values(row.get("shown_tp_labels")), cells.values(row.get(DAYS))
+    labels, days = cells.labels(row.get("shown_tp_labels")), cells.labels(row.get(DAYS))
     return [
         Timepoint(
             position,
@@ -115,7 +115,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
     if not timepoints:
         raise ValueError("it lists no study")
     if config != "case":
-        labels = len(cells.values(row.get("shown_tp_labels"))) or None
+        labels = len(cells.labels(row.get("shown_tp_labels"))) or None
         timepoints = timepoints[: cells.integer(row.get("n_shown_tps"))][:labels]
     planes = tuple(dict.fromkeys(map(str.lower, _names(row, "input_planes"))))
     if unknown := set(planes) - set(PLANES):
@@ -167,6 +167,8 @@ def _steps(
 
 def _closed(row: Row, question: Question) -> tuple[Question, Row]:
     options = tuple(cells.text(o) for o in cells.values(row["options"]) if o is not None)
+    while options and not options[-1].strip():  # padding
+        options = options[:-1]
     answer = cells.text(row["gt_value"])
     if not options or not answer:
         raise ValueError("a closed item needs options and a gt_value")

@@ -59,6 +59,7 @@ class Manifest(_Strict):
     package_version: Label
     model: ModelDetails
     settings: RunSettings
+    settings_sha256: Hash
     answers_sha256: Hash = Field(description="Of answers.jsonl.gz, once inflated.")
 
 

@@ -30,7 +30,11 @@ def slug(manifest: Manifest) -> str:
 
 def _submittable(run: Run) -> list[Record]:
     info = run.info
-    answered = {record.reference.config for record in run.records if record.status != "missing"}
+    answered = {
+        record.reference.config
+        for record in run.records
+        if record.status not in ("missing", "no_evidence")
+    }
     records = [record for record in run.records if record.reference.config in answered]
     if len(records) < len(run.records):
         log.warning("A track with no answer at all is left out, and will show as absent.")
@@ -68,13 +72,20 @@ def _settings(run: Run) -> RunSettings:
     )
 
 
+def _holds(folder: Path, manifest: Manifest) -> bool:
+    """The same submission may be written again, as when opening its pull request failed."""
+    path = folder / layout.MANIFEST
+    try:
+        return Manifest.model_validate_json(path.read_bytes()) == manifest
+    except (OSError, ValidationError):
+        return False
+
+
 def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
     records = _submittable(run)
     summary = summarise(records, without_path(run.info.judge))
     if not summary["headline"]:
         raise InputError(f"Cannot submit {run.path}: it has no figure. Score it with a judge.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
     try:
         lines, settings = list(map(line_of, records)), _settings(run)
     except ValidationError as error:
@@ -95,8 +106,11 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
         package_version=__version__,
         model=details,
         settings=settings,
+        settings_sha256=digest(settings.model_dump()),
         answers_sha256=sha256(answers),
     )
+    if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
+        raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
     write_atomically(out / layout.ANSWERS, packed)
     write_json(out / layout.SUMMARY, summary)
     write_atomically(out / layout.EVAL_RESULTS, eval_results(manifest.settings, summary))

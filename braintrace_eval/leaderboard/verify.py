@@ -148,6 +148,12 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
     run = Run(submission.path, info, records, summarise(records, settings.judge))
     if run.summary["partial"] or not run.summary["headline"]:
         raise InputError("it covers no whole track")
+    if digest(settings.model_dump()) != manifest.settings_sha256:
+        raise InputError("its settings were edited: they do not match their hash")
+    if not isinstance(submission.summary, dict) or not claims(submission.eval_results):
+        raise InputError(
+            f"a score was edited: {layout.EVAL_RESULTS} or {layout.SUMMARY} is malformed"
+        )
     rescored = manifest.scorer_version < SCORER_VERSION
     if not rescored:
         _check_claims(submission, lines, run)
@@ -158,16 +164,12 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
 
 def verify_all(root: Path, item_sources: Sequence[str | None]) -> list[Verified]:
     """Every submission in `root`, or an error with the cause for each that is rejected."""
-    lists: dict[str, ItemList] = {}
-    unread, verified, rejections = list(item_sources), [], []
-    for folder in find_submissions(root):
+    folders, verified, rejections = list(find_submissions(root)), [], []
+    lists = {items.sha256: items for items in map(load_items, item_sources if folders else ())}
+    for folder in folders:
         try:
             submission = read_submission(folder)
-            wanted = submission.manifest.settings.items_sha256
-            while wanted not in lists and unread:
-                items = load_items(unread[0])
-                lists[items.sha256], unread = items, unread[1:]
-            if wanted not in lists:
+            if (wanted := submission.manifest.settings.items_sha256) not in lists:
                 raise InputError(
                     f"it was made on another item list ({wanted[:12]}); give that with --items"
                 )

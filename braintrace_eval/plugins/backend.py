@@ -60,18 +60,24 @@ class ResumableLM(LM):
         self.replies[reply.id] = reply
 
     def generate_until(self, requests: list[Request], **_: Any) -> list[str]:
-        saved = {(reply.id, reply.fingerprint): reply for reply in self.folder.replies.read()}
-        unanswered = {}
+        saved = {reply.id: reply for reply in self.folder.replies.read()}
+        unanswered, stale = {}, 0
         for request in requests:
-            id_ = request.doc["id"]
-            if reply := saved.get((id_, request.presentation.fingerprint)):
+            id_, shown = request.doc["id"], request.presentation
+            reply = saved.get(id_)
+            is_current = reply and reply.fingerprint == shown.fingerprint
+            if reply and is_current and reply.status != "error":
                 self.replies[id_] = reply
-            elif request.presentation.plan.no_evidence:
+            elif shown.plan.no_evidence:
                 self.save(request, status="no_evidence")
             else:
+                if reply and not is_current:  # so that `score` cannot take the old one
+                    stale += reply.text is not None
+                    self.save(request, status="error", note="its input has changed")
+                    del self.replies[id_]
                 unanswered[id_] = request
-        if stale := unanswered.keys() & {id_ for id_, _ in saved}:
-            log.warning("The files behind %d saved replies have changed: asking again.", len(stale))
+        if stale:
+            log.warning("The input of %d saved replies has changed: asking again.", stale)
         self.failures = self.ask(unanswered) if unanswered else {}
         if self.failures:
             raise IncompleteError(
@@ -131,8 +137,8 @@ class WrappedLM(ResumableLM):
         try:
             backend = get_model(options.backend)
             arguments = simple_parse_args_string(options.model_args)
-            is_api = any(cls.__name__ == "TemplateAPI" for cls in backend.__mro__)
-            defaults: dict[str, Any] = {"model" if is_api else "pretrained": options.model}
+            self._is_api = any(cls.__name__ == "TemplateAPI" for cls in backend.__mro__)
+            defaults: dict[str, Any] = {"model" if self._is_api else "pretrained": options.model}
             if options.backend.startswith("hf"):
                 defaults["device"] = ""  # unnamed: a GPU if there is one
             self.lm = backend(**defaults | arguments)
@@ -167,6 +173,9 @@ class WrappedLM(ResumableLM):
                         return dict.fromkeys(requests.keys() - self.replies.keys(), reason)
                     continue
                 for request, text in zip(batch, texts, strict=True):
-                    self.save(request, text=well_formed(text), parameters=request.args[1])
+                    if self._is_api and not text:  # how those backends report a garbled reply
+                        self.failures[request.doc["id"]] = "the backend gave no text"
+                    else:
+                        self.save(request, text=well_formed(text), parameters=request.args[1])
                 bar.update(len(batch))
         return self.failures

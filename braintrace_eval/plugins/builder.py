@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 import datasets
+import pyarrow as pa
 from pydantic_core import to_json
 
 from braintrace_eval import __version__
@@ -49,7 +50,13 @@ _BUILDER_ARGUMENTS = {
 }  # fmt: skip
 
 
-class BrainTRACE(datasets.GeneratorBasedBuilder):
+def _table(made: list[Row]) -> pa.Table:
+    """Straight to Arrow: `datasets` would take a second to encode the paths one by one."""
+    stored = [row | {"images": [{"path": path} for path in row["images"]]} for row in made]
+    return pa.Table.from_pylist(stored, FEATURES.arrow_schema)
+
+
+class BrainTRACE(datasets.ArrowBasedBuilder):
     """`BrainTRACE(config_name="broad", **settings)`; `load_dataset("brainTRACE")` makes one."""
 
     BUILDER_CONFIGS = tuple(datasets.BuilderConfig(name, version="1.0.0") for name in CONFIGS)
@@ -75,14 +82,13 @@ class BrainTRACE(datasets.GeneratorBasedBuilder):
             features=FEATURES,
         )
 
+    @cycle_collector(on=False)
     def download_and_prepare(
         self, output_dir: str | None = None, *args: Any, **kwargs: Any
     ) -> None:
         """Stores the table under a hash of its rows, so that no change can serve stale ones."""
         selection = Selection.of(self._settings, self._configs)
-        presented = selection.prepare()
-        with cycle_collector(on=False):
-            self._rows = list(rows(selection, presented))
+        self._rows = list(rows(selection, selection.prepare()))
         if not self._rows:
             raise InputError("No item has all its images. `braintrace check --deep` says why.")
         self.hash = sha256(to_json([__version__, self._rows]))[:32]
@@ -102,14 +108,13 @@ class BrainTRACE(datasets.GeneratorBasedBuilder):
             source = {"selection": selection, "items": [tuple(steps) for _, steps in by_item]}
         return [datasets.SplitGenerator(name=datasets.Split.TEST, gen_kwargs=source)]
 
-    def _generate_examples(
+    def _generate_tables(
         self, selection: Selection | None = None, items: list[tuple[Instance, ...]] | None = None
-    ) -> Iterator[tuple[str, Row]]:
-        made = self._stream(selection, items or []) if selection else self._rows or []
-        return ((row["id"], row) for row in made)
-
-    @staticmethod
-    def _stream(selection: Selection, items: list[tuple[Instance, ...]]) -> Iterator[Row]:
-        for instances in items:
+    ) -> Iterator[tuple[int, pa.Table]]:
+        if selection is None:
+            yield 0, _table(self._rows or [])
+            return
+        for number, instances in enumerate(items or []):
             item = replace(selection, instances=list(instances))
-            yield from rows(item, item.evidence.prepare(item.questions, quiet=True))
+            if made := list(rows(item, item.evidence.prepare(item.questions, quiet=True))):
+                yield number, _table(made)

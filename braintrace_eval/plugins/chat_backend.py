@@ -16,6 +16,7 @@ from braintrace_eval.settings import Settings
 
 CONCURRENCY = 8
 
+_REFUSALS_OF_ALL = 16
 _WARN_AT = (1, 10, 100, 1000)
 _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
 
@@ -27,6 +28,8 @@ class ServerLM(ResumableLM):
         super().__init__()
         self._options, self.folder = options, folder
         self._endings: Counter[str] = Counter()
+        self._has_replied = False
+        self._early_refusals: list[tuple[Request, str]] = []
         self._client = ChatClient(
             Endpoint("model", options.model, options.base_url),
             retries=settings.retries,
@@ -41,24 +44,39 @@ class ServerLM(ResumableLM):
         if self._endings[what] in _WARN_AT:
             log.warning("%d of %d replies so far %s", self._endings[what], len(self.replies), what)
 
+    def _note_refusal(self, request: Request, why: str) -> None:
+        """Refusals wait for a first reply: if none comes, the fault is a setting's."""
+        if self._has_replied:
+            self.save(request, status="rejected", note=why)
+            self._warn("were refused by the server, and count as wrong. replies.jsonl says why.")
+            return
+        self._early_refusals.append((request, why))
+        if len(self._early_refusals) >= _REFUSALS_OF_ALL:
+            raise InputError(f"The server refuses every request ({why}). Check its limits.")
+
     def _send(self, request: Request) -> None:
         shown, limit = request.presentation, self._options.max_tokens
         messages = with_images(shown.system_prompt, shown.prompt, [*map(read_png, shown.images)])
         try:
             completion = self._client.complete(messages, limit)
         except RejectedError as refusal:
-            self.save(request, status="rejected", note=str(refusal))
-            self._warn("were refused by the server, and count as wrong. replies.jsonl says why.")
+            self._note_refusal(request, str(refusal))
             return
+        self._has_replied = True
         self.save(request, **vars(completion))
         if completion.finish_reason == "length":
             self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
 
     def ask(self, requests: dict[str, Request]) -> dict[str, str]:
         concurrency = self._options.concurrency or CONCURRENCY
-        return dispatch(
+        self._has_replied = any(reply.text is not None for reply in self.replies.values())
+        undone = dispatch(
             list(requests), lambda id_: self._send(requests[id_]), concurrency, "Asking"
         )
+        self._has_replied = True
+        for request, why in self._early_refusals:
+            self._note_refusal(request, why)
+        return undone
 
 
 class ChatLM(ResumableLM):

@@ -39,7 +39,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        f.__name__: f for f in (formats.percent, formats.span, formats.with_interval)
+        f.__name__: f
+        for f in (formats.percent, formats.span, formats.with_interval, formats.without_path)
     }
     environment.globals |= {
         "AXES": AXES,

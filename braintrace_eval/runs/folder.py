@@ -99,7 +99,11 @@ class RunFolder:
 
     def admit(self, info: RunInfo, ids: Collection[str] | None, records: Sequence[Record]) -> None:
         """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
-        answered = {id_ for id_, answer in self.answers(records).items() if answer.text is not None}
+        answered = {
+            id_
+            for id_, answer in self.answers(records).items()
+            if answer.status in ("scored", "rejected")
+        }
         if not answered or not self.exists():
             return
         earlier = self.info()

@@ -15,6 +15,7 @@ _PLAIN = str.maketrans(
 _INNER_HYPHEN = re.compile(r"-(?<=\w-)(?=\w)")
 _ABBREVIATED = re.compile(r"(.+?) \(([a-z]{2,4})\)")
 _CLAUSE_END = re.compile(r" *(?:$|[\n,;:!)\]\"']|\.(?!\d)|- |\()")
+_IDIOM = re.compile(r"right (?:answer|option|choice)|midline shift|\d\. \w")
 _COUNTED = re.compile(r" (?:\w+ )?(?:lesions?|foc(?:us|i)|mass(?:es)?|nodules?)\b")
 _OPENS_CLAUSE = re.compile(r"(?:^|[\n.:,(\"]|\b(?:is|say|or|and)) *$")
 
@@ -50,13 +51,15 @@ def _names(option: str) -> tuple[str, ...]:
 
 def _stands_alone(text: str, start: int, end: int, name: str) -> bool:
     before, after = text[max(0, start - 12) : start], text[end : end + 1]
-    if before[-1:].isalnum() or after.isalnum():
+    if before[-1:].isalnum() or after.isalnum() or _IDIOM.match(text, start):
         return False
     ends_clause = _CLAUSE_END.match(text, end) or text.startswith((" or ", " and ", "/"), end)
     if name in ("yes", "no"):  # "no" is also a determiner
         return bool(ends_clause and _OPENS_CLAUSE.search(before))
     if name.isdigit():  # "2" is also part of "2.5", ">=2" and "2 cm"
-        in_quantity = re.search(r"(?:\d[.,-]|[<>=]|(?:image|tp|slice|than|least)s? ) ?$", before)
+        in_quantity = re.search(
+            r"(?:\d[.,-]|[<>=]|(?:image|tp|step|slice|than|least)s? ) ?$", before
+        )
         return not in_quantity and bool(ends_clause or _COUNTED.match(text, end))
     return True
 

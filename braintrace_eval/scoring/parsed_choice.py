@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
@@ -12,7 +13,7 @@ Reading = set[int] | None
 _LETTERS = "ABCDE"
 _LONGEST_STATEMENT = 400
 _TEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf))\{([^{}]{0,200})\}")
-_WRAPPED = re.compile(r"\\boxed\{([^{}]{0,200})\}|<answer>\s*([^<]{0,400})</answer>", re.I)
+_WRAPPED = re.compile(r"\\boxed\{([^{}]{0,200})\}|<answer>([^<]{0,400})</answer>", re.I)
 _TAG = re.compile(r"<\|\w{1,30}\|>|</?(?:s|b|p|strong|end_of_turn|eos)>|\\[()\[\]]")
 _DECLARATION = re.compile(
     r"\b(?:(?:(?:final)?answer|choice"
@@ -45,7 +46,18 @@ _NO_COMMITMENT = re.compile(
     r"\b(?:not (?:sure|certain|possible)|unsure|uncertain|unclear|unknown|impossible to|unable to"
     r"|(?:cannot|can't|can not|couldn't|could not|hard to|difficult to) "
     r"(?:\w+ )?(?:tell|say|determined?|interpret|decide|answer|assess|know|provide|help)"
+    r"|(?:cannot|can't|can not) (?:view|see|access|analy[sz]e|process) (?:\w+ )?images?"
+    r"|please (?:upload|provide|attach|share)|no images? (?:was|were|is|are)"
     r"|(?:don't|do not) know|insufficient|not enough|none of)\b|\?"
+)
+_DOUBT = re.compile(r"\b(?:not (?:sure|certain)|unsure)\b|\?")
+_ASIDE = re.compile(  # what makes "the answer is B" no declaration
+    r"(?:\b(?:if|whether|unless|otherwise)\b|(?:n't|not) (?:think|believe|say)\b)[^.!?\n]*$"
+    r"|\b(?:second|next|other|another|wrong|incorrect|tempting|alternative)(?: best)? $",
+    re.IGNORECASE,
+)
+_SECOND_THOUGHT = re.compile(
+    r"(?i)(?:^|[.!\n] *)(?:actually|wait|correction|on reflection|on second)\b"
 )
 _TENTATIVE = re.compile(r"\b(?:either|whether|if|might|may be|could be|maybe|perhaps|possibly)\b")
 _NEGATED_BEFORE = re.compile(
@@ -53,10 +65,10 @@ _NEGATED_BEFORE = re.compile(
     r"|rules? out|excludes?)\b|n't\b)(?:(?!\b(?:but|so|therefore|thus)\b)[^.,;:\n])*$"
 )
 _NEGATED_AFTER = re.compile(
-    r"(?:(?!\b(?:as|because|since|and|but|which)\b)[\w ()-]){0,30}?"
-    r"\b(?:is|are|can be|seems) (?:ruled out|excluded|unlikely|wrong|incorrect"
+    r"\)?(?: \w+)? (?:is|are|can be|seems) (?:ruled out|excluded|unlikely|wrong|incorrect"
     r"|not (?:correct|it|the answer|likely))|\)? (?:is not|isn't|is absent)\b"
 )
+_JOINED = re.compile(r"(?:or|/)(?: maybe| possibly| perhaps)?(?: [a-e])?|[a-e]")
 
 
 def _letter(match: re.Match[str]) -> int:
@@ -75,6 +87,20 @@ def _first_sentence(text: str) -> str:
     return _SENTENCE_END.split(text[:_LONGEST_STATEMENT], maxsplit=1)[0]
 
 
+def _offers_another(tail: str, found: Sequence[Mention], chosen: int) -> bool:
+    """Whether the words after a letter are another option's, or add one as an alternative."""
+    if any(_letter(other) != chosen for other in _ANOTHER_LETTER.finditer(tail)):
+        return True
+    for first, second in pairwise(found):
+        gap = folded(tail[first.end : second.start]).strip(" ,()")
+        if first.option == chosen != second.option and _JOINED.fullmatch(gap):
+            return True
+    if not found or found[0].start or found[0].option == chosen:
+        return False
+    # "T2-FLAIR" names FLAIR.
+    return not any(m.option == chosen and m.start <= found[0].end + 1 for m in found)
+
+
 def _read_label(text: str, options: Sequence[str]) -> Reading:
     """A statement that opens with an option's letter."""
     label = _LABEL.match(text)
@@ -84,19 +110,16 @@ def _read_label(text: str, options: Sequence[str]) -> Reading:
     rest = text[label.end() : label.end() + _LONGEST_STATEMENT]
     tail = _first_sentence(rest.lstrip(" .:-()[]\"'")).rstrip()
     found = mentions(tail, options)
-    own_words = tail[:1].islower() and not (found and found[0].start == 0)
-    if (label[4] and own_words) or _NEGATED_AFTER.match(rest, 0, 48):
-        return None  # "B cell lymphoma" has no label, and "B is wrong" chooses nothing
-    if any(_letter(other) != chosen for other in _ANOTHER_LETTER.finditer(tail)):
+    named = found[0] if found and found[0].start == 0 else None
+    if label[4] and tail[:1].islower() and not named:
+        return None  # "B cell lymphoma" has no label
+    if _NEGATED_AFTER.match(tail, named.end) if named else _NEGATED_AFTER.match(rest):
+        return None  # "B is wrong" chooses nothing
+    # After a letter and its own words, "of uncertain cause" is a remark, not a hedge.
+    hedge = _DOUBT if named and named.option == chosen else _NO_COMMITMENT
+    if chosen >= len(options) or hedge.search(_without(tail, found)):
         return set()
-    if _NO_COMMITMENT.search(_without(tail, found)):
-        return set()
-    for previous, mention in zip([None, *found], found, strict=False):
-        gap = folded(tail[previous.end if previous else 0 : mention.start]).strip(" ,()")
-        joined = re.fullmatch(r"(?:or|/)(?: maybe| possibly| perhaps)?|[a-e]", gap)
-        if mention.option != chosen and (joined or not (previous or gap)):
-            return set()
-    return {chosen} if chosen < len(options) else set()
+    return set() if _offers_another(tail, found, chosen) else {chosen}
 
 
 def _read_prose(text: str, options: Sequence[str]) -> Reading:
@@ -128,15 +151,24 @@ def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
     lines = [line.strip(" \t\"'>-") for line in text.splitlines() if line.strip()]
     readings = [_read_label(line, options) for line in lines]
     labelled = [reading for reading in readings if reading is not None]
-    if not labelled:
-        return None
-    if readings[0] is not None and (len(lines) == 1 or readings[1] in (None, readings[0])):
-        return readings[0]
-    return labelled[0] if all(reading == labelled[0] for reading in labelled) else set()
+    if all(reading == labelled[0] for reading in labelled):
+        return labelled[0] if labelled else None
+    if labelled[:2] == [{0}, {1}]:  # a walk through the options: only its conclusion counts
+        return (readings[-1] is None and _read_prose(lines[-1], options)) or set()
+    is_list = readings[1] is not None and len(lines[1]) <= len(lines[0]) + 3
+    return readings[0] if readings[0] is not None and not is_list else set()
 
 
 def _read(text: str, options: Sequence[str]) -> Reading:
-    declarations = list(_DECLARATION.finditer(text))
+    *earlier, latest = _SECOND_THOUGHT.split(text)
+    # Only a letter revises: an option's words may be a remark on it.
+    if earlier and _INLINE_LABEL.search(latest) and (revised := _read(f",{latest}", options)):
+        return revised
+    declarations = [
+        found
+        for found in _DECLARATION.finditer(text)
+        if not _ASIDE.search(text[max(0, found.start() - 80) : found.start()])
+    ]
     ends = [*(declaration.start() for declaration in declarations[1:]), len(text)]
     for declaration, end in reversed(list(zip(declarations, ends, strict=False))):
         if (reading := _read_statement(text[declaration.end() : end], options)) is not None:

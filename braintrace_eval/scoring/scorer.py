@@ -52,6 +52,10 @@ def _closed_verdict(
     }
 
 
+def _can_be_pending(answer: Answer, judge: Judge) -> bool:
+    return answer.status == "error" or judge.name != NONE
+
+
 def score(
     references: Sequence[Reference],
     answers: Mapping[str, Answer],
@@ -75,7 +79,12 @@ def score(
     )
     with cycle_collector(on=False):
         return [
-            _record(reference, answer, audits.get(reference.id), settle)
+            _record(
+                reference,
+                answer,
+                audits.get(reference.id),
+                settle and _can_be_pending(answer, judge),
+            )
             for reference, answer in given
         ]
 

@@ -14,11 +14,10 @@ from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.plugins.backend import ModelFunction
 from braintrace_eval.runs import ModelOptions, Run
 from braintrace_eval.runs.info import FUNCTION_BACKEND
-from braintrace_eval.scoring import Record
+from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
-from braintrace_eval.workflows.finishing import require_finished
 
 MATCHED_SIZE = 120
 
@@ -101,7 +100,7 @@ def ablate(
         ablated = running.run(
             narrowed, options, CONFIGS, folder / name, function=function, report=False
         )
-        require_finished(ablated)
+        require_complete(ablated.records, NONE, "Run the same command again.")
         test = paired(full, [outcome(record, record.correct) for record in ablated.records])
         assert test
         drops[name] = {

@@ -15,9 +15,13 @@ from braintrace_eval.scoring.judges import KEYWORDS
 
 Observed = Mapping[str, Mapping[str, Sequence[Outcome]]]  # by figure, then by run
 
+TABLES = ("differences", "ranks", "rank-agreement")
+
 _SETTINGS = (
     *Condition.model_fields,
     "backend",
+    "model_args",
+    "volumes",
     "decoding",
     *DECIDES_VERDICTS,
     "scorer_version",

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from braintrace_eval.chat import Usage
+from braintrace_eval.chat import Endpoint, Usage
 from braintrace_eval.chat.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.items import Config
-from braintrace_eval.runs import ModelOptions, RunFolder
+from braintrace_eval.runs import ModelOptions, RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.settings import Settings
@@ -38,13 +38,18 @@ def estimate(
     image_tokens: int | None,
 ) -> Estimate:
     selection = Selection.of(settings, configs)
-    evidence = selection.evidence
+    evidence, judge = selection.evidence, make_judge(settings)
+    Endpoint("model", options.model, options.base_url)  # refuses a malformed URL
+    if folder:
+        info = RunInfo.of(selection.condition, selection.items, settings, judge, options)
+        folder.admit(info, [question.id for question in selection.questions], folder.records())
     questions, plans, _ = evidence.outstanding(selection.questions)
     shown = {
         question.id: evidence.present(question, plans[question.id], stack=False)
         for question in evidence.without_damaged(questions, plans, [])
     }
-    saved = {(reply.id, reply.fingerprint) for reply in folder.replies.read()} if folder else set()
+    replies = folder.replies.read() if folder else []
+    saved = {(reply.id, reply.fingerprint) for reply in replies if reply.status != "error"}
     sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
     sent = {id_: each for id_, each in sendable.items() if (id_, each.fingerprint) not in saved}
     references = [i.reference for i in selection.instances if i.reference.id in sent]
@@ -57,7 +62,7 @@ def estimate(
         min(options.max_tokens, CLOSED_REPLY if r.closed else OPEN_REPLY) for r in references
     )
 
-    judged = [r for r in references if not r.closed] if make_judge(settings).prompt_hash else []
+    judged = [r for r in references if not r.closed] if judge.prompt_hash else []
     prompt = JudgePrompt(settings.judge_prompt)
     audit_text = sum(len(json.dumps(prompt.messages(material(r, "")))) for r in judged)
     return Estimate(

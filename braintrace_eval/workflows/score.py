@@ -103,6 +103,14 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
     condition, declared = _condition(info, _declared(flags, settings))
     kept = ("model", "backend", "model_args", "decoding", "sample", "seed", "answered_only")
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
+    if flags.get("sample"):
+        about |= settings.model_dump(include={"sample", "seed"})
+    moved = "judge_prompt" in info.places and settings.judge_prompt is None
+    if moved and settings.judge == info.judge:
+        raise InputError(
+            f"The run's judge prompt is no longer at {info.places['judge_prompt']}. "
+            "Give it with --judge-prompt."
+        )
     read = Predictions(answers, [record.audit for record in records if record.audit])
     return _Source(settings, items, read, condition, about, set(answers))
 

@@ -200,3 +200,11 @@ def test_chains_worked_by_hand():
     assert result["chains"]["steps"]["step_1"]["value"] == 3 / 4 and result["partial"]
     replies[0] = replies[6] = Answer(None, "error")
     assert summary_of(references, replies)["headline"]["case_success"]["bounds"] == [0, 1 / 3]
+
+
+@pytest.mark.parametrize("rate", [0.015, 0.043, 0.05, 0.075, 0.15, 0.95])
+def test_case_success_is_covered_even_when_it_is_rare(rate):
+    ends = [interval([(1, 1)] * k + [(0, 1)] * (70 - k)) for k in range(71)]
+    covering = [k for k, (low, high) in enumerate(ends) if low <= rate <= high]
+    assert stats.binom.pmf(covering, 70, rate).sum() >= 0.93
+    assert [high for _, high in ends[:12]] == sorted(high for _, high in ends[:12])

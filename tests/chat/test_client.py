@@ -80,6 +80,10 @@ def test_a_server_without_schemas_is_asked_without_one(server):
             ),
             InputError,
         ),
+        (failure(400, "'max_tokens' is too large: 9. The maximum context length is 8"), InputError),
+        (failure(400, "Invalid model name: safety-7b"), InputError),
+        (failure(403, "Your account was flagged"), InputError),
+        ((429, {}, {"retry-after": "86400"}), IncompleteError),
         (failure(429, "insufficient_quota"), IncompleteError),
         (failure(400, "This model's maximum context length is 4096 tokens"), RejectedError),
         (failure(400, "content_policy_violation"), RejectedError),
@@ -157,3 +161,10 @@ def test_a_long_row_of_requests_that_fail_does_not_stop_the_rest():
             raise RequestFailedError("this one")
 
     assert set(dispatch(list(map(str, range(100))), work, 1, "")) == set(map(str, range(40)))
+
+
+def test_a_pause_longer_than_the_openai_client_takes_is_honoured(server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    server.respond = lambda _: "A" if 300 in pauses else (429, {}, {"retry-after": "300"})
+    assert client(server).complete(HELLO, 9).text == "A" and len(server.requests) == 2

@@ -142,7 +142,7 @@ def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server,
     }
     assert (
         "invented mass" in (world.root / "items/exclusions.csv").read_text()
-        and load_items("items").origin == "built"
+        and load_items("items").origin == "synthetic"
     )
     assert not any("SYN" in json.dumps(body) for body in server.requests)
 
@@ -230,3 +230,48 @@ def test_quality_control(world, drafts, reason):
         drafts, ["There is a lobulated mass abutting the falx on one side."], evidence
     ):
         assert reason in result.reason if reason else result == drafts[0]
+
+
+def changed(finding, **columns):
+    """The finding, with a value of each column for each of its studies."""
+    seen = [
+        o | {name: values[at] for name, values in columns.items()}
+        for at, o in enumerate(finding["observations"])
+    ]
+    return finding | {"observations": seen}
+
+
+def answers_to(template):
+    return {r.gt_value for r in references() if r.template == template}
+
+
+def test_facts_that_do_not_settle_an_answer_make_no_item(world, build):
+    three, four, _ = read_jsonl(world.mr_rate / "findings.jsonl")
+
+    def build_from(*findings):
+        write_jsonl(world.mr_rate / "findings.jsonl", findings)
+        build("--per-template", 50)
+
+    build_from(changed(four, size_mm=[20, 22, 24, 20], change=[None] * 4))
+    assert not answers_to("L4.1") and answers_to("L3.1") == {"stable", "decreased"}
+
+    build_from(three, changed(three, size_mm=[30, 20, 10], change=[None] * 3) | {"side": "left"})
+    assert not any(r.template in ("L1.3", "L5.3") for r in references())
+    assert answers_to("L3.1") == {"increased", "decreased"}
+    assert ("quality", "its question fits another finding too") in reasons()
+
+    next(world.mr_rate.rglob(f"{four['observations'][1]['study_uid']}_coreg.zip")).unlink()
+    build_from(changed(four, size_mm=[0] * 4, change=[None, "increased", "stable", "decreased"]))
+    assert answers_to("L3.1") == {"decreased"} and not answers_to("L4.1")
+
+
+def test_a_users_cohort_is_narrowed_and_checked_and_another_list_is_never_overwritten(world, build):
+    build()
+    cohort = rows("items/cohort_studies.csv")
+    save("items/cohort_studies.csv", cohort, ";")
+    write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
+    build("--exclude-items", "released")
+    assert load_items("items").patients == {"9000001", "9000003"}
+    assert "was not built" in build(out="released", expect=2)
+    save("items/cohort_studies.csv", [*cohort, cohort[0] | {"day": 5}])
+    assert "twice" in build(expect=2)

@@ -35,6 +35,8 @@ def test_steps_join_their_rubrics_by_id_and_see_only_their_own_studies(tmp_path)
         {"patient_id_anon": 1},
         {"patient_id_anon": 1.0},
         {"level": "3"},
+        {"shown_tp_labels": "TP0, TP1"},
+        {"options": ["increased", "decreased", "stable", "", ""]},
         {"options": ["increased", None, "decreased", "stable", None]},
         {"study_uids": json.dumps([A, B])},
         {"chain_steps": "", "volume_relpath": ""},

@@ -142,6 +142,9 @@ TAMPERING = {
     "over the limit": lambda f: (f / "answers.jsonl.gz").write_bytes(
         gzip.compress(b"\n" * 300_000)
     ),
+    "settings were edited": lambda f: edit_json(
+        f / "submission.json", lambda m: m["settings"].update(image_cap=4)
+    ),
     "later release": lambda f: edit_json(
         f / "submission.json", lambda m: m.update(format_version=2)
     ),

@@ -134,6 +134,7 @@ def test_a_wrapped_verdict_is_read(audit, server, reply):
     [
         WHOLE[:-60],
         "It passes.",
+        f"<think>Draft: {WHOLE} But the side",
         '{"clinically_acceptable": true}',
         WHOLE.replace("true", '"partly"'),
         failure(500),

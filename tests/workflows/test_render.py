@@ -81,6 +81,9 @@ def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
         np.load(out / "volumes/deep_0/volume.npy"), presented["deep_0"].load().volume
     )
     assert len(list((out / "images/case_1").iterdir())) == 27
+    assert "other settings" in braintrace(
+        "render", "--export", "out", "--protocol", "corrected", expect=2
+    )
 
 
 @pytest.mark.parametrize(

@@ -299,3 +299,24 @@ def test_ablate_asks_the_same_model_about_a_matched_sample(world, server, braint
         server.requests
     ) == 9
     assert brainTRACE.ablate("run", size=None)["drops"]["no_image"]["drop"] == 4 / 5
+
+
+def test_a_server_that_refuses_everything_is_a_wrong_setting_not_a_score(
+    world, server, braintrace, flags, clean
+):
+    server.respond = lambda body: failure(413) if body["model"] == "m" else answer(body)
+    assert "refuses every request" in braintrace(*flags, "--out", "run", expect=2)
+    server.respond = answer
+    braintrace(*flags, "--out", "run")
+    assert summary(world.root / "run") == clean
+
+
+def test_a_reply_to_a_replaced_scan_is_not_revived_by_score(world, server, braintrace, flags):
+    braintrace(*flags, "--config", "3D", "--out", "run")
+    write_study(world.mr_rate, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
+    server.respond = lambda body: failure(500) if body["model"] == "m" else answer(body)
+    braintrace(*flags, "--config", "3D", "--out", "run", expect=3)
+    assert "2 of 3 instances are pending" in braintrace("score", "run", expect=3)
+    assert "other settings" in braintrace(
+        *flags, "--model", "n", "--dry-run", "--out", "run", expect=2
+    )

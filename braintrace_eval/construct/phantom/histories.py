@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from braintrace_eval.construct.facts import (
+    SYNTHETIC_PREFIX,
     Enhancement,
     Margin,
     MassEffect,
@@ -87,7 +88,8 @@ def history(number: int, seed: int) -> History:
     for at, size in enumerate(COURSES[number % len(COURSES)]):
         visits.append(
             Visit(
-                study_uid="SYN" + "".join(rng.choices("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", k=7)),
+                study_uid=SYNTHETIC_PREFIX
+                + "".join(rng.choices("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", k=7)),
                 day=day,
                 size_mm=size,
                 foci=0 if not size else 1 + (number // 2) % 4 if disease.what == "lesion" else 1,

@@ -1,6 +1,6 @@
 """A synthetic patient's reports, and the findings that they state."""
 
-from braintrace_eval.construct.facts import PHANTOM_SOURCE, Change, Finding, Observation
+from braintrace_eval.construct.facts import Change, Finding, Observation
 from braintrace_eval.construct.phantom.histories import History, Visit
 
 
@@ -45,7 +45,7 @@ def finding(history: History) -> Finding:
     pairs = zip([None, *history.visits], history.visits, strict=False)
     return Finding(
         patient_uid=history.patient_uid,
-        source=PHANTOM_SOURCE,
+        source="phantom",
         what=history.disease.what,
         side=history.side,
         region=history.region,

@@ -95,13 +95,11 @@ CLOSED = [
     ),
     Template(
         "L3.2", "Event", subjects.each_interval, "Is the {s.name} at TP1 new since TP0?",
-        lambda s: readings.yes_or_no(not s.seen[0].present) if s.now.present else None, _YES_NO,
-        ("t2w", "flair"),
+        readings.is_new, _YES_NO, ("t2w", "flair"),
     ),
     Template(
         "L3.3", "Event", subjects.each_interval, "Has the {s.name} of TP0 gone by TP1?",
-        lambda s: readings.yes_or_no(not s.now.present) if s.seen[0].present else None, _YES_NO,
-        ("t2w", "flair"),
+        readings.has_gone, _YES_NO, ("t2w", "flair"),
     ),
     Template(
         "L3.4", "Quant", subjects.each_interval,

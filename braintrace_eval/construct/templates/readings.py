@@ -61,16 +61,17 @@ def _course(directions: Sequence[str | None]) -> str | None:
 
 
 def _without_drift(course: str | None, overall: str | None) -> str | None:
-    """Steps that are each too small to count can add up to a change."""
-    return None if course == UNCHANGED and overall != STABLE else course
+    """Steps that are each too small to count can add up, and undo the others."""
+    expected = {UNCHANGED: STABLE, GROWING: INCREASED, SHRINKING: DECREASED}
+    return course if course is None or expected.get(course, overall) == overall else None
 
 
 def lesion_course(s: Subject) -> str | None:
     course = _course([interval_change(*pair) for pair in pairwise(s.seen)])
-    first, last = s.seen[0].size_mm, s.now.size_mm
-    return _without_drift(
-        course, _direction(first, last, _LESION_MARGINS) if first and last else STABLE
-    )
+    sizes = [seen.size_mm for seen in s.seen if seen.present and seen.size_mm]
+    if len(sizes) < 2 or not (s.seen[0].present and s.now.present):
+        return course
+    return _without_drift(course, _direction(sizes[0], sizes[-1], _LESION_MARGINS))
 
 
 def structure_change(s: Subject) -> str | None:
@@ -144,10 +145,24 @@ def response(s: Subject) -> str | None:
     sizes = _sizes(s)
     if sizes is None or not s.seen[0].present or s.seen[0].enhancement in (None, "none"):
         return None
+    if s.now.present and s.now.enhancement in (None, "none"):
+        return None  # what is measured is the enhancing part
     baseline, nadir, latest = sizes[0] ** 2, min(sizes[:-1]) ** 2, sizes[-1] ** 2
     if not latest:
         return RESPONSES[0]
     return RESPONSES[3 if latest >= 1.25 * nadir else 1 if latest <= 0.5 * baseline else 2]
+
+
+def is_new(s: Subject) -> str | None:
+    before, after = s.seen
+    unclear = not after.present or (before.present and after.change == "new")
+    return None if unclear else yes_or_no(not before.present)
+
+
+def has_gone(s: Subject) -> str | None:
+    before, after = s.seen
+    unclear = not before.present or (after.present and after.change == "resolved")
+    return None if unclear else yes_or_no(not after.present)
 
 
 def yes_or_no(holds: bool) -> str:
