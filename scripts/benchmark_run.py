@@ -1,4 +1,4 @@
-"""A list of the release's size: the warm start, and a run against a server of fixed latency."""
+"""A list of the release's size: the warm start, lm-eval's memory, and a whole run."""
 
 import argparse
 import json
@@ -23,6 +23,23 @@ import time, datasets, braintrace_eval.plugins.builder, pyarrow.parquet
 start = time.perf_counter()
 rows = len(datasets.load_dataset("brainTRACE", "broad", split="test"))
 print(f"load_dataset, broad ({rows} rows): {time.perf_counter() - start:.2f} s")
+"""
+LM_EVAL_MEMORY = """
+import resource, sys, lm_eval, lm_eval.api.model, lm_eval.tasks
+
+class Reader(lm_eval.api.model.LM):
+    MULTIMODAL, loglikelihood, loglikelihood_rolling = True, None, None
+
+    def generate_until(self, requests):
+        self.images = sum(len(list(request.args[2]["visual"])) for request in requests)
+        return ["A"] * len(requests)
+
+manager = lm_eval.tasks.TaskManager(
+    include_defaults=False, metadata={"braintrace": {"judge": "none"}}
+)
+model, limit = Reader(), int(sys.argv[1])
+lm_eval.simple_evaluate(model, tasks=["brainTRACE_3D"], limit=limit, task_manager=manager)
+print(f"lm-eval, {model.images} images: {resource.getrusage(0).ru_maxrss / 1024:.0f} MB")
 """
 
 
@@ -91,6 +108,8 @@ def main() -> None:
         _fill_cache(root)
         for _ in range(3):  # the first also writes the Arrow table
             subprocess.run([sys.executable, "-c", WARM_START], check=True)
+        for limit in ("120", "1200"):
+            subprocess.run([sys.executable, "-c", LM_EVAL_MEMORY, limit], check=True)
 
         threading.Thread(target=server.serve_forever, daemon=True).start()
         flags = (

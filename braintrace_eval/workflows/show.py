@@ -28,7 +28,9 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
     shown = Selection.of(settings, CONFIGS, replace(items, instances=found)).prepare()[instance_id]
     if shown.images:
         labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
-        title = f"{instance_id}, protocol {settings.protocol}. The labels are not sent."
+        title = (
+            f"{instance_id}, protocol {settings.protocol}. Each image is sent alone, unlabelled."
+        )
         content = io.BytesIO()
         contact_sheet(title, list(zip(labels, shown.load().images, strict=True))).save(
             content, "PNG"
