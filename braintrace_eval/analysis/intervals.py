@@ -14,6 +14,7 @@ Interval = tuple[float, float]
 RESAMPLES = 2000
 SEED = 0
 _FEW_PATIENTS = 10
+_FEW_LEADS = 6  # with fewer, the paired test cannot reach 5%
 Z_95 = 1.959963984540054
 
 
@@ -54,13 +55,9 @@ def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
     return float(means[rank]), float(means[-1 - rank])
 
 
-def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval, usual: float) -> Interval:
-    (bottom, top), centre = scale, mean(clusters)
-    if bottom < 0 and usual == 0:
-        # Most patients show no difference: bound the share of them that could have one.
-        reach = wilson(0, len(clusters))[1]
-        return max(bottom, centre + bottom * reach), min(top, centre + top * reach)
-    low, high = wilson((centre - bottom) / (top - bottom), len(clusters))
+def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Interval:
+    bottom, top = scale
+    low, high = wilson((mean(clusters) - bottom) / (top - bottom), len(clusters))
     return bottom + low * (top - bottom), bottom + high * (top - bottom)
 
 
@@ -71,9 +68,11 @@ def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interva
     for (total, n), patients in kinds:
         rates[round(total / n, 9)] += patients
     ((usual, alike),) = rates.most_common(1)
-    if len(clusters) - alike >= _FEW_PATIENTS:
+    mostly_tied = scale[0] < 0 and usual == 0  # a paired difference
+    if len(clusters) - alike >= (_FEW_LEADS if mostly_tied else _FEW_PATIENTS):
         return _bootstrap(kinds)
-    ends = _wilson_on_patients(clusters, scale, usual)
+    reach = wilson(0, len(clusters))[1]  # the share of patients whose lead could have gone unseen
+    ends = (-reach, reach) if mostly_tied else _wilson_on_patients(clusters, scale)
     both = (*ends, *_bootstrap(kinds)) if len(rates) > 1 else ends
     return min(both), max(both)
 

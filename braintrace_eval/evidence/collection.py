@@ -212,13 +212,9 @@ class Evidence:
         return questions, plans, jobs
 
     def prepare(
-        self,
-        questions: Sequence[Question],
-        executor: Executor | None = None,
-        *,
-        quiet: bool = False,
+        self, questions: Sequence[Question], *, quiet: bool = False
     ) -> dict[str, Presentation]:
         """Renders what the cache lacks. An instance comes with all its images or not at all."""
         questions, plans, jobs = self.outstanding(questions)
-        sound = self.without_damaged(questions, plans, self.render(jobs, executor, quiet=quiet))
+        sound = self.without_damaged(questions, plans, self.render(jobs, quiet=quiet))
         return {question.id: self.present(question, plans[question.id]) for question in sound}

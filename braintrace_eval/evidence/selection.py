@@ -8,7 +8,6 @@ from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.presentation import Condition, Presentation
 from braintrace_eval.evidence.protocols import ABLATIONS
-from braintrace_eval.evidence.render import Executor
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
@@ -77,5 +76,5 @@ class Selection:
             show_columns=settings.show_columns,
         )
 
-    def prepare(self, executor: Executor | None = None) -> dict[str, Presentation]:
-        return self.evidence.prepare(self.questions, executor)
+    def prepare(self) -> dict[str, Presentation]:
+        return self.evidence.prepare(self.questions)

@@ -13,7 +13,6 @@ from braintrace_eval.report.pages import paper_results, render
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
 
-REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 ORIGINS = {
     "released": "The released item list",
     "synthetic": "Synthetic cohort",

@@ -19,6 +19,7 @@ from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.replies import Log, Reply
 from braintrace_eval.scoring import Answer, Record
 
+REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
 
 
@@ -122,15 +123,18 @@ class RunFolder:
         if (was := earlier.places.get("base_url")) != (now := info.places.get("base_url")):
             log.warning("The server was %s and is now %s: it must hold the same model.", was, now)
 
-    def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
+    def _restart(self, info: RunInfo) -> None:
         # Until the run is scored again, no figure in the folder describes it.
-        (self.path / "summary.json").unlink(missing_ok=True)
+        for name in ("summary.json", REPORT, SHAREABLE_REPORT):
+            (self.path / name).unlink(missing_ok=True)
         write_json(self.path / "run.json", info.model_dump(mode="json"))
+
+    def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
+        self._restart(info)
         write_json(self.path / "scope.json", list(ids))
 
     def finish(self, info: RunInfo, records: list[Record], summary: Summary) -> Run:
-        (self.path / "summary.json").unlink(missing_ok=True)
-        write_json(self.path / "run.json", info.model_dump(mode="json"))
+        self._restart(info)
         write_lines(self.path / "records.jsonl", records)
         write_json(self.path / "summary.json", summary)
         return Run(self.path, info, records, summary)

@@ -8,8 +8,9 @@ from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
-from braintrace_eval.report.run_page import REPORT, SHAREABLE_REPORT, write_run_page
+from braintrace_eval.report.run_page import write_run_page
 from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 
 
 def _evidence(

@@ -17,8 +17,9 @@ from braintrace_eval.items import Config, as_configs
 from braintrace_eval.plugins.backend import FunctionLM, ModelFunction, ResumableLM, WrappedLM
 from braintrace_eval.plugins.chat_backend import ServerLM
 from braintrace_eval.plugins.task import BrainTraceTask
-from braintrace_eval.report.run_page import REPORT, write_run_page
+from braintrace_eval.report.run_page import write_run_page
 from braintrace_eval.runs import ModelOptions, Run, RunFolder, RunInfo
+from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.runs.info import FUNCTION_BACKEND, OWN_BACKEND
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, make_judge, score
@@ -29,8 +30,6 @@ from braintrace_eval.workflows.finishing import finish, require_finished, usage_
 def _generate(model: ResumableLM, selection: Selection, options: ModelOptions) -> dict[str, Answer]:
     from lm_eval.evaluator import evaluate
 
-    if not model.MULTIMODAL and selection.evidence.settings.ablation != "no_image":
-        raise InputError(f"The backend {options.backend} takes no images. Use --ablation no_image.")
     logging.getLogger("lm_eval").setLevel(logging.WARNING)
     configs = dict.fromkeys(instance.reference.config for instance in selection.instances)
     tasks = [BrainTraceTask.for_run(selection, config) for config in configs]
@@ -95,6 +94,8 @@ def run(
             model = ServerLM(options, settings, folder, budget)
         else:
             model = WrappedLM(options, folder)
+        if not model.MULTIMODAL and settings.ablation != "no_image":
+            raise InputError(f"{options.backend} takes no images. Use --ablation no_image.")
         answered = {reply.id for reply in folder.replies.read()}
         if any(r.rubric and r.id not in answered for _, r, _ in selection.instances):
             judge.check()

@@ -66,6 +66,7 @@ def test_the_papers_rows_stand_only_beside_the_released_list(run, world, braintr
     assert "GPT-5.4" not in (run / "report.html").read_text()
     monkeypatch.setattr(release, "SHA256", world.select().items.sha256)
     braintrace("score", run)
+    assert not (run / "report.html").exists()  # its figures might be stale
     braintrace("report", run)
     text = (run / "report.html").read_text()
     assert "GPT-5.4" in text and "RadFM" in text and "no published row has been reproduced" in text
