@@ -7,8 +7,8 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from braintrace_eval.construct.facts import CohortStudy, Exclusion
-from braintrace_eval.errors import InputError
+from braintrace_eval.construct.facts import CohortStudy, Exclusion, patient_name
+from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence.catalogue import Catalogue
 from braintrace_eval.items.rows import SAFE_NAME
 from braintrace_eval.runs.mr_rate_tables import rows_of
@@ -21,9 +21,11 @@ _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d
 _SECTIONS = ("findings", "impression")
 
 
-def patient_name(cell: str) -> str:
-    """A spreadsheet or pandas may have stored the digits as a float."""
-    return cell.strip().removesuffix(".0")
+def _patient(cell: str, place: str) -> str:
+    try:
+        return patient_name(cell)
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from None
 
 
 @cache
@@ -54,10 +56,11 @@ def read_reports(
 
 def patients_in_split(path: Path, split: str) -> set[str]:
     of_split = defaultdict(set)
-    for _, row in rows_of(path, "splits", ["patient_uid", "split"]):
-        of_split[row["split"].strip().lower()].add(patient_name(row["patient_uid"]))
+    for place, row in rows_of(path, "splits", ["patient_uid", "split"]):
+        of_split[row["split"].strip().lower()].add(_patient(row["patient_uid"], place))
     if split.lower() not in of_split:
-        raise InputError(f"{path} has no split {split!r}. It has: {', '.join(sorted(of_split))}.")
+        held = some(sorted(of_split), most=10) or "no rows"
+        raise InputError(f"{path} has no split {split!r}. It has: {held}.")
     return of_split[split.lower()]
 
 
@@ -72,7 +75,7 @@ def _read_studies(metadata: Path) -> dict[str, set[tuple[str, date | None]]]:
             raise InputError(
                 f"{place}: the date {written!r} is ambiguous. Write dates as YYYY-MM-DD."
             )
-        studies[row["study_uid"].strip()].add((patient_name(row["patient_uid"]), day))
+        studies[row["study_uid"].strip()].add((_patient(row["patient_uid"], place), day))
     return studies
 
 

@@ -145,6 +145,5 @@ def extract_findings(
             "The others are cached: run this again."
         )
     ordered = [result for patient in patients for result in results[patient]]
-    return [f for f, _ in ordered if f], [
-        exclusion for _, dropped in ordered for exclusion in dropped
-    ]
+    findings = [finding for finding, _ in ordered if finding]
+    return findings, [exclusion for _, dropped in ordered for exclusion in dropped]

@@ -1,8 +1,9 @@
 """What is known of a cohort. Each stage's file holds one of these types."""
 
+import re
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, StringConstraints
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
 
 from braintrace_eval.items.rows import SAFE_NAME
 
@@ -21,7 +22,32 @@ Region = Literal[
 
 SYNTHETIC_PREFIX = "SYN"  # of every study id of the phantom
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=f"^{SAFE_NAME.pattern}$")]
+_WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:[,'\s]\d{3})+|\d+)(?:[.,]00?)?")
+_ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
+
+
+def patient_name(cell: str) -> str:
+    """An id of digits may have been saved as a number, and must still match in other tables."""
+    name = cell.strip()
+    if name.isalnum():
+        return name
+    if _ROUNDED_NUMBER.fullmatch(name):
+        raise ValueError(
+            f"the patient id {name!r} was rounded by a spreadsheet, which can merge patients. "
+            "Use the original ids, in a column formatted as text"
+        )
+    number = _WHOLE_NUMBER.fullmatch(name)
+    return re.sub(r"\D", "", number[1]) if number else name
+
+
+def _plain(cell: str) -> str:
+    if not SAFE_NAME.fullmatch(name := cell.strip()):
+        raise ValueError(f"{name!r} is not an id of up to 100 letters, digits and . _ + -")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_plain)]
+PatientName = Annotated[str, AfterValidator(patient_name), AfterValidator(_plain)]
 
 
 def structure_name(text: object) -> str:
@@ -33,7 +59,7 @@ class _Fact(BaseModel):
 
 
 class CohortStudy(_Fact):
-    patient_uid: Name
+    patient_uid: PatientName
     study_uid: Name
     day: int  # since the patient's first study
     after_gap: bool = False  # a study before this one was left out
@@ -74,7 +100,7 @@ class Finding(Identity):
     model_config = ConfigDict(extra="forbid")
 
     format_version: Literal[1] = 1
-    patient_uid: Name
+    patient_uid: PatientName
     source: str = "user"  # or "model-extracted", or "phantom"
     observations: tuple[Observation, ...]
 

@@ -37,9 +37,8 @@ def _ranks(members: Sequence[Verified]) -> list[dict[str, int]]:
         pools: dict[str | None, dict[int, Any]] = defaultdict(dict)
         for position, each in enumerate(members):
             if name in observed[position]:
-                pools[_judge_group(each) if axis.judged else None][position] = observed[position][
-                    name
-                ]
+                judge = _judge_group(each) if axis.judged else None
+                pools[judge][position] = observed[position][name]
         for pool in pools.values():
             for position, rank in ranks_by_significance(pool).items():
                 ranks[position][name] = rank

@@ -104,6 +104,26 @@ def test_a_split_and_another_lists_patients_narrow_the_cohort(world, build):
     assert "It has: test, train" in build("--split", "dev", expect=2)
 
 
+@pytest.mark.parametrize("saved", ["{}.0", "{:,}", "{:,}.00", "{},0"])
+def test_patient_ids_saved_as_numbers_still_match_across_tables(world, build, saved):
+    def resave(path):
+        save(path, [r | {"patient_uid": saved.format(int(r["patient_uid"]))} for r in rows(path)])
+
+    write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
+    build()
+    resave("items/cohort_studies.csv")
+    resave("mr/MR-RATE/splits.csv")
+    build("--split", "train", "--exclude-items", "released")
+    assert load_items("items").patients == {"9000003"}
+
+
+@pytest.mark.parametrize("table", ["splits.csv", "metadata/batch00_metadata.csv"])
+def test_rounded_patient_ids_are_refused_since_they_merge_patients(build, table):
+    path = f"mr/MR-RATE/{table}"
+    save(path, [row | {"patient_uid": "9.00E+06"} for row in rows(path)])
+    assert "line 2: the patient id '9.00E+06' was rounded" in build("--split", "train", expect=2)
+
+
 def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server, build):
     truths = read_jsonl(world.mr_rate / "findings.jsonl")
 
