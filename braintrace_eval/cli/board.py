@@ -46,7 +46,7 @@ def submit(
     from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails
     from braintrace_eval.leaderboard.hub import open_pull_request
 
-    details = ModelDetails.resolve(**ModelDetails.separate(flag.given(context))[0])
+    details = flag.options_of(context, ModelDetails)
     manifest = submitting.submit(flag.load_run(run), details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
     if silent := [field for field, value in details if value == "undisclosed"]:

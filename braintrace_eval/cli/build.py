@@ -58,9 +58,7 @@ def build(
     from braintrace_eval.cli.printing import say
     from braintrace_eval.construct import build as building
 
-    options = building.BuildOptions.resolve(
-        **building.BuildOptions.separate(flag.given(context))[0]
-    )
+    options = flag.options_of(context, building.BuildOptions)
     items, exclusions = building.build(out, options, flag.settings_of(context))
     references = [instance.reference for instance in items.instances]
     say(

@@ -92,7 +92,7 @@ def run(
     from braintrace_eval.workflows.finishing import require_finished
 
     settings, configs = flag.settings_of(context), as_configs(config)
-    options = ModelOptions.resolve(**ModelOptions.separate(flag.given(context))[0])
+    options = flag.options_of(context, ModelOptions)
     if dry_run:
         folder = RunFolder(out) if out else None
         cost_output.show_estimate(

@@ -1,13 +1,15 @@
 """Flags that several commands share. A flag's parameter has the name of its setting."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Context, Option
 
 if TYPE_CHECKING:
     from braintrace_eval.runs import Run
-    from braintrace_eval.settings import Settings
+    from braintrace_eval.settings import Options, Settings
+
+OptionsType = TypeVar("OptionsType", bound="Options")
 
 Items = Annotated[
     str | None,
@@ -95,16 +97,20 @@ def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
     }
 
 
-def setting_flags(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+def options_of(context: Context, kind: type[OptionsType]) -> OptionsType:
+    return kind.resolve(**kind.separate(given(context))[0])
+
+
+def setting_flags(context: Context) -> dict[str, Any]:
     from braintrace_eval.settings import Settings
 
-    return Settings.separate(given(context, without=without))[0]
+    return Settings.separate(given(context))[0]
 
 
 def settings_of(context: Context) -> "Settings":
     from braintrace_eval.settings import Settings
 
-    return Settings.resolve(**setting_flags(context))
+    return options_of(context, Settings)
 
 
 def load_run(path: Path) -> "Run":

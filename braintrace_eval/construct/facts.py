@@ -29,7 +29,7 @@ _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 def patient_name(cell: str) -> str:
     """An id of digits may have been saved as a number, and must still match in other tables."""
     name = cell.strip()
-    if name.isalnum():
+    if name.isalnum():  # nearly every row of a large table
         return name
     if _ROUNDED_NUMBER.fullmatch(name):
         raise ValueError(
