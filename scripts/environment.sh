@@ -13,6 +13,21 @@ find_python() {
   return 2
 }
 
+# `install_into FOLDER ARGUMENTS...` installs with uv, which pip fetches where it is absent.
+install_into() {
+  local folder=$1 uv
+  shift
+  if ! uv=$(PATH="$PATH:$folder/bin" command -v uv); then
+    uv="$folder/bin/uv"
+    "$folder/bin/python" -m pip install --quiet uv || true
+  fi
+  # uv does not read pip's settings, so behind a private index only pip may get through.
+  "$uv" pip install --quiet --python "$folder/bin/python" "$@" || {
+    echo "uv could not install that, so pip will try." >&2
+    "$folder/bin/python" -m pip install --quiet "$@"
+  }
+}
+
 use_environment() {
   local folder="$root/$1" python stamp
   stamp="$root $2 $(cat "$root"/{setup.cfg,pyproject.toml,build_backend/backend.py} | cksum)"
@@ -20,7 +35,7 @@ use_environment() {
     python=$(find_python)
     echo "Installing into $folder" >&2
     "$python" -m venv --clear "$folder"
-    "$folder/bin/python" -m pip install --quiet --editable "$root$2"
+    install_into "$folder" --editable "$root$2"
     echo "$stamp" > "$folder/.stamp"
   fi
   export PATH="$folder/bin:$PATH"
