@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 import stand_ins
 
-from braintrace_eval.evidence.pixels import encode_png
+from braintrace_eval.imaging.png import encode_png
 
 MR_RATE_STUDIES = 98_334
 WARM_START = """

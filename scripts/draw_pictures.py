@@ -11,10 +11,10 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from braintrace_eval.construct.phantom import anatomy, histories
-from braintrace_eval.evidence.contact_sheet import contact_sheet
-from braintrace_eval.evidence.nifti import read_volume
 from braintrace_eval.evidence.protocols import PROTOCOLS
-from braintrace_eval.evidence.views import Cut
+from braintrace_eval.imaging.contact_sheet import contact_sheet
+from braintrace_eval.imaging.nifti import read_volume
+from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.workflows.demo import demo
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from braintrace_eval.chat import Endpoint
 from braintrace_eval.construct import cohort as cohorts
 from braintrace_eval.construct.balance import balanced
 from braintrace_eval.construct.drafts import assemble, draft_rows
@@ -24,12 +23,14 @@ from braintrace_eval.construct.review import ACCEPT, REJECT, read_review, write_
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.evidence.catalogue import Catalogue
+from braintrace_eval.evidence.store import Store
 from braintrace_eval.feedback import log
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.rows import Row, parse_row
+from braintrace_eval.models import Endpoint
 from braintrace_eval.report.run_page import write_review_page
 from braintrace_eval.settings import Options, Settings
+from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.tables import write_table
 
 Cohort = Mapping[str, tuple[CohortStudy, ...]]
@@ -188,7 +189,7 @@ def build(out: Path, options: BuildOptions, settings: Settings) -> tuple[ItemLis
         return measure(options.segmentations, patient_of, structures, settings.workers)
 
     # The images first: without them there is no point in paying for extraction.
-    catalogue = Catalogue.of_cohort(settings, patient_of)
+    catalogue = Catalogue.of_cohort(settings.mr_rate, Store(settings.cache).root, patient_of)
     catalogue.list(set(patient_of))
     findings = folder.stage(
         "findings.jsonl", Finding, options.findings, extract if options.model else None

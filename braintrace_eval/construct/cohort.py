@@ -9,10 +9,11 @@ from pathlib import Path
 
 from braintrace_eval.construct.facts import CohortStudy, Exclusion, patient_name
 from braintrace_eval.errors import InputError, some
-from braintrace_eval.evidence.catalogue import Catalogue
+from braintrace_eval.evidence.store import Store
 from braintrace_eval.items.rows import SAFE_NAME
-from braintrace_eval.runs.mr_rate_tables import rows_of
 from braintrace_eval.settings import Settings
+from braintrace_eval.sources.catalogue import Catalogue
+from braintrace_eval.sources.mr_rate.tables import rows_of
 
 FEWEST_STUDIES = 3
 
@@ -98,7 +99,7 @@ def choose_cohort(
     }
     patient_of = {uid: patient for patient, studies in followed.items() for uid in studies}
     reported = read_reports(reports, patient_of, text=False)
-    catalogue = Catalogue.of_cohort(settings, patient_of)
+    catalogue = Catalogue.of_cohort(settings.mr_rate, Store(settings.cache).root, patient_of)
 
     def fault(uid: str, day: date | None) -> str | None:
         if not (SAFE_NAME.fullmatch(uid) and SAFE_NAME.fullmatch(patient_of[uid])):

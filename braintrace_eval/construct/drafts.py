@@ -11,12 +11,12 @@ from braintrace_eval.construct.templates import TEMPLATES
 from braintrace_eval.construct.templates.definition import Essay, Step, Template
 from braintrace_eval.construct.templates.subjects import Patient, Subject
 from braintrace_eval.errors import InputError
-from braintrace_eval.evidence.studies import Study
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
 from braintrace_eval.items.rows import DAYS, Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
+from braintrace_eval.sources.source import Study
 
 _FEWEST_FOR_QUARTILES = 8
 _MOST_OPTIONS = 5

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from braintrace_eval.chat import ChatClient, Endpoint, StructuredChat, UnusableReplyError, dispatch
-from braintrace_eval.chat.structured import strict_schema
 from braintrace_eval.construct.facts import (
     Appearance,
     CohortStudy,
@@ -17,6 +15,14 @@ from braintrace_eval.construct.facts import (
     Observation,
 )
 from braintrace_eval.errors import IncompleteError
+from braintrace_eval.models import (
+    ChatClient,
+    Endpoint,
+    StructuredChat,
+    UnusableReplyError,
+    dispatch,
+)
+from braintrace_eval.models.structured import strict_schema
 from braintrace_eval.settings import Settings
 
 SOURCE = "model-extracted"

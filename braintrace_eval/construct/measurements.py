@@ -11,14 +11,14 @@ import numpy as np
 
 from braintrace_eval.construct.facts import Exclusion, Measurement, structure_name
 from braintrace_eval.errors import InputError, explain
-from braintrace_eval.evidence.discovery import BATCH
-from braintrace_eval.evidence.nifti import SIZE_LIMIT, Volume, read_volume
-from braintrace_eval.evidence.studies import DamagedFileError, is_volume
-from braintrace_eval.evidence.threads import in_threads, usable_cores
 from braintrace_eval.feedback import progress
 from braintrace_eval.files import MIB, read_text
+from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
+from braintrace_eval.sources.mr_rate.discovery import BATCH
+from braintrace_eval.sources.source import is_volume
 from braintrace_eval.tables import read_table
+from braintrace_eval.threads import in_threads, usable_cores
 
 ZIP_SUFFIX = "_nvseg-ctmr.zip"
 BRAIN_LABELS = "_nvseg-ctmr-brain.nii"

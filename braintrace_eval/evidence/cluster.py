@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.evidence.render import StudyJob, render_study
-from braintrace_eval.evidence.studies import Damage
+from braintrace_eval.sources.source import Damage
 
 
 def on_cluster(address: str, jobs: Sequence[StudyJob]) -> Iterator[list[Damage]]:

@@ -6,17 +6,17 @@ from functools import cache
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.evidence import prompts
-from braintrace_eval.evidence.catalogue import Catalogue
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.protocols import ABLATIONS, PROTOCOLS
 from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
 from braintrace_eval.evidence.store import Store
-from braintrace_eval.evidence.studies import Damage, SeriesFile
-from braintrace_eval.evidence.threads import in_threads, usable_cores
 from braintrace_eval.evidence.views import RULES, Finder, drawn_timepoints
 from braintrace_eval.feedback import log, progress
 from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
+from braintrace_eval.sources.catalogue import Catalogue
+from braintrace_eval.sources.source import Damage, SeriesFile
+from braintrace_eval.threads import in_threads, usable_cores
 
 
 class DamagedStudiesError(IncompleteError):
@@ -42,7 +42,7 @@ class Evidence:
         self._protocol = PROTOCOLS[settings.protocol]
         if not isinstance(scope, Catalogue):
             patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
-            scope = Catalogue.open(settings.mr_rate, self.store, patient_of)
+            scope = Catalogue.open(settings.mr_rate, self.store.root, patient_of)
         self.catalogue = scope
 
     def _narrow(self, question: Question) -> Question:

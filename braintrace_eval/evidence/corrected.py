@@ -1,21 +1,13 @@
-"""Protocol `corrected`: the same rules and windowing, drawn as a radiologist expects."""
+"""Protocol `corrected`: the same rules, with the views that a radiologist expects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 
-import numpy as np
-from PIL import Image
-
-from braintrace_eval.evidence.geometry import Geometry
-from braintrace_eval.evidence.nifti import Volume
-from braintrace_eval.evidence.pixels import LONGEST_SIDE, Pixels, project, window
-from braintrace_eval.evidence.studies import ANY_PLANE, SeriesFile, Study
 from braintrace_eval.evidence.views import (
     KEY_SLICES,
     PROJECTIONS,
     STACK,
     STACK_SLICES,
-    Cut,
     Finder,
     View,
     drawn_sequences,
@@ -23,7 +15,9 @@ from braintrace_eval.evidence.views import (
     middle_slice_planes,
     thin,
 )
+from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
+from braintrace_eval.sources.source import ANY_PLANE, SeriesFile, Study
 
 Slot = tuple[str, str]  # sequence, plane
 
@@ -91,39 +85,3 @@ def plan(question: Question, find: Finder, cap: int) -> list[View]:
         for (sequence, plane), file in held.items()
         for cut, suffix in _cuts(question, plane, depth)
     ]
-
-
-def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
-    """`spacing` is in mm, along the image's width and then its height."""
-    size = pixels.shape[::-1]
-    exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
-    shrink = min(1.0, LONGEST_SIDE / max(exact))
-    width, height = (max(1, round(side * shrink)) for side in exact)
-    if (width, height) == size:
-        return pixels
-    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
-
-
-def draw(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it."""
-    geometry = Geometry.of(volume.header)
-    ras = geometry.in_ras(volume.stored)
-    places: dict[tuple[int, int | None], list[Cut]] = {}
-    for cut in cuts:
-        axis = geometry.across(cut.plane)
-        length = ras.shape[axis]
-        position = None if cut.projection else cut.slice_at(length)
-        if position is not None and cut.steps and length > 2:
-            position = min(max(position, 1), length - 2)
-        places.setdefault((axis, position), []).append(cut)
-    for (axis, position), alike in places.items():
-        if position is None:
-            stored_axis = geometry.array_axes[axis]
-            flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
-            values = geometry.in_ras(flat).squeeze(axis)
-        else:
-            values = ras[(slice(None),) * axis + (position,)]
-        # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
-        pixels = window(volume.scaled(values)).T[::-1, ::-1]
-        spacing = [step for other, step in enumerate(geometry.spacing) if other != axis]
-        yield alike, _with_square_pixels(pixels, spacing)

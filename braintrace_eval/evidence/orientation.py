@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from braintrace_eval.evidence.geometry import Geometry
-from braintrace_eval.evidence.paper import ARRAY_AXIS
-from braintrace_eval.evidence.studies import SeriesFile
 from braintrace_eval.evidence.views import View
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.slices import ARRAY_AXIS
+from braintrace_eval.sources.source import SeriesFile
 
 SQUASHED_ABOVE = 1.1  # the ratio of a pixel's sides in the patient
 

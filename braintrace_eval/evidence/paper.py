@@ -1,19 +1,12 @@
-"""Protocol `paper`: the views and pixels of the authors' released code, faults included."""
+"""Protocol `paper`: the views of the authors' released code, faults included."""
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-from PIL import Image
-
-from braintrace_eval.evidence.nifti import Volume
-from braintrace_eval.evidence.pixels import LONGEST_SIDE, Pixels, project, window
-from braintrace_eval.evidence.studies import ANY_PLANE
 from braintrace_eval.evidence.views import (
     KEY_SLICES,
     PROJECTIONS,
     STACK,
     STACK_SLICES,
-    Cut,
     Finder,
     View,
     drawn_sequences,
@@ -21,9 +14,9 @@ from braintrace_eval.evidence.views import (
     middle_slice_planes,
     thin,
 )
+from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
-
-ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
+from braintrace_eval.sources.source import ANY_PLANE
 
 _KEY_CUTS = {"mid": Cut("axial", 2, 4), "top": Cut("axial", 1, 4), "btm": Cut("axial", 3, 4)}
 _PROJECTIONS = [(Cut(plane, projection=True), f"MIP-{plane}") for plane in ANY_PLANE]
@@ -79,23 +72,3 @@ def plan(question: Question, find: Finder, cap: int) -> list[View]:
     if question.rule == STACK:
         views = [view for _, view in sorted({view.name: view for view in views}.items())]
     return thin(views, cap)
-
-
-def draw(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it. The affine is ignored."""
-    places: dict[tuple[int, int | None], list[Cut]] = {}
-    for cut in cuts:
-        axis = ARRAY_AXIS[cut.plane]
-        position = None if cut.projection else cut.slice_at(volume.stored.shape[axis])
-        places.setdefault((axis, position), []).append(cut)
-    for (axis, position), alike in places.items():
-        if position is None:
-            values = project(volume, axis, skip_nan=False)
-        else:
-            values = volume.stored[(slice(None),) * axis + (position,)]
-        pixels = np.rot90(window(volume.scaled(values)))
-        if max(pixels.shape) > LONGEST_SIDE:
-            image = Image.fromarray(pixels)
-            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
-            pixels = np.asarray(image)
-        yield alike, pixels

@@ -12,11 +12,11 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.evidence.pixels import PNG_END
-from braintrace_eval.evidence.studies import SeriesFile
 from braintrace_eval.evidence.views import AbsentSeries, View
 from braintrace_eval.files import digest
+from braintrace_eval.imaging.png import PNG_END
 from braintrace_eval.settings import AblationName, ProtocolName
+from braintrace_eval.sources.source import SeriesFile
 
 Unknown = Literal["unknown"]
 

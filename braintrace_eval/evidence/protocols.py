@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.evidence import corrected, paper
-from braintrace_eval.evidence.nifti import Volume
-from braintrace_eval.evidence.pixels import Pixels
-from braintrace_eval.evidence.studies import Study
 from braintrace_eval.evidence.views import (
-    Cut,
     Finder,
     SeriesChoice,
     View,
     drawn_sequences,
     drawn_timepoints,
 )
+from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.pixels import Pixels
+from braintrace_eval.imaging.slices import Cut, draw_as_stored, draw_upright
 from braintrace_eval.items import Question
+from braintrace_eval.sources.source import Study
 
 
 class Protocol(NamedTuple):
@@ -31,8 +31,8 @@ class Ablation(NamedTuple):
 
 
 PROTOCOLS = {
-    "paper": Protocol(Study.series, paper.plan, paper.draw, has_legend=False),
-    "corrected": Protocol(corrected.choose_series, corrected.plan, corrected.draw, has_legend=True),
+    "paper": Protocol(Study.series, paper.plan, draw_as_stored, has_legend=False),
+    "corrected": Protocol(corrected.choose_series, corrected.plan, draw_upright, has_legend=True),
 }
 
 ABLATIONS: dict[str | None, Ablation] = {

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.evidence.native import resample
-from braintrace_eval.evidence.nifti import read_volume
-from braintrace_eval.evidence.pixels import encode_png
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.store import save_array
-from braintrace_eval.evidence.studies import Damage, DamagedFileError, SeriesFile, Source
-from braintrace_eval.evidence.views import Cut
 from braintrace_eval.files import write_atomically
+from braintrace_eval.imaging.native import resample
+from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
+from braintrace_eval.imaging.png import encode_png
+from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.sources.source import Damage, SeriesFile, Source
 
 
 @dataclass

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.native import SHAPE
-from braintrace_eval.evidence.studies import SeriesFile
-from braintrace_eval.evidence.views import Cut
 from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.imaging.native import SHAPE
+from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.sources.source import SeriesFile
 
 _VERSION = "v1"
 
@@ -33,9 +33,6 @@ class Store:
     def __init__(self, cache: Path) -> None:
         self.root = cache / "evidence" / _VERSION
         self._studies = str(self.root / "studies")
-
-    def listing(self, uid: str) -> str:
-        return f"{self._studies}/{uid}/listing.json"
 
     def image(self, uid: str, file: SeriesFile, protocol: str, cut: Cut) -> str:
         plane, step, steps, projection = cut

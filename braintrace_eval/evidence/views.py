@@ -5,9 +5,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from braintrace_eval.evidence.studies import SeriesFile, Study
+from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import PER_PLANE_RULES
+from braintrace_eval.sources.source import SeriesFile, Study
 
 Element = TypeVar("Element")
 
@@ -16,18 +17,6 @@ PROJECTIONS, STACK, KEY_SLICES = "full_3d_volume", "multi_slice_contiguous_N", "
 RULES = (SINGLE, PER_STUDY, *PER_PLANE_RULES, PROJECTIONS, STACK, KEY_SLICES)
 STACK_SLICES = 16
 CASE_SEQUENCES = ("t1w", "t2w", "flair")
-
-
-class Cut(NamedTuple):
-    """A slice at depth `step / steps`; with no depth, the middle slice or a projection."""
-
-    plane: str
-    step: int = 0
-    steps: int = 0
-    projection: bool = False
-
-    def slice_at(self, length: int) -> int:
-        return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
 
 
 class View(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 
 from lm_eval.api.model import LM
 
-from braintrace_eval.chat import RequestFailedError, dispatch
-from braintrace_eval.chat.endpoint import without_keys
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError, explain
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.feedback import log, progress
 from braintrace_eval.files import well_formed
+from braintrace_eval.models import RequestFailedError, dispatch
+from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.plugins.requests import Request
 from braintrace_eval.runs import ModelOptions, Reply, RunFolder
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from braintrace_eval.chat import Budget, ChatClient, Endpoint, RejectedError, dispatch
-from braintrace_eval.chat.client import with_images
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.presentation import read_png
 from braintrace_eval.feedback import log
+from braintrace_eval.models import Budget, ChatClient, Endpoint, RejectedError, dispatch
+from braintrace_eval.models.openai_chat import with_images
 from braintrace_eval.plugins.backend import ResumableLM, process_folder
 from braintrace_eval.plugins.requests import Request
 from braintrace_eval.runs import ModelOptions, RunFolder, RunInfo

@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from braintrace_eval.analysis.summary import Summary
-from braintrace_eval.chat import Usage
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import parse_lines, write_json, write_lines
+from braintrace_eval.models import Usage
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.replies import Log, Reply
 from braintrace_eval.scoring import Answer, Record

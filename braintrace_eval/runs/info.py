@@ -13,12 +13,12 @@ from pydantic import (
 )
 
 from braintrace_eval import __version__
-from braintrace_eval.chat import Prices
-from braintrace_eval.chat.endpoint import Role
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
+from braintrace_eval.models import Prices
+from braintrace_eval.models.endpoint import Role
 from braintrace_eval.scoring import SCORER_VERSION, Judge
 from braintrace_eval.settings import Options, Settings
 

@@ -7,9 +7,9 @@ from typing import Any, Generic
 
 from pydantic import BaseModel
 
-from braintrace_eval.chat import Usage
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.files import Model, parse_lines
+from braintrace_eval.models import Usage
 from braintrace_eval.scoring import Answer, Status
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from braintrace_eval.analysis.summary import Dimension
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
-from braintrace_eval.runs.mr_rate_tables import rows_of
+from braintrace_eval.sources.mr_rate.tables import rows_of
 
 _AGE_BANDS = ((18, "0-17"), (40, "18-39"), (60, "40-59"), (80, "60-79"), (200, "80+"))
 _YEARS_PER_UNIT = {"": 1, "Y": 1, "M": 1 / 12, "W": 7 / 365, "D": 1 / 365}

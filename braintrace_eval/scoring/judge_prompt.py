@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.chat import Message
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text, sha256
 from braintrace_eval.items import Reference
+from braintrace_eval.models import Message
 from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.findings import ERROR_TYPES
 

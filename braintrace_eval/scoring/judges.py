@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from braintrace_eval.chat import (
+from braintrace_eval.feedback import log
+from braintrace_eval.files import digest
+from braintrace_eval.items import Reference
+from braintrace_eval.models import (
     Budget,
     ChatClient,
     Endpoint,
@@ -12,9 +15,6 @@ from braintrace_eval.chat import (
     StructuredChat,
     dispatch,
 )
-from braintrace_eval.feedback import log
-from braintrace_eval.files import digest
-from braintrace_eval.items import Reference
 from braintrace_eval.scoring.findings import Findings, SlotResult, decide, decide_slots
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.keywords import matcher

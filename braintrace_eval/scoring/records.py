@@ -4,8 +4,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel
 
-from braintrace_eval.chat import Message, Usage
 from braintrace_eval.items import Reference
+from braintrace_eval.models import Message, Usage
 from braintrace_eval.scoring.findings import Decision, Findings
 
 # Raise it when the same answers and findings can give another verdict or figure.

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 from braintrace_eval.errors import BrainTraceError
 from braintrace_eval.evidence import Evidence, Selection
-from braintrace_eval.evidence.discovery import COREG_ZIP
-from braintrace_eval.evidence.geometry import Geometry
-from braintrace_eval.evidence.nifti import HEADER_WITHIN, read_header, read_volume
 from braintrace_eval.evidence.orientation import Faults, faults
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.evidence.studies import Damage, DamagedFileError, SeriesFile, Study
-from braintrace_eval.evidence.threads import in_threads, usable_cores
 from braintrace_eval.evidence.views import AbsentSeries
 from braintrace_eval.feedback import progress
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
+from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
+from braintrace_eval.sources.source import Damage, SeriesFile, Study
+from braintrace_eval.threads import in_threads, usable_cores
 
 Result = TypeVar("Result")
 

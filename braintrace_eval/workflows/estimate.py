@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from braintrace_eval.chat import Endpoint, Usage
-from braintrace_eval.chat.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.items import Config
+from braintrace_eval.models import Endpoint, Usage
+from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
 from braintrace_eval.runs import ModelOptions, RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material

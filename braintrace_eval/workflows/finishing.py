@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from braintrace_eval.analysis.summary import Dimension, summarise
-from braintrace_eval.chat import Prices, Usage
-from braintrace_eval.chat.endpoint import Role
+from braintrace_eval.models import Prices, Usage
+from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs import Run, RunFolder, RunInfo
 from braintrace_eval.scoring import Record, require_complete
 

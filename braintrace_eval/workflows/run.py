@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.analysis.summary import Summary
-from braintrace_eval.chat import Budget
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.feedback import log
 from braintrace_eval.files import write_json
 from braintrace_eval.items import Config, as_configs
+from braintrace_eval.models import Budget
 from braintrace_eval.plugins.backend import FunctionLM, ModelFunction, ResumableLM, WrappedLM
 from braintrace_eval.plugins.chat_backend import ServerLM
 from braintrace_eval.plugins.task import BrainTraceTask

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.bulk import cycle_collector
-from braintrace_eval.chat import Budget
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition, Evidence
 from braintrace_eval.evidence.prompts import system_prompt
@@ -15,6 +14,7 @@ from braintrace_eval.evidence.selection import eligible, sampled
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, load_items
+from braintrace_eval.models import Budget
 from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, read_predictions
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, make_judge, score

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.evidence.contact_sheet import contact_sheet
 from braintrace_eval.evidence.prompts import caption
 from braintrace_eval.files import write_atomically
+from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.items import CONFIGS, load_items
 from braintrace_eval.settings import Settings
 

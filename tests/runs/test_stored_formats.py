@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.chat import ChatClient
+from braintrace_eval.models import ChatClient
 from tests.support.data import read_jsonl, values, write_jsonl
 
 STORED = Path(__file__).parents[1] / "data" / "format-1"

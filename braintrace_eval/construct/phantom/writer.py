@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from braintrace_eval.construct.phantom import anatomy, reports
 from braintrace_eval.construct.phantom.histories import History, Visit, history
-from braintrace_eval.evidence.threads import in_threads, usable_cores
 from braintrace_eval.feedback import progress
 from braintrace_eval.files import write_atomically, write_lines
 from braintrace_eval.tables import write_table
+from braintrace_eval.threads import in_threads, usable_cores
 
 _SCANNERS = (("Philips", 3.0), ("SIEMENS", 1.5), ("GE MEDICAL SYSTEMS", 1.5))
 

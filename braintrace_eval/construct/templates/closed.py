@@ -7,9 +7,9 @@ from braintrace_eval.construct.facts import Region, Side, Signal
 from braintrace_eval.construct.templates import readings, subjects
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
-from braintrace_eval.evidence.studies import ANY_PLANE
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+from braintrace_eval.sources.source import ANY_PLANE
 
 _YES_NO = ("yes", "no")
 _OWN_PLANE = "median_slice_of_primary_plane"

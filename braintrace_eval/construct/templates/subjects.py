@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from braintrace_eval.construct.facts import CohortStudy, Finding, Observation
-from braintrace_eval.evidence.studies import ANY_PLANE, Study
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+from braintrace_eval.sources.source import ANY_PLANE, Study
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from braintrace_eval.bulk import cycle_collector
-from braintrace_eval.chat.failures import RequestFailedError
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log, progress
+from braintrace_eval.models.failures import RequestFailedError
 
 _PASSES = 3
 

@@ -7,10 +7,6 @@ PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique":
 ANY_PLANE = ("axial", "sagittal", "coronal")
 
 
-class DamagedFileError(Exception):
-    """A file or archive that cannot be read. The message is the cause alone."""
-
-
 class Damage(NamedTuple):
     study_uid: str
     file: str

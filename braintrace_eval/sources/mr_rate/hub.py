@@ -13,10 +13,11 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
 from braintrace_eval.errors import IncompleteError, InputError, explain
-from braintrace_eval.evidence.archive import list_members, read_member
-from braintrace_eval.evidence.discovery import COREG_ZIP
-from braintrace_eval.evidence.studies import DamagedFileError, Found, SeriesFile
 from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.sources.mr_rate.archive import list_members, read_member
+from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
+from braintrace_eval.sources.source import Found, SeriesFile
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*?)/*")
 

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from braintrace_eval.chat import (
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.models import (
     Budget,
     ChatClient,
     Endpoint,
@@ -13,7 +14,6 @@ from braintrace_eval.chat import (
     RequestFailedError,
     dispatch,
 )
-from braintrace_eval.errors import IncompleteError, InputError
 from tests.support.chat_server import completion, failure
 
 HELLO = [{"role": "user", "content": "Hello"}]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.geometry import Geometry
-from braintrace_eval.evidence.nifti import Volume
-from braintrace_eval.evidence.pixels import between, percentile_neighbours, to_unit_range
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.pixels import between, percentile_neighbours, to_unit_range
 
 SHAPE = (128, 128, 64)
 

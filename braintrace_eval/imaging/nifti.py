@@ -11,14 +11,16 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.studies import DamagedFileError
-
 SIZE_LIMIT = 2**32  # bytes, inflated
 HEADER_WITHIN = 4096  # bytes of a file, gzipped or not, that hold its header
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BEST_DEFLATE_RATIO = 1032
 _NIFTI_1, _NIFTI_2 = 348, 540
+
+
+class DamagedFileError(Exception):
+    """A file or archive that cannot be read. The message is the cause alone."""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from braintrace_eval.chat.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE, Budget, Usage
-from braintrace_eval.chat.endpoint import Endpoint, without_keys
-from braintrace_eval.chat.failures import RejectedError, RequestFailedError, classify
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
+from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE, Budget, Usage
+from braintrace_eval.models.endpoint import Endpoint, without_keys
+from braintrace_eval.models.failures import RejectedError, RequestFailedError, classify
 
 Message = dict[str, Any]
 

@@ -9,11 +9,11 @@ from typing import Any, Generic, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.chat.client import ChatClient, Completion, Message
-from braintrace_eval.chat.endpoint import Endpoint
-from braintrace_eval.chat.failures import RejectedError, UnusableReplyError
 from braintrace_eval.errors import explain
 from braintrace_eval.files import Model, digest, write_atomically
+from braintrace_eval.models.endpoint import Endpoint
+from braintrace_eval.models.failures import RejectedError, UnusableReplyError
+from braintrace_eval.models.openai_chat import ChatClient, Completion, Message
 
 _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from braintrace_eval.evidence.studies import Found
+from braintrace_eval.sources.source import Found
 
 COREG_ZIP = "_coreg.zip"
 CENTRE_FOLDER = "image_center_coreg"

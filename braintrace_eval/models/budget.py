@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from braintrace_eval.chat.endpoint import Role
 from braintrace_eval.errors import IncompleteError
+from braintrace_eval.models.endpoint import Role
 
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 350  # a 512 × 512 image at one token per 750 pixels

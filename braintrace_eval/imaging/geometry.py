@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.nifti import Header
+from braintrace_eval.imaging.nifti import Header
 
 RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 

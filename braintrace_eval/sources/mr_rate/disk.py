@@ -5,17 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from braintrace_eval.evidence.archive import list_members, read_member, with_own_checksum
-from braintrace_eval.evidence.discovery import CENTRE_FOLDER, VOLUME_FOLDERS, find_studies
-from braintrace_eval.evidence.nifti import SIZE_LIMIT
-from braintrace_eval.evidence.studies import (
-    DamagedFileError,
-    Found,
-    SeriesFile,
-    is_centre,
-    is_volume,
-)
 from braintrace_eval.files import sha256
+from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError
+from braintrace_eval.sources.mr_rate.archive import list_members, read_member, with_own_checksum
+from braintrace_eval.sources.mr_rate.discovery import CENTRE_FOLDER, VOLUME_FOLDERS, find_studies
+from braintrace_eval.sources.source import Found, SeriesFile, is_centre, is_volume
 
 
 @contextmanager

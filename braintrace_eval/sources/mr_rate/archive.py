@@ -6,14 +6,8 @@ import zipfile
 import zlib
 from collections.abc import Callable
 
-from braintrace_eval.evidence.nifti import SIZE_LIMIT
-from braintrace_eval.evidence.studies import (
-    DamagedFileError,
-    Member,
-    SeriesFile,
-    is_centre,
-    is_volume,
-)
+from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError
+from braintrace_eval.sources.source import Member, SeriesFile, is_centre, is_volume
 
 ReadRange = Callable[[int, int], bytes]
 

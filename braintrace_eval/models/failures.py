@@ -2,8 +2,8 @@
 
 import re
 
-from braintrace_eval.chat.endpoint import Endpoint
 from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.models.endpoint import Endpoint
 
 
 class RequestFailedError(Exception):

@@ -4,13 +4,14 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.evidence.disk import DiskSource
-from braintrace_eval.evidence.store import Store
-from braintrace_eval.evidence.studies import (
+from braintrace_eval.files import write_atomically
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.sources.mr_rate.disk import DiskSource
+from braintrace_eval.sources.source import (
     Damage,
-    DamagedFileError,
     Found,
     Member,
     SeriesFile,
@@ -19,9 +20,7 @@ from braintrace_eval.evidence.studies import (
     in_order,
     native_space_message,
 )
-from braintrace_eval.evidence.threads import in_threads
-from braintrace_eval.files import write_atomically
-from braintrace_eval.settings import Settings
+from braintrace_eval.threads import in_threads
 
 HOW_TO_GET_MR_RATE = (
     "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
@@ -40,36 +39,39 @@ class _Listing:
 @dataclass
 class Catalogue:
     source: Source | None
-    store: Store
+    cache: Path  # the folder in which it keeps what it has listed
     found: Found
     outage: IncompleteError | None = None
     studies: dict[str, Study] = field(default_factory=dict)
     damaged: dict[str, Damage] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, mr_rate: str | None, store: Store, patient_of: Mapping[str, str]) -> "Catalogue":
+    def open(cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
         """Finds where the studies are. Opens none of them."""
         nothing = Found({}, set(), False)
         if mr_rate is None or not patient_of:
-            return cls(None, store, nothing)
+            return cls(None, cache, nothing)
         source: Source
         if "://" in mr_rate:
-            from braintrace_eval.evidence.hub import HubSource
+            from braintrace_eval.sources.mr_rate.hub import HubSource
 
-            source = HubSource(mr_rate, store.root / "hub")
+            source = HubSource(mr_rate, cache / "hub")
         else:
             source = DiskSource(mr_rate)
         try:
             found = source.find(patient_of)
         except IncompleteError as outage:
-            return cls(source, store, nothing, outage)
+            return cls(source, cache, nothing, outage)
         if found.native and not found.locations:
             raise InputError(native_space_message(source.root, found.native))
-        return cls(source, store, found)
+        return cls(source, cache, found)
+
+    def _listing_path(self, uid: str) -> str:
+        return f"{self.cache}/studies/{uid}/listing.json"
 
     def _recall(self, uid: str) -> _Listing | None:
         try:
-            with open(self.store.listing(uid), "rb") as file:
+            with open(self._listing_path(uid), "rb") as file:
                 root, stamp, files = json.loads(file.read())
         except (OSError, ValueError):
             return None
@@ -100,7 +102,7 @@ class Catalogue:
         if not files:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
         content = json.dumps([self.source.root, stamp, files])
-        write_atomically(self.store.listing(uid), content, sync=False)
+        write_atomically(self._listing_path(uid), content, sync=False)
         return Study(uid, location, files)
 
     def _list(self, uid: str) -> None:
@@ -122,9 +124,11 @@ class Catalogue:
             pass
 
     @classmethod
-    def of_cohort(cls, settings: Settings, patient_of: Mapping[str, str]) -> "Catalogue":
+    def of_cohort(
+        cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]
+    ) -> "Catalogue":
         """For a cohort of which any part will do; raises if none of it is there."""
-        catalogue = cls.open(settings.mr_rate, Store(settings.cache), patient_of)
+        catalogue = cls.open(mr_rate, cache, patient_of)
         if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
             raise catalogue.absence(set(patient_of), "every study of the cohort")
         return catalogue

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.evidence import discovery, disk
+from braintrace_eval.sources.mr_rate import discovery, disk
 from tests.support.data import (
     A,
     B,

@@ -1,18 +1,15 @@
-"""Voxel values to grey levels, and grey levels to PNG."""
+"""Voxel values to grey levels."""
 
-import struct
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.nifti import Volume
+from braintrace_eval.imaging.nifti import Volume
 
 Pixels = NDArray[np.uint8]
 
 LONGEST_SIDE = 512
-PNG_END = b"IEND\xaeB`\x82"
 
 
 def percentile_neighbours(count: int, percent: int) -> tuple[int, int, float]:
@@ -69,23 +66,3 @@ def project(volume: Volume, axis: int, *, skip_nan: bool) -> NDArray[Any]:
     if skip_nan and np.isnan(greatest).any():
         greatest = (np.fmin if falling else np.fmax).reduce(volume.stored, axis)
     return greatest
-
-
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    body = kind + data
-    return struct.pack(">I", len(data)) + body + struct.pack(">I", isal_zlib.crc32(body))
-
-
-def encode_png(pixels: Pixels) -> bytes:
-    """One fixed filter and ISA-L: as small as Pillow's fastest PNG, in a tenth of the time."""
-    height, width = pixels.shape
-    rows = np.empty((height, width + 1), np.uint8)
-    rows[:, 0] = 2  # the filter "up": each row less the one above
-    rows[0, 1:] = pixels[0]
-    np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
-        + _chunk(b"IDAT", isal_zlib.compress(rows.data, 1))
-        + _chunk(b"IEND", b"")
-    )

@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from braintrace_eval.evidence import corrected, native, paper
-from braintrace_eval.evidence.nifti import read_volume
-from braintrace_eval.evidence.pixels import encode_png, window
-from braintrace_eval.evidence.studies import DamagedFileError
-from braintrace_eval.evidence.views import Cut
+from braintrace_eval.imaging import native
+from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
+from braintrace_eval.imaging.pixels import window
+from braintrace_eval.imaging.png import encode_png
+from braintrace_eval.imaging.slices import Cut, draw_as_stored, draw_upright
 from tests.support.data import gzipped, nifti, noise
 
 PLANES = ("sagittal", "coronal", "axial")
@@ -48,10 +48,8 @@ def by_the_recipe(voxels, cut):
     return np.asarray(image)
 
 
-def draw(protocol, content, cuts=CUTS):
-    return {
-        cut: pixels for alike, pixels in protocol.draw(read_volume(content), cuts) for cut in alike
-    }
+def draw(drawing, content, cuts=CUTS):
+    return {cut: pixels for alike, pixels in drawing(read_volume(content), cuts) for cut in alike}
 
 
 def random_file(seed):
@@ -78,7 +76,9 @@ def random_file(seed):
 def test_paper_pixels_equal_the_recipe_for_any_type_scaling_and_byte_order(seed):
     content, image = random_file(seed)
     voxels = image.get_fdata()[..., 0] if image.ndim == 4 else image.get_fdata()
-    for cut, pixels in draw(paper, gzip.compress(content, 1) if seed % 6 else content).items():
+    for cut, pixels in draw(
+        draw_as_stored, gzip.compress(content, 1) if seed % 6 else content
+    ).items():
         assert np.array_equal(
             Image.open(io.BytesIO(encode_png(pixels))), by_the_recipe(voxels, cut)
         ), cut
@@ -102,11 +102,11 @@ def test_nan_is_black_and_hides_a_ray_under_paper_only():
     voxels = np.abs(noise("nan")) + 1
     voxels[3, 4, 9] = np.nan
     content, projection = gzipped(nifti(voxels)), Cut("axial", projection=True)
-    for cut, pixels in draw(paper, content).items():
+    for cut, pixels in draw(draw_as_stored, content).items():
         assert np.array_equal(pixels, by_the_recipe(voxels.astype(float), cut))
     without = gzipped(nifti(np.nan_to_num(voxels)))
     assert np.array_equal(
-        draw(corrected, content)[projection], draw(corrected, without)[projection]
+        draw(draw_upright, content)[projection], draw(draw_upright, without)[projection]
     )
 
 
@@ -164,14 +164,14 @@ def test_no_flipped_byte_gives_other_voxels():
 def test_corrected_pixels_are_the_same_in_all_48_storage_orders():
     image, cuts = nifti(noise("x", (14, 17, 8)), (0.9, 1.1, 4)), [*CUTS, Cut("oblique")]
     tilt = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, -0.2, 0.25))
-    expected = draw(corrected, gzipped(image), cuts)
+    expected = draw(draw_upright, gzipped(image), cuts)
     assert len(STORAGE_ORDERS) == 48 and np.array_equal(
         expected[Cut("oblique")], expected[Cut("axial")]
     )
     for storage in STORAGE_ORDERS:
         stored = nifti(noise("x", (14, 17, 8)), (0.9, 1.1, 4), storage)
         for cut, pixels in draw(
-            corrected, gzipped(nib.Nifti1Image(stored.dataobj, tilt @ stored.affine)), cuts
+            draw_upright, gzipped(nib.Nifti1Image(stored.dataobj, tilt @ stored.affine)), cuts
         ).items():
             assert np.array_equal(pixels, expected[cut]), (storage, cut)
 
@@ -180,7 +180,7 @@ def test_corrected_pixels_are_the_same_in_all_48_storage_orders():
 def test_a_left_anterior_superior_marker_follows_the_radiological_convention(storage):
     voxels = np.ones((20, 20, 20), np.float32)
     voxels[:4, -4:, -4:] = 100
-    drawn = draw(corrected, gzipped(nifti(voxels, storage=storage)))
+    drawn = draw(draw_upright, gzipped(nifti(voxels, storage=storage)))
     corners = {}
     for plane in PLANES:
         rows, columns = np.nonzero(drawn[Cut(plane, projection=True)])
@@ -199,10 +199,10 @@ def test_a_sphere_in_thick_slices_is_round_in_every_plane():
     x, y, z = np.ogrid[-60:61, -70:71, -65:66:5]
     content = gzipped(nifti(1 + 99 * (x**2 + y**2 + z**2 <= 42.5**2).astype(np.float32), (1, 1, 5)))
     for plane in PLANES:
-        inside = draw(corrected, content)[Cut(plane)] > 127
+        inside = draw(draw_upright, content)[Cut(plane)] > 127
         assert abs(inside.any(0).sum() - 85) <= 1 and abs(inside.any(1).sum() - 85) <= 1
 
 
 def test_the_longer_side_is_at_most_512():
     content = gzipped(nifti(noise("x", (30, 30, 20)), (0.2, 0.2, 8)))
-    assert draw(corrected, content)[Cut("sagittal")].shape == (512, 19)
+    assert draw(draw_upright, content)[Cut("sagittal")].shape == (512, 19)

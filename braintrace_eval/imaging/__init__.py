@@ -1,0 +1,1 @@
+"""Bytes to voxels to pixels: pure functions that know nothing of items."""

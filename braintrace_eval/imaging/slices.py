@@ -1,0 +1,81 @@
+"""Cutting pictures from a volume: along its array's axes, or upright in the patient."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, project, window
+
+ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
+
+
+class Cut(NamedTuple):
+    """A slice at depth `step / steps`; with no depth, the middle slice or a projection."""
+
+    plane: str
+    step: int = 0
+    steps: int = 0
+    projection: bool = False
+
+    def slice_at(self, length: int) -> int:
+        return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
+
+
+def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
+    """Each distinct picture, with the cuts that give it. The affine is ignored."""
+    places: dict[tuple[int, int | None], list[Cut]] = {}
+    for cut in cuts:
+        axis = ARRAY_AXIS[cut.plane]
+        position = None if cut.projection else cut.slice_at(volume.stored.shape[axis])
+        places.setdefault((axis, position), []).append(cut)
+    for (axis, position), alike in places.items():
+        if position is None:
+            values = project(volume, axis, skip_nan=False)
+        else:
+            values = volume.stored[(slice(None),) * axis + (position,)]
+        pixels = np.rot90(window(volume.scaled(values)))
+        if max(pixels.shape) > LONGEST_SIDE:
+            image = Image.fromarray(pixels)
+            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
+            pixels = np.asarray(image)
+        yield alike, pixels
+
+
+def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
+    """`spacing` is in mm, along the image's width and then its height."""
+    size = pixels.shape[::-1]
+    exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
+    shrink = min(1.0, LONGEST_SIDE / max(exact))
+    width, height = (max(1, round(side * shrink)) for side in exact)
+    if (width, height) == size:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
+
+
+def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
+    """Each distinct picture, with the cuts that give it, in the radiological convention."""
+    geometry = Geometry.of(volume.header)
+    ras = geometry.in_ras(volume.stored)
+    places: dict[tuple[int, int | None], list[Cut]] = {}
+    for cut in cuts:
+        axis = geometry.across(cut.plane)
+        length = ras.shape[axis]
+        position = None if cut.projection else cut.slice_at(length)
+        if position is not None and cut.steps and length > 2:
+            position = min(max(position, 1), length - 2)
+        places.setdefault((axis, position), []).append(cut)
+    for (axis, position), alike in places.items():
+        if position is None:
+            stored_axis = geometry.array_axes[axis]
+            flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
+            values = geometry.in_ras(flat).squeeze(axis)
+        else:
+            values = ras[(slice(None),) * axis + (position,)]
+        # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
+        pixels = window(volume.scaled(values)).T[::-1, ::-1]
+        spacing = [step for other, step in enumerate(geometry.spacing) if other != axis]
+        yield alike, _with_square_pixels(pixels, spacing)

@@ -1,0 +1,1 @@
+"""Where scans lie, and what each series is."""

@@ -1,0 +1,1 @@
+"""MR-RATE: on disk, on the Hub, and its tables."""
