@@ -16,7 +16,7 @@ from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
 from braintrace_eval.sources.mr_rate.discovery import BATCH
-from braintrace_eval.sources.source import is_volume
+from braintrace_eval.sources.mr_rate.naming import is_volume
 from braintrace_eval.tables import read_table
 from braintrace_eval.threads import in_threads, usable_cores
 

@@ -15,7 +15,7 @@ from braintrace_eval.feedback import log, progress
 from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
-from braintrace_eval.sources.source import Damage, SeriesFile
+from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
 
 
@@ -64,7 +64,9 @@ class Evidence:
             plane = question.planes[:1] or ("axial",)
             volume = [
                 [
-                    (timepoint.study_uid, file) if (file := find(timepoint, name, plane)) else None
+                    (timepoint.study_uid, series)
+                    if (series := find(timepoint, name, plane))
+                    else None
                     for timepoint in drawn_timepoints(narrowed)
                 ]
                 for name in narrowed.sequences
@@ -129,19 +131,21 @@ class Evidence:
     def jobs(self, plans: Iterable[Plan]) -> tuple[list[StudyJob], set[str]]:
         """What the cache lacks, and the studies that lack something but cannot be read."""
         held, protocol = cache(self.store.held), self.settings.protocol
-        wanted: dict[str, dict[SeriesFile, FileJob]] = {}
+        wanted: dict[str, dict[Series, FileJob]] = {}
 
-        def job(uid: str, file: SeriesFile) -> FileJob:
-            return wanted.setdefault(uid, {}).setdefault(file, FileJob())
+        def job(uid: str, series: Series) -> FileJob:
+            return wanted.setdefault(uid, {}).setdefault(series, FileJob())
 
         for plan in plans:
             for view in plan.views:
                 uid = view.timepoint.study_uid
-                if (path := self.store.image(uid, view.file, protocol, view.cut)) not in held(uid):
-                    job(uid, view.file).images[view.cut] = path
-            for uid, file in (part for row in plan.volume for part in row if part):
-                if (path := self.store.series_volume(uid, file)) not in held(uid):
-                    job(uid, file).volume = path
+                if (path := self.store.image(uid, view.series, protocol, view.cut)) not in held(
+                    uid
+                ):
+                    job(uid, view.series).images[view.cut] = path
+            for uid, series in (part for row in plan.volume for part in row if part):
+                if (path := self.store.series_volume(uid, series)) not in held(uid):
+                    job(uid, series).volume = path
         source, studies = self.catalogue.source, self.catalogue.studies
         jobs = [
             StudyJob(source, protocol, uid, location, files)
@@ -149,7 +153,7 @@ class Evidence:
             if source and (location := studies[uid].location)
         ]
         # The largest first, so that no worker is left alone with one at the end.
-        jobs.sort(key=lambda study: -sum(file.size for file in study.files))
+        jobs.sort(key=lambda study: -sum(series.size for series in study.files))
         return jobs, wanted.keys() - {study.uid for study in jobs}
 
     def render(
@@ -177,7 +181,7 @@ class Evidence:
             self.system_prompt,
             prompts.user_prompt(question, plan.views if self._protocol.has_legend else ()),
             plan,
-            [store.image(v.timepoint.study_uid, v.file, protocol, v.cut) for v in plan.views],
+            [store.image(v.timepoint.study_uid, v.series, protocol, v.cut) for v in plan.views],
             store.stacked_volume(parts) if parts and stack else None,
         )
 
@@ -193,7 +197,9 @@ class Evidence:
 
         def lost(question: Question) -> bool:
             plan = plans.get(question.id)
-            return plan is None or any((uid, file.name) in files for uid, file in plan.files)
+            return plan is None or any(
+                (uid, series.file_name) in files for uid, series in plan.files
+            )
 
         return self._without(questions, lost, DamagedStudiesError([*found, *damage]))
 

@@ -17,15 +17,15 @@ from braintrace_eval.evidence.views import (
 )
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
-from braintrace_eval.sources.source import ANY_PLANE, SeriesFile, Study
+from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
 Slot = tuple[str, str]  # sequence, plane
 
 _DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
 
 
-def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> SeriesFile | None:
-    return study.series(sequence, planes) or study.first_series(sequence)
+def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
+    return study.in_plane(sequence, planes) or study.first_of(sequence)
 
 
 def _planes(question: Question) -> Sequence[str]:
@@ -35,8 +35,8 @@ def _planes(question: Question) -> Sequence[str]:
 
 
 def _fit(
-    files: dict[Timepoint, dict[Slot, SeriesFile]], preferred: list[Slot], cap: int
-) -> dict[Timepoint, dict[Slot, SeriesFile]]:
+    files: dict[Timepoint, dict[Slot, Series]], preferred: list[Slot], cap: int
+) -> dict[Timepoint, dict[Slot, Series]]:
     """The same slots for every study; first those that the most studies have."""
     if len(files) > cap:
         kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
@@ -49,7 +49,7 @@ def _fit(
     for timepoint, held in files.items():
         # A study with none of the shared slots shows its best one, rather than vanish.
         own = shared if held.keys() & shared else [min(held, key=ranked.index)]
-        fitted[timepoint] = {slot: file for slot, file in held.items() if slot in own}
+        fitted[timepoint] = {slot: series for slot, series in held.items() if slot in own}
     return fitted
 
 
@@ -67,9 +67,9 @@ def plan(question: Question, find: Finder, cap: int) -> list[View]:
     files = {}
     for timepoint in sorted(drawn_timepoints(question)):
         held = {
-            (sequence, plane): file
+            (sequence, plane): series
             for sequence, plane in product(sequences, planes)
-            if (file := find(timepoint, sequence, ANY_PLANE if any_plane else (plane,)))
+            if (series := find(timepoint, sequence, ANY_PLANE if any_plane else (plane,)))
         }
         if held:
             files[timepoint] = held
@@ -80,8 +80,8 @@ def plan(question: Question, find: Finder, cap: int) -> list[View]:
     files = _fit(files, [(sequence, plane) for plane in planes for sequence in by_worth], cap)
     depth = min(_DEEPEST_STACK.get(question.rule, 1), cap // sum(map(len, files.values())))
     return [
-        View(timepoint, sequence, file, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
+        View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
         for timepoint, held in files.items()
-        for (sequence, plane), file in held.items()
+        for (sequence, plane), series in held.items()
         for cut, suffix in _cuts(question, plane, depth)
     ]

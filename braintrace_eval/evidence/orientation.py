@@ -6,7 +6,7 @@ from typing import NamedTuple
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.slices import ARRAY_AXIS
-from braintrace_eval.sources.source import SeriesFile
+from braintrace_eval.sources.source import Series
 
 SQUASHED_ABOVE = 1.1  # the ratio of a pixel's sides in the patient
 
@@ -25,11 +25,11 @@ def _left_is_on(geometry: Geometry, cut_axis: int) -> str | None:
     return ends and ends[geometry.reversed[0]]
 
 
-def faults(views: Sequence[View], geometries: Mapping[SeriesFile, Geometry]) -> Faults:
+def faults(views: Sequence[View], geometries: Mapping[Series, Geometry]) -> Faults:
     wrong_plane = squashed = False
     sides: set[tuple[str, str]] = set()
     for view in views:
-        geometry, axis = geometries[view.file], ARRAY_AXIS[view.cut.plane]
+        geometry, axis = geometries[view.series], ARRAY_AXIS[view.cut.plane]
         cut_across = geometry.array_axes.index(axis)
         wrong_plane |= cut_across != geometry.across(view.cut.plane)
         in_plane = [step for other, step in enumerate(geometry.spacing) if other != cut_across]

@@ -32,10 +32,10 @@ def _all_views(question: Question, find: Finder) -> Iterator[View]:
     for timepoint in drawn_timepoints(question):
         for sequence in question.sequences:
             for planes, cuts in wanted:
-                if file := find(timepoint, sequence, planes):
-                    base = file.base
+                if series := find(timepoint, sequence, planes):
+                    base = series.name
                     for cut, suffix in cuts:
-                        yield View(timepoint, sequence, file, cut, f"{base}_{suffix}.png")
+                        yield View(timepoint, sequence, series, cut, f"{base}_{suffix}.png")
 
 
 def key_slices(
@@ -43,11 +43,11 @@ def key_slices(
 ) -> list[View]:
     """Every `mid` view, then every `top`, then every `btm`."""
     return [
-        View(timepoint, sequence, file, cut, f"TP{timepoint.position}_{sequence}_axial-{tag}.png")
+        View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_axial-{tag}.png")
         for tag, cut in _KEY_CUTS.items()
         for timepoint in timepoints
         for sequence in sequences
-        if (file := find(timepoint, sequence, ("axial",)))
+        if (series := find(timepoint, sequence, ("axial",)))
     ]
 
 

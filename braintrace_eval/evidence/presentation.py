@@ -16,7 +16,7 @@ from braintrace_eval.evidence.views import AbsentSeries, View
 from braintrace_eval.files import digest
 from braintrace_eval.imaging.png import PNG_END
 from braintrace_eval.settings import AblationName, ProtocolName
-from braintrace_eval.sources.source import SeriesFile
+from braintrace_eval.sources.source import Series
 
 Unknown = Literal["unknown"]
 
@@ -47,13 +47,13 @@ class ModelInput:
 class Plan(NamedTuple):
     views: list[View]
     absent: tuple[AbsentSeries, ...]
-    volume: list[list[tuple[str, SeriesFile] | None]]  # by sequence and study; study id and file
+    volume: list[list[tuple[str, Series] | None]]  # by sequence and study; study id and series
     no_evidence: bool
 
     @property
-    def files(self) -> list[tuple[str, SeriesFile]]:
+    def files(self) -> list[tuple[str, Series]]:
         """Every file that it reads, with its study."""
-        drawn = [(view.timepoint.study_uid, view.file) for view in self.views]
+        drawn = [(view.timepoint.study_uid, view.series) for view in self.views]
         return drawn + [part for row in self.volume for part in row if part]
 
 

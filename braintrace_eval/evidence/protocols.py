@@ -31,7 +31,7 @@ class Ablation(NamedTuple):
 
 
 PROTOCOLS = {
-    "paper": Protocol(Study.series, paper.plan, draw_as_stored, has_legend=False),
+    "paper": Protocol(Study.in_plane, paper.plan, draw_as_stored, has_legend=False),
     "corrected": Protocol(corrected.choose_series, corrected.plan, draw_upright, has_legend=True),
 }
 

@@ -11,7 +11,7 @@ from braintrace_eval.imaging.native import resample
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.imaging.png import encode_png
 from braintrace_eval.imaging.slices import Cut
-from braintrace_eval.sources.source import Damage, SeriesFile, Source
+from braintrace_eval.sources.source import Damage, Series, Source
 
 
 @dataclass
@@ -26,14 +26,14 @@ class StudyJob:
     protocol: str
     uid: str
     location: str
-    files: dict[SeriesFile, FileJob] = field(default_factory=dict)
+    files: dict[Series, FileJob] = field(default_factory=dict)
 
 
 Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
 
 
-def _render_file(study: StudyJob, file: SeriesFile, job: FileJob) -> None:
-    volume = read_volume(study.source.read(study.location, file))
+def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
+    volume = read_volume(study.source.read(study.location, series))
     for cuts, pixels in PROTOCOLS[study.protocol].draw(volume, list(job.images)):
         content = encode_png(pixels)
         for cut in cuts:
@@ -44,11 +44,11 @@ def _render_file(study: StudyJob, file: SeriesFile, job: FileJob) -> None:
 
 def render_study(study: StudyJob) -> list[Damage]:
     damage = []
-    for file, job in study.files.items():
+    for series, job in study.files.items():
         try:
-            _render_file(study, file, job)
+            _render_file(study, series, job)
         except DamagedFileError as error:
-            damage.append(Damage(study.uid, file.name, str(error)))
+            damage.append(Damage(study.uid, series.file_name, str(error)))
         except OSError as error:
             raise IncompleteError(
                 f"Cannot write to the cache: {error.strerror}. Make room, or choose another "

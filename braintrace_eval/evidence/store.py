@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.native import SHAPE
 from braintrace_eval.imaging.slices import Cut
-from braintrace_eval.sources.source import SeriesFile
+from braintrace_eval.sources.source import Series
 
 _VERSION = "v1"
 
@@ -34,13 +34,13 @@ class Store:
         self.root = cache / "evidence" / _VERSION
         self._studies = str(self.root / "studies")
 
-    def image(self, uid: str, file: SeriesFile, protocol: str, cut: Cut) -> str:
+    def image(self, uid: str, series: Series, protocol: str, cut: Cut) -> str:
         plane, step, steps, projection = cut
         place = "mip" if projection else f"{step}of{steps}" if steps else "middle"
-        return f"{self._studies}/{uid}/{file.fingerprint}.{protocol}.{plane}.{place}.png"
+        return f"{self._studies}/{uid}/{series.fingerprint}.{protocol}.{plane}.{place}.png"
 
-    def series_volume(self, uid: str, file: SeriesFile) -> str:
-        return f"{self._studies}/{uid}/{file.fingerprint}.npy"
+    def series_volume(self, uid: str, series: Series) -> str:
+        return f"{self._studies}/{uid}/{series.fingerprint}.npy"
 
     def held(self, uid: str) -> set[str]:
         folder = f"{self._studies}/{uid}"

@@ -1,4 +1,4 @@
-"""Views: what to draw from which file, decided from file names alone."""
+"""Views: what to draw from which series, decided without opening any."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -8,7 +8,7 @@ import numpy as np
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import PER_PLANE_RULES
-from braintrace_eval.sources.source import SeriesFile, Study
+from braintrace_eval.sources.source import Series, Study
 
 Element = TypeVar("Element")
 
@@ -22,7 +22,7 @@ CASE_SEQUENCES = ("t1w", "t2w", "flair")
 class View(NamedTuple):
     timepoint: Timepoint
     sequence: str
-    file: SeriesFile
+    series: Series
     cut: Cut
     name: str
 
@@ -33,7 +33,7 @@ class AbsentSeries(NamedTuple):
     plane: str  # or "any"
 
 
-SeriesChoice = Callable[[Study, str, Sequence[str]], SeriesFile | None]
+SeriesChoice = Callable[[Study, str, Sequence[str]], Series | None]
 
 
 class Finder:
@@ -43,14 +43,12 @@ class Finder:
         self._studies, self._choose = studies, choose
         self.absent: dict[AbsentSeries, None] = {}
 
-    def __call__(
-        self, timepoint: Timepoint, sequence: str, planes: Sequence[str]
-    ) -> SeriesFile | None:
-        file = self._choose(self._studies[timepoint.study_uid], sequence, planes)
-        if file is None:
+    def __call__(self, timepoint: Timepoint, sequence: str, planes: Sequence[str]) -> Series | None:
+        series = self._choose(self._studies[timepoint.study_uid], sequence, planes)
+        if series is None:
             plane = planes[0] if len(planes) == 1 else "any"
             self.absent[AbsentSeries(timepoint.study_uid, sequence, plane)] = None
-        return file
+        return series
 
 
 def drawn_timepoints(question: Question) -> tuple[Timepoint, ...]:

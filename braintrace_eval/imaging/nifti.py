@@ -61,7 +61,7 @@ class Volume:
         return values.astype(np.float64) * self.header.slope + self.header.intercept
 
 
-def read_header(content: bytes | memoryview) -> Header:
+def read_header(content: bytes) -> Header:
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 
@@ -93,7 +93,7 @@ def read_header(content: bytes | memoryview) -> Header:
     return Header(shape[:3], dtype, offset, size, slope or 1.0, intercept or 0.0, parsed)
 
 
-def _inflate(content: bytes | memoryview, size: int) -> bytes | bytearray:
+def _inflate(content: bytes, size: int) -> bytes | bytearray:
     """At most `size` bytes, once the checksum of the whole file has passed."""
     if size > len(content) * _BEST_DEFLATE_RATIO:
         raise DamagedFileError(f"its header claims {size:,} bytes, more than the file can hold")
@@ -113,7 +113,7 @@ def _inflate(content: bytes | memoryview, size: int) -> bytes | bytearray:
         raise DamagedFileError("the gzip data is corrupt or fails its checksum") from None
 
 
-def read_volume(content: bytes | memoryview) -> Volume:
+def read_volume(content: bytes) -> Volume:
     """The file's first 3D volume."""
     header = read_header(content)
     data = _inflate(content, header.file_size) if content[:2] == _GZIP_MAGIC else content

@@ -1,9 +1,11 @@
 """Numbers and tables as text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from braintrace_eval.analysis.figures import Figure
 from braintrace_eval.files import write_atomically
@@ -11,12 +13,10 @@ from braintrace_eval.tables import write_table
 
 ABSENT = "–"
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", ABSENT: "--",
-}  # fmt: skip
+# After a line break, LaTeX would take a bare [ or * for the break's own option.
+_LATEX = str.maketrans(
+    LATEX_ESCAPE_RULES | {"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar{}", ABSENT: "--"}
+)
 _MARKDOWN = re.compile(r"[\\`*_\[\]|#~$!]")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -25,6 +25,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 def printable(text: str) -> str:
     """With the characters that would drive a terminal, or reorder a line, made visible."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
 
 
 def without_path(name: str) -> str:
@@ -63,36 +67,31 @@ class Table(NamedTuple):
         def text(column: str, cell: str | float | None) -> str:
             if isinstance(cell, float):
                 return f"{cell:.3g}" if column in self.plain else percent(cell)
-            return ABSENT if cell is None else " ".join(printable(str(cell)).split())
+            return ABSENT if cell is None else _one_line(str(cell))
 
         return [[text(*pair) for pair in zip(self.header, row, strict=True)] for row in self.rows]
 
 
+def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    rows = [map(escape, row) for row in table.text_rows()]
+    return tabulate(rows, [*map(escape, table.header)], style, disable_numparse=True)
+
+
 def markdown(table: Table, notes: Sequence[str]) -> str:
     def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split())).translate(_ENTITIES)
+        return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_ENTITIES)
 
-    rows = [table.header, ["---"] * len(table.header), *table.text_rows()]
-    grid = "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
-    return "\n\n".join([f"## {escape(table.title)}", grid, *map(escape, notes)]) + "\n"
+    parts = [f"## {escape(table.title)}", _grid(table, "github", escape), *map(escape, notes)]
+    return "\n\n".join(parts) + "\n"
 
 
 def latex(table: Table, notes: Sequence[str]) -> str:
     def escape(text: str) -> str:
-        return "".join(_LATEX.get(c, c) for c in " ".join(printable(text).split()))
+        return _one_line(text).translate(_LATEX)
 
-    head, *body = (
-        " & ".join(map(escape, row)) + r" \\" for row in [table.header, *table.text_rows()]
-    )
     caption = escape(" ".join([f"{table.title}.", *notes]))
-    lines = [
-        r"\begin{table}",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
-    ]
-    return "\n".join(
-        [*lines, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", r"\end{table}", ""]
-    )
+    grid = _grid(table, "latex_raw", escape)
+    return "\n".join([r"\begin{table}", rf"\caption{{{caption}}}", grid, r"\end{table}", ""])
 
 
 def write_formats(folder: Path, table: Table, notes: Sequence[str]) -> None:

@@ -1,25 +1,15 @@
-"""Which files each study has: from MR-RATE when it is there, else as the cache remembers."""
+"""Which series each study has: from its source when it is there, else as the cache remembers."""
 
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.files import write_atomically
 from braintrace_eval.imaging.nifti import DamagedFileError
-from braintrace_eval.sources.mr_rate.disk import DiskSource
-from braintrace_eval.sources.source import (
-    Damage,
-    Found,
-    Member,
-    SeriesFile,
-    Source,
-    Study,
-    in_order,
-    native_space_message,
-)
+from braintrace_eval.sources import open_source
+from braintrace_eval.sources.listings import Listing, Listings
+from braintrace_eval.sources.source import Damage, Found, Source, Study
 from braintrace_eval.threads import in_threads
 
 HOW_TO_GET_MR_RATE = (
@@ -29,17 +19,17 @@ HOW_TO_GET_MR_RATE = (
 )
 
 
-@dataclass(frozen=True)
-class _Listing:
-    root: str
-    stamp: str
-    files: tuple[SeriesFile, ...]
+def _native_space_message(root: str, studies: Collection[str]) -> str:
+    return (
+        f"{root} holds {len(studies):,} of the studies in native space only (Forithmus/MR-RATE: "
+        "<id>.zip, img/). BrainTRACE needs the co-registered repository, Forithmus/MR-RATE-coreg."
+    )
 
 
 @dataclass
 class Catalogue:
     source: Source | None
-    cache: Path  # the folder in which it keeps what it has listed
+    listings: Listings
     found: Found
     outage: IncompleteError | None = None
     studies: dict[str, Study] = field(default_factory=dict)
@@ -48,42 +38,21 @@ class Catalogue:
     @classmethod
     def open(cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
         """Finds where the studies are. Opens none of them."""
-        nothing = Found({}, set(), False)
+        nothing, listings = Found({}, set(), False), Listings(cache)
         if mr_rate is None or not patient_of:
-            return cls(None, cache, nothing)
-        source: Source
-        if "://" in mr_rate:
-            from braintrace_eval.sources.mr_rate.hub import HubSource
-
-            source = HubSource(mr_rate, cache / "hub")
-        else:
-            source = DiskSource(mr_rate)
+            return cls(None, listings, nothing)
+        source = open_source(mr_rate, cache)
         try:
             found = source.find(patient_of)
         except IncompleteError as outage:
-            return cls(source, cache, nothing, outage)
+            return cls(source, listings, nothing, outage)
         if found.native and not found.locations:
-            raise InputError(native_space_message(source.root, found.native))
-        return cls(source, cache, found)
+            raise InputError(_native_space_message(source.root, found.native))
+        return cls(source, listings, found)
 
-    def _listing_path(self, uid: str) -> str:
-        return f"{self.cache}/studies/{uid}/listing.json"
-
-    def _recall(self, uid: str) -> _Listing | None:
-        try:
-            with open(self._listing_path(uid), "rb") as file:
-                root, stamp, files = json.loads(file.read())
-        except (OSError, ValueError):
-            return None
-        listed = [
-            SeriesFile(path, centre, size, fingerprint, member and Member(*member))
-            for path, centre, size, fingerprint, member in files
-        ]
-        return _Listing(root, stamp, tuple(listed))
-
-    def _recall_absent(self, uid: str) -> _Listing | None:
+    def _recall_absent(self, uid: str) -> Listing | None:
         """Another copy of MR-RATE, with studies of its own, is never filled in from this one."""
-        listing = self._recall(uid)
+        listing = self.listings.recall(uid)
         if listing and self.source and self.found.holds_studies:
             within = f"{listing.root}{os.sep}".startswith(f"{self.source.root}{os.sep}")
             return listing if within else None
@@ -94,16 +63,15 @@ class Catalogue:
 
     def _list_at(self, uid: str, location: str) -> Study:
         assert self.source
-        stamp, listing = self.source.stamp(location), self._recall(uid)
+        stamp, listing = self.source.stamp(location), self.listings.recall(uid)
         if listing and (listing.root, listing.stamp) == (self.source.root, stamp):
-            return Study(uid, location, listing.files)
-        same = listing and listing.stamp == stamp
-        files = listing.files if listing and same else in_order(self.source.files(location))
-        if not files:
+            return Study(uid, location, listing.series)
+        has_only_moved = listing and listing.stamp == stamp
+        series = listing.series if listing and has_only_moved else self.source.series(location)
+        if not series:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
-        content = json.dumps([self.source.root, stamp, files])
-        write_atomically(self._listing_path(uid), content, sync=False)
-        return Study(uid, location, files)
+        self.listings.keep(uid, Listing(self.source.root, stamp, tuple(series)))
+        return Study(uid, location, tuple(series))
 
     def _list(self, uid: str) -> None:
         for location in self.found.locations.get(uid, ()):
@@ -114,7 +82,7 @@ class Catalogue:
             except DamagedFileError as error:
                 self.damaged.setdefault(uid, Damage(uid, location, str(error)))
         if uid not in self.damaged and (listing := self._recall_absent(uid)):
-            self.studies[uid] = Study(uid, None, listing.files)
+            self.studies[uid] = Study(uid, None, listing.series)
 
     def list(self, uids: set[str]) -> None:
         """Adds each study to `studies` or `damaged`; one that is absent goes in neither."""
@@ -145,7 +113,7 @@ class Catalogue:
         native = absent & self.found.native
         return InputError(
             f"{root} lacks {counts}. "
-            + (f"{native_space_message('It', native)} " if native else "")
+            + (f"{_native_space_message('It', native)} " if native else "")
             + "Download them (`braintrace check --list-zips FILE` names them), or use what is "
             "there with --allow-missing (allow_missing=True), for a partial result."
         )

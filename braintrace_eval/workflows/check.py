@@ -14,7 +14,7 @@ from braintrace_eval.feedback import progress
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
-from braintrace_eval.sources.source import Damage, SeriesFile, Study
+from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
 
 Result = TypeVar("Result")
@@ -40,36 +40,24 @@ class Checked:
         return self.needed - self.present - self.cached
 
 
-def _layout(study: Study) -> str:
-    if study.files[0].member:
-        return "zip"
-    if not study.files[0].path.startswith("coreg_img"):
-        return "patients"
-    return (
-        "merged"
-        if "MR-RATE" in str(study.location).replace("\\", "/").split("/")[-4:]
-        else "folders"
-    )
-
-
 def _read_each(
     evidence: Evidence,
     plans: Iterable[Plan],
-    read: Callable[[bytes | memoryview], Result],
+    read: Callable[[bytes], Result],
     limit: int | None,
     damage: set[Damage],
-) -> dict[SeriesFile, Result]:
+) -> dict[Series, Result]:
     source, studies = evidence.catalogue.source, evidence.catalogue.studies
     files = list({used: None for plan in plans for used in plan.files if studies[used[0]].location})
     results = {}
 
-    def read_one(used: tuple[str, SeriesFile]) -> None:
+    def read_one(used: tuple[str, Series]) -> None:
         uid, file = used
         assert source
         try:
             results[file] = read(source.read(str(studies[uid].location), file, limit))
         except DamagedFileError as error:
-            damage.add(Damage(uid, file.name, str(error)))
+            damage.add(Damage(uid, file.file_name, str(error)))
 
     with progress("Reading", len(files), "file") as bar:
         for _ in in_threads(read_one, files, evidence.settings.workers or usable_cores()):
@@ -87,7 +75,7 @@ def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
     return [
         faults(plan.views, geometries)
         for plan in plans
-        if plan.views and all(view.file in geometries for view in plan.views)
+        if plan.views and all(view.series in geometries for view in plan.views)
     ]
 
 
@@ -110,7 +98,9 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
         present=present,
         cached=cached,
         layouts=Counter(
-            _layout(catalogue.studies[uid]) for uid in present & catalogue.studies.keys()
+            catalogue.source.layout(study.location)
+            for uid, study in catalogue.studies.items()
+            if catalogue.source and study.location and uid in needed
         ),
         absent_series={series for plan in plans.values() for series in plan.absent},
         no_evidence=[id_ for id_, plan in plans.items() if plan.no_evidence],

@@ -37,7 +37,7 @@ def reads(monkeypatch):
     counted, read = Counter(), disk.DiskSource.read
 
     def counting(self, location, file, limit=None):
-        counted[file.name] += 1
+        counted[file.file_name] += 1
         return read(self, location, file, limit)
 
     monkeypatch.setattr(disk.DiskSource, "read", counting)
@@ -76,7 +76,7 @@ def test_unwanted_studies_and_patients_are_not_entered(world, monkeypatch, layou
 def test_a_file_is_read_once_and_a_warm_start_opens_none(world, reads, monkeypatch):
     world.fill().prepare(volumes=True)
     assert len(reads) == 12 and set(reads.values()) == {1}
-    monkeypatch.setattr(disk, "read_range", None)
+    monkeypatch.setattr(disk, "open", None, raising=False)
     assert len(world.prepare(volumes=True)) == 27
 
 

@@ -74,7 +74,7 @@ def each_series(patient: Patient) -> Subjects:
         files = patient.files.get(study.study_uid)
         for sequence in SEQUENCE_NAMES:
             for plane in ANY_PLANE:
-                if files and files.series(sequence, [plane]):
+                if files and files.in_plane(sequence, [plane]):
                     yield Subject(patient, (study,), sequence=sequence, plane=plane)
 
 

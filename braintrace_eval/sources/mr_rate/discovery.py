@@ -5,12 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+from braintrace_eval.sources.mr_rate.naming import VOLUME_FOLDERS
 from braintrace_eval.sources.source import Found
 
 COREG_ZIP = "_coreg.zip"
-CENTRE_FOLDER = "image_center_coreg"
-VOLUME_FOLDERS = ("coreg_img", CENTRE_FOLDER, "images_coreg_optional")
-
 BATCH = re.compile(r"batch\d+")
 
 _STUDY_ID = re.compile(r"[A-Z2-7]{10}")

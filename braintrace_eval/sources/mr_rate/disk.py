@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from pathlib import Path
 
 from braintrace_eval.files import sha256
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError
-from braintrace_eval.sources.mr_rate.archive import list_members, read_member, with_own_checksum
-from braintrace_eval.sources.mr_rate.discovery import CENTRE_FOLDER, VOLUME_FOLDERS, find_studies
-from braintrace_eval.sources.source import Found, SeriesFile, is_centre, is_volume
+from braintrace_eval.sources.mr_rate.archive import list_series, read_series
+from braintrace_eval.sources.mr_rate.discovery import find_studies
+from braintrace_eval.sources.mr_rate.naming import VOLUME_FOLDERS, in_order, is_volume, series_at
+from braintrace_eval.sources.source import Found, Series
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def _as_damage() -> Iterator[None]:
         raise DamagedFileError(f"{error.strerror} ({error.filename})") from None
 
 
-def read_range(path: str, start: int, end: int) -> bytes:
+def _read_range(path: str, start: int, end: int) -> bytes:
     with open(path, "rb") as file:
         file.seek(start)
         return file.read(end - start)
@@ -42,15 +43,13 @@ def _volume_paths(location: str) -> list[str]:
     )
 
 
-def _loose_file(location: str, path: str) -> SeriesFile:
+def _loose_file(location: str, path: str) -> Series:
     full = f"{location}/{path}"
     size = os.path.getsize(full)
     # A gzip file ends with the checksum of its content, so a copy keeps its fingerprint.
     gzipped = path.lower().endswith(".gz")
-    content = read_range(full, max(0, size - 1024), size) if gzipped else _stamp(full)
-    folder, _, name = path.partition("/")
-    centre = is_centre(name) if folder == "coreg_img" else folder == CENTRE_FOLDER
-    return SeriesFile(path, centre, size, f"{sha256(content)[:12]}{size:x}")
+    content = _read_range(full, max(0, size - 1024), size) if gzipped else _stamp(full)
+    return series_at(path, size, f"{sha256(content)[:12]}{size:x}")
 
 
 class DiskSource:
@@ -62,22 +61,30 @@ class DiskSource:
     def find(self, patient_of: Mapping[str, str]) -> Found:
         return find_studies(self.root, patient_of)
 
+    def layout(self, location: str) -> str:
+        if location.endswith(".zip"):
+            return "zip"
+        if not os.path.isdir(f"{location}/coreg_img"):
+            return "patients"
+        return "merged" if "MR-RATE" in Path(location).parts[-4:] else "folders"
+
     def stamp(self, location: str) -> str:
         with _as_damage():
             if location.endswith(".zip"):
                 return _stamp(location)
             return sha256(str([(p, _stamp(f"{location}/{p}")) for p in _volume_paths(location)]))
 
-    def files(self, location: str) -> list[SeriesFile]:
+    def series(self, location: str) -> list[Series]:
         with _as_damage():
-            if location.endswith(".zip"):
-                read = partial(read_range, location)
-                members = list_members(read, os.path.getsize(location))
-                return [with_own_checksum(read, file) for file in members]
-            return [_loose_file(location, path) for path in _volume_paths(location)]
+            if not location.endswith(".zip"):
+                return in_order(_loose_file(location, path) for path in _volume_paths(location))
+            with open(location, "rb") as file:
+                return list_series(file, seeking_is_cheap=True)
 
-    def read(self, location: str, file: SeriesFile, limit: int | None = None) -> bytes | memoryview:
+    def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
         with _as_damage():
-            if file.member:
-                return read_member(partial(read_range, location), file, limit)
-            return read_range(f"{location}/{file.path}", 0, min(file.size, limit or SIZE_LIMIT))
+            if not location.endswith(".zip"):
+                length = min(series.size, limit or SIZE_LIMIT)
+                return _read_range(f"{location}/{series.path}", 0, length)
+            with open(location, "rb") as file:
+                return read_series(file, series, limit)

@@ -1,13 +1,15 @@
 """MR-RATE on the Hugging Face Hub, read by range requests and never stored."""
 
+import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import IO, cast
 
-from huggingface_hub import HfApi, constants, hf_hub_url
+from huggingface_hub import HfApi, constants, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
@@ -15,15 +17,42 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_ba
 from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.nifti import DamagedFileError
-from braintrace_eval.sources.mr_rate.archive import list_members, read_member
+from braintrace_eval.sources.mr_rate.archive import list_series, read_series
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
-from braintrace_eval.sources.source import Found, SeriesFile
+from braintrace_eval.sources.source import Found, Series
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*?)/*")
+_DIRECTORY_WITHIN = 4096  # bytes from the end of a study's zip
+_MEMBER_HEADER_WITHIN = 1024
 
 
 class HubUnreachableError(IncompleteError):
     pass
+
+
+class _RemoteFile(io.RawIOBase):
+    """Serves `zipfile`'s many small reads from two requests: the Hub limits their number."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int, read_ahead: int) -> None:
+        self._fetch, self._size, self._read_ahead = fetch, size, read_ahead
+        self._position = 0
+        self._start = max(0, size - _DIRECTORY_WITHIN)
+        self._block = fetch(self._start, size) if size else b""
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self._position, self._size)
+        end = self._position = self._size if size < 0 else min(self._size, start + size)
+        if start < end and not self._start <= start <= end <= self._start + len(self._block):
+            ahead = min(self._size, start + self._read_ahead)
+            self._start, self._block = start, self._fetch(start, max(end, ahead))
+        return self._block[start - self._start : end - self._start]
 
 
 class HubSource:
@@ -96,22 +125,38 @@ class HubSource:
         native = {uid for uid in patient_of if f"{uid}.zip" in paths and uid not in locations}
         return Found(locations, native, bool(paths))
 
+    def layout(self, location: str) -> str:
+        return "zip"
+
     def stamp(self, location: str) -> str:
         return str(self._zips[location])
 
+    def _url_of(self, location: str) -> str:
+        return hf_hub_url(self.repository, location, repo_type="dataset", revision=self._commit)
+
     def _read_range(self, location: str, start: int, end: int) -> bytes:
-        url = hf_hub_url(self.repository, location, repo_type="dataset", revision=self._commit)
         headers = build_hf_headers() | {"Range": f"bytes={start}-{end - 1}"}
         with self._asking():
             timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-            response = http_backoff("GET", url, headers=headers, timeout=timeout)
+            response = http_backoff("GET", self._url_of(location), headers=headers, timeout=timeout)
             hf_raise_for_status(response)
         if len(response.content) != end - start:
             raise DamagedFileError("the server did not send the byte range that was asked for")
         return response.content
 
-    def files(self, location: str) -> list[SeriesFile]:
-        return list_members(partial(self._read_range, location), self._zips[location][0])
+    def _open(self, location: str, read_ahead: int) -> IO[bytes]:
+        fetch = partial(self._read_range, location)
+        return cast(IO[bytes], _RemoteFile(fetch, self._size_of(location), read_ahead))
 
-    def read(self, location: str, file: SeriesFile, limit: int | None = None) -> bytes | memoryview:
-        return read_member(partial(self._read_range, location), file, limit)
+    def _size_of(self, location: str) -> int:
+        if location in self._zips:
+            return self._zips[location][0]
+        with self._asking():
+            return get_hf_file_metadata(self._url_of(location)).size or 0
+
+    def series(self, location: str) -> list[Series]:
+        return list_series(self._open(location, 0), seeking_is_cheap=False)
+
+    def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
+        read_ahead = _MEMBER_HEADER_WITHIN + (limit or series.size)
+        return read_series(self._open(location, read_ahead), series, limit)
