@@ -48,7 +48,7 @@ def run(
     """
     from braintrace_eval.workflows.run import run_from_python
 
-    return run_from_python(model, os.fspath(out), name, config, settings)
+    return run_from_python(model, os.fspath(out), name, config, settings).as_json()
 
 
 def ablate(
@@ -67,4 +67,4 @@ def ablate(
     from braintrace_eval.workflows.ablate import ablate as ablate_run
 
     finished = RunFolder(os.fspath(run)).load()
-    return ablate_run(finished, settings, size=size, seed=seed, function=model)
+    return ablate_run(finished, settings, size=size, seed=seed, function=model).as_json()

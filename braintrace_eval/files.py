@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain
 
-Model = TypeVar("Model", bound=BaseModel)
+Stored = TypeVar("Stored", bound=BaseModel)  # of a record that is read from JSON
 MIB = 2**20
 
 
@@ -80,12 +80,12 @@ def read_text(path: Path, limit: int) -> str:
 
 
 @cycle_collector(on=False)
-def parse_lines(lines: Iterable[str | bytes], model: type[Model], source: object) -> list[Model]:
+def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
     records = []
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                records.append(model.model_validate_json(line))
+                records.append(shape.model_validate_json(line))
             except ValidationError as error:
                 raise InputError(f"{source}, line {number}: {explain(error)}") from None
     return records

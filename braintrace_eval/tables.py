@@ -10,7 +10,7 @@ from pathlib import Path
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import write_atomically
 
-Row = dict[str, str]
+TableRow = dict[str, str]
 _HEADER_WITHIN_LINES = 30
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -31,7 +31,7 @@ def _find_header(lines: Iterable[str], keys: Collection[str]) -> tuple[int, str]
 
 def read_table(
     text: str, source: object, keys: Sequence[str], only: Collection[str] | None = None
-) -> Iterator[tuple[int, Row]]:
+) -> Iterator[tuple[int, TableRow]]:
     """Each row with its line number, under the header that names one of `keys`."""
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     lines = io.StringIO(text, newline="")

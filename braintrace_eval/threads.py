@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 Job = TypeVar("Job")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 def usable_cores() -> int:
@@ -18,7 +18,9 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job], count: int) -> Iterator[Result]:
+def in_threads(
+    work: Callable[[Job], Returned], jobs: Sequence[Job], count: int
+) -> Iterator[Returned]:
     """Results as they come. An error, or an interrupt, cancels the jobs not yet started."""
     if min(count, len(jobs)) <= 1:
         yield from map(work, jobs)

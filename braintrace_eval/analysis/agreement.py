@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.analysis.figures import Figure, Outcome, figure
+from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import RESAMPLES, SEED, tail_probability
+from braintrace_eval.analysis.results import Figure, Result
 
 QUALITIES = 5
 
@@ -21,6 +22,23 @@ class Grade(NamedTuple):
 
 
 Pairs = Sequence[tuple[Grade, Grade]]
+
+
+class AgreementFigures(Result):
+    """Each is None where it is undefined."""
+
+    agreement: Figure | None
+    kappa: Figure | None
+    quality_kappa_quadratic: Figure | None
+    quality_kappa_linear: Figure | None
+    sensitivity: Figure | None
+    specificity: Figure | None
+
+
+class Agreement(Result):
+    n: int
+    all: AgreementFigures
+    by_step: dict[str, AgreementFigures]
 
 
 def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
@@ -51,11 +69,11 @@ def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) 
             _kappas(np.tensordot(draws, stacked, 1), power), [tail, 1 - tail]
         ).tolist()
     # Resampling perfect agreement gives no width, which would claim certainty.
-    return {
-        "value": value,
-        "ci95": ends if ends and ends[1] - ends[0] > 1e-12 else None,
-        "n": len(ratings),
-    }
+    return Figure(
+        value=value,
+        ci95=ends if ends and ends[1] - ends[0] > 1e-12 else None,
+        n=len(ratings),
+    )
 
 
 def _share_agreeing(pairs: Pairs) -> Figure | None:
@@ -64,28 +82,28 @@ def _share_agreeing(pairs: Pairs) -> Figure | None:
     )
 
 
-def _statistics(pairs: Pairs) -> dict[str, Figure | None]:
+def _statistics(pairs: Pairs) -> AgreementFigures:
     qualities = [
         (b.patient, a.quality - 1, b.quality - 1) for a, b in pairs if a.quality and b.quality
     ]
-    return {
-        "agreement": _share_agreeing(pairs),
-        "kappa": kappa([(b.patient, int(a.passed), int(b.passed)) for a, b in pairs], 2),
-        "quality_kappa_quadratic": kappa(qualities, QUALITIES, 2),
-        "quality_kappa_linear": kappa(qualities, QUALITIES, 1),
-        "sensitivity": _share_agreeing([(a, b) for a, b in pairs if b.passed]),
-        "specificity": _share_agreeing([(a, b) for a, b in pairs if not b.passed]),
-    }
+    return AgreementFigures(
+        agreement=_share_agreeing(pairs),
+        kappa=kappa([(b.patient, int(a.passed), int(b.passed)) for a, b in pairs], 2),
+        quality_kappa_quadratic=kappa(qualities, QUALITIES, 2),
+        quality_kappa_linear=kappa(qualities, QUALITIES, 1),
+        sensitivity=_share_agreeing([(a, b) for a, b in pairs if b.passed]),
+        specificity=_share_agreeing([(a, b) for a, b in pairs if not b.passed]),
+    )
 
 
-def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> dict[str, Any]:
+def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> Agreement:
     """Over the answers that both graded. Sensitivity and specificity take `standard` as true."""
     pairs = [(tested[code], standard[code]) for code in sorted(tested.keys() & standard.keys())]
     steps = sorted(
         {b.step for _, b in pairs if b.step}, key=lambda step: (step.startswith("final"), step)
     )
-    return {
-        "n": len(pairs),
-        "all": _statistics(pairs),
-        "by_step": {step: _statistics([p for p in pairs if p[1].step == step]) for step in steps},
-    }
+    return Agreement(
+        n=len(pairs),
+        all=_statistics(pairs),
+        by_step={step: _statistics([p for p in pairs if p[1].step == step]) for step in steps},
+    )

@@ -1,15 +1,14 @@
 """The headline figures, each defined by the outcomes that it averages."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
+from braintrace_eval.analysis.results import Figure, HeadlineFigure
 from braintrace_eval.items import Config, Reference
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import Case, whole_cases
 from braintrace_eval.scoring.judges import NONE
-
-Figure = dict[str, Any]
 
 
 class Axis(NamedTuple):
@@ -30,7 +29,9 @@ AXES = HEADLINE | {
     "closed_broad_parsed": Axis("Closed, broad, parsed choice", "broad", judged=False),
     "closed_3d_parsed": Axis("Closed, 3D, parsed choice", "3D", judged=False),
 }
-_AXIS_OF = {(axis.config, axis.judged): name for name, axis in list(HEADLINE.items())[:5]}
+_AXIS_OF = {
+    (axis.config, axis.judged): name for name, axis in HEADLINE.items() if name != "case_success"
+}
 
 
 class Outcome(NamedTuple):
@@ -87,23 +88,19 @@ def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
 def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> Figure:
     """A mean with its interval; with anything pending, no value but its bounds."""
     clusters = by_patient((patient, value) for _, patient, value, _ in observed)
-    counts = {"n": len(observed), "patients": len(clusters)}
+    n, patients, value = len(observed), len(clusters), mean(clusters)
     if waiting := [each for each in observed if each.best is not None]:
-        low = mean(clusters)
-        high = low + sum((each.best or 0) - each.value for each in waiting) / len(observed)
-        return {
-            "value": None,
-            "ci95": None,
-            **counts,
-            "pending": len(waiting),
-            "bounds": [low, high],
-        }
-    return {
-        "value": mean(clusters),
-        "ci95": list(interval(clusters, scale)),
-        **counts,
-        "stderr": standard_error(clusters),
-    }
+        best = value + sum((each.best or 0) - each.value for each in waiting) / n
+        return Figure(
+            value=None,
+            ci95=None,
+            n=n,
+            patients=patients,
+            pending=len(waiting),
+            bounds=(value, best),
+        )
+    ends, stderr = interval(clusters, scale), standard_error(clusters)
+    return Figure(value=value, ci95=ends, n=n, patients=patients, stderr=stderr)
 
 
 def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
@@ -114,11 +111,13 @@ def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
     return {config: count != 0 for config, count in lacking.items()}
 
 
-def headline(records: Sequence[Record], judge: str) -> dict[str, Figure]:
+def headline(records: Sequence[Record], judge: str) -> dict[str, HeadlineFigure]:
     partial = partial_configs(record.reference for record in records)
-    return {
-        name: figure(observed)
-        | {"partial": partial[AXES[name].config]}
-        | ({"judge": judge} if AXES[name].judged else {})
-        for name, observed in outcomes(records, judge).items()
-    }
+    figures = {}
+    for name, observed in outcomes(records, judge).items():
+        axis = AXES[name]
+        judged_by = {"judge": judge} if axis.judged else {}
+        figures[name] = HeadlineFigure.extending(
+            figure(observed), partial=partial[axis.config], **judged_by
+        )
+    return figures

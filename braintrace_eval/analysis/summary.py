@@ -3,17 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any
 
 from braintrace_eval.analysis.figures import (
     AXES,
-    Figure,
     at_least,
     by_axis,
     figure,
     headline,
     outcome,
     partial_configs,
+)
+from braintrace_eval.analysis.results import (
+    AuditSummary,
+    Breakdown,
+    ChainSummary,
+    Counts,
+    ErrorFigure,
+    Figure,
+    GroupFigure,
+    Summary,
 )
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.items import Reference
@@ -24,10 +32,8 @@ from braintrace_eval.scoring.findings import ERROR_TYPES
 from braintrace_eval.scoring.records import STATUSES
 from braintrace_eval.scoring.scorer import pending
 
-Summary = dict[str, Any]
 Dimension = Callable[[Reference], Iterable[str | None]]  # the groups that an instance is in
 
-FORMAT_VERSION = 1
 DIMENSIONS: dict[str, Dimension] = {
     "track": lambda r: [r.config],
     "level": lambda r: [f"L{r.level}"],
@@ -50,33 +56,35 @@ def calibrated(accuracy: float, chance: float) -> float:
     return (accuracy - chance) / (1 - chance)
 
 
-def _baselines(
-    references: Sequence[Reference], accuracy: Figure, commonest: Mapping[str, str | None]
-) -> Figure:
+def _with_baselines(
+    accuracy: Figure, references: Sequence[Reference], commonest: Mapping[str, str | None]
+) -> GroupFigure:
     chance = fmean([1 / len(reference.options) for reference in references])
-    defined = accuracy["value"] is not None and chance < 1
-    return {
-        "chance": chance,
-        "majority": fmean([r.gt_value == commonest[r.template] for r in references]),
-        "calibrated": calibrated(accuracy["value"], chance) if defined else None,
-        "calibrated_ci95": [calibrated(end, chance) for end in accuracy["ci95"]]
-        if defined
-        else None,
-    }
+    above_chance, ends = None, None
+    if accuracy.value is not None and accuracy.ci95 and chance < 1:
+        above_chance = calibrated(accuracy.value, chance)
+        ends = [calibrated(end, chance) for end in accuracy.ci95]
+    return GroupFigure.extending(
+        accuracy,
+        chance=chance,
+        majority=fmean([r.gt_value == commonest[r.template] for r in references]),
+        calibrated=above_chance,
+        calibrated_ci95=ends,
+    )
 
 
 def _breakdowns(
     records: Sequence[Record], dimensions: Mapping[str, Dimension], *, closed: bool
-) -> dict[str, dict[str, Figure]]:
+) -> Breakdown:
     references = [record.reference for record in records]
     observed = [outcome(record, record.correct) for record in records]
     commonest = commonest_answers(references) if closed else {}
 
-    def describe(members: list[int]) -> Figure:
+    def describe(members: list[int]) -> GroupFigure:
         accuracy = figure([observed[position] for position in members])
         if not closed:
-            return accuracy
-        return accuracy | _baselines([references[p] for p in members], accuracy, commonest)
+            return GroupFigure.extending(accuracy)
+        return _with_baselines(accuracy, [references[p] for p in members], commonest)
 
     tables = {}
     for name, groups_of in dimensions.items():
@@ -89,54 +97,56 @@ def _breakdowns(
     return tables
 
 
-def _audit(records: Sequence[Record]) -> Summary | None:
+def _audit(records: Sequence[Record]) -> AuditSummary | None:
     """Over the answers that a model judged; each error type is the share of answers with one."""
     judged = [(r, r.audit) for r in records if r.audit and r.audit.quality is not None]
     if not judged or any(record.passed is None for record in records):
         return None
     types = [(r, {error.type for error in audit.findings.critical_errors}) for r, audit in judged]
-    return {
-        "quality": figure([outcome(r, audit.quality) for r, audit in judged], scale=(1, 5)),
-        "faithfulness": figure([outcome(r, audit.faithfulness) for r, audit in judged]),
-        "gates": {
+    return AuditSummary(
+        quality=figure([outcome(r, audit.quality) for r, audit in judged], scale=(1, 5)),
+        faithfulness=figure([outcome(r, audit.faithfulness) for r, audit in judged]),
+        gates={
             gate: figure([outcome(r, getattr(audit, gate)) for r, audit in judged])
             for gate in "FSEU"
         },
-        "critical_errors": {
-            kind: figure([outcome(r, kind in found) for r, found in types]) | {"count": count}
+        critical_errors={
+            kind: ErrorFigure.extending(
+                figure([outcome(r, kind in found) for r, found in types]), count=count
+            )
             for kind in ERROR_TYPES
             if (count := sum(kind in found for _, found in types))
         },
-    }
+    )
 
 
-def _chains(steps: Sequence[Record]) -> Summary:
+def _chains(steps: Sequence[Record]) -> ChainSummary:
     by_step = defaultdict(list)
     for record in sorted(steps, key=lambda r: r.reference.case_steps.index(r.reference.step_id)):
         by_step[record.reference.step_id].append(outcome(record, record.passed))
     cases = whole_cases(steps)
     depths = range(1, max(map(len, cases), default=0) + 1)
-    return {
-        "steps": {step: figure(observed) for step, observed in by_step.items()},
-        "survival": {
+    return ChainSummary(
+        steps={step: figure(observed) for step, observed in by_step.items()},
+        survival={
             str(k): figure([at_least(case[:k], len(case[:k])) for case in cases]) for k in depths
         },
-        "at_least": {str(k): figure([at_least(case, k) for case in cases]) for k in depths},
-    }
+        at_least={str(k): figure([at_least(case, k) for case in cases]) for k in depths},
+    )
 
 
-def _counts(records: Sequence[Record], judge: str) -> dict[str, int]:
+def _counts(records: Sequence[Record], judge: str) -> Counts:
     statuses = Counter(record.status for record in records)
-    return {
-        "instances": len(records),
+    return Counts(
+        instances=len(records),
         **{status: statuses[status] for status in STATUSES},
-        "pending": len(pending(records, judge)),
-        "settled": sum(record.settled for record in records),
-        "unparsed": sum(
+        pending=len(pending(records, judge)),
+        settled=sum(record.settled for record in records),
+        unparsed=sum(
             r.status == "scored" and r.parsed_choice is None and r.reference.closed for r in records
         ),
-        "cut_off": sum(record.finish_reason == "length" for record in records),
-    }
+        cut_off=sum(record.finish_reason == "length" for record in records),
+    )
 
 
 @cycle_collector(on=False)
@@ -146,16 +156,16 @@ def summarise(
     """Tracks are broken down apart, never merged. A group with no instance is absent."""
     axes = by_axis(records, judge)
     dimensions = {**DIMENSIONS, **(more_dimensions or {})}
-    return {
-        "format_version": FORMAT_VERSION,
-        "headline": headline(records, judge),
-        "judge": judge,
-        "partial": any(partial_configs(record.reference for record in records).values()),
-        "counts": _counts(records, judge),
-        "breakdowns": {
+    return Summary(
+        format_version=1,
+        headline=headline(records, judge),
+        judge=judge,
+        partial=any(partial_configs(record.reference for record in records).values()),
+        counts=_counts(records, judge),
+        breakdowns={
             name: _breakdowns(group, dimensions, closed=not AXES[name].judged)
             for name, group in axes.items()
         },
-        "audit": {name: audit for name, group in axes.items() if (audit := _audit(group))},
-        "chains": _chains(axes["step_pass"]) if "step_pass" in axes else {},
-    }
+        audit={name: audit for name, group in axes.items() if (audit := _audit(group))},
+        chains=_chains(axes["step_pass"]) if "step_pass" in axes else ChainSummary(),
+    )

@@ -49,18 +49,18 @@ def between(
         for p in (tested, standard)
     )
     result = agreement(first, second)
-    if not result["n"]:
+    if not result.n:
         raise InputError(
             f"No answer is graded in both: {tested} has {len(first)} grades, "
             f"and {standard} has {len(second)}."
         )
     show_agreement(
         f"{tested} ({len(first):,} grades) against {standard} ({len(second):,}): "
-        f"{result['n']:,} in common",
+        f"{result.n:,} in common",
         result,
     )
     if out:
-        write_json(out, result)
+        write_json(out, result.as_json())
 
 
 @app.command()
@@ -79,26 +79,26 @@ def probe(
     """Give a judge references, which it should pass, and spoilt copies, which it should fail."""
     from braintrace_eval.cli.printing import show_table
     from braintrace_eval.files import write_json
-    from braintrace_eval.report.formats import Table, with_interval
+    from braintrace_eval.report.formats import Cell, Table, with_interval
     from braintrace_eval.workflows import probe as probing
 
     result = probing.probe(flag.settings_of(context), size)
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
-            "pass" if p["should_pass"] else "fail",
-            with_interval(p["judged_rightly"]),
-            (p["judged_rightly"] or {}).get("n"),
+            "pass" if each.should_pass else "fail",
+            with_interval(each.judged_rightly),
+            each.judged_rightly.n if each.judged_rightly else None,
         ]
-        for name, p in result["probes"].items()
+        for name, each in result.probes.items()
     ]
     show_table(
         Table(
             "probes",
-            f"Judge {result['judge']}",
+            f"Judge {result.judge}",
             ["answer", "should", "did so, % (95% interval)", "n"],
             rows,
         )
     )
     if out:
-        write_json(out, result)
+        write_json(out, result.as_json())

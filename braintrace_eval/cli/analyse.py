@@ -32,7 +32,7 @@ def ablate(
 ) -> None:
     """Ask a run's model again with evidence withheld, and print the paired drops."""
     from braintrace_eval.cli.printing import say, show_table
-    from braintrace_eval.report.formats import Table, span
+    from braintrace_eval.report.formats import Cell, Table, span
     from braintrace_eval.workflows import ablate as ablating
 
     flags = flag.given(context, without=("run", "size", "every", "seed"))
@@ -47,22 +47,22 @@ def ablate(
         "p (Holm)",
         "no evidence",
     ]
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
-            d["n"],
-            d["full"],
-            d["ablated"],
-            d["drop"],
-            span(d["ci95"]),
-            d["p_holm"],
-            d["no_evidence"],
+            d.n,
+            d.full,
+            d.ablated,
+            d.drop,
+            span(d.ci95),
+            d.p_holm,
+            d.no_evidence,
         ]
-        for name, d in result["drops"].items()
+        for name, d in result.drops.items()
     ]
-    title = f"Paired drops in exact match, from {result['eligible']:,} eligible items"
+    title = f"Paired drops in exact match, from {result.eligible:,} eligible items"
     show_table(Table("ablations", title, header, rows, plain=["p (Holm)"]))
-    if result["matched"]:
+    if result.matched:
         say("Items picked by outcome inflate the drop. --all gives the unbiased one.")
     say(f"Runs and figures: {run / 'ablations'}")
 

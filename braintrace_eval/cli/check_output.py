@@ -9,7 +9,7 @@ from braintrace_eval.cli.printing import say, share, show_table
 from braintrace_eval.errors import IncompleteError, some
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import ItemList, release
-from braintrace_eval.report.formats import Table
+from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.report.run_page import ORIGINS
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.check import Checked
@@ -27,7 +27,7 @@ def show_items(items: ItemList) -> None:
     found: Counter[tuple[str, str]] = Counter(
         (r.config, r.answer_type) for _, r, _ in items.instances
     )
-    rows: list[list[str | float | None]] = [
+    rows: list[list[Cell]] = [
         [*kind, found[kind], count] for kind, count in release.INSTANCES.items()
     ]
     rows.append(["all", "", found.total(), sum(release.INSTANCES.values())])

@@ -1,7 +1,7 @@
 """Tokens and dollars, before and after a run."""
 
 from braintrace_eval.cli.printing import say, show_input, show_table
-from braintrace_eval.report.formats import Table
+from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs import ModelOptions, RunFolder
 from braintrace_eval.workflows.estimate import Estimate
 from braintrace_eval.workflows.finishing import usage_totals
@@ -17,7 +17,7 @@ def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
     if estimate.example:
         say(f"One request, {estimate.example[0]}:\n")
         show_input(estimate.example[1])
-    rows: list[list[str | float | None]] = []
+    rows: list[list[Cell]] = []
     for name, requests, usage in (
         ("model", estimate.requests, estimate.model),
         ("model, if every reply is the longest", estimate.requests, estimate.model_at_most),

@@ -1,16 +1,25 @@
 """The terminal. Nothing printed is read as markup or as a control sequence."""
 
 import sys
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES
+from braintrace_eval.analysis.results import Figure
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.report.formats import ABSENT, Table, percent, printable, span, with_interval
+from braintrace_eval.report.formats import (
+    ABSENT,
+    Cell,
+    Table,
+    percent,
+    printable,
+    span,
+    with_interval,
+)
 from braintrace_eval.report.run_page import caveats
 from braintrace_eval.runs import Run
 
@@ -39,18 +48,18 @@ def show_table(table: Table) -> None:
 def show_run(run: Run) -> None:
     info, rows = run.info, []
     for name in AXES:
-        if figure := run.summary["headline"].get(name):
+        if figure := run.summary.headline.get(name):
             remarks = [
-                figure["value"] is None and f"pending: {span(figure['bounds'])}",
-                figure["partial"] and "partial",
-                figure.get("judge") == "keywords" and "keywords judge",
+                figure.value is None and f"pending: {span(figure.bounds)}",
+                figure.partial and "partial",
+                figure.judge == "keywords" and "keywords judge",
             ]
             rows.append(
                 [
                     name,
-                    figure["value"],
-                    span(figure["ci95"]),
-                    figure["n"],
+                    figure.value,
+                    span(figure.ci95),
+                    figure.n,
                     ", ".join(remark for remark in remarks if remark),
                 ]
             )
@@ -58,29 +67,26 @@ def show_run(run: Run) -> None:
         f"{info.model}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
     show_table(Table("headline", title, ["figure", "%", "95% interval", "n", ""], rows))
-    say(", ".join(f"{name} {count:,}" for name, count in run.summary["counts"].items()))
+    say(", ".join(f"{name} {count:,}" for name, count in run.summary.counts))
     for caveat in caveats(info, run.summary):
         say(caveat)
 
 
-def show_agreement(title: str, result: dict[str, Any]) -> None:
-    def cell(name: str, statistics: dict[str, Any]) -> str:
-        return (
-            with_interval(statistics[name], 1, 2)
-            if "kappa" in name
-            else with_interval(statistics[name])
-        )
+def show_agreement(title: str, result: Agreement) -> None:
+    def cell(name: str, figure: Figure | None) -> str:
+        return with_interval(figure, 1, 2) if "kappa" in name else with_interval(figure)
 
-    rows = [
-        [name, cell(name, result["all"]), (figure or {}).get("n")]
-        for name, figure in result["all"].items()
-    ]
+    rows = [[name, cell(name, figure), figure and figure.n] for name, figure in result.all]
     show_table(Table("agreement", title, ["statistic", "value (95% interval)", "n"], rows))
-    if result["by_step"]:
+    if result.by_step:
         names = ["agreement", "kappa", "quality_kappa_quadratic", "sensitivity", "specificity"]
-        steps = [
-            [step, s["agreement"]["n"], *(cell(name, s) for name in names)]
-            for step, s in result["by_step"].items()
+        steps: list[list[Cell]] = [
+            [
+                step,
+                own.agreement.n if own.agreement else None,
+                *(cell(n, getattr(own, n)) for n in names),
+            ]
+            for step, own in result.by_step.items()
         ]
         show_table(Table("steps", "By step", ["step", "n", *names], steps))
 

@@ -84,7 +84,7 @@ def _cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> C
         raise InputError(
             f"No patient has three usable studies. See {folder.path / 'exclusions.csv'}."
         )
-    patients = cohorts.by_patient(studies)
+    patients = cohorts.studies_by_patient(studies)
     write_table(
         folder.path / "cohort_patients.csv",
         ["patient_uid", "studies", "days_followed"],

@@ -127,7 +127,7 @@ def choose_cohort(
     return cohort, exclusions
 
 
-def by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
+def studies_by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
     if repeated := [uid for uid, n in Counter(s.study_uid for s in set(cohort)).items() if n > 1]:
         raise InputError(f"The cohort lists {min(repeated)} twice, differently. Keep one row.")
     studies = defaultdict(list)

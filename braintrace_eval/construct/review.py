@@ -6,7 +6,7 @@ from pathlib import Path
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.items import Reference
-from braintrace_eval.tables import Row, read_table, write_table
+from braintrace_eval.tables import TableRow, read_table, write_table
 
 ACCEPT, REJECT = "accept", "reject"
 COLUMNS = ("item_id", "template", "question", "answer", "decision", "comment")
@@ -18,9 +18,9 @@ _DECISIONS = (
 )
 
 
-def read_review(path: Path) -> dict[str, Row]:
+def read_review(path: Path) -> dict[str, TableRow]:
     """The rows on which the reviewer has written something, by item."""
-    reviewed: dict[str, Row] = {}
+    reviewed: dict[str, TableRow] = {}
     for line, row in read_table(read_text(path, 64 * MIB), path, ["item_id"]):
         decision = _DECISIONS.get(row.get("decision", "?").strip().lower())
         if decision is None:
@@ -35,9 +35,11 @@ def read_review(path: Path) -> dict[str, Row]:
     return reviewed
 
 
-def write_review(path: Path, references: Iterable[Reference], reviewed: Mapping[str, Row]) -> None:
+def write_review(
+    path: Path, references: Iterable[Reference], reviewed: Mapping[str, TableRow]
+) -> None:
     """Keeps all that was written, in any column, also on items that are no longer built."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, TableRow] = {}
     for r in references:
         row = rows.setdefault(r.item_id, {"item_id": r.item_id, "template": r.template})
         answer = r.rubric.reference_answer if r.rubric else str(r.gt_value)

@@ -15,7 +15,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.feedback import log
 from braintrace_eval.files import (
     MIB,
-    Model,
+    Stored,
     parse_lines,
     read_text,
     sha256,
@@ -31,7 +31,7 @@ from braintrace_eval.tables import read_table, write_table
 _FILE_LIMIT = 512 * MIB
 
 
-def read_facts(path: Path, model: type[Model], *, as_lines: bool) -> list[Model]:
+def read_facts(path: Path, model: type[Stored], *, as_lines: bool) -> list[Stored]:
     text = read_text(path, _FILE_LIMIT)
     if as_lines:
         return parse_lines(text.split("\n"), model, path)
@@ -73,10 +73,10 @@ class BuildFolder:
     def stage(
         self,
         name: str,
-        model: type[Model],
+        model: type[Stored],
         supplied: Path | None,
-        make: Callable[[], tuple[list[Model], list[Exclusion]]] | None,
-    ) -> list[Model] | None:
+        make: Callable[[], tuple[list[Stored], list[Exclusion]]] | None,
+    ) -> list[Stored] | None:
         """The supplied file, else the folder's if edited or not to be made, else a new one."""
         path, as_lines = self.path / name, name.endswith(".jsonl")
         if supplied:

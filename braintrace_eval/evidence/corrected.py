@@ -19,7 +19,7 @@ from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
-Slot = tuple[str, str]  # sequence, plane
+SeriesKind = tuple[str, str]  # sequence, plane
 
 _DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
 
@@ -35,21 +35,21 @@ def _planes(question: Question) -> Sequence[str]:
 
 
 def _fit(
-    files: dict[Timepoint, dict[Slot, Series]], preferred: list[Slot], cap: int
-) -> dict[Timepoint, dict[Slot, Series]]:
-    """The same slots for every study; first those that the most studies have."""
+    files: dict[Timepoint, dict[SeriesKind, Series]], preferred: list[SeriesKind], cap: int
+) -> dict[Timepoint, dict[SeriesKind, Series]]:
+    """The same kinds for every study; first those that the most studies have."""
     if len(files) > cap:
         kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
         files = {timepoint: files[timepoint] for timepoint in kept}
     if sum(map(len, files.values())) <= cap:
         return files
-    ranked = sorted(preferred, key=lambda slot: -sum(slot in held for held in files.values()))
+    ranked = sorted(preferred, key=lambda kind: -sum(kind in held for held in files.values()))
     shared = ranked[: cap // len(files)]
     fitted = {}
     for timepoint, held in files.items():
-        # A study with none of the shared slots shows its best one, rather than vanish.
+        # A study with none of the shared kinds shows its best one, rather than vanish.
         own = shared if held.keys() & shared else [min(held, key=ranked.index)]
-        fitted[timepoint] = {slot: series for slot, series in held.items() if slot in own}
+        fitted[timepoint] = {kind: series for kind, series in held.items() if kind in own}
     return fitted
 
 

@@ -18,7 +18,7 @@ from braintrace_eval.items import Question
 from braintrace_eval.sources.source import Study
 
 
-class Protocol(NamedTuple):
+class EvidenceProtocol(NamedTuple):
     choose_series: SeriesChoice
     plan: Callable[[Question, Finder, int], list[View]]
     draw: Callable[[Volume, Sequence[Cut]], Iterator[tuple[list[Cut], Pixels]]]
@@ -31,8 +31,10 @@ class Ablation(NamedTuple):
 
 
 PROTOCOLS = {
-    "paper": Protocol(Study.in_plane, paper.plan, draw_as_stored, has_legend=False),
-    "corrected": Protocol(corrected.choose_series, corrected.plan, draw_upright, has_legend=True),
+    "paper": EvidenceProtocol(Study.in_plane, paper.plan, draw_as_stored, has_legend=False),
+    "corrected": EvidenceProtocol(
+        corrected.choose_series, corrected.plan, draw_upright, has_legend=True
+    ),
 }
 
 ABLATIONS: dict[str | None, Ablation] = {

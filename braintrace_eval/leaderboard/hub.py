@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from braintrace_eval.analysis.figures import HEADLINE
-from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.items import release
 from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
@@ -24,11 +24,11 @@ def eval_results(settings: RunSettings, summary: Summary) -> str:
             else f"unpublished/items-{settings.items_sha256[:12]}",
             dataset_revision=release.REVISION if released else None,
             task_id=name,
-            value=round(100 * summary["headline"][name]["value"], 2),
+            value=round(100 * value, 2),
             notes=f"{notes}, judge {settings.judge}" if axis.judged else notes,
         )
         for name, axis in HEADLINE.items()
-        if name in summary["headline"]
+        if name in summary.headline and (value := summary.headline[name].value) is not None
     ]
     return str(yaml.safe_dump(eval_result_entries_to_yaml(entries), sort_keys=False))
 

@@ -84,7 +84,7 @@ def _holds(folder: Path, manifest: Manifest) -> bool:
 def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
     records = _submittable(run)
     summary = summarise(records, without_path(run.info.judge))
-    if not summary["headline"]:
+    if not summary.headline:
         raise InputError(f"Cannot submit {run.path}: it has no figure. Score it with a judge.")
     try:
         lines, settings = list(map(line_of, records)), _settings(run)
@@ -112,7 +112,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
         raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
     write_atomically(out / layout.ANSWERS, packed)
-    write_json(out / layout.SUMMARY, summary)
+    write_json(out / layout.SUMMARY, summary.as_json())
     write_atomically(out / layout.EVAL_RESULTS, eval_results(manifest.settings, summary))
     write_json(out / layout.MANIFEST, manifest.model_dump(mode="json"))
     return manifest

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from braintrace_eval.analysis.agreement import agreement
+from braintrace_eval.analysis.agreement import Agreement, agreement
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.files import digest, sha256
@@ -118,7 +118,7 @@ def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -
         claimed, own = lines[record.id].model_dump(), line_of(record).model_dump()
         for difference in _differences(claimed, own, record.id):
             raise InputError(f"a verdict was edited: {difference}")
-    for difference in _differences(submission.summary, run.summary, "summary"):
+    for difference in _differences(submission.summary, run.summary.as_json(), "summary"):
         raise InputError(f"a score was edited: {difference}")
     expected = eval_results(submission.manifest.settings, run.summary)
     if claims(submission.eval_results) != claims(expected):
@@ -146,7 +146,7 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
         **dict(settings), origin=items.origin, model=manifest.model.name, settle_pending=settle
     )
     run = Run(submission.path, info, records, summarise(records, settings.judge))
-    if run.summary["partial"] or not run.summary["headline"]:
+    if run.summary.partial or not run.summary.headline:
         raise InputError("it covers no whole track")
     if digest(settings.model_dump()) != manifest.settings_sha256:
         raise InputError("its settings were edited: they do not match their hash")
@@ -181,7 +181,7 @@ def verify_all(root: Path, item_sources: Sequence[str | None]) -> list[Verified]
     return verified
 
 
-def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> dict[str, Any]:
+def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agreement:
     """The submitted verdicts against fresh ones. The shared cache would only repeat them."""
     judged: dict[str, Record] = {
         record.id: record for record in verified.run.records if record.audit

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal
 from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.errors import explain
-from braintrace_eval.files import Model, digest, write_atomically
+from braintrace_eval.files import Stored, digest, write_atomically
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import RejectedError, UnusableReplyError
 from braintrace_eval.models.openai_chat import ChatClient, Completion, Message
@@ -27,8 +27,8 @@ class Exchange(BaseModel):
     completion: Completion
 
 
-def strict_schema(model: type[BaseModel]) -> dict[str, Any]:
-    """The model's schema as strict servers want it: every field required, and no other."""
+def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
+    """The shape's schema as strict servers want it: every field required, and no other."""
 
     def tighten(node: Any) -> Any:
         if isinstance(node, list):
@@ -40,11 +40,11 @@ def strict_schema(model: type[BaseModel]) -> dict[str, Any]:
             tight |= {"required": list(tight["properties"]), "additionalProperties": False}
         return tight
 
-    schema: dict[str, Any] = tighten(model.model_json_schema())
+    schema: dict[str, Any] = tighten(shape.model_json_schema())
     return schema
 
 
-def read_json_reply(text: str, model: type[Model]) -> Model:
+def read_json_reply(text: str, shape: type[Stored]) -> Stored:
     """The last whole object in the text that fits, fenced or not. A cut-off one is never mended."""
     text = re.split("(?i)</think>", text)[-1]
     if "<think>" in text.lower():
@@ -55,7 +55,7 @@ def read_json_reply(text: str, model: type[Model]) -> Model:
         try:
             value, position = decoder.raw_decode(text, start.start())
             # Through JSON again, so that half a surrogate pair is refused now, not when stored.
-            found = model.model_validate_json(json.dumps(value))
+            found = shape.model_validate_json(json.dumps(value))
         except ValidationError as error:
             problem = explain(error)
         except (ValueError, RecursionError):
@@ -65,20 +65,20 @@ def read_json_reply(text: str, model: type[Model]) -> Model:
     return found
 
 
-class StructuredChat(Generic[Model]):
+class StructuredChat(Generic[Stored]):
     """Connects only when the cache has no answer, so a full cache needs no key or network."""
 
     def __init__(
         self,
         endpoint: Endpoint,
         connect: Callable[[], ChatClient],
-        model: type[Model],
+        shape: type[Stored],
         folder: Path,
         max_tokens: int,
     ) -> None:
-        self._endpoint, self._connect, self._model = endpoint, connect, model
+        self._endpoint, self._connect, self._shape = endpoint, connect, shape
         self._folder, self._max_tokens = folder, max_tokens
-        self._schema = strict_schema(model)
+        self._schema = strict_schema(shape)
         self._client: ChatClient | None = None
         self._lock = threading.Lock()
 
@@ -86,14 +86,14 @@ class StructuredChat(Generic[Model]):
         key = digest(self._endpoint.model, self._endpoint.server, messages)
         return self._folder / key[:2] / f"{key}.json"
 
-    def recall(self, messages: list[Message]) -> tuple[Model, Exchange] | None:
+    def recall(self, messages: list[Message]) -> tuple[Stored, Exchange] | None:
         try:
             exchange = Exchange.model_validate_json(self._path(messages).read_bytes())
-            return read_json_reply(exchange.completion.text, self._model), exchange
+            return read_json_reply(exchange.completion.text, self._shape), exchange
         except (FileNotFoundError, ValueError):
             return None
 
-    def ask(self, messages: list[Message]) -> tuple[Model, Exchange]:
+    def ask(self, messages: list[Message]) -> tuple[Stored, Exchange]:
         if known := self.recall(messages):
             return known
         with self._lock:
@@ -108,7 +108,7 @@ class StructuredChat(Generic[Model]):
                 if completion.finish_reason == "length":  # an object in it may be only a draft
                     max_tokens *= 2
                     raise ValueError("it is cut off")
-                parsed = read_json_reply(completion.text, self._model)
+                parsed = read_json_reply(completion.text, self._shape)
             except ValueError as error:
                 problem = str(error)
             else:

@@ -17,7 +17,7 @@ from braintrace_eval.files import well_formed
 from braintrace_eval.models import RequestFailedError, dispatch
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.plugins.requests import Request
-from braintrace_eval.runs import ModelOptions, Reply, RunFolder
+from braintrace_eval.runs import ModelOptions, RunFolder, SavedReply
 
 ModelFunction = Callable[[ModelInput], str]
 
@@ -39,7 +39,7 @@ class ResumableLM(LM):
 
     def __init__(self) -> None:
         super().__init__()
-        self.replies: dict[str, Reply] = {}
+        self.replies: dict[str, SavedReply] = {}
         self.failures: dict[str, str] = {}
 
     def ask(self, requests: dict[str, Request]) -> dict[str, str]:
@@ -48,7 +48,7 @@ class ResumableLM(LM):
 
     def save(self, request: Request, **outcome: Any) -> None:
         shown = request.presentation
-        reply = Reply(
+        reply = SavedReply(
             id=request.doc["id"],
             fingerprint=shown.fingerprint,
             system_prompt=shown.system_prompt,

@@ -16,7 +16,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs
-from braintrace_eval.plugins.rows import Row, rows
+from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.settings import Settings
 
 _TEXT = datasets.Value("string")
@@ -50,7 +50,7 @@ _BUILDER_ARGUMENTS = {
 }  # fmt: skip
 
 
-def _table(made: list[Row]) -> pa.Table:
+def _table(made: list[DatasetRow]) -> pa.Table:
     """Straight to Arrow: `datasets` would take a second to encode the paths one by one."""
     stored = [row | {"images": [{"path": path} for path in row["images"]]} for row in made]
     return pa.Table.from_pylist(stored, FEATURES.arrow_schema)
@@ -72,7 +72,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         self._settings = Settings.resolve(
             **arguments | {"mr_rate": arguments.get("mr_rate") or data_dir}
         )
-        self._rows: list[Row] | None = None
+        self._rows: list[DatasetRow] | None = None
         super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
 
     def _info(self) -> datasets.DatasetInfo:

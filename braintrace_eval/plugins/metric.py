@@ -27,8 +27,8 @@ def compute(
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
     figures = headline(records, judge.name)
     return {
-        **{name: figure["value"] for name, figure in figures.items()},
+        **{name: figure.value for name, figure in figures.items()},
         "n": len(records),
         "partial": any(partial_configs(truths).values()),
-        **({"judge": judge.name} if any("judge" in figure for figure in figures.values()) else {}),
+        **({"judge": judge.name} if any(figure.judge for figure in figures.values()) else {}),
     }

@@ -7,10 +7,10 @@ from pydantic_core import to_json
 
 from braintrace_eval.evidence import Presentation, Selection
 
-Row = dict[str, Any]
+DatasetRow = dict[str, Any]
 
 
-def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterator[Row]:
+def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterator[DatasetRow]:
     """The selection's instances that are in `presented`. Images are paths into the cache."""
     condition = selection.condition.model_dump_json()
     for question, reference, extra in selection.instances:

@@ -17,8 +17,8 @@ from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Config, Reference, as_configs
 from braintrace_eval.plugins.backend import ResumableLM, process_folder
 from braintrace_eval.plugins.requests import LazyImages, Request, check_backend
-from braintrace_eval.plugins.rows import Row, rows
-from braintrace_eval.plugins.task_scores import Scores, Verdict
+from braintrace_eval.plugins.rows import DatasetRow, rows
+from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.runs.info import MAX_TOKENS
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
@@ -49,10 +49,10 @@ class BrainTraceTask(ConfigurableTask):
         self._settings = self._selection.evidence.settings
         self._judge = make_judge(Settings(judge=NONE) if selection else self._settings)
         self._presented: dict[str, Presentation] = {}
-        self._docs: dict[str, Row] = {}
+        self._docs: dict[str, DatasetRow] = {}
         self._unsent: list[Request] = []
         self._metric_names: list[str] = []
-        self._metrics: dict[str, float] = {}
+        self._metrics: dict[str, float | None] = {}
         self._placeholders = True
         self.MULTIMODAL = self._settings.ablation != "no_image"
         super().__init__(config=config)
@@ -88,7 +88,7 @@ class BrainTraceTask(ConfigurableTask):
         if self._is_scored:
             self._name_metrics()
 
-    def doc_iterator(self, **which: Any) -> Iterator[tuple[int, Row]]:
+    def doc_iterator(self, **which: Any) -> Iterator[tuple[int, DatasetRow]]:
         selected = super().doc_iterator(**which)
         return ((n, self._docs[doc["id"]]) for n, doc in selected if doc["id"] in self._docs)
 
@@ -147,18 +147,18 @@ class BrainTraceTask(ConfigurableTask):
             "partial": caveats["partial"],
         }
 
-    def doc_to_text(self, doc: Row, *_: Any) -> str:
+    def doc_to_text(self, doc: DatasetRow, *_: Any) -> str:
         """Local backends need a placeholder per image; API backends would send it as text."""
         placeholders = _PLACEHOLDER * len(doc.get("images", ())) if self._placeholders else ""
         return f"{placeholders}{doc.get('prompt', '')}"
 
-    def doc_to_target(self, doc: Row, *_: Any) -> str:
+    def doc_to_target(self, doc: DatasetRow, *_: Any) -> str:
         if "reference" not in doc:
             return ""
         reference = Reference.model_validate_json(doc["reference"])
         return reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
 
-    def construct_requests(self, doc: Row, ctx: Any, **arguments: Any) -> Request:
+    def construct_requests(self, doc: DatasetRow, ctx: Any, **arguments: Any) -> Request:
         visual = [{"visual": LazyImages(doc["images"])}] if self.MULTIMODAL else []
         return Request(
             request_type="generate_until",
@@ -191,17 +191,17 @@ class BrainTraceTask(ConfigurableTask):
                 process_folder(self._settings.cache) / "samples" / name, "".join(samples)
             )
 
-    def process_results(self, doc: Row, results: list[str]) -> dict[str, Any]:
+    def process_results(self, doc: DatasetRow, results: list[str]) -> dict[str, Any]:
         if not self._is_scored:
             return {"bypass": results[0]} if "bypass" in self._metric_fn_list else {}
-        verdict, reply = Verdict(), doc.get("reply", {})
+        verdict, reply = DocumentScore(), doc.get("reply", {})
         verdict.reference = Reference.model_validate_json(doc["reference"])
         status = reply.get("status", "scored")
         text = well_formed(results[0]) if status == "scored" else None
         verdict.answer = Answer(text, status, reply.get("finish_reason"))
         return dict.fromkeys(self._metric_names, verdict)
 
-    def _aggregate(self, name: str, verdicts: list[Verdict]) -> float:
+    def _aggregate(self, name: str, verdicts: list[DocumentScore]) -> float | None:
         if not self._metrics:
             answers = {verdict.reference.id: verdict.answer for verdict in verdicts}
             records = score([verdict.reference for verdict in verdicts], answers, self._judge)

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from braintrace_eval.analysis.figures import AXES, Figure, by_axis, figure, outcome, outcomes
+from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcome, outcomes
+from braintrace_eval.analysis.results import Figure
 from braintrace_eval.items import Reference
 from braintrace_eval.scoring import Answer, Record, make_judge, score
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.settings import Settings
 
 
-class Verdict(dict[str, Any]):
+class DocumentScore(dict[str, Any]):
     """A document's value for every metric. It is filled in, for the logs, once all are scored."""
 
     reference: Reference
@@ -37,16 +38,16 @@ class Scores:
                 observed[f"{name}_L{level}"] = [outcome(r, r.correct) for r in of_level]
         return {name: figure(each) for name, each in observed.items()}
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float | None]:
         """A custom metric gets no standard error, unless a later metric takes that name."""
         values = {}
         for name, result in self.figures().items():
-            values[name] = result["value"]
-            if result["patients"] > 1:
-                values[f"{name}_stderr"] = result["stderr"]
+            values[name] = result.value
+            if result.patients > 1:
+                values[f"{name}_stderr"] = result.stderr
         return values
 
-    def fill(self, verdicts: Iterable[Verdict]) -> None:
+    def fill(self, verdicts: Iterable[DocumentScore]) -> None:
         for verdict, record in zip(verdicts, self.records, strict=True):
             own = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}
             verdict.update(record.model_dump(include={"status", *own}))

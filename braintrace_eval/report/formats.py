@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from braintrace_eval.analysis.figures import Figure
+from braintrace_eval.analysis.results import Figure
 from braintrace_eval.files import write_atomically
 from braintrace_eval.tables import write_table
+
+Cell = str | float | None
 
 ABSENT = "–"
 
@@ -48,10 +50,10 @@ def span(ends: Sequence[float] | None, scale: float = 100, digits: int = 1) -> s
 def with_interval(figure: Figure | None, scale: float = 100, digits: int = 1) -> str:
     if not figure:
         return ABSENT
-    if figure["value"] is None:
-        return f"pending ({span(figure['bounds'])})"
-    value = f"{scale * figure['value']:.{digits}f}"
-    return f"{value} ({span(figure['ci95'], scale, digits)})" if figure["ci95"] else value
+    if figure.value is None:
+        return f"pending ({span(figure.bounds)})"
+    value = f"{scale * figure.value:.{digits}f}"
+    return f"{value} ({span(figure.ci95, scale, digits)})" if figure.ci95 else value
 
 
 class Table(NamedTuple):
@@ -60,11 +62,11 @@ class Table(NamedTuple):
     name: str
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str | float | None]]
+    rows: Sequence[Sequence[Cell]]
     plain: Sequence[str] = ()
 
     def text_rows(self) -> list[list[str]]:
-        def text(column: str, cell: str | float | None) -> str:
+        def text(column: str, cell: Cell) -> str:
             if isinstance(cell, float):
                 return f"{cell:.3g}" if column in self.plain else percent(cell)
             return ABSENT if cell is None else _one_line(str(cell))

@@ -52,5 +52,5 @@ def _environment() -> Environment:
     return environment
 
 
-def render(template: str, **values: Any) -> str:
+def fill_template(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
 from braintrace_eval.report.explorer import Gallery, entries
 from braintrace_eval.report.formats import without_path
-from braintrace_eval.report.pages import paper_results, render
+from braintrace_eval.report.pages import fill_template, paper_results
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
 
@@ -28,18 +28,18 @@ _ORIGIN_CAVEATS = {
 
 def caveats(info: RunInfo, summary: Summary) -> list[str]:
     """What a reader must know before quoting a figure."""
-    counts = summary["counts"]
-    judged = any("judge" in figure for figure in summary["headline"].values())
+    counts = summary.counts
+    judged = any(figure.judge for figure in summary.headline.values())
     notes = [
         _ORIGIN_CAVEATS.get(info.origin),
-        summary["partial"] and "Partial: some tracks were scored on part of their instances.",
+        summary.partial and "Partial: some tracks were scored on part of their instances.",
         info.ablation not in (None, "unknown")
         and f"Ablation {info.ablation}: evidence was withheld.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
-        counts["pending"]
-        and f"{counts['pending']:,} instances are pending: their figures have bounds only.",
-        counts["settled"]
-        and f"{counts['settled']:,} pending instances were settled as wrong by the user.",
+        counts.pending
+        and f"{counts.pending:,} instances are pending: their figures have bounds only.",
+        counts.settled
+        and f"{counts.settled:,} pending instances were settled as wrong by the user.",
     ]
     return [note for note in notes if note]
 
@@ -55,7 +55,7 @@ def write_run_page(
     board: str | None = None,
 ) -> None:
     info = run.info
-    html = render(
+    html = fill_template(
         "report.html",
         name=without_path(info.model),
         info=info,
@@ -64,8 +64,7 @@ def write_run_page(
         summary=run.summary,
         caveats=[*caveats(info, run.summary), *notes],
         beside=[
-            (without_path(other.info.model), other.info, other.summary["headline"])
-            for other in beside
+            (without_path(other.info.model), other.info, other.summary.headline) for other in beside
         ],
         paper=paper_results() if info.origin == "released" else [],
         items=entries(run.records, shown, None if shareable else Gallery(page)),
@@ -79,4 +78,6 @@ def write_run_page(
 def write_review_page(
     page: Path, references: Sequence[Reference], shown: Mapping[str, Presentation]
 ) -> None:
-    write_atomically(page, render("review.html", items=entries(references, shown, Gallery(page))))
+    write_atomically(
+        page, fill_template("review.html", items=entries(references, shown, Gallery(page)))
+    )

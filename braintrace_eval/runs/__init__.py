@@ -3,13 +3,13 @@
 from braintrace_eval.runs.folder import Run, RunFolder
 from braintrace_eval.runs.info import Decoding, ModelOptions, RunInfo
 from braintrace_eval.runs.predictions import Predictions, read_predictions
-from braintrace_eval.runs.replies import Reply
+from braintrace_eval.runs.replies import SavedReply
 
 __all__ = [
     "Decoding",
     "ModelOptions",
     "Predictions",
-    "Reply",
+    "SavedReply",
     "Run",
     "RunFolder",
     "RunInfo",

@@ -10,13 +10,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
-from braintrace_eval.files import parse_lines, write_json, write_lines
+from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
 from braintrace_eval.models import Usage
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
-from braintrace_eval.runs.replies import Log, Reply
+from braintrace_eval.runs.replies import Log, SavedReply
 from braintrace_eval.scoring import Answer, Record
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
@@ -34,7 +34,7 @@ class Run:
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self.replies = Log(self.path / "replies.jsonl", Reply, sync=True)
+        self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
         self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
 
     def exists(self) -> bool:
@@ -46,18 +46,21 @@ class RunFolder:
         except ValueError as error:
             raise InputError(f"{self.path / name} is not valid JSON: {error}.") from None
 
+    def _stored(self, name: str, shape: type[Stored]) -> Stored:
+        try:
+            return shape.model_validate(self._json(name))
+        except ValidationError as error:
+            raise InputError(
+                f"{self.path / name} is damaged, or from a later release: {explain(error)}."
+            ) from None
+
     def info(self) -> RunInfo:
         if not self.exists():
             raise InputError(
                 f"{self.path} is not a run folder: it has no run.json. "
                 "`braintrace run` and `braintrace score` make one."
             )
-        try:
-            return RunInfo.model_validate(self._json("run.json"))
-        except ValidationError as error:
-            raise InputError(
-                f"{self.path}/run.json is damaged, or from a later release: {explain(error)}."
-            ) from None
+        return self._stored("run.json", RunInfo)
 
     def records(self) -> list[Record]:
         path = self.path / "records.jsonl"
@@ -81,7 +84,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} is not scored yet. Resume it, or run `braintrace score {self.path}`."
             )
-        return Run(self.path, info, self.records(), self._json("summary.json"))
+        return Run(self.path, info, self.records(), self._stored("summary.json", Summary))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -136,5 +139,5 @@ class RunFolder:
     def finish(self, info: RunInfo, records: list[Record], summary: Summary) -> Run:
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)
-        write_json(self.path / "summary.json", summary)
+        write_json(self.path / "summary.json", summary.as_json())
         return Run(self.path, info, records, summary)

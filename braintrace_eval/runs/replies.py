@@ -8,12 +8,12 @@ from typing import Any, Generic
 from pydantic import BaseModel
 
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.files import Model, parse_lines
+from braintrace_eval.files import Stored, parse_lines
 from braintrace_eval.models import Usage
 from braintrace_eval.scoring import Answer, Status
 
 
-class Reply(BaseModel):
+class SavedReply(BaseModel):
     """A line of `replies.jsonl`: what was sent for an instance, and what came back."""
 
     id: str
@@ -34,11 +34,11 @@ class Reply(BaseModel):
         return Answer(self.text, self.status, self.finish_reason, self.note)
 
 
-class Log(Generic[Model]):
+class Log(Generic[Stored]):
     """A line counts once its newline is written. One writer at a time: the folder is locked."""
 
-    def __init__(self, path: Path, model: type[Model], *, sync: bool) -> None:
-        self.path, self._model, self._sync = path, model, sync
+    def __init__(self, path: Path, shape: type[Stored], *, sync: bool) -> None:
+        self.path, self._shape, self._sync = path, shape, sync
         self._lock = threading.Lock()
         self._ends_whole = False
 
@@ -46,10 +46,10 @@ class Log(Generic[Model]):
         content = self.path.read_bytes() if self.path.exists() else b""
         return content[: content.rfind(b"\n") + 1]
 
-    def read(self) -> list[Model]:
-        return parse_lines(self._whole_lines().split(b"\n"), self._model, self.path)
+    def read(self) -> list[Stored]:
+        return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
 
-    def append(self, entry: Model) -> None:
+    def append(self, entry: Stored) -> None:
         line = entry.model_dump_json().encode() + b"\n"
         try:
             with self.path.open("ab", buffering=0) as file:

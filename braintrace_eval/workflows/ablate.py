@@ -1,10 +1,12 @@
 """`braintrace ablate`: does the model use the images?"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from braintrace_eval.analysis.comparison import holm, paired
 from braintrace_eval.analysis.figures import outcome
+from braintrace_eval.analysis.intervals import Interval
+from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.protocols import ABLATIONS
@@ -20,6 +22,28 @@ from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
 
 MATCHED_SIZE = 120
+
+
+class Drop(Result):
+    """Exact match with full evidence, less that under one ablation."""
+
+    full: float
+    ablated: float
+    drop: float
+    ci95: Interval
+    p: float
+    n: int
+    no_evidence: int
+    p_holm: float
+
+
+class Ablations(Result):
+    """ablations.json"""
+
+    format_version: Literal[1]
+    matched: bool
+    eligible: int
+    drops: dict[str, Drop]
 
 
 def _eligible(run: Run, items: ItemList) -> list[Record]:
@@ -73,7 +97,7 @@ def ablate(
     size: int | None = MATCHED_SIZE,
     seed: int = 0,
     function: ModelFunction | None = None,
-) -> dict[str, Any]:
+) -> Ablations:
     """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
     if run.info.ablation is not None and run.info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
@@ -92,7 +116,7 @@ def ablate(
     chosen = _matched(eligible, size, seed) if size else eligible
     folder = run.path / "ablations" / (f"matched-{size}-seed-{seed}" if size else "all")
     full = [outcome(record, record.correct) for record in chosen]
-    drops: dict[str, dict[str, Any]] = {}
+    tests, no_evidence = {}, {}
     for name in filter(None, ABLATIONS):
         narrowed = settings.model_copy(
             update={"ablation": name, "item_ids": tuple(r.id for r in chosen)}
@@ -103,17 +127,21 @@ def ablate(
         require_complete(ablated.records, NONE, "Run the same command again.")
         test = paired(full, [outcome(record, record.correct) for record in ablated.records])
         assert test
-        drops[name] = {
-            "full": test.first,
-            "ablated": test.second,
-            "drop": test.difference,
-            "ci95": list(test.ci95),
-            "p": test.p,
-            "n": test.n,
-            "no_evidence": ablated.summary["counts"]["no_evidence"],
-        }
-    for name, adjusted in holm({name: drop["p"] for name, drop in drops.items()}).items():
-        drops[name]["p_holm"] = adjusted
-    result = {"format_version": 1, "matched": bool(size), "eligible": len(eligible), "drops": drops}
-    write_json(folder / "ablations.json", result)
+        tests[name], no_evidence[name] = test, ablated.summary.counts.no_evidence
+    adjusted = holm({name: test.p for name, test in tests.items()})
+    drops = {
+        name: Drop(
+            full=test.first,
+            ablated=test.second,
+            drop=test.difference,
+            ci95=test.ci95,
+            p=test.p,
+            n=test.n,
+            no_evidence=no_evidence[name],
+            p_holm=adjusted[name],
+        )
+        for name, test in tests.items()
+    }
+    result = Ablations(format_version=1, matched=bool(size), eligible=len(eligible), drops=drops)
+    write_json(folder / "ablations.json", result.as_json())
     return result

@@ -17,7 +17,7 @@ from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 
 @dataclass
@@ -43,10 +43,10 @@ class Checked:
 def _read_each(
     evidence: Evidence,
     plans: Iterable[Plan],
-    read: Callable[[bytes], Result],
+    read: Callable[[bytes], Returned],
     limit: int | None,
     damage: set[Damage],
-) -> dict[Series, Result]:
+) -> dict[Series, Returned]:
     source, studies = evidence.catalogue.source, evidence.catalogue.studies
     files = list({used: None for plan in plans for used in plan.files if studies[used[0]].location})
     results = {}

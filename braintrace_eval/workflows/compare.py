@@ -7,7 +7,7 @@ from braintrace_eval.analysis.comparison import holm, paired, rank_correlation, 
 from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcomes
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition
-from braintrace_eval.report.formats import Table, without_path
+from braintrace_eval.report.formats import Cell, Table, without_path
 from braintrace_eval.report.run_page import caveats
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.info import DECIDES_VERDICTS
@@ -81,7 +81,7 @@ def _rankings(observed: Observed, names: Sequence[str]) -> list[Table]:
         for name, of_run in observed.items()
         if len(of_run) > 1 and (ranked := ranks_by_value(of_run))
     }
-    rows: list[list[str | float | None]] = []
+    rows: list[list[Cell]] = []
     for run in names:
         own = [ranked[run] for ranked in ranks.values() if run in ranked]
         rows.append(

@@ -28,7 +28,9 @@ def finish(
     folder: RunFolder, info: RunInfo, records: list[Record], subgroups: Mapping[str, Dimension]
 ) -> Run:
     labels = info.model_dump(include={"origin", "protocol", "ablation"})
-    return folder.finish(info, records, summarise(records, info.judge, subgroups) | labels)
+    return folder.finish(
+        info, records, summarise(records, info.judge, subgroups).model_copy(update=labels)
+    )
 
 
 def require_finished(run: Run) -> None:

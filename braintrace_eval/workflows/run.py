@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.analysis.summary import Summary
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.feedback import log

@@ -25,7 +25,7 @@ NO_ABLATION, OUR_PROMPT = "none", "default"
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Answers:
     """Answers, and what is known of how they were made."""
 
     settings: Settings
@@ -65,7 +65,7 @@ def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if (name, value) not in words}
 
 
-def _from_files(paths: Sequence[Path], flags: Mapping[str, Any]) -> _Source:
+def _from_files(paths: Sequence[Path], flags: Mapping[str, Any]) -> _Answers:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
     read = read_predictions(paths, {i.question.id for i in items.instances}, items.left_out)
@@ -92,10 +92,10 @@ def _from_files(paths: Sequence[Path], flags: Mapping[str, Any]) -> _Source:
     )
     if condition.ablation != "unknown":
         settings = settings.model_copy(update={"ablation": condition.ablation})
-    return _Source(settings, items, read, condition, {"declared": declared})
+    return _Answers(settings, items, read, condition, {"declared": declared})
 
 
-def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
+def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
     info, records = folder.info(), folder.records()
     settings = info.settings(**_as_settings(flags))
     items = info.item_list(settings)
@@ -112,10 +112,10 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
             "Give it with --judge-prompt."
         )
     read = Predictions(answers, [record.audit for record in records if record.audit])
-    return _Source(settings, items, read, condition, about, set(answers))
+    return _Answers(settings, items, read, condition, about, set(answers))
 
 
-def _in_scope(source: _Source, configs: Sequence[Config], answered_only: bool) -> list[Instance]:
+def _in_scope(source: _Answers, configs: Sequence[Config], answered_only: bool) -> list[Instance]:
     instances = sampled(eligible(source.items, configs, source.settings), source.settings)
     answers = source.predictions.answers
     if source.scope is not None:
@@ -136,7 +136,7 @@ def _in_scope(source: _Source, configs: Sequence[Config], answered_only: bool) -
     return instances
 
 
-def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
+def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[str, Answer]:
     """A plain file does not say which instances had no image; a local MR-RATE can."""
     settings = source.settings
     local = settings.mr_rate and os.path.isdir(settings.mr_rate)

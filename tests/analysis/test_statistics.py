@@ -56,7 +56,7 @@ def test_the_interval_and_standard_error_match_other_libraries_in_any_order():
     fit = OLS(rights.astype(float), np.ones(owners.size)).fit(
         cov_type="cluster", cov_kwds={"groups": owners}
     )
-    assert ours["stderr"] == pytest.approx(fit.bse[0])
+    assert ours.stderr == pytest.approx(fit.bse[0])
     sums = (np.bincount(owners, rights), np.bincount(owners))
     theirs = stats.bootstrap(
         sums,
@@ -65,7 +65,7 @@ def test_the_interval_and_standard_error_match_other_libraries_in_any_order():
         method="percentile",
         rng=rng,
     )
-    assert ours["ci95"] == pytest.approx(list(theirs.confidence_interval), abs=0.003)
+    assert ours.ci95 == pytest.approx(list(theirs.confidence_interval), abs=0.003)
     assert figure(observed(owners, rights)[::-1]) == ours
 
 
@@ -125,7 +125,7 @@ def test_agreement_matches_scikit_learn_and_a_table_by_hand():
         {str(n): Grade(q > 3, q, str(n // 2), f"step_{n % 2}") for n, q in enumerate(each.tolist())}
         for each in (tested, standard)
     ]
-    result = agreement(*grades)
+    result = agreement(*grades).as_json()
     ours = {name: statistic["value"] for name, statistic in result["all"].items()}
     assert ours == pytest.approx(
         {
@@ -141,9 +141,7 @@ def test_agreement_matches_scikit_learn_and_a_table_by_hand():
     assert result["by_step"]["step_1"]["agreement"]["n"] == 40
     failing = {"a": Grade(False, None, "1", "")}
     assert (
-        agreement(failing, failing)["all"]["kappa"]
-        is agreement(failing, failing)["all"]["sensitivity"]
-        is None
+        agreement(failing, failing).all.kappa is agreement(failing, failing).all.sensitivity is None
     )
 
 
@@ -152,7 +150,9 @@ def summary_of(references, replies):
         r.id: reply if isinstance(reply, Answer) else Answer(reply)
         for r, reply in zip(references, replies, strict=True)
     }
-    return summarise(score(references, answers, make_judge(Settings(judge="keywords"))), "keywords")
+    return summarise(
+        score(references, answers, make_judge(Settings(judge="keywords"))), "keywords"
+    ).as_json()
 
 
 def test_baselines_worked_by_hand():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text
-from braintrace_eval.tables import Row, read_table
+from braintrace_eval.tables import TableRow, read_table
 
 _FILE_LIMIT = 1024 * MIB
 
@@ -22,7 +22,7 @@ def table_files(path: Path, kind: str) -> list[Path]:
 
 def rows_of(
     path: Path, kind: str, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[tuple[str, Row]]:
+) -> Iterator[tuple[str, TableRow]]:
     """Each row with its place. Column names are in lower case."""
     for file in table_files(path, kind):
         text = read_text(file, _FILE_LIMIT)

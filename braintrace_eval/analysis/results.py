@@ -1,0 +1,99 @@
+"""The shapes of a figure and of `summary.json`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from braintrace_eval.analysis.intervals import Interval
+
+
+class Result(BaseModel):
+    """A field that was never given does not apply, and is absent from the JSON."""
+
+    model_config = ConfigDict(frozen=True)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Figure(Result):
+    """A mean with its interval. While any instance is pending, it has bounds in their place."""
+
+    value: float | None
+    ci95: Interval | None
+    n: int
+    patients: int = 0
+    stderr: float | None = None
+    pending: int = 0
+    bounds: Interval | None = None
+
+    @classmethod
+    def extending(cls, figure: "Figure", **more: Any) -> Self:
+        return cls(**figure.model_dump(exclude_unset=True), **more)
+
+
+class HeadlineFigure(Figure):
+    partial: bool
+    judge: str | None = None
+
+
+class GroupFigure(Figure):
+    """Only groups of closed items have baselines."""
+
+    chance: float | None = None
+    majority: float | None = None
+    calibrated: float | None = None
+    calibrated_ci95: Interval | None = None
+
+
+class ErrorFigure(Figure):
+    """The share of answers with one type of critical error."""
+
+    count: int
+
+
+class AuditSummary(Result):
+    quality: Figure
+    faithfulness: Figure
+    gates: dict[str, Figure]
+    critical_errors: dict[str, ErrorFigure]
+
+
+class ChainSummary(Result):
+    steps: dict[str, Figure] = {}
+    survival: dict[str, Figure] = {}  # by k: steps 1 to k all pass
+    at_least: dict[str, Figure] = {}  # by k: k steps or more pass
+
+
+class Counts(Result):
+    instances: int
+    scored: int
+    missing: int
+    no_evidence: int
+    rejected: int
+    error: int
+    unjudged: int
+    pending: int
+    settled: int
+    unparsed: int
+    cut_off: int
+
+
+Breakdown = dict[str, dict[str, GroupFigure]]  # by dimension, then by group
+
+
+class Summary(Result):
+    """`headline`, `breakdowns` and `audit` are keyed by the figure's stored name."""
+
+    format_version: Literal[1]
+    headline: dict[str, HeadlineFigure]
+    judge: str
+    partial: bool
+    counts: Counts
+    breakdowns: dict[str, Breakdown]
+    audit: dict[str, AuditSummary]
+    chains: ChainSummary
+    # A run folder's summary repeats these from run.json, so that it cannot be quoted without them.
+    origin: str | None = None
+    protocol: str | None = None
+    ablation: str | None = None
