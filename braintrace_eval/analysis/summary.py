@@ -59,7 +59,7 @@ def calibrated(accuracy: float, chance: float) -> float:
 def _with_baselines(
     accuracy: Figure, references: Sequence[Reference], commonest: Mapping[str, str | None]
 ) -> GroupFigure:
-    chance = fmean([1 / len(reference.options) for reference in references])
+    chance = fmean([1 / len(r.options) if r.options else 0 for r in references])
     above_chance, ends = None, None
     if accuracy.value is not None and accuracy.ci95 and chance < 1:
         above_chance = calibrated(accuracy.value, chance)

@@ -14,7 +14,8 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
-from braintrace_eval.items.rows import DAYS, Row
+from braintrace_eval.items.columns import BUILT_DAYS
+from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.sources.source import Study
 
@@ -101,7 +102,7 @@ def _row(
         "study_uids": [study.study_uid for study in studies],
         "n_shown_tps": len(studies),
         "shown_tp_labels": [f"TP{at}" for at in range(len(studies))],
-        DAYS: [study.day - studies[0].day for study in studies],
+        BUILT_DAYS: [study.day - studies[0].day for study in studies],
         "input_modalities": [subject.sequence] if subject.sequence else list(template.sequences),
         "input_planes": [subject.plane] if subject.plane else list(template.planes),
         "slice_selection_rule": STACK if volumetric else template.rule,

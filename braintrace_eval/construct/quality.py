@@ -9,12 +9,13 @@ from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.files import digest
 from braintrace_eval.items import Instance, Reference
-from braintrace_eval.items.rows import DAYS, Row, parse_row
+from braintrace_eval.items.columns import BUILT_DAYS
+from braintrace_eval.items.rows import Row, parse_row
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.keywords import matcher
 from braintrace_eval.scoring.mentions import mentions
 
-SHOWN = ("n_shown_tps", "shown_tp_labels", DAYS)
+SHOWN = ("n_shown_tps", "shown_tp_labels", BUILT_DAYS)
 NO_IMAGES = "its images are unavailable"
 
 _COPIED_WORDS = 8
@@ -104,7 +105,7 @@ def screened(
     answers = Counter(map(_what_is_shown, drafts.values()))
 
     def fault(row: Row) -> str | None:
-        if any(later <= earlier for earlier, later in pairwise(row[DAYS])):
+        if any(later <= earlier for earlier, later in pairwise(row[BUILT_DAYS])):
             return "its timepoints do not line up"
         if answers[_what_is_shown(row)] > 1:
             return "another finding answers the same question differently"

@@ -7,7 +7,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.items import Question
-from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, OPTION_LETTERS, SEQUENCE_NAMES
 
 SYSTEM_PROMPT = (
     "You are a neuroradiologist reading one patient's serial brain MRI. "
@@ -22,7 +22,6 @@ _CONVENTION = (
     "image. Anterior is at the top of an axial image and at the left of a sagittal one. Superior "
     "is at the top of coronal and sagittal images. Slices run from inferior to superior."
 )
-_ASKS_SEQUENCE, _ASKS_PLANE = "L1.1", "L1.2"
 
 
 def system_prompt(path: Path | None) -> str:
@@ -39,9 +38,9 @@ def caption(view: View, template: str | None = None) -> str:
     parts = [timepoint.label]
     if timepoint.day is not None:
         parts.append(f"day {timepoint.day}")
-    if template != _ASKS_SEQUENCE:
+    if template != ASKS_SEQUENCE:
         parts.append(SEQUENCE_NAMES.get(view.sequence, view.sequence.upper()))
-    if template != _ASKS_PLANE:
+    if template != ASKS_PLANE:
         parts.append(cut.plane)
     if cut.projection:
         parts.append("maximum projection")
@@ -58,5 +57,6 @@ def user_prompt(question: Question, legend: Sequence[View] = ()) -> str:
     lines.append(f"Question: {question.text}")
     if question.options:
         lines.append("Options:")
-        lines += [f"{key}) {text}" for key, text in zip("ABCDE", question.options, strict=False)]
+        lettered = zip(OPTION_LETTERS, question.options, strict=False)
+        lines += [f"{letter}) {text}" for letter, text in lettered]
     return "\n".join(lines)

@@ -11,6 +11,7 @@ from braintrace_eval.evidence.protocols import ABLATIONS
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
+from braintrace_eval.items.columns import check_may_be_shown
 from braintrace_eval.settings import Settings
 
 
@@ -50,6 +51,7 @@ class Selection:
     def of(
         cls, settings: Settings, configs: Collection[Config], items: ItemList | None = None
     ) -> "Selection":
+        check_may_be_shown(settings.show_columns)
         items = items or load_items(settings.items, settings.show_columns)
         instances = eligible(items, configs, settings)
         evidence = Evidence(settings, [instance.question for instance in instances])

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from braintrace_eval.items.taxonomy import Config
+from braintrace_eval.items.taxonomy import OPTION_LETTERS, Config
 
 
 class Timepoint(NamedTuple):
@@ -47,6 +47,8 @@ class _Liberal(BaseModel):
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, list):
+        return [entry for entry in value if entry is not None]
     return [value] if isinstance(value, str) else value
 
 
@@ -58,9 +60,14 @@ class Slot(_Liberal):
 
     _lists = field_validator("expected_keywords_regex", mode="before")(_listed)
 
+    @property
+    def criterion_text(self) -> str:
+        """Some rubrics call it `criterion`."""
+        return self.llm_judge_criterion or str((self.model_extra or {}).get("criterion", ""))
+
 
 class Rubric(_Liberal):
-    reference_answer: str
+    reference_answer: str = ""
     rubric_slots: tuple[Slot, ...] = ()
     critical_slots: tuple[str, ...] = ()
     total_weight: float | None = None
@@ -71,6 +78,19 @@ class Rubric(_Liberal):
     _lists = field_validator(
         "critical_slots", "accepted_answer_variants", "rejection_criteria", mode="before"
     )(_listed)
+
+    @field_validator("rubric_slots", mode="before")
+    @classmethod
+    def _name_every_slot(cls, slots: Any) -> Any:
+        if not isinstance(slots, list):
+            return slots
+        return [
+            slot | {"slot_name": f"unnamed_slot_{number}"}
+            if isinstance(slot, dict) and slot.get("slot_name") in (None, "")
+            else slot
+            for number, slot in enumerate(slots, 1)
+            if slot is not None
+        ]
 
     @property
     def required_slot_rate(self) -> float:
@@ -98,7 +118,7 @@ class Reference(BaseModel):
     study_uids: tuple[str, ...] = ()
     case_steps: tuple[str, ...] = ()
     question: str
-    options: Annotated[tuple[str, ...], Field(max_length=5)] = ()
+    options: Annotated[tuple[str, ...], Field(max_length=len(OPTION_LETTERS))] = ()
     gt_value: str | None = None
     rubric: Rubric | None = None
     evidence_quote: str | None = None

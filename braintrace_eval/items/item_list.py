@@ -11,7 +11,7 @@ from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, read_bytes, sha256
-from braintrace_eval.items import cells, release, rows
+from braintrace_eval.items import cells, columns, release, rows
 from braintrace_eval.items.instances import Instance
 from braintrace_eval.items.taxonomy import Config
 
@@ -21,7 +21,6 @@ Origin = Literal["released", "synthetic", "built", "other"]
 METADATA_KEY = b"braintrace"
 FORMAT_VERSION = 1
 _SIZE_LIMIT = 256 * MIB
-_NEVER_SHOWN = ("gt_value", "rubric_json", "chain_steps")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def _read_table(path: Path, content: bytes) -> Any:
         table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     except (pa.ArrowException, OSError):
         raise InputError(f"{path} is not a whole parquet file. Download it again.") from None
-    if missing := [name for name in rows.REQUIRED_COLUMNS if name not in table.column_names]:
+    if missing := [name for name in columns.REQUIRED if name not in table.column_names]:
         raise InputError(
             f"{path} lacks the column {', '.join(missing)}. Give a BrainTRACE item list, "
             f"such as {release.FILE} of {release.REPOSITORY}."
@@ -66,14 +65,6 @@ def _origin(path: Path, checksum: str, metadata: dict[bytes, bytes]) -> Origin:
     return "synthetic" if built["synthetic"] else "built"
 
 
-def _shown_columns(columns: Sequence[str], named: Sequence[str]) -> list[str]:
-    for name in named:
-        if name in _NEVER_SHOWN or name not in columns:
-            raise InputError(f"Cannot show the column {name!r}: it is absent, or holds answers.")
-    allowed = [name for name in columns if name == "n_shown_tps" or name.startswith("shown_")]
-    return list(dict.fromkeys([*allowed, *named]))
-
-
 @cycle_collector(on=False)
 def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
     """Rows that cannot be scored are reported and left out, which makes their track partial."""
@@ -86,7 +77,7 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
             f"Delete {path.resolve()} and try again."
         )
     table = _read_table(path, content)
-    shown = _shown_columns(table.column_names, show_columns)
+    shown = columns.shown(table.column_names, show_columns)
     listed: list[rows.Row] = table.to_pylist()
     sizes: Counter[Config | None] = Counter()
     for row in listed:
@@ -110,7 +101,7 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
             log.warning("Odd rows in the item list, %s: %s", outcome, reasons)
     if not instances:
         raise InputError(f"{path} holds no item that can be scored.")
-    known = rows.KNOWN_COLUMNS.union(shown)
+    known = columns.KNOWN.union(shown)
     return ItemList(
         path=path,
         sha256=checksum,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from braintrace_eval.items import cells
+from braintrace_eval.items import cells, columns
 from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
 from braintrace_eval.items.taxonomy import (
     CASE_TEMPLATE,
@@ -18,22 +18,12 @@ from braintrace_eval.items.taxonomy import (
 
 Row = dict[str, Any]
 
-REQUIRED_COLUMNS = (
-    "item_id", "track", "template", "answer_type", "question", "options", "gt_value",
-    "rubric_json", "patient_id_anon", "study_uids", "input_modalities", "input_planes",
-    "slice_selection_rule",
-)  # fmt: skip
-KNOWN_COLUMNS = frozenset({
-    *REQUIRED_COLUMNS, "subset", "level", "sub_category", "chain_steps", "n_shown_tps",
-    "image_relpaths", "volume_relpath",
-})  # fmt: skip
-DAYS = "shown_relative_days_from_first_tp"
 # Study ids and sequences become parts of file names.
 SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 _CONFIG_OF_TRACK = {track.lower(): config for config, track in TRACKS.items()}
 _TEMPLATE = re.compile(r"L?(\d)[._](\d+)", re.IGNORECASE)
-_TIMEPOINT = re.compile(r"(?:TP)?\s*(\d+)", re.IGNORECASE)
+_TIMEPOINT = re.compile(r"(TP)?[\s_-]*(\d+)", re.IGNORECASE)
 _NOT_PER_STUDY = re.compile("modalit|sequence|plane")
 
 
@@ -65,7 +55,8 @@ def _plain_names(column: str, *values: object) -> tuple[str, ...]:
 
 
 def _timepoints(row: Row) -> list[Timepoint]:
-    labels, days = cells.labels(row.get("shown_tp_labels")), cells.labels(row.get(DAYS))
+    labels = cells.labels(row.get("shown_tp_labels"))
+    days = next(filter(None, (cells.labels(row.get(name)) for name in columns.DAYS)), [])
     return [
         Timepoint(
             position,
@@ -77,29 +68,54 @@ def _timepoints(row: Row) -> list[Timepoint]:
     ]
 
 
+def _timepoint_called(label: str, timepoints: list[Timepoint]) -> Timepoint:
+    """Labels may skip numbers, so the number is a position only if no study has that label."""
+    numbered = _TIMEPOINT.fullmatch(label)
+    spellings = [label, f"TP{int(numbered[2])}"] if numbered and numbered[1] else [label]
+    for spelling in spellings:
+        for timepoint in timepoints:
+            if spelling in (timepoint.label, re.sub(r"[\s_-]", "", timepoint.label.upper())):
+                return timepoint
+    if not numbered or int(numbered[2]) >= len(timepoints):
+        raise ValueError(f"a step uses {label!r}, but there are {len(timepoints)} studies")
+    return timepoints[int(numbered[2])]
+
+
 def _step_timepoints(used: object, timepoints: list[Timepoint]) -> list[Timepoint]:
-    chosen = []
-    for label in cells.values(used):
-        match = _TIMEPOINT.fullmatch(cells.text(label).strip())
-        if not match or int(match[1]) >= len(timepoints):
-            raise ValueError(f"a step uses {label!r}, but there are {len(timepoints)} studies")
-        chosen.append(timepoints[int(match[1])])
-    return list(dict.fromkeys(chosen)) or timepoints
+    labels = (cells.text(label).strip() for label in cells.labels(used) if label is not None)
+    return (
+        list(dict.fromkeys(_timepoint_called(label, timepoints) for label in labels)) or timepoints
+    )
 
 
 def _cut_to_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
     cut: Row = {"n_shown_tps": len(used)}
     for column in shown:
         cell = row.get(column)
-        if isinstance(cell, list) or (isinstance(cell, str) and cell.startswith("[")):
+        if column in columns.DAYS and not cells.is_empty(cell):
+            cut[column] = [timepoint.day for timepoint in used]
+        elif isinstance(cell, list) or (isinstance(cell, str) and cell.startswith("[")):
             listed = cells.values(cell)
             if len(listed) == studies and not _NOT_PER_STUDY.search(column):
                 cut[column] = [listed[timepoint.position] for timepoint in used]
     return row | cut | {"shown_tp_labels": [timepoint.label for timepoint in used]}
 
 
-def _metadata(row: Row, shown: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    return tuple((name, cells.text(row[name])) for name in shown if not cells.is_empty(row[name]))
+def _metadata(row: Row, shown: Sequence[str], template: str) -> tuple[tuple[str, str], ...]:
+    withheld = columns.WITHHELD_FROM.get(template, ())
+    return tuple(
+        (name, cells.text(row[name]))
+        for name in shown
+        if name not in withheld and not cells.is_empty(row[name])
+    )
+
+
+def _rubric(row: Row, hidden: Row) -> Rubric:
+    reference = hidden.get("reference_answer") or cells.text(row.get("reference_answer"))
+    rubric = Rubric.model_validate(hidden | {"reference_answer": reference})
+    if not rubric.reference_answer and not rubric.rubric_slots:
+        raise ValueError("it has neither a reference answer nor a slot to grade by")
+    return rubric
 
 
 def _template(row: Row, config: Config) -> str:
@@ -107,6 +123,8 @@ def _template(row: Row, config: Config) -> str:
         return CASE_TEMPLATE
     if match := _TEMPLATE.match(cells.text(row["template"]).strip()):
         return f"L{match[1]}.{match[2]}"
+    if level := cells.integer(row.get("level")):
+        return f"L{level} {cells.text(row['template'])}".strip()
     raise ValueError(f"template {row['template']!r} does not read like L2.4")
 
 
@@ -121,16 +139,16 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
     if unknown := set(planes) - set(PLANES):
         raise ValueError(f"unknown plane {min(unknown)!r}")
     sequences = tuple(dict.fromkeys(map(str.lower, _names(row, "input_modalities"))))
-    item_id = cells.text(row["item_id"])
+    item_id, template = cells.text(row["item_id"]), _template(row, config)
     return Question(
         id=item_id,
         item_id=item_id,
         step_id=None,
         patient_id=cells.text(row["patient_id_anon"]),
-        template=_template(row, config),
+        template=template,
         text=cells.text(row["question"]),
         options=(),
-        metadata=_metadata(row, shown),
+        metadata=_metadata(row, shown, template),
         timepoints=tuple(timepoints),
         sequences=sequences or (("t1w",) if config == "case" else ()),
         planes=planes,
@@ -144,25 +162,27 @@ def _steps(
     row: Row, case: Question, hidden: Row, shown: Sequence[str]
 ) -> Iterator[tuple[Question, Row]]:
     steps = cells.values(row.get("chain_steps"))
-    by_id = {step["step_id"]: step for step in steps}
+    by_id = {cells.text(step["step_id"]): step for step in steps}
     if not steps or len(by_id) < len(steps):
         raise ValueError("its chain_steps are empty or repeat a step_id")
     order = [step for step in STEPS if step in by_id] if by_id.keys() <= STEPS.keys() else [*by_id]
-    rubrics = {rubric["step_id"]: rubric for rubric in hidden.get("step_ground_truth") or ()}
+    truths = hidden.get("step_ground_truth") or ()
+    rubrics = {cells.text(rubric["step_id"]): rubric for rubric in truths}
     for step_id in order:
         if step_id not in rubrics:
             raise ValueError(f"{step_id} has no rubric")
         step, rubric = by_id[step_id], rubrics[step_id]
         listed = step.get("timepoints_used") or rubric.get("timepoints_used")
         used = _step_timepoints(listed, list(case.timepoints))
+        cut = _cut_to_step(row, shown, used, len(case.timepoints))
         question = case._replace(
             id=f"{case.item_id}/{step_id}",
             step_id=step_id,
             text=cells.text(step["question"]),
             timepoints=tuple(used),
-            metadata=_metadata(_cut_to_step(row, shown, used, len(case.timepoints)), shown),
+            metadata=_metadata(cut, shown, case.template),
         )
-        yield question, {"rubric": Rubric.model_validate(rubric), "case_steps": order}
+        yield question, {"rubric": _rubric(row, rubric), "case_steps": order}
 
 
 def _closed(row: Row, question: Question) -> tuple[Question, Row]:
@@ -170,8 +190,8 @@ def _closed(row: Row, question: Question) -> tuple[Question, Row]:
     while options and not options[-1].strip():  # padding
         options = options[:-1]
     answer = cells.text(row["gt_value"])
-    if not options or not answer:
-        raise ValueError("a closed item needs options and a gt_value")
+    if not answer:
+        raise ValueError("a closed item needs a gt_value")
     return question._replace(options=options), {"options": options, "gt_value": answer}
 
 
@@ -184,7 +204,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
     if not question.item_id or not question.patient_id:
         raise ValueError("it has no item_id or no patient_id_anon")
     hidden = cells.decoded(row["rubric_json"]) or {}
-    extra = {name: row[name] for name in sorted(row.keys() - KNOWN_COLUMNS) if name not in shown}
+    extra = {name: row[name] for name in sorted(row.keys() - columns.PARSED) if name not in shown}
     answer_type = cells.text(row["answer_type"]).strip()
     if config == "case":
         parts = list(_steps(row, question, hidden, shown))
@@ -192,7 +212,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
         parts = [_closed(row, question)]
         extra["rubric"] = hidden
     elif answer_type == "open_ended":
-        parts = [(question, {"rubric": Rubric.model_validate(hidden)})]
+        parts = [(question, {"rubric": _rubric(row, hidden)})]
     else:
         raise ValueError(f"answer_type {answer_type!r} does not fit its track")
     if not all(asked.text.strip() for asked, _ in parts):
@@ -238,8 +258,6 @@ def doubt(reference: Reference) -> str | None:
     slots = {slot.slot_name for slot in reference.rubric.rubric_slots}
     if not slots:
         return "its rubric has no slot"
-    return (
-        None
-        if slots.issuperset(reference.rubric.critical_slots)
-        else "a critical slot is undefined"
-    )
+    if not slots.issuperset(reference.rubric.critical_slots):
+        return "a critical slot is undefined"
+    return None if reference.rubric.reference_answer else "it has no reference answer"

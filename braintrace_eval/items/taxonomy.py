@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from string import ascii_uppercase
 from typing import Literal
 
 from braintrace_eval.errors import InputError
@@ -12,6 +13,8 @@ CONFIGS = tuple(TRACKS)
 PLANES = ("axial", "sagittal", "coronal", "oblique")
 SEQUENCE_NAMES = {"t1w": "T1-weighted", "t2w": "T2-weighted", "flair": "FLAIR", "swi": "SWI"}
 
+OPTION_LETTERS = ascii_uppercase
+ASKS_SEQUENCE, ASKS_PLANE = "L1.1", "L1.2"
 CASE_TEMPLATE = "L5.5"
 STEPS = {
     "step_1": "Anchor localisation",

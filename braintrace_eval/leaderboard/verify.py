@@ -42,6 +42,16 @@ class Verified:
     rescored: bool
 
 
+def _subjects(reference: Reference, reply: str) -> Iterator[str]:
+    """Hashes of what a judge may have seen. Version 0.1.0 did not show it a slot's `criterion`."""
+    assert reference.rubric
+    graded = material(reference, reply)
+    yield digest(graded)
+    for shown, slot in zip(graded["rubric_slots"], reference.rubric.rubric_slots, strict=True):
+        shown["llm_judge_criterion"] = slot.llm_judge_criterion
+    yield digest(graded)
+
+
 class _SubmittedVerdicts:
     """A judge that reads the submission, once each verdict is shown to be its answer's."""
 
@@ -56,12 +66,11 @@ class _SubmittedVerdicts:
         return {id_: self._audit(*reply) for id_, reply in replies.items()}
 
     def _audit(self, reference: Reference, reply: str) -> Audit | str:
-        verdict, subject = self._lines[reference.id].verdict, digest(material(reference, reply))
+        verdict = self._lines[reference.id].verdict
         if verdict is None:
             return "it has no verdict"
-        if verdict.subject != subject or verdict.seal != seal(
-            reference.id, subject, verdict.findings
-        ):
+        is_sealed = verdict.seal == seal(reference.id, verdict.subject, verdict.findings)
+        if not is_sealed or verdict.subject not in _subjects(reference, reply):
             raise InputError(
                 f"the verdict of {reference.id} does not belong to that answer and rubric: "
                 "it was moved or edited"

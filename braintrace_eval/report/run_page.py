@@ -7,6 +7,7 @@ from braintrace_eval.analysis.results import Summary
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
+from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.report.explorer import Gallery, entries
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.report.pages import fill_template, paper_results
@@ -30,11 +31,14 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
     """What a reader must know before quoting a figure."""
     counts = summary.counts
     judged = any(figure.judge for figure in summary.headline.values())
+    doubtful = not_harmless(info.show_columns)
     notes = [
         _ORIGIN_CAVEATS.get(info.origin),
         summary.partial and "Partial: some tracks were scored on part of their instances.",
         info.ablation not in (None, "unknown")
         and f"Ablation {info.ablation}: evidence was withheld.",
+        doubtful
+        and f"The model was also shown {', '.join(doubtful)}, which may give answers away.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
         and f"{counts.pending:,} instances are pending: their figures have bounds only.",

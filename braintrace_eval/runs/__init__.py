@@ -9,9 +9,9 @@ __all__ = [
     "Decoding",
     "ModelOptions",
     "Predictions",
-    "SavedReply",
     "Run",
     "RunFolder",
     "RunInfo",
+    "SavedReply",
     "read_predictions",
 ]

@@ -67,7 +67,7 @@ def material(reference: Reference, reply: str) -> Material:
             {
                 "slot_name": s.slot_name,
                 "weight": s.weight,
-                "llm_judge_criterion": s.llm_judge_criterion,
+                "llm_judge_criterion": s.criterion_text,
             }
             for s in rubric.rubric_slots
         ],

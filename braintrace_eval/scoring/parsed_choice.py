@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
+from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
 
 # What a piece of text says: one option, or none (a hedge), or `None` when it says nothing.
 Reading = set[int] | None
 
-_LETTERS = "ABCDE"
+_FEWEST_LETTERS = 5  # E is a label, and a wrong one, even among four options
 _LONGEST_STATEMENT = 400
 _TEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf))\{([^{}]{0,200})\}")
 _WRAPPED = re.compile(r"\\boxed\{([^{}]{0,200})\}|<answer>([^<]{0,400})</answer>", re.I)
@@ -24,22 +27,6 @@ _DECLARATION = re.compile(
 )
 _LEAD_IN = re.compile(
     r"[\s\"'>:-]*(?:(?:most likely|likely|therefore|clearly|thus|so)\b,? )?", re.IGNORECASE
-)
-_LABEL = re.compile(
-    r"(?i:option|choice|letter|answer) [(\[]?([A-E])\b[)\]]?"
-    r"|[(\[]+([A-Ea-e])[)\]]+"
-    r"|([A-Ea-e])(?:\)|(?= *(?:$|[\n\"'}]|\.(?!\w\.)|[:,;/!?]|- |\("
-    r"|(?:or|and|is|because|since)\b)))"
-    r"|([B-E])(?= )"
-)
-_INLINE_LABEL = re.compile(
-    r"(?i:option|choice) [(\[]?([A-E])\b|\(([A-E])\)|(?<![\w(])([A-E])\)"
-    r"|\b(?:is|'s|be) ([A-E])(?= *(?:$|[.,\n]))"
-)
-_ANOTHER_LETTER = re.compile(
-    r"(?:^ *[,/&]|\b(?i:or|and|maybe|possibly|perhaps)) *"
-    r"(?i:maybe |possibly |perhaps )?(?i:option )?"
-    r"[(\[]?(?:([B-E])\b|([Aa-e])(?= *(?:$|[^\w\s]|or\b|and\b)))"
 )
 _SENTENCE_END = re.compile(r"\n|[.!](?:\s|$)")
 _NO_COMMITMENT = re.compile(
@@ -68,11 +55,40 @@ _NEGATED_AFTER = re.compile(
     r"\)?(?: \w+)? (?:is|are|can be|seems) (?:ruled out|excluded|unlikely|wrong|incorrect"
     r"|not (?:correct|it|the answer|likely))|\)? (?:is not|isn't|is absent)\b"
 )
-_JOINED = re.compile(r"(?:or|/)(?: maybe| possibly| perhaps)?(?: [a-e])?|[a-e]")
+_JOINED = re.compile(r"(?:or|/)(?: maybe| possibly| perhaps)?(?: [a-f])?|[a-f]")
+
+
+class _LetterPatterns(NamedTuple):
+    label: re.Pattern[str]  # at the start of a statement
+    inline: re.Pattern[str]  # within a sentence
+    another: re.Pattern[str]  # offered as an alternative
+
+
+@cache
+def _patterns(option_count: int) -> _LetterPatterns:
+    last = OPTION_LETTERS[max(option_count, _FEWEST_LETTERS) - 1]
+    upper, either_case, not_a = f"[A-{last}]", f"[A-{last}a-{last.lower()}]", f"[B-{last}]"
+    label = (
+        rf"(?i:option|choice|letter|answer) [(\[]?({upper})\b[)\]]?"
+        rf"|[(\[]+({either_case})[)\]]+"
+        rf"|({either_case})(?:\)|(?= *(?:$|[\n\"'}}]|\.(?!\w\.)|[:,;/!?]|- |\("
+        r"|(?:or|and|is|because|since)\b)))"
+        rf"|({not_a})(?= )"
+    )
+    inline = (
+        rf"(?i:option|choice) [(\[]?({upper})\b|\(({upper})\)|(?<![\w(])({upper})\)"
+        rf"|\b(?:is|'s|be) ({upper})(?= *(?:$|[.,\n]))"
+    )
+    another = (
+        r"(?:^ *[,/&]|\b(?i:or|and|maybe|possibly|perhaps)) *"
+        r"(?i:maybe |possibly |perhaps )?(?i:option )?"
+        rf"[(\[]?(?:({not_a})\b|([Aa-{last.lower()}])(?= *(?:$|[^\w\s]|or\b|and\b)))"
+    )
+    return _LetterPatterns(re.compile(label), re.compile(inline), re.compile(another))
 
 
 def _letter(match: re.Match[str]) -> int:
-    return _LETTERS.index(next(filter(None, match.groups())).upper())
+    return OPTION_LETTERS.index(next(filter(None, match.groups())).upper())
 
 
 def _without(text: str, found: Sequence[Mention]) -> str:
@@ -87,9 +103,9 @@ def _first_sentence(text: str) -> str:
     return _SENTENCE_END.split(text[:_LONGEST_STATEMENT], maxsplit=1)[0]
 
 
-def _offers_another(tail: str, found: Sequence[Mention], chosen: int) -> bool:
+def _offers_another(tail: str, found: Sequence[Mention], chosen: int, option_count: int) -> bool:
     """Whether the words after a letter are another option's, or add one as an alternative."""
-    if any(_letter(other) != chosen for other in _ANOTHER_LETTER.finditer(tail)):
+    if any(_letter(other) != chosen for other in _patterns(option_count).another.finditer(tail)):
         return True
     for first, second in pairwise(found):
         gap = folded(tail[first.end : second.start]).strip(" ,()")
@@ -103,7 +119,7 @@ def _offers_another(tail: str, found: Sequence[Mention], chosen: int) -> bool:
 
 def _read_label(text: str, options: Sequence[str]) -> Reading:
     """A statement that opens with an option's letter."""
-    label = _LABEL.match(text)
+    label = _patterns(len(options)).label.match(text)
     if not label:
         return None
     chosen = _letter(label)
@@ -119,14 +135,14 @@ def _read_label(text: str, options: Sequence[str]) -> Reading:
     hedge = _DOUBT if named and named.option == chosen else _NO_COMMITMENT
     if chosen >= len(options) or hedge.search(_without(tail, found)):
         return set()
-    return set() if _offers_another(tail, found, chosen) else {chosen}
+    return set() if _offers_another(tail, found, chosen, len(options)) else {chosen}
 
 
 def _read_prose(text: str, options: Sequence[str]) -> Reading:
     """The options that a text asserts, in words or by a letter within a sentence."""
-    found = mentions(text, options)
+    found, letters = mentions(text, options), _patterns(len(options))
     rest = _without(text, found)
-    found += [Mention(*label.span(), _letter(label)) for label in _INLINE_LABEL.finditer(text)]
+    found += [Mention(*label.span(), _letter(label)) for label in letters.inline.finditer(text)]
     if _NO_COMMITMENT.search(rest) or (found and _TENTATIVE.search(rest)):
         return set()
     asserted = {
@@ -135,7 +151,7 @@ def _read_prose(text: str, options: Sequence[str]) -> Reading:
         if not _NEGATED_BEFORE.search(rest[max(0, start - 60) : start])
         and not _NEGATED_AFTER.match(rest, end)
     }
-    if asserted and any(_letter(other) not in asserted for other in _ANOTHER_LETTER.finditer(text)):
+    if asserted and any(_letter(other) not in asserted for other in letters.another.finditer(text)):
         return set()
     return asserted if found else None
 
@@ -162,7 +178,8 @@ def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
 def _read(text: str, options: Sequence[str]) -> Reading:
     *earlier, latest = _SECOND_THOUGHT.split(text)
     # Only a letter revises: an option's words may be a remark on it.
-    if earlier and _INLINE_LABEL.search(latest) and (revised := _read(f",{latest}", options)):
+    has_letter = earlier and _patterns(len(options)).inline.search(latest)
+    if has_letter and (revised := _read(f",{latest}", options)):
         return revised
     declarations = [
         found
@@ -183,7 +200,7 @@ def _read(text: str, options: Sequence[str]) -> Reading:
 
 def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
     text = without_reasoning(reply)
-    for letter, option in zip(_LETTERS, options, strict=False):
+    for letter, option in zip(OPTION_LETTERS, options, strict=False):
         if text in (letter, f"{letter}) {option}"):  # most replies; a short cut and no more
             return option
     if "<think>" in text.lower():

@@ -9,7 +9,7 @@ from scipy import ndimage
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.files import sha256
 
-_OPTION = re.compile(r"^([A-E])\) (.+)$", re.MULTILINE)
+_OPTION = re.compile(r"^([A-Z])\) (.+)$", re.MULTILINE)
 
 
 def _bright_spot(image: Image.Image) -> tuple[int, str]:

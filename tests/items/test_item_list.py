@@ -65,10 +65,10 @@ def test_only_shown_studies_are_kept(tmp_path, changes, kept):
     [
         open_ended("odd", rubric_json="{broken"),
         open_ended("odd", rubric_json="{}"),
-        closed("odd", options=[]),
+        closed("odd", gt_value=None),
         closed("odd", studies=["../outside"]),
         closed("odd", input_planes=["sideways"]),
-        closed("odd", options=list("123456")),
+        closed("odd", options=[str(n) for n in range(27)]),
     ],
 )
 def test_an_odd_row_is_named_and_still_counts_in_its_track(tmp_path, caplog, odd):
@@ -95,8 +95,6 @@ def test_unknown_columns_are_kept_and_shown_only_when_named(tmp_path):
     assert ("scanner", "3T") in load(tmp_path, row, show_columns=["scanner"]).instances[
         0
     ].question.metadata
-    with pytest.raises(InputError, match="holds answers"):
-        load(tmp_path, row, show_columns=["gt_value"])
 
 
 def test_bad_files_name_their_cause(tmp_path):

@@ -70,7 +70,7 @@ function answer(part) {
 }
 
 function details(part, index) {
-  const asked = part.prompt ?? [part.question, ...part.options.map((o, n) => `${"ABCDE"[n]}) ${o}`)].join("\n");
+  const asked = part.prompt ?? [part.question, ...part.options.map((o, n) => `${String.fromCharCode(65 + n)}) ${o}`)].join("\n");
   return make("div", { className: "part" },
     make("h3", {}, part.step && `${index + 1}. ${part.step} `,
       part.step && part.outcome && make("span", { className: part.outcome }, `${part.outcome} `),
