@@ -5,13 +5,15 @@ Importing this module also registers the dataset name, the lm-eval tasks and the
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from braintrace_eval import __version__
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.plugins import hook as _hook
-from braintrace_eval.plugins.builder import BrainTRACE
+
+if TYPE_CHECKING:
+    from braintrace_eval.plugins.builder import BrainTRACE
 
 __all__ = [
     "METRIC",
@@ -30,6 +32,15 @@ METRIC = os.path.join(_hook.shipped("metrics"), "brainTRACE")  # for `evaluate.l
 TASKS = _hook.shipped("tasks")  # for lm-eval's `--include_path`
 
 _hook.install()
+
+
+def __getattr__(name: str) -> Any:
+    """Only the builder needs `datasets`, which takes seconds to import."""
+    if name != "BrainTRACE":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from braintrace_eval.plugins.builder import BrainTRACE
+
+    return BrainTRACE
 
 
 def run(

@@ -1,14 +1,134 @@
-"""Warnings and progress bars, on standard error."""
+"""Warnings and progress, on standard error."""
 
 import logging
-from typing import Any
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 log = logging.getLogger("braintrace")
 
+_SETTLING_SECONDS = 2  # what is only read back from disk comes at once, and is no guide to the pace
+_FIRST_LINE_AFTER, _LONGEST_SILENCE = 10, 120  # seconds, where there is no terminal
+_is_hidden = ContextVar("progress_is_hidden", default=False)
 
-def progress(description: str, total: int, unit: str, *, show: bool = True) -> Any:
-    from tqdm.auto import tqdm
 
-    return tqdm(
-        desc=description, total=total, unit=unit, mininterval=1, disable=not (show and total)
-    )
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """Counts for stages that run side by side. Any thread may advance them."""
+
+    def __init__(self, totals: Mapping[str, int], remark: Callable[[], str] | None) -> None:
+        self._totals = {stage: total for stage, total in totals.items() if total}
+        self._done = dict.fromkeys(totals, 0)
+        self._remark = remark
+        self._lock = threading.Lock()
+        self._started = time.monotonic()
+        self._settled = dict(self._done)
+
+    def advance(self, stage: str, count: int = 1) -> None:
+        with self._lock:
+            self._done[stage] += count
+            if time.monotonic() - self._started < _SETTLING_SECONDS:
+                self._settled[stage] += count
+
+    def _seconds_left(self) -> float | None:
+        """The slowest stage's, at its pace so far."""
+        elapsed = time.monotonic() - self._started - _SETTLING_SECONDS
+        estimates = [
+            (total - self._done[stage]) * elapsed / since
+            for stage, total in self._totals.items()
+            if (since := self._done[stage] - self._settled[stage])
+        ]
+        return max(estimates, default=None)
+
+    def _status(self, *, finished: bool) -> str:
+        left = None if finished else self._seconds_left()
+        parts = [
+            self._remark and self._remark(),
+            f"{_duration(time.monotonic() - self._started)} elapsed",
+            left and f"about {_duration(left)} left",
+        ]
+        return ", ".join(part for part in parts if part)
+
+    def line(self, *, finished: bool = False) -> str:
+        counts = (f"{stage} {self._done[stage]:,}/{n:,}" for stage, n in self._totals.items())
+        return f"{', '.join(counts)}; {self._status(finished=finished)}"
+
+    def bars(self) -> "Table":
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
+        grid = Table.grid(padding=(0, 2))
+        for stage, total in self._totals.items():
+            done = self._done[stage]
+            grid.add_row(stage, ProgressBar(total, done, width=40), f"{done:,}/{total:,}")
+        grid.caption, grid.caption_justify = self._status(finished=False), "left"
+        grid.caption_style = "none"
+        return grid
+
+
+@contextmanager
+def _as_bars(shown: Progress) -> Iterator[None]:
+    from rich.console import Console
+    from rich.live import Live
+
+    with Live(
+        console=Console(stderr=True),
+        get_renderable=shown.bars,
+        refresh_per_second=2,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ):
+        yield
+
+
+@contextmanager
+def _as_lines(shown: Progress) -> Iterator[None]:
+    ended = threading.Event()
+
+    def print_now_and_then() -> None:
+        silence = _FIRST_LINE_AFTER
+        while not ended.wait(silence):
+            print(shown.line(), file=sys.stderr, flush=True)
+            silence = min(_LONGEST_SILENCE, silence + _FIRST_LINE_AFTER)
+
+    threading.Thread(target=print_now_and_then, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+@contextmanager
+def progress(
+    totals: Mapping[str, int], remark: Callable[[], str] | None = None, *, last_line: bool = False
+) -> Iterator[Progress]:
+    """Bars in a terminal, which vanish at the end; elsewhere, a plain line now and then."""
+    shown = Progress(totals, remark)
+    if _is_hidden.get() or not any(totals.values()):
+        yield shown
+        return
+    with (_as_bars if sys.stderr.isatty() else _as_lines)(shown), without_progress():
+        yield shown
+    if last_line:
+        print(shown.line(finished=True), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def without_progress() -> Iterator[None]:
+    earlier = _is_hidden.set(True)
+    try:
+        yield
+    finally:
+        _is_hidden.reset(earlier)

@@ -12,7 +12,14 @@ from braintrace_eval.errors import InputError, explain
 ProtocolName = Literal["paper", "corrected"]
 AblationName = Literal["latest_only", "t2_only", "no_image"]
 
+DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
+PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
+
 _FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url")
+
+
+def judge_called(name: str) -> str:
+    return PAPER_JUDGE if name == "paper" else name
 
 
 def _default_cache() -> Path:
@@ -59,7 +66,7 @@ class Settings(Options):
     item_ids: tuple[str, ...] | None = None
     allow_missing: bool = False
     workers: PositiveInt | None = None
-    judge: str = Field(default="gpt-4o-mini-2024-07-18", min_length=1)
+    judge: str = Field(default=DEFAULT_JUDGE, min_length=1)
     judge_url: str | None = None
     judge_prompt: Path | None = None
     judge_concurrency: PositiveInt = 8
@@ -78,6 +85,11 @@ class Settings(Options):
     @classmethod
     def _path_or_address(cls, value: object) -> object:
         return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("judge")
+    @classmethod
+    def _by_its_own_name(cls, name: str) -> str:
+        return judge_called(name)
 
     @field_validator("cache", "system_prompt", "judge_prompt")
     @classmethod

@@ -4,8 +4,11 @@ They also start at once, and need no `__main__` guard in the user's script.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -29,5 +32,26 @@ def in_threads(
     try:
         for future in as_completed([pool.submit(work, job) for job in jobs]):
             yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def working_ahead(
+    work: Callable[[Job], Returned], jobs: Iterable[Job], count: int, ahead: int
+) -> Iterator[Iterator[Returned]]:
+    """Results in the jobs' order. The threads stay at most `ahead` jobs in front of the reader."""
+    pool = ThreadPoolExecutor(count)
+    to_start = (pool.submit(work, job) for job in jobs)
+    started = deque(islice(to_start, ahead))
+
+    def results() -> Iterator[Returned]:
+        while started:
+            result = started.popleft().result()
+            started.extend(islice(to_start, 1))
+            yield result
+
+    try:
+        yield results()
     finally:
         pool.shutdown(cancel_futures=True)

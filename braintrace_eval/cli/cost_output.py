@@ -1,16 +1,17 @@
 """Tokens and dollars, before and after a run."""
 
 from braintrace_eval.cli.printing import say, show_input, show_table
+from braintrace_eval.models import ModelOptions
+from braintrace_eval.models.budget import dollars, usage_totals
 from braintrace_eval.report.formats import Cell, Table
-from braintrace_eval.runs import ModelOptions, RunFolder
+from braintrace_eval.runs import RunFolder
 from braintrace_eval.workflows.estimate import Estimate
-from braintrace_eval.workflows.finishing import usage_totals
 
 _HEADER = ["", "requests", "input tokens", "output tokens", "cost"]
 
 
 def _dollars(cost: float | None) -> str:
-    return "no price given" if cost is None else f"${cost:,.{2 if cost >= 1 else 4}f}"
+    return "no price given" if cost is None else dollars(cost)
 
 
 def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
@@ -46,13 +47,13 @@ def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
 
 def show_usage(folder: RunFolder, options: ModelOptions) -> None:
     if totals := usage_totals(folder.usage.read(), options.prices):
-        rows = [
+        rows: list[list[Cell]] = [
             [
-                role + (" (partly estimated)" if t["estimated_requests"] else ""),
-                t["requests"],
-                t["input_tokens"],
-                t["output_tokens"],
-                _dollars(t["cost"]),
+                role + (" (partly estimated)" if t.estimated_requests else ""),
+                t.requests,
+                t.input_tokens,
+                t.output_tokens,
+                _dollars(t.cost),
             ]
             for role, t in totals.items()
         ]

@@ -1,5 +1,6 @@
 """Commands that make a run folder: demo, run, score."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,8 @@ def demo(
     say(f"\nReport: {done.run.path / 'report.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")
-    say(f"Other commands take this cohort as: --items {done.items} --mr-rate {done.mr_rate}")
+    cohort = shlex.join(["--items", str(done.items), "--mr-rate", str(done.mr_rate)])
+    say(f"Next: braintrace run --model NAME --base-url URL --judge keywords {cohort} --out RUN")
 
 
 def run(
@@ -82,14 +84,14 @@ def run(
     metadata: flag.Metadata = None,
     report: Annotated[bool, Option(help="Write report.html.")] = True,
 ) -> None:
-    """Render, ask a model through lm-eval, score, and write the run folder."""
+    """Render, ask a model, judge, and write the run folder."""
     from braintrace_eval.cli import cost_output
-    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.errors import InputError
     from braintrace_eval.items import as_configs
-    from braintrace_eval.runs import ModelOptions, RunFolder
+    from braintrace_eval.models import ModelOptions
+    from braintrace_eval.runs import RunFolder
     from braintrace_eval.workflows.estimate import estimate
-    from braintrace_eval.workflows.finishing import require_finished
 
     settings, configs = flag.settings_of(context), as_configs(config)
     options = flag.options_of(context, ModelOptions)
@@ -114,8 +116,8 @@ def run(
     )
     show_run(result)
     cost_output.show_usage(RunFolder(out), options)
-    say(f"Run folder: {out}")
-    require_finished(result)
+    show_next_step(result)
+    result.require_finished()
 
 
 def score(
@@ -154,9 +156,8 @@ def score(
     metadata: flag.Metadata = None,
 ) -> None:
     """Score answers that you already have, and write the run folder."""
-    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.items import as_configs
-    from braintrace_eval.workflows.finishing import require_finished
     from braintrace_eval.workflows.score import score_files
 
     result = score_files(
@@ -170,5 +171,5 @@ def score(
         metadata=metadata,
     )
     show_run(result)
-    say(f"Run folder: {result.path}")
-    require_finished(result)
+    show_next_step(result)
+    result.require_finished()

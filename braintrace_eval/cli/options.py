@@ -54,8 +54,8 @@ ShowColumns = Annotated[
 Judge = Annotated[
     str | None,
     Option(
-        help="A model's name, keywords or none. Default: BRAINTRACE_JUDGE, "
-        "else gpt-4o-mini-2024-07-18."
+        help="A model's name, paper, keywords or none. Default: BRAINTRACE_JUDGE, "
+        "else the run folder's own, else gpt-5.4-mini-2026-03-17."
     ),
 ]
 JudgeUrl = Annotated[

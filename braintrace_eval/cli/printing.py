@@ -1,5 +1,6 @@
 """The terminal. Nothing printed is read as markup or as a control sequence."""
 
+import shlex
 import sys
 
 from rich import box
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import Figure, Summary
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.report.formats import (
     ABSENT,
@@ -22,8 +23,21 @@ from braintrace_eval.report.formats import (
 )
 from braintrace_eval.report.run_page import caveats
 from braintrace_eval.runs import Run
+from braintrace_eval.runs.folder import REPORT
+from braintrace_eval.scoring.judges import KEYWORDS
 
 _UNBOUNDED = 1000  # columns: a figure is never cut short to fit
+_COUNT_NAMES = {
+    "scored": "scored",
+    "missing": "missing",
+    "no_evidence": "with no evidence",
+    "rejected": "rejected by a content filter",
+    "error": "not answered yet",
+    "unjudged": "not judged",
+    "settled": "settled as wrong",
+    "unparsed": "with no readable choice",
+    "cut_off": "cut off",
+}
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -45,31 +59,56 @@ def show_table(table: Table) -> None:
     say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
 
 
+def _headline_row(summary: Summary, name: str) -> list[Cell]:
+    figure, axis = summary.headline[name], AXES[name]
+    tables = None if axis.judged else summary.breakdowns[name.removesuffix("_parsed")]
+    baselines = tables["track"][axis.config] if tables else None
+    remarks = [
+        figure.value is None and f"pending: {span(figure.bounds)}",
+        figure.partial and "partial",
+        figure.judge == KEYWORDS and "keywords judge",
+    ]
+    return [
+        axis.title,
+        figure.value,
+        span(figure.ci95),
+        baselines.chance if baselines else None,
+        baselines.majority if baselines else None,
+        figure.n,
+        ", ".join(remark for remark in remarks if remark),
+    ]
+
+
 def show_run(run: Run) -> None:
-    info, rows = run.info, []
-    for name in AXES:
-        if figure := run.summary.headline.get(name):
-            remarks = [
-                figure.value is None and f"pending: {span(figure.bounds)}",
-                figure.partial and "partial",
-                figure.judge == "keywords" and "keywords judge",
-            ]
-            rows.append(
-                [
-                    name,
-                    figure.value,
-                    span(figure.ci95),
-                    figure.n,
-                    ", ".join(remark for remark in remarks if remark),
-                ]
-            )
+    info, summary = run.info, run.summary
     title = (
         f"{info.model}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
-    show_table(Table("headline", title, ["figure", "%", "95% interval", "n", ""], rows))
-    say(", ".join(f"{name} {count:,}" for name, count in run.summary.counts))
-    for caveat in caveats(info, run.summary):
+    header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
+    rows = [_headline_row(summary, name) for name in AXES if name in summary.headline]
+    show_table(Table("headline", title, header, rows))
+    counts = (
+        f"{count:,} {_COUNT_NAMES[name]}"
+        for name, count in summary.counts
+        if count and name in _COUNT_NAMES
+    )
+    say(f"{summary.counts.instances:,} instances: {', '.join(counts)}.")
+    for caveat in caveats(info, summary):
         say(caveat)
+
+
+def show_next_step(run: Run) -> None:
+    """With instances pending there is none here: the error that follows gives it."""
+    folder, page = shlex.quote(str(run.path)), run.path / REPORT
+    say(f"Report: {page}" if page.exists() else f"Run folder: {run.path}")
+    if run.summary.counts.pending:
+        return
+    if not page.exists():
+        say(f"Next: braintrace report {folder}")
+    elif run.summary.partial or run.info.ablation or run.info.judge == KEYWORDS:
+        say(f"Next: open the report, or braintrace compare {folder} OTHER_RUN")
+    else:
+        say(f"Next: braintrace submit {folder} --name NAME --out SUBMISSION")
 
 
 def show_agreement(title: str, result: Agreement) -> None:

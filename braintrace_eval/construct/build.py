@@ -27,7 +27,7 @@ from braintrace_eval.evidence.store import Store
 from braintrace_eval.feedback import log
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.rows import Row, parse_row
-from braintrace_eval.models import Endpoint
+from braintrace_eval.models import ModelOptions
 from braintrace_eval.report.run_page import write_review_page
 from braintrace_eval.settings import Options, Settings
 from braintrace_eval.sources.catalogue import Catalogue
@@ -181,8 +181,10 @@ def build(out: Path, options: BuildOptions, settings: Settings) -> tuple[ItemLis
     def extract() -> tuple[list[Finding], list[Exclusion]]:
         if not reports():
             raise InputError("--model needs the cohort's reports. Give them with --reports.")
-        endpoint = Endpoint("model", str(options.model), options.base_url)
-        return extract_findings(patients, reports(), endpoint, settings, options.concurrency)
+        model = ModelOptions.resolve(
+            **options.model_dump(include={"model", "base_url", "concurrency"})
+        )
+        return extract_findings(patients, reports(), model, settings)
 
     def segment() -> tuple[list[Measurement], list[Exclusion]]:
         assert options.segmentations

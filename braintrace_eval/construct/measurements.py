@@ -117,7 +117,7 @@ def measure(
             else:
                 exclusions.append(Exclusion("measurements", uid, "structure not segmented", name))
 
-    with progress("Measuring", len(uids), "study") as bar:
+    with progress({"Studies measured": len(uids)}) as counted:
         for _ in in_threads(measure_study, sorted(uids), workers or usable_cores()):
-            bar.update()
+            counted.advance("Studies measured")
     return sorted(measurements, key=lambda m: (m.study_uid, m.structure)), sorted(exclusions)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
@@ -100,13 +101,18 @@ class Evidence:
         kept = [question for question in questions if question.item_id not in items]
         if not self.settings.allow_missing or self.catalogue.outage:
             raise error
-        log.warning(
-            "Leaving out %d of %d instances, so results are partial. %s",
-            len(questions) - len(kept),
-            len(questions),
-            str(error).partition(". ")[0] + ".",
-        )
+        self.warn_of_leaving_out(len(questions) - len(kept), len(questions), error)
         return kept
+
+    @staticmethod
+    def warn_of_leaving_out(count: int, total: int, cause: Exception) -> None:
+        first_sentence = str(cause).partition(". ")[0]
+        log.warning(
+            "Leaving out %d of %d instances, so results are partial. %s.",
+            count,
+            total,
+            first_sentence,
+        )
 
     def _without_studies(self, questions: Sequence[Question], absent: set[str]) -> list[Question]:
         if not absent:
@@ -156,22 +162,17 @@ class Evidence:
         jobs.sort(key=lambda study: -sum(series.size for series in study.files))
         return jobs, wanted.keys() - {study.uid for study in jobs}
 
-    def render(
-        self, jobs: Sequence[StudyJob], executor: Executor | None = None, *, quiet: bool = False
-    ) -> list[Damage]:
+    def render(self, jobs: Sequence[StudyJob], executor: Executor | None = None) -> list[Damage]:
         workers = self.settings.workers or usable_cores()
         if not jobs:
             return []
         results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
         damage = []
         # Hub responses are cycles that hold whole files.
-        with (
-            cycle_collector(on=True),
-            progress("Rendering", len(jobs), "study", show=not quiet) as bar,
-        ):
+        with cycle_collector(on=True), progress({"Studies rendered": len(jobs)}) as shown:
             for found in results:
                 damage += found
-                bar.update()
+                shown.advance("Studies rendered")
         return damage
 
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
@@ -185,42 +186,69 @@ class Evidence:
             store.stacked_volume(parts) if parts and stack else None,
         )
 
+    def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:
+        """Prompts and file names, for the questions whose studies can be listed. Draws nothing."""
+        plans = self.plan_available(questions)
+        return {q.id: self.present(q, plans[q.id], stack=False) for q in questions if q.id in plans}
+
+    def _damage_by_item(
+        self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
+    ) -> dict[str, list[Damage]]:
+        """`damage` is what rendering reported; studies that cannot be listed are added."""
+        unlisted = self.catalogue.damaged
+        if not damage and not unlisted:
+            return {}
+        of_file = {(each.study_uid, each.file): each for each in damage}
+        found: dict[str, list[Damage]] = {}
+        for question in questions:
+            own = [unlisted[uid] for uid in self.studies_of(question) if uid in unlisted]
+            for uid, series in plans[question.id].files if question.id in plans else ():
+                if (uid, series.file_name) in of_file:
+                    own.append(of_file[uid, series.file_name])
+            if own:
+                found.setdefault(question.item_id, []).extend(own)
+        return found
+
     def without_damaged(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> list[Question]:
-        """Those whose every planned image exists. `damage` is what rendering reported."""
-        unlisted = self.catalogue.damaged
-        found = [unlisted[u] for q in questions for u in self.studies_of(q) if u in unlisted]
-        if not damage and not found:
+        """Those whose every planned image exists."""
+        damaged = self._damage_by_item(questions, plans, damage)
+        if not damaged:
             return list(questions)
-        files = {(uid, name) for uid, name, _ in damage}
+        error = DamagedStudiesError(chain(damage, *damaged.values()))
+        return self._without(questions, lambda question: question.item_id in damaged, error)
 
-        def lost(question: Question) -> bool:
-            plan = plans.get(question.id)
-            return plan is None or any(
-                (uid, series.file_name) in files for uid, series in plan.files
-            )
-
-        return self._without(questions, lost, DamagedStudiesError([*found, *damage]))
+    def obtainable(self, questions: Sequence[Question]) -> list[Question]:
+        """As `present_in_source`, and a study that only the cache has must be rendered there."""
+        questions = self.present_in_source(questions)
+        located = self.catalogue.found.locations
+        from_cache = [q for q in questions if any(uid not in located for uid in self.studies_of(q))]
+        _, unreadable = self.jobs(self.plan_available(from_cache).values())
+        return self._without_studies(questions, unreadable)
 
     @cycle_collector(on=False)
     def outstanding(
         self, questions: Sequence[Question]
     ) -> tuple[list[Question], dict[str, Plan], list[StudyJob]]:
         """The questions that can be asked, their plans, and what is left to render for them."""
-        questions = self.present_in_source(questions)
+        questions = self.obtainable(questions)
         plans = self.plan_available(questions)
-        jobs, unreadable = self.jobs(plans.values())
-        if unreadable:
-            questions = self._without_studies(questions, unreadable)
-            plans = {q.id: plans[q.id] for q in questions if q.id in plans}
-            jobs, _ = self.jobs(plans.values())
-        return questions, plans, jobs
+        return questions, plans, self.jobs(plans.values())[0]
 
-    def prepare(
-        self, questions: Sequence[Question], *, quiet: bool = False
-    ) -> dict[str, Presentation]:
+    def prepare(self, questions: Sequence[Question]) -> dict[str, Presentation]:
         """Renders what the cache lacks. An instance comes with all its images or not at all."""
         questions, plans, jobs = self.outstanding(questions)
-        sound = self.without_damaged(questions, plans, self.render(jobs, quiet=quiet))
+        sound = self.without_damaged(questions, plans, self.render(jobs))
         return {question.id: self.present(question, plans[question.id]) for question in sound}
+
+    def prepare_sound(
+        self, questions: Sequence[Question]
+    ) -> tuple[dict[str, Presentation], dict[str, list[Damage]]]:
+        """As `prepare`, for `obtainable` questions, on this thread, with damage given by item."""
+        plans = self.plan_available(questions)
+        jobs, _ = self.jobs(plans.values())
+        damage = [each for job in jobs for each in render_study(job)]
+        damaged = self._damage_by_item(questions, plans, damage)
+        sound = [question for question in questions if question.item_id not in damaged]
+        return {q.id: self.present(q, plans[q.id]) for q in sound}, damaged

@@ -98,12 +98,12 @@ def export(selection: Selection, presented: Mapping[str, Presentation], root: Pa
 
     (root / MANIFEST).unlink(missing_ok=True)
     checksums = {}
-    with progress("Exporting", len(sources), "file") as bar:
+    with progress({"Files exported": len(sources)}) as counted:
         for path, source in sources.items():
             content = read_png(source) if source.endswith(".png") else Path(source).read_bytes()
             write_atomically(path, content, sync=False)
             checksums[path.relative_to(root).as_posix()] = sha256(content)
-            bar.update()
+            counted.advance("Files exported")
     condition = selection.condition.model_dump(mode="json")
     write_json(
         root / MANIFEST,

@@ -1,7 +1,7 @@
 """The instances that a set of settings puts in scope."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
@@ -77,6 +77,11 @@ class Selection:
             system_prompt_sha256=sha256(self.evidence.system_prompt),
             show_columns=settings.show_columns,
         )
+
+    def obtainable(self) -> "Selection":
+        """Raises now for evidence that will never come, or leaves it out if that is allowed."""
+        kept = {question.id for question in self.evidence.obtainable(self.questions)}
+        return replace(self, instances=[i for i in self.instances if i.question.id in kept])
 
     def prepare(self) -> dict[str, Presentation]:
         return self.evidence.prepare(self.questions)

@@ -1,4 +1,8 @@
-"""Grey levels to PNG."""
+"""Grey levels to PNG.
+
+Pillow's encoder would take rendering well past 1.35 times the cost of inflating the scans, even
+at its fastest level. `scripts/benchmark_render.py` measures both.
+"""
 
 import struct
 
@@ -16,7 +20,7 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    """One fixed filter and ISA-L: as small as Pillow's fastest PNG, in a tenth of the time."""
+    """One fixed filter and ISA-L, which is about as small as Pillow's fastest PNG."""
     height, width = pixels.shape
     rows = np.empty((height, width + 1), np.uint8)
     rows[:, 0] = 2  # the filter "up": each row less the one above

@@ -13,8 +13,8 @@ from braintrace_eval.items.item_list import Origin
 from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.submit import slug
 from braintrace_eval.leaderboard.verify import Verified
+from braintrace_eval.models import Decoding
 from braintrace_eval.report.run_page import ORIGINS
-from braintrace_eval.runs import Decoding
 
 
 class RankedFigure(Figure):

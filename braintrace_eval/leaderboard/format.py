@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from braintrace_eval.evidence import Condition
 from braintrace_eval.files import MIB, digest, sha256
+from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import without_path
-from braintrace_eval.runs import Decoding
 from braintrace_eval.runs.predictions import ANSWER_LIMIT
 from braintrace_eval.scoring import Record, Status
 from braintrace_eval.scoring.findings import Findings

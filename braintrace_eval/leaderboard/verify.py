@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +30,7 @@ from braintrace_eval.scoring import (
 )
 from braintrace_eval.scoring.findings import decide
 from braintrace_eval.scoring.judge_prompt import material
-from braintrace_eval.scoring.judges import KEYWORDS, NONE, Replies
+from braintrace_eval.scoring.judges import KEYWORDS, NONE, Audits, OpenAnswer
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
 
@@ -62,8 +62,8 @@ class _SubmittedVerdicts:
     def check(self) -> None:
         pass
 
-    def audit(self, replies: Replies) -> Mapping[str, Audit | str]:
-        return {id_: self._audit(*reply) for id_, reply in replies.items()}
+    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
+        return {reference.id: self._audit(reference, text) for reference, text in answers}
 
     def _audit(self, reference: Reference, reply: str) -> Audit | str:
         verdict = self._lines[reference.id].verdict

@@ -1,24 +1,33 @@
-"""One client for OpenAI-compatible servers, shared by the model and the judge."""
+"""Request in, reply out. A new provider is a `Model`, named in `open_model`."""
 
 from braintrace_eval.models.budget import Budget, Prices, Usage
-from braintrace_eval.models.dispatch import dispatch
-from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.models.failures import RejectedError, RequestFailedError, UnusableReplyError
-from braintrace_eval.models.openai_chat import ChatClient, Completion, Message
-from braintrace_eval.models.structured import Exchange, StructuredChat
+from braintrace_eval.models.endpoint import Endpoint, Role
+from braintrace_eval.models.model import Failure, Message, Model, Reply, Request
+from braintrace_eval.models.options import OWN_BACKEND, Decoding, ModelOptions
+from braintrace_eval.settings import Settings
 
 __all__ = [
     "Budget",
-    "ChatClient",
-    "Completion",
+    "Decoding",
     "Endpoint",
-    "Exchange",
+    "Failure",
     "Message",
+    "Model",
+    "ModelOptions",
     "Prices",
-    "RejectedError",
-    "RequestFailedError",
-    "StructuredChat",
-    "UnusableReplyError",
+    "Reply",
+    "Request",
     "Usage",
-    "dispatch",
+    "open_model",
 ]
+
+
+def open_model(options: ModelOptions, settings: Settings, role: Role = "model") -> Model:
+    """Imports only the provider that is asked for."""
+    if options.backend == OWN_BACKEND:
+        from braintrace_eval.models.openai_chat import OpenAIChat
+
+        return OpenAIChat(options, settings, role)
+    from braintrace_eval.models.lm_eval_backend import LmEvalBackend
+
+    return LmEvalBackend(options)

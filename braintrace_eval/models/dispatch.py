@@ -1,86 +1,97 @@
-"""Many requests at bounded concurrency, where one that fails does not stop the rest."""
+"""Putting many requests to any model: within a budget, trying failures again, and giving up."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.feedback import log, progress
-from braintrace_eval.models.failures import RequestFailedError
+from braintrace_eval.feedback import log
+from braintrace_eval.models.budget import Budget
+from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models.model import Failure, Model, Reply, Request
+
+# Saves a reply or a rejection, and returns the requests that follow from it.
+Receiver = Callable[[Request, Reply | Failure], Iterable[Request]]
 
 _PASSES = 3
+_OUTAGES_IN_A_ROW = 16
+_FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
 
 
-class _Dispatcher:
-    def __init__(self, work: Callable[[str], None], concurrency: int, bar: Any) -> None:
-        self._work, self._concurrency, self._bar = work, concurrency, bar
-        self._lock = threading.Lock()
-        self._patience = max(16, 2 * concurrency)
-        self._failures_in_a_row = 0
-        self.done: set[str] = set()
-        self.failed: dict[str, str] = {}
-        self.stop: BaseException | None = None
+class Unanswered(NamedTuple):
+    failures: dict[str, str]  # by key
+    stop: str | None = None  # why the rest was not sent
 
-    def _take(self, queue: deque[str]) -> str | None:
-        with self._lock:
-            if self.stop or not queue:
-                return None
-            # Neighbours may fail for a reason of their own: try the far end before giving up.
-            return queue.pop() if self._failures_in_a_row * 2 >= self._patience else queue.popleft()
-
-    def _note_failure(self, key: str, error: RequestFailedError) -> None:
-        with self._lock:
-            self.failed[key] = str(error)
-            self._failures_in_a_row += error.outage or not self.done
-            if self._failures_in_a_row >= self._patience:
-                self.stop = self.stop or IncompleteError(f"The server keeps failing ({error}).")
-
-    def _drain(self, queue: deque[str]) -> None:
-        while (key := self._take(queue)) is not None:
-            try:
-                self._work(key)
-            except RequestFailedError as error:
-                self._note_failure(key, error)
-            except BaseException as error:
-                self.stop = self.stop or error
-            else:
-                with self._lock:
-                    self.done.add(key)
-                    self._failures_in_a_row = 0
-                    self._bar.update()
-
-    def run(self, keys: Iterable[str]) -> None:
-        queue = deque(keys)
-        if self._concurrency == 1:  # a user's function may need the main thread
-            self._drain(queue)
-            return
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            try:
-                for worker in [pool.submit(self._drain, queue) for _ in range(self._concurrency)]:
-                    worker.result()
-            except KeyboardInterrupt as interrupt:
-                log.warning("Stopping once the replies in flight are saved.")
-                self.stop = interrupt
+    def why(self, key: str) -> str:
+        return self.failures.get(key) or f"not asked: {self.stop}"
 
 
-@cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
-def dispatch(
-    keys: list[str], work: Callable[[str], None], concurrency: int, description: str
-) -> dict[str, str]:
-    """Calls `work`, which saves its own result, for each key. Returns why any is left undone."""
-    with progress(description, len(keys), "request") as bar:
-        dispatcher = _Dispatcher(work, concurrency, bar)
-        left = keys
-        for _ in range(_PASSES):
-            dispatcher.run(left)
-            before, left = len(left), [key for key in left if key not in dispatcher.done]
-            if dispatcher.stop or len(left) in (0, before):
+class Dispatcher:
+    def __init__(
+        self, model: Model, role: Role, budget: Budget, receive: Receiver, *, has_replied: bool
+    ) -> None:
+        """`has_replied` says that these settings have brought a reply before."""
+        self._model, self._role, self._budget, self._receive = model, role, budget, receive
+        self._has_replied = has_replied
+        self._follow_ups: deque[Request] = deque()
+        self._failed: dict[str, tuple[Request, str]] = {}
+        self._outages_in_a_row = 0
+        self._stop: Exception | None = None
+
+    def _admitted(self, requests: Iterable[Request]) -> Iterator[Request]:
+        fresh = iter(requests)
+        try:
+            while not self._stop:
+                request = self._follow_ups.popleft() if self._follow_ups else next(fresh, None)
+                if request is None:
+                    return
+                self._budget.admit(self._role)
+                if not self._stop:  # either of those may have been a long wait
+                    yield request
+        except Exception as error:  # the budget's or rendering's: what is in flight is still saved
+            self._stop = self._stop or error
+
+    def _note_failure(self, request: Request, failure: Failure) -> None:
+        self._failed[request.key] = (request, failure.reason)
+        self._outages_in_a_row += failure.kind == "outage"
+        is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * self._model.concurrency)
+        never_works = not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
+        self._stop = self._stop or failure.stop
+        if not self._stop and (is_down or never_works):
+            self._stop = IncompleteError(f"The {self._role} keeps failing ({failure.reason}).")
+
+    def _send(self, requests: Iterable[Request]) -> None:
+        try:
+            for request, result in self._model.generate(self._admitted(requests)):
+                if isinstance(result, Failure) and result.kind != "rejected":
+                    self._note_failure(request, result)
+                else:
+                    self._failed.pop(request.key, None)
+                    self._has_replied, self._outages_in_a_row = True, 0
+                    self._follow_ups.extend(self._receive(request, result))
+                self._budget.settle(self._role, result.usage)
+        finally:
+            self._budget.release(self._role)
+
+    def _send_with_follow_ups(self, requests: Iterable[Request]) -> None:
+        self._send(requests)
+        while self._follow_ups and not self._stop:
+            self._send(())
+
+    @cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
+    def ask(self, requests: Iterable[Request]) -> Unanswered:
+        self._send_with_follow_ups(requests)
+        for _ in range(_PASSES - 1):
+            again = [request for request, _ in self._failed.values()]
+            if self._stop or not again or not self._has_replied:
                 break
-    if dispatcher.stop and not isinstance(dispatcher.stop, IncompleteError):
-        raise dispatcher.stop
-    if dispatcher.stop:
-        log.warning("%s", dispatcher.stop)
-    return {key: dispatcher.failed.get(key) or f"not asked: {dispatcher.stop}" for key in left}
+            self._send_with_follow_ups(again)
+            if [request for request, _ in self._failed.values()] == again:
+                break
+        if self._stop and not isinstance(self._stop, IncompleteError):
+            raise self._stop
+        if self._stop:
+            log.warning("%s", self._stop)
+        reasons = {key: reason for key, (_, reason) in self._failed.items()}
+        return Unanswered(reasons, str(self._stop) if self._stop else None)

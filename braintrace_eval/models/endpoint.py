@@ -9,6 +9,8 @@ from braintrace_eval.errors import InputError
 
 Role = Literal["model", "judge"]
 
+OPENAI = "OpenAI"
+
 _KEY_VARIABLES = ("BRAINTRACE_MODEL_KEY", "BRAINTRACE_JUDGE_KEY", "OPENAI_API_KEY")
 _SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
 
@@ -52,7 +54,7 @@ class Endpoint:
     @property
     def server(self) -> str:
         """Tells servers apart; the `openai` client honours OPENAI_BASE_URL."""
-        return self.url or os.environ.get("OPENAI_BASE_URL") or "OpenAI"
+        return self.url or os.environ.get("OPENAI_BASE_URL") or OPENAI
 
     def key(self) -> str:
         """OPENAI_API_KEY never goes to a URL that was given to us."""

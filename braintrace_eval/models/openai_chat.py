@@ -1,91 +1,82 @@
-"""Chat completions through the `openai` client, whose retries honour Retry-After."""
+"""Any OpenAI-compatible server, through the `openai` client, whose retries honour Retry-After."""
 
 import base64
 import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pydantic import BaseModel
+import openai
 
 from braintrace_eval.errors import IncompleteError
+from braintrace_eval.evidence.presentation import read_png
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
-from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE, Budget, Usage
-from braintrace_eval.models.endpoint import Endpoint, without_keys
-from braintrace_eval.models.failures import RejectedError, RequestFailedError, classify
+from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE, Usage
+from braintrace_eval.models.concurrency import concurrently
+from braintrace_eval.models.endpoint import Endpoint, Role, without_keys
+from braintrace_eval.models.failures import classify
+from braintrace_eval.models.model import Failure, Message, Reply, Request, Response
+from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.settings import Settings
 
-Message = dict[str, Any]
-
+_CONCURRENCY = 8
 _ASKS_FOR_GARBAGE = 3
 _CLIENT_WAITS, _LONGEST_WAIT = 120, 900  # seconds of Retry-After: the `openai` client's, and ours
 _REFUSES_TEMPERATURE = re.compile(r"temperature(?!\W{0,3}: ?\d)", re.I)  # not an echoed request
 _REFUSES_FORMAT = re.compile(r"response_format|json_schema|json_object|structured|guided", re.I)
 
 
-class Completion(BaseModel):
-    text: str
-    finish_reason: str | None
-    model_version: str | None
-    parameters: dict[str, Any]  # as sent, without the messages
-    usage: Usage
-
-
-def with_images(system: str, prompt: str, pngs: Sequence[bytes]) -> list[Message]:
-    urls = (f"data:image/png;base64,{base64.b64encode(png).decode()}" for png in pngs)
-    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    # Text-only servers may refuse a list of parts.
-    content = [*parts, {"type": "text", "text": prompt}] if parts else prompt
-    return [{"role": "system", "content": system}, {"role": "user", "content": content}]
+def _as_sent(message: Message) -> dict[str, Any]:
+    if not message.images:  # text-only servers may refuse a list of parts
+        return {"role": message.role, "content": message.text}
+    encoded = (base64.b64encode(read_png(path)).decode() for path in message.images)
+    parts = [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}}
+        for png in encoded
+    ]
+    return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
 
 
 def _estimate_input(messages: Sequence[Message]) -> int:
-    total = 0
-    for content in (message["content"] for message in messages):
-        for part in [{"text": content}] if isinstance(content, str) else content:
-            total += (
-                len(part["text"]) // CHARACTERS_PER_TOKEN if "text" in part else TOKENS_PER_IMAGE
-            )
-    return total
+    return sum(
+        len(message.text) // CHARACTERS_PER_TOKEN + len(message.images) * TOKENS_PER_IMAGE
+        for message in messages
+    )
 
 
-class ChatClient:
-    """Thread-safe. It learns which parameters a server refuses, and stops sending them."""
+class OpenAIChat:
+    """It learns which parameters a server refuses, and stops sending them."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        *,
-        retries: int = 4,
-        timeout: float = 600,
-        temperature: float | None = 0,
-        reasoning_effort: str | None = None,
-        budget: Budget | None = None,
-    ) -> None:
-        import openai
-
-        self.endpoint = endpoint
+    def __init__(self, options: ModelOptions, settings: Settings, role: Role) -> None:
+        self._endpoint = Endpoint(role, options.model, options.base_url)
         self._openai = openai.OpenAI(
-            api_key=endpoint.key(),
-            base_url=endpoint.url,
-            max_retries=retries,
-            timeout=openai.Timeout(timeout, connect=min(timeout, 10)),
+            api_key=self._endpoint.key(),
+            base_url=self._endpoint.url,
+            max_retries=settings.retries,
+            timeout=openai.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
         )
-        self._temperature, self._reasoning_effort = temperature, reasoning_effort
-        self._budget = budget or Budget()
-        self._refused = {"max_tokens", "temperature"} if reasoning_effort else set()
+        self._options = options
+        self.concurrency = options.concurrency or _CONCURRENCY
+        self._refused = {"max_tokens", "temperature"} if options.reasoning_effort else set()
         self._has_answered = False
 
-    def _parameters(self, max_tokens: int, schema: dict[str, Any] | None) -> dict[str, Any]:
+    def cannot_take(self, images: int) -> str | None:
+        return None  # only its reply can tell
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        return concurrently(self._ask, requests, self.concurrency)
+
+    def _parameters(self, request: Request) -> dict[str, Any]:
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-        parameters: dict[str, Any] = {"model": self.endpoint.model, limit: max_tokens}
-        if self._temperature is not None and "temperature" not in self._refused:
-            parameters["temperature"] = self._temperature
-        if self._reasoning_effort:
-            parameters["reasoning_effort"] = self._reasoning_effort
-        if schema and "response_format" not in self._refused:
-            constraint = {"name": "reply", "strict": True, "schema": schema}
+        parameters: dict[str, Any] = {"model": self._endpoint.model, limit: request.max_tokens}
+        if "temperature" not in self._refused:
+            parameters["temperature"] = self._options.temperature
+        if self._options.reasoning_effort:
+            parameters["reasoning_effort"] = self._options.reasoning_effort
+        if request.schema and "response_format" not in self._refused:
+            constraint = {"name": "reply", "strict": True, "schema": request.schema}
             parameters["response_format"] = {"type": "json_schema", "json_schema": constraint}
         return parameters
 
@@ -98,18 +89,15 @@ class ChatClient:
         }
         refused = {name for name, named in blamed.items() if named and name in sent}
         if "temperature" in refused - self._refused:
-            log.warning("%s takes no temperature, so its replies can vary.", self.endpoint.model)
+            log.warning("%s takes no temperature, so its replies can vary.", self._endpoint.model)
         self._refused |= refused
         return bool(refused)
 
-    def _send(
-        self, messages: Sequence[Message], max_tokens: int, schema: dict[str, Any] | None
-    ) -> tuple[bytes, dict[str, Any]]:
-        import openai
-
-        has_waited = False
+    def _send(self, request: Request) -> tuple[bytes, dict[str, Any]] | Failure:
+        """The reply's body, and the parameters that brought it."""
+        messages, has_waited = list(map(_as_sent, request.messages)), False
         while True:  # ends, as each turn but the last drops a parameter or is the one long wait
-            parameters = self._parameters(max_tokens, schema)
+            parameters = self._parameters(request)
             try:
                 # `post` spares the typed method's walk over megabytes of base64.
                 body = parameters | {"messages": messages}
@@ -126,16 +114,18 @@ class ChatClient:
                     log.warning("Waiting %s s, as the server asks.", asked)
                     time.sleep(int(asked))
                 elif not (error.status_code in (400, 422) and self._learn(said, parameters)):
-                    raise classify(
-                        error.status_code, said, self.endpoint, has_answered=self._has_answered
-                    ) from None
+                    return classify(
+                        error.status_code, said, self._endpoint, has_answered=self._has_answered
+                    )
             except openai.APITimeoutError:
-                raise RequestFailedError("the request timed out", outage=True) from None
+                return Failure("the request timed out", "outage")
             except openai.APIConnectionError as error:
                 cause = without_keys(str(error.__cause__ or error))
-                raise RequestFailedError(f"no connection: {cause}", outage=True) from None
+                return Failure(f"no connection: {cause}", "outage")
 
-    def _read(self, raw: bytes, messages: Sequence[Message], sent: dict[str, Any]) -> Completion:
+    def _read(
+        self, raw: bytes, messages: Sequence[Message], sent: dict[str, Any]
+    ) -> Reply | Failure:
         """Raises ValueError, LookupError, TypeError or AttributeError for garbage."""
         body = json.loads(raw)
         choice = body["choices"][0]
@@ -150,7 +140,7 @@ class ChatClient:
         counted = body.get("usage") or {}
         given, written = counted.get("prompt_tokens"), counted.get("completion_tokens") or 0
         usage = Usage(
-            role=self.endpoint.role,
+            role=self._endpoint.role,
             input_tokens=given or _estimate_input(messages),
             # Some servers count reasoning in the total alone.
             output_tokens=max(written, (counted.get("total_tokens") or 0) - given)
@@ -159,10 +149,9 @@ class ChatClient:
             estimated=not given,
         )
         self._has_answered = True
-        self._budget.charge(usage)
         if filtered and not content:
-            raise RejectedError("the content filter withheld the reply")
-        return Completion(
+            return Failure("the content filter withheld the reply", "rejected", usage=usage)
+        return Reply(
             text=well_formed(content),
             finish_reason=reason,
             model_version=body.get("model"),
@@ -170,15 +159,14 @@ class ChatClient:
             usage=usage,
         )
 
-    def complete(
-        self, messages: Sequence[Message], max_tokens: int, schema: dict[str, Any] | None = None
-    ) -> Completion:
-        """Raises `RequestFailedError` or `RejectedError`; `BrainTraceError` if all would fail."""
-        with self._budget.admitting(self.endpoint.role):
-            for _ in range(_ASKS_FOR_GARBAGE):
-                raw, sent = self._send(messages, max_tokens, schema)
-                try:
-                    return self._read(raw, messages, sent)
-                except (ValueError, LookupError, TypeError, AttributeError):
-                    continue
-        raise RequestFailedError("the server's reply is not a chat completion")
+    def _ask(self, request: Request) -> Reply | Failure:
+        for _ in range(_ASKS_FOR_GARBAGE):
+            sent = self._send(request)
+            if isinstance(sent, Failure):
+                return sent
+            body, parameters = sent
+            try:
+                return self._read(body, request.messages, parameters)
+            except (ValueError, LookupError, TypeError, AttributeError):
+                continue
+        return Failure("the server's reply is not a chat completion")

@@ -2,18 +2,20 @@
 
 import json
 import re
-import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.errors import explain
 from braintrace_eval.files import Stored, digest, write_atomically
+from braintrace_eval.models.budget import Budget
+from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.models.failures import RejectedError, UnusableReplyError
-from braintrace_eval.models.openai_chat import ChatClient, Completion, Message
+from braintrace_eval.models.model import Failure, Model, Reply, Request
 
 _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')
@@ -23,8 +25,13 @@ class Exchange(BaseModel):
     """The format of a cached reply."""
 
     format_version: Literal[1] = 1
-    messages: list[Message]
-    completion: Completion
+    messages: list[dict[str, Any]]
+    completion: Reply
+
+
+class NoResult(NamedTuple):
+    reason: str
+    is_unusable: bool  # the server is up, but gives nothing readable for this request
 
 
 def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
@@ -65,54 +72,82 @@ def read_json_reply(text: str, shape: type[Stored]) -> Stored:
     return found
 
 
+def _as_stored(request: Request) -> list[dict[str, Any]]:
+    return [{"role": message.role, "content": message.text} for message in request.messages]
+
+
 class StructuredChat(Generic[Stored]):
     """Connects only when the cache has no answer, so a full cache needs no key or network."""
 
     def __init__(
         self,
         endpoint: Endpoint,
-        connect: Callable[[], ChatClient],
-        shape: type[Stored],
-        folder: Path,
-        max_tokens: int,
+        connect: Callable[[], Model],
+        budget: Budget,
+        cache: Path,
+        read: Callable[[str, str], Stored],
     ) -> None:
-        self._endpoint, self._connect, self._shape = endpoint, connect, shape
-        self._folder, self._max_tokens = folder, max_tokens
-        self._schema = strict_schema(shape)
-        self._client: ChatClient | None = None
-        self._lock = threading.Lock()
+        """`read` takes a request's key and its reply, and raises ValueError if it is unreadable."""
+        self._endpoint, self._connect, self._budget = endpoint, connect, budget
+        self._cache, self._read = cache, read
 
-    def _path(self, messages: list[Message]) -> Path:
-        key = digest(self._endpoint.model, self._endpoint.server, messages)
-        return self._folder / key[:2] / f"{key}.json"
+    def _path(self, request: Request) -> Path:
+        key = digest(self._endpoint.model, self._endpoint.server, _as_stored(request))
+        return self._cache / key[:2] / f"{key}.json"
 
-    def recall(self, messages: list[Message]) -> tuple[Stored, Exchange] | None:
+    def _recall(self, request: Request) -> tuple[Stored, Exchange] | None:
         try:
-            exchange = Exchange.model_validate_json(self._path(messages).read_bytes())
-            return read_json_reply(exchange.completion.text, self._shape), exchange
+            exchange = Exchange.model_validate_json(self._path(request).read_bytes())
+            return self._read(request.key, exchange.completion.text), exchange
         except (FileNotFoundError, ValueError):
             return None
 
-    def ask(self, messages: list[Message]) -> tuple[Stored, Exchange]:
-        if known := self.recall(messages):
-            return known
-        with self._lock:
-            client = self._client = self._client or self._connect()
-        max_tokens, problem = self._max_tokens, ""
-        for _ in range(_ATTEMPTS):
+    def ask(
+        self, requests: Iterable[Request], save: Callable[[str, Stored, Exchange], None]
+    ) -> dict[str, NoResult]:
+        """Calls `save` with each key's result as it comes. Returns why any key has none."""
+        lacking: set[str] = set()
+        unusable: dict[str, str] = {}
+        attempts: Counter[str] = Counter()
+
+        def not_cached() -> Iterator[Request]:
+            for request in requests:
+                if cached := self._recall(request):
+                    save(request.key, *cached)
+                else:
+                    lacking.add(request.key)
+                    yield request
+
+        def receive(request: Request, result: Reply | Failure) -> Sequence[Request]:
+            if isinstance(result, Failure):
+                unusable[request.key] = f"the request was refused: {result.reason}"
+                return []
             try:
-                completion = client.complete(messages, max_tokens, self._schema)
-            except RejectedError as error:
-                raise UnusableReplyError(f"the request was refused: {error}") from None
-            try:
-                if completion.finish_reason == "length":  # an object in it may be only a draft
-                    max_tokens *= 2
+                if result.finish_reason == "length":  # an object in it may be only a draft
+                    request = request._replace(max_tokens=2 * request.max_tokens)
                     raise ValueError("it is cut off")
-                parsed = read_json_reply(completion.text, self._shape)
+                parsed = self._read(request.key, result.text)
             except ValueError as error:
-                problem = str(error)
-            else:
-                exchange = Exchange(messages=messages, completion=completion)
-                write_atomically(self._path(messages), exchange.model_dump_json())
-                return parsed, exchange
-        raise UnusableReplyError(f"the reply is unreadable: {problem}")
+                attempts[request.key] += 1
+                if attempts[request.key] < _ATTEMPTS:
+                    return [request]
+                unusable[request.key] = f"the reply is unreadable: {error}"
+                return []
+            exchange = Exchange(messages=_as_stored(request), completion=result)
+            save(request.key, parsed, exchange)
+            write_atomically(self._path(request), exchange.model_dump_json())
+            lacking.remove(request.key)
+            return []
+
+        to_send = not_cached()
+        if (first := next(to_send, None)) is None:
+            return {}
+        role = self._endpoint.role
+        dispatcher = Dispatcher(self._connect(), role, self._budget, receive, has_replied=False)
+        unanswered = dispatcher.ask(chain([first], to_send))
+        for _ in to_send:  # an outage must not keep the cached ones from being read
+            pass
+        return {
+            key: NoResult(unusable.get(key) or unanswered.why(key), key in unusable)
+            for key in lacking
+        }

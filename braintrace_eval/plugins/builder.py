@@ -14,6 +14,7 @@ from braintrace_eval import __version__
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
+from braintrace_eval.feedback import without_progress
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs
 from braintrace_eval.plugins.rows import DatasetRow, rows
@@ -116,5 +117,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             return
         for number, instances in enumerate(items or []):
             item = replace(selection, instances=list(instances))
-            if made := list(rows(item, item.evidence.prepare(item.questions, quiet=True))):
+            with without_progress():
+                presented = item.prepare()
+            if made := list(rows(item, presented)):
                 yield number, _table(made)

@@ -1,86 +1,38 @@
 """`--model braintrace`: any OpenAI-compatible server."""
 
-from collections import Counter
+import json
+import os
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from lm_eval.api.model import LM
+
 from braintrace_eval.errors import InputError
-from braintrace_eval.evidence.presentation import read_png
 from braintrace_eval.feedback import log
-from braintrace_eval.models import Budget, ChatClient, Endpoint, RejectedError, dispatch
-from braintrace_eval.models.openai_chat import with_images
-from braintrace_eval.plugins.backend import ResumableLM, process_folder
-from braintrace_eval.plugins.requests import Request
-from braintrace_eval.runs import ModelOptions, RunFolder, RunInfo
-from braintrace_eval.scoring import make_judge
+from braintrace_eval.models import Endpoint, ModelOptions, open_model
+from braintrace_eval.plugins.requests import TaskRequest
+from braintrace_eval.runner import Runner
+from braintrace_eval.runs import RunFolder
 from braintrace_eval.settings import Settings
 
-CONCURRENCY = 8
-
-_REFUSALS_OF_ALL = 16
-_WARN_AT = (1, 10, 100, 1000)
 _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
+_OTHER_TASK = "The braintrace backend runs the brainTRACE tasks only."
 
 
-class ServerLM(ResumableLM):
-    def __init__(
-        self, options: ModelOptions, settings: Settings, folder: RunFolder, budget: Budget
-    ) -> None:
-        super().__init__()
-        self._options, self.folder = options, folder
-        self._endings: Counter[str] = Counter()
-        self._has_replied = False
-        self._early_refusals: list[tuple[Request, str]] = []
-        self._client = ChatClient(
-            Endpoint("model", options.model, options.base_url),
-            retries=settings.retries,
-            timeout=settings.timeout,
-            temperature=options.temperature,
-            reasoning_effort=options.reasoning_effort,
-            budget=budget,
-        )
-
-    def _warn(self, what: str) -> None:
-        self._endings[what] += 1
-        if self._endings[what] in _WARN_AT:
-            log.warning("%d of %d replies so far %s", self._endings[what], len(self.replies), what)
-
-    def _note_refusal(self, request: Request, why: str) -> None:
-        """Refusals wait for a first reply: if none comes, the fault is a setting's."""
-        if self._has_replied:
-            self.save(request, status="rejected", note=why)
-            self._warn("were refused by the server, and count as wrong. replies.jsonl says why.")
-            return
-        self._early_refusals.append((request, why))
-        if len(self._early_refusals) >= _REFUSALS_OF_ALL:
-            raise InputError(f"The server refuses every request ({why}). Check its limits.")
-
-    def _send(self, request: Request) -> None:
-        shown, limit = request.presentation, self._options.max_tokens
-        messages = with_images(shown.system_prompt, shown.prompt, [*map(read_png, shown.images)])
-        try:
-            completion = self._client.complete(messages, limit)
-        except RejectedError as refusal:
-            self._note_refusal(request, str(refusal))
-            return
-        self._has_replied = True
-        self.save(request, **vars(completion))
-        if completion.finish_reason == "length":
-            self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
-
-    def ask(self, requests: dict[str, Request]) -> dict[str, str]:
-        concurrency = self._options.concurrency or CONCURRENCY
-        self._has_replied = any(reply.text is not None for reply in self.replies.values())
-        undone = dispatch(
-            list(requests), lambda id_: self._send(requests[id_]), concurrency, "Asking"
-        )
-        self._has_replied = True
-        for request, why in self._early_refusals:
-            self._note_refusal(request, why)
-        return undone
+@cache
+def process_folder(cache_folder: Path) -> Path:
+    """Where this `lm_eval` process keeps replies that have no other home."""
+    return cache_folder / "lm-eval" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
 
 
-class ChatLM(ResumableLM):
-    """The face that plain `lm_eval` makes. The task's settings only arrive with its requests."""
+class ChatLM(LM):
+    """lm-eval's door to the runner. The task's settings only arrive with its requests."""
+
+    MULTIMODAL = True
+    tokenizer_name = "braintrace"
 
     def __init__(self, out: str | None = None, **arguments: Any) -> None:
         super().__init__()
@@ -94,9 +46,9 @@ class ChatLM(ResumableLM):
         options = ModelOptions.resolve(**self._given)
         Endpoint("model", options.model, options.base_url).key()
 
-    def _options(self, requests: list[Request]) -> ModelOptions:
-        if not all(isinstance(request, Request) for request in requests):
-            raise InputError("The braintrace backend runs the brainTRACE tasks only.")
+    def _options(self, requests: list[TaskRequest]) -> ModelOptions:
+        if not all(isinstance(request, TaskRequest) for request in requests):
+            raise InputError(_OTHER_TASK)
         asked = {
             k: v for k, v in requests[0].args[1].items() if v not in (None, False, []) or v == 0
         }
@@ -108,19 +60,27 @@ class ChatLM(ResumableLM):
             )
         return ModelOptions.resolve(**asked | self._given)
 
-    def generate_until(self, requests: list[Request], **_: Any) -> list[str]:
+    def folder(self, settings: Settings) -> RunFolder:
+        return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
+
+    def generate_until(self, requests: list[TaskRequest], **_: Any) -> list[str]:
         options, selection = self._options(requests), requests[0].selection
         settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
-        folder = RunFolder(str(self._out or process_folder(settings.cache) / "run"))
+        folder = self.folder(settings)
         log.warning("Replies go to %s. `braintrace score` on it writes the summary.", folder.path)
-        info = RunInfo.of(
-            selection.condition, selection.items, settings, make_judge(settings), options
-        )
-        with folder.locked():
-            folder.admit(info, None, folder.records())
-            ids = [request.doc["id"] for request in requests]
-            folder.begin(info, list(dict.fromkeys([*folder.scope(), *ids])))
-            budget = Budget(
-                options.prices, options.max_cost, folder.usage.read(), folder.usage.append
-            )
-            return ServerLM(options, settings, folder, budget).generate_until(requests)
+        questions = [request.question for request in requests]
+        presented = {request.question.id: request.presentation for request in requests}
+        with Runner.open(folder, selection, options, adds_to_scope=True) as runner:
+            replies = runner.answer(open_model(options, settings), questions, presented)
+        for request in requests:
+            reply = replies[request.question.id]
+            request.doc["reply"] = reply.model_dump(include={"status", "finish_reason"})
+        return [replies[question.id].text or "" for question in questions]
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], **_: Any) -> str:
+        return json.dumps(chat_history, ensure_ascii=False)
+
+    def loglikelihood(self, requests: Sequence[object], **_: Any) -> Any:
+        raise InputError(_OTHER_TASK)
+
+    loglikelihood_rolling = loglikelihood

@@ -10,23 +10,19 @@ from PIL import Image
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.presentation import open_png
+from braintrace_eval.items import Question
+from braintrace_eval.models.lm_eval_backend import image_fault, lineage, too_few_images
 
 _OUR_BACKEND = "--model braintrace --model_args model=NAME,base_url=URL"
 
 
 @dataclass(kw_only=True)
-class Request(Instance):
+class TaskRequest(Instance):
     """lm-eval's request, with what our own backends read beside the stock arguments."""
 
+    question: Question
     presentation: Presentation
     selection: Selection
-
-
-def _too_few_images(limit: int, needed: int) -> InputError:
-    return InputError(
-        f"The backend would send {limit} of an instance's {needed} images. "
-        f"Add max_images={needed} to its model arguments, or use {_OUR_BACKEND}."
-    )
 
 
 class LazyImages(list[Any]):
@@ -40,7 +36,7 @@ class LazyImages(list[Any]):
         if not isinstance(index, slice):
             return open_png(chosen)
         if len(chosen) < len(self):  # how a backend applies `max_images`
-            raise _too_few_images(len(chosen), len(self))
+            raise InputError(f"{too_few_images(len(chosen), len(self))}, or use {_OUR_BACKEND}.")
         return LazyImages(chosen)
 
     def __reduce__(self) -> tuple[type, tuple[list[str]]]:
@@ -48,24 +44,17 @@ class LazyImages(list[Any]):
 
 
 def innermost(model: Any) -> Any:
-    """The backend within lm-eval's cache, or within our wrapper."""
+    """The backend within lm-eval's cache."""
     return innermost(model.lm) if "lm" in getattr(model, "__dict__", ()) else model
 
 
 def check_backend(model: Any, most_images: int, *, chat_template: bool) -> None:
     backend = innermost(model)
-    lineage = {cls.__name__ for cls in type(backend).__mro__}
-    if most_images and "AnthropicChat" in lineage:
-        raise InputError(
-            f"anthropic-chat sends images in a form that Anthropic refuses. Use {_OUR_BACKEND}."
-        )
-    if (
-        "TemplateAPI" in lineage
-        and not chat_template
-        and (most_images or "LocalChatCompletion" in lineage)
-    ):
+    kinds = lineage(backend)
+    needs_template = "TemplateAPI" in kinds and (most_images or "LocalChatCompletion" in kinds)
+    if needs_template and not chat_template:
         raise InputError(
             f"This backend needs --apply_chat_template. Add it, or use {_OUR_BACKEND}."
         )
-    if (limit := getattr(backend, "max_images", None)) is not None and limit < most_images:
-        raise _too_few_images(limit, most_images)
+    if fault := image_fault(backend, most_images):
+        raise InputError(f"{fault}, or use {_OUR_BACKEND}.")

@@ -14,17 +14,17 @@ from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.files import well_formed, write_atomically
-from braintrace_eval.items import Config, Reference, as_configs
-from braintrace_eval.plugins.backend import ResumableLM, process_folder
-from braintrace_eval.plugins.requests import LazyImages, Request, check_backend
+from braintrace_eval.items import Reference, as_configs
+from braintrace_eval.models.lm_eval_backend import PLACEHOLDER, needs_placeholders
+from braintrace_eval.models.options import MAX_TOKENS
+from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
+from braintrace_eval.plugins.requests import LazyImages, TaskRequest, check_backend, innermost
 from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
-from braintrace_eval.runs.info import MAX_TOKENS
+from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.scoring.judges import KEYWORDS
 from braintrace_eval.settings import Settings
-
-_PLACEHOLDER = "<image>"
 
 
 def _defaults() -> dict[str, Any]:
@@ -42,15 +42,15 @@ def _defaults() -> dict[str, Any]:
 class BrainTraceTask(ConfigurableTask):
     """Its dataset holds ids alone. The documents that lm-eval selects are rendered in one pass."""
 
-    def __init__(self, config: dict[str, Any], selection: Selection | None = None) -> None:
+    def __init__(self, config: dict[str, Any]) -> None:
         config = _defaults() | {key: value for key, value in config.items() if key != "class"}
-        self._is_part_of_run = selection is not None  # `braintrace run` scores for itself
-        self._selection = selection or self._select(config)
+        self._selection = self._select(config)
+        self._questions = {question.id: question for question in self._selection.questions}
         self._settings = self._selection.evidence.settings
-        self._judge = make_judge(Settings(judge=NONE) if selection else self._settings)
+        self._judge = make_judge(self._settings)
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}
-        self._unsent: list[Request] = []
+        self._unsent: list[TaskRequest] = []
         self._metric_names: list[str] = []
         self._metrics: dict[str, float | None] = {}
         self._placeholders = True
@@ -65,15 +65,8 @@ class BrainTraceTask(ConfigurableTask):
             raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
         return Selection.of(Settings.resolve(**given), as_configs(config["dataset_name"]))
 
-    @classmethod
-    def for_run(cls, selection: Selection, config: Config) -> "BrainTraceTask":
-        instances = [i for i in selection.instances if i.reference.config == config]
-        described = {"task": f"brainTRACE_{config}", "dataset_name": config}
-        return cls(described, replace(selection, instances=instances))
-
     def download(self, *_: Any, **__: Any) -> None:
-        ids = [question.id for question in self._selection.questions]
-        self.dataset = {"test": datasets.Dataset.from_dict({"id": ids})}
+        self.dataset = {"test": datasets.Dataset.from_dict({"id": list(self._questions)})}
 
     def fewshot_docs(self) -> None:
         return None
@@ -101,9 +94,10 @@ class BrainTraceTask(ConfigurableTask):
         # lm-eval shows tasks the model only through its chat template, so look in the caller too.
         template = arguments.get("chat_template")
         model = getattr(template, "__self__", None) or sys._getframe(1).f_locals.get("lm")
-        self._placeholders = not template or isinstance(
-            template([{"role": "user", "content": "?"}]), str
-        )
+        self._placeholders = not template or needs_placeholders(template)
+        backend = innermost(model)
+        if isinstance(backend, ChatLM):
+            self._use_judge_of(backend.folder(self._settings))
         check_backend(model, 0, chat_template=bool(template))
 
         # Every rank looks at all the selected documents, so that all name the same metrics.
@@ -114,20 +108,25 @@ class BrainTraceTask(ConfigurableTask):
 
         # lm-eval's request cache is keyed by the task's name alone, and would outlive our settings.
         super().build_all_requests(**arguments | {"cache_requests": False})
-        if not any(isinstance(lm, ResumableLM) for lm in (model, getattr(model, "lm", None))):
+        if not isinstance(backend, ChatLM):
             self._hold_back_those_without_evidence()
 
+    def _use_judge_of(self, folder: RunFolder) -> None:
+        """The run folder's own judge, with the verdicts that are saved there."""
+        settings, earlier = folder.with_its_judge(self._settings), folder.audits(folder.records())
+        self._judge = make_judge(settings, earlier)
+
     def _hold_back_those_without_evidence(self) -> None:
-        """They rejoin in `apply_filters`. Our own backends record them unsent."""
-        requests: list[Request] = self._instances
+        """They rejoin in `apply_filters`. Our own backend records them unsent."""
+        requests: list[TaskRequest] = self._instances
         self._unsent = [r for r in requests if r.presentation.plan.no_evidence]
-        self._instances: list[Request] = [
+        self._instances: list[TaskRequest] = [
             r for r in requests if not r.presentation.plan.no_evidence
         ]
 
     @property
     def _is_scored(self) -> bool:
-        return not self._is_part_of_run and "bypass" not in self._metric_fn_list
+        return "bypass" not in self._metric_fn_list
 
     def _name_metrics(self) -> None:
         references = [i.reference for i in self._selection.instances if i.question.id in self._docs]
@@ -148,8 +147,7 @@ class BrainTraceTask(ConfigurableTask):
         }
 
     def doc_to_text(self, doc: DatasetRow, *_: Any) -> str:
-        """Local backends need a placeholder per image; API backends would send it as text."""
-        placeholders = _PLACEHOLDER * len(doc.get("images", ())) if self._placeholders else ""
+        placeholders = PLACEHOLDER * len(doc.get("images", ())) if self._placeholders else ""
         return f"{placeholders}{doc.get('prompt', '')}"
 
     def doc_to_target(self, doc: DatasetRow, *_: Any) -> str:
@@ -158,14 +156,15 @@ class BrainTraceTask(ConfigurableTask):
         reference = Reference.model_validate_json(doc["reference"])
         return reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
 
-    def construct_requests(self, doc: DatasetRow, ctx: Any, **arguments: Any) -> Request:
+    def construct_requests(self, doc: DatasetRow, ctx: Any, **arguments: Any) -> TaskRequest:
         visual = [{"visual": LazyImages(doc["images"])}] if self.MULTIMODAL else []
-        return Request(
+        return TaskRequest(
             request_type="generate_until",
             doc=doc,
             arguments=(ctx, json.loads(json.dumps(self.config.generation_kwargs)), *visual),
             idx=0,
             metadata=arguments["metadata"],
+            question=self._questions[doc["id"]],
             presentation=self._presented[doc["id"]],
             selection=self._selection,
         )

@@ -1,13 +1,11 @@
 """Prediction files in; the run folder and its summary out."""
 
 from braintrace_eval.runs.folder import Run, RunFolder
-from braintrace_eval.runs.info import Decoding, ModelOptions, RunInfo
+from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.runs.predictions import Predictions, read_predictions
 from braintrace_eval.runs.replies import SavedReply
 
 __all__ = [
-    "Decoding",
-    "ModelOptions",
     "Predictions",
     "Run",
     "RunFolder",

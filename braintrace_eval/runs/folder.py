@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,17 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from braintrace_eval.analysis.results import Summary
+from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
-from braintrace_eval.models import Usage
+from braintrace_eval.models import Prices, Usage
+from braintrace_eval.models.budget import usage_totals
+from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.replies import Log, SavedReply
-from braintrace_eval.scoring import Answer, Record
+from braintrace_eval.scoring import Answer, Audit, Record, require_complete
+from braintrace_eval.settings import Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
@@ -30,11 +34,16 @@ class Run:
     records: list[Record]
     summary: Summary
 
+    def require_finished(self) -> None:
+        remedy = "Run the same command again; or add --settle-pending to count them as wrong."
+        require_complete(self.records, self.info.judge, remedy)
+
 
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
         self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
+        self.verdicts = Log(self.path / "verdicts.jsonl", Audit, sync=True)
         self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
 
     def exists(self) -> bool:
@@ -65,6 +74,25 @@ class RunFolder:
     def records(self) -> list[Record]:
         path = self.path / "records.jsonl"
         return parse_lines(path.read_bytes().split(b"\n"), Record, path) if path.exists() else []
+
+    def audits(self, records: Sequence[Record]) -> list[Audit]:
+        """Every verdict that the folder holds, whichever judge gave it."""
+        return [*self.verdicts.read(), *(record.audit for record in records if record.audit)]
+
+    def with_its_judge(self, settings: Settings) -> Settings:
+        """A run resumes with the judge that it recorded, unless the user names another."""
+        if not self.exists():
+            return settings
+        info = self.info()
+        if "judge" in settings.model_fields_set and settings.judge != info.judge:
+            return settings
+        return settings.model_copy(
+            update={
+                "judge": info.judge,
+                "judge_url": settings.judge_url or info.places.get("judge_url"),
+                "judge_prompt": settings.judge_prompt or info.judge_prompt_file(),
+            }
+        )
 
     def scope(self) -> list[str]:
         """The ids that a model was, or is to be, asked about."""
@@ -136,7 +164,15 @@ class RunFolder:
         self._restart(info)
         write_json(self.path / "scope.json", list(ids))
 
-    def finish(self, info: RunInfo, records: list[Record], summary: Summary) -> Run:
+    def total_usage(self, prices: Mapping[Role, Prices]) -> None:
+        totals = usage_totals(self.usage.read(), prices)
+        write_json(self.path / "usage.json", {role: t.model_dump() for role, t in totals.items()})
+
+    def finish(
+        self, info: RunInfo, records: list[Record], subgroups: Mapping[str, Dimension]
+    ) -> Run:
+        labels = info.model_dump(include={"origin", "protocol", "ablation"})
+        summary = summarise(records, info.judge, subgroups).model_copy(update=labels)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)
         write_json(self.path / "summary.json", summary.as_json())

@@ -1,94 +1,17 @@
 """`run.json`: all that determines a run's result, and never a key."""
 
 import os
+from pathlib import Path
 from typing import Any, Literal, Self
-
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
 
 from braintrace_eval import __version__
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.models import Prices
-from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models import Decoding, ModelOptions
 from braintrace_eval.scoring import SCORER_VERSION, Judge
-from braintrace_eval.settings import Options, Settings
-
-OWN_BACKEND, FUNCTION_BACKEND = "braintrace", "function"
-MAX_TOKENS = 2048
-
-_SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
-
-
-class Decoding(BaseModel):
-    """As asked for. Each reply records what was really sent."""
-
-    model_config = ConfigDict(frozen=True)
-
-    max_tokens: int = MAX_TOKENS
-    temperature: float | None = 0
-    reasoning_effort: str | None = None
-
-
-class ModelOptions(Options):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    model: str
-    backend: str = OWN_BACKEND
-    base_url: str | None = None
-    model_args: str = ""
-    max_tokens: PositiveInt = MAX_TOKENS
-    temperature: NonNegativeFloat = 0
-    reasoning_effort: str | None = None
-    concurrency: PositiveInt | None = None
-    price_in: NonNegativeFloat | None = None
-    price_out: NonNegativeFloat | None = None
-    judge_price_in: NonNegativeFloat | None = None
-    judge_price_out: NonNegativeFloat | None = None
-    max_cost: PositiveFloat | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        pairs = [(self.price_in, self.price_out), (self.judge_price_in, self.judge_price_out)]
-        if any((given is None) != (written is None) for given, written in pairs):
-            raise ValueError("give prices in pairs, such as --price-in with --price-out")
-        if self.max_cost and self.price_in is None:
-            raise ValueError("--max-cost needs --price-in and --price-out")
-        if self.backend == OWN_BACKEND and self.model_args:
-            raise ValueError("--model-args goes with --backend; our own backend takes flags")
-        if self.backend != OWN_BACKEND and (
-            self.base_url or self.reasoning_effort or self.max_cost
-        ):
-            raise ValueError("--base-url, --reasoning-effort and --max-cost need our own backend")
-        if {
-            pair.partition("=")[0].strip() for pair in self.model_args.split(",")
-        } & _SECRET_ARGUMENTS:
-            raise ValueError("--model-args is recorded, so put keys in the environment instead")
-        return self
-
-    @property
-    def decoding(self) -> Decoding:
-        return Decoding(
-            max_tokens=self.max_tokens,
-            temperature=None if self.reasoning_effort else self.temperature,
-            reasoning_effort=self.reasoning_effort,
-        )
-
-    @property
-    def prices(self) -> dict[Role, Prices]:
-        pairs: dict[Role, tuple[float | None, float | None]] = {
-            "model": (self.price_in, self.price_out),
-            "judge": (self.judge_price_in, self.judge_price_out),
-        }
-        return {r: Prices(i, o) for r, (i, o) in pairs.items() if i is not None and o is not None}
+from braintrace_eval.settings import Settings, judge_called
 
 
 class RunInfo(Condition):
@@ -153,9 +76,17 @@ class RunInfo(Condition):
             for name, place in self.places.items()
             if name != "base_url" and (not os.path.isabs(place) or os.path.exists(place))
         }
-        if given.get("judge") not in (None, self.judge):
+        if judge_called(given.get("judge") or self.judge) != self.judge:
             known.pop("judge_url", None)
         return Settings.resolve(**known | {k: v for k, v in given.items() if v is not None})
+
+    def judge_prompt_file(self) -> Path | None:
+        place = self.places.get("judge_prompt")
+        if place and not os.path.exists(place):
+            raise InputError(
+                f"The run's judge prompt is no longer at {place}. Give it with --judge-prompt."
+            )
+        return Path(place) if place else None
 
     def item_list(self, settings: Settings) -> ItemList:
         items = load_items(settings.items, settings.show_columns)

@@ -1,8 +1,8 @@
 """Exact match, the parsed choice, the factual audit and case chains."""
 
-from braintrace_eval.scoring.judges import Judge, make_judge
+from braintrace_eval.scoring.judges import Judge
 from braintrace_eval.scoring.records import SCORER_VERSION, Answer, Audit, Record, Status
-from braintrace_eval.scoring.scorer import require_complete, score
+from braintrace_eval.scoring.scorer import make_judge, require_complete, score
 
 __all__ = [
     "SCORER_VERSION",

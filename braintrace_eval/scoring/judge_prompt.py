@@ -95,15 +95,13 @@ class JudgePrompt:
                 "or no placeholder."
             )
 
-    def messages(self, graded: Material) -> list[Message]:
+    def messages(self, graded: Material) -> tuple[Message, ...]:
         if not self._named:
-            return [
-                {"role": "system", "content": self._text},
-                {"role": "user", "content": json.dumps(graded, ensure_ascii=False)},
-            ]
+            given = json.dumps(graded, ensure_ascii=False)
+            return Message("system", self._text), Message("user", given)
 
         def fill(placeholder: re.Match[str]) -> str:
             value = graded[placeholder[1]]
             return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-        return [{"role": "user", "content": _PLACEHOLDER.sub(fill, self._text)}]
+        return (Message("user", _PLACEHOLDER.sub(fill, self._text)),)

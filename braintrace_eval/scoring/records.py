@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import BaseModel
 
 from braintrace_eval.items import Reference
-from braintrace_eval.models import Message, Usage
+from braintrace_eval.models import Usage
 from braintrace_eval.scoring.findings import Decision, Findings
 
 # Raise it when the same answers and findings can give another verdict or figure.
@@ -30,7 +30,7 @@ class Audit(Decision):
     prompt_hash: str | None = None
     subject: str  # hash of the question, rubric and answer as the judge saw them
     findings: Findings
-    messages: list[Message] = []
+    messages: list[dict[str, Any]] = []
     raw_reply: str | None = None
     parameters: dict[str, Any] = {}
     usage: Usage | None = None

@@ -1,16 +1,28 @@
 """Answers to records: the one scorer behind lm-eval, the metric and the command line."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.feedback import progress
 from braintrace_eval.items import Reference
+from braintrace_eval.models import Budget
 from braintrace_eval.scoring.exact_match import exact_match, normalise, without_reasoning
-from braintrace_eval.scoring.judges import NONE, Judge
+from braintrace_eval.scoring.judges import (
+    KEYWORDS,
+    NONE,
+    Audits,
+    Judge,
+    KeywordsJudge,
+    NoJudge,
+    OpenAnswer,
+)
+from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from braintrace_eval.scoring.records import Answer, Audit, Record
+from braintrace_eval.settings import Settings
 
 _MISSING, _NO_EVIDENCE = Answer(None, "missing"), Answer(None, "no_evidence")
 
@@ -52,8 +64,45 @@ def _closed_verdict(
     }
 
 
-def _can_be_pending(answer: Answer, judge: Judge) -> bool:
-    return answer.status == "error" or judge.name != NONE
+def make_judge(
+    settings: Settings,
+    earlier: Iterable[Audit] = (),
+    budget: Budget | None = None,
+    save: Callable[[Audit], None] = lambda _: None,
+) -> Judge:
+    """A model's verdicts are taken from `earlier` where they fit, and new ones go to `save`."""
+    if settings.judge == NONE:
+        return NoJudge()
+    if settings.judge == KEYWORDS:
+        return KeywordsJudge()
+    return ModelJudge(settings, earlier, budget or Budget(), save)
+
+
+def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
+    """What a judge must see, if anything: an empty answer fails without it."""
+    if reference.closed or not answer.text or not without_reasoning(answer.text):
+        return None
+    return OpenAnswer(reference, answer.text)
+
+
+@cycle_collector(on=False)
+def to_records(
+    references: Sequence[Reference],
+    answers: Mapping[str, Answer],
+    audits: Audits,
+    judge: str,
+    *,
+    settle: bool,
+) -> list[Record]:
+    """`settle` counts whatever is pending as wrong."""
+    records = []
+    for reference in references:
+        answer = answers[reference.id]
+        can_be_pending = answer.status == "error" or judge != NONE
+        records.append(
+            _record(reference, answer, audits.get(reference.id), settle and can_be_pending)
+        )
+    return records
 
 
 def score(
@@ -63,30 +112,16 @@ def score(
     *,
     settle: bool = False,
 ) -> list[Record]:
-    """A record for every reference. `settle` counts whatever stays pending as wrong."""
+    """A record for every reference, once the open answers are judged."""
     if repeated := [id_ for id_, n in Counter(r.id for r in references).items() if n > 1]:
         raise InputError(f"Each instance can be scored once, but {some(repeated)} is repeated.")
-    given = [
-        (reference, _NO_EVIDENCE if reference.no_evidence else answers.get(reference.id, _MISSING))
-        for reference in references
-    ]
-    audits = judge.audit(
-        {
-            reference.id: (reference, answer.text)
-            for reference, answer in given
-            if not reference.closed and answer.text and without_reasoning(answer.text)
-        }
-    )
-    with cycle_collector(on=False):
-        return [
-            _record(
-                reference,
-                answer,
-                audits.get(reference.id),
-                settle and _can_be_pending(answer, judge),
-            )
-            for reference, answer in given
-        ]
+    given = {
+        r.id: _NO_EVIDENCE if r.no_evidence else answers.get(r.id, _MISSING) for r in references
+    }
+    to_judge = [answer for r in references if (answer := open_answer(r, given[r.id]))]
+    with progress({"Judged": len(to_judge) if judge.prompt_hash else 0}) as shown:
+        audits = judge.audit(to_judge, lambda: shown.advance("Judged"))
+    return to_records(references, given, audits, judge.name, settle=settle)
 
 
 def pending(records: Sequence[Record], judge: str) -> list[Record]:

@@ -13,9 +13,10 @@ from braintrace_eval.evidence.protocols import ABLATIONS
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
-from braintrace_eval.plugins.backend import ModelFunction
-from braintrace_eval.runs import ModelOptions, Run
-from braintrace_eval.runs.info import FUNCTION_BACKEND
+from braintrace_eval.models import ModelOptions
+from braintrace_eval.models.function import ModelFunction
+from braintrace_eval.models.options import FUNCTION_BACKEND
+from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.workflows import run as running

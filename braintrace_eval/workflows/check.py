@@ -59,9 +59,9 @@ def _read_each(
         except DamagedFileError as error:
             damage.add(Damage(uid, file.file_name, str(error)))
 
-    with progress("Reading", len(files), "file") as bar:
+    with progress({"Files read": len(files)}) as counted:
         for _ in in_threads(read_one, files, evidence.settings.workers or usable_cores()):
-            bar.update()
+            counted.advance("Files read")
     return results
 
 

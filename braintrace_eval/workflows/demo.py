@@ -4,17 +4,21 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import datasets
+
 from braintrace_eval.construct.build import BuildOptions, build
 from braintrace_eval.construct.phantom import write_cohort
 from braintrace_eval.errors import InputError
+from braintrace_eval.feedback import without_progress
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.site import build_site
 from braintrace_eval.leaderboard.submit import submit
 from braintrace_eval.leaderboard.verify import verify_all
+from braintrace_eval.models import ModelOptions
+from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
-from braintrace_eval.runs import ModelOptions, Run
-from braintrace_eval.runs.info import FUNCTION_BACKEND
+from braintrace_eval.runs import Run
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.baselines import BASELINES
@@ -56,6 +60,7 @@ def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | Non
     )
 
 
+@without_progress()
 def _leaderboard(settings: Settings, out: Path) -> Path:
     """With no judge, since the keywords judge is never ranked."""
     for name in BASELINES:
@@ -83,6 +88,7 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
     )
     build(places["items"], options, settings)
     rows: dict[str, int] = {}
+    datasets.disable_progress_bars()
     for config in CONFIGS:
         builder = BrainTRACE(config, cache_dir=str(settings.cache / "datasets"), **dict(settings))
         builder.download_and_prepare()

@@ -1,14 +1,13 @@
 """`braintrace run --dry-run`: what a run would send, from file names alone."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.items import Config
-from braintrace_eval.models import Endpoint, Usage
+from braintrace_eval.models import Endpoint, ModelOptions, Usage
 from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
-from braintrace_eval.runs import ModelOptions, RunFolder, RunInfo
+from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.settings import Settings
@@ -37,6 +36,7 @@ def estimate(
     folder: RunFolder | None,
     image_tokens: int | None,
 ) -> Estimate:
+    settings = folder.with_its_judge(settings) if folder else settings
     selection = Selection.of(settings, configs)
     evidence, judge = selection.evidence, make_judge(settings)
     Endpoint("model", options.model, options.base_url)  # refuses a malformed URL
@@ -64,7 +64,7 @@ def estimate(
 
     judged = [r for r in references if not r.closed] if judge.prompt_hash else []
     prompt = JudgePrompt(settings.judge_prompt)
-    audit_text = sum(len(json.dumps(prompt.messages(material(r, "")))) for r in judged)
+    audit_text = sum(len(m.text) for r in judged for m in prompt.messages(material(r, "")))
     return Estimate(
         requests=len(sent),
         already_answered=len(sendable) - len(sent),

@@ -22,15 +22,7 @@ def _evidence(
     try:
         questions = [i.question for i in info.item_list(settings).instances if i.question.id in ids]
         evidence = Evidence(settings, questions)
-        if shareable:
-            plans = evidence.plan_available(questions)
-            shown = {
-                q.id: evidence.present(q, plans[q.id], stack=False)
-                for q in questions
-                if q.id in plans
-            }
-        else:
-            shown = evidence.prepare(questions)
+        shown = evidence.present_unrendered(questions) if shareable else evidence.prepare(questions)
     except BrainTraceError as error:
         log.warning("The report has no images or prompts. %s", error)
         return {}, []

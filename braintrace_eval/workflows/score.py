@@ -12,14 +12,13 @@ from braintrace_eval.evidence import Condition, Evidence
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.selection import eligible, sampled
 from braintrace_eval.feedback import log
-from braintrace_eval.files import sha256
+from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Config, Instance, ItemList, load_items
 from braintrace_eval.models import Budget
-from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, read_predictions
+from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, make_judge, score
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.finishing import finish
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
 
@@ -105,13 +104,8 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
-    moved = "judge_prompt" in info.places and settings.judge_prompt is None
-    if moved and settings.judge == info.judge:
-        raise InputError(
-            f"The run's judge prompt is no longer at {info.places['judge_prompt']}. "
-            "Give it with --judge-prompt."
-        )
-    read = Predictions(answers, [record.audit for record in records if record.audit])
+    settings = folder.with_its_judge(settings)
+    read = Predictions(answers, folder.audits(records))
     return _Answers(settings, items, read, condition, about, set(answers))
 
 
@@ -147,6 +141,17 @@ def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[s
     return {id_: Answer(None, "no_evidence") for id_, plan in plans.items() if plan.no_evidence}
 
 
+def _keys(replies: Sequence[SavedReply]) -> set[tuple[str, str, str | None]]:
+    return {(reply.id, reply.fingerprint, reply.text) for reply in replies}
+
+
+def _carry_over(replies: Sequence[SavedReply], scope: list[str], folder: RunFolder) -> None:
+    """With the replies, `run` can finish in the new folder what the old one left unasked."""
+    in_scope = set(scope)
+    if kept := [reply for reply in replies if reply.id in in_scope]:
+        write_lines(folder.replies.path, kept)
+
+
 @cycle_collector(on=False)
 def score_files(
     paths: Sequence[Path],
@@ -166,8 +171,10 @@ def score_files(
     source = _from_run(first, flags) if is_run else _from_files(paths, flags)
     folder = RunFolder(out or first.path)
     in_place = is_run and folder.path.resolve() == first.path.resolve()
-    if folder.replies.path.exists() and not in_place:
+    replies = first.replies.read() if is_run else []
+    if not in_place and not _keys(folder.replies.read()) <= _keys(replies):
         raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
+    settings = source.settings if is_run else folder.with_its_judge(source.settings)
 
     instances = _in_scope(source, configs, answered_only)
     references = [instance.reference for instance in instances]
@@ -178,11 +185,13 @@ def score_files(
         about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
     with folder.locked():
         earlier = folder.records()
-        audits = [*source.predictions.audits, *(r.audit for r in earlier if r.audit)]
-        judge = make_judge(source.settings, audits, Budget(record=folder.usage.append))
-        info = RunInfo.of(source.condition, source.items, source.settings, judge, **about)
+        audits = [*source.predictions.audits, *folder.audits(earlier)]
+        budget = Budget(record=folder.usage.append)
+        judge = make_judge(settings, audits, budget, folder.verdicts.append)
+        info = RunInfo.of(source.condition, source.items, settings, judge, **about)
         if is_run:
-            info = info.model_copy(update={"places": first.info().places | info.places})
+            places = {k: v for k, v in first.info().places.items() if not k.startswith("judge_")}
+            info = info.model_copy(update={"places": places | info.places})
         # In place, the user may add what was unknown; the answers are the same ones.
         same = (
             folder.info().model_copy(
@@ -193,6 +202,7 @@ def score_files(
         )
         folder.admit(same, [reference.id for reference in references], earlier)
         answers = source.predictions.answers | _without_evidence(source, instances)
-        return finish(
-            folder, info, score(references, answers, judge, settle=settle_pending), groups
-        )
+        records = score(references, answers, judge, settle=settle_pending)
+        if not in_place:
+            _carry_over(replies, [reference.id for reference in references], folder)
+        return folder.finish(info, records, groups)

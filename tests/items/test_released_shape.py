@@ -1,14 +1,18 @@
 """Rows as the released list has them."""
 
 import json
+from collections import Counter
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
-from braintrace_eval.items import load_items
+from braintrace_eval.items import load_items, release
 from braintrace_eval.scoring.exact_match import exact_match
 from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from tests.support.chat_server import prompt_of
+from tests.support.commands import python
 from tests.support.data import A, B, C, case, closed, open_ended, rubric, values, write_items
 
 SIX = ["frontal", "parietal", "temporal", "occipital", "cerebellum", "brain stem"]
@@ -139,3 +143,22 @@ def test_a_steps_labels_are_looked_up_before_they_are_counted(tmp_path, labels, 
 
 def test_a_template_spelt_otherwise_takes_its_level_from_the_column(tmp_path):
     assert load(tmp_path, closed("x", template="size_change"))[0].reference.level == 3
+
+
+def test_a_list_of_the_releases_size_and_ranges_loads_whole(tmp_path):
+    python(Path(__file__).parents[2] / "scripts" / "stand_in_items.py", tmp_path)
+    items = load_items(str(tmp_path))
+    references = [instance.reference for instance in items.instances]
+    assert not (items.left_out or items.doubts or items.unknown_columns)
+    assert Counter((r.config, r.answer_type) for r in references) == release.INSTANCES
+    assert (len(items.patients), len({uid for r in references for uid in r.study_uids})) == (
+        1778,
+        7299,
+    )
+    assert {len(r.options) for r in references if r.closed} == {2, 3, 4, 5, 6}
+    assert max(len(r.study_uids) for r in references) == 19
+    table = pq.read_table(items.path)
+    assert table.shape == (6923, 24)
+    assert [
+        len(table[name].drop_null().unique()) for name in ("question", "gt_value", "gt_format")
+    ] == [660, 88, 5]

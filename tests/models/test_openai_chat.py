@@ -1,26 +1,24 @@
-import socket
 import threading
 import time
 
 import pytest
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.models import (
-    Budget,
-    ChatClient,
-    Endpoint,
-    Prices,
-    RejectedError,
-    RequestFailedError,
-    dispatch,
-)
+from braintrace_eval.models import Endpoint, Message, ModelOptions, Request, open_model
+from braintrace_eval.settings import Settings
 from tests.support.chat_server import completion, failure
 
-HELLO = [{"role": "user", "content": "Hello"}]
+HELLO = Request("key", (Message("user", "Hello"),), 9)
 
 
-def client(server, **how):
-    return ChatClient(Endpoint("model", "m", server.url), **{"retries": 1} | how)
+def client(url, role="model", timeout=600, retries=1, **options):
+    settings = Settings(retries=retries, timeout=timeout)
+    return open_model(ModelOptions(model="m", base_url=url, **options), settings, role)
+
+
+def ask(model, request=HELLO):
+    ((_, result),) = model.generate([request])
+    return result
 
 
 def test_retry_after_is_honoured(server):
@@ -31,7 +29,7 @@ def test_retry_after_is_honoured(server):
         return "A" if len(times) > 1 else (429, {}, {"retry-after": "1"})
 
     server.respond = respond
-    assert client(server).complete(HELLO, 9).text == "A" and times[1] - times[0] >= 1
+    assert ask(client(server.url)).text == "A" and times[1] - times[0] >= 1
 
 
 def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
@@ -46,14 +44,14 @@ def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
             else completion(None, "length")
         )
 
-    server.respond, chat = respond, client(server)
-    replies = [chat.complete(HELLO, 9) for _ in range(2)]
+    server.respond, chat = respond, client(server.url)
+    replies = [ask(chat) for _ in range(2)]
     assert (
         replies[1].parameters == {"model": "m", "max_completion_tokens": 9}
         and len(server.requests) == 4
     )
     assert (replies[0].text, replies[0].finish_reason) == ("", "length")
-    sent = client(server, reasoning_effort="low").complete(HELLO, 9).parameters
+    sent = ask(client(server.url, reasoning_effort="low")).parameters
     assert (
         sent == {"model": "m", "max_completion_tokens": 9, "reasoning_effort": "low"}
         and len(server.requests) == 5
@@ -64,11 +62,14 @@ def test_a_server_without_schemas_is_asked_without_one(server):
     server.respond = lambda body: (
         failure(400, "response_format is not supported") if "response_format" in body else "{}"
     )
-    assert "response_format" not in client(server).complete(HELLO, 9, {"type": "object"}).parameters
+    assert (
+        "response_format"
+        not in ask(client(server.url), HELLO._replace(schema={"type": "object"})).parameters
+    )
 
 
 @pytest.mark.parametrize(
-    ("reply", "error"),
+    ("reply", "expected"),
     [
         (failure(401, "Incorrect API key"), InputError),
         (failure(400, "API key not valid"), InputError),
@@ -85,41 +86,40 @@ def test_a_server_without_schemas_is_asked_without_one(server):
         (failure(403, "Your account was flagged"), InputError),
         ((429, {}, {"retry-after": "86400"}), IncompleteError),
         (failure(429, "insufficient_quota"), IncompleteError),
-        (failure(400, "This model's maximum context length is 4096 tokens"), RejectedError),
-        (failure(400, "content_policy_violation"), RejectedError),
-        (completion(None, "content_filter"), RejectedError),
-        (failure(400, "Timeout while reading the image"), RequestFailedError),
-        (failure(500), RequestFailedError),
-        ((200, b"<html>", {}), RequestFailedError),
-        ({"choices": []}, RequestFailedError),
-        (completion(None, None), RequestFailedError),
+        (failure(400, "This model's maximum context length is 4096 tokens"), "rejected"),
+        (failure(400, "content_policy_violation"), "rejected"),
+        (completion(None, "content_filter"), "rejected"),
+        (failure(400, "Timeout while reading the image"), "this_request"),
+        (failure(500), "this_request"),
+        ((200, b"<html>", {}), "this_request"),
+        ({"choices": []}, "this_request"),
+        (completion(None, None), "this_request"),
     ],
 )
-def test_whose_fault_a_failure_is(server, reply, error):
+def test_whose_fault_a_failure_is(server, reply, expected):
     server.respond = lambda _: reply
-    with pytest.raises(error):
-        client(server).complete(HELLO, 9)
+    result = ask(client(server.url))
+    assert result.kind == expected if result.stop is None else isinstance(result.stop, expected)
 
 
 def test_a_silent_server_times_out(server):
     release = threading.Event()
     server.respond = lambda _: release.wait(30) and "late"
-    with pytest.raises(RequestFailedError, match="timed out"):
-        client(server, timeout=0.05, retries=0).complete(HELLO, 9)
+    assert "timed out" in ask(client(server.url, timeout=0.05, retries=0)).reason
     release.set()
 
 
 def test_the_openai_key_goes_only_to_the_default_server(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     with pytest.raises(InputError, match="BRAINTRACE_JUDGE_KEY or OPENAI_API_KEY"):
-        ChatClient(Endpoint("judge", "j"))
+        client(None, "judge")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-openai-secret")
     monkeypatch.setenv("OPENAI_ADMIN_KEY", "sk-admin-secret")
     monkeypatch.setenv("BRAINTRACE_JUDGE_KEY", "judge-secret")
-    client(server).complete(HELLO, 9)
+    ask(client(server.url))
     assert server.keys == {"Bearer unused"}
-    ChatClient(Endpoint("model", "m")).complete(HELLO, 9)
-    ChatClient(Endpoint("judge", "j", server.url)).complete(HELLO, 9)
+    ask(client(None))
+    ask(client(server.url, "judge"))
     assert server.keys == {"Bearer unused", "Bearer sk-openai-secret", "Bearer judge-secret"}
 
 
@@ -132,39 +132,8 @@ def test_a_malformed_url_or_one_with_a_secret_is_refused(url):
     assert "secret" not in str(refusal.value)
 
 
-def test_concurrency_is_bounded_and_a_budget_is_never_passed(server):
-    server.latency, budget = 0.05, Budget({"model": Prices(1000, 0)}, limit=12.5)
-    chat = client(server, budget=budget)
-    undone = dispatch(list(map(str, range(30))), lambda _: chat.complete(HELLO, 9), 4, "")
-    assert (len(undone), budget.spent) == (18, 12) and 1 < server.most_at_once <= 4
-
-
-def test_a_dead_server_is_given_up_on():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        chat = ChatClient(
-            Endpoint("model", "m", f"http://127.0.0.1:{closed.getsockname()[1]}"), retries=0
-        )
-        tried = []
-        undone = dispatch(
-            list(map(str, range(500))),
-            lambda key: tried.append(key) or chat.complete(HELLO, 9),
-            4,
-            "",
-        )
-    assert len(undone) == 500 and len(tried) < 25
-
-
-def test_a_long_row_of_requests_that_fail_does_not_stop_the_rest():
-    def work(key):
-        if int(key) < 40:
-            raise RequestFailedError("this one")
-
-    assert set(dispatch(list(map(str, range(100))), work, 1, "")) == set(map(str, range(40)))
-
-
 def test_a_pause_longer_than_the_openai_client_takes_is_honoured(server, monkeypatch):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)
     server.respond = lambda _: "A" if 300 in pauses else (429, {}, {"retry-after": "300"})
-    assert client(server).complete(HELLO, 9).text == "A" and len(server.requests) == 2
+    assert ask(client(server.url)).text == "A" and len(server.requests) == 2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.models import ChatClient
+from braintrace_eval.models.openai_chat import OpenAIChat
 from tests.support.data import read_jsonl, values, write_jsonl
 
 STORED = Path(__file__).parents[1] / "data" / "format-1"
@@ -15,7 +15,7 @@ STORED = Path(__file__).parents[1] / "data" / "format-1"
 @pytest.fixture(autouse=True)
 def stored(world, monkeypatch):
     shutil.copytree(STORED, world.root, dirs_exist_ok=True)
-    monkeypatch.setattr(ChatClient, "complete", None)  # nothing may be asked again
+    monkeypatch.setattr(OpenAIChat, "generate", None)  # nothing may be asked again
 
 
 def test_a_format_1_run_folder_is_rescored_reported_submitted_and_verified(world, braintrace):

@@ -7,19 +7,28 @@ import pytest
 from scipy import ndimage
 
 import brainTRACE
+from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.construct.build import BuildOptions, build
 from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.items import load_items
 from braintrace_eval.settings import Settings
 from tests.support.commands import python
-from tests.support.data import read_jsonl, values
+from tests.support.data import read_jsonl, summary, values
 
 STORAGE = {visit.study_uid: visit.storage for n in range(14) for visit in history(n, 0).visits}
 
 
 def test_the_demo_prints_six_figures_and_says_that_they_are_synthetic(demo):
-    for name in ("closed_broad", "closed_3d", "open_broad", "open_3d", "step_pass", "case_success"):
-        assert re.search(rf"{name} +{100 * values(demo.root / 'run')[name]:.1f} ", demo.printed)
+    for name, axis in HEADLINE.items():
+        assert re.search(
+            rf"{axis.title} +{100 * values(demo.root / 'run')[name]:.1f} ", demo.printed
+        )
+    whole = summary(demo.root / "run")["breakdowns"]["closed_3d"]["track"]["3D"]
+    assert re.search(
+        rf"Closed, 3D .* {100 * whole['chance']:.1f} +{100 * whole['majority']:.1f} ", demo.printed
+    )
+    assert not re.search(r"closed_broad|%\||\r|\x1b|\b0 missing", demo.printed)
+    assert demo.printed.splitlines()[-1].startswith("Next: braintrace run")
     assert "The data is synthetic" in demo.printed and "keywords judge" in demo.printed
     board = (demo.root / "leaderboard" / "index.html").read_text()
     assert "synthetic" in board and "guessing baseline" in board and "GPT-5" not in board

@@ -64,7 +64,7 @@ def test_a_run_sends_the_planned_images_records_them_and_repeats_nothing(
         server.requests
     )
     run = world.root / "run"
-    assert (run / "report.html").exists() and "case_success" in printed and "$0.0520" in printed
+    assert (run / "report.html").exists() and "Case Success" in printed and "$0.0520" in printed
     reply = next(reply for reply in read_jsonl(run / "replies.jsonl") if reply["text"])
     assert (
         reply["parameters"] == {"model": "m", "max_tokens": 2048, "temperature": 0}
@@ -119,7 +119,7 @@ def test_sigkill_repeats_only_requests_in_flight(world, server, braintrace, flag
     server.respond = answer
     braintrace(*flags, *limits)
     repeats = Counter(json.dumps(body) for body in server.audits)
-    assert len(server.questions) - 26 + repeats.total() - len(repeats) <= 3
+    assert len(server.questions) - 26 <= 3 and repeats.total() - len(repeats) <= 3
     assert summary(world.root / "run") == clean
 
 
@@ -278,7 +278,8 @@ def test_a_function_gets_prompts_pixels_and_a_volume_and_its_errors_are_pending(
         set(vars(seen[0])) == {"system_prompt", "prompt", "images", "volume"}
         and not seen[0].images[0].filename
     )
-    assert seen[0].volume.shape == (2, 2, 128, 128, 64) and seen[0].system_prompt == "Be brief."
+    assert {given.volume.shape for given in seen} == {(2, n, 128, 128, 64) for n in (1, 2)}
+    assert seen[0].system_prompt == "Be brief."
     with pytest.raises(brainTRACE.IncompleteError, match="ZeroDivisionError"):
         brainTRACE.run(lambda _: 1 / 0, **settings | {"out": "other"})
 

@@ -144,10 +144,10 @@ def write_cohort(root: Path, patients: int = 14, seed: int = 0) -> PhantomFiles:
         findings=root / "findings.jsonl",
     )
     histories = [history(number, seed) for number in range(patients)]
-    with progress("Drawing the phantom", patients, "patient") as bar:
+    with progress({"Patients drawn": patients}) as counted:
         for _ in in_threads(
             lambda each: _write_scans(files, each, seed), histories, usable_cores()
         ):
-            bar.update()
+            counted.advance("Patients drawn")
     _write_tables(files, histories)
     return files

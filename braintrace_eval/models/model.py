@@ -1,0 +1,65 @@
+"""The interface that each provider implements: requests in, replies out."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pydantic import BaseModel
+
+from braintrace_eval.errors import explain
+from braintrace_eval.models.budget import Usage
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    text: str
+    images: tuple[str, ...] = ()  # PNG files, which go before the text. Read them only to send.
+
+
+class Request(NamedTuple):
+    key: str  # the caller's name for it, which the model must not see
+    messages: tuple[Message, ...]
+    max_tokens: int
+    schema: dict[str, Any] | None = None  # that the reply should follow
+    volume: str | None = None  # an .npy file
+
+
+class Reply(BaseModel):
+    text: str
+    finish_reason: str | None = None
+    model_version: str | None = None
+    parameters: dict[str, Any] = {}  # as sent, without the messages
+    usage: Usage | None = None
+
+
+class Failure(NamedTuple):
+    """No reply. Only a `rejected` request counts against a model; the others stay pending."""
+
+    reason: str
+    kind: Literal["this_request", "outage", "rejected"] = "this_request"
+    stop: Exception | None = None  # set if no further request should be sent
+    status: int | None = None  # HTTP
+    usage: Usage | None = None
+
+    @classmethod
+    def stopping(cls, error: Exception) -> "Failure":
+        """An `IncompleteError` leaves the rest pending; any other is raised."""
+        return cls(explain(error), stop=error)
+
+
+Response = tuple[Request, Reply | Failure]
+
+
+class Model(Protocol):
+    """Budgets, further attempts and saving are the caller's, so a provider only sends."""
+
+    concurrency: int  # the most requests that it takes before it yields a response
+
+    def cannot_take(self, images: int) -> str | None:
+        """The cause and remedy, if it would drop or refuse this many images in one request."""
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        """A response for each request that it takes, in any order.
+
+        `requests` is lazy, and may wait for rendering or for the budget. Take one only when
+        there is room for it: a killed run repeats all that were taken and not yet yielded.
+        """

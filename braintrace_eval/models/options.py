@@ -1,0 +1,84 @@
+"""Which model is asked, and how."""
+
+from typing import Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from braintrace_eval.models.budget import Prices
+from braintrace_eval.models.endpoint import Role
+from braintrace_eval.settings import Options
+
+OWN_BACKEND, FUNCTION_BACKEND = "braintrace", "function"
+MAX_TOKENS = 2048
+
+_SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
+
+
+class Decoding(BaseModel):
+    """As asked for. Each reply records what was really sent."""
+
+    model_config = ConfigDict(frozen=True)
+
+    max_tokens: int = MAX_TOKENS
+    temperature: float | None = 0
+    reasoning_effort: str | None = None
+
+
+class ModelOptions(Options):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    model: str
+    backend: str = OWN_BACKEND
+    base_url: str | None = None
+    model_args: str = ""
+    max_tokens: PositiveInt = MAX_TOKENS
+    temperature: NonNegativeFloat = 0
+    reasoning_effort: str | None = None
+    concurrency: PositiveInt | None = None
+    price_in: NonNegativeFloat | None = None
+    price_out: NonNegativeFloat | None = None
+    judge_price_in: NonNegativeFloat | None = None
+    judge_price_out: NonNegativeFloat | None = None
+    max_cost: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        pairs = [(self.price_in, self.price_out), (self.judge_price_in, self.judge_price_out)]
+        if any((given is None) != (written is None) for given, written in pairs):
+            raise ValueError("give prices in pairs, such as --price-in with --price-out")
+        if self.max_cost and self.price_in is None:
+            raise ValueError("--max-cost needs --price-in and --price-out")
+        if self.backend == OWN_BACKEND and self.model_args:
+            raise ValueError("--model-args goes with --backend; our own backend takes flags")
+        if self.backend != OWN_BACKEND and (
+            self.base_url or self.reasoning_effort or self.max_cost
+        ):
+            raise ValueError("--base-url, --reasoning-effort and --max-cost need our own backend")
+        if {
+            pair.partition("=")[0].strip() for pair in self.model_args.split(",")
+        } & _SECRET_ARGUMENTS:
+            raise ValueError("--model-args is recorded, so put keys in the environment instead")
+        return self
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(
+            max_tokens=self.max_tokens,
+            temperature=None if self.reasoning_effort else self.temperature,
+            reasoning_effort=self.reasoning_effort,
+        )
+
+    @property
+    def prices(self) -> dict[Role, Prices]:
+        pairs: dict[Role, tuple[float | None, float | None]] = {
+            "model": (self.price_in, self.price_out),
+            "judge": (self.judge_price_in, self.judge_price_out),
+        }
+        return {r: Prices(i, o) for r, (i, o) in pairs.items() if i is not None and o is not None}

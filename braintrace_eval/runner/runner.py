@@ -1,0 +1,193 @@
+"""A run from start to end. The command, `brainTRACE.run` and our lm-eval backend all come here."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Self
+
+from braintrace_eval.analysis.summary import Dimension
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.evidence.collection import DamagedStudiesError
+from braintrace_eval.feedback import log, progress
+from braintrace_eval.items import Question, Reference
+from braintrace_eval.models import Budget, Model, ModelOptions
+from braintrace_eval.models.dispatch import Unanswered
+from braintrace_eval.runner.answering import Answering
+from braintrace_eval.runner.judging import Judging
+from braintrace_eval.runner.modes import Mode, Single, Steps
+from braintrace_eval.runner.rendering import Rendering, by_item
+from braintrace_eval.runs import Run, RunFolder, RunInfo, SavedReply
+from braintrace_eval.scoring import Answer, Audit, make_judge
+from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.scorer import open_answer, to_records
+
+RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
+
+
+class Runner:
+    """Made by `open`, and used once, for `run` or for `answer`."""
+
+    def __init__(
+        self, folder: RunFolder, selection: Selection, options: ModelOptions, mode: Mode
+    ) -> None:
+        self._folder, self._selection, self._options = folder, selection, options
+        self._evidence = selection.evidence
+        self._settings = folder.with_its_judge(selection.evidence.settings)
+        self._earlier = folder.records()
+        self._budget = Budget(
+            options.prices, options.max_cost, folder.usage.read(), folder.usage.append
+        )
+        self._judge = make_judge(
+            self._settings, folder.audits(self._earlier), self._budget, folder.verdicts.append
+        )
+        self._info = RunInfo.of(
+            selection.condition, selection.items, self._settings, self._judge, options
+        )
+        self._rendering = Rendering(selection.evidence)
+        self._answering = Answering(folder, mode, options.max_tokens)
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        folder: RunFolder,
+        selection: Selection,
+        options: ModelOptions,
+        *,
+        mode: Mode | None = None,
+        adds_to_scope: bool = False,
+    ) -> Iterator[Self]:
+        """Holds the folder's lock, once the settings and scope fit what the folder holds."""
+        ids = None if adds_to_scope else [question.id for question in selection.questions]
+        with folder.locked():
+            runner = cls(folder, selection, options, mode or Single())
+            folder.admit(runner._info, ids, runner._earlier)
+            yield runner
+
+    def _check_model(self, model: Model) -> None:
+        if model.cannot_take(self._settings.image_cap):  # only then is it worth opening every study
+            plans = self._evidence.plan_available(self._selection.questions).values()
+            if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
+                raise InputError(fault)
+
+    def _check_judge(self, references: Iterable[Reference]) -> None:
+        """Before the model is paid for answers that nothing could judge."""
+        if (
+            self._options.max_cost
+            and self._judge.prompt_hash
+            and "judge" not in self._options.prices
+        ):
+            log.warning("--max-cost counts the judge only if its prices are given too.")
+        done = self._answering.replies.keys() & {
+            record.id for record in self._earlier if record.correct is not None
+        }
+        if any(reference.rubric and reference.id not in done for reference in references):
+            self._judge.check()
+
+    def _unanswered_items(self) -> list[Question]:
+        """Resumes, and returns the questions of each item that still lacks a reply."""
+        questions = self._selection.questions
+        answered = [question for question in questions if question.id in self._answering.earlier]
+        self._answering.resume(self._evidence.present_unrendered(answered))
+        items = {q.item_id for q in questions if q.id not in self._answering.replies}
+        return [question for question in questions if question.item_id in items]
+
+    def _overlap_stages(
+        self, model: Model, questions: Sequence[Question], references: Mapping[str, Reference]
+    ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
+        judged = {id_ for id_, r in references.items() if r.rubric and self._judge.name != NONE}
+        totals = {RENDERED: len(references), ANSWERED: len(references), JUDGED: len(judged)}
+        with (
+            progress(totals, self._budget.describe, last_line=True) as shown,
+            Judging(self._judge, lambda: shown.advance(JUDGED)) as judging,
+            self._rendering.streaming(questions, lambda n: shown.advance(RENDERED, n)) as items,
+        ):
+
+            def pass_on(reply: SavedReply) -> None:
+                shown.advance(ANSWERED)
+                if answer := open_answer(references[reply.id], reply.answer):
+                    judging.add(answer)
+                elif reply.id in judged:  # it fails without a verdict
+                    shown.advance(JUDGED)
+
+            def as_the_judge_keeps_up() -> Iterator[Steps]:
+                for steps in items:
+                    judging.wait_for_room()
+                    yield steps
+
+            shown.advance(RENDERED, len(references) - len(questions))
+            for reply in self._answering.replies.values():
+                pass_on(reply)
+            unanswered = self._answering.ask(model, self._budget, as_the_judge_keeps_up(), pass_on)
+            return unanswered, judging.finish()
+
+    def _answer_to(self, reference: Reference, unanswered: Unanswered) -> Answer:
+        if reply := self._answering.replies.get(reference.id):
+            return reply.answer
+        damage = self._rendering.damaged.get(reference.item_id)
+        return Answer(
+            None, "error", note=str(damage[0]) if damage else unanswered.why(reference.id)
+        )
+
+    def _in_final_scope(self, references: Mapping[str, Reference]) -> list[Reference]:
+        """Damage shows only as files are read, so --allow-missing narrows the scope late."""
+        damaged = self._rendering.damaged
+        if not damaged:
+            return list(references.values())
+        error = DamagedStudiesError(chain(*damaged.values()))
+        sound = [reference for reference in references.values() if reference.item_id not in damaged]
+        if not sound:
+            raise error
+        if not self._settings.allow_missing:
+            log.warning("%s", error)
+            return list(references.values())
+        self._evidence.warn_of_leaving_out(len(references) - len(sound), len(references), error)
+        self._folder.begin(self._info, [reference.id for reference in sound])
+        return sound
+
+    def run(self, model: Model, subgroups: Mapping[str, Dimension], *, settle_pending: bool) -> Run:
+        """Renders, asks and judges at once. Returns the run even if instances are pending."""
+        references = {i.reference.id: i.reference for i in self._selection.instances}
+        self._check_model(model)
+        questions = self._unanswered_items()
+        if questions:
+            self._check_judge(references.values())
+        self._folder.begin(self._info, list(references))
+        unanswered, audits = self._overlap_stages(model, questions, references)
+
+        scope = self._in_final_scope(references)
+        answers = {reference.id: self._answer_to(reference, unanswered) for reference in scope}
+        # A damaged scan is never settled as the model's failure.
+        settle = settle_pending and not any(r.item_id in self._rendering.damaged for r in scope)
+        records = to_records(scope, answers, audits, self._judge.name, settle=settle)
+        info = self._info.model_copy(update={"settle_pending": settle})
+        self._folder.total_usage(self._options.prices)
+        return self._folder.finish(info, records, subgroups)
+
+    def presented(self) -> dict[str, Presentation]:
+        """After `run`, the input of each instance that it reached or had a reply for."""
+        resumed = self._answering.replies.keys() - self._rendering.presented.keys()
+        questions = [question for question in self._selection.questions if question.id in resumed]
+        return self._rendering.presented | self._evidence.prepare_sound(questions)[0]
+
+    def answer(
+        self, model: Model, questions: Sequence[Question], presented: Mapping[str, Presentation]
+    ) -> Mapping[str, SavedReply]:
+        """For a harness that has rendered, and will judge, for itself. The scope only grows."""
+        self._folder.begin(self._info, list(dict.fromkeys([*self._folder.scope(), *presented])))
+        self._answering.resume(presented)
+        with progress({ANSWERED: len(presented)}, self._budget.describe, last_line=True) as shown:
+            shown.advance(ANSWERED, len(self._answering.replies))
+            unanswered = self._answering.ask(
+                model,
+                self._budget,
+                by_item(questions, presented),
+                lambda _: shown.advance(ANSWERED),
+            )
+        if lacking := [id_ for id_ in presented if id_ not in self._answering.replies]:
+            raise IncompleteError(
+                f"{len(lacking):,} requests have no reply yet ({unanswered.why(lacking[0])}). "
+                f"The others are saved: run this again with out={self._folder.path}."
+            )
+        return self._answering.replies

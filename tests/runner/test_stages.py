@@ -1,0 +1,192 @@
+"""Rendering, asking and judging overlap. Each test waits on events, never on the clock."""
+
+import signal
+import subprocess
+import threading
+
+import pytest
+
+import brainTRACE
+from braintrace_eval.models import Message, ModelOptions, open_model
+from braintrace_eval.runner import Runner, judging
+from braintrace_eval.runner.modes import Turn
+from braintrace_eval.runs import RunFolder
+from braintrace_eval.sources.mr_rate.disk import DiskSource
+from tests.support.chat_server import answer, graded, prompt_of
+from tests.support.commands import BRAINTRACE, python
+from tests.support.data import (
+    A,
+    B,
+    case,
+    closed,
+    open_ended,
+    read_jsonl,
+    study_files,
+    summary,
+    values,
+    write_study,
+)
+
+
+def cohort(world, patients, row=open_ended):
+    """Each patient has one study, and two items about it."""
+    uids = [f"STUDY{n}" for n in range(patients)]
+    rows = [
+        row(f"{n}{part}", (uid,), patient_id_anon=str(n), sequences=["t1w"])
+        for part in "ab"
+        for n, uid in enumerate(uids)
+    ]
+    return world.fill(rows, uids)
+
+
+def flags(server, out="run"):
+    return [
+        "run",
+        "--model",
+        "m",
+        "--base-url",
+        server.url,
+        "--judge",
+        "j",
+        "--judge-url",
+        server.url,
+        "--out",
+        out,
+    ]
+
+
+def test_a_verdict_comes_before_the_last_study_is_read(world, server, braintrace, monkeypatch):
+    cohort(world, 4)
+    judged, read, reads = threading.Event(), DiskSource.read, []
+
+    def waiting(*arguments):
+        reads.append(len(reads) < 3 or judged.wait(60))
+        return read(*arguments)
+
+    monkeypatch.setattr(DiskSource, "read", waiting)
+    server.respond = lambda body: (graded(body) and judged.set()) or answer(body)
+    assert "Rendered 8/8, Answered 8/8, Judged 8/8; spent" in braintrace(
+        *flags(server), "--workers", 1
+    )
+    assert reads == [True] * 4
+
+
+def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_more(
+    world, server, braintrace
+):
+    cohort(world, 40, closed)
+    limits = ["--price-in", 1000, "--price-out", 0, "--max-cost", 8.5, "--workers", 1]
+
+    def answered(out, seed):
+        braintrace(*flags(server, out), *limits, "--seed", seed, expect=3)
+        return {reply["id"] for reply in read_jsonl(world.root / out / "replies.jsonl")}
+
+    first = answered("first", 0)
+    assert len(first) == 8 and len({id_[:-1] for id_ in first}) == 4
+    assert len(list(world.cache.rglob("*.png"))) <= 4 + 17
+    assert first == answered("again", 0) != answered("other", 1)
+    assert first != {f"{n}{part}" for n in range(4) for part in "ab"}
+
+
+def test_the_model_waits_for_a_judge_that_falls_behind(world, server, braintrace, monkeypatch):
+    cohort(world, 10)
+    monkeypatch.setattr(judging, "_MOST_WAITING", 2)
+    leads = []
+
+    def respond(body):
+        if graded(body):
+            threading.Event().wait(0.05)
+            leads.append(len(server.questions) - len(server.audits))
+        return answer(body)
+
+    server.respond = respond
+    braintrace(*flags(server), "--concurrency", 1, "--judge-concurrency", 1)
+    assert len(leads) == 20 and max(leads) <= 3
+
+
+def test_a_damaged_scan_leaves_its_items_pending_and_the_rest_are_asked(world, server, braintrace):
+    name = f"{B}_coreg_flair-raw-axi.nii.gz"
+    write_study(world.fill().mr_rate, B, study_files(B) | {name: study_files(B)[name][:-999]})
+    printed = braintrace(*flags(server), "--settle-pending", expect=3)
+    assert f"study {B}, {name}: the gzip data is truncated" in printed
+    assert values(world.root / "run")["closed_broad"] is None and len(server.questions) == 5
+    assert "Leaving out 21 of 27" in braintrace(*flags(server), "--allow-missing")
+    assert summary(world.root / "run")["partial"]
+    write_study(world.mr_rate, B)
+    braintrace(*flags(server))
+    assert len(server.questions) == 26 and not summary(world.root / "run")["partial"]
+
+
+def test_an_interrupt_saves_the_replies_in_flight(world, server):
+    cohort(world, 10, closed)
+    release = threading.Event()
+    server.respond = lambda body: release.wait(60) and answer(body)
+    command = subprocess.Popen(
+        [*BRAINTRACE, *flags(server), "--concurrency", "3"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job, as a test run may be, inherits SIGINT as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while len(server.requests) < 3 and command.poll() is None:
+        release.wait(0.05)
+    command.send_signal(signal.SIGINT)
+    assert any("Stopping once" in line for line in command.stderr)
+    release.set()
+    assert command.wait(60) != 0 and "Traceback" not in command.stderr.read()
+    assert len(read_jsonl(world.root / "run/replies.jsonl")) == len(server.requests) == 3
+
+
+def test_a_function_is_called_on_the_main_thread(world):
+    threads = set()
+    world.fill()
+    brainTRACE.run(
+        lambda _: threads.add(threading.current_thread()) or "A", out="run", judge="none"
+    )
+    assert threads == {threading.main_thread()}
+
+
+class Conversation:
+    """Each step sees the answers before it."""
+
+    def next(self, steps, transcript):
+        messages = []
+        for id_, shown in steps.items():
+            messages.append(Message("user", shown.prompt))
+            if id_ not in transcript:
+                return [Turn(id_, tuple(messages))]
+            messages.append(Message("assistant", transcript[id_].text))
+        return []
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_mode_whose_turns_depend_on_replies_runs_and_resumes(world, server, concurrency):
+    selection = world.fill([case("c", (A, B))]).select(judge="none")
+    server.respond = lambda body: f"reply {len(body['messages'])}"
+    for limit, answered in ((2.5, 2), (99, 6)):
+        options = ModelOptions(
+            model="m",
+            base_url=server.url,
+            concurrency=concurrency,
+            price_in=1000,
+            price_out=0,
+            max_cost=limit,
+        )
+        with Runner.open(RunFolder("run"), selection, options, mode=Conversation()) as runner:
+            runner.run(open_model(options, selection.evidence.settings), {}, settle_pending=False)
+        assert len(server.requests) == answered
+    last = server.requests[-1]
+    assert [m["content"] for m in last["messages"][1::2]] == [f"reply {n}" for n in (1, 3, 5, 7, 9)]
+    assert "final_step" in prompt_of(last)
+
+
+def test_a_run_against_a_server_imports_neither_lm_eval_nor_datasets(world, server):
+    world.fill()
+    code = f"""
+import atexit, sys, brainTRACE, braintrace_eval.cli
+brainTRACE.run("m", base_url={server.url!r}, out="python", judge="none")
+atexit.register(lambda: print({{"datasets", "lm_eval"}} & set(sys.modules)))
+sys.argv[1:] = {flags(server)!r}
+braintrace_eval.cli.main()
+"""
+    assert python("-c", code).stdout.endswith("set()\n") and len(server.questions) == 52

@@ -1,0 +1,94 @@
+"""Files that release 1d03dff wrote, through `tests/support/store_release.py`. Never remake them."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import brainTRACE
+from braintrace_eval.models.endpoint import Endpoint
+from tests.support.data import read_jsonl, summary, write_jsonl
+
+ARCHIVE = Path(__file__).parents[1] / "data" / "release-1d03dff.tar.gz"
+PAPER = "gpt-4o-mini-2024-07-18"
+
+
+@pytest.fixture(autouse=True)
+def stored(world, server, monkeypatch):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(world.root, filter="data")
+    for path in world.root.glob("*/run.json"):  # as on another machine, where those paths are gone
+        info = json.loads(path.read_text())
+        path.write_text(json.dumps(info | {"places": {"cache": "/gone"}}))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [
+        ("finished", []),
+        ("corrected", ["--protocol", "corrected", "--config", "case"]),
+        ("on-built", ["--items", "built", "--ablation", "no_image", "--sample", 2]),
+    ],
+)
+@pytest.mark.parametrize("without", ["cache", "mr"])
+def test_a_finished_run_resumes_with_no_request_and_the_same_files(
+    world, server, braintrace, folder, flags, without
+):
+    shutil.rmtree(world.root / without)
+    before = summary(world.root / folder), read_jsonl(world.root / folder / "records.jsonl")
+    braintrace("run", "--model", "m", "--out", folder, *flags)
+    assert (
+        summary(world.root / folder),
+        read_jsonl(world.root / folder / "records.jsonl"),
+    ) == before
+    assert not server.requests
+
+
+def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, server, braintrace):
+    shutil.rmtree(world.cache)
+    braintrace("run", "--model", "m", "--out", "unfinished")
+    assert len(server.questions) == 2 and {body["model"] for body in server.audits} == {PAPER}
+    assert len(server.audits) <= 2
+    assert summary(world.root / "unfinished") == summary(world.root / "finished")
+
+
+def test_a_functions_run_with_volumes_resumes_and_returns_what_it_did(world):
+    before = summary(world.root / "function")
+    settings = {"name": "f", "out": "function", "config": "3D", "volumes": True}
+    assert brainTRACE.run(pytest.fail, **settings) == before
+
+
+def test_cached_verdicts_are_found_under_judge_paper(world, server, braintrace, monkeypatch):
+    monkeypatch.setattr(Endpoint, "server", (world.root / "server.txt").read_text())
+    answers = [
+        {name: record[name] for name in ("id", "prediction", "status")}
+        for record in read_jsonl(world.root / "finished/records.jsonl")
+    ]
+    braintrace(
+        "score", write_jsonl(world.root / "a.jsonl", answers), "--judge", "paper", "--out", "new"
+    )
+    assert summary(world.root / "new")["headline"] == summary(world.root / "finished")["headline"]
+    assert not server.requests
+
+
+def test_runs_and_a_submission_open_in_every_command(world, server, braintrace):
+    assert "Verified" in braintrace("verify", "submission")
+    braintrace("leaderboard", "submission", "--out", "site")
+    braintrace("compare", "finished", "corrected")
+    braintrace("score", "finished")
+    braintrace("report", "finished")
+    braintrace("submit", "finished", "--name", "m", "--out", "again")
+    assert (
+        not server.requests
+        and "has changed" not in (world.root / "finished/report.html").read_text()
+    )
+
+
+def test_a_run_that_showed_a_column_now_refused_opens_with_a_warning(world, braintrace):
+    assert "also shown item_id" in braintrace("score", "leaked")
+    braintrace("report", "leaked")
+    assert "item_id: deep_0" in (world.root / "leaked/report.html").read_text()
