@@ -8,7 +8,8 @@ import time
 from datetime import date, timedelta
 from pathlib import Path
 
-import stand_ins
+import stand_in_items
+import stand_in_scans
 
 from braintrace_eval.construct.cohort import choose_cohort
 from braintrace_eval.settings import Settings
@@ -19,8 +20,8 @@ SERIES, STUDIES, BATCHES, OTHER_COLUMNS = 705_254, 98_334, 28, 60
 def write_tables(root: Path) -> None:
     """A patient has another study with a chance of one in five. Reports have 300 words."""
     rng, patient = random.Random(0), 0
-    uids = [stand_ins.study_id(number) for number in range(STUDIES)]
-    stand_ins.write_mr_rate(root, uids, [{}])
+    uids = [stand_in_items.study_id(number) for number in range(STUDIES)]
+    stand_in_scans.write_mr_rate(root, uids, [{}])
     filler = [f"{rng.random():.5f}" for _ in range(OTHER_COLUMNS)]
     for batch in range(BATCHES):
         with (
@@ -41,7 +42,7 @@ def write_tables(root: Path) -> None:
                     *filler,
                 ]
                 metadata.writerows([row] * (SERIES // STUDIES + (number < SERIES % STUDIES)))
-                reports.writerow([uids[number], *[stand_ins.sentence(rng, 300)] * 2])
+                reports.writerow([uids[number], *[stand_in_items.sentence(rng, 300)] * 2])
 
 
 if __name__ == "__main__":

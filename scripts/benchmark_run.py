@@ -1,144 +1,152 @@
-"""A list of the release's size: the warm start, lm-eval's memory, and a whole run."""
+"""`braintrace run` on the stand-in list against its slowest stage; then submit and verify.
+
+The model and the judge are servers on this machine, each as slow as it takes for its stage to
+last --seconds. Rendering is first timed alone.
+"""
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import ClassVar
 
-import numpy as np
-import stand_ins
+import stand_in_scans
+from stand_in_items import write_items
 
-from braintrace_eval.imaging.png import encode_png
+from braintrace_eval.items import load_items
 
-MR_RATE_STUDIES = 98_334
-WARM_START = """
-import time, datasets, braintrace_eval.plugins.builder, pyarrow.parquet
-start = time.perf_counter()
-rows = len(datasets.load_dataset("brainTRACE", "broad", split="test"))
-print(f"load_dataset, broad ({rows} rows): {time.perf_counter() - start:.2f} s")
-"""
-LM_EVAL_MEMORY = """
-import resource, sys, lm_eval, lm_eval.api.model, lm_eval.tasks
-
-class Reader(lm_eval.api.model.LM):
-    MULTIMODAL, loglikelihood, loglikelihood_rolling = True, None, None
-
-    def generate_until(self, requests):
-        self.images = sum(len(list(request.args[2]["visual"])) for request in requests)
-        return ["A"] * len(requests)
-
-manager = lm_eval.tasks.TaskManager(
-    include_defaults=False, metadata={"braintrace": {"judge": "none"}}
-)
-model, limit = Reader(), int(sys.argv[1])
-lm_eval.simple_evaluate(model, tasks=["brainTRACE_3D"], limit=limit, task_manager=manager)
-print(f"lm-eval, {model.images} images: {resource.getrusage(0).ru_maxrss / 1024:.0f} MB")
+BRAINTRACE = (sys.executable, "-m", "braintrace_eval")
+MODEL_CONCURRENCY, JUDGE_CONCURRENCY = 32, 8
+# A process starts with its parent's peak memory, so the command reads its own from the kernel.
+WITH_PEAK_MEMORY = """
+import atexit, pathlib, re, braintrace_eval.cli
+status = pathlib.Path("/proc/self/status")
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]) // 1024
+atexit.register(lambda: print(f"Peak memory: {peak()} MB"))
+braintrace_eval.cli.main()
 """
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    latency: ClassVar[float]
-    spans: ClassVar[list[tuple[float, float]]] = []
-
-    def do_POST(self) -> None:
-        arrived = time.perf_counter()
-        self.rfile.read(int(self.headers["content-length"]))
-        time.sleep(max(0, arrived + self.latency - time.perf_counter()))
-        reply = json.dumps({"choices": [{"message": {"content": "A"}, "finish_reason": "stop"}]})
-        self.send_response(200)
-        self.send_header("content-length", str(len(reply)))
-        self.end_headers()
-        self.wfile.write(reply.encode())
-        self.spans.append((arrived, time.perf_counter()))
-
-    def log_message(self, *_: object) -> None:
-        pass
+def _verdict(body: bytes) -> str:
+    asked = json.loads(body)["messages"][-1]["content"]
+    slots = json.loads(asked)["rubric_slots"] if asked.startswith("{") else []
+    met = len(asked) % 3 > 0
+    return json.dumps(
+        {
+            "required_fact_results": [{"fact": "The lesion is larger.", "met": met}],
+            "slot_results": [{"slot_name": s["slot_name"], "criterion_met": met} for s in slots],
+            "critical_errors": [],
+            "unsupported_claims": [],
+            "clinically_acceptable": met,
+            "reasoning": "The answer was compared with the reference. " * 10,
+        }
+    )
 
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
+    def __init__(self, respond: Callable[[bytes], str], latency: float) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.respond, self.latency = respond, latency
+        self.replied_at: list[float] = []
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
-def _fill_cache(root: Path) -> None:
-    """From tiny volumes; each image is then swapped for one of a real image's weight."""
-    stand_ins.write_items(root / "items", 1)
-    rng = np.random.default_rng(0)
-    study = {
-        name: stand_ins.packed(rng.random((8, 8, 16), np.float32), np.eye(4))
-        for name in stand_ins.SERIES
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def do_POST(self) -> None:
+        due = time.perf_counter() + self.server.latency
+        text = self.server.respond(self.rfile.read(int(self.headers["content-length"])))
+        reply = json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+        time.sleep(max(0, due - time.perf_counter()))
+        self.send_response(200)
+        self.send_header("content-length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply.encode())
+        self.server.replied_at.append(time.perf_counter())
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def _seconds(*command: object) -> float:
+    start = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True)
+    return time.perf_counter() - start
+
+
+def _measure(root: Path, seconds: float, rendering: float) -> None:
+    references = [instance.reference for instance in load_items(str(root / "items")).instances]
+    to_judge = sum(not reference.closed for reference in references)
+    with (
+        Server(lambda _: "A", seconds * MODEL_CONCURRENCY / len(references)) as model,
+        Server(_verdict, seconds * JUDGE_CONCURRENCY / to_judge) as judge,
+    ):
+        start = time.perf_counter()
+        whole = _seconds(
+            *(sys.executable, "-c", WITH_PEAK_MEMORY, "run", "--out", root / "run"),
+            *("--model", "m", "--base-url", model.url, "--concurrency", MODEL_CONCURRENCY),
+            *("--judge", "j", "--judge-url", judge.url, "--judge-concurrency", JUDGE_CONCURRENCY),
+        )
+        for server in (model, judge):
+            server.shutdown()
+    stages = {
+        "rendering": rendering,
+        "model": len(model.replied_at) * model.latency / MODEL_CONCURRENCY,
+        "judge": len(judge.replied_at) * judge.latency / JUDGE_CONCURRENCY,
     }
-    stand_ins.write_mr_rate(
-        root / "mr", [stand_ins.study_id(n) for n in range(MR_RATE_STUDIES)], [study]
+    print(
+        f"{len(references):,} instances. Alone: "
+        f"{', '.join(f'{stage} {alone:.1f} s' for stage, alone in stages.items())}. "
+        f"The whole command: {whole:.1f} s, or {whole / max(stages.values()):.2f} times the "
+        f"slowest. The first answer came after {model.replied_at[0] - start:.1f} s, and the last "
+        f"verdict after {judge.replied_at[-1] - start:.1f} s."
     )
-    subprocess.run([sys.executable, "-m", "braintrace_eval", "render"], check=True)
-    image = encode_png(rng.integers(0, 3, (512, 512), np.uint8))
-    print(f"Each image weighs {len(image) / 1000:.0f} kB.")
-    for number, path in enumerate(list((root / "cache").rglob("*.png"))):
-        original = root / f"{number // 10_000}.png"
-        if not original.exists():
-            original.write_bytes(image)
-        path.unlink()
-        os.link(original, path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--latency", type=float, default=0.5)
-    parser.add_argument("--concurrency", type=int, default=32)
+    parser.add_argument("--scale", type=float, default=1, help="the share of the release")
+    parser.add_argument("--seconds", type=float, default=240)
+    parser.add_argument(
+        "--evidence",
+        choices=["tiny", "full-size", "cached"],
+        default="tiny",
+        help="render from tiny or full-size volumes, or send full-size images from the cache",
+    )
+    parser.add_argument("--scans", type=Path, help="real NIfTI files for the full-size volumes")
     arguments = parser.parse_args()
-    Handler.latency = arguments.latency
-    with tempfile.TemporaryDirectory() as temporary, Server(("127.0.0.1", 0), Handler) as server:
+    with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
-        places = {
-            "BRAINTRACE_ITEMS": "items",
-            "BRAINTRACE_MR_RATE": "mr",
-            "BRAINTRACE_CACHE": "cache",
-            "HF_HOME": "hf",
-        }
-        os.environ |= {name: str(root / place) for name, place in places.items()}
-        _fill_cache(root)
-        for _ in range(3):  # the first also writes the Arrow table
-            subprocess.run([sys.executable, "-c", WARM_START], check=True)
-        for limit in ("120", "1200"):
-            subprocess.run([sys.executable, "-c", LM_EVAL_MEMORY, limit], check=True)
-
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        flags = (
-            f"run --model m --base-url http://127.0.0.1:{server.server_port}/v1 --judge keywords"
-        )
-        command = [
-            sys.executable,
-            "-m",
-            "braintrace_eval",
-            *flags.split(),
-            "--out",
-            str(root / "run"),
-        ]
-        start = time.perf_counter()
-        run = subprocess.Popen(
-            [*command, "--concurrency", str(arguments.concurrency)], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(run.pid, 0)
-        whole = time.perf_counter() - start
-        server.shutdown()
-        asking = max(end for _, end in Handler.spans) - min(begin for begin, _ in Handler.spans)
-        ideal = len(Handler.spans) * arguments.latency / arguments.concurrency
-        print(
-            f"Exit code {os.waitstatus_to_exitcode(status)}. "
-            f"{len(Handler.spans)} requests in {asking:.1f} s: "
-            f"{ideal / asking:.1%} of ideal. "
-            f"The whole command took {whole:.1f} s ({ideal / whole:.1%}) "
-            f"and {usage.ru_maxrss / 1024:.0f} MB."
-        )
+        stand_in_scans.use_places_under(root)
+        uids = write_items(root / "items", arguments.scale)
+        if arguments.evidence == "full-size":
+            studies = stand_in_scans.full_size_studies(arguments.scans)
+        else:
+            studies = stand_in_scans.tiny_studies()
+        stand_in_scans.write_mr_rate(root / "mr", uids, studies)
+        rendering = _seconds(*BRAINTRACE, "render")
+        if arguments.evidence == "cached":
+            stand_in_scans.swap_for_heavy_images(root)
+            rendering = 0
+        else:
+            shutil.rmtree(root / "cache")
+        os.sync()  # so that the run does not pay for writing all that out
+        _measure(root, arguments.seconds, rendering)
+        _seconds(*BRAINTRACE, "submit", root / "run", "--name", "m", "--out", root / "submission")
+        _seconds(*BRAINTRACE, "verify", root / "submission")
 
 
 if __name__ == "__main__":

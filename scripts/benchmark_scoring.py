@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import stand_ins
+from stand_in_items import sentence, write_items
 
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.files import digest
@@ -20,14 +20,14 @@ from braintrace_eval.workflows.score import score_files
 
 def _reply(reference: Reference, rng: random.Random) -> str:
     if not reference.closed:
-        return stand_ins.sentence(rng, 60)
-    letter, option = rng.choice(list(zip("ABCD", reference.options, strict=True)))
+        return sentence(rng, 60)
+    letter, option = rng.choice(list(zip("ABCDEF", reference.options, strict=False)))
     return rng.choice(
         [
             letter,
             f"{letter}) {option}",
             f"**{letter}**",
-            f"{stand_ins.sentence(rng, 25)} Answer: {letter}",
+            f"{sentence(rng, 25)} Answer: {letter}",
         ]
     )
 
@@ -36,11 +36,10 @@ def _audit(reference: Reference, reply: str, rng: random.Random) -> Audit:
     assert reference.rubric
     findings = Findings.model_validate(
         {
-            "required_fact_results": [
-                {"fact": stand_ins.sentence(rng, 8), "met": rng.random() < 0.7}
-            ],
+            "required_fact_results": [{"fact": sentence(rng, 8), "met": rng.random() < 0.7}],
             "slot_results": [
-                {"slot_name": f"slot_{n}", "criterion_met": rng.random() < 0.7} for n in range(3)
+                {"slot_name": slot.slot_name, "criterion_met": rng.random() < 0.7}
+                for slot in reference.rubric.rubric_slots
             ],
             "critical_errors": [{"type": "wrong_direction"}] * (rng.random() < 0.3),
             "unsupported_claims": [{}] * rng.randrange(3),
@@ -57,7 +56,7 @@ def _audit(reference: Reference, reply: str, rng: random.Random) -> Audit:
 
 def measure(root: Path, scale: int) -> None:
     rng = random.Random(0)
-    stand_ins.write_items(root, scale)
+    write_items(root, scale)
     references = [instance.reference for instance in load_items(str(root)).instances]
     replies = {reference.id: _reply(reference, rng) for reference in references}
     audits = [_audit(r, replies[r.id], rng) for r in references if not r.closed]
