@@ -1,5 +1,6 @@
 """Commands that make a run folder: demo, run, score."""
 
+from braintrace_eval.bulk import cycle_collector
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -28,6 +29,7 @@ def demo(
     say(f"Next: braintrace run --model NAME --base-url URL --judge keywords {cohort} --out RUN")
 
 
+@cycle_collector(on=False)  # the runner turns it on once it is past its start-up
 def run(
     context: Context,
     model: Annotated[str, Option(help="The model's name on its server, or its checkpoint.")],

@@ -58,7 +58,9 @@ class Plan(NamedTuple):
 
 
 def read_png(path: str) -> bytes:
-    content = Path(path).read_bytes() if Path(path).exists() else b""
+    content = b""
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        content = file.read()
     if not content.endswith(PNG_END):
         # Images are renamed into place but not synced, so a power cut can leave many empty.
         Path(path).unlink(missing_ok=True)

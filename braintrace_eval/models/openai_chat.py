@@ -1,6 +1,7 @@
 """Any OpenAI-compatible server, through the `openai` client, whose retries honour Retry-After."""
 
-import base64
+from pybase64 import b64encode_as_string
+from pydantic_core import to_json
 import json
 import re
 import time
@@ -31,7 +32,7 @@ _REFUSES_FORMAT = re.compile(r"response_format|json_schema|json_object|structure
 def _as_sent(message: Message) -> dict[str, Any]:
     if not message.images:  # text-only servers may refuse a list of parts
         return {"role": message.role, "content": message.text}
-    encoded = (base64.b64encode(read_png(path)).decode() for path in message.images)
+    encoded = (b64encode_as_string(read_png(path)) for path in message.images)
     parts = [
         {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}}
         for png in encoded
@@ -95,13 +96,13 @@ class OpenAIChat:
 
     def _send(self, request: Request) -> tuple[bytes, dict[str, Any]] | Failure:
         """The reply's body, and the parameters that brought it."""
-        messages, has_waited = list(map(_as_sent, request.messages)), False
+        has_waited = False
         while True:  # ends, as each turn but the last drops a parameter or is the one long wait
             parameters = self._parameters(request)
+            # Encoded here: the typed method walks over megabytes of base64, and keeps two copies.
+            body = to_json(parameters | {"messages": list(map(_as_sent, request.messages))})
             try:
-                # `post` spares the typed method's walk over megabytes of base64.
-                body = parameters | {"messages": messages}
-                return self._openai.post("/chat/completions", body=body, cast_to=bytes), parameters
+                return self._openai.post("/chat/completions", content=body, cast_to=bytes), parameters
             except openai.APIStatusError as error:
                 said = " ".join(without_keys(error.response.text).split())[:400]
                 asked = error.response.headers.get("retry-after", "")

@@ -1,5 +1,6 @@
 """A run from start to end. The command, `brainTRACE.run` and our lm-eval backend all come here."""
 
+from braintrace_eval.bulk import cycle_collector
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -93,6 +94,7 @@ class Runner:
         items = {q.item_id for q in questions if q.id not in self._answering.replies}
         return [question for question in questions if question.item_id in items]
 
+    @cycle_collector(on=True)  # downloads and requests leave cycles that hold whole files
     def _overlap_stages(
         self, model: Model, questions: Sequence[Question], references: Mapping[str, Reference]
     ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
@@ -165,6 +167,7 @@ class Runner:
         self._folder.total_usage(self._options.prices)
         return self._folder.finish(info, records, subgroups)
 
+    @cycle_collector(on=True)
     def presented(self) -> dict[str, Presentation]:
         """After `run`, the input of each instance that it reached or had a reply for."""
         resumed = self._answering.replies.keys() - self._rendering.presented.keys()
