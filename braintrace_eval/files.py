@@ -31,7 +31,9 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def write_atomically(path: Path | str, content: bytes | str, *, sync: bool = True) -> None:
+def write_atomically(
+    path: Path | str, content: bytes | str | Iterable[str], *, sync: bool = True
+) -> None:
     """Readers see the old file or the whole new one, whenever the writer dies."""
     folder = os.path.dirname(os.path.abspath(path))
     if not os.path.isdir(folder):
@@ -39,7 +41,8 @@ def write_atomically(path: Path | str, content: bytes | str, *, sync: bool = Tru
     temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
     try:
         with open(temporary, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            for part in [content] if isinstance(content, bytes | str) else content:
+                file.write(part.encode() if isinstance(part, str) else part)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
@@ -54,7 +57,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
-    write_atomically(path, "".join(record.model_dump_json() + "\n" for record in records))
+    write_atomically(path, (record.model_dump_json() + "\n" for record in records))
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

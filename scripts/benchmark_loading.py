@@ -40,7 +40,7 @@ def main() -> None:
         stand_in_scans.use_places_under(root)
         write_items(root / "items")
         uids = list(map(study_id, range(MR_RATE_STUDIES)))
-        stand_in_scans.write_mr_rate(root / "mr", uids, stand_in_scans.tiny_studies())
+        stand_in_scans.write_mr_rate(root / "mr", uids, stand_in_scans.tiny_studies(1))
         subprocess.run([sys.executable, "-m", "braintrace_eval", "render"], check=True)
         stand_in_scans.swap_for_heavy_images(root)
         for _ in range(3):  # the first also writes the Arrow table

@@ -135,7 +135,7 @@ def main() -> None:
         if arguments.evidence == "full-size":
             studies = stand_in_scans.full_size_studies(arguments.scans)
         else:
-            studies = stand_in_scans.tiny_studies()
+            studies = stand_in_scans.tiny_studies(len(uids))
         stand_in_scans.write_mr_rate(root / "mr", uids, studies)
         rendering = _seconds(*BRAINTRACE, "render")
         if arguments.evidence == "cached":

@@ -58,9 +58,12 @@ def full_size_studies(scans: Path | None, *, resample: bool = True) -> list[dict
     return studies
 
 
-def tiny_studies() -> list[dict[str, bytes]]:
+def tiny_studies(count: int) -> list[dict[str, bytes]]:
     rng = np.random.default_rng(0)
-    return [{name: packed(rng.random((8, 8, 16), np.float32), np.eye(4)) for name in SERIES}]
+    return [
+        {name: packed(rng.random((8, 8, 16), np.float32), np.eye(4)) for name in SERIES}
+        for _ in range(count)
+    ]
 
 
 def swap_for_heavy_images(root: Path) -> None:

@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import gammaln
 
 from braintrace_eval.analysis.figures import Outcome
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean
@@ -30,6 +29,8 @@ class Difference(NamedTuple):
 
 def sign_flip_p(totals: Iterable[int]) -> float:
     """Exact and two-sided: if two runs are alike, each patient's lead is as likely reversed."""
+    from scipy.special import gammaln
+
     leads = [total for total in totals if total]
     chances = np.ones(1)  # of each sum of the leads that fall to the first run
     for size, count in Counter(map(abs, leads)).items():

@@ -6,7 +6,6 @@ from collections.abc import Collection, Hashable, Iterable
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 Cluster = tuple[float, int]  # one patient's total and number of instances
 Interval = tuple[float, float]
@@ -39,6 +38,8 @@ def wilson(rate: float, n: int) -> Interval:
 
 def tail_probability(patients: int) -> float:
     """Plain percentiles are too narrow with few patients; this widens them as Student's t does."""
+    from scipy.special import ndtr, stdtrit
+
     return float(ndtr(math.sqrt(patients / (patients - 1)) * stdtrit(patients - 1, 0.025)))
 
 

@@ -1,12 +1,12 @@
 """Commands that make a run folder: demo, run, score."""
 
-from braintrace_eval.bulk import cycle_collector
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.cli import options as flag
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +20,7 @@ Origin = Literal["released", "synthetic", "built", "other"]
 # Lists that `braintrace build` writes say so under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
 FORMAT_VERSION = 1
+_ROWS_AT_ONCE = 200
 _SIZE_LIMIT = 256 * MIB
 
 
@@ -54,6 +55,13 @@ def _read_table(path: Path, content: bytes) -> Any:
     return table
 
 
+def _rows_of(table: Any, *only: str) -> Iterator[rows.Row]:
+    """A few at a time: memory that all of them took at once would stay with the process."""
+    names = [name for name in table.column_names if not only or name in only]
+    for batch in table.select(names).to_batches(_ROWS_AT_ONCE):
+        yield from batch.to_pylist()
+
+
 def _origin(path: Path, checksum: str, metadata: dict[bytes, bytes]) -> Origin:
     if checksum == release.SHA256:
         return "released"
@@ -65,9 +73,7 @@ def _origin(path: Path, checksum: str, metadata: dict[bytes, bytes]) -> Origin:
     return "synthetic" if built["synthetic"] else "built"
 
 
-@cycle_collector(on=False)
-def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
-    """Rows that cannot be scored are reported and left out, which makes their track partial."""
+def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
     path, expected = release.locate(source)
     content = read_bytes(path, _SIZE_LIMIT)
     checksum = sha256(content)
@@ -78,14 +84,13 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
         )
     table = _read_table(path, content)
     shown = columns.shown(table.column_names, show_columns)
-    listed: list[rows.Row] = table.to_pylist()
     sizes: Counter[Config | None] = Counter()
-    for row in listed:
+    for row in _rows_of(table, "track", "chain_steps"):
         sizes[rows.config_of(row)] += rows.instance_count(row)
-    uses = Counter(cells.text(row["item_id"]) for row in listed)
+    uses = Counter(map(cells.text, table["item_id"].to_pylist()))
 
     instances, left_out = [], {}
-    for number, row in enumerate(listed, 1):
+    for number, row in enumerate(_rows_of(table), 1):
         item_id = cells.text(row["item_id"])
         try:
             if item_id and uses[item_id] > 1:
@@ -107,8 +112,18 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
         sha256=checksum,
         origin=_origin(path, checksum, table.schema.metadata or {}),
         instances=instances,
-        patients={cells.text(row["patient_id_anon"]) for row in listed},
+        patients=set(map(cells.text, table["patient_id_anon"].to_pylist())),
         unknown_columns=[name for name in table.column_names if name not in known],
         left_out=left_out,
         doubts=doubts,
     )
+
+
+@cycle_collector(on=False)
+def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
+    """Rows that cannot be scored are reported and left out, which makes their track partial."""
+    import pyarrow as pa
+
+    items = _load(source, show_columns)
+    pa.default_memory_pool().release_unused()
+    return items

@@ -1,7 +1,5 @@
 """Any OpenAI-compatible server, through the `openai` client, whose retries honour Retry-After."""
 
-from pybase64 import b64encode_as_string
-from pydantic_core import to_json
 import json
 import re
 import time
@@ -9,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import openai
+from pybase64 import b64encode_as_string
+from pydantic_core import to_json
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence.presentation import read_png
@@ -102,7 +102,9 @@ class OpenAIChat:
             # Encoded here: the typed method walks over megabytes of base64, and keeps two copies.
             body = to_json(parameters | {"messages": list(map(_as_sent, request.messages))})
             try:
-                return self._openai.post("/chat/completions", content=body, cast_to=bytes), parameters
+                return self._openai.post(
+                    "/chat/completions", content=body, cast_to=bytes
+                ), parameters
             except openai.APIStatusError as error:
                 said = " ".join(without_keys(error.response.text).split())[:400]
                 asked = error.response.headers.get("retry-after", "")

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,11 @@ class Gallery:
     def add(self, source: str) -> str:
         if source not in self._names:
             name = self._names[source] = f"{sha256(os.path.basename(source))[:20]}.png"
-            target = self._folder / name
-            self._folder.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)
+            if len(self._names) == 1:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            target = os.path.join(self._folder, name)
+            with suppress(FileNotFoundError):
+                os.unlink(target)
             try:
                 os.link(source, target)
             except OSError:

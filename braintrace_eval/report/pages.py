@@ -1,6 +1,7 @@
 """The Jinja environment, and the paper's reported results."""
 
 import csv
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -52,5 +53,6 @@ def _environment() -> Environment:
     return environment
 
 
-def fill_template(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+def fill_template(template: str, **values: Any) -> Iterator[str]:
+    """The page in parts: a report can be tens of megabytes."""
+    return _environment().get_template(template).generate(values)

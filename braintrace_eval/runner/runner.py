@@ -1,12 +1,12 @@
 """A run from start to end. The command, `brainTRACE.run` and our lm-eval backend all come here."""
 
-from braintrace_eval.bulk import cycle_collector
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Self
 
 from braintrace_eval.analysis.summary import Dimension
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.collection import DamagedStudiesError
