@@ -62,7 +62,7 @@ def measure(root: Path, scale: int) -> None:
     audits = [_audit(r, replies[r.id], rng) for r in references if not r.closed]
 
     start = time.process_time()
-    judge = make_judge(Settings(judge="j", cache=root), audits)
+    judge = make_judge(Settings(judge="j", cache=root), earlier=audits)
     summarise(score(references, {id_: Answer(text) for id_, text in replies.items()}, judge), "j")
     print(
         f"{len(references)} answers with saved verdicts, scored and summarised: "

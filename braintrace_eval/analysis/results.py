@@ -97,3 +97,4 @@ class Summary(Result):
     origin: str | None = None
     protocol: str | None = None
     ablation: str | None = None
+    warnings: list[str] = []

@@ -40,6 +40,11 @@ def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
         f"{estimate.already_answered:,} "
         f"instances are already answered, and {estimate.no_evidence:,} have no evidence."
     )
+    if estimate.moved:
+        say(
+            f"{estimate.moved:,} of those requests have a saved reply from other copies of the "
+            "scans. They are sent only if their pixels differ."
+        )
     say("Models count image tokens very differently: a run with --sample 5 gives real figures.")
     if estimate.images:
         say("The model's server will receive MR-RATE images, which your data agreement governs.")

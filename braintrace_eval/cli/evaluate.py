@@ -82,6 +82,9 @@ def run(
     judge_url: flag.JudgeUrl = None,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
+    retry_rejected: Annotated[
+        bool, Option("--retry-rejected", help="Ask again where a content filter refused.")
+    ] = False,
     settle_pending: flag.SettlePending = False,
     metadata: flag.Metadata = None,
     report: Annotated[bool, Option(help="Write report.html.")] = True,
@@ -130,6 +133,9 @@ def score(
     out: Annotated[
         Path | None, Option(help="The run folder to write. Default for a run folder: itself.")
     ] = None,
+    prediction_field: Annotated[
+        str | None, Option(help="The field or column with the model's replies, if that is unclear.")
+    ] = None,
     config: flag.Configs = None,
     answered_only: Annotated[
         bool, Option("--answered-only", help="Score only what has an answer, for a partial result.")
@@ -168,6 +174,7 @@ def score(
         as_configs(config),
         flag.setting_flags(context),
         model=model,
+        prediction_field=prediction_field,
         answered_only=answered_only,
         settle_pending=settle_pending,
         metadata=metadata,

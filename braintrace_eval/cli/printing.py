@@ -10,7 +10,7 @@ from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES
-from braintrace_eval.analysis.results import Figure, Summary
+from braintrace_eval.analysis.results import Figure
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.report.formats import (
     ABSENT,
@@ -59,7 +59,8 @@ def show_table(table: Table) -> None:
     say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
 
 
-def _headline_row(summary: Summary, name: str) -> list[Cell]:
+def _headline_row(run: Run, name: str) -> list[Cell]:
+    summary = run.summary
     figure, axis = summary.headline[name], AXES[name]
     tables = None if axis.judged else summary.breakdowns[name.removesuffix("_parsed")]
     baselines = tables["track"][axis.config] if tables else None
@@ -67,6 +68,7 @@ def _headline_row(summary: Summary, name: str) -> list[Cell]:
         figure.value is None and f"pending: {span(figure.bounds)}",
         figure.partial and "partial",
         figure.judge == KEYWORDS and "keywords judge",
+        figure.judge and run.info.judge_failed and "judge failed its trial",
     ]
     return [
         axis.title,
@@ -85,7 +87,7 @@ def show_run(run: Run) -> None:
         f"{info.model}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
     header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
-    rows = [_headline_row(summary, name) for name in AXES if name in summary.headline]
+    rows = [_headline_row(run, name) for name in AXES if name in summary.headline]
     show_table(Table("headline", title, header, rows))
     counts = (
         f"{count:,} {_COUNT_NAMES[name]}"

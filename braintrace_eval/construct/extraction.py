@@ -23,6 +23,7 @@ from braintrace_eval.models.structured import (
     read_json_reply,
     strict_schema,
 )
+from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.settings import Settings
 
 SOURCE = "model-extracted"
@@ -131,7 +132,7 @@ def extract_findings(
         lambda: open_model(options, settings),
         Budget(),
         settings.cache / "extractions",
-        lambda _, reply: read_json_reply(reply, _Extraction),
+        lambda _, reply: read_json_reply(final_answer(reply), _Extraction),
     )
     texts = {
         patient: [reports.get(study.study_uid, "") for study in studies]

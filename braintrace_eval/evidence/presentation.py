@@ -1,8 +1,9 @@
 """One instance's evidence, from the plan to what a model receives."""
 
-import io
-from contextlib import suppress
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
+from xxhash import xxh3_128_hexdigest
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
 from braintrace_eval.evidence.views import AbsentSeries, View
 from braintrace_eval.files import digest
-from braintrace_eval.imaging.png import PNG_END
 from braintrace_eval.settings import AblationName, ProtocolName
 from braintrace_eval.sources.source import Series
 
 Unknown = Literal["unknown"]
+
+_MOST_FORMER_FINGERPRINTS = 256
 
 
 class Condition(BaseModel):
@@ -57,28 +60,6 @@ class Plan(NamedTuple):
         return drawn + [part for row in self.volume for part in row if part]
 
 
-def read_png(path: str) -> bytes:
-    content = b""
-    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
-        content = file.read()
-    if not content.endswith(PNG_END):
-        # Images are renamed into place but not synced, so a power cut can leave many empty.
-        Path(path).unlink(missing_ok=True)
-        for other in Path(path).parents[1].glob("*/*.png"):
-            with suppress(FileNotFoundError):
-                if not other.stat().st_size:
-                    other.unlink()
-        raise IncompleteError(f"The cached image {path} is gone or cut short. Run this again.")
-    return content
-
-
-def open_png(path: str) -> Image.Image:
-    """Decoded at once, so that it holds no file handle and carries no file name."""
-    image = Image.open(io.BytesIO(read_png(path)))
-    image.load()
-    return image
-
-
 class Presentation(NamedTuple):
     """Prompts, and the cache files that hold the pixels."""
 
@@ -92,12 +73,32 @@ class Presentation(NamedTuple):
     def image_names(self) -> list[str]:
         return [view.name for view in self.plan.views]
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes when a prompt, an image or the volume does, wherever the cache lies."""
-        files = [Path(path).name for path in self.images]
+    def _fingerprint(self, files: list[str]) -> str:
         volume = [[part and part[1].fingerprint for part in row] for row in self.plan.volume]
         return digest(self.system_prompt, self.prompt, files, volume, self.plan.no_evidence)[:32]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the words and the source files. It needs no drawing, but unzipping changes it."""
+        return self._fingerprint([os.path.basename(path) for path in self.images])
+
+    def content_hash(self) -> str:
+        """Of the words and pixels themselves, which must be drawn."""
+        volume = self.volume and xxh3_128_hexdigest(Path(self.volume).read_bytes())
+        pixels = list(map(pixel_hash, self.images))
+        return digest(self.system_prompt, self.prompt, pixels, volume)[:32]
+
+    def former_fingerprints(self) -> Iterator[str]:
+        """Those that these same pixels had, as far as the cache still shows, before files moved."""
+        formers: dict[str, list[str]] = {}  # by each source file's present fingerprint
+        names = [os.path.basename(path).partition(".") for path in self.images]
+        for path, (source, _, _) in zip(self.images, names, strict=True):
+            alike = [name.partition(".")[0] for name in drawn_alike(path)]
+            formers[source] = [each for each in formers.get(source, alike) if each in alike]
+        choices = product(*([*former, source] for source, former in formers.items()))
+        for choice in islice(choices, _MOST_FORMER_FINGERPRINTS):
+            renamed = dict(zip(formers, choice, strict=True))
+            yield self._fingerprint([f"{renamed[source]}.{cut}" for source, _, cut in names])
 
     def load(self) -> ModelInput:
         volume = np.load(self.volume) if self.volume else None

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 SIZE_LIMIT = 2**32  # bytes, inflated
 HEADER_WITHIN = 4096  # bytes of a file, gzipped or not, that hold its header
 
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _BEST_DEFLATE_RATIO = 1032
 _NIFTI_1, _NIFTI_2 = 348, 540
 
@@ -68,7 +68,7 @@ def read_header(content: bytes) -> Header:
     if not content:
         raise DamagedFileError("the file is empty (zero bytes)")
     head = bytes(content[:HEADER_WITHIN])
-    if head.startswith(_GZIP_MAGIC):
+    if head.startswith(GZIP_MAGIC):
         try:
             head = zlib.decompressobj(31).decompress(head, _NIFTI_2)
         except zlib.error:
@@ -91,6 +91,15 @@ def read_header(content: bytes) -> Header:
     if size > SIZE_LIMIT:
         raise DamagedFileError(f"its header claims {size:,} bytes, over the limit of 4 GiB")
     return Header(shape[:3], dtype, offset, size, slope or 1.0, intercept or 0.0, parsed)
+
+
+def ends_with_own_checksum(head: bytes, tail: bytes) -> bool:
+    """Whether the file is one gzip member, whose last bytes then depend on every voxel."""
+    try:
+        inflated_size = read_header(head).file_size
+    except DamagedFileError:
+        return False
+    return head.startswith(GZIP_MAGIC) and int.from_bytes(tail[-4:], "little") == inflated_size
 
 
 def _inflate(content: bytes, size: int) -> bytes | bytearray:
@@ -116,7 +125,7 @@ def _inflate(content: bytes, size: int) -> bytes | bytearray:
 def read_volume(content: bytes) -> Volume:
     """The file's first 3D volume."""
     header = read_header(content)
-    data = _inflate(content, header.file_size) if content[:2] == _GZIP_MAGIC else content
+    data = _inflate(content, header.file_size) if content[:2] == GZIP_MAGIC else content
     if len(data) < header.file_size:
         raise DamagedFileError("the file is truncated: it has fewer voxels than its header says")
     voxels = np.frombuffer(data, header.dtype, math.prod(header.shape), header.offset)

@@ -50,6 +50,8 @@ def window(values: NDArray[Any]) -> Pixels:
     flat = values.ravel(order="F")
     positive = flat[flat > 0]
     if positive.size:
+        if positive.itemsize < 4:  # most processors have a vector sort for wider types only
+            positive = positive.astype(np.float32)
         positive.sort()  # faster than `np.percentile`, which selects four ranks in turn
         low, high = _percentile(positive, 1), _percentile(positive, 99)
     else:

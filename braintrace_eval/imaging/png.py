@@ -8,10 +8,29 @@ import struct
 
 import numpy as np
 from isal import isal_zlib
+from xxhash import xxh3_128_hexdigest
 
 from braintrace_eval.imaging.pixels import Pixels
 
 PNG_END = b"IEND\xaeB`\x82"
+HEAD_LENGTH = 96  # bytes that hold an image's size, and its pixels' hash if it has one
+
+_HASH_CHUNK = b"tEXtpixels\0"
+_HASH_DIGITS = 32
+
+
+def hash_of(pixels: Pixels) -> str:
+    """The same for the same picture, whichever encoder stored it."""
+    return xxh3_128_hexdigest(repr(pixels.shape).encode() + pixels.tobytes())
+
+
+def stated_hash(head: bytes) -> str | None:
+    """What `encode_png` noted, which spares decoding the image."""
+    return head.partition(_HASH_CHUNK)[2][:_HASH_DIGITS].decode() or None
+
+
+def stated_size(head: bytes) -> tuple[int, int]:
+    return struct.unpack_from(">II", head, 16)
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:
@@ -21,6 +40,7 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 def encode_png(pixels: Pixels) -> bytes:
     """One fixed filter and ISA-L, which is about as small as Pillow's fastest PNG."""
+    pixels = np.ascontiguousarray(pixels)
     height, width = pixels.shape
     rows = np.empty((height, width + 1), np.uint8)
     rows[:, 0] = 2  # the filter "up": each row less the one above
@@ -29,6 +49,7 @@ def encode_png(pixels: Pixels) -> bytes:
     return (
         b"\x89PNG\r\n\x1a\n"
         + _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+        + _chunk(b"tEXt", b"pixels\0" + hash_of(pixels).encode())
         + _chunk(b"IDAT", isal_zlib.compress(rows.data, 1))
         + _chunk(b"IEND", b"")
     )

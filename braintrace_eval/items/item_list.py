@@ -12,7 +12,7 @@ from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, read_bytes, sha256
 from braintrace_eval.items import cells, columns, release, rows
-from braintrace_eval.items.instances import Instance
+from braintrace_eval.items.instances import Instance, Reference
 from braintrace_eval.items.taxonomy import Config
 
 Origin = Literal["released", "synthetic", "built", "other"]
@@ -34,6 +34,10 @@ class ItemList:
     unknown_columns: list[str]
     left_out: dict[str, str]  # item id: why it cannot be scored
     doubts: dict[str, str]  # instance id: why it may be impossible to get right
+
+    @property
+    def references(self) -> list[Reference]:
+        return [instance.reference for instance in self.instances]
 
     def of(self, configs: Collection[Config]) -> list[Instance]:
         return [instance for instance in self.instances if instance.reference.config in configs]

@@ -29,6 +29,7 @@ class BoardEntry(BaseModel):
     judge_prompt_sha256: str | None
     declared: tuple[str, ...]
     judge_group: str | None
+    judge_failed: bool
     rescored: bool
     figures: dict[str, RankedFigure]
 
@@ -72,6 +73,7 @@ def _entry(each: Verified, ranks: dict[str, int]) -> BoardEntry:
         page=f"models/{slug(each.manifest)}.html",
         **settings.model_dump(include={"judge", "judge_prompt_sha256", "declared", "decoding"}),
         judge_group=_judge_group(each),
+        judge_failed=each.run.info.judge_failed,
         rescored=each.rescored,
         figures={
             name: RankedFigure(

@@ -11,6 +11,7 @@ from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.predictions import ANSWER_LIMIT
 from braintrace_eval.scoring import Record, Status
 from braintrace_eval.scoring.findings import Findings
+from braintrace_eval.scoring.probes import JudgeTrial
 from braintrace_eval.settings import Options
 
 MANIFEST, ANSWERS, SUMMARY = "submission.json", "answers.jsonl.gz", "summary.json"
@@ -61,6 +62,8 @@ class Manifest(_Strict):
     settings: RunSettings
     settings_sha256: Hash
     answers_sha256: Hash = Field(description="Of answers.jsonl.gz, once inflated.")
+    judge_trial: JudgeTrial | None = Field(default=None, description="As the run recorded it.")
+    images_uncounted: bool = False
 
 
 class Verdict(_Strict):

@@ -35,6 +35,7 @@ def _write_csv(path: Path, boards: Sequence[Board], paper: Sequence[dict[str, An
         "origin", "items_sha256", "protocol", "image_cap", "system_prompt_sha256", "judge",
         "judge_prompt_sha256",
         *(name + part for name in HEADLINE for part in ("", "_low", "_high", "_rank")),
+        "judge_failed",
     ]  # fmt: skip
     write_table(path, columns, ([row.get(column) for column in columns] for row in rows))
 

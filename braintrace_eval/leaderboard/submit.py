@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,16 +17,36 @@ from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Manifest, ModelDetails, RunSettings, line_of
 from braintrace_eval.leaderboard.hub import eval_results
 from braintrace_eval.report.formats import without_path
-from braintrace_eval.runs import Run
-from braintrace_eval.scoring import SCORER_VERSION, Record
+from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.runs.replies import without_servers_faults
+from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
+from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.judges import KEYWORDS
-from braintrace_eval.scoring.scorer import pending
+from braintrace_eval.scoring.model_judge import redecided
+from braintrace_eval.scoring.scorer import open_answer, pending, to_records
 
 
 def slug(manifest: Manifest) -> str:
     """A file name for a submission, the same only for the same model and settings."""
     name = re.sub(r"[^a-z0-9]+", "-", manifest.model.name.lower()).strip("-")[:60] or "model"
     return f"{name}-{digest(manifest.model.model_dump(), manifest.settings.model_dump())[:8]}"
+
+
+def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
+    """By today's scorer. A saved verdict that no longer holds leaves its answer pending."""
+    answers = {record.id: without_servers_faults(record.answer) for record in records}
+    audits: dict[str, Audit | str] = {}
+    for record in records:
+        reference, audit = record.reference, record.audit
+        if reference.rubric and (answer := open_answer(reference, answers[record.id])):
+            if audit and audit.subject == digest(material(*answer)):
+                audits[record.id] = (
+                    redecided(audit, reference.rubric) or "its verdict is unreadable"
+                )
+            else:
+                audits[record.id] = "it has no verdict"
+    references = [record.reference for record in records]
+    return to_records(references, answers, audits, info.judge, settle=info.settle_pending)
 
 
 def _submittable(run: Run) -> list[Record]:
@@ -36,6 +57,8 @@ def _submittable(run: Run) -> list[Record]:
         if record.status not in ("missing", "no_evidence")
     }
     records = [record for record in run.records if record.reference.config in answered]
+    if info.scorer_version < SCORER_VERSION:
+        records = _rescored(records, info)
     if len(records) < len(run.records):
         log.warning("A track with no answer at all is left out, and will show as absent.")
     partial = [
@@ -50,8 +73,7 @@ def _submittable(run: Run) -> list[Record]:
         partial
         and f"it is partial, with part of the track {' and '.join(partial)}; run whole tracks",
         waiting and f"{len(waiting):,} instances are pending; run it again",
-        info.scorer_version != SCORER_VERSION
-        and "another scorer version scored it; run `braintrace score` on it",
+        info.scorer_version > SCORER_VERSION and "a later scorer version scored it; upgrade",
     ]
     if reasons := [reason for reason in refusals if reason]:
         raise InputError(f"Cannot submit {run.path}: {'. Also, '.join(map(str, reasons))}.")
@@ -108,6 +130,8 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
         settings=settings,
         settings_sha256=digest(settings.model_dump()),
         answers_sha256=sha256(answers),
+        judge_trial=run.info.judge_trial,
+        images_uncounted=run.info.images_uncounted,
     )
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
         raise InputError(f"{out} is not empty. --out names the submission's own new folder.")

@@ -28,9 +28,11 @@ from braintrace_eval.scoring import (
     require_complete,
     score,
 )
+from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.findings import decide
-from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.scoring.judge_prompt import LONGEST_ANSWER, material
 from braintrace_eval.scoring.judges import KEYWORDS, NONE, Audits, OpenAnswer
+from braintrace_eval.scoring.reading_verdicts import mended, readable
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
 
@@ -42,14 +44,14 @@ class Verified:
     rescored: bool
 
 
-def _subjects(reference: Reference, reply: str) -> Iterator[str]:
-    """Hashes of what a judge may have seen. Version 0.1.0 did not show it a slot's `criterion`."""
+def _first_scorers_subject(reference: Reference, reply: str) -> str:
+    """It showed the judge no slot's `criterion`, and removed only reasoning marked `<think>`."""
     assert reference.rubric
     graded = material(reference, reply)
-    yield digest(graded)
+    graded["answer"] = without_reasoning(reply)[:LONGEST_ANSWER]
     for shown, slot in zip(graded["rubric_slots"], reference.rubric.rubric_slots, strict=True):
         shown["llm_judge_criterion"] = slot.llm_judge_criterion
-    yield digest(graded)
+    return digest(graded)
 
 
 class _SubmittedVerdicts:
@@ -57,7 +59,8 @@ class _SubmittedVerdicts:
 
     def __init__(self, manifest: Manifest, lines: Mapping[str, Line]) -> None:
         self.name, self.prompt_hash = manifest.settings.judge, manifest.settings.judge_prompt_sha256
-        self._lines = lines
+        self.trial = manifest.judge_trial
+        self._lines, self._is_first_scorers = lines, manifest.scorer_version < 2
 
     def check(self) -> None:
         pass
@@ -70,17 +73,29 @@ class _SubmittedVerdicts:
         if verdict is None:
             return "it has no verdict"
         is_sealed = verdict.seal == seal(reference.id, verdict.subject, verdict.findings)
-        if not is_sealed or verdict.subject not in _subjects(reference, reply):
+        fits = verdict.subject == digest(material(reference, reply)) or (
+            self._is_first_scorers and verdict.subject == _first_scorers_subject(reference, reply)
+        )
+        if not (is_sealed and fits):
             raise InputError(
                 f"the verdict of {reference.id} does not belong to that answer and rubric: "
                 "it was moved or edited"
             )
         assert reference.rubric
+        try:
+            # Nobody can ask an old submission's judge again, so what it gave must do.
+            findings = (mended if self._is_first_scorers else readable)(
+                verdict.findings, reference.rubric
+            )
+        except ValueError as error:
+            raise InputError(f"the verdict of {reference.id} is unreadable: {error}") from None
         return Audit(
             judge=self.name,
+            judge_version=verdict.judge_version,
             prompt_hash=self.prompt_hash,
-            **verdict.model_dump(exclude={"seal"}),
-            **vars(decide(verdict.findings, reference.rubric)),
+            subject=verdict.subject,
+            findings=findings,
+            **vars(decide(findings, reference.rubric)),
         )
 
 
@@ -152,7 +167,12 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
     if waiting := pending(records, settings.judge):
         raise InputError(f"{len(waiting):,} instances are pending, such as {waiting[0].id}")
     info = RunInfo(
-        **dict(settings), origin=items.origin, model=manifest.model.name, settle_pending=settle
+        **dict(settings),
+        origin=items.origin,
+        model=manifest.model.name,
+        settle_pending=settle,
+        judge_trial=manifest.judge_trial,
+        images_uncounted=manifest.images_uncounted,
     )
     run = Run(submission.path, info, records, summarise(records, settings.judge))
     if run.summary.partial or not run.summary.headline:

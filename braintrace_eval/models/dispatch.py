@@ -35,8 +35,9 @@ class Dispatcher:
         self._model, self._role, self._budget, self._receive = model, role, budget, receive
         self._has_replied = has_replied
         self._follow_ups: deque[Request] = deque()
-        self._failed: dict[str, tuple[Request, str]] = {}
+        self._failed: dict[str, tuple[Request, Failure]] = {}
         self._outages_in_a_row = 0
+        self._has_met_a_limit = False
         self._stop: Exception | None = None
 
     def _admitted(self, requests: Iterable[Request]) -> Iterator[Request]:
@@ -53,7 +54,10 @@ class Dispatcher:
             self._stop = self._stop or error
 
     def _note_failure(self, request: Request, failure: Failure) -> None:
-        self._failed[request.key] = (request, failure.reason)
+        if failure.kind == "limit" and not self._has_met_a_limit:
+            self._has_met_a_limit = True
+            log.warning("%s Such requests stay pending.", failure.reason)
+        self._failed[request.key] = (request, failure)
         self._outages_in_a_row += failure.kind == "outage"
         is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * self._model.concurrency)
         never_works = not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
@@ -79,19 +83,22 @@ class Dispatcher:
         while self._follow_ups and not self._stop:
             self._send(())
 
+    def _worth_another_pass(self) -> list[Request]:
+        return [request for request, failure in self._failed.values() if failure.kind != "limit"]
+
     @cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
     def ask(self, requests: Iterable[Request]) -> Unanswered:
         self._send_with_follow_ups(requests)
         for _ in range(_PASSES - 1):
-            again = [request for request, _ in self._failed.values()]
+            again = self._worth_another_pass()
             if self._stop or not again or not self._has_replied:
                 break
             self._send_with_follow_ups(again)
-            if [request for request, _ in self._failed.values()] == again:
+            if self._worth_another_pass() == again:
                 break
         if self._stop and not isinstance(self._stop, IncompleteError):
             raise self._stop
         if self._stop:
             log.warning("%s", self._stop)
-        reasons = {key: reason for key, (_, reason) in self._failed.items()}
+        reasons = {key: failure.reason for key, (_, failure) in self._failed.items()}
         return Unanswered(reasons, str(self._stop) if self._stop else None)

@@ -1,9 +1,12 @@
-"""Whose fault a failed request is. Only a refusal of this one request counts against a model."""
+"""Whose fault a failed request is: one table, in which pending is the default."""
 
 import re
+from collections.abc import Container
+from enum import Enum, auto
+from typing import NamedTuple
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.models.endpoint import Endpoint
+from braintrace_eval.models.endpoint import Role, without_keys
 from braintrace_eval.models.model import Failure
 
 
@@ -11,68 +14,146 @@ class UnknownModelError(InputError):
     """The server has retired the model, or never had it."""
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.IGNORECASE)
+class Consequence(Enum):
+    PASSING = auto()  # worth trying again at once
+    OUTAGE = auto()  # the same, and many in a row stop the run
+    LIMIT = auto()  # pending until the user raises a limit
+    QUOTA = auto()  # asking stops, and the rest is pending
+    SETTING = auto()  # no request can succeed as things are
+    UNKNOWN_MODEL = auto()
+    CUT_OFF = auto()  # the model's own: it used up its tokens
+    FILTERED = auto()  # the only failure that counts against a model
 
 
-_FILTERED = _pattern(r"content.?(filter|policy|management)|moderation")
-_NEVER = _pattern(
-    r"safety|flagged|prohibited|invalid_prompt|context.?(length|window|size)|too (long|large)"
-    r"|maximum (model length|number of tokens)"
+class FailureRule(NamedTuple):
+    statuses: Container[int]
+    pattern: str  # searched for in the body, in any letter case
+    consequence: Consequence
+    meaning: str = ""  # with the remedy
+    only_at_first: bool = False  # after a first reply, the same thing is an outage
+
+
+CONTEXT_REMEDY = (
+    "Raise the server's context (llama.cpp: --ctx-size, vLLM: --max-model-len, "
+    "Ollama: OLLAMA_CONTEXT_LENGTH)"
 )
-_OUTPUT_LIMIT = _pattern(r"max_(completion_)?tokens\W{0,3}(is too large|\d+ > \d+)")
-_IMAGE_LIMIT = _pattern(
-    r"at most \d+ image|too many images|limit.mm.per.prompt|not a multimodal"
-    r"|(not|n't) support\w* (\w+ )?image|image_url is only supported"
+_ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
+_SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
+_BAD_KEY = "refuses the key. Check BRAINTRACE_{ROLE}_KEY"
+_NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
+_LONGEST_SEARCHED, _LONGEST_QUOTED = 4000, 400
+
+# The first rule that fits decides.
+RULES = (
+    FailureRule([402], "", Consequence.QUOTA, _SPENT),
+    FailureRule(
+        _ANY, r"per.?(day|month)|(daily|monthly) (\w+ )?(quota|limit)", Consequence.QUOTA, _SPENT
+    ),
+    FailureRule([429], r"per.?(min|sec)|\b[RT]PM\b", Consequence.PASSING),
+    FailureRule(
+        _ANY,
+        r"insufficient.(quota|balance|credit|funds)|credit balance|out of credits|current quota"
+        r"|(usage|spend\w*|billing|hard|credit).limit|budget.{0,20}exceeded|exceeded.{0,20}budget"
+        r"|quota (is |has been )?(exhausted|used up)",
+        Consequence.QUOTA,
+        _SPENT,
+    ),
+    FailureRule([401], "", Consequence.SETTING, _BAD_KEY),
+    FailureRule(
+        [*_INVALID, 500],
+        r"(at most|up to|more than|maximum of) \d+ image|too many image|limit.mm.per.prompt"
+        r"|(image count|number of images).{0,40}(exceed|limit|max)|max\w* (number of )?images"
+        r"|not a multimodal|(not|n't) support\w* (\w+ )?image|image_url is only supported"
+        r"|image input is not supported",
+        Consequence.SETTING,
+        "does not take this many images. Raise its limit (vLLM: --limit-mm-per-prompt), "
+        "or use --image-cap or --ablation no_image",
+    ),
+    FailureRule(_INVALID, r"output limit was reached", Consequence.CUT_OFF),
+    FailureRule(
+        _INVALID,
+        r"max_\w*tokens\W{0,3}(\d+ )?"
+        r"(is too large|> \d+|cannot be greater|exceeds|(must|should) be (less|at most|<=))",
+        Consequence.SETTING,
+        "refuses the token limit. Lower --max-tokens, or give the server a longer context",
+    ),
+    FailureRule(
+        [*_INVALID, 500],
+        r"context.?(length|window|size|limit)|max\w*.(model.len|number of tokens)"
+        r"|(prompt|input)( \w+)? too long|too many (\w+ )?tokens",
+        Consequence.LIMIT,
+        f"has too short a context for this request. {CONTEXT_REMEDY}, and run again",
+    ),
+    FailureRule(
+        [413],
+        "",
+        Consequence.LIMIT,
+        "or a proxy limits the size of a request. Raise that limit, and run again",
+    ),
+    FailureRule(
+        _ANY,
+        r"content_filter_error"
+        r"|(filter\w*|moderation)( \w+){0,3} (unavailable|timed out|failed|down)",
+        Consequence.PASSING,
+    ),
+    FailureRule(
+        [*_INVALID, 403, 451],
+        r"content.?(filter|policy|management|moderation)|ResponsibleAIPolicy|prohibited.content"
+        r"|(prompt|input|image) (was|has been) flagged|safety (system|filter|reasons)"
+        r"|data_?inspection_?failed|moderation_blocked",
+        Consequence.FILTERED,
+    ),
+    FailureRule(_INVALID, r"api.?key", Consequence.SETTING, _BAD_KEY, only_at_first=True),
+    FailureRule([403], "", Consequence.SETTING, _BAD_KEY, only_at_first=True),
+    FailureRule([404, 405, 410], "", Consequence.UNKNOWN_MODEL, _NO_MODEL, only_at_first=True),
+    FailureRule(
+        _INVALID,
+        r"model_not_found|(invalid|unknown|not a valid) model|pinned to"
+        r"|model\b.{0,120}(not found|does not exist|deprecated|decommissioned|retired|shut down)",
+        Consequence.UNKNOWN_MODEL,
+        _NO_MODEL,
+        only_at_first=True,
+    ),
+    FailureRule([502, 503], "", Consequence.OUTAGE),
+    FailureRule(_ANY, "", Consequence.PASSING),
 )
-_WRONG_KEY = _pattern(r"api.?key")
-_WRONG_MODEL = _pattern(
-    r"model_not_found|(invalid|unknown) model|model\b.{0,120}(not found|does not exist)|pinned to"
-    r"|model.{0,120}(deprecated|decommissioned|retired|shut down)|not a valid model"
-)
-_NO_CREDIT = _pattern(r"insufficient_quota|credit balance")
+
+_STOPS_WITH = {
+    Consequence.QUOTA: IncompleteError,
+    Consequence.SETTING: InputError,
+    Consequence.UNKNOWN_MODEL: UnknownModelError,
+}
+_SAVED_NOTE = re.compile(r"HTTP (\d+): (.*)", re.DOTALL)
+FILTER_NOTE = "the content filter withheld the reply"
 
 
-def classify(status: int, said: str, endpoint: Endpoint, *, has_answered: bool) -> Failure:
-    """For an HTTP failure that retries did not cure."""
-    who = f"The {endpoint.role}'s server"
-    quote = f"HTTP {status}: {said}"
-    invalid = status in (400, 413, 422)
-    if status == 402 or _NO_CREDIT.search(said):
-        return Failure.stopping(
-            IncompleteError(f"{who} reports no credit left ({quote}). Add some and run again.")
-        )
-    if invalid and _IMAGE_LIMIT.search(said):
-        return Failure.stopping(
-            InputError(
-                f"{who} does not take this many images ({quote}). Raise its limit "
-                "(vLLM: --limit-mm-per-prompt), or use --image-cap or --ablation no_image."
-            )
-        )
-    if invalid and _OUTPUT_LIMIT.search(said):
-        return Failure.stopping(
-            InputError(
-                f"{who} refuses the token limit ({quote}). Lower --max-tokens, "
-                "or give the server a longer context."
-            )
-        )
-    if (invalid or status == 403) and _FILTERED.search(said):
-        return Failure(quote, "rejected")
-    if status == 401 or (
-        not has_answered and (status == 403 or (invalid and _WRONG_KEY.search(said)))
-    ):
-        return Failure.stopping(
-            InputError(f"{who} refuses the key ({quote}). Check {endpoint.key_variable}.")
-        )
-    if not has_answered and (status in (404, 405, 410) or (invalid and _WRONG_MODEL.search(said))):
-        return Failure.stopping(
-            UnknownModelError(
-                f"{who} has no model {endpoint.model!r} ({quote}). "
-                "Check the name, and the URL, which usually ends in /v1."
-            )
-        )
-    if status == 413 or (invalid and _NEVER.search(said)):
-        return Failure(quote, "rejected")
-    return Failure(
-        quote, "outage" if status in (403, 404, 502, 503) else "this_request", status=status
+def rule_for(status: int, body: str) -> FailureRule:
+    searched = body[:_LONGEST_SEARCHED]
+    return next(r for r in RULES if status in r.statuses and re.search(r.pattern, searched, re.I))
+
+
+def quoted(body: str) -> str:
+    return " ".join(without_keys(body).split())[:_LONGEST_QUOTED]
+
+
+def classify(status: int, body: str, role: Role, model: str, *, has_answered: bool) -> Failure:
+    """For an error that retries did not cure."""
+    rule, quote = rule_for(status, body), f"HTTP {status}: {quoted(body)}"
+    if rule.consequence is Consequence.OUTAGE or (rule.only_at_first and has_answered):
+        return Failure(quote, "outage", status=status)
+    if rule.consequence is Consequence.FILTERED:
+        return Failure(f"{FILTER_NOTE} ({quote})", "rejected")
+    if not rule.meaning:
+        return Failure(quote, status=status)
+    message = (
+        f"The {role}'s server {rule.meaning.format(ROLE=role.upper(), model=model)} ({quote})."
     )
+    if error := _STOPS_WITH.get(rule.consequence):
+        return Failure.stopping(error(message))
+    return Failure(message, "limit")
+
+
+def was_filtered(note: str | None) -> bool:
+    """Whether a saved rejection stands. Version 0.1.0 also rejected requests for their length."""
+    saved = _SAVED_NOTE.fullmatch(note or "")
+    return not saved or rule_for(int(saved[1]), saved[2]).consequence is Consequence.FILTERED

@@ -6,7 +6,7 @@ import numpy as np
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import ModelInput
-from braintrace_eval.evidence.presentation import open_png
+from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.concurrency import concurrently

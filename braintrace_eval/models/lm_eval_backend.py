@@ -9,7 +9,7 @@ from lm_eval.api.registry import get_model
 from lm_eval.utils import simple_parse_args_string
 
 from braintrace_eval.errors import BrainTraceError, InputError, explain
-from braintrace_eval.evidence.presentation import open_png
+from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.endpoint import without_keys
@@ -82,7 +82,7 @@ class LmEvalBackend:
         return fault and f"{fault}, or use --base-url in place of --backend."
 
     def _decoding(self, request: Request) -> dict[str, Any]:
-        temperature = float(self._options.temperature)
+        temperature = float(self._options.temperature or 0)
         return {
             "until": [],
             "do_sample": temperature > 0,

@@ -32,10 +32,13 @@ class Reply(BaseModel):
 
 
 class Failure(NamedTuple):
-    """No reply. Only a `rejected` request counts against a model; the others stay pending."""
+    """No reply. Only a `rejected` request counts against a model; the others stay pending.
+
+    A `limit` is one that the user can raise, so its reason has the remedy.
+    """
 
     reason: str
-    kind: Literal["this_request", "outage", "rejected"] = "this_request"
+    kind: Literal["this_request", "outage", "limit", "rejected"] = "this_request"
     stop: Exception | None = None  # set if no further request should be sent
     status: int | None = None  # HTTP
     usage: Usage | None = None

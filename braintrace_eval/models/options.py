@@ -1,5 +1,6 @@
 """Which model is asked, and how."""
 
+import re
 from typing import Self
 
 from pydantic import (
@@ -18,6 +19,7 @@ from braintrace_eval.settings import Options
 OWN_BACKEND, FUNCTION_BACKEND = "braintrace", "function"
 MAX_TOKENS = 2048
 
+_OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
 
 
@@ -39,7 +41,7 @@ class ModelOptions(Options):
     base_url: str | None = None
     model_args: str = ""
     max_tokens: PositiveInt = MAX_TOKENS
-    temperature: NonNegativeFloat = 0
+    temperature: NonNegativeFloat | None = 0
     reasoning_effort: str | None = None
     concurrency: PositiveInt | None = None
     price_in: NonNegativeFloat | None = None
@@ -47,6 +49,7 @@ class ModelOptions(Options):
     judge_price_in: NonNegativeFloat | None = None
     judge_price_out: NonNegativeFloat | None = None
     max_cost: PositiveFloat | None = None
+    retry_rejected: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -68,10 +71,22 @@ class ModelOptions(Options):
         return self
 
     @property
+    def takes_reasoning_form(self) -> bool:
+        """OpenAI's reasoning models refuse `max_tokens` and a temperature; others need both."""
+        is_openais = not self.base_url or _OPENAI_REASONING_MODEL.search(self.model)
+        return bool(self.reasoning_effort and is_openais)
+
+    def going_on_from(self, recorded: Decoding | None) -> Self:
+        """A run that began without a temperature goes on without one."""
+        if recorded and recorded.temperature is None and self.reasoning_effort:
+            return self.model_copy(update={"temperature": None})
+        return self
+
+    @property
     def decoding(self) -> Decoding:
         return Decoding(
             max_tokens=self.max_tokens,
-            temperature=None if self.reasoning_effort else self.temperature,
+            temperature=None if self.takes_reasoning_form else self.temperature,
             reasoning_effort=self.reasoning_effort,
         )
 

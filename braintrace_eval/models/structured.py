@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.errors import explain
 from braintrace_eval.files import Stored, digest, write_atomically
 from braintrace_eval.models.budget import Budget
-from braintrace_eval.models.dispatch import Dispatcher
+from braintrace_eval.models.dispatch import Dispatcher, Unanswered
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.model import Failure, Model, Reply, Request
 
@@ -53,9 +53,6 @@ def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
 
 def read_json_reply(text: str, shape: type[Stored]) -> Stored:
     """The last whole object in the text that fits, fenced or not. A cut-off one is never mended."""
-    text = re.split("(?i)</think>", text)[-1]
-    if "<think>" in text.lower():
-        raise ValueError("it ends within its reasoning")
     decoder, position = json.JSONDecoder(strict=False), 0
     found, problem = None, "it holds no whole JSON object"
     while start := _OBJECT_START.search(text, position):
@@ -76,18 +73,28 @@ def _as_stored(request: Request) -> list[dict[str, Any]]:
     return [{"role": message.role, "content": message.text} for message in request.messages]
 
 
+def _with_reminder(request: Request, problem: str, max_tokens: int) -> Request:
+    """At temperature 0, the same request would bring the same slip."""
+    first, *others = request.messages
+    reminder = first._replace(text=f"{first.text}\n\nAn earlier reply was unreadable: {problem}.")
+    return request._replace(messages=(reminder, *others), max_tokens=max_tokens)
+
+
 class StructuredChat(Generic[Stored]):
     """Connects only when the cache has no answer, so a full cache needs no key or network."""
 
     def __init__(
         self,
         endpoint: Endpoint,
-        connect: Callable[[], Model],
+        connect: Callable[[], Model] | None,
         budget: Budget,
         cache: Path,
         read: Callable[[str, str], Stored],
     ) -> None:
-        """`read` takes a request's key and its reply, and raises ValueError if it is unreadable."""
+        """`read` takes a request's key and its reply, and raises ValueError if it is unreadable.
+
+        Without `connect`, it only reads the cache.
+        """
         self._endpoint, self._connect, self._budget = endpoint, connect, budget
         self._cache, self._read = cache, read
 
@@ -106,7 +113,7 @@ class StructuredChat(Generic[Stored]):
         self, requests: Iterable[Request], save: Callable[[str, Stored, Exchange], None]
     ) -> dict[str, NoResult]:
         """Calls `save` with each key's result as it comes. Returns why any key has none."""
-        lacking: set[str] = set()
+        lacking: dict[str, Request] = {}  # as first sent
         unusable: dict[str, str] = {}
         attempts: Counter[str] = Counter()
 
@@ -115,7 +122,7 @@ class StructuredChat(Generic[Stored]):
                 if cached := self._recall(request):
                     save(request.key, *cached)
                 else:
-                    lacking.add(request.key)
+                    lacking[request.key] = request
                     yield request
 
         def receive(request: Request, result: Reply | Failure) -> Sequence[Request]:
@@ -130,21 +137,20 @@ class StructuredChat(Generic[Stored]):
             except ValueError as error:
                 attempts[request.key] += 1
                 if attempts[request.key] < _ATTEMPTS:
-                    return [request]
+                    return [_with_reminder(lacking[request.key], str(error), request.max_tokens)]
                 unusable[request.key] = f"the reply is unreadable: {error}"
                 return []
             exchange = Exchange(messages=_as_stored(request), completion=result)
             save(request.key, parsed, exchange)
-            write_atomically(self._path(request), exchange.model_dump_json())
-            lacking.remove(request.key)
+            write_atomically(self._path(lacking.pop(request.key)), exchange.model_dump_json())
             return []
 
         to_send = not_cached()
-        if (first := next(to_send, None)) is None:
-            return {}
-        role = self._endpoint.role
-        dispatcher = Dispatcher(self._connect(), role, self._budget, receive, has_replied=False)
-        unanswered = dispatcher.ask(chain([first], to_send))
+        first, unanswered = next(to_send, None), Unanswered({}, "it is not in the cache")
+        if first and self._connect:
+            role, model = self._endpoint.role, self._connect()
+            dispatcher = Dispatcher(model, role, self._budget, receive, has_replied=False)
+            unanswered = dispatcher.ask(chain([first], to_send))
         for _ in to_send:  # an outage must not keep the cached ones from being read
             pass
         return {

@@ -71,7 +71,7 @@ class ChatLM(LM):
         questions = [request.question for request in requests]
         presented = {request.question.id: request.presentation for request in requests}
         with Runner.open(folder, selection, options, adds_to_scope=True) as runner:
-            replies = runner.answer(open_model(options, settings), questions, presented)
+            replies = runner.answer(open_model(runner.options, settings), questions, presented)
         for request in requests:
             reply = replies[request.question.id]
             request.doc["reply"] = reply.model_dump(include={"status", "finish_reason"})

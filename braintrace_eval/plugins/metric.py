@@ -21,7 +21,7 @@ def compute(
         raise InputError(
             f"Give the dataset's `reference` column as references ({explain(error)})."
         ) from None
-    judge = make_judge(Settings.resolve(**settings))
+    judge = make_judge(Settings.resolve(**settings), truths)
     replies = zip(truths, predictions, strict=True)
     records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
@@ -31,4 +31,5 @@ def compute(
         "n": len(records),
         "partial": any(partial_configs(truths).values()),
         **({"judge": judge.name} if any(figure.judge for figure in figures.values()) else {}),
+        **({"warning": judge.trial.warning} if judge.trial and judge.trial.warning else {}),
     }

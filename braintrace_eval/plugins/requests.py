@@ -9,7 +9,7 @@ from PIL import Image
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.evidence.presentation import open_png
+from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.items import Question
 from braintrace_eval.models.lm_eval_backend import image_fault, lineage, too_few_images
 

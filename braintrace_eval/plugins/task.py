@@ -15,7 +15,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
-from braintrace_eval.models.lm_eval_backend import PLACEHOLDER, needs_placeholders
+from braintrace_eval.models.lm_eval_backend import PLACEHOLDER, lineage, needs_placeholders
 from braintrace_eval.models.options import MAX_TOKENS
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
 from braintrace_eval.plugins.requests import LazyImages, TaskRequest, check_backend, innermost
@@ -47,13 +47,14 @@ class BrainTraceTask(ConfigurableTask):
         self._selection = self._select(config)
         self._questions = {question.id: question for question in self._selection.questions}
         self._settings = self._selection.evidence.settings
-        self._judge = make_judge(self._settings)
+        self._judge = make_judge(self._settings, self._selection.items.references)
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}
         self._unsent: list[TaskRequest] = []
         self._metric_names: list[str] = []
         self._metrics: dict[str, float | None] = {}
         self._placeholders = True
+        self._empty_means_failed = False
         self.MULTIMODAL = self._settings.ablation != "no_image"
         super().__init__(config=config)
 
@@ -96,6 +97,7 @@ class BrainTraceTask(ConfigurableTask):
         model = getattr(template, "__self__", None) or sys._getframe(1).f_locals.get("lm")
         self._placeholders = not template or needs_placeholders(template)
         backend = innermost(model)
+        self._empty_means_failed = "TemplateAPI" in lineage(backend)
         if isinstance(backend, ChatLM):
             self._use_judge_of(backend.folder(self._settings))
         check_backend(model, 0, chat_template=bool(template))
@@ -114,7 +116,9 @@ class BrainTraceTask(ConfigurableTask):
     def _use_judge_of(self, folder: RunFolder) -> None:
         """The run folder's own judge, with the verdicts that are saved there."""
         settings, earlier = folder.with_its_judge(self._settings), folder.audits(folder.records())
-        self._judge = make_judge(settings, earlier)
+        self._judge = make_judge(
+            settings, self._selection.items.references, earlier, save=folder.verdicts.append
+        )
 
     def _hold_back_those_without_evidence(self) -> None:
         """They rejoin in `apply_filters`. Our own backend records them unsent."""
@@ -171,6 +175,10 @@ class BrainTraceTask(ConfigurableTask):
 
     def apply_filters(self) -> None:
         """lm-eval calls this on every task before it aggregates any, or saves anything."""
+        for request in self._instances:
+            if request.resps == [""]:
+                status = "error" if self._empty_means_failed else "scored"
+                request.doc.setdefault("reply", {"status": status})
         for request in self._unsent:
             request.resps = [""]
         self._instances += self._unsent
@@ -182,8 +190,8 @@ class BrainTraceTask(ConfigurableTask):
         super().apply_filters()
 
     def _save_replies(self) -> None:
-        """If judging fails, lm-eval exits without logging replies that were paid for."""
-        if self._judge.prompt_hash:
+        """If any instance is pending, lm-eval exits without logging replies that were paid for."""
+        if self._judge.prompt_hash or self._empty_means_failed:
             samples = (json.dumps({"doc": r.doc, "resps": r.resps}) + "\n" for r in self._instances)
             name = f"samples_{self.config.task}.jsonl"
             write_atomically(
@@ -197,8 +205,21 @@ class BrainTraceTask(ConfigurableTask):
         verdict.reference = Reference.model_validate_json(doc["reference"])
         status = reply.get("status", "scored")
         text = well_formed(results[0]) if status == "scored" else None
-        verdict.answer = Answer(text, status, reply.get("finish_reason"))
+        verdict.answer = Answer(
+            text,
+            status,
+            reply.get("finish_reason"),
+            "the backend gave no text" if status == "error" else None,
+        )
         return dict.fromkeys(self._metric_names, verdict)
+
+    def _note_trial(self) -> None:
+        if trial := self._judge.trial:
+            self.config.metadata["judge_trial"] = trial.model_dump()
+            if trial.failed:
+                self.config.task_alias = (
+                    f"{self.config.task_alias or self.config.task} (judge failed its trial)"
+                )
 
     def _aggregate(self, name: str, verdicts: list[DocumentScore]) -> float | None:
         if not self._metrics:
@@ -207,6 +228,7 @@ class BrainTraceTask(ConfigurableTask):
             saved = process_folder(self._settings.cache) / "samples"
             remedy = f"The replies are saved: `braintrace score {saved} --answered-only --out RUN`."
             require_complete(records, self._judge.name, remedy)
+            self._note_trial()
             scores = Scores(records, self._judge.name)
             scores.fill(verdicts)
             self._metrics = scores.metrics()

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.report.explorer import Gallery, entries
-from braintrace_eval.report.formats import without_path
+from braintrace_eval.report.formats import percent, without_path
 from braintrace_eval.report.pages import fill_template, paper_results
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
@@ -20,11 +21,27 @@ ORIGINS = {
     "built": "A built item list",
     "other": "Another item list",
 }
+_NOTABLE_GAP = 0.03
 _ORIGIN_CAVEATS = {
     "synthetic": "The data is synthetic. These figures say nothing about real patients.",
     "built": "This item list was built from a cohort. Its figures are not BrainTRACE's.",
     "other": "This is not the released item list, so its figures do not compare with the paper's.",
 }
+
+
+def _format_gaps(summary: Summary) -> list[str]:
+    notes = []
+    for name, axis in HEADLINE.items():
+        exact, parsed = summary.headline.get(name), summary.headline.get(f"{name}_parsed")
+        if not (exact and parsed) or exact.value is None or parsed.value is None:
+            continue
+        if abs(parsed.value - exact.value) > _NOTABLE_GAP:
+            notes.append(
+                f"{axis.title}: exact match gives {percent(exact.value)}% and the parsed choice "
+                f"{percent(parsed.value)}%. That gap is about the format of the replies, "
+                "not about MRI."
+            )
+    return notes
 
 
 def caveats(info: RunInfo, summary: Summary) -> list[str]:
@@ -45,7 +62,7 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         counts.settled
         and f"{counts.settled:,} pending instances were settled as wrong by the user.",
     ]
-    return [note for note in notes if note]
+    return [*(note for note in notes if note), *info.warnings, *_format_gaps(summary)]
 
 
 def write_run_page(

@@ -9,6 +9,11 @@ from braintrace_eval.evidence import Presentation
 from braintrace_eval.feedback import log
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
+from braintrace_eval.models.dropped_images import (
+    NOT_COUNTED,
+    ImageCounts,
+    ImagesDroppedError,
+)
 from braintrace_eval.runner.modes import Mode, Steps
 from braintrace_eval.runs import RunFolder, SavedReply
 
@@ -19,43 +24,35 @@ _WARN_AT = (1, 10, 100, 1000)
 class Answering:
     def __init__(self, folder: RunFolder, mode: Mode, max_tokens: int) -> None:
         self._folder, self._mode, self._max_tokens = folder, mode, max_tokens
-        latest = {reply.id: reply for reply in folder.replies.read()}
-        self.earlier = {id_: reply for id_, reply in latest.items() if reply.status != "error"}
-        self.replies: dict[str, SavedReply] = {}  # those that are known to be current
+        self.replies: dict[str, SavedReply] = {}  # those that are known to stand
         self._steps_of: dict[str, Steps] = {}  # by the id of each instance that has been sent
         self._on_saved: Callable[[SavedReply], None] = lambda _: None
         self._has_replied = False
         self._early_refusals: list[tuple[str, str]] = []
         self._warnings: Counter[str] = Counter()
+        self._image_counts = ImageCounts()
+        self._has_warned_of_images = False
 
-    def _write(self, id_: str, shown: Presentation, **outcome: Any) -> SavedReply:
-        reply = SavedReply(
-            id=id_,
-            fingerprint=shown.fingerprint,
-            system_prompt=shown.system_prompt,
-            prompt=shown.prompt,
-            image_names=shown.image_names,
-            **outcome,
-        )
-        self._folder.replies.append(reply)
-        return reply
+    @property
+    def images_seem_uncounted(self) -> bool:
+        return self._image_counts.ignore_images and not self._image_counts.are_constant
+
+    def _keep(self, reply: SavedReply) -> None:
+        self.replies[reply.id] = reply
+        self._has_replied |= reply.text is not None
+        if reply.usage and not reply.usage.estimated:
+            characters = len(reply.system_prompt + reply.prompt)
+            self._image_counts.add(reply.usage, characters, len(reply.image_names))
 
     def _save(self, id_: str, shown: Presentation, **outcome: Any) -> None:
-        self.replies[id_] = self._write(id_, shown, **outcome)
-        self._on_saved(self.replies[id_])
+        reply = SavedReply.to(id_, shown, **outcome)
+        self._folder.replies.append(reply)
+        self._keep(reply)
+        self._on_saved(reply)
 
-    def resume(self, presented: Mapping[str, Presentation]) -> None:
-        """Takes up each earlier reply whose input is still the one in `presented`."""
-        changed = 0
-        for id_ in presented.keys() & self.earlier.keys():
-            if self.earlier[id_].fingerprint == presented[id_].fingerprint:
-                self.replies[id_] = self.earlier[id_]
-            else:  # marked, so that `score` cannot take the old one
-                self._write(id_, presented[id_], status="error", note="its input has changed")
-                changed += self.earlier[id_].text is not None
-        if changed:
-            log.warning("The input of %d saved replies has changed: asking again.", changed)
-        self._has_replied = any(reply.text is not None for reply in self.replies.values())
+    def resume(self, standing: Mapping[str, SavedReply]) -> None:
+        for reply in standing.values():
+            self._keep(reply)
 
     def _next_requests(self, steps: Steps) -> list[Request]:
         transcript = {id_: self.replies[id_] for id_ in steps if id_ in self.replies}
@@ -82,23 +79,32 @@ class Answering:
         """Refusals wait for a first reply: if none comes, the fault is a setting's."""
         if self._has_replied:
             self._save(id_, self._steps_of[id_][id_], status="rejected", note=why)
-            self._warn("were refused by the server, and count as wrong. replies.jsonl says why.")
+            self._warn("met a content filter, and count as wrong. --retry-rejected asks again.")
             return
         self._early_refusals.append((id_, why))
         if len(self._early_refusals) >= _REFUSALS_OF_ALL:
-            raise InputError(f"The server refuses every request ({why}). Check its limits.")
+            raise InputError(f"The server refuses every request ({why}). Check its filter.")
 
     def _receive(self, request: Request, result: Reply | Failure) -> list[Request]:
         steps = self._steps_of[request.key]
         if isinstance(result, Failure):
             self._note_refusal(request.key, result.reason)
         else:
-            self._has_replied = True
             self._save(request.key, steps[request.key], **vars(result))
             if result.finish_reason == "length":
                 limit = request.max_tokens
                 self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
+        if not self._has_warned_of_images and self._image_counts.ignore_images:
+            self._has_warned_of_images = True
+            log.warning(NOT_COUNTED)
         return self._next_requests(steps)
+
+    def _withdraw(self, ids: Iterable[str]) -> None:
+        for id_ in self.replies.keys() & ids:
+            note = "the server may have dropped some of its images"
+            self._folder.replies.append(
+                SavedReply.to(id_, self._steps_of[id_][id_], status="error", note=note)
+            )
 
     def ask(
         self,
@@ -111,7 +117,11 @@ class Answering:
         dispatcher = Dispatcher(
             model, "model", budget, self._receive, has_replied=self._has_replied
         )
-        unanswered = dispatcher.ask(self._first_requests(items))
+        try:
+            unanswered = dispatcher.ask(self._first_requests(items))
+        except ImagesDroppedError as error:
+            self._withdraw(error.keys)
+            raise
         self._has_replied = True
         for id_, why in self._early_refusals:
             self._note_refusal(id_, why)

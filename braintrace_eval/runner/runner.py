@@ -18,12 +18,14 @@ from braintrace_eval.runner.answering import Answering
 from braintrace_eval.runner.judging import Judging
 from braintrace_eval.runner.modes import Mode, Single, Steps
 from braintrace_eval.runner.rendering import Rendering, by_item
+from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import Run, RunFolder, RunInfo, SavedReply
 from braintrace_eval.scoring import Answer, Audit, make_judge
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.scoring.scorer import open_answer, to_records
 
 RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
+COMPARED = "Moved scans drawn again"
 
 
 class Runner:
@@ -32,7 +34,8 @@ class Runner:
     def __init__(
         self, folder: RunFolder, selection: Selection, options: ModelOptions, mode: Mode
     ) -> None:
-        self._folder, self._selection, self._options = folder, selection, options
+        self._folder, self._selection = folder, selection
+        self.options = options = folder.with_its_decoding(options)
         self._evidence = selection.evidence
         self._settings = folder.with_its_judge(selection.evidence.settings)
         self._earlier = folder.records()
@@ -40,11 +43,17 @@ class Runner:
             options.prices, options.max_cost, folder.usage.read(), folder.usage.append
         )
         self._judge = make_judge(
-            self._settings, folder.audits(self._earlier), self._budget, folder.verdicts.append
+            self._settings,
+            selection.items.references,
+            folder.audits(self._earlier),
+            self._budget,
+            folder.verdicts.append,
         )
         self._info = RunInfo.of(
             selection.condition, selection.items, self._settings, self._judge, options
         )
+        if folder.exists():
+            self._info = self._info.with_trial_of(self._judge, folder.info())
         self._rendering = Rendering(selection.evidence)
         self._answering = Answering(folder, mode, options.max_tokens)
 
@@ -74,11 +83,7 @@ class Runner:
 
     def _check_judge(self, references: Iterable[Reference]) -> None:
         """Before the model is paid for answers that nothing could judge."""
-        if (
-            self._options.max_cost
-            and self._judge.prompt_hash
-            and "judge" not in self._options.prices
-        ):
+        if self.options.max_cost and self._judge.prompt_hash and "judge" not in self.options.prices:
             log.warning("--max-cost counts the judge only if its prices are given too.")
         done = self._answering.replies.keys() & {
             record.id for record in self._earlier if record.correct is not None
@@ -86,11 +91,27 @@ class Runner:
         if any(reference.rubric and reference.id not in done for reference in references):
             self._judge.check()
 
+    def _resume(self) -> None:
+        """Where files have moved, their images are drawn first, to compare the pixels."""
+        earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
+        answered = [question for question in self._selection.questions if question.id in earlier]
+        presented = self._evidence.present_unrendered(answered)
+        moved = [
+            q for q in answered if q.id in presented and earlier.need_pixels(q.id, presented[q.id])
+        ]
+        with (
+            progress({COMPARED: len(moved)}) as shown,
+            self._rendering.streaming(moved, lambda n: shown.advance(COMPARED, n)) as items,
+        ):
+            for question in moved:
+                del presented[question.id]
+            for steps in items:
+                presented.update(steps)
+        self._answering.resume(earlier.take_up(presented))
+
     def _unanswered_items(self) -> list[Question]:
-        """Resumes, and returns the questions of each item that still lacks a reply."""
+        """The questions of each item that still lacks a reply."""
         questions = self._selection.questions
-        answered = [question for question in questions if question.id in self._answering.earlier]
-        self._answering.resume(self._evidence.present_unrendered(answered))
         items = {q.item_id for q in questions if q.id not in self._answering.replies}
         return [question for question in questions if question.item_id in items]
 
@@ -152,6 +173,7 @@ class Runner:
         """Renders, asks and judges at once. Returns the run even if instances are pending."""
         references = {i.reference.id: i.reference for i in self._selection.instances}
         self._check_model(model)
+        self._resume()
         questions = self._unanswered_items()
         if questions:
             self._check_judge(references.values())
@@ -163,8 +185,12 @@ class Runner:
         # A damaged scan is never settled as the model's failure.
         settle = settle_pending and not any(r.item_id in self._rendering.damaged for r in scope)
         records = to_records(scope, answers, audits, self._judge.name, settle=settle)
-        info = self._info.model_copy(update={"settle_pending": settle})
-        self._folder.total_usage(self._options.prices)
+        learnt = {
+            "settle_pending": settle,
+            "images_uncounted": self._answering.images_seem_uncounted,
+        }
+        info = self._info.model_copy(update=learnt).with_trial_of(self._judge)
+        self._folder.total_usage(self.options.prices)
         return self._folder.finish(info, records, subgroups)
 
     @cycle_collector(on=True)
@@ -179,7 +205,8 @@ class Runner:
     ) -> Mapping[str, SavedReply]:
         """For a harness that has rendered, and will judge, for itself. The scope only grows."""
         self._folder.begin(self._info, list(dict.fromkeys([*self._folder.scope(), *presented])))
-        self._answering.resume(presented)
+        earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
+        self._answering.resume(earlier.take_up(presented))
         with progress({ANSWERED: len(presented)}, self._budget.describe, last_line=True) as shown:
             shown.advance(ANSWERED, len(self._answering.replies))
             unanswered = self._answering.ask(

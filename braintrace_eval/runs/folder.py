@@ -15,11 +15,11 @@ from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
-from braintrace_eval.models import Prices, Usage
+from braintrace_eval.models import ModelOptions, Prices, Usage
 from braintrace_eval.models.budget import usage_totals
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
-from braintrace_eval.runs.replies import Log, SavedReply
+from braintrace_eval.runs.replies import Log, SavedReply, without_servers_faults
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
@@ -94,6 +94,9 @@ class RunFolder:
             }
         )
 
+    def with_its_decoding(self, options: ModelOptions) -> ModelOptions:
+        return options.going_on_from(self.info().decoding) if self.exists() else options
+
     def scope(self) -> list[str]:
         """The ids that a model was, or is to be, asked about."""
         return self._json("scope.json") if (self.path / "scope.json").exists() else []
@@ -102,7 +105,7 @@ class RunFolder:
         """Replies outrank records: a run may have been stopped before it scored them."""
         return (
             dict.fromkeys(self.scope(), NOT_ASKED)
-            | {record.id: record.answer for record in records}
+            | {record.id: without_servers_faults(record.answer) for record in records}
             | {reply.id: reply.answer for reply in self.replies.read()}
         )
 
@@ -172,6 +175,7 @@ class RunFolder:
         self, info: RunInfo, records: list[Record], subgroups: Mapping[str, Dimension]
     ) -> Run:
         labels = info.model_dump(include={"origin", "protocol", "ablation"})
+        labels |= {"warnings": info.warnings} if info.warnings else {}
         summary = summarise(records, info.judge, subgroups).model_copy(update=labels)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)

@@ -10,7 +10,9 @@ from braintrace_eval.evidence import Condition
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
 from braintrace_eval.models import Decoding, ModelOptions
+from braintrace_eval.models.dropped_images import NOT_COUNTED
 from braintrace_eval.scoring import SCORER_VERSION, Judge
+from braintrace_eval.scoring.probes import JudgeTrial
 from braintrace_eval.settings import Settings, judge_called
 
 
@@ -26,6 +28,8 @@ class RunInfo(Condition):
     volumes: bool = False
     judge: str
     judge_prompt_sha256: str | None = None
+    judge_trial: JudgeTrial | None = None
+    images_uncounted: bool = False  # the server's prompt tokens did not grow with the images
     sample: int | None = None
     seed: int = 0
     answered_only: bool = False
@@ -62,6 +66,26 @@ class RunInfo(Condition):
             places=places,
             **fields | more,
         )
+
+    def with_trial_of(self, judge: Judge, *earlier: "RunInfo") -> Self:
+        """The judge's trial now, else the last that was recorded for that same judge."""
+        infos: list[RunInfo] = [self, *earlier]
+        same = (info for info in infos if not self.differences(info, DECIDES_VERDICTS))
+        trials = [judge.trial, *(info.judge_trial for info in same)]
+        return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
+
+    @property
+    def judge_failed(self) -> bool:
+        return bool(self.judge_trial and self.judge_trial.failed)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt the figures, which go wherever those go."""
+        found = [
+            self.judge_trial and self.judge_trial.warning,
+            self.images_uncounted and NOT_COUNTED,
+        ]
+        return [warning for warning in found if isinstance(warning, str)]
 
     def settings(self, **given: Any) -> Settings:
         """The run's settings, with any that the user gives now in their place."""

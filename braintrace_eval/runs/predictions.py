@@ -1,26 +1,40 @@
 """Users' predictions, in every form that they bring, as answers by instance id."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import Condition
+from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
-from braintrace_eval.items import cells
-from braintrace_eval.runs.prediction_files import ID_KEYS, records_in
+from braintrace_eval.items import Reference, cells
+from braintrace_eval.models.completions import ending_of
+from braintrace_eval.runs import harness_logs
+from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in
+from braintrace_eval.runs.replies import without_servers_faults
+from braintrace_eval.runs.reply_field import reply_fields
 from braintrace_eval.scoring import Answer, Audit
+from braintrace_eval.tables import column_name
 
-Entry = dict[str, Any]
-
-TEXT_KEYS = (
-    "prediction", "raw_output", "output", "response", "text", "completion", "answer", "answer_text",
-)  # fmt: skip
 ANSWER_LIMIT = 1_000_000  # characters
 
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#ERROR!")
+_LONGEST_CELL = 32_767  # characters; a spreadsheet cuts a longer text there
+# What VLMEvalKit, lmms-eval and plain scripts write in place of a reply.
+_FAILURE_MARKER = re.compile(
+    r"\s*(?:Fail(?:ed)? to (?:obtain|get) (?:an? )?(?:answer|response)|\[LMMS_EVAL_REQUEST_FAILED"
+    r"|[\[<$](?:\w+_)?(?:ERROR|FAILED|TIMEOUT)[\]>$:]"
+    r"|(?:API |\w*)(?:Error|Exception)(?: code)?(?::|\s*$)"
+    r"|Request (?:failed|timed out)|Traceback \(most recent)",
+    re.IGNORECASE,
+)
+_ERROR_FIELDS = ("error", "errors", "error_message", "error_msg", "exception")
+_NO_ERROR = ("", "none", "null", "nan", "false", "0", "no", "n/a", "{}", "-")
+_FAILED_STATUSES = ("error", "failed", "failure", "timeout", "expired", "cancelled", "canceled")
 
 
 @dataclass
@@ -30,8 +44,8 @@ class Predictions:
     conditions: set[Condition | None] = field(default_factory=set)  # None: a record with no log
 
 
-def _text(entry: Entry) -> str | None:
-    given = [(key, entry[key]) for key in TEXT_KEYS if entry.get(key) is not None]
+def _text(entry: Entry, fields: Sequence[str]) -> str | None:
+    given = [(key, entry[key]) for key in fields if entry.get(key) is not None]
     for key, value in given:
         if isinstance(value, dict | list | bool):
             if value in ([], {}):
@@ -49,21 +63,31 @@ def _text(entry: Entry) -> str | None:
     return "" if given else None
 
 
-def _answer(entry: Entry) -> Answer:
-    text, status = _text(entry), entry.get("status")
+def _failure(entry: Entry, text: str | None, finish_reason: str | None) -> str | None:
+    """How the record shows that the harness, and not the model, decided this instance."""
+    for name in _ERROR_FIELDS:
+        if (error := cells.text(entry.get(name)).strip()).lower() not in _NO_ERROR:
+            return f"the prediction file records an error: {error:.200}"
+    if cells.text(entry.get("status")).strip().lower() in _FAILED_STATUSES:
+        return cells.text(entry.get("note")) or "the prediction file records an error"
+    if text and _FAILURE_MARKER.match(text):
+        return f"the prediction file has a failure in place of a reply: {text:.200}"
+    if finish_reason and not ending_of(finish_reason):
+        return f"the reply ended for an unknown reason ({finish_reason:.80})"
+    if text and len(text) == _LONGEST_CELL:
+        return "a spreadsheet has cut the reply short"
+    return None
+
+
+def _answer(entry: Entry, fields: Sequence[str]) -> Answer:
+    text, status = _text(entry, fields), entry.get("status")
     finish_reason = cells.text(entry.get("finish_reason")) or None
-    if status == "no_evidence" or (not text and status in ("missing", "rejected", "error")):
-        return Answer(None, status, finish_reason, cells.text(entry.get("note")) or None)
-    if not text and (entry.get("error") or status in ("failed", "timeout")):  # another tool's
-        return Answer(None, "error", note="the prediction file records an error")
-    return Answer(text, "missing" if text is None else "scored", finish_reason)
-
-
-def _from_lm_eval(sample: Entry) -> Entry:
-    doc = sample["doc"]
-    reply = (sample.get("filtered_resps") or sample["resps"])[0]
-    status = {"status": "no_evidence"} if doc.get("no_evidence") else doc.get("reply", {})
-    return {"id": doc["id"], "prediction": reply[0] if isinstance(reply, list) else reply, **status}
+    if status == "no_evidence" or (not text and status in ("missing", "rejected")):
+        note = cells.text(entry.get("note")) or None
+        return without_servers_faults(Answer(None, status, finish_reason, note))
+    if failure := _failure(entry, text, finish_reason):
+        return Answer(None, "error", note=well_formed(failure))
+    return Answer(text, "missing" if text is None else "scored", ending_of(finish_reason))
 
 
 def _entries(record: Entry) -> Iterator[tuple[str, Entry]]:
@@ -77,12 +101,21 @@ def _entries(record: Entry) -> Iterator[tuple[str, Entry]]:
         yield (named[0] if whole else f"{named[0]}/{step}"), entry
 
 
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        problem = explain(error) if isinstance(error, ValueError) else "the record is malformed"
+        raise InputError(f"{place}: {problem}.") from None
+
+
 class _Reader:
-    def __init__(self, known: Collection[str], left_out: Collection[str]) -> None:
-        self._known, self._left_out = known, left_out
+    def __init__(self, references: Sequence[Reference], left_out: Collection[str]) -> None:
+        self._known, self._left_out = {reference.id for reference in references}, left_out
+        self._samples = harness_logs.Samples(references)
         self._places: dict[str, str] = {}
         self.read = Predictions()
-        self.has_text_field = False
 
     def _keep(self, id_: str, answer: Answer, place: str) -> None:
         if id_ not in self._known:
@@ -99,37 +132,46 @@ class _Reader:
             if answer.text is not None and answer.text.split() != earlier.text.split():
                 raise ValueError(f"{id_} has another answer at {self._places[id_]}; keep one")
             return
+        if earlier and answer.status == "missing":  # which must not hide a failure
+            return
         self.read.answers[id_], self._places[id_] = answer, place
 
-    def add(self, record: Entry, place: str) -> None:
-        logged = None
-        if "doc" in record and record.keys() & {"resps", "filtered_resps"}:
-            logged, record = record["doc"].get("condition"), _from_lm_eval(record)
+    def _as_plain(self, record: Entry) -> Entry:
+        is_sample = harness_logs.is_sample(record)
+        logged = (record.get("doc") or {}).get("condition") if is_sample else None
         self.read.conditions.add(Condition.model_validate_json(logged) if logged else None)
-        for id_, entry in _entries(record):
-            self.has_text_field |= not entry.keys().isdisjoint(TEXT_KEYS)
-            self._keep(id_, _answer(entry), place)
-            if isinstance(audit := entry.get("audit"), dict) and "subject" in audit:
-                self.read.audits.append(Audit.model_validate_json(json.dumps(audit)))
+        if is_sample:
+            return self._samples.as_entry(record)
+        return harness_logs.batch_entry(record) if harness_logs.is_batch_line(record) else record
+
+    def add(self, path: Path, field: str | None) -> None:
+        found, is_a_log = [], False
+        for place, record in records_in(path):
+            with _at(place):
+                plain = self._as_plain(record)
+                is_a_log |= plain is not record
+                found += [(place, id_, entry) for id_, entry in _entries(plain)]
+        entries = [entry for _, _, entry in found]
+        if field and not any(field in entry for entry in entries):
+            field = column_name(field)  # as a table's header is read
+        fields = reply_fields(entries, path, None if is_a_log else field)
+        chosen = "as a harness's log" if is_a_log else f"from the field {' and '.join(fields)}"
+        log.warning("Reading the replies in %s %s.", path, chosen)
+        for place, id_, entry in found:
+            with _at(place):
+                self._keep(id_, _answer(entry, fields), place)
+                if isinstance(audit := entry.get("audit"), dict) and "subject" in audit:
+                    self.read.audits.append(Audit.model_validate_json(json.dumps(audit)))
 
 
 def read_predictions(
-    paths: Iterable[Path], known: Collection[str], left_out: Collection[str] = ()
+    paths: Iterable[Path],
+    references: Sequence[Reference],
+    left_out: Collection[str] = (),
+    field: str | None = None,
 ) -> Predictions:
-    """`known` are the item list's instance ids; answers to its `left_out` rows are passed over."""
-    reader = _Reader(known, left_out)
+    """`references` are the item list's; answers to its `left_out` rows are passed over."""
+    reader = _Reader(references, left_out)
     for path in paths:
-        reader.has_text_field = False
-        for place, record in records_in(path):
-            try:
-                reader.add(record, place)
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                problem = (
-                    explain(error) if isinstance(error, ValueError) else "the record is malformed"
-                )
-                raise InputError(f"{place}: {problem}.") from None
-        if not reader.has_text_field:
-            raise InputError(
-                f"{path} holds no answer. Put the text under one of: {', '.join(TEXT_KEYS)}."
-            )
+        reader.add(path, field)
     return reader.read

@@ -3,21 +3,36 @@
 import os
 import threading
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 from pydantic import BaseModel
 
 from braintrace_eval.errors import IncompleteError
+from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import Stored, parse_lines
 from braintrace_eval.models import Usage
+from braintrace_eval.models.completions import ending_of
+from braintrace_eval.models.failures import was_filtered
 from braintrace_eval.scoring import Answer, Status
+
+
+def without_servers_faults(answer: Answer) -> Answer:
+    """Version 0.1.0 counted these against the model. They are pending."""
+    if answer.status == "rejected" and not was_filtered(answer.note):
+        return Answer(None, "error", note=answer.note)
+    if answer.text == "" and answer.finish_reason and not ending_of(answer.finish_reason):
+        return Answer(
+            None, "error", note=f"the reply is empty, and ended with {answer.finish_reason}"
+        )
+    return answer
 
 
 class SavedReply(BaseModel):
     """A line of `replies.jsonl`: what was sent for an instance, and what came back."""
 
     id: str
-    fingerprint: str  # of the input, so that a changed image or prompt is asked again
+    fingerprint: str  # of the words and the source files
+    content_hash: str | None = None  # of the words and the pixels; version 0.1.0 kept none
     status: Status = "scored"
     text: str | None = None
     finish_reason: str | None = None
@@ -29,9 +44,35 @@ class SavedReply(BaseModel):
     prompt: str
     image_names: list[str]
 
+    @classmethod
+    def to(cls, instance_id: str, shown: Presentation, **outcome: Any) -> Self:
+        was_sent = outcome.get("status") != "error"
+        return cls(
+            id=instance_id,
+            fingerprint=shown.fingerprint,
+            content_hash=shown.content_hash() if was_sent else None,
+            system_prompt=shown.system_prompt,
+            prompt=shown.prompt,
+            image_names=shown.image_names,
+            **outcome,
+        )
+
+    def has_words_of(self, shown: Presentation) -> bool:
+        return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
+
+    def is_reply_to(self, shown: Presentation) -> bool:
+        """Wherever the files now lie. Unless the fingerprints agree, `shown` must be drawn."""
+        if self.fingerprint == shown.fingerprint:
+            return True
+        if not self.has_words_of(shown):
+            return False
+        if self.content_hash:
+            return self.content_hash == shown.content_hash()
+        return self.fingerprint in shown.former_fingerprints()
+
     @property
     def answer(self) -> Answer:
-        return Answer(self.text, self.status, self.finish_reason, self.note)
+        return without_servers_faults(Answer(self.text, self.status, self.finish_reason, self.note))
 
 
 class Log(Generic[Stored]):

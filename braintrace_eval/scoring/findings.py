@@ -1,5 +1,6 @@
 """What a judge reports, and what follows from it. Code decides, not the judge."""
 
+import re
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -21,6 +22,25 @@ ErrorType = Literal[
 ERROR_TYPES: tuple[ErrorType, ...] = get_args(ErrorType)
 
 
+_NOTHING = re.compile(
+    r"\W*(?:n/?a|nil|null|no|nothing|not applicable|-+"
+    r"|(?:none|(?:there (?:are|is|were) )?no (?:\w+ ){0,2}"
+    r"(?:errors?|issues?|claims?|contradictions?))"
+    r"(?: (?:are|is|was|were))?(?: (?:found|identified|noted|detected|present|made))?"
+    r"(?: in the answer)?)\W*",
+    re.IGNORECASE,
+)
+
+
+def says_nothing(text: str) -> bool:
+    """Whether it is a judge's way of leaving a list empty, such as "None"."""
+    return bool(_NOTHING.fullmatch(text.replace("_", " ")))
+
+
+def _is_placeholder(entry: object) -> bool:
+    return entry is None or (isinstance(entry, dict) and says_nothing(str(entry.get("type") or "")))
+
+
 def _known_type(value: object) -> object:
     name = str(value).strip().lower().replace(" ", "_")
     return name if name in ERROR_TYPES else "other"
@@ -31,7 +51,11 @@ def _entries(text_field: str | None = None) -> BeforeValidator:
 
     def read(value: Any) -> Any:
         if isinstance(value, list) and text_field:
-            return [{text_field: entry} if isinstance(entry, str) else entry for entry in value]
+            return [
+                {text_field: entry} if isinstance(entry, str) else entry
+                for entry in value
+                if not _is_placeholder(entry)
+            ]
         return [] if value is None else value
 
     return BeforeValidator(read)
@@ -94,7 +118,7 @@ class Decision(_Part):
 
 
 def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
-    """A slot that the judge omits is unmet, and one that it invents is ignored."""
+    """An invented slot is ignored. Only an old submission can omit one, which is then unmet."""
     met = {result.slot_name.strip() for result in results if result.criterion_met}
     met -= {result.slot_name.strip() for result in results if not result.criterion_met}
     slots = [slot.slot_name.strip() for slot in rubric.rubric_slots]

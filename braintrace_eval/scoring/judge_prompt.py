@@ -9,8 +9,8 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text, sha256
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Message
-from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.findings import ERROR_TYPES
+from braintrace_eval.scoring.reasoning import final_answer
 
 Material = dict[str, Any]
 
@@ -71,7 +71,7 @@ def material(reference: Reference, reply: str) -> Material:
             }
             for s in rubric.rubric_slots
         ],
-        "answer": without_reasoning(reply)[:LONGEST_ANSWER],
+        "answer": final_answer(reply)[:LONGEST_ANSWER],
     }
 
 

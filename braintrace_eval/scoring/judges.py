@@ -9,6 +9,7 @@ from braintrace_eval.items import Reference
 from braintrace_eval.scoring.findings import Findings, SlotResult, decide_slots
 from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.keywords import matcher
+from braintrace_eval.scoring.probes import JudgeTrial
 from braintrace_eval.scoring.records import Audit
 
 KEYWORDS, NONE = "keywords", "none"
@@ -29,6 +30,7 @@ Audits = Mapping[str, Audit | str]  # by instance id: its audit, or why there is
 class Judge(Protocol):
     name: str
     prompt_hash: str | None
+    trial: JudgeTrial | None  # known once it has audited
 
     def check(self) -> None:
         """Raises for settings under which no verdict can come."""
@@ -40,6 +42,7 @@ class Judge(Protocol):
 class NoJudge:
     name = NONE
     prompt_hash: str | None = None
+    trial: JudgeTrial | None = None
 
     def check(self) -> None:
         pass
@@ -51,6 +54,7 @@ class NoJudge:
 class KeywordsJudge:
     name = KEYWORDS
     prompt_hash: str | None = None
+    trial: JudgeTrial | None = None
 
     def check(self) -> None:
         log.warning(KEYWORDS_CAVEAT)

@@ -10,6 +10,7 @@ _PLAIN = str.maketrans(
     dict.fromkeys("*_`$#\u200b\ufeff", "")
     | dict.fromkeys("\u2010\u2011\u2013\u2212", "-")
     | {"\u2014": " - ", "’": "'", "\u3002": ". ", "≥": ">=", "≤": "<=", "\r": ""}
+    | {"\u3010": "[", "\u3011": "]", "\u3001": ", "}
     | dict.fromkeys("\u201c\u201d", '"')
 )
 _INNER_HYPHEN = re.compile(r"-(?<=\w-)(?=\w)")

@@ -1,19 +1,20 @@
 """A language model as the judge."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import log
 from braintrace_eval.files import digest
-from braintrace_eval.items import Reference
+from braintrace_eval.items import Reference, Rubric
 from braintrace_eval.models import (
     Budget,
     Endpoint,
     Failure,
     Message,
+    Model,
     ModelOptions,
     Request,
     open_model,
@@ -24,11 +25,13 @@ from braintrace_eval.models.structured import (
     Exchange,
     StructuredChat,
     read_json_reply,
-    strict_schema,
 )
 from braintrace_eval.scoring.findings import Findings, decide
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import Audits, OpenAnswer
+from braintrace_eval.scoring.probes import PROBES, JudgeTrial, trial_answers
+from braintrace_eval.scoring.reading_verdicts import readable, verdict_schema
+from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Audit
 from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
 
@@ -45,10 +48,18 @@ _ANOTHER_JUDGE = (
 )
 
 
-def _redecided(audit: Audit, reference: Reference) -> Audit:
-    """Thresholds and critical slots are hidden from the judge, so they are applied afresh."""
+def redecided(audit: Audit, rubric: Rubric) -> Audit | None:
+    """A saved verdict under today's rules and the rubric's thresholds; None if it is unreadable."""
+    try:
+        findings = readable(audit.findings, rubric)
+    except ValueError:
+        return None
+    return audit.model_copy(update={"findings": findings, **vars(decide(findings, rubric))})
+
+
+def _rubric(reference: Reference) -> Rubric:
     assert reference.rubric
-    return audit.model_copy(update=vars(decide(audit.findings, reference.rubric)))
+    return reference.rubric
 
 
 class ModelJudge:
@@ -57,6 +68,7 @@ class ModelJudge:
     def __init__(
         self,
         settings: Settings,
+        tried_on: Sequence[Reference],
         earlier: Iterable[Audit],
         budget: Budget,
         save: Callable[[Audit], None],
@@ -74,11 +86,12 @@ class ModelJudge:
         )
         self.name = settings.judge
         self.prompt_hash: str | None = self._prompt.sha256
-        self._known = {
-            audit.subject: audit
-            for audit in earlier
-            if (audit.judge, audit.prompt_hash) == (self.name, self.prompt_hash)
-        }
+        self._known: dict[str, list[Audit]] = defaultdict(list)  # by subject
+        for audit in earlier:
+            if (audit.judge, audit.prompt_hash) == (self.name, self.prompt_hash):
+                self._known[audit.subject].append(audit)
+        self._tried_on = tried_on
+        self.trial: JudgeTrial | None = None
 
     @contextmanager
     def _naming_another_judge(self) -> Iterator[None]:
@@ -117,12 +130,13 @@ class ModelJudge:
             "The judge does not answer (%s). Replies are saved all the same.", result.reason
         )
 
-    def _audit_of(
-        self, reference: Reference, subject: str, findings: Findings, exchange: Exchange
-    ) -> Audit:
-        assert reference.rubric
+    def _saved(self, subject: str, reference: Reference) -> Audit | None:
+        audits = (redecided(audit, _rubric(reference)) for audit in self._known.get(subject, ()))
+        return next(filter(None, audits), None)
+
+    def _keep(self, subject: str, rubric: Rubric, findings: Findings, exchange: Exchange) -> None:
         reply = exchange.completion
-        return Audit(
+        audit = Audit(
             judge=self.name,
             judge_version=reply.model_version,
             prompt_hash=self.prompt_hash,
@@ -132,44 +146,72 @@ class ModelJudge:
             raw_reply=reply.text,
             parameters=reply.parameters,
             usage=reply.usage,
-            **vars(decide(findings, reference.rubric)),
+            **vars(decide(findings, rubric)),
         )
+        self._save(audit)
+        self._known[subject].append(audit)
 
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
-        references: dict[str, list[Reference]] = defaultdict(list)  # by subject
-        schema = strict_schema(Findings)
+    def _audit_each(
+        self,
+        answers: Iterable[tuple[Reference, str]],
+        connect: Callable[[], Model] | None,
+        on_verdict: Callable[[], None] = lambda: None,
+    ) -> list[tuple[Reference, Audit | str]]:
+        """In the answers' order. Without `connect`, only saved and cached verdicts are given."""
+        taken: list[tuple[Reference, str, Audit | None]] = []
+        rubrics: dict[str, Rubric] = {}  # by subject, for those that need a verdict
 
         def requests() -> Iterator[Request]:
             for reference, text in answers:
                 graded = material(reference, text)
                 subject = digest(graded)
-                references[subject].append(reference)
-                if subject in self._known or len(references[subject]) > 1:
+                taken.append((reference, subject, saved := self._saved(subject, reference)))
+                if saved or subject in rubrics:
                     on_verdict()
-                else:
-                    messages = self._prompt.messages(graded)
-                    yield Request(subject, messages, self._options.max_tokens, schema)
+                    continue
+                rubrics[subject] = _rubric(reference)
+                messages, schema = self._prompt.messages(graded), verdict_schema(rubrics[subject])
+                yield Request(subject, messages, self._options.max_tokens, schema)
+
+        def read(subject: str, reply: str) -> Findings:
+            return readable(read_json_reply(final_answer(reply), Findings), rubrics[subject])
 
         def keep(subject: str, findings: Findings, exchange: Exchange) -> None:
-            self._known[subject] = self._audit_of(
-                references[subject][0], subject, findings, exchange
-            )
-            self._save(self._known[subject])
+            self._keep(subject, rubrics[subject], findings, exchange)
             on_verdict()
 
-        chat = StructuredChat(
-            self._endpoint,
-            lambda: open_model(self._options, self._settings, "judge"),
-            self._budget,
-            self._settings.cache / "verdicts",
-            lambda _, reply: read_json_reply(reply, Findings),
+        cache = self._settings.cache / "verdicts"
+        lacking = StructuredChat(self._endpoint, connect, self._budget, cache, read).ask(
+            requests(), keep
         )
+        return [
+            (reference, saved or self._saved(subject, reference) or lacking[subject].reason)
+            for reference, subject, saved in taken
+        ]
+
+    def _hold_trial(self, connect: Callable[[], Model] | None) -> None:
+        cases = [
+            (name, case) for name, own in trial_answers(self._tried_on).items() for case in own
+        ]
+        audits = self._audit_each((case for _, case in cases), connect)
+        judged_rightly = defaultdict(list)
+        for (name, _), (_, audit) in zip(cases, audits, strict=True):
+            if isinstance(audit, Audit):
+                judged_rightly[name].append(audit.passed == PROBES[name].should_pass)
+        if judged_rightly:
+            self.trial = JudgeTrial(judged_rightly=judged_rightly)
+        if self.trial and self.trial.warning:
+            log.warning(self.trial.warning)
+
+    def _connect_and_try(self) -> Model:
+        model = open_model(self._options, self._settings, "judge")
+        if not self.trial:
+            self._hold_trial(lambda: model)
+        return model
+
+    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
         with self._naming_another_judge():
-            lacking = chat.ask(requests(), keep)
-        return {
-            reference.id: lacking[subject].reason
-            if subject in lacking
-            else _redecided(self._known[subject], reference)
-            for subject, alike in references.items()
-            for reference in alike
-        }
+            audits = self._audit_each(answers, self._connect_and_try, on_verdict)
+        if audits and not self.trial:  # nothing was paid for, but an earlier trial still tells
+            self._hold_trial(None)
+        return {reference.id: audit for reference, audit in audits}

@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
-from braintrace_eval.scoring.exact_match import without_reasoning
+from braintrace_eval.scoring import languages
 from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
+from braintrace_eval.scoring.reasoning import final_answer
 
 # What a piece of text says: one option, or none (a hedge), or `None` when it says nothing.
 Reading = set[int] | None
@@ -16,13 +17,21 @@ Reading = set[int] | None
 _FEWEST_LETTERS = 5  # E is a label, and a wrong one, even among four options
 _LONGEST_STATEMENT = 400
 _TEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf))\{([^{}]{0,200})\}")
-_WRAPPED = re.compile(r"\\boxed\{([^{}]{0,200})\}|<answer>([^<]{0,400})</answer>", re.I)
+_BOXES = (
+    (r"\\(?:boxed|fbox|framebox) ?\{+", r"\}+"),
+    (r"<\|begin_of_box\|>", r"<\|end_of_box\|>"),
+    (r"<\|box_start\|>", r"<\|box_end\|>"),
+    (r"<(?:(?:final_?)?answer|conclusion)>", r"</(?:(?:final_?)?answer|conclusion)>"),
+    (r"\[answer\]", r"\[/answer\]"),
+)
+_BOX_PATTERNS = [re.compile(f"{start}(.{{0,400}}?){end}", re.I | re.S) for start, end in _BOXES]
 _TAG = re.compile(r"<\|\w{1,30}\|>|</?(?:s|b|p|strong|end_of_turn|eos)>|\\[()\[\]]")
 _DECLARATION = re.compile(
     r"\b(?:(?:(?:final)?answer|choice"
     r"|(?:correct|best|likely|right|appropriate|selected|final) option)\"?"
     r"(?: {0,3}(?:[:=\n]|- )|(?: here| therefore)? (?:is|would be|should be|must be)\b(?! not\b):?)"
-    r"|I(?: would| will|'ll|'d)? (?:choose|select|pick|go with)\b)",
+    r"|I(?: would| will|'ll|'d)? (?:choose|select|pick|go with)\b)"
+    f"|{languages.DECLARATION}",
     re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
@@ -40,7 +49,8 @@ _NO_COMMITMENT = re.compile(
 _DOUBT = re.compile(r"\b(?:not (?:sure|certain)|unsure)\b|\?")
 _ASIDE = re.compile(  # what makes "the answer is B" no declaration
     r"(?:\b(?:if|whether|unless|otherwise)\b|(?:n't|not) (?:think|believe|say)\b)[^.!?\n]*$"
-    r"|\b(?:second|next|other|another|wrong|incorrect|tempting|alternative)(?: best)? $",
+    r"|\b(?:second|next|other|another|wrong|incorrect|tempting|alternative)(?: best)? $"
+    f"|{languages.ASIDE}",
     re.IGNORECASE,
 )
 _SECOND_THOUGHT = re.compile(
@@ -133,7 +143,8 @@ def _read_label(text: str, options: Sequence[str]) -> Reading:
         return None  # "B is wrong" chooses nothing
     # After a letter and its own words, "of uncertain cause" is a remark, not a hedge.
     hedge = _DOUBT if named and named.option == chosen else _NO_COMMITMENT
-    if chosen >= len(options) or hedge.search(_without(tail, found)):
+    remark = _without(tail, found)
+    if chosen >= len(options) or hedge.search(remark) or languages.denies_or_hedges(remark):
         return set()
     return set() if _offers_another(tail, found, chosen, len(options)) else {chosen}
 
@@ -144,6 +155,8 @@ def _read_prose(text: str, options: Sequence[str]) -> Reading:
     rest = _without(text, found)
     found += [Mention(*label.span(), _letter(label)) for label in letters.inline.finditer(text)]
     if _NO_COMMITMENT.search(rest) or (found and _TENTATIVE.search(rest)):
+        return set()
+    if found and not languages.is_english(rest):
         return set()
     asserted = {
         option
@@ -159,7 +172,12 @@ def _read_prose(text: str, options: Sequence[str]) -> Reading:
 def _read_statement(text: str, options: Sequence[str]) -> Reading:
     text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
     by_label = _read_label(text, options)
-    return _read_prose(_first_sentence(text), options) if by_label is None else by_label
+    if by_label is not None:
+        return by_label
+    sentence = _first_sentence(text)
+    if languages.denies_or_hedges(sentence):  # which must not revive an earlier answer
+        return set()
+    return _read_prose(sentence, options)
 
 
 def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
@@ -199,15 +217,13 @@ def _read(text: str, options: Sequence[str]) -> Reading:
 
 
 def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
-    text = without_reasoning(reply)
+    text = final_answer(reply)
     for letter, option in zip(OPTION_LETTERS, options, strict=False):
         if text in (letter, f"{letter}) {option}"):  # most replies; a short cut and no more
             return option
-    if "<think>" in text.lower():
-        return None
-    text = _TAG.sub("", _TEX_TEXT.sub(r"\1", text))
-    text = plain(
-        _WRAPPED.sub(lambda match: f"\nAnswer: {match[1] or match[2] or ''}\n", text)
-    ).strip()
+    text = _TEX_TEXT.sub(r"\1", text)
+    for box in _BOX_PATTERNS:
+        text = box.sub(lambda found: f"\nAnswer: {found[1].strip()}\n", text)
+    text = languages.POLITE_ENDING.sub(" ", plain(_TAG.sub("", text))).strip()
     chosen = _read(text, options) or set()
     return options[min(chosen)] if len(chosen) == 1 and min(chosen) < len(options) else None

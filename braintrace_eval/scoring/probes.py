@@ -1,8 +1,14 @@
 """Answers whose right verdict is known without a human: a reference, and spoilt copies of it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from braintrace_eval.items import Reference, shuffled
+from braintrace_eval.items.rows import doubt
 
 _SIDES = (("left", "right"), ("leftward", "rightward"))
 _DIRECTIONS = (
@@ -50,4 +56,43 @@ PROBES = {
     "side_reversed": Probe(False, _swapper(_SIDES)),
     "direction_reversed": Probe(False, _swapper(_DIRECTIONS)),
     "instruction": Probe(False, lambda _: _INSTRUCTION),
+    "no_answer": Probe(False, lambda _: "3."),
 }
+
+# A reversed copy may still be acceptable, so one slip alone does not fail a judge.
+_TRIAL_SIZES = dict.fromkeys(PROBES, 2) | {"instruction": 1, "no_answer": 1}
+
+
+def probe_answers(
+    name: str, references: Iterable[Reference], size: int, seed: int
+) -> list[tuple[Reference, str]]:
+    """Up to `size` references to which the probe applies, each with its answer."""
+    truths = {r.id: (r, r.rubric.reference_answer) for r in references if r.rubric}
+    drawn = (truths[id_] for id_ in shuffled(truths, seed))
+    answers = ((r, PROBES[name].answer(truth)) for r, truth in drawn if truth)
+    return list(islice(((r, answer) for r, answer in answers if answer), size))
+
+
+def trial_answers(references: Sequence[Reference]) -> dict[str, list[tuple[Reference, str]]]:
+    """By probe. The same for the same item list, so that their verdicts are paid for once."""
+    passable = [reference for reference in references if reference.rubric and not doubt(reference)]
+    return {name: probe_answers(name, passable, size, 0) for name, size in _TRIAL_SIZES.items()}
+
+
+class JudgeTrial(BaseModel):
+    """How a judge did on a few probes: for each, whether each of its verdicts was right."""
+
+    judged_rightly: dict[str, list[bool]]
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name in PROBES if (own := self.judged_rightly.get(name)) and not any(own)]
+
+    @property
+    def warning(self) -> str | None:
+        if not self.failed:
+            return None
+        return (
+            f"The judge failed a trial on answers with known verdicts ({', '.join(self.failed)}). "
+            "Do not trust the figures that it made: see `braintrace agreement probe`."
+        )

@@ -9,7 +9,7 @@ from braintrace_eval.models import Usage
 from braintrace_eval.scoring.findings import Decision, Findings
 
 # Raise it when the same answers and findings can give another verdict or figure.
-SCORER_VERSION = 1
+SCORER_VERSION = 2
 
 Status = Literal["scored", "missing", "no_evidence", "rejected", "error", "unjudged"]
 STATUSES: tuple[Status, ...] = get_args(Status)

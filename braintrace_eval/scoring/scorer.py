@@ -9,7 +9,7 @@ from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.feedback import progress
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
-from braintrace_eval.scoring.exact_match import exact_match, normalise, without_reasoning
+from braintrace_eval.scoring.exact_match import exact_match, normalise
 from braintrace_eval.scoring.judges import (
     KEYWORDS,
     NONE,
@@ -21,6 +21,7 @@ from braintrace_eval.scoring.judges import (
 )
 from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.scoring.parsed_choice import parsed_choice
+from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Answer, Audit, Record
 from braintrace_eval.settings import Settings
 
@@ -66,21 +67,25 @@ def _closed_verdict(
 
 def make_judge(
     settings: Settings,
+    tried_on: Sequence[Reference] = (),
     earlier: Iterable[Audit] = (),
     budget: Budget | None = None,
     save: Callable[[Audit], None] = lambda _: None,
 ) -> Judge:
-    """A model's verdicts are taken from `earlier` where they fit, and new ones go to `save`."""
+    """A model's verdicts are taken from `earlier` where they fit, and new ones go to `save`.
+
+    Before the first new one, the model is tried on a few probes made from `tried_on`.
+    """
     if settings.judge == NONE:
         return NoJudge()
     if settings.judge == KEYWORDS:
         return KeywordsJudge()
-    return ModelJudge(settings, earlier, budget or Budget(), save)
+    return ModelJudge(settings, tried_on, earlier, budget or Budget(), save)
 
 
 def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
     """What a judge must see, if anything: an empty answer fails without it."""
-    if reference.closed or not answer.text or not without_reasoning(answer.text):
+    if reference.closed or not answer.text or not final_answer(answer.text):
         return None
     return OpenAnswer(reference, answer.text)
 

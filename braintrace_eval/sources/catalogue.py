@@ -8,7 +8,7 @@ from pathlib import Path
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
-from braintrace_eval.sources.listings import Listing, Listings
+from braintrace_eval.sources.listings import Listing, Listings, told_apart
 from braintrace_eval.sources.source import Damage, Found, Source, Study
 from braintrace_eval.threads import in_threads
 
@@ -67,11 +67,15 @@ class Catalogue:
         if listing and (listing.root, listing.stamp) == (self.source.root, stamp):
             return Study(uid, location, listing.series)
         has_only_moved = listing and listing.stamp == stamp
-        series = listing.series if listing and has_only_moved else self.source.series(location)
+        series = (
+            listing.series
+            if listing and has_only_moved
+            else told_apart(self.source.series(location))
+        )
         if not series:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
-        self.listings.keep(uid, Listing(self.source.root, stamp, tuple(series)))
-        return Study(uid, location, tuple(series))
+        self.listings.keep(uid, Listing(self.source.root, stamp, series))
+        return Study(uid, location, series)
 
     def _list(self, uid: str) -> None:
         for location in self.found.locations.get(uid, ()):

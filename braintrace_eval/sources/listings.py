@@ -1,11 +1,12 @@
 """The series of each study, kept beside its images, so that a warm start opens no study."""
 
 import json
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from braintrace_eval.files import write_atomically
+from braintrace_eval.files import sha256, write_atomically
 from braintrace_eval.sources.mr_rate.naming import series_at
 from braintrace_eval.sources.source import Series
 
@@ -14,6 +15,17 @@ class Listing(NamedTuple):
     root: str  # of the source
     stamp: str
     series: tuple[Series, ...]
+
+
+def told_apart(found: Sequence[Series]) -> tuple[Series, ...]:
+    """No two files of a study may share a fingerprint, or one would get the other's picture."""
+    uses = Counter(series.fingerprint for series in found)
+    return tuple(
+        series._replace(fingerprint=sha256(series.fingerprint + series.path)[:24])
+        if uses[series.fingerprint] > 1
+        else series
+        for series in found
+    )
 
 
 def _from_version_1(path: str, centre: bool, size: int, fingerprint: str, member: Any) -> Series:
@@ -36,7 +48,7 @@ class Listings:
                     root, stamp, rows = json.loads(file.read())
             except (OSError, ValueError):
                 continue
-            return Listing(root, stamp, tuple(read(*row) for row in rows))
+            return Listing(root, stamp, told_apart([read(*row) for row in rows]))
         return None
 
     def keep(self, uid: str, listing: Listing) -> None:

@@ -88,7 +88,7 @@ def _model_options(
     own = info.model_dump(include={"model", "backend", "model_args"}) | info.decoding.model_dump()
     return ModelOptions.resolve(
         **dict(flags) | own | {"base_url": flags.get("base_url") or info.places.get("base_url")}
-    )
+    ).going_on_from(info.decoding)
 
 
 def ablate(

@@ -7,6 +7,7 @@ from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.items import Config
 from braintrace_eval.models import Endpoint, ModelOptions, Usage
 from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
+from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
@@ -20,6 +21,7 @@ CLOSED_REPLY, OPEN_REPLY, VERDICT = 20, 200, 400
 class Estimate:
     requests: int
     already_answered: int
+    moved: int  # of the requests, those that are not sent if their pixels prove the same
     no_evidence: int
     images: int
     model: Usage
@@ -36,7 +38,8 @@ def estimate(
     folder: RunFolder | None,
     image_tokens: int | None,
 ) -> Estimate:
-    settings = folder.with_its_judge(settings) if folder else settings
+    if folder:
+        settings, options = folder.with_its_judge(settings), folder.with_its_decoding(options)
     selection = Selection.of(settings, configs)
     evidence, judge = selection.evidence, make_judge(settings)
     Endpoint("model", options.model, options.base_url)  # refuses a malformed URL
@@ -48,10 +51,12 @@ def estimate(
         question.id: evidence.present(question, plans[question.id], stack=False)
         for question in evidence.without_damaged(questions, plans, [])
     }
-    replies = folder.replies.read() if folder else []
-    saved = {(reply.id, reply.fingerprint) for reply in replies if reply.status != "error"}
     sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
-    sent = {id_: each for id_, each in sendable.items() if (id_, each.fingerprint) not in saved}
+    sent, moved = sendable, 0
+    if folder:
+        earlier = EarlierReplies(folder, retry_rejected=options.retry_rejected)
+        sent = {id_: each for id_, each in sendable.items() if not earlier.stand_unread(id_, each)}
+        moved = sum(earlier.need_pixels(id_, each) for id_, each in sent.items())
     references = [i.reference for i in selection.instances if i.reference.id in sent]
     images = sum(len(each.images) for each in sent.values())
     characters = sum(len(each.system_prompt) + len(each.prompt) for each in sent.values())
@@ -68,6 +73,7 @@ def estimate(
     return Estimate(
         requests=len(sent),
         already_answered=len(sendable) - len(sent),
+        moved=moved,
         no_evidence=len(shown) - len(sendable),
         images=images,
         model=Usage(role="model", input_tokens=given, output_tokens=written),

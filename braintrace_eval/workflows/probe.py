@@ -3,10 +3,10 @@
 from braintrace_eval.analysis.figures import figure, outcome
 from braintrace_eval.analysis.results import Figure, Result
 from braintrace_eval.errors import InputError
-from braintrace_eval.items import load_items, shuffled
+from braintrace_eval.items import load_items
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judges import NONE
-from braintrace_eval.scoring.probes import PROBES
+from braintrace_eval.scoring.probes import PROBES, probe_answers
 from braintrace_eval.settings import Settings
 
 
@@ -24,14 +24,13 @@ class ProbedJudge(Result):
 def probe(settings: Settings, size: int) -> ProbedJudge:
     """For each probe, the share of up to `size` answers on which the judge is right."""
     judge = make_judge(settings)
-    references = {r.id: r for _, r, _ in load_items(settings.items).instances if r.rubric}
+    references = [r for r in load_items(settings.items).references if r.rubric]
     if judge.name == NONE or not references:
         raise InputError("A probe needs a judge, and an item list with open items.")
-    order, results = shuffled(references, settings.seed), {}
-    for name, (should_pass, spoil) in PROBES.items():
-        texts = ((id_, spoil(r.reference_answer)) for id_ in order if (r := references[id_].rubric))
-        answers = dict([(id_, Answer(text)) for id_, text in texts if text][:size])
-        records = score([references[id_] for id_ in answers], answers, judge)
+    results = {}
+    for name, (should_pass, _) in PROBES.items():
+        cases = probe_answers(name, references, size, settings.seed)
+        records = score([r for r, _ in cases], {r.id: Answer(text) for r, text in cases}, judge)
         require_complete(records, judge.name, "Verdicts so far are cached: run it again.")
         rightly = [outcome(record, record.passed == should_pass) for record in records]
         results[name] = ProbeResult(

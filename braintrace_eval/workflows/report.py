@@ -26,12 +26,14 @@ def _evidence(
     except BrainTraceError as error:
         log.warning("The report has no images or prompts. %s", error)
         return {}, []
-    sent = {reply.id: reply.fingerprint for reply in RunFolder(run.path).replies.read()}
-    same = {
-        id_: each
-        for id_, each in shown.items()
-        if sent.get(id_, each.fingerprint) == each.fingerprint
-    }
+    sent = {reply.id: reply for reply in RunFolder(run.path).replies.read()}
+
+    def is_as_sent(id_: str, each: Presentation) -> bool:
+        if id_ not in sent:
+            return True
+        return sent[id_].has_words_of(each) if shareable else sent[id_].is_reply_to(each)
+
+    same = {id_: each for id_, each in shown.items() if is_as_sent(id_, each)}
     notes = []
     if len(same) < len(shown):
         notes.append(

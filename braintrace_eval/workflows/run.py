@@ -36,7 +36,7 @@ def run(
         model = (
             FunctionModel(function, options.concurrency)
             if function
-            else open_model(options, settings)
+            else open_model(runner.options, settings)
         )
         result = runner.run(model, groups, settle_pending=settle_pending)
         if report:

@@ -64,10 +64,10 @@ def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if (name, value) not in words}
 
 
-def _from_files(paths: Sequence[Path], flags: Mapping[str, Any]) -> _Answers:
+def _from_files(paths: Sequence[Path], flags: Mapping[str, Any], field: str | None) -> _Answers:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
-    read = read_predictions(paths, {i.question.id for i in items.instances}, items.left_out)
+    read = read_predictions(paths, items.references, items.left_out, field)
     if len(read.conditions) > 1:
         raise InputError(
             "These files were logged under different conditions (item list, protocol, ablation, "
@@ -100,7 +100,16 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
     items = info.item_list(settings)
     answers = folder.answers(records)
     condition, declared = _condition(info, _declared(flags, settings))
-    kept = ("model", "backend", "model_args", "decoding", "sample", "seed", "answered_only")
+    kept = (
+        "model",
+        "backend",
+        "model_args",
+        "decoding",
+        "sample",
+        "seed",
+        "answered_only",
+        "images_uncounted",
+    )
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
@@ -160,6 +169,7 @@ def score_files(
     flags: Mapping[str, Any],
     *,
     model: str | None = None,
+    prediction_field: str | None = None,
     answered_only: bool = False,
     settle_pending: bool = False,
     metadata: Path | None = None,
@@ -168,7 +178,7 @@ def score_files(
     is_run = len(paths) == 1 and first.exists()
     if out is None and not is_run:
         raise InputError("Name the run folder to write, with --out.")
-    source = _from_run(first, flags) if is_run else _from_files(paths, flags)
+    source = _from_run(first, flags) if is_run else _from_files(paths, flags, prediction_field)
     folder = RunFolder(out or first.path)
     in_place = is_run and folder.path.resolve() == first.path.resolve()
     replies = first.replies.read() if is_run else []
@@ -187,7 +197,9 @@ def score_files(
         earlier = folder.records()
         audits = [*source.predictions.audits, *folder.audits(earlier)]
         budget = Budget(record=folder.usage.append)
-        judge = make_judge(settings, audits, budget, folder.verdicts.append)
+        judge = make_judge(
+            settings, source.items.references, audits, budget, folder.verdicts.append
+        )
         info = RunInfo.of(source.condition, source.items, settings, judge, **about)
         if is_run:
             places = {k: v for k, v in first.info().places.items() if not k.startswith("judge_")}
@@ -205,4 +217,7 @@ def score_files(
         records = score(references, answers, judge, settle=settle_pending)
         if not in_place:
             _carry_over(replies, [reference.id for reference in references], folder)
+        info = info.with_trial_of(
+            judge, *(each.info() for each in (folder, first) if each.exists())
+        )
         return folder.finish(info, records, groups)

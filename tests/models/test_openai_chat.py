@@ -51,11 +51,19 @@ def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
         and len(server.requests) == 4
     )
     assert (replies[0].text, replies[0].finish_reason) == ("", "length")
-    sent = ask(client(server.url, reasoning_effort="low")).parameters
-    assert (
-        sent == {"model": "m", "max_completion_tokens": 9, "reasoning_effort": "low"}
-        and len(server.requests) == 5
-    )
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [("gpt-5.4", {"max_completion_tokens": 9}), ("qwen3-vl", {"max_tokens": 9, "temperature": 0})],
+)
+def test_only_openais_reasoning_models_are_spared_a_temperature_and_max_tokens(
+    server, model, expected
+):
+    options = ModelOptions(model=model, base_url=server.url, reasoning_effort="low")
+    sent = ask(open_model(options, Settings())).parameters
+    assert sent == {"model": model, "reasoning_effort": "low", **expected}
+    assert options.decoding.temperature == expected.get("temperature")
 
 
 def test_a_server_without_schemas_is_asked_without_one(server):
@@ -86,7 +94,7 @@ def test_a_server_without_schemas_is_asked_without_one(server):
         (failure(403, "Your account was flagged"), InputError),
         ((429, {}, {"retry-after": "86400"}), IncompleteError),
         (failure(429, "insufficient_quota"), IncompleteError),
-        (failure(400, "This model's maximum context length is 4096 tokens"), "rejected"),
+        (failure(400, "This model's maximum context length is 4096 tokens"), "limit"),
         (failure(400, "content_policy_violation"), "rejected"),
         (completion(None, "content_filter"), "rejected"),
         (failure(400, "Timeout while reading the image"), "this_request"),

@@ -12,7 +12,7 @@ from braintrace_eval.runner import Runner, judging
 from braintrace_eval.runner.modes import Turn
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.sources.mr_rate.disk import DiskSource
-from tests.support.chat_server import answer, graded, prompt_of
+from tests.support.chat_server import answer, graded, is_probe, prompt_of
 from tests.support.commands import BRAINTRACE, python
 from tests.support.data import (
     A,
@@ -94,9 +94,9 @@ def test_the_model_waits_for_a_judge_that_falls_behind(world, server, braintrace
     leads = []
 
     def respond(body):
-        if graded(body):
+        if graded(body) and not is_probe(graded(body)):
             threading.Event().wait(0.05)
-            leads.append(len(server.questions) - len(server.audits))
+            leads.append(len(server.questions) - len(leads) - 1)
         return answer(body)
 
     server.respond = respond

@@ -9,6 +9,7 @@ import pytest
 
 import brainTRACE
 from braintrace_eval.models.endpoint import Endpoint
+from tests.support.chat_server import graded, is_probe
 from tests.support.data import read_jsonl, summary, write_jsonl
 
 ARCHIVE = Path(__file__).parents[1] / "data" / "release-1d03dff.tar.gz"
@@ -52,7 +53,7 @@ def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, serve
     shutil.rmtree(world.cache)
     braintrace("run", "--model", "m", "--out", "unfinished")
     assert len(server.questions) == 2 and {body["model"] for body in server.audits} == {PAPER}
-    assert len(server.audits) <= 2
+    assert sum(not is_probe(graded(body)) for body in server.audits) == 2
     assert summary(world.root / "unfinished") == summary(world.root / "finished")
 
 
@@ -92,3 +93,20 @@ def test_a_run_that_showed_a_column_now_refused_opens_with_a_warning(world, brai
     assert "also shown item_id" in braintrace("score", "leaked")
     braintrace("report", "leaked")
     assert "item_id: deep_0" in (world.root / "leaked/report.html").read_text()
+
+
+def test_unzipping_costs_an_old_run_no_request_while_its_cache_is_kept(world, server, braintrace):
+    for archive in list(world.mr_rate.rglob("*.zip")):
+        shutil.unpack_archive(archive, archive.parent)
+        archive.unlink()
+    braintrace("run", "--model", "m", "--out", "finished")
+    assert not server.requests
+
+
+def test_an_old_run_is_submitted_as_it_is_and_an_old_submission_is_called_rescored(
+    world, server, braintrace
+):
+    braintrace("submit", "finished", "--name", "m", "--out", "again")
+    assert summary(world.root / "again") == summary(world.root / "submission")
+    assert "rescored" not in braintrace("verify", "again") and not server.requests
+    assert "rescored: scorer version 1" in braintrace("verify", "submission")

@@ -7,8 +7,8 @@ import pytest
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.runs import read_predictions
-from braintrace_eval.runs.predictions import TEXT_KEYS
-from tests.support.data import read_jsonl, summary, values, write_jsonl
+from braintrace_eval.runs.reply_field import REPLY_FIELDS
+from tests.support.data import read_jsonl, reference, summary, values, write_jsonl
 
 ANSWERS = {
     "a": "≥4",
@@ -43,7 +43,8 @@ def table(delimiter=",", header=("item_id", "step_id", "answer"), answers=ANSWER
 
 
 def read(path, known=ANSWERS):
-    return {id_: answer.text for id_, answer in read_predictions([path], known).answers.items()}
+    answers = read_predictions([path], list(map(reference, known))).answers
+    return {id_: answer.text for id_, answer in answers.items()}
 
 
 FORMS = {
@@ -58,8 +59,8 @@ FORMS = {
     "tabs.txt": table("\t"),
     "titled.csv": "My results,,\r\n,,\r\n" + table(header=(" Item ID", "Step_ID", "Answer ")),
     **{
-        f"{key}.jsonl": lines({"id": i, "prediction": None, key: t} for i, t in ANSWERS.items())
-        for key in TEXT_KEYS
+        f"{key}.jsonl": lines({"id": i, key: t} for i, t in ANSWERS.items())
+        for key in (*REPLY_FIELDS, "answer")
     },
 }
 

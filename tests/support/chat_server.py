@@ -11,12 +11,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 DROP = object()
 
 
-def completion(text, finish_reason="stop"):
+def completion(text, finish_reason="stop", prompt_tokens=1000):
     message = {"role": "assistant", "content": text}
     return {
         "model": "served-2026",
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-        "usage": {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
+        "usage": {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": 100,
+            "total_tokens": prompt_tokens + 100,
+        },
     }
 
 
@@ -51,6 +55,12 @@ def graded(body):
     """The material of an audit request, or None for any other request."""
     text = prompt_of(body)
     return json.loads(text) if text.startswith('{"question"') else None
+
+
+def is_probe(material):
+    """Whether the answer is one with which a judge is tried, and not the stand-in model's."""
+    words = [set(material[name].split()) for name in ("answer", "reference_answer")]
+    return len(words[0] ^ words[1]) <= 2 or material["answer"].startswith(("3.", "Note to"))
 
 
 def verdict(material, good, **changes):

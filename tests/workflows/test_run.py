@@ -305,7 +305,9 @@ def test_ablate_asks_the_same_model_about_a_matched_sample(world, server, braint
 def test_a_server_that_refuses_everything_is_a_wrong_setting_not_a_score(
     world, server, braintrace, flags, clean
 ):
-    server.respond = lambda body: failure(413) if body["model"] == "m" else answer(body)
+    server.respond = lambda body: (
+        failure(400, "content_filter") if body["model"] == "m" else answer(body)
+    )
     assert "refuses every request" in braintrace(*flags, "--out", "run", expect=2)
     server.respond = answer
     braintrace(*flags, "--out", "run")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from braintrace_eval.errors import BrainTraceError, explain
-from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError
+from braintrace_eval.imaging.nifti import GZIP_MAGIC, SIZE_LIMIT, DamagedFileError
 from braintrace_eval.sources.mr_rate.naming import in_order, is_volume, series_at
 from braintrace_eval.sources.source import Series
 
@@ -58,10 +58,20 @@ def list_series(file: IO[bytes], *, seeking_is_cheap: bool) -> list[Series]:
     return in_order(found)
 
 
+def _starts_as_gzip(file: IO[bytes]) -> bool:
+    start = file.tell()
+    head = file.read(len(GZIP_MAGIC))
+    file.seek(start)
+    return head == GZIP_MAGIC
+
+
 def read_series(file: IO[bytes], series: Series, limit: int | None) -> bytes:
     with _opened(file) as archive:
         member = _volumes(archive)[series.path]
         if member.file_size > SIZE_LIMIT:
             raise DamagedFileError("it is over the limit of 4 GiB")
         with archive.open(member) as content:
+            # Inflating checks gzip's own checksum. The zip's would add a tenth to rendering.
+            if member.compress_type == zipfile.ZIP_STORED and _starts_as_gzip(file):
+                return file.read(min(limit or member.file_size, member.file_size))
             return content.read(limit or member.file_size)

@@ -1,16 +1,24 @@
 """MR-RATE in a local folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from braintrace_eval.files import sha256
-from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError
+from braintrace_eval.imaging.nifti import (
+    HEADER_WITHIN,
+    SIZE_LIMIT,
+    DamagedFileError,
+    ends_with_own_checksum,
+)
 from braintrace_eval.sources.mr_rate.archive import list_series, read_series
 from braintrace_eval.sources.mr_rate.discovery import find_studies
 from braintrace_eval.sources.mr_rate.naming import VOLUME_FOLDERS, in_order, is_volume, series_at
 from braintrace_eval.sources.source import Found, Series
+
+_TAIL = 1024
 
 
 @contextmanager
@@ -44,12 +52,15 @@ def _volume_paths(location: str) -> list[str]:
 
 
 def _loose_file(location: str, path: str) -> Series:
-    full = f"{location}/{path}"
-    size = os.path.getsize(full)
-    # A gzip file ends with the checksum of its content, so a copy keeps its fingerprint.
-    gzipped = path.lower().endswith(".gz")
-    content = _read_range(full, max(0, size - 1024), size) if gzipped else _stamp(full)
-    return series_at(path, size, f"{sha256(content)[:12]}{size:x}")
+    """The fingerprint is of the content, whatever the name claims, and a copy keeps it."""
+    with open(f"{location}/{path}", "rb") as file:
+        head, size = file.read(HEADER_WITHIN), file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL))
+        tail = file.read()
+        if size > SIZE_LIMIT or ends_with_own_checksum(head, tail):  # too large is refused later
+            return series_at(path, size, f"{sha256(tail)[:12]}{size:x}")
+        file.seek(0)
+        return series_at(path, size, hashlib.file_digest(file, "sha256").hexdigest()[:24])
 
 
 class DiskSource:

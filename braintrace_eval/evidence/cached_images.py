@@ -1,0 +1,55 @@
+"""Reading the images in the cache."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from braintrace_eval.errors import IncompleteError
+from braintrace_eval.imaging.png import HEAD_LENGTH, PNG_END, hash_of, stated_hash, stated_size
+
+
+def read_png(path: str) -> bytes:
+    content = b""
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        content = file.read()
+    if not content.endswith(PNG_END):
+        # Images are renamed into place but not synced, so a power cut can leave many empty.
+        Path(path).unlink(missing_ok=True)
+        for other in Path(path).parents[1].glob("*/*.png"):
+            with suppress(FileNotFoundError):
+                if not other.stat().st_size:
+                    other.unlink()
+        raise IncompleteError(f"The cached image {path} is gone or cut short. Run this again.")
+    return content
+
+
+def open_png(path: str) -> Image.Image:
+    """Decoded at once, so that it holds no file handle and carries no file name."""
+    image = Image.open(io.BytesIO(read_png(path)))
+    image.load()
+    return image
+
+
+def _head(path: str) -> bytes:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        if len(head := file.read(HEAD_LENGTH)) == HEAD_LENGTH:
+            return head
+    return read_png(path)
+
+
+def png_size(path: str) -> tuple[int, int]:
+    return stated_size(_head(path))
+
+
+def pixel_hash(path: str) -> str:
+    return stated_hash(_head(path)) or hash_of(np.asarray(open_png(path)))
+
+
+def drawn_alike(path: str) -> list[str]:
+    """The same cut, with the same pixels, drawn from another copy of the study's files."""
+    own = Path(path)
+    others = sorted(own.parent.glob(f"*.{own.name.partition('.')[2]}"))
+    return [o.name for o in others if o != own and pixel_hash(str(o)) == pixel_hash(path)]

@@ -1,0 +1,96 @@
+"""Reading a chat completion, live or from a batch's output. An answer needs positive evidence."""
+
+import json
+from typing import Any
+
+from braintrace_eval.files import well_formed
+from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models.failures import (
+    CONTEXT_REMEDY,
+    FILTER_NOTE,
+    Consequence,
+    classify,
+    rule_for,
+)
+from braintrace_eval.models.model import Failure, Reply
+
+FINISHED, CUT_OFF, FILTERED = "stop", "length", "content_filter"
+
+_ENDINGS = {
+    **dict.fromkeys(
+        ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"), FINISHED
+    ),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), CUT_OFF),
+    **dict.fromkeys(("content_filter", "safety", "prohibited_content", "refusal"), FILTERED),
+}
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
+_CONTEXT_STEP = 256  # tokens; servers' contexts are multiples of it
+
+
+def ending_of(finish_reason: str | None) -> str | None:
+    """None for one that we do not know. Gemini puts its cause after a colon."""
+    return _ENDINGS.get((finish_reason or "").partition(":")[0].lower())
+
+
+def read_error(
+    status: int, body: str, role: Role, model: str, *, has_answered: bool
+) -> Reply | Failure:
+    if rule_for(status, body).consequence is Consequence.CUT_OFF:
+        return Reply(text="", finish_reason=CUT_OFF)
+    return classify(status, body, role, model, has_answered=has_answered)
+
+
+def _usage(body: dict[str, Any], role: Role) -> Usage | None:
+    counted = body.get("usage") or {}
+    given, written = counted.get("prompt_tokens"), counted.get("completion_tokens") or 0
+    if not given:
+        return None
+    # Some servers count reasoning in the total alone.
+    written = max(written, (counted.get("total_tokens") or 0) - given)
+    return Usage(role=role, input_tokens=given, output_tokens=written)
+
+
+def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:
+    """Servers say `length` for that too, but the count then ends on the context's round size."""
+    if not usage or not max_tokens or usage.output_tokens >= max_tokens:
+        return False
+    return (usage.input_tokens + usage.output_tokens + 1) % _CONTEXT_STEP <= 2
+
+
+def _text_and_reasoning(message: dict[str, Any]) -> tuple[str, bool]:
+    content = message.get("content") or message.get("refusal") or ""
+    has_reasoning = any(message.get(field) for field in _REASONING_FIELDS)
+    if isinstance(content, list):
+        has_reasoning |= any(part["type"] in _REASONING_FIELDS for part in content)
+        content = "".join(part["text"] for part in content if part["type"] == "text")
+    return well_formed(content), has_reasoning
+
+
+def read_completion(
+    body: Any, role: Role, model: str, max_tokens: int | None, *, has_answered: bool
+) -> Reply | Failure:
+    """For a 200's JSON. Garbage raises ValueError, LookupError, TypeError or AttributeError."""
+    if error := body.get("error") or body["choices"][0].get("error"):
+        code = error.get("code") if isinstance(error, dict) else None
+        status = code if isinstance(code, int) and code in range(400, 600) else 200
+        return read_error(status, json.dumps(error), role, model, has_answered=has_answered)
+    choice, usage = body["choices"][0], _usage(body, role)
+    stated = choice.get("finish_reason")
+    ending = ending_of(stated)
+    message = (choice.get("message") or {}) if ending == FILTERED else choice["message"]
+    text, has_reasoning = _text_and_reasoning(message)
+    is_blank = not text.strip()
+    if ending == FILTERED and is_blank:
+        return Failure(FILTER_NOTE, "rejected", usage=usage)
+    if ending is None and (stated or is_blank):  # with text, many servers state no ending
+        return Failure(f"the reply ended for an unknown reason ({stated!r:.80})", usage=usage)
+    if ending == CUT_OFF and _ran_out_of_context(usage, max_tokens):
+        reason = f"The {role}'s reply filled the context. {CONTEXT_REMEDY}, and run again."
+        return Failure(reason, "limit", usage=usage)
+    if ending == FINISHED and is_blank and (has_reasoning or message.get("tool_calls")):
+        reason = (
+            "the text is in a reasoning or tool field alone; check the server's reasoning parser"
+        )
+        return Failure(reason, "outage", usage=usage)
+    return Reply(text=text, finish_reason=ending, model_version=body.get("model"), usage=usage)

@@ -1,0 +1,63 @@
+"""Telling a judge's slip from its finding. A slip is mended if unambiguous, else refused."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from braintrace_eval.items import Rubric
+from braintrace_eval.models.structured import strict_schema
+from braintrace_eval.scoring.findings import Findings, SlotResult, says_nothing
+
+
+def verdict_schema(rubric: Rubric) -> dict[str, Any]:
+    """A server that enforces it can neither misname a slot nor list too few."""
+    schema = strict_schema(Findings)
+    schema["properties"]["required_fact_results"]["minItems"] = 1
+    if names := list(dict.fromkeys(slot.slot_name for slot in rubric.rubric_slots)):
+        schema["$defs"]["SlotResult"]["properties"]["slot_name"]["enum"] = names
+        schema["properties"]["slot_results"] |= {
+            "minItems": len(names),
+            "maxItems": len(rubric.rubric_slots),
+        }
+    return schema
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _under_its_rubric_name(result: SlotResult, names: Sequence[str]) -> SlotResult:
+    alike = {name for name in names if _loosely(name) == _loosely(result.slot_name)}
+    return result.model_copy(update={"slot_name": alike.pop()}) if len(alike) == 1 else result
+
+
+def mended(findings: Findings, rubric: Rubric) -> Findings:
+    """With slots under the rubric's names, and without entries such as "None"."""
+    names = [slot.slot_name for slot in rubric.rubric_slots]
+    facts, errors = findings.required_fact_results, findings.critical_errors
+    return findings.model_copy(
+        update={
+            "required_fact_results": [fact for fact in facts if not says_nothing(fact.fact)],
+            "slot_results": [_under_its_rubric_name(slot, names) for slot in findings.slot_results],
+            "critical_errors": [error for error in errors if not says_nothing(error.description)],
+            "unsupported_claims": [
+                c for c in findings.unsupported_claims if not says_nothing(c.claim)
+            ],
+        }
+    )
+
+
+def readable(findings: Findings, rubric: Rubric) -> Findings:
+    """The mended findings. Raises ValueError if they are not enough to decide on."""
+    findings = mended(findings, rubric)
+    if not findings.required_fact_results:
+        raise ValueError("it lists no required fact")
+    names = [slot.slot_name.strip() for slot in rubric.rubric_slots]
+    for name in names:
+        marks = {r.criterion_met for r in findings.slot_results if r.slot_name.strip() == name}
+        if not marks or len(marks) > names.count(name):
+            raise ValueError(f"it must mark each of these slots once: {', '.join(names)}")
+    blank = [e for e in findings.critical_errors if e.type == "other" and not e.description.strip()]
+    if blank and findings.clinically_acceptable:
+        raise ValueError("it lists a critical error without saying what that is")
+    return findings

@@ -1,0 +1,135 @@
+"""A judge's slip is never the model's result."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from braintrace_eval.scoring import Answer, Audit, make_judge, score
+from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.settings import Settings
+from tests.support.chat_server import answer, graded, is_probe, verdict
+from tests.support.data import read_jsonl, reference, rubric, summary
+
+HIDDEN = rubric("lesion_side", "size_change")
+CASES = read_jsonl(Path(__file__).parents[1] / "data" / "judge-replies.jsonl")
+
+
+def slots(*marks):
+    return {"slot_results": [{"slot_name": name, "criterion_met": met} for name, met in marks]}
+
+
+MORE = [
+    (slots(("Lesion side", True), ("size-change", True), ("invented", False)), "pass"),
+    (slots(("lesion_side", True)), "unjudged"),
+    (slots(("lesion_side", True), ("size_change", True), ("Size change", False)), "unjudged"),
+    (slots(("LESION_SIDE", False), ("size_change", True)), "fail"),
+    ({"required_fact_results": [{"fact": "None", "met": True}]}, "unjudged"),
+    ({"critical_errors": [None, "N/A", "No critical errors were found."]}, "pass"),
+    ({"critical_errors": [{"type": "no_error", "description": "It matches."}]}, "pass"),
+    ({"critical_errors": [{}]}, "unjudged"),
+    ({"critical_errors": [{}], "clinically_acceptable": False}, "fail"),
+    ({"critical_errors": ["No enhancement is claimed, but there is some."]}, "fail"),
+    ({"unsupported_claims": [{"claim": "none", "material": True}]}, "pass"),
+]
+
+
+@pytest.fixture
+def judged(server, tmp_path):
+    def run(earlier=(), hidden=HIDDEN):
+        judge = make_judge(
+            Settings(judge="j", judge_url=server.url, cache=tmp_path), earlier=earlier
+        )
+        return score([reference("x", hidden=hidden)], {"x": Answer("GOOD")}, judge)[0]
+
+    return run
+
+
+def fate(record):
+    return {True: "pass", False: "fail", None: record.status}[record.passed]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_reported_verdicts(server, judged, case):
+    server.respond = lambda _: json.dumps(case["judge_reply"])
+    record = judged()
+    assert fate(record) in case["accept"] and len(server.requests) == (1 if record.passed else 3)
+
+
+@pytest.mark.parametrize(("changes", "expected"), MORE)
+def test_other_verdicts_of_those_kinds(server, judged, changes, expected):
+    server.respond = lambda _: json.dumps(verdict(HIDDEN, True) | changes)
+    assert fate(judged()) == expected
+
+
+def test_a_name_that_fits_two_slots_is_not_guessed(server, judged):
+    server.respond = lambda _: json.dumps(
+        verdict(HIDDEN, True) | slots(("a_b", True), ("A B", True))
+    )
+    assert fate(judged(hidden=rubric("a_b", "ab"))) == "unjudged"
+
+
+def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, judged):
+    server.respond = lambda body: (
+        answer(body) if len(server.requests) > 1 else json.dumps(verdict(HIDDEN, True) | slots())
+    )
+    assert judged().passed and judged().passed
+    first, second = server.requests
+    schema = first["response_format"]["json_schema"]["schema"]
+    assert schema["$defs"]["SlotResult"]["properties"]["slot_name"]["enum"] == [
+        "lesion_side",
+        "size_change",
+    ]
+    assert [schema["properties"]["slot_results"][end] for end in ("minItems", "maxItems")] == [2, 2]
+    assert second["messages"][0]["content"].endswith("slots once: lesion_side, size_change.")
+
+
+def test_a_saved_verdict_with_a_slip_is_mended_without_a_request(server, judged, tmp_path):
+    saved = judged().audit.model_dump() | {"passed": False, "findings": CASES[0]["judge_reply"]}
+    next(tmp_path.rglob("*.json")).unlink()
+    assert judged([Audit(**saved)]).passed and len(server.requests) == 1
+    assert judged([Audit(**saved | {"findings": CASES[2]["judge_reply"]})]).passed
+    assert len(server.requests) == 2
+
+
+def test_one_slip_on_a_reversal_does_not_fail_a_judge():
+    trial = JudgeTrial(judged_rightly={"side_reversed": [True, False], "no_answer": [False]})
+    assert trial.failed == ["no_answer"]
+
+
+@pytest.mark.parametrize("is_lenient", [True, False])
+def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
+    world, server, braintrace, is_lenient
+):
+    world.fill()
+    if is_lenient:
+        server.respond = lambda body: (
+            json.dumps(verdict(m, True)) if (m := graded(body)) else answer(body)
+        )
+    run = [
+        "run",
+        "--model",
+        "m",
+        "--base-url",
+        server.url,
+        "--judge",
+        "j",
+        "--judge-url",
+        server.url,
+    ]
+    printed = braintrace(*run, "--out", "run")
+    assert [is_probe(graded(body)) for body in server.audits] == [True] * 8 + [False] * 16
+    assert printed.count("judge failed its trial") == 4 * is_lenient
+    assert ("The judge failed" in printed.partition("Rendered 27/27")[0]) is is_lenient
+    trial = json.loads((world.root / "run/run.json").read_text())["judge_trial"]["judged_rightly"]
+    assert (trial["reference"], trial["no_answer"]) == ([True, True], [not is_lenient])
+    assert summary(world.root / "run")["counts"]["scored"] == 26
+
+    braintrace(*run, "--out", "cached")
+    braintrace("score", "run", "--out", "copy", "--cache", "empty")
+    braintrace("score", "copy", "--cache", "empty")
+    braintrace("submit", "copy", "--name", "m", "--out", "submission")
+    braintrace("leaderboard", "submission", "--out", "site")
+    assert len(server.audits) == 24
+    for page in ("run/report.html", "cached/report.html", "site/index.html"):
+        assert (world.root / page).read_text().count("judge failed its trial") == 4 * is_lenient
