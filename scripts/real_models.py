@@ -24,7 +24,7 @@ from braintrace_eval.cli.printing import say
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.threads import usable_cores
 
-MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-1.7B-Instruct"
+MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-360M-Instruct"
 SAMPLE = Path(__file__).parents[2] / "shared" / "sample"
 BRAINTRACE = (sys.executable, "-m", "braintrace_eval")
 
@@ -117,7 +117,12 @@ def _read_back(out: Path) -> None:
     records = RunFolder(out).load().records
     for record in records:
         say(f"\n{record.id}: {record.reference.question}\n  answer: {record.prediction!r}")
-        say(f"  {'right' if record.correct else 'wrong'}")
+        verdict = "right" if record.correct else "wrong"
+        say(
+            f"  {verdict}, parsed as {record.parsed_choice}"
+            if record.reference.closed
+            else f"  {verdict}"
+        )
         if record.audit:
             say(f"  judge: {record.audit.findings.model_dump_json(exclude_defaults=True)}")
     unanswered = [record.id for record in records if not record.prediction]
