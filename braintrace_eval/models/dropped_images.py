@@ -44,16 +44,18 @@ class ImageCounts:
     def __init__(self) -> None:
         self._most_tokens: dict[int, int] = {}  # beyond the text, by number of images
         self._totals: set[int] = set()
+        self._text_lengths: set[int] = set()
 
     def add(self, usage: Usage, characters: int, images: int) -> None:
         tokens = _tokens_beyond_text(usage, characters)
         self._most_tokens[images] = max(tokens, self._most_tokens.get(images, tokens))
         self._totals.add(usage.input_tokens)
+        self._text_lengths.add(characters // CHARACTERS_PER_TOKEN)
 
     @property
     def are_constant(self) -> bool:
-        """Then they are made up, and say nothing."""
-        return len(self._totals) == 1
+        """One count for texts of any length is made up, and says nothing."""
+        return len(self._totals) == 1 and len(self._text_lengths) > 1
 
     @property
     def ignore_images(self) -> bool:
