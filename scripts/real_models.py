@@ -85,6 +85,7 @@ def served(tools: Path, name: str, *arguments: object) -> Iterator[str]:
         *("--model", converted(tools, name), "--alias", name, "--parallel", 1),
         # Both servers work at once, and llama.cpp slows tenfold when its threads share cores.
         *("--threads", max(1, usable_cores() // 2)),
+        *("--flash-attn", "off"),  # conda-forge's build is fast only where it can use BLAS
         *("--host", "127.0.0.1", "--port", port, *arguments),
     ]
     address, log = f"http://127.0.0.1:{port}", tools / f"{name}.log"

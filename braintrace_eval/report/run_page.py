@@ -13,6 +13,7 @@ from braintrace_eval.report.explorer import Gallery, entries
 from braintrace_eval.report.formats import percent, without_path
 from braintrace_eval.report.pages import fill_template, paper_results
 from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.scoring import SCORER_VERSION
 from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
 
 ORIGINS = {
@@ -56,6 +57,8 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         and f"Ablation {info.ablation}: evidence was withheld.",
         doubtful
         and f"The model was also shown {', '.join(doubtful)}, which may give answers away.",
+        info.scorer_version < SCORER_VERSION
+        and "An older scorer made these figures: `braintrace score` updates them.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
         and f"{counts.pending:,} instances are pending: their figures have bounds only.",

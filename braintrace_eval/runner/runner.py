@@ -169,6 +169,12 @@ class Runner:
         self._folder.begin(self._info, [reference.id for reference in sound])
         return sound
 
+    def _as_it_turned_out(self) -> RunInfo:
+        uncounted = self._answering.images_seem_uncounted
+        return self._info.model_copy(update={"images_uncounted": uncounted}).with_trial_of(
+            self._judge
+        )
+
     def run(self, model: Model, subgroups: Mapping[str, Dimension], *, settle_pending: bool) -> Run:
         """Renders, asks and judges at once. Returns the run even if instances are pending."""
         references = {i.reference.id: i.reference for i in self._selection.instances}
@@ -185,11 +191,7 @@ class Runner:
         # A damaged scan is never settled as the model's failure.
         settle = settle_pending and not any(r.item_id in self._rendering.damaged for r in scope)
         records = to_records(scope, answers, audits, self._judge.name, settle=settle)
-        learnt = {
-            "settle_pending": settle,
-            "images_uncounted": self._answering.images_seem_uncounted,
-        }
-        info = self._info.model_copy(update=learnt).with_trial_of(self._judge)
+        info = self._as_it_turned_out().model_copy(update={"settle_pending": settle})
         self._folder.total_usage(self.options.prices)
         return self._folder.finish(info, records, subgroups)
 
@@ -204,7 +206,8 @@ class Runner:
         self, model: Model, questions: Sequence[Question], presented: Mapping[str, Presentation]
     ) -> Mapping[str, SavedReply]:
         """For a harness that has rendered, and will judge, for itself. The scope only grows."""
-        self._folder.begin(self._info, list(dict.fromkeys([*self._folder.scope(), *presented])))
+        scope = list(dict.fromkeys([*self._folder.scope(), *presented]))
+        self._folder.begin(self._info, scope)
         earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
         self._answering.resume(earlier.take_up(presented))
         with progress({ANSWERED: len(presented)}, self._budget.describe, last_line=True) as shown:
@@ -215,6 +218,7 @@ class Runner:
                 by_item(questions, presented),
                 lambda _: shown.advance(ANSWERED),
             )
+        self._folder.begin(self._as_it_turned_out(), scope)
         if lacking := [id_ for id_ in presented if id_ not in self._answering.replies]:
             raise IncompleteError(
                 f"{len(lacking):,} requests have no reply yet ({unanswered.why(lacking[0])}). "

@@ -42,7 +42,11 @@ _ENGLISH = _words(
     "appears appear seems looks shows show shown showing seen suggests indicates consistent "
     "likely probably most clearly definitely answer option choice final image images scan slice "
     "sequence weighted plane view axial sagittal coronal mri brain lesion lesions mass signal size "
-    "volume side sided hemisphere lobe disease overall slightly markedly mildly"
+    "volume side sided hemisphere lobe disease overall slightly markedly mildly "
+    "left right white matter foci over time new very mild small large only change stable"
+)
+_ENGLISH_ENDING = re.compile(
+    r"[a-z]{3}(?:ly|ing|ed|ous|ance|ular|ical|ive|ense|ity|[aor]ral|[nt]al)$"
 )
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -57,5 +61,5 @@ def is_english(text: str) -> bool:
     """True too of a text with no word in it."""
     words = [word for word in _WORD.findall(text.lower()) if len(word) > 1 or not word.isascii()]
     foreign = sum(not word.isascii() for word in words)
-    english = sum(word in _ENGLISH for word in words)
+    english = sum(word in _ENGLISH or bool(_ENGLISH_ENDING.search(word)) for word in words)
     return not words or (english > 2 * foreign and not denies_or_hedges(text))

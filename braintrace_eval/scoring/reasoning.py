@@ -7,7 +7,7 @@ _TAGS = r"(?:\w+:)?(?:think|thinking|thoughts?|reason|reasoning|analysis|scratch
 # How reasoning opens, and how it closes.
 _MARKS = (
     (rf"<{_TAGS}>", rf"</{_TAGS}>"),
-    (rf"\[{_TAGS}\]", rf"\[/{_TAGS}\]"),  # Mistral
+    (r"\[think\]", rf"\[/{_TAGS}\]"),  # Mistral; "[Analysis]" alone may be a heading
     ("◁think▷", "◁/think▷"),  # Kimi
     ("<unused94>", "<unused95>"),  # MedGemma
     (r"<\|channel>thought", r"<channel\|>"),  # Gemma

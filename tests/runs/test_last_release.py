@@ -79,7 +79,7 @@ def test_cached_verdicts_are_found_under_judge_paper(world, server, braintrace, 
 def test_runs_and_a_submission_open_in_every_command(world, server, braintrace):
     assert "Verified" in braintrace("verify", "submission")
     braintrace("leaderboard", "submission", "--out", "site")
-    braintrace("compare", "finished", "corrected")
+    assert "An older scorer" in braintrace("compare", "finished", "corrected")
     braintrace("score", "finished")
     braintrace("report", "finished")
     braintrace("submit", "finished", "--name", "m", "--out", "again")

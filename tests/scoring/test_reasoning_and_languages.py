@@ -54,6 +54,8 @@ def test_reasoning_reaches_neither_the_parser_nor_the_judge(opens, closes):
     [
         ("C <reasoning>The answer is A, one might think.</reasoning>", "C"),
         ("Analysis shows FLAIR.", "C"),
+        ("[Analysis] Fluid is dark. [Conclusion] FLAIR", "C"),
+        ("FLAIR imaging", "C"),
         ("Not T1-weighted. $\\boxed{\\text{C}}$", "C"),
         ("<|begin_of_box|>A<|end_of_box|> No: <|begin_of_box|>FLAIR<|end_of_box|>", "C"),
         ("T1-weighted? <CONCLUSION>\nC\n</CONCLUSION>", "C"),
