@@ -85,7 +85,6 @@ def served(tools: Path, name: str, *arguments: object) -> Iterator[str]:
         *("--model", converted(tools, name), "--alias", name, "--parallel", 1),
         # Both servers work at once, and llama.cpp slows tenfold when its threads share cores.
         *("--threads", max(1, usable_cores() // 2)),
-        *("--flash-attn", "off"),  # conda-forge's build is fast only where it can use BLAS
         *("--host", "127.0.0.1", "--port", port, *arguments),
     ]
     address, log = f"http://127.0.0.1:{port}", tools / f"{name}.log"
@@ -152,7 +151,7 @@ def main() -> None:
         flags = [
             *("--model", MODEL, "--base-url", model_url, "--concurrency", 1),
             *("--judge", judge, "--judge-url", judge_url, "--judge-concurrency", 1),
-            *("--image-cap", 2, "--max-tokens", 96, "--timeout", 1800),
+            *("--image-cap", 1, "--max-tokens", 96, "--timeout", 1800),
             *(*data, "--cache", cache, "--out", out, *more_flags),
         ]
         done = subprocess.run([*BRAINTRACE, "run", *map(str, flags)])
