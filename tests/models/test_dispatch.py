@@ -133,3 +133,24 @@ def test_a_model_that_takes_all_requests_at_once_and_answers_in_any_order_fits()
     unanswered, received = dispatch(batch := Batch(), 4)
     assert received == ["3", "1", "0", "2"] and not unanswered.failures
     assert [len(job) for job in batch.jobs] == [4, 1]
+
+
+@pytest.mark.parametrize(("kind", "given_up_after"), [("outage", 16), ("this_request", 48)])
+def test_asking_ends_after_so_many_failures(kind, given_up_after):
+    dispatch(model := Scripted(lambda _: Failure("down", kind)), 100)
+    assert len(model.asked) == given_up_after
+
+
+def test_a_reply_between_outages_keeps_the_run_going_and_failures_get_two_more_passes():
+    def ask(request):
+        is_cured = model.asked.count(request.key) > int(request.key) % 4
+        return Reply(text="A") if is_cured else Failure("down", "outage")
+
+    unanswered, received = dispatch(model := Scripted(ask), 40)
+    assert len(received) == 30 and unanswered == ({str(n): "down" for n in range(3, 40, 4)}, None)
+
+
+def test_a_limit_is_named_once_and_not_tried_again(caplog):
+    model = Scripted(lambda r: Failure("Raise it.", "limit") if r.key != "0" else Reply(text="A"))
+    dispatch(model, 4)
+    assert caplog.text.count("Raise it.") == 1 and len(model.asked) == 4

@@ -234,3 +234,13 @@ def test_our_backend_saves_resumes_and_agrees_with_score(world, server, braintra
     ] == [24, 2, 1]
     with pytest.raises(brainTRACE.InputError, match="other settings: decoding"):
         simple_evaluate("braintrace", arguments)
+
+
+def test_a_stock_api_backends_empty_reply_is_pending_and_the_others_are_saved(world, server):
+    world.fill()
+    server.respond = lambda body: "" if "step_2" in prompt_of(body) else answer(body)
+    with pytest.raises(brainTRACE.IncompleteError, match=r"2 of 12 .* gave no text"):
+        simple_evaluate(
+            *stock(server, max_images=16), ["brainTRACE_case"], apply_chat_template=True
+        )
+    assert len(read_jsonl(next(world.cache.rglob("samples_*")))) == 12

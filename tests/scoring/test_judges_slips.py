@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from braintrace_eval.scoring import Answer, Audit, make_judge, score
+from braintrace_eval.scoring.findings import Findings
 from braintrace_eval.scoring.probes import JudgeTrial
 from braintrace_eval.settings import Settings
 from tests.support.chat_server import answer, graded, is_probe, verdict
@@ -133,3 +134,9 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
     assert len(server.audits) == 24
     for page in ("run/report.html", "cached/report.html", "site/index.html"):
         assert (world.root / page).read_text().count("judge failed its trial") == 4 * is_lenient
+
+
+def test_error_types_are_read_loosely():
+    errors = [{"type": " Wrong Direction"}, {"type": "made_up"}]
+    found = Findings(**verdict(HIDDEN, True, critical_errors=errors)).critical_errors
+    assert [error.type for error in found] == ["wrong_direction", "other"]

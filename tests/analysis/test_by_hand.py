@@ -1,0 +1,143 @@
+"""Small cases in which each value can be worked out on paper."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import cohen_kappa_score
+
+from braintrace_eval.analysis.agreement import Grade, agreement, kappa
+from braintrace_eval.analysis.comparison import paired, rank_correlation, ranks_by_value
+from braintrace_eval.analysis.figures import Outcome, figure
+from braintrace_eval.analysis.intervals import interval, tail_probability, wilson
+from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.scoring import Answer, Audit
+from braintrace_eval.scoring.findings import Findings, decide
+from braintrace_eval.scoring.scorer import to_records
+from tests.support.chat_server import verdict
+from tests.support.data import reference, rubric
+
+
+def outcomes(bits):
+    return [Outcome(str(n), str(n), int(bit)) for n, bit in enumerate(bits)]
+
+
+def test_kappas_interval_resamples_patients_with_a_fixed_seed():
+    rng = np.random.default_rng(0)
+    first = rng.integers(0, 2, 150)
+    second = np.where(rng.random(150) < 0.2, 1 - first, first)
+    ratings = [(str(n), a, b) for n, (a, b) in enumerate(zip(first, second, strict=True))]
+    theirs = stats.bootstrap(
+        (first, second),
+        cohen_kappa_score,
+        paired=True,
+        n_resamples=300,
+        method="percentile",
+        rng=rng,
+    )
+    assert kappa(ratings, 2).ci95 == pytest.approx(tuple(theirs.confidence_interval), abs=0.03)
+    assert kappa(ratings, 2) == kappa(ratings[::-1], 2)
+
+
+def test_kappa_has_no_interval_for_one_patient_or_for_perfect_agreement():
+    assert kappa([("1", 0, 0), ("1", 1, 1), ("1", 0, 1)], 2).ci95 is None
+    assert kappa([(str(n), n % 2, n % 2) for n in range(9)], 2).ci95 is None
+    assert kappa([("1", 0, 0), ("1", 1, 1), ("2", 0, 1), ("2", 1, 1)], 2).ci95 is not None
+
+
+def test_agreement_is_on_shared_answers_by_step_with_the_final_one_last():
+    standard = {
+        "a": Grade(True, 5, "1", "final_step"),
+        "b": Grade(True, None, "1", "step_1"),
+        "c": Grade(False, 1, "2", "step_1"),
+    }
+    tested = {
+        "a": Grade(False, 2, "", ""),
+        "b": Grade(True, 4, "", ""),
+        "c": Grade(False, 1, "", ""),
+        "d": Grade(True, 5, "", ""),
+    }
+    result = agreement(tested, standard)
+    assert (result.n, result.all.agreement.patients, result.all.quality_kappa_linear.n) == (3, 2, 2)
+    assert [(step, own.agreement.value) for step, own in result.by_step.items()] == [
+        ("step_1", 1),
+        ("final_step", 0),
+    ]
+
+
+def test_a_paired_difference_is_on_a_scale_from_minus_one_to_one():
+    test = paired(outcomes("0000"), outcomes("1111"))
+    assert (test.difference, test.patients, test.p) == (-1, 4, pytest.approx(1 / 8))
+    assert test.ci95 == pytest.approx((-1, 2 * wilson(0, 4)[1] - 1))
+
+
+def test_ranks_share_ties_and_need_finished_instances_in_common():
+    runs = {"a": outcomes("110"), "b": outcomes("011"), "c": outcomes("1001")}
+    assert ranks_by_value(runs) == {"a": 1, "b": 1, "c": 3}
+    assert ranks_by_value(runs | {"d": [Outcome("0", "0", 0, best=1)]}) == {}
+    assert ranks_by_value(runs | {"d": [Outcome("other", "0", 1)]}) == {}
+    assert rank_correlation({"a": 1, "b": 1}, {"a": 1, "b": 2}) is None
+    assert rank_correlation({"a": 2, "b": 1}, {"a": 1, "b": 2}) == pytest.approx(-1)
+
+
+def test_pending_instances_bound_a_figure_from_both_sides():
+    waiting = [Outcome("x", "x", 0, best=1), Outcome("y", "y", 1, best=1)]
+    assert figure([*outcomes("10"), *waiting]).as_json() == {
+        "value": None,
+        "ci95": None,
+        "n": 4,
+        "patients": 4,
+        "pending": 2,
+        "bounds": [0.5, 0.75],
+    }
+
+
+def test_small_cohorts_get_wider_tails_and_other_scales_are_mapped():
+    assert tail_probability(5) == pytest.approx(
+        stats.norm.cdf(-2.776445 * (5 / 4) ** 0.5), rel=1e-4
+    )
+    assert interval([(4, 1)] * 6, scale=(1, 5)) == pytest.approx(
+        [1 + 4 * end for end in wilson(0.75, 6)]
+    )
+    assert figure(outcomes("1")).stderr is None and figure(outcomes("10")).stderr == 0.5
+
+
+def test_the_audit_and_the_counts_of_a_summary():
+    hidden = rubric()
+    references = [
+        reference(id_, id_, hidden=hidden, level=3, sub_category="Effect") for id_ in "abc"
+    ]
+    references += [reference(id_, id_) for id_ in "def"]
+    answers = {
+        "a": Answer("x"),
+        "b": Answer("x", finish_reason="length"),
+        "c": Answer(""),
+        "d": Answer("?"),
+        "e": Answer("A"),
+        "f": Answer(None, "error"),
+    }
+    audits = {}
+    for id_, is_good in (("a", True), ("b", False)):
+        findings = Findings(**verdict(hidden, is_good))
+        decision = decide(findings, references[0].rubric)
+        audits[id_] = Audit(judge="j", subject=id_, findings=findings, **vars(decision))
+    summary = summarise(to_records(references, answers, audits, "j", settle=True), "j")
+    audit = summary.audit["open_broad"]
+    assert (audit.quality.value, audit.faithfulness.value, audit.gates["E"].value) == (3, 0.5, 0.5)
+    assert audit.quality.ci95 == (1, 5)
+    assert {kind: (f.count, f.value) for kind, f in audit.critical_errors.items()} == {
+        "wrong_laterality": (1, 0.5)
+    }
+    assert {name: count for name, count in summary.counts if count} == {
+        "instances": 6,
+        "scored": 5,
+        "error": 1,
+        "settled": 1,
+        "unparsed": 1,
+        "cut_off": 1,
+    }
+    assert summary.breakdowns["open_broad"]["bucket"]["L3-EFF"].value == 1 / 3
+    closed = summary.breakdowns["closed_broad"]["track"]["broad"]
+    assert closed.calibrated_ci95 == pytest.approx([2 * end - 1 for end in closed.ci95])
+
+    audits["b"] = "the judge is down"
+    assert summarise(to_records(references, answers, audits, "j", settle=False), "j").audit == {}
