@@ -111,6 +111,10 @@ class ImageWatch:
             return self._count_tokens((Message("user", filler, tuple(images)),))
 
         whole = count(suspect.images)
+        if whole is None:
+            log.warning(
+                "Could not test whether the server keeps all of %d images.", len(suspect.images)
+            )
         if whole is None or whole != count(suspect.images[1:]):
             return False
         return is_ollama or whole != count(())

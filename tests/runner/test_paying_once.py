@@ -54,9 +54,8 @@ FAULTS = [
 
 
 def flags(server, out="run"):
-    servers = ["--model", "m", "--base-url", server.url, "--judge", "j", "--judge-url", server.url]
     limits = ["--concurrency", IN_FLIGHT, "--judge-concurrency", IN_FLIGHT, "--retries", 0]
-    return list(map(str, ["run", *servers, *limits, "--out", out]))
+    return list(map(str, ["run", *server.as_model_and_judge, *limits, "--out", out]))
 
 
 def move_scans(world, layout):

@@ -40,19 +40,7 @@ def cohort(world, patients, row=open_ended):
 
 
 def flags(server, out="run"):
-    return [
-        "run",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--judge",
-        "j",
-        "--judge-url",
-        server.url,
-        "--out",
-        out,
-    ]
+    return ["run", *server.as_model_and_judge, "--out", out]
 
 
 def test_a_verdict_comes_before_the_last_study_is_read(world, server, braintrace, monkeypatch):

@@ -107,17 +107,7 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
         server.respond = lambda body: (
             json.dumps(verdict(m, True)) if (m := graded(body)) else answer(body)
         )
-    run = [
-        "run",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--judge",
-        "j",
-        "--judge-url",
-        server.url,
-    ]
+    run = ["run", *server.as_model_and_judge]
     printed = braintrace(*run, "--out", "run")
     assert [is_probe(graded(body)) for body in server.audits] == [True] * 8 + [False] * 16
     assert printed.count("judge failed its trial") == 4 * is_lenient

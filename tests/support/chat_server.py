@@ -131,6 +131,10 @@ class ChatServer(ThreadingHTTPServer):
         self._at_once, self._lock = 0, threading.Lock()
 
     @property
+    def as_model_and_judge(self):
+        return ["--model", "m", "--base-url", self.url, "--judge", "j", "--judge-url", self.url]
+
+    @property
     def audits(self):
         return [body for body in self.requests if graded(body)]
 

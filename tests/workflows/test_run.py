@@ -35,17 +35,7 @@ from tests.support.data import (
 @pytest.fixture
 def flags(world, server):
     world.fill()
-    return [
-        "run",
-        "--model",
-        "m",
-        "--base-url",
-        server.url,
-        "--judge",
-        "j",
-        "--judge-url",
-        server.url,
-    ]
+    return ["run", *server.as_model_and_judge]
 
 
 @pytest.fixture
