@@ -52,6 +52,11 @@ def reply_fields(
         if len(compared) > 1 and any(_differ(entry, compared) for entry in entries):
             raise _ambiguous(source, compared)
         return known
+    if others == [GOLD_ELSEWHERE] and "index" in present and not {"id", "item_id"} & {*present}:
+        raise InputError(
+            f"{source} looks like VLMEvalKit's input, whose answer column is the right answer. "
+            "If it holds the model's replies, add --prediction-field answer."
+        )
     if others == [GOLD_ELSEWHERE]:
         return others
     if GOLD_ELSEWHERE in others:

@@ -193,6 +193,8 @@ class ModelJudge:
         cases = [
             (name, case) for name, own in trial_answers(self._tried_on).items() for case in own
         ]
+        if cases and connect:
+            log.warning("Trying the judge first on %d answers with known verdicts.", len(cases))
         audits = self._audit_each((case for _, case in cases), connect)
         judged_rightly = defaultdict(list)
         for (name, _), (_, audit) in zip(cases, audits, strict=True):

@@ -45,6 +45,8 @@ def test_the_reported_files(tmp_path, case):
     [
         ("id,answer\nq1,C", "right"),
         ("id,answer,gt,latency_ms\nq1,C,A,20", "right"),
+        ("index,answer\nq1,C", "refused"),
+        ("index,id,answer\n0,q1,C", "right"),
         ("id,answer,my_model\nq1,C,A", "refused"),
         ("id,question,A,B,C,D,answer\nq1,Which?,a,b,c,d,C", "refused"),
         ("id,output,response\nq1,C,A", "refused"),
