@@ -1,6 +1,7 @@
 """Converts two small models for llama.cpp, serves them, and runs the sample through them.
 
-`scripts/check-real` installs the tools and calls this. Further flags go to `braintrace run`.
+`scripts/check-real` installs the tools and calls this. Further flags go to `braintrace run`:
+`--config case` adds the cases, whose verdicts take longer than all the rest.
 It shows that requests, images and the verdict's schema work on a real server. The models are far
 too small for their scores to mean anything.
 """
@@ -24,7 +25,8 @@ from braintrace_eval.cli.printing import say
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.threads import usable_cores
 
-MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-360M-Instruct"
+# SmolLM2-360M repeats itself in its verdicts, so the larger judge is no slower.
+MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-1.7B-Instruct"
 SAMPLE = Path(__file__).parents[2] / "shared" / "sample"
 BRAINTRACE = (sys.executable, "-m", "braintrace_eval")
 
@@ -109,7 +111,7 @@ def _data_flags(tools: Path) -> list[object]:
         return ["--items", folder / "sample/release", "--mr-rate", folder / "sample/mr-rate"]
     say(f"There are no real scans at {SAMPLE}, so the demo's phantom stands in.")
     subprocess.run([*BRAINTRACE, "demo", "--out", folder / "demo"], check=True)
-    return ["--items", folder / "demo/items", "--mr-rate", folder / "demo/mr-rate", "--sample", 2]
+    return ["--items", folder / "demo/items", "--mr-rate", folder / "demo/mr-rate", "--sample", 8]
 
 
 def _read_back(out: Path) -> None:
@@ -151,6 +153,7 @@ def main() -> None:
         flags = [
             *("--model", MODEL, "--base-url", model_url, "--concurrency", 1),
             *("--judge", judge, "--judge-url", judge_url, "--judge-concurrency", 1),
+            *("--config", "broad", "--config", "3D"),
             *("--image-cap", 1, "--max-tokens", 96, "--timeout", 1800),
             *(*data, "--cache", cache, "--out", out, *more_flags),
         ]

@@ -8,11 +8,16 @@ from braintrace_eval.items import Rubric
 from braintrace_eval.models.structured import strict_schema
 from braintrace_eval.scoring.findings import Findings, SlotResult, says_nothing
 
+# A small judge may repeat one entry until its tokens run out.
+_MOST_ENTRIES = {"required_fact_results": 30, "critical_errors": 10, "unsupported_claims": 10}
+
 
 def verdict_schema(rubric: Rubric) -> dict[str, Any]:
     """A server that enforces it can neither misname a slot nor list too few."""
     schema = strict_schema(Findings)
     schema["properties"]["required_fact_results"]["minItems"] = 1
+    for name, most in _MOST_ENTRIES.items():
+        schema["properties"][name]["maxItems"] = most
     if names := list(dict.fromkeys(slot.slot_name for slot in rubric.rubric_slots)):
         schema["$defs"]["SlotResult"]["properties"]["slot_name"]["enum"] = names
         schema["properties"]["slot_results"] |= {

@@ -82,6 +82,7 @@ def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, 
         "size_change",
     ]
     assert [schema["properties"]["slot_results"][end] for end in ("minItems", "maxItems")] == [2, 2]
+    assert all("maxItems" in part for part in schema["properties"].values() if "items" in part)
     assert second["messages"][0]["content"].endswith("slots once: lesion_side, size_change.")
 
 
