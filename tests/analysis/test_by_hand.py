@@ -6,7 +6,13 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 from braintrace_eval.analysis.agreement import Grade, agreement, kappa
-from braintrace_eval.analysis.comparison import paired, rank_correlation, ranks_by_value
+from braintrace_eval.analysis.comparison import (
+    holm,
+    paired,
+    rank_correlation,
+    ranks_by_significance,
+    ranks_by_value,
+)
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import interval, tail_probability, wilson
 from braintrace_eval.analysis.summary import summarise
@@ -141,3 +147,40 @@ def test_the_audit_and_the_counts_of_a_summary():
 
     audits["b"] = "the judge is down"
     assert summarise(to_records(references, answers, audits, "j", settle=False), "j").audit == {}
+
+
+def test_either_of_a_pair_may_be_the_better_and_no_p_passes_one():
+    good, bad = outcomes("1" * 12), outcomes("0" * 12)
+    assert ranks_by_significance({"bad": bad, "good": good}) == {"bad": 2, "good": 1}
+    assert holm({"a": 0.6, "b": 0.9}) == {"a": 1, "b": 1}
+
+
+def test_closed_figures_with_a_pending_instance_and_with_no_choice_to_make():
+    references = [
+        reference("a", "1"),
+        reference("b", "2"),
+        reference("c", "3"),
+        reference("d", "4", "3D", options=("yes",)),
+        reference("e", "5", options=(), level=1),
+    ]
+    answers = {
+        "a": Answer("**A**"),
+        "b": Answer("B"),
+        "c": Answer(None, "error"),
+        "d": Answer("A"),
+        "e": Answer("yes"),
+    }
+    summary = summarise(to_records(references, answers, {}, "none", settle=False), "none")
+    assert (
+        summary.headline["closed_broad"].bounds
+        == summary.headline["closed_broad_parsed"].bounds
+        == (0.25, 0.5)
+    )
+    assert summary.breakdowns["closed_broad"]["level"]["L1"].chance == 0
+    assert summary.breakdowns["closed_3d"]["track"]["3D"].calibrated is None
+    assert summary.counts.pending == 1
+
+
+def test_patients_are_alike_by_their_rate_and_few_who_differ_get_wilsons_width():
+    assert interval([(1, 2), (2, 4), (3, 6)] * 10) == pytest.approx(wilson(0.5, 30))
+    assert interval([(1, 1)] * 7 + [(0, 1)] * 63)[1] >= wilson(0.1, 70)[1]

@@ -103,3 +103,10 @@ def test_counts_that_ignore_images_bring_a_warning_that_stays_with_the_figures(
     assert "did not grow" in summary(world.root / "run")["warnings"][0]
     braintrace("submit", "run", "--name", "m", "--out", "submission")
     assert "did not grow" in braintrace("verify", "submission")
+
+
+def test_ollama_is_tested_again_only_for_a_request_larger_than_any_it_kept(server, braintrace, run):
+    server.respond = counting(lambda images: 768 * len(images), "fp_ollama")
+    braintrace(*run)
+    tests = [len(images_of(body)) for body in server.requests if body not in server.questions]
+    assert tests == [16, 15, 1, 0]  # the single image is larger than the sixteen together

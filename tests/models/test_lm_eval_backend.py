@@ -7,7 +7,7 @@ from lm_eval.api.registry import register_model
 
 from braintrace_eval.models import Message, ModelOptions, Request, open_model
 from braintrace_eval.settings import Settings
-from tests.support.chat_server import completion
+from tests.support.chat_server import completion, prompt_of
 from tests.support.data import closed
 
 
@@ -72,3 +72,10 @@ def test_an_api_backends_empty_reply_is_pending(server):
     model = opened("local-chat-completions", model_args=f"base_url={server.url}/chat/completions")
     ((_, result),) = model.generate([request("Which?")])
     assert result.reason == "the backend gave no text"
+    assert server.requests[0]["model"] == "m" and prompt_of(server.requests[0]) == "Which?"
+
+
+def test_an_automatic_batch_is_bounded_and_a_text_backend_takes_no_image(monkeypatch):
+    assert (opened().concurrency, opened(model_args="batch_size=auto").concurrency) == (1, 64)
+    monkeypatch.delattr(Local, "MULTIMODAL")
+    assert "takes no images" in opened().cannot_take(1) and not opened().cannot_take(0)

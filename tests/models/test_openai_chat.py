@@ -145,3 +145,13 @@ def test_a_pause_longer_than_the_openai_client_takes_is_honoured(server, monkeyp
     monkeypatch.setattr(time, "sleep", pauses.append)
     server.respond = lambda _: "A" if 300 in pauses else (429, {}, {"retry-after": "300"})
     assert ask(client(server.url)).text == "A" and len(server.requests) == 2
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_server_that_goes_away_after_a_reply_is_an_outage(server, status):
+    model = client(server.url, "judge")
+    ask(model)
+    server.respond = lambda _: failure(status)
+    assert ask(model).kind == "outage"
+    server.respond = lambda _: failure(401)
+    assert "BRAINTRACE_JUDGE_KEY" in ask(model).reason

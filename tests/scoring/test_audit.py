@@ -228,3 +228,23 @@ def test_real_judge_traces_give_consistent_decisions(shared):
             trace["clinically_acceptable"] and decision.slot_rate >= 0.5 and not errors
         )
     assert len(traces) == 60
+
+
+def test_decisions_at_their_edges():
+    half = decide(findings("a", clinically_acceptable=False), Rubric(**rubric("a", "b")))
+    assert (half.S, half.slot_rate, half.quality) == (True, 0.5, 2)
+    slotless = decide(findings(), Rubric(reference_answer="x"))
+    assert (slotless.passed, slotless.slot_rate) == (False, 0)
+    assert decide(findings(critical_errors=[ERROR] * 4), Rubric(**THREE)).faithfulness == 0
+
+
+def test_a_verdict_may_hold_a_bare_line_break(audit, server):
+    server.respond = lambda _: WHOLE.replace("Compared with", "Compared\nwith")
+    assert audit().passed
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_a_judge_that_is_only_busy_does_not_stop_a_run(server, caplog, status):
+    server.respond = lambda _: failure(status)
+    make_judge(Settings(judge="j", judge_url=server.url)).check()
+    assert "does not answer" in caplog.text
