@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from rich.console import Group
 
 log = logging.getLogger("braintrace")
 
@@ -65,17 +65,17 @@ class Progress:
         counts = (f"{stage} {self._done[stage]:,}/{n:,}" for stage, n in self._totals.items())
         return f"{', '.join(counts)}; {self._status(finished=finished)}"
 
-    def bars(self) -> "Table":
+    def bars(self) -> "Group":
+        from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
+        from rich.text import Text
 
         grid = Table.grid(padding=(0, 2))
         for stage, total in self._totals.items():
             done = self._done[stage]
             grid.add_row(stage, ProgressBar(total, done, width=40), f"{done:,}/{total:,}")
-        grid.caption, grid.caption_justify = self._status(finished=False), "left"
-        grid.caption_style = "none"
-        return grid
+        return Group(grid, Text(self._status(finished=False)))
 
 
 @contextmanager

@@ -107,6 +107,8 @@ def show_next_step(run: Run) -> None:
         return
     if not page.exists():
         say(f"Next: braintrace report {folder}")
+    elif run.info.judge_failed:
+        say(f"Next: braintrace score {folder} --judge ANOTHER --out NEW")
     elif run.summary.partial or run.info.ablation or run.info.judge == KEYWORDS:
         say(f"Next: open the report, or braintrace compare {folder} OTHER_RUN")
     else:

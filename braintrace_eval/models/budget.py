@@ -126,5 +126,5 @@ class Budget:
     def describe(self) -> str:
         parts = [dollars(self.spent)] if self._prices else []
         if self._unpriced_tokens:
-            parts.append(f"{self._unpriced_tokens:,} tokens")
+            parts.append(f"{self._unpriced_tokens:,} {'unpriced ' if self._prices else ''}tokens")
         return f"spent {' and '.join(parts)}" if parts else ""

@@ -32,7 +32,10 @@ def test_totals_and_cost():
         (2, 6, 2, 1, 26),
         (1, 6, 1, 0, None),
     ]
-    assert Budget({"model": DOLLAR_A_TOKEN}, past=usages).describe() == "spent $8.00 and 7 tokens"
+    assert (
+        Budget({"model": DOLLAR_A_TOKEN}, past=usages).describe()
+        == "spent $8.00 and 7 unpriced tokens"
+    )
     assert (dollars(0.5), Budget().describe()) == ("$0.5000", "")
 
 
