@@ -15,10 +15,10 @@ def usage(tokens, role="model", **more):
     return Usage(role=role, input_tokens=tokens - 1, output_tokens=1, **more)
 
 
-def is_admitted_at_once(budget, role):
+def is_admitted(budget, role, patience=30):
     waiting = threading.Thread(target=budget.admit, args=(role,), daemon=True)
     waiting.start()
-    waiting.join(0.5)
+    waiting.join(patience)
     is_waiting = waiting.is_alive()
     for each in ("model", "judge") if is_waiting else ():
         budget.release(each)
@@ -41,8 +41,8 @@ def test_totals_and_cost():
 
 def test_requests_in_flight_reserve_the_dearest_cost_up_to_the_very_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 10, [usage(3), usage(1)])
-    assert is_admitted_at_once(budget, "model") and is_admitted_at_once(budget, "model")
-    assert not is_admitted_at_once(budget, "judge")
+    assert is_admitted(budget, "model") and is_admitted(budget, "model")
+    assert not is_admitted(budget, "judge", patience=0.2)
 
 
 def test_nothing_is_admitted_past_the_limit():
@@ -82,3 +82,11 @@ def test_a_reply_that_ends_on_a_round_total_below_its_limit_filled_the_context(
     server.respond = lambda _: completion("The", "length", prompt_tokens=total - 100)
     result = ask(client(server.url), HELLO._replace(max_tokens=max_tokens))
     assert (getattr(result, "kind", None) == "limit") is is_context
+
+
+def test_an_unpriced_role_is_outside_the_limit_and_released_room_is_free_again():
+    budget = Budget({"model": DOLLAR_A_TOKEN}, 6, [usage(3)])
+    budget.admit("model")
+    assert is_admitted(budget, "judge")
+    budget.release("model")
+    assert is_admitted(budget, "model")

@@ -248,3 +248,11 @@ def test_a_judge_that_is_only_busy_does_not_stop_a_run(server, caplog, status):
     server.respond = lambda _: failure(status)
     make_judge(Settings(judge="j", judge_url=server.url)).check()
     assert "does not answer" in caplog.text
+
+
+def test_a_repeated_instance_is_refused_and_one_without_evidence_is_wrong_whatever_is_said():
+    judge = make_judge(Settings(judge="none"))
+    with pytest.raises(InputError, match="x is repeated"):
+        score([reference("x")] * 2, {}, judge)
+    (record,) = score([reference("x", no_evidence=True)], {"x": Answer("A")}, judge)
+    assert (record.status, record.exact_match) == ("no_evidence", False)

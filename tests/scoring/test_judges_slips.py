@@ -7,7 +7,7 @@ import pytest
 
 from braintrace_eval.scoring import Answer, Audit, make_judge, score
 from braintrace_eval.scoring.findings import Findings
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.probes import JudgeTrial, trial_answers
 from braintrace_eval.settings import Settings
 from tests.support.chat_server import answer, graded, is_probe, verdict
 from tests.support.data import read_jsonl, reference, rubric, summary
@@ -131,3 +131,11 @@ def test_error_types_are_read_loosely():
     errors = [{"type": " Wrong Direction"}, {"type": "made_up"}]
     found = Findings(**verdict(HIDDEN, True, critical_errors=errors)).critical_errors
     assert [error.type for error in found] == ["wrong_direction", "other"]
+
+
+def test_a_judge_is_not_tried_on_a_rubric_that_no_answer_can_pass():
+    references = [
+        reference("sound", hidden=HIDDEN),
+        reference("slotless", hidden=HIDDEN | {"rubric_slots": []}),
+    ]
+    assert [r.id for r, _ in trial_answers(references)["reference"]] == ["sound"]
