@@ -116,6 +116,7 @@ def test_no_mix_of_faults_kills_and_moves_changes_a_figure_or_repeats_a_request(
 
 def test_unzipping_costs_no_request_even_with_the_cache_gone(world, server, braintrace):
     world.fill()
+    assert "have a saved reply" not in braintrace(*flags(server), "--dry-run")
     braintrace(*flags(server))
     server.requests.clear()
     move_scans(world, "folders")

@@ -98,6 +98,7 @@ def test_a_damaged_scan_leaves_its_items_pending_and_the_rest_are_asked(world, s
     printed = braintrace(*flags(server), "--settle-pending", expect=3)
     assert f"study {B}, {name}: the gzip data is truncated" in printed
     assert values(world.root / "run")["closed_broad"] is None and len(server.questions) == 5
+    assert "truncated" in read_jsonl(world.root / "run/records.jsonl")[1]["note"]
     assert "Leaving out 21 of 27" in braintrace(*flags(server), "--allow-missing")
     assert summary(world.root / "run")["partial"]
     write_study(world.mr_rate, B)
@@ -178,3 +179,20 @@ sys.argv[1:] = {flags(server)!r}
 braintrace_eval.cli.main()
 """
     assert python("-c", code).stdout.endswith("set()\n") and len(server.questions) == 52
+
+
+def test_a_run_that_fails_elsewhere_pays_for_no_verdict_that_was_only_waiting():
+    taken = []
+
+    class Slow:
+        def audit(self, answers, on_verdict):
+            for each in answers:
+                taken.append(each)
+                with stage._changed:
+                    stage._changed.wait_for(lambda: stage._is_closed)
+
+    with pytest.raises(KeyboardInterrupt), judging.Judging(Slow(), None) as stage:
+        for number in range(5):
+            stage.add(number)
+        raise KeyboardInterrupt
+    assert len(taken) <= 1

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import subprocess
 import threading
 from collections import Counter
@@ -193,7 +194,11 @@ def test_cut_off_replies_are_warned_of_and_counted(world, server, braintrace, fl
     server.respond = lambda body: (
         answer(body) if graded(body) else completion("<think>Hm", "length")
     )
-    assert "cut off at --max-tokens 5" in braintrace(*flags, "--max-tokens", 5, "--out", "run")
+    printed = braintrace(*flags, "--max-tokens", 5, "--out", "run")
+    assert re.findall(r"(\d+) of \d+ replies so far were cut off at --max-tokens 5", printed) == [
+        "1",
+        "10",
+    ]
     assert summary(world.root / "run")["counts"]["cut_off"] == 26
 
 
