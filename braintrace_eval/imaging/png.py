@@ -1,7 +1,7 @@
 """Grey levels to PNG.
 
-Pillow's encoder would take rendering well past 1.35 times the cost of inflating the scans, even
-at its fastest level. `scripts/benchmark_render.py` measures both.
+Pillow's encoder takes nine times as long, even at its fastest level, which adds about a fifth of
+the cost of inflating the scans. `scripts/benchmark_render.py` measures both.
 """
 
 import struct
