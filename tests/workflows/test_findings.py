@@ -148,9 +148,9 @@ def test_probes_tell_a_careful_judge_from_a_credulous_one(world, server, braintr
             for p in json.loads((world.root / "r.json").read_text())["probes"].values()
         ]
 
-    assert rates("careful") == [1, 1, 1, 1]
+    assert rates("careful") == [1, 1, 1, 1, 1]
     server.respond = lambda body: json.dumps(verdict(graded(body), True))
-    assert rates("credulous") == [1, 0, 0, 0]
+    assert rates("credulous") == [1, 0, 0, 0, 0]
 
 
 def test_metadata_adds_subgroups_by_the_latest_study_and_audits_are_summed(world, scored):
