@@ -1,5 +1,6 @@
 """Evidence for a set of questions: plan, check what is missing, render, present."""
 
+from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain
@@ -18,19 +19,6 @@ from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
-
-
-class DamagedStudiesError(IncompleteError):
-    def __init__(self, damage: Iterable[Damage]) -> None:
-        self.damage = sorted(set(damage))
-        super().__init__(
-            f"{len(self.damage)} damaged in MR-RATE: {some(map(str, self.damage), 20, '; ')}. "
-            "Delete and download them again, or leave their items out with --allow-missing "
-            "(allow_missing=True)."
-        )
-
-    def __reduce__(self) -> tuple[type, tuple[list[Damage]]]:
-        return type(self), (self.damage,)
 
 
 class Evidence:
@@ -101,18 +89,8 @@ class Evidence:
         kept = [question for question in questions if question.item_id not in items]
         if not self.settings.allow_missing or self.catalogue.outage:
             raise error
-        self.warn_of_leaving_out(len(questions) - len(kept), len(questions), error)
+        warn_of_leaving_out(len(questions) - len(kept), len(questions), error)
         return kept
-
-    @staticmethod
-    def warn_of_leaving_out(count: int, total: int, cause: Exception) -> None:
-        first_sentence = str(cause).partition(". ")[0]
-        log.warning(
-            "Leaving out %d of %d instances, so results are partial. %s.",
-            count,
-            total,
-            first_sentence,
-        )
 
     def _without_studies(self, questions: Sequence[Question], absent: set[str]) -> list[Question]:
         if not absent:
@@ -194,20 +172,7 @@ class Evidence:
     def _damage_by_item(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> dict[str, list[Damage]]:
-        """`damage` is what rendering reported; studies that cannot be listed are added."""
-        unlisted = self.catalogue.damaged
-        if not damage and not unlisted:
-            return {}
-        of_file = {(each.study_uid, each.file): each for each in damage}
-        found: dict[str, list[Damage]] = {}
-        for question in questions:
-            own = [unlisted[uid] for uid in self.studies_of(question) if uid in unlisted]
-            for uid, series in plans[question.id].files if question.id in plans else ():
-                if (uid, series.file_name) in of_file:
-                    own.append(of_file[uid, series.file_name])
-            if own:
-                found.setdefault(question.item_id, []).extend(own)
-        return found
+        return damage_by_item(questions, self.studies_of, plans, damage, self.catalogue.damaged)
 
     def without_damaged(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]

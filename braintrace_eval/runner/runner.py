@@ -9,7 +9,7 @@ from braintrace_eval.analysis.summary import Dimension
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.evidence.collection import DamagedStudiesError
+from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
 from braintrace_eval.feedback import log, progress
 from braintrace_eval.items import Question, Reference
 from braintrace_eval.models import Budget, Model, ModelOptions
@@ -165,7 +165,7 @@ class Runner:
         if not self._settings.allow_missing:
             log.warning("%s", error)
             return list(references.values())
-        self._evidence.warn_of_leaving_out(len(references) - len(sound), len(references), error)
+        warn_of_leaving_out(len(references) - len(sound), len(references), error)
         self._folder.begin(self._info, [reference.id for reference in sound])
         return sound
 
