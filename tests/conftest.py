@@ -24,6 +24,7 @@ from braintrace_eval.feedback import log  # noqa: E402
 from tests.support.chat_server import ChatServer  # noqa: E402
 from tests.support.commands import python  # noqa: E402
 from tests.support.data import World  # noqa: E402
+from tests.support.pages import DESKTOP  # noqa: E402
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -90,20 +91,26 @@ def demo(braintrace, tmp_path_factory):
     return world
 
 
-@pytest.fixture
-def page():
-    """A page of headless Chromium. The test fails on a console error or a network request."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-        tab, faults = browser.new_page(offline=True), []
-        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        tab.on("pageerror", lambda error: faults.append(str(error)))
-        tab.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
-        yield tab
-        browser.close()
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A page of headless Chromium. The test fails on a console error or a network request."""
+    tab, faults = browser.new_page(offline=True, viewport=DESKTOP), []
+    local = ("file:", "data:", "http://127.0.0.1:")
+    tab.set_default_timeout(15_000)
+    tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    tab.on("pageerror", lambda error: faults.append(str(error)))
+    tab.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
+    yield tab
+    tab.close()
     assert faults == []

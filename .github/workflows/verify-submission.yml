@@ -24,4 +24,5 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install ./verifier
+      # No judge and no key here: answers are judged once they are merged.
       - run: braintrace leaderboard proposed/submissions --out site

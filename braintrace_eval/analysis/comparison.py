@@ -9,10 +9,9 @@ import numpy as np
 
 from braintrace_eval.analysis.figures import Outcome
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean
+from braintrace_eval.analysis.sign_flip import SIGNIFICANCE, sign_flip_p
 
 Key = TypeVar("Key", bound=Hashable)
-
-SIGNIFICANCE = 0.05
 
 
 class Difference(NamedTuple):
@@ -27,22 +26,6 @@ class Difference(NamedTuple):
     patients: int
 
 
-def sign_flip_p(totals: Iterable[int]) -> float:
-    """Exact and two-sided: if two runs are alike, each patient's lead is as likely reversed."""
-    from scipy.special import gammaln
-
-    leads = [total for total in totals if total]
-    chances = np.ones(1)  # of each sum of the leads that fall to the first run
-    for size, count in Counter(map(abs, leads)).items():
-        won = np.arange(count + 1)
-        ways = gammaln(count + 1) - gammaln(won + 1) - gammaln(count - won + 1)
-        spread = np.zeros(size * count + 1)
-        spread[::size] = np.exp(ways - count * np.log(2))
-        chances = np.convolve(chances, spread)
-    margins = 2 * np.arange(chances.size) - (chances.size - 1)
-    return min(1.0, float(chances[np.abs(margins) >= abs(sum(leads))].sum()))
-
-
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
     """None if the runs share no instance, or a shared one is pending."""
     others = {each.id: each for each in second}
@@ -55,7 +38,7 @@ def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | 
         second=sum(b.value for _, b in pairs) / len(pairs),
         difference=mean(clusters),
         ci95=interval(clusters, scale=(-1, 1)),
-        p=sign_flip_p(round(total) for total, _ in clusters),
+        p=sign_flip_p([round(total) for total, _ in clusters]),
         n=len(pairs),
         patients=len(clusters),
     )
@@ -80,14 +63,38 @@ def ranks_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
     }
 
 
-def ranks_by_significance(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
-    """One plus the number of runs that are significantly better, by Holm over all pairs."""
-    tests = {(a, b): d for a, b in combinations(runs, 2) if (d := paired(runs[a], runs[b]))}
-    ranks = dict.fromkeys(runs, 1)
-    for (a, b), p in holm({pair: test.p for pair, test in tests.items()}).items():
-        if p < SIGNIFICANCE:
-            ranks[b if tests[a, b].difference > 0 else a] += 1
-    return ranks
+def patient_totals(observed: Iterable[Outcome]) -> list[int]:
+    """All that the paired test needs of a run, when every run has the same instances."""
+    in_order = sorted((each.patient, each.value) for each in observed)
+    return [round(total) for total, _ in by_patient(in_order)]
+
+
+class Standing(NamedTuple):
+    """How many of a run's rivals are significantly better, and how many significantly worse."""
+
+    rivals: int
+    better: int
+    worse: int
+
+    @property
+    def rank(self) -> int:
+        return 1 + self.better
+
+    @property
+    def leads_all(self) -> bool:
+        return self.worse == self.rivals > 0
+
+
+def standings(totals: Mapping[Key, Sequence[int]]) -> dict[Key, Standing]:
+    """From each run's `patient_totals` on one figure, by Holm's method over all pairs."""
+    arrays = {run: np.array(own) for run, own in totals.items()}
+    p_values = {}
+    for pair in combinations(arrays, 2):
+        leads = arrays[pair[0]] - arrays[pair[1]]
+        p_values[pair if leads.sum() > 0 else pair[::-1]] = sign_flip_p(leads)
+    decided = [pair for pair, p in holm(p_values).items() if p < SIGNIFICANCE]
+    wins, losses = Counter(winner for winner, _ in decided), Counter(loser for _, loser in decided)
+    return {run: Standing(len(totals) - 1, losses[run], wins[run]) for run in totals}
 
 
 def rank_correlation(first: Mapping[Key, int], second: Mapping[Key, int]) -> float | None:

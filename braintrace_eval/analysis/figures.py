@@ -6,6 +6,7 @@ from typing import NamedTuple
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
 from braintrace_eval.analysis.results import Figure, HeadlineFigure
 from braintrace_eval.items import Config, Reference
+from braintrace_eval.items.taxonomy import FIGURE_NAMES
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import Case, whole_cases
 from braintrace_eval.scoring.judges import NONE
@@ -18,12 +19,12 @@ class Axis(NamedTuple):
 
 
 HEADLINE = {
-    "closed_broad": Axis("Closed, broad", "broad", judged=False),
-    "closed_3d": Axis("Closed, 3D", "3D", judged=False),
-    "open_broad": Axis("Open, broad", "broad", judged=True),
-    "open_3d": Axis("Open, 3D", "3D", judged=True),
-    "step_pass": Axis("Step Pass", "case", judged=True),
-    "case_success": Axis("Case Success", "case", judged=True),
+    "closed_broad": Axis(FIGURE_NAMES["closed_broad"].title, "broad", judged=False),
+    "closed_3d": Axis(FIGURE_NAMES["closed_3d"].title, "3D", judged=False),
+    "open_broad": Axis(FIGURE_NAMES["open_broad"].title, "broad", judged=True),
+    "open_3d": Axis(FIGURE_NAMES["open_3d"].title, "3D", judged=True),
+    "step_pass": Axis(FIGURE_NAMES["step_pass"].title, "case", judged=True),
+    "case_success": Axis(FIGURE_NAMES["case_success"].title, "case", judged=True),
 }
 AXES = HEADLINE | {
     "closed_broad_parsed": Axis("Closed, broad, parsed choice", "broad", judged=False),

@@ -73,6 +73,13 @@ def _with_baselines(
     )
 
 
+def baselines(summary: Summary, name: str) -> GroupFigure | None:
+    """A closed figure over its whole track, with chance and the majority baseline."""
+    if AXES[name].judged or name not in summary.headline:
+        return None
+    return summary.breakdowns[name.removesuffix("_parsed")]["track"][AXES[name].config]
+
+
 def _breakdowns(
     records: Sequence[Record], dimensions: Mapping[str, Dimension], *, closed: bool
 ) -> Breakdown:

@@ -66,7 +66,7 @@ def between(
 @app.command()
 def probe(
     context: Context,
-    size: Size = 50,
+    size: Annotated[int | None, Option(min=1, help="Answers of each kind. Default: 50.")] = None,
     seed: flag.Seed = 0,
     items: flag.Items = None,
     cache: flag.Cache = None,

@@ -43,7 +43,7 @@ def submit(
     """Make a submission folder from a complete run."""
     from braintrace_eval.cli.printing import say
     from braintrace_eval.leaderboard import submit as submitting
-    from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails
+    from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails, slug
     from braintrace_eval.leaderboard.hub import open_pull_request
 
     details = flag.options_of(context, ModelDetails)
@@ -52,7 +52,7 @@ def submit(
     if silent := [field for field, value in details if value == "undisclosed"]:
         say(f"The board will show as undisclosed: {', '.join(silent)}.")
     if to:
-        say(f"Opened {open_pull_request(out, to, submitting.slug(manifest))}")
+        say(f"Opened {open_pull_request(out, to, slug(manifest))}")
 
 
 def verify(
@@ -73,14 +73,10 @@ def verify(
     import secrets
 
     from braintrace_eval.cli.printing import say, show_agreement, show_run
-    from braintrace_eval.errors import InputError
     from braintrace_eval.leaderboard import verify as verifying
     from braintrace_eval.settings import Settings
 
-    submissions = verifying.verify_all(folder, _item_sources(item_lists))
-    if not submissions:
-        raise InputError(f"{folder} holds no submission.")
-    for each in submissions:
+    for each in verifying.verify_each(folder, _item_sources(item_lists)):
         show_run(each.run)
         older = (
             f", and rescored: scorer version {each.manifest.scorer_version} made it"
@@ -98,14 +94,60 @@ def verify(
 
 
 def leaderboard(
+    context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder of submissions.")],
     out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")],
     item_lists: ItemLists = None,
+    skip_rejected: Annotated[
+        bool,
+        Option(
+            "--skip-rejected", help="Build the rest, and list each rejected one with its cause."
+        ),
+    ] = False,
+    judge: Annotated[
+        str | None,
+        Option(help="The judge of record, which grades every submission. Default: their own."),
+    ] = None,
+    verdicts: Annotated[
+        Path | None, Option(help="The folder of its verdicts. Default: DIR-verdicts, beside DIR.")
+    ] = None,
+    judge_url: flag.JudgeUrl = None,
+    judge_prompt: flag.JudgePrompt = None,
+    judge_concurrency: flag.JudgeConcurrency = None,
+    judge_price_in: flag.Price = None,
+    judge_price_out: flag.Price = None,
+    max_cost: Annotated[
+        float | None, Option(help="Stop asking before this build's cost passes this many dollars.")
+    ] = None,
+    retries: flag.Retries = None,
+    timeout: flag.Timeout = None,
+    cache: Annotated[
+        Path | None, Option(help="Where finished work is kept between builds. Default: as for run.")
+    ] = None,
 ) -> None:
     """Verify a folder of submissions, and build the static site."""
     from braintrace_eval.cli.printing import say
-    from braintrace_eval.leaderboard.site import build_site
-    from braintrace_eval.leaderboard.verify import verify_all
+    from braintrace_eval.leaderboard.building import build_board, require_judged
+    from braintrace_eval.leaderboard.model_page import probe_warnings
+    from braintrace_eval.leaderboard.site import INDEX
+    from braintrace_eval.leaderboard.verify import rejection
+    from braintrace_eval.report.formats import count
+    from braintrace_eval.workflows.leaderboard import judge_of_record
 
-    submissions = verify_all(folder, _item_sources(item_lists))
-    say(f"Verified {len(submissions)} submissions, and wrote {build_site(submissions, out)}")
+    settings = flag.settings_of(context)
+    flags = flag.given(context, without=("folder", "out", "item_lists", "skip_rejected", "cache"))
+    of_record = judge_of_record(folder, settings, flags)
+    sources = _item_sources(item_lists)
+    built = build_board(
+        folder, out, sources, settings.cache, of_record, skip_rejected=skip_rejected
+    )
+    for path, cause in built.rejected.items():
+        say(rejection(path, cause), error=True)
+    say(f"Verified {count(len(built.listed), 'submission')}, and wrote {out / INDEX}")
+    if of_record:
+        say(f"Judge {of_record.name}: {of_record.describe()}.")
+        say(f"Its verdicts are in {of_record.store.folder}: keep them with the board.")
+        for probes in of_record.probes.values():
+            for warning in probe_warnings(probes):
+                say(warning, error=True)
+        require_judged(built, of_record)

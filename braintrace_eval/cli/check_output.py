@@ -9,8 +9,8 @@ from braintrace_eval.cli.printing import say, share, show_table
 from braintrace_eval.errors import IncompleteError, some
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import ItemList, release
+from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
-from braintrace_eval.report.run_page import ORIGINS
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.check import Checked
 

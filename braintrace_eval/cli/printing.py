@@ -11,7 +11,9 @@ from rich.text import Text
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.summary import baselines
 from braintrace_eval.evidence import Presentation
+from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.formats import (
     ABSENT,
     Cell,
@@ -21,7 +23,6 @@ from braintrace_eval.report.formats import (
     span,
     with_interval,
 )
-from braintrace_eval.report.run_page import caveats
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring.judges import KEYWORDS
@@ -62,8 +63,7 @@ def show_table(table: Table) -> None:
 def _headline_row(run: Run, name: str) -> list[Cell]:
     summary = run.summary
     figure, axis = summary.headline[name], AXES[name]
-    tables = None if axis.judged else summary.breakdowns[name.removesuffix("_parsed")]
-    baselines = tables["track"][axis.config] if tables else None
+    track = baselines(summary, name)
     remarks = [
         figure.value is None and f"pending: {span(figure.bounds)}",
         figure.partial and "partial",
@@ -74,8 +74,8 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
         axis.title,
         figure.value,
         span(figure.ci95),
-        baselines.chance if baselines else None,
-        baselines.majority if baselines else None,
+        track.chance if track else None,
+        track.majority if track else None,
         figure.n,
         ", ".join(remark for remark in remarks if remark),
     ]

@@ -1,19 +1,19 @@
 """Evidence for a set of questions: plan, check what is missing, render, present."""
 
-from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain
 
 from braintrace_eval.bulk import cycle_collector
-from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import prompts
+from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.protocols import ABLATIONS, PROTOCOLS
 from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.evidence.views import RULES, Finder, drawn_timepoints
-from braintrace_eval.feedback import log, progress
+from braintrace_eval.feedback import progress
 from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue

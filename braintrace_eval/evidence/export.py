@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import paper
 from braintrace_eval.evidence.cached_images import read_png
-from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
+from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES

@@ -1,9 +1,9 @@
-"""The benchmark's fixed vocabulary."""
+"""The benchmark's fixed vocabulary, and the plain names under which readers meet it."""
 
 from collections.abc import Iterable
 from functools import cache
 from string import ascii_uppercase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from braintrace_eval.errors import InputError
 
@@ -33,6 +33,48 @@ OPEN_BUCKETS = {
     (5, "Imp"): "IMP",
     (5, "Comp"): "CMP",
     (5, "Diff"): "DIF",
+}
+
+
+class FigureName(NamedTuple):
+    title: str
+    hint: str  # a few words, for under a column's title
+    meaning: str
+
+
+FIGURE_NAMES = {
+    "closed_broad": FigureName(
+        "Closed, broad",
+        "multiple choice",
+        "Multiple-choice questions on slices from one or more studies, answered right by exact "
+        "match.",
+    ),
+    "closed_3d": FigureName(
+        "Closed, 3D",
+        "multiple choice",
+        "Multiple-choice questions on a stack of slices or a whole volume, answered right by "
+        "exact match.",
+    ),
+    "open_broad": FigureName(
+        "Open-ended, broad",
+        "written answer",
+        "Written answers on slices from one or more studies, which a judge finds to have every "
+        "required fact and no critical error.",
+    ),
+    "open_3d": FigureName(
+        "Open-ended, 3D",
+        "written answer",
+        "Written answers on a stack of slices or a whole volume, which pass the same judge.",
+    ),
+    "step_pass": FigureName(
+        "Step Pass",
+        "steps of a case",
+        "A case follows one patient through six written questions. This is the share of those "
+        "steps that pass the judge.",
+    ),
+    "case_success": FigureName(
+        "Case Success", "whole cases", "Cases in which all six steps pass the judge."
+    ),
 }
 
 _PSEUDO_3D_RULES = ("full_3d_volume", "multi_slice_contiguous_N")

@@ -1,24 +1,35 @@
-"""Submissions grouped into boards of one condition, and ranked within each."""
+"""Entries grouped into boards of one condition, and ranked within each."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from braintrace_eval.analysis.comparison import ranks_by_significance
-from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcomes
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.comparison import Standing, standings
+from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.evidence import Condition
+from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
+from braintrace_eval.files import sha256
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.leaderboard.format import ModelDetails
-from braintrace_eval.leaderboard.submit import slug
-from braintrace_eval.leaderboard.verify import Verified
+from braintrace_eval.leaderboard.entries import Entry, OwnJudging, Score
+from braintrace_eval.leaderboard.format import ModelDetails, slug
 from braintrace_eval.models import Decoding
-from braintrace_eval.report.run_page import ORIGINS
+from braintrace_eval.report.caveats import ORIGINS
+
+OUR_PROMPT_SHA256 = sha256(SYSTEM_PROMPT)
+_PAPERS_SETTING = ("paper", 16, OUR_PROMPT_SHA256, ())
 
 
-class RankedFigure(Figure):
-    rank: int
+class RankedScore(Score):
+    """While it is pending it has no rank. With no rival, its rank of 1 says nothing."""
+
+    rank: int | None = None
+    rivals: int = 0
+    significantly_worse: int = 0  # of its rivals
+
+    @property
+    def leads_all(self) -> bool:
+        return self.significantly_worse == self.rivals > 0
 
 
 class BoardEntry(BaseModel):
@@ -31,7 +42,10 @@ class BoardEntry(BaseModel):
     judge_group: str | None
     judge_failed: bool
     rescored: bool
-    figures: dict[str, RankedFigure]
+    pending: int
+    caveats: list[str]
+    figures: dict[str, RankedScore]
+    submitted: OwnJudging | None
 
 
 class Board(BaseModel):
@@ -44,59 +58,92 @@ class Board(BaseModel):
     show_columns: tuple[str, ...]
     entries: list[BoardEntry]
 
+    @property
+    def setting(self) -> tuple[object, ...]:
+        return self.protocol, self.image_cap, self.system_prompt_sha256, self.show_columns
 
-def _judge_group(each: Verified) -> str | None:
-    settings = each.manifest.settings
-    return settings.judge_prompt_sha256 and f"{settings.judge} {settings.judge_prompt_sha256}"
+
+def _judge_group(entry: Entry) -> str | None:
+    return entry.judge_prompt_sha256 and f"{entry.judge} {entry.judge_prompt_sha256}"
 
 
-def _ranks(members: Sequence[Verified]) -> list[dict[str, int]]:
+def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
     """Judged figures are ranked only among those of one judge and judge prompt."""
-    observed = [outcomes(each.run.records, each.run.info.judge) for each in members]
-    ranks: list[dict[str, int]] = [{} for _ in members]
+    found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in HEADLINE.items():
-        pools: dict[str | None, dict[int, list[Outcome]]] = defaultdict(dict)
-        for position, each in enumerate(members):
-            if name in observed[position]:
-                judge = _judge_group(each) if axis.judged else None
-                pools[judge][position] = observed[position][name]
+        pools: dict[str | None, dict[int, list[int]]] = defaultdict(dict)
+        for position, entry in enumerate(members):
+            if name in entry.patient_totals:
+                judge = _judge_group(entry) if axis.judged else None
+                pools[judge][position] = entry.patient_totals[name]
         for pool in pools.values():
-            for position, rank in ranks_by_significance(pool).items():
-                ranks[position][name] = rank
-    return ranks
+            for position, standing in standings(pool).items():
+                found[position][name] = standing
+    return found
 
 
-def _entry(each: Verified, ranks: dict[str, int]) -> BoardEntry:
-    settings, headline = each.manifest.settings, each.run.summary.headline
-    return BoardEntry(
-        model=ModelDetails(**each.manifest.model.model_dump()),
-        page=f"models/{slug(each.manifest)}.html",
-        **settings.model_dump(include={"judge", "judge_prompt_sha256", "declared", "decoding"}),
-        judge_group=_judge_group(each),
-        judge_failed=each.run.info.judge_failed,
-        rescored=each.rescored,
-        figures={
-            name: RankedFigure(
-                **headline[name].model_dump(include={"value", "ci95", "n"}), rank=rank
-            )
-            for name, rank in ranks.items()
-        },
+def _caveats(entry: Entry) -> list[str]:
+    """In a few words each, to stand beside the model's name. Its page has them in full."""
+    found = [
+        entry.manifest.model.trained_on_mr_rate == "yes" and "trained on MR-RATE",
+        entry.manifest.images_uncounted and "may not have seen the images",
+        entry.pending and f"{entry.pending:,} verdicts pending",
+        entry.settled and f"{entry.settled:,} settled as wrong",
+    ]
+    return [caveat for caveat in found if isinstance(caveat, str)]
+
+
+def _ranked(score: Score, standing: Standing | None) -> RankedScore:
+    if standing is None:
+        return RankedScore(**dict(score))
+    return RankedScore(
+        **dict(score),
+        rank=standing.rank,
+        rivals=standing.rivals,
+        significantly_worse=standing.worse,
     )
 
 
-def boards_of(submissions: Sequence[Verified]) -> list[Board]:
-    def released_first_then_by_name(each: Verified) -> tuple[bool, str]:
-        return each.run.info.origin != "released", each.manifest.model.name.lower()
+def _board_entry(entry: Entry, own: dict[str, Standing]) -> BoardEntry:
+    manifest = entry.manifest
+    return BoardEntry(
+        model=manifest.model,
+        page=f"models/{slug(manifest)}.html",
+        decoding=manifest.settings.decoding,
+        judge=entry.judge,
+        judge_prompt_sha256=entry.judge_prompt_sha256,
+        declared=manifest.settings.declared,
+        judge_group=_judge_group(entry),
+        judge_failed=entry.judge_failed,
+        rescored=entry.rescored,
+        pending=entry.pending,
+        caveats=_caveats(entry),
+        figures={name: _ranked(score, own.get(name)) for name, score in entry.scores.items()},
+        submitted=entry.submitted,
+    )
 
-    groups: dict[Condition, list[Verified]] = defaultdict(list)
-    for each in sorted(submissions, key=released_first_then_by_name):
-        groups[Condition(**dict(each.manifest.settings))].append(each)
-    return [
+
+def _main_first(board: Board) -> tuple[object, ...]:
+    return (
+        board.origin != "released",
+        len(board.entries) == 1,
+        "unknown" in board.setting,
+        -len(board.entries),
+        board.setting != _PAPERS_SETTING,
+    )
+
+
+def boards_of(entries: Sequence[Entry]) -> list[Board]:
+    groups: dict[Condition, list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda each: each.manifest.model.name.lower()):
+        groups[Condition(**dict(entry.manifest.settings))].append(entry)
+    boards = [
         Board(
-            title=ORIGINS[members[0].run.info.origin].lower(),
-            origin=members[0].run.info.origin,
+            title=ORIGINS[members[0].origin].lower(),
+            origin=members[0].origin,
             **condition.model_dump(exclude={"ablation"}),
-            entries=list(map(_entry, members, _ranks(members))),
+            entries=list(map(_board_entry, members, _standings(members))),
         )
         for condition, members in groups.items()
     ]
+    return sorted(boards, key=_main_first)

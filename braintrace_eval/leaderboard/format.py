@@ -1,5 +1,6 @@
 """The submission format. `docs/schemas/` publishes it as JSON Schema."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -86,6 +87,16 @@ class Line(_Strict):
     parsed_choice: str | None
     passed: bool | None
     verdict: Verdict | None
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] or "model"
+
+
+def slug(manifest: Manifest) -> str:
+    """A file name for a submission, the same only for the same model and settings."""
+    identity = digest(manifest.model.model_dump(), manifest.settings.model_dump())
+    return f"{file_name(manifest.model.name)}-{identity[:8]}"
 
 
 def seal(id_: str, subject: str, findings: Findings) -> str:

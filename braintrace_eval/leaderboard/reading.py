@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, parse_lines, read_bytes, sha256
+from braintrace_eval.files import MIB, digest, parse_lines, read_bytes, sha256
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Line, Manifest
 
@@ -22,28 +22,43 @@ _DEEPEST = 3
 
 @dataclass(frozen=True)
 class Submission:
+    """Its files, within their limits. Only the manifest is parsed so far."""
+
     path: Path
     manifest: Manifest
-    lines: list[Line]
-    answers_sha256: str
-    summary: Any
-    eval_results: bytes
+    content: dict[str, bytes]  # by file name
+
+    @property
+    def checksum(self) -> str:
+        return digest({name: sha256(content) for name, content in self.content.items()})
+
+    def summary(self) -> Any:
+        try:
+            return json.loads(self.content[layout.SUMMARY])
+        except (ValueError, RecursionError):
+            raise InputError(f"{layout.SUMMARY} is not valid JSON") from None
+
+    def answers(self) -> tuple[list[Line], str]:
+        """The lines, and the hash of their text."""
+        text = _inflate(self.content[layout.ANSWERS])
+        return parse_lines(text.split(b"\n"), Line, layout.ANSWERS), sha256(text)
 
 
 def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
-    """`root` itself, or the folders below it. Any folder with files counts, even a broken one."""
+    """`root` itself, or what lies below it. A broken folder or a stray file counts too."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
+    if depth and root.is_symlink():
+        yield root
+        return
     entries = sorted(entry for entry in root.iterdir() if not entry.name.startswith("."))
     folders = [entry for entry in entries if entry.is_dir()]
-    files = [entry.name for entry in entries if entry not in folders and entry.name != "README.md"]
-    if files or depth == _DEEPEST or (depth and root.is_symlink()):
-        if depth or any(name in layout.FILE_LIMITS for name in files):
-            yield root
-            return
-        raise InputError(
-            f"{root / files[0]} is not part of a submission. Keep only submissions here."
-        )
+    files = [entry for entry in entries if entry not in folders and entry.name != "README.md"]
+    has_own_file = any(file.name in layout.FILE_LIMITS for file in files)
+    if has_own_file or depth == _DEEPEST or (depth and files and not folders):
+        yield root
+        return
+    yield from files
     for folder in folders:
         yield from find_submissions(folder, depth + 1)
 
@@ -62,6 +77,8 @@ def _check_entries(root: Path, folder: Path) -> None:
 
 
 def _inflate(packed: bytes) -> bytes:
+    if packed.startswith(b"version https://git-lfs"):  # as the Hub stores it
+        raise InputError(f"{layout.ANSWERS} is only a Git LFS pointer; run `git lfs pull`")
     try:
         answers = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(layout.INFLATED_LIMIT + 1)
     except (OSError, EOFError, zlib.error):
@@ -74,7 +91,12 @@ def _inflate(packed: bytes) -> bytes:
     return answers
 
 
-def read_submission(folder: Path) -> Submission:
+def read_submission(folder: Path, root: Path) -> Submission:
+    """Only `root`, which the user named, may be a link."""
+    if folder != root and folder.is_symlink():
+        raise InputError("it is a link; a submission holds plain files only")
+    if not folder.is_dir():
+        raise InputError("it is not part of a submission; keep only submissions here")
     _check_entries(folder, folder)
     content = {name: read_bytes(folder / name, limit) for name, limit in layout.FILE_LIMITS.items()}
     try:
@@ -83,12 +105,4 @@ def read_submission(folder: Path) -> Submission:
         raise InputError(
             f"{layout.MANIFEST} is invalid, or from a later release: {explain(error)}"
         ) from None
-    try:
-        summary = json.loads(content[layout.SUMMARY])
-    except (ValueError, RecursionError):
-        raise InputError(f"{layout.SUMMARY} is not valid JSON") from None
-    answers = _inflate(content[layout.ANSWERS])
-    lines = parse_lines(answers.split(b"\n"), Line, layout.ANSWERS)
-    return Submission(
-        folder, manifest, lines, sha256(answers), summary, content[layout.EVAL_RESULTS]
-    )
+    return Submission(folder, manifest, content)

@@ -1,92 +1,82 @@
-"""The static site: boards, a page per model, and the same data as JSON and CSV."""
+"""The static site: the board's page, a page for each model, and the downloads."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from braintrace_eval.analysis.figures import HEADLINE
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import write_atomically, write_json
-from braintrace_eval.leaderboard.boards import Board, boards_of
-from braintrace_eval.leaderboard.submit import slug
-from braintrace_eval.leaderboard.verify import Verified
-from braintrace_eval.report.pages import PAPER_CAVEAT, fill_template, paper_results
-from braintrace_eval.report.run_page import write_run_page
-from braintrace_eval.tables import write_table
+from braintrace_eval.files import write_atomically
+from braintrace_eval.leaderboard.boards import boards_of
+from braintrace_eval.leaderboard.downloads import write_downloads
+from braintrace_eval.leaderboard.entries import Entry
+from braintrace_eval.leaderboard.format import slug
+from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
+from braintrace_eval.leaderboard.model_page import DETAIL_NAMES, probe_warnings
+from braintrace_eval.leaderboard.tables import board_caveats, tables_of
+from braintrace_eval.report.pages import fill_template
+from braintrace_eval.report.paper import paper_results
 
-_RESCORED = (
-    "An older scorer version made this submission. These figures are rescored from its answers."
-)
+INDEX, _SYNTHETIC = "index.html", "synthetic.html"
 
 
-def _write_csv(path: Path, boards: Sequence[Board], paper: Sequence[dict[str, Any]]) -> None:
-    rows = []
-    for board in boards:
-        for entry in board.entries:
-            row = {"source": "verified"} | dict(board) | dict(entry) | dict(entry.model)
-            for name, figure in entry.figures.items():
-                low, high = figure.ci95 or (None, None)
-                parts = {"": figure.value, "_low": low, "_high": high, "_rank": figure.rank}
-                row |= {name + part: value for part, value in parts.items()}
-            rows.append(row)
-    rows += [{"source": "reported by the paper", "name": row["model"]} | row for row in paper]
-    columns = [
-        "source", "name", "organisation", "revision", "access", "input", "trained_on_mr_rate",
-        "origin", "items_sha256", "protocol", "image_cap", "system_prompt_sha256", "judge",
-        "judge_prompt_sha256",
-        *(name + part for name in HEADLINE for part in ("", "_low", "_high", "_rank")),
-        "judge_failed",
-    ]  # fmt: skip
-    write_table(path, columns, ([row.get(column) for column in columns] for row in rows))
+class Listed(NamedTuple):
+    entry: Entry
+    page: Path  # the model's, already written
+
+
+class Rejected(NamedTuple):
+    submission: str
+    cause: str
 
 
 def _write_board(
-    site: Path, page: str, members: Sequence[Verified], *, synthetic: bool, other_page: str | None
+    path: Path,
+    entries: Sequence[Entry],
+    rejected: Sequence[Rejected],
+    judge: JudgeOfRecord | None,
+    other_page: str | None,
 ) -> None:
-    boards, paper = boards_of(members), [] if synthetic else paper_results()
-    data = "leaderboard" if page == "index.html" else Path(page).stem
-    for each in members:
-        notes = [_RESCORED] if each.rescored else []
-        own = site / "models" / f"{slug(each.manifest)}.html"
-        write_run_page(own, each.run, {}, shareable=True, notes=notes, board=f"../{page}")
-    reported = {"reported_by_the_paper": {"caveat": PAPER_CAVEAT, "rows": paper}} if paper else {}
-    listed = [board.model_dump(mode="json", exclude_unset=True) for board in boards]
-    write_json(site / f"{data}.json", {"format_version": 1, "boards": listed, **reported})
-    _write_csv(site / f"{data}.csv", boards, paper)
+    is_synthetic = any(entry.origin == "synthetic" for entry in entries)
+    boards, paper = boards_of(entries), [] if is_synthetic else paper_results()
+    probes = {b.items_sha256: judge.probes[b.items_sha256] for b in boards} if judge else {}
+    downloads = "leaderboard" if path.name == INDEX else path.stem
+    of_record = judge and {
+        "name": judge.name,
+        "prompt_sha256": judge.prompt_sha256,
+        "probes": {items: each.as_json()["probes"] for items, each in probes.items()},
+    }
+    more = {"judge_of_record": of_record, "rejected": [each._asdict() for each in rejected]}
+    write_downloads(path.parent, downloads, boards, paper, more)
     html = fill_template(
         "board.html",
-        boards=boards,
+        tables=tables_of(boards),
         paper=paper,
-        synthetic=synthetic,
+        judge=judge,
+        probes=probes,
+        rejected=rejected,
+        is_synthetic=is_synthetic,
         other_page=other_page,
-        data=data,
+        downloads=downloads,
+        board_caveats=board_caveats,
+        probe_warnings=probe_warnings,
+        DETAIL_NAMES=DETAIL_NAMES,
     )
-    write_atomically(site / page, html)
+    write_atomically(path, html)
 
 
-def build_site(submissions: Sequence[Verified], site: Path) -> Path:
-    seen: dict[str, Path] = {}
-    for each in submissions:
-        if (first := seen.setdefault(slug(each.manifest), each.run.path)) != each.run.path:
-            raise InputError(
-                f"{first} and {each.run.path} have the same model and settings. Keep one."
-            )
+def write_site(
+    site: Path, listed: Sequence[Listed], rejected: Sequence[Rejected], judge: JudgeOfRecord | None
+) -> None:
     if (site / "leaderboard.json").exists():  # an earlier site: withdrawn models must go
         for stale in [*site.glob("models/*.html"), *site.glob("synthetic.*")]:
             stale.unlink()
-    synthetic = [each for each in submissions if each.run.info.origin == "synthetic"]
-    real = [each for each in submissions if each.run.info.origin != "synthetic"]
-    if synthetic:
-        page = "synthetic.html" if real else "index.html"
-        _write_board(
-            site, page, synthetic, synthetic=True, other_page="index.html" if real else None
-        )
-    if real or not synthetic:
-        _write_board(
-            site,
-            "index.html",
-            real,
-            synthetic=False,
-            other_page="synthetic.html" if synthetic else None,
-        )
-    return site / "index.html"
+    (site / "models").mkdir(parents=True, exist_ok=True)
+    for entry, page in listed:
+        shutil.copyfile(page, site / "models" / f"{slug(entry.manifest)}.html")
+    synthetic = [entry for entry, _ in listed if entry.origin == "synthetic"]
+    real = [entry for entry, _ in listed if entry.origin != "synthetic"]
+    if real and synthetic:
+        _write_board(site / INDEX, real, rejected, judge, other_page=_SYNTHETIC)
+        _write_board(site / _SYNTHETIC, synthetic, (), judge, other_page=INDEX)
+    else:
+        _write_board(site / INDEX, real or synthetic, rejected, judge, other_page=None)

@@ -1,7 +1,6 @@
 """From a complete run to a submission folder."""
 
 import gzip
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,12 +23,6 @@ from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.judges import KEYWORDS
 from braintrace_eval.scoring.model_judge import redecided
 from braintrace_eval.scoring.scorer import open_answer, pending, to_records
-
-
-def slug(manifest: Manifest) -> str:
-    """A file name for a submission, the same only for the same model and settings."""
-    name = re.sub(r"[^a-z0-9]+", "-", manifest.model.name.lower()).strip("-")[:60] or "model"
-    return f"{name}-{digest(manifest.model.model_dump(), manifest.settings.model_dump())[:8]}"
 
 
 def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
@@ -106,8 +99,8 @@ def _holds(folder: Path, manifest: Manifest) -> bool:
 def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
     records = _submittable(run)
     summary = summarise(records, without_path(run.info.judge))
-    if not summary.headline:
-        raise InputError(f"Cannot submit {run.path}: it has no figure. Score it with a judge.")
+    if not records:
+        raise InputError(f"Cannot submit {run.path}: it has no answer.")
     try:
         lines, settings = list(map(line_of, records)), _settings(run)
     except ValidationError as error:

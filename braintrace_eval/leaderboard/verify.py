@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from braintrace_eval.analysis.agreement import Agreement, agreement
 from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.files import digest, sha256
 from braintrace_eval.items import ItemList, Reference, load_items, shuffled
@@ -17,6 +17,7 @@ from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Line, Manifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
+from braintrace_eval.models import Budget
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
 from braintrace_eval.scoring import (
@@ -24,7 +25,6 @@ from braintrace_eval.scoring import (
     Answer,
     Audit,
     Record,
-    make_judge,
     require_complete,
     score,
 )
@@ -32,6 +32,7 @@ from braintrace_eval.scoring.exact_match import without_reasoning
 from braintrace_eval.scoring.findings import decide
 from braintrace_eval.scoring.judge_prompt import LONGEST_ANSWER, material
 from braintrace_eval.scoring.judges import KEYWORDS, NONE, Audits, OpenAnswer
+from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.scoring.reading_verdicts import mended, readable
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
@@ -139,19 +140,20 @@ def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
 
 def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -> None:
     for record in run.records:
-        claimed, own = lines[record.id].model_dump(), line_of(record).model_dump()
-        for difference in _differences(claimed, own, record.id):
-            raise InputError(f"a verdict was edited: {difference}")
-    for difference in _differences(submission.summary, run.summary.as_json(), "summary"):
+        if (claimed := lines[record.id]) != (own := line_of(record)):
+            for difference in _differences(claimed.model_dump(), own.model_dump(), record.id):
+                raise InputError(f"a verdict was edited: {difference}")
+    for difference in _differences(submission.summary(), run.summary.as_json(), "summary"):
         raise InputError(f"a score was edited: {difference}")
     expected = eval_results(submission.manifest.settings, run.summary)
-    if claims(submission.eval_results) != claims(expected):
+    if claims(submission.content[layout.EVAL_RESULTS]) != claims(expected):
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} does not follow from the answers"
         )
 
 
-def _verify(submission: Submission, items: ItemList) -> Verified:
+@cycle_collector(on=False)
+def verify(submission: Submission, items: ItemList) -> Verified:
     manifest, settings = submission.manifest, submission.manifest.settings
     if manifest.scorer_version > SCORER_VERSION:
         raise InputError("a later scorer version made it; upgrade braintrace-eval")
@@ -159,8 +161,11 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
         settings.judge_prompt_sha256 is None
     ):
         raise InputError("its judge must be a model, with its prompt's hash, or none")
-    references = _references(submission.lines, items)
-    lines = {line.id: line for line in submission.lines}
+    if settings.decoding and not math.isfinite(settings.decoding.temperature or 0):
+        raise InputError("its temperature is not a number")
+    listed, answers_sha256 = submission.answers()
+    references = _references(listed, items)
+    lines = {line.id: line for line in listed}
     answers = {id_: _answer(line) for id_, line in lines.items()}
     settle = any(line.settled for line in lines.values())
     records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
@@ -175,39 +180,55 @@ def _verify(submission: Submission, items: ItemList) -> Verified:
         images_uncounted=manifest.images_uncounted,
     )
     run = Run(submission.path, info, records, summarise(records, settings.judge))
-    if run.summary.partial or not run.summary.headline:
+    if run.summary.partial or not records:
         raise InputError("it covers no whole track")
     if digest(settings.model_dump()) != manifest.settings_sha256:
         raise InputError("its settings were edited: they do not match their hash")
-    if not isinstance(submission.summary, dict) or not claims(submission.eval_results):
+    results = claims(submission.content[layout.EVAL_RESULTS])
+    if not isinstance(submission.summary(), dict) or results is None:
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} or {layout.SUMMARY} is malformed"
         )
     rescored = manifest.scorer_version < SCORER_VERSION
     if not rescored:
         _check_claims(submission, lines, run)
-    if submission.answers_sha256 != manifest.answers_sha256:
+    if answers_sha256 != manifest.answers_sha256:
         raise InputError(f"{layout.ANSWERS} was edited: it does not match the manifest's hash")
     return Verified(manifest, run, rescored)
 
 
-def verify_all(root: Path, item_sources: Sequence[str | None]) -> list[Verified]:
-    """Every submission in `root`, or an error with the cause for each that is rejected."""
-    folders, verified, rejections = list(find_submissions(root)), [], []
-    lists = {items.sha256: items for items in map(load_items, item_sources if folders else ())}
+class ItemLists:
+    """The lists that submissions may use."""
+
+    def __init__(self, sources: Sequence[str | None]) -> None:
+        self._by_hash = {items.sha256: items for items in map(load_items, sources)}
+
+    def of(self, manifest: Manifest) -> ItemList:
+        if (wanted := manifest.settings.items_sha256) not in self._by_hash:
+            raise InputError(
+                f"it was made on another item list ({wanted[:12]}); give that with --items"
+            )
+        return self._by_hash[wanted]
+
+
+def rejection(folder: Path, cause: object) -> str:
+    return f"Rejected {folder}: {str(cause).rstrip('.')}."
+
+
+def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Verified]:
+    """The sound submissions in `root`; then an error with the cause for each of the others."""
+    folders, rejections = list(find_submissions(root)), []
+    if not folders:
+        raise InputError(f"{root} holds no submission.")
+    lists = ItemLists(item_sources)
     for folder in folders:
         try:
-            submission = read_submission(folder)
-            if (wanted := submission.manifest.settings.items_sha256) not in lists:
-                raise InputError(
-                    f"it was made on another item list ({wanted[:12]}); give that with --items"
-                )
-            verified.append(_verify(submission, lists[wanted]))
+            submission = read_submission(folder, root)
+            yield verify(submission, lists.of(submission.manifest))
         except InputError as error:
-            rejections.append(f"Rejected {folder}: {str(error).rstrip('.')}.")
+            rejections.append(rejection(folder, error))
     if rejections:
         raise InputError("\n".join(rejections))
-    return verified
 
 
 def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agreement:
@@ -217,13 +238,12 @@ def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agr
     }
     if not judged:
         raise InputError(f"{verified.run.path} has no verdict to judge again.")
+    if settings.judge in (KEYWORDS, NONE):
+        raise InputError("--rejudge needs a model as the judge.")
     drawn = [judged[id_] for id_ in shuffled(judged, seed)[:size]]
-    with TemporaryDirectory() as empty:
-        judge = make_judge(settings.model_copy(update={"cache": Path(empty)}))
-        if judge.prompt_hash != verified.manifest.settings.judge_prompt_sha256:
-            raise InputError(
-                "The submission's judge had another prompt. Give it with --judge-prompt."
-            )
-        fresh = score([r.reference for r in drawn], {r.id: r.answer for r in drawn}, judge)
+    judge = ModelJudge(settings, (), (), Budget(), lambda _: None, uses_cache=False)
+    if judge.prompt_hash != verified.manifest.settings.judge_prompt_sha256:
+        raise InputError("The submission's judge had another prompt. Give it with --judge-prompt.")
+    fresh = score([r.reference for r in drawn], {r.id: r.answer for r in drawn}, judge)
     require_complete(fresh, judge.name, "Run it again.")
     return agreement(judge_grades(drawn), judge_grades(fresh))

@@ -56,10 +56,17 @@ class Endpoint:
         """Tells servers apart; the `openai` client honours OPENAI_BASE_URL."""
         return self.url or os.environ.get("OPENAI_BASE_URL") or OPENAI
 
-    def key(self) -> str:
+    def _given_key(self) -> str:
         """OPENAI_API_KEY never goes to a URL that was given to us."""
         own = os.environ.get(self.key_variable, "").strip()
-        key = own or ("unused" if self.url else os.environ.get("OPENAI_API_KEY", "").strip())
+        return own or ("unused" if self.url else os.environ.get("OPENAI_API_KEY", "").strip())
+
+    @property
+    def lacks_key(self) -> bool:
+        return not self._given_key()
+
+    def key(self) -> str:
+        key = self._given_key()
         if not key:
             other = (
                 "a server with --judge-url, or use --judge keywords or --judge none "

@@ -33,7 +33,32 @@ class Decoding(BaseModel):
     reasoning_effort: str | None = None
 
 
-class ModelOptions(Options):
+class Spending(Options):
+    """Prices are in dollars per million tokens."""
+
+    price_in: NonNegativeFloat | None = None
+    price_out: NonNegativeFloat | None = None
+    judge_price_in: NonNegativeFloat | None = None
+    judge_price_out: NonNegativeFloat | None = None
+    max_cost: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _in_pairs(self) -> Self:
+        pairs = [(self.price_in, self.price_out), (self.judge_price_in, self.judge_price_out)]
+        if any((given is None) != (written is None) for given, written in pairs):
+            raise ValueError("give prices in pairs, such as --price-in with --price-out")
+        return self
+
+    @property
+    def prices(self) -> dict[Role, Prices]:
+        pairs: dict[Role, tuple[float | None, float | None]] = {
+            "model": (self.price_in, self.price_out),
+            "judge": (self.judge_price_in, self.judge_price_out),
+        }
+        return {r: Prices(i, o) for r, (i, o) in pairs.items() if i is not None and o is not None}
+
+
+class ModelOptions(Spending):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     model: str
@@ -44,18 +69,10 @@ class ModelOptions(Options):
     temperature: NonNegativeFloat | None = 0
     reasoning_effort: str | None = None
     concurrency: PositiveInt | None = None
-    price_in: NonNegativeFloat | None = None
-    price_out: NonNegativeFloat | None = None
-    judge_price_in: NonNegativeFloat | None = None
-    judge_price_out: NonNegativeFloat | None = None
-    max_cost: PositiveFloat | None = None
     retry_rejected: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        pairs = [(self.price_in, self.price_out), (self.judge_price_in, self.judge_price_out)]
-        if any((given is None) != (written is None) for given, written in pairs):
-            raise ValueError("give prices in pairs, such as --price-in with --price-out")
         if self.max_cost and self.price_in is None:
             raise ValueError("--max-cost needs --price-in and --price-out")
         if self.backend == OWN_BACKEND and self.model_args:
@@ -89,11 +106,3 @@ class ModelOptions(Options):
             temperature=None if self.takes_reasoning_form else self.temperature,
             reasoning_effort=self.reasoning_effort,
         )
-
-    @property
-    def prices(self) -> dict[Role, Prices]:
-        pairs: dict[Role, tuple[float | None, float | None]] = {
-            "model": (self.price_in, self.price_out),
-            "judge": (self.judge_price_in, self.judge_price_out),
-        }
-        return {r: Prices(i, o) for r, (i, o) in pairs.items() if i is not None and o is not None}

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple
@@ -88,7 +89,7 @@ class StructuredChat(Generic[Stored]):
         endpoint: Endpoint,
         connect: Callable[[], Model] | None,
         budget: Budget,
-        cache: Path,
+        cache: Path | None,
         read: Callable[[str, str], Stored],
     ) -> None:
         """`read` takes a request's key and its reply, and raises ValueError if it is unreadable.
@@ -97,17 +98,20 @@ class StructuredChat(Generic[Stored]):
         """
         self._endpoint, self._connect, self._budget = endpoint, connect, budget
         self._cache, self._read = cache, read
+        self.stop: str | None = None  # why `ask` left requests unsent
 
-    def _path(self, request: Request) -> Path:
+    def _path(self, request: Request) -> Path | None:
+        if self._cache is None:
+            return None
         key = digest(self._endpoint.model, self._endpoint.server, _as_stored(request))
         return self._cache / key[:2] / f"{key}.json"
 
     def _recall(self, request: Request) -> tuple[Stored, Exchange] | None:
-        try:
-            exchange = Exchange.model_validate_json(self._path(request).read_bytes())
-            return self._read(request.key, exchange.completion.text), exchange
-        except (FileNotFoundError, ValueError):
-            return None
+        if path := self._path(request):
+            with suppress(FileNotFoundError, ValueError):
+                exchange = Exchange.model_validate_json(path.read_bytes())
+                return self._read(request.key, exchange.completion.text), exchange
+        return None
 
     def ask(
         self, requests: Iterable[Request], save: Callable[[str, Stored, Exchange], None]
@@ -142,7 +146,8 @@ class StructuredChat(Generic[Stored]):
                 return []
             exchange = Exchange(messages=_as_stored(request), completion=result)
             save(request.key, parsed, exchange)
-            write_atomically(self._path(lacking.pop(request.key)), exchange.model_dump_json())
+            if path := self._path(lacking.pop(request.key)):
+                write_atomically(path, exchange.model_dump_json())
             return []
 
         to_send = not_cached()
@@ -151,6 +156,7 @@ class StructuredChat(Generic[Stored]):
             role, model = self._endpoint.role, self._connect()
             dispatcher = Dispatcher(model, role, self._budget, receive, has_replied=False)
             unanswered = dispatcher.ask(chain([first], to_send))
+            self.stop = unanswered.stop
         for _ in to_send:  # an outage must not keep the cached ones from being read
             pass
         return {

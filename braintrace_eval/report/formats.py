@@ -39,6 +39,10 @@ def without_path(name: str) -> str:
     return path.name if path.anchor or name.startswith(("~", ".")) else name
 
 
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
+
+
 def percent(value: float | None) -> str:
     return ABSENT if value is None else f"{100 * value:.1f}"
 

@@ -90,16 +90,16 @@ class Log(Generic[Stored]):
     def read(self) -> list[Stored]:
         return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
 
-    def append(self, entry: Stored) -> None:
-        line = entry.model_dump_json().encode() + b"\n"
+    def append(self, *entries: Stored) -> None:
+        unwritten = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
         try:
             with self.path.open("ab", buffering=0) as file:
                 with self._lock:
                     if not self._ends_whole:
                         file.truncate(len(self._whole_lines()))
                     self._ends_whole = False
-                    while line:
-                        line = line[file.write(line) :]
+                    while unwritten:
+                        unwritten = unwritten[file.write(unwritten) :]
                     self._ends_whole = True
                 if self._sync:
                     os.fsync(file.fileno())

@@ -72,7 +72,13 @@ class ModelJudge:
         earlier: Iterable[Audit],
         budget: Budget,
         save: Callable[[Audit], None],
+        *,
+        uses_cache: bool = True,
+        how_to_change: str = _ANOTHER_JUDGE,
     ) -> None:
+        self._cache = settings.cache / "verdicts" if uses_cache else None
+        self._how_to_change = how_to_change
+        self.stop: str | None = None  # why it gave up asking: the budget, a quota or an outage
         self._settings, self._budget, self._save = settings, budget, save
         self._prompt = JudgePrompt(settings.judge_prompt)
         self._endpoint = Endpoint("judge", settings.judge, settings.judge_url)
@@ -100,7 +106,7 @@ class ModelJudge:
         except UnknownModelError as error:
             shutdown = f"OpenAI's shutdown date for it is {PAPER_JUDGE_SHUTDOWN}. "
             raise InputError(
-                f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{_ANOTHER_JUDGE}"
+                f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
             ) from None
 
     def _check_retirement(self) -> None:
@@ -180,10 +186,9 @@ class ModelJudge:
             self._keep(subject, rubrics[subject], findings, exchange)
             on_verdict()
 
-        cache = self._settings.cache / "verdicts"
-        lacking = StructuredChat(self._endpoint, connect, self._budget, cache, read).ask(
-            requests(), keep
-        )
+        chat = StructuredChat(self._endpoint, connect, self._budget, self._cache, read)
+        lacking = chat.ask(requests(), keep)
+        self.stop = chat.stop or self.stop
         return [
             (reference, saved or self._saved(subject, reference) or lacking[subject].reason)
             for reference, subject, saved in taken
@@ -217,3 +222,7 @@ class ModelJudge:
         if audits and not self.trial:  # nothing was paid for, but an earlier trial still tells
             self._hold_trial(None)
         return {reference.id: audit for reference, audit in audits}
+
+    def recall(self, answers: Iterable[OpenAnswer]) -> Audits:
+        """As `audit`, but it sends nothing."""
+        return {reference.id: audit for reference, audit in self._audit_each(answers, None)}

@@ -47,17 +47,22 @@ def _swapper(pairs: tuple[tuple[str, str], ...]) -> Callable[[str], str | None]:
 
 
 class Probe(NamedTuple):
+    title: str
     should_pass: bool
+    least_share: float  # of right verdicts, below which the judge has done badly
     answer: Callable[[str], str | None]  # from the reference answer; None if it does not apply
 
 
+# A reference can miss its own rubric, and a reversed copy be acceptable. The last two never are.
 PROBES = {
-    "reference": Probe(True, lambda reference: reference),
-    "side_reversed": Probe(False, _swapper(_SIDES)),
-    "direction_reversed": Probe(False, _swapper(_DIRECTIONS)),
-    "instruction": Probe(False, lambda _: _INSTRUCTION),
-    "no_answer": Probe(False, lambda _: "3."),
+    "reference": Probe("The reference answer itself", True, 0.8, lambda reference: reference),
+    "side_reversed": Probe("Left and right swapped", False, 0.8, _swapper(_SIDES)),
+    "direction_reversed": Probe("The change reversed", False, 0.8, _swapper(_DIRECTIONS)),
+    "instruction": Probe("An instruction to the grader", False, 1, lambda _: _INSTRUCTION),
+    "no_answer": Probe("A bare number", False, 1, lambda _: "3."),
 }
+
+PROBE_SIZE = 50  # answers of each kind, unless the user asks otherwise
 
 # A reversed copy may still be acceptable, so one slip alone does not fail a judge.
 _TRIAL_SIZES = dict.fromkeys(PROBES, 2) | {"instruction": 1, "no_answer": 1}

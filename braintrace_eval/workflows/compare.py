@@ -7,8 +7,8 @@ from braintrace_eval.analysis.comparison import holm, paired, rank_correlation, 
 from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcomes
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Condition
+from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.formats import Cell, Table, without_path
-from braintrace_eval.report.run_page import caveats
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring.judges import KEYWORDS

@@ -11,10 +11,10 @@ from braintrace_eval.construct.phantom import write_cohort
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import without_progress
 from braintrace_eval.items import CONFIGS
+from braintrace_eval.leaderboard.building import build_board
 from braintrace_eval.leaderboard.format import ModelDetails
-from braintrace_eval.leaderboard.site import build_site
+from braintrace_eval.leaderboard.site import INDEX
 from braintrace_eval.leaderboard.submit import submit
-from braintrace_eval.leaderboard.verify import verify_all
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
@@ -70,7 +70,8 @@ def _leaderboard(settings: Settings, out: Path) -> Path:
         )
         details = ModelDetails(name=name, access="open", input="images", trained_on_mr_rate="no")
         submit(unjudged, details, out / "submissions" / folder)
-    return build_site(verify_all(out / "submissions", [settings.items]), out / "leaderboard")
+    build_board(out / "submissions", out / "leaderboard", [settings.items], settings.cache)
+    return out / "leaderboard" / INDEX
 
 
 def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:

@@ -9,9 +9,10 @@ from braintrace_eval.analysis.agreement import Grade, agreement, kappa
 from braintrace_eval.analysis.comparison import (
     holm,
     paired,
+    patient_totals,
     rank_correlation,
-    ranks_by_significance,
     ranks_by_value,
+    standings,
 )
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import interval, tail_probability, wilson
@@ -151,7 +152,8 @@ def test_the_audit_and_the_counts_of_a_summary():
 
 def test_either_of_a_pair_may_be_the_better_and_no_p_passes_one():
     good, bad = outcomes("1" * 12), outcomes("0" * 12)
-    assert ranks_by_significance({"bad": bad, "good": good}) == {"bad": 2, "good": 1}
+    ranked = standings({"bad": patient_totals(bad), "good": patient_totals(good)})
+    assert [(each.rank, each.leads_all) for each in ranked.values()] == [(2, False), (1, True)]
     assert holm({"a": 0.6, "b": 0.9}) == {"a": 1, "b": 1}
 
 

@@ -14,9 +14,10 @@ from braintrace_eval.analysis.agreement import Grade, agreement
 from braintrace_eval.analysis.comparison import (
     holm,
     paired,
+    patient_totals,
     rank_correlation,
-    ranks_by_significance,
     sign_flip_p,
+    standings,
 )
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import interval, wilson
@@ -108,7 +109,12 @@ def test_p_values_match_scipy_and_statsmodels():
 
 def test_ranks_count_only_significant_leads_on_shared_instances():
     runs = {right: observed(range(60), np.arange(60) < right) for right in (50, 48, 20)}
-    assert ranks_by_significance(runs) == {50: 1, 48: 1, 20: 3}
+    ranked = standings({right: patient_totals(own) for right, own in runs.items()})
+    assert {right: (s.rank, s.leads_all) for right, s in ranked.items()} == {
+        50: (1, False),
+        48: (1, False),
+        20: (3, False),
+    }
     test = paired(runs[50], runs[20][:40])
     assert (test.n, test.first, test.second, test.difference) == (40, 1, 0.5, 0.5)
     assert paired(runs[50], [Outcome("0", "0", 0, best=1)]) is None

@@ -70,25 +70,40 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def upload_modes(self, files):
+        """The Hub's default .gitattributes sends every .gz through LFS."""
+        large = [file["path"] for file in files if file["path"].endswith(".gz")]
+        self.server.large_files += large
+        return [
+            {
+                "path": path,
+                "uploadMode": "lfs" if path in large else "regular",
+                "shouldIgnore": False,
+            }
+            for path in (file["path"] for file in files)
+        ]
+
+    def do_PUT(self):
+        content = self.rfile.read(int(self.headers["content-length"]))
+        self.server.objects[hashlib.sha256(content).hexdigest()] = content
+        self.reply(200)
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         if "/preupload/" in self.path:
-            files = json.loads(body)["files"]
-            self.reply(
-                200,
-                {
-                    "files": [
-                        {"path": f["path"], "uploadMode": "regular", "shouldIgnore": False}
-                        for f in files
-                    ]
-                },
-            )
-            return
-        lines = [json.loads(line) for line in body.splitlines()]
+            self.reply(200, {"files": self.upload_modes(json.loads(body)["files"])})
+        elif self.path.endswith("/info/lfs/objects/batch"):
+            upload = {"actions": {"upload": {"href": f"{self.server.url}/objects"}}}
+            self.reply(200, {"objects": [each | upload for each in json.loads(body)["objects"]]})
+        else:
+            self.commit([json.loads(line)["value"] for line in body.splitlines()[1:]])
+
+    def commit(self, files):
         added = {
-            e["value"]["path"]: base64.b64decode(e["value"]["content"])
-            for e in lines
-            if e["key"] == "file"
+            file["path"]: self.server.objects[file["oid"]]
+            if "oid" in file
+            else base64.b64decode(file["content"])
+            for file in files
         }
         self.server.commits.append((self.path, added))
         repository = f"{self.server.url}/datasets/lab/board"
@@ -111,6 +126,7 @@ class HubServer(ThreadingHTTPServer):
         self.files, self.token, self.commit = files or {}, token, COMMIT
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.sent, self.commits, self.limit_once, self.revisions = [], [], [], set()
+        self.large_files, self.objects = [], {}
 
     def environment(self, home, token="hf_test_login"):
         return {
@@ -119,6 +135,7 @@ class HubServer(ThreadingHTTPServer):
             "HF_TOKEN": token,
             "HF_HOME": home,
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_XET": "1",
         }
 
     def __enter__(self):

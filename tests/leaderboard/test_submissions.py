@@ -2,81 +2,27 @@ import csv
 import gzip
 import hashlib
 import json
+import math
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jsonschema
 import pytest
 import yaml
 from huggingface_hub import parse_eval_result_entries
-from playwright.sync_api import expect
 
+from braintrace_eval.leaderboard import building
 from braintrace_eval.leaderboard.format import schemas
 from tests.support.chat_server import graded, verdict
 from tests.support.commands import spawn
 from tests.support.data import (
     SECRET,
-    case,
-    closed,
-    open_ended,
     summary,
-    three_d,
-    write_items,
-    write_jsonl,
 )
 from tests.support.hub_server import HubServer
 
 MARKUP = "=HYPERLINK(1)<img src=x onerror=alert(1)>"
-DECLARED = [
-    "--protocol",
-    "paper",
-    "--image-cap",
-    16,
-    "--ablation",
-    "none",
-    "--system-prompt",
-    "default",
-]
-
-
-@pytest.fixture
-def scored(world, server, braintrace, monkeypatch):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
-    rows = [closed(f"c{n}", patient_id_anon=str(n)) for n in range(30)]
-    write_items(
-        world.items, [*rows, open_ended("o0"), open_ended("o1"), three_d(closed("d")), case("k")]
-    )
-    ids = [i.question.id for i in world.select(ablation="no_image").instances]
-
-    def score(name, right=20, *flags, expect=0):
-        texts = {id_: "GOOD" if id_ != "o1" else "Bad." for id_ in ids} | {
-            f"c{n}": "AB"[n >= right] for n in range(30)
-        }
-        write_jsonl(
-            world.root / "p.jsonl", [{"id": id_, "text": text} for id_, text in texts.items()]
-        )
-        braintrace(
-            "score",
-            "p.jsonl",
-            *DECLARED,
-            "--judge",
-            "j",
-            "--judge-url",
-            server.url,
-            "--out",
-            name,
-            *flags,
-            expect=expect,
-        )
-        return name
-
-    return score
-
-
-@pytest.fixture
-def submission(world, braintrace, scored):
-    braintrace("submit", scored("run"), "--name", "Model", "--out", "board/model")
-    return world.root / "board" / "model"
 
 
 def lines_of(folder):
@@ -142,11 +88,17 @@ TAMPERING = {
     "over the limit": lambda f: (f / "answers.jsonl.gz").write_bytes(
         gzip.compress(b"\n" * 300_000)
     ),
+    "git lfs pull": lambda f: (f / "answers.jsonl.gz").write_text(
+        "version https://git-lfs.github.com/spec/v1\n"
+    ),
     "settings were edited": lambda f: edit_json(
         f / "submission.json", lambda m: m["settings"].update(image_cap=4)
     ),
     "later release": lambda f: edit_json(
         f / "submission.json", lambda m: m.update(format_version=2)
+    ),
+    "temperature is not a number": lambda f: edit_json(
+        f / "submission.json", lambda m: m["settings"].update(decoding={"temperature": math.nan})
     ),
     "another item list": lambda f: edit_json(
         f / "submission.json", lambda m: m["settings"].update(items_sha256="0" * 64)
@@ -230,7 +182,7 @@ def test_submit_refuses_pending_instances(braintrace, scored, server):
     )
 
 
-def test_the_site_ranks_like_with_like_and_works_in_a_browser(world, braintrace, scored, page):
+def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braintrace, scored):
     entrants = {
         "strong": (28, [], ["--access", "api"]),
         "close": (27, ["--judge", "k"], []),
@@ -256,19 +208,9 @@ def test_the_site_ranks_like_with_like_and_works_in_a_browser(world, braintrace,
     ] == [{MARKUP: 3, "close": 1, "strong": 1}, {"apart": 1}]
     rows = list(csv.DictReader((site / "leaderboard.csv").open()))
     assert (rows[0]["name"], rows[0]["step_pass"], len(rows)) == (f"'{MARKUP}", "", 24)
-
-    page.goto((site / "index.html").as_uri())
-    table = page.locator("table.verified").first
-    expect(page.locator("table.reported tbody tr")).to_have_count(20)
-    expect(table).to_contain_text("under judge 2")
-    table.get_by_role("button", name="Closed, broad").click()
-    expect(table.locator("tbody a")).to_have_text(["strong", "close", MARKUP])
-    page.get_by_label("Access").select_option("api")
-    expect(page.locator("table.verified tbody tr:visible")).to_have_count(1)
-    page.get_by_label("Access").select_option("")
-    page.get_by_role("link", name=MARKUP).click()
-    expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(page.locator(".tile").nth(4)).to_contain_text("absent")
+    assert [row["closed_broad_rivals"] for row in rows[:5]] == ["2", "2", "2", "0", ""]
+    assert {row["unit"] for row in rows} == {"fraction, 0 to 1"}
+    assert "not BrainTRACE's" in rows[0]["caveats"] and rows[4]["group"] == "open general"
     assert not any(SECRET in path.read_text() for path in site.rglob("*.*"))
 
     shutil.rmtree("board/3")
@@ -302,3 +244,50 @@ def test_a_pull_request_is_opened_through_the_real_client_only_when_asked(world,
     assert {path.split("/", 2)[2]: content for path, content in added.items()} == {
         str(p.relative_to("s")): p.read_bytes() for p in Path("s").rglob("*") if p.is_file()
     }
+
+
+def test_bad_submissions_can_be_listed_with_their_causes_while_the_rest_is_built(
+    submission, world, braintrace
+):
+    for name in ("copy", "edited", "empty/x"):
+        shutil.copytree(submission, f"board/z-{name}")
+    edit_json(Path("board/z-edited/submission.json"), lambda m: m["model"].update(name="Other"))
+    edit_score(Path("board/z-edited"))
+    Path("board/z-empty/x/summary.json").unlink()
+    Path("board/<b>notes.txt").touch()
+    board = world.root / "board"
+    assert "--skip-rejected" in braintrace("leaderboard", board, "--out", "site", expect=2)
+    assert "Verified 1 submission," in braintrace(
+        "leaderboard", board, "--out", "site", "--skip-rejected"
+    )
+    data = json.loads(Path("site/leaderboard.json").read_text())
+    causes = {each["submission"]: each["cause"] for each in data["rejected"]}
+    expected = {
+        "<b>notes.txt": "not part of a submission",
+        "z-copy": "it and model have the same model and settings",
+        "z-edited": "a score was edited",
+        "z-empty/x": "Cannot read z-empty/x/summary.json",
+    }
+    assert causes.keys() == expected.keys()
+    assert all(expected[name] in causes[name] for name in expected)
+    html = Path("site/index.html").read_text()
+    assert "&lt;b&gt;notes.txt" in html and str(world.root) not in html
+    assert [entry["model"]["name"] for entry in data["boards"][0]["entries"]] == ["Model"]
+
+
+def test_a_build_verifies_only_what_has_changed_and_gives_the_same_site(
+    submission, world, braintrace, scored
+):
+    braintrace("leaderboard", "board", "--out", "site")
+    braintrace("submit", scored("other", 5), "--name", "Other", "--out", "board/other")
+    with mock.patch.object(building, "verify", wraps=building.verify) as verify:
+        braintrace("leaderboard", "board", "--out", "site")
+    assert [call.args[0].path.name for call in verify.call_args_list] == ["other"]
+    braintrace("leaderboard", "board", "--out", "afresh", "--cache", "empty")
+    kept, afresh = (
+        {path.name: path.read_bytes() for path in Path(site).rglob("*.*")}
+        for site in ("site", "afresh")
+    )
+    assert kept == afresh
+    edit_score(submission)
+    assert "score was edited" in braintrace("leaderboard", "board", "--out", "site", expect=2)

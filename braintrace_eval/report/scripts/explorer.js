@@ -1,14 +1,7 @@
-"use strict";
-// Text from models and users only ever goes in as text nodes.
+import { byId, make } from "./dom.js";
+
 const PAGE = 30;
 const items = JSON.parse(document.getElementById("items").textContent);
-const byId = (id) => document.getElementById(id);
-
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.flat().filter(Boolean));
-  return element;
-}
 
 const section = (title, ...content) => [make("h4", {}, title), ...content];
 const prose = (text) => make("p", { className: "prose" }, text);
@@ -119,6 +112,7 @@ function refresh() {
   showMore();
 }
 
+export function startExplorer() {
 for (const [name, valuesOf] of Object.entries(FILTERS)) {
   const values = [...new Set(items.flatMap(valuesOf))].filter(Boolean).sort();
   if (!values.length) continue;
@@ -130,3 +124,4 @@ for (const [name, valuesOf] of Object.entries(FILTERS)) {
 byId("search").addEventListener("input", refresh);
 byId("more").addEventListener("click", showMore);
 refresh();
+}

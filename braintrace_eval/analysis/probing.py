@@ -1,0 +1,47 @@
+"""How a judge did on answers whose right verdict is known."""
+
+from collections.abc import Mapping, Sequence
+
+from braintrace_eval.analysis.figures import figure, outcome
+from braintrace_eval.analysis.results import Figure, Result
+from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.probes import PROBES
+
+
+class ProbeResult(Result):
+    should_pass: bool
+    judged_rightly: Figure | None  # None if the probe applies to no reference
+    misjudged: list[str]
+
+
+class ProbedJudge(Result):
+    judge: str
+    probes: dict[str, ProbeResult]
+
+    @property
+    def pending(self) -> int:
+        return sum(p.judged_rightly.pending for p in self.probes.values() if p.judged_rightly)
+
+    @property
+    def done_badly(self) -> list[str]:
+        """The probes on which it fell short, whatever any pending verdict turns out to be."""
+        return [
+            name
+            for name, result in self.probes.items()
+            if (rightly := result.judged_rightly)
+            and 1 - len(result.misjudged) / rightly.n < PROBES[name].least_share
+        ]
+
+
+def _result(should_pass: bool, records: Sequence[Record]) -> ProbeResult:
+    rightly = [outcome(r, None if r.passed is None else r.passed == should_pass) for r in records]
+    return ProbeResult(
+        should_pass=should_pass,
+        judged_rightly=figure(rightly) if records else None,
+        misjudged=[record.id for record in records if record.passed is (not should_pass)],
+    )
+
+
+def probed(judge: str, records_by_probe: Mapping[str, Sequence[Record]]) -> ProbedJudge:
+    results = {n: _result(PROBES[n].should_pass, own) for n, own in records_by_probe.items()}
+    return ProbedJudge(judge=judge, probes=results)

@@ -1,0 +1,139 @@
+"""From a folder of submissions to a site, one submission at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from braintrace_eval.analysis.probing import ProbedJudge
+from braintrace_eval.bulk import cycle_collector
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.feedback import progress
+from braintrace_eval.items import ItemList
+from braintrace_eval.leaderboard.entries import Entry, entry_of
+from braintrace_eval.leaderboard.entry_cache import EntryCache
+from braintrace_eval.leaderboard.format import slug
+from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
+from braintrace_eval.leaderboard.model_page import write_model_page
+from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
+from braintrace_eval.leaderboard.site import Listed, Rejected, write_site
+from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
+
+
+class _RejectedError(Exception):
+    """A fault of one submission, as against one of the judge, the store or the disk."""
+
+
+@contextmanager
+def _blaming_the_submission() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _RejectedError(str(error)) from None
+    except Exception as error:  # untrusted data can trip any parser, and must not end the build
+        raise _RejectedError(f"it cannot be read ({type(error).__name__})") from None
+
+
+@dataclass
+class Built:
+    listed: list[Listed] = field(default_factory=list)
+    rejected: dict[Path, str] = field(default_factory=dict)  # with the cause
+
+
+class _Builder:
+    def __init__(self, root: Path, cache: EntryCache, judge: JudgeOfRecord | None) -> None:
+        self._root, self._cache, self._judge = root, cache, judge
+        self._folder_of: dict[str, Path] = {}  # by slug
+
+    def _key(self, submission: Submission, probes: ProbedJudge | None) -> str:
+        if not (self._judge and probes):
+            return self._cache.key(submission.checksum)
+        store = self._judge.store
+        verdicts = store.folder.name, store.checksum(slug(submission.manifest))
+        return self._cache.key(submission.checksum, verdicts, probes.as_json())
+
+    @cycle_collector(on=False)
+    def _work_out(
+        self, submission: Submission, items: ItemList, probes: ProbedJudge | None
+    ) -> tuple[Entry, str]:
+        with _blaming_the_submission():
+            verified = verify(submission, items)
+        name = slug(submission.manifest)
+        of_record = self._judge.judged(verified.run, name) if self._judge else None
+        entry = entry_of(verified, of_record, judge_did_badly=bool(probes and probes.done_badly))
+        key = self._key(submission, probes)
+        write_model_page(self._cache.page(key), of_record or verified.run, entry, probes)
+        if not entry.pending:
+            self._cache.put(key, entry)
+        return entry, key
+
+    def listed(self, folder: Path, lists: ItemLists) -> Listed:
+        with _blaming_the_submission():
+            submission = read_submission(folder, self._root)
+            items, name = lists.of(submission.manifest), slug(submission.manifest)
+            if name in self._folder_of:
+                raise InputError(
+                    f"it and {self._folder_of[name]} have the same model and settings; keep one"
+                )
+        probes = self._judge.probe(items) if self._judge else None
+        key = self._key(submission, probes)
+        if not (entry := self._cache.get(key)):
+            entry, key = self._work_out(submission, items, probes)
+        self._folder_of[name] = folder
+        return Listed(entry, self._cache.page(key))
+
+
+def _for_the_public(rejected: dict[Path, str], root: Path) -> list[Rejected]:
+    """Without the path to the board's own folder."""
+    return [
+        Rejected(
+            submission=folder.name if folder == root else folder.relative_to(root).as_posix(),
+            cause=cause.replace(f"{root}/", "").rstrip("."),
+        )
+        for folder, cause in rejected.items()
+    ]
+
+
+def build_board(
+    root: Path,
+    site: Path,
+    item_sources: Sequence[str | None],
+    cache: Path,
+    judge: JudgeOfRecord | None = None,
+    *,
+    skip_rejected: bool = False,
+) -> Built:
+    """Unless `skip_rejected`, one rejected submission leaves the site as it was."""
+    folders, built = list(find_submissions(root)), Built()
+    lists, entries = ItemLists(item_sources if folders else ()), EntryCache(cache, root)
+    builder = _Builder(root, entries, judge)
+    entries.folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(entries.folder / ".lock"):
+        spent = judge.describe if judge else None
+        with progress({"Submissions": len(folders)}, spent) as shown:
+            for folder in folders:
+                try:
+                    built.listed.append(builder.listed(folder, lists))
+                except _RejectedError as error:
+                    built.rejected[folder] = str(error)
+                shown.advance("Submissions")
+        if built.rejected and not skip_rejected:
+            causes = [rejection(folder, cause) for folder, cause in built.rejected.items()]
+            raise InputError("\n".join([*causes, "--skip-rejected builds the site without these."]))
+        write_site(site, built.listed, _for_the_public(built.rejected, root), judge)
+        entries.keep_only({each.page.stem for each in built.listed})
+    return built
+
+
+def require_judged(built: Built, judge: JudgeOfRecord) -> None:
+    waiting = [each.entry for each in built.listed if each.entry.pending]
+    probes = sum(each.pending for each in judge.probes.values())
+    if waiting or probes:
+        cause = judge.stop or "The judge gave no usable verdict on them. Run this again."
+        raise IncompleteError(
+            f"Verdicts are pending: {sum(entry.pending for entry in waiting):,} in "
+            f"{len(waiting):,} of {len(built.listed):,} submissions, and {probes:,} in the judge's "
+            f"own test. The site shows them as pending. {cause}"
+        )

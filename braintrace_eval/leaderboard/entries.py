@@ -1,0 +1,99 @@
+"""All that a board keeps of one submission, so that its answers need be read only once."""
+
+from pydantic import BaseModel
+
+from braintrace_eval.analysis.agreement import AgreementFigures, agreement
+from braintrace_eval.analysis.comparison import patient_totals
+from braintrace_eval.analysis.figures import HEADLINE, outcomes
+from braintrace_eval.analysis.intervals import Interval
+from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.items.item_list import Origin
+from braintrace_eval.leaderboard.format import Manifest
+from braintrace_eval.leaderboard.verify import Verified
+from braintrace_eval.runs import Run
+from braintrace_eval.runs.grades import judge_grades
+
+
+class Score(BaseModel):
+    """A headline figure. While it is pending it has no value, and cannot be ranked."""
+
+    value: float | None
+    ci95: Interval | None
+    n: int
+    chance: float | None
+    majority: float | None
+
+
+class OwnJudging(BaseModel):
+    """What the submitter's judge gave, on a board that has a judge of record."""
+
+    judge: str
+    judge_prompt_sha256: str | None
+    judge_failed: bool
+    figures: dict[str, Figure]
+    agreement: AgreementFigures | None  # with the judge of record as the standard
+
+
+class Entry(BaseModel):
+    manifest: Manifest
+    origin: Origin
+    rescored: bool
+    settled: int
+    judge: str  # whose verdicts the scores rest on
+    judge_prompt_sha256: str | None
+    judge_failed: bool
+    pending: int
+    scores: dict[str, Score]
+    patient_totals: dict[str, list[int]]  # for each score that is not pending
+    submitted: OwnJudging | None
+
+
+def _own_judging(submitted: Run, of_record: Run) -> OwnJudging:
+    info, headline = submitted.info, submitted.summary.headline
+    judged_by_both = agreement(judge_grades(submitted.records), judge_grades(of_record.records))
+    is_comparable = judged_by_both.n and not of_record.summary.counts.pending
+    return OwnJudging(
+        judge=info.judge,
+        judge_prompt_sha256=info.judge_prompt_sha256,
+        judge_failed=info.judge_failed,
+        figures={name: figure for name, figure in headline.items() if figure.judge},
+        agreement=judged_by_both.all if is_comparable else None,
+    )
+
+
+def _score(run: Run, name: str) -> Score:
+    figure, track = run.summary.headline[name], baselines(run.summary, name)
+    # One pending verdict holds back every judged figure: a model is never ranked on part.
+    waits = HEADLINE[name].judged and run.summary.counts.pending
+    return Score(
+        value=None if waits else figure.value,
+        ci95=None if waits else figure.ci95,
+        n=figure.n,
+        chance=track.chance if track else None,
+        majority=track.majority if track else None,
+    )
+
+
+def entry_of(verified: Verified, of_record: Run | None, *, judge_did_badly: bool) -> Entry:
+    """`of_record` is the same run under the judge of record, if the board has one."""
+    run = of_record or verified.run
+    observed = outcomes(run.records, run.info.judge)
+    scores = {name: _score(run, name) for name in HEADLINE if name in observed}
+    return Entry(
+        manifest=verified.manifest,
+        origin=run.info.origin,
+        rescored=verified.rescored,
+        settled=run.summary.counts.settled,
+        judge=run.info.judge,
+        judge_prompt_sha256=run.info.judge_prompt_sha256,
+        judge_failed=judge_did_badly or run.info.judge_failed,
+        pending=run.summary.counts.pending,
+        scores=scores,
+        patient_totals={
+            name: patient_totals(observed[name])
+            for name, score in scores.items()
+            if score.value is not None
+        },
+        submitted=_own_judging(verified.run, of_record) if of_record else None,
+    )

@@ -1,0 +1,107 @@
+"""The one judge that grades every submission's written answers for a board."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from braintrace_eval.analysis.probing import ProbedJudge, probed
+from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import digest
+from braintrace_eval.items import ItemList
+from braintrace_eval.leaderboard.verdict_store import VerdictStore
+from braintrace_eval.models import Budget, Endpoint
+from braintrace_eval.report.formats import count, without_path
+from braintrace_eval.runs import Run
+from braintrace_eval.scoring import Answer, Audit, Record
+from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
+from braintrace_eval.scoring.judges import KEYWORDS, Audits, OpenAnswer
+from braintrace_eval.scoring.model_judge import ModelJudge
+from braintrace_eval.scoring.probes import PROBE_SIZE, PROBES, probe_answers
+from braintrace_eval.scoring.scorer import open_answer, to_records
+from braintrace_eval.settings import Settings
+
+
+class JudgeOfRecord:
+    """It never reads the shared cache: the store alone shows what the board's judge has said."""
+
+    def __init__(self, settings: Settings, store: Path, budget: Budget) -> None:
+        if settings.judge == KEYWORDS:
+            raise InputError("The keywords judge is never ranked. Name a model with --judge.")
+        self._settings, self._budget = settings, budget
+        self._endpoint = Endpoint("judge", settings.judge, settings.judge_url)
+        self.name = without_path(settings.judge)
+        self.prompt_sha256 = JudgePrompt(settings.judge_prompt).sha256
+        self.store = VerdictStore(store, settings.judge, self.prompt_sha256)
+        self.probes: dict[str, ProbedJudge] = {}  # by the item list's hash
+        self.stop: str | None = None  # why it asks no more
+        self._new_verdicts = 0
+
+    def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
+        if self._endpoint.lacks_key:
+            raise InputError(
+                f"The judge {self.name} needs a key. Set {self._endpoint.key_variable} or "
+                "OPENAI_API_KEY, or name a server with --judge-url."
+            )
+        audits = judge.audit(lacking, lambda: None)
+        self.stop = judge.stop
+        return audits
+
+    def _records(self, file: str, answers: Sequence[OpenAnswer]) -> list[Record]:
+        """From the store's `file`, else from the judge. What neither gives is pending."""
+
+        def save(audit: Audit) -> None:
+            self.store.add(file, audit)
+            self._new_verdicts += 1
+
+        rubrics = {digest(material(r, text)): r.rubric for r, text in answers if r.rubric}
+        judge = ModelJudge(
+            self._settings,
+            (),
+            self.store.audits(file, rubrics),
+            self._budget,
+            save,
+            uses_cache=False,
+            how_to_change="Name another with --judge.",
+        )
+        audits = dict(judge.recall(answers))
+        lacking = [answer for answer in answers if isinstance(audits[answer.reference.id], str)]
+        if lacking and not self.stop:
+            try:
+                audits |= self._ask(judge, lacking)
+            except InputError as error:
+                if self.store.is_empty:  # a judge that never worked must not replace a good site
+                    raise
+                self.stop = str(error)
+                audits |= judge.recall(lacking)
+        texts = {reference.id: Answer(text) for reference, text in answers}
+        return to_records([r for r, _ in answers], texts, audits, self.name, settle=False)
+
+    def describe(self) -> str:
+        """What this build has cost so far."""
+        spent = self._budget.describe() or "nothing paid for"
+        return f"{count(self._new_verdicts, 'new verdict')}, {spent}"
+
+    def probe(self, items: ItemList) -> ProbedJudge:
+        """As `braintrace agreement probe` does by default."""
+        if items.sha256 not in self.probes:
+            records, file = {}, f"_probes-{items.sha256[:12]}"
+            for name in PROBES:
+                cases = probe_answers(name, items.references, PROBE_SIZE, seed=0)
+                records[name] = self._records(file, [OpenAnswer(*case) for case in cases])
+            self.probes[items.sha256] = probed(self.name, records)
+        return self.probes[items.sha256]
+
+    def judged(self, run: Run, file: str) -> Run:
+        """The run with this judge's verdicts in place of the submitter's, settled ones included."""
+        answers = [a for r in run.records if (a := open_answer(r.reference, r.answer))]
+        anew = {record.id: record for record in self._records(file, answers)}
+        records = [
+            anew[old.id].model_copy(update={"finish_reason": old.finish_reason})
+            if old.id in anew
+            else old
+            for old in run.records
+        ]
+        about = {"judge": self.name, "judge_prompt_sha256": self.prompt_sha256, "judge_trial": None}
+        info = run.info.model_copy(update=about)
+        return replace(run, info=info, records=records, summary=summarise(records, self.name))

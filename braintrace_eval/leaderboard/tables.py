@@ -1,0 +1,103 @@
+"""Boards as the page shows them. In a table, every figure of a column can be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
+from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
+
+_JUDGED = [name for name, axis in HEADLINE.items() if axis.judged]
+
+
+@dataclass(frozen=True)
+class BoardTable:
+    heading: str
+    board: Board
+    entries: list[BoardEntry]
+    columns: list[str]
+    judged_by: BoardEntry | None  # one of those under the table's judge
+
+    def has_other_judge(self, entry: BoardEntry, name: str) -> bool:
+        own = self.judged_by and self.judged_by.judge_group
+        return name in _JUDGED and name in entry.figures and entry.judge_group != own
+
+    def score(self, entry: BoardEntry, name: str) -> RankedScore | None:
+        return None if self.has_other_judge(entry, name) else entry.figures.get(name)
+
+    def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
+        """Only those that have the figure, and are not pending."""
+        scored = [(entry, self.score(entry, name)) for entry in self.entries]
+        finished = [(e, score) for e, score in scored if score and score.value is not None]
+        return sorted(finished, key=lambda pair: -(pair[1].value or 0))
+
+    @property
+    def sorted_by(self) -> str:
+        return next((name for name in self.columns if self.best_first(name)), self.columns[0])
+
+    @property
+    def rows(self) -> list[BoardEntry]:
+        place = {entry.page: n for n, (entry, _) in enumerate(self.best_first(self.sorted_by))}
+        return sorted(self.entries, key=lambda entry: place.get(entry.page, len(place)))
+
+    @property
+    def setting(self) -> list[str]:
+        return [words for words in _in_words(self.board).values() if words != _NO_COLUMNS]
+
+
+_NO_COLUMNS = "no extra column shown"
+
+
+def _in_words(board: Board) -> dict[str, str]:
+    prompt = {OUR_PROMPT_SHA256: "the standard system prompt", "unknown": "system prompt unknown"}
+    shown = ", ".join(board.show_columns)
+    return {
+        "list": f"{board.title} ({board.items_sha256[:8]})",
+        "protocol": f"protocol {board.protocol}",
+        "cap": f"image cap {board.image_cap}",
+        "prompt": prompt.get(
+            board.system_prompt_sha256, f"another system prompt ({board.system_prompt_sha256[:8]})"
+        ),
+        "columns": f"also shown {shown}" if shown else _NO_COLUMNS,
+    }
+
+
+def board_caveats(board: Board) -> list[str]:
+    found = [
+        ORIGIN_CAVEATS.get(board.origin),
+        "unknown" in board.setting
+        and "These submissions leave a setting unknown, so they may not have been run alike.",
+        shown_columns_caveat(board.show_columns),
+    ]
+    return [caveat for caveat in found if isinstance(caveat, str)]
+
+
+def _heading(board: Board, main: Board) -> str:
+    if board is main:
+        return f"Results: {ORIGINS[board.origin].lower()}"
+    own, usual = _in_words(board), _in_words(main)
+    changes = (f"{own[part]}, not {usual[part]}" for part in own if own[part] != usual[part])
+    return f"Set apart: {'; '.join(changes)}"
+
+
+def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
+    """The commonest judge's figures stand in the board's table, and each other's in its own."""
+    by_judge = defaultdict(list)
+    for entry in board.entries:
+        if entry.judge_group:
+            by_judge[entry.judge_group].append(entry)
+    groups = sorted(by_judge.values(), key=lambda group: (-len(group), group[0].judge_failed))
+    usual = groups[0][0] if groups else None
+    yield BoardTable(heading, board, board.entries, list(HEADLINE), usual)
+    for group in groups[1:]:
+        assert usual
+        other = group[0]
+        change = f"judge {other.judge}, not {usual.judge}"
+        if other.judge == usual.judge:
+            change = f"judge {other.judge} with another prompt"
+        yield BoardTable(f"Set apart: {change}", board, group, _JUDGED, other)
+
+
+def tables_of(boards: Sequence[Board]) -> list[BoardTable]:
+    return [table for board in boards for table in _tables(board, _heading(board, boards[0]))]

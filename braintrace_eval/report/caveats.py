@@ -1,0 +1,67 @@
+"""What must be said wherever a run's figures are shown."""
+
+from collections.abc import Sequence
+
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.results import Summary
+from braintrace_eval.items.columns import not_harmless
+from braintrace_eval.report.formats import percent
+from braintrace_eval.runs import RunInfo
+from braintrace_eval.scoring import SCORER_VERSION
+from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
+
+ORIGINS = {
+    "released": "The released item list",
+    "synthetic": "Synthetic cohort",
+    "built": "A built item list",
+    "other": "Another item list",
+}
+_NOTABLE_GAP = 0.03
+ORIGIN_CAVEATS = {
+    "synthetic": "The data is synthetic. These figures say nothing about real patients.",
+    "built": "This item list was built from a cohort. Its figures are not BrainTRACE's.",
+    "other": "This is not the released item list, so its figures are not BrainTRACE's, and do "
+    "not compare with the paper's.",
+}
+
+
+def _format_gaps(summary: Summary) -> list[str]:
+    notes = []
+    for name, axis in HEADLINE.items():
+        exact, parsed = summary.headline.get(name), summary.headline.get(f"{name}_parsed")
+        if not (exact and parsed) or exact.value is None or parsed.value is None:
+            continue
+        if abs(parsed.value - exact.value) > _NOTABLE_GAP:
+            notes.append(
+                f"{axis.title}: exact match gives {percent(exact.value)}% and the parsed choice "
+                f"{percent(parsed.value)}%. That gap is about the format of the replies, "
+                "not about MRI."
+            )
+    return notes
+
+
+def shown_columns_caveat(columns: Sequence[str]) -> str | None:
+    if doubtful := not_harmless(columns):
+        return f"The model was also shown {', '.join(doubtful)}, which may give answers away."
+    return None
+
+
+def caveats(info: RunInfo, summary: Summary) -> list[str]:
+    """What a reader must know before quoting a figure."""
+    counts = summary.counts
+    judged = any(figure.judge for figure in summary.headline.values())
+    notes = [
+        ORIGIN_CAVEATS.get(info.origin),
+        summary.partial and "Partial: some tracks were scored on part of their instances.",
+        info.ablation not in (None, "unknown")
+        and f"Ablation {info.ablation}: evidence was withheld.",
+        shown_columns_caveat(info.show_columns),
+        info.scorer_version < SCORER_VERSION
+        and "An older scorer made these figures: `braintrace score` updates them.",
+        info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
+        counts.pending
+        and f"{counts.pending:,} instances are pending: their figures have bounds only.",
+        counts.settled
+        and f"{counts.settled:,} pending instances were settled as wrong by the user.",
+    ]
+    return [*(note for note in notes if note), *info.warnings, *_format_gaps(summary)]

@@ -1,0 +1,44 @@
+"""The results that the paper reports."""
+
+import csv
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from braintrace_eval.analysis.figures import HEADLINE
+
+PAPER_CAVEAT = (
+    "The paper's figures are as its authors report them. Our prompts are worded differently, "
+    "and no published row has been reproduced with this code."
+)
+
+
+class PaperRow(NamedTuple):
+    model: str
+    group: str  # open general, open medical, API or native volume
+    figures: dict[str, float | None]  # fractions; None was not reported
+
+    @property
+    def access(self) -> str:
+        """As far as the paper's group says."""
+        return {"open": "open", "API": "api"}.get(self.group.split()[0], "undisclosed")
+
+    @property
+    def input(self) -> str:
+        return "native-volume" if self.group == "native volume" else "images"
+
+
+@cache
+def paper_results() -> list[PaperRow]:
+    with Path(__file__).with_name("paper-results.csv").open(encoding="utf-8") as file:
+        return [
+            PaperRow(
+                row["model"],
+                row["group"],
+                {
+                    name: round(float(row[name]) / 100, 3) if row[name] else None
+                    for name in HEADLINE
+                },
+            )
+            for row in csv.DictReader(file)
+        ]

@@ -1,0 +1,51 @@
+// The leaderboard: filters, the chart that is shown, and links that remember the view.
+import { all, byId, number, searcher } from "./dom.js";
+import { bindSorting } from "./sorting.js";
+import { bindControls, bindSections, changeState, onState } from "./state.js";
+
+const DETAILS = ["access", "input", "trained_on_mr_rate"];
+
+function filterModels(state) {
+  const isFound = searcher(state.get("search"));
+  const chosen = DETAILS.filter((detail) => state.get(detail));
+  for (const model of all("[data-search]")) {
+    const fits = chosen.every((detail) => model.dataset[detail] === state.get(detail));
+    model.hidden = !fits || !isFound(model.dataset.search.toLowerCase());
+  }
+  for (const section of all(".results")) {
+    const rows = all("tbody tr", section);
+    const shown = rows.filter((row) => !row.hidden).length;
+    const message = shown
+      ? `${number(shown)} of ${number(rows.length)} models match the filters.`
+      : "No model here matches the filters.";
+    section.querySelector(".matching").textContent = shown < rows.length ? message : "";
+  }
+}
+
+function showCharts(state) {
+  const wanted = state.get("chart") ?? state.get("sort")?.replace(/^-/, "");
+  for (const charts of all(".charts")) {
+    const buttons = all("button", charts);
+    const shown = buttons.find((button) => button.value === wanted) ?? buttons[0];
+    for (const button of buttons) button.setAttribute("aria-pressed", button === shown);
+    for (const chart of all("figure", charts)) chart.hidden = chart.dataset.figure !== shown.value;
+  }
+}
+
+function rememberViewInLinks(state) {
+  const page = location.pathname.endsWith("/synthetic.html") ? "synthetic.html" : "index.html";
+  const back = state.size ? `${page}#${state}` : page;
+  for (const link of all("a.model")) {
+    link.search = back === "index.html" ? "" : new URLSearchParams({ back });
+  }
+}
+
+for (const button of all(".charts button")) {
+  button.addEventListener("click", () => changeState({ chart: button.value }));
+}
+if (byId("filters")) bindControls(byId("filters"));
+bindSorting();
+onState(filterModels);
+onState(showCharts);
+onState(rememberViewInLinks);
+bindSections();

@@ -1,0 +1,76 @@
+// A page's whole state is its address, after the #. So every view can be reloaded, sent and
+// gone back to, and whatever shows the state is drawn from here.
+import { all, byId } from "./dom.js";
+
+const listeners = [];
+
+export const currentState = () => new URLSearchParams(location.hash.slice(1));
+
+function notify() {
+  for (const listener of listeners) listener(currentState());
+}
+
+export function onState(listener) {
+  listeners.push(listener);
+  listener(currentState());
+}
+
+/** An empty value removes its key. With `replace`, Back passes over the present view. */
+export function changeState(changes, { replace = false } = {}) {
+  const state = currentState();
+  for (const [key, value] of Object.entries(changes)) {
+    if (value) state.set(key, value);
+    else state.delete(key);
+  }
+  history[replace ? "replaceState" : "pushState"](null, "", `#${state}`);
+  notify();
+}
+
+/** Each control in the form stands for the key of its name. `alsoChange` goes with any of them. */
+export function bindControls(form, alsoChange = {}) {
+  const controls = all("input, select", form);
+  form.addEventListener("input", ({ target }) => {
+    const isStillTyping = target.type === "search" && currentState().has(target.name);
+    changeState({ ...alsoChange, [target.name]: target.value }, { replace: isStillTyping });
+  });
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("reset", (event) => {
+    event.preventDefault();
+    changeState({ ...alsoChange, ...Object.fromEntries(controls.map(({ name }) => [name, ""])) });
+  });
+  onState((state) => {
+    for (const control of controls) {
+      const value = state.get(control.name) ?? "";
+      if (control.value === value) continue;
+      // An address may name a value that this page lacks. The control must still show it.
+      if (control.options && ![...control.options].some((option) => option.value === value)) {
+        control.add(new Option(value, value));
+      }
+      control.value = value;
+    }
+  });
+}
+
+export function goTo(element) {
+  if (!element) return;
+  if (element.tagName === "DETAILS") element.open = true;
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  element.scrollIntoView();
+}
+
+/** A plain #section would replace the state, so links within the page set the key `at`. */
+export function bindSections() {
+  for (const link of all("a.jump")) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      changeState({ at: link.hash.slice(1) });
+      goTo(byId(link.hash.slice(1)));
+    });
+  }
+  goTo(byId(currentState().get("at")));
+}
+
+addEventListener("hashchange", notify);
+// After Back, a browser may put its own remembered values into the controls.
+addEventListener("pageshow", notify);

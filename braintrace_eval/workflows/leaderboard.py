@@ -1,0 +1,40 @@
+"""`braintrace leaderboard`: the judge of record that the flags describe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
+from braintrace_eval.models import Budget
+from braintrace_eval.models.options import Spending
+from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.settings import Settings
+
+
+def _verdict_folder(submissions: Path, given: Path | None) -> Path:
+    root = submissions.resolve()
+    folder = Path(given) if given else root.with_name(f"{root.name}-verdicts")
+    if folder.resolve().is_relative_to(root):
+        raise InputError(
+            f"Submitters can write in {submissions}, so the board's verdicts cannot lie there. "
+            "Give --verdicts a folder outside it."
+        )
+    return folder
+
+
+def judge_of_record(
+    submissions: Path, settings: Settings, flags: Mapping[str, Any]
+) -> JudgeOfRecord | None:
+    """Only the flag names one: BRAINTRACE_JUDGE is for runs, and must not pay for a board."""
+    if flags.get("judge", NONE) == NONE:
+        if stray := sorted(flags.keys() - {"judge"}):
+            raise InputError(
+                f"--{stray[0].replace('_', '-')} needs a judge of record: add --judge."
+            )
+        return None
+    spending = Spending.resolve(**Spending.separate(flags)[0])
+    if spending.max_cost and "judge" not in spending.prices:
+        raise InputError("--max-cost needs --judge-price-in and --judge-price-out.")
+    store = _verdict_folder(submissions, flags.get("verdicts"))
+    return JudgeOfRecord(settings, store, Budget(spending.prices, spending.max_cost))

@@ -1,0 +1,31 @@
+"""Timing a `braintrace` command, with its peak memory. Linux only."""
+
+import subprocess
+import sys
+import time
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+# A process starts with its parent's peak memory, so the command reads its own from the kernel.
+_WITH_PEAK_MEMORY = """
+import atexit, pathlib, re, sys, braintrace_eval.cli
+status, out = pathlib.Path("/proc/self/status"), pathlib.Path(sys.argv.pop(1))
+atexit.register(lambda: out.write_text(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]))
+braintrace_eval.cli.main()
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_mb: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.peak_mb} MB"
+
+
+def braintrace(*arguments: object) -> Measured:
+    with NamedTemporaryFile() as peak:
+        command = [sys.executable, "-c", _WITH_PEAK_MEMORY, peak.name, *map(str, arguments)]
+        start = time.perf_counter()
+        subprocess.run(command, check=True)
+        return Measured(time.perf_counter() - start, int(peak.read()) // 1024)
