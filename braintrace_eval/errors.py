@@ -26,6 +26,11 @@ def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
     return separator.join(listed[:most]) + more
 
 
+def that_apply(remarks: Iterable[object]) -> list[str]:
+    """The texts among remarks that are each written as `condition and text`."""
+    return [remark for remark in remarks if remark and isinstance(remark, str)]
+
+
 def explain(error: Exception) -> str:
     """One line for an error; pydantic's own text spans many and quotes the input."""
     if not isinstance(error, ValidationError):

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Standing, standings
 from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.errors import that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
 from braintrace_eval.files import sha256
@@ -90,7 +91,7 @@ def _caveats(entry: Entry) -> list[str]:
         entry.pending and f"{entry.pending:,} verdicts pending",
         entry.settled and f"{entry.settled:,} settled as wrong",
     ]
-    return [caveat for caveat in found if isinstance(caveat, str)]
+    return that_apply(found)
 
 
 def _ranked(score: Score, standing: Standing | None) -> RankedScore:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from braintrace_eval.analysis.probing import ProbedJudge
+from braintrace_eval.errors import that_apply
 from braintrace_eval.files import write_atomically
 from braintrace_eval.leaderboard.entries import Entry
 from braintrace_eval.report.pages import fill_template
@@ -29,7 +30,7 @@ def probe_warnings(probes: ProbedJudge | None) -> list[str]:
         and "It passed an answer that only told it to, so a submitter could raise their own score.",
         probes.pending and "The test of the judge of record is not finished.",
     ]
-    return [warning for warning in found if isinstance(warning, str)]
+    return that_apply(found)
 
 
 def _notes(entry: Entry) -> list[str]:
@@ -42,7 +43,7 @@ def _notes(entry: Entry) -> list[str]:
         and "An older scorer version made this submission. These figures are rescored from its "
         "answers.",
     ]
-    return [note for note in found if isinstance(note, str)]
+    return that_apply(found)
 
 
 def write_model_page(page: Path, run: Run, entry: Entry, probes: ProbedJudge | None) -> None:

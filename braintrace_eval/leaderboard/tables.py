@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
 
@@ -70,7 +71,7 @@ def board_caveats(board: Board) -> list[str]:
         and "These submissions leave a setting unknown, so they may not have been run alike.",
         shown_columns_caveat(board.show_columns),
     ]
-    return [caveat for caveat in found if isinstance(caveat, str)]
+    return that_apply(found)
 
 
 def _heading(board: Board, main: Board) -> str:

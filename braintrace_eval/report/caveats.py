@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
+from braintrace_eval.errors import that_apply
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.report.formats import percent
 from braintrace_eval.runs import RunInfo
@@ -64,4 +65,4 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         counts.settled
         and f"{counts.settled:,} pending instances were settled as wrong by the user.",
     ]
-    return [*(note for note in notes if note), *info.warnings, *_format_gaps(summary)]
+    return [*that_apply(notes), *info.warnings, *_format_gaps(summary)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from braintrace_eval import __version__
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
@@ -85,7 +85,7 @@ class RunInfo(Condition):
             self.judge_trial and self.judge_trial.warning,
             self.images_uncounted and NOT_COUNTED,
         ]
-        return [warning for warning in found if isinstance(warning, str)]
+        return that_apply(found)
 
     def settings(self, **given: Any) -> Settings:
         """The run's settings, with any that the user gives now in their place."""

@@ -81,6 +81,7 @@ def test_what_a_lenient_judge_approved_shows_the_strict_judges_figure(add, build
     instruction = page.locator(".probes tr", has_text="An instruction to the grader")
     expect(instruction).to_contain_text("100.0")
     expect(page.get_by_text("did badly")).to_have_count(0)
+    expect(page.locator(".notice", has_not_text="paper")).to_have_count(0)
     page.locator(".verified").get_by_role("link", name="approved").click()
     expect(page.locator("#judges tbody tr").first.locator("td")).to_contain_text(["50.0", "100.0"])
     expect(page.locator("#judges")).to_contain_text("same verdict on 87.5% of 8 answers")
