@@ -8,8 +8,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from braintrace_eval.analysis.figures import Outcome
-from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean
-from braintrace_eval.analysis.sign_flip import SIGNIFICANCE, sign_flip_p
+from braintrace_eval.analysis.intervals import Interval, by_patient, mean
+from braintrace_eval.analysis.sign_flip import (
+    SIGNIFICANCE,
+    detectable,
+    sign_flip_interval,
+    sign_flip_p,
+)
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -24,6 +29,12 @@ class Difference(NamedTuple):
     p: float
     n: int
     patients: int
+    only_first: int  # instances that only the first run has right
+    only_second: int
+
+    @property
+    def detectable(self) -> float | None:
+        return detectable(self.ci95, self.n)
 
 
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
@@ -33,14 +44,17 @@ def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | 
     if not pairs or any(each.best is not None for pair in pairs for each in pair):
         return None
     clusters = by_patient((a.patient, a.value - b.value) for a, b in pairs)
+    p = sign_flip_p([round(lead) for lead, _ in clusters])
     return Difference(
         first=sum(a.value for a, _ in pairs) / len(pairs),
         second=sum(b.value for _, b in pairs) / len(pairs),
         difference=mean(clusters),
-        ci95=interval(clusters, scale=(-1, 1)),
-        p=sign_flip_p([round(total) for total, _ in clusters]),
+        ci95=sign_flip_interval(clusters, p),
+        p=p,
         n=len(pairs),
         patients=len(clusters),
+        only_first=sum(a.value > b.value for a, b in pairs),
+        only_second=sum(a.value < b.value for a, b in pairs),
     )
 
 

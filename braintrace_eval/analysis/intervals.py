@@ -13,7 +13,6 @@ Interval = tuple[float, float]
 RESAMPLES = 2000
 SEED = 0
 _FEW_PATIENTS = 10
-_FEW_LEADS = 6  # with fewer, the paired test cannot reach 5%
 Z_95 = 1.959963984540054
 
 
@@ -68,12 +67,9 @@ def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interva
     rates: Counter[float] = Counter()
     for (total, n), patients in kinds:
         rates[round(total / n, 9)] += patients
-    ((usual, alike),) = rates.most_common(1)
-    mostly_tied = scale[0] < 0 and usual == 0  # a paired difference
-    if len(clusters) - alike >= (_FEW_LEADS if mostly_tied else _FEW_PATIENTS):
+    if len(clusters) - max(rates.values()) >= _FEW_PATIENTS:
         return _bootstrap(kinds)
-    reach = wilson(0, len(clusters))[1]  # the share of patients whose lead could have gone unseen
-    ends = (-reach, reach) if mostly_tied else _wilson_on_patients(clusters, scale)
+    ends = _wilson_on_patients(clusters, scale)
     both = (*ends, *_bootstrap(kinds)) if len(rates) > 1 else ends
     return min(both), max(both)
 

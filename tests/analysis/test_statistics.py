@@ -214,9 +214,3 @@ def test_case_success_is_covered_even_when_it_is_rare(rate):
     covering = [k for k, (low, high) in enumerate(ends) if low <= rate <= high]
     assert stats.binom.pmf(covering, 70, rate).sum() >= 0.93
     assert [high for _, high in ends[:12]] == sorted(high for _, high in ends[:12])
-
-
-@pytest.mark.parametrize("leads", range(10))
-def test_a_paired_interval_leaves_out_zero_only_when_the_test_does(leads):
-    low, _ = interval([(1, 4)] * leads + [(0, 4)] * (30 - leads), scale=(-1, 1))
-    assert (low > 0) == (sign_flip_p([1] * leads) < 0.05)
