@@ -53,7 +53,7 @@ def run(
 ) -> dict[str, Any]:
     """Evaluates a function, or a served model by its name, as `braintrace run` does.
 
-    `name` is what a function is called in the results. The other keywords are that command's
+    `name` is what the run is called in the results. The other keywords are that command's
     settings. Returns the content of `summary.json`. If any instance is pending it raises
     `IncompleteError`, once all else is saved in `out`; calling it again resumes.
     """

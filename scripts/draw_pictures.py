@@ -39,7 +39,7 @@ def report_picture(path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         report = demo(Path(folder), "corrected", None).run.path / "report.html"
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1180, "height": 1120})
+        page = browser.new_page(viewport={"width": 1180, "height": 1040})
         page.goto(report.as_uri())
         page.screenshot(path=path)
 

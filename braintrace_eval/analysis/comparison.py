@@ -32,6 +32,17 @@ class Difference(NamedTuple):
     only_first: int  # instances that only the first run has right
     only_second: int
 
+    def reversed(self) -> "Difference":
+        low, high = self.ci95
+        return self._replace(
+            first=self.second,
+            second=self.first,
+            difference=0.0 - self.difference,  # not -0.0
+            ci95=(0.0 - high, 0.0 - low),
+            only_first=self.only_second,
+            only_second=self.only_first,
+        )
+
     @property
     def detectable(self) -> float | None:
         return detectable(self.ci95, self.n)

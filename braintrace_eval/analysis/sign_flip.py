@@ -15,7 +15,7 @@ from braintrace_eval.analysis.intervals import SEED, Z_95, Cluster, Interval, me
 
 SIGNIFICANCE = 0.05
 
-_MOST_SUBSETS = 20_000
+_MOST_SUBSETS = 10_000
 _FEWEST_LEADS = 6  # with fewer, the test cannot reach 5%
 _LEADS_FOR_POWER = 8  # expected, for six or more to turn up four times in five
 _Z_80 = 0.8416212335729143

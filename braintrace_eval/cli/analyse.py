@@ -70,9 +70,7 @@ def ablate(
 def report(
     context: Context,
     runs: flag.RunPaths,
-    shareable: Annotated[
-        bool, Option("--shareable", help="Leave out pixels, report quotes and local paths.")
-    ] = False,
+    shareable: flag.Shareable = False,
     out: Annotated[
         Path | None, Option(help="An .html file, or a folder. Default: the run folder.")
     ] = None,
@@ -91,21 +89,22 @@ def report(
 
 def compare(
     runs: flag.RunPaths,
-    out: Annotated[Path, Option(help="A folder for the Markdown, CSV and LaTeX tables.")] = Path(
+    out: Annotated[Path, Option(help="A folder for the page, tables and figures.")] = Path(
         "comparison"
     ),
+    baseline: Annotated[
+        Path | None, Option(metavar="RUN", help="Test each run against this one, and no other.")
+    ] = None,
+    shareable: flag.Shareable = False,
 ) -> None:
-    """Paired differences between runs, and their ranks on each axis."""
+    """Write a paper's results section, and a page of where the runs differ."""
     from braintrace_eval.cli.printing import say, show_table
-    from braintrace_eval.report.formats import write_formats
+    from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD, for_terminal
     from braintrace_eval.workflows import compare as comparing
 
-    tables, notes = comparing.compare([flag.load_run(path) for path in runs])
-    for stale in comparing.TABLES:
-        for suffix in (".md", ".csv", ".tex"):
-            (out / stale).with_suffix(suffix).unlink(missing_ok=True)
-    for table in tables:
+    comparison = comparing.compare(runs, baseline, out, shareable=shareable)
+    for table in for_terminal(comparison):
         show_table(table)
-        write_formats(out, table, notes)
-    for note in [*notes, f"Wrote Markdown, CSV and LaTeX to {out}"]:
+    for note in [comparison.method, UNLIKE_THE_BOARD, *comparison.notes]:
         say(note)
+    say(f"Wrote results.tex and the other tables and figures. Open {out / comparing.PAGE}")

@@ -36,6 +36,7 @@ def run(
     out: Annotated[
         Path | None, Option(help="The run folder. Give the same one again to resume.")
     ] = None,
+    name: flag.RunName = None,
     base_url: flag.BaseUrl = None,
     backend: Annotated[
         str | None, Option(help="Another lm-eval backend, such as hf-multimodal or vllm-vlm.")
@@ -145,6 +146,7 @@ def score(
     items: flag.Items = None,
     mr_rate: flag.MrRate = None,
     cache: flag.Cache = None,
+    name: flag.RunName = None,
     model: Annotated[str | None, Option(help="Declare the model's name.")] = None,
     protocol: Annotated[
         str | None, Option(help="Declare the protocol: paper or corrected.")
@@ -173,6 +175,7 @@ def score(
         out,
         as_configs(config),
         flag.setting_flags(context),
+        name=name,
         model=model,
         prediction_field=prediction_field,
         answered_only=answered_only,

@@ -84,6 +84,13 @@ Metadata = Annotated[
     Path | None, Option(help="MR-RATE's metadata files, for vendor, field strength, age and sex.")
 ]
 
+RunName = Annotated[
+    str | None, Option(help="What the run is called in tables and pages. Default: its model.")
+]
+Shareable = Annotated[
+    bool,
+    Option("--shareable", help="Leave out pixels, all that comes from reports, and local paths."),
+]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 RunPaths = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
 JsonOut = Annotated[Path | None, Option("--out", help="Also write the result to this JSON file.")]

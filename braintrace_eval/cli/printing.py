@@ -13,6 +13,7 @@ from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.analysis.summary import baselines
 from braintrace_eval.evidence import Presentation
+from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.formats import (
     ABSENT,
@@ -20,6 +21,7 @@ from braintrace_eval.report.formats import (
     Table,
     percent,
     printable,
+    run_name,
     span,
     with_interval,
 )
@@ -84,7 +86,7 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
 def show_run(run: Run) -> None:
     info, summary = run.info, run.summary
     title = (
-        f"{info.model}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
+        f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
     header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
     rows = [_headline_row(run, name) for name in AXES if name in summary.headline]
@@ -125,7 +127,7 @@ def show_agreement(title: str, result: Agreement) -> None:
         names = ["agreement", "kappa", "quality_kappa_quadratic", "sensitivity", "specificity"]
         steps: list[list[Cell]] = [
             [
-                step,
+                plain_name("step", step),
                 own.agreement.n if own.agreement else None,
                 *(cell(n, getattr(own, n)) for n in names),
             ]

@@ -34,6 +34,10 @@ class Evidence:
             scope = Catalogue.open(settings.mr_rate, self.store.root, patient_of)
         self.catalogue = scope
 
+    @property
+    def ignores_geometry(self) -> bool:
+        return self._protocol.ignores_geometry
+
     def _narrow(self, question: Question) -> Question:
         return ABLATIONS[self.settings.ablation].narrow(question)
 
@@ -118,7 +122,11 @@ class Evidence:
         wanted: dict[str, dict[Series, FileJob]] = {}
 
         def job(uid: str, series: Series) -> FileJob:
-            return wanted.setdefault(uid, {}).setdefault(series, FileJob())
+            files = wanted.setdefault(uid, {})
+            if series not in files:
+                geometry = self.store.geometry(uid, series) if self.ignores_geometry else None
+                files[series] = FileJob(geometry=geometry)
+            return files[series]
 
         for plan in plans:
             for view in plan.views:
@@ -206,6 +214,19 @@ class Evidence:
         questions, plans, jobs = self.outstanding(questions)
         sound = self.without_damaged(questions, plans, self.render(jobs))
         return {question.id: self.present(question, plans[question.id]) for question in sound}
+
+    def prepare_available(self, questions: Sequence[Question]) -> dict[str, Presentation]:
+        """As `prepare`, for a reader: what is absent or damaged is passed over without a word."""
+        plans = self.plan_available(questions)
+        jobs, unreadable = self.jobs(plans.values())
+        damaged = self._damage_by_item(questions, plans, self.render(jobs))
+        return {
+            q.id: self.present(q, plans[q.id], stack=False)
+            for q in questions
+            if q.id in plans
+            and q.item_id not in damaged
+            and unreadable.isdisjoint(self.studies_of(q))
+        }
 
     def prepare_sound(
         self, questions: Sequence[Question]

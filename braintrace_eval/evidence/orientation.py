@@ -1,10 +1,14 @@
 """What protocol `paper` does to an image, worked out from its file's header."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from braintrace_eval.evidence.collection import Evidence
+from braintrace_eval.evidence.store import load_geometry, save_geometry
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header
 from braintrace_eval.imaging.slices import ARRAY_AXIS
 from braintrace_eval.sources.source import Series
 
@@ -43,3 +47,21 @@ def faults(views: Sequence[View], geometries: Mapping[Series, Geometry]) -> Faul
         squashed,
         bool(mirrored and upright and len(mirrored | upright) > 1),
     )
+
+
+def _geometry(evidence: Evidence, uid: str, series: Series) -> Geometry | None:
+    """Rendering notes it. For an image that 0.2.0 or earlier drew, a local file is read now."""
+    path, source = evidence.store.geometry(uid, series), evidence.catalogue.source
+    if noted := load_geometry(path):
+        return noted
+    location = evidence.catalogue.studies[uid].location
+    if source and location and "://" not in source.root:
+        with suppress(DamagedFileError):
+            save_geometry(path, read_header(source.read(location, series, HEADER_WITHIN)))
+    return load_geometry(path)
+
+
+def known_geometries(evidence: Evidence, views: Iterable[View]) -> dict[Series, Geometry]:
+    studies = {view.series: view.timepoint.study_uid for view in views}
+    found = {series: _geometry(evidence, uid, series) for series, uid in studies.items()}
+    return {series: geometry for series, geometry in found.items() if geometry}

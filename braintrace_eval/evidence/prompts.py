@@ -32,12 +32,14 @@ def system_prompt(path: Path | None) -> str:
     raise InputError(f"The system prompt {path} is empty.")
 
 
-def caption(view: View, template: str | None = None) -> str:
-    """What a view shows, less whatever `template` asks about."""
-    timepoint, cut = view.timepoint, view.cut
-    parts = [timepoint.label]
-    if timepoint.day is not None:
-        parts.append(f"day {timepoint.day}")
+def study_caption(view: View) -> str:
+    timepoint = view.timepoint
+    return timepoint.label if timepoint.day is None else f"{timepoint.label}, day {timepoint.day}"
+
+
+def slice_caption(view: View, template: str | None = None) -> str:
+    """What a view shows of its study, less whatever `template` asks about."""
+    cut, parts = view.cut, []
     if template != ASKS_SEQUENCE:
         parts.append(SEQUENCE_NAMES.get(view.sequence, view.sequence.upper()))
     if template != ASKS_PLANE:
@@ -47,6 +49,10 @@ def caption(view: View, template: str | None = None) -> str:
     elif cut.steps:
         parts.append(f"depth {cut.step / cut.steps:.0%}")
     return ", ".join(parts)
+
+
+def caption(view: View, template: str | None = None) -> str:
+    return f"{study_caption(view)}, {slice_caption(view, template)}"
 
 
 def user_prompt(question: Question, legend: Sequence[View] = ()) -> str:

@@ -23,6 +23,7 @@ class EvidenceProtocol(NamedTuple):
     plan: Callable[[Question, Finder, int], list[View]]
     draw: Callable[[Volume, Sequence[Cut]], Iterator[tuple[list[Cut], Pixels]]]
     has_legend: bool
+    ignores_geometry: bool
 
 
 class Ablation(NamedTuple):
@@ -31,9 +32,15 @@ class Ablation(NamedTuple):
 
 
 PROTOCOLS = {
-    "paper": EvidenceProtocol(Study.in_plane, paper.plan, draw_as_stored, has_legend=False),
+    "paper": EvidenceProtocol(
+        Study.in_plane, paper.plan, draw_as_stored, has_legend=False, ignores_geometry=True
+    ),
     "corrected": EvidenceProtocol(
-        corrected.choose_series, corrected.plan, draw_upright, has_legend=True
+        corrected.choose_series,
+        corrected.plan,
+        draw_upright,
+        has_legend=True,
+        ignores_geometry=False,
     ),
 }
 

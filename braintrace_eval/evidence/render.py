@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence.protocols import PROTOCOLS
-from braintrace_eval.evidence.store import save_array
+from braintrace_eval.evidence.store import save_array, save_geometry
 from braintrace_eval.files import write_atomically
 from braintrace_eval.imaging.native import resample
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
@@ -18,6 +18,7 @@ from braintrace_eval.sources.source import Damage, Series, Source
 class FileJob:
     images: dict[Cut, str] = field(default_factory=dict)
     volume: str | None = None
+    geometry: str | None = None
 
 
 @dataclass
@@ -38,6 +39,8 @@ def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
         content = encode_png(pixels)
         for cut in cuts:
             write_atomically(job.images[cut], content, sync=False)
+    if job.geometry:
+        save_geometry(job.geometry, volume.header)
     if job.volume:
         save_array(job.volume, resample(volume))
 

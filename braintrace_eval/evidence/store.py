@@ -5,8 +5,10 @@ are drawn again.
 """
 
 import io
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.native import SHAPE
+from braintrace_eval.imaging.nifti import DamagedFileError, Header
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.sources.source import Series
 
@@ -25,6 +29,17 @@ def save_array(path: str, array: NDArray[Any]) -> None:
     content = io.BytesIO()
     np.save(content, array)
     write_atomically(path, content.getvalue())
+
+
+def save_geometry(path: str, header: Header) -> None:
+    with suppress(DamagedFileError):  # protocol `paper` draws a file whatever its affine
+        write_atomically(path, json.dumps(Geometry.of(header)), sync=False)
+
+
+def load_geometry(path: str) -> Geometry | None:
+    with suppress(FileNotFoundError, ValueError), open(path, "rb", buffering=0) as file:
+        return Geometry(*map(tuple, json.loads(file.read())))
+    return None
 
 
 class Store:
@@ -41,6 +56,9 @@ class Store:
 
     def series_volume(self, uid: str, series: Series) -> str:
         return f"{self._studies}/{uid}/{series.fingerprint}.npy"
+
+    def geometry(self, uid: str, series: Series) -> str:
+        return f"{self._studies}/{uid}/{series.fingerprint}.geometry.json"
 
     def held(self, uid: str) -> set[str]:
         folder = f"{self._studies}/{uid}"

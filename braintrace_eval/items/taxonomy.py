@@ -77,6 +77,74 @@ FIGURE_NAMES = {
     ),
 }
 
+DIMENSION_NAMES = {
+    "template": "Question type",
+    "level": "Level",
+    "sub_category": "Sub-category",
+    "demand": "Evidence demand",
+    "bucket": "Open-ended group",
+    "step": "Step of a case",
+    "track": "Track",
+    "vendor": "Scanner vendor",
+    "field_strength": "Field strength",
+    "age_band": "Age",
+    "sex": "Sex",
+}
+GROUP_NAMES = {
+    "template": {
+        "L1.1": "Which sequence", "L1.2": "Which plane", "L1.3": "Side of a finding",
+        "L1.4": "Finding present", "L1.6": "One-sentence description",
+        "L2.1": "Lesion count", "L2.2": "Region", "L2.3": "Lesion size", "L2.4": "Signal",
+        "L2.5": "Enhancement", "L2.6": "Shape and margin", "L2.7": "Structure volume",
+        "L2.8": "Left-right asymmetry",
+        "L3.1": "Size change", "L3.2": "New finding", "L3.3": "Resolution",
+        "L3.4": "Enhancement change", "L3.5": "Mass effect change", "L3.6": "Interval change",
+        "L3.7": "Structure volume change",
+        "L4.1": "Trajectory class", "L4.2": "First appearance", "L4.3": "Peak",
+        "L4.4": "Trajectory summary", "L4.5": "Treatment response",
+        "L4.6": "Structure volume trajectory",
+        "L5.1": "Impression", "L5.2": "Status", "L5.3": "Comparison", "L5.4": "Differential",
+        CASE_TEMPLATE: "Six-step case",
+    },
+    "level": {
+        "L1": "Recognition", "L2": "One study", "L3": "Two studies", "L4": "Three or more studies",
+        "L5": "Synthesis",
+    },
+    "sub_category": {
+        "Acq": "Acquisition", "Det": "Detection", "Burd": "Burden", "Loc": "Location",
+        "App": "Appearance", "Quant": "Quantitative change", "Event": "Event", "Effect": "Effect",
+        "Traj": "Trajectory", "Time": "Timing", "Resp": "Response", "Imp": "Impression",
+        "Comp": "Comparison", "Diff": "Differential",
+    },
+    "demand": {
+        "longitudinal": "Longitudinal", "multi-sequence": "Multi-sequence",
+        "volumetric": "Volumetric", "clinical": "Clinical",
+    },
+    "bucket": {
+        "L1-ABN": "Abnormality", "L2-APP": "Appearance", "L3-EFF": "Interval effect",
+        "L4-TRJ": "Trajectory", "IMP": "Impression", "CMP": "Comparison", "DIF": "Differential",
+    },
+    "step": STEPS,
+}  # fmt: skip
+DEMAND_MEANINGS = (
+    "Longitudinal items show two or more studies, multi-sequence items two or more sequences, and "
+    "volumetric items a stack, projections or several planes. Clinical items ask for a response "
+    "class or a synthesis. An item can be in several groups."
+)
+_CITED_BY_CODE = ("template", "level", "sub_category", "bucket")
+
+
+def plain_name(dimension: str, group: str) -> str:
+    """With the paper's code after it, where there is one. An unknown group keeps its own name."""
+    name = GROUP_NAMES.get(dimension, {}).get(group, group)
+    return f"{name} ({group})" if dimension in _CITED_BY_CODE and name != group else name
+
+
+def in_usual_order(dimension: str, groups: Iterable[str]) -> list[str]:
+    known, given = GROUP_NAMES.get(dimension, {}), set(groups)
+    return [group for group in known if group in given] + sorted(given - known.keys())
+
+
 _PSEUDO_3D_RULES = ("full_3d_volume", "multi_slice_contiguous_N")
 PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of_primary_plane")
 

@@ -8,10 +8,9 @@ from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.files import write_json
 from braintrace_eval.leaderboard.boards import Board, BoardEntry
 from braintrace_eval.leaderboard.tables import board_caveats
+from braintrace_eval.report.formats import UNIT
 from braintrace_eval.report.paper import PAPER_CAVEAT, PaperRow
 from braintrace_eval.tables import write_table
-
-UNIT = "fraction, 0 to 1"
 
 # Programs read these, so a new one goes last.
 _COLUMNS = (

@@ -6,6 +6,7 @@ from braintrace_eval.analysis.probing import ProbedJudge
 from braintrace_eval.errors import that_apply
 from braintrace_eval.files import write_atomically
 from braintrace_eval.leaderboard.entries import Entry
+from braintrace_eval.report.inputs import Inputs
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.run_page import run_page_values
 from braintrace_eval.runs import Run
@@ -47,7 +48,7 @@ def _notes(entry: Entry) -> list[str]:
 
 
 def write_model_page(page: Path, run: Run, entry: Entry, probes: ProbedJudge | None) -> None:
-    values = run_page_values(run, {}, None, notes=[*probe_warnings(probes), *_notes(entry)])
+    values = run_page_values(run, Inputs(), None, notes=[*probe_warnings(probes), *_notes(entry)])
     values |= {"name": entry.manifest.model.name, "judge_failed": entry.judge_failed}
     write_atomically(
         page, fill_template("model.html", **values, entry=entry, DETAIL_NAMES=DETAIL_NAMES)

@@ -1,7 +1,7 @@
 """Which model is asked, and how."""
 
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import (
     BaseModel,
@@ -9,6 +9,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    StringConstraints,
     model_validator,
 )
 
@@ -18,6 +19,8 @@ from braintrace_eval.settings import Options
 
 OWN_BACKEND, FUNCTION_BACKEND = "braintrace", "function"
 MAX_TOKENS = 2048
+
+RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 _OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
@@ -62,6 +65,7 @@ class ModelOptions(Spending):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     model: str
+    name: RunName | None = None
     backend: str = OWN_BACKEND
     base_url: str | None = None
     model_args: str = ""

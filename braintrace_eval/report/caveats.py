@@ -26,7 +26,7 @@ ORIGIN_CAVEATS = {
 }
 
 
-def _format_gaps(summary: Summary) -> list[str]:
+def format_gaps(summary: Summary) -> list[str]:
     notes = []
     for name, axis in HEADLINE.items():
         exact, parsed = summary.headline.get(name), summary.headline.get(f"{name}_parsed")
@@ -47,8 +47,7 @@ def shown_columns_caveat(columns: Sequence[str]) -> str | None:
     return None
 
 
-def caveats(info: RunInfo, summary: Summary) -> list[str]:
-    """What a reader must know before quoting a figure."""
+def doubts(info: RunInfo, summary: Summary) -> list[str]:
     counts = summary.counts
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [
@@ -65,4 +64,9 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         counts.settled
         and f"{counts.settled:,} pending instances were settled as wrong by the user.",
     ]
-    return [*that_apply(notes), *info.warnings, *_format_gaps(summary)]
+    return [*that_apply(notes), *info.warnings]
+
+
+def caveats(info: RunInfo, summary: Summary) -> list[str]:
+    """What a reader must know before quoting a figure."""
+    return [*doubts(info, summary), *format_gaps(summary)]

@@ -1,93 +1,109 @@
 """The explorer's data: one entry per item, with a part for each of its instances."""
 
-import os
-import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from braintrace_eval.evidence import Presentation
-from braintrace_eval.evidence.prompts import caption
-from braintrace_eval.files import sha256
+from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.items import Reference
-from braintrace_eval.items.taxonomy import STEPS
-from braintrace_eval.scoring import Record
+from braintrace_eval.items.taxonomy import plain_name
+from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
+from braintrace_eval.report.inputs import IMAGE_FAULTS, Gallery, Inputs
+from braintrace_eval.report.verdicts import outcome_of, verdict_for_page
+from braintrace_eval.runs import Run
 
 Part = dict[str, Any]
 
-_LONGEST_SHOWN = 30_000  # characters of an answer; the judge reads fewer
 
+@dataclass
+class Explorer:
+    """With no gallery it has no pixel or report quote. If `shareable`, nothing from a report."""
 
-class Gallery:
-    """A page's images, as links to the cache's files where the disk allows, else copies."""
+    shareable: bool
+    inputs: Inputs = field(default_factory=Inputs)
+    gallery: Gallery | None = None
+    runs: Mapping[str, Run] = field(default_factory=dict)  # by name
+    is_about_first: bool = True  # then that run's verdicts are all given in full
+    tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # more of them, by instance id
+    reports: Mapping[str, str] = field(default_factory=dict)  # addresses, by the run's name
 
-    def __init__(self, page: Path) -> None:
-        self._folder = page.with_name(f"{page.stem}-images")
-        self._names: dict[str, str] = {}
+    def __post_init__(self) -> None:
+        self._judged = [
+            (run.info.judge, {record.id: record for record in run.records})
+            for run in self.runs.values()
+        ]
+        self._items: dict[str, Part] = {}
+        self._tags: dict[Tag, str] = {}
 
-    def add(self, source: str) -> str:
-        if source not in self._names:
-            name = self._names[source] = f"{sha256(os.path.basename(source))[:20]}.png"
-            if len(self._names) == 1:
-                self._folder.mkdir(parents=True, exist_ok=True)
-            target = os.path.join(self._folder, name)
-            with suppress(FileNotFoundError):
-                os.unlink(target)
-            try:
-                os.link(source, target)
-            except OSError:
-                shutil.copyfile(source, target)
-        return f"{self._folder.name}/{self._names[source]}"
+    def _verdicts(self, instance_id: str) -> list[Part | None]:
+        """One for each run. Where they all agree, the outcome is enough."""
+        found = [(judge, records.get(instance_id)) for judge, records in self._judged]
+        differ = len({record.correct for _, record in found if record}) > 1
+        verdicts: list[Part | None] = []
+        for position, (judge, record) in enumerate(found):
+            if record is None:
+                verdicts.append(None)
+            elif differ or (self.is_about_first and not position):
+                verdicts.append(verdict_for_page(record, judge, shareable=self.shareable))
+            else:
+                verdicts.append({"outcome": outcome_of(record, judge)})
+        return verdicts
 
+    def _as_text(self, tags: Iterable[Tag]) -> list[str]:
+        return [self._tags.setdefault(tag, "=".join(tag)) for tag in tags]
 
-def _evidence(shown: Presentation, gallery: Gallery | None) -> Part:
-    views = zip(shown.plan.views, shown.images, strict=True) if gallery else ()
-    return {
-        "prompt": shown.prompt,
-        "images": [
-            [view.timepoint.position, number, caption(view), gallery and gallery.add(path)]
-            for number, (view, path) in enumerate(views, 1)
-        ],
-    }
-
-
-def _verdict(record: Record, *, shareable: bool) -> Part:
-    answer, audit = record.prediction, record.audit
-    if answer and len(answer) > _LONGEST_SHOWN:
-        answer = f"[the start is left out here]\n{answer[-_LONGEST_SHOWN:]}"
-    return {
-        "outcome": {True: "passed", False: "failed", None: "pending"}[record.correct],
-        "status": record.status,
-        "answer": answer,
-        "parsed": record.parsed_choice,
-        "cutOff": record.finish_reason == "length",
-        "note": None if shareable else record.note,  # a server's error can name a host or a path
-        "audit": audit and audit.model_dump(include={"findings", "F", "S", "E", "U", "quality"}),
-    }
-
-
-def entries(
-    instances: Iterable[Record | Reference],
-    shown: Mapping[str, Presentation],
-    gallery: Gallery | None,
-) -> list[Part]:
-    """With no gallery the page is shareable: it gets no pixel and no report quote."""
-    items: dict[str, Part] = {}
-    for instance in instances:
-        r = instance.reference if isinstance(instance, Record) else instance
+    def _part(self, reference: Reference) -> Part:
+        faults = [("images", fault) for fault in self.inputs.image_faults(reference.id)]
         part = {
-            "id": r.id,
-            "step": STEPS.get(r.step_id or "", r.step_id),
-            "question": r.question,
-            "options": r.options,
-            "reference": r.rubric.reference_answer if r.rubric else r.gt_value,
-            "quote": gallery and r.evidence_quote,
-            **(_evidence(shown[r.id], gallery) if r.id in shown else {}),
-            **(_verdict(instance, shareable=not gallery) if isinstance(instance, Record) else {}),
+            "id": reference.id,
+            "tags": self._as_text(
+                [*tags_of_reference(reference), *self.tags.get(reference.id, ()), *faults]
+            ),
+            "step": reference.step_id and plain_name("step", reference.step_id),
+            "question": reference.question,
+            "options": reference.options,
+            "reference": reference.gt_value,
+            "verdicts": self._verdicts(reference.id),
+            **self.inputs.for_page(reference.id, self.gallery),
         }
-        item = {"id": r.item_id, "track": r.config, "level": f"L{r.level}", "template": r.template}
-        items.setdefault(r.item_id, item | {"kind": r.answer_type, "parts": []})["parts"].append(
-            part
-        )
-    return list(items.values())
+        if reference.rubric and not self.shareable:
+            part["reference"] = reference.rubric.reference_answer
+        if self.gallery:
+            part["quote"] = reference.evidence_quote
+        return part
+
+    @cycle_collector(on=False)
+    def of(self, references: Iterable[Reference]) -> "Explorer":
+        for reference in references:
+            kind = plain_name("template", reference.template)
+            item = self._items.setdefault(
+                reference.item_id, {"id": reference.item_id, "kind": kind, "parts": []}
+            )
+            item["parts"].append(self._part(reference))
+            if reference.case_steps and len(item["parts"]) == len(reference.case_steps):
+                for part in item["parts"]:
+                    part["tags"] += self._as_text([("figure", "case_success")])
+        return self
+
+    @property
+    def items(self) -> Iterable[Part]:
+        return self._items.values()
+
+    @property
+    def filters(self) -> list[Filter]:
+        return filters_for(self._tags)
+
+    @property
+    def settings(self) -> Part:
+        """All else that the page's script needs."""
+        return {
+            "runs": list(self.runs),
+            "reports": [self.reports.get(name) for name in self.runs],
+            "isAboutFirst": self.is_about_first,
+            "notices": {f"images={fault}": text for fault, (_, text) in IMAGE_FAULTS.items()},
+            "names": {
+                f"{each.key}={value}": name
+                for each in self.filters
+                for value, name in each.options.items()
+            },
+        }

@@ -1,5 +1,6 @@
 """Numbers and tables as text."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
@@ -9,11 +10,13 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.files import write_atomically
+from braintrace_eval.runs import Run
 from braintrace_eval.tables import write_table
 
 Cell = str | float | None
 
 ABSENT = "–"
+UNIT = "fraction, 0 to 1"  # of every figure in a CSV or JSON file
 
 # After a line break, LaTeX would take a bare [ or * for the break's own option.
 _LATEX = str.maketrans(
@@ -39,12 +42,40 @@ def without_path(name: str) -> str:
     return path.name if path.anchor or name.startswith(("~", ".")) else name
 
 
+def short_name(name: str) -> str:
+    """For a reader: also without a relative path. OWNER/MODEL, as on the Hub, stays whole."""
+    path = PureWindowsPath(without_path(name))
+    return path.name if len(path.parts) > 2 or os.path.exists(name) else without_path(name)
+
+
+def public_name(name: str) -> str:
+    """For strangers: OWNER/MODEL cannot be told from a folder on another machine, so it is cut."""
+    return PureWindowsPath(name).name or name
+
+
+def run_name(run: Run, *, shareable: bool = False) -> str:
+    info = run.info
+    model = run.path.resolve().name if info.model == "unknown" else info.model
+    return info.name or (public_name if shareable else short_name)(model)
+
+
 def count(number: int, noun: str = "") -> str:
     return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
 
 
 def percent(value: float | None) -> str:
     return ABSENT if value is None else f"{100 * value:.1f}"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}" if difference else "0.0"
+
+
+def p_value(p: float) -> str:
+    """Never rounded up to 0.05 from below it."""
+    if p < 0.001:
+        return "<0.001"
+    return f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def span(ends: Sequence[float] | None, scale: float = 100, digits: int = 1) -> str:
@@ -83,20 +114,24 @@ def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
     return tabulate(rows, [*map(escape, table.header)], style, disable_numparse=True)
 
 
-def markdown(table: Table, notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_ENTITIES)
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_ENTITIES)
 
-    parts = [f"## {escape(table.title)}", _grid(table, "github", escape), *map(escape, notes)]
-    return "\n\n".join(parts) + "\n"
+
+def latex_text(text: str) -> str:
+    return _one_line(text).translate(_LATEX)
+
+
+def markdown(table: Table, notes: Sequence[str]) -> str:
+    grid = _grid(table, "github", markdown_text)
+    return (
+        "\n\n".join([f"## {markdown_text(table.title)}", grid, *map(markdown_text, notes)]) + "\n"
+    )
 
 
 def latex(table: Table, notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        return _one_line(text).translate(_LATEX)
-
-    caption = escape(" ".join([f"{table.title}.", *notes]))
-    grid = _grid(table, "latex_raw", escape)
+    caption = latex_text(" ".join([f"{table.title}.", *notes]))
+    grid = _grid(table, "latex_raw", latex_text)
     return "\n".join([r"\begin{table}", rf"\caption{{{caption}}}", grid, r"\end{table}", ""])
 
 

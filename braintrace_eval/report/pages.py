@@ -2,8 +2,9 @@
 
 import base64
 import hashlib
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from braintrace_eval import __version__
-from braintrace_eval.analysis.figures import AXES, HEADLINE
-from braintrace_eval.items.taxonomy import FIGURE_NAMES, STEPS
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.items.taxonomy import (
+    DEMAND_MEANINGS,
+    DIMENSION_NAMES,
+    FIGURE_NAMES,
+    in_usual_order,
+    plain_name,
+)
 from braintrace_eval.report import formats
+from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD
 from braintrace_eval.report.paper import PAPER_CAVEAT
+from braintrace_eval.report.verdicts import REASON_NAMES
 from braintrace_eval.scoring.probes import PROBES
 
 _SCRIPTS = Path(__file__).with_name("scripts")
@@ -43,6 +53,15 @@ def _policy_hash(script: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
+def _scale_top(figures: Iterable[Any]) -> float:
+    """Where a chart of these ends: at a multiple of 20%, so that its quarters are round."""
+    marks = [0.2]
+    for figure in figures:
+        marks += figure.ci95 or figure.bounds
+        marks += [getattr(figure, baseline, None) or 0 for baseline in ("chance", "majority")]
+    return math.ceil(5 * max(marks)) / 5
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -59,15 +78,24 @@ def _environment() -> Environment:
             formats.percent,
             formats.span,
             formats.with_interval,
-            formats.without_path,
+            formats.p_value,
+            formats.points,
         )
     }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {
-        "AXES": AXES,
         "HEADLINE": HEADLINE,
-        "STEPS": STEPS,
+        "DIMENSION_NAMES": DIMENSION_NAMES,
+        "DEMAND_MEANINGS": DEMAND_MEANINGS,
+        "REASON_NAMES": REASON_NAMES,
+        "baselines": baselines,
+        "plain_name": plain_name,
+        "in_usual_order": in_usual_order,
         "FIGURE_NAMES": FIGURE_NAMES,
         "PROBES": PROBES,
+        "UNLIKE_THE_BOARD": UNLIKE_THE_BOARD,
+        "scale_top": _scale_top,
+        "zip": zip,
         "script": _script,
         "policy_hash": _policy_hash,
         "PAPER_CAVEAT": PAPER_CAVEAT,

@@ -42,3 +42,21 @@ def paper_results() -> list[PaperRow]:
             )
             for row in csv.DictReader(file)
         ]
+
+
+class PaperAblation(NamedTuple):
+    name: str
+    ablation: str
+    ablated: float
+    full: float = 0.5  # its items were picked for each model to give this
+    n: int = 120
+
+
+PAPER_ABLATIONS = (
+    PaperAblation("GPT-5.4", "latest_only", 0.267),
+    PaperAblation("GPT-5.4", "t2_only", 0.383),
+    PaperAblation("GPT-5.4", "no_image", 0.092),
+    PaperAblation("Qwen3.5-27B", "latest_only", 0.125),
+    PaperAblation("Qwen3.5-27B", "t2_only", 0.292),
+    PaperAblation("Qwen3.5-27B", "no_image", 0.15),
+)

@@ -4,60 +4,84 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.analysis.results import GroupFigure, Summary
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
 from braintrace_eval.report.caveats import ORIGINS, caveats
-from braintrace_eval.report.explorer import Gallery, entries
-from braintrace_eval.report.formats import without_path
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.explorer import Explorer
+from braintrace_eval.report.filters import tags_of_run
+from braintrace_eval.report.formats import public_name, run_name, short_name
+from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.paper import paper_results
 from braintrace_eval.runs import Run
 
+_WEAKEST_SHOWN = 3
+_FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak
+
+
+def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupFigure]]]:
+    """By figure. Closed types have different numbers of options, so they are set against chance."""
+
+    def strength(named: tuple[str, GroupFigure]) -> float:
+        figure = named[1]
+        return (figure.value or 0) if figure.calibrated is None else figure.calibrated
+
+    found = {}
+    for name, tables in summary.breakdowns.items():
+        types = tables.get("template", {}).items()
+        known = [(t, f) for t, f in types if f.value is not None and f.n >= _FEWEST_INSTANCES]
+        if weaker_half := sorted(known, key=strength)[: len(known) // 2]:
+            found[name] = weaker_half[:_WEAKEST_SHOWN]
+    return found
+
 
 def run_page_values(
     run: Run,
-    shown: Mapping[str, Presentation],
+    inputs: Inputs,
     gallery: Gallery | None,
     *,
-    beside: Sequence[Run] = (),
+    comparison: Comparison | None = None,
     notes: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What `report.html` needs. With no gallery, the page can be shared."""
-    info = run.info
+    info, shareable = run.info, gallery is None
+    name = comparison.name_of(run) if comparison else run_name(run, shareable=shareable)
+    runs = {name: run} | (comparison.runs if comparison else {})
+    explorer = Explorer(shareable, inputs, gallery, runs, tags=tags_of_run(run))
     return {
-        "name": without_path(info.model),
+        "name": name,
         "info": info,
-        "judge": without_path(info.judge),
+        "judge": (public_name if shareable else short_name)(info.judge),
         "judge_failed": info.judge_failed,
         "origin": ORIGINS[info.origin],
         "summary": run.summary,
+        "weakest": weakest_types(run.summary),
         "caveats": [*caveats(info, run.summary), *notes],
-        "beside": [(without_path(o.info.model), o.info, o.summary.headline) for o in beside],
+        "comparison": comparison,
         "paper": paper_results() if info.origin == "released" else [],
-        "items": entries(run.records, shown, gallery),
-        "system_prompt": next((each.system_prompt for each in shown.values()), None),
-        "shareable": gallery is None,
+        "explorer": explorer.of(record.reference for record in run.records),
     }
 
 
 def write_run_page(
     page: Path,
     run: Run,
-    shown: Mapping[str, Presentation],
+    inputs: Inputs,
     *,
     shareable: bool,
-    beside: Sequence[Run] = (),
+    comparison: Comparison | None = None,
     notes: Sequence[str] = (),
 ) -> None:
     gallery = None if shareable else Gallery(page)
-    values = run_page_values(run, shown, gallery, beside=beside, notes=notes)
+    values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes)
     write_atomically(page, fill_template("report.html", **values))
 
 
 def write_review_page(
     page: Path, references: Sequence[Reference], shown: Mapping[str, Presentation]
 ) -> None:
-    write_atomically(
-        page, fill_template("review.html", items=entries(references, shown, Gallery(page)))
-    )
+    explorer = Explorer(False, Inputs(shown), Gallery(page)).of(references)
+    write_atomically(page, fill_template("review.html", explorer=explorer))

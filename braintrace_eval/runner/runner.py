@@ -35,7 +35,7 @@ class Runner:
         self, folder: RunFolder, selection: Selection, options: ModelOptions, mode: Mode
     ) -> None:
         self._folder, self._selection = folder, selection
-        self.options = options = folder.with_its_decoding(options)
+        self.options = options = folder.with_its_options(options)
         self._evidence = selection.evidence
         self._settings = folder.with_its_judge(selection.evidence.settings)
         self._earlier = folder.records()

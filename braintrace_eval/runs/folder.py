@@ -3,12 +3,12 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
@@ -24,7 +24,18 @@ from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
+_SUBGROUPS = "subgroups.json"
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
+
+
+Membership = dict[str, dict[str, str]]  # by dimension, then by instance id: its group
+
+
+class _Subgroups(BaseModel):
+    """subgroups.json, by which a report finds the instances behind a subgroup's figure."""
+
+    format_version: Literal[1] = 1
+    groups: Membership
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Run:
     info: RunInfo
     records: list[Record]
     summary: Summary
+    subgroups: Membership = field(default_factory=dict)
 
     def require_finished(self) -> None:
         remedy = "Run the same command again; or add --settle-pending to count them as wrong."
@@ -94,8 +106,13 @@ class RunFolder:
             }
         )
 
-    def with_its_decoding(self, options: ModelOptions) -> ModelOptions:
-        return options.going_on_from(self.info().decoding) if self.exists() else options
+    def with_its_options(self, options: ModelOptions) -> ModelOptions:
+        """A run resumes with its decoding, and with its name unless the user gives another."""
+        if not self.exists():
+            return options
+        info = self.info()
+        named = options.model_copy(update={"name": options.name or info.name})
+        return named.going_on_from(info.decoding)
 
     def scope(self) -> list[str]:
         """The ids that a model was, or is to be, asked about."""
@@ -115,7 +132,9 @@ class RunFolder:
             raise InputError(
                 f"{self.path} is not scored yet. Resume it, or run `braintrace score {self.path}`."
             )
-        return Run(self.path, info, self.records(), self._stored("summary.json", Summary))
+        has_subgroups = (self.path / _SUBGROUPS).exists()
+        groups = self._stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
+        return Run(self.path, info, self.records(), self._stored("summary.json", Summary), groups)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -159,7 +178,7 @@ class RunFolder:
 
     def _restart(self, info: RunInfo) -> None:
         # Until the run is scored again, no figure in the folder describes it.
-        for name in ("summary.json", REPORT, SHAREABLE_REPORT):
+        for name in ("summary.json", _SUBGROUPS, REPORT, SHAREABLE_REPORT):
             (self.path / name).unlink(missing_ok=True)
         write_json(self.path / "run.json", info.model_dump(mode="json"))
 
@@ -179,5 +198,11 @@ class RunFolder:
         summary = summarise(records, info.judge, subgroups).model_copy(update=labels)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)
+        groups = {
+            name: {r.id: group for r in records for group in groups_of(r.reference) if group}
+            for name, groups_of in subgroups.items()
+        }
+        if groups:
+            write_json(self.path / _SUBGROUPS, _Subgroups(groups=groups).model_dump())
         write_json(self.path / "summary.json", summary.as_json())
-        return Run(self.path, info, records, summary)
+        return Run(self.path, info, records, summary, groups)

@@ -21,6 +21,7 @@ class RunInfo(Condition):
     scorer_version: int = SCORER_VERSION
     package_version: str = __version__
     origin: Origin
+    name: str | None = None  # what the user calls the run
     model: str = "unknown"
     backend: str = "unknown"
     model_args: str = ""
@@ -56,7 +57,7 @@ class RunInfo(Condition):
         fields: dict[str, Any] = settings.model_dump(include={"sample", "seed", "volumes"})
         if options:
             places |= {"base_url": options.base_url} if options.base_url else {}
-            fields |= options.model_dump(include={"model", "backend", "model_args"})
+            fields |= options.model_dump(include={"name", "model", "backend", "model_args"})
             fields["decoding"] = options.decoding
         return cls(
             **condition.model_dump(include=set(Condition.model_fields)),

@@ -39,7 +39,7 @@ def estimate(
     image_tokens: int | None,
 ) -> Estimate:
     if folder:
-        settings, options = folder.with_its_judge(settings), folder.with_its_decoding(options)
+        settings, options = folder.with_its_judge(settings), folder.with_its_options(options)
     selection = Selection.of(settings, configs)
     evidence, judge = selection.evidence, make_judge(settings)
     Endpoint("model", options.model, options.base_url)  # refuses a malformed URL

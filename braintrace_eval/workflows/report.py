@@ -8,53 +8,75 @@ from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.inputs import Inputs
 from braintrace_eval.report.run_page import write_run_page
-from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs import Run, RunFolder, SavedReply
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 
+_HOW_TO_ADD_IMAGES = "Give the scans with --mr-rate, or the cache that holds them with --cache."
 
-def _evidence(
-    run: Run, flags: Mapping[str, Any], *, shareable: bool
-) -> tuple[dict[str, Presentation], list[str]]:
-    """Never shows, as the model's input, something that the run records as different."""
+
+def _why_absent(evidence: Evidence) -> str:
+    """In words that name no path, so that any page can say it."""
+    catalogue = evidence.catalogue
+    if catalogue.outage:
+        return "MR-RATE cannot be reached"
+    if not catalogue.found.locations:
+        return "their scans were not found, and the image cache does not hold them"
+    return "their scans are absent or damaged"
+
+
+def _as_sent(
+    run: Run, shown: Mapping[str, Presentation], *, has_pixels: bool
+) -> dict[str, Presentation]:
+    """A page never shows, as the model's input, what the run records as different."""
+    sent = {reply.id: reply for reply in RunFolder(run.path).replies.read()}
+    is_same = SavedReply.is_reply_to if has_pixels else SavedReply.has_words_of
+    return {id_: each for id_, each in shown.items() if id_ not in sent or is_same(sent[id_], each)}
+
+
+def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inputs, list[str]]:
+    """With a note on whatever the page must do without."""
     info, ids = run.info, {record.id for record in run.records}
-    settings = info.settings(**flags, allow_missing=True)
+    settings = info.settings(**flags)
     try:
         questions = [i.question for i in info.item_list(settings).instances if i.question.id in ids]
         evidence = Evidence(settings, questions)
-        shown = evidence.present_unrendered(questions) if shareable else evidence.prepare(questions)
+        present = evidence.present_unrendered if shareable else evidence.prepare_available
+        shown = present(questions)
     except BrainTraceError as error:
         log.warning("The report has no images or prompts. %s", error)
-        return {}, []
-    sent = {reply.id: reply for reply in RunFolder(run.path).replies.read()}
+        cause = "The item list or the scans could not be read." if shareable else error
+        return Inputs(), [f"This page has no images or prompts. {cause}"]
 
-    def is_as_sent(id_: str, each: Presentation) -> bool:
-        if id_ not in sent:
-            return True
-        return sent[id_].has_words_of(each) if shareable else sent[id_].is_reply_to(each)
-
-    same = {id_: each for id_, each in shown.items() if is_as_sent(id_, each)}
-    notes = []
+    same, notes = _as_sent(run, shown, has_pixels=not shareable), []
+    if len(shown) < len(questions):
+        lacking = f"{len(questions) - len(shown):,} of its {len(questions):,} instances"
+        note = f"This page has no images or prompts for {lacking}: {_why_absent(evidence)}."
+        log.warning("%s %s", note, _HOW_TO_ADD_IMAGES)
+        notes.append(note if shareable else f"{note} {_HOW_TO_ADD_IMAGES}")
     if len(same) < len(shown):
         notes.append(
             f"The input of {len(shown) - len(same):,} instances has changed since the run, "
             "and is not shown."
         )
     observed = "unknown" not in (info.protocol, info.ablation, info.image_cap)
-    if not observed or info.system_prompt_sha256 != sha256(evidence.system_prompt):
+    if same and (not observed or info.system_prompt_sha256 != sha256(evidence.system_prompt)):
         notes.append(
             "Not all of this run's input was recorded. The prompts and images here are those of "
             f"protocol {settings.protocol}, and may not be what the model saw."
         )
-    return same, notes
+    return Inputs.of(evidence, same), notes
 
 
 def write_reports(
     runs: Sequence[Run], out: Path | None, flags: Mapping[str, Any], *, shareable: bool
 ) -> list[Path]:
-    """A page for each run, which sets the other runs' headlines beside its own."""
+    """A page for each run, with its tests against the others."""
     if len({run.info.items_sha256 for run in runs}) > 1:
         raise InputError("These runs have different item lists. Report them one at a time.")
+    comparison = Comparison(runs, shareable=shareable) if len(runs) > 1 else None
     pages = []
     for number, run in enumerate(runs, 1):
         page = out or run.path
@@ -62,8 +84,7 @@ def write_reports(
             page /= SHAREABLE_REPORT if shareable else REPORT
         if out and number > 1:
             page = page.with_stem(f"{page.stem}-{number}")
-        shown, notes = _evidence(run, flags, shareable=shareable)
-        others = [other for other in runs if other is not run]
-        write_run_page(page, run, shown, shareable=shareable, beside=others, notes=notes)
+        inputs, notes = _inputs(run, flags, shareable=shareable)
+        write_run_page(page, run, inputs, shareable=shareable, comparison=comparison, notes=notes)
         pages.append(page)
     return pages

@@ -10,6 +10,7 @@ from braintrace_eval.items import Config, as_configs
 from braintrace_eval.models import ModelOptions, open_model
 from braintrace_eval.models.function import FunctionModel, ModelFunction
 from braintrace_eval.models.options import FUNCTION_BACKEND
+from braintrace_eval.report.inputs import Inputs
 from braintrace_eval.report.run_page import write_run_page
 from braintrace_eval.runner import Runner
 from braintrace_eval.runs import Run, RunFolder
@@ -40,7 +41,8 @@ def run(
         )
         result = runner.run(model, groups, settle_pending=settle_pending)
         if report:
-            write_run_page(folder.path / REPORT, result, runner.presented(), shareable=False)
+            inputs = Inputs.of(selection.evidence, runner.presented())
+            write_run_page(folder.path / REPORT, result, inputs, shareable=False)
         return result
 
 
@@ -55,7 +57,7 @@ def run_from_python(
     switches = {name: given.pop(name) for name in ("settle_pending", "report") if name in given}
     metadata = given.pop("metadata", None)
     if isinstance(model, str):
-        own["model"] = model
+        own |= {"model": model, "name": name}
     else:
         called = name or getattr(model, "__qualname__", type(model).__name__)
         own |= {"model": called, "backend": FUNCTION_BACKEND}

@@ -101,6 +101,7 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
     answers = folder.answers(records)
     condition, declared = _condition(info, _declared(flags, settings))
     kept = (
+        "name",
         "model",
         "backend",
         "model_args",
@@ -168,6 +169,7 @@ def score_files(
     configs: Sequence[Config],
     flags: Mapping[str, Any],
     *,
+    name: str | None = None,
     model: str | None = None,
     prediction_field: str | None = None,
     answered_only: bool = False,
@@ -191,6 +193,8 @@ def score_files(
     groups = subgroups(metadata, references) if metadata else {}
     about: dict[str, Any] = source.about | {"settle_pending": settle_pending}
     about["answered_only"] = answered_only or about.get("answered_only", False)
+    if name and name.strip():
+        about["name"] = name.strip()
     if model:
         about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
     with folder.locked():

@@ -74,7 +74,7 @@ def test_agreement_is_on_shared_answers_by_step_with_the_final_one_last():
 def test_a_paired_difference_is_on_a_scale_from_minus_one_to_one():
     test = paired(outcomes("0000"), outcomes("1111"))
     assert (test.difference, test.patients, test.p) == (-1, 4, pytest.approx(1 / 8))
-    assert test.ci95 == pytest.approx((-1, 2 * wilson(0, 4)[1] - 1))
+    assert test.ci95 == (-1, 1)  # four patients can rule nothing out
 
 
 def test_ranks_share_ties_and_need_finished_instances_in_common():

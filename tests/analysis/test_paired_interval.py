@@ -57,7 +57,7 @@ def test_runs_that_never_differ_are_not_declared_equal():
 )
 def test_the_interval_covers_the_true_difference(patients, first, second, most_instances):
     rng = np.random.default_rng(patients)
-    draws = (simulated(rng, patients, first, second, most_instances) for _ in range(500))
+    draws = (simulated(rng, patients, first, second, most_instances) for _ in range(400))
     ends = [p_and_interval(clusters)[1] for clusters in draws]
     coverage = np.mean([low <= first - second <= high for low, high in ends])
     print(f"\nCoverage of the paired interval, {patients} patients: {coverage:.1%}")

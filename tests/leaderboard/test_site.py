@@ -120,7 +120,7 @@ def test_each_figure_has_a_chart_and_closed_ones_show_both_baselines(sites, page
         expect(chart.locator(f".track .{mark}")).to_have_count(50)
     page.locator(".charts").get_by_role("button", name="Step Pass").click()
     page.reload()
-    expect(chart).to_have_attribute("data-figure", "step_pass")
+    expect(chart).to_have_attribute("data-panel", "step_pass")
 
 
 def test_under_a_sub_path_a_view_survives_a_model_back_and_being_sent(sites, root, page):

@@ -1,7 +1,8 @@
 // The leaderboard: filters, the chart that is shown, and links that remember the view.
 import { all, byId, number, searcher } from "./dom.js";
 import { bindSorting } from "./sorting.js";
-import { bindControls, bindSections, changeState, onState } from "./state.js";
+import { bindControls, bindLinks, onState } from "./state.js";
+import { bindTabs } from "./tabs.js";
 
 const DETAILS = ["access", "input", "trained_on_mr_rate"];
 
@@ -22,16 +23,6 @@ function filterModels(state) {
   }
 }
 
-function showCharts(state) {
-  const wanted = state.get("chart") ?? state.get("sort")?.replace(/^-/, "");
-  for (const charts of all(".charts")) {
-    const buttons = all("button", charts);
-    const shown = buttons.find((button) => button.value === wanted) ?? buttons[0];
-    for (const button of buttons) button.setAttribute("aria-pressed", button === shown);
-    for (const chart of all("figure", charts)) chart.hidden = chart.dataset.figure !== shown.value;
-  }
-}
-
 function rememberViewInLinks(state) {
   const page = location.pathname.endsWith("/synthetic.html") ? "synthetic.html" : "index.html";
   const back = state.size ? `${page}#${state}` : page;
@@ -40,12 +31,9 @@ function rememberViewInLinks(state) {
   }
 }
 
-for (const button of all(".charts button")) {
-  button.addEventListener("click", () => changeState({ chart: button.value }));
-}
-if (byId("filters")) bindControls(byId("filters"));
+bindControls(byId("filters"), { at: "" });
+bindTabs();
 bindSorting();
 onState(filterModels);
-onState(showCharts);
 onState(rememberViewInLinks);
-bindSections();
+bindLinks();

@@ -1,127 +1,151 @@
-import { byId, make } from "./dom.js";
+// The list of items, a page at a time, of which one can be open.
+import { items, settings } from "./data.js";
+import { all, byId, make, number } from "./dom.js";
+import { openedItem, outcomeLabel } from "./instance.js";
+import { outcomeOf, outcomeOfAll, runsOnShow, SELECTING, select } from "./selection.js";
+import { bindSorting } from "./sorting.js";
+import { bindControls, bindLinks, changeState, goTo, onState } from "./state.js";
+import { bindTabs } from "./tabs.js";
 
-const PAGE = 30;
-const items = JSON.parse(document.getElementById("items").textContent);
+const PAGE_SIZE = 25;
+const ANSWER_START = 45; // characters
 
-const section = (title, ...content) => [make("h4", {}, title), ...content];
-const prose = (text) => make("p", { className: "prose" }, text);
-const words = (name) => name.replaceAll("_", " ");
+// What is on the page now, so that it is redrawn, and loses the focus, only where it must be.
+const drawn = { selecting: null, selected: [], page: null, open: null };
 
-function outcomeOf(item) {
-  return ["failed", "pending", "passed"].find((o) => item.parts.some((part) => part.outcome === o));
+function summaryOutcome(item, run) {
+  const label = outcomeLabel(outcomeOfAll(item.parts, run));
+  const passed = item.parts.filter((part) => outcomeOf(part, run) === "passed").length;
+  return [
+    label,
+    item.parts.length > 1 && make("small", {}, `${passed} of ${item.parts.length} steps`),
+  ];
 }
 
-function problemsOf(part) {
-  const errors = part.audit ? part.audit.findings.critical_errors.map((error) => error.type) : [];
-  const unparsed = part.status === "scored" && part.options.length && part.parsed === null;
-  return [...errors, part.status !== "scored" && part.status, part.cutOff && "cut_off", unparsed && "unparsed"];
-}
-
-const FILTERS = {
-  Track: (item) => [item.track],
-  Level: (item) => [item.level],
-  Template: (item) => [item.template],
-  Kind: (item) => [item.kind],
-  Outcome: (item) => [outcomeOf(item)],
-  Problem: (item) => item.parts.flatMap(problemsOf),
-};
-
-function images(part) {
-  const studies = new Map();
-  for (const [study, number, caption, path] of [...part.images].sort((a, b) => a[0] - b[0])) {
-    const src = path.split("/").map(encodeURIComponent).join("/");
-    const link = make("a", { href: src, target: "_blank" }, make("img", { src, alt: caption }));
-    if (!studies.has(study)) studies.set(study, make("div", { className: "study" }));
-    studies.get(study).append(make("figure", {}, link, make("figcaption", {}, `${number}. ${caption}`)));
+/** The start of both answers where two runs differ, and otherwise why it did not pass. */
+function gist(part, runs) {
+  const verdicts = runs.map((run) => part.verdicts[run]);
+  if (verdicts.length > 1 && verdicts.every((verdict) => verdict?.reason)) {
+    const starts = verdicts.map(({ answer }) => (answer ?? "").slice(0, ANSWER_START));
+    return `A: “${starts[0]}” B: “${starts[1]}”`;
   }
-  return make("div", { className: "studies" }, [...studies.values()]);
+  return verdicts[0]?.outcome === "passed" ? "" : verdicts[0]?.reason;
 }
 
-function findings(audit) {
-  const line = (good, ...texts) =>
-    make("li", {}, make("span", { className: good ? "passed" : "failed" }, good ? "✓ " : "✗ "),
-      texts.filter(Boolean).join(": "));
-  const found = audit.findings;
-  const gates = { F: "facts", S: "slots", E: "no critical error", U: "no material claim" };
-  const held = Object.entries(gates).filter(([gate]) => audit[gate] !== null)
-    .map(([gate, name]) => `${name} ${audit[gate] ? "✓" : "✗"}`);
-  return section("Judge's findings",
-    make("p", { className: "muted" }, [...held, audit.quality && `quality ${audit.quality} of 5`].filter(Boolean).join(" · ")),
-    make("ul", {},
-      found.required_fact_results.map((r) => line(r.met, "Fact", r.fact, r.issue)),
-      found.slot_results.map((r) => line(r.criterion_met, `Slot ${r.slot_name}`, r.issue)),
-      found.critical_errors.map((e) => line(false, words(e.type), e.description)),
-      found.unsupported_claims.map((c) => line(!c.material, c.material ? "Unsupported, material" : "Unsupported", c.claim))),
-    found.reasoning && prose(found.reasoning));
-}
-
-function answer(part) {
-  const remarks = [part.status !== "scored" && words(part.status), part.note, part.cutOff && "cut off"];
-  if (part.options.length && part.answer !== null) remarks.push(`parsed choice: ${part.parsed ?? "none"}`);
-  return section("Answer", part.answer !== null && prose(part.answer || "(empty)"),
-    make("p", { className: "muted" }, remarks.filter(Boolean).join(" · ")));
-}
-
-function details(part, index) {
-  const asked = part.prompt ?? [part.question, ...part.options.map((o, n) => `${String.fromCharCode(65 + n)}) ${o}`)].join("\n");
-  return make("div", { className: "part" },
-    make("h3", {}, part.step && `${index + 1}. ${part.step} `,
-      part.step && part.outcome && make("span", { className: part.outcome }, `${part.outcome} `),
-      make("small", {}, part.id)),
-    part.images?.length && images(part),
-    make("div", { className: "panels" },
-      make("div", {}, section(part.prompt ? "Prompt" : "Question", make("pre", {}, asked)),
-        section("Reference", prose(part.reference)), part.quote && section("Evidence", prose(part.quote))),
-      part.outcome && make("div", {}, answer(part), part.audit && findings(part.audit))));
-}
-
-function row(item) {
-  const outcome = outcomeOf(item);
-  const passed = item.parts.filter((part) => part.outcome === "passed").length;
-  const label = outcome && item.parts.length > 1 ? `${passed}/${item.parts.length} steps` : outcome;
-  const element = make("details", { className: "card item" }, make("summary", {},
-    make("span", { className: outcome ?? "muted" }, label ?? words(item.kind)),
-    make("span", { className: "muted" }, `${item.track} · ${item.template}`),
-    make("span", {}, item.parts[0].question)));
-  // Its images are only fetched once it is opened.
-  element.addEventListener("toggle", () => element.append(...item.parts.map(details)), { once: true });
+function row({ item, parts }, runs) {
+  const lead = parts.find((part) => outcomeOf(part, runs[0]) === "failed") ?? parts[0];
+  const element = make("details", { className: "card item" });
+  const toggle = (event) => {
+    event.preventDefault();
+    changeState({
+      open: element.open ? "" : lead.id,
+      page: drawn.page > 1 && drawn.page,
+      at: "instances",
+    });
+    element.scrollIntoView({ block: element.open ? "start" : "nearest" });
+  };
+  const outcomes = runs.map((run, n) =>
+    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome(item, run)),
+  );
+  element.append(
+    make(
+      "summary",
+      { onclick: toggle },
+      runs.length && make("span", { className: "outcomes" }, outcomes),
+      make("span", { className: "about" }, item.kind, make("small", {}, item.id)),
+      make(
+        "span",
+        { className: "gist" },
+        make("span", {}, lead.step && `${lead.step}: `, lead.question),
+        make("small", {}, gist(lead, runs)),
+      ),
+    ),
+  );
   return element;
 }
 
-const selects = [];
-let matching = [];
-
-function showMore() {
-  const shown = byId("explorer").childElementCount;
-  byId("explorer").append(...matching.slice(shown, shown + PAGE).map(row));
-  byId("more").hidden = shown + PAGE >= matching.length;
+function showCounts(selected, runs) {
+  const instances = selected.reduce((sum, { parts }) => sum + parts.length, 0);
+  byId("count").textContent = `${number(selected.length)} of ${number(items.length)} items`;
+  byId("instance-count").textContent =
+    `(${number(instances)} ${instances === 1 ? "instance" : "instances"})`;
+  const [a, b] = runs.map((run) => settings.runs[run]);
+  byId("pair").textContent = b ? `A is ${a}, and B is ${b}.` : "";
+  byId("nothing").hidden = selected.length > 0;
 }
 
-function textOf(item) {
-  item.text ??= item.parts.flatMap((p) => [p.id, p.question, p.answer, p.reference]).join("\n").toLowerCase();
-  return item.text;
+function showPage(page, runs) {
+  const last = Math.ceil(drawn.selected.length / PAGE_SIZE);
+  const onPage = drawn.selected.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE);
+  byId("explorer").replaceChildren(...onPage.map((each) => row(each, runs)));
+  byId("pages").hidden = last < 2;
+  byId("page").textContent = `Page ${number(page)} of ${number(last)}`;
+  byId("previous").disabled = page === 1;
+  byId("next").disabled = page === last;
 }
 
-function refresh() {
-  const query = byId("search").value.trim().toLowerCase();
-  matching = items.filter((item) =>
-    selects.every(([select, valuesOf]) => !select.value || valuesOf(item).includes(select.value)) &&
-    (!query || textOf(item).includes(query)));
-  byId("count").textContent = `${matching.length.toLocaleString("en")} of ${items.length.toLocaleString("en")} items`;
-  byId("explorer").replaceChildren();
-  showMore();
+function showOpen(position, id, runs) {
+  const hadFocus = document.activeElement?.closest(".case-steps");
+  for (const element of all(".item[open]")) {
+    element.open = false;
+    element.lastChild.remove();
+  }
+  if (position < 0) return;
+  const { item } = drawn.selected[position];
+  const element = byId("explorer").children[position % PAGE_SIZE];
+  element.append(
+    openedItem(
+      item,
+      item.parts.find((part) => part.id === id),
+      runs,
+    ),
+  );
+  element.open = true;
+  if (hadFocus) element.querySelector("[aria-pressed=true]")?.focus();
+  const studies = element.querySelector(".studies");
+  if (studies)
+    studies.scrollLeft = studies.querySelector(".study").offsetLeft - studies.clientWidth / 4;
+}
+
+function draw(state) {
+  const runs = runsOnShow(state);
+  const selecting = JSON.stringify(SELECTING.map((key) => state.get(key)));
+  if (selecting !== drawn.selecting) {
+    Object.assign(drawn, { selecting, selected: select(items, state), page: null });
+    showCounts(drawn.selected, runs);
+  }
+  const open = state.get("open");
+  const position = drawn.selected.findIndex(({ item }) =>
+    item.parts.some((part) => part.id === open),
+  );
+  const asked = Math.min(
+    Number.parseInt(state.get("page"), 10) || 1,
+    Math.ceil(drawn.selected.length / PAGE_SIZE),
+  );
+  const page = position < 0 ? Math.max(1, asked) : Math.floor(position / PAGE_SIZE) + 1;
+  if (page !== drawn.page) showPage(page, runs);
+  if (page !== drawn.page || open !== drawn.open) showOpen(position, open, runs);
+  Object.assign(drawn, { page, open });
+}
+
+/** A filter that is at work is never out of sight. */
+function revealFilters(state) {
+  const more = byId("more-filters");
+  if (more && all("select", more).some((select) => state.get(select.name))) more.open = true;
+}
+
+function turnPage(by) {
+  changeState({ page: drawn.page + by, open: "", at: "instances" });
+  goTo(byId("instances"));
 }
 
 export function startExplorer() {
-for (const [name, valuesOf] of Object.entries(FILTERS)) {
-  const values = [...new Set(items.flatMap(valuesOf))].filter(Boolean).sort();
-  if (!values.length) continue;
-  const select = make("select", { name: name.toLowerCase(), onchange: refresh },
-    make("option", { value: "" }, "all"), values.map((value) => make("option", { value }, words(value))));
-  selects.push([select, valuesOf]);
-  byId("filters").append(make("label", {}, name, select));
-}
-byId("search").addEventListener("input", refresh);
-byId("more").addEventListener("click", showMore);
-refresh();
+  bindControls(byId("filters"), { open: "", page: "", at: "instances" });
+  byId("previous").addEventListener("click", () => turnPage(-1));
+  byId("next").addEventListener("click", () => turnPage(1));
+  bindTabs();
+  bindSorting();
+  onState(revealFilters);
+  onState(draw);
+  bindLinks(() => document.querySelector(".item[open] summary"));
 }

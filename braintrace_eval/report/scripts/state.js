@@ -40,7 +40,7 @@ export function bindControls(form, alsoChange = {}) {
   });
   onState((state) => {
     for (const control of controls) {
-      const value = state.get(control.name) ?? "";
+      const value = state.get(control.name) ?? control.dataset.usual ?? "";
       if (control.value === value) continue;
       // An address may name a value that this page lacks. The control must still show it.
       if (control.options && ![...control.options].some((option) => option.value === value)) {
@@ -59,16 +59,34 @@ export function goTo(element) {
   element.scrollIntoView();
 }
 
-/** A plain #section would replace the state, so links within the page set the key `at`. */
-export function bindSections() {
-  for (const link of all("a.jump")) {
-    link.addEventListener("click", (event) => {
-      event.preventDefault();
-      changeState({ at: link.hash.slice(1) });
-      goTo(byId(link.hash.slice(1)));
-    });
+function follow(link) {
+  const target = link.hash.slice(1);
+  if (target.includes("=")) {
+    history.pushState(null, "", link.hash);
+    notify();
+  } else {
+    changeState({ at: target });
   }
   goTo(byId(currentState().get("at")));
+}
+
+/**
+ * A link within the page names a section, and keeps the state, or gives a whole new state.
+ * A click anywhere in a breakdown's row follows its link. `inFocus` may outrank the key `at`.
+ */
+export function bindLinks(inFocus = () => null) {
+  document.addEventListener("click", (event) => {
+    const own = 'a[href^="#"]';
+    const link =
+      event.target.closest(own) ?? event.target.closest(".breakdown tr")?.querySelector(own);
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    follow(link);
+  });
+  // Back returns to where the reader was, which the browser remembers.
+  if (performance.getEntriesByType("navigation")[0]?.type !== "back_forward") {
+    goTo(inFocus() ?? byId(currentState().get("at")));
+  }
 }
 
 addEventListener("hashchange", notify);

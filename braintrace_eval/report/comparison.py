@@ -1,0 +1,212 @@
+"""Several runs side by side: their names, the paired tests, and what must be said of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+from braintrace_eval.analysis.comparison import Difference, holm, paired, ranks_by_value
+from braintrace_eval.analysis.figures import HEADLINE, outcomes
+from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
+from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.evidence import Condition
+from braintrace_eval.report.caveats import doubts, format_gaps
+from braintrace_eval.report.formats import public_name, run_name, short_name
+from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.runs.info import DECIDES_VERDICTS
+from braintrace_eval.scoring.judges import KEYWORDS, NONE
+
+_SETTINGS = (
+    *Condition.model_fields,
+    "backend",
+    "volumes",
+    "decoding",
+    *DECIDES_VERDICTS,
+    "scorer_version",
+    "settle_pending",
+)
+_FORMAT_GAP = (
+    "Exact match differs from the parsed choice by over 3 points, so closed figures partly "
+    "measure the format of the replies."
+)
+
+
+class PairTest(NamedTuple):
+    figure: str
+    first: str
+    second: str
+    result: Difference
+    p_holm: float
+
+    @property
+    def winner(self) -> str | None:
+        if self.p_holm >= SIGNIFICANCE:
+            return None
+        return self.first if self.result.difference > 0 else self.second
+
+    def seen_from(self, name: str) -> "PairTest":
+        """The same test, with that run as the first."""
+        if name == self.first:
+            return self
+        return self._replace(first=self.second, second=self.first, result=self.result.reversed())
+
+
+def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
+    """A run whose name does not tell it apart goes by its folder, and failing that by a number."""
+    names = [run_name(run, shareable=shareable) for run in runs]
+    uses = Counter(names)
+    for position, run in enumerate(runs):
+        if uses[names[position]] > 1:
+            names[position] = run.path.resolve().name
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+    return dict(zip(names, runs, strict=True))
+
+
+class Comparison:
+    """Every pair is tested, or with a `baseline`, one of `runs`, each other run against it."""
+
+    def __init__(
+        self, runs: Sequence[Run], baseline: Run | None = None, *, shareable: bool = False
+    ) -> None:
+        first = runs[0]
+        if other := next((r for r in runs if r.info.items_sha256 != first.info.items_sha256), None):
+            raise InputError(
+                f"{first.path} and {other.path} have different item lists, "
+                "so they cannot be compared."
+            )
+        self.origin, self.shareable = first.info.origin, shareable
+        self.runs = _named(runs, shareable=shareable)
+        self.baseline = baseline and self.name_of(baseline)
+        of_run = {name: outcomes(run.records, run.info.judge) for name, run in self.runs.items()}
+        self._observed = {
+            figure: {name: own[figure] for name, own in of_run.items() if figure in own}
+            for figure in HEADLINE
+        }
+        tried = {
+            (figure, a, b): paired(observed[a], observed[b])
+            for figure, observed in self._observed.items()
+            for a, b in self._pairs(list(observed))
+        }
+        results = {key: result for key, result in tried.items() if result}
+        adjusted = holm({key: result.p for key, result in results.items()})
+        self.tests = [PairTest(*key, result, adjusted[key]) for key, result in results.items()]
+        self._untested = dict.fromkeys(key[0] for key in tried if key not in results)
+
+    def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
+        if self.baseline is None:
+            return list(combinations(names, 2))
+        others = [name for name in names if name != self.baseline]
+        return [(name, self.baseline) for name in others] if self.baseline in names else []
+
+    def name_of(self, run: Run) -> str:
+        return next(name for name, own in self.runs.items() if own is run)
+
+    def tests_of(self, name: str) -> list[PairTest]:
+        return [test.seen_from(name) for test in self.tests if name in (test.first, test.second)]
+
+    def shown(self, info: RunInfo) -> RunInfo:
+        """Without the path to a local judge."""
+        judge = (public_name if self.shareable else short_name)(info.judge)
+        return info.model_copy(update={"judge": judge})
+
+    def obstacle(self, figure: str, *names: str) -> str | None:
+        """Why these runs, by default all that have the figure, cannot be ranked on it."""
+        infos = [self.runs[name].info for name in names or self._observed[figure]]
+        judges = {(i.judge, i.judge_prompt_sha256) for i in infos if HEADLINE[figure].judged}
+        if len({info.protocol for info in infos}) > 1:
+            return "protocols differ"
+        if len(judges) > 1:
+            return "judges differ"
+        return "keywords judge" if (KEYWORDS, None) in judges else None
+
+    def best(self, figure: str) -> str | None:
+        """The run that is significantly ahead of every other, if there is one."""
+        scores = {name: self.runs[name].summary.headline[figure] for name in self._observed[figure]}
+        wins = Counter(test.winner for test in self.tests if test.figure == figure)
+        top = max(scores, key=lambda name: scores[name].value or 0, default=None)
+        leads_all = top is not None and wins[top] == len(scores) - 1 > 0
+        return top if leads_all and not self.obstacle(figure) else None
+
+    @cached_property
+    def ranks(self) -> dict[str, dict[str, int]]:
+        """By figure, then by run: the order by score alone."""
+        return {
+            figure: ranked
+            for figure, observed in self._observed.items()
+            if len(observed) > 1
+            and not self.obstacle(figure)
+            and (ranked := ranks_by_value(observed))
+        }
+
+    def remarks(self, name: str) -> list[str]:
+        """In a few words each, what must stand beside the run's name."""
+        run, infos = self.runs[name], [run.info for run in self.runs.values()]
+        info, judges = self.shown(run.info), {each.judge for each in infos} - {NONE}
+        found = [
+            name == self.baseline and "baseline",
+            run.summary.partial and "partial",
+            info.ablation not in (None, "unknown") and f"ablation {info.ablation}",
+            len({each.protocol for each in infos}) > 1 and f"protocol {info.protocol}",
+            len({each.image_cap for each in infos}) > 1 and f"image cap {info.image_cap}",
+            (len(judges) > 1 or info.judge == KEYWORDS) and f"judge {info.judge}",
+            info.judge_failed and "judge failed its trial",
+        ]
+        return that_apply(found)
+
+    @property
+    def setting(self) -> str:
+        """What the runs were made with, for a caption."""
+        infos = [self.shown(run.info) for run in self.runs.values()]
+        titles = {"protocol": "Protocol", "image_cap": "image cap", "judge": "judge"}
+        values = {f: dict.fromkeys(str(getattr(info, f)) for info in infos) for f in titles}
+        return ", ".join(f"{titles[f]} {' or '.join(values[f])}" for f in titles) + "."
+
+    @property
+    def method(self) -> str:
+        family = f"against {self.baseline}" if self.baseline else "of these runs"
+        return (
+            "The test is the exact paired sign-flip test over patients, at 5%, with Holm's "
+            f"correction over all {len(self.tests):,} tests {family}."
+        )
+
+    def _setting_notes(self) -> list[str]:
+        (first_name, first), *others = self.runs.items()
+        notes = []
+        for name, run in others:
+            changes = self.shown(first.info).differences(self.shown(run.info), _SETTINGS)
+            if first.info.model_args != run.info.model_args:
+                changes.append("model_args")  # their values can be local paths
+            if changes:
+                notes.append(f"{first_name} and {name} differ in {', '.join(changes)}.")
+        return notes
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Each run's own. One that does not hold for all names those for which it does."""
+        holders = defaultdict(list)
+        for name, run in self.runs.items():
+            for caveat in that_apply(
+                [*doubts(run.info, run.summary), format_gaps(run.summary) and _FORMAT_GAP]
+            ):
+                holders[caveat].append(name)
+        return [
+            caveat if len(names) == len(self.runs) else f"{', '.join(names)}: {caveat}"
+            for caveat, names in holders.items()
+        ]
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes = [*self._setting_notes(), *self.caveats]
+        unranked = [
+            f"{HEADLINE[figure].title} ({obstacle})"
+            for figure, observed in self._observed.items()
+            if len(observed) > 1 and (obstacle := self.obstacle(figure))
+        ]
+        if unranked:
+            notes.append(f"Not ranked, and no best is marked: {'; '.join(unranked)}.")
+        if self._untested:
+            titles = "; ".join(HEADLINE[figure].title for figure in self._untested)
+            notes.append(f"Pairs with pending instances, or none shared, are not tested: {titles}.")
+        return notes

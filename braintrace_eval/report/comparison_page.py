@@ -1,0 +1,79 @@
+"""The page of a comparison, and the list of instances on which the runs differ."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from braintrace_eval.analysis.figures import axis_of
+from braintrace_eval.files import write_atomically
+from braintrace_eval.items import Reference
+from braintrace_eval.report.caveats import ORIGINS
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.explorer import Explorer
+from braintrace_eval.report.pages import fill_template
+from braintrace_eval.report.publication.grids import Publication
+from braintrace_eval.report.verdicts import outcome_of
+from braintrace_eval.runs.folder import REPORT
+from braintrace_eval.tables import write_table
+
+DIFFERING = "differing.csv"
+
+
+def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
+    """Those of any run, and the ids that one run has right and another wrong."""
+    references, verdicts = {}, defaultdict(set)
+    for run in comparison.runs.values():
+        for record in run.records:
+            references[record.id] = record.reference
+            verdicts[record.id].add(record.correct)
+    return list(references.values()), {id_ for id_, own in verdicts.items() if own >= {True, False}}
+
+
+def write_differing(folder: Path, comparison: Comparison) -> None:
+    references, differing = _references(comparison)
+    rows = {
+        r.id: [r.id, axis_of(r), r.template, r.question, r.gt_value]
+        for r in references
+        if r.id in differing
+    }
+    header = ["id", "figure", "template", "question", "right option"]
+    for name, run in comparison.runs.items():
+        header += [f"outcome of {name}", f"answer of {name}"]
+        records = {record.id: record for record in run.records}
+        for id_, row in rows.items():
+            record = records.get(id_)
+            row += [outcome_of(record, run.info.judge), record.prediction] if record else [None] * 2
+    write_table(folder / DIFFERING, header, rows.values())
+
+
+def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
+    reports = {name: run.path.resolve() / REPORT for name, run in comparison.runs.items()}
+    return {
+        name: quote(Path(os.path.relpath(report, page.resolve().parent)).as_posix())
+        for name, report in reports.items()
+        if report.exists() and report.anchor == page.resolve().anchor
+    }
+
+
+def write_comparison_page(
+    page: Path, comparison: Comparison, publications: Sequence[Publication], plots: Sequence[str]
+) -> None:
+    references, differing = _references(comparison)
+    items = {reference.item_id for reference in references if reference.id in differing}
+    explorer = Explorer(
+        comparison.shareable,
+        runs=comparison.runs,
+        is_about_first=False,
+        reports={} if comparison.shareable else _report_addresses(page, comparison),
+    )
+    html = fill_template(
+        "comparison.html",
+        comparison=comparison,
+        origin=ORIGINS[comparison.origin],
+        publications=publications,
+        plots=plots,
+        explorer=explorer.of(reference for reference in references if reference.item_id in items),
+    )
+    write_atomically(page, html)

@@ -1,0 +1,97 @@
+"""What instances can be filtered by. A tag, KEY=VALUE, is also that view's address."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from braintrace_eval.analysis.figures import HEADLINE, axis_of
+from braintrace_eval.analysis.summary import DIMENSIONS
+from braintrace_eval.items import Reference
+from braintrace_eval.items.taxonomy import DIMENSION_NAMES, in_usual_order, plain_name
+from braintrace_eval.report.inputs import IMAGE_FAULTS
+from braintrace_eval.report.verdicts import REASON_NAMES, in_words, reasons
+from braintrace_eval.runs import Run
+from braintrace_eval.scoring.chains import Case, whole_cases
+from braintrace_eval.scoring.findings import ERROR_TYPES
+
+Tag = tuple[str, str]
+
+_TITLES = {
+    "figure": "Figure",
+    "problem": "Problem",
+    **DIMENSION_NAMES,
+    "first_failure": "First failure in a case",
+    "survived": "Cases that pass up to",
+    "error": "Critical error",
+    "images": "Fault in the images",
+}
+_OPTIONS: dict[str, dict[str, str]] = {
+    "figure": {name: axis.title for name, axis in HEADLINE.items()},
+    "problem": REASON_NAMES,
+    "error": {kind: in_words(kind).capitalize() for kind in ERROR_TYPES},
+    "images": {fault: name for fault, (name, _) in IMAGE_FAULTS.items()},
+}
+_ALWAYS_IN_SIGHT = ("figure", "problem", "template", "track")
+
+
+class Filter(NamedTuple):
+    key: str
+    title: str
+    options: dict[str, str]  # each value's plain name
+
+    @property
+    def is_in_sight(self) -> bool:
+        return self.key in _ALWAYS_IN_SIGHT
+
+
+def tags_of_reference(reference: Reference) -> Iterator[Tag]:
+    yield "figure", axis_of(reference)
+    for dimension, groups_of in DIMENSIONS.items():
+        yield from ((dimension, group) for group in groups_of(reference) if group)
+    if reference.step_id:
+        yield "step", reference.step_id
+
+
+def _tags_of_case(steps: Case) -> Iterator[Tag]:
+    for number, step in enumerate(steps, 1):
+        if not step.passed:
+            if step.passed is False:
+                yield "first_failure", str(step.reference.step_id)
+            return
+        yield "survived", str(number)
+
+
+def tags_of_run(run: Run) -> dict[str, list[Tag]]:
+    """By instance id: those that depend on how the run went."""
+    tags: dict[str, list[Tag]] = defaultdict(list)
+    for record in run.records:
+        tags[record.id] += [("problem", r.kind) for r in reasons(record, run.info.judge) if r.kind]
+        if record.audit:
+            tags[record.id] += [("error", e.type) for e in record.audit.findings.critical_errors]
+    for steps in whole_cases(run.records):
+        for step in steps:
+            tags[step.id] += _tags_of_case(steps)
+    for dimension, groups in run.subgroups.items():
+        for instance_id, group in groups.items():
+            tags[instance_id].append((dimension, group))
+    return tags
+
+
+def _options(key: str, values: set[str]) -> dict[str, str]:
+    if key in _OPTIONS:
+        return {value: name for value, name in _OPTIONS[key].items() if value in values}
+    if key == "survived":
+        return {value: f"Step {value}" for value in sorted(values, key=int)}
+    dimension = "step" if key == "first_failure" else key
+    return {value: plain_name(dimension, value) for value in in_usual_order(dimension, values)}
+
+
+def filters_for(tags: Iterable[Tag]) -> list[Filter]:
+    values = defaultdict(set)
+    for key, value in tags:
+        values[key].add(value)
+    return [
+        Filter(key, title, _options(key, values[key]))
+        for key, title in _TITLES.items()
+        if values[key]
+    ]

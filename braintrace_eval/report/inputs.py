@@ -1,0 +1,122 @@
+"""What a model was shown, for a page: the prompt, the images, and what the protocol did to them."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+from braintrace_eval.evidence import Evidence, Presentation
+from braintrace_eval.evidence.orientation import faults, known_geometries
+from braintrace_eval.evidence.prompts import slice_caption, study_caption
+from braintrace_eval.evidence.views import View
+from braintrace_eval.files import sha256
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.sources.source import Series
+
+# Each fault's name in a filter, and the notice on an item that has it.
+IMAGE_FAULTS = {
+    "mirrored": (
+        "Mirrored",
+        "Protocol paper mirrored images here: in those marked, the patient's left is on the "
+        "image's left, against the radiological convention. A wrong side may not be the model's "
+        "fault.",
+    ),
+    "changes_side": (
+        "Sides differ between studies",
+        "Some studies are mirrored and others are not, so a finding can seem to change side.",
+    ),
+    "wrong_plane": (
+        "Wrong plane",
+        "Protocol paper cut the marked images in another plane than their name says.",
+    ),
+    "squashed": (
+        "Squashed",
+        "Protocol paper squashed the marked images: their pixels are not square in the patient.",
+    ),
+    "out_of_order": (
+        "Out of date order",
+        "Protocol paper sent these studies out of date order, with nothing to say which is which. "
+        "A reversed change may not be the model's fault.",
+    ),
+    "unchecked": (
+        "Orientation not known",
+        "Protocol paper may have mirrored or squashed these images. Their scans' headers are not "
+        "at hand to tell.",
+    ),
+}
+
+
+class Gallery:
+    """A page's images, as links to the cache's files where the disk allows, else copies."""
+
+    def __init__(self, page: Path) -> None:
+        self._folder = page.with_name(f"{page.stem}-images")
+        self._names: dict[str, str] = {}
+
+    def add(self, source: str) -> str:
+        if source not in self._names:
+            name = self._names[source] = f"{sha256(os.path.basename(source))[:20]}.png"
+            if len(self._names) == 1:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            target = os.path.join(self._folder, name)
+            with suppress(FileNotFoundError):
+                os.unlink(target)
+            try:
+                os.link(source, target)
+            except OSError:
+                shutil.copyfile(source, target)
+        return f"{self._folder.name}/{self._names[source]}"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
+    geometries: Mapping[Series, Geometry] | None = None  # only where the protocol ignores them
+
+    @classmethod
+    def of(cls, evidence: Evidence, shown: Mapping[str, Presentation]) -> Self:
+        views = (view for each in shown.values() for view in each.plan.views)
+        return cls(shown, known_geometries(evidence, views) if evidence.ignores_geometry else None)
+
+    @property
+    def system_prompt(self) -> str | None:
+        return next((each.system_prompt for each in self.shown.values()), None)
+
+    def _orientation_faults(self, views: Sequence[View]) -> list[str]:
+        if self.geometries is None:
+            return []
+        known = [view for view in views if view.series in self.geometries]
+        found = faults(known, self.geometries)._asdict()
+        return [name for name, is_there in found.items() if is_there]
+
+    def image_faults(self, instance_id: str) -> list[str]:
+        if self.geometries is None or instance_id not in self.shown:
+            return []
+        views = self.shown[instance_id].plan.views
+        found = self._orientation_faults(views)
+        if any(a.timepoint.position > b.timepoint.position for a, b in pairwise(views)):
+            found.append("out_of_order")
+        if any(view.series not in self.geometries for view in views):
+            found.append("unchecked")
+        return found
+
+    def _image(self, view: View, path: str, gallery: Gallery | None) -> list[object]:
+        """As a list, since a page can have 60,000: study, its label, caption, faults, address."""
+        marks = [IMAGE_FAULTS[name][0].lower() for name in self._orientation_faults([view])]
+        address = gallery and gallery.add(path)
+        return [view.timepoint.position, study_caption(view), slice_caption(view), marks, address]
+
+    def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
+        """The images are in the order sent. Without a gallery they have no address."""
+        if instance_id not in self.shown:
+            return {}
+        shown = self.shown[instance_id]
+        images = zip(shown.plan.views, shown.images, strict=True)
+        return {
+            "prompt": shown.prompt,
+            "images": [self._image(view, path, gallery) for view, path in images],
+        }

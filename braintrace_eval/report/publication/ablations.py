@@ -1,0 +1,106 @@
+"""The table of ablations: exact match with all the evidence, and with some withheld."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from braintrace_eval.analysis.comparison import Difference, holm, paired
+from braintrace_eval.analysis.figures import Outcome, outcome
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
+from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
+from braintrace_eval.report.publication.grids import Grid, GridCell, GridRow, Publication
+from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs.info import DECIDES_REPLIES
+
+_NAMES = {"latest_only": "latest study only", "t2_only": "T2 only", "no_image": "no image"}
+_NOTES = (
+    "Exact match on closed items, in percent, and its paired drop in points with a 95% interval "
+    "over patients. Holm's method corrects over the ablations of one run and sample.",
+    "A matched sample is picked so that half is answered right with all the evidence, which "
+    "inflates the drop.",
+)
+_BUT_THE_ABLATION = tuple(name for name in DECIDES_REPLIES if name != "ablation")
+
+
+class _Drop(NamedTuple):
+    name: str
+    sample: str
+    ablation: str
+    test: Difference
+    p_holm: float
+
+
+def _closed(run: Run) -> list[Outcome]:
+    return [outcome(record, record.correct) for record in run.records if record.reference.closed]
+
+
+def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
+    """What `braintrace ablate` left in the run's folder, and its ablations among the others."""
+    for finished in sorted(run.path.glob("ablations/*/ablations.json")):
+        folders = [RunFolder(finished.parent / name) for name in _NAMES]
+        _, is_matched, seed = finished.parent.name.partition("-seed-")
+        sample = f"matched, seed {seed}" if is_matched else "all eligible"
+        yield sample, [folder.load() for folder in folders if folder.exists()]
+    same_model = [
+        other
+        for other in others
+        if run.info.model != "unknown" and not run.info.differences(other.info, _BUT_THE_ABLATION)
+    ]
+    is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
+    if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
+        yield "shared items", [other for other in same_model if other.info.ablation in _NAMES]
+
+
+def _drops(comparison: Comparison) -> Iterator[_Drop]:
+    """Worked out from the records, so an older release's ablations get today's interval."""
+    for name, run in comparison.runs.items():
+        for sample, ablated in _samples(run, list(comparison.runs.values())):
+            tried = [(each.info.ablation, paired(_closed(run), _closed(each))) for each in ablated]
+            tests = [(str(ablation), test) for ablation, test in tried if test]
+            adjusted = holm({position: test.p for position, (_, test) in enumerate(tests)})
+            for position, (ablation, test) in enumerate(tests):
+                yield _Drop(name, sample, ablation, test, adjusted[position])
+
+
+def _row(drop: _Drop) -> GridRow:
+    test = drop.test
+    before = [_NAMES[drop.ablation], f"{test.n:,}", percent(test.first), percent(test.second)]
+    paired_drop = GridCell(percent(test.difference), span(test.ci95))
+    cells = [*map(GridCell, before), paired_drop, GridCell(p_value(drop.p_holm))]
+    return GridRow(drop.name, cells, [drop.sample])
+
+
+def _record(drop: _Drop) -> dict[str, object]:
+    test = drop.test
+    return {
+        "name": drop.name,
+        "source": "run",
+        "sample": drop.sample,
+        "ablation": drop.ablation,
+        "n": test.n,
+        "full": test.first,
+        "ablated": test.second,
+        "drop": test.difference,
+        "low": test.ci95[0],
+        "high": test.ci95[1],
+        "p": test.p,
+        "p_holm": drop.p_holm,
+        "unit": UNIT,
+    }
+
+
+def ablation_results(comparison: Comparison) -> Publication:
+    if not (drops := list(_drops(comparison))):
+        return Publication("ablations", [], [])
+    notes, records = [*_NOTES, *comparison.caveats], list(map(_record, drops))
+    reported = []
+    if comparison.origin == "released":
+        notes.append(PAPER_CAVEAT)
+        for row in PAPER_ABLATIONS:
+            scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
+            cells = map(GridCell, [_NAMES[row.ablation], str(row.n), *scores, ABSENT])
+            reported.append(GridRow(row.name, list(cells), ["matched"]))
+            records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
+    columns = ["Ablation", "Items", "Full evidence", "Ablated", "Drop", "p (Holm)"]
+    grid = Grid("ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported)
+    return Publication("ablations", [grid], records)

@@ -1,0 +1,47 @@
+"""Writing a results table in its three formats."""
+
+from pathlib import Path
+
+from tabulate import tabulate
+
+from braintrace_eval.files import write_atomically
+from braintrace_eval.report.formats import markdown_text
+from braintrace_eval.report.publication.grids import (
+    PAPERS_ROWS,
+    Grid,
+    GridCell,
+    GridRow,
+    Publication,
+)
+from braintrace_eval.report.publication.latex import as_latex
+from braintrace_eval.tables import write_table
+
+
+def _markdown_cell(cell: GridCell) -> str:
+    text = markdown_text(cell.text)
+    text = f"**{text}**{cell.mark}" if cell.is_best else f"{text}{cell.mark}"
+    return f"{text} ({cell.interval})" if cell.interval else text
+
+
+def _markdown_row(row: GridRow) -> list[str]:
+    name = f"{row.name} ({', '.join(row.remarks)})" if row.remarks else row.name
+    return [markdown_text(name), *map(_markdown_cell, row.cells)]
+
+
+def _as_markdown(grid: Grid) -> str:
+    def table(*rows: GridRow) -> str:
+        header = ["Model", *map(markdown_text, grid.columns)]
+        return tabulate(map(_markdown_row, rows), header, "github", disable_numparse=True)
+
+    parts = [f"## {markdown_text(grid.title)}", table(*grid.runs, *grid.baselines)]
+    if grid.reported:
+        parts += [f"### {PAPERS_ROWS}", table(*grid.reported)]
+    return "\n\n".join([*parts, markdown_text(" ".join(grid.notes))]) + "\n"
+
+
+def write_publication(folder: Path, publication: Publication) -> None:
+    name, grids, records = publication
+    write_atomically(folder / f"{name}.tex", as_latex(grids))
+    write_atomically(folder / f"{name}.md", "\n".join(map(_as_markdown, grids)))
+    columns = list(records[0])
+    write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))

@@ -1,0 +1,121 @@
+"""Results tables as LaTeX that needs only booktabs."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+
+from braintrace_eval.report.formats import latex_text
+from braintrace_eval.report.publication.grids import (
+    HIGHER,
+    LOWER,
+    PAPERS_ROWS,
+    Grid,
+    GridCell,
+    GridRow,
+)
+
+# LaTeX makes \@nodocument harmless once a document has begun.
+_START = r"""% Compile this file as it is, or \input it in a document that loads booktabs.
+\expandafter\ifx\csname @nodocument\endcsname\relax \def\BrainTRACEend{}\else
+\documentclass{article}\usepackage{booktabs}\def\BrainTRACEend{\end{document}}\begin{document}\fi
+"""
+_END = "\\BrainTRACEend\n"
+_STACK = r"\def\stack#1#2{\begin{tabular}[#1]{@{}c@{}}#2\end{tabular}}"
+# pdfLaTeX stops at a character that it does not know, so it gets the character's number.
+_UNICODE = r"\def\unicode#1#2{\ifdefined\Umathcode#1\else[U+#2]\allowbreak\fi}"
+_SYMBOLS = {HIGHER: r"$\uparrow$", LOWER: r"$\downarrow$", '"': "''", "`": r"\`{}"}
+_KNOWN_LETTERS = "ßæÆøØœŒłŁ\u0131"
+_KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_NEW_LINE = r"\\[-1pt]"
+_LONGEST_LINE = 11  # characters of a heading or a cell
+_LONGEST_WORD = 20  # characters
+_MOST_ROOMY_COLUMNS = 6
+_COLUMN_SHARE = 0.125  # of the line's width
+
+
+def _character(character: str) -> str:
+    base, *accents = list(unicodedata.normalize("NFD", character))
+    is_accented = base.isascii() and len(accents) == 1 and accents[0] in _KNOWN_ACCENTS
+    if character.isascii() or character in _KNOWN_LETTERS or (is_accented and character < "\u0180"):
+        return _SYMBOLS.get(character, character)
+    return _SYMBOLS.get(character) or rf"\unicode{{{character}}}{{{ord(character):04X}}}"
+
+
+def _text(text: str) -> str:
+    return "".join(map(_character, latex_text(unicodedata.normalize("NFC", text))))
+
+
+def _breakable(word: str) -> str:
+    parts = re.findall(r".{1,12}?[_/]|.{1,12}", word) if len(word) > _LONGEST_WORD else [word]
+    return r"\allowbreak{}".join(map(_text, parts))
+
+
+def _name(text: str) -> str:
+    """A checkpoint's name can be one word that is wider than its column."""
+    return " ".join(map(_breakable, text.split()))
+
+
+def _stacked(lines: Sequence[str], anchor: str) -> str:
+    return lines[0] if len(lines) == 1 else rf"\stack{anchor}{{{_NEW_LINE.join(lines)}}}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return list(map(_text, textwrap.wrap(text, _LONGEST_LINE, break_long_words=False)))
+
+
+def _cell(cell: GridCell) -> str:
+    lines = [_with_minus_signs(line) for line in _wrapped(cell.text)]
+    if cell.is_best:
+        lines = [rf"\textbf{{{line}}}" for line in lines]
+    lines[-1] += _text(cell.mark)
+    if cell.interval:
+        ends = cell.interval if "-" in cell.interval else cell.interval.replace(" to ", "--")
+        lines.append(rf"\scriptsize {_with_minus_signs(ends)}")
+    return _stacked(lines, "{t}")
+
+
+def _with_minus_signs(text: str) -> str:
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
+
+
+def _row(row: GridRow) -> str:
+    name = rf"\raggedright {_name(row.name)}"
+    if row.remarks:
+        name += rf" {{\scriptsize({', '.join(map(_name, row.remarks))})}}"
+    return " & ".join([name, *map(_cell, row.cells)]) + r" \\"
+
+
+def _table(grid: Grid) -> str:
+    width = len(grid.columns)
+    name_share = min(0.3, max(0.17, 0.98 - _COLUMN_SHARE * width))
+    size = r"\scriptsize" if width <= _MOST_ROOMY_COLUMNS else r"\tiny"
+    headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in grid.columns]
+    body = [" & ".join(["Model", *headings]) + r" \\", r"\midrule", *map(_row, grid.runs)]
+    if grid.baselines:
+        body += [r"\midrule", *map(_row, grid.baselines)]
+    if grid.reported:
+        heading = rf"\multicolumn{{{width + 1}}}{{@{{}}l}}{{\textit{{{PAPERS_ROWS}}}}} \\"
+        body += [r"\midrule", heading, *map(_row, grid.reported)]
+    columns = rf"@{{\extracolsep{{\fill}}}}p{{{name_share:.2f}\linewidth}}{'c' * width}@{{}}"
+    notes = _text(" ".join(grid.notes))
+    lines = [
+        r"\begin{table}[htbp]",
+        _STACK,
+        *([_UNICODE] if any(r"\unicode{" in line for line in [*body, notes]) else []),
+        rf"\caption{{{_text(grid.title)}.}}",
+        rf"\label{{tab:braintrace-{grid.key}}}",
+        r"\smallskip\footnotesize\setlength{\tabcolsep}{1pt}",
+        rf"\begin{{tabular*}}{{\linewidth}}{{{columns}}}",
+        r"\toprule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular*}",
+        rf"\par\smallskip{{\scriptsize\raggedright {notes}\par}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_latex(grids: Sequence[Grid]) -> str:
+    return "\n".join([_START, *map(_table, grids), _END])

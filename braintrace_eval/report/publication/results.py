@@ -1,0 +1,164 @@
+"""The main table, and those by level, evidence demand and open-ended group."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.results import Figure, GroupFigure
+from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.items.taxonomy import (
+    DEMAND_MEANINGS,
+    DIMENSION_NAMES,
+    in_usual_order,
+    plain_name,
+)
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.formats import UNIT, percent
+from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
+from braintrace_eval.report.publication.grids import (
+    HIGHER,
+    LOWER,
+    Grid,
+    GridCell,
+    GridRow,
+    Publication,
+)
+
+BREAKDOWNS = {"by-level": "level", "by-demand": "demand", "open-buckets": "bucket"}
+
+_IN_PERCENT = "Percent right, with 95% intervals over patients."
+_BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
+
+
+def _baseline_rows(of_run: Mapping[str, Sequence[GroupFigure | None]]) -> list[GridRow]:
+    """They depend on the instances, so runs of different scope have rows of their own."""
+    rows = []
+    for field, title in _BASELINES.items():
+        holders = defaultdict(list)
+        for name, figures in of_run.items():
+            values = tuple(getattr(figure, field, None) for figure in figures)
+            if any(value is not None for value in values):
+                holders[values].append(name)
+        rows += [
+            GridRow(
+                title, [GridCell(percent(v)) for v in values], names if len(holders) > 1 else ()
+            )
+            for values, names in holders.items()
+        ]
+    return rows
+
+
+def _headline_cell(comparison: Comparison, name: str, figure: str) -> GridCell:
+    cell = GridCell.of(comparison.runs[name].summary.headline.get(figure))
+    mark = ""
+    if comparison.baseline not in (None, name):
+        for test in comparison.tests_of(name):
+            is_sound = not comparison.obstacle(figure, test.first, test.second)
+            if test.figure == figure and test.winner and is_sound:
+                mark = HIGHER if test.winner == name else LOWER
+    return cell._replace(is_best=comparison.best(figure) == name, mark=mark)
+
+
+def _fields(prefix: str, figure: Figure | None) -> dict[str, object]:
+    low, high = (figure and figure.ci95) or (None, None)
+    return {
+        prefix.removesuffix("_") or "value": figure and figure.value,
+        f"{prefix}low": low,
+        f"{prefix}high": high,
+        f"{prefix}n": figure and figure.n,
+        f"{prefix}pending": figure and figure.pending,
+    }
+
+
+def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
+    run = comparison.runs[name]
+    record: dict[str, object] = {"name": name, "source": "run"}
+    for figure, axis in HEADLINE.items():
+        record |= _fields(f"{figure}_", run.summary.headline.get(figure))
+        record[f"{figure}_best"] = comparison.best(figure) == name
+        if not axis.judged:
+            parsed = run.summary.headline.get(f"{figure}_parsed")
+            record[f"{figure}_parsed"] = parsed and parsed.value
+            track = baselines(run.summary, figure)
+            record |= {f"{figure}_{field}": track and getattr(track, field) for field in _BASELINES}
+    return record | {
+        "unit": UNIT,
+        "origin": run.info.origin,
+        "protocol": run.info.protocol,
+        "judge": comparison.shown(run.info).judge,
+        "remarks": "; ".join(comparison.remarks(name)),
+    }
+
+
+def headline_results(comparison: Comparison) -> Publication:
+    paper = paper_results() if comparison.origin == "released" else []
+    marks = "Bold marks a run that is significantly ahead of every other."
+    if comparison.baseline:
+        marks += f" {HIGHER} and {LOWER} mark a significant difference from the baseline."
+    notes = [_IN_PERCENT, comparison.setting, marks, comparison.method, *comparison.caveats]
+    tracks = {
+        name: [baselines(run.summary, figure) for figure in HEADLINE]
+        for name, run in comparison.runs.items()
+    }
+    grid = Grid(
+        "results",
+        "Results",
+        [*notes, PAPER_CAVEAT] if paper else notes,
+        [axis.title for axis in HEADLINE.values()],
+        [
+            GridRow(
+                name,
+                [_headline_cell(comparison, name, figure) for figure in HEADLINE],
+                comparison.remarks(name),
+            )
+            for name in comparison.runs
+        ],
+        _baseline_rows(tracks),
+        [GridRow(row.model, [GridCell(percent(v)) for v in row.figures.values()]) for row in paper],
+    )
+    reported = {"source": "reported by the paper", "unit": UNIT, "origin": "released"}
+    records = [_headline_record(comparison, name) for name in comparison.runs]
+    records += [{"name": r.model, "remarks": r.group, **reported, **r.figures} for r in paper]
+    return Publication("results", [grid], records)
+
+
+def groups_by_run(
+    comparison: Comparison, figure: str, dimension: str
+) -> tuple[list[str], dict[str, list[GroupFigure | None]]]:
+    """The groups that any run has, and each run's figure in each."""
+    tables = {
+        name: table
+        for name, run in comparison.runs.items()
+        if (table := run.summary.breakdowns.get(figure, {}).get(dimension))
+    }
+    groups = in_usual_order(dimension, (group for table in tables.values() for group in table))
+    return groups, {name: list(map(table.get, groups)) for name, table in tables.items()}
+
+
+def breakdown(comparison: Comparison, file: str) -> Publication:
+    """A table for each figure, since the tracks are never merged."""
+    dimension, grids, records = BREAKDOWNS[file], [], []
+    notes = [_IN_PERCENT, "No difference here is tested.", comparison.setting, *comparison.caveats]
+    if dimension == "demand":
+        notes.insert(0, DEMAND_MEANINGS)
+    for figure in (name for name, axis in HEADLINE.items() if axis.config != "case"):
+        groups, of_run = groups_by_run(comparison, figure, dimension)
+        if not groups:
+            continue
+        title = f"{HEADLINE[figure].title}, by {DIMENSION_NAMES[dimension].lower()}"
+        columns = [plain_name(dimension, group) for group in groups]
+        rows = [
+            GridRow(name, list(map(GridCell.of, own)), comparison.remarks(name))
+            for name, own in of_run.items()
+        ]
+        grids.append(Grid(f"{file}-{figure}", title, notes, columns, rows, _baseline_rows(of_run)))
+        records += [
+            {"figure": figure, "name": name, dimension: group, "title": column}
+            | _fields("", each)
+            | each.model_dump(include={"chance", "majority", "calibrated"})
+            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks(name))}
+            for name, own in of_run.items()
+            for group, column, each in zip(groups, columns, own, strict=True)
+            if each
+        ]
+    return Publication(file, grids, records)

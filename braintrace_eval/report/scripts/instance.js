@@ -1,0 +1,124 @@
+// An opened item: what was asked and shown, each answer, and the reason for its verdict.
+import { settings } from "./data.js";
+import { make } from "./dom.js";
+import { imagesSent } from "./images.js";
+import { outcomeOf } from "./selection.js";
+import { changeState } from "./state.js";
+
+const OUTCOME_NAMES = {
+  passed: "✓ Passed",
+  failed: "✗ Failed",
+  pending: "Pending",
+  unjudged: "Not judged",
+};
+
+const titled = (title, ...content) => [make("h4", {}, title), content];
+const prose = (text) => make("p", { className: "prose" }, text);
+
+export const outcomeLabel = (outcome) =>
+  make("span", { className: outcome ?? "muted" }, OUTCOME_NAMES[outcome] ?? "Not run");
+
+function check([holds, title, subject, evidence, issue]) {
+  return make(
+    "li",
+    {},
+    make("span", { className: holds ? "passed" : "failed" }, `${holds ? "✓" : "✗"} ${title}`),
+    subject && ` ${subject}`,
+    evidence && make("small", {}, `Judge's evidence: ${evidence}`),
+    issue && make("small", {}, `Issue: ${issue}`),
+  );
+}
+
+function reason(verdict) {
+  const why = verdict?.reason && `. ${verdict.reason}`;
+  return make("p", { className: "reason" }, outcomeLabel(verdict?.outcome), why);
+}
+
+function answer(part, run, isCompared) {
+  const verdict = part.verdicts[run];
+  const report = settings.reports[run];
+  const address = `${report}#${new URLSearchParams({ open: part.id })}`;
+  return make(
+    "div",
+    { className: "answer" },
+    make("h4", {}, isCompared ? `Answer of ${settings.runs[run]}` : "Answer"),
+    typeof verdict?.answer === "string" && make("pre", {}, verdict.answer || "(empty)"),
+    isCompared && reason(verdict),
+    verdict &&
+      !verdict.reason &&
+      make("p", { className: "muted" }, "The runs agree here. Its own report has the answer."),
+    verdict?.note && make("p", { className: "muted" }, verdict.note),
+    verdict?.checks && make("ul", { className: "checks" }, verdict.checks.map(check)),
+    verdict?.quality && make("p", { className: "muted" }, `Quality: ${verdict.quality} of 5.`),
+    report && make("a", { href: address }, "Open it in this run's report, with the images"),
+  );
+}
+
+function question(part) {
+  const options = part.options.map((option, n) => `${String.fromCharCode(65 + n)}) ${option}`);
+  const rightOption = options[part.options.indexOf(part.reference)];
+  return make(
+    "div",
+    {},
+    titled(
+      part.prompt ? "Prompt" : "Question",
+      make("pre", {}, part.prompt ?? [part.question, ...options].join("\n")),
+    ),
+    titled(
+      "Reference",
+      prose(rightOption ?? part.reference ?? "Left out, since it can repeat a report."),
+    ),
+    part.quote && titled("From the report", prose(part.quote)),
+  );
+}
+
+function steps(item, opened, runs) {
+  const firstFailures = runs.map((run) =>
+    item.parts.find((part) => outcomeOf(part, run) === "failed"),
+  );
+  const button = (part, index) =>
+    make(
+      "button",
+      {
+        type: "button",
+        value: part.id,
+        ariaPressed: String(part === opened),
+        onclick: () => changeState({ open: part.id }),
+      },
+      make("span", {}, `${index + 1}. ${part.step}`),
+      runs.map((run, n) =>
+        make(
+          "span",
+          {},
+          runs.length > 1 && `${"AB"[n]} `,
+          part === firstFailures[n]
+            ? make("span", { className: "failed first-failure" }, "✗ First failure")
+            : outcomeLabel(outcomeOf(part, run)),
+        ),
+      ),
+    );
+  return make(
+    "div",
+    { className: "case-steps", role: "group", ariaLabel: "Steps" },
+    item.parts.map(button),
+  );
+}
+
+export function openedItem(item, part, runs) {
+  const notices = part.tags.map((tag) => settings.notices[tag]).filter(Boolean);
+  return make(
+    "div",
+    { className: "part" },
+    part.step && steps(item, part, runs),
+    make("p", {}, make("b", {}, part.question)),
+    runs.length === 1 && reason(part.verdicts[runs[0]]),
+    notices.length && make("p", { className: "notice" }, notices.join(" ")),
+    imagesSent(item, part),
+    make(
+      "div",
+      { className: "sides" },
+      question(part),
+      runs.map((run) => answer(part, run, runs.length > 1)),
+    ),
+  );
+}

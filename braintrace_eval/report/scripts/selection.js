@@ -1,0 +1,81 @@
+// Which instances a state selects.
+import { settings } from "./data.js";
+import { searcher } from "./dom.js";
+
+const TAG_KEYS = new Set(Object.keys(settings.names).map((tag) => tag.split("=")[0]));
+
+/** The keys of the state that decide the selection. */
+export const SELECTING = [...TAG_KEYS, "search", "outcome", "a", "b", "only"];
+
+/** The positions of the runs on show: none, one, or the two that are compared. */
+export function runsOnShow(state) {
+  const { runs, isAboutFirst } = settings;
+  if (runs.length < 2) return runs.map((_, position) => position);
+  const position = (key, usual) =>
+    runs.includes(state.get(key)) ? runs.indexOf(state.get(key)) : usual;
+  return [isAboutFirst ? 0 : position("a", 0), position("b", 1)];
+}
+
+export const outcomeOf = (part, run) => part.verdicts[run]?.outcome;
+
+/** One failed step fails a case, whatever the others are waiting for. */
+export function outcomeOfAll(parts, run) {
+  const outcomes = parts.map((part) => outcomeOf(part, run));
+  return ["failed", "pending", "unjudged", undefined, "passed"].find((each) =>
+    outcomes.includes(each),
+  );
+}
+
+function searchText(item, part) {
+  const verdicts = part.verdicts.flatMap((verdict) => [
+    verdict?.answer,
+    verdict?.reason,
+    verdict?.outcome,
+  ]);
+  const groups = part.tags.map((tag) => settings.names[tag]);
+  part.text ??= [
+    part.id,
+    item.kind,
+    part.question,
+    ...part.options,
+    part.reference,
+    ...verdicts,
+    ...groups,
+  ]
+    .join("\n")
+    .toLowerCase();
+  return part.text;
+}
+
+function outcomesFit(state) {
+  const [a, b] = runsOnShow(state);
+  const wanted = state.get("outcome");
+  const only =
+    b === undefined ? null : (state.get("only") ?? (settings.isAboutFirst ? null : "either"));
+  const beats = (parts, one, other) =>
+    outcomeOfAll(parts, one) === "passed" && outcomeOfAll(parts, other) === "failed";
+  return (parts) =>
+    (!wanted || outcomeOfAll(parts, a) === wanted) &&
+    (!only || (only !== "b" && beats(parts, a, b)) || (only !== "a" && beats(parts, b, a)));
+}
+
+/** Each item that has a selected instance, with those instances. */
+export function select(items, state) {
+  const tags = [...state]
+    .filter(([key, value]) => value && TAG_KEYS.has(key))
+    .map((pair) => pair.join("="));
+  const isFound = searcher(state.get("search"));
+  const fitsOutcome = outcomesFit(state);
+  const isAboutWholeCases = state.get("figure") === "case_success";
+  const selected = [];
+  for (const item of items) {
+    const parts = item.parts.filter(
+      (part) =>
+        tags.every((tag) => part.tags.includes(tag)) &&
+        fitsOutcome(isAboutWholeCases ? item.parts : [part]) &&
+        (!state.get("search") || isFound(searchText(item, part))),
+    );
+    if (parts.length) selected.push({ item, parts });
+  }
+  return selected;
+}

@@ -1,0 +1,193 @@
+"""`braintrace compare`: the results section, and the page."""
+
+import csv
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+import brainTRACE
+from braintrace_eval.items import release
+from tests.support.data import case, closed, open_ended, three_d, write_items, write_jsonl
+from tests.support.pages import PHONE, fits_sideways
+
+HOSTILE = '=1 [a]*_b_ 50% $x$ & #1 {\\input{x}} ~^ "é" <模型> Łódź-' + "x" * 40
+
+
+@pytest.fixture
+def scored(world, server, braintrace, monkeypatch):
+    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    makers = {"c": closed, "o": open_ended, "d": lambda *a, **k: three_d(closed(*a, **k))}
+    rows = [
+        make(f"{kind}{n}", patient_id_anon=str(n), level=3 + n % 2)
+        for kind, make in makers.items()
+        for n in range(20 if kind != "d" else 10)
+    ]
+    write_items(world.items, [*rows, case("k")])
+    ids = [i.question.id for i in world.select(ablation="no_image").instances]
+
+    def score(folder, right, *flags, in_3d=0, expect=0):
+        """It has the first `right` of the 20 closed and 20 open items right."""
+        texts = dict.fromkeys(ids, "GOOD")
+        texts |= {f"c{n}": "AB"[n >= right] for n in range(20)}
+        texts |= {f"d{n}": "AB"[n >= in_3d] for n in range(10)}
+        texts |= {f"o{n}": "Bad." for n in range(right, 20)}
+        answers = write_jsonl(Path("p.jsonl"), [{"id": i, "text": t} for i, t in texts.items()])
+        judge = ["--judge", "j", "--judge-url", server.url]
+        braintrace("score", answers, *judge, "--out", folder, *flags, expect=expect)
+        return folder
+
+    return score
+
+
+def table(name):
+    with open(f"comparison/{name}.csv", encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def text(name):
+    return Path("comparison", name).read_text()
+
+
+def test_results_have_a_row_per_run_and_mark_only_a_significant_best(braintrace, scored):
+    braintrace("compare", scored("a", 20, in_3d=4), scored("b", 6), scored("c", 4))
+    a, b, _ = table("results")
+    assert [a[name] for name in ("name", "closed_broad", "closed_3d")] == ["a", "1.0", "0.4"]
+    assert float(b["closed_broad_low"]) < 0.3 < float(b["closed_broad_high"])
+    assert float(a["closed_broad_chance"]) == pytest.approx(1 / 3)
+    assert [name for name in a if name.endswith("_best") and a[name] == "True"] == [
+        "closed_broad_best",
+        "open_broad_best",
+    ]
+    assert re.findall(r"\*\*(.*?)\*\*", text("results.md")) == ["100.0"] * 2
+    assert re.findall(r"\\textbf\{(.*?)\}", text("results.tex")) == ["100.0"] * 2
+    assert re.search(r"Chance +\| 33.3 .*\n\| Majority baseline +\| 100.0", text("results.md"))
+    assert "GPT-5.4" not in text("results.tex") + text("results.csv")
+    levels = {(r["figure"], r["name"], r["title"]): r["value"] for r in table("by-level")}
+    assert levels["closed_broad", "b", "Two studies (L3)"] == "0.3"
+    assert {row["title"] for row in table("open-buckets")} == {"Interval effect (L3-EFF)"}
+    for name in ("levels", "attrition", "ranks-across-axes"):
+        assert Image.open(f"comparison/{name}.png").width == 1650
+        assert Path(f"comparison/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("flags", [["--judge", "k"], ["--judge", "keywords"]])
+def test_no_best_is_marked_across_judges(braintrace, scored, flags):
+    braintrace("compare", scored("a", 20), scored("b", 2, *flags))
+    a, b = table("results")
+    assert (a["closed_broad_best"], a["open_broad_best"]) == ("True", "False")
+    assert b["remarks"] == f"judge {flags[1]}"
+
+
+def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored, server):
+    runs = [scored("a", 20), scored("b", 2)]
+    server.respond = lambda _: "?"
+    shutil.rmtree("cache/verdicts")
+    assert "are not tested" in braintrace("compare", *runs, scored("c", 2, expect=3))
+    a, _, c = table("results")
+    assert (a["open_broad_best"], c["open_broad"], c["open_broad_pending"]) == ("False", "", "20")
+    assert "pending (0.0 to 100.0)" in text("results.md")
+
+
+def test_a_baseline_is_tested_against_each_run_and_the_correction_is_for_those_alone(
+    braintrace, scored
+):
+    runs = [scored(name, right, "--config", "broad") for name, right in [("a", 20), ("b", 1)]]
+    braintrace("compare", *runs, "--baseline", scored("base", 10, "--config", "broad"))
+    rows = table("differences")
+    assert [(row["A"], row["B"]) for row in rows] == [("a", "base"), ("b", "base")] * 2
+    assert float(rows[0]["p (Holm)"]) == pytest.approx(4 * 2 / 2**10)
+    assert re.findall("[↑↓]", text("results.md").partition("Percent")[0]) == [*"↑↑↓↓"]
+    before = text("differences.csv")
+    braintrace("compare", "a", "./base/", "b", "--baseline", "base")
+    assert text("differences.csv") == before
+    assert not Path("comparison/attrition.pdf").exists()
+
+
+def test_a_name_tells_two_checkpoints_apart_and_survives_resuming(world, server, braintrace):
+    world.fill()
+    for step in (100, 200):
+        braintrace("run", *server.as_model_and_judge, "--name", f"step {step}", "--out", step)
+    server.requests.clear()
+    assert "step 100: protocol" in braintrace("run", *server.as_model_and_judge, "--out", 100)
+    braintrace("run", *server.as_model_and_judge, "--name", "final", "--out", 200)
+    braintrace("score", 100)
+    braintrace("compare", 100, 200)
+    assert [row["name"] for row in table("results")] == ["step 100", "final"]
+    assert "<h1>final</h1>" in Path("200/report.html").read_text() and not server.requests
+
+
+def test_ablations_come_from_a_runs_folder_and_from_the_runs_given(world, braintrace):
+    world.fill()
+
+    def model(given):
+        return "A" if given.images else "B"
+
+    brainTRACE.run(model, out="full", judge="none")
+    brainTRACE.run(model, out="blind", judge="none", ablation="no_image")
+    stored = brainTRACE.ablate("full", model=model, size=None)["drops"]
+    braintrace("compare", "full", "blind")
+    rows = {(row["sample"], row["ablation"]): row for row in table("ablations")}
+    assert {name: float(rows["all eligible", name]["drop"]) for name in stored} == {
+        name: each["drop"] for name, each in stored.items()
+    }
+    assert float(rows["shared items", "no_image"]["drop"]) == 10 / 11 and len(rows) == 4
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
+    world, braintrace, scored, monkeypatch
+):
+    monkeypatch.setattr(release, "SHA256", world.select(ablation="no_image").items.sha256)
+    braintrace("compare", scored("a", 20, "--name", HOSTILE), "--baseline", scored("b", 3))
+    own, _, reported = text("results.tex").partition("Reported by the paper")
+    assert r"\toprule" in own and "GPT-5.4" in reported and "GPT-5.4" not in own
+    assert len(table("results")) == 22 and table("results")[1]["name"] == f"'{HOSTILE}"
+    inputs = "".join(rf"\input{{{name}}}" for name in ("results", "by-level", "by-demand"))
+    Path("comparison/paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}"
+        r"\typeout{WENT ON}\end{document}"
+    )
+    for name in ("results", "open-buckets", "paper"):
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", name]
+        done = subprocess.run(command, cwd="comparison", capture_output=True)
+        assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-2000:]
+    assert b"WENT ON" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["compare", "report"])
+def test_a_page_gives_the_difference_its_test_and_both_answers(braintrace, scored, page, command):
+    braintrace(command, scored("a", 18, "--name", HOSTILE, in_3d=4), scored("b", 4))
+    path = Path("comparison/index.html" if command == "compare" else "a/report.html")
+    page.goto(path.resolve().as_uri())
+    rows = page.locator(".differences tbody tr")
+    expect(rows.first).to_contain_text(f"{HOSTILE} is ahead")
+    for words in ("No significant difference", "40.0, 0.0", "+40.0", "0.125"):
+        expect(rows.nth(1)).to_contain_text(words)
+    rows.first.get_by_role("link", name="14 only A").click()
+    expect(page.locator(".item")).to_have_count(14)
+    page.locator(".item summary").first.click()
+    page.reload()
+    expect(page.locator(".answer pre")).to_have_text(["A", "B"])
+    expect(page.locator(".answer h4")).to_have_text([f"Answer of {HOSTILE}", "Answer of b"])
+    page.set_viewport_size(PHONE)
+    assert fits_sideways(page)
+
+
+def test_with_three_runs_any_pair_can_be_opened_and_leads_on_to_a_report(braintrace, scored, page):
+    runs = [scored("a", 18), scored("b #2", 10), scored("c", 7)]
+    braintrace("report", "b #2")
+    braintrace("compare", *runs)
+    assert len(table("differing")) == 22 and table("differing")[0]["answer of c"] == "B"
+    page.goto(Path("comparison/index.html").resolve().as_uri())
+    page.locator("#differences").get_by_role("button", name="Open-ended, broad").click()
+    page.get_by_role("link", name="3 only A").click()
+    expect(page.locator("#pair")).to_have_text("A is b #2, and B is c.")
+    page.locator(".item summary").first.click()
+    page.get_by_role("link", name="Open it in this run's report").click()
+    expect(page.locator("h1")).to_have_text("b #2")
+    expect(page.locator(".item[open] .about")).to_contain_text("o7")
