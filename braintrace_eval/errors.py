@@ -1,6 +1,7 @@
 """Expected failures. Each message gives the cause and the remedy."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 from pydantic import ValidationError
 
@@ -40,3 +41,10 @@ def explain(error: Exception) -> str:
         for problem in error.errors()
     )
     return some(problems, separator="; ").replace("Value error, ", "")
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    if absent := [package for package in packages if find_spec(package) is None]:
+        raise InputError(
+            f'This needs {" and ".join(absent)}. In the clone, run: pip install ".[{extra}]"'
+        )

@@ -1,25 +1,47 @@
 """The settings that the loader, lm-eval, the metric and the command line share."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from braintrace_eval.errors import InputError, explain
 
 ProtocolName = Literal["paper", "corrected"]
 AblationName = Literal["latest_only", "t2_only", "no_image"]
+JudgeBackend = Literal["openai", "anthropic", "hf", "vllm"]
 
 DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 
 _FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url")
+_LOCAL_ONLY = "BRAINTRACE_LOCAL_ONLY"
+_SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
 
 
 def judge_called(name: str) -> str:
     return PAPER_JUDGE if name == "paper" else name
+
+
+def arguments_in(text: str) -> dict[str, str]:
+    """From name=value,name=value."""
+    pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def refuse_secrets(names: Iterable[str], flag: str) -> None:
+    if _SECRET_ARGUMENTS.intersection(names):
+        raise ValueError(f"{flag} is recorded, so put keys in the environment instead")
 
 
 def _default_cache() -> Path:
@@ -68,10 +90,13 @@ class Settings(Options):
     workers: PositiveInt | None = None
     judge: str = Field(default=DEFAULT_JUDGE, min_length=1)
     judge_url: str | None = None
+    judge_backend: JudgeBackend = "openai"
+    judge_args: str = ""
     judge_prompt: Path | None = None
     judge_concurrency: PositiveInt = 8
     retries: int = Field(default=4, ge=0)
     timeout: float = Field(default=600, gt=0)
+    local_only: bool = False
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
@@ -79,7 +104,25 @@ class Settings(Options):
         for name in _FROM_ENVIRONMENT:
             if given.get(name) is None:
                 given[name] = os.environ.get(f"BRAINTRACE_{name.upper()}") or None
+        # The environment may be a site's rule, which no argument lifts.
+        given["local_only"] = given.get("local_only") or os.environ.get(_LOCAL_ONLY) or None
         return super().resolve(**given)
+
+    @property
+    def judge_is_in_process(self) -> bool:
+        return self.judge_backend in ("hf", "vllm")
+
+    @model_validator(mode="after")
+    def _judge_flags_fit(self) -> Self:
+        refuse_secrets(arguments_in(self.judge_args), "--judge-args")
+        if self.judge_args and not self.judge_is_in_process:
+            raise ValueError("--judge-args goes with --judge-backend hf or vllm")
+        return self
+
+    @field_validator("judge_backend", mode="before")
+    @classmethod
+    def _by_either_name(cls, name: object) -> object:
+        return "hf" if name == "transformers" else name
 
     @field_validator("items", "mr_rate", mode="before")
     @classmethod

@@ -23,6 +23,7 @@ def ablate(
     cache: flag.Cache = None,
     system_prompt: flag.SystemPrompt = None,
     base_url: flag.BaseUrl = None,
+    local_only: flag.LocalOnly = False,
     concurrency: flag.Concurrency = None,
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,

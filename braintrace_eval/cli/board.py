@@ -39,13 +39,17 @@ def submit(
         str | None,
         Option(metavar="REPO", help="Open a pull request on this Hub dataset repository."),
     ] = None,
+    local_only: flag.LocalOnly = False,
 ) -> None:
     """Make a submission folder from a complete run."""
     from braintrace_eval.cli.printing import say
+    from braintrace_eval.errors import InputError
     from braintrace_eval.leaderboard import submit as submitting
     from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails, slug
     from braintrace_eval.leaderboard.hub import open_pull_request
 
+    if to and flag.settings_of(context).local_only:
+        raise InputError("--to sends the answers to the Hub, which --local-only refuses.")
     details = flag.options_of(context, ModelDetails)
     manifest = submitting.submit(flag.load_run(run), details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
@@ -67,6 +71,9 @@ def verify(
         str | None, Option(help="The judge to ask. Default: the submission's.")
     ] = None,
     judge_url: flag.JudgeUrl = None,
+    judge_backend: flag.JudgeBackend = None,
+    judge_args: flag.JudgeArgs = None,
+    local_only: flag.LocalOnly = False,
     judge_prompt: flag.JudgePrompt = None,
 ) -> None:
     """Recompute submissions from their answers. Needs only the item list."""
@@ -112,6 +119,9 @@ def leaderboard(
         Path | None, Option(help="The folder of its verdicts. Default: DIR-verdicts, beside DIR.")
     ] = None,
     judge_url: flag.JudgeUrl = None,
+    judge_backend: flag.JudgeBackend = None,
+    judge_args: flag.JudgeArgs = None,
+    local_only: flag.LocalOnly = False,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
     judge_price_in: flag.Price = None,
@@ -135,7 +145,9 @@ def leaderboard(
     from braintrace_eval.workflows.leaderboard import judge_of_record
 
     settings = flag.settings_of(context)
-    flags = flag.given(context, without=("folder", "out", "item_lists", "skip_rejected", "cache"))
+    flags = flag.given(
+        context, without=("folder", "out", "item_lists", "skip_rejected", "cache", "local_only")
+    )
     of_record = judge_of_record(folder, settings, flags)
     sources = _item_sources(item_lists)
     built = build_board(

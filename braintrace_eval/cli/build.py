@@ -30,6 +30,7 @@ def build(
         str | None, Option(help="The language model that extracts findings from reports.")
     ] = None,
     base_url: flag.BaseUrl = None,
+    local_only: flag.LocalOnly = False,
     concurrency: flag.Concurrency = None,
     findings: Annotated[Path | None, Option(help="Your own findings, in place of stage 2.")] = None,
     segmentations: Annotated[Path | None, Option(help="The folder of MR-RATE-nvseg-ctmr.")] = None,

@@ -1,8 +1,8 @@
 """Tokens and dollars, before and after a run."""
 
 from braintrace_eval.cli.printing import say, show_input, show_table
-from braintrace_eval.models import ModelOptions
-from braintrace_eval.models.budget import dollars, usage_totals
+from braintrace_eval.models import Usage
+from braintrace_eval.models.budget import Pricing, dollars
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.workflows.estimate import Estimate
@@ -11,10 +11,24 @@ _HEADER = ["", "requests", "input tokens", "output tokens", "cost"]
 
 
 def _dollars(cost: float | None) -> str:
-    return "no price given" if cost is None else dollars(cost)
+    return "no known price" if cost is None else dollars(cost)
 
 
-def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
+def _cost(prices: Pricing | None, total: Usage, requests: int) -> float | None:
+    """By the mean request: a provider charges more per token for one that is very long."""
+    if prices is None:
+        return None
+    count = max(requests, 1)
+    (given, more_given), (written, more_written) = (
+        divmod(total.input_tokens, count),
+        divmod(total.output_tokens, count),
+    )
+    mean = total.model_copy(update={"input_tokens": given, "output_tokens": written})
+    rest = total.model_copy(update={"input_tokens": more_given, "output_tokens": more_written})
+    return count * prices.of(mean) + prices.of(rest)
+
+
+def show_estimate(estimate: Estimate) -> None:
     if estimate.example:
         say(f"One request, {estimate.example[0]}:\n")
         show_input(estimate.example[1])
@@ -24,17 +38,11 @@ def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
         ("model, if every reply is the longest", estimate.requests, estimate.model_at_most),
         ("judge", estimate.judge_requests, estimate.judge),
     ):
-        prices = options.prices.get(usage.role)
-        rows.append(
-            [
-                name,
-                requests,
-                usage.input_tokens,
-                usage.output_tokens,
-                _dollars(prices.of(usage) if prices else None),
-            ]
-        )
-    show_table(Table("estimate", "Estimate. Nothing was sent.", _HEADER, rows))
+        prices = estimate.prices.get(usage.role)
+        in_batch = usage.model_copy(update={"batch": True})
+        costs = [_dollars(_cost(prices, each, requests)) for each in (usage, in_batch)]
+        rows.append([name, requests, usage.input_tokens, usage.output_tokens, *costs])
+    show_table(Table("estimate", "Estimate. Nothing was sent.", [*_HEADER, "with --batch"], rows))
     say(
         f"{estimate.requests:,} requests with {estimate.images:,} images; "
         f"{estimate.already_answered:,} "
@@ -45,13 +53,17 @@ def show_estimate(estimate: Estimate, options: ModelOptions) -> None:
             f"{estimate.moved:,} of those requests have a saved reply from other copies of the "
             "scans. They are sent only if their pixels differ."
         )
-    say("Models count image tokens very differently: a run with --sample 5 gives real figures.")
     if estimate.images:
+        basis = "a guess for this model" if estimate.image_tokens_are_guessed else "at 512 pixels"
+        say(
+            f"An image is counted as {estimate.tokens_per_image:,} tokens, {basis}. A run with "
+            "--sample 5 gives real figures, and --image-tokens sets the count."
+        )
         say("The model's server will receive MR-RATE images, which your data agreement governs.")
 
 
-def show_usage(folder: RunFolder, options: ModelOptions) -> None:
-    if totals := usage_totals(folder.usage.read(), options.prices):
+def show_usage(folder: RunFolder) -> None:
+    if totals := folder.usage_totals():
         rows: list[list[Cell]] = [
             [
                 role + (" (partly estimated)" if t.estimated_requests else ""),

@@ -39,7 +39,8 @@ def run(
     name: flag.RunName = None,
     base_url: flag.BaseUrl = None,
     backend: Annotated[
-        str | None, Option(help="Another lm-eval backend, such as hf-multimodal or vllm-vlm.")
+        str | None,
+        Option(help="anthropic, or an lm-eval backend such as hf-multimodal or vllm-vlm."),
     ] = None,
     model_args: Annotated[
         str | None, Option(help="That backend's arguments, as name=value,name=value.")
@@ -51,6 +52,17 @@ def run(
     reasoning_effort: Annotated[
         str | None, Option(help="For reasoning models, such as low, medium or high.")
     ] = None,
+    request: Annotated[
+        str | None, Option(metavar="JSON", help="More fields for each request, such as top_p.")
+    ] = None,
+    batch: Annotated[
+        bool, Option("--batch", help="Use the provider's batch API: half the price, within a day.")
+    ] = False,
+    no_wait: Annotated[
+        bool,
+        Option("--no-wait", help="With --batch: submit or collect, and exit 3 if jobs remain."),
+    ] = False,
+    local_only: flag.LocalOnly = False,
     concurrency: flag.Concurrency = None,
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,
@@ -59,7 +71,7 @@ def run(
         Option("--dry-run", help="Show the requests, tokens, cost and one prompt. Send nothing."),
     ] = False,
     image_tokens: Annotated[
-        int | None, Option(min=0, help="Tokens per image, for the estimate. Default: 350.")
+        int | None, Option(min=0, help="Tokens per image, for the estimate. Default: its family's.")
     ] = None,
     price_in: flag.Price = None,
     price_out: flag.Price = None,
@@ -81,6 +93,8 @@ def run(
     workers: flag.Workers = None,
     judge: flag.Judge = None,
     judge_url: flag.JudgeUrl = None,
+    judge_backend: flag.JudgeBackend = None,
+    judge_args: flag.JudgeArgs = None,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
     retry_rejected: Annotated[
@@ -103,9 +117,7 @@ def run(
     options = flag.options_of(context, ModelOptions)
     if dry_run:
         folder = RunFolder(out) if out else None
-        cost_output.show_estimate(
-            estimate(settings, options, configs, folder, image_tokens), options
-        )
+        cost_output.show_estimate(estimate(settings, options, configs, folder, image_tokens))
         return
     if out is None:
         raise InputError("Name the run folder with --out.")
@@ -121,7 +133,7 @@ def run(
         report=report,
     )
     show_run(result)
-    cost_output.show_usage(RunFolder(out), options)
+    cost_output.show_usage(RunFolder(out))
     show_next_step(result)
     result.require_finished()
 
@@ -158,10 +170,13 @@ def score(
     ] = None,
     judge: flag.Judge = None,
     judge_url: flag.JudgeUrl = None,
+    judge_backend: flag.JudgeBackend = None,
+    judge_args: flag.JudgeArgs = None,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,
+    local_only: flag.LocalOnly = False,
     settle_pending: flag.SettlePending = False,
     metadata: flag.Metadata = None,
 ) -> None:

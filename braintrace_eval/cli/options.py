@@ -61,6 +61,20 @@ Judge = Annotated[
 JudgeUrl = Annotated[
     str | None, Option(help="The judge's server. Default: BRAINTRACE_JUDGE_URL, else OpenAI.")
 ]
+JudgeBackend = Annotated[
+    str | None,
+    Option(help="anthropic; or hf or vllm, for a judge in this process. Default: openai."),
+]
+JudgeArgs = Annotated[
+    str | None, Option(help="Arguments of a judge in this process, as name=value,name=value.")
+]
+LocalOnly = Annotated[
+    bool,
+    Option(
+        "--local-only",
+        help="Refuse to send images or text to another machine. Default: BRAINTRACE_LOCAL_ONLY.",
+    ),
+]
 JudgePrompt = Annotated[Path | None, Option(help="A file with the judge's prompt.")]
 JudgeConcurrency = Annotated[int | None, Option(help="Judge requests in flight. Default: 8.")]
 BaseUrl = Annotated[
@@ -70,7 +84,10 @@ BaseUrl = Annotated[
 Concurrency = Annotated[int | None, Option(help="Model requests in flight. Default: 8.")]
 Retries = Annotated[int | None, Option(help="Retries of a failed request. Default: 4.")]
 Timeout = Annotated[float | None, Option(help="Seconds to wait for a reply. Default: 600.")]
-Price = Annotated[float | None, Option(help="Dollars per million tokens.")]
+Price = Annotated[
+    float | None,
+    Option(help="Dollars per million tokens, without --batch. Default: the listed price."),
+]
 MaxCost = Annotated[
     float | None, Option(help="Stop before the run folder's total cost passes this many dollars.")
 ]

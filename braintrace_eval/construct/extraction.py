@@ -18,6 +18,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import progress
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.structured import (
+    Asked,
     Exchange,
     StructuredChat,
     read_json_reply,
@@ -128,7 +129,7 @@ def extract_findings(
 ) -> tuple[list[Finding], list[Exclusion]]:
     """A patient whose reports cannot be read is excluded. An outage is an error, to run again."""
     chat = StructuredChat(
-        Endpoint("model", options.model, options.base_url),
+        Asked("model", options.model, Endpoint("model", options.model, options.base_url).server),
         lambda: open_model(options, settings),
         Budget(),
         settings.cache / "extractions",

@@ -10,10 +10,11 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import digest
 from braintrace_eval.items import ItemList
 from braintrace_eval.leaderboard.verdict_store import VerdictStore
-from braintrace_eval.models import Budget, Endpoint
+from braintrace_eval.models import Budget
 from braintrace_eval.report.formats import count, without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
+from braintrace_eval.scoring.judge_models import judge_model
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import KEYWORDS, Audits, OpenAnswer
 from braintrace_eval.scoring.model_judge import ModelJudge
@@ -29,20 +30,17 @@ class JudgeOfRecord:
         if settings.judge == KEYWORDS:
             raise InputError("The keywords judge is never ranked. Name a model with --judge.")
         self._settings, self._budget = settings, budget
-        self._endpoint = Endpoint("judge", settings.judge, settings.judge_url)
-        self.name = without_path(settings.judge)
+        self._model = judge_model(settings)
+        self.name = without_path(self._model.name)
         self.prompt_sha256 = JudgePrompt(settings.judge_prompt).sha256
-        self.store = VerdictStore(store, settings.judge, self.prompt_sha256)
+        self.store = VerdictStore(store, self._model.name, self.prompt_sha256)
         self.probes: dict[str, ProbedJudge] = {}  # by the item list's hash
         self.stop: str | None = None  # why it asks no more
         self._new_verdicts = 0
 
     def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
-        if self._endpoint.lacks_key:
-            raise InputError(
-                f"The judge {self.name} needs a key. Set {self._endpoint.key_variable} or "
-                "OPENAI_API_KEY, or name a server with --judge-url."
-            )
+        if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
+            raise InputError(f"{lack}.")
         audits = judge.audit(lacking, lambda: None)
         self.stop = judge.stop
         return audits
@@ -61,6 +59,7 @@ class JudgeOfRecord:
             self.store.audits(file, rubrics),
             self._budget,
             save,
+            model=self._model,
             uses_cache=False,
             how_to_change="Name another with --judge.",
         )

@@ -1,5 +1,6 @@
 """Recomputing a submission from its answers and the item list."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -161,8 +162,10 @@ def verify(submission: Submission, items: ItemList) -> Verified:
         settings.judge_prompt_sha256 is None
     ):
         raise InputError("its judge must be a model, with its prompt's hash, or none")
-    if settings.decoding and not math.isfinite(settings.decoding.temperature or 0):
-        raise InputError("its temperature is not a number")
+    try:
+        json.dumps(settings.model_dump(), allow_nan=False)
+    except ValueError:
+        raise InputError("one of its settings is not a number") from None
     listed, answers_sha256 = submission.answers()
     references = _references(listed, items)
     lines = {line.id: line for line in listed}

@@ -3,32 +3,45 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models.endpoint import Role
 
-CHARACTERS_PER_TOKEN = 4
-TOKENS_PER_IMAGE = 350  # a 512 × 512 image at one token per 750 pixels
+BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic
+
+
+def _only_if_set(default: object) -> Any:
+    """So that what an earlier release stored is written back as it was."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Usage(BaseModel):
     role: Role
-    input_tokens: int
+    input_tokens: int  # those read from a cache, or written to one, included
     output_tokens: int
     estimated: bool = False  # the server reported none
+    cache_read_tokens: int = _only_if_set(0)
+    cache_write_tokens: int = _only_if_set(0)
+    batch: bool = _only_if_set(False)
+
+
+class Pricing(Protocol):
+    def of(self, usage: Usage) -> float:
+        """In dollars."""
 
 
 class Prices(NamedTuple):
-    """Dollars per million tokens."""
+    """The usual dollars per million tokens, as the user gives them."""
 
     input: float
     output: float
 
     def of(self, usage: Usage) -> float:
-        return (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
+        usual = (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
+        return usual * BATCH_SHARE if usage.batch else usual
 
 
 class UsageTotal(BaseModel):
@@ -41,7 +54,7 @@ class UsageTotal(BaseModel):
     cost: float | None
 
 
-def usage_totals(usages: Sequence[Usage], prices: Mapping[Role, Prices]) -> dict[Role, UsageTotal]:
+def usage_totals(usages: Sequence[Usage], prices: Mapping[Role, Pricing]) -> dict[Role, UsageTotal]:
     totals = {}
     for role in dict.fromkeys(usage.role for usage in usages):
         own = [usage for usage in usages if usage.role == role]
@@ -64,16 +77,19 @@ class Budget:
 
     def __init__(
         self,
-        prices: Mapping[Role, Prices] | None = None,
+        prices: Mapping[Role, Pricing] | None = None,
         limit: float | None = None,
         past: Iterable[Usage] = (),
         record: Callable[[Usage], None] = lambda _: None,
+        remedy: str = "Run again with a higher limit to go on.",
     ) -> None:
+        self._remedy = remedy
         self._prices, self._limit, self._record = prices or {}, limit, record
         self._changed = threading.Condition()
         self._dearest: dict[Role, float] = {}
         self._in_flight: Counter[Role] = Counter()  # of the roles that the limit covers
         self._unpriced_tokens = 0
+        self._held = 0.0  # for requests in batch jobs
         self.spent = 0.0
         for usage in past:
             self._count(usage)
@@ -86,11 +102,44 @@ class Budget:
         else:
             self._unpriced_tokens += usage.input_tokens + usage.output_tokens
 
+    def _reserved(self) -> float:
+        return self._held + sum(
+            self._in_flight[role] * cost for role, cost in self._dearest.items()
+        )
+
+    def _cost(self, usage: Usage) -> float:
+        return self._prices[usage.role].of(usage) if usage.role in self._prices else 0
+
     def _has_room(self, role: Role, limit: float) -> bool:
-        reserved = sum(self._in_flight[each] * cost for each, cost in self._dearest.items())
+        reserved = self._reserved()
         if role not in self._dearest:  # its first request goes alone, and shows what one costs
             return not self._in_flight[role] and self.spent + reserved < limit
         return self.spent + reserved + self._dearest[role] <= limit
+
+    def exhausted(self) -> IncompleteError:
+        stopped = f"Stopped at ${self.spent:,.4f} of --max-cost ${self._limit:g}"
+        if self._held:
+            return IncompleteError(
+                f"{stopped}, with {dollars(self._held)} held for batch jobs. Run again once they "
+                "have ended, or with a higher limit."
+            )
+        return IncompleteError(f"{stopped}. {self._remedy}")
+
+    def hold(self, most: Usage, *, regardless: bool = False) -> bool:
+        """Sets aside the most that a request in a batch job can cost, if that fits the limit."""
+        with self._changed:
+            cost = self._cost(most)
+            fits = not (cost and self._limit) or self.spent + self._reserved() + cost <= self._limit
+            self._held += cost if fits or regardless else 0
+            return fits
+
+    def replace_held(self, held: Iterable[Usage], paid: Iterable[Usage]) -> None:
+        """Once a job has ended, or was never made. Its own file records what was paid."""
+        with self._changed:
+            self._held = max(0.0, round(self._held - sum(map(self._cost, held)), 9))
+            for usage in paid:
+                self._count(usage)
+            self._changed.notify_all()
 
     def admit(self, role: Role) -> None:
         """Waits for room, or raises if there will be none. `settle` must follow."""
@@ -102,10 +151,7 @@ class Budget:
                 lambda: self._has_room(role, limit) or not self._in_flight.total()
             )
             if not self._has_room(role, limit):
-                raise IncompleteError(
-                    f"Stopped at ${self.spent:,.4f} of --max-cost ${limit:g}. "
-                    "Run again with a higher limit to go on."
-                )
+                raise self.exhausted()
             self._in_flight[role] += 1
 
     def settle(self, role: Role, usage: Usage | None) -> None:
@@ -127,4 +173,5 @@ class Budget:
         parts = [dollars(self.spent)] if self._prices else []
         if self._unpriced_tokens:
             parts.append(f"{self._unpriced_tokens:,} {'unpriced ' if self._prices else ''}tokens")
-        return f"spent {' and '.join(parts)}" if parts else ""
+        held = f", {dollars(self._held)} held for batch jobs" if self._held else ""
+        return f"spent {' and '.join(parts)}{held}" if parts else ""

@@ -48,7 +48,14 @@ def _usage(body: dict[str, Any], role: Role) -> Usage | None:
         return None
     # Some servers count reasoning in the total alone.
     written = max(written, (counted.get("total_tokens") or 0) - given)
-    return Usage(role=role, input_tokens=given, output_tokens=written)
+    cached = counted.get("prompt_tokens_details") or {}
+    return Usage(
+        role=role,
+        input_tokens=given,
+        output_tokens=written,
+        cache_read_tokens=cached.get("cached_tokens") or 0,
+        cache_write_tokens=cached.get("cache_write_tokens") or 0,
+    )
 
 
 def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:

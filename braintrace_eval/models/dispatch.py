@@ -9,7 +9,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.endpoint import Role
-from braintrace_eval.models.model import Failure, Model, Reply, Request
+from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Model, Reply, Request
 
 # Saves a reply or a rejection, and returns the requests that follow from it.
 Receiver = Callable[[Request, Reply | Failure], Iterable[Request]]
@@ -32,7 +32,8 @@ class Dispatcher:
         self, model: Model, role: Role, budget: Budget, receive: Receiver, *, has_replied: bool
     ) -> None:
         """`has_replied` says that these settings have brought a reply before."""
-        self._model, self._role, self._budget, self._receive = model, role, budget, receive
+        self._model, self._role, self._receive = model, role, receive
+        self._budget = Budget() if isinstance(model, KeepsOwnAccounts) else budget
         self._has_replied = has_replied
         self._follow_ups: deque[Request] = deque()
         self._failed: dict[str, tuple[Request, Failure]] = {}
@@ -58,10 +59,12 @@ class Dispatcher:
             self._has_met_a_limit = True
             log.warning("%s Such requests stay pending.", failure.reason)
         self._failed[request.key] = (request, failure)
+        self._stop = self._stop or failure.stop
+        if failure.kind == "deferred":
+            return
         self._outages_in_a_row += failure.kind == "outage"
         is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * self._model.concurrency)
         never_works = not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
-        self._stop = self._stop or failure.stop
         if not self._stop and (is_down or never_works):
             self._stop = IncompleteError(f"The {self._role} keeps failing ({failure.reason}).")
 
@@ -84,7 +87,11 @@ class Dispatcher:
             self._send(())
 
     def _worth_another_pass(self) -> list[Request]:
-        return [request for request, failure in self._failed.values() if failure.kind != "limit"]
+        return [
+            request
+            for request, failure in self._failed.values()
+            if failure.kind not in ("limit", "deferred")
+        ]
 
     @cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
     def ask(self, requests: Iterable[Request]) -> Unanswered:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.cached_images import png_size
 from braintrace_eval.feedback import log
-from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, Usage
+from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
 from braintrace_eval.models.model import Message, Request
+from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
 
 NOT_COUNTED = (
     "The server's prompt tokens did not grow with the images sent, so the model may not have seen "

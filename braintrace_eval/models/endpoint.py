@@ -1,18 +1,29 @@
-"""Which server is asked, and which key it may be sent."""
+"""Which server is asked, whether it is on this machine, and which key it may be sent."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import Literal
 from urllib.parse import urlsplit
 
 from braintrace_eval.errors import InputError
 
 Role = Literal["model", "judge"]
+Provider = Literal["OpenAI", "Anthropic"]  # whose API the server has
 
-OPENAI = "OpenAI"
+OPENAI: Provider = "OpenAI"
+ANTHROPIC: Provider = "Anthropic"
 
-_KEY_VARIABLES = ("BRAINTRACE_MODEL_KEY", "BRAINTRACE_JUDGE_KEY", "OPENAI_API_KEY")
+_KEY_VARIABLES = (
+    "BRAINTRACE_MODEL_KEY",
+    "BRAINTRACE_JUDGE_KEY",
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+)
 _SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
+_URL_FLAGS = {"model": "--base-url", "judge": "--judge-url"}
+_IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backend hf"}
 
 
 def without_keys(text: str) -> str:
@@ -28,6 +39,7 @@ class Endpoint:
     role: Role
     model: str
     url: str | None = None
+    provider: Provider = OPENAI
 
     def __post_init__(self) -> None:
         if self.url is None:
@@ -45,39 +57,64 @@ class Endpoint:
                 f"Put the key in {self.key_variable}."
             )
         # lm-eval's own backends take the full path, so users type it.
-        object.__setattr__(self, "url", self.url.rstrip("/").removesuffix("/chat/completions"))
+        url = self.url.rstrip("/").removesuffix("/chat/completions")
+        if self.provider == ANTHROPIC:  # its client adds these itself
+            url = url.removesuffix("/messages").removesuffix("/v1")
+        object.__setattr__(self, "url", url)
 
     @property
     def key_variable(self) -> str:
         return f"BRAINTRACE_{self.role.upper()}_KEY"
 
     @property
-    def server(self) -> str:
-        """Tells servers apart; the `openai` client honours OPENAI_BASE_URL."""
-        return self.url or os.environ.get("OPENAI_BASE_URL") or OPENAI
-
-    def _given_key(self) -> str:
-        """OPENAI_API_KEY never goes to a URL that was given to us."""
-        own = os.environ.get(self.key_variable, "").strip()
-        return own or ("unused" if self.url else os.environ.get("OPENAI_API_KEY", "").strip())
+    def providers_key_variable(self) -> str:
+        return f"{self.provider.upper()}_API_KEY"
 
     @property
-    def lacks_key(self) -> bool:
-        return not self._given_key()
+    def server(self) -> str:
+        """Tells servers apart. Each client honours its variable, such as OPENAI_BASE_URL."""
+        return self.url or os.environ.get(f"{self.provider.upper()}_BASE_URL") or self.provider
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        """By the address alone: any other name could resolve elsewhere later."""
+        with suppress(ValueError):
+            host = urlsplit(self.server).hostname or ""
+            return host == "localhost" or (ip := ip_address(host)).is_loopback or ip.is_unspecified
+        return False
+
+    def refuse_if_remote(self) -> None:
+        if not self.is_on_this_machine:
+            without = ", or use --judge none" if self.role == "judge" else ""
+            where = urlsplit(self.server).hostname or self.server
+            raise InputError(
+                f"The {self.role} {self.model} is at {where}, and --local-only "
+                "(BRAINTRACE_LOCAL_ONLY) sends nothing to another machine. Name a server on "
+                f"localhost with {_URL_FLAGS[self.role]}, or load it in this process with "
+                f"{_IN_PROCESS_FLAGS[self.role]}{without}."
+            )
+
+    def _given_key(self) -> str:
+        """A provider's own key never goes to a URL that was given to us."""
+        own = os.environ.get(self.key_variable, "").strip()
+        providers = os.environ.get(self.providers_key_variable, "").strip()
+        return own or ("unused" if self.url else providers)
+
+    @property
+    def lack_of_key(self) -> str | None:
+        """The cause and remedy, if there is no key."""
+        if self._given_key():
+            return None
+        return (
+            f"The {self.role} {self.model} needs a key. Set {self.key_variable} or "
+            f"{self.providers_key_variable}, or name a server with {_URL_FLAGS[self.role]}"
+        )
 
     def key(self) -> str:
+        if lack := self.lack_of_key:
+            without = ", or use --judge keywords or --judge none (BRAINTRACE_JUDGE)"
+            raise InputError(f"{lack}{without if self.role == 'judge' else ''}.")
         key = self._given_key()
-        if not key:
-            other = (
-                "a server with --judge-url, or use --judge keywords or --judge none "
-                "(BRAINTRACE_JUDGE)"
-                if self.role == "judge"
-                else "a server with --base-url"
-            )
-            raise InputError(
-                f"The {self.role} {self.model} needs a key. "
-                f"Set {self.key_variable} or OPENAI_API_KEY, or name {other}."
-            )
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"The {self.role}'s key holds a line break or a non-ASCII character.")
         return key

@@ -114,7 +114,7 @@ RULES = (
         _NO_MODEL,
         only_at_first=True,
     ),
-    FailureRule([502, 503], "", Consequence.OUTAGE),
+    FailureRule([502, 503, 529], "", Consequence.OUTAGE),
     FailureRule(_ANY, "", Consequence.PASSING),
 )
 

@@ -23,6 +23,9 @@ class FunctionModel:
     def cannot_take(self, images: int) -> str | None:
         return None
 
+    def close(self) -> None:
+        pass
+
     def _call(self, request: Request) -> Reply | Failure:
         system, user = request.messages
         volume = np.load(request.volume) if request.volume else None

@@ -1,29 +1,45 @@
 """One of lm-eval's own backends as the model, such as hf-multimodal or vllm-vlm."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 from lm_eval.utils import simple_parse_args_string
+from PIL.Image import Image
 
 from braintrace_eval.errors import BrainTraceError, InputError, explain
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.threads import working_ahead
 
 PLACEHOLDER = "<image>"
 
 _AUTOMATIC_BATCH = 64
+_VLLM_BATCH = 256  # it works at full speed until near a batch's end, and then replies are saved
+_IN_PROCESS = {"HFLM", "VLLM"}  # lm-eval's classes that are known to send nothing anywhere
 
 
 def lineage(backend: Any) -> set[str]:
     """Names, not classes: importing a backend's module needs its packages."""
-    return {cls.__name__ for cls in type(backend).__mro__}
+    return {
+        cls.__name__ for cls in (backend if isinstance(backend, type) else type(backend)).__mro__
+    }
+
+
+def refuse_unless_in_process(backend: Any) -> None:
+    if not lineage(backend) & _IN_PROCESS:
+        raise InputError(
+            "--local-only (BRAINTRACE_LOCAL_ONLY) allows only lm-eval's hf and vllm backends, "
+            "since it cannot see where another one sends. For a server on this machine, use our "
+            "own backend."
+        )
 
 
 def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> bool:
@@ -46,33 +62,61 @@ def image_fault(backend: Any, images: int) -> str | None:
     return too_few_images(limit, images) if limit is not None and limit < images else None
 
 
-def _start(options: ModelOptions, arguments: dict[str, Any]) -> Any:
+def _start(options: ModelOptions, arguments: dict[str, Any], *, local_only: bool) -> Any:
     backend = get_model(options.backend)
-    is_api = any(cls.__name__ == "TemplateAPI" for cls in backend.__mro__)
+    if local_only:
+        refuse_unless_in_process(backend)
+        keep_engines_quiet()
+    is_api = "TemplateAPI" in lineage(backend)
     defaults = {"model" if is_api else "pretrained": options.model}
     if options.backend.startswith("hf"):
         defaults["device"] = ""  # unnamed: a GPU if there is one
     return backend(**defaults | arguments)
 
 
-class LmEvalBackend:
-    """Fed one batch at a time, so that a crash loses one at most."""
+def _batch_size(arguments: dict[str, Any], *, is_vllm: bool) -> int:
+    given = str(arguments.get("batch_size", 1))
+    automatic = _VLLM_BATCH if is_vllm else _AUTOMATIC_BATCH
+    size = int(given) if given.isdigit() else automatic
+    return max(size, int(arguments.get("num_concurrent", 1)))
 
-    def __init__(self, options: ModelOptions) -> None:
+
+def _images_in(request: Request) -> list[str]:
+    return [path for message in request.messages for path in message.images]
+
+
+def _decoded(batch: list[Request]) -> tuple[list[Request], list[list[Image]] | BrainTraceError]:
+    try:
+        return batch, [list(map(open_png, _images_in(request))) for request in batch]
+    except BrainTraceError as error:
+        return batch, error
+
+
+class LmEvalBackend:
+    """Fed one batch at a time, so that a crash loses one at most. The next is decoded meanwhile."""
+
+    def __init__(self, options: ModelOptions, *, local_only: bool = False) -> None:
         self._options = options
         try:
             arguments = simple_parse_args_string(options.model_args)
-            self._backend = _start(options, arguments)
+            if options.backend.startswith("vllm"):  # lm-eval's default, 1, would idle the GPU
+                arguments.setdefault("batch_size", "auto")
+            self._backend = _start(options, arguments, local_only=local_only)
             self._placeholders = needs_placeholders(self._backend.apply_chat_template)
+        except InputError:
+            raise
         except Exception as error:  # any backend's own errors, a missing package among them
             raise InputError(
                 f"Cannot start the backend {options.backend}: {explain(error)[:300]} "
-                "(hf and hf-multimodal need the extra [hf])."
+                "(hf and hf-multimodal need the extra [hf], and vllm-vlm the extra [vllm])."
             ) from error
-        batch = str(arguments.get("batch_size", 1))
-        self.concurrency = max(
-            int(batch) if batch.isdigit() else _AUTOMATIC_BATCH, arguments.get("num_concurrent", 1)
-        )
+        self._is_vllm = "VLLM" in lineage(self._backend)
+        self.concurrency = _batch_size(arguments, is_vllm=self._is_vllm)
+        if arguments.get("data_parallel_size", 1) > 1:
+            log.warning(
+                "With data_parallel_size, lm-eval loads the model anew for every batch. Prefer "
+                "`vllm serve --data-parallel-size N` and --base-url."
+            )
         self._has_raised = False
 
     def cannot_take(self, images: int) -> str | None:
@@ -88,25 +132,22 @@ class LmEvalBackend:
             "do_sample": temperature > 0,
             "temperature": temperature,
             "max_gen_toks": request.max_tokens,
+            **self._options.request,
         }
 
-    def _as_instance(self, request: Request) -> Instance:
+    def _as_instance(self, request: Request, images: list[Image]) -> Instance:
         chat = [
             {"role": role, "content": PLACEHOLDER * len(images) * self._placeholders + text}
             for role, text, images in request.messages
         ]
-        images = [open_png(path) for message in request.messages for path in message.images]
         visual = [{"visual": images}] if images else []
         arguments = (self._backend.apply_chat_template(chat), self._decoding(request), *visual)
         return Instance("generate_until", {}, arguments, 0)
 
-    def _ask(self, batch: Sequence[Request]) -> Iterator[Response]:
+    def _ask(self, batch: Sequence[Request], images: list[list[Image]]) -> Iterator[Response]:
         try:
-            instances = list(map(self._as_instance, batch))
+            instances = list(map(self._as_instance, batch, images))
             texts = self._backend.generate_until(instances, disable_tqdm=True)
-        except BrainTraceError as error:
-            yield from ((request, Failure.stopping(error)) for request in batch)
-            return
         except Exception as error:  # any backend's own errors
             log.warning("The backend failed on %s.", batch[0].key, exc_info=not self._has_raised)
             self._has_raised = True
@@ -119,7 +160,28 @@ class LmEvalBackend:
             else:
                 yield request, Reply(text=well_formed(text), parameters=self._decoding(request))
 
+    def _batches(self, requests: Iterable[Request]) -> Iterator[list[Request]]:
+        """By number of images: a batch is padded to its longest prompt, which vLLM alone avoids.
+
+        No batch mixes requests with and without images, since lm-eval looks only at its first.
+        """
+        waiting = defaultdict(list)
+        for request in requests:
+            count = len(_images_in(request))
+            kind = bool(count) if self._is_vllm else count
+            waiting[kind].append(request)
+            if len(waiting[kind]) == self.concurrency:
+                yield waiting.pop(kind)
+        yield from waiting.values()
+
     def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        waiting = iter(requests)
-        while batch := list(islice(waiting, self.concurrency)):
-            yield from self._ask(batch)
+        with working_ahead(_decoded, self._batches(requests), 1, ahead=1) as batches:
+            for batch, images in batches:
+                if isinstance(images, BrainTraceError):
+                    yield from ((request, Failure.stopping(images)) for request in batch)
+                else:
+                    yield from self._ask(batch, images)
+
+    def close(self) -> None:
+        self._backend = None
+        free_the_gpu()

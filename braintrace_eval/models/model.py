@@ -21,6 +21,7 @@ class Request(NamedTuple):
     max_tokens: int
     schema: dict[str, Any] | None = None  # that the reply should follow
     volume: str | None = None  # an .npy file
+    shares_images: bool = False  # with a request just before or after it
 
 
 class Reply(BaseModel):
@@ -34,11 +35,12 @@ class Reply(BaseModel):
 class Failure(NamedTuple):
     """No reply. Only a `rejected` request counts against a model; the others stay pending.
 
-    A `limit` is one that the user can raise, so its reason has the remedy.
+    A `limit` is one that the user can raise, so its reason has the remedy. One that is `deferred`
+    is in a batch job, or is left for a later run to put in one.
     """
 
     reason: str
-    kind: Literal["this_request", "outage", "limit", "rejected"] = "this_request"
+    kind: Literal["this_request", "outage", "limit", "deferred", "rejected"] = "this_request"
     stop: Exception | None = None  # set if no further request should be sent
     status: int | None = None  # HTTP
     usage: Usage | None = None
@@ -66,3 +68,10 @@ class Model(Protocol):
         `requests` is lazy, and may wait for rendering or for the budget. Take one only when
         there is room for it: a killed run repeats all that were taken and not yet yielded.
         """
+
+    def close(self) -> None:
+        """Lets go of what it holds, such as a GPU's memory. It is not asked again."""
+
+
+class KeepsOwnAccounts:
+    """Marks a model that pays for whole jobs, so that its caller leaves the budget to it."""

@@ -1,29 +1,44 @@
 """Which model is asked, and how."""
 
+import json
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
+    field_validator,
     model_validator,
 )
 
 from braintrace_eval.models.budget import Prices
-from braintrace_eval.models.endpoint import Role
-from braintrace_eval.settings import Options
+from braintrace_eval.models.endpoint import ANTHROPIC, OPENAI, Endpoint, Role
+from braintrace_eval.settings import Options, arguments_in, refuse_secrets
 
-OWN_BACKEND, FUNCTION_BACKEND = "braintrace", "function"
+OWN_BACKEND, ANTHROPIC_BACKEND, FUNCTION_BACKEND = "braintrace", "anthropic", "function"
 MAX_TOKENS = 2048
 
 RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 _OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
-_SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
+_PROVIDERS = {OWN_BACKEND: OPENAI, ANTHROPIC_BACKEND: ANTHROPIC}
+# What a request must not be given twice, or at all, with the way to set it.
+_NOT_BY_REQUEST = {
+    "model": "use --model",
+    "messages": "the benchmark sets them",
+    "system": "use --system-prompt",
+    "max_tokens": "use --max-tokens",
+    "max_completion_tokens": "use --max-tokens",
+    "temperature": "use --temperature",
+    "reasoning_effort": "use --reasoning-effort",
+    "stream": "replies are read whole",
+    "n": "one reply is scored",
+}
 
 
 class Decoding(BaseModel):
@@ -34,6 +49,8 @@ class Decoding(BaseModel):
     max_tokens: int = MAX_TOKENS
     temperature: float | None = 0
     reasoning_effort: str | None = None
+    # Absent when empty, since submissions hash these fields.
+    request: dict[str, Any] = Field(default={}, exclude_if=lambda fields: not fields)
 
 
 class Spending(Options):
@@ -72,30 +89,59 @@ class ModelOptions(Spending):
     max_tokens: PositiveInt = MAX_TOKENS
     temperature: NonNegativeFloat | None = 0
     reasoning_effort: str | None = None
+    request: dict[str, Any] = {}  # more fields for each request
     concurrency: PositiveInt | None = None
+    batch: bool = False
+    no_wait: bool = False
     retry_rejected: bool = False
+
+    @field_validator("request", mode="before")
+    @classmethod
+    def _an_object_of_further_fields(cls, given: object) -> object:
+        try:
+            fields = json.loads(given) if isinstance(given, str) else given
+            fields = json.loads(
+                json.dumps(fields, allow_nan=False)
+            )  # as a run folder gives it back
+        except (ValueError, TypeError):
+            fields = None
+        if not isinstance(fields, dict):
+            raise ValueError("""it must be a JSON object, as in --request '{"top_p": 0.9}'""")
+        for name in fields.keys() & _NOT_BY_REQUEST.keys():
+            raise ValueError(f"it cannot set {name}: {_NOT_BY_REQUEST[name]}")
+        refuse_secrets(fields, "--request")
+        return fields
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.max_cost and self.price_in is None:
-            raise ValueError("--max-cost needs --price-in and --price-out")
-        if self.backend == OWN_BACKEND and self.model_args:
-            raise ValueError("--model-args goes with --backend; our own backend takes flags")
-        if self.backend != OWN_BACKEND and (
-            self.base_url or self.reasoning_effort or self.max_cost
-        ):
-            raise ValueError("--base-url, --reasoning-effort and --max-cost need our own backend")
-        if {
-            pair.partition("=")[0].strip() for pair in self.model_args.split(",")
-        } & _SECRET_ARGUMENTS:
-            raise ValueError("--model-args is recorded, so put keys in the environment instead")
+        is_served = self.backend in _PROVIDERS
+        if is_served and self.model_args:
+            raise ValueError("--model-args goes with one of lm-eval's backends; ours take flags")
+        if not is_served and (self.base_url or self.reasoning_effort):
+            raise ValueError("--base-url and --reasoning-effort need our own backend, or anthropic")
+        if self.backend == FUNCTION_BACKEND and self.request:
+            raise ValueError("a function is sent no request, so it takes no request fields")
+        if self.no_wait and not self.batch:
+            raise ValueError("--no-wait goes with --batch")
+        if not is_served and self.price_in is not None and self.max_cost:
+            raise ValueError("this backend counts no tokens, so --max-cost cannot cover the model")
+        refuse_secrets(arguments_in(self.model_args), "--model-args")
         return self
+
+    def endpoint(self, role: Role = "model") -> Endpoint | None:
+        """None for a function or one of lm-eval's backends."""
+        provider = _PROVIDERS.get(self.backend)
+        return Endpoint(role, self.model, self.base_url, provider) if provider else None
+
+    @property
+    def is_openais_reasoning_model(self) -> bool:
+        return bool(_OPENAI_REASONING_MODEL.search(self.model))
 
     @property
     def takes_reasoning_form(self) -> bool:
-        """OpenAI's reasoning models refuse `max_tokens` and a temperature; others need both."""
-        is_openais = not self.base_url or _OPENAI_REASONING_MODEL.search(self.model)
-        return bool(self.reasoning_effort and is_openais)
+        """OpenAI and Anthropic refuse a temperature with reasoning; other servers need one."""
+        is_theirs = not self.base_url or self.backend == ANTHROPIC_BACKEND
+        return bool(self.reasoning_effort and (is_theirs or self.is_openais_reasoning_model))
 
     def going_on_from(self, recorded: Decoding | None) -> Self:
         """A run that began without a temperature goes on without one."""
@@ -109,4 +155,5 @@ class ModelOptions(Spending):
             max_tokens=self.max_tokens,
             temperature=None if self.takes_reasoning_form else self.temperature,
             reasoning_effort=self.reasoning_effort,
+            request=self.request,
         )

@@ -15,7 +15,7 @@ from braintrace_eval.errors import explain
 from braintrace_eval.files import Stored, digest, write_atomically
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
-from braintrace_eval.models.endpoint import Endpoint
+from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Failure, Model, Reply, Request
 
 _ATTEMPTS = 3
@@ -28,6 +28,14 @@ class Exchange(BaseModel):
     format_version: Literal[1] = 1
     messages: list[dict[str, Any]]
     completion: Reply
+
+
+class Asked(NamedTuple):
+    """Whose replies these are. The model and the server are part of the cache's key."""
+
+    role: Role
+    model: str
+    server: str
 
 
 class NoResult(NamedTuple):
@@ -86,7 +94,7 @@ class StructuredChat(Generic[Stored]):
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        asked: Asked,
         connect: Callable[[], Model] | None,
         budget: Budget,
         cache: Path | None,
@@ -96,14 +104,14 @@ class StructuredChat(Generic[Stored]):
 
         Without `connect`, it only reads the cache.
         """
-        self._endpoint, self._connect, self._budget = endpoint, connect, budget
+        self._asked, self._connect, self._budget = asked, connect, budget
         self._cache, self._read = cache, read
         self.stop: str | None = None  # why `ask` left requests unsent
 
     def _path(self, request: Request) -> Path | None:
         if self._cache is None:
             return None
-        key = digest(self._endpoint.model, self._endpoint.server, _as_stored(request))
+        key = digest(self._asked.model, self._asked.server, _as_stored(request))
         return self._cache / key[:2] / f"{key}.json"
 
     def _recall(self, request: Request) -> tuple[Stored, Exchange] | None:
@@ -153,7 +161,7 @@ class StructuredChat(Generic[Stored]):
         to_send = not_cached()
         first, unanswered = next(to_send, None), Unanswered({}, "it is not in the cache")
         if first and self._connect:
-            role, model = self._endpoint.role, self._connect()
+            role, model = self._asked.role, self._connect()
             dispatcher = Dispatcher(model, role, self._budget, receive, has_replied=False)
             unanswered = dispatcher.ask(chain([first], to_send))
             self.stop = unanswered.stop

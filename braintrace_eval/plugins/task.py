@@ -15,7 +15,12 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
-from braintrace_eval.models.lm_eval_backend import PLACEHOLDER, lineage, needs_placeholders
+from braintrace_eval.models.lm_eval_backend import (
+    PLACEHOLDER,
+    lineage,
+    needs_placeholders,
+    refuse_unless_in_process,
+)
 from braintrace_eval.models.options import MAX_TOKENS
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
 from braintrace_eval.plugins.requests import LazyImages, TaskRequest, check_backend, innermost
@@ -100,6 +105,8 @@ class BrainTraceTask(ConfigurableTask):
         self._empty_means_failed = "TemplateAPI" in lineage(backend)
         if isinstance(backend, ChatLM):
             self._use_judge_of(backend.folder(self._settings))
+        elif self._settings.local_only:
+            refuse_unless_in_process(backend)
         check_backend(model, 0, chat_template=bool(template))
 
         # Every rank looks at all the selected documents, so that all name the same metrics.

@@ -1,7 +1,7 @@
 """The middle stage: asking the model, with each reply saved as it arrives."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from braintrace_eval.errors import InputError
@@ -22,7 +22,11 @@ _WARN_AT = (1, 10, 100, 1000)
 
 
 class Answering:
-    def __init__(self, folder: RunFolder, mode: Mode, max_tokens: int) -> None:
+    def __init__(
+        self, folder: RunFolder, mode: Mode, max_tokens: int, shared: Container[tuple[str, ...]]
+    ) -> None:
+        """`shared` holds each set of images that two or more instances are shown."""
+        self._shared = shared
         self._folder, self._mode, self._max_tokens = folder, mode, max_tokens
         self.replies: dict[str, SavedReply] = {}  # those that are known to stand
         self._steps_of: dict[str, Steps] = {}  # by the id of each instance that has been sent
@@ -60,7 +64,13 @@ class Answering:
         for id_, messages in self._mode.next(steps, transcript):
             if id_ not in self._steps_of:
                 self._steps_of[id_] = steps
-                requests.append(Request(id_, messages, self._max_tokens, volume=steps[id_].volume))
+                shown = steps[id_]
+                shares = tuple(shown.images) in self._shared
+                requests.append(
+                    Request(
+                        id_, messages, self._max_tokens, volume=shown.volume, shares_images=shares
+                    )
+                )
         return requests
 
     def _first_requests(self, items: Iterable[Steps]) -> Iterator[Request]:

@@ -1,4 +1,4 @@
-"""The last stage: judging answers on a thread of its own, while the model gives more."""
+"""The last stage: judging answers while the model gives more, or once it has given all."""
 
 import threading
 from collections import deque
@@ -16,6 +16,8 @@ class _AbandonedError(Exception):
 
 
 class Judging:
+    """On a thread of its own."""
+
     def __init__(self, judge: Judge, on_verdict: Callable[[], None]) -> None:
         self._judge, self._on_verdict = judge, on_verdict
         self._waiting: deque[OpenAnswer] = deque()
@@ -77,3 +79,26 @@ class Judging:
         if self._error:
             raise self._error
         return self._audits
+
+
+class JudgingAfterwards:
+    """For a judge that needs the model's GPU, or that takes all the answers in one job."""
+
+    def __init__(self, judge: Judge, on_verdict: Callable[[], None]) -> None:
+        self._judge, self._on_verdict = judge, on_verdict
+        self._answers: list[OpenAnswer] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def add(self, answer: OpenAnswer) -> None:
+        self._answers.append(answer)
+
+    def wait_for_room(self) -> None:
+        pass
+
+    def finish(self) -> Mapping[str, Audit | str]:
+        return self._judge.audit(self._answers, self._on_verdict)

@@ -29,7 +29,8 @@ class Single:
 
     def next(self, steps: Steps, transcript: Transcript) -> list[Turn]:
         turns = []
-        for id_, shown in steps.items():
+        # Steps that share images go one after another, for a prefix cache's sake.
+        for id_, shown in sorted(steps.items(), key=lambda step: step[1].images):
             if id_ not in transcript:
                 system = Message("system", shown.system_prompt)
                 turns.append(

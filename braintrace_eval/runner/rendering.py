@@ -1,6 +1,6 @@
 """The first stage: evidence, patient by patient, a little ahead of the model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -14,11 +14,15 @@ _PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one study an
 
 
 def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]) -> list[Steps]:
+    """Those with the same images come together, so that a prefix cache is used."""
     items: dict[str, dict[str, Presentation]] = defaultdict(dict)
     for question in questions:
         if question.id in presented:
             items[question.item_id][question.id] = presented[question.id]
-    return list(items.values())
+    alike = defaultdict(list)
+    for steps in items.values():
+        alike[tuple(next(iter(steps.values())).images)].append(steps)
+    return [steps for group in alike.values() for steps in group]
 
 
 class Rendering:
@@ -26,6 +30,7 @@ class Rendering:
         self._evidence = evidence
         self.presented: dict[str, Presentation] = {}
         self.damaged: dict[str, list[Damage]] = {}  # by item id
+        self.shared_images: set[tuple[str, ...]] = set()  # that several instances are shown
 
     @contextmanager
     def streaming(
@@ -41,6 +46,8 @@ class Rendering:
             presented, damaged = self._evidence.prepare_sound(of_patient[patient])
             self.presented.update(presented)
             self.damaged.update(damaged)
+            uses = Counter(tuple(shown.images) for shown in presented.values() if shown.images)
+            self.shared_images.update(images for images, count in uses.items() if count > 1)
             on_rendered(len(presented))
             return by_item(of_patient[patient], presented)
 

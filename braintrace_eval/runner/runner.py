@@ -1,7 +1,8 @@
 """A run from start to end. The command, `brainTRACE.run` and our lm-eval backend all come here."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Self
 
@@ -12,16 +13,20 @@ from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
 from braintrace_eval.feedback import log, progress
 from braintrace_eval.items import Question, Reference
-from braintrace_eval.models import Budget, Model, ModelOptions
+from braintrace_eval.models import Model, ModelOptions
 from braintrace_eval.models.dispatch import Unanswered
 from braintrace_eval.runner.answering import Answering
-from braintrace_eval.runner.judging import Judging
+from braintrace_eval.runner.batching import Batching
+from braintrace_eval.runner.judging import Judging, JudgingAfterwards
 from braintrace_eval.runner.modes import Mode, Single, Steps
+from braintrace_eval.runner.paying import before_asking, open_budget, prices_of_run
 from braintrace_eval.runner.rendering import Rendering, by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import Run, RunFolder, RunInfo, SavedReply
 from braintrace_eval.scoring import Answer, Audit, make_judge
+from braintrace_eval.scoring.judge_models import served_judge
 from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.scoring.scorer import open_answer, to_records
 
 RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
@@ -39,9 +44,9 @@ class Runner:
         self._evidence = selection.evidence
         self._settings = folder.with_its_judge(selection.evidence.settings)
         self._earlier = folder.records()
-        self._budget = Budget(
-            options.prices, options.max_cost, folder.usage.read(), folder.usage.append
-        )
+        self._prices = prices_of_run(options, self._settings)
+        self._budget = open_budget(folder, self._prices, options.max_cost)
+        self._batching = Batching(folder.jobs, options, self._budget)
         self._judge = make_judge(
             self._settings,
             selection.items.references,
@@ -55,7 +60,7 @@ class Runner:
         if folder.exists():
             self._info = self._info.with_trial_of(self._judge, folder.info())
         self._rendering = Rendering(selection.evidence)
-        self._answering = Answering(folder, mode, options.max_tokens)
+        self._answering = Answering(folder, mode, options.max_tokens, self._rendering.shared_images)
 
     @classmethod
     @contextmanager
@@ -73,6 +78,8 @@ class Runner:
         with folder.locked():
             runner = cls(folder, selection, options, mode or Single())
             folder.admit(runner._info, ids, runner._earlier)
+            if not options.batch:
+                folder.refuse_if_jobs_are_out()
             yield runner
 
     def _check_model(self, model: Model) -> None:
@@ -81,15 +88,27 @@ class Runner:
             if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
                 raise InputError(fault)
 
-    def _check_judge(self, references: Iterable[Reference]) -> None:
-        """Before the model is paid for answers that nothing could judge."""
-        if self.options.max_cost and self._judge.prompt_hash and "judge" not in self.options.prices:
-            log.warning("--max-cost counts the judge only if its prices are given too.")
+    def _needs_verdicts(self, references: Iterable[Reference]) -> bool:
         done = self._answering.replies.keys() & {
             record.id for record in self._earlier if record.correct is not None
         }
-        if any(reference.rubric and reference.id not in done for reference in references):
+        return any(reference.rubric and reference.id not in done for reference in references)
+
+    def _prepare(self, model: Model, *, asks: bool, judges: bool) -> Model:
+        """All that can refuse does so here, before anything is paid for."""
+        served = served_judge(self._settings) if judges else None
+        if asks:
+            before_asking(self.options, self._settings, self._prices, judges=judges)
+        jobs = self._folder.jobs.unfinished()
+        if asks and judges and not jobs:
             self._judge.check()
+        if not (self.options.batch and (asks or served or jobs)):
+            return model
+        served = served_judge(self._settings) if jobs else served
+        model, batched_judge = self._batching.start(model, served.open() if served else None)
+        if isinstance(self._judge, ModelJudge):
+            self._judge.batched = batched_judge
+        return model
 
     def _resume(self) -> None:
         """Where files have moved, their images are drawn first, to compare the pixels."""
@@ -121,9 +140,11 @@ class Runner:
     ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
         judged = {id_ for id_, r in references.items() if r.rubric and self._judge.name != NONE}
         totals = {RENDERED: len(references), ANSWERED: len(references), JUDGED: len(judged)}
+        waits_its_turn = isinstance(self._judge, ModelJudge) and self._judge.waits_for_all_answers
+        stage = JudgingAfterwards if waits_its_turn else Judging
         with (
             progress(totals, self._budget.describe, last_line=True) as shown,
-            Judging(self._judge, lambda: shown.advance(JUDGED)) as judging,
+            stage(self._judge, lambda: shown.advance(JUDGED)) as judging,
             self._rendering.streaming(questions, lambda n: shown.advance(RENDERED, n)) as items,
         ):
 
@@ -142,7 +163,9 @@ class Runner:
             shown.advance(RENDERED, len(references) - len(questions))
             for reply in self._answering.replies.values():
                 pass_on(reply)
-            unanswered = self._answering.ask(model, self._budget, as_the_judge_keeps_up(), pass_on)
+            with closing(model):
+                items_in_turn = as_the_judge_keeps_up()
+                unanswered = self._answering.ask(model, self._budget, items_in_turn, pass_on)
             return unanswered, judging.finish()
 
     def _answer_to(self, reference: Reference, unanswered: Unanswered) -> Answer:
@@ -181,19 +204,21 @@ class Runner:
         self._check_model(model)
         self._resume()
         questions = self._unanswered_items()
-        if questions:
-            self._check_judge(references.values())
+        judges = self._needs_verdicts(references.values())
+        model = self._prepare(model, asks=bool(questions), judges=judges)
         self._folder.begin(self._info, list(references))
         unanswered, audits = self._overlap_stages(model, questions, references)
 
         scope = self._in_final_scope(references)
         answers = {reference.id: self._answer_to(reference, unanswered) for reference in scope}
-        # A damaged scan is never settled as the model's failure.
-        settle = settle_pending and not any(r.item_id in self._rendering.damaged for r in scope)
+        # A damaged scan, or a job that is still running, is never settled as the model's failure.
+        is_damaged = any(reference.item_id in self._rendering.damaged for reference in scope)
+        outstanding = self._batching.outstanding()
+        settle = settle_pending and not is_damaged and not outstanding
         records = to_records(scope, answers, audits, self._judge.name, settle=settle)
         info = self._as_it_turned_out().model_copy(update={"settle_pending": settle})
-        self._folder.total_usage(self.options.prices)
-        return self._folder.finish(info, records, subgroups)
+        self._folder.total_usage(self._prices)
+        return replace(self._folder.finish(info, records, subgroups), outstanding=outstanding)
 
     @cycle_collector(on=True)
     def presented(self) -> dict[str, Presentation]:
@@ -206,6 +231,9 @@ class Runner:
         self, model: Model, questions: Sequence[Question], presented: Mapping[str, Presentation]
     ) -> Mapping[str, SavedReply]:
         """For a harness that has rendered, and will judge, for itself. The scope only grows."""
+        if self.options.batch:
+            raise InputError("Batch jobs need `braintrace run --batch`.")
+        before_asking(self.options, self._settings, self._prices, judges=False)
         scope = list(dict.fromkeys([*self._folder.scope(), *presented]))
         self._folder.begin(self._info, scope)
         earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)

@@ -12,11 +12,12 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
-from braintrace_eval.errors import InputError, explain, some
+from braintrace_eval.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
-from braintrace_eval.models import ModelOptions, Prices, Usage
-from braintrace_eval.models.budget import usage_totals
+from braintrace_eval.models import ModelOptions, Usage
+from braintrace_eval.models.batch.jobs import JobLog
+from braintrace_eval.models.budget import Pricing, UsageTotal, usage_totals
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.replies import Log, SavedReply, without_servers_faults
@@ -45,8 +46,11 @@ class Run:
     records: list[Record]
     summary: Summary
     subgroups: Membership = field(default_factory=dict)
+    outstanding: IncompleteError | None = None  # batch jobs, as the command that made it left them
 
     def require_finished(self) -> None:
+        if self.outstanding:
+            raise self.outstanding
         remedy = "Run the same command again; or add --settle-pending to count them as wrong."
         require_complete(self.records, self.info.judge, remedy)
 
@@ -57,6 +61,7 @@ class RunFolder:
         self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
         self.verdicts = Log(self.path / "verdicts.jsonl", Audit, sync=True)
         self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
+        self.jobs = JobLog(self.path / "jobs")
 
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
@@ -96,15 +101,10 @@ class RunFolder:
         if not self.exists():
             return settings
         info = self.info()
-        if "judge" in settings.model_fields_set and settings.judge != info.judge:
+        if "judge" in settings.model_fields_set and not info.is_judged_by(settings.judge):
             return settings
-        return settings.model_copy(
-            update={
-                "judge": info.judge,
-                "judge_url": settings.judge_url or info.places.get("judge_url"),
-                "judge_prompt": settings.judge_prompt or info.judge_prompt_file(),
-            }
-        )
+        prompt = {"judge_prompt": settings.judge_prompt or info.judge_prompt_file()}
+        return settings.model_copy(update=info.judge_settings(settings) | prompt)
 
     def with_its_options(self, options: ModelOptions) -> ModelOptions:
         """A run resumes with its decoding, and with its name unless the user gives another."""
@@ -158,10 +158,13 @@ class RunFolder:
             for id_, answer in self.answers(records).items()
             if answer.status in ("scored", "rejected")
         }
-        if not answered or not self.exists():
+        in_jobs = {job.role for job in self.jobs.unfinished()}
+        if not (answered or in_jobs) or not self.exists():
             return
         earlier = self.info()
-        judged = any(record.audit and record.audit.raw_reply for record in records)
+        judged = "judge" in in_jobs or any(
+            record.audit and record.audit.raw_reply for record in records
+        )
         changes = earlier.differences(info, DECIDES_REPLIES + (DECIDES_VERDICTS if judged else ()))
         if changes:
             raise InputError(
@@ -186,9 +189,26 @@ class RunFolder:
         self._restart(info)
         write_json(self.path / "scope.json", list(ids))
 
-    def total_usage(self, prices: Mapping[Role, Prices]) -> None:
-        totals = usage_totals(self.usage.read(), prices)
+    def all_usage(self) -> list[Usage]:
+        return [*self.usage.read(), *(usage for job in self.jobs.read() for usage in job.usage)]
+
+    def total_usage(self, prices: Mapping[Role, Pricing]) -> None:
+        totals = usage_totals(self.all_usage(), prices)
         write_json(self.path / "usage.json", {role: t.model_dump() for role, t in totals.items()})
+
+    def usage_totals(self) -> dict[str, UsageTotal]:
+        return {role: UsageTotal(**total) for role, total in self._json("usage.json").items()}
+
+    def refuse_if_jobs_are_out(self) -> None:
+        """For a command that would ask live, and so pay for the same requests twice."""
+        jobs = self.jobs.read()
+        if not all(job.is_deleted for job in jobs):
+            raise InputError(
+                f"{self.path} has batch jobs outstanding. Collect them with the same "
+                "`braintrace run --batch`."
+            )
+        if any(job.results for job in jobs):
+            log.warning("%s holds results of batch jobs that only `run --batch` reads.", self.path)
 
     def finish(
         self, info: RunInfo, records: list[Record], subgroups: Mapping[str, Dimension]

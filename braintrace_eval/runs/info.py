@@ -13,7 +13,18 @@ from braintrace_eval.models import Decoding, ModelOptions
 from braintrace_eval.models.dropped_images import NOT_COUNTED
 from braintrace_eval.scoring import SCORER_VERSION, Judge
 from braintrace_eval.scoring.probes import JudgeTrial
-from braintrace_eval.settings import Settings, judge_called
+from braintrace_eval.settings import Settings, arguments_in, judge_called
+
+_PLACES = ("items", "mr_rate", "cache", "system_prompt", "judge_prompt", "judge_url")
+
+
+def _places_of_judge(settings: Settings) -> dict[str, str]:
+    places: dict[str, str] = {"judge_backend": settings.judge_backend}
+    if settings.judge_is_in_process:
+        folder = Path(settings.judge).expanduser()
+        weights = str(folder.absolute()) if folder.is_dir() else settings.judge
+        places |= {"judge_weights": weights, "judge_args": settings.judge_args}
+    return places
 
 
 class RunInfo(Condition):
@@ -48,12 +59,13 @@ class RunInfo(Condition):
         options: ModelOptions | None = None,
         **more: Any,
     ) -> Self:
-        names = ("items", "mr_rate", "cache", "system_prompt", "judge_prompt", "judge_url")
-        places = {name: str(value) for name in names if (value := getattr(settings, name))}
+        places = {name: str(value) for name in _PLACES if (value := getattr(settings, name))}
         for name in places.keys() & {"items", "mr_rate"}:
             places[name] = (
                 os.path.abspath(places[name]) if os.path.exists(places[name]) else places[name]
             )
+        if judge.prompt_hash and settings.judge_backend != "openai":
+            places |= _places_of_judge(settings)
         fields: dict[str, Any] = settings.model_dump(include={"sample", "seed", "volumes"})
         if options:
             places |= {"base_url": options.base_url} if options.base_url else {}
@@ -88,8 +100,30 @@ class RunInfo(Condition):
         ]
         return that_apply(found)
 
+    def judge_settings(self, given: Settings) -> dict[str, Any]:
+        """Those that reach the run's own judge again, where `given` does not say otherwise."""
+        weights = self.places.get("judge_weights", self.judge)
+        is_gone = os.path.isabs(weights) and not os.path.exists(weights)
+        # A run folder can come from a stranger, so it never lets a model's own code run.
+        arguments = arguments_in(self.places.get("judge_args", ""))
+        arguments.pop("trust_remote_code", None)
+        recorded = {
+            "judge_url": self.places.get("judge_url"),
+            "judge_backend": self.places.get("judge_backend", "openai"),
+            "judge_args": ",".join(map("=".join, arguments.items())),
+        }
+        unsaid = {name: recorded[name] for name in recorded.keys() - given.model_fields_set}
+        return unsaid | {"judge": self.judge if is_gone else weights}
+
+    def is_judged_by(self, judge: str) -> bool:
+        weights = self.places.get("judge_weights")
+        return judge in (self.judge, weights) or str(Path(judge).expanduser().absolute()) == weights
+
     def settings(self, **given: Any) -> Settings:
-        """The run's settings, with any that the user gives now in their place."""
+        """The run's settings, with any that the user gives now in their place.
+
+        `RunFolder.with_its_judge` adds how its judge is reached.
+        """
         known = {
             name: value
             for name in ("protocol", "ablation", "image_cap", "show_columns", "volumes", "judge")
@@ -99,7 +133,7 @@ class RunInfo(Condition):
         known |= {
             name: place
             for name, place in self.places.items()
-            if name != "base_url" and (not os.path.isabs(place) or os.path.exists(place))
+            if name in _PLACES and (not os.path.isabs(place) or os.path.exists(place))
         }
         if judge_called(given.get("judge") or self.judge) != self.judge:
             known.pop("judge_url", None)

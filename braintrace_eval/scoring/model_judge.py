@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date
+from contextlib import closing, contextmanager
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import log
@@ -11,22 +10,18 @@ from braintrace_eval.files import digest
 from braintrace_eval.items import Reference, Rubric
 from braintrace_eval.models import (
     Budget,
-    Endpoint,
-    Failure,
-    Message,
     Model,
-    ModelOptions,
     Request,
-    open_model,
 )
-from braintrace_eval.models.endpoint import OPENAI
 from braintrace_eval.models.failures import UnknownModelError
 from braintrace_eval.models.structured import (
+    Asked,
     Exchange,
     StructuredChat,
     read_json_reply,
 )
 from braintrace_eval.scoring.findings import Findings, decide
+from braintrace_eval.scoring.judge_models import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import Audits, OpenAnswer
 from braintrace_eval.scoring.probes import PROBES, JudgeTrial, trial_answers
@@ -35,12 +30,6 @@ from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Audit
 from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
 
-PAPER_JUDGE_SHUTDOWN = date(2027, 1, 14)
-
-# Stated, so that a change of the provider's default cannot move the figures.
-_REASONING_EFFORT = {DEFAULT_JUDGE: "low"}
-_FIRST_TOKEN_LIMIT, _WITH_REASONING = 2048, 8192
-_WORTH_WAITING_FOR = (408, 409, 429)  # of the HTTP statuses that blame the request
 _ANOTHER_JUDGE = (
     f"Name another with --judge, such as {DEFAULT_JUDGE}. A run that has verdicts keeps its "
     "judge: `braintrace score RUN --judge NAME --out NEW` judges its answers again, and "
@@ -73,24 +62,18 @@ class ModelJudge:
         budget: Budget,
         save: Callable[[Audit], None],
         *,
+        model: JudgeModel | None = None,
         uses_cache: bool = True,
         how_to_change: str = _ANOTHER_JUDGE,
     ) -> None:
         self._cache = settings.cache / "verdicts" if uses_cache else None
         self._how_to_change = how_to_change
         self.stop: str | None = None  # why it gave up asking: the budget, a quota or an outage
-        self._settings, self._budget, self._save = settings, budget, save
+        self._budget, self._save = budget, save
         self._prompt = JudgePrompt(settings.judge_prompt)
-        self._endpoint = Endpoint("judge", settings.judge, settings.judge_url)
-        effort = _REASONING_EFFORT.get(settings.judge)
-        self._options = ModelOptions(
-            model=settings.judge,
-            base_url=settings.judge_url,
-            concurrency=settings.judge_concurrency,
-            reasoning_effort=effort,
-            max_tokens=_WITH_REASONING if effort else _FIRST_TOKEN_LIMIT,
-        )
-        self.name = settings.judge
+        self.model = model or judge_model(settings)
+        self.batched: Model | None = None  # if set, requests go through this
+        self.name = self.model.name
         self.prompt_hash: str | None = self._prompt.sha256
         self._known: dict[str, list[Audit]] = defaultdict(list)  # by subject
         for audit in earlier:
@@ -98,6 +81,10 @@ class ModelJudge:
                 self._known[audit.subject].append(audit)
         self._tried_on = tried_on
         self.trial: JudgeTrial | None = None
+
+    @property
+    def waits_for_all_answers(self) -> bool:
+        return self.batched is not None or self.model.endpoint is None
 
     @contextmanager
     def _naming_another_judge(self) -> Iterator[None]:
@@ -109,32 +96,9 @@ class ModelJudge:
                 f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
             ) from None
 
-    def _check_retirement(self) -> None:
-        if self.name != PAPER_JUDGE or self._endpoint.server != OPENAI:
-            return
-        if date.today() > PAPER_JUDGE_SHUTDOWN:
-            raise UnknownModelError(f"The judge {self.name} is retired.")
-        log.warning("OpenAI shuts the judge %s down on %s.", self.name, PAPER_JUDGE_SHUTDOWN)
-
     def check(self) -> None:
-        """One tiny request: only the server can say whether the key and the name are right."""
-        briefly = {"retries": 1, "timeout": min(60, self._settings.timeout)}
-        hello = Request("", (Message("user", "Reply with the word OK."),), self._options.max_tokens)
         with self._naming_another_judge():
-            self._check_retirement()
-            model = open_model(self._options, self._settings.model_copy(update=briefly), "judge")
-            ((_, result),) = model.generate([hello])
-            if not isinstance(result, Failure):
-                return
-            if result.stop:
-                raise result.stop
-            if result.status in range(400, 500) and result.status not in _WORTH_WAITING_FOR:
-                raise UnknownModelError(
-                    f"The judge {self.name} refuses even a trivial request ({result.reason})."
-                )
-        log.warning(
-            "The judge does not answer (%s). Replies are saved all the same.", result.reason
-        )
+            self.model.check()
 
     def _saved(self, subject: str, reference: Reference) -> Audit | None:
         audits = (redecided(audit, _rubric(reference)) for audit in self._known.get(subject, ()))
@@ -177,7 +141,7 @@ class ModelJudge:
                     continue
                 rubrics[subject] = _rubric(reference)
                 messages, schema = self._prompt.messages(graded), verdict_schema(rubrics[subject])
-                yield Request(subject, messages, self._options.max_tokens, schema)
+                yield Request(subject, messages, self.model.max_tokens, schema)
 
         def read(subject: str, reply: str) -> Findings:
             return readable(read_json_reply(final_answer(reply), Findings), rubrics[subject])
@@ -186,7 +150,9 @@ class ModelJudge:
             self._keep(subject, rubrics[subject], findings, exchange)
             on_verdict()
 
-        chat = StructuredChat(self._endpoint, connect, self._budget, self._cache, read)
+        chat = StructuredChat(
+            Asked("judge", self.name, self.model.server), connect, self._budget, self._cache, read
+        )
         lacking = chat.ask(requests(), keep)
         self.stop = chat.stop or self.stop
         return [
@@ -194,10 +160,12 @@ class ModelJudge:
             for reference, subject, saved in taken
         ]
 
+    def _trial_cases(self) -> list[tuple[str, tuple[Reference, str]]]:
+        """Each with its probe's name."""
+        return [(name, case) for name, own in trial_answers(self._tried_on).items() for case in own]
+
     def _hold_trial(self, connect: Callable[[], Model] | None) -> None:
-        cases = [
-            (name, case) for name, own in trial_answers(self._tried_on).items() for case in own
-        ]
+        cases = self._trial_cases()
         if cases and connect:
             log.warning("Trying the judge first on %d answers with known verdicts.", len(cases))
         audits = self._audit_each((case for _, case in cases), connect)
@@ -211,14 +179,32 @@ class ModelJudge:
             log.warning(self.trial.warning)
 
     def _connect_and_try(self) -> Model:
-        model = open_model(self._options, self._settings, "judge")
+        model = self.model.open()
         if not self.trial:
             self._hold_trial(lambda: model)
         return model
 
+    def _audit_in_jobs(
+        self, model: Model, answers: Sequence[OpenAnswer], on_verdict: Callable[[], None]
+    ) -> list[tuple[Reference, Audit | str]]:
+        """The trial goes in the answers' job, since one of its own could take a day."""
+        known = self._audit_each(answers, None, on_verdict)
+        lacking = [
+            a for a, (_, audit) in zip(answers, known, strict=True) if isinstance(audit, str)
+        ]
+        trial = [case for _, case in self._trial_cases()] if lacking else []
+        asked = self._audit_each([*trial, *lacking], lambda: model)[len(trial) :]
+        for _ in (audit for _, audit in asked if isinstance(audit, Audit)):
+            on_verdict()
+        return known + asked
+
     def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
         with self._naming_another_judge():
-            audits = self._audit_each(answers, self._connect_and_try, on_verdict)
+            if self.batched:
+                with closing(self.batched):
+                    audits = self._audit_in_jobs(self.batched, list(answers), on_verdict)
+            else:
+                audits = self._audit_each(answers, self._connect_and_try, on_verdict)
         if audits and not self.trial:  # nothing was paid for, but an earlier trial still tells
             self._hold_trial(None)
         return {reference.id: audit for reference, audit in audits}

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.items import Config
-from braintrace_eval.models import Endpoint, ModelOptions, Usage
-from braintrace_eval.models.budget import CHARACTERS_PER_TOKEN, TOKENS_PER_IMAGE
+from braintrace_eval.models import ModelOptions, Role, Usage
+from braintrace_eval.models.budget import Pricing
+from braintrace_eval.models.tokens import (
+    CHARACTERS_PER_TOKEN,
+    USUAL_IMAGE_TOKENS,
+    family_image_tokens,
+)
+from braintrace_eval.runner.paying import before_asking, prices_of_run
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
+from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 
 # Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict.
@@ -28,6 +35,9 @@ class Estimate:
     model_at_most: Usage  # if every reply runs to `max_tokens`, as a reasoning model's can
     judge_requests: int
     judge: Usage
+    tokens_per_image: int
+    image_tokens_are_guessed: bool
+    prices: dict[Role, Pricing]
     example: tuple[str, Presentation] | None
 
 
@@ -41,10 +51,15 @@ def estimate(
     if folder:
         settings, options = folder.with_its_judge(settings), folder.with_its_options(options)
     selection = Selection.of(settings, configs)
-    evidence, judge = selection.evidence, make_judge(settings)
-    Endpoint("model", options.model, options.base_url)  # refuses a malformed URL
-    if folder:
-        info = RunInfo.of(selection.condition, selection.items, settings, judge, options)
+    evidence, prices = selection.evidence, prices_of_run(options, settings)
+    judges = settings.judge not in (KEYWORDS, NONE) and any(
+        i.reference.rubric for i in selection.instances
+    )
+    before_asking(options, settings, prices, judges=judges)
+    if folder and folder.exists():
+        info = RunInfo.of(
+            selection.condition, selection.items, settings, make_judge(settings), options
+        )
         folder.admit(info, [question.id for question in selection.questions], folder.records())
     questions, plans, _ = evidence.outstanding(selection.questions)
     shown = {
@@ -60,14 +75,14 @@ def estimate(
     references = [i.reference for i in selection.instances if i.reference.id in sent]
     images = sum(len(each.images) for each in sent.values())
     characters = sum(len(each.system_prompt) + len(each.prompt) for each in sent.values())
-    given = characters // CHARACTERS_PER_TOKEN + images * (
-        TOKENS_PER_IMAGE if image_tokens is None else image_tokens
-    )
+    known = family_image_tokens(options.model) if image_tokens is None else image_tokens
+    per_image = USUAL_IMAGE_TOKENS if known is None else known
+    given = characters // CHARACTERS_PER_TOKEN + images * per_image
     written = sum(
         min(options.max_tokens, CLOSED_REPLY if r.closed else OPEN_REPLY) for r in references
     )
 
-    judged = [r for r in references if not r.closed] if judge.prompt_hash else []
+    judged = [r for r in references if not r.closed] if judges else []
     prompt = JudgePrompt(settings.judge_prompt)
     audit_text = sum(len(m.text) for r in judged for m in prompt.messages(material(r, "")))
     return Estimate(
@@ -86,5 +101,8 @@ def estimate(
             input_tokens=audit_text // CHARACTERS_PER_TOKEN + len(judged) * OPEN_REPLY,
             output_tokens=len(judged) * VERDICT,
         ),
+        tokens_per_image=per_image,
+        image_tokens_are_guessed=known is None,
+        prices=prices,
         example=next(iter(sent.items()), None),
     )

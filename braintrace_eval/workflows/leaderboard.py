@@ -8,6 +8,8 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.models import Budget
 from braintrace_eval.models.options import Spending
+from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.scoring.judge_models import served_judge
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.settings import Settings
 
@@ -34,7 +36,11 @@ def judge_of_record(
             )
         return None
     spending = Spending.resolve(**Spending.separate(flags)[0])
-    if spending.max_cost and "judge" not in spending.prices:
-        raise InputError("--max-cost needs --judge-price-in and --judge-price-out.")
+    served = served_judge(settings)
+    prices = prices_for(spending, [served.endpoint] if served else [])
+    if spending.max_cost and served:
+        name_the_unpriced({"judge": settings.judge}, prices, spending.max_cost)
     store = _verdict_folder(submissions, flags.get("verdicts"))
-    return JudgeOfRecord(settings, store, Budget(spending.prices, spending.max_cost))
+    return JudgeOfRecord(
+        settings, store, Budget(prices, spending.max_cost, remedy="Run it again to go on.")
+    )

@@ -198,6 +198,7 @@ def score_files(
     if model:
         about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
     with folder.locked():
+        folder.refuse_if_jobs_are_out()
         earlier = folder.records()
         audits = [*source.predictions.audits, *folder.audits(earlier)]
         budget = Budget(record=folder.usage.append)

@@ -97,7 +97,7 @@ TAMPERING = {
     "later release": lambda f: edit_json(
         f / "submission.json", lambda m: m.update(format_version=2)
     ),
-    "temperature is not a number": lambda f: edit_json(
+    "settings is not a number": lambda f: edit_json(
         f / "submission.json", lambda m: m["settings"].update(decoding={"temperature": math.nan})
     ),
     "another item list": lambda f: edit_json(

@@ -20,7 +20,7 @@ def counting(tokens_of, fingerprint=None):
 
 @pytest.fixture
 def run(world, server):
-    """Items of 16, 1, 16, 2 and 16 images, asked in that order."""
+    """Three items of the same 16 images, then one of 1 and one of 2."""
     stack = "multi_slice_contiguous_N"
     rows = [
         closed("a", rule=stack),
@@ -59,7 +59,7 @@ def test_dropping_stops_the_run_and_no_such_reply_survives(
         if not fingerprint
         else {}
     )
-    assert "16" not in latest.values() and len(server.questions) <= (1 if fingerprint else 4)
+    assert "16" not in latest.values() and len(server.questions) == (1 if fingerprint else 5)
     server.requests.clear()
     server.respond = counting(lambda images: 768 * len(images), fingerprint)
     assert "did not grow" not in braintrace(*run)

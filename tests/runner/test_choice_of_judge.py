@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from braintrace_eval.scoring import model_judge
+from braintrace_eval.scoring import judge_models
 from tests.support.chat_server import answer, failure, graded, prompt_of
 from tests.support.data import read_jsonl, summary, write_jsonl
 
@@ -75,8 +75,8 @@ def test_a_judge_that_is_gone_is_named_before_anything_is_paid_for(
 def test_after_its_shutdown_the_papers_judge_is_not_even_tried(
     server, braintrace, run, monkeypatch
 ):
-    monkeypatch.setattr(model_judge, "PAPER_JUDGE_SHUTDOWN", date(2020, 1, 1))
-    monkeypatch.setattr(model_judge, "OPENAI", server.url)
+    monkeypatch.setattr(judge_models, "PAPER_JUDGE_SHUTDOWN", date(2020, 1, 1))
+    monkeypatch.setattr(judge_models, "OPENAI", server.url)
     assert "is retired" in braintrace(*run, "--judge", "paper", expect=2) and not server.requests
 
 

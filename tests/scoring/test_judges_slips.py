@@ -124,7 +124,9 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
     braintrace("leaderboard", "submission", "--out", "site")
     assert len(server.audits) == 24
     for page in ("run/report.html", "cached/report.html", "site/index.html"):
-        assert (world.root / page).read_text().count("judge failed its trial") == 4 * is_lenient
+        places = 3 if "site" in page else 1  # the board has a tile, a cell and a chart for each
+        flags = (world.root / page).read_text().count("judge failed its trial")
+        assert flags == 4 * places * is_lenient
 
 
 def test_error_types_are_read_loosely():

@@ -1,0 +1,134 @@
+"""Anthropic's own API, which has the reasoning, caching and batches that its other one lacks."""
+
+import re
+import threading
+from typing import Any
+
+import anthropic
+import httpx2
+from pybase64 import b64encode_as_string
+
+from braintrace_eval.evidence.cached_images import read_png
+from braintrace_eval.files import well_formed
+from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.completions import FILTERED, ending_of
+from braintrace_eval.models.endpoint import ANTHROPIC, Endpoint, Role
+from braintrace_eval.models.failures import FILTER_NOTE
+from braintrace_eval.models.hosted import (
+    REFUSES_TEMPERATURE,
+    HostedChat,
+    Parameters,
+    client_arguments,
+)
+from braintrace_eval.models.model import Failure, Message, Reply, Request
+from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.settings import Settings
+
+
+def _as_sent(message: Message, *, is_cached: bool) -> dict[str, Any]:
+    encoded = (b64encode_as_string(read_png(path)) for path in message.images)
+    images: list[dict[str, Any]] = [
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png}}
+        for png in encoded
+    ]
+    if images and is_cached:
+        images[-1]["cache_control"] = {"type": "ephemeral"}
+    return {"role": message.role, "content": [*images, {"type": "text", "text": message.text}]}
+
+
+def _usage(counted: dict[str, Any], role: Role) -> Usage:
+    """Anthropic leaves cached tokens out of `input_tokens`."""
+    read = counted.get("cache_read_input_tokens") or 0
+    written = counted.get("cache_creation_input_tokens") or 0
+    return Usage(
+        role=role,
+        input_tokens=counted["input_tokens"] + read + written,
+        output_tokens=counted["output_tokens"],
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+
+
+class AnthropicChat(HostedChat):
+    sdk = anthropic
+    refusals = {
+        "temperature": REFUSES_TEMPERATURE,
+        "format": re.compile(r"output.(config\.)?format|json_schema|structured", re.I),
+    }
+
+    def __init__(self, options: ModelOptions, settings: Settings, role: Role) -> None:
+        endpoint = Endpoint(role, options.model, options.base_url, ANTHROPIC)
+        super().__init__(options, endpoint, ["temperature"] if options.takes_reasoning_form else [])
+        self.client: anthropic.Anthropic = anthropic.Anthropic(
+            **client_arguments(anthropic, endpoint, settings)
+        )
+        self._in_cache: dict[tuple[str, ...], threading.Event] = {}  # by the images
+
+    def _own_parameters(self, request: Request) -> Parameters:
+        parameters: Parameters = {"model": self.endpoint.model, "max_tokens": request.max_tokens}
+        output: dict[str, Any] = {}
+        # The client no longer offers it, but the models that take it are greedy only with it.
+        if self.options.temperature is not None and "temperature" not in self.refused:
+            parameters["temperature"] = self.options.temperature
+        if self.options.reasoning_effort == "none":
+            parameters["thinking"] = {"type": "disabled"}
+        elif self.options.reasoning_effort:
+            parameters["thinking"] = {"type": "adaptive"}
+            output["effort"] = self.options.reasoning_effort
+        if request.schema and "format" not in self.refused:
+            schema = anthropic.transform_schema(request.schema)
+            output["format"] = {"type": "json_schema", "schema": schema}
+        return parameters | ({"output_config": output} if output else {})
+
+    def parameters(self, request: Request) -> Parameters:
+        """A way of thinking has fields of its own, so the user's replaces ours whole."""
+        given = self.options.request
+        return super().parameters(request) | {k: given[k] for k in given.keys() & {"thinking"}}
+
+    def _droppable(self, sent: Parameters) -> set[str]:
+        is_ours = "format" not in self.options.request.get("output_config", ())
+        return super()._droppable(sent | sent.get("output_config", {}) if is_ours else sent)
+
+    def _conversation(self, request: Request) -> dict[str, Any]:
+        """Writing to the cache costs a quarter more, so only images that will be reused go in."""
+        system = [message.text for message in request.messages if message.role == "system"]
+        turns = [message for message in request.messages if message.role != "system"]
+        sent = [_as_sent(message, is_cached=request.shares_images) for message in turns]
+        return {"messages": sent} | ({"system": "\n\n".join(system)} if system else {})
+
+    def as_recorded(self, parameters: Parameters) -> Parameters:
+        if "format" in (output := parameters.get("output_config", {})):
+            return parameters | {"output_config": output | {"format": "json_schema"}}
+        return parameters
+
+    def _post(self, body: bytes) -> bytes:
+        return self.client.post("/v1/messages", content=body, cast_to=httpx2.Response).content
+
+    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
+        stated, usage = body["stop_reason"], _usage(body["usage"], self.endpoint.role)
+        text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
+        ending = ending_of(stated)
+        if stated == "model_context_window_exceeded":
+            reason = f"The {self.endpoint.role}'s reply filled its context. Lower --image-cap."
+            return Failure(reason, "limit", usage=usage)
+        if ending is None:
+            return Failure(f"the reply ended for an unknown reason ({stated!r:.80})", usage=usage)
+        if ending == FILTERED and not text.strip():
+            return Failure(FILTER_NOTE, "rejected", usage=usage)
+        version = body.get("model")
+        return Reply(
+            text=well_formed(text), finish_reason=ending, model_version=version, usage=usage
+        )
+
+    def _ask(self, request: Request) -> Reply | Failure:
+        """Requests with the same images wait for the first, or each would pay to cache them."""
+        if not request.shares_images:
+            return super()._ask(request)
+        images = tuple(path for message in request.messages for path in message.images)
+        in_cache = self._in_cache.setdefault(images, own := threading.Event())
+        if in_cache is not own:
+            in_cache.wait()
+        try:
+            return super()._ask(request)
+        finally:
+            own.set()

@@ -1,0 +1,1 @@
+"""A provider's batch API as a `Model`: half the price, with results within a day."""

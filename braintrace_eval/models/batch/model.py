@@ -1,0 +1,149 @@
+"""Requests into jobs, and results out of them, for as many runs of the command as that takes."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.evidence.cached_images import pixel_hash
+from braintrace_eval.feedback import log
+from braintrace_eval.files import digest
+from braintrace_eval.models.batch.desk import Desk, Draft
+from braintrace_eval.models.batch.jobs import Line, Setback
+from braintrace_eval.models.budget import Budget, Usage
+from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Reply, Request, Response
+from braintrace_eval.models.tokens import input_tokens
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
+_FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
+_STOPS_WITH = {"stops": IncompleteError, "wrong_setting": InputError}
+
+
+class BatchModel(KeepsOwnAccounts):
+    """A request is answered from a saved result, waited for if it is in a job, and else sent."""
+
+    concurrency = 1  # it holds requests, but none of them is under way in this process
+
+    def __init__(self, desk: Desk, budget: Budget, *, waits: bool) -> None:
+        self.desk, self._budget, self._waits = desk, budget, waits
+        self._used: set[str] = set()  # the requests whose results this run has seen
+        self._draft: Draft | None = None
+        self._held: dict[str, Request] = {}  # taken, and not yet yielded
+        self._stop: BrainTraceError | None = None
+        self._is_over_budget = False
+
+    def cannot_take(self, images: int) -> str | None:
+        return None
+
+    def _identity(self, request: Request) -> str:
+        said = [(m.role, m.text, list(map(pixel_hash, m.images))) for m in request.messages]
+        return digest(self.desk.asked_of, request.key, said, request.max_tokens, request.schema)[
+            :32
+        ]
+
+    def _submit_draft(self) -> None:
+        draft, self._draft = self._draft, None
+        if draft:
+            try:
+                self.desk.submit(draft)
+            except BrainTraceError as error:
+                self._stop = self._stop or error
+
+    def _send(self, identity: str, request: Request) -> None:
+        chat = self.desk.chat
+        parameters = chat.parameters(request)
+        # Lines run in any order, so marking images for the cache might only add its surcharge.
+        body = chat.body(request._replace(shares_images=False), parameters)
+        most = Usage(
+            role=chat.endpoint.role,
+            input_tokens=input_tokens(request, chat.endpoint.model),
+            output_tokens=request.max_tokens,
+            estimated=True,
+            batch=True,
+        )
+        if not self._budget.hold(most):
+            self._is_over_budget = True
+            return
+        line = Line(request=identity, parameters=chat.as_recorded(parameters), most=most)
+        if self._draft and self._draft.add(line, body):
+            return
+        self._submit_draft()
+        if self._stop:
+            self._budget.replace_held([most], ())
+        else:
+            self._draft = self.desk.draft()
+            self._draft.add(line, body)
+
+    def _final_result(self, identity: str) -> Reply | Failure | None:
+        """None if there is no result, or one that calls for sending the request again."""
+        result = self.desk.results.get(identity)
+        if result is not None:
+            self._used.add(identity)
+        if not isinstance(result, Setback):
+            return result
+        if result.kind == "limit" or result.kind == "rejected":
+            return Failure(result.reason, result.kind)
+        if error := _STOPS_WITH.get(result.kind):
+            self._stop = self._stop or error(result.reason)
+        return None
+
+    def _take(self, requests: Iterable[Request]) -> Iterator[Response]:
+        """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""
+        unseen = {*self.desk.outstanding, *self.desk.results} - self._used - self._held.keys()
+        earlier, self._is_over_budget = list(self._held.values()), False
+        for request in chain(earlier, requests):
+            unseen.discard(identity := self._identity(request))
+            if result := self._final_result(identity):
+                self._held.pop(identity, None)
+                yield request, result
+                continue
+            self._held[identity] = request
+            if not (identity in self.desk.outstanding or self._stop or self._is_over_budget):
+                self._send(identity, request)
+            if (self._stop or self._is_over_budget) and not unseen:
+                break
+        self._submit_draft()
+
+    def _is_waiting(self) -> bool:
+        return not self._held.keys().isdisjoint(self.desk.outstanding)
+
+    def _wait(self) -> Iterator[Response]:
+        log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
+        pause = _FIRST_PAUSE
+        while self._is_waiting():
+            time.sleep(pause)
+            pause = min(_LONGEST_PAUSE, 1.5 * pause)
+            self.desk.collect()
+            for identity in list(self._held):
+                if result := self._final_result(identity):
+                    yield self._held.pop(identity), result
+
+    def _why_unanswered(self, identity: str) -> str:
+        if job := self.desk.outstanding.get(identity):
+            return f"it is in the batch job {job.id or job.name}"
+        result = self.desk.results.get(identity)
+        return result.reason if isinstance(result, Setback) else f"not asked: {self._stop}"
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        fresh, fruitless = iter(requests), 0
+        while fruitless < _FRUITLESS_ROUNDS:
+            yield from self._take(fresh)
+            if not (self._waits and self._is_waiting()):
+                break
+            before = len(self._held), len(self.desk.chat.refused)
+            yield from self._wait()
+            fruitless = (
+                fruitless + 1 if (len(self._held), len(self.desk.chat.refused)) == before else 0
+            )
+        if self._is_over_budget:
+            self._stop = self._stop or self._budget.exhausted()
+        for identity in list(self._held):
+            failure = Failure(self._why_unanswered(identity), "deferred", self._stop)
+            yield self._held.pop(identity), failure
+
+    def close(self) -> None:
+        """While a judge has jobs out, its unreadable replies are kept: they lead to those jobs."""
+        keeps_replies = self.desk.chat.endpoint.role == "judge" and self.desk.outstanding
+        results = self.desk.results
+        kept = {key for key in self._used if keeps_replies and isinstance(results.get(key), Reply)}
+        self.desk.forget(self._used - kept)

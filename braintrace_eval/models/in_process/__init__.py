@@ -1,0 +1,35 @@
+"""A language model in this process, as a judge, whose replies are held to a schema."""
+
+from pathlib import Path
+
+from braintrace_eval.errors import InputError, explain, require_extra
+from braintrace_eval.models.in_process.engines import engine_arguments, keep_engines_quiet
+from braintrace_eval.models.model import Model
+from braintrace_eval.settings import Settings
+
+_PACKAGES = {"hf": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
+
+
+def require_engine(settings: Settings) -> None:
+    require_extra(settings.judge_backend, *_PACKAGES[settings.judge_backend])
+
+
+def load_judge(weights: Path, settings: Settings) -> Model:
+    require_engine(settings)
+    if settings.local_only:
+        keep_engines_quiet()
+    arguments = engine_arguments(settings.judge_args)
+    arguments.pop("revision", None)  # it chose the weights
+    try:
+        if settings.judge_backend == "vllm":
+            from braintrace_eval.models.in_process.vllm_engine import VllmEngine
+
+            return VllmEngine(weights, arguments)
+        from braintrace_eval.models.in_process.transformers_engine import TransformersEngine
+
+        return TransformersEngine(weights, arguments)
+    except Exception as error:  # any engine's own errors
+        raise InputError(
+            f"Cannot load the judge {settings.judge}: {explain(error)[:300].rstrip('.')}. "
+            "Check --judge-args. Any answers are saved."
+        ) from error

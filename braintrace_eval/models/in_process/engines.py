@@ -1,0 +1,98 @@
+"""What transformers and vLLM have in common here."""
+
+import gc
+import json
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from braintrace_eval.errors import explain
+from braintrace_eval.feedback import log
+from braintrace_eval.files import well_formed
+from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.completions import CUT_OFF, FINISHED
+from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.settings import arguments_in
+
+# A greedy model can repeat itself within a string until its tokens run out.
+_LONGEST_STRING = 500  # characters
+
+
+def engine_arguments(text: str) -> dict[str, Any]:
+    def typed(value: str) -> Any:
+        try:
+            return json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            return value
+
+    return {name: typed(value) for name, value in arguments_in(text).items()}
+
+
+def keep_engines_quiet() -> None:
+    """vLLM reports on its use unless it is told not to."""
+    os.environ["VLLM_NO_USAGE_STATS"] = "1"
+
+
+def free_the_gpu() -> None:
+    """For when the last reference to a model has gone."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
+def with_short_strings(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "string" and "enum" not in schema:
+        return schema | {"maxLength": _LONGEST_STRING}
+    return {key: with_short_strings(value) for key, value in schema.items()}
+
+
+def as_chat(request: Request) -> list[dict[str, str]]:
+    return [{"role": message.role, "content": message.text} for message in request.messages]
+
+
+def reply_to(request: Request, text: str, tokens: tuple[int, int], *, has_ended: bool) -> Reply:
+    """`tokens` are the prompt's and the reply's."""
+    return Reply(
+        text=well_formed(text),
+        finish_reason=FINISHED if has_ended else CUT_OFF,
+        parameters={"max_tokens": request.max_tokens, "temperature": 0},
+        usage=Usage(role="judge", input_tokens=tokens[0], output_tokens=tokens[1]),
+    )
+
+
+class Engine(ABC):
+    """It is given a batch at a time, and each batch's replies are saved before the next."""
+
+    concurrency: int
+
+    @abstractmethod
+    def _complete(self, batch: Sequence[Request]) -> list[Reply | Failure]:
+        """In the batch's order."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def cannot_take(self, images: int) -> str | None:
+        return "A judge in this process takes no images." if images else None
+
+    def _results(self, batch: Sequence[Request]) -> list[Reply | Failure]:
+        try:
+            return self._complete(batch)
+        except Exception as error:  # any engine's own errors
+            reason = f"{type(error).__name__}: {explain(error)[:300]}"
+        if len(batch) == 1:
+            log.warning("The judge failed: %s", reason)
+            return [Failure(reason, "outage")]
+        # One request may be too long, or all of them together too much for the memory.
+        middle = len(batch) // 2
+        return self._results(batch[:middle]) + self._results(batch[middle:])
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        waiting = iter(requests)
+        while batch := list(islice(waiting, self.concurrency)):
+            yield from zip(batch, self._results(batch), strict=True)

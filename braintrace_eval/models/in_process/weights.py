@@ -1,0 +1,88 @@
+"""Finding a judge's weights, and naming it by what they hold, not by where they lie."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.feedback import progress
+from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.settings import Settings, arguments_in
+
+_HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")
+_BESIDE_THE_WEIGHTS = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
+# These say where and how fast it runs. Any other argument, such as dtype, makes another judge.
+_NOT_OF_THE_JUDGE = {
+    "batch_size", "device", "device_map", "enforce_eager", "gpu_memory_utilization",
+    "max_model_len", "max_num_seqs", "pipeline_parallel_size", "revision", "tensor_parallel_size",
+    "trust_remote_code",
+}  # fmt: skip
+
+
+def _is_only_a_name(judge: str) -> bool:
+    """As in a run folder from another machine: its verdicts can be read, but no more made."""
+    return bool(_HASHED_NAME.fullmatch(judge)) and not Path(judge).is_dir()
+
+
+def find_weights(settings: Settings) -> Path:
+    """A folder, or a model of the Hub, which is fetched unless the Hub's cache has it."""
+    folder = Path(settings.judge).expanduser()
+    if not folder.is_dir():
+        if _is_only_a_name(settings.judge):
+            raise InputError(
+                f"The weights of the judge {settings.judge} are not here. Give their folder with "
+                f"--judge, and --judge-backend {settings.judge_backend}."
+            )
+        folder = _fetched(settings.judge, arguments_in(settings.judge_args).get("revision"))
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{folder} has no config.json. --judge names a model's own folder.")
+    return folder
+
+
+def _fetched(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        wanted = [*_BESIDE_THE_WEIGHTS, "*.safetensors"]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    except Exception as error:  # the client raises its own, its transport's and the system's
+        raise InputError(
+            f"The judge {name} is no folder, and cannot be fetched from the Hub "
+            f"({explain(error)[:120]}). Give --judge a model's folder or its id on the Hub."
+        ) from None
+
+
+def _files_of(folder: Path) -> Iterator[Path]:
+    weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "*.bin"
+    for pattern in [*_BESIDE_THE_WEIGHTS, weights]:
+        yield from sorted(folder.glob(pattern))
+
+
+def _checksum(file: Path, cache: Path) -> str:
+    """Kept for as long as the file is untouched: weights can take minutes to read."""
+    status = file.stat()
+    stamp = digest(str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    noted = cache / "checksums" / stamp
+    if not noted.exists():
+        with file.open("rb") as content:
+            write_atomically(noted, hashlib.file_digest(content, xxh3_128).hexdigest())
+    return noted.read_text()
+
+
+def judge_name(settings: Settings) -> str:
+    """NAME@HASH, where the hash is of its files and of the arguments that change its verdicts."""
+    if _is_only_a_name(settings.judge):
+        return settings.judge
+    folder, checksums = find_weights(settings), {}
+    files = list(_files_of(folder))
+    with progress({"Judge's files read": len(files)}) as shown:
+        for file in files:
+            checksums[file.name] = _checksum(file, settings.cache)
+            shown.advance("Judge's files read")
+    given = arguments_in(settings.judge_args)
+    deciding = {name: given[name] for name in given.keys() - _NOT_OF_THE_JUDGE}
+    name = Path(settings.judge).expanduser().absolute().name
+    return f"{name}@{digest(checksums, deciding)[:12]}"
