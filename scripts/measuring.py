@@ -23,9 +23,10 @@ class Measured(NamedTuple):
         return f"{self.seconds:.1f} s, {self.peak_mb} MB"
 
 
-def braintrace(*arguments: object) -> Measured:
+def braintrace(*arguments: object, exit_code: int = 0) -> Measured:
     with NamedTemporaryFile() as peak:
         command = [sys.executable, "-c", _WITH_PEAK_MEMORY, peak.name, *map(str, arguments)]
         start = time.perf_counter()
-        subprocess.run(command, check=True)
+        if (done := subprocess.run(command)).returncode != exit_code:
+            sys.exit(f"braintrace {arguments[0]} exited with {done.returncode}.")
         return Measured(time.perf_counter() - start, int(peak.read()) // 1024)

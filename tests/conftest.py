@@ -14,7 +14,9 @@ import pytest
 # Before any library reads them: no test reaches the Hub or OpenAI, or the user's cache.
 _HOME = tempfile.mkdtemp(prefix="braintrace-tests-")
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
-for _name in [name for name in os.environ if name.startswith(("BRAINTRACE_", "OPENAI_"))]:
+for _name in [
+    name for name in os.environ if name.startswith(("BRAINTRACE_", "OPENAI_", "ANTHROPIC_"))
+]:
     del os.environ[_name]
 os.environ.setdefault("REAL_HF_HOME", os.environ.get("HF_HOME", "~/.cache/huggingface"))
 os.environ |= {"HF_HOME": _HOME, "HF_HUB_OFFLINE": "1", "HF_EVALUATE_OFFLINE": "1"}
@@ -59,6 +61,14 @@ def world(tmp_path, monkeypatch):
 @pytest.fixture
 def server():
     with ChatServer() as running:
+        yield running
+
+
+@pytest.fixture
+def provider():
+    from tests.support.provider_server import ProviderServer
+
+    with ProviderServer() as running:
         yield running
 
 

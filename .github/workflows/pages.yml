@@ -53,7 +53,8 @@ jobs:
             read -ra flags <<< "$JUDGE_FLAGS"
             judging=(--judge "$JUDGE" --verdicts "$RUNNER_TEMP/verdicts" "${flags[@]}")
           fi
-          braintrace leaderboard submissions --out site --skip-rejected "${judging[@]}" || {
+          braintrace leaderboard submissions --out site --skip-rejected "${judging[@]}" \
+            --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" || {
             [ $? -eq 3 ] && [ -f site/index.html ] || exit 1
             echo "::warning::Some verdicts are pending. Run this workflow again."
           }

@@ -51,8 +51,11 @@ def submit(
     if to and flag.settings_of(context).local_only:
         raise InputError("--to sends the answers to the Hub, which --local-only refuses.")
     details = flag.options_of(context, ModelDetails)
-    manifest = submitting.submit(flag.load_run(run), details, out)
+    loaded = flag.load_run(run)
+    manifest = submitting.submit(loaded, details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
+    if loaded.info.origin in ("built", "other") and loaded.info.judge_prompt_sha256:
+        say("Its verdicts restate this list's reference answers. Publish it only if those may be.")
     if silent := [field for field, value in details if value == "undisclosed"]:
         say(f"The board will show as undisclosed: {', '.join(silent)}.")
     if to:
@@ -111,6 +114,9 @@ def leaderboard(
             "--skip-rejected", help="Build the rest, and list each rejected one with its cause."
         ),
     ] = False,
+    repository: Annotated[
+        str | None, Option(metavar="URL", help="Where the site sends those who want to submit.")
+    ] = None,
     judge: Annotated[
         str | None,
         Option(help="The judge of record, which grades every submission. Default: their own."),
@@ -146,12 +152,27 @@ def leaderboard(
 
     settings = flag.settings_of(context)
     flags = flag.given(
-        context, without=("folder", "out", "item_lists", "skip_rejected", "cache", "local_only")
+        context,
+        without=(
+            "folder",
+            "out",
+            "item_lists",
+            "skip_rejected",
+            "repository",
+            "cache",
+            "local_only",
+        ),
     )
     of_record = judge_of_record(folder, settings, flags)
     sources = _item_sources(item_lists)
     built = build_board(
-        folder, out, sources, settings.cache, of_record, skip_rejected=skip_rejected
+        folder,
+        out,
+        sources,
+        settings.cache,
+        of_record,
+        skip_rejected=skip_rejected,
+        repository=repository,
     )
     for path, cause in built.rejected.items():
         say(rejection(path, cause), error=True)

@@ -18,6 +18,7 @@ from braintrace_eval.models import Decoding
 from braintrace_eval.report.caveats import ORIGINS
 
 OUR_PROMPT_SHA256 = sha256(SYSTEM_PROMPT)
+_TRAINING = {"yes": "trained on MR-RATE", "undisclosed": "training undisclosed"}
 _PAPERS_SETTING = ("paper", 16, OUR_PROMPT_SHA256, ())
 
 
@@ -86,7 +87,7 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
 def _caveats(entry: Entry) -> list[str]:
     """In a few words each, to stand beside the model's name. Its page has them in full."""
     found = [
-        entry.manifest.model.trained_on_mr_rate == "yes" and "trained on MR-RATE",
+        _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.pending and f"{entry.pending:,} verdicts pending",
         entry.settled and f"{entry.settled:,} settled as wrong",

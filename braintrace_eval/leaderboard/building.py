@@ -18,7 +18,7 @@ from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.leaderboard.model_page import write_model_page
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
-from braintrace_eval.leaderboard.site import Listed, Rejected, write_site
+from braintrace_eval.leaderboard.site import About, Listed, Rejected, write_site
 from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
 
 
@@ -74,6 +74,7 @@ class _Builder:
             submission = read_submission(folder, self._root)
             items, name = lists.of(submission.manifest), slug(submission.manifest)
             if name in self._folder_of:
+                verify(submission, items)  # if it is a broken copy, that is the better cause
                 raise InputError(
                     f"it and {self._folder_of[name]} have the same model and settings; keep one"
                 )
@@ -104,8 +105,11 @@ def build_board(
     judge: JudgeOfRecord | None = None,
     *,
     skip_rejected: bool = False,
+    repository: str | None = None,
 ) -> Built:
     """Unless `skip_rejected`, one rejected submission leaves the site as it was."""
+    if repository and not repository.startswith(("https://", "http://")):
+        raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
     folders, built = list(find_submissions(root)), Built()
     lists, entries = ItemLists(item_sources if folders else ()), EntryCache(cache, root)
     builder = _Builder(root, entries, judge)
@@ -122,7 +126,8 @@ def build_board(
         if built.rejected and not skip_rejected:
             causes = [rejection(folder, cause) for folder, cause in built.rejected.items()]
             raise InputError("\n".join([*causes, "--skip-rejected builds the site without these."]))
-        write_site(site, built.listed, _for_the_public(built.rejected, root), judge)
+        about = About(judge, _for_the_public(built.rejected, root), repository)
+        write_site(site, built.listed, about)
         entries.keep_only({each.page.stem for each in built.listed})
     return built
 

@@ -1,5 +1,6 @@
 """The static site: the board's page, a page for each model, and the downloads."""
 
+import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,13 +30,18 @@ class Rejected(NamedTuple):
     cause: str
 
 
+class About(NamedTuple):
+    """What a board says beside its entries."""
+
+    judge: JudgeOfRecord | None
+    rejected: Sequence[Rejected]
+    repository: str | None
+
+
 def _write_board(
-    path: Path,
-    entries: Sequence[Entry],
-    rejected: Sequence[Rejected],
-    judge: JudgeOfRecord | None,
-    other_page: str | None,
+    path: Path, entries: Sequence[Entry], about: About, other_page: str | None
 ) -> None:
+    judge, rejected, repository = about
     is_synthetic = any(entry.origin == "synthetic" for entry in entries)
     boards, paper = boards_of(entries), [] if is_synthetic else paper_results()
     probes = {b.items_sha256: judge.probes[b.items_sha256] for b in boards} if judge else {}
@@ -54,6 +60,8 @@ def _write_board(
         judge=judge,
         probes=probes,
         rejected=rejected,
+        repository=repository,
+        shell_word=shlex.quote,
         is_synthetic=is_synthetic,
         other_page=other_page,
         downloads=downloads,
@@ -64,9 +72,7 @@ def _write_board(
     write_atomically(path, html)
 
 
-def write_site(
-    site: Path, listed: Sequence[Listed], rejected: Sequence[Rejected], judge: JudgeOfRecord | None
-) -> None:
+def write_site(site: Path, listed: Sequence[Listed], about: About) -> None:
     if (site / "leaderboard.json").exists():  # an earlier site: withdrawn models must go
         for stale in [*site.glob("models/*.html"), *site.glob("synthetic.*")]:
             stale.unlink()
@@ -76,7 +82,7 @@ def write_site(
     synthetic = [entry for entry, _ in listed if entry.origin == "synthetic"]
     real = [entry for entry, _ in listed if entry.origin != "synthetic"]
     if real and synthetic:
-        _write_board(site / INDEX, real, rejected, judge, other_page=_SYNTHETIC)
-        _write_board(site / _SYNTHETIC, synthetic, (), judge, other_page=INDEX)
+        _write_board(site / INDEX, real, about, other_page=_SYNTHETIC)
+        _write_board(site / _SYNTHETIC, synthetic, about._replace(rejected=()), other_page=INDEX)
     else:
-        _write_board(site / INDEX, real or synthetic, rejected, judge, other_page=None)
+        _write_board(site / INDEX, real or synthetic, about, other_page=None)

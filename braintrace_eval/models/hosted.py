@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from types import ModuleType
 from typing import Any
 
@@ -44,7 +45,8 @@ def _spare_hopeless_retries(response: Any) -> None:
     """A client would retry a spent quota like any 429, but obeys this header."""
     if response.is_error:
         response.read()
-        if rule_for(response.status_code, response.text).consequence not in _WORTH_RETRYING:
+        consequence = rule_for(response.status_code, response.text).consequence
+        if consequence not in _WORTH_RETRYING or response.status_code == HTTPStatus.NOT_IMPLEMENTED:
             response.headers["x-should-retry"] = "false"
 
 

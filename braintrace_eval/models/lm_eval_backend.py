@@ -21,6 +21,8 @@ from braintrace_eval.threads import working_ahead
 
 PLACEHOLDER = "<image>"
 
+_Images = list[list[Image]] | BrainTraceError  # those of each request, or why they are not there
+
 _AUTOMATIC_BATCH = 64
 _VLLM_BATCH = 256  # it works at full speed until near a batch's end, and then replies are saved
 _IN_PROCESS = {"HFLM", "VLLM"}  # lm-eval's classes that are known to send nothing anywhere
@@ -85,7 +87,7 @@ def _images_in(request: Request) -> list[str]:
     return [path for message in request.messages for path in message.images]
 
 
-def _decoded(batch: list[Request]) -> tuple[list[Request], list[list[Image]] | BrainTraceError]:
+def decoded(batch: list[Request]) -> tuple[list[Request], _Images]:
     try:
         return batch, [list(map(open_png, _images_in(request))) for request in batch]
     except BrainTraceError as error:
@@ -144,7 +146,10 @@ class LmEvalBackend:
         arguments = (self._backend.apply_chat_template(chat), self._decoding(request), *visual)
         return Instance("generate_until", {}, arguments, 0)
 
-    def _ask(self, batch: Sequence[Request], images: list[list[Image]]) -> Iterator[Response]:
+    def ask(self, batch: Sequence[Request], images: _Images) -> Iterator[Response]:
+        if isinstance(images, BrainTraceError):
+            yield from ((request, Failure.stopping(images)) for request in batch)
+            return
         try:
             instances = list(map(self._as_instance, batch, images))
             texts = self._backend.generate_until(instances, disable_tqdm=True)
@@ -160,7 +165,7 @@ class LmEvalBackend:
             else:
                 yield request, Reply(text=well_formed(text), parameters=self._decoding(request))
 
-    def _batches(self, requests: Iterable[Request]) -> Iterator[list[Request]]:
+    def batches(self, requests: Iterable[Request]) -> Iterator[list[Request]]:
         """By number of images: a batch is padded to its longest prompt, which vLLM alone avoids.
 
         No batch mixes requests with and without images, since lm-eval looks only at its first.
@@ -175,12 +180,9 @@ class LmEvalBackend:
         yield from waiting.values()
 
     def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        with working_ahead(_decoded, self._batches(requests), 1, ahead=1) as batches:
+        with working_ahead(decoded, self.batches(requests), 1, ahead=1) as batches:
             for batch, images in batches:
-                if isinstance(images, BrainTraceError):
-                    yield from ((request, Failure.stopping(images)) for request in batch)
-                else:
-                    yield from self._ask(batch, images)
+                yield from self.ask(batch, images)
 
     def close(self) -> None:
         self._backend = None

@@ -1,7 +1,7 @@
 """Several runs side by side: their names, the paired tests, and what must be said of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from braintrace_eval.analysis.comparison import Difference, holm, paired, ranks_by_value
 from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
-from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.report.caveats import doubts, format_gaps
 from braintrace_eval.report.formats import public_name, run_name, short_name
@@ -38,6 +38,12 @@ class PairTest(NamedTuple):
     second: str
     result: Difference
     p_holm: float
+    p_within_figure: float  # corrected over this figure's tests alone, as the leaderboard does
+
+    @property
+    def counts_on_a_board(self) -> bool:
+        """Though not here."""
+        return self.p_within_figure < SIGNIFICANCE <= self.p_holm
 
     @property
     def winner(self) -> str | None:
@@ -91,8 +97,12 @@ class Comparison:
         }
         results = {key: result for key, result in tried.items() if result}
         adjusted = holm({key: result.p for key, result in results.items()})
-        self.tests = [PairTest(*key, result, adjusted[key]) for key, result in results.items()]
-        self._untested = dict.fromkeys(key[0] for key in tried if key not in results)
+        within: dict[tuple[str, str, str], float] = {}
+        for figure in HEADLINE:
+            within |= holm({key: result.p for key, result in results.items() if key[0] == figure})
+        self.tests = [
+            PairTest(*key, result, adjusted[key], within[key]) for key, result in results.items()
+        ]
 
     def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
         if self.baseline is None:
@@ -191,10 +201,22 @@ class Comparison:
                 [*doubts(run.info, run.summary), format_gaps(run.summary) and _FORMAT_GAP]
             ):
                 holders[caveat].append(name)
-        return [
+        own = [
             caveat if len(names) == len(self.runs) else f"{', '.join(names)}: {caveat}"
             for caveat, names in holders.items()
         ]
+        return [*own, *self._pending_notes()]
+
+    def _pending_notes(self) -> Iterator[str]:
+        for name, run in self.runs.items():
+            headline = run.summary.headline
+            if waiting := [
+                a.title for f, a in HEADLINE.items() if f in headline and headline[f].pending
+            ]:
+                yield (
+                    f"{name} is pending on {'; '.join(waiting)}. Its pairs are not tested there, "
+                    "so no run is marked as best."
+                )
 
     @cached_property
     def notes(self) -> list[str]:
@@ -206,7 +228,18 @@ class Comparison:
         ]
         if unranked:
             notes.append(f"Not ranked, and no best is marked: {'; '.join(unranked)}.")
-        if self._untested:
-            titles = "; ".join(HEADLINE[figure].title for figure in self._untested)
-            notes.append(f"Pairs with pending instances, or none shared, are not tested: {titles}.")
-        return notes
+        return [*notes, *self._board_notes()]
+
+    def _board_notes(self) -> list[str]:
+        leads = [
+            f"{test.first if test.result.difference > 0 else test.second} on "
+            f"{HEADLINE[test.figure].title}"
+            for test in self.tests
+            if test.counts_on_a_board and not self.obstacle(test.figure, test.first, test.second)
+        ]
+        if not leads or self.baseline:
+            return []
+        return [
+            "A leaderboard of these runs corrects within each figure, and so would count leads "
+            f"that are not significant here: {some(dict.fromkeys(leads), 6, '; ')}."
+        ]

@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from tabulate import LATEX_ESCAPE_RULES, tabulate
+from tabulate import LATEX_ESCAPE_RULES
 
 from braintrace_eval.analysis.results import Figure
-from braintrace_eval.files import write_atomically
 from braintrace_eval.runs import Run
-from braintrace_eval.tables import write_table
 
 Cell = str | float | None
 
@@ -109,38 +107,9 @@ class Table(NamedTuple):
         return [[text(*pair) for pair in zip(self.header, row, strict=True)] for row in self.rows]
 
 
-def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
-    rows = [map(escape, row) for row in table.text_rows()]
-    return tabulate(rows, [*map(escape, table.header)], style, disable_numparse=True)
-
-
 def markdown_text(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", _one_line(text)).translate(_ENTITIES)
 
 
 def latex_text(text: str) -> str:
     return _one_line(text).translate(_LATEX)
-
-
-def markdown(table: Table, notes: Sequence[str]) -> str:
-    grid = _grid(table, "github", markdown_text)
-    return (
-        "\n\n".join([f"## {markdown_text(table.title)}", grid, *map(markdown_text, notes)]) + "\n"
-    )
-
-
-def latex(table: Table, notes: Sequence[str]) -> str:
-    caption = latex_text(" ".join([f"{table.title}.", *notes]))
-    grid = _grid(table, "latex_raw", latex_text)
-    return "\n".join([r"\begin{table}", rf"\caption{{{caption}}}", grid, r"\end{table}", ""])
-
-
-def write_formats(folder: Path, table: Table, notes: Sequence[str]) -> None:
-    """Markdown and LaTeX show percentages; CSV keeps the fractions."""
-    write_atomically(folder / f"{table.name}.md", markdown(table, notes))
-    write_atomically(folder / f"{table.name}.tex", latex(table, notes))
-    write_table(
-        folder / f"{table.name}.csv",
-        [name.removesuffix(" (%)") for name in table.header],
-        table.rows,
-    )

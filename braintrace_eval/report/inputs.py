@@ -21,7 +21,7 @@ from braintrace_eval.sources.source import Series
 IMAGE_FAULTS = {
     "mirrored": (
         "Mirrored",
-        "Protocol paper mirrored images here: in those marked, the patient's left is on the "
+        "Protocol paper mirrored images here: in those, the patient's left is on the "
         "image's left, against the radiological convention. A wrong side may not be the model's "
         "fault.",
     ),
@@ -31,11 +31,11 @@ IMAGE_FAULTS = {
     ),
     "wrong_plane": (
         "Wrong plane",
-        "Protocol paper cut the marked images in another plane than their name says.",
+        "Protocol paper cut images here in another plane than their name says.",
     ),
     "squashed": (
         "Squashed",
-        "Protocol paper squashed the marked images: their pixels are not square in the patient.",
+        "Protocol paper squashed images here: their pixels are not square in the patient.",
     ),
     "out_of_order": (
         "Out of date order",

@@ -10,7 +10,8 @@ from braintrace_eval.report.formats import Cell, Table, p_value, points, span
 PAIR_TABLES = ("differences", "detectable", "ranks", "rank-agreement")
 UNLIKE_THE_BOARD = (
     "The leaderboard uses the same test, but corrects within each figure, over all of its models, "
-    "and lets them share a rank unless a lead is significant. So it can differ on a close pair."
+    "and lets them share a rank unless a lead is significant. "
+    "So it can count a lead that this does not."
 )
 
 
@@ -22,7 +23,7 @@ def _differences(comparison: Comparison) -> Table:
         ["figure", "A", "B", "n", *scores, "p", "p (Holm)"],
         [
             [figure, a, b, t.n, t.first, t.second, t.difference, *t.ci95, t.p, p_holm]
-            for figure, a, b, t, p_holm in comparison.tests
+            for figure, a, b, t, p_holm, _ in comparison.tests
         ],
         plain=("p", "p (Holm)"),
     )
@@ -35,7 +36,7 @@ def _detectable(comparison: Comparison) -> Table:
         ["figure", "A", "B", "patients", "only A right", "only B right", "detectable difference"],
         [
             [figure, a, b, t.patients, t.only_first, t.only_second, t.detectable]
-            for figure, a, b, t, _ in comparison.tests
+            for figure, a, b, t, *_ in comparison.tests
         ],
     )
 
@@ -66,6 +67,11 @@ def pair_tables(comparison: Comparison) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def notes_on(table: Table, comparison: Comparison) -> list[str]:
+    about_tests = [comparison.method, UNLIKE_THE_BOARD] if table.name == "differences" else []
+    return [*about_tests, *comparison.notes]
+
+
 def for_terminal(comparison: Comparison) -> list[Table]:
     """Under the figures' plain names."""
     differences = Table(
@@ -77,7 +83,7 @@ def for_terminal(comparison: Comparison) -> list[Table]:
                 *(HEADLINE[figure].title, a, b, t.first, t.second, points(t.difference)),
                 *(span(t.ci95), p_value(t.p), p_value(p_holm), t.detectable),
             ]
-            for figure, a, b, t, p_holm in comparison.tests
+            for figure, a, b, t, p_holm, _ in comparison.tests
         ],
     )
     ranks = _ranks(comparison)

@@ -245,10 +245,13 @@ def test_the_pages_workflows_own_steps_keep_the_verdicts_on_their_branch(world, 
                 step["run"],
                 name,
                 JUDGE="strict",
+                GITHUB_SERVER_URL="https://github.com",
+                GITHUB_REPOSITORY="lab/board",
                 JUDGE_FLAGS=f"--judge-url {strict.url} {flags}",
                 RUNNER_TEMP=world.root / f"{name}-temp",
             )
-        assert "stray.json" in Path(name, "site/index.html").read_text()
+        html = Path(name, "site/index.html").read_text()
+        assert "stray.json" in html and 'href="https://github.com/lab/board"' in html
         return [json.dumps(body) for body in strict.requests]
 
     shell("git init -qb main; git add .; git -c user.name=t -c user.email= commit -qm t", "origin")

@@ -251,7 +251,6 @@ def test_bad_submissions_can_be_listed_with_their_causes_while_the_rest_is_built
 ):
     for name in ("copy", "edited", "empty/x"):
         shutil.copytree(submission, f"board/z-{name}")
-    edit_json(Path("board/z-edited/submission.json"), lambda m: m["model"].update(name="Other"))
     edit_score(Path("board/z-edited"))
     Path("board/z-empty/x/summary.json").unlink()
     Path("board/<b>notes.txt").touch()

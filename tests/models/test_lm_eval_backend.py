@@ -79,3 +79,17 @@ def test_an_automatic_batch_is_bounded_and_a_text_backend_takes_no_image(monkeyp
     assert (opened().concurrency, opened(model_args="batch_size=auto").concurrency) == (1, 64)
     monkeypatch.delattr(Local, "MULTIMODAL")
     assert "takes no images" in opened().cannot_take(1) and not opened().cannot_take(0)
+
+
+def test_a_batch_holds_requests_with_equally_many_images(world):
+    images = world.fill([closed("x")]).prepare()["x"].images
+    requests = [request(str(n), images[: n % 3]) for n in range(8)]
+    Local.batches.clear()
+    answered = [asked.key for asked, _ in opened(model_args="batch_size=2").generate(requests)]
+    assert answered == list("03142567")
+    assert all(len({args[0].count("<image>") for args in batch}) == 1 for batch in Local.batches)
+
+
+def test_request_fields_are_added_to_the_decoding():
+    list(opened(request={"top_p": 0.5}).generate([request("a")]))
+    assert Local.batches[-1][0][1]["top_p"] == 0.5

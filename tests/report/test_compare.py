@@ -1,6 +1,7 @@
 """`braintrace compare`: the results section, and the page."""
 
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -90,7 +91,7 @@ def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored,
     assert "are not tested" in braintrace("compare", *runs, scored("c", 2, expect=3))
     a, _, c = table("results")
     assert (a["open_broad_best"], c["open_broad"], c["open_broad_pending"]) == ("False", "", "20")
-    assert "pending (0.0 to 100.0)" in text("results.md")
+    assert "| pending " in text("results.md") and "c is pending" in text("results.md")
 
 
 def test_a_baseline_is_tested_against_each_run_and_the_correction_is_for_those_alone(
@@ -147,9 +148,10 @@ def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
     own, _, reported = text("results.tex").partition("Reported by the paper")
     assert r"\toprule" in own and "GPT-5.4" in reported and "GPT-5.4" not in own
     assert len(table("results")) == 22 and table("results")[1]["name"] == f"'{HOSTILE}"
-    inputs = "".join(rf"\input{{{name}}}" for name in ("results", "by-level", "by-demand"))
+    inputs = "".join(rf"\input{{{path.name}}}" for path in Path("comparison").glob("*.tex"))
     Path("comparison/paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}"
+        r"\documentclass{article}\usepackage{booktabs}\textwidth=5.5in"
+        rf"\begin{{document}}{inputs}"
         r"\typeout{WENT ON}\end{document}"
     )
     for name in ("results", "open-buckets", "paper"):
@@ -191,3 +193,14 @@ def test_with_three_runs_any_pair_can_be_opened_and_leads_on_to_a_report(braintr
     page.get_by_role("link", name="Open it in this run's report").click()
     expect(page.locator("h1")).to_have_text("b #2")
     expect(page.locator(".item[open] .about")).to_contain_text("o7")
+
+
+def test_it_names_a_lead_that_only_the_leaderboards_correction_would_count(braintrace, scored):
+    printed = braintrace("compare", scored("a", 10), scored("b", 4))
+    assert "not significant here: a on Closed, broad; a on Open-ended, broad." in printed
+    for name in "ab":
+        braintrace("submit", name, "--name", name, "--out", f"board/{name}")
+    braintrace("leaderboard", "board", "--out", "site")
+    (board,) = json.loads(Path("site/leaderboard.json").read_text())["boards"]
+    assert [entry["figures"]["closed_broad"]["rank"] for entry in board["entries"]] == [1, 2]
+    assert table("results")[0]["closed_broad_best"] == "False"

@@ -72,7 +72,7 @@ def test_every_bar_and_row_leads_to_just_the_instances_behind_its_figure(run, pa
     found = page.locator("a.bar, .breakdown tbody a").evaluate_all(
         """links => links.map(link => {
             link.click();
-            const [[, figure], group] = new URLSearchParams(location.hash.slice(1));
+            const [[, figure], group] = new URLSearchParams(link.hash.slice(1));
             return [[figure, ...group], document.getElementById("instance-count").textContent];
         })"""
     )
@@ -89,6 +89,9 @@ def test_a_breakdown_sorts_and_a_click_on_any_cell_follows_its_row(run, page):
     assert scores == sorted(scores, reverse=True) and len(set(scores)) > 3
     table.locator("tr", has_text="Acquisition (Acq)").locator("td").last.click()
     expect(control(page, "Sub-category")).to_have_value("Acq")
+    expect(table.locator("[aria-sort]")).to_contain_text("Right, %")
+    page.go_back()
+    expect(table.get_by_role("link", name="Acquisition")).to_be_focused()
 
 
 def test_a_view_survives_a_reload_and_back_keeps_controls_and_list_together(run, page):
@@ -116,6 +119,12 @@ def test_a_view_survives_a_reload_and_back_keeps_controls_and_list_together(run,
     page.goto("about:blank")
     page.goto(address)
     assert is_the_same_view()
+    expect(page.locator(".item[open] .reason")).to_be_in_viewport()
+    page.locator(".item summary").last.click()
+    page.go_back()
+    expect(page.locator(".item[open] .reason")).to_be_in_viewport()
+    page.goto((run / "report.html").as_uri())
+    page.goto(address)  # as when it is pasted over the open page
     expect(page.locator(".item[open] .reason")).to_be_in_viewport()
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -13,6 +14,7 @@ from tests.support.data import (
     B,
     closed,
     open_ended,
+    read_jsonl,
     rubric,
     study_files,
     three_d,
@@ -227,3 +229,19 @@ def test_a_shareable_page_leaks_no_path_and_no_report_text_by_any_route(
     for path in (world.root / "public").iterdir():
         for private in (SECRET, "outputs", str(world.root)):
             assert private.encode() not in path.read_bytes(), path
+
+
+def test_a_real_judges_verdicts_are_shown_whole_with_its_failed_trial(world, braintrace, page):
+    run = shutil.copytree(Path(__file__).parents[1] / "data" / "real-judge", world.root / "run")
+    braintrace("report", run)
+    judged = [record for record in read_jsonl(run / "records.jsonl") if record["audit"]]
+    assert [record["passed"] for record in judged] == [True, False, True, False]
+    for record in judged:
+        part, findings = opened(page, run, record["id"]), record["audit"]["findings"]
+        assert bool(part.locator(".checks .failed").count()) != record["passed"]
+        for marked in (*findings["required_fact_results"], *findings["slot_results"]):
+            expect(part.locator(".checks")).to_contain_text(marked["evidence"] or marked["issue"])
+        expect(part.locator(".checks")).to_contain_text(findings["reasoning"])
+    expect(page.locator(".tile", has_text="judge failed its trial")).to_have_count(2)
+    page.get_by_role("link", name="Parsed choice 100.0%").click()
+    expect(page.locator(".item")).to_have_count(2)

@@ -90,14 +90,15 @@ def answer(body):
     return "GOOD: hyperintense lesions on the left." if _draw(prompt) % 3 else "Nothing is seen."
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        reply = self.server.handle(
-            json.loads(self.rfile.read(int(self.headers["content-length"]))), self.headers
-        )
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.send(self.server.handle(body, self.headers))
+
+    def send(self, reply):
         if reply is DROP:
             self.close_connection = True
             return
@@ -122,9 +123,10 @@ class ChatServer(ThreadingHTTPServer):
     """`respond` turns a request's body into text, a body, `(status, body, headers)` or DROP."""
 
     request_queue_size = 256
+    handler = Handler
 
     def __init__(self, respond=answer, latency=0):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), self.handler)
         self.respond, self.latency = respond, latency
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.keys, self.most_at_once = [], set(), 0

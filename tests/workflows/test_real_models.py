@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import environment, python
+from tests.support.commands import BRAINTRACE, environment, python
 from tests.support.data import read_jsonl, summary
 
 pytestmark = pytest.mark.skipif(
@@ -127,3 +127,24 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
     )
     assert counts["scored"] + counts["unjudged"] == usage["model"]["requests"] == 12
     assert usage["judge"]["requests"] >= 2 and usage["judge"]["output_tokens"] > 0
+
+
+def test_a_model_and_a_judge_in_this_process_need_no_network(sample, smolvlm, tmp_path):
+    judge = download("SmolLM2-360M-Instruct")
+    flags = [
+        *(
+            "--backend",
+            "hf-multimodal",
+            "--model",
+            smolvlm,
+            "--model-args",
+            "dtype=bfloat16,batch_size=2",
+        ),
+        *("--judge-backend", "hf", "--judge", judge, "--judge-args", "batch_size=4"),
+        *("--image-cap", 1, "--max-tokens", 24, "--local-only", "--out", tmp_path / "run"),
+    ]
+    offline = environment(sample.environment | {"HF_HUB_OFFLINE": 1})
+    subprocess.run([*BRAINTRACE, "run", *map(str, flags)], env=offline, check=True)
+    judged = [r for r in read_jsonl(tmp_path / "run/records.jsonl") if r["reference"]["rubric"]]
+    assert len(judged) == 16 and all(record["audit"]["findings"] for record in judged)
+    assert (tmp_path / "run/report.html").exists()

@@ -58,7 +58,10 @@ class AnthropicBatches:
             lambda batch: batch.created_at.timestamp() >= (job.newest_before or 0),
             self._batches.list(limit=_PAGE),
         )
-        return [b for b in since if _size(b) == len(job.lines) and b.id not in known_ids]
+        ids = [b.id for b in since if _size(b) == len(job.lines) and b.id not in known_ids]
+        return [
+            self._batches.retrieve(id_) for id_ in ids
+        ]  # the endpoint that is meant for polling
 
     def _is_ours(self, batch: MessageBatch, job: Job) -> bool:
         return all(line.custom_id.startswith(job.name) for line in self._batches.results(batch.id))

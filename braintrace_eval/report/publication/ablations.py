@@ -16,8 +16,8 @@ _NAMES = {"latest_only": "latest study only", "t2_only": "T2 only", "no_image": 
 _NOTES = (
     "Exact match on closed items, in percent, and its paired drop in points with a 95% interval "
     "over patients. Holm's method corrects over the ablations of one run and sample.",
-    "A matched sample is picked so that half is answered right with all the evidence, which "
-    "inflates the drop.",
+    "A matched sample is picked by outcome, with up to half of it answered right with all the "
+    "evidence. That inflates the drop.",
 )
 _BUT_THE_ABLATION = tuple(name for name in DECIDES_REPLIES if name != "ablation")
 

@@ -1,11 +1,12 @@
 """Writing a results table in its three formats."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tabulate import tabulate
 
 from braintrace_eval.files import write_atomically
-from braintrace_eval.report.formats import markdown_text
+from braintrace_eval.report.formats import Table, markdown_text
 from braintrace_eval.report.publication.grids import (
     PAPERS_ROWS,
     Grid,
@@ -13,7 +14,7 @@ from braintrace_eval.report.publication.grids import (
     GridRow,
     Publication,
 )
-from braintrace_eval.report.publication.latex import as_latex
+from braintrace_eval.report.publication.latex import as_latex, pair_table_as_latex
 from braintrace_eval.tables import write_table
 
 
@@ -45,3 +46,14 @@ def write_publication(folder: Path, publication: Publication) -> None:
     write_atomically(folder / f"{name}.md", "\n".join(map(_as_markdown, grids)))
     columns = list(records[0])
     write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))
+
+
+def write_pair_table(folder: Path, table: Table, notes: Sequence[str]) -> None:
+    """Markdown and LaTeX show percentages; CSV keeps the fractions."""
+    rows = [map(markdown_text, row) for row in table.text_rows()]
+    grid = tabulate(rows, [*map(markdown_text, table.header)], "github", disable_numparse=True)
+    parts = [f"## {markdown_text(table.title)}", grid, *map(markdown_text, notes)]
+    write_atomically(folder / f"{table.name}.md", "\n\n".join(parts) + "\n")
+    write_atomically(folder / f"{table.name}.tex", pair_table_as_latex(table, notes))
+    header = [name.removesuffix(" (%)") for name in table.header]
+    write_table(folder / f"{table.name}.csv", header, table.rows)

@@ -21,7 +21,7 @@ class GridCell(NamedTuple):
         if figure is None:
             return cls(ABSENT)
         if figure.value is None:
-            return cls("pending", span(figure.bounds))
+            return cls("pending")  # its bounds would pass for an interval
         return cls(percent(figure.value), span(figure.ci95))
 
 

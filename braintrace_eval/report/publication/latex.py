@@ -1,11 +1,11 @@
-"""Results tables as LaTeX that needs only booktabs."""
+"""Tables as LaTeX that fits the line, and needs no package but booktabs."""
 
 import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from braintrace_eval.report.formats import latex_text
+from braintrace_eval.report.formats import Table, latex_text
 from braintrace_eval.report.publication.grids import (
     HIGHER,
     LOWER,
@@ -30,6 +30,8 @@ _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u
 _NEW_LINE = r"\\[-1pt]"
 _LONGEST_LINE = 11  # characters of a heading or a cell
 _LONGEST_WORD = 20  # characters
+_BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
+_NAME_COLUMNS = ("A", "B", "run")
 _MOST_ROOMY_COLUMNS = 6
 _COLUMN_SHARE = 0.125  # of the line's width
 
@@ -47,7 +49,7 @@ def _text(text: str) -> str:
 
 
 def _breakable(word: str) -> str:
-    parts = re.findall(r".{1,12}?[_/]|.{1,12}", word) if len(word) > _LONGEST_WORD else [word]
+    parts = _BETWEEN_PARTS.sub(r"\g<0> ", word).split() if len(word) > _LONGEST_WORD else [word]
     return r"\allowbreak{}".join(map(_text, parts))
 
 
@@ -97,24 +99,48 @@ def _table(grid: Grid) -> str:
     if grid.reported:
         heading = rf"\multicolumn{{{width + 1}}}{{@{{}}l}}{{\textit{{{PAPERS_ROWS}}}}} \\"
         body += [r"\midrule", heading, *map(_row, grid.reported)]
-    columns = rf"@{{\extracolsep{{\fill}}}}p{{{name_share:.2f}\linewidth}}{'c' * width}@{{}}"
-    notes = _text(" ".join(grid.notes))
+    columns = rf"p{{{name_share:.2f}\linewidth}}{'c' * width}"
+    rules = [r"\toprule", *body, r"\bottomrule"]
+    return _float(grid.key, grid.title, r"\footnotesize", columns, rules, grid.notes)
+
+
+def _float(
+    key: str, title: str, size: str, columns: str, body: Sequence[str], notes: Sequence[str]
+) -> str:
+    beneath = _text(" ".join(notes))
     lines = [
         r"\begin{table}[htbp]",
         _STACK,
-        *([_UNICODE] if any(r"\unicode{" in line for line in [*body, notes]) else []),
-        rf"\caption{{{_text(grid.title)}.}}",
-        rf"\label{{tab:braintrace-{grid.key}}}",
-        r"\smallskip\footnotesize\setlength{\tabcolsep}{1pt}",
-        rf"\begin{{tabular*}}{{\linewidth}}{{{columns}}}",
-        r"\toprule",
+        *([_UNICODE] if any(r"\unicode{" in line for line in [*body, beneath]) else []),
+        rf"\caption{{{_text(title)}.}}",
+        rf"\label{{tab:braintrace-{key}}}",
+        rf"\smallskip{size}\setlength{{\tabcolsep}}{{1pt}}",
+        rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}@{{}}}}",
         *body,
-        r"\bottomrule",
         r"\end{tabular*}",
-        rf"\par\smallskip{{\scriptsize\raggedright {notes}\par}}",
+        rf"\par\smallskip{{\scriptsize\raggedright {beneath}\par}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def pair_table_as_latex(table: Table, notes: Sequence[str]) -> str:
+    """Without booktabs, which the documents that already include these may not load."""
+
+    def cell(column: str, text: str) -> str:
+        if column in _NAME_COLUMNS:
+            return rf"\raggedright {_name(text)}"
+        return _with_minus_signs(_text(text))
+
+    columns = "".join(
+        r"p{0.13\linewidth}" if name in _NAME_COLUMNS else "r" if position else "l"
+        for position, name in enumerate(table.header)
+    )
+    headings = (_stacked(list(map(_text, name.split())), "{b}") for name in table.header)
+    rows = [" & ".join(map(cell, table.header, row)) + r" \\" for row in table.text_rows()]
+    body = [r"\hline", " & ".join(headings) + r" \\", r"\hline", *rows, r"\hline"]
+    laid_out = _float(table.name, table.title, r"\scriptsize", columns, body, notes)
+    return "\n".join([_START, laid_out, _END])
 
 
 def as_latex(grids: Sequence[Grid]) -> str:

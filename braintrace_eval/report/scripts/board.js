@@ -1,7 +1,8 @@
 // The leaderboard: filters, the chart that is shown, and links that remember the view.
 import { all, byId, number, searcher } from "./dom.js";
+import { bindLinks } from "./navigation.js";
 import { bindSorting } from "./sorting.js";
-import { bindControls, bindLinks, onState } from "./state.js";
+import { bindControls, onState } from "./state.js";
 import { bindTabs } from "./tabs.js";
 
 const DETAILS = ["access", "input", "trained_on_mr_rate"];

@@ -13,8 +13,9 @@ export function make(tag, properties, ...children) {
 
 export const number = (value) => value.toLocaleString("en");
 
-/** Whether the text holds every word of the query, in any order and letter case. */
+/** Whether the text holds every word, or "quoted phrase", of the query, in any order and case. */
 export function searcher(query) {
-  const words = (query ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => words.every((word) => text.includes(word));
+  const found = (query ?? "").toLowerCase().match(/"[^"]+"|[^\s"]+/g) ?? [];
+  const terms = found.map((term) => term.replaceAll('"', ""));
+  return (text) => terms.every((term) => text.includes(term));
 }

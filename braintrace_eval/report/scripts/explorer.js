@@ -2,9 +2,10 @@
 import { items, settings } from "./data.js";
 import { all, byId, make, number } from "./dom.js";
 import { openedItem, outcomeLabel } from "./instance.js";
+import { bindLinks, goTo } from "./navigation.js";
 import { outcomeOf, outcomeOfAll, runsOnShow, SELECTING, select } from "./selection.js";
 import { bindSorting } from "./sorting.js";
-import { bindControls, bindLinks, changeState, goTo, onState } from "./state.js";
+import { bindControls, changeState, onState } from "./state.js";
 import { bindTabs } from "./tabs.js";
 
 const PAGE_SIZE = 25;
@@ -27,7 +28,9 @@ function gist(part, runs) {
   const verdicts = runs.map((run) => part.verdicts[run]);
   if (verdicts.length > 1 && verdicts.every((verdict) => verdict?.reason)) {
     const starts = verdicts.map(({ answer }) => (answer ?? "").slice(0, ANSWER_START));
-    return `A: “${starts[0]}” B: “${starts[1]}”`;
+    const letter = String.fromCharCode(65 + part.options.indexOf(part.reference));
+    const right = part.options.length ? ` The right option is ${letter}) ${part.reference}.` : "";
+    return `Run A said “${starts[0]}”, and run B “${starts[1]}”.${right}`;
   }
   return verdicts[0]?.outcome === "passed" ? "" : verdicts[0]?.reason;
 }

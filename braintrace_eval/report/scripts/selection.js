@@ -27,13 +27,15 @@ export function outcomeOfAll(parts, run) {
 }
 
 function searchText(item, part) {
-  const verdicts = part.verdicts.flatMap((verdict) => [
+  if (part.text) return part.text;
+  const searched = settings.isAboutFirst ? part.verdicts.slice(0, 1) : part.verdicts;
+  const verdicts = searched.flatMap((verdict) => [
     verdict?.answer,
     verdict?.reason,
     verdict?.outcome,
   ]);
   const groups = part.tags.map((tag) => settings.names[tag]);
-  part.text ??= [
+  part.text = [
     part.id,
     item.kind,
     part.question,

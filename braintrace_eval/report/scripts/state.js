@@ -1,6 +1,6 @@
 // A page's whole state is its address, after the #. So every view can be reloaded, sent and
 // gone back to, and whatever shows the state is drawn from here.
-import { all, byId } from "./dom.js";
+import { all } from "./dom.js";
 
 const listeners = [];
 
@@ -22,7 +22,7 @@ export function changeState(changes, { replace = false } = {}) {
     if (value) state.set(key, value);
     else state.delete(key);
   }
-  history[replace ? "replaceState" : "pushState"](null, "", `#${state}`);
+  history[replace ? "replaceState" : "pushState"]({}, "", `#${state}`);
   notify();
 }
 
@@ -49,44 +49,6 @@ export function bindControls(form, alsoChange = {}) {
       control.value = value;
     }
   });
-}
-
-export function goTo(element) {
-  if (!element) return;
-  if (element.tagName === "DETAILS") element.open = true;
-  if (element.tabIndex < 0) element.tabIndex = -1;
-  element.focus({ preventScroll: true });
-  element.scrollIntoView();
-}
-
-function follow(link) {
-  const target = link.hash.slice(1);
-  if (target.includes("=")) {
-    history.pushState(null, "", link.hash);
-    notify();
-  } else {
-    changeState({ at: target });
-  }
-  goTo(byId(currentState().get("at")));
-}
-
-/**
- * A link within the page names a section, and keeps the state, or gives a whole new state.
- * A click anywhere in a breakdown's row follows its link. `inFocus` may outrank the key `at`.
- */
-export function bindLinks(inFocus = () => null) {
-  document.addEventListener("click", (event) => {
-    const own = 'a[href^="#"]';
-    const link =
-      event.target.closest(own) ?? event.target.closest(".breakdown tr")?.querySelector(own);
-    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
-    event.preventDefault();
-    follow(link);
-  });
-  // Back returns to where the reader was, which the browser remembers.
-  if (performance.getEntriesByType("navigation")[0]?.type !== "back_forward") {
-    goTo(inFocus() ?? byId(currentState().get("at")));
-  }
 }
 
 addEventListener("hashchange", notify);

@@ -1,0 +1,52 @@
+// Links within a page, and where the reader lands when the address changes.
+import { all, byId } from "./dom.js";
+import { changeState, currentState } from "./state.js";
+
+const OWN_LINK = 'a[href^="#"]';
+
+export function goTo(element) {
+  if (!element) return;
+  if (element.tagName === "DETAILS") element.open = true;
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+  element.scrollIntoView();
+}
+
+/** A link names a section, or gives filters, which replace the present ones. All else stays. */
+function follow(link) {
+  const target = link.hash.slice(1);
+  const filters = [...all("#filters [name]").map(({ name }) => name), "open", "page"];
+  const cleared = filters.map((key) => [key, ""]);
+  const changes = target.includes("=")
+    ? [...cleared, ...new URLSearchParams(target)]
+    : [["at", target]];
+  history.replaceState({ leftBy: all(OWN_LINK).indexOf(link) }, "");
+  changeState(Object.fromEntries(changes));
+  goTo(byId(currentState().get("at")));
+}
+
+/** `openItem` gives the element that the state has opened, if any. */
+function land(openItem, isReturn) {
+  const leftBy = all(OWN_LINK)[history.state?.leftBy];
+  if (isReturn && leftBy) {
+    leftBy.focus({ preventScroll: true });
+    leftBy.scrollIntoView({ block: "center" });
+  } else if (openItem() || !isReturn) {
+    goTo(openItem() ?? byId(currentState().get("at")));
+  }
+}
+
+export function bindLinks(openItem = () => null) {
+  document.addEventListener("click", (event) => {
+    const row = event.target.closest(".breakdown tr");
+    const link = event.target.closest(OWN_LINK) ?? row?.querySelector(OWN_LINK);
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    follow(link);
+  });
+  // Only an address that was typed or pasted has no state. The browser's own scrolling goes first.
+  addEventListener("hashchange", () =>
+    requestAnimationFrame(() => land(openItem, history.state !== null)),
+  );
+  land(openItem, performance.getEntriesByType("navigation")[0]?.type === "back_forward");
+}
