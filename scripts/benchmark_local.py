@@ -63,8 +63,8 @@ def main() -> None:
             runner.run(model, {}, settle_pending=False)
         in_a_run = time.perf_counter() - start
     print(
-        f"{len(second.instances)} instances: {from_memory:.1f} s from memory, {in_a_run:.1f} s in a "
-        f"run, which has {from_memory / in_a_run:.2f} of the throughput."
+        f"{len(second.instances)} instances: {from_memory:.1f} s from memory, "
+        f"{in_a_run:.1f} s in a run, which has {from_memory / in_a_run:.2f} of the throughput."
     )
 
 

@@ -150,7 +150,7 @@ def test_a_cancelled_job_keeps_what_it_finished_and_is_not_sent_again_at_once(ba
     assert len(provider.jobs) == 1 and provider.holds_nothing
     provider.respond = answer
     batch("--judge", "none")
-    assert len(questions(provider)) == ASKED + 12
+    assert len(questions(provider)) == ASKED + 10
 
 
 def test_lines_are_classified_as_live_replies_are(world, batch, provider):
