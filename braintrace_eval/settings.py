@@ -21,6 +21,7 @@ ProtocolName = Literal["paper", "corrected"]
 AblationName = Literal["latest_only", "t2_only", "no_image"]
 JudgeBackend = Literal["openai", "anthropic", "hf", "vllm"]
 
+IMAGE_CAP = 16
 DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 
@@ -42,6 +43,15 @@ def arguments_in(text: str) -> dict[str, str]:
 def refuse_secrets(names: Iterable[str], flag: str) -> None:
     if _SECRET_ARGUMENTS.intersection(names):
         raise ValueError(f"{flag} is recorded, so put keys in the environment instead")
+
+
+def _under_one_name(given: dict[str, Any]) -> dict[str, Any]:
+    """`scans` is the setting that run folders record as `mr_rate`."""
+    places = {str(given[name]) for name in ("scans", "mr_rate") if given.get(name)}
+    if len(places) > 1:
+        raise InputError("scans and mr_rate are two names for one setting. Give one of them.")
+    others = {name: value for name, value in given.items() if name != "scans"}
+    return others | {"mr_rate": given.get("scans") or given.get("mr_rate")}
 
 
 def _default_cache() -> Path:
@@ -79,7 +89,7 @@ class Settings(Options):
     cache: Path = Field(default_factory=_default_cache)
     protocol: ProtocolName = "paper"
     ablation: AblationName | None = None
-    image_cap: PositiveInt = 16
+    image_cap: PositiveInt = IMAGE_CAP
     system_prompt: Path | None = None
     show_columns: tuple[str, ...] = ()
     volumes: bool = False
@@ -101,6 +111,8 @@ class Settings(Options):
     @classmethod
     def resolve(cls, **given: Any) -> Self:
         """A given value, else the environment's, else the default."""
+        given = _under_one_name(given)
+        given["mr_rate"] = given.get("mr_rate") or os.environ.get("BRAINTRACE_SCANS") or None
         for name in _FROM_ENVIRONMENT:
             if given.get(name) is None:
                 given[name] = os.environ.get(f"BRAINTRACE_{name.upper()}") or None

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them, and as spreadsheets can safely open them."""
+"""Tables as spreadsheets save them, and as spreadsheets can safely open them."""
 
 import csv
 import io
@@ -7,12 +7,51 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import write_atomically
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.files import MIB, read_bytes, read_text, write_atomically
 
 TableRow = dict[str, str]
 _HEADER_WITHIN_LINES = 30
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:[,'\s]\d{3})+|\d+)(?:[.,]00?)?")
+_ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
+SPREADSHEETS = (".xlsx", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
+_SPREADSHEET_LIMIT = 64 * MIB
+
+
+def id_in(cell: str, of: str = "patient") -> str:
+    """An id of digits may have been saved as a number, and must still match in other tables."""
+    name = cell.strip()
+    if name.isalnum():  # nearly every row of a large table
+        return name
+    if _ROUNDED_NUMBER.fullmatch(name):
+        raise ValueError(
+            f"the {of} id {name!r} was rounded by a spreadsheet, which can merge two. "
+            "Use the original ids, in a column formatted as text"
+        )
+    number = _WHOLE_NUMBER.fullmatch(name)
+    return re.sub(r"\D", "", number[1]) if number else name
+
+
+def _as_text(cell: object) -> str:
+    """A spreadsheet holds every number as a float."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def text_of_table(path: Path, limit: int) -> str:
+    """A text file as it is, and a spreadsheet's first sheet as CSV."""
+    if path.suffix.lower() not in SPREADSHEETS:
+        return read_text(path, limit)
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    content, text = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), io.StringIO()
+    try:
+        rows = CalamineWorkbook.from_filelike(content).get_sheet_by_index(0).to_python(False)
+    except CalamineError as error:
+        raise InputError(f"{path} is not a whole spreadsheet ({explain(error)}).") from None
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()
 
 
 def column_name(cell: str) -> str:

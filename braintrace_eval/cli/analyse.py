@@ -19,7 +19,7 @@ def ablate(
     ] = False,
     seed: flag.Seed = 0,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
     system_prompt: flag.SystemPrompt = None,
     base_url: flag.BaseUrl = None,
@@ -76,7 +76,7 @@ def report(
         Path | None, Option(help="An .html file, or a folder. Default: the run folder.")
     ] = None,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
 ) -> None:
     """Write a page of figures and every instance, which opens from disk."""

@@ -1,6 +1,5 @@
 """`braintrace build`."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from braintrace_eval.cli import options as flag
 def build(
     context: Context,
     out: Annotated[Path, Option(help="The build folder. It is then an item list, for --items.")],
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     metadata: Annotated[
         Path | None,
         Option(help="MR-RATE's folder with metadata/ and reports/, or a metadata file."),
@@ -26,6 +25,7 @@ def build(
     cohort: Annotated[
         Path | None, Option(help="Your own cohort table, in place of stage 1.")
     ] = None,
+    masks: flag.Masks = None,
     model: Annotated[
         str | None, Option(help="The language model that extracts findings from reports.")
     ] = None,
@@ -41,7 +41,8 @@ def build(
         Path | None, Option(help="Your own volumes, in place of stage 3.")
     ] = None,
     review: Annotated[
-        Path | None, Option(help="A review sheet, beside the folder's own review.csv.")
+        list[Path] | None,
+        Option(help="A sheet of decisions, beside the folder's own. Repeat it for each reviewer."),
     ] = None,
     accepted_only: Annotated[
         bool, Option("--accepted-only", help="Keep only items that the review accepts.")
@@ -55,17 +56,10 @@ def build(
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,
 ) -> None:
-    """Build a fresh item list from a longitudinal cohort."""
-    from braintrace_eval.cli.printing import say
+    """Build a fresh item list from your own scans and masks, or from MR-RATE and its reports."""
+    from braintrace_eval.cli.build_output import show_built
     from braintrace_eval.construct import build as building
+    from braintrace_eval.construct.options import BuildOptions
 
-    options = flag.options_of(context, building.BuildOptions)
-    items, exclusions = building.build(out, options, flag.settings_of(context))
-    references = [instance.reference for instance in items.instances]
-    say(
-        f"Built {len(references):,} instances of {len({r.template for r in references})} templates "
-        f"from {len(items.patients):,} patients: {items.path} (SHA-256 {items.sha256[:12]})"
-    )
-    for (stage, reason), count in Counter((e.stage, e.reason) for e in exclusions).items():
-        say(f"Excluded at {stage}, {count:,}: {reason}")
-    say(f"No item has had a clinical review but yours: see {out / 'review.html'} and review.csv.")
+    options, settings = flag.options_of(context, BuildOptions), flag.settings_of(context)
+    show_built(building.build(out, options, settings), out, settings)

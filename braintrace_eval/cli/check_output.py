@@ -1,5 +1,6 @@
 """What `braintrace check` prints."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -9,9 +10,12 @@ from braintrace_eval.cli.printing import say, share, show_table
 from braintrace_eval.errors import IncompleteError, some
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import ItemList, release
+from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
 from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.settings import Settings
+from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.survey import Survey
 from braintrace_eval.workflows.check import Checked
 
 _FAULTS = {
@@ -38,12 +42,50 @@ def show_items(items: ItemList) -> None:
     say(f"Unknown columns, kept and never shown: {', '.join(items.unknown_columns) or 'none'}.")
 
 
+def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
+    visits = own.visits.values()
+    studies_of = Counter(visit.patient for visit in visits)
+    lengths = Counter(min(count, 3) for count in studies_of.values())
+    kinds = Counter(
+        SEQUENCE_NAMES.get(scan.sequence, scan.sequence.upper())
+        + " after contrast" * bool(scan.contrast)
+        for visit in visits
+        for scan in visit.scans
+    )
+    say(f"Your scans ({own.kind}): {own.root}")
+    say(
+        f"Patients: {len(studies_of):,}. With one study: {lengths[1]:,}; with two: {lengths[2]:,}; "
+        f"with more: {lengths[3]:,}."
+    )
+    say(f"Studies: {len(visits):,}. With a mask: {sum(bool(visit.masks) for visit in visits):,}.")
+    say(f"Scans: {', '.join(f'{kind} {count:,}' for kind, count in sorted(kinds.items()))}.")
+    if undated := sorted(
+        {visit.patient for visit in visits if visit.day is None and studies_of[visit.patient] > 1}
+    ):
+        say(f"With no dates, so in the order of their sessions' labels: {some(undated, 10)}.")
+    for patient, groups in surveyed.off_grid.items():
+        say(f"Not on one grid, {patient}: {' | '.join(', '.join(labels) for labels in groups)}")
+    if surveyed.off_grid:
+        say("Lesions are followed only on one grid. Register and resample each study to the first.")
+    elif len(visits) > len(studies_of) and not surveyed.faults:
+        say("Each patient's studies share a grid. Whether they are registered is not checked.")
+
+
+def conclude_without_items(own: OwnScans, surveyed: Survey, masks: Path | None) -> None:
+    surveyed.require_no_fault()
+    flags = ["--scans", own.root, *(["--masks", str(masks)] if masks else [])]
+    if not own.has_masks:
+        where = "--masks, a folder of derivatives" if own.kind == "BIDS" else "a column mask"
+        say(f"No masks were given. Items about lesions need them, in {where}.")
+    say(f"\nNext: braintrace build {shlex.join(flags)} --out items")
+
+
 def show_studies(checked: Checked, settings: Settings) -> None:
     def listing(names: set[str] | list[str]) -> str:
         return f"{len(names):,}" + (f" ({some(sorted(names), 5)})" if names else "")
 
     layouts = ", ".join(f"{name} ({count:,})" for name, count in checked.layouts.items())
-    say(f"\nMR-RATE: {settings.mr_rate or 'not set'}\nLayout: {layouts or 'none found'}")
+    say(f"\nScans: {settings.mr_rate or 'not set'}\nLayout: {layouts or 'none found'}")
     say(
         f"Studies: {len(checked.needed):,} needed, {len(checked.present):,} present, "
         f"{len(checked.cached):,} in the cache only, absent {listing(checked.absent)}"

@@ -59,7 +59,7 @@ def show_estimate(estimate: Estimate) -> None:
             f"An image is counted as {estimate.tokens_per_image:,} tokens, {basis}. A run with "
             "--sample 5 gives real figures, and --image-tokens sets the count."
         )
-        say("The model's server will receive MR-RATE images, which your data agreement governs.")
+        say("The model's server will receive the scans' images, which your data agreement governs.")
 
 
 def show_usage(folder: RunFolder) -> None:

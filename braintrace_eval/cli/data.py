@@ -11,7 +11,8 @@ from braintrace_eval.cli import options as flag
 def check(
     context: Context,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
+    masks: flag.Masks = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     protocol: flag.Protocol = None,
@@ -35,26 +36,33 @@ def check(
         Path | None, Option(help="Write the zips to download to this file, one a line.")
     ] = None,
 ) -> None:
-    """Say what was found of the item list and MR-RATE, and what to do next."""
+    """Say what was found of the item list and the scans, and what to do next."""
     from braintrace_eval.cli import check_output
     from braintrace_eval.evidence import Selection
     from braintrace_eval.items import as_configs, load_items
+    from braintrace_eval.sources.own import open_cohort
+    from braintrace_eval.sources.own.survey import survey
     from braintrace_eval.workflows import check as checking
 
     settings, configs = flag.settings_of(context), as_configs(config)
+    if own := open_cohort(settings.mr_rate, masks):
+        surveyed = survey(own, deep=deep and not settings.items)
+        check_output.show_own_scans(own, surveyed)
+        if not settings.items:  # the released list is about other patients
+            return check_output.conclude_without_items(own, surveyed, masks)
     listed = load_items(settings.items)
     check_output.show_items(listed)
     checked = checking.check(
         Selection.of(settings, configs, listed), deep=deep, orientation=orientation
     )
     check_output.show_studies(checked, settings)
-    check_output.conclude(checked, list_zips, deep=deep)
+    return check_output.conclude(checked, list_zips, deep=deep)
 
 
 def render(
     context: Context,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     protocol: flag.Protocol = None,
@@ -104,7 +112,7 @@ def show(
     context: Context,
     instance: Annotated[str, Argument(metavar="ID", help="An item's id, or item/step for a case.")],
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
     protocol: flag.Protocol = None,
     ablation: flag.Ablation = None,

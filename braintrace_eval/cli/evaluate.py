@@ -25,7 +25,7 @@ def demo(
     say(f"\nReport: {done.run.path / 'report.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")
-    cohort = shlex.join(["--items", str(done.items), "--mr-rate", str(done.mr_rate)])
+    cohort = shlex.join(["--items", str(done.items), "--scans", str(done.mr_rate)])
     say(f"Next: braintrace run --model NAME --base-url URL --judge keywords {cohort} --out RUN")
 
 
@@ -79,7 +79,7 @@ def run(
     judge_price_out: flag.Price = None,
     max_cost: flag.MaxCost = None,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     sample: flag.Sample = None,
@@ -156,7 +156,7 @@ def score(
     sample: flag.Sample = None,
     seed: flag.Seed = 0,
     items: flag.Items = None,
-    mr_rate: flag.MrRate = None,
+    mr_rate: flag.Scans = None,
     cache: flag.Cache = None,
     name: flag.RunName = None,
     model: Annotated[str | None, Option(help="Declare the model's name.")] = None,

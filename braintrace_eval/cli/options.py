@@ -18,8 +18,17 @@ Items = Annotated[
         "else the pinned release."
     ),
 ]
-MrRate = Annotated[
-    str | None, Option(help="MR-RATE-coreg: a folder or an hf:// URL. Default: BRAINTRACE_MR_RATE.")
+Scans = Annotated[
+    str | None,
+    Option(
+        "--scans",
+        "--mr-rate",
+        help="MR-RATE-coreg (a folder or an hf:// URL), a BIDS folder, or a table of NIfTI files. "
+        "Default: BRAINTRACE_SCANS, else BRAINTRACE_MR_RATE.",
+    ),
+]
+Masks = Annotated[
+    Path | None, Option(help="The folder of a BIDS cohort's derivatives that has its lesion masks.")
 ]
 Cache = Annotated[
     Path | None,

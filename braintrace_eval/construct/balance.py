@@ -2,11 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import chain, zip_longest
 
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
+
+Pools = dict[tuple[str, str], dict[str, dict[str, Row]]]  # by track and template, answer, and id
+
+_SLACK = 1.1  # so that a pool is not sorted for every draft
 
 
 def _with_answer_at(row: Row, position: int, seed: int) -> Row:
@@ -18,11 +21,26 @@ def _with_answer_at(row: Row, position: int, seed: int) -> Row:
     return row | {"options": options, "rubric_json": json.dumps(hidden)}
 
 
-def balanced(rows: Iterable[Row], per_template: int, seed: int) -> list[Row]:
+class Shortlist:
+    """The drafts that can still be chosen, whose number does not grow with the cohort."""
+
+    def __init__(self, per_template: int, seed: int) -> None:
+        self._per_template, self._seed = per_template, seed
+        self._pools: Pools = defaultdict(lambda: defaultdict(dict))
+
+    def add(self, row: Row) -> None:
+        pool = self._pools[row["track"], row["template"]][row["gt_value"] or ""]
+        pool[row["item_id"]] = row
+        if len(pool) > self._per_template * _SLACK:
+            for id_ in shuffled(pool, self._seed)[self._per_template :]:
+                del pool[id_]
+
+    def balanced(self) -> list[Row]:
+        return _balanced(self._pools, self._per_template, self._seed)
+
+
+def _balanced(pools: Pools, per_template: int, seed: int) -> list[Row]:
     """For each track and template: answers taken in turn, and right letters dealt in turn."""
-    pools: dict[tuple[str, str], dict[str, dict[str, Row]]] = defaultdict(lambda: defaultdict(dict))
-    for row in rows:
-        pools[row["track"], row["template"]][row["gt_value"] or ""][row["item_id"]] = row
     chosen = []
     for key, by_answer in sorted(pools.items()):
         queues = [

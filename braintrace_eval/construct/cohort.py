@@ -7,24 +7,28 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from braintrace_eval.construct.facts import CohortStudy, Exclusion, patient_name
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.construct.facts import CohortStudy, Exclusion
+from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.items.rows import SAFE_NAME
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.mr_rate.tables import rows_of
+from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.names import contrast_of_agent
+from braintrace_eval.tables import id_in
 
 FEWEST_STUDIES = 3
 
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
 _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
+_AGENT = "contrastbolusagent"  # DICOM's name for it
 _SECTIONS = ("findings", "impression")
 
 
 def _patient(cell: str, place: str) -> str:
     try:
-        return patient_name(cell)
+        return id_in(cell)
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from None
 
@@ -65,19 +69,22 @@ def patients_in_split(path: Path, split: str) -> set[str]:
     return of_split[split.lower()]
 
 
-def _read_studies(metadata: Path) -> dict[str, set[tuple[str, date | None]]]:
-    """Each study's patient and date; more than one pair where its series disagree."""
-    studies = defaultdict(set)
+def _read_studies(metadata: Path) -> tuple[dict[str, set[tuple[str, date | None]]], set[str]]:
+    """Each study's patient and date, with more than one pair where its series disagree; and the
+    studies in which every T1 series names a contrast agent."""
+    studies, with_agent, plain = defaultdict(set), set[str](), set[str]()
     columns = ["study_uid", "patient_uid", "anon_study_date"]
-    for place, row in rows_of(metadata, "metadata", columns):
-        written = row["anon_study_date"].strip()
+    for place, row in rows_of(metadata, "metadata", columns, ["series_id", _AGENT]):
+        uid, written = row["study_uid"].strip(), row["anon_study_date"].strip()
         day = _date(written)
         if day is None and _YEAR_LAST.fullmatch(written):
             raise InputError(
                 f"{place}: the date {written!r} is ambiguous. Write dates as YYYY-MM-DD."
             )
-        studies[row["study_uid"].strip()].add((_patient(row["patient_uid"], place), day))
-    return studies
+        studies[uid].add((_patient(row["patient_uid"], place), day))
+        if _AGENT in row and "t1w" in row.get("series_id", "").lower():
+            (with_agent if contrast_of_agent(row[_AGENT]) else plain).add(uid)
+    return studies, with_agent - plain
 
 
 def choose_cohort(
@@ -89,7 +96,8 @@ def choose_cohort(
 ) -> tuple[list[CohortStudy], list[Exclusion]]:
     """`keep` and `leave_out` are patients. The registry lists only those with enough studies."""
     dated: dict[str, dict[str, date | None]] = defaultdict(dict)
-    for uid, pairs in _read_studies(metadata).items():
+    listed, after_contrast = _read_studies(metadata)
+    for uid, pairs in listed.items():
         for patient, day in pairs:
             dated[patient][uid] = day if len(pairs) == 1 else None
     followed = {
@@ -123,14 +131,46 @@ def choose_cohort(
         for (before, _), (day, uid) in zip([usable[0], *usable], usable, strict=False):
             gap = any(other is None or before <= other <= day for other in dropped)
             days = (day - usable[0][0]).days
-            cohort.append(CohortStudy(patient_uid=patient, study_uid=uid, day=days, after_gap=gap))
+            cohort.append(
+                CohortStudy(
+                    patient_uid=patient,
+                    study_uid=uid,
+                    day=days,
+                    after_gap=gap,
+                    contrast=uid in after_contrast,
+                )
+            )
     return cohort, exclusions
+
+
+def own_cohort(scans: OwnScans) -> list[CohortStudy]:
+    """Every study. Each of its series says for itself whether it is after contrast."""
+    cohort, earlier = [], Counter[str]()
+    for visit in scans.visits.values():
+        order = earlier[visit.patient] if visit.day is None else None
+        earlier[visit.patient] += 1
+        try:
+            cohort.append(
+                CohortStudy(
+                    patient_uid=visit.patient, study_uid=visit.uid, day=visit.day, order=order
+                )
+            )
+        except ValueError as error:
+            raise InputError(f"{scans.root}: {explain(error)}. Rename it.") from None
+    return cohort
 
 
 def studies_by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
     if repeated := [uid for uid, n in Counter(s.study_uid for s in set(cohort)).items() if n > 1]:
         raise InputError(f"The cohort lists {min(repeated)} twice, differently. Keep one row.")
     studies = defaultdict(list)
-    for study in sorted(set(cohort), key=lambda s: (s.patient_uid, s.day, s.study_uid)):
+    for study in sorted(
+        set(cohort), key=lambda s: (s.patient_uid, s.day or 0, s.order or 0, s.study_uid)
+    ):
         studies[study.patient_uid].append(study)
+    for patient, own in studies.items():
+        if len({study.day is None for study in own}) > 1:
+            raise InputError(
+                f"Only some of {patient}'s studies have a day. Give one for all or none."
+            )
     return {patient: tuple(own) for patient, own in studies.items()}

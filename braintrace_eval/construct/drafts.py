@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import quantiles
 from typing import Any
 
-from braintrace_eval.construct.facts import CohortStudy, Exclusion, Finding, Measurement
+from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
+from braintrace_eval.construct.framing import CannotShowError, Framer, Shown
+from braintrace_eval.construct.quotes import quotes_for, source_of
 from braintrace_eval.construct.templates import TEMPLATES
 from braintrace_eval.construct.templates.definition import Essay, Step, Template
 from braintrace_eval.construct.templates.subjects import Patient, Subject
@@ -14,10 +16,15 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
-from braintrace_eval.items.columns import BUILT_DAYS
+from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, FRAMING
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.sources.source import Study
+
+Answer = str | Essay | list[Step]
+
+QUOTES = "quotes"  # a key of a draft, for the review page. It is no column of the list
+CHECKED, UNCHECKED = "checked", "unchecked"
 
 _FEWEST_FOR_QUARTILES = 8
 _MOST_OPTIONS = 5
@@ -44,26 +51,7 @@ def _rubric(essay: Essay) -> dict[str, Any]:
     }
 
 
-def _evidence(subject: Subject) -> dict[str, str]:
-    if subject.finding:
-        quotes = " | ".join(seen.quote for seen in subject.seen)
-        return {"evidence_source": f"report ({subject.finding.source})", "evidence_quote": quotes}
-    if not subject.structure:
-        return {"evidence_source": "series name"}
-    names = [
-        name
-        for name in subject.patient.volumes
-        if subject.structure in (name, name.partition(" ")[2])
-    ]
-    measured = (
-        f"{name}: {', '.join(f'{ml:g}' for ml in subject.volumes(name))} mL" for name in names
-    )
-    return {"evidence_source": "segmentation", "evidence_quote": "; ".join(measured)}
-
-
-def _truth(
-    template: Template, subject: Subject, answer: str | Essay | list[Step]
-) -> tuple[Row, Row]:
+def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, Row]:
     """The row's answer columns, and its hidden rubric."""
     if isinstance(answer, Essay):
         return {"answer_type": "open_ended"}, _rubric(answer)
@@ -83,18 +71,19 @@ def _truth(
     }
 
 
-def _row(
-    template: Template, subject: Subject, answer: str | Essay | list[Step], config: Config
-) -> Row:
+def _row(template: Template, subject: Subject, answer: Answer, config: Config) -> Row:
+    """As the template asks for it, before its slices are chosen."""
     studies, volumetric = subject.studies, config == "3D"
     columns, hidden = _truth(template, subject, answer)
+    question = (subject.is_from_masks and template.question_on_masks) or template.question
+    days = [study.day for study in studies if study.day is not None]
     row: Row = {
         "track": TRACKS[config],
         "subset": "built",
         "level": int(template.id[1]),
         "template": template.id,
         "sub_category": template.sub_category,
-        "question": template.question.format(s=subject),
+        "question": question.format(s=subject),
         "options": None,
         "gt_value": None,
         "chain_steps": None,
@@ -102,20 +91,42 @@ def _row(
         "study_uids": [study.study_uid for study in studies],
         "n_shown_tps": len(studies),
         "shown_tp_labels": [f"TP{at}" for at in range(len(studies))],
-        BUILT_DAYS: [study.day - studies[0].day for study in studies],
+        BUILT_DAYS: [day - days[0] for day in days],
         "input_modalities": [subject.sequence] if subject.sequence else list(template.sequences),
         "input_planes": [subject.plane] if subject.plane else list(template.planes),
         "slice_selection_rule": STACK if volumetric else template.rule,
         **columns,
     }
-    # The id follows the content, so that a review never carries over to a changed item.
-    item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(row, hidden)[:10]}"
+    # The id follows the content, so that a review never carries over to another question or
+    # answer. Among a mask's lesions, only the place tells which is meant.
+    place = subject.now.place if subject.is_from_masks else None
+    content = (row, hidden, *([place.point, place.corners] if place else []))
+    item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
+    quotes = list(quotes_for(subject, _written(answer)))
+    evidence = {"evidence_source": source_of(subject)}
+    if quotes:
+        evidence["evidence_quote"] = " | ".join(f"{q.label}: {q.text}" for q in quotes)
     return {
         "item_id": item_id,
         **row,
-        "rubric_json": json.dumps(hidden | _evidence(subject)),
+        "rubric_json": json.dumps(hidden | evidence),
         "image_relpaths": [f"images/{TRACKS[config]}/{item_id}/"],
         "volume_relpath": f"volumes/3D/{item_id}/volume.npy" if volumetric else None,
+        QUOTES: quotes,
+    }
+
+
+def _written(answer: Answer) -> str:
+    essays = [step.essay for step in answer] if isinstance(answer, list) else [answer]
+    return " ".join(essay.reference for essay in essays if isinstance(essay, Essay))
+
+
+def _with_views(row: Row, shown: Shown) -> Row:
+    return row | {
+        "input_modalities": list(shown.sequences),
+        "input_planes": list(shown.planes),
+        FRAMING: shown.framing and shown.framing.as_cell(),
+        EVIDENCE_CHECK: CHECKED if shown.is_checked else UNCHECKED,
     }
 
 
@@ -124,19 +135,22 @@ def assemble(
     findings: Iterable[Finding],
     measurements: Iterable[Measurement],
     files: Mapping[str, Study],
+    reports: Mapping[str, str],
 ) -> list[Patient]:
     uids = {study.study_uid for studies in cohort.values() for study in studies}
-    volumes: dict[str, dict[str, float]] = defaultdict(dict)
+    volumes: dict[str, dict[str, Measurement]] = defaultdict(dict)
     for measured in measurements:
         if measured.study_uid in uids:
-            kept = volumes[measured.structure].setdefault(measured.study_uid, measured.volume_ml)
-            if kept != measured.volume_ml:
+            kept = volumes[measured.structure].setdefault(measured.study_uid, measured)
+            if kept.volume_ml != measured.volume_ml:
                 raise InputError(
                     f"The {measured.structure} of {measured.study_uid} is measured twice. "
                     "Keep one row."
                 )
     cuts = {
-        structure: [round(cut, 2) for cut in quantiles(of_study.values(), n=4)]
+        structure: [
+            round(cut, 2) for cut in quantiles((m.volume_ml for m in of_study.values()), n=4)
+        ]
         for structure, of_study in volumes.items()
         if len(of_study) >= _FEWEST_FOR_QUARTILES
     }
@@ -144,7 +158,7 @@ def assemble(
     for finding in findings:
         of_patient[finding.patient_uid].append(finding)
     return [
-        Patient(studies, of_patient[uid], dict(volumes), cuts, files)
+        Patient(studies, of_patient[uid], dict(volumes), cuts, files, reports)
         for uid, studies in cohort.items()
     ]
 
@@ -152,7 +166,7 @@ def assemble(
 def _fits_another_finding(question: str, subject: Subject) -> bool:
     """A question tells two findings apart only by a kind, side or region that it names."""
     own = subject.finding
-    if own is None:
+    if own is None or subject.is_from_masks:  # measuring has singled it out
         return False
 
     def told_apart(other: Finding) -> bool:
@@ -166,26 +180,35 @@ def _fits_another_finding(question: str, subject: Subject) -> bool:
 
     return any(
         other is not own
+        and other.source != MASK
         and any(seen.present for study in subject.studies if (seen := other.at(study)))
         and not told_apart(other)
         for other in subject.patient.findings
     )
 
 
-def draft_rows(patient: Patient) -> Iterator[Row | Exclusion]:
+def _draft(
+    template: Template, subject: Subject, answer: Answer, config: Config, framer: Framer
+) -> Row | Exclusion:
+    row = _row(template, subject, answer, config)
+    try:
+        if not _fits_another_finding(row["question"], subject):
+            return _with_views(row, framer.shown(template, subject, config))
+        reason = "its question fits another finding too"
+    except CannotShowError as error:
+        reason = str(error)
+    return Exclusion("quality", row["item_id"], reason, described(row))
+
+
+def described(row: Row) -> str:
+    return f"{', '.join(row['study_uids'])}: {row['question']}"
+
+
+def draft_rows(patient: Patient, framer: Framer) -> Iterator[Row | Exclusion]:
     for template in TEMPLATES:
         for subject in template.subjects(patient):
-            if (answer := template.answer(subject)) is None:
-                continue
-            row = _row(template, subject, answer, "case" if isinstance(answer, list) else "broad")
-            if _fits_another_finding(row["question"], subject):
-                yield Exclusion(
-                    "quality",
-                    row["item_id"],
-                    "its question fits another finding too",
-                    row["question"],
-                )
-                continue
-            yield row
-            if template.has_3d_variant:
-                yield _row(template, subject, answer, "3D")
+            if (answer := template.answer(subject)) is not None:
+                config: Config = "case" if isinstance(answer, list) else "broad"
+                yield _draft(template, subject, answer, config, framer)
+                if template.has_3d_variant:
+                    yield _draft(template, subject, answer, "3D", framer)

@@ -1,11 +1,20 @@
 """What is known of a cohort. Each stage's file holds one of these types."""
 
-import re
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    model_validator,
+)
 
+from braintrace_eval.imaging.grid import Box, Point
 from braintrace_eval.items.rows import SAFE_NAME
+from braintrace_eval.tables import id_in
 
 Side = Literal["left", "right", "midline", "bilateral"]
 Signal = Literal["hyperintense", "hypointense", "isointense", "heterogeneous"]
@@ -20,24 +29,10 @@ Region = Literal[
     "brain stem", "sella", "meninges",
 ]  # fmt: skip
 
+Plane = Literal["axial", "sagittal", "coronal"]
+
 SYNTHETIC_PREFIX = "SYN"  # of every study id of the phantom
-
-_WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:[,'\s]\d{3})+|\d+)(?:[.,]00?)?")
-_ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
-
-
-def patient_name(cell: str) -> str:
-    """An id of digits may have been saved as a number, and must still match in other tables."""
-    name = cell.strip()
-    if name.isalnum():  # nearly every row of a large table
-        return name
-    if _ROUNDED_NUMBER.fullmatch(name):
-        raise ValueError(
-            f"the patient id {name!r} was rounded by a spreadsheet, which can merge patients. "
-            "Use the original ids, in a column formatted as text"
-        )
-    number = _WHOLE_NUMBER.fullmatch(name)
-    return re.sub(r"\D", "", number[1]) if number else name
+MASK = "mask"  # the source of a finding that was measured in a lesion mask
 
 
 def _plain(cell: str) -> str:
@@ -47,11 +42,16 @@ def _plain(cell: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_plain)]
-PatientName = Annotated[str, AfterValidator(patient_name), AfterValidator(_plain)]
+PatientName = Annotated[str, AfterValidator(id_in), AfterValidator(_plain)]
 
 
 def structure_name(text: object) -> str:
     return " ".join(str(text).lower().replace("_", " ").split())
+
+
+def _unless_given() -> Any:
+    """A field that is left out of the file while it has no value."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class _Fact(BaseModel):
@@ -61,8 +61,16 @@ class _Fact(BaseModel):
 class CohortStudy(_Fact):
     patient_uid: PatientName
     study_uid: Name
-    day: int  # since the patient's first study
+    day: int | None = None  # since the patient's first study
     after_gap: bool = False  # a study before this one was left out
+    order: int | None = None  # among the patient's studies, where they have no day
+    contrast: bool = False  # all of its T1 series are known to be after contrast
+
+    @model_validator(mode="after")
+    def _has_a_time(self) -> Self:
+        if self.day is None and self.order is None:
+            raise ValueError("give a day, or else an order")
+        return self
 
 
 class Appearance(_Fact):
@@ -80,10 +88,35 @@ class Appearance(_Fact):
     margin: Margin | None = None
 
 
+class Section(_Fact):
+    """A slice through a lesion, and the diameter that a reader would measure in it."""
+
+    plane: Plane
+    point: Point
+    diameter_mm: float
+
+
+class Place(_Fact):
+    """Where to look for a finding at one study, whether or not it is there."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    point: Point  # the axial slice through it shows the finding
+    foci: tuple[Point, ...] | None = _unless_given()  # slices through these cut all that is counted
+    # The rest comes only from a mask.
+    series: str | None = _unless_given()  # the name of the scan that it was drawn on
+    voxel_mm: float | None = _unless_given()
+    shown_mm: float | None = _unless_given()  # its diameter in the slice through `point`
+    widest: Section | None = _unless_given()
+    corners: Box | None = _unless_given()  # to mark, where words cannot single it out
+
+
 class Observation(Appearance):
     model_config = ConfigDict(extra="forbid")
 
     study_uid: Name
+    volume_ml: float | None = _unless_given()
+    place: Place | None = _unless_given()
 
 
 class Identity(_Fact):
@@ -101,7 +134,9 @@ class Finding(Identity):
 
     format_version: Literal[1] = 1
     patient_uid: PatientName
-    source: str = "user"  # or "model-extracted", or "phantom"
+    source: str = "user"  # or "model-extracted", "mask" or "phantom"
+    # "study" sums up one study's lesions. "course" follows one lesion over time.
+    scope: Literal["study", "course"] | None = _unless_given()
     observations: tuple[Observation, ...]
 
     def at(self, study: CohortStudy) -> Observation | None:
@@ -112,6 +147,16 @@ class Measurement(_Fact):
     study_uid: Name
     structure: Annotated[str, BeforeValidator(structure_name)] = Field(min_length=1)
     volume_ml: float = Field(gt=0)
+    # A point in its widest axial section, in mm towards the patient's right, front and top.
+    x: float | None = None
+    y: float | None = None
+    z: float | None = None
+
+    @property
+    def point(self) -> Point | None:
+        return (
+            None if self.x is None or self.y is None or self.z is None else (self.x, self.y, self.z)
+        )
 
 
 class Exclusion(NamedTuple):

@@ -5,6 +5,8 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +15,13 @@ from braintrace_eval.construct.facts import Exclusion, Measurement, structure_na
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.feedback import progress
 from braintrace_eval.files import MIB, read_text
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid, Point
+from braintrace_eval.imaging.lesions import Lesion
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
+from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.mr_rate.discovery import BATCH
-from braintrace_eval.sources.mr_rate.naming import is_volume
 from braintrace_eval.tables import read_table
 from braintrace_eval.threads import in_threads, usable_cores
 
@@ -96,6 +101,19 @@ def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str
     return volumes
 
 
+def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str, Point]:
+    """Of each structure that is there: a point within its widest axial section."""
+    grid, points = Grid.of(labels.header), {}
+    values = labels.scaled(Geometry.of(labels.header).in_ras(labels.stored))
+    for name in set(structures.values()):
+        inside = reduce(or_, (values == label for label, own in structures.items() if own == name))
+        if (areas := np.count_nonzero(inside, axis=(0, 1))).any():
+            level = int(areas.argmax())
+            section = np.insert(np.argwhere(inside[:, :, level]), 2, level, axis=1)
+            points[name] = Lesion(section, grid).inner_point
+    return points
+
+
 def measure(
     root: Path, uids: Collection[str], structures: Mapping[int, str], workers: int | None
 ) -> tuple[list[Measurement], list[Exclusion]]:
@@ -107,13 +125,18 @@ def measure(
             exclusions.append(Exclusion("measurements", uid, "no segmentation"))
             return
         try:
-            volumes = structure_volumes(_read_labels(paths[uid]), structures)
+            labels = _read_labels(paths[uid])
+            volumes = structure_volumes(labels, structures)
+            points = structure_points(labels, structures)
         except (DamagedFileError, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
             exclusions.append(Exclusion("measurements", uid, "bad segmentation", explain(error)))
             return
         for name in set(structures.values()):
             if volume := round(volumes.get(name, 0), 3):
-                measurements.append(Measurement(study_uid=uid, structure=name, volume_ml=volume))
+                x, y, z = points[name]
+                measurements.append(
+                    Measurement(study_uid=uid, structure=name, volume_ml=volume, x=x, y=y, z=z)
+                )
             else:
                 exclusions.append(Exclusion("measurements", uid, "structure not segmented", name))
 

@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from braintrace_eval.construct.drafts import described
 from braintrace_eval.construct.facts import Exclusion
+from braintrace_eval.construct.framing import NO_IMAGES
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.files import digest
 from braintrace_eval.items import Instance, Reference
-from braintrace_eval.items.columns import BUILT_DAYS
+from braintrace_eval.items.columns import BUILT_DAYS, FRAMING
 from braintrace_eval.items.rows import Row, parse_row
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.keywords import matcher
 from braintrace_eval.scoring.mentions import mentions
 
 SHOWN = ("n_shown_tps", "shown_tp_labels", BUILT_DAYS)
-NO_IMAGES = "its images are unavailable"
 
 _COPIED_WORDS = 8
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -41,6 +42,10 @@ def _gives_answer_away(reference: Reference) -> bool:
         )
     named = {reference.options[m.option] for m in mentions(reference.question, reference.options)}
     return reference.gt_value in named and len(named) < len(reference.options)
+
+
+def instances_of(row: Row) -> list[Instance]:
+    return parse_row(row, 0, SHOWN)
 
 
 def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
@@ -88,7 +93,7 @@ def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
 
 def _what_is_shown(row: Row) -> str:
     names = ("track", "template", "question", "study_uids", "input_modalities", "input_planes")
-    return digest(*(row[name] for name in names))
+    return digest(*(row[name] for name in names), row.get(FRAMING))
 
 
 def screened(
@@ -109,10 +114,10 @@ def screened(
             return "its timepoints do not line up"
         if answers[_what_is_shown(row)] > 1:
             return "another finding answers the same question differently"
-        instances = parse_row(row, 0, SHOWN)
+        instances = instances_of(row)
         faults = filter(None, (_text_fault(instance, copied) for instance in instances))
         return next(faults, None) or (NO_IMAGES if _lacks_images(instances, evidence) else None)
 
     for item_id, row in drafts.items():
         reason = fault(row)
-        yield Exclusion("quality", item_id, reason, row["question"]) if reason else row
+        yield Exclusion("quality", item_id, reason, described(row)) if reason else row

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.summary import commonest_answers
+from braintrace_eval.construct.drafts import QUOTES
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.feedback import log
@@ -29,6 +31,7 @@ from braintrace_eval.items.rows import Row
 from braintrace_eval.tables import read_table, write_table
 
 _FILE_LIMIT = 512 * MIB
+_STATE_VERSION = 1  # of build.json
 
 
 def read_facts(path: Path, model: type[Stored], *, as_lines: bool) -> list[Stored]:
@@ -59,16 +62,37 @@ class BuildFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.exclusions: list[Exclusion] = []
-        self._stages: dict[str, Any] = {}
+        self._state: dict[str, Any] = {"format_version": _STATE_VERSION, "stages": {}}
         if (path / release.FILE).exists() and load_items(str(path)).origin in ("released", "other"):
             raise InputError(f"{path} holds an item list that was not built. Choose another --out.")
         if (state := path / "build.json").exists():
             try:
-                self._stages = json.loads(state.read_bytes())["stages"]
-            except (ValueError, LookupError, TypeError):
+                self._state |= json.loads(state.read_bytes())
+                self._state["stages"].keys()
+            except (ValueError, AttributeError, TypeError):
                 raise InputError(
                     f"{state} is damaged. Delete it; the stage files are then used as they stand."
                 ) from None
+        self._stages: dict[str, Any] = self._state["stages"]
+        # A browser keeps a reviewer's decisions under it, wherever the folder is moved or sent.
+        self.review_key: str = self._state.setdefault("review_key", os.urandom(8).hex())
+
+    def is_edited(self, name: str) -> bool:
+        path, written = self.path / name, self._stages.get(name, {}).get("sha256")
+        return path.exists() and sha256(path.read_bytes()) != written
+
+    def _save_state(self) -> None:
+        write_json(self.path / "build.json", self._state)
+
+    def note_as_ours(self, name: str, **more: Any) -> None:
+        """Of a file that was just written, so that an edit of it will show."""
+        checksum = sha256((self.path / name).read_bytes())
+        self._stages[name] = self._stages.get(name, {}) | {"sha256": checksum, **more}
+        self._save_state()
+
+    def keep(self, name: str, model: type[Stored], facts: Sequence[Stored], **more: Any) -> None:
+        _write_facts(self.path / name, model, facts)
+        self.note_as_ours(name, **more)
 
     def stage(
         self,
@@ -76,26 +100,25 @@ class BuildFolder:
         model: type[Stored],
         supplied: Path | None,
         make: Callable[[], tuple[list[Stored], list[Exclusion]]] | None,
+        *,
+        is_added_to: bool = False,
     ) -> list[Stored] | None:
         """The supplied file, else the folder's if edited or not to be made, else a new one."""
         path, as_lines = self.path / name, name.endswith(".jsonl")
         if supplied:
             return read_facts(supplied, model, as_lines=as_lines)
-        known = self._stages.get(name, {})
-        edited = path.exists() and sha256(path.read_bytes()) != known.get("sha256")
-        if make and not edited:
+        is_edited = self.is_edited(name)
+        if make and not is_edited:
             facts, exclusions = make()
-            _write_facts(path, model, facts)
-            self._stages[name] = {"sha256": sha256(path.read_bytes()), "exclusions": exclusions}
-            write_json(
-                self.path / "build.json", {"format_version": FORMAT_VERSION, "stages": self._stages}
-            )
+            self.keep(name, model, facts, exclusions=exclusions)
             self.exclusions += exclusions
             return facts
         if not path.exists():
             return None
-        log.warning("Using %s as it stands. Delete it to have it made again.", path)
-        self.exclusions += [Exclusion(*each) for each in known.get("exclusions", ())]
+        if is_edited or not is_added_to:
+            log.warning("Using %s as it stands. Delete it to have it made again.", path)
+        earlier = self._stages.get(name, {}).get("exclusions", ())
+        self.exclusions += [Exclusion(*each) for each in earlier]
         return read_facts(path, model, as_lines=as_lines)
 
     def write_items(self, rows: Sequence[Row], *, synthetic: bool) -> Path:
@@ -103,10 +126,9 @@ class BuildFolder:
         import pyarrow.parquet as pq
 
         about = json.dumps({"format_version": FORMAT_VERSION, "synthetic": synthetic})
+        table = pa.Table.from_pylist([{k: v for k, v in r.items() if k != QUOTES} for r in rows])
         content = io.BytesIO()
-        pq.write_table(
-            pa.Table.from_pylist(rows).replace_schema_metadata({METADATA_KEY: about}), content
-        )
+        pq.write_table(table.replace_schema_metadata({METADATA_KEY: about}), content)
         write_atomically(self.path / release.FILE, content.getvalue())
         return self.path / release.FILE
 

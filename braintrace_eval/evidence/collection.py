@@ -6,7 +6,8 @@ from itertools import chain
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
-from braintrace_eval.evidence import prompts
+from braintrace_eval.evidence import framed, prompts
+from braintrace_eval.evidence.built_scans import check_against_list, has_planned_scans
 from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.protocols import ABLATIONS, PROTOCOLS
@@ -51,7 +52,11 @@ class Evidence:
         narrowed, find = self._narrow(question), self.finder()
         if self.settings.ablation == "no_image":
             return Plan([], (), [], no_evidence=False)
-        views = self._protocol.plan(narrowed, find, self.settings.image_cap)
+        if question.framing:
+            find = Finder(self.catalogue.studies, framed.choose_series)
+            views = framed.plan(narrowed, self.catalogue.studies, find, self.settings.image_cap)
+        else:
+            views = self._protocol.plan(narrowed, find, self.settings.image_cap)
         absent, volume = tuple(find.absent), []
         if self.settings.volumes and views and (question.volume_relpath or question.step_id):
             plane = question.planes[:1] or ("axial",)
@@ -71,7 +76,11 @@ class Evidence:
         needs = [(q, self.studies_of(q)) for q in questions if self._has_known_rule(q)]
         self.catalogue.list({uid for _, uids in needs for uid in uids})
         listed = self.catalogue.studies
-        return {q.id: self._plan(q) for q, uids in needs if all(uid in listed for uid in uids)}
+        return {
+            q.id: self._plan(q)
+            for q, uids in needs
+            if all(uid in listed for uid in uids) and has_planned_scans(self._narrow(q), listed)
+        }
 
     def _has_known_rule(self, question: Question) -> bool:
         return question.rule in RULES or self.settings.ablation == "no_image"
@@ -164,9 +173,10 @@ class Evidence:
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(*part) for part in row] for row in plan.volume]
+        has_legend = self._protocol.has_legend or question.framing
         return Presentation(
             self.system_prompt,
-            prompts.user_prompt(question, plan.views if self._protocol.has_legend else ()),
+            prompts.user_prompt(question, plan.views if has_legend else ()),
             plan,
             [store.image(v.timepoint.study_uid, v.series, protocol, v.cut) for v in plan.views],
             store.stacked_volume(parts) if parts and stack else None,
@@ -192,9 +202,16 @@ class Evidence:
         error = DamagedStudiesError(chain(damage, *damaged.values()))
         return self._without(questions, lambda question: question.item_id in damaged, error)
 
+    def _as_built(self, questions: list[Question]) -> list[Question]:
+        """Those whose studies still have the scans on which their slices were planned."""
+        planned = [self._narrow(q) for q in questions if q.framing and q.framing.slices]
+        self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
+        lost, error = check_against_list(planned, self.catalogue.studies, self.settings.image_cap)
+        return self._without(questions, lambda q: q.id in lost, error) if lost else questions
+
     def obtainable(self, questions: Sequence[Question]) -> list[Question]:
         """As `present_in_source`, and a study that only the cache has must be rendered there."""
-        questions = self.present_in_source(questions)
+        questions = self._as_built(self.present_in_source(questions))
         located = self.catalogue.found.locations
         from_cache = [q for q in questions if any(uid not in located for uid in self.studies_of(q))]
         _, unreadable = self.jobs(self.plan_available(from_cache).values())

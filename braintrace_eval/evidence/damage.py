@@ -13,8 +13,8 @@ class DamagedStudiesError(IncompleteError):
     def __init__(self, damage: Iterable[Damage]) -> None:
         self.damage = sorted(set(damage))
         super().__init__(
-            f"{len(self.damage)} damaged in MR-RATE: {some(map(str, self.damage), 20, '; ')}. "
-            "Delete and download them again, or leave their items out with --allow-missing "
+            f"{len(self.damage)} damaged among the scans: {some(map(str, self.damage), 20, '; ')}. "
+            "Replace them, or download them again, or leave their items out with --allow-missing "
             "(allow_missing=True)."
         )
 

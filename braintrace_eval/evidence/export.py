@@ -57,7 +57,11 @@ def _whole_cases(
     evidence, settings = selection.evidence, selection.evidence.settings
     if settings.protocol != "paper" or settings.ablation:
         return {}
-    steps = [q for q in selection.questions if q.rule == KEY_SLICES and q.id in presented]
+    steps = [
+        q
+        for q in selection.questions
+        if q.rule == KEY_SLICES and not q.framing and q.id in presented
+    ]
     plans = {
         q.id: Plan(paper.key_slices(q.timepoints, q.sequences, evidence.finder()), (), [], False)
         for q in steps

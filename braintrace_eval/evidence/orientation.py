@@ -32,7 +32,7 @@ def _left_is_on(geometry: Geometry, cut_axis: int) -> str | None:
 def faults(views: Sequence[View], geometries: Mapping[Series, Geometry]) -> Faults:
     wrong_plane = squashed = False
     sides: set[tuple[str, str]] = set()
-    for view in views:
+    for view in (view for view in views if not view.cut.upright):
         geometry, axis = geometries[view.series], ARRAY_AXIS[view.cut.plane]
         cut_across = geometry.array_axes.index(axis)
         wrong_plane |= cut_across != geometry.across(view.cut.plane)

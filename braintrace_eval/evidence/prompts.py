@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import MIB, read_text
+from braintrace_eval.imaging.overlays import RULER_TICK_MM
 from braintrace_eval.items import Question
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, OPTION_LETTERS, SEQUENCE_NAMES
 
@@ -22,6 +23,8 @@ _CONVENTION = (
     "image. Anterior is at the top of an axial image and at the left of a sagittal one. Superior "
     "is at the top of coronal and sagittal images. Slices run from inferior to superior."
 )
+_RULER = f"The ruler at the bottom left of each image has ticks {RULER_TICK_MM} mm apart."
+_CORNERS = "White corners mark the same place in every image, whether or not anything is there."
 
 
 def system_prompt(path: Path | None) -> str:
@@ -41,13 +44,16 @@ def slice_caption(view: View, template: str | None = None) -> str:
     """What a view shows of its study, less whatever `template` asks about."""
     cut, parts = view.cut, []
     if template != ASKS_SEQUENCE:
-        parts.append(SEQUENCE_NAMES.get(view.sequence, view.sequence.upper()))
+        name = SEQUENCE_NAMES.get(view.sequence, view.sequence.upper())
+        parts.append(f"{name} after contrast" if view.series.contrast else name)
     if template != ASKS_PLANE:
         parts.append(cut.plane)
     if cut.projection:
         parts.append("maximum projection")
     elif cut.steps:
         parts.append(f"depth {cut.step / cut.steps:.0%}")
+    elif view.level is not None:
+        parts.append(f"level {view.level} mm")
     return ", ".join(parts)
 
 
@@ -58,7 +64,8 @@ def caption(view: View, template: str | None = None) -> str:
 def user_prompt(question: Question, legend: Sequence[View] = ()) -> str:
     lines = [f"{name}: {value}" for name, value in question.metadata]
     if legend:
-        lines.append(_CONVENTION)
+        style = legend[0].cut
+        lines += [_CONVENTION, *that_apply([style.ruler and _RULER, style.corners and _CORNERS])]
         lines += [f"image {n}: {caption(v, question.template)}" for n, v in enumerate(legend, 1)]
     lines.append(f"Question: {question.text}")
     if question.options:

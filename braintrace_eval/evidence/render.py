@@ -1,6 +1,6 @@
 """Drawing planned views into the cache: by study, reading each file once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from braintrace_eval.errors import IncompleteError
@@ -8,9 +8,10 @@ from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.store import save_array, save_geometry
 from braintrace_eval.files import write_atomically
 from braintrace_eval.imaging.native import resample
-from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
+from braintrace_eval.imaging.nifti import DamagedFileError, Volume, read_volume
+from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.imaging.png import encode_png
-from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.imaging.slices import Cut, draw_upright
 from braintrace_eval.sources.source import Damage, Series, Source
 
 
@@ -19,6 +20,7 @@ class FileJob:
     images: dict[Cut, str] = field(default_factory=dict)
     volume: str | None = None
     geometry: str | None = None
+    loaded: Volume | None = None  # if the caller has read the file already
 
 
 @dataclass
@@ -33,9 +35,18 @@ class StudyJob:
 Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
 
 
+def _pictures(
+    protocol: str, volume: Volume, cuts: Collection[Cut]
+) -> Iterator[tuple[list[Cut], Pixels]]:
+    if upright := [cut for cut in cuts if cut.upright]:
+        yield from draw_upright(volume, upright)
+    if others := [cut for cut in cuts if not cut.upright]:
+        yield from PROTOCOLS[protocol].draw(volume, others)
+
+
 def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
-    volume = read_volume(study.source.read(study.location, series))
-    for cuts, pixels in PROTOCOLS[study.protocol].draw(volume, list(job.images)):
+    volume = job.loaded or read_volume(study.source.read(study.location, series))
+    for cuts, pixels in _pictures(study.protocol, volume, job.images):
         content = encode_png(pixels)
         for cut in cuts:
             write_atomically(job.images[cut], content, sync=False)

@@ -50,9 +50,11 @@ class Store:
         self._studies = str(self.root / "studies")
 
     def image(self, uid: str, series: Series, protocol: str, cut: Cut) -> str:
-        plane, step, steps, projection = cut
-        place = "mip" if projection else f"{step}of{steps}" if steps else "middle"
-        return f"{self._studies}/{uid}/{series.fingerprint}.{protocol}.{plane}.{place}.png"
+        place = "mip" if cut.projection else f"{cut.step}of{cut.steps}" if cut.steps else "middle"
+        if cut.through or cut.ruler or cut.corners:
+            place = digest(place, cut.through, cut.ruler, cut.corners)[:16]
+        drawn_as = "corrected" if cut.upright else protocol
+        return f"{self._studies}/{uid}/{series.fingerprint}.{drawn_as}.{cut.plane}.{place}.png"
 
     def series_volume(self, uid: str, series: Series) -> str:
         return f"{self._studies}/{uid}/{series.fingerprint}.npy"

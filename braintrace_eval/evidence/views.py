@@ -25,6 +25,7 @@ class View(NamedTuple):
     series: Series
     cut: Cut
     name: str
+    level: int | None = None  # mm from the first slice of a planned stack
 
 
 class AbsentSeries(NamedTuple):

@@ -42,3 +42,10 @@ class Geometry(NamedTuple):
         if plane in RAS_AXIS:
             return RAS_AXIS[plane]
         return max(range(3), key=lambda axis: (self.spacing[axis], axis))
+
+    @property
+    def acquired_plane(self) -> str:
+        """The plane of the thick slices. A volume that has none counts as axial."""
+        thickest = self.across("oblique")
+        is_thick = self.spacing[thickest] > 1.5 * self.spacing[RAS_AXIS["axial"]]
+        return list(RAS_AXIS)[thickest] if is_thick else "axial"

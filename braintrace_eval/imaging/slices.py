@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image
 
 from braintrace_eval.imaging.geometry import Geometry
-from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.grid import Box, Grid, Point
+from braintrace_eval.imaging.nifti import DamagedFileError, Volume
+from braintrace_eval.imaging.overlays import with_corners, with_ruler
 from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, project, window
 
 ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
@@ -20,6 +22,11 @@ class Cut(NamedTuple):
     step: int = 0
     steps: int = 0
     projection: bool = False
+    # A built list can ask for these, under either protocol:
+    upright: bool = False
+    through: Point | None = None  # in place of a depth
+    ruler: bool = False
+    corners: Box | None = None
 
     def slice_at(self, length: int) -> int:
         return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
@@ -56,19 +63,28 @@ def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
     return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
 
 
+def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:
+    """The slice's index along a RAS axis. None for a projection."""
+    if cut.projection:
+        return None
+    if cut.through:
+        if (position := grid.slice_through(cut.through, axis)) is None:
+            raise DamagedFileError("it does not reach a slice that the item list asks for")
+        return position
+    position, length = cut.slice_at(grid.shape[axis]), grid.shape[axis]
+    return min(max(position, 1), length - 2) if cut.steps and length > 2 else position
+
+
 def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
     """Each distinct picture, with the cuts that give it, in the radiological convention."""
-    geometry = Geometry.of(volume.header)
+    geometry, grid = Geometry.of(volume.header), Grid.of(volume.header)
     ras = geometry.in_ras(volume.stored)
-    places: dict[tuple[int, int | None], list[Cut]] = {}
+    places: dict[tuple[int, int | None, bool, Box | None], list[Cut]] = {}
     for cut in cuts:
         axis = geometry.across(cut.plane)
-        length = ras.shape[axis]
-        position = None if cut.projection else cut.slice_at(length)
-        if position is not None and cut.steps and length > 2:
-            position = min(max(position, 1), length - 2)
-        places.setdefault((axis, position), []).append(cut)
-    for (axis, position), alike in places.items():
+        place = axis, upright_position(cut, grid, axis), cut.ruler, cut.corners
+        places.setdefault(place, []).append(cut)
+    for (axis, position, has_ruler, corners), alike in places.items():
         if position is None:
             stored_axis = geometry.array_axes[axis]
             flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
@@ -78,4 +94,7 @@ def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut
         # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
         pixels = window(volume.scaled(values)).T[::-1, ::-1]
         spacing = [step for other, step in enumerate(geometry.spacing) if other != axis]
-        yield alike, _with_square_pixels(pixels, spacing)
+        pixels = _with_square_pixels(pixels, spacing)
+        if corners:
+            pixels = with_corners(pixels, grid, axis, corners)
+        yield alike, with_ruler(pixels, grid, axis) if has_ruler else pixels

@@ -11,12 +11,14 @@ REQUIRED = (
     "rubric_json", "patient_id_anon", "study_uids", "input_modalities", "input_planes",
     "slice_selection_rule",
 )  # fmt: skip
+# Only built lists have these, from format 2 on.
+FRAMING, EVIDENCE_CHECK = "planned_views", "evidence_check"
 # The others go to an instance's `extra`.
 PARSED = frozenset({
     *REQUIRED, "subset", "level", "sub_category", "chain_steps", "n_shown_tps", "image_relpaths",
-    "volume_relpath",
+    "volume_relpath", FRAMING,
 })  # fmt: skip
-KNOWN = PARSED | {"reference_answer", "gt_format"}
+KNOWN = PARSED | {"reference_answer", "gt_format", EVIDENCE_CHECK}
 
 RELEASED_DAYS, BUILT_DAYS = "shown_relative_days", "shown_relative_days_from_first_tp"
 DAYS = (RELEASED_DAYS, BUILT_DAYS)

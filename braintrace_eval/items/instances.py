@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from braintrace_eval.items.framing import Framing
 from braintrace_eval.items.taxonomy import OPTION_LETTERS, Config
 
 
@@ -31,6 +32,7 @@ class Question(NamedTuple):
     rule: str
     image_folder: str | None = None
     volume_relpath: str | None = None
+    framing: Framing | None = None
 
 
 class _Liberal(BaseModel):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from braintrace_eval.items import cells, columns
+from braintrace_eval.items.framing import Framing
 from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
 from braintrace_eval.items.taxonomy import (
     CASE_TEMPLATE,
@@ -155,6 +156,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         rule=cells.text(row["slice_selection_rule"]).strip(),
         image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
         volume_relpath=cells.text(row.get("volume_relpath")) or None,
+        framing=Framing.from_cell(row[columns.FRAMING]) if row.get(columns.FRAMING) else None,
     )
 
 

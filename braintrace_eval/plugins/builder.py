@@ -70,9 +70,9 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         if own.get("data_files"):
             raise InputError("Give the item list as items=, not data_files=.")
         data_dir = arguments.pop("data_dir", None)
-        self._settings = Settings.resolve(
-            **arguments | {"mr_rate": arguments.get("mr_rate") or data_dir}
-        )
+        if not (arguments.get("scans") or arguments.get("mr_rate")):
+            arguments["scans"] = data_dir
+        self._settings = Settings.resolve(**arguments)
         self._rows: list[DatasetRow] | None = None
         super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
 

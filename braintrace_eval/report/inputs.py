@@ -13,7 +13,7 @@ from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.orientation import faults, known_geometries
 from braintrace_eval.evidence.prompts import slice_caption, study_caption
 from braintrace_eval.evidence.views import View
-from braintrace_eval.files import sha256
+from braintrace_eval.files import sha256, write_atomically
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.sources.source import Series
 
@@ -71,6 +71,12 @@ class Gallery:
                 shutil.copyfile(source, target)
         return f"{self._folder.name}/{self._names[source]}"
 
+    def add_svg(self, drawing: str) -> str:
+        name = f"{sha256(drawing)[:20]}.svg"
+        if not (self._folder / name).exists():
+            write_atomically(self._folder / name, drawing, sync=False)
+        return f"{self._folder.name}/{name}"
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -100,7 +106,7 @@ class Inputs:
         found = self._orientation_faults(views)
         if any(a.timepoint.position > b.timepoint.position for a, b in pairwise(views)):
             found.append("out_of_order")
-        if any(view.series not in self.geometries for view in views):
+        if any(view.series not in self.geometries and not view.cut.upright for view in views):
             found.append("unchecked")
         return found
 

@@ -1,13 +1,11 @@
-"""The report of one run, and the review cards of a built list."""
+"""The report of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from braintrace_eval.analysis.results import GroupFigure, Summary
-from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import write_atomically
-from braintrace_eval.items import Reference
 from braintrace_eval.report.caveats import ORIGINS, caveats
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
@@ -78,10 +76,3 @@ def write_run_page(
     gallery = None if shareable else Gallery(page)
     values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes)
     write_atomically(page, fill_template("report.html", **values))
-
-
-def write_review_page(
-    page: Path, references: Sequence[Reference], shown: Mapping[str, Presentation]
-) -> None:
-    explorer = Explorer(False, Inputs(shown), Gallery(page)).of(references)
-    write_atomically(page, fill_template("review.html", explorer=explorer))

@@ -1,7 +1,5 @@
 """The records in a user's prediction files, each with its place for error messages."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -9,10 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, read_bytes, read_text
-from braintrace_eval.items import cells
-from braintrace_eval.tables import read_table
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import MIB
+from braintrace_eval.tables import read_table, text_of_table
 
 Entry = dict[str, Any]
 Located = tuple[str, Entry]
@@ -21,7 +18,6 @@ ID_KEYS = ("id", "item_id", "custom_id", "index")  # the first that a record has
 FILE_LIMIT = 512 * MIB
 FILE_COUNT_LIMIT = 200_000
 
-_SPREADSHEET_LIMIT = 64 * MIB
 _SAMPLES = re.compile(r"samples_.*braintrace.*\.jsonl$", re.IGNORECASE)
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 _STARTS_AS_JSON = re.compile(r"\s*(?:\{|\[\s*[{\]\"])")
@@ -51,23 +47,10 @@ def _json_records(text: str, path: Path) -> Iterator[Located]:
         raise InputError(f"{path} is cut off: its JSON array does not end.")
 
 
-def _first_sheet_as_csv(path: Path) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    content, text = io.BytesIO(read_bytes(path, _SPREADSHEET_LIMIT)), io.StringIO()
-    try:
-        rows = CalamineWorkbook.from_filelike(content).get_sheet_by_index(0).to_python(False)
-    except CalamineError as error:
-        raise InputError(f"{path} is not a whole spreadsheet ({explain(error)}).") from None
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(cells.text, row) for row in rows)
-    return text.getvalue()
-
-
 def _file_records(path: Path) -> Iterator[Located]:
     if path.suffix.lower() in (".parquet", ".pkl", ".gz", ".zip"):
         raise InputError(f"{path}: save or unpack the predictions as JSON Lines, JSON or CSV.")
-    is_spreadsheet = path.suffix.lower() in (".xlsx", ".xls", ".ods")
-    text = _first_sheet_as_csv(path) if is_spreadsheet else read_text(path, FILE_LIMIT)
+    text = text_of_table(path, FILE_LIMIT)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     if path.suffix.lower() in (".json", ".jsonl") or _STARTS_AS_JSON.match(text):

@@ -1,7 +1,9 @@
 """Where scans lie, and what each series is. A new layout is a `Source`, named in `open_source`."""
 
+import os
 from pathlib import Path
 
+from braintrace_eval.sources.own import open_own_scans
 from braintrace_eval.sources.source import Source
 
 
@@ -12,4 +14,4 @@ def open_source(address: str, cache: Path) -> Source:
         return HubSource(address, cache / "hub")
     from braintrace_eval.sources.mr_rate.disk import DiskSource
 
-    return DiskSource(address)
+    return open_own_scans(Path(os.path.abspath(address))) or DiskSource(address)

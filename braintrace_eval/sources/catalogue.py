@@ -9,13 +9,16 @@ from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
 from braintrace_eval.sources.listings import Listing, Listings, told_apart
+from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.source import Damage, Found, Source, Study
+from braintrace_eval.tables import TABLES
 from braintrace_eval.threads import in_threads
 
 HOW_TO_GET_MR_RATE = (
     "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
     "BRAINTRACE_MR_RATE (or --mr-rate, or mr_rate=) to your copy, or to "
-    "hf://datasets/Forithmus/MR-RATE-coreg. `braintrace demo` needs no data."
+    "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as a BIDS folder or "
+    "a table. `braintrace demo` needs no data."
 )
 
 
@@ -38,10 +41,16 @@ class Catalogue:
     @classmethod
     def open(cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
         """Finds where the studies are. Opens none of them."""
+        source = open_source(mr_rate, cache) if mr_rate and patient_of else None
+        return cls.in_source(source, cache, patient_of)
+
+    @classmethod
+    def in_source(
+        cls, source: Source | None, cache: Path, patient_of: Mapping[str, str]
+    ) -> "Catalogue":
         nothing, listings = Found({}, set(), False), Listings(cache)
-        if mr_rate is None or not patient_of:
+        if source is None:
             return cls(None, listings, nothing)
-        source = open_source(mr_rate, cache)
         try:
             found = source.find(patient_of)
         except IncompleteError as outage:
@@ -112,6 +121,13 @@ class Catalogue:
         if self.source is None:
             return InputError(f"MR-RATE is not set. {HOW_TO_GET_MR_RATE}")
         root = self.source.root
+        if isinstance(self.source, OwnScans):
+            return InputError(
+                f"{root} lacks {counts}. Give --scans the cohort that the items were built from, "
+                "or use what is there with --allow-missing (allow_missing=True)."
+            )
+        if Path(root).suffix.lower() in TABLES:
+            return InputError(f"The table of scans {root} does not exist.")
         if "://" not in root and not os.path.isdir(root):
             return InputError(f"The MR-RATE folder {root} does not exist. {HOW_TO_GET_MR_RATE}")
         native = absent & self.found.native

@@ -15,6 +15,7 @@ class Series(NamedTuple):
     path: str  # within the study
     size: int  # bytes, as stored
     fingerprint: str  # changes when the content does
+    contrast: bool | None = None  # whether it was taken after contrast, where that is known
 
     @property
     def file_name(self) -> str:

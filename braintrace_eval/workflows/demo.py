@@ -6,7 +6,8 @@ from pathlib import Path
 
 import datasets
 
-from braintrace_eval.construct.build import BuildOptions, build
+from braintrace_eval.construct.build import build
+from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.phantom import write_cohort
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import without_progress

@@ -14,7 +14,7 @@ from braintrace_eval.report.run_page import write_run_page
 from braintrace_eval.runs import Run, RunFolder, SavedReply
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 
-_HOW_TO_ADD_IMAGES = "Give the scans with --mr-rate, or the cache that holds them with --cache."
+_HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them with --cache."
 
 
 def _why_absent(evidence: Evidence) -> str:

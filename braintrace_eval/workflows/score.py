@@ -141,9 +141,9 @@ def _in_scope(source: _Answers, configs: Sequence[Config], answered_only: bool) 
 
 
 def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[str, Answer]:
-    """A plain file does not say which instances had no image; a local MR-RATE can."""
+    """A plain file does not say which instances had no image; local scans can."""
     settings = source.settings
-    local = settings.mr_rate and os.path.isdir(settings.mr_rate)
+    local = settings.mr_rate and os.path.exists(settings.mr_rate)
     if not local or source.scope is not None or "protocol" not in source.about["declared"]:
         return {}
     questions = [instance.question for instance in instances]

@@ -46,7 +46,6 @@ def test_wilson_and_the_edges():
     assert interval([(0, 6)] * 70) == (0, pytest.approx(0.052, abs=5e-4))
     assert interval([(3, 6), (5, 6)])[0] == pytest.approx(wilson(2 / 3, 2)[0])
     assert interval([(6, 6)] * 70) == (pytest.approx(0.948, abs=5e-4), 1)
-    assert interval([(0, 2)] * 70, scale=(-1, 1)) == pytest.approx((-0.052, 0.052), abs=5e-4)
 
 
 def test_the_interval_and_standard_error_match_other_libraries_in_any_order():

@@ -1,5 +1,5 @@
-import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -10,6 +10,8 @@ from braintrace_eval.construct.quality import screened
 from braintrace_eval.items import load_items
 from tests.support.chat_server import failure, prompt_of
 from tests.support.data import A, B, C, D, closed, open_ended, read_jsonl, write_items, write_jsonl
+from tests.support.planting import read_rows as rows
+from tests.support.planting import save_rows as save
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +39,6 @@ def build(world, braintrace, three_patients):
         )
 
     return run
-
-
-def rows(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def save(path, table, delimiter=","):
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, table[0], delimiter=delimiter)
-        writer.writeheader()
-        writer.writerows(table)
 
 
 def reasons():
@@ -193,28 +183,31 @@ def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(wor
     world.prepare()
 
 
-def test_a_review_is_honoured_and_kept_and_its_cards_show_the_evidence(world, build, page):
+def test_a_steps_id_stands_for_its_case_whose_quotes_name_study_step_and_diagnosis(
+    world, build, page
+):
     build()
-    before, sheet = references(), [row | {"Initials": ""} for row in rows("items/review.csv")]
-    sheet[0] |= {"decision": "Reject ", "comment": "not visible", "Initials": "XY"}
-    sheet[1] |= {"decision": "accept"}
-    save("items/review.csv", sheet, ";")
-    for _ in range(2):
-        build()
-        assert [(r.id, r.options) for r in references()] == [(r.id, r.options) for r in before[1:]]
-    assert ("review", "rejected in review") in reasons() and rows("items/review.csv")[0][
-        "initials"
-    ] == "XY"
-    build("--accepted-only")
-    assert [r.id for r in references()] == [sheet[1]["item_id"]]
-    save("items/review.csv", [sheet[0] | {"decision": "maybe"}])
-    assert "line 2: the column decision" in build(expect=2)
+    step = next(r for r in references() if r.step_id == "step_3")
+    save("b.csv", [{"item_id": step.id, "decision": "reject"}])
+    build("--review", "b.csv")
+    assert step.item_id not in {r.item_id for r in references()}
+    for r in references():
+        if r.rubric and "diagnosis is" in r.rubric.reference_answer:
+            assert re.search(r"Diagnosis, TP\d: In keeping with", r.evidence_quote)
+    page.goto(f"{(world.root / 'items/review.html').as_uri()}#item={step.item_id}")
+    expect(page.locator(".part").nth(1)).to_contain_text("Step 2, TP1: In the")
+    expect(page.locator(".part").last).to_contain_text("Step 6, Diagnosis, TP")
 
-    page.goto((world.root / "items/review.html").as_uri())
-    page.get_by_label("Template").select_option("L1.3")
-    page.locator(".item summary").first.click()
-    expect(page.locator(".part")).to_contain_text("mass effect:")
-    page.wait_for_function("() => document.images[0].naturalWidth > 0")
+
+def test_enhancement_is_asked_only_where_the_metadata_names_an_agent(build):
+    def asked():
+        build()
+        return [r for r in references() if "contrast" in r.question]
+
+    assert {r.template for r in asked()} == {"L2.5", "L3.4", "L5.5"}
+    path = "mr/MR-RATE/metadata/batch00_metadata.csv"
+    save(path, [row | {"ContrastBolusAgent": ""} for row in rows(path)])
+    assert not asked() and any(r.step_id for r in references())
 
 
 @pytest.mark.parametrize(

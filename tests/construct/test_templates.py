@@ -14,7 +14,8 @@ from scipy import ndimage
 from braintrace_eval.construct.phantom import anatomy
 from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.construct.templates import TEMPLATES
-from braintrace_eval.items import load_items
+from braintrace_eval.evidence import Selection
+from braintrace_eval.items import CONFIGS, load_items
 from braintrace_eval.scoring import Answer, make_judge, score
 from braintrace_eval.settings import Settings
 
@@ -233,3 +234,20 @@ def test_measurements_equal_nibabels_and_the_tables_add_up(demo, instances, mill
         next(row["majority_baseline"] for row in rows("baselines.csv") if row["template"] == "L1.3")
         == "0.5"
     )
+
+
+@pytest.mark.parametrize("protocol", ["paper", "corrected"])
+def test_no_demo_item_hides_its_lesion_or_structure(demo, instances, protocol):
+    settings = Settings.resolve(**demo.places, protocol=protocol)
+    shown = Selection.of(settings, CONFIGS).evidence.present_unrendered(
+        [i.question for i in instances]
+    )
+    for question, reference, _ in instances:
+        if question.template <= "L1.2":
+            continue
+        views = [view for view in shown[question.id].plan.views if view.cut.plane == "axial"]
+        is_hippocampus = "hippocampus" in question.text
+        if is_hippocampus or "mL" not in reference.evidence_quote:
+            height, within = (-24, 5) if is_hippocampus else (0, 0.1)
+            seen = {v.timepoint for v in views if abs(v.cut.through[2] - height) < within}
+            assert seen == set(question.timepoints), question.id

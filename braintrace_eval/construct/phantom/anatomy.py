@@ -103,6 +103,11 @@ def head(history: History, rng: np.random.Generator) -> Labels:
     return labels
 
 
+def lesion_point(history: History) -> tuple[float, float, float]:
+    x, y = SITES[history.region]
+    return -x if history.side == "left" else x, y, 0
+
+
 def lesion_centres(history: History, visit: Visit) -> list[tuple[float, float]]:
     """The main focus, then small ones on the same side and apart from it."""
     sign = -1 if history.side == "left" else 1

@@ -1,6 +1,7 @@
 """A synthetic patient's reports, and the findings that they state."""
 
-from braintrace_eval.construct.facts import Change, Finding, Observation
+from braintrace_eval.construct.facts import Change, Finding, Observation, Place
+from braintrace_eval.construct.phantom.anatomy import lesion_point
 from braintrace_eval.construct.phantom.histories import History, Visit
 
 
@@ -16,10 +17,17 @@ def _change(before: Visit | None, visit: Visit) -> Change | None:
 def _observation(history: History, before: Visit | None, visit: Visit) -> Observation:
     disease, change = history.disease, _change(before, visit)
     site = f"{history.side} {history.region}"
+    point = lesion_point(history)
+    place = Place(point=point, foci=(point,))  # every focus lies in the main one's slice
     if not visit.size_mm:
         quote = f"No {disease.what} is seen in the {site}."
         return Observation(
-            study_uid=visit.study_uid, present=False, quote=quote, change=change, mass_effect="none"
+            study_uid=visit.study_uid,
+            present=False,
+            quote=quote,
+            change=change,
+            mass_effect="none",
+            place=place,
         )
     quote = (
         f"In the {site}: {disease.shape}, {disease.margin} {disease.what} of {visit.size_mm} mm"
@@ -38,6 +46,7 @@ def _observation(history: History, before: Visit | None, visit: Visit) -> Observ
         change=change,
         shape=disease.shape,
         margin=disease.margin,
+        place=place,
     )
 
 

@@ -91,6 +91,7 @@ def _metadata(history: History, visit: Visit, series: str) -> list[object]:
         sex,
         tesla,
         vendor,
+        "gadolinium" if series.startswith("t1w") else "",
     ]
 
 
@@ -111,6 +112,7 @@ def _write_tables(files: PhantomFiles, histories: list[History]) -> None:
             "Patient'sSex",
             "FieldStrength_T",
             "Manufacturer",
+            "ContrastBolusAgent",
         ],
         (
             _metadata(patient, visit, series)

@@ -10,14 +10,14 @@ from braintrace_eval.items.taxonomy import CASE_TEMPLATE
 def _steps(s: Subject) -> list[Step] | None:
     what, last = s.lesion.what, len(s.studies) - 1
     every = range(last + 1)
+    if s.patient.t1_after_contrast(s.studies[1]):
+        look, describe = f"are the T2 signal and contrast uptake of the {what}", essays.character
+    else:
+        look, describe = f"is the T2 signal of the {what}", essays.signal
     script = [
         (f"At TP0, where does the {what} lie?", [0], essays.location),
         (f"What happened to the {what} from TP0 to TP1?", [0, 1], essays.last_interval),
-        (
-            f"At TP1, what are the T2 signal and contrast uptake of the {what}?",
-            [0, 1],
-            essays.character,
-        ),
+        (f"At TP1, what {look}?", [0, 1], describe),
         (f"What course does the size of the {what} take over all studies?", every, essays.course),
         (
             f"At TP{last}, what is the status of the {what} against TP{last - 1}?",

@@ -50,10 +50,12 @@ CLOSED = [
     Template(
         "L1.4", "Det", subjects.each_mention, "Does this study show any {s.name}?",
         lambda s: readings.yes_or_no(s.now.present), _YES_NO,
+        question_on_masks="Does this study show any lesion?",
     ),
     Template(
         "L2.1", "Burd", subjects.each_sighting, "How many separate foci make up the {s.name}?",
         readings.count_bucket, ("1", "2", "3", "4 or more"), has_3d_variant=True,
+        needs="every focus", question_on_masks="How many separate lesions does this study show?",
     ),
     Template(
         "L2.2", "Loc", subjects.each_sighting, "In which region is the {s.lesion.what} centred?",
@@ -62,7 +64,7 @@ CLOSED = [
     ),
     Template(
         "L2.3", "Burd", subjects.each_sighting, "What is the largest diameter of the {s.name}?",
-        readings.size_bucket, readings.SIZES, has_3d_variant=True,
+        readings.size_bucket, readings.SIZES, has_3d_variant=True, needs="scale",
     ),
     Template(
         "L2.4", "App", subjects.each_sighting,
@@ -72,14 +74,14 @@ CLOSED = [
     Template(
         "L2.5", "App", subjects.each_sighting, "How does the {s.name} take up contrast?",
         lambda s: _ENHANCEMENT.get(str(s.now.enhancement)), [*_ENHANCEMENT.values()],
-        ("t1w", "flair"),
+        ("t1w", "flair"), needs="contrast",
     ),
     Template(
         "L2.7", "Loc", subjects.each_structure,
         "In this cohort, the quartiles of {s.structure} volume are {s.cut_points} mL. "
         "Where does this study's fall?",
         readings.quartile, readings.QUARTILES, ("t1w",), "tri_plane_key_slices", ANY_PLANE,
-        has_3d_variant=True,
+        has_3d_variant=True, needs="scale",
     ),
     Template(
         "L2.8", "Loc", subjects.each_structure_pair,
@@ -107,7 +109,7 @@ CLOSED = [
         readings.enhancement_change,
         ("began to enhance", "stopped enhancing", "enhances at both studies",
          "enhances at neither study"),
-        ("t1w",),
+        ("t1w",), needs="contrast",
     ),
     Template(
         "L3.5", "Effect", subjects.each_interval,
@@ -135,7 +137,7 @@ CLOSED = [
     Template(
         "L4.5", "Resp", subjects.each_course,
         "Taking the {s.name} as the only target, which RANO-like category fits the latest study?",
-        readings.response, readings.RESPONSES, ("t1w", "flair"),
+        readings.response, readings.RESPONSES, ("t1w", "flair"), needs="contrast",
     ),
     Template(
         "L4.6", "Traj", subjects.each_structure_course,

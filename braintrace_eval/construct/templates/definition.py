@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from braintrace_eval.construct.templates.subjects import Patient, Subject, Subjects
 from braintrace_eval.evidence.views import PER_STUDY
@@ -44,3 +44,5 @@ class Template:
     rule: str = PER_STUDY
     planes: tuple[str, ...] = ("axial",)
     has_3d_variant: bool = False
+    needs: Literal["scale", "every focus", "contrast"] | None = None  # to be answerable
+    question_on_masks: str | None = None  # where it must be worded otherwise

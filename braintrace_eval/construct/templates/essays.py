@@ -74,6 +74,13 @@ def character(s: Subject) -> Essay | None:
     return Essay(reference, facts, "the answer gives another enhancement pattern")
 
 
+def signal(s: Subject) -> Essay | None:
+    if not (s.now.present and s.now.signal):
+        return None
+    reference = f"The {s.name} is {s.now.signal} on T2."
+    return Essay(reference, [_literal("signal", s.now.signal)], "the answer gives another signal")
+
+
 def last_interval(s: Subject) -> Essay | None:
     return _worded(s, "change", readings.interval_change(*s.seen[-2:]))
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
+from math import cbrt
 
 from braintrace_eval.construct.facts import Observation
 from braintrace_eval.construct.templates.subjects import Subject
@@ -12,6 +13,7 @@ GROWING, SHRINKING, UNCHANGED, FLUCTUATING = COURSES = (
     "increasing", "decreasing", "unchanged", "fluctuating",
 )  # fmt: skip
 SIZES = ("under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more")
+MANY = 4  # foci
 QUARTILES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
 RESPONSES = (
     "complete response (CR)", "partial response (PR)", "stable disease (SD)",
@@ -31,6 +33,21 @@ def _direction(before: float, after: float, margins: tuple[float, float]) -> str
     return None if ratio < margins[1] else INCREASED if after > before else DECREASED
 
 
+def _masks_agree(before: Observation, after: Observation) -> bool:
+    """A diameter's change must be more than a voxel, and the volume must not belie it."""
+    voxel_mm = after.place and after.place.voxel_mm
+    if not (voxel_mm and before.size_mm and after.size_mm and before.volume_ml and after.volume_ml):
+        return True
+    by_diameter = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
+    by_volume = _direction(cbrt(before.volume_ml), cbrt(after.volume_ml), _LESION_MARGINS)
+    if by_diameter == STABLE:
+        return by_volume in (None, STABLE)
+    has_grown = after.volume_ml > before.volume_ml
+    return abs(after.size_mm - before.size_mm) > voxel_mm and has_grown == (
+        by_diameter == INCREASED
+    )
+
+
 def size_change(before: Observation, after: Observation) -> str | None:
     """From the two sizes, else the report's own word; nothing if they disagree."""
     if not (before.present and after.present):
@@ -39,7 +56,7 @@ def size_change(before: Observation, after: Observation) -> str | None:
     if before.size_mm is None or after.size_mm is None:
         return stated
     measured = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
-    return measured if stated in (None, measured) else None
+    return measured if stated in (None, measured) and _masks_agree(before, after) else None
 
 
 def interval_change(before: Observation, after: Observation) -> str | None:
@@ -97,11 +114,16 @@ def quartile(s: Subject) -> str | None:
 
 
 def size_bucket(s: Subject) -> str | None:
-    return SIZES[bisect_right((10, 20, 30), s.now.size_mm)] if s.now.size_mm else None
+    """A mask's true edge lies up to a voxel beyond what is measured."""
+    if not (size := s.now.size_mm):
+        return None
+    at_most = size + ((s.now.place and s.now.place.voxel_mm) or 0) * 0.99
+    buckets = {SIZES[bisect_right((10, 20, 30), mm)] for mm in (size, at_most)}
+    return buckets.pop() if len(buckets) == 1 else None
 
 
 def count_bucket(s: Subject) -> str | None:
-    return None if not s.now.count else str(s.now.count) if s.now.count < 4 else "4 or more"
+    return None if not s.now.count else str(s.now.count) if s.now.count < MANY else "4 or more"
 
 
 def enhancement_change(s: Subject) -> str | None:

@@ -1,21 +1,31 @@
 """What a question can be about. A template names one of these generators."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from braintrace_eval.construct.facts import CohortStudy, Finding, Observation
+from braintrace_eval.construct.facts import MASK, CohortStudy, Finding, Measurement, Observation
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
-from braintrace_eval.sources.source import ANY_PLANE, Study
+from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
 
 @dataclass(frozen=True)
 class Patient:
     studies: tuple[CohortStudy, ...]
     findings: Sequence[Finding]
-    volumes: Mapping[str, Mapping[str, float]]  # structure, then study id, to mL; whole cohort
+    volumes: Mapping[str, Mapping[str, Measurement]]  # by structure and study id; whole cohort
     quartiles: Mapping[str, Sequence[float]]  # structure to the cohort's three cut points
     files: Mapping[str, Study]
+    reports: Mapping[str, str] = field(default_factory=dict)  # by study id
+
+    def t1_after_contrast(self, study: CohortStudy) -> Series | None:
+        series = self.files[study.study_uid].series if study.study_uid in self.files else ()
+        known = (
+            s
+            for s in series
+            if s.sequence == "t1w" and (s.contrast or (study.contrast and s.contrast is None))
+        )
+        return min(known, key=lambda each: each.plane != "axial", default=None)
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,16 @@ class Subject:
         return " ".join(filter(None, (self.lesion.side, self.lesion.region)))
 
     @property
+    def is_from_masks(self) -> bool:
+        return self.finding is not None and self.finding.source == MASK
+
+    @property
     def name(self) -> str:
+        if self.is_from_masks:  # "the largest left lesion" would be another one
+            is_sided = self.lesion.scope == "course" and self.lesion.side
+            return self.lesion.what.replace(
+                "lesion", f"{self.site} lesion" if is_sided else "lesion"
+            )
         return f"{self.site} {self.lesion.what}".strip()
 
     @property
@@ -55,7 +74,15 @@ class Subject:
 
     def volumes(self, structure: str = "") -> list[float]:
         of_study = self.patient.volumes[structure or self.structure]
-        return [of_study[study.study_uid] for study in self.studies]
+        return [of_study[study.study_uid].volume_ml for study in self.studies]
+
+    @property
+    def structures(self) -> list[str]:
+        """The one that is asked about, or the two of a pair."""
+        names = self.patient.volumes
+        if self.structure in names:
+            return [self.structure]
+        return [name for name in names if name.partition(" ")[2] == self.structure]
 
     @property
     def cut_points(self) -> str:
@@ -95,7 +122,8 @@ def _findings(patient: Patient, spans: Span) -> Subjects:
 
 
 def each_mention(patient: Patient) -> Subjects:
-    return _findings(patient, _singles(patient))
+    mentions = _findings(patient, _singles(patient))
+    return (subject for subject in mentions if subject.lesion.scope != "course")
 
 
 def each_sighting(patient: Patient) -> Subjects:

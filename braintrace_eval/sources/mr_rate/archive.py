@@ -8,7 +8,8 @@ from typing import IO
 
 from braintrace_eval.errors import BrainTraceError, explain
 from braintrace_eval.imaging.nifti import GZIP_MAGIC, SIZE_LIMIT, DamagedFileError
-from braintrace_eval.sources.mr_rate.naming import in_order, is_volume, series_at
+from braintrace_eval.sources.loose_files import is_volume
+from braintrace_eval.sources.mr_rate.naming import in_order, series_at
 from braintrace_eval.sources.source import Series
 
 # RuntimeError is how `zipfile` refuses a password or a method of compression.

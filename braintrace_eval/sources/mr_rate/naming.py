@@ -12,10 +12,6 @@ _SEQUENCE = re.compile(r"_([^_]+)-raw")
 _PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique": "-obl"}
 
 
-def is_volume(name: str) -> bool:
-    return name.lower().endswith((".nii.gz", ".nii")) and not name.startswith(".")
-
-
 def series_at(path: str, size: int, fingerprint: str) -> Series:
     name = path.rpartition("/")[2]
     lowered = name.lower()

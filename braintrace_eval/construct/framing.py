@@ -1,0 +1,223 @@
+"""Choosing what an item shows, so that it can be answered from that."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
+from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.construct.stacks import filled_up, outwards, step_in
+from braintrace_eval.construct.templates.definition import Template
+from braintrace_eval.construct.templates.subjects import Subject
+from braintrace_eval.evidence.framed import choose_series
+from braintrace_eval.imaging.geometry import RAS_AXIS
+from braintrace_eval.imaging.grid import Grid, Point, as_point
+from braintrace_eval.items import Config
+from braintrace_eval.items.framing import Framing, PlannedSlice
+from braintrace_eval.items.taxonomy import ASKS_PLANE
+from braintrace_eval.settings import IMAGE_CAP
+from braintrace_eval.sources.source import Series
+
+NO_IMAGES = "its images are unavailable"
+NO_CONTRAST = "it asks about enhancement, and the T1 is not known to be after contrast"
+TOO_MANY_SLICES = f"its evidence needs more than {IMAGE_CAP} images"
+NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
+
+_SMALLEST_SEEN_MM = 2
+
+
+class CannotShowError(Exception):
+    """The message is the reason for dropping the item."""
+
+
+class Shown(NamedTuple):
+    framing: Framing | None  # None leaves it to the protocol
+    sequences: Sequence[str]
+    planes: Sequence[str]
+    is_checked: bool  # its evidence is known to be in the images
+
+
+class _Slice(NamedTuple):
+    study: int
+    series: Series
+    grid: Grid
+    plane: str
+    position: int
+    priority: int
+
+
+def _as_a_reader_measures(seen: Observation, template: Template) -> Observation:
+    place = seen.place
+    if not (seen.present and place and place.shown_mm is not None):
+        return seen
+    size = place.shown_mm
+    if template.needs == "scale":
+        size = place.widest.diameter_mm if place.widest else 0
+    if size < min(_SMALLEST_SEEN_MM, seen.size_mm or _SMALLEST_SEEN_MM):
+        raise CannotShowError(NOT_IN_ONE_SLICE)
+    return seen.model_copy(update={"size_mm": seen.size_mm and size})
+
+
+def _require_same_answer_as_shown(template: Template, subject: Subject, config: Config) -> None:
+    seen = tuple(_as_a_reader_measures(each, template) for each in subject.seen)
+    as_shown = replace(subject, finding=subject.lesion.model_copy(update={"observations": seen}))
+    if config == "3D" and template.needs == "scale" and subject.now.count != 1:
+        raise CannotShowError("other lesions in a stack could be taken for the one to measure")
+    if template.answer(as_shown) != template.answer(subject):
+        raise CannotShowError(NOT_IN_ONE_SLICE)
+
+
+@dataclass(frozen=True)
+class Framer:
+    scans: PatientScans
+    has_own_scans: bool  # then the paper's protocol has no standing, and ids may not be unique
+
+    def _series(self, s: Subject, study: CohortStudy, sequence: str) -> Series | None:
+        files = s.patient.files[study.study_uid]
+        if s.finding and (seen := s.finding.at(study)) and seen.place and seen.place.series:
+            return next((each for each in files.series if each.name == seen.place.series), None)
+        if s.plane:
+            return files.in_plane(sequence, [s.plane])
+        after_contrast = s.patient.t1_after_contrast(study) if sequence == "t1w" else None
+        return after_contrast or choose_series(files, sequence, ["axial"])
+
+    def _points(self, template: Template, s: Subject) -> list[list[Point]] | None:
+        """For each study, the points whose slices the answer needs. None if one is not known."""
+        if s.structure:
+            of_studies = [s.patient.volumes[name] for name in s.structures]
+            known = [[of[study.study_uid].point for of in of_studies] for study in s.studies]
+            return cast(list[list[Point]], known) if all(map(all, known)) else None
+        places = [seen.place for seen in s.seen if seen.place]
+        if len(places) < len(s.studies):
+            return None
+        if template.needs == "every focus" and (places[0].foci or s.now.count != 1):
+            return [list(places[0].foci)] if places[0].foci else None
+        if template.needs == "scale" and places[0].widest:
+            return [[places[0].widest.point]]
+        return [[place.point] for place in places]
+
+    def _middles(self, s: Subject) -> list[list[Point]]:
+        series = self._series(s, s.studies[0], s.sequence)
+        if not (series and (grid := self.scans.grid(s.studies[0].study_uid, series))):
+            raise CannotShowError(NO_IMAGES)
+        return [[as_point(grid.positions([length // 2 for length in grid.shape]))]]
+
+    def _through(
+        self, s: Subject, sequence: str, planes: Sequence[str], points: list[list[Point]]
+    ) -> Iterator[_Slice]:
+        for at, study in enumerate(s.studies):
+            series = self._series(s, study, sequence)
+            grid = series and self.scans.grid(study.study_uid, series)
+            if not (series and grid):
+                continue
+            for plane in planes:
+                found = (grid.slice_through(point, RAS_AXIS[plane]) for point in points[at])
+                for position in dict.fromkeys(found):
+                    if position is not None:
+                        yield _Slice(at, series, grid, plane, position, 0)
+
+    def _key_slices(
+        self, s: Subject, shown: Shown, points: list[list[Point]], config: Config
+    ) -> list[_Slice]:
+        """FLAIR shows where a lesion is, and the first sequence is what the question turns on."""
+        by_worth = shown.sequences[::-1] if config == "case" else shown.sequences
+        slices = []
+        for rank, sequence in enumerate(by_worth):
+            own = list(self._through(s, sequence, shown.planes, points))
+            is_everywhere = len({each.study for each in own}) == len(s.studies)
+            if sequence == shown.sequences[0] and not is_everywhere:
+                raise CannotShowError(NO_IMAGES)
+            is_needed = not rank or (sequence == "flair" and is_everywhere)
+            slices += [each._replace(priority=0 if is_needed else rank) for each in own]
+        if sum(not each.priority for each in slices) > IMAGE_CAP:
+            raise CannotShowError(TOO_MANY_SLICES)
+        return slices
+
+    def _as_framing(self, slices: Sequence[_Slice], s: Subject, template: Template) -> Framing:
+        stacks = defaultdict(list)
+        for each in sorted(slices, key=lambda each: each.study):
+            stacks[each.study, each.series, each.plane].append(each)
+        planned = []
+        for (study, series, plane), stack in stacks.items():
+            axis, first = RAS_AXIS[plane], min(each.position for each in stack)
+            for each in sorted(stack, key=lambda each: each.position):
+                level = round((each.position - first) * float(each.grid.spacing[axis]))
+                planned.append(
+                    PlannedSlice(
+                        study=study,
+                        sequence=str(series.sequence),
+                        series=series.name,
+                        plane=cast(Plane, plane),
+                        through=each.grid.middle_of_slice(each.position, axis),
+                        level=level if len(stack) > 1 else None,
+                        priority=each.priority,
+                        fingerprint=series.fingerprint if self.has_own_scans else None,
+                    )
+                )
+        corners = s.now.place.corners if s.finding and s.now.place else None
+        return Framing(tuple(planned), ruler=template.needs == "scale", corners=corners)
+
+    def _wanted(self, template: Template, s: Subject) -> Shown:
+        if s.sequence:
+            return Shown(None, [s.sequence], [s.plane], is_checked=True)
+        if not (s.finding and s.now.place and s.now.place.series):
+            return Shown(None, template.sequences, template.planes, is_checked=False)
+        if not (series := self._series(s, s.studies[-1], "")):
+            raise CannotShowError(NO_IMAGES)
+        widest = s.now.place.widest if template.needs == "scale" else None
+        return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
+
+    def shown(self, template: Template, s: Subject, config: Config) -> Shown:
+        """Raises `CannotShowError` where no choice of slices would do."""
+        if any(study.study_uid not in s.patient.files for study in s.studies):
+            raise CannotShowError(NO_IMAGES)
+        if template.needs == "contrast" and not all(map(s.patient.t1_after_contrast, s.studies)):
+            raise CannotShowError(NO_CONTRAST)
+        if s.is_from_masks:
+            _require_same_answer_as_shown(template, s, config)
+        shown = self._wanted(template, s)
+        if s.sequence and not (self.has_own_scans or template.id == ASKS_PLANE):
+            return shown
+        points = self._middles(s) if s.sequence else self._points(template, s)
+        if points is None:
+            has_ruler = template.needs == "scale"
+            is_upright = self.has_own_scans or has_ruler
+            return shown._replace(framing=Framing(ruler=has_ruler) if is_upright else None)
+        if config == "3D" and len(shown.planes) > 1:
+            shown = shown._replace(planes=["axial"])
+        slices = self._key_slices(s, shown, points, config)
+        if template.needs == "every focus":
+            slices += _among_others(slices, f"{config}:{s.studies[0].study_uid}")
+        elif config == "3D":
+            slices += _neighbours(slices)
+        return shown._replace(framing=self._as_framing(slices, s, template), is_checked=True)
+
+
+def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
+    """A count always shows as many slices, or their number would tell of the answer."""
+    first, positions = needed[0], [each.position for each in needed]
+    others = filled_up(positions, IMAGE_CAP, first.grid, RAS_AXIS[first.plane], seed)
+    return [first._replace(position=p, priority=rank) for rank, p in enumerate(others, 1)]
+
+
+def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
+    """Deepens every stack alike, as far as the image cap and the volumes allow."""
+    added: list[_Slice] = []
+    taken = {(each.study, each.series, each.position) for each in keys}
+    after_keys = max(each.priority for each in keys) + 1
+    for priority, offset in enumerate(outwards(IMAGE_CAP)[1:], after_keys):
+        layer = []
+        for key in keys:
+            axis = RAS_AXIS[key.plane]
+            position = key.position + offset * step_in(key.grid, axis)
+            if (
+                0 <= position < key.grid.shape[axis]
+                and (key.study, key.series, position) not in taken
+            ):
+                taken.add((key.study, key.series, position))
+                layer.append(key._replace(position=position, priority=priority))
+        if len(keys) + len(added) + len(layer) > IMAGE_CAP:
+            break
+        added += layer
+    return added

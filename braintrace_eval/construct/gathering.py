@@ -1,0 +1,189 @@
+"""Stages 1 to 3: all that is known of a cohort before its masks are measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from braintrace_eval.construct import cohort as cohorts
+from braintrace_eval.construct.drafts import assemble
+from braintrace_eval.construct.extraction import extract_findings
+from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
+from braintrace_eval.construct.measurements import measure, read_label_map
+from braintrace_eval.construct.options import BuildOptions
+from braintrace_eval.construct.stage_files import BuildFolder
+from braintrace_eval.construct.templates.subjects import Patient
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence.store import Store
+from braintrace_eval.feedback import log
+from braintrace_eval.items import load_items
+from braintrace_eval.models import ModelOptions
+from braintrace_eval.settings import Settings
+from braintrace_eval.sources.catalogue import Catalogue
+from braintrace_eval.sources.own import OwnScans, open_cohort
+from braintrace_eval.sources.own.survey import survey
+from braintrace_eval.tables import write_table
+
+Cohort = Mapping[str, tuple[CohortStudy, ...]]
+
+FINDINGS = "findings.jsonl"
+
+
+@dataclass(frozen=True)
+class Gathered:
+    patients: list[Patient]
+    catalogue: Catalogue
+    own_scans: OwnScans | None
+    findings: list[Finding]  # as they were given
+    takes_masks: bool  # unless the user's own file already has findings from them
+
+
+def _cohort(
+    folder: BuildFolder, options: BuildOptions, settings: Settings, own: OwnScans | None
+) -> Cohort:
+    splits, keep = options.splits or options.metadata, None
+    if options.split:
+        if splits is None:
+            raise InputError("--split needs splits.csv. Give it with --splits.")
+        keep = cohorts.patients_in_split(splits, options.split)
+    leave_out = load_items(options.exclude_items).patients if options.exclude_items else set()
+
+    def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
+        if not options.metadata:
+            assert own
+            return cohorts.own_cohort(own), []
+        reports = options.reports or options.metadata
+        return cohorts.choose_cohort(options.metadata, reports, settings, keep, leave_out)
+
+    can_choose = options.metadata or own
+    studies = folder.stage(
+        "cohort_studies.csv", CohortStudy, options.cohort, choose if can_choose else None
+    )
+    if studies is None:
+        raise InputError(
+            "Give --scans a BIDS folder or a table of scans that exists. For MR-RATE, also give "
+            "its tables with --metadata, or a table of studies with --cohort."
+        )
+    # The table may be the user's own, so it is narrowed here too.
+    allowed = ({study.patient_uid for study in studies} if keep is None else keep) - leave_out
+    studies = [study for study in studies if study.patient_uid in allowed]
+    if not studies:
+        folder.write_registry()
+        lack = "is left" if own else "has three usable studies"
+        raise InputError(f"No patient {lack}. See {folder.path / 'exclusions.csv'}.")
+    patients = cohorts.studies_by_patient(studies)
+    write_table(
+        folder.path / "cohort_patients.csv",
+        ["patient_uid", "studies", "days_followed"],
+        ([patient, len(each), _days_followed(each)] for patient, each in patients.items()),
+    )
+    return patients
+
+
+def _days_followed(studies: Sequence[CohortStudy]) -> int | None:
+    first, last = studies[0].day, studies[-1].day
+    return None if first is None or last is None else last - first
+
+
+def _under_our_ids(finding: Finding, own: OwnScans) -> Finding:
+    """The user's findings may call a study what their table or BIDS folder calls it."""
+    seen = tuple(
+        o.model_copy(
+            update={"study_uid": own.uid_of(finding.patient_uid, o.study_uid) or o.study_uid}
+        )
+        for o in finding.observations
+    )
+    return finding.model_copy(update={"observations": seen})
+
+
+def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder) -> list[Finding]:
+    """Observations may lie outside the cohort, but not in another patient or twice in a study."""
+    owner = {study.study_uid: patient for patient, own in patients.items() for study in own}
+    after_gap = {study.study_uid for own in patients.values() for study in own if study.after_gap}
+    kept = []
+    for finding in findings:
+        uids = [seen.study_uid for seen in finding.observations]
+        if len(set(uids)) == len(uids) and {owner.get(uid) for uid in uids} <= {
+            None,
+            finding.patient_uid,
+        }:
+            # A report's word for a change is about the study before it, which may not be here.
+            unsure = after_gap if owner.keys() >= set(uids) else set(uids)
+            seen = [
+                o.model_copy(update={"change": None}) if o.study_uid in unsure else o
+                for o in finding.observations
+            ]
+            kept.append(finding.model_copy(update={"observations": tuple(seen)}))
+        else:
+            reason = "its timepoints do not line up"
+            folder.exclusions.append(
+                Exclusion("findings", finding.patient_uid, reason, finding.what)
+            )
+    return kept
+
+
+def _findings(
+    folder: BuildFolder,
+    options: BuildOptions,
+    settings: Settings,
+    patients: Cohort,
+    reports: Mapping[str, str],
+    *,
+    has_masks: bool,
+) -> tuple[list[Finding], bool]:
+    """Those from reports or from the user, and whether the masks' are to be added to them."""
+
+    def extract() -> tuple[list[Finding], list[Exclusion]]:
+        if not reports:
+            raise InputError("--model needs the cohort's reports. Give them with --reports.")
+        model = ModelOptions.resolve(
+            **options.model_dump(include={"model", "base_url", "concurrency"})
+        )
+        return extract_findings(patients, reports, model, settings)
+
+    make = extract if options.model else None
+    found = folder.stage(FINDINGS, Finding, options.findings, make, is_added_to=has_masks)
+    if found is None and not has_masks:
+        log.warning("With no masks, --model or --findings, no item is made about a lesion.")
+    findings = found or []
+    if options.findings:
+        return findings, has_masks and all(finding.source != MASK for finding in findings)
+    if has_masks and not folder.is_edited(FINDINGS):
+        return [finding for finding in findings if finding.source != MASK], True
+    return findings, False
+
+
+def gather(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Gathered:
+    if bool(options.segmentations) != bool(options.labels):
+        raise InputError(
+            "--segmentations and --labels go together: label numbers are never guessed."
+        )
+    structures = read_label_map(options.labels) if options.labels else {}
+    if own := open_cohort(settings.mr_rate, options.masks):
+        survey(own).require_no_fault()
+    patients = _cohort(folder, options, settings, own)
+    patient_of = {study.study_uid: patient for patient, each in patients.items() for study in each}
+
+    # The images first: without them there is no point in paying for extraction.
+    cache = Store(settings.cache).root
+    if own:
+        catalogue = Catalogue.in_source(own, cache, patient_of)
+    else:
+        catalogue = Catalogue.of_cohort(settings.mr_rate, cache, patient_of)
+    catalogue.list(set(patient_of))
+    tables = options.reports or options.metadata
+    reports = cohorts.read_reports(tables, patient_of) if tables else {}
+    has_masks = own is not None and own.has_masks
+    given, takes_masks = _findings(
+        folder, options, settings, patients, reports, has_masks=has_masks
+    )
+    findings = _lined_up(
+        [_under_our_ids(f, own) for f in given] if own else given, patients, folder
+    )
+
+    def segment() -> tuple[list[Measurement], list[Exclusion]]:
+        assert options.segmentations
+        return measure(options.segmentations, patient_of, structures, settings.workers)
+
+    make = segment if options.segmentations else None
+    measurements = folder.stage("measurements.csv", Measurement, options.measurements, make)
+    assembled = assemble(patients, findings, measurements or [], catalogue.studies, reports)
+    return Gathered(assembled, catalogue, own, given, takes_masks)

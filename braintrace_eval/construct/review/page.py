@@ -1,0 +1,79 @@
+"""The review page's data: a card for each item."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from braintrace_eval.construct.drafts import CHECKED, QUOTES
+from braintrace_eval.construct.quotes import Quote
+from braintrace_eval.construct.review.decisions import Decisions
+from braintrace_eval.files import write_atomically
+from braintrace_eval.items import Instance
+from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK
+from braintrace_eval.items.rows import Row
+from braintrace_eval.items.taxonomy import in_usual_order, plain_name
+from braintrace_eval.report.pages import fill_template
+
+PAGE = "review.html"
+
+
+def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
+    question, reference, _ = instance
+    answer = reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
+    studies = [timepoint.position for timepoint in question.timepoints]
+    own = [q for q in quotes if (q.names in answer if q.names else q.study in studies)]
+    return {
+        "step": question.step_id and plain_name("step", question.step_id),
+        "question": question.text,
+        "options": question.options,
+        "answer": answer,
+        "studies": studies,
+        "quotes": [[quote.label, quote.text] for quote in own],
+    }
+
+
+def card(row: Row, instances: Sequence[Instance], stacks: Sequence[Mapping[str, Any]]) -> str:
+    """As JSON, which takes far less memory until the page is written."""
+    days = row[BUILT_DAYS] if len(row["study_uids"]) > 1 else []
+    made = {
+        "id": row["item_id"],
+        "template": row["template"],
+        "kind": plain_name("template", row["template"]),
+        "is3d": instances[0].reference.config == "3D",
+        "patient": row["patient_id_anon"],
+        "source": json.loads(row["rubric_json"])["evidence_source"],
+        "isChecked": row[EVIDENCE_CHECK] == CHECKED,
+        "studies": [
+            [f"TP{at}, day {days[at]}" if days else f"TP{at}", uid]
+            for at, uid in enumerate(row["study_uids"])
+        ],
+        "parts": [_part(instance, row[QUOTES]) for instance in instances],
+        "stacks": stacks,
+    }
+    return json.dumps(made, separators=(",", ":"))
+
+
+def _in_reading_order(rows: Sequence[Row]) -> list[Row]:
+    """A patient at a time, so that the reader learns each brain once."""
+    return sorted(
+        rows,
+        key=lambda r: (r["patient_id_anon"], r["template"], r["study_uids"], r["track"] == "3D"),
+    )
+
+
+def write_page(
+    page: Path, rows: Sequence[Row], cards: Mapping[str, str], decisions: Decisions, key: str
+) -> None:
+    def items() -> Iterator[dict[str, Any]]:
+        for item_id in (row["item_id"] for row in _in_reading_order(rows)):
+            yield json.loads(cards[item_id]) | {"inSheets": decisions.opinions.get(item_id, [])}
+
+    counts = Counter(row["template"] for row in rows)
+    templates = {t: plain_name("template", t) for t in in_usual_order("template", counts)}
+    patients = sorted({row["patient_id_anon"] for row in rows})
+    parts = fill_template(
+        "review.html", items=items(), templates=templates, patients=patients, settings={"key": key}
+    )
+    write_atomically(page, parts)

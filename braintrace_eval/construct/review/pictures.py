@@ -1,0 +1,145 @@
+"""What a reviewer is shown of an item: the model's images, and the slices around them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from braintrace_eval.construct.masks.studies import MaskedStudy
+from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.construct.stacks import outwards, step_in
+from braintrace_eval.evidence import Evidence
+from braintrace_eval.evidence.presentation import Plan
+from braintrace_eval.evidence.prompts import slice_caption
+from braintrace_eval.evidence.render import render_study
+from braintrace_eval.evidence.views import View
+from braintrace_eval.imaging.geometry import RAS_AXIS
+from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.overlays import extent_mm, outline_svg
+from braintrace_eval.imaging.slices import Cut, upright_position
+from braintrace_eval.items import Question
+from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
+from braintrace_eval.report.inputs import Gallery
+from braintrace_eval.sources.source import Series
+
+_FEWEST_SLICES = 7  # in a stack to step through
+
+
+class Stack(NamedTuple):
+    """One series of one study, in one plane, from the lowest slice."""
+
+    views: list[View]
+    sent: set[Cut]  # those that the model gets
+    start: Cut
+    grid: Grid | None
+
+
+def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
+    """Neighbours where the place is known, and else slices spread over the volume."""
+    first, axis = sent[0].cut, RAS_AXIS[sent[0].cut.plane]
+    if not first.through:
+        spread = Cut(first.plane, steps=_FEWEST_SLICES + 1, upright=True)
+        return [spread._replace(step=step) for step in range(1, _FEWEST_SLICES + 1)]
+    middle = upright_position(sent[len(sent) // 2].cut, grid, axis) or 0
+    near = (middle + offset * step_in(grid, axis) for offset in outwards(_FEWEST_SLICES))
+    return [
+        first._replace(through=grid.middle_of_slice(position, axis))
+        for position in near
+        if 0 <= position < grid.shape[axis]
+    ]
+
+
+def _stack(sent: list[View], grid: Grid | None, *, with_context: bool) -> Stack:
+    cuts = {view.cut for view in sent}
+    if grid is None:
+        return Stack(sent, cuts, sent[len(sent) // 2].cut, grid)
+    axis = RAS_AXIS[sent[0].cut.plane]
+    sent = list({upright_position(view.cut, grid, axis): view for view in sent}.values())
+    start = sent[(len(sent) - 1) // 2].cut
+    more = _context(sent, grid) if with_context and len(sent) < _FEWEST_SLICES else []
+    views = [*(sent[0]._replace(cut=cut) for cut in more), *sent]
+    at = {upright_position(view.cut, grid, axis): view for view in views}
+    return Stack(
+        [at[p] for p in sorted(at, key=lambda p: -1 if p is None else p)], cuts, start, grid
+    )
+
+
+class Pictures:
+    """`evidence` is in protocol `corrected`: no side can be checked on a mirrored image."""
+
+    def __init__(self, evidence: Evidence, masks: Path) -> None:
+        """Measured masks wait in `masks` until the items are chosen, and are not read twice."""
+        self._evidence, self._masks = evidence, masks
+
+    def _mask_file(self, uid: str, series: Series) -> Path:
+        return self._masks / f"{uid}.{series.fingerprint}.npy"
+
+    def keep_masks(self, studies: Iterable[MaskedStudy]) -> None:
+        for masked in (masked for masked in studies if masked.lesions):
+            voxels = np.concatenate([lesion.voxels for lesion in masked.lesions])
+            np.save(self._mask_file(masked.study.study_uid, masked.series), voxels.astype(np.int16))
+
+    def stacks(self, steps: Sequence[Question], scans: PatientScans) -> list[Stack]:
+        """Of one item."""
+        sent: dict[tuple[int, Series, str], dict[Cut, View]] = defaultdict(dict)
+        for plan in self._evidence.plan_available(steps).values():
+            for view in plan.views:
+                sent[view.timepoint.position, view.series, view.cut.plane][view.cut] = view
+        is_about_a_series = steps[0].template in (ASKS_SEQUENCE, ASKS_PLANE)
+        stacks = []
+        for (_, series, plane), of_cuts in sent.items():
+            views = list(of_cuts.values())
+            grid = scans.grid(views[0].timepoint.study_uid, series)
+            with_context = plane == steps[0].planes[0] and not is_about_a_series
+            stacks.append(_stack(views, grid, with_context=with_context))
+        return stacks
+
+    def draw(self, stacks: Iterable[Stack], scans: PatientScans, *, only_loaded: bool) -> None:
+        """A damaged file shows later, as images that are not there."""
+        plans = (Plan(stack.views, (), [], no_evidence=False) for stack in stacks)
+        for job in self._evidence.jobs(plans)[0]:
+            for series in list(job.files):
+                job.files[series].loaded = scans.loaded.get(series)
+                if only_loaded and series not in scans.loaded:
+                    del job.files[series]
+            render_study(job)
+
+    def _path(self, view: View) -> str:
+        uid = view.timepoint.study_uid
+        return self._evidence.store.image(uid, view.series, "corrected", view.cut)
+
+    def are_drawn(self, stacks: Sequence[Stack]) -> bool:
+        paths = [self._path(view) for stack in stacks for view in stack.views]
+        return bool(paths) and all(Path(path).exists() for path in paths)
+
+    def _outlines(self, stack: Stack, gallery: Gallery) -> Iterator[str | None]:
+        first, grid = stack.views[0], stack.grid
+        file = self._mask_file(first.timepoint.study_uid, first.series)
+        voxels = np.load(file) if file.exists() else np.empty((0, 3), np.int16)
+        axis = RAS_AXIS[first.cut.plane]
+        for view in stack.views:
+            position = grid and upright_position(view.cut, grid, axis)
+            inside = voxels[voxels[:, axis] == position]
+            yield gallery.add_svg(outline_svg(inside, grid, axis)) if grid and len(inside) else None
+
+    def for_page(self, stack: Stack, gallery: Gallery) -> Mapping[str, Any]:
+        first, axis = stack.views[0], RAS_AXIS[stack.start.plane]
+        outlines = self._outlines(stack, gallery)
+        return {
+            "study": first.timepoint.position,
+            "series": slice_caption(first._replace(cut=Cut(first.cut.plane), level=None)),
+            "plane": first.cut.plane,
+            "size": stack.grid and [round(mm, 1) for mm in extent_mm(stack.grid, axis)],
+            "start": [view.cut for view in stack.views].index(stack.start),
+            "slices": [
+                [
+                    gallery.add(self._path(view)),
+                    int(view.cut in stack.sent),
+                    outline,
+                    int(view.cut.projection),
+                ]
+                for view, outline in zip(stack.views, outlines, strict=True)
+            ],
+        }

@@ -1,0 +1,116 @@
+"""One sheet of decisions, as the page or a person's spreadsheet program saved it."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import MIB
+from braintrace_eval.items import Reference
+from braintrace_eval.items.taxonomy import plain_name
+from braintrace_eval.tables import TableRow, read_table, text_of_table, write_table
+
+ACCEPT, REJECT, WITHDRAWN = "accept", "reject", "undecided"
+COLUMNS = ("item_id", "decision", "comment", "template", "question", "answer")
+SHEET_LIMIT = 64 * MIB
+
+_DECISIONS = (
+    dict.fromkeys((ACCEPT, "accepted", "a", "yes", "y", "ok"), ACCEPT)
+    | dict.fromkeys((REJECT, "rejected", "r", "no", "n"), REJECT)
+    | {WITHDRAWN: WITHDRAWN, "": ""}
+)
+_READS_AS_A_DECISION = re.compile(r"\W*(accept|reject)(ed)?\W*", re.IGNORECASE)
+
+
+class Vote(NamedTuple):
+    """What one row says of an item. A step's id stands for its case."""
+
+    item_id: str
+    decision: str  # or empty
+    comment: str
+    reviewer: str  # as the row names them, if it does
+    place: str
+    row: TableRow
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    votes: list[Vote]
+
+    @property
+    def item_ids(self) -> set[str]:
+        return {vote.item_id for vote in self.votes}
+
+
+def _in_our_spelling(cell: str) -> str:
+    """Autocorrect and hands change letter case."""
+    item_id = cell.strip().partition("/")[0].lower()
+    return item_id.replace("_3d_", "_3D_").replace("_l", "_L", 1)
+
+
+def _decision(row: TableRow, place: str) -> str:
+    if "decision" not in row:
+        raise InputError(f"{place}: the sheet has no column decision. Add it, beside item_id.")
+    decision = _DECISIONS.get(row["decision"].strip(" \t\r\n\xa0.").lower())
+    if decision is None:
+        raise InputError(f"{place}: the column decision must be accept, reject or empty.")
+    for column, cell in row.items():
+        stray = _READS_AS_A_DECISION.fullmatch(cell)
+        if stray and stray[1].lower() != decision:
+            raise InputError(
+                f"{place}: {cell.strip()!r} is in the column {column}. A decision counts only in "
+                "the column decision: move it there, or into a sheet of its own."
+            )
+    return decision
+
+
+def read_sheet(path: Path) -> Sheet:
+    votes, decided = [], dict[tuple[str, str], str]()
+    for line, row in read_table(text_of_table(path, SHEET_LIMIT), path, ["item_id"]):
+        place, written_id = f"{path}, line {line}", row["item_id"].strip()
+        decision, reviewer = _decision(row, place), row.get("reviewer", "").strip()
+        if decision and not written_id:
+            raise InputError(f"{place}: this decision has no item_id.")
+        if decision and decided.setdefault((written_id, reviewer), decision) != decision:
+            raise InputError(f"{place}: {written_id} already has another decision.")
+        comment = row.get("comment", "").strip()
+        votes.append(Vote(_in_our_spelling(written_id), decision, comment, reviewer, place, row))
+    return Sheet(path, votes)
+
+
+def _as_written(steps: Sequence[Reference]) -> TableRow:
+    answers = (r.rubric.reference_answer if r.rubric else str(r.gt_value) for r in steps)
+    return {
+        "item_id": steps[0].item_id,
+        "template": plain_name("template", steps[0].template),
+        "question": "\n".join(reference.question for reference in steps),
+        "answer": "\n".join(answers),
+    }
+
+
+def _gist(text: str) -> str:
+    """What survives a spreadsheet, which may add .0 to a number or garble an accent."""
+    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\d)[.,]0+\b|_x000d_", "", text.lower()))
+
+
+def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
+    """A build takes its answers from the findings, so one that was typed over would be lost."""
+    versions = [_as_written(steps), *(_as_written([step]) for step in steps)]
+    versions.append({"template": steps[0].template})
+    for column in ("template", "question", "answer"):
+        cell = vote.row.get(column, "")
+        ours = {_gist(version.get(column, "")) for version in versions}
+        if _gist(cell) not in ours | {""} and vote.decision != REJECT:
+            raise InputError(
+                f"{vote.place}: the column {column} was changed, to {cell.strip()[:60]!r}, and a "
+                "sheet cannot correct an item. Reject the item in the column decision, or correct "
+                f"its finding or mask and build again. It was {versions[0][column][:60]!r}."
+            )
+
+
+def write_blank_sheet(path: Path, items: Iterable[Sequence[Reference]]) -> None:
+    rows: Iterable[Mapping[str, str]] = map(_as_written, items)
+    write_table(path, COLUMNS, ([row.get(name, "") for name in COLUMNS] for row in rows))

@@ -1,0 +1,78 @@
+"""The views of a built item that says how it is to be shown. They are upright in both protocols."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from braintrace_eval.evidence import corrected
+from braintrace_eval.evidence.views import Finder, View, thin
+from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.items import Question
+from braintrace_eval.items.framing import PlannedSlice
+from braintrace_eval.sources.source import Series, Study
+
+
+def _wanted(question: Question) -> list[PlannedSlice]:
+    """Those of a case's step, or those that an ablation leaves."""
+    positions = {timepoint.position for timepoint in question.timepoints}
+    slices = question.framing.slices if question.framing else ()
+    return [s for s in slices if s.study in positions and s.sequence in question.sequences]
+
+
+def _series(planned: PlannedSlice, study: Study) -> Series | None:
+    """By content, since a scan that is added can change the others' names."""
+    by_content = (s for s in study.series if s.fingerprint == planned.fingerprint)
+    by_name = (s for s in study.series if s.name == planned.series)
+    return next(by_content, None) or next(by_name, None)
+
+
+def _within(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
+    """Whole priorities, so that every study keeps the same levels."""
+    kept: list[PlannedSlice] = []
+    for _, alike in groupby(sorted(slices, key=lambda s: s.priority), lambda s: s.priority):
+        layer = list(alike)
+        if len(kept) + len(layer) > cap:
+            kept = kept or thin(layer, cap)
+            break
+        kept += layer
+    return [planned for planned in slices if planned in kept]
+
+
+def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
+    """As `corrected` does, but a series after contrast goes before one in the right plane."""
+    after_contrast = (s for s in study.series if s.sequence == sequence and s.contrast)
+    return next(after_contrast, None) or corrected.choose_series(study, sequence, planes)
+
+
+def needed_images(question: Question) -> int:
+    return sum(not planned.priority for planned in _wanted(question))
+
+
+def scans_of(
+    question: Question, studies: Mapping[str, Study]
+) -> list[tuple[Study, PlannedSlice, Series | None]]:
+    """What each slice is drawn from. None where its study no longer has that series."""
+    uids = {timepoint.position: timepoint.study_uid for timepoint in question.timepoints}
+    planned = ((studies.get(uids[each.study]), each) for each in _wanted(question))
+    return [(study, each, _series(each, study)) for study, each in planned if study]
+
+
+def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: int) -> list[View]:
+    framing = question.framing
+    assert framing
+    if not framing.slices:
+        return [
+            view._replace(cut=view.cut._replace(upright=True, ruler=framing.ruler))
+            for view in corrected.plan(question, find, cap)
+        ]
+    timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}
+    style = Cut("", upright=True, ruler=framing.ruler, corners=framing.corners)
+    views = []
+    for planned in _within(cap, _wanted(question)):
+        timepoint = timepoints[planned.study]
+        series = _series(planned, studies[timepoint.study_uid])
+        assert series
+        cut = style._replace(plane=planned.plane, through=planned.through)
+        number = framing.slices.index(planned)
+        name = f"TP{planned.study}_{number:02}_{planned.sequence}_{planned.plane}.png"
+        views.append(View(timepoint, planned.sequence, series, cut, name, planned.level))
+    return views

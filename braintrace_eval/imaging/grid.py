@@ -1,0 +1,83 @@
+"""Where a volume's voxels lie in the patient, whatever order the file stores them in."""
+
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from braintrace_eval.imaging.nifti import Header
+
+Point = tuple[float, float, float]  # mm towards the patient's right, front and top
+Box = tuple[Point, Point]  # two opposite corners
+
+_TOLERANCE = 0.05  # of a voxel: headers hold single precision, and tools round them
+
+
+def as_point(position: ArrayLike) -> Point:
+    """Rounded, so that one place has one spelling."""
+    x, y, z = (np.asarray(position, float).round(2) + 0.0).tolist()
+    return x, y, z
+
+
+class Grid(NamedTuple):
+    """Indices are those of the array in its closest RAS orientation, `(..., 3)`."""
+
+    shape: tuple[int, ...]
+    affine: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, header: Header) -> "Grid":
+        from nibabel.orientations import inv_ornt_aff, io_orientation
+
+        orientation = io_orientation(header.affine)
+        shape = tuple(header.shape[axis] for axis in np.argsort(orientation[:, 0]))
+        return cls(shape, header.affine @ inv_ornt_aff(orientation, header.shape))
+
+    @property
+    def spacing(self) -> NDArray[np.float64]:
+        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    @property
+    def middle(self) -> NDArray[np.float64]:
+        return np.array([(length - 1) / 2 for length in self.shape])
+
+    def positions(self, indices: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(np.asarray(indices) @ self.affine[:3, :3].T + self.affine[:3, 3])
+
+    def indices(self, positions: ArrayLike) -> NDArray[np.float64]:
+        inverse = np.linalg.inv(self.affine)
+        return np.asarray(np.asarray(positions) @ inverse[:3, :3].T + inverse[:3, 3])
+
+    def slice_through(self, point: Point, axis: int) -> int | None:
+        """None if the volume does not reach that far."""
+        index = round(float(self.indices(point)[axis]))
+        return index if 0 <= index < self.shape[axis] else None
+
+    def middle_of_slice(self, index: int, axis: int) -> Point:
+        """One name for the slice, which tells nothing of where in it a lesion lies."""
+        indices = self.middle
+        indices[axis] = index
+        return as_point(self.positions(indices))
+
+    def _corners_in(self, other: "Grid") -> NDArray[Any]:
+        """The outer corners of this volume, in voxels from the other's outer corner."""
+        corners = np.array(list(product(*((0, size) for size in self.shape)))) - 0.5
+        return other.indices(self.positions(corners)) + 0.5
+
+    def is_same(self, other: "Grid") -> bool:
+        apart = np.abs(other._corners_in(self) - self._corners_in(self)).max()
+        return self.shape == other.shape and bool(apart < _TOLERANCE)
+
+    def holds(self, other: "Grid") -> bool:
+        """Whether the other is this one, a part cut from it, or its extent with other voxels."""
+        corners, own = other._corners_in(self), self._corners_in(self)
+        is_resampled = self.shape != other.shape and np.abs(corners - own).max() < 1
+        whole_voxels = corners[0].round() + other._corners_in(other)
+        is_on_lattice = np.abs(corners - whole_voxels).max() < _TOLERANCE
+        is_inside = (corners > -_TOLERANCE).all() and (corners < own[-1] + _TOLERANCE).all()
+        return bool(is_resampled or (is_on_lattice and is_inside))

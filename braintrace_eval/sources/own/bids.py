@@ -1,0 +1,167 @@
+"""A BIDS folder's anatomical scans, and the lesion masks in a folder of its derivatives.
+
+pybids is not used because every command opens the scans, and its index takes too long to make:
+see docs/measurements.md.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.sources.loose_files import is_volume
+from braintrace_eval.sources.own.names import contrast_in_label, contrast_of_agent
+from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
+from braintrace_eval.sources.own.sessions import UnknownOrderError, in_time_order
+
+_SEQUENCE_OF_SUFFIX = {
+    "t1w": "t1w", "t2w": "t2w", "flair": "flair", "swi": "swi", "t2starw": "t2star", "pdw": "pd",
+    "angio": "mra",
+}  # fmt: skip
+_AGENT_FIELDS = ("ContrastBolusIngredient", "ContrastBolusAgent")
+_OF_A_LESION = re.compile(r"lesion|tumou?r|wmh|label-l_", re.IGNORECASE)
+_MASK_SUFFIXES = ("mask", "dseg", "seg", "roi")
+
+
+def _folders(parent: Path, prefix: str) -> list[Path]:
+    return sorted(path for path in parent.glob(f"{prefix}-*") if path.is_dir())
+
+
+def is_bids(root: Path) -> bool:
+    return any(path.is_dir() for path in root.glob("sub-*"))
+
+
+def _stem(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def _entities(path: Path) -> dict[str, str]:
+    """Of a name such as sub-01_ce-gad_T1w.nii.gz, whose last part is under "suffix"."""
+    *pairs, suffix = _stem(path).split("_")
+    named = (pair.partition("-") for pair in pairs)
+    return {key: value for key, _, value in named} | {"suffix": suffix.lower()}
+
+
+def _read_sidecar(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path, 16 * MIB)))
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a JSON object ({explain(error)}). Correct it.") from None
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
+
+    def _sidecar(self, scan: Path) -> dict[str, Any]:
+        """By BIDS's rule of inheritance: from the root down, each file whose name fits."""
+        entities, fields = _entities(scan).items(), dict[str, Any]()
+        for folder in reversed(scan.relative_to(self._root).parents):
+            for path in self._sidecars_in(self._root / folder):
+                if _entities(path).items() <= entities:
+                    fields |= _read_sidecar(path)
+        return fields
+
+    def _contrast(self, scan: Path) -> bool | None:
+        entities = _entities(scan)
+        if "ce" in entities:
+            return contrast_of_agent(entities["ce"])
+        if (by_label := contrast_in_label(entities.get("acq", ""))) is not None:
+            return by_label
+        sidecar = self._sidecar(scan)
+        agents = (str(sidecar[name]) for name in _AGENT_FIELDS if sidecar.get(name))
+        return contrast_of_agent(next(agents, ""))
+
+    def scans(self, session: Path) -> tuple[Scan, ...]:
+        files = (path for path in sorted(session.glob("anat/*")) if is_volume(path.name))
+        return tuple(
+            Scan(path, sequence, self._contrast(path))
+            for path in files
+            if (sequence := _SEQUENCE_OF_SUFFIX.get(_entities(path)["suffix"]))
+            and _entities(path).get("part", "mag") == "mag"
+        )
+
+
+def read_bids(root: Path) -> OwnScans:
+    reader, visits, time_faults = _Reader(root), [], []
+    for subject in _folders(root, "sub"):
+        patient = subject.name
+        if own := reader.scans(subject):
+            visits.append(Visit(patient, patient, patient, 0, own))
+            continue
+        sessions = {s.name: scans for s in _folders(subject, "ses") if (scans := reader.scans(s))}
+        try:
+            days = in_time_order(subject, list(sessions)) if sessions else {}
+        except UnknownOrderError as error:
+            time_faults.append(str(error))
+            days = dict.fromkeys(sessions)
+        visits += [Visit(patient, f"{patient}_{s}", s, day, sessions[s]) for s, day in days.items()]
+    if not visits:
+        raise InputError(
+            f"{root} has no scan such as sub-01/ses-01/anat/sub-01_ses-01_FLAIR.nii.gz. Give the "
+            "BIDS folder itself; its derivatives go in --masks."
+        )
+    return OwnScans(root, "BIDS", visits, time_faults)
+
+
+def _lesion_masks(files: Sequence[Path]) -> list[Path]:
+    """Those named for a lesion; else masks whose name does not say that they are of something."""
+    named = [path for path in files if _OF_A_LESION.search(path.name)]
+    if named := [path for path in named if _entities(path)["suffix"] != "probseg"]:
+        return named
+    return [
+        path
+        for path in files
+        if _entities(path)["suffix"] in _MASK_SUFFIXES
+        and "label" not in _entities(path)
+        and not re.search("brain|aseg|aparc|tissue|ribbon", path.name, re.IGNORECASE)
+    ]
+
+
+def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
+    """Those that its sidecar or its name points to; else any."""
+    sidecar = mask.with_name(f"{_stem(mask)}.json")
+    fields = _read_sidecar(sidecar) if sidecar.is_file() else {}
+    sources = str([fields.get(name) for name in ("Sources", "RawSources", "SpatialReference")])
+    words, own = re.split("[_-]", _stem(mask).lower()), _entities(mask)
+    keys = own.keys() & {"acq", "ce", "run", "rec"}
+    alike = [s for s in scans if all(_entities(s.path).get(key) == own[key] for key in keys)]
+    found = (
+        [scan for scan in scans if scan.path.name in sources]
+        or [scan for scan in alike if _entities(scan.path)["suffix"] in words]
+        or alike
+        or scans
+    )
+    return tuple(sorted(found, key=likeliest_for_lesions))
+
+
+def _volumes_under(folder: Path) -> Iterator[Path]:
+    return (path for path in sorted(folder.rglob("sub-*")) if is_volume(path.name))
+
+
+def with_masks(cohort: OwnScans, folder: Path) -> OwnScans:
+    of_study = defaultdict(list)
+    for path in _volumes_under(folder):
+        entities = _entities(path)
+        names = (f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities)
+        of_study["_".join(names)].append(path)
+    visits = [
+        visit._replace(
+            masks=tuple(Mask(p, _drawn_on(p, visit.scans)) for p in _lesion_masks(of_study[uid]))
+        )
+        for uid, visit in cohort.visits.items()
+    ]
+    if not any(visit.masks for visit in visits):
+        raise InputError(
+            f"{folder} has no lesion mask of these scans. One is named like "
+            f"{visits[0].uid}_label-lesion_mask.nii.gz."
+        )
+    return OwnScans(Path(cohort.root), cohort.kind, visits, cohort.time_faults)

@@ -1,0 +1,151 @@
+"""What a BIDS folder and a table both come down to, and the `Source` over it."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from braintrace_eval.files import digest
+from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
+from braintrace_eval.sources.loose_files import (
+    as_damage,
+    first_bytes,
+    size_and_fingerprint,
+    stamp_of,
+)
+from braintrace_eval.sources.source import Found, Series
+
+_DICOM_MARK = slice(128, 132)
+_CONVERT = "Convert it to NIfTI, as dcm2niix does"
+_MILLIMETRES = (0, 2)  # NIfTI's codes for no stated unit, and for mm
+_FOR_LESIONS = ("flair", "t1w", "t2w")  # the likeliest scan for a mask to be drawn on comes first
+
+
+class Scan(NamedTuple):
+    path: Path
+    sequence: str
+    contrast: bool | None
+    place: str = ""  # where the user listed it, such as a table's line
+
+
+class Mask(NamedTuple):
+    path: Path
+    scans: tuple[Scan, ...]  # that it may have been drawn on, the likeliest first
+    place: str = ""
+
+
+class Visit(NamedTuple):
+    """One study."""
+
+    patient: str
+    uid: str
+    label: str  # the user's name for it, which other patients' studies may share
+    day: int | None  # since the patient's first study
+    scans: tuple[Scan, ...]
+    masks: tuple[Mask, ...] = ()
+
+
+def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
+    """A sort key. A plain T1 shows the least."""
+    shows_lesions = scan.sequence in _FOR_LESIONS and (scan.sequence != "t1w" or scan.contrast)
+    return _FOR_LESIONS.index(scan.sequence) if shows_lesions else len(_FOR_LESIONS), scan.path
+
+
+def _header(path: Path) -> Header:
+    if path.is_dir():
+        raise DamagedFileError(f"is a folder, perhaps of DICOM files. {_CONVERT}")
+    if path.is_symlink() and not path.exists():
+        raise DamagedFileError("is a link to nothing. Fetch its content, as `datalad get` does")
+    if not path.exists():
+        raise DamagedFileError("does not exist. Correct the path, which starts at the table")
+    head = first_bytes(path, HEADER_WITHIN)
+    if head[_DICOM_MARK] == b"DICM" or path.suffix.lower() in (".dcm", ".ima"):
+        raise DamagedFileError(f"is DICOM. {_CONVERT}")
+    try:
+        header = read_header(head)
+        Geometry.of(header)
+    except DamagedFileError as error:
+        raise DamagedFileError(f"cannot be read: {error}. Give a .nii or .nii.gz file") from None
+    parsed = header.parsed
+    if (volumes := math.prod(parsed.get_data_shape()[3:])) > 1:
+        raise DamagedFileError(
+            f"is a 4D series of {volumes} volumes. Save the one that you mean as a 3D file"
+        )
+    if not (parsed["sform_code"] or parsed["qform_code"]):
+        raise DamagedFileError("has no orientation, so left and right are unknown. Convert it anew")
+    if int(parsed["xyzt_units"]) % 8 not in _MILLIMETRES:
+        raise DamagedFileError("does not give its lengths in millimetres. Convert it anew")
+    return header
+
+
+def checked_header(file: Scan | Mask) -> Header:
+    """Its error names the row, the cause and the remedy."""
+    try:
+        return _header(file.path)
+    except DamagedFileError as error:
+        raise DamagedFileError(f"{file.place}: {file.path} {error}".removeprefix(": ")) from None
+
+
+class OwnScans:
+    """A study's location is its id."""
+
+    listing_threads = 4
+
+    def __init__(
+        self, root: Path, kind: str, visits: Sequence[Visit], time_faults: Sequence[str] = ()
+    ) -> None:
+        """Each patient's visits come oldest first, but for those that `time_faults` names."""
+        self.root, self.kind, self.time_faults = str(root), kind, time_faults
+        self.visits = {visit.uid: visit for visit in visits}
+        self.has_masks = any(visit.masks for visit in visits)
+        self._folder = root if root.is_dir() else root.parent
+        self._by_label = {(visit.patient, visit.label): visit.uid for visit in visits}
+
+    def uid_of(self, patient: str, study: str) -> str | None:
+        """From its id, or from the user's own name for it."""
+        return study if study in self.visits else self._by_label.get((patient, study))
+
+    def path_of(self, scan: Scan) -> str:
+        """As in its `Series`."""
+        return Path(os.path.relpath(scan.path, self._folder)).as_posix()
+
+    def find(self, patient_of: Mapping[str, str]) -> Found:
+        found = {study: self.uid_of(patient, study) for study, patient in patient_of.items()}
+        return Found({study: [uid] for study, uid in found.items() if uid}, set(), True)
+
+    def layout(self, location: str) -> str:
+        return self.kind
+
+    def stamp(self, location: str) -> str:
+        scans = self.visits[location].scans
+        return digest(
+            [
+                (self.path_of(s), s.sequence, s.contrast, s.path.is_file() and stamp_of(s.path))
+                for s in scans
+            ]
+        )
+
+    def _unnamed(self, scan: Scan) -> Series:
+        plane = Geometry.of(checked_header(scan)).acquired_plane
+        with as_damage():
+            size, fingerprint = size_and_fingerprint(scan.path)
+        return Series(
+            scan.sequence, plane, "", self.path_of(scan), size, fingerprint, scan.contrast
+        )
+
+    def series(self, location: str) -> list[Series]:
+        """Those after contrast come first, since they answer more, and then the axial ones."""
+        found = map(self._unnamed, self.visits[location].scans)
+        seen: Counter[str] = Counter()
+        named = []
+        for series in sorted(found, key=lambda s: (not s.contrast, s.plane != "axial", s.path)):
+            kind = f"{series.sequence}{'-ce' if series.contrast else ''}"
+            seen[kind] += 1
+            named.append(series._replace(name=f"{location}_{kind}-{seen[kind]}"))
+        return named
+
+    def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
+        return first_bytes(os.path.normpath(self._folder / series.path), limit)

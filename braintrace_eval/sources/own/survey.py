@@ -1,0 +1,90 @@
+"""What the headers of a user's scans show."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
+from braintrace_eval.sources.loose_files import first_bytes
+from braintrace_eval.sources.own.scans import (
+    Mask,
+    OwnScans,
+    Scan,
+    Visit,
+    checked_header,
+    likeliest_for_lesions,
+)
+
+
+@dataclass
+class Survey:
+    faults: list[str] = field(default_factory=list)  # each with its place and remedy
+    # By patient, where there are several: the studies on each grid.
+    off_grid: dict[str, list[list[str]]] = field(default_factory=dict)
+
+    def require_no_fault(self) -> None:
+        if self.faults:
+            raise InputError(some((f"{fault}." for fault in self.faults), 20, "\n"))
+
+
+def scan_under(mask: Mask) -> tuple[Scan, Grid]:
+    """The scan that a mask was drawn on, and that scan's grid."""
+    own = Grid.of(checked_header(mask))
+    for scan in mask.scans:
+        if (grid := Grid.of(checked_header(scan))).holds(own):
+            return scan, grid
+    raise DamagedFileError(
+        f"{mask.place}: the mask {mask.path} does not lie on the grid of "
+        f"{mask.scans[0].path.name}. Resample it to that scan".removeprefix(": ")
+    )
+
+
+@contextmanager
+def _noted_in(faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFileError as error:
+        faults.append(str(error))
+
+
+def _main_grid(visit: Visit, faults: list[str]) -> Grid | None:
+    """That of the scan on which lesions are measured, or would be."""
+    of_masks, of_scans = [], []
+    for scan in sorted(visit.scans, key=likeliest_for_lesions):
+        with _noted_in(faults):
+            of_scans.append(Grid.of(checked_header(scan)))
+    for mask in visit.masks:
+        with _noted_in(faults):
+            of_masks.append(scan_under(mask)[1])
+    return next(iter(of_masks + of_scans), None)
+
+
+def _read_whole(visit: Visit, faults: list[str]) -> None:
+    files: list[Scan | Mask] = [*visit.scans, *visit.masks]
+    for file in files:
+        try:
+            read_volume(first_bytes(file.path))
+        except DamagedFileError as error:
+            faults.append(f"{file.place}: {file.path} is damaged: {error}".removeprefix(": "))
+
+
+def survey(cohort: OwnScans, *, deep: bool = False) -> Survey:
+    """With `deep`, the voxels are read too."""
+    faults = list(cohort.time_faults)
+    on_grids: dict[str, list[tuple[Grid, list[str]]]] = defaultdict(list)
+    for visit in cohort.visits.values():
+        earlier = len(faults)
+        grid = _main_grid(visit, faults)
+        if deep and len(faults) == earlier:
+            _read_whole(visit, faults)
+        if grid:
+            groups = on_grids[visit.patient]
+            if alike := next((labels for other, labels in groups if other.is_same(grid)), None):
+                alike.append(visit.label)
+            else:
+                groups.append((grid, [visit.label]))
+    off_grid = {p: [labels for _, labels in own] for p, own in on_grids.items() if len(own) > 1}
+    return Survey(list(dict.fromkeys(faults)), off_grid)

@@ -1,0 +1,325 @@
+"""Items from lesion masks, against what was planted and against the BIDS sample's table."""
+
+import json
+import shutil
+from collections import Counter
+
+import nibabel as nib
+import numpy as np
+import pytest
+from datasets import load_dataset
+from scipy.spatial.transform import Rotation
+
+import brainTRACE
+from braintrace_eval.evidence import Selection
+from braintrace_eval.items import CONFIGS, load_items
+from braintrace_eval.settings import Settings
+from braintrace_eval.sources import loose_files
+from tests.support.data import read_jsonl
+from tests.support.planting import (
+    Ball,
+    egg,
+    moved,
+    plant,
+    read_rows,
+    save_as,
+    save_rows,
+    with_balls,
+)
+
+LEFT, RIGHT = (-30, 12, 26), (32, -24, -18)
+SIZES = {"grows": (7, 15, 25), "fades": (25, 15, 0), "comes": (0, 15, 15), "peaks": (15, 34, 15)}
+SITES = {"grows": LEFT, "fades": RIGHT, "comes": RIGHT, "peaks": (-30, -20, 18)}
+FOCI = [Ball((-28 + 14 * n, 30 - 16 * n, -24 + 16 * n), 14 - 2 * n) for n in (0, 1, 3)]
+PATIENTS = {
+    name: [[Ball(SITES[name], size)] * bool(size) for size in sizes]
+    for name, sizes in SIZES.items()
+} | {"several": [FOCI]}
+
+
+def shown(items, scans, cache, **more):
+    settings = Settings.resolve(items=items, scans=scans, cache=cache, **more)
+    return Selection.of(settings, CONFIGS).prepare()
+
+
+def pixels(presentation):
+    return [np.asarray(image) for image in presentation.load().images]
+
+
+def planted_answer(question):
+    if question.patient_id == "several":
+        return {"L1.3": "left", "L1.4": "yes", "L2.1": "3", "L2.3": "10 to 19 mm"}[
+            question.template
+        ]
+    sizes = [SIZES[question.patient_id][int(t.study_uid[-1])] for t in question.timepoints]
+    first, last = sizes[0], sizes[-1]
+    return {
+        "L1.3": "left" if SITES[question.patient_id][0] < 0 else "right",
+        "L1.4": "yes" if last else "no",
+        "L2.1": "1",
+        "L2.3": ["under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more"][last // 10],
+        "L3.1": "increased" if last > first else "decreased" if last < first else "stable",
+        "L3.2": "no" if first else "yes",
+        "L3.3": "no" if last else "yes",
+        "L4.1": {"fades": "decreasing", "peaks": "fluctuating"}.get(
+            question.patient_id, "increasing"
+        ),
+        "L4.2": f"TP{np.argmax(np.array(sizes) > 0)}",
+        "L4.3": f"TP{np.argmax(sizes)}",
+    }[question.template]
+
+
+@pytest.fixture(scope="module", params=["drawn", "real"])
+def planted(request, braintrace, tmp_path_factory):
+    root, brain = tmp_path_factory.mktemp("planted"), None
+    if request.param == "real":
+        anat = request.getfixturevalue("shared") / "sample/bids/sub-07/ses-01/anat"
+        brain = nib.load(anat / "sub-07_ses-01_FLAIR.nii.gz").slicer[::2, ::2, ::2]
+    plant(root / "with", PATIENTS, brain)
+    plant(root / "without", PATIENTS, brain, with_lesions=False, first_order=2)
+    braintrace(
+        "build",
+        "--scans",
+        root / "with/scans.csv",
+        "--out",
+        root / "items",
+        "--cache",
+        root / "cache",
+    )
+    return root
+
+
+def test_every_answer_is_the_planted_one(planted):
+    instances = load_items(str(planted / "items")).instances
+    asked = {question.template for question, _, _ in instances}
+    assert asked >= {"L1.3", "L1.4", "L2.1", "L2.3", "L3.1", "L3.2", "L3.3", "L4.1", "L4.2", "L4.3"}
+    for question, reference, extra in instances:
+        assert extra["evidence_check"] == "checked"
+        if reference.closed and question.template > "L1.2":
+            assert reference.gt_value == planted_answer(question), question
+            assert extra["rubric"]["evidence_source"] == "mask"
+
+
+@pytest.mark.parametrize("protocol", ["paper", "corrected"])
+def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, protocol, caplog):
+    places = planted / "items", planted / "cache"
+    sick, healthy = (
+        shown(places[0], planted / name / "scans.csv", places[1], protocol=protocol)
+        for name in ("with", "without")
+    )
+    for question, _, _ in load_items(str(places[0])).instances:
+        if question.template <= "L1.2":
+            continue
+        assert sick[question.id].prompt == healthy[question.id].prompt
+        assert "radiological convention" in sick[question.id].prompt
+        differing, levels = set(), {}
+        images = (
+            sick[question.id].plan.views,
+            pixels(sick[question.id]),
+            pixels(healthy[question.id]),
+        )
+        for view, first, second in zip(*images, strict=True):
+            levels.setdefault(view.timepoint.study_uid, []).append(view.cut.through)
+            if (first != second).any():
+                differing.add(view.timepoint.study_uid)
+            if question.template == "L1.3":
+                is_on_the_right = np.nonzero(first == 255)[1].mean() > first.shape[1] / 2
+                assert is_on_the_right == (planted_answer(question) == "left")
+        studies = PATIENTS[question.patient_id]
+        assert differing == {uid for uid in levels if studies[int(uid[-1])]}, question
+        assert len(levels) == len(question.timepoints) and len({*map(tuple, levels.values())}) == 1
+
+
+def test_a_count_shows_every_lesion_and_neither_it_nor_an_absence_changes_the_layout(planted):
+    images = shown(planted / "items", planted / "with/scans.csv", planted / "cache")
+    layouts = {}
+    for question, reference, _ in load_items(str(planted / "items")).instances:
+        views = images[question.id].plan.views
+        kind = question.template, reference.config, len(question.timepoints)
+        assert layouts.setdefault(kind, len(views)) == len(views), question
+        assert ("ruler" in images[question.id].prompt) == (question.template == "L2.3")
+        if question.template == "L2.1" and question.patient_id == "several":
+            heights = np.array([view.cut.through[2] for view in views])
+            assert all(np.abs(heights - f.centre[2]).min() < f.diameter / 3 for f in FOCI)
+
+
+@pytest.fixture
+def build(world, braintrace):
+    def run(*flags, scans="cohort/scans.csv", expect=0):
+        return braintrace("build", "--scans", scans, "--out", "items", *flags, expect=expect)
+
+    return run
+
+
+def answers(*templates):
+    return [
+        r.gt_value
+        for r in load_items("items").references
+        if r.template in templates and r.config == "broad"
+    ]
+
+
+def test_the_bids_sample_matches_its_table(shared, build):
+    bids = shared / "sample/bids"
+    printed = build("--masks", bids / "derivatives/lesions", scans=bids)
+    table = {"sub-07": (37, 1.30, 0.21, [-8, -25, -11]), "sub-26": (19, 8.23, 2.72, [19, -7, 31])}
+    for patient, (count, total, largest, centre) in table.items():
+        rows = [row for row in read_rows("items/lesions.csv") if row["patient_uid"] == patient]
+        volumes = [float(row["volume_ml"]) for row in rows]
+        assert (len(rows), round(sum(volumes), 2), round(volumes[0], 2)) == (count, total, largest)
+        assert [round(float(rows[0][axis])) for axis in "xyz"] == centre
+    sides = {
+        r.patient_id: r.gt_value for r in load_items("items").references if r.template == "L1.3"
+    }
+    assert sides == {"sub-07": "left", "sub-26": "right"}
+    assert answers("L2.1") == ["4 or more"] and "needs more than 16 images" in printed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_side_is_the_patients_however_the_head_lay_in_the_scanner(world, build, seed):
+    rng = np.random.default_rng(seed)
+    sign = rng.choice([-1, 1])
+    scan, mask = with_balls(egg(), [Ball((10 * sign, 45, 10), 8)])
+    turn = np.eye(4)
+    turn[:3, :3] = Rotation.from_euler("xyz", rng.uniform(-15, 15, 3), degrees=True).as_matrix()
+    turn[:3, 3] = -40 * sign, *rng.uniform(-50, 50, 2)
+    # Off the middle of its own field of view too, and the mask is cut to a part of it.
+    scan = scan.slicer[8:] if sign > 0 else scan.slicer[:-8]
+    plant(world.root / "cohort", {"p": [[]]})
+    save_as(moved(scan, turn), "cohort/p/0/flair.nii.gz", "SAL")
+    save_as(moved(mask.slicer[20:-20, 40:], turn), "cohort/p/0/mask.nii.gz", "LPI")
+    build()
+    assert answers("L1.3") == ["right" if sign > 0 else "left"]
+
+
+def test_among_several_lesions_the_one_that_is_meant_is_marked_at_every_study(world, build):
+    steady = Ball((-25, -30, 20), 22)
+    plant(world.root / "cohort", {"p": [[steady], [steady, Ball((28, 30, 20), 12)]]})
+    build()
+    instances = [i for i in load_items("items").instances if i.question.template == "L3.2"]
+    assert {(q.text, r.gt_value) for q, r, _ in instances} == {
+        ("Is the marked left lesion at TP1 new since TP0?", "no"),
+        ("Is the marked right lesion at TP1 new since TP0?", "yes"),
+    }
+    new = next(q for q, r, _ in instances if r.gt_value == "yes")
+    before, after = pixels(shown("items", "cohort/scans.csv", world.root / "cache")[new.id])
+    quarter = np.s_[: before.shape[0] // 2, : before.shape[1] // 2]  # the patient's right front
+    corners = before[quarter] == 255
+    assert corners.sum() > 12 and (after[quarter][corners] == 255).all()
+
+
+def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(
+    world, build, braintrace
+):
+    growing = [[Ball(LEFT, 12)], [Ball(LEFT, 24)]]
+    table = plant(world.root / "cohort", dict.fromkeys(["moved", "unmasked", "mixed"], growing))
+    for name in ("flair", "mask"):
+        path = f"cohort/moved/1/{name}.nii.gz"
+        save_as(moved(nib.load(path), nib.affines.from_matvec(np.eye(3), [0, 0, 6])), path)
+    rows = read_rows(table)
+    rows[3]["mask"], rows[5]["sequence"] = "", "T2"
+    save_rows(table, rows)
+    assert "Not on one grid, moved: v0 | v1" in braintrace("check", "--scans", table, "--items", "")
+    printed = build()
+    assert all(words in printed for words in ("not aligned", "has no mask", "different sequences"))
+    assert not answers("L3.1", "L3.2", "L3.3") and answers("L1.3") == ["left"] * 5
+    assert set(answers("L1.4")) == {"yes"}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expect", "words"),
+    [
+        (lambda m: nib.Nifti1Image(np.asarray(m.dataobj), np.eye(4)), 2, "line 2: the mask"),
+        (lambda m: nib.Nifti1Image(m.get_fdata() * 0.7, m.affine), 0, "Threshold it"),
+        (lambda m: nib.Nifti1Image(np.ones(m.shape, np.uint8), m.affine), 0, "no mask of lesions"),
+    ],
+)
+def test_a_mask_that_would_mislead_makes_no_item(world, build, spoil, expect, words):
+    plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]]})
+    save_as(spoil(nib.load("cohort/p/0/mask.nii.gz")), "cohort/p/0/mask.nii.gz")
+    assert words in build(expect=expect)
+    assert expect or not answers("L1.3", "L1.4")
+
+
+def test_a_lesion_that_no_one_slice_follows_is_dropped_with_the_reason(world, build):
+    column = [Ball((-30, 0, z), 8) for z in range(-12, 13, 2)]
+    plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 8)], column]})
+    assert "do not settle its answer" in build()
+    assert not answers("L3.1") and sorted(answers("L2.3")) == ["30 mm or more", "under 10 mm"]
+
+
+def test_each_file_is_read_once(world, build, monkeypatch):
+    plant(world.root / "cohort", {"p": PATIENTS["grows"]})
+    whole_reads = Counter()
+
+    def counting(path, mode):
+        file = open(path, mode)  # noqa: SIM115
+        read = file.read
+
+        def counted(size=-1):
+            whole_reads[str(path)] += len(content := read(size)) == file.raw.seek(0, 2) > 4096
+            return content
+
+        file.read = counted
+        return file
+
+    monkeypatch.setattr(loose_files, "open", counting, raising=False)
+    build()
+    assert {n for path, n in whole_reads.items() if "flair" in path} == {1}
+    assert max(whole_reads.values()) == 1
+
+
+def test_findings_from_reports_are_unchecked_and_enhancement_needs_contrast(world, build):
+    table = plant(world.root / "cohort", {"a": [[]], "b": [[]]})
+    rows = [row | {"mask": ""} for row in read_rows(table)]
+    for row, name in zip(rows[:], ("T1", "T1-post"), strict=True):
+        shutil.copy(f"cohort/{row['path']}", f"cohort/{row['patient']}.nii.gz")
+        rows.append(row | {"sequence": name, "path": f"{row['patient']}.nii.gz"})
+    save_rows(table, rows)
+    seen = {
+        "study_uid": "v0",
+        "present": True,
+        "quote": "A ring.",
+        "enhancement": "ring",
+        "size_mm": 14,
+    }
+    findings = [{"patient_uid": name, "what": "mass", "observations": [seen]} for name in "ab"]
+    (world.root / "found.jsonl").write_text("\n".join(map(json.dumps, findings)))
+    printed = build("--findings", "found.jsonl")
+    assert "not known to be after contrast" in printed and "marked unchecked" in printed
+    images = shown("items", table, world.root / "cache")
+    for question, _, extra in load_items("items").instances:
+        assert (extra["evidence_check"] == "unchecked") == (question.template > "L1.2")
+        assert ("ruler" in images[question.id].prompt) == (question.template == "L2.3")
+    (asked,) = (i.question for i in load_items("items").instances if i.question.template == "L2.5")
+    assert asked.patient_id == "b" and "T1-weighted after contrast" in images[asked.id].prompt
+
+
+def test_an_edited_finding_is_used_and_kept(world, build):
+    plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]]})
+    build()
+    (found,) = read_jsonl(world.root / "items/findings.jsonl")
+    assert found["source"] == "mask"
+    (world.root / "items/findings.jsonl").write_text(json.dumps(found | {"side": "midline"}))
+    for _ in range(2):
+        assert "as it stands" in build() and answers("L1.3") == ["midline"]
+
+
+def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
+    world, build, braintrace, monkeypatch
+):
+    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    table = plant(world.root / "cohort", {"p": PATIENTS["grows"][:2]})
+    build()
+    assert load_dataset("brainTRACE", "3D", split="test", scans=table)[0]["images"]
+    summary = brainTRACE.run(lambda _: "A", out="run", scans=table, judge="none")
+    assert summary["headline"]["closed_broad"]["value"] is not None
+    assert "leaves out slices" in braintrace("render", "--scans", table, "--image-cap", 1)
+
+    other = plant(world.root / "other", {"p": PATIENTS["fades"][:2]})
+    assert "not the files that the item list was built from" in braintrace(
+        "render", "--scans", other
+    )
+    assert "not at hand" in braintrace("render", expect=2)  # the cache now remembers the others
+    save_rows(other, [row | {"sequence": "T2"} for row in read_rows(other)])
+    assert "not at hand: p_v0_flair-1" in braintrace("render", "--scans", other, expect=2)

@@ -1,0 +1,82 @@
+"""Cohorts of one's own, with lesions planted where the test says."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import nibabel as nib
+import numpy as np
+from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+
+ORDERS = ("RAS", "LAS", "PSR", "LPI", "SAL", "ILP", "LSP")
+
+
+class Ball(NamedTuple):
+    centre: tuple  # RAS, in mm
+    diameter: float
+
+
+def read_rows(path, delimiter=","):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file, delimiter=delimiter))
+
+
+def save_rows(path, rows, delimiter=","):
+    with open(path, "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def positions(image):
+    indices = np.indices(image.shape, np.float32, sparse=True)
+    return [
+        sum(a * i for a, i in zip(row[:3], indices, strict=True)) + row[3]
+        for row in image.affine[:3]
+    ]
+
+
+def egg(spacing=(1.5, 1.5, 2), shape=(96, 112, 56)):
+    """A head that is symmetric about x = 0, with a dark fissure."""
+    affine = np.diag([*spacing, 1.0])
+    affine[:3, 3] = -(np.array(shape) - 1) / 2 * spacing
+    x, y, z = positions(nib.Nifti1Image(np.zeros(shape, np.uint8), affine))
+    inside = (x / 58) ** 2 + (y / 76) ** 2 + (z / 50) ** 2 < 1
+    values = inside * (90 + 20 * np.cos(y / 9) * np.cos(z / 7) - 60 * (np.abs(x) < 2))
+    return nib.Nifti1Image(values.astype(np.uint8), affine)
+
+
+def moved(image, matrix):
+    return nib.Nifti1Image(np.asarray(image.dataobj), matrix @ image.affine)
+
+
+def with_balls(brain, balls):
+    """The scan and its mask."""
+    x, y, z = positions(brain)
+    mask = np.zeros(brain.shape, bool)
+    for (a, b, c), diameter in balls:
+        mask |= (x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 <= (diameter / 2) ** 2
+    scan = np.where(mask, 250, np.asarray(brain.dataobj)).astype(np.uint8)
+    return nib.Nifti1Image(scan, brain.affine), nib.Nifti1Image(mask.astype(np.uint8), brain.affine)
+
+
+def save_as(image, path, order="RAS"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    turn = ornt_transform(io_orientation(image.affine), axcodes2ornt(order))
+    nib.save(image.as_reoriented(turn), path)
+
+
+def plant(root, patients, brain=None, *, with_lesions=True, first_order=0):
+    """`patients` has the balls of each study. Each file is stored in another order."""
+    brain, rows = brain or egg(), []
+    for patient, studies in patients.items():
+        for at, balls in enumerate(studies):
+            scan, mask = with_balls(brain, balls if with_lesions else [])
+            paths = f"{patient}/{at}/flair.nii.gz", f"{patient}/{at}/mask.nii.gz"
+            turn = first_order + len(rows)
+            save_as(scan, root / paths[0], ORDERS[turn % len(ORDERS)])
+            save_as(mask, root / paths[1], ORDERS[(turn + 3) % len(ORDERS)])
+            when = {"patient": patient, "study": f"v{at}", "date": f"{2014 + at}-03-15"}
+            rows.append(when | {"sequence": "FLAIR", "path": paths[0], "mask": paths[1]})
+    save_rows(root / "scans.csv", rows)
+    return root / "scans.csv"
