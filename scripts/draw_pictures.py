@@ -35,15 +35,19 @@ def protocols_picture() -> Image.Image:
     return contact_sheet(f"One synthetic scan, with a mass on the patient's {patient.side}", tiles)
 
 
-def report_picture(path: Path) -> None:
+def page_pictures() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        report = demo(Path(folder), "corrected", None).run.path / "report.html"
+        made = demo(Path(folder), "corrected", None)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1180, "height": 1040})
-        page.goto(report.as_uri())
-        page.screenshot(path=path)
+        for name, address, height in (
+            ("report", (made.run.path / "report.html").as_uri(), 1040),
+            ("review", f"{(made.items / 'review.html').as_uri()}#template=L4.1", 700),
+        ):
+            page = browser.new_page(viewport={"width": 1180, "height": height})
+            page.goto(address)
+            page.screenshot(path=DOCS / f"{name}.png")
 
 
 if __name__ == "__main__":
     protocols_picture().save(DOCS / "protocols.png")
-    report_picture(DOCS / "report.png")
+    page_pictures()

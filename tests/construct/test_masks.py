@@ -208,6 +208,11 @@ def test_among_several_lesions_the_one_that_is_meant_is_marked_at_every_study(wo
     assert corners.sum() > 12 and (after[quarter][corners] == 255).all()
 
 
+def test_a_lesion_that_seems_to_move_is_neither_new_nor_gone(world, build):
+    plant(world.root / "cohort", {"p": [[Ball((-30, 0, 11), 7)], [Ball((-30, 0, 19), 7)]]})
+    assert "too near it" in build() and not answers("L3.2", "L3.3")
+
+
 def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(
     world, build, braintrace
 ):

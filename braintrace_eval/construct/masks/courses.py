@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
 
 from braintrace_eval.construct.facts import MASK, Finding, Observation
 from braintrace_eval.construct.masks.studies import AXIAL, MaskedStudy, in_words, side_of
@@ -18,7 +19,7 @@ Track = list[list[Lesion]]  # its parts at each study: none, one, or several tha
 _SMALLEST_FOLLOWED_MM = 3
 _MOST_OF_A_KIND = 4  # lesions of a patient to ask about: the largest, and those that change most
 _MARGIN_MM = 4  # around a lesion, within which no other may lie
-_TOLERATED_NEIGHBOURS = 0.25  # of the lesion's own volume
+_TOLERATED_NEIGHBOURS = 0.25  # of the lesion's own area
 
 
 def _numbered_voxels(masked: MaskedStudy) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -75,14 +76,22 @@ def _level(track: Track) -> int:
     return int(np.lexsort((shares.sum(0), shares.min(0), (shares > 0).sum(0)))[-1])
 
 
-def _is_crowded(masked: MaskedStudy, parts: Sequence[Lesion], bounds: NDArray[np.float64]) -> bool:
-    """Then what is near it may be itself, moved, and a reader could not tell which is meant."""
-    near = sum(
-        int(((other.voxels >= bounds[0]) & (other.voxels <= bounds[1])).all(1).sum())
-        for other in masked.lesions
-        if other not in parts
-    )
-    return near > _TOLERATED_NEIGHBOURS * sum(len(part.voxels) for part in parts)
+def _shares_its_marks(
+    masked: MaskedStudy, parts: Sequence[Lesion], marked: NDArray[np.float64]
+) -> bool:
+    others = (other.voxels for other in masked.lesions if other not in parts)
+    within = sum(((at >= marked[0]) & (at <= marked[1])).all(1).sum() for at in others)
+    own = _as_one(parts).areas(AXIAL)[int(marked[0, AXIAL])] if parts else 0
+    return bool(within > _TOLERATED_NEIGHBOURS * own)
+
+
+def _may_have_moved(track: Track, tracks: Sequence[Track]) -> set[int]:
+    """The studies at which a near lesion, never seen together with this one, may be this one."""
+    tree, studies = KDTree(whole_of(track).positions), set[int]()
+    for other in (other for other in tracks if not any(map(all, zip(track, other, strict=True)))):
+        if tree.query(whole_of(other).positions)[0].min() < _MARGIN_MM:
+            studies.update(at for at, parts in enumerate(other) if parts)
+    return studies
 
 
 def _observation(
@@ -107,11 +116,13 @@ def _observation(
 
 
 def _finding(
-    studies: Sequence[MaskedStudy], track: Track, midline: Midline, *, is_alone: bool
+    studies: Sequence[MaskedStudy], track: Track, tracks: Sequence[Track], midline: Midline
 ) -> Finding:
-    whole, level = whole_of(track), _level(track)
+    whole, level, is_alone = whole_of(track), _level(track), len(tracks) == 1
+    in_doubt = _may_have_moved(track, tracks)
     margin = np.maximum(_MARGIN_MM / whole.grid.spacing, 1)
     bounds = np.array([whole.voxels.min(0) - margin, whole.voxels.max(0) + margin])
+    bounds[:, AXIAL] = level
     low, high = map(as_point, whole.grid.positions(bounds))
     sides = {side_of(_as_one(parts), midline) for parts in track if parts}
     return Finding(
@@ -122,8 +133,8 @@ def _finding(
         side=sides.pop() if len(sides) == 1 else None,
         observations=tuple(
             _observation(masked, parts, level, None if is_alone else (low, high))
-            for masked, parts in zip(studies, track, strict=True)
-            if not _is_crowded(masked, parts, bounds)
+            for at, (masked, parts) in enumerate(zip(studies, track, strict=True))
+            if at not in in_doubt and not _shares_its_marks(masked, parts, bounds)
         ),
     )
 
@@ -132,4 +143,4 @@ def course_findings(
     studies: Sequence[MaskedStudy], tracks: Sequence[Track], midline: Midline
 ) -> list[Finding]:
     chosen = _worth_asking_about(tracks) if len(studies) > 1 else []
-    return [_finding(studies, track, midline, is_alone=len(tracks) == 1) for track in chosen]
+    return [_finding(studies, track, tracks, midline) for track in chosen]

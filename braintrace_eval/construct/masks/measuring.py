@@ -23,6 +23,7 @@ LESION_COLUMNS = (
     "patient_uid", "study_uid", "lesion", "side", "diameter_mm", "volume_ml", "x", "y", "z",
 )  # fmt: skip
 NOT_ALIGNED = "its studies are not aligned on one grid, so lesions are not followed between them"
+CROWDED = "a lesion is not followed where another lies too near it"
 OTHER_SEQUENCE = "its masks were drawn on different sequences, so lesions are not followed"
 
 
@@ -133,7 +134,12 @@ def measure_patient(
                 measured.findings.append(finding)
             else:
                 measured.exclude(masked.study.study_uid, "its mask holds only specks")
-        measured.findings += course_findings(sound, tracks, midline)
+        for finding in course_findings(sound, tracks, midline):
+            measured.findings.append(finding)
+            if untold := [m.study.study_uid for m in sound if not finding.at(m.study)]:
+                measured.exclusions.append(
+                    Exclusion("findings", finding.patient_uid, CROWDED, some(untold))
+                )
         measured.lesions += _table_rows(sound, tracks, midline, numbered + 1)
         numbered += len(tracks)
     return measured

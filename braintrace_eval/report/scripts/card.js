@@ -14,7 +14,12 @@ function proposedAnswer({ options, answer }) {
   }
   const option = (text) =>
     text === answer
-      ? make("li", { className: "answer" }, make("b", {}, text), make("small", {}, " proposed answer"))
+      ? make(
+          "li",
+          { className: "answer" },
+          make("b", {}, text),
+          make("small", {}, " proposed answer"),
+        )
       : make("li", {}, text);
   return make("ol", { className: "options" }, options.map(option));
 }
@@ -23,7 +28,12 @@ function stepHeading(part, position) {
   const show = (study) =>
     make("button", { type: "button", onclick: () => changeView({ study }) }, `TP${study}`);
   const title = `Step ${position + 1}: ${part.step} `;
-  return make("h3", {}, title, part.studies.map((study) => [show(study), " "]));
+  return make(
+    "h3",
+    {},
+    title,
+    part.studies.map((study) => [show(study), " "]),
+  );
 }
 
 function partOfCard(part, position) {
@@ -34,13 +44,16 @@ function partOfCard(part, position) {
     part.step && stepHeading(part, position),
     make("p", { className: "question" }, part.question),
     proposedAnswer(part),
-    part.quotes.map(([label, text]) => make("blockquote", {}, make("b", {}, `${step}${label}: `), text)),
+    part.quotes.map(([label, text]) =>
+      make("blockquote", {}, make("b", {}, `${step}${label}: `), text),
+    ),
   );
 }
 
 export function cardOf(item) {
   const source = SOURCES[item.source] ?? `From the ${item.source}`;
-  const unchecked = "Unchecked: the finding's place is not known, so it may lie outside the slices shown.";
+  const unchecked =
+    "Unchecked: the finding's place is not known, so it may lie outside the slices shown.";
   return [
     make("h2", {}, `${item.kind}${item.is3d ? ", on a stack of slices" : ""}`),
     make("p", { className: "muted" }, `Patient ${item.patient}. ${source}. `, item.id),

@@ -1,10 +1,20 @@
 // A reviewer's decisions. The browser keeps them between visits, apart for each name.
-import { byId } from "./dom.js";
+
 import { items, settings } from "./data.js";
+import { byId } from "./dom.js";
 
 const STORAGE_KEY = `braintrace-review-${settings.key}`;
 const NOTHING = { decision: "", comment: "" };
-const COLUMNS = ["item_id", "decision", "comment", "reviewer", "template", "patient", "question", "answer"];
+const COLUMNS = [
+  "item_id",
+  "decision",
+  "comment",
+  "reviewer",
+  "template",
+  "patient",
+  "question",
+  "answer",
+];
 
 // Under each name: `made` here, and `saved` to a file, both by item.
 let memory = { reviewer: "", place: "", byName: [] };
@@ -43,7 +53,8 @@ const asOpinion = ([reviewer, decision, comment]) => ({ reviewer, decision, comm
 
 const inOwnSheet = (item) => item.inSheets.map(asOpinion).find((o) => o.reviewer === signature());
 
-export const ofOthers = (item) => item.inSheets.map(asOpinion).filter((o) => o.reviewer !== signature());
+export const ofOthers = (item) =>
+  item.inSheets.map(asOpinion).filter((o) => o.reviewer !== signature());
 
 export const ownOpinion = (item) => ownWork().made[item.id] ?? inOwnSheet(item) ?? NOTHING;
 

@@ -1,7 +1,18 @@
 // The review page: one item at a time, and a key for each thing to do with it.
 import { cardOf } from "./card.js";
 import { items } from "./data.js";
-import { isDecision, isUnsaved, ofOthers, ownOpinion, recall, record, rememberPlace, saveSheet, setReviewer, standing } from "./decisions.js";
+import {
+  isDecision,
+  isUnsaved,
+  ofOthers,
+  ownOpinion,
+  recall,
+  record,
+  rememberPlace,
+  saveSheet,
+  setReviewer,
+  standing,
+} from "./decisions.js";
 import { byId, make, number } from "./dom.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
 import { VIEWER_KEYS, viewItem } from "./viewer.js";
@@ -37,7 +48,11 @@ function goTo(item) {
 }
 
 function opinionLine(who, { decision, comment }, more = "") {
-  const verdict = make("span", { className: COLOURS[decision] ?? "" }, WORDS[decision] ?? "undecided");
+  const verdict = make(
+    "span",
+    { className: COLOURS[decision] ?? "" },
+    WORDS[decision] ?? "undecided",
+  );
   return [`${who}: `, verdict, more, comment && ` “${comment}”`, make("br")];
 }
 
@@ -58,10 +73,14 @@ function showDecisions() {
 function showCounts() {
   const state = currentState();
   const inScope = items.filter((item) => isInScope(item, state));
-  const isLeft = state.get("show") === "not_mine" ? SHOWS.not_mine : (item) => standing(item) === "undecided";
+  const isLeft =
+    state.get("show") === "not_mine" ? SHOWS.not_mine : (item) => standing(item) === "undecided";
   const unsaved = items.filter(isUnsaved).length;
-  byId("left").textContent = `${number(inScope.filter(isLeft).length)} of ${number(inScope.length)} left to decide`;
-  byId("unsaved").textContent = unsaved ? `${number(unsaved)} not yet saved to a file` : "Nothing is unsaved";
+  byId("left").textContent =
+    `${number(inScope.filter(isLeft).length)} of ${number(inScope.length)} left to decide`;
+  byId("unsaved").textContent = unsaved
+    ? `${number(unsaved)} not yet saved to a file`
+    : "Nothing is unsaved";
   byId("unsaved").className = unsaved ? "pending" : "muted";
   byId("save").classList.toggle("urgent", unsaved > 0);
 }
@@ -72,7 +91,8 @@ function showItem(state) {
   current = items.find((item) => item.id === state.get("item")) ?? listed[0];
   byId("work").hidden = !current;
   byId("nothing").hidden = Boolean(current);
-  byId("nothing").textContent = "No item is left under these filters. Save the sheet if anything is unsaved.";
+  byId("nothing").textContent =
+    "No item is left under these filters. Save the sheet if anything is unsaved.";
   showCounts();
   rememberPlace(location.hash);
   if (!current) return;
@@ -81,7 +101,9 @@ function showItem(state) {
     byId("text").scrollTop = 0;
   }
   const position = listed.indexOf(current) + 1;
-  byId("position").textContent = position ? `Item ${number(position)} of ${number(listed.length)}` : "Outside the filter";
+  byId("position").textContent = position
+    ? `Item ${number(position)} of ${number(listed.length)}`
+    : "Outside the filter";
   byId("previous").disabled = !neighbour(-1);
   byId("next").disabled = !neighbour(1);
   byId("comment").value = ownOpinion(current).comment;
@@ -95,7 +117,8 @@ function decide(decision) {
   lastDecided = current;
   const next = neighbour(1);
   const verdict = `You ${WORDS[decision]} “${current.kind}” of ${current.patient}.`;
-  byId("last").textContent = `${verdict} ${next ? "P goes back to it." : "That was the last item here."}`;
+  byId("last").textContent =
+    `${verdict} ${next ? "P goes back to it." : "That was the last item here."}`;
   return goTo(next ?? current);
 }
 
@@ -152,11 +175,15 @@ byId("reviewer").addEventListener("change", ({ target }) => {
   setReviewer(target.value.trim());
   showItem(currentState());
 });
+byId("help").addEventListener("click", () => byId("how").scrollIntoView());
 byId("save").addEventListener("click", () => {
   byId("last").textContent = `Saved as ${saveSheet()}, among your downloads.`;
   showItem(currentState());
 });
 // After a choice with the mouse, the arrow keys should move through the images again.
-byId("filters").addEventListener("change", ({ target }) => target.matches(":hover") && target.blur());
+byId("filters").addEventListener(
+  "change",
+  ({ target }) => target.matches(":hover") && target.blur(),
+);
 bindControls(byId("filters"), { item: "" });
 onState(showItem);

@@ -22,9 +22,12 @@ function picture(stack) {
   const [src, isSent, outline, isProjection] = stack.slices[indexIn(stack)];
   const [title, uid] = viewing.item.studies[stack.study];
   const label = (kind, ...text) => make("span", { className: `label ${kind}` }, text);
-  const where = isProjection ? "maximum projection" : `slice ${indexIn(stack) + 1} of ${stack.slices.length}`;
+  const where = isProjection
+    ? "maximum projection"
+    : `slice ${indexIn(stack) + 1} of ${stack.slices.length}`;
   const images = [make("img", { src, alt: `${title}, ${stack.series}, ${where}` })];
-  if (viewing.hasOutline && outline) images.push(make("img", { src: outline, alt: "The mask's outline" }));
+  if (viewing.hasOutline && outline)
+    images.push(make("img", { src: outline, alt: "The mask's outline" }));
   return [
     make("div", { className: "frame" }, images),
     label("title", make("b", {}, title), make("br"), uid, make("br"), where),
@@ -57,13 +60,17 @@ function drawViewer() {
     ...stacks.map((each) => choice(each === stack, { study: each.study }, thumbnail(each))),
   );
   byId("series").replaceChildren(
-    ...seriesOf(viewing.item).map((series) => choice(series === viewing.series, { series }, series)),
+    ...seriesOf(viewing.item).map((series) =>
+      choice(series === viewing.series, { series }, series),
+    ),
   );
   byId("slice").max = stack.slices.length - 1;
   byId("slice").value = indexIn(stack);
   byId("slice").disabled = stack.slices.length < 2;
   byId("outline").ariaPressed = String(viewing.hasOutline);
-  byId("outline").disabled = !viewing.item.stacks.some(({ slices }) => slices.some(([, , mask]) => mask));
+  byId("outline").disabled = !viewing.item.stacks.some(({ slices }) =>
+    slices.some(([, , mask]) => mask),
+  );
   byId("zoom").ariaPressed = String(viewing.isZoomed);
 }
 
@@ -86,7 +93,9 @@ const stepSlice = (step) => goToSlice(indexIn(stackInView()) + step);
 
 function stepStudy(step) {
   const stacks = stacksInView();
-  changeView({ study: stacks[clamp(stacks.indexOf(stackInView()) + step, 0, stacks.length - 1)].study });
+  changeView({
+    study: stacks[clamp(stacks.indexOf(stackInView()) + step, 0, stacks.length - 1)].study,
+  });
 }
 
 function nextSeries() {
