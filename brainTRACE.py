@@ -4,7 +4,7 @@ Importing this module also registers the dataset name, the lm-eval tasks and the
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from braintrace_eval import __version__
@@ -13,6 +13,7 @@ from braintrace_eval.evidence import ModelInput
 from braintrace_eval.plugins import hook as _hook
 
 if TYPE_CHECKING:
+    from braintrace_eval.models.function import ModelFunction
     from braintrace_eval.plugins.builder import BrainTRACE
 
 __all__ = [
@@ -44,7 +45,7 @@ def __getattr__(name: str) -> Any:
 
 
 def run(
-    model: Callable[[ModelInput], str] | str,
+    model: "ModelFunction | str",
     *,
     out: str | os.PathLike[str],
     name: str | None = None,
@@ -65,17 +66,24 @@ def run(
 def ablate(
     run: str | os.PathLike[str],
     *,
-    model: Callable[[ModelInput], str] | None = None,
+    model: "ModelFunction | None" = None,
     size: int | None = 120,
+    twins: bool = False,
+    sample: int | None = None,
     seed: int = 0,
     **settings: Any,
 ) -> dict[str, Any]:
     """As `braintrace ablate`; `model` is the run's function, if it had one.
 
     A `size` of None takes every eligible item. Returns the content of `ablations.json`.
+    With `twins`, it takes every closed item or a `sample`, and returns that of `twins.json`.
     """
     from braintrace_eval.runs import RunFolder
     from braintrace_eval.workflows.ablate import ablate as ablate_run
+    from braintrace_eval.workflows.twins import ablate_twins
 
     finished = RunFolder(os.fspath(run)).load()
+    if twins:
+        return ablate_twins(finished, settings, sample=sample, seed=seed, function=model).as_json()
+    settings |= {"sample": sample} if sample else {}
     return ablate_run(finished, settings, size=size, seed=seed, function=model).as_json()

@@ -18,7 +18,9 @@ from pydantic import (
 from braintrace_eval.errors import InputError, explain
 
 ProtocolName = Literal["paper", "corrected"]
-AblationName = Literal["latest_only", "t2_only", "no_image"]
+TwinName = Literal["reversed", "mirrored", "other_patient"]
+AblationName = Literal["latest_only", "t2_only", "no_image", TwinName]
+ModeName = Literal["single", "conversation", "viewer"]
 JudgeBackend = Literal["openai", "anthropic", "hf", "vllm"]
 
 IMAGE_CAP = 16
@@ -26,6 +28,7 @@ DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 
 _FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url")
+_MOST_VIEWS = 100  # providers take no more images in a request
 _LOCAL_ONLY = "BRAINTRACE_LOCAL_ONLY"
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
 
@@ -90,6 +93,8 @@ class Settings(Options):
     protocol: ProtocolName = "paper"
     ablation: AblationName | None = None
     image_cap: PositiveInt = IMAGE_CAP
+    mode: ModeName = "single"
+    views: int | None = Field(default=None, ge=1, le=_MOST_VIEWS)
     system_prompt: Path | None = None
     show_columns: tuple[str, ...] = ()
     volumes: bool = False
@@ -109,6 +114,10 @@ class Settings(Options):
     local_only: bool = False
 
     @classmethod
+    def separate(cls, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return super().separate(_under_one_name(dict(given)) if "scans" in given else given)
+
+    @classmethod
     def resolve(cls, **given: Any) -> Self:
         """A given value, else the environment's, else the default."""
         given = _under_one_name(given)
@@ -123,6 +132,24 @@ class Settings(Options):
     @property
     def judge_is_in_process(self) -> bool:
         return self.judge_backend in ("hf", "vllm")
+
+    @property
+    def view_limit(self) -> int | None:
+        return (self.views or IMAGE_CAP) if self.mode == "viewer" else None
+
+    def require_single_mode(self, door: str) -> None:
+        if self.mode != "single":
+            raise InputError(f"{door} has one request an instance. Use `braintrace run --mode`.")
+
+    @model_validator(mode="after")
+    def _mode_fits(self) -> Self:
+        if self.views and self.mode != "viewer":
+            raise ValueError("--views goes with --mode viewer")
+        if (self.mode, self.ablation) == ("viewer", "no_image"):
+            raise ValueError("--ablation no_image leaves nothing for --mode viewer to show")
+        if (self.mode, self.ablation) == ("conversation", "latest_only"):
+            raise ValueError("--ablation latest_only would leave steps out of a conversation")
+        return self
 
     @model_validator(mode="after")
     def _judge_flags_fit(self) -> Self:

@@ -98,3 +98,8 @@ class Summary(Result):
     protocol: str | None = None
     ablation: str | None = None
     warnings: list[str] = []
+    # Only in a mode other than the paper's.
+    mode: str | None = None
+    views: int | None = None
+    carry_over: dict[str, Figure] = {}  # Step Pass "after_passed" and "after_failed"
+    by_views: dict[str, dict[str, Figure]] = {}  # by figure, then by the number of views used

@@ -1,11 +1,24 @@
 """Commands on finished runs: ablate, report, compare."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
+
+
+def _ablate_twins(run: Path, flags: dict[str, Any], sample: int | None, seed: int) -> None:
+    from braintrace_eval.cli.printing import say, show_twins
+    from braintrace_eval.runs.twins import FOLDER, LISTING
+    from braintrace_eval.workflows.twins import ablate_twins
+
+    result = ablate_twins(flag.load_run(run), flags, sample=sample, seed=seed)
+    show_twins(result.twins)
+    for name, figures in result.twins.items():
+        for reason, count in figures.left_out.items():
+            say(f"No {name} twin, {count:,}: {reason}")
+    say(f"{run / FOLDER / LISTING} lists every item. The pairs are in {run / 'report.html'}.")
 
 
 def ablate(
@@ -17,6 +30,15 @@ def ablate(
     every: Annotated[
         bool, Option("--all", help="Take every eligible item. This gives the unbiased drop.")
     ] = False,
+    twins: Annotated[
+        bool,
+        Option(
+            "--twins", help="Ask about each closed item reversed, mirrored and on another's scans."
+        ),
+    ] = False,
+    sample: Annotated[
+        int | None, Option(min=1, help="With --twins: only this many items from each config.")
+    ] = None,
     seed: flag.Seed = 0,
     items: flag.Items = None,
     mr_rate: flag.Scans = None,
@@ -31,12 +53,17 @@ def ablate(
     price_out: flag.Price = None,
     max_cost: Annotated[float | None, Option(help="A limit in dollars on each ablation.")] = None,
 ) -> None:
-    """Ask a run's model again with evidence withheld, and print the paired drops."""
+    """Ask a run's model again with evidence withheld or changed, and pair the answers."""
     from braintrace_eval.cli.printing import say, show_table
+    from braintrace_eval.errors import InputError
     from braintrace_eval.report.formats import Cell, Table, span
     from braintrace_eval.workflows import ablate as ablating
 
-    flags = flag.given(context, without=("run", "size", "every", "seed"))
+    flags = flag.given(context, without=("run", "size", "every", "seed", "twins", "sample"))
+    if twins:
+        return _ablate_twins(run, flags, sample, seed)
+    if sample:
+        raise InputError("--sample goes with --twins. Without it, use --size.")
     result = ablating.ablate(flag.load_run(run), flags, size=None if every else size, seed=seed)
     header = [
         "ablation",
@@ -65,7 +92,7 @@ def ablate(
     show_table(Table("ablations", title, header, rows, plain=["p (Holm)"]))
     if result.matched:
         say("Items picked by outcome inflate the drop. --all gives the unbiased one.")
-    say(f"Runs and figures: {run / 'ablations'}")
+    return say(f"Runs and figures: {run / 'ablations'}")
 
 
 def report(

@@ -2,17 +2,21 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
 from braintrace_eval.errors import IncompleteError, some
+from braintrace_eval.evidence.selection import twins_in_scope
 from braintrace_eval.files import write_atomically
-from braintrace_eval.items import ItemList, release
+from braintrace_eval.items import Config, ItemList, release
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
+from braintrace_eval.runs.twins import write_listing
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.survey import Survey
@@ -40,6 +44,21 @@ def show_items(items: ItemList) -> None:
     )
     say(f"Rows left out: {len(items.left_out)}. Instances in doubt: {len(items.doubts)}.")
     say(f"Unknown columns, kept and never shown: {', '.join(items.unknown_columns) or 'none'}.")
+
+
+def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:
+    """From the item list alone."""
+    names = [settings.ablation] if settings.ablation in TWIN_NAMES else TWIN_NAMES
+    twins = {
+        str(name): twins_in_scope(items, configs, settings.model_copy(update={"ablation": name}))
+        for name in names
+    }
+    write_listing(path, items.instances, twins)
+    for name, (taken, left_out) in twins.items():
+        say(f"\n{len(taken):,} instances have the twin {name}.")
+        for reason, count in Counter(left_out.values()).most_common():
+            say(f"  Left out, {count:,}: {reason}")
+    say(f"\nWrote {path}.")
 
 
 def show_own_scans(own: OwnScans, surveyed: Survey) -> None:

@@ -33,14 +33,18 @@ def show_estimate(estimate: Estimate) -> None:
         say(f"One request, {estimate.example[0]}:\n")
         show_input(estimate.example[1])
     rows: list[list[Cell]] = []
+    is_single = estimate.mode == "single"
+    usual = "model, if it takes every view, one a turn" if estimate.mode == "viewer" else "model"
+    bound = "model, if every reply is the longest" if is_single else "model, at most (a bound)"
     for name, requests, usage in (
-        ("model", estimate.requests, estimate.model),
-        ("model, if every reply is the longest", estimate.requests, estimate.model_at_most),
+        (usual, estimate.requests, estimate.model),
+        (bound, estimate.requests_at_most, estimate.model_at_most),
         ("judge", estimate.judge_requests, estimate.judge),
     ):
         prices = estimate.prices.get(usage.role)
         in_batch = usage.model_copy(update={"batch": True})
         costs = [_dollars(_cost(prices, each, requests)) for each in (usage, in_batch)]
+        costs[1] = costs[1] if is_single else "not in this mode"
         rows.append([name, requests, usage.input_tokens, usage.output_tokens, *costs])
     show_table(Table("estimate", "Estimate. Nothing was sent.", [*_HEADER, "with --batch"], rows))
     say(
@@ -48,6 +52,8 @@ def show_estimate(estimate: Estimate) -> None:
         f"{estimate.already_answered:,} "
         f"instances are already answered, and {estimate.no_evidence:,} have no evidence."
     )
+    if not is_single:
+        say("Each turn sends the earlier ones again. A provider's cache makes that cheaper.")
     if estimate.moved:
         say(
             f"{estimate.moved:,} of those requests have a saved reply from other copies of the "

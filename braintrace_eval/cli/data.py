@@ -35,6 +35,9 @@ def check(
     list_zips: Annotated[
         Path | None, Option(help="Write the zips to download to this file, one a line.")
     ] = None,
+    list_twins: Annotated[
+        Path | None, Option(help="Write which items have each twin, or why not, to this CSV file.")
+    ] = None,
 ) -> None:
     """Say what was found of the item list and the scans, and what to do next."""
     from braintrace_eval.cli import check_output
@@ -52,6 +55,8 @@ def check(
             return check_output.conclude_without_items(own, surveyed, masks)
     listed = load_items(settings.items)
     check_output.show_items(listed)
+    if list_twins:
+        return check_output.list_twins(listed, configs, settings, list_twins)
     checked = checking.check(
         Selection.of(settings, configs, listed), deep=deep, orientation=orientation
     )

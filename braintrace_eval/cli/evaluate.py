@@ -16,12 +16,14 @@ def demo(
     ablation: flag.Ablation = None,
 ) -> None:
     """Run everything on a synthetic cohort. Needs no data, key or download."""
-    from braintrace_eval.cli.printing import say, show_run
+    from braintrace_eval.cli.printing import say, show_run, show_twins
     from braintrace_eval.workflows import demo as demonstration
 
     done = demonstration.demo(out, protocol, ablation)
     say("Loaded " + ", ".join(f"{config} ({rows} rows)" for config, rows in done.rows.items()))
     show_run(done.run)
+    if done.twins:
+        show_twins(done.twins.twins)
     say(f"\nReport: {done.run.path / 'report.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")
@@ -86,6 +88,8 @@ def run(
     seed: flag.Seed = 0,
     protocol: flag.Protocol = None,
     ablation: flag.Ablation = None,
+    mode: flag.Mode = None,
+    views: flag.Views = None,
     image_cap: flag.ImageCap = None,
     system_prompt: flag.SystemPrompt = None,
     show_columns: flag.ShowColumns = None,

@@ -39,7 +39,17 @@ Cache = Annotated[
 Protocol = Annotated[
     str | None, Option(help="paper or corrected. Default: BRAINTRACE_PROTOCOL, else paper.")
 ]
-Ablation = Annotated[str | None, Option(help="latest_only, t2_only or no_image.")]
+Ablation = Annotated[
+    str | None,
+    Option(
+        help="latest_only, t2_only or no_image; or a twin: reversed, mirrored or other_patient."
+    ),
+]
+Mode = Annotated[
+    str | None,
+    Option(help="single, as in the paper; conversation, a case as one chat; or viewer."),
+]
+Views = Annotated[int | None, Option(help="The most slices that the viewer shows. Default: 16.")]
 ImageCap = Annotated[int | None, Option(help="Most images per instance. Default: 16.")]
 Configs = Annotated[
     list[str] | None,

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Mapping
 
 from rich import box
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES
+from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.analysis.summary import baselines
 from braintrace_eval.evidence import Presentation
@@ -25,6 +27,7 @@ from braintrace_eval.report.formats import (
     span,
     with_interval,
 )
+from braintrace_eval.report.twins import TWIN_MEANING, twin_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring.judges import KEYWORDS
@@ -97,8 +100,28 @@ def show_run(run: Run) -> None:
         if count and name in _COUNT_NAMES
     )
     say(f"{summary.counts.instances:,} instances: {', '.join(counts)}.")
+    for name, figure in summary.carry_over.items():
+        say(
+            f"Step Pass {name.replace('_', ' a ')} step: {with_interval(figure)}, n = {figure.n:,}."
+        )
+    if summary.by_views:
+        used: list[list[Cell]] = [
+            [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
+            for name, bands in summary.by_views.items()
+            for band, figure in bands.items()
+        ]
+        show_table(
+            Table(
+                "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], used
+            )
+        )
     for caveat in caveats(info, summary):
         say(caveat)
+
+
+def show_twins(twins: Mapping[str, TwinFigures]) -> None:
+    show_table(twin_table(twins))
+    say(TWIN_MEANING)
 
 
 def show_next_step(run: Run) -> None:
@@ -111,7 +134,7 @@ def show_next_step(run: Run) -> None:
         say(f"Next: braintrace report {folder}")
     elif run.info.judge_failed:
         say(f"Next: braintrace score {folder} --judge ANOTHER --out NEW")
-    elif run.summary.partial or run.info.ablation or run.info.judge == KEYWORDS:
+    elif run.summary.partial or run.info.ablation or run.info.judge == KEYWORDS or run.summary.mode:
         say(f"Next: open the report, or braintrace compare {folder} OTHER_RUN")
     else:
         say(f"Next: braintrace submit {folder} --name NAME --out SUBMISSION")

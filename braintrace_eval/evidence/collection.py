@@ -6,14 +6,15 @@ from itertools import chain
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
-from braintrace_eval.evidence import framed, prompts
+from braintrace_eval.evidence import prompts
 from braintrace_eval.evidence.built_scans import check_against_list, has_planned_scans
 from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
+from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Plan, Presentation
-from braintrace_eval.evidence.protocols import ABLATIONS, PROTOCOLS
+from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
 from braintrace_eval.evidence.store import Store
-from braintrace_eval.evidence.views import RULES, Finder, drawn_timepoints
+from braintrace_eval.evidence.views import RULES, Finder
 from braintrace_eval.feedback import progress
 from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
@@ -30,6 +31,7 @@ class Evidence:
         self.system_prompt = prompts.system_prompt(settings.system_prompt)
         self.store = Store(settings.cache)
         self._protocol = PROTOCOLS[settings.protocol]
+        self._planner = Planner(settings)
         if not isinstance(scope, Catalogue):
             patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
             scope = Catalogue.open(settings.mr_rate, self.store.root, patient_of)
@@ -39,37 +41,11 @@ class Evidence:
     def ignores_geometry(self) -> bool:
         return self._protocol.ignores_geometry
 
-    def _narrow(self, question: Question) -> Question:
-        return ABLATIONS[self.settings.ablation].narrow(question)
-
     def studies_of(self, question: Question) -> list[str]:
-        return [timepoint.study_uid for timepoint in drawn_timepoints(self._narrow(question))]
+        return self._planner.studies_of(question)
 
     def finder(self) -> Finder:
         return Finder(self.catalogue.studies, self._protocol.choose_series)
-
-    def _plan(self, question: Question) -> Plan:
-        narrowed, find = self._narrow(question), self.finder()
-        if self.settings.ablation == "no_image":
-            return Plan([], (), [], no_evidence=False)
-        if question.framing:
-            find = Finder(self.catalogue.studies, framed.choose_series)
-            views = framed.plan(narrowed, self.catalogue.studies, find, self.settings.image_cap)
-        else:
-            views = self._protocol.plan(narrowed, find, self.settings.image_cap)
-        absent, volume = tuple(find.absent), []
-        if self.settings.volumes and views and (question.volume_relpath or question.step_id):
-            plane = question.planes[:1] or ("axial",)
-            volume = [
-                [
-                    (timepoint.study_uid, series)
-                    if (series := find(timepoint, name, plane))
-                    else None
-                    for timepoint in drawn_timepoints(narrowed)
-                ]
-                for name in narrowed.sequences
-            ]
-        return Plan(views, absent, volume, no_evidence=not views)
 
     def plan_available(self, questions: Sequence[Question]) -> dict[str, Plan]:
         """Plans by instance id, for the questions whose studies can all be listed."""
@@ -77,9 +53,10 @@ class Evidence:
         self.catalogue.list({uid for _, uids in needs for uid in uids})
         listed = self.catalogue.studies
         return {
-            q.id: self._plan(q)
+            q.id: self._planner.plan(q, listed)
             for q, uids in needs
-            if all(uid in listed for uid in uids) and has_planned_scans(self._narrow(q), listed)
+            if all(uid in listed for uid in uids)
+            and has_planned_scans(self._planner.narrow(q), listed)
         }
 
     def _has_known_rule(self, question: Question) -> bool:
@@ -137,7 +114,10 @@ class Evidence:
                 files[series] = FileJob(geometry=geometry)
             return files[series]
 
+        browsed: set[str] = set()
         for plan in plans:
+            if plan.viewable:
+                browsed.update(uid for uid, _ in plan.viewable.files)
             for view in plan.views:
                 uid = view.timepoint.study_uid
                 if (path := self.store.image(uid, view.series, protocol, view.cut)) not in held(
@@ -155,7 +135,8 @@ class Evidence:
         ]
         # The largest first, so that no worker is left alone with one at the end.
         jobs.sort(key=lambda study: -sum(series.size for series in study.files))
-        return jobs, wanted.keys() - {study.uid for study in jobs}
+        only_remembered = {uid for uid in browsed if not studies[uid].location}
+        return jobs, only_remembered | wanted.keys() - {study.uid for study in jobs}
 
     def render(self, jobs: Sequence[StudyJob], executor: Executor | None = None) -> list[Damage]:
         workers = self.settings.workers or usable_cores()
@@ -173,13 +154,13 @@ class Evidence:
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(*part) for part in row] for row in plan.volume]
-        has_legend = self._protocol.has_legend or question.framing
+        has_legend = self._protocol.has_legend or bool(question.framing)
         return Presentation(
             self.system_prompt,
-            prompts.user_prompt(question, plan.views if has_legend else ()),
+            prompts.user_prompt(question, plan, has_legend=has_legend),
             plan,
             [store.image(v.timepoint.study_uid, v.series, protocol, v.cut) for v in plan.views],
-            store.stacked_volume(parts) if parts and stack else None,
+            store.stacked_volume(parts, mirrored=question.is_mirrored) if parts and stack else None,
         )
 
     def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:
@@ -204,7 +185,7 @@ class Evidence:
 
     def _as_built(self, questions: list[Question]) -> list[Question]:
         """Those whose studies still have the scans on which their slices were planned."""
-        planned = [self._narrow(q) for q in questions if q.framing and q.framing.slices]
+        planned = [self._planner.narrow(q) for q in questions if q.framing and q.framing.slices]
         self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
         lost, error = check_against_list(planned, self.catalogue.studies, self.settings.image_cap)
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions

@@ -70,5 +70,7 @@ def plan(question: Question, find: Finder, cap: int) -> list[View]:
         return _case_views(question, find, cap)
     views = list(_all_views(question, find))
     if question.rule == STACK:
-        views = [view for _, view in sorted({view.name: view for view in views}.items())]
+        # A twin's studies take the places that the original's have by their ids.
+        distinct = {view.name: view for view in views}.values()
+        views = sorted(distinct, key=lambda view: (view.timepoint.replaces, view.name))
     return thin(views, cap)

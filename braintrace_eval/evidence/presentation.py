@@ -1,11 +1,11 @@
 """One instance's evidence, from the plan to what a model receives."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from xxhash import xxh3_128_hexdigest
 
 from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
+from braintrace_eval.evidence.viewer import Viewable
 from braintrace_eval.evidence.views import AbsentSeries, View
 from braintrace_eval.files import digest
 from braintrace_eval.settings import AblationName, ProtocolName
@@ -37,14 +38,28 @@ class Condition(BaseModel):
     show_columns: tuple[str, ...] = ()
 
 
+class Exchange(NamedTuple):
+    """An earlier message to the model, and its reply: text, or its calls of the viewer."""
+
+    prompt: str
+    images: list[Image.Image]
+    reply: str | list[dict[str, Any]]
+
+
 @dataclass(frozen=True)
 class ModelInput:
-    """All that a model gets. `volume` is `(sequence, study, 128, 128, 64)`, when asked for."""
+    """All that a model gets. `volume` is `(sequence, study, 128, 128, 64)`, when asked for.
+
+    `prompt` and `images` are the latest message. In a conversation, or with the viewer, `history`
+    has those before it. While `can_view` holds, the model may reply with calls of the viewer.
+    """
 
     system_prompt: str
     prompt: str
     images: list[Image.Image]
     volume: NDArray[np.float16] | None = None
+    history: tuple[Exchange, ...] = ()
+    can_view: bool = False
 
 
 class Plan(NamedTuple):
@@ -52,6 +67,8 @@ class Plan(NamedTuple):
     absent: tuple[AbsentSeries, ...]
     volume: list[list[tuple[str, Series] | None]]  # by sequence and study; study id and series
     no_evidence: bool
+    earlier: Sequence[View] = ()  # those that a conversation has sent already
+    viewable: Viewable | None = None  # in place of views, if the model is to choose them
 
     @property
     def files(self) -> list[tuple[str, Series]]:
@@ -73,7 +90,17 @@ class Presentation(NamedTuple):
     def image_names(self) -> list[str]:
         return [view.name for view in self.plan.views]
 
-    def _fingerprint(self, files: list[str]) -> str:
+    @property
+    def _viewable_files(self) -> list[str]:
+        """Which pixels the model will see is not known, so the files stand for them."""
+        return (
+            [series.fingerprint for _, series in self.plan.viewable.files]
+            if self.plan.viewable
+            else []
+        )
+
+    def _fingerprint(self, images: list[str]) -> str:
+        files = images + self._viewable_files
         volume = [[part and part[1].fingerprint for part in row] for row in self.plan.volume]
         return digest(self.system_prompt, self.prompt, files, volume, self.plan.no_evidence)[:32]
 
@@ -85,7 +112,7 @@ class Presentation(NamedTuple):
     def content_hash(self) -> str:
         """Of the words and pixels themselves, which must be drawn."""
         volume = self.volume and xxh3_128_hexdigest(Path(self.volume).read_bytes())
-        pixels = list(map(pixel_hash, self.images))
+        pixels = [*map(pixel_hash, self.images), *self._viewable_files]
         return digest(self.system_prompt, self.prompt, pixels, volume)[:32]
 
     def former_fingerprints(self) -> Iterator[str]:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.evidence.presentation import Plan
+from braintrace_eval.evidence.viewer import TOOL_NAME, Viewable
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.overlays import RULER_TICK_MM
-from braintrace_eval.items import Question
+from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, OPTION_LETTERS, SEQUENCE_NAMES
 
 SYSTEM_PROMPT = (
@@ -35,8 +37,7 @@ def system_prompt(path: Path | None) -> str:
     raise InputError(f"The system prompt {path} is empty.")
 
 
-def study_caption(view: View) -> str:
-    timepoint = view.timepoint
+def study_caption(timepoint: Timepoint) -> str:
     return timepoint.label if timepoint.day is None else f"{timepoint.label}, day {timepoint.day}"
 
 
@@ -58,15 +59,52 @@ def slice_caption(view: View, template: str | None = None) -> str:
 
 
 def caption(view: View, template: str | None = None) -> str:
-    return f"{study_caption(view)}, {slice_caption(view, template)}"
+    return f"{study_caption(view.timepoint)}, {slice_caption(view, template)}"
 
 
-def user_prompt(question: Question, legend: Sequence[View] = ()) -> str:
+def _legend(question: Question, plan: Plan) -> list[str]:
+    style, numbered = plan.views[0].cut, enumerate(plan.views, len(plan.earlier) + 1)
+    return [
+        _CONVENTION,
+        *that_apply([style.ruler and _RULER, style.corners and _CORNERS]),
+        *(f"image {n}: {caption(view, question.template)}" for n, view in numbered),
+    ]
+
+
+def _labels(views: Sequence[View]) -> str:
+    return ", ".join(dict.fromkeys(view.timepoint.label for view in views))
+
+
+def _where_images_are(plan: Plan) -> list[str]:
+    """In a conversation, a step's studies may have come with earlier ones."""
+    new = (
+        f"This message has those of {_labels(plan.views)}." if plan.views else "This one has none."
+    )
+    return [f"Earlier messages have the images of {_labels(plan.earlier)}. {new}"]
+
+
+def _viewer_guide(offered: Viewable) -> list[str]:
+    studies = (
+        f"{study_caption(timepoint)}: {', '.join(sequences)}"
+        for timepoint, sequences in offered.studies.items()
+    )
+    return [
+        f"You have no images yet. Call the tool {TOOL_NAME}(study, sequence, plane, position) to "
+        f"see a slice, at most {offered.limit} in all. Then answer, with no call.",
+        "The studies, oldest first, and their sequences:",
+        *studies,
+        _CONVENTION,
+    ]
+
+
+def user_prompt(question: Question, plan: Plan, *, has_legend: bool) -> str:
     lines = [f"{name}: {value}" for name, value in question.metadata]
-    if legend:
-        style = legend[0].cut
-        lines += [_CONVENTION, *that_apply([style.ruler and _RULER, style.corners and _CORNERS])]
-        lines += [f"image {n}: {caption(v, question.template)}" for n, v in enumerate(legend, 1)]
+    if plan.viewable:
+        lines += _viewer_guide(plan.viewable)
+    if plan.earlier:
+        lines += _where_images_are(plan)
+    if has_legend and plan.views:
+        lines += _legend(question, plan)
     lines.append(f"Question: {question.text}")
     if question.options:
         lines.append("Options:")

@@ -44,8 +44,7 @@ PROTOCOLS = {
     ),
 }
 
-ABLATIONS: dict[str | None, Ablation] = {
-    None: Ablation(lambda _: True, lambda question: question),
+WITHHOLDING: dict[str, Ablation] = {
     "latest_only": Ablation(
         lambda question: len(drawn_timepoints(question)) > 1,
         lambda question: question._replace(timepoints=(max(question.timepoints),)),
@@ -56,3 +55,9 @@ ABLATIONS: dict[str | None, Ablation] = {
     ),
     "no_image": Ablation(lambda _: True, lambda question: question._replace(timepoints=())),
 }
+_NOTHING_WITHHELD = Ablation(lambda _: True, lambda question: question)
+
+
+def withholding(ablation: str | None) -> Ablation:
+    """A twin withholds nothing: its question is changed when the instances are chosen."""
+    return WITHHOLDING.get(ablation or "", _NOTHING_WITHHELD)

@@ -1,5 +1,6 @@
 """Drawing planned views into the cache: by study, reading each file once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,8 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.store import save_array, save_geometry
 from braintrace_eval.files import write_atomically
+from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.mirroring import in_mirror_image, mirror_image
 from braintrace_eval.imaging.native import resample
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume, read_volume
 from braintrace_eval.imaging.pixels import Pixels
@@ -35,7 +38,7 @@ class StudyJob:
 Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
 
 
-def _pictures(
+def _as_they_lie(
     protocol: str, volume: Volume, cuts: Collection[Cut]
 ) -> Iterator[tuple[list[Cut], Pixels]]:
     if upright := [cut for cut in cuts if cut.upright]:
@@ -44,9 +47,22 @@ def _pictures(
         yield from PROTOCOLS[protocol].draw(volume, others)
 
 
+def pictures(
+    protocol: str, volume: Volume, cuts: Collection[Cut]
+) -> Iterator[tuple[list[Cut], Pixels]]:
+    """Each distinct picture, with the cuts that give it."""
+    yield from _as_they_lie(protocol, volume, [cut for cut in cuts if not cut.mirrored])
+    if mirrored := [cut for cut in cuts if cut.mirrored]:
+        grid, asked_as = Grid.of(volume.header), defaultdict(list)
+        for cut in mirrored:
+            asked_as[in_mirror_image(cut, grid)].append(cut)
+        for moved, pixels in _as_they_lie(protocol, mirror_image(volume), asked_as):
+            yield [cut for each in moved for cut in asked_as[each]], pixels
+
+
 def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
     volume = job.loaded or read_volume(study.source.read(study.location, series))
-    for cuts, pixels in _pictures(study.protocol, volume, job.images):
+    for cuts, pixels in pictures(study.protocol, volume, job.images):
         content = encode_png(pixels)
         for cut in cuts:
             write_atomically(job.images[cut], content, sync=False)

@@ -1,39 +1,69 @@
 """The instances that a set of settings puts in scope."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence.collection import Evidence
+from braintrace_eval.evidence.conversation import in_conversations
 from braintrace_eval.evidence.presentation import Condition, Presentation
-from braintrace_eval.evidence.protocols import ABLATIONS
+from braintrace_eval.evidence.protocols import withholding
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
 from braintrace_eval.items.columns import check_may_be_shown
+from braintrace_eval.items.twins import TWIN_NAMES, Twins, twins_of
 from braintrace_eval.settings import Settings
 
 
-def eligible(items: ItemList, configs: Collection[Config], settings: Settings) -> list[Instance]:
-    """The configs' instances that the user has named, if any, and to which the ablation applies."""
+def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> list[Instance]:
     instances = items.of(configs)
-    if settings.item_ids is not None:
-        named = set(settings.item_ids)
-        if unknown := named - {instance.question.item_id for instance in items.instances}:
-            raise InputError(f"The item list has no item {some(sorted(unknown))}.")
-        instances = [instance for instance in instances if instance.question.item_id in named]
-    kept = [i for i in instances if ABLATIONS[settings.ablation].applies(i.question)]
-    if len(kept) < len(instances):
+    if settings.item_ids is None:
+        return instances
+    named = set(settings.item_ids)
+    if unknown := named - {instance.question.item_id for instance in items.instances}:
+        raise InputError(f"The item list has no item {some(sorted(unknown))}.")
+    return [instance for instance in instances if instance.question.item_id in named]
+
+
+def twins_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Twins:
+    instances = _named(items, configs, settings)
+    return twins_of(instances, str(settings.ablation), items.instances, settings.seed)
+
+
+def _under_ablation(
+    items: ItemList, configs: Collection[Config], settings: Settings
+) -> tuple[list[Instance], Counter[str]]:
+    """With the number left out for each reason."""
+    if settings.ablation in TWIN_NAMES:
+        taken, left_out = twins_in_scope(items, configs, settings)
+        return taken, Counter(left_out.values())
+    instances, applies = _named(items, configs, settings), withholding(settings.ablation).applies
+    kept = [instance for instance in instances if applies(instance.question)]
+    return kept, Counter({"": len(instances) - len(kept)})
+
+
+def eligible(
+    items: ItemList, configs: Collection[Config], settings: Settings, *, warn: bool = True
+) -> list[Instance]:
+    """The configs' instances, or the named ones, as the ablation and the mode make them."""
+    kept, left_out = _under_ablation(items, configs, settings)
+    if left_out.total() and warn:
+        reasons = "; ".join(
+            f"{count:,} because {why}" for why, count in left_out.most_common() if why
+        )
         log.warning(
-            "%s does not apply to %d of %d instances, which are left out.",
+            "%s does not apply to %d of %d instances, which are left out%s.",
             settings.ablation,
-            len(instances) - len(kept),
-            len(instances),
+            left_out.total(),
+            len(kept) + left_out.total(),
+            reasons and f": {reasons}",
         )
     if not kept:
         raise InputError(f"No instance of {', '.join(configs)} is in scope under these settings.")
-    return kept
+    return in_conversations(kept) if settings.mode == "conversation" else kept
 
 
 def sampled(instances: list[Instance], settings: Settings) -> list[Instance]:

@@ -53,6 +53,7 @@ class Store:
         place = "mip" if cut.projection else f"{cut.step}of{cut.steps}" if cut.steps else "middle"
         if cut.through or cut.ruler or cut.corners:
             place = digest(place, cut.through, cut.ruler, cut.corners)[:16]
+        place += "-mirrored" * cut.mirrored
         drawn_as = "corrected" if cut.upright else protocol
         return f"{self._studies}/{uid}/{series.fingerprint}.{drawn_as}.{cut.plane}.{place}.png"
 
@@ -66,11 +67,12 @@ class Store:
         folder = f"{self._studies}/{uid}"
         return {f"{folder}/{name}" for name in os.listdir(folder)}
 
-    def stacked_volume(self, parts: Sequence[Sequence[str | None]]) -> str:
+    def stacked_volume(self, parts: Sequence[Sequence[str | None]], *, mirrored: bool) -> str:
         """The file for `(sequence, study, 128, 128, 64)`, made from series volumes if need be."""
         names = [[part and part.removeprefix(self._studies) for part in row] for row in parts]
-        path = str(self.root / "volumes" / f"{digest(names)[:32]}.npy")
+        path = str(self.root / "volumes" / f"{digest(names)[:32]}{'-mirrored' * mirrored}.npy")
         if not os.path.exists(path):
             absent = np.zeros(SHAPE, np.float16)
-            save_array(path, np.array([[np.load(p) if p else absent for p in r] for r in parts]))
+            stacked = np.array([[np.load(p) if p else absent for p in row] for row in parts])
+            save_array(path, stacked[:, :, ::-1] if mirrored else stacked)
         return path

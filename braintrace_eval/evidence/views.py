@@ -7,12 +7,12 @@ import numpy as np
 
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
-from braintrace_eval.items.taxonomy import PER_PLANE_RULES
+from braintrace_eval.items.taxonomy import PER_PLANE_RULES, SINGLE_STUDY_RULE
 from braintrace_eval.sources.source import Series, Study
 
 Element = TypeVar("Element")
 
-SINGLE, PER_STUDY = "median_axial_single", "median_axial_per_tp"
+SINGLE, PER_STUDY = SINGLE_STUDY_RULE, "median_axial_per_tp"
 PROJECTIONS, STACK, KEY_SLICES = "full_3d_volume", "multi_slice_contiguous_N", "multi_tp_key_slices"
 RULES = (SINGLE, PER_STUDY, *PER_PLANE_RULES, PROJECTIONS, STACK, KEY_SLICES)
 STACK_SLICES = 16

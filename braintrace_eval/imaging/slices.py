@@ -27,6 +27,7 @@ class Cut(NamedTuple):
     through: Point | None = None  # in place of a depth
     ruler: bool = False
     corners: Box | None = None
+    mirrored: bool = False  # see `mirroring`
 
     def slice_at(self, length: int) -> int:
         return round(self.step * (length - 1) / self.steps) if self.steps else length // 2

@@ -13,6 +13,14 @@ class Timepoint(NamedTuple):
     study_uid: str
     label: str
     day: str | None
+    replaces: str = ""  # in a twin, the study whose place it takes
+
+
+class Chat(NamedTuple):
+    """Where a step stands in its case, when the case is one conversation."""
+
+    timepoints: tuple[Timepoint, ...]  # of all the steps
+    earlier: frozenset[int]  # the positions of those that earlier steps used
 
 
 class Question(NamedTuple):
@@ -33,6 +41,8 @@ class Question(NamedTuple):
     image_folder: str | None = None
     volume_relpath: str | None = None
     framing: Framing | None = None
+    is_mirrored: bool = False
+    chat: Chat | None = None
 
 
 class _Liberal(BaseModel):

@@ -145,6 +145,7 @@ def in_usual_order(dimension: str, groups: Iterable[str]) -> list[str]:
     return [group for group in known if group in given] + sorted(given - known.keys())
 
 
+SINGLE_STUDY_RULE = "median_axial_single"
 _PSEUDO_3D_RULES = ("full_3d_volume", "multi_slice_contiguous_N")
 PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of_primary_plane")
 

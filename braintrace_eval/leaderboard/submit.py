@@ -61,6 +61,7 @@ def _submittable(run: Run) -> list[Record]:
     refusals = [
         info.ablation not in (None, "unknown")
         and f"it is the ablation {info.ablation}; submit a run with full evidence",
+        info.mode != "single" and f"it is in mode {info.mode}, which a board never ranks",
         info.judge == KEYWORDS
         and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
         partial

@@ -1,7 +1,9 @@
 """Anthropic's own API, which has the reasoning, caching and batches that its other one lacks."""
 
+import json
 import re
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import anthropic
@@ -11,7 +13,7 @@ from pybase64 import b64encode_as_string
 from braintrace_eval.evidence.cached_images import read_png
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.budget import Usage
-from braintrace_eval.models.completions import FILTERED, ending_of
+from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
 from braintrace_eval.models.endpoint import ANTHROPIC, Endpoint, Role
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import (
@@ -20,12 +22,23 @@ from braintrace_eval.models.hosted import (
     Parameters,
     client_arguments,
 )
-from braintrace_eval.models.model import Failure, Message, Reply, Request
+from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings
 
 
-def _as_sent(message: Message, *, is_cached: bool) -> dict[str, Any]:
+def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
+    if message.role == "tool":
+        return [
+            {"type": "tool_result", "tool_use_id": message.calls[0].id, "content": message.text}
+        ]
+    if message.calls:
+        said = [{"type": "text", "text": message.text}] if message.text else []
+        calls = [
+            {"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)}
+            for c in message.calls
+        ]
+        return [*message.thinking, *said, *calls]
     encoded = (b64encode_as_string(read_png(path)) for path in message.images)
     images: list[dict[str, Any]] = [
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png}}
@@ -33,7 +46,19 @@ def _as_sent(message: Message, *, is_cached: bool) -> dict[str, Any]:
     ]
     if images and is_cached:
         images[-1]["cache_control"] = {"type": "ephemeral"}
-    return {"role": message.role, "content": [*images, {"type": "text", "text": message.text}]}
+    return [*images, {"type": "text", "text": message.text}]
+
+
+def _as_sent(turns: Sequence[Message], *, is_cached: bool) -> list[dict[str, Any]]:
+    """A tool's results are the user's. The cache is marked once, after the last image."""
+    last_with_images = max((at for at, turn in enumerate(turns) if turn.images), default=None)
+    sent: list[dict[str, Any]] = []
+    for at, turn in enumerate(turns):
+        role = "assistant" if turn.role == "assistant" else "user"
+        if not sent or sent[-1]["role"] != role:
+            sent.append({"role": role, "content": []})
+        sent[-1]["content"] += _blocks(turn, is_cached=is_cached and at == last_with_images)
+    return sent
 
 
 def _usage(counted: dict[str, Any], role: Role) -> Usage:
@@ -78,6 +103,8 @@ class AnthropicChat(HostedChat):
         if request.schema and "format" not in self.refused:
             schema = anthropic.transform_schema(request.schema)
             output["format"] = {"type": "json_schema", "schema": schema}
+        if request.tool:
+            parameters["tool_choice"] = {"type": "none" if request.must_answer else "auto"}
         return parameters | ({"output_config": output} if output else {})
 
     def parameters(self, request: Request) -> Parameters:
@@ -93,8 +120,11 @@ class AnthropicChat(HostedChat):
         """Writing to the cache costs a quarter more, so only images that will be reused go in."""
         system = [message.text for message in request.messages if message.role == "system"]
         turns = [message for message in request.messages if message.role != "system"]
-        sent = [_as_sent(message, is_cached=request.shares_images) for message in turns]
-        return {"messages": sent} | ({"system": "\n\n".join(system)} if system else {})
+        fields: dict[str, Any] = {"messages": _as_sent(turns, is_cached=request.shares_images)}
+        if request.tool:
+            tool = dict(request.tool)
+            fields["tools"] = [{"input_schema": tool.pop("parameters"), **tool}]
+        return fields | ({"system": "\n\n".join(system)} if system else {})
 
     def as_recorded(self, parameters: Parameters) -> Parameters:
         if "format" in (output := parameters.get("output_config", {})):
@@ -120,9 +150,27 @@ class AnthropicChat(HostedChat):
             text=well_formed(text), finish_reason=ending, model_version=version, usage=usage
         )
 
+    def _read_calls(self, body: Any) -> Reply | None:
+        blocks = body["content"]
+        calls = tuple(
+            ToolCall(id=block["id"], name=block["name"], arguments=json.dumps(block["input"]))
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        if not calls:
+            return None
+        return Reply(
+            text=well_formed("".join(block["text"] for block in blocks if block["type"] == "text")),
+            finish_reason=ending_of(body["stop_reason"]) or FINISHED,
+            model_version=body.get("model"),
+            usage=_usage(body["usage"], self.endpoint.role),
+            calls=calls,
+            thinking=tuple(block for block in blocks if block["type"].endswith("thinking")),
+        )
+
     def _ask(self, request: Request) -> Reply | Failure:
         """Requests with the same images wait for the first, or each would pay to cache them."""
-        if not request.shares_images:
+        if not request.shares_images or request.tool:
             return super()._ask(request)
         images = tuple(path for message in request.messages for path in message.images)
         in_cache = self._in_cache.setdefault(images, own := threading.Event())

@@ -13,7 +13,7 @@ from braintrace_eval.models.failures import (
     classify,
     rule_for,
 )
-from braintrace_eval.models.model import Failure, Reply
+from braintrace_eval.models.model import Failure, Reply, ToolCall
 
 FINISHED, CUT_OFF, FILTERED = "stop", "length", "content_filter"
 
@@ -101,3 +101,29 @@ def read_completion(
         )
         return Failure(reason, "outage", usage=usage)
     return Reply(text=text, finish_reason=ending, model_version=body.get("model"), usage=usage)
+
+
+def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
+    """Some servers give no id, and some an object in place of its JSON."""
+    arguments = call["function"].get("arguments") or "{}"
+    return ToolCall(
+        id=call.get("id") or f"call{number:05}",
+        name=well_formed(call["function"]["name"]),
+        arguments=well_formed(arguments) if isinstance(arguments, str) else json.dumps(arguments),
+        signature=call.get("extra_content"),
+    )
+
+
+def read_tool_calls(body: Any, role: Role) -> Reply | None:
+    """None for a completion that has no call, or that has an error."""
+    choice = {} if body.get("error") else body["choices"][0]
+    message = choice.get("message") or {}
+    if choice.get("error") or not message.get("tool_calls"):
+        return None
+    return Reply(
+        text=_text_and_reasoning(message)[0],
+        finish_reason=ending_of(choice.get("finish_reason")) or FINISHED,
+        model_version=body.get("model"),
+        usage=_usage(body, role),
+        calls=tuple(_tool_call(call, n) for n, call in enumerate(message["tool_calls"])),
+    )

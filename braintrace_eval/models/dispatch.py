@@ -24,7 +24,7 @@ class Unanswered(NamedTuple):
     stop: str | None = None  # why the rest was not sent
 
     def why(self, key: str) -> str:
-        return self.failures.get(key) or f"not asked: {self.stop}"
+        return self.failures.get(key) or f"not asked: {self.stop or 'an earlier step is pending'}"
 
 
 class Dispatcher:

@@ -1,18 +1,61 @@
 """A user's Python function as the model."""
 
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
+from braintrace_eval.evidence.presentation import Exchange
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.concurrency import concurrently
-from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Message, Reply, Request, Response, ToolCall
 
-ModelFunction = Callable[[ModelInput], str]
+Arguments = Mapping[str, Any]  # of one call of the viewer
+ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]
+
+
+def _as_one(messages: Sequence[Message]) -> tuple[str, list[Image]]:
+    images = [open_png(path) for message in messages for path in message.images]
+    return "\n".join(message.text for message in messages), images
+
+
+def _as_input(request: Request) -> ModelInput:
+    system, *messages = request.messages
+    history, unanswered = [], list[Message]()
+    for message in messages:
+        if message.role == "assistant":
+            calls = [json.loads(call.arguments) for call in message.calls]
+            history.append(Exchange(*_as_one(unanswered), calls or message.text))
+            unanswered = []
+        else:
+            unanswered.append(message)
+    volume = np.load(request.volume) if request.volume else None
+    can_view = bool(request.tool) and not request.must_answer
+    return ModelInput(system.text, *_as_one(unanswered), volume, tuple(history), can_view)
+
+
+def _as_reply(returned: object, request: Request) -> Reply:
+    if isinstance(returned, str):
+        return Reply(text=well_formed(returned))
+    several: Sequence[Any] = returned if isinstance(returned, list | tuple) else [returned]
+    if not (request.tool and several and all(isinstance(each, Mapping) for each in several)):
+        wanted = "text, or the arguments of a view as a dict" if request.tool else "text"
+        raise InputError(
+            f"The model's function must return {wanted}, not {type(returned).__name__}."
+        )
+    calls = (
+        ToolCall(
+            id=str(n), name=request.tool["name"], arguments=json.dumps(dict(each), default=str)
+        )
+        for n, each in enumerate(several)
+    )
+    return Reply(text="", calls=tuple(calls))
 
 
 class FunctionModel:
@@ -27,18 +70,14 @@ class FunctionModel:
         pass
 
     def _call(self, request: Request) -> Reply | Failure:
-        system, user = request.messages
-        volume = np.load(request.volume) if request.volume else None
-        given = ModelInput(system.text, user.text, list(map(open_png, user.images)), volume)
+        given = _as_input(request)
         try:
-            text = self._function(given)
+            returned = self._function(given)
         except Exception as error:  # the user's code: its failure is pending, never an answer
             log.warning("The model raised for %s.", request.key, exc_info=not self._has_raised)
             self._has_raised = True
             return Failure(f"{type(error).__name__}: {explain(error)}")
-        if not isinstance(text, str):
-            raise InputError(f"The model's function must return text, not {type(text).__name__}.")
-        return Reply(text=well_formed(text))
+        return _as_reply(returned, request)
 
     def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
         return concurrently(self._call, requests, self.concurrency)

@@ -39,6 +39,14 @@ _NOT_ABOUT_A_FIELD = (
     Consequence.CUT_OFF,
     Consequence.FILTERED,
 )
+_UNPARSED_CALL = re.compile(
+    r"""<\|?tool.?call|\[TOOL_CALLS\]|<function=|<\|python_tag|["']name["']\s*:\s*["']\w+["']"""
+    r"""|\w\(\s*study\s*=|["']study["']\s*:"""
+)
+_NO_TOOL_PARSER = (
+    "The model wrote a call of the viewer as text. Turn on its server's tool parser, such as "
+    "vLLM's --enable-auto-tool-choice and --tool-call-parser."
+)
 
 
 def _spare_hopeless_retries(response: Any) -> None:
@@ -99,6 +107,10 @@ class HostedChat(ABC):
         """A 200's JSON. Raises one of `GARBAGE` if it is no reply."""
 
     @abstractmethod
+    def _read_calls(self, body: Any) -> Reply | None:
+        """As `read`, for a reply that calls a tool. None for any other."""
+
+    @abstractmethod
     def as_recorded(self, parameters: Parameters) -> Parameters:
         """Without the schema, which would repeat in every verdict."""
 
@@ -142,6 +154,15 @@ class HostedChat(ABC):
         role, model = self.endpoint.role, self.endpoint.model
         return read_error(status, body, role, model, has_answered=self.has_answered)
 
+    def _read_for(self, request: Request, body: Any) -> Reply | Failure:
+        result = (request.tool and self._read_calls(body)) or self.read(body, request.max_tokens)
+        may_call = request.tool and not request.must_answer
+        if not may_call or isinstance(result, Failure) or result.calls:
+            return result
+        if _UNPARSED_CALL.search(result.text.rpartition("</think>")[2]):
+            return Failure(_NO_TOOL_PARSER, "limit", usage=result.usage)
+        return result
+
     def _send(self, request: Request, parameters: Parameters) -> Reply | Failure:
         body = self.body(request, parameters)
         for _ in range(_ASKS_FOR_GARBAGE):
@@ -152,7 +173,7 @@ class HostedChat(ABC):
             except self.sdk.APIConnectionError as error:
                 return Failure(f"no connection: {quoted(str(error.__cause__ or error))}", "outage")
             with suppress(*GARBAGE):
-                return self.read(json.loads(content), request.max_tokens)
+                return self._read_for(request, json.loads(content))
         return Failure("the server's reply is not a chat completion")
 
     def _exchange(self, request: Request) -> tuple[Reply | Failure, Parameters]:

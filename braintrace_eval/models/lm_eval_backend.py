@@ -139,8 +139,8 @@ class LmEvalBackend:
 
     def _as_instance(self, request: Request, images: list[Image]) -> Instance:
         chat = [
-            {"role": role, "content": PLACEHOLDER * len(images) * self._placeholders + text}
-            for role, text, images in request.messages
+            {"role": m.role, "content": PLACEHOLDER * len(m.images) * self._placeholders + m.text}
+            for m in request.messages
         ]
         visual = [{"visual": images}] if images else []
         arguments = (self._backend.apply_chat_template(chat), self._decoding(request), *visual)

@@ -3,16 +3,27 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from braintrace_eval.errors import explain
 from braintrace_eval.models.budget import Usage
 
 
+class ToolCall(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    name: str
+    arguments: str  # JSON, or whatever the model wrote in its place
+    signature: Any = None  # that its provider wants back with it, as Gemini does
+
+
 class Message(NamedTuple):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     images: tuple[str, ...] = ()  # PNG files, which go before the text. Read them only to send.
+    calls: tuple[ToolCall, ...] = ()  # an assistant's; or the one that a tool's message answers
+    thinking: tuple[dict[str, Any], ...] = ()  # that Anthropic wants back with the calls
 
 
 class Request(NamedTuple):
@@ -22,6 +33,8 @@ class Request(NamedTuple):
     schema: dict[str, Any] | None = None  # that the reply should follow
     volume: str | None = None  # an .npy file
     shares_images: bool = False  # with a request just before or after it
+    tool: dict[str, Any] | None = None  # its name, description and parameters
+    must_answer: bool = False  # the tool may no longer be called
 
 
 class Reply(BaseModel):
@@ -30,6 +43,8 @@ class Reply(BaseModel):
     model_version: str | None = None
     parameters: dict[str, Any] = {}  # as sent, without the messages
     usage: Usage | None = None
+    calls: tuple[ToolCall, ...] = ()  # only ever in reply to a request with a tool
+    thinking: tuple[dict[str, Any], ...] = ()
 
 
 class Failure(NamedTuple):

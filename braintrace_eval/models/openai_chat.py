@@ -7,7 +7,7 @@ import openai
 from pybase64 import b64encode_as_string
 
 from braintrace_eval.evidence.cached_images import read_png
-from braintrace_eval.models.completions import read_completion
+from braintrace_eval.models.completions import read_completion, read_tool_calls
 from braintrace_eval.models.dropped_images import ImagesDroppedError, ImageWatch
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.hosted import (
@@ -16,14 +16,25 @@ from braintrace_eval.models.hosted import (
     Parameters,
     client_arguments,
 )
-from braintrace_eval.models.model import Failure, Message, Reply, Request
+from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings
 
 _TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
 
 
+def _call_as_sent(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    signature = {"extra_content": call.signature} if call.signature else {}
+    return {"id": call.id, "type": "function", "function": function} | signature
+
+
 def _as_sent(message: Message) -> dict[str, Any]:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.calls[0].id, "content": message.text}
+    if message.calls:
+        calls = list(map(_call_as_sent, message.calls))
+        return {"role": message.role, "content": message.text or None, "tool_calls": calls}
     if not message.images:  # text-only servers may refuse a list of parts
         return {"role": message.role, "content": message.text}
     encoded = (b64encode_as_string(read_png(path)) for path in message.images)
@@ -62,10 +73,13 @@ class OpenAIChat(HostedChat):
         if request.schema and "response_format" not in self.refused:
             constraint = {"name": "reply", "strict": True, "schema": request.schema}
             parameters["response_format"] = {"type": "json_schema", "json_schema": constraint}
+        if request.tool:
+            parameters["tool_choice"] = "none" if request.must_answer else "auto"
         return parameters
 
     def _conversation(self, request: Request) -> dict[str, Any]:
-        return {"messages": list(map(_as_sent, request.messages))}
+        tools = {"tools": [{"type": "function", "function": request.tool}]} if request.tool else {}
+        return {"messages": list(map(_as_sent, request.messages))} | tools
 
     def as_recorded(self, parameters: Parameters) -> Parameters:
         if "response_format" in parameters.keys() - self.options.request.keys():
@@ -79,6 +93,10 @@ class OpenAIChat(HostedChat):
         self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
         role, model = self.endpoint.role, self.endpoint.model
         return read_completion(body, role, model, max_tokens, has_answered=self.has_answered)
+
+    def _read_calls(self, body: Any) -> Reply | None:
+        self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
+        return read_tool_calls(body, self.endpoint.role)
 
     def _count_tokens(self, messages: tuple[Message, ...]) -> int | None:
         result, _ = self._exchange(Request("", messages, _TOKENS_TO_COUNT_BY))

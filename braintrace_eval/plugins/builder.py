@@ -73,6 +73,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         if not (arguments.get("scans") or arguments.get("mr_rate")):
             arguments["scans"] = data_dir
         self._settings = Settings.resolve(**arguments)
+        self._settings.require_single_mode("A dataset")
         self._rows: list[DatasetRow] | None = None
         super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
 

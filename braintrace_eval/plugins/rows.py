@@ -22,7 +22,7 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
             "id": question.id,
             "item_id": question.item_id,
             "step_id": question.step_id,
-            "patient_id": question.patient_id,
+            "patient_id": reference.patient_id,
             "level": reference.level,
             "template": reference.template,
             "sub_category": reference.sub_category,

@@ -52,6 +52,7 @@ class BrainTraceTask(ConfigurableTask):
         self._selection = self._select(config)
         self._questions = {question.id: question for question in self._selection.questions}
         self._settings = self._selection.evidence.settings
+        self._settings.require_single_mode("An lm-eval task")
         self._judge = make_judge(self._settings, self._selection.items.references)
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}

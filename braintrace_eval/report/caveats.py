@@ -6,6 +6,7 @@ from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import that_apply
 from braintrace_eval.items.columns import not_harmless
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.formats import percent
 from braintrace_eval.runs import RunInfo
 from braintrace_eval.scoring import SCORER_VERSION
@@ -47,14 +48,32 @@ def shown_columns_caveat(columns: Sequence[str]) -> str | None:
     return None
 
 
+def _ablation_caveat(ablation: str | None) -> str | None:
+    if ablation in TWIN_NAMES:
+        return (
+            f"Ablation {ablation}: these are twins of the items ({TWIN_NAMES[ablation].lower()})."
+        )
+    return None if ablation in (None, "unknown") else f"Ablation {ablation}: evidence was withheld."
+
+
+def _mode_caveat(info: RunInfo) -> str | None:
+    meaning = {
+        "conversation": f"each case was one chat, with at most {info.image_cap} images in all",
+        "viewer": f"the model chose its own slices, at most {info.views} an instance",
+    }
+    if info.mode not in meaning:
+        return None
+    return f"Mode {info.mode}: {meaning[info.mode]}. It does not compare with the paper's setting."
+
+
 def doubts(info: RunInfo, summary: Summary) -> list[str]:
     counts = summary.counts
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [
         ORIGIN_CAVEATS.get(info.origin),
         summary.partial and "Partial: some tracks were scored on part of their instances.",
-        info.ablation not in (None, "unknown")
-        and f"Ablation {info.ablation}: evidence was withheld.",
+        _ablation_caveat(info.ablation),
+        _mode_caveat(info),
         shown_columns_caveat(info.show_columns),
         info.scorer_version < SCORER_VERSION
         and "An older scorer made these figures: `braintrace score` updates them.",

@@ -11,6 +11,7 @@ from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
 from braintrace_eval.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.caveats import doubts, format_gaps
 from braintrace_eval.report.formats import public_name, run_name, short_name
 from braintrace_eval.runs import Run, RunInfo
@@ -21,6 +22,8 @@ _SETTINGS = (
     *Condition.model_fields,
     "backend",
     "volumes",
+    "mode",
+    "views",
     "decoding",
     *DECIDES_VERDICTS,
     "scorer_version",
@@ -127,6 +130,10 @@ class Comparison:
         judges = {(i.judge, i.judge_prompt_sha256) for i in infos if HEADLINE[figure].judged}
         if len({info.protocol for info in infos}) > 1:
             return "protocols differ"
+        if len({(info.mode, info.views) for info in infos}) > 1:
+            return "modes differ"
+        if len({info.ablation if info.ablation in TWIN_NAMES else None for info in infos}) > 1:
+            return "a twin's images differ"
         if len(judges) > 1:
             return "judges differ"
         return "keywords judge" if (KEYWORDS, None) in judges else None
@@ -158,6 +165,7 @@ class Comparison:
             name == self.baseline and "baseline",
             run.summary.partial and "partial",
             info.ablation not in (None, "unknown") and f"ablation {info.ablation}",
+            info.mode_in_words,
             len({each.protocol for each in infos}) > 1 and f"protocol {info.protocol}",
             len({each.image_cap for each in infos}) > 1 and f"image cap {info.image_cap}",
             (len(judges) > 1 or info.judge == KEYWORDS) and f"judge {info.judge}",

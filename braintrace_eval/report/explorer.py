@@ -9,6 +9,7 @@ from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
 from braintrace_eval.report.inputs import IMAGE_FAULTS, Gallery, Inputs
+from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.report.verdicts import outcome_of, verdict_for_page
 from braintrace_eval.runs import Run
 
@@ -26,6 +27,7 @@ class Explorer:
     is_about_first: bool = True  # then that run's verdicts are all given in full
     tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # more of them, by instance id
     reports: Mapping[str, str] = field(default_factory=dict)  # addresses, by the run's name
+    twins: PageTwins = field(default_factory=PageTwins)
 
     def __post_init__(self) -> None:
         self._judged = [
@@ -57,7 +59,12 @@ class Explorer:
         part = {
             "id": reference.id,
             "tags": self._as_text(
-                [*tags_of_reference(reference), *self.tags.get(reference.id, ()), *faults]
+                [
+                    *tags_of_reference(reference),
+                    *self.tags.get(reference.id, ()),
+                    *faults,
+                    *self.twins.tags(reference.id),
+                ]
             ),
             "step": reference.step_id and plain_name("step", reference.step_id),
             "question": reference.question,
@@ -66,6 +73,8 @@ class Explorer:
             "verdicts": self._verdicts(reference.id),
             **self.inputs.for_page(reference.id, self.gallery),
         }
+        if twins := self.twins.for_page(reference.id, self.gallery):
+            part["twins"] = twins
         if reference.rubric and not self.shareable:
             part["reference"] = reference.rubric.reference_answer
         if self.gallery:

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
+from braintrace_eval.analysis.modes import band_of_views
 from braintrace_eval.analysis.summary import DIMENSIONS
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import DIMENSION_NAMES, in_usual_order, plain_name
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.inputs import IMAGE_FAULTS
+from braintrace_eval.report.twins import PAIR_OUTCOMES
 from braintrace_eval.report.verdicts import REASON_NAMES, in_words, reasons
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring.chains import Case, whole_cases
@@ -24,14 +28,23 @@ _TITLES = {
     "survived": "Cases that pass up to",
     "error": "Critical error",
     "images": "Fault in the images",
+    "twin": "Twin",
+    "views": "Views used",
+    "after": "The step before",
 }
 _OPTIONS: dict[str, dict[str, str]] = {
     "figure": {name: axis.title for name, axis in HEADLINE.items()},
     "problem": REASON_NAMES,
     "error": {kind: in_words(kind).capitalize() for kind in ERROR_TYPES},
     "images": {fault: name for fault, (name, _) in IMAGE_FAULTS.items()},
+    "twin": {
+        f"{name}.{outcome}": f"{title}: {words}"
+        for name, title in TWIN_NAMES.items()
+        for outcome, words in PAIR_OUTCOMES.items()
+    },
+    "after": {"after_passed": "Passed", "after_failed": "Failed"},
 }
-_ALWAYS_IN_SIGHT = ("figure", "problem", "template", "track")
+_ALWAYS_IN_SIGHT = ("figure", "problem", "template", "track", "twin", "views")
 
 
 class Filter(NamedTuple):
@@ -66,11 +79,16 @@ def tags_of_run(run: Run) -> dict[str, list[Tag]]:
     tags: dict[str, list[Tag]] = defaultdict(list)
     for record in run.records:
         tags[record.id] += [("problem", r.kind) for r in reasons(record, run.info.judge) if r.kind]
+        if record.views_used is not None:
+            tags[record.id].append(("views", band_of_views(record.views_used)))
         if record.audit:
             tags[record.id] += [("error", e.type) for e in record.audit.findings.critical_errors]
     for steps in whole_cases(run.records):
         for step in steps:
             tags[step.id] += _tags_of_case(steps)
+        for before, step in pairwise(steps):
+            if before.passed is not None:
+                tags[step.id].append(("after", "after_passed" if before.passed else "after_failed"))
     for dimension, groups in run.subgroups.items():
         for instance_id, group in groups.items():
             tags[instance_id].append((dimension, group))
@@ -80,6 +98,8 @@ def tags_of_run(run: Run) -> dict[str, list[Tag]]:
 def _options(key: str, values: set[str]) -> dict[str, str]:
     if key in _OPTIONS:
         return {value: name for value, name in _OPTIONS[key].items() if value in values}
+    if key == "views":
+        return {band: band for band in sorted(values, key=lambda band: int(band.partition("–")[0]))}
     if key == "survived":
         return {value: f"Step {value}" for value in sorted(values, key=int)}
     dimension = "step" if key == "first_failure" else key

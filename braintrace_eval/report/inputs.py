@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.orientation import faults, known_geometries
-from braintrace_eval.evidence.prompts import slice_caption, study_caption
+from braintrace_eval.evidence.prompts import caption, slice_caption, study_caption
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import sha256, write_atomically
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.sources.source import Series
 
+_LONGEST_CALL = 200  # characters of a bad call that a page shows
 # Each fault's name in a filter, and the notice on an item that has it.
 IMAGE_FAULTS = {
     "mirrored": (
@@ -78,15 +79,40 @@ class Gallery:
         return f"{self._folder.name}/{name}"
 
 
+class Seen(NamedTuple):
+    """One of the model's calls of the viewer."""
+
+    arguments: str
+    result: str
+    view: View | None
+    image: str | None
+
+
+def _look(seen: Seen, gallery: Gallery | None) -> dict[str, str | None]:
+    if seen.view is None:
+        return {"call": seen.arguments[:_LONGEST_CALL], "error": seen.result}
+    return {
+        "caption": caption(seen.view),
+        "path": gallery.add(seen.image) if gallery and seen.image else None,
+    }
+
+
 @dataclass(frozen=True)
 class Inputs:
     shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
     geometries: Mapping[Series, Geometry] | None = None  # only where the protocol ignores them
+    looks: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
 
     @classmethod
-    def of(cls, evidence: Evidence, shown: Mapping[str, Presentation]) -> Self:
+    def of(
+        cls,
+        evidence: Evidence,
+        shown: Mapping[str, Presentation],
+        looks: Mapping[str, Sequence[Seen]],
+    ) -> Self:
         views = (view for each in shown.values() for view in each.plan.views)
-        return cls(shown, known_geometries(evidence, views) if evidence.ignores_geometry else None)
+        geometries = known_geometries(evidence, views) if evidence.ignores_geometry else None
+        return cls(shown, geometries, looks)
 
     @property
     def system_prompt(self) -> str | None:
@@ -114,7 +140,13 @@ class Inputs:
         """As a list, since a page can have 60,000: study, its label, caption, faults, address."""
         marks = [IMAGE_FAULTS[name][0].lower() for name in self._orientation_faults([view])]
         address = gallery and gallery.add(path)
-        return [view.timepoint.position, study_caption(view), slice_caption(view), marks, address]
+        return [
+            view.timepoint.position,
+            study_caption(view.timepoint),
+            slice_caption(view),
+            marks,
+            address,
+        ]
 
     def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
         """The images are in the order sent. Without a gallery they have no address."""
@@ -122,7 +154,12 @@ class Inputs:
             return {}
         shown = self.shown[instance_id]
         images = zip(shown.plan.views, shown.images, strict=True)
-        return {
+        found: dict[str, Any] = {
             "prompt": shown.prompt,
             "images": [self._image(view, path, gallery) for view, path in images],
         }
+        if instance_id in self.looks:
+            found["looks"] = [_look(seen, gallery) for seen in self.looks[instance_id]]
+        if shown.plan.earlier:
+            found["earlierImages"] = len(shown.plan.earlier)
+        return found

@@ -22,9 +22,11 @@ from braintrace_eval.items.taxonomy import (
     in_usual_order,
     plain_name,
 )
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report import formats
 from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD
 from braintrace_eval.report.paper import PAPER_CAVEAT
+from braintrace_eval.report.twins import TWIN_MEANING
 from braintrace_eval.report.verdicts import REASON_NAMES
 from braintrace_eval.scoring.probes import PROBES
 
@@ -93,6 +95,8 @@ def _environment() -> Environment:
         "in_usual_order": in_usual_order,
         "FIGURE_NAMES": FIGURE_NAMES,
         "PROBES": PROBES,
+        "TWIN_NAMES": TWIN_NAMES,
+        "TWIN_MEANING": TWIN_MEANING,
         "UNLIKE_THE_BOARD": UNLIKE_THE_BOARD,
         "scale_top": _scale_top,
         "zip": zip,

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.analysis.modes import carry_over
 from braintrace_eval.analysis.results import GroupFigure, Summary
 from braintrace_eval.files import write_atomically
+from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.caveats import ORIGINS, caveats
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
@@ -14,6 +16,7 @@ from braintrace_eval.report.formats import public_name, run_name, short_name
 from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.paper import paper_results
+from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runs import Run
 
 _WEAKEST_SHOWN = 3
@@ -43,12 +46,16 @@ def run_page_values(
     *,
     comparison: Comparison | None = None,
     notes: Sequence[str] = (),
+    twins: PageTwins | None = None,
 ) -> dict[str, Any]:
     """What `report.html` needs. With no gallery, the page can be shared."""
     info, shareable = run.info, gallery is None
     name = comparison.name_of(run) if comparison else run_name(run, shareable=shareable)
     runs = {name: run} | (comparison.runs if comparison else {})
-    explorer = Explorer(shareable, inputs, gallery, runs, tags=tags_of_run(run))
+    is_the_papers_setting = info.mode == "single" and info.ablation not in TWIN_NAMES
+    explorer = Explorer(
+        shareable, inputs, gallery, runs, tags=tags_of_run(run), twins=twins or PageTwins()
+    )
     return {
         "name": name,
         "info": info,
@@ -59,7 +66,9 @@ def run_page_values(
         "weakest": weakest_types(run.summary),
         "caveats": [*caveats(info, run.summary), *notes],
         "comparison": comparison,
-        "paper": paper_results() if info.origin == "released" else [],
+        "twins": {name: each.figures for name, each in explorer.twins.twins.items()},
+        "carry_over": carry_over(run.records),
+        "paper": paper_results() if info.origin == "released" and is_the_papers_setting else [],
         "explorer": explorer.of(record.reference for record in run.records),
     }
 
@@ -72,7 +81,8 @@ def write_run_page(
     shareable: bool,
     comparison: Comparison | None = None,
     notes: Sequence[str] = (),
+    twins: PageTwins | None = None,
 ) -> None:
     gallery = None if shareable else Gallery(page)
-    values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes)
+    values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes, twins=twins)
     write_atomically(page, fill_template("report.html", **values))

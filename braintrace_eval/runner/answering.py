@@ -7,17 +7,20 @@ from typing import Any
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.feedback import log
-from braintrace_eval.models import Budget, Failure, Model, Reply, Request
+from braintrace_eval.models import Budget, Failure, Model, Reply, Request, Usage
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
 from braintrace_eval.models.dropped_images import (
     NOT_COUNTED,
     ImageCounts,
     ImagesDroppedError,
 )
-from braintrace_eval.runner.modes import Mode, Steps
+from braintrace_eval.runner.modes import Mode, Steps, Transcript, Turn
 from braintrace_eval.runs import RunFolder, SavedReply
+from braintrace_eval.runs.replies import SavedTurn, turns_in
 
 _REFUSALS_OF_ALL = 16
+_HISTORY_CHANGED = "an earlier step of the conversation has changed"
+_NEVER_ANSWERED = "it went on calling the viewer after it was told to answer"
 _WARN_AT = (1, 10, 100, 1000)
 
 
@@ -30,6 +33,8 @@ class Answering:
         self._folder, self._mode, self._max_tokens = folder, mode, max_tokens
         self.replies: dict[str, SavedReply] = {}  # those that are known to stand
         self._steps_of: dict[str, Steps] = {}  # by the id of each instance that has been sent
+        self._last_turn: dict[str, Turn] = {}  # likewise, without its messages
+        self._calls = turns_in(folder.turns.read())
         self._on_saved: Callable[[SavedReply], None] = lambda _: None
         self._has_replied = False
         self._early_refusals: list[tuple[str, str]] = []
@@ -44,9 +49,14 @@ class Answering:
     def _keep(self, reply: SavedReply) -> None:
         self.replies[reply.id] = reply
         self._has_replied |= reply.text is not None
-        if reply.usage and not reply.usage.estimated:
-            characters = len(reply.system_prompt + reply.prompt)
-            self._image_counts.add(reply.usage, characters, len(reply.image_names))
+        if reply.history is None and reply.views_used is None:  # else its request held more
+            self._count_images(
+                reply.usage, reply.system_prompt + reply.prompt, len(reply.image_names)
+            )
+
+    def _count_images(self, usage: Usage | None, text: str, images: int) -> None:
+        if usage and not usage.estimated:
+            self._image_counts.add(usage, len(text), images)
 
     def _save(self, id_: str, shown: Presentation, **outcome: Any) -> None:
         reply = SavedReply.to(id_, shown, **outcome)
@@ -54,23 +64,41 @@ class Answering:
         self._keep(reply)
         self._on_saved(reply)
 
-    def resume(self, standing: Mapping[str, SavedReply]) -> None:
-        for reply in standing.values():
+    def resume(self, standing: Mapping[str, SavedReply], items: Iterable[Steps]) -> None:
+        outdated = {
+            id_: steps[id_] for steps in items for id_ in self._mode.outdated(steps, standing)
+        }
+        for id_, shown in outdated.items():
+            self._folder.replies.append(
+                SavedReply.to(id_, shown, status="error", note=_HISTORY_CHANGED)
+            )
+        if outdated:
+            log.warning("Asking again about %d saved replies: %s.", len(outdated), _HISTORY_CHANGED)
+        for reply in (reply for reply in standing.values() if reply.id not in outdated):
             self._keep(reply)
 
+    def _calls_of(self, id_: str, shown: Presentation) -> list[Reply]:
+        return self._calls[id_, shown.fingerprint] if shown.plan.viewable else []
+
     def _next_requests(self, steps: Steps) -> list[Request]:
-        transcript = {id_: self.replies[id_] for id_ in steps if id_ in self.replies}
+        calls = {id_: self._calls_of(id_, shown) for id_, shown in steps.items()}
         requests = []
-        for id_, messages in self._mode.next(steps, transcript):
-            if id_ not in self._steps_of:
-                self._steps_of[id_] = steps
-                shown = steps[id_]
-                shares = tuple(shown.images) in self._shared
-                requests.append(
-                    Request(
-                        id_, messages, self._max_tokens, volume=shown.volume, shares_images=shares
-                    )
+        for turn in self._mode.next(steps, Transcript(self.replies, calls)):
+            id_, shown = turn.instance_id, steps[turn.instance_id]
+            if id_ in self._last_turn and self._last_turn[id_].number == turn.number:
+                continue
+            self._steps_of[id_], self._last_turn[id_] = steps, turn._replace(messages=())
+            requests.append(
+                Request(
+                    id_,
+                    turn.messages,
+                    self._max_tokens,
+                    volume=shown.volume,
+                    shares_images=turn.is_continued or tuple(shown.images) in self._shared,
+                    tool=turn.tool,
+                    must_answer=turn.must_answer,
                 )
+            )
         return requests
 
     def _first_requests(self, items: Iterable[Steps]) -> Iterator[Request]:
@@ -88,33 +116,60 @@ class Answering:
     def _note_refusal(self, id_: str, why: str) -> None:
         """Refusals wait for a first reply: if none comes, the fault is a setting's."""
         if self._has_replied:
-            self._save(id_, self._steps_of[id_][id_], status="rejected", note=why)
+            self._save(
+                id_,
+                self._steps_of[id_][id_],
+                status="rejected",
+                note=why,
+                **self._last_turn[id_].noted,
+            )
             self._warn("met a content filter, and count as wrong. --retry-rejected asks again.")
             return
         self._early_refusals.append((id_, why))
         if len(self._early_refusals) >= _REFUSALS_OF_ALL:
             raise InputError(f"The server refuses every request ({why}). Check its filter.")
 
+    def _save_calls(self, id_: str, shown: Presentation, reply: Reply) -> None:
+        earlier = self._calls_of(id_, shown)
+        turn = SavedTurn(id=id_, fingerprint=shown.fingerprint, number=len(earlier), reply=reply)
+        self._folder.turns.append(turn)
+        earlier.append(reply)
+        self._has_replied = True
+
+    def _note_reply(self, request: Request, reply: Reply) -> None:
+        id_, turn = request.key, self._last_turn[request.key]
+        if turn.noted:
+            text = "".join(message.text for message in request.messages)
+            self._count_images(reply.usage, text, sum(len(m.images) for m in request.messages))
+        if reply.calls and not turn.is_last:
+            self._save_calls(id_, self._steps_of[id_][id_], reply)
+        else:
+            note = _NEVER_ANSWERED if reply.calls else None
+            self._save(id_, self._steps_of[id_][id_], **vars(reply), **turn.noted, note=note)
+        if reply.finish_reason == "length":
+            limit = request.max_tokens
+            self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
+
     def _receive(self, request: Request, result: Reply | Failure) -> list[Request]:
         steps = self._steps_of[request.key]
         if isinstance(result, Failure):
             self._note_refusal(request.key, result.reason)
         else:
-            self._save(request.key, steps[request.key], **vars(result))
-            if result.finish_reason == "length":
-                limit = request.max_tokens
-                self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
+            self._note_reply(request, result)
         if not self._has_warned_of_images and self._image_counts.ignore_images:
             self._has_warned_of_images = True
             log.warning(NOT_COUNTED)
         return self._next_requests(steps)
 
     def _withdraw(self, ids: Iterable[str]) -> None:
-        for id_ in self.replies.keys() & ids:
-            note = "the server may have dropped some of its images"
-            self._folder.replies.append(
-                SavedReply.to(id_, self._steps_of[id_][id_], status="error", note=note)
-            )
+        for id_ in self._steps_of.keys() & ids:
+            shown, note = self._steps_of[id_][id_], "the server may have dropped some of its images"
+            if id_ in self.replies:
+                self._folder.replies.append(SavedReply.to(id_, shown, status="error", note=note))
+            if self._calls_of(id_, shown):
+                self._folder.turns.append(
+                    SavedTurn(id=id_, fingerprint=shown.fingerprint, number=0, reply=None)
+                )
 
     def ask(
         self,

@@ -17,8 +17,9 @@ from braintrace_eval.models import Model, ModelOptions
 from braintrace_eval.models.dispatch import Unanswered
 from braintrace_eval.runner.answering import Answering
 from braintrace_eval.runner.batching import Batching
+from braintrace_eval.runner.choosing import open_mode
 from braintrace_eval.runner.judging import Judging, JudgingAfterwards
-from braintrace_eval.runner.modes import Mode, Single, Steps
+from braintrace_eval.runner.modes import Steps
 from braintrace_eval.runner.paying import before_asking, open_budget, prices_of_run
 from braintrace_eval.runner.rendering import Rendering, by_item
 from braintrace_eval.runner.resuming import EarlierReplies
@@ -36,9 +37,7 @@ COMPARED = "Moved scans drawn again"
 class Runner:
     """Made by `open`, and used once, for `run` or for `answer`."""
 
-    def __init__(
-        self, folder: RunFolder, selection: Selection, options: ModelOptions, mode: Mode
-    ) -> None:
+    def __init__(self, folder: RunFolder, selection: Selection, options: ModelOptions) -> None:
         self._folder, self._selection = folder, selection
         self.options = options = folder.with_its_options(options)
         self._evidence = selection.evidence
@@ -60,6 +59,7 @@ class Runner:
         if folder.exists():
             self._info = self._info.with_trial_of(self._judge, folder.info())
         self._rendering = Rendering(selection.evidence)
+        mode = open_mode(selection.evidence, options, self._rendering.damaged)
         self._answering = Answering(folder, mode, options.max_tokens, self._rendering.shared_images)
 
     @classmethod
@@ -70,13 +70,12 @@ class Runner:
         selection: Selection,
         options: ModelOptions,
         *,
-        mode: Mode | None = None,
         adds_to_scope: bool = False,
     ) -> Iterator[Self]:
         """Holds the folder's lock, once the settings and scope fit what the folder holds."""
         ids = None if adds_to_scope else [question.id for question in selection.questions]
         with folder.locked():
-            runner = cls(folder, selection, options, mode or Single())
+            runner = cls(folder, selection, options)
             folder.admit(runner._info, ids, runner._earlier)
             if not options.batch:
                 folder.refuse_if_jobs_are_out()
@@ -113,7 +112,8 @@ class Runner:
     def _resume(self) -> None:
         """Where files have moved, their images are drawn first, to compare the pixels."""
         earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
-        answered = [question for question in self._selection.questions if question.id in earlier]
+        begun = {q.item_id for q in self._selection.questions if q.id in earlier}
+        answered = [q for q in self._selection.questions if q.item_id in begun]
         presented = self._evidence.present_unrendered(answered)
         moved = [
             q for q in answered if q.id in presented and earlier.need_pixels(q.id, presented[q.id])
@@ -126,7 +126,7 @@ class Runner:
                 del presented[question.id]
             for steps in items:
                 presented.update(steps)
-        self._answering.resume(earlier.take_up(presented))
+        self._answering.resume(earlier.take_up(presented), by_item(answered, presented))
 
     def _unanswered_items(self) -> list[Question]:
         """The questions of each item that still lacks a reply."""
@@ -237,7 +237,7 @@ class Runner:
         scope = list(dict.fromkeys([*self._folder.scope(), *presented]))
         self._folder.begin(self._info, scope)
         earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
-        self._answering.resume(earlier.take_up(presented))
+        self._answering.resume(earlier.take_up(presented), ())
         with progress({ANSWERED: len(presented)}, self._budget.describe, last_line=True) as shown:
             shown.advance(ANSWERED, len(self._answering.replies))
             unanswered = self._answering.ask(

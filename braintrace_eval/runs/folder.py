@@ -10,6 +10,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from braintrace_eval.analysis.modes import figures_of_mode
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.errors import IncompleteError, InputError, explain, some
@@ -20,7 +21,7 @@ from braintrace_eval.models.batch.jobs import JobLog
 from braintrace_eval.models.budget import Pricing, UsageTotal, usage_totals
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
-from braintrace_eval.runs.replies import Log, SavedReply, without_servers_faults
+from braintrace_eval.runs.replies import Log, SavedReply, SavedTurn, without_servers_faults
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
@@ -59,6 +60,7 @@ class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
         self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
+        self.turns = Log(self.path / "turns.jsonl", SavedTurn, sync=True)
         self.verdicts = Log(self.path / "verdicts.jsonl", Audit, sync=True)
         self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
         self.jobs = JobLog(self.path / "jobs")
@@ -66,13 +68,16 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def is_scored(self) -> bool:
+        return (self.path / "summary.json").exists()
+
     def _json(self, name: str) -> Any:
         try:
             return json.loads((self.path / name).read_bytes())
         except ValueError as error:
             raise InputError(f"{self.path / name} is not valid JSON: {error}.") from None
 
-    def _stored(self, name: str, shape: type[Stored]) -> Stored:
+    def stored(self, name: str, shape: type[Stored]) -> Stored:
         try:
             return shape.model_validate(self._json(name))
         except ValidationError as error:
@@ -86,7 +91,7 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no run.json. "
                 "`braintrace run` and `braintrace score` make one."
             )
-        return self._stored("run.json", RunInfo)
+        return self.stored("run.json", RunInfo)
 
     def records(self) -> list[Record]:
         path = self.path / "records.jsonl"
@@ -128,13 +133,13 @@ class RunFolder:
 
     def load(self) -> Run:
         info = self.info()
-        if not (self.path / "summary.json").exists():
+        if not self.is_scored():
             raise InputError(
                 f"{self.path} is not scored yet. Resume it, or run `braintrace score {self.path}`."
             )
         has_subgroups = (self.path / _SUBGROUPS).exists()
-        groups = self._stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
-        return Run(self.path, info, self.records(), self._stored("summary.json", Summary), groups)
+        groups = self.stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
+        return Run(self.path, info, self.records(), self.stored("summary.json", Summary), groups)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -159,13 +164,15 @@ class RunFolder:
             if answer.status in ("scored", "rejected")
         }
         in_jobs = {job.role for job in self.jobs.unfinished()}
-        if not (answered or in_jobs) or not self.exists():
+        if not (answered or in_jobs or self.turns.path.exists()) or not self.exists():
             return
         earlier = self.info()
         judged = "judge" in in_jobs or any(
             record.audit and record.audit.raw_reply for record in records
         )
         changes = earlier.differences(info, DECIDES_REPLIES + (DECIDES_VERDICTS if judged else ()))
+        if info.ablation == "other_patient":  # the seed chooses the patients
+            changes += earlier.differences(info, ("seed",))
         if changes:
             raise InputError(
                 f"{self.path} holds a run with other settings: {', '.join(changes)}. "
@@ -215,6 +222,7 @@ class RunFolder:
     ) -> Run:
         labels = info.model_dump(include={"origin", "protocol", "ablation"})
         labels |= {"warnings": info.warnings} if info.warnings else {}
+        labels |= figures_of_mode(info.mode, info.views, records, info.judge)
         summary = summarise(records, info.judge, subgroups).model_copy(update=labels)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)

@@ -13,7 +13,7 @@ from braintrace_eval.models import Decoding, ModelOptions
 from braintrace_eval.models.dropped_images import NOT_COUNTED
 from braintrace_eval.scoring import SCORER_VERSION, Judge
 from braintrace_eval.scoring.probes import JudgeTrial
-from braintrace_eval.settings import Settings, arguments_in, judge_called
+from braintrace_eval.settings import ModeName, Settings, arguments_in, judge_called
 
 _PLACES = ("items", "mr_rate", "cache", "system_prompt", "judge_prompt", "judge_url")
 
@@ -38,6 +38,8 @@ class RunInfo(Condition):
     model_args: str = ""
     decoding: Decoding | None = None
     volumes: bool = False
+    mode: ModeName = "single"
+    views: int | None = None  # the most images that the viewer shows
     judge: str
     judge_prompt_sha256: str | None = None
     judge_trial: JudgeTrial | None = None
@@ -66,7 +68,8 @@ class RunInfo(Condition):
             )
         if judge.prompt_hash and settings.judge_backend != "openai":
             places |= _places_of_judge(settings)
-        fields: dict[str, Any] = settings.model_dump(include={"sample", "seed", "volumes"})
+        fields: dict[str, Any] = settings.model_dump(include={"sample", "seed", "volumes", "mode"})
+        fields["views"] = settings.view_limit
         if options:
             places |= {"base_url": options.base_url} if options.base_url else {}
             fields |= options.model_dump(include={"name", "model", "backend", "model_args"})
@@ -86,6 +89,15 @@ class RunInfo(Condition):
         same = (info for info in infos if not self.differences(info, DECIDES_VERDICTS))
         trials = [judge.trial, *(info.judge_trial for info in same)]
         return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
+
+    @property
+    def mode_in_words(self) -> str | None:
+        """None for the paper's."""
+        named = {
+            "conversation": "cases as conversations",
+            "viewer": f"viewer of {self.views} views",
+        }
+        return named.get(self.mode)
 
     @property
     def judge_failed(self) -> bool:
@@ -129,6 +141,8 @@ class RunInfo(Condition):
             for name in ("protocol", "ablation", "image_cap", "show_columns", "volumes", "judge")
             if (value := getattr(self, name)) != "unknown"
         }
+        known |= {"mode": self.mode, "views": self.views}
+        known |= {"seed": self.seed} if self.ablation == "other_patient" else {}
         # A run folder may have come from another machine, where its paths meant something.
         known |= {
             name: place
@@ -166,5 +180,14 @@ class RunInfo(Condition):
         ]
 
 
-DECIDES_REPLIES = (*Condition.model_fields, "model", "backend", "model_args", "decoding", "volumes")
+DECIDES_REPLIES = (
+    *Condition.model_fields,
+    "model",
+    "backend",
+    "model_args",
+    "decoding",
+    "volumes",
+    "mode",
+    "views",
+)
 DECIDES_VERDICTS = ("judge", "judge_prompt_sha256")

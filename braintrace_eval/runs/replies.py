@@ -2,15 +2,17 @@
 
 import os
 import threading
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Generic, Self
+from typing import Any, Generic, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import Stored, parse_lines
-from braintrace_eval.models import Usage
+from braintrace_eval.models import Reply, Usage
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.models.failures import was_filtered
 from braintrace_eval.scoring import Answer, Status
@@ -43,6 +45,9 @@ class SavedReply(BaseModel):
     system_prompt: str
     prompt: str
     image_names: list[str]
+    # In a conversation, a hash of what was said before. With the viewer, the images that it showed.
+    history: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    views_used: int | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @classmethod
     def to(cls, instance_id: str, shown: Presentation, **outcome: Any) -> Self:
@@ -72,7 +77,26 @@ class SavedReply(BaseModel):
 
     @property
     def answer(self) -> Answer:
-        return without_servers_faults(Answer(self.text, self.status, self.finish_reason, self.note))
+        answer = Answer(self.text, self.status, self.finish_reason, self.note, self.views_used)
+        return without_servers_faults(answer)
+
+
+class SavedTurn(BaseModel):
+    """A line of `turns.jsonl`: a reply that called the viewer."""
+
+    format_version: Literal[1] = 1
+    id: str
+    fingerprint: str
+    number: int  # from 0; it replaces any turns from that number on
+    reply: Reply | None  # None only withdraws them
+
+
+def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:
+    """By instance and fingerprint."""
+    turns: dict[tuple[str, str], list[Reply]] = defaultdict(list)
+    for turn in saved:
+        turns[turn.id, turn.fingerprint][turn.number :] = [turn.reply] if turn.reply else []
+    return turns
 
 
 class Log(Generic[Stored]):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Usage
@@ -22,6 +22,7 @@ class Answer(NamedTuple):
     status: Status = "scored"
     finish_reason: str | None = None
     note: str | None = None
+    views_used: int | None = None
 
 
 class Audit(Decision):
@@ -47,6 +48,7 @@ class Record(BaseModel):
     settled: bool = False  # pending, and counted as wrong because the user said so
     finish_reason: str | None = None
     note: str | None = None
+    views_used: int | None = Field(default=None, exclude_if=lambda value: value is None)
     audit: Audit | None = None
     reference: Reference
 
@@ -58,5 +60,5 @@ class Record(BaseModel):
     @property
     def answer(self) -> Answer:
         if self.status in ("scored", "unjudged") and self.prediction is not None:
-            return Answer(self.prediction, "scored", self.finish_reason)
-        return Answer(None, self.status, self.finish_reason, self.note)
+            return Answer(self.prediction, "scored", self.finish_reason, None, self.views_used)
+        return Answer(None, self.status, self.finish_reason, self.note, self.views_used)

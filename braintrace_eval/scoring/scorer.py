@@ -31,7 +31,7 @@ _MISSING, _NO_EVIDENCE = Answer(None, "missing"), Answer(None, "no_evidence")
 def _record(
     reference: Reference, answer: Answer, audit: Audit | str | None, settle: bool
 ) -> Record:
-    text, status, finish_reason, note = answer
+    text, status, finish_reason, note, views_used = answer
     if isinstance(audit, str):
         status, note, audit = "unjudged", audit, None
     pending = status in ("error", "unjudged")
@@ -43,6 +43,7 @@ def _record(
         settled=pending and settle,
         finish_reason=finish_reason,
         note=note,
+        views_used=views_used,
         audit=audit,
         reference=reference,
         **_closed_verdict(reference, text, without_verdict)

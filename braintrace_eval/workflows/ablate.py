@@ -1,7 +1,7 @@
 """`braintrace ablate`: does the model use the images?"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from braintrace_eval.analysis.comparison import holm, paired
 from braintrace_eval.analysis.figures import outcome
@@ -9,7 +9,7 @@ from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.prompts import system_prompt
-from braintrace_eval.evidence.protocols import ABLATIONS
+from braintrace_eval.evidence.protocols import WITHHOLDING
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
@@ -19,6 +19,7 @@ from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.settings import Settings
 from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
 
@@ -48,7 +49,9 @@ class Ablations(Result):
 
 
 def _eligible(run: Run, items: ItemList) -> list[Record]:
-    fitting = {q.id for q, _, _ in items.instances if all(a.applies(q) for a in ABLATIONS.values())}
+    fitting = {
+        q.id for q, _, _ in items.instances if all(a.applies(q) for a in WITHHOLDING.values())
+    }
     closed = [record for record in run.records if record.reference.closed and record.id in fitting]
     if any(record.correct is None for record in closed):
         raise InputError(f"{run.path} has pending instances. Finish it first.")
@@ -91,15 +94,15 @@ def _model_options(
     ).going_on_from(info.decoding)
 
 
-def ablate(
-    run: Run,
-    flags: Mapping[str, Any],
-    *,
-    size: int | None = MATCHED_SIZE,
-    seed: int = 0,
-    function: ModelFunction | None = None,
-) -> Ablations:
-    """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
+class Again(NamedTuple):
+    """What it takes to ask a run's model once more."""
+
+    settings: Settings
+    options: ModelOptions
+    function: ModelFunction | None
+
+
+def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -> Again:
     if run.info.ablation is not None and run.info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
     of_model, others = ModelOptions.separate(flags)
@@ -109,6 +112,21 @@ def ablate(
     settings = run.info.settings(**others | {"judge": NONE})
     if sha256(system_prompt(settings.system_prompt)) != run.info.system_prompt_sha256:
         raise InputError("The run had another system prompt. Give its file with --system-prompt.")
+    return Again(settings, options, function)
+
+
+def ablate(
+    run: Run,
+    flags: Mapping[str, Any],
+    *,
+    size: int | None = MATCHED_SIZE,
+    seed: int = 0,
+    function: ModelFunction | None = None,
+) -> Ablations:
+    """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
+    settings, options, function = asking_again(run, flags, function)
+    if settings.mode == "viewer":
+        raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
     eligible = _eligible(run, run.info.item_list(settings))
     if not eligible:
         raise InputError(
@@ -118,9 +136,10 @@ def ablate(
     folder = run.path / "ablations" / (f"matched-{size}-seed-{seed}" if size else "all")
     full = [outcome(record, record.correct) for record in chosen]
     tests, no_evidence = {}, {}
-    for name in filter(None, ABLATIONS):
+    for name in WITHHOLDING:
         narrowed = settings.model_copy(
-            update={"ablation": name, "item_ids": tuple(r.id for r in chosen)}
+            # A closed item is asked alike in a conversation.
+            update={"ablation": name, "item_ids": tuple(r.id for r in chosen), "mode": "single"}
         )
         ablated = running.run(
             narrowed, options, CONFIGS, folder / name, function=function, report=False

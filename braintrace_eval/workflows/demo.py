@@ -20,10 +20,12 @@ from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
 from braintrace_eval.runs import Run
+from braintrace_eval.runs.twins import TwinsFile
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.run import run
+from braintrace_eval.workflows.twins import ablate_twins
 
 _MARKER = ".braintrace-demo"
 _ITEMS_PER_TEMPLATE = 14
@@ -37,6 +39,7 @@ class Demo:
     mr_rate: Path
     rows: dict[str, int]
     leaderboard: Path | None
+    twins: TwinsFile | None
 
 
 def _claim(out: Path) -> None:
@@ -96,5 +99,7 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
         builder.download_and_prepare()
         rows[config] = len(builder.as_dataset("test"))
     result = _run_baseline(next(iter(BASELINES)), settings, out / "run", phantom.tables)
+    with without_progress():
+        twins = None if settings.ablation else ablate_twins(result, {})
     board = None if settings.ablation else _leaderboard(settings, out)
-    return Demo(result, places["items"], places["mr_rate"], rows, board)
+    return Demo(result, places["items"], places["mr_rate"], rows, board, twins)

@@ -1,6 +1,6 @@
 """`braintrace run --dry-run`: what a run would send, from file names alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.evidence import Presentation, Selection
@@ -12,7 +12,10 @@ from braintrace_eval.models.tokens import (
     USUAL_IMAGE_TOKENS,
     family_image_tokens,
 )
+from braintrace_eval.runner.choosing import open_mode
+from braintrace_eval.runner.modes import Load
 from braintrace_eval.runner.paying import before_asking, prices_of_run
+from braintrace_eval.runner.rendering import by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
@@ -20,13 +23,15 @@ from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 
-# Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict.
-CLOSED_REPLY, OPEN_REPLY, VERDICT = 20, 200, 400
+# Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict, a call.
+CLOSED_REPLY, OPEN_REPLY, VERDICT, CALL = 20, 200, 400, 50
 
 
 @dataclass(frozen=True)
 class Estimate:
     requests: int
+    requests_at_most: int
+    mode: str
     already_answered: int
     moved: int  # of the requests, those that are not sent if their pixels prove the same
     no_evidence: int
@@ -39,6 +44,17 @@ class Estimate:
     image_tokens_are_guessed: bool
     prices: dict[Role, Pricing]
     example: tuple[str, Presentation] | None
+
+
+def _usual_reply(load: Load, closed: Container[str]) -> int:
+    if not load.is_answer:
+        return CALL
+    return CLOSED_REPLY if load.instance_id in closed else OPEN_REPLY
+
+
+def _input_tokens(loads: Sequence[Load], per_image: int, per_reply: int) -> int:
+    words = sum(load.characters for load in loads) // CHARACTERS_PER_TOKEN
+    return words + sum(load.images * per_image + load.earlier_replies * per_reply for load in loads)
 
 
 def estimate(
@@ -73,28 +89,43 @@ def estimate(
         sent = {id_: each for id_, each in sendable.items() if not earlier.stand_unread(id_, each)}
         moved = sum(earlier.need_pixels(id_, each) for id_, each in sent.items())
     references = [i.reference for i in selection.instances if i.reference.id in sent]
-    images = sum(len(each.images) for each in sent.values())
-    characters = sum(len(each.system_prompt) + len(each.prompt) for each in sent.values())
+    mode, items = open_mode(evidence, options, {}), by_item(questions, sendable)
+    usual, largest = (
+        [
+            load
+            for steps in items
+            for load in mode.loads(steps, at_most=at_most)
+            if load.instance_id in sent
+        ]
+        for at_most in (False, True)
+    )
     known = family_image_tokens(options.model) if image_tokens is None else image_tokens
     per_image = USUAL_IMAGE_TOKENS if known is None else known
-    given = characters // CHARACTERS_PER_TOKEN + images * per_image
-    written = sum(
-        min(options.max_tokens, CLOSED_REPLY if r.closed else OPEN_REPLY) for r in references
-    )
+    closed, longest = {r.id for r in references if r.closed}, options.max_tokens
+    of_earlier = CALL if settings.mode == "viewer" else OPEN_REPLY
+    written = sum(min(longest, _usual_reply(load, closed)) for load in usual)
 
     judged = [r for r in references if not r.closed] if judges else []
     prompt = JudgePrompt(settings.judge_prompt)
     audit_text = sum(len(m.text) for r in judged for m in prompt.messages(material(r, "")))
     return Estimate(
-        requests=len(sent),
+        requests=len(usual),
+        requests_at_most=len(largest),
         already_answered=len(sendable) - len(sent),
         moved=moved,
         no_evidence=len(shown) - len(sendable),
-        images=images,
-        model=Usage(role="model", input_tokens=given, output_tokens=written),
-        model_at_most=Usage(
-            role="model", input_tokens=given, output_tokens=len(sent) * options.max_tokens
+        images=sum(load.images for load in usual),
+        model=Usage(
+            role="model",
+            input_tokens=_input_tokens(usual, per_image, min(longest, of_earlier)),
+            output_tokens=written,
         ),
+        model_at_most=Usage(
+            role="model",
+            input_tokens=_input_tokens(largest, per_image, longest),
+            output_tokens=len(largest) * longest,
+        ),
+        mode=settings.mode,
         judge_requests=len(judged),
         judge=Usage(
             role="judge",

@@ -1,18 +1,27 @@
 """`braintrace report`: a run's page, with the evidence that can still be found."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence import Evidence, Presentation
+from braintrace_eval.evidence.browsing import Browser, UnviewableError
+from braintrace_eval.evidence.selection import eligible
+from braintrace_eval.evidence.views import View
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
+from braintrace_eval.items import CONFIGS
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.inputs import Inputs
+from braintrace_eval.report.inputs import Inputs, Seen
 from braintrace_eval.report.run_page import write_run_page
+from braintrace_eval.report.twins import PageTwins
+from braintrace_eval.runner.viewing import looks
 from braintrace_eval.runs import Run, RunFolder, SavedReply
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
+from braintrace_eval.runs.replies import turns_in
+from braintrace_eval.runs.twins import twins_of_run
 
 _HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them with --cache."
 
@@ -41,7 +50,8 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
     info, ids = run.info, {record.id for record in run.records}
     settings = info.settings(**flags)
     try:
-        questions = [i.question for i in info.item_list(settings).instances if i.question.id in ids]
+        instances = eligible(info.item_list(settings), CONFIGS, settings, warn=False)
+        questions = [instance.question for instance in instances if instance.question.id in ids]
         evidence = Evidence(settings, questions)
         present = evidence.present_unrendered if shareable else evidence.prepare_available
         shown = present(questions)
@@ -67,7 +77,42 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
             "Not all of this run's input was recorded. The prompts and images here are those of "
             f"protocol {settings.protocol}, and may not be what the model saw."
         )
-    return Inputs.of(evidence, same), notes
+    return inputs_of(run, evidence, same, has_pixels=not shareable), notes
+
+
+def _replayed(
+    run: Run, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
+) -> dict[str, list[Seen]]:
+    turns, browser = turns_in(RunFolder(run.path).turns.read()), Browser(evidence)
+
+    def image(view: View | None) -> str | None:
+        with suppress(BrainTraceError, UnviewableError):
+            return browser.image(view) if view and has_pixels else None
+        return None
+
+    return {
+        id_: [
+            Seen(look.call.arguments, look.result, look.view, image(look.view))
+            for turn in looks(each.plan.viewable, turns[id_, each.fingerprint])
+            for look in turn
+        ]
+        for id_, each in shown.items()
+        if each.plan.viewable
+    }
+
+
+def inputs_of(
+    run: Run, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool = True
+) -> Inputs:
+    return Inputs.of(evidence, shown, _replayed(run, evidence, shown, has_pixels=has_pixels))
+
+
+def twins_for_page(run: Run, flags: Mapping[str, Any], *, shareable: bool = False) -> PageTwins:
+    twins = twins_of_run(run)
+    runs = {name: each.run for name, each in twins.items() if each.run and each.pairs}
+    return PageTwins(
+        twins, {name: _inputs(each, flags, shareable=shareable)[0] for name, each in runs.items()}
+    )
 
 
 def write_reports(
@@ -85,6 +130,9 @@ def write_reports(
         if out and number > 1:
             page = page.with_stem(f"{page.stem}-{number}")
         inputs, notes = _inputs(run, flags, shareable=shareable)
-        write_run_page(page, run, inputs, shareable=shareable, comparison=comparison, notes=notes)
+        twins = twins_for_page(run, flags, shareable=shareable)
+        write_run_page(
+            page, run, inputs, shareable=shareable, comparison=comparison, notes=notes, twins=twins
+        )
         pages.append(page)
     return pages

@@ -112,6 +112,8 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
         "images_uncounted",
     )
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
+    if info.ablation == "other_patient":  # the seed chose the patients
+        settings = settings.model_copy(update={"seed": info.seed})
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
     settings = folder.with_its_judge(settings)
@@ -222,6 +224,8 @@ def score_files(
         records = score(references, answers, judge, settle=settle_pending)
         if not in_place:
             _carry_over(replies, [reference.id for reference in references], folder)
+            if is_run and (turns := first.turns.read()):
+                write_lines(folder.turns.path, turns)
         info = info.with_trial_of(
             judge, *(each.info() for each in (folder, first) if each.exists())
         )

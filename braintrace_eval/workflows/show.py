@@ -25,7 +25,11 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
             else f"The item list has no instance {instance_id!r}. "
             f"Its first is {items.instances[0].question.id}."
         )
-    shown = Selection.of(settings, CONFIGS, replace(items, instances=found)).prepare()[instance_id]
+    of_item = settings.model_copy(update={"item_ids": (found[0].question.item_id,)})
+    selection = Selection.of(of_item, CONFIGS, items)
+    if not (own := [i for i in selection.instances if i.question.id == instance_id]):
+        raise InputError(f"The ablation {settings.ablation} does not apply to {instance_id}.")
+    shown = replace(selection, instances=own).prepare()[instance_id]
     if shown.images:
         labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
         title = (

@@ -7,17 +7,12 @@ import threading
 import pytest
 
 import brainTRACE
-from braintrace_eval.models import Message, ModelOptions, open_model
-from braintrace_eval.runner import Runner, judging
-from braintrace_eval.runner.modes import Turn
-from braintrace_eval.runs import RunFolder
+from braintrace_eval.runner import judging
 from braintrace_eval.sources.mr_rate.disk import DiskSource
-from tests.support.chat_server import answer, graded, is_probe, prompt_of
+from tests.support.chat_server import answer, graded, is_probe
 from tests.support.commands import BRAINTRACE, python
 from tests.support.data import (
-    A,
     B,
-    case,
     closed,
     open_ended,
     read_jsonl,
@@ -133,40 +128,6 @@ def test_a_function_is_called_on_the_main_thread(world):
         lambda _: threads.add(threading.current_thread()) or "A", out="run", judge="none"
     )
     assert threads == {threading.main_thread()}
-
-
-class Conversation:
-    """Each step sees the answers before it."""
-
-    def next(self, steps, transcript):
-        messages = []
-        for id_, shown in steps.items():
-            messages.append(Message("user", shown.prompt))
-            if id_ not in transcript:
-                return [Turn(id_, tuple(messages))]
-            messages.append(Message("assistant", transcript[id_].text))
-        return []
-
-
-@pytest.mark.parametrize("concurrency", [1, 4])
-def test_a_mode_whose_turns_depend_on_replies_runs_and_resumes(world, server, concurrency):
-    selection = world.fill([case("c", (A, B))]).select(judge="none")
-    server.respond = lambda body: f"reply {len(body['messages'])}"
-    for limit, answered in ((2.5, 2), (99, 6)):
-        options = ModelOptions(
-            model="m",
-            base_url=server.url,
-            concurrency=concurrency,
-            price_in=1000,
-            price_out=0,
-            max_cost=limit,
-        )
-        with Runner.open(RunFolder("run"), selection, options, mode=Conversation()) as runner:
-            runner.run(open_model(options, selection.evidence.settings), {}, settle_pending=False)
-        assert len(server.requests) == answered
-    last = server.requests[-1]
-    assert [m["content"] for m in last["messages"][1::2]] == [f"reply {n}" for n in (1, 3, 5, 7, 9)]
-    assert "final_step" in prompt_of(last)
 
 
 def test_a_run_against_a_server_imports_neither_lm_eval_nor_datasets(world, server):

@@ -24,6 +24,20 @@ def completion(text, finish_reason="stop", prompt_tokens=1000):
     }
 
 
+def calling(*views, name="view"):
+    """A reply that calls the viewer. Each view is its arguments, or their text."""
+    body = completion(None, "tool_calls")
+    body["choices"][0]["message"]["tool_calls"] = [
+        {
+            "id": f"call_{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": v if isinstance(v, str) else json.dumps(v)},
+        }
+        for number, v in enumerate(views)
+    ]
+    return body
+
+
 def failure(status, message="failed", retry_after_ms="1"):
     return status, {"error": {"message": message}}, {"retry-after-ms": retry_after_ms}
 

@@ -26,7 +26,7 @@ def as_chat(body):
     assert body.keys() <= fields and all(m["role"] != "system" for m in body["messages"])
 
     def part(block):
-        if block["type"] == "text":
+        if block["type"] != "image":
             return block
         url = f"data:{block['source']['media_type']};base64,{block['source']['data']}"
         return block | {"type": "image_url", "image_url": {"url": url}}
@@ -56,6 +56,17 @@ def as_message(status, reply):
             "output_tokens": usage["completion_tokens"],
         },
     }
+    if calls := choice["message"].get("tool_calls"):
+        message["stop_reason"] = "tool_use"
+        message["content"][1:] = [
+            {
+                "type": "tool_use",
+                "id": call["id"],
+                "name": call["function"]["name"],
+                "input": json.loads(call["function"]["arguments"]),
+            }
+            for call in calls
+        ]
     message["usage"] |= reply.get("cache", {})
     Message.model_validate(message)
     return message

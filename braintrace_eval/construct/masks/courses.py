@@ -89,7 +89,7 @@ def _may_have_moved(track: Track, tracks: Sequence[Track]) -> set[int]:
     """The studies at which a near lesion, never seen together with this one, may be this one."""
     tree, studies = KDTree(whole_of(track).positions), set[int]()
     for other in (other for other in tracks if not any(map(all, zip(track, other, strict=True)))):
-        if tree.query(whole_of(other).positions)[0].min() < _MARGIN_MM:
+        if tree.query(whole_of(other).positions)[0].min().round(1) <= _MARGIN_MM:
             studies.update(at for at, parts in enumerate(other) if parts)
     return studies
 

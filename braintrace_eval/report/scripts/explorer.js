@@ -105,7 +105,7 @@ function showOpen(position, id, runs) {
   );
   element.open = true;
   if (hadFocus) element.querySelector("[aria-pressed=true]")?.focus();
-  const studies = element.querySelector(".studies");
+  const studies = element.querySelector(".studies:has(.study)");
   if (studies)
     studies.scrollLeft = studies.querySelector(".study").offsetLeft - studies.clientWidth / 4;
 }

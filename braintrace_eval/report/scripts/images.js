@@ -10,17 +10,20 @@ function imagesOf(part) {
     caption,
     faults,
     path,
-    number: index + 1,
+    number: index + 1 + (part.earlierImages ?? 0),
   }));
 }
 
+function linkedImage(path, alt) {
+  const src = path.split("/").map(encodeURIComponent).join("/");
+  return make("a", { href: src, target: "_blank" }, make("img", { src, alt }));
+}
+
 function picture(image, wasSent) {
-  const src = image.path.split("/").map(encodeURIComponent).join("/");
-  const alt = `${image.studyName}, ${image.caption}`;
   return make(
     "figure",
     {},
-    make("a", { href: src, target: "_blank" }, make("img", { src, alt })),
+    linkedImage(image.path, `${image.studyName}, ${image.caption}`),
     make(
       "figcaption",
       {},
@@ -42,8 +45,7 @@ function studyColumn(images, wasSent, isAlone) {
 }
 
 /** In a case, a study that only other steps were shown keeps its place in time, dimmed. */
-function studies(item, part) {
-  const own = imagesOf(part);
+function studies(item, own) {
   const ofItem = item.parts.flatMap(imagesOf);
   const inTime = [...new Set(ofItem.map((image) => image.study))].sort((a, b) => a - b);
   const columns = inTime.map((study) => {
@@ -74,8 +76,39 @@ function orderSent(images) {
   );
 }
 
+/** What the model asked the viewer for, in order. */
+function replay(looks) {
+  if (!looks.length)
+    return make("p", { className: "muted" }, "The model answered without looking at any slice.");
+  const step = ({ caption, path, call, error }, index) => {
+    const number = make("b", {}, `${index + 1}. `);
+    if (error) return make("div", { className: "bad-call" }, number, call, make("br"), error);
+    return make(
+      "figure",
+      {},
+      path && linkedImage(path, caption),
+      make("figcaption", {}, number, caption),
+    );
+  };
+  return [
+    make(
+      "div",
+      { className: "studies looks", role: "group", ariaLabel: "The model's views" },
+      looks.map(step),
+    ),
+    make("p", { className: "muted" }, "The model asked for these views, in this order."),
+  ];
+}
+
+/** In a conversation, a step still has the images that the earlier ones brought. */
+function inSight(item, part) {
+  const steps = part.earlierImages ? item.parts.slice(0, item.parts.indexOf(part)) : [];
+  return [...steps, part].flatMap(imagesOf);
+}
+
 export function imagesSent(item, part) {
-  const images = imagesOf(part);
+  if (part.looks) return replay(part.looks);
+  const images = inSight(item, part);
   if (!images.length) return [];
-  return [images[0].path && studies(item, part), orderSent(images)];
+  return [images[0].path && studies(item, images), orderSent(images)];
 }

@@ -3,7 +3,7 @@ import { settings } from "./data.js";
 import { make } from "./dom.js";
 import { imagesSent } from "./images.js";
 import { outcomeOf } from "./selection.js";
-import { changeState } from "./state.js";
+import { changeState, currentState } from "./state.js";
 
 const OUTCOME_NAMES = {
   passed: "✓ Passed",
@@ -104,7 +104,50 @@ function steps(item, opened, runs) {
   );
 }
 
+function halfOfPair(title, shown, reference, reply, outcome, remark) {
+  return make(
+    "div",
+    {},
+    make("h3", {}, title),
+    imagesSent({ parts: [shown] }, shown),
+    make("p", {}, `Right answer: ${reference}`),
+    make("p", {}, outcomeLabel(outcome), remark),
+    make("pre", {}, reply || "(empty)"),
+  );
+}
+
+function pair(part, twin) {
+  const { answer: reply, outcome } = part.verdicts[0];
+  const moved = twin.isUnmoved ? ". The answer did not move." : ". The answer moved.";
+  return make(
+    "div",
+    { className: "pair" },
+    halfOfPair("The item", part, part.reference, reply, outcome, ""),
+    halfOfPair(
+      `Its twin: ${twin.title.toLowerCase()}`,
+      twin,
+      twin.reference,
+      twin.answer,
+      twin.outcome,
+      moved,
+    ),
+  );
+}
+
+/** The twin that the list is filtered by is in sight, and the others are a click away. */
+function twinPairs(part) {
+  const chosen = currentState().get("twin")?.split(".")[0];
+  const twins = part.twins ?? [];
+  const folded = (twin) =>
+    make("details", {}, make("summary", {}, `Twin: ${twin.title.toLowerCase()}`), pair(part, twin));
+  return {
+    inSight: twins.filter((twin) => twin.name === chosen).map((twin) => pair(part, twin))[0],
+    others: twins.filter((twin) => twin.name !== chosen).map(folded),
+  };
+}
+
 export function openedItem(item, part, runs) {
+  const twins = twinPairs(part);
   const notices = part.tags.map((tag) => settings.notices[tag]).filter(Boolean);
   return make(
     "div",
@@ -113,12 +156,13 @@ export function openedItem(item, part, runs) {
     make("p", {}, make("b", {}, part.question)),
     runs.length === 1 && reason(part.verdicts[runs[0]]),
     notices.length && make("p", { className: "notice" }, notices.join(" ")),
-    imagesSent(item, part),
+    twins.inSight ?? imagesSent(item, part),
     make(
       "div",
       { className: "sides" },
       question(part),
       runs.map((run) => answer(part, run, runs.length > 1)),
     ),
+    twins.others,
   );
 }

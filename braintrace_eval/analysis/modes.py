@@ -1,0 +1,51 @@
+"""The figures that only a conversation, or the viewer, gives."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from braintrace_eval.analysis.figures import by_axis, figure, outcome
+from braintrace_eval.analysis.results import Figure
+from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.chains import whole_cases
+
+
+def carry_over(records: Sequence[Record]) -> dict[str, Figure]:
+    """The pass rate of a step that follows a passed one, and of one that follows a failed one."""
+    after = defaultdict(list)
+    for before, step in (pair for case in whole_cases(records) for pair in pairwise(case)):
+        if before.passed is not None:
+            after["after_passed" if before.passed else "after_failed"].append(
+                outcome(step, step.passed)
+            )
+    return {name: figure(after[name]) for name in sorted(after, reverse=True)}
+
+
+def band_of_views(used: int) -> str:
+    """0, 1, 2, 3–4, 5–8 and so on."""
+    top = 1 << max(used - 1, 0).bit_length()
+    return str(used) if used <= 2 else f"{top // 2 + 1}–{top}"
+
+
+def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, Figure]]:
+    found = {}
+    for name, group in by_axis(records, judge).items():
+        bands = defaultdict(list)
+        for record in sorted(group, key=lambda record: record.views_used or 0):
+            if record.views_used is not None:
+                bands[band_of_views(record.views_used)].append(outcome(record, record.correct))
+        if bands:
+            found[name] = {band: figure(observed) for band, observed in bands.items()}
+    return found
+
+
+def figures_of_mode(
+    mode: str, views: int | None, records: Sequence[Record], judge: str
+) -> dict[str, Any]:
+    """As fields of a `Summary`."""
+    if mode == "conversation":
+        return {"mode": mode, "carry_over": carry_over(records)}
+    if mode == "viewer":
+        return {"mode": mode, "views": views, "by_views": by_views(records, judge)}
+    return {}

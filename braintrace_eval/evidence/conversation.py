@@ -1,0 +1,34 @@
+"""A case as one conversation, in which each image is sent once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from braintrace_eval.evidence.views import View
+from braintrace_eval.items import Instance, Question, Timepoint
+from braintrace_eval.items.instances import Chat
+
+
+def in_conversations(instances: Sequence[Instance]) -> list[Instance]:
+    """Each step learns the studies of its whole case, and which of them came before it."""
+    used: dict[str, set[Timepoint]] = defaultdict(set)
+    for question, _, _ in instances:
+        used[question.item_id].update(question.timepoints)
+    sent: dict[str, frozenset[int]] = defaultdict(frozenset)
+    placed = []
+    for instance in instances:
+        question, case = instance.question, instance.question.item_id
+        if question.step_id:
+            question = question._replace(chat=Chat(tuple(sorted(used[case])), sent[case]))
+            sent[case] |= {timepoint.position for timepoint in question.timepoints}
+        placed.append(instance._replace(question=question))
+    return placed
+
+
+def share_of_step(question: Question, of_case: Sequence[View]) -> tuple[list[View], list[View]]:
+    """The views that earlier steps have sent, and those that this one adds."""
+    assert question.chat
+    new = {timepoint.position for timepoint in question.timepoints} - question.chat.earlier
+    return (
+        [view for view in of_case if view.timepoint.position in question.chat.earlier],
+        [view for view in of_case if view.timepoint.position in new],
+    )

@@ -1,0 +1,69 @@
+"""From a question to its plan, under the settings. It opens no volume."""
+
+from collections.abc import Mapping
+
+from braintrace_eval.evidence import framed
+from braintrace_eval.evidence.conversation import share_of_step
+from braintrace_eval.evidence.presentation import Plan
+from braintrace_eval.evidence.protocols import PROTOCOLS, withholding
+from braintrace_eval.evidence.viewer import can_be_browsed, viewable
+from braintrace_eval.evidence.views import Finder, View, drawn_timepoints
+from braintrace_eval.items import Question
+from braintrace_eval.settings import Settings
+from braintrace_eval.sources.source import Series, Study
+
+
+class Planner:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._protocol = settings, PROTOCOLS[settings.protocol]
+
+    def narrow(self, question: Question) -> Question:
+        """The question whose images are planned: in a conversation, that is its whole case."""
+        whole = (
+            question._replace(timepoints=question.chat.timepoints) if question.chat else question
+        )
+        return withholding(self._settings.ablation).narrow(whole)
+
+    def studies_of(self, question: Question) -> list[str]:
+        return [timepoint.study_uid for timepoint in drawn_timepoints(self.narrow(question))]
+
+    def _views(self, narrowed: Question, studies: Mapping[str, Study], find: Finder) -> list[View]:
+        cap = min(self._settings.image_cap, self._settings.view_limit or self._settings.image_cap)
+        if narrowed.framing:
+            views = framed.plan(narrowed, studies, find, cap)
+        else:
+            views = self._protocol.plan(narrowed, find, cap)
+        if narrowed.is_mirrored:
+            return [view._replace(cut=view.cut._replace(mirrored=True)) for view in views]
+        return views
+
+    def _volume(self, question: Question, find: Finder) -> list[list[tuple[str, Series] | None]]:
+        if not (self._settings.volumes and (question.volume_relpath or question.step_id)):
+            return []
+        narrowed, plane = (
+            self.narrow(question._replace(chat=None)),
+            question.planes[:1] or ("axial",),
+        )
+        return [
+            [
+                (timepoint.study_uid, series) if (series := find(timepoint, name, plane)) else None
+                for timepoint in drawn_timepoints(narrowed)
+            ]
+            for name in narrowed.sequences
+        ]
+
+    def plan(self, question: Question, studies: Mapping[str, Study]) -> Plan:
+        settings, narrowed = self._settings, self.narrow(question)
+        if settings.ablation == "no_image":
+            return Plan([], (), [], no_evidence=False)
+        if settings.view_limit and can_be_browsed(question):
+            only = narrowed.sequences if settings.ablation == "t2_only" else None
+            offered = viewable(narrowed, studies, settings.view_limit, only)
+            return Plan([], (), [], no_evidence=not offered.studies, viewable=offered)
+        choose = framed.choose_series if question.framing else self._protocol.choose_series
+        find = Finder(studies, choose)
+        views = self._views(narrowed, studies, find)
+        absent = tuple(find.absent)
+        volume = self._volume(question, find) if views else []
+        earlier, own = share_of_step(question, views) if question.chat else ([], views)
+        return Plan(own, absent, volume, no_evidence=not views, earlier=earlier)

@@ -1,0 +1,126 @@
+"""The viewer that a model drives: what it offers, and which slice a call asks for."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from braintrace_eval.evidence.corrected import choose_series
+from braintrace_eval.evidence.views import View, drawn_timepoints
+from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.items import Question, Timepoint
+from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, SEQUENCE_NAMES
+from braintrace_eval.sources.source import ANY_PLANE, Series, Study
+
+TOOL_NAME = "view"
+TOOL: dict[str, Any] = {
+    "name": TOOL_NAME,
+    "description": "Shows one slice of one of the patient's scans.",
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "study": {"type": "string", "description": "A study's label, such as TP0."},
+            "sequence": {"type": "string", "description": "One that is listed for that study."},
+            "plane": {"type": "string", "enum": list(ANY_PLANE)},
+            "position": {
+                "type": "number",
+                "description": "From 0 to 1 across the scan. Axial: inferior to superior. "
+                "Coronal: posterior to anterior. Sagittal: the patient's left to their right.",
+            },
+        },
+        "required": ["study", "sequence", "plane", "position"],
+        "additionalProperties": False,
+    },
+}
+
+_POSITIONS = 10_000
+_AFTER_CONTRAST = "_post"
+
+
+class BadCallError(Exception):
+    """The message goes to the model, and says what would work."""
+
+
+class Viewable(NamedTuple):
+    """The scans of one instance, by study and by the name of their sequence."""
+
+    item_id: str
+    studies: dict[Timepoint, dict[str, Study]]  # each `Study` has only that sequence's series
+    limit: int  # of images
+    is_mirrored: bool
+
+    @property
+    def files(self) -> list[tuple[str, Series]]:
+        parts = (part for sequences in self.studies.values() for part in sequences.values())
+        return [(part.uid, series) for part in parts for series in part.series]
+
+
+def can_be_browsed(question: Question) -> bool:
+    """Not where the question points at its own images, or a list of scans would answer it."""
+    has_marks = question.framing and question.framing.corners
+    return question.template not in (ASKS_SEQUENCE, ASKS_PLANE) and not has_marks
+
+
+def _by_sequence(study: Study, only: Collection[str] | None) -> dict[str, Study]:
+    found: dict[str, list[Series]] = {}
+    for series in study.series:
+        if series.sequence and (only is None or series.sequence in only):
+            name = series.sequence + _AFTER_CONTRAST * bool(series.contrast)
+            found.setdefault(name, []).append(series)
+    return {name: study._replace(series=tuple(found[name])) for name in sorted(found)}
+
+
+def viewable(
+    question: Question, studies: Mapping[str, Study], limit: int, only: Collection[str] | None
+) -> Viewable:
+    offered = {
+        t: _by_sequence(studies[t.study_uid], only) for t in sorted(drawn_timepoints(question))
+    }
+    held = {timepoint: sequences for timepoint, sequences in offered.items() if sequences}
+    return Viewable(question.item_id, held, limit, question.is_mirrored)
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+def _chosen(argument: str, given: object, spellings: Mapping[str, Collection[str]]) -> str:
+    for name, others in spellings.items():
+        if _plain(given) in map(_plain, (name, *others)):
+            return name
+    raise BadCallError(f"{argument} must be one of: {', '.join(spellings)}.")
+
+
+def _position(given: object) -> float:
+    try:
+        position = float(str(given))
+    except ValueError:
+        position = -1
+    if not 0 <= position <= 1:
+        raise BadCallError("position must be a number from 0 to 1.")
+    return position
+
+
+def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
+    """Raises `BadCallError`, which never repeats the model's words and names no file."""
+    if tool != TOOL_NAME:
+        raise BadCallError(f"the only tool is {TOOL_NAME}.")
+    try:
+        given = json.loads(arguments)
+        study, sequence, plane, position = (given[name] for name in TOOL["parameters"]["required"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise BadCallError("give study, sequence, plane and position, as a JSON object.") from None
+    labelled = {timepoint.label: timepoint for timepoint in offered.studies}
+    timepoint = labelled[_chosen("study", study, dict.fromkeys(labelled, ()))]
+    held = offered.studies[timepoint]
+    spellings = {
+        name: (SEQUENCE_NAMES.get(name, name), re.sub(r"(?<=t\d)w", "", name)) for name in held
+    }
+    part = held[_chosen(f"sequence, for {timepoint.label},", sequence, spellings)]
+    plane = _chosen("plane", plane, dict.fromkeys(ANY_PLANE, ()))
+    series = choose_series(part, str(part.series[0].sequence), [plane])
+    assert series and series.sequence
+    step = round(_position(position) * _POSITIONS)
+    cut = Cut(plane, step, _POSITIONS, upright=True, mirrored=offered.is_mirrored)
+    name = f"{timepoint.label}_{series.sequence}_{plane}-{step}.png"
+    return View(timepoint, series.sequence, series, cut, name)

@@ -1,0 +1,118 @@
+"""The mode in which the model chooses its own slices."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence.browsing import Browser, UnviewableError
+from braintrace_eval.evidence.prompts import caption
+from braintrace_eval.evidence.viewer import TOOL, BadCallError, Viewable, view_asked_for
+from braintrace_eval.evidence.views import View
+from braintrace_eval.models import Message, Reply
+from braintrace_eval.models.model import ToolCall
+from braintrace_eval.runner.modes import Load, Mode, Steps, Transcript, Turn, opening
+from braintrace_eval.scoring.reasoning import final_answer
+from braintrace_eval.sources.source import Damage
+
+_SPARE_TURNS = 2  # for calls that go wrong
+_TURNS_TO_ANSWER = 2  # a server may let the model call once more, though told not to
+_ANSWER_NOW = "You can see no more slices. Answer the question now."
+_CHARACTERS_A_VIEW = 160  # of our words around it, at most
+
+
+class Look(NamedTuple):
+    """One call, and what came of it."""
+
+    call: ToolCall
+    result: str
+    view: View | None
+
+
+def looks(offered: Viewable, turns: Sequence[Reply]) -> list[list[Look]]:
+    """For each turn. It draws nothing, so a page can replay a run without the scans."""
+    found, used = [], 0
+    for number, turn in enumerate(turns):
+        own = []
+        for call in turn.calls:
+            try:
+                if used == offered.limit or number >= offered.limit + _SPARE_TURNS:
+                    raise BadCallError("no views are left.")
+                view = view_asked_for(offered, call.name, call.arguments)
+                used += 1
+                own.append(Look(call, f"Image {used} follows: {caption(view)}.", view))
+            except BadCallError as error:
+                own.append(Look(call, f"Error: {error}", None))
+        found.append(own)
+    return found
+
+
+def _sendable(call: ToolCall) -> ToolCall:
+    """Servers refuse a history in which a call's arguments are not a JSON object."""
+    try:
+        is_object = isinstance(json.loads(call.arguments), dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    return call if is_object else call.model_copy(update={"arguments": "{}"})
+
+
+class Viewing(Mode):
+    def __init__(self, browser: Browser, damaged: dict[str, list[Damage]]) -> None:
+        """A scan that cannot be drawn goes into `damaged`, and leaves its item pending."""
+        self._browser, self._damaged = browser, damaged
+
+    def _turn(
+        self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
+    ) -> Turn:
+        messages, used, must_answer, told = list(opening(shown)), 0, False, 0
+        for number, (reply, own) in enumerate(
+            zip(earlier, looks(offered, earlier), strict=True), 1
+        ):
+            calls = tuple(map(_sendable, reply.calls))
+            messages.append(
+                Message("assistant", final_answer(reply.text), (), calls, reply.thinking)
+            )
+            messages += [Message("tool", look.result, calls=(look.call,)) for look in own]
+            images = tuple(self._browser.image(look.view) for look in own if look.view)
+            used += len(images)
+            must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
+            told += must_answer
+            left = f"Views left: {offered.limit - used}."
+            messages.append(Message("user", _ANSWER_NOW if must_answer else left, images))
+        return Turn(
+            id_,
+            tuple(messages),
+            number=len(earlier),
+            tool=TOOL,
+            must_answer=must_answer,
+            is_last=told >= _TURNS_TO_ANSWER,
+            is_continued=not must_answer,
+            noted={"views_used": used},
+        )
+
+    def next(self, steps: Steps, transcript: Transcript) -> list[Turn]:
+        turns = []
+        for turn in super().next(steps, transcript):
+            id_, shown = turn.instance_id, steps[turn.instance_id]
+            if not (offered := shown.plan.viewable):
+                turns.append(turn)
+                continue
+            try:
+                turns.append(self._turn(id_, shown, offered, transcript.calls.get(id_, ())))
+            except UnviewableError as error:
+                self._damaged.setdefault(offered.item_id, []).append(error.damage)
+        return turns
+
+    def loads(self, steps: Steps, *, at_most: bool) -> Iterator[Load]:
+        """Every view, one a turn. At most: all of them in every turn that there can be."""
+        for load in super().loads(steps, at_most=at_most):
+            if not (offered := steps[load.instance_id].plan.viewable):
+                yield load
+                continue
+            turns = offered.limit + (_SPARE_TURNS + _TURNS_TO_ANSWER if at_most else 1)
+            for earlier in range(turns):
+                images = offered.limit if at_most and earlier else earlier
+                words = len(json.dumps(TOOL)) + max(earlier, images) * _CHARACTERS_A_VIEW
+                yield Load(
+                    load.instance_id, load.characters + words, images, earlier, earlier == turns - 1
+                )

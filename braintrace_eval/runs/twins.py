@@ -1,0 +1,68 @@
+"""The twins' runs, which `ablate --twins` keeps in a run's folder."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from braintrace_eval.analysis.pairs import Pair, TwinFigures, pairs_of, twin_figures
+from braintrace_eval.analysis.results import Result
+from braintrace_eval.items import Instance
+from braintrace_eval.runs.folder import Run, RunFolder
+from braintrace_eval.runs.info import DECIDES_REPLIES
+from braintrace_eval.tables import write_table
+
+FOLDER, FIGURES, LISTING = "twins", "twins.json", "twins.csv"
+
+_BUT_THE_ABLATION = tuple(name for name in DECIDES_REPLIES if name != "ablation")
+
+
+class TwinsFile(Result):
+    """twins.json"""
+
+    format_version: Literal[1]
+    seed: int
+    twins: dict[str, TwinFigures]
+
+
+class Twinned(NamedTuple):
+    run: Run | None  # None where no item had this twin
+    pairs: list[Pair]
+    figures: TwinFigures
+
+
+def folder_of(run: Run, name: str, seed: int) -> RunFolder:
+    return RunFolder(
+        run.path / FOLDER / (f"{name}-seed-{seed}" if name == "other_patient" else name)
+    )
+
+
+def twins_of_run(run: Run) -> dict[str, Twinned]:
+    """Paired anew, since the run may have been resumed or scored again."""
+    if not (run.path / FOLDER / FIGURES).exists():
+        return {}
+    stored, found = RunFolder(run.path / FOLDER).stored(FIGURES, TwinsFile), {}
+    for name, earlier in stored.twins.items():
+        folder = folder_of(run, name, stored.seed)
+        twin = folder.load() if earlier.pairs and folder.is_scored() else None
+        is_alike = twin and not twin.info.differences(run.info, _BUT_THE_ABLATION)
+        pairs = pairs_of(run.records, twin.records) if twin and is_alike else []
+        found[name] = Twinned(twin, pairs, twin_figures(pairs, earlier.left_out))
+    return found
+
+
+def write_listing(
+    path: Path,
+    originals: Iterable[Instance],
+    twins: Mapping[str, tuple[Iterable[Instance], Mapping[str, str]]],
+) -> None:
+    """`twins` has, by name, those that were taken and the reason for each that was not."""
+    references = {instance.reference.id: instance.reference for instance in originals}
+    rows = []
+    for name, (taken, left_out) in twins.items():
+        outcomes = {id_: ["no", why, None] for id_, why in left_out.items()}
+        outcomes |= {twin.reference.id: ["yes", None, twin.reference.gt_value] for twin in taken}
+        for id_, own in references.items():
+            if id_ in outcomes:
+                rows.append([name, id_, own.template, own.question, own.gt_value, *outcomes[id_]])
+    header = ["twin", "id", "template", "question", "answer", "taken", "reason", "twin_answer"]
+    write_table(path, header, rows)
