@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,8 +58,15 @@ class ModelInput:
     prompt: str
     images: list[Image.Image]
     volume: NDArray[np.float16] | None = None
-    history: tuple[Exchange, ...] = ()
-    can_view: bool = False
+    # Fields only of `TurnInput`, so that `vars()` of a single request stays these four.
+    history: ClassVar[tuple[Exchange, ...]] = ()
+    can_view: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class TurnInput(ModelInput):
+    history: tuple[Exchange, ...] = ()  # type: ignore[misc]
+    can_view: bool = False  # type: ignore[misc]
 
 
 class Plan(NamedTuple):

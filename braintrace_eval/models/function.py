@@ -10,7 +10,7 @@ from PIL.Image import Image
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
-from braintrace_eval.evidence.presentation import Exchange
+from braintrace_eval.evidence.presentation import Exchange, TurnInput
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.concurrency import concurrently
@@ -36,8 +36,10 @@ def _as_input(request: Request) -> ModelInput:
         else:
             unanswered.append(message)
     volume = np.load(request.volume) if request.volume else None
+    if not (history or request.tool):
+        return ModelInput(system.text, *_as_one(unanswered), volume)
     can_view = bool(request.tool) and not request.must_answer
-    return ModelInput(system.text, *_as_one(unanswered), volume, tuple(history), can_view)
+    return TurnInput(system.text, *_as_one(unanswered), volume, tuple(history), can_view)
 
 
 def _as_reply(returned: object, request: Request) -> Reply:

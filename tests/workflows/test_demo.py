@@ -13,7 +13,7 @@ from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.items import load_items
 from braintrace_eval.settings import Settings
 from tests.support.commands import python
-from tests.support.data import read_jsonl, summary, values
+from tests.support.data import read_jsonl, summary, values, write_jsonl
 
 STORAGE = {visit.study_uid: visit.storage for n in range(14) for visit in history(n, 0).visits}
 
@@ -75,9 +75,12 @@ def reader(given):
 @pytest.fixture(scope="module")
 def read(demo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
-    options = BuildOptions(
-        metadata=demo.mr_rate / "MR-RATE", findings=demo.mr_rate / "findings.jsonl", per_template=24
-    )
+    # As from reports alone: with a place, an item is drawn upright under both protocols.
+    findings = read_jsonl(demo.mr_rate / "findings.jsonl")
+    for seen in (seen for finding in findings for seen in finding["observations"]):
+        del seen["place"]
+    unplaced = write_jsonl(folder / "findings.jsonl", findings)
+    options = BuildOptions(metadata=demo.mr_rate / "MR-RATE", findings=unplaced, per_template=24)
     build(folder / "items", options, Settings.resolve(**demo.places))
     ids = [
         r.id
