@@ -26,6 +26,7 @@ __all__ = [
     "ModelInput",
     "__version__",
     "ablate",
+    "reward",
     "run",
 ]
 
@@ -87,3 +88,13 @@ def ablate(
         return ablate_twins(finished, settings, sample=sample, seed=seed, function=model).as_json()
     settings |= {"sample": sample} if sample else {}
     return ablate_run(finished, settings, size=size, seed=seed, function=model).as_json()
+
+
+def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> list[float | None]:
+    """Exact match as a reward function for TRL: 1 or 0, and None for an item that has no options.
+
+    `reference` is the column of that name, which `braintrace export --split train` writes.
+    """
+    from braintrace_eval.plugins.reward import rewards
+
+    return rewards(completions, reference)

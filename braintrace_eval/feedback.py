@@ -4,13 +4,15 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.console import Group
+
+Job = TypeVar("Job")
 
 log = logging.getLogger("braintrace")
 
@@ -123,6 +125,14 @@ def progress(
         yield shown
     if last_line:
         print(shown.line(finished=True), file=sys.stderr, flush=True)
+
+
+def counting(jobs: Sequence[Job], stage: str) -> Iterator[Job]:
+    """Each job, with the progress of a loop over them."""
+    with progress({stage: len(jobs)}) as shown:
+        for job in jobs:
+            yield job
+            shown.advance(stage)
 
 
 @contextmanager

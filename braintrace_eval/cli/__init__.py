@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from braintrace_eval import __version__
-from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate
+from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, export
 
 _M_ARENA_MAX = -8
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 for command in (
     evaluate.demo, data.check, data.render, data.show, evaluate.run, evaluate.score, analyse.ablate,
     analyse.report, analyse.compare, board.submit, board.verify, board.leaderboard, build.build,
+    export.export,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(agreement.app, name="agreement")

@@ -50,6 +50,9 @@ def build(
     per_template: Annotated[
         int | None, Option(help="Most items per template and track. Default: 300.")
     ] = None,
+    train_share: Annotated[
+        float | None, Option(help="The share of patients, from 0 to 1, that go in a train split.")
+    ] = None,
     seed: flag.Seed = 0,
     cache: flag.Cache = None,
     workers: flag.Workers = None,

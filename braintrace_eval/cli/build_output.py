@@ -37,11 +37,18 @@ def _agreement(pair: ReviewerPair) -> str:
 
 def show_built(built: Built, out: Path, settings: Settings) -> None:
     items, references = built.items, built.items.references
-    total = len({reference.item_id for reference in references})
+    training = built.training.references if built.training else []
+    total = len({reference.item_id for reference in references + training})
     say(
         f"Built {len(references):,} instances of {len({r.template for r in references})} templates "
         f"from {len(items.patients):,} patients: {items.path} (SHA-256 {items.sha256[:12]})"
     )
+    if built.training:
+        others = len(built.training.patients)
+        say(
+            f"For training, {len(training):,} instances from {others:,} other patients: "
+            f"{built.training.path}"
+        )
     _show_exclusions(built.exclusions)
     if built.unchecked:
         say(

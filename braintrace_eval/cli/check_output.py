@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
-from braintrace_eval.errors import IncompleteError, some
+from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.evidence.selection import twins_in_scope
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Config, ItemList, release
@@ -20,7 +20,7 @@ from braintrace_eval.runs.twins import write_listing
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.survey import Survey
-from braintrace_eval.workflows.check import Checked
+from braintrace_eval.workflows.check import Checked, Overlap
 
 _FAULTS = {
     "mirrored": "mirrored (the patient's left on the image's left)",
@@ -44,6 +44,14 @@ def show_items(items: ItemList) -> None:
     )
     say(f"Rows left out: {len(items.left_out)}. Instances in doubt: {len(items.doubts)}.")
     say(f"Unknown columns, kept and never shown: {', '.join(items.unknown_columns) or 'none'}.")
+
+
+def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
+    for split, patients, shared in overlaps:
+        named = f": {some(shared, 20)}" if shared else ""
+        say(f"{split}: {len(shared):,} of its {patients:,} patients are in {other}{named}.")
+    if any(overlap.shared for overlap in overlaps):
+        raise InputError(f"The lists share patients. Build again with --exclude-items {other}.")
 
 
 def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:
@@ -78,16 +86,14 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
     )
     say(f"Studies: {len(visits):,}. With a mask: {sum(bool(visit.masks) for visit in visits):,}.")
     say(f"Scans: {', '.join(f'{kind} {count:,}' for kind, count in sorted(kinds.items()))}.")
-    if undated := sorted(
-        {visit.patient for visit in visits if visit.day is None and studies_of[visit.patient] > 1}
-    ):
-        say(f"With no dates, so in the order of their sessions' labels: {some(undated, 10)}.")
+    if orders := own.assumed_orders():
+        say(orders)
     for patient, groups in surveyed.off_grid.items():
         say(f"Not on one grid, {patient}: {' | '.join(', '.join(labels) for labels in groups)}")
     if surveyed.off_grid:
         say("Lesions are followed only on one grid. Register and resample each study to the first.")
     elif len(visits) > len(studies_of) and not surveyed.faults:
-        say("Each patient's studies share a grid. Whether they are registered is not checked.")
+        say("Each patient's studies share a grid. `build` also looks for a shift between them.")
 
 
 def conclude_without_items(own: OwnScans, surveyed: Survey, masks: Path | None) -> None:

@@ -35,6 +35,9 @@ def check(
     list_zips: Annotated[
         Path | None, Option(help="Write the zips to download to this file, one a line.")
     ] = None,
+    against: Annotated[
+        str | None, Option(help="Another item list. Say which patients the two share, and stop.")
+    ] = None,
     list_twins: Annotated[
         Path | None, Option(help="Write which items have each twin, or why not, to this CSV file.")
     ] = None,
@@ -48,6 +51,10 @@ def check(
     from braintrace_eval.workflows import check as checking
 
     settings, configs = flag.settings_of(context), as_configs(config)
+    if against:
+        return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
+    if list_twins:
+        return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
     if own := open_cohort(settings.mr_rate, masks):
         surveyed = survey(own, deep=deep and not settings.items)
         check_output.show_own_scans(own, surveyed)
@@ -55,8 +62,6 @@ def check(
             return check_output.conclude_without_items(own, surveyed, masks)
     listed = load_items(settings.items)
     check_output.show_items(listed)
-    if list_twins:
-        return check_output.list_twins(listed, configs, settings, list_twins)
     checked = checking.check(
         Selection.of(settings, configs, listed), deep=deep, orientation=orientation
     )

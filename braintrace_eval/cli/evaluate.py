@@ -145,13 +145,17 @@ def run(
 def score(
     context: Context,
     predictions: Annotated[
-        list[Path], Argument(help="Prediction files or folders, lm-eval's logs, or one run folder.")
+        list[Path], Argument(help="Prediction files or folders, a harness's logs, or a run folder.")
     ],
     out: Annotated[
         Path | None, Option(help="The run folder to write. Default for a run folder: itself.")
     ] = None,
     prediction_field: Annotated[
         str | None, Option(help="The field or column with the model's replies, if that is unclear.")
+    ] = None,
+    export: Annotated[
+        Path | None,
+        Option(help="The export that these answers are to. It gives scope and settings."),
     ] = None,
     config: flag.Configs = None,
     answered_only: Annotated[
@@ -197,6 +201,7 @@ def score(
         name=name,
         model=model,
         prediction_field=prediction_field,
+        export=export,
         answered_only=answered_only,
         settle_pending=settle_pending,
         metadata=metadata,

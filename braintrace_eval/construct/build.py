@@ -13,6 +13,7 @@ from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
 from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.page import PAGE, write_page
+from braintrace_eval.construct.splitting import TEST, TRAIN, split_patients
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.items import ItemList, load_items, release
@@ -23,6 +24,7 @@ from braintrace_eval.settings import Settings
 @dataclass(frozen=True)
 class Built:
     items: ItemList
+    training: ItemList | None
     exclusions: list[Exclusion]
     accepted: int  # items
     unchecked: int  # items whose evidence is not known to be in their images
@@ -32,9 +34,11 @@ class Built:
 def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Built:
     sheets = ReviewSheets(folder, options.review)  # first, since a fault in one is quick to find
     gathered = gather(folder, options, settings)
+    patients = [patient.studies[0].patient_uid for patient in gathered.patients]
+    split_of = split_patients(folder.path, patients, options.train_share, options.seed)
     with TemporaryDirectory() as scratch:
         maker = Maker(gathered, folder, settings, Path(scratch))
-        chosen = maker.chosen_rows(options)
+        chosen = maker.chosen_rows(options, split_of)
         cards = maker.review_cards(chosen)
     rows = [row for row in chosen if row["item_id"] in cards]
 
@@ -51,16 +55,19 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     folder.write_registry()
 
     kept = [row for row in rows if not held_back[row["item_id"]]]
-    if not kept:
+    train, test = ([r for r in kept if split_of[r["patient_id_anon"]] == s] for s in (TRAIN, TEST))
+    if not test:
         raise InputError(
-            f"No item is left, so no item list was written. See {folder.path / 'exclusions.csv'}."
+            f"No {'test ' * bool(train)}item is left, so no item list was written. "
+            f"See {folder.path / 'exclusions.csv'}."
         )
     studies = (study for patient in gathered.patients for study in patient.studies)
     synthetic = all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies)
-    items = load_items(str(folder.write_items(kept, synthetic=synthetic)))
+    items = load_items(str(folder.write_items(test, train, synthetic=synthetic)))
     folder.write_tables(items.references)
     return Built(
         items,
+        load_items(str(items.training_file)) if items.training_file else None,
         folder.exclusions,
         accepted=sum(map(decisions.is_accepted, steps)),
         unchecked=sum(row[EVIDENCE_CHECK] == UNCHECKED for row in kept),

@@ -98,9 +98,9 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
         **columns,
     }
     # The id follows the content, so that a review never carries over to another question or
-    # answer. Among a mask's lesions, only the place tells which is meant.
-    place = subject.now.place if subject.is_from_masks else None
-    content = (row, hidden, *([place.point, place.corners] if place else []))
+    # answer. Among a mask's lesions, only the marks tell which is meant.
+    corners = subject.now.place.corners if subject.finding and subject.now.place else None
+    content = (row, hidden, *([corners] if corners else []))
     item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
     quotes = list(quotes_for(subject, _written(answer)))
     evidence = {"evidence_source": source_of(subject)}

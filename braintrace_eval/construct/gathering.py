@@ -159,6 +159,8 @@ def gather(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Ga
     structures = read_label_map(options.labels) if options.labels else {}
     if own := open_cohort(settings.mr_rate, options.masks):
         survey(own).require_no_fault()
+        if orders := own.assumed_orders():
+            log.warning("%s", orders)
     patients = _cohort(folder, options, settings, own)
     patient_of = {study.study_uid: patient for patient, each in patients.items() for study in each}
 

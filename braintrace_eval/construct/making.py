@@ -1,7 +1,7 @@
 """Stages 4 and 5, a patient at a time, so that no more than a few patients' volumes are held."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -91,11 +91,12 @@ class Maker:
             from_reports = [] if options.findings else self._gathered.findings
             self._folder.keep(FINDINGS, Finding, from_reports + findings)
 
-    def chosen_rows(self, options: BuildOptions) -> list[Row]:
-        shortlist, exclusions = (
-            Shortlist(options.per_template, options.seed),
-            self._folder.exclusions,
-        )
+    def chosen_rows(self, options: BuildOptions, split_of: Mapping[str, str]) -> list[Row]:
+        """Each split is balanced on its own."""
+        shortlists = {
+            s: Shortlist(options.per_template, options.seed) for s in set(split_of.values())
+        }
+        exclusions = self._folder.exclusions
         findings, lesions = [], []
         for measured, drafts in self._for_each(
             self._draft, self._gathered.patients, "Patients read"
@@ -107,9 +108,9 @@ class Maker:
                 if isinstance(draft, Exclusion):
                     exclusions.append(draft)
                 else:
-                    shortlist.add(draft)
+                    shortlists[split_of[draft["patient_id_anon"]]].add(draft)
         self._keep_measured(findings, lesions, options)
-        return shortlist.balanced()
+        return [row for split in sorted(shortlists) for row in shortlists[split].balanced()]
 
     def _drawn(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
         """Of one patient."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from braintrace_eval.settings import Options
 
@@ -25,4 +25,5 @@ class BuildOptions(Options):
     review: tuple[Path, ...] = ()
     accepted_only: bool = False
     per_template: PositiveInt = 300
+    train_share: float | None = Field(default=None, gt=0, lt=1)
     seed: int = 0

@@ -58,6 +58,17 @@ def _write_facts(path: Path, model: type[BaseModel], facts: Sequence[BaseModel])
         write_table(path, list(model.model_fields), ([*vars(fact).values()] for fact in facts))
 
 
+def _write_list(path: Path, rows: Sequence[Row], about: dict[str, object]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **about})}
+    table = pa.Table.from_pylist([{k: v for k, v in row.items() if k != QUOTES} for row in rows])
+    content = io.BytesIO()
+    pq.write_table(table.replace_schema_metadata(metadata), content)
+    write_atomically(path, content.getvalue())
+
+
 class BuildFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -121,15 +132,13 @@ class BuildFolder:
         self.exclusions += [Exclusion(*each) for each in earlier]
         return read_facts(path, model, as_lines=as_lines)
 
-    def write_items(self, rows: Sequence[Row], *, synthetic: bool) -> Path:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        about = json.dumps({"format_version": FORMAT_VERSION, "synthetic": synthetic})
-        table = pa.Table.from_pylist([{k: v for k, v in r.items() if k != QUOTES} for r in rows])
-        content = io.BytesIO()
-        pq.write_table(table.replace_schema_metadata({METADATA_KEY: about}), content)
-        write_atomically(self.path / release.FILE, content.getvalue())
+    def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
+        """Returns the test list. An older train split never stays beside a newer test split."""
+        (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
+        _write_list(self.path / release.FILE, test, {"synthetic": synthetic})
+        if train:
+            about = {"synthetic": synthetic, "split": "train"}
+            _write_list(self.path / release.TRAINING_FILE, train, about)
         return self.path / release.FILE
 
     def write_registry(self) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from pybase64 import b64encode_as_string
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.imaging.png import HEAD_LENGTH, PNG_END, hash_of, stated_hash, stated_size
@@ -24,6 +25,14 @@ def read_png(path: str) -> bytes:
                     other.unlink()
         raise IncompleteError(f"The cached image {path} is gone or cut short. Run this again.")
     return content
+
+
+def as_base64(path: str) -> str:
+    return b64encode_as_string(read_png(path))
+
+
+def as_data_uri(path: str) -> str:
+    return f"data:image/png;base64,{as_base64(path)}"
 
 
 def open_png(path: str) -> Image.Image:

@@ -6,13 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, optimize
 
-from braintrace_eval.imaging.geometry import Geometry
-from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.head import CoarseHead
 
-_COARSE_MM, _BLUR_MM = 3, 3
+_BLUR_MM = 3
 _SAMPLES = 6000
-_SMALLEST_HEAD = 200  # mL
 _LIMITS = np.array([20, 0.5, 0.5])  # of the shift in mm, and of the two slopes
 _RESTRAINT = 0.02  # keeps the plane in place where any would do, as in a sphere
 
@@ -26,25 +23,12 @@ class Midline(NamedTuple):
         return np.asarray((positions - self.point) @ self.rightwards)
 
 
-def _coarse(volume: Volume) -> tuple[NDArray[np.float32], Grid]:
-    grid = Grid.of(volume.header)
-    steps = np.maximum(1, (_COARSE_MM / grid.spacing + 0.01).astype(int))
-    ras = Geometry.of(volume.header).in_ras(volume.stored)
-    values = volume.scaled(ras[:: steps[0], :: steps[1], :: steps[2]]).astype(np.float32)
-    coarse = Grid(values.shape, grid.affine @ np.diag([*steps, 1]))
-    return np.nan_to_num(values, posinf=0, neginf=0), coarse
-
-
-def find_midline(volume: Volume) -> Midline:
+def find_midline(head: CoarseHead) -> Midline:
     """The plane in which the head is most like its own mirror image."""
-    values, grid = _coarse(volume)
+    clipped, in_head, grid = head
     right, front, up = (grid.affine[:3, :3] / grid.spacing).T
-    in_head = values > 0.1 * np.percentile(values, 90)
-    if np.count_nonzero(in_head) * grid.voxel_ml < _SMALLEST_HEAD:
-        whole = Grid.of(volume.header)
-        return Midline(whole.positions(whole.middle), right)
-    # Clipped, so that a bright lesion or a ring of fat does not decide it.
-    clipped = values.clip(0, np.percentile(values[in_head], 80))
+    if not head.is_whole:
+        return Midline(grid.positions(grid.middle), right)
     smooth = ndimage.gaussian_filter(clipped, _BLUR_MM / grid.spacing)
     voxels = np.argwhere(in_head)
     centre = grid.positions(voxels.mean(0))

@@ -43,7 +43,9 @@ def with_corners(pixels: Pixels, grid: Grid, axis: int, box: Box) -> Pixels:
     for (x, inwards), (y, downwards) in product(
         ((left, arm), (right, -arm)), ((top, arm), (bottom, -arm))
     ):
-        pen.line([(x + inwards, y), (x, y), (x, y + downwards)], fill=_WHITE)
+        corner = [(x + inwards, y), (x, y), (x, y + downwards)]
+        pen.line(corner, fill=0, width=3)  # a dark edge, for a bright brain
+        pen.line(corner, fill=_WHITE)
     return np.asarray(image)
 
 

@@ -34,6 +34,18 @@ class ItemList:
     unknown_columns: list[str]
     left_out: dict[str, str]  # item id: why it cannot be scored
     doubts: dict[str, str]  # instance id: why it may be impossible to get right
+    split: str = "test"
+
+    @property
+    def training_file(self) -> Path | None:
+        """The train split that was built with this list, if one was."""
+        path = self.path.with_name(Path(release.TRAINING_FILE).name)
+        is_built = self.origin in ("built", "synthetic")
+        return (
+            path
+            if is_built and self.path.name == Path(release.FILE).name and path.exists()
+            else None
+        )
 
     @property
     def references(self) -> list[Reference]:
@@ -110,16 +122,17 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
             log.warning("Odd rows in the item list, %s: %s", outcome, reasons)
     if not instances:
         raise InputError(f"{path} holds no item that can be scored.")
-    known = columns.KNOWN.union(shown)
+    known, metadata = columns.KNOWN.union(shown), table.schema.metadata or {}
     return ItemList(
         path=path,
         sha256=checksum,
-        origin=_origin(path, checksum, table.schema.metadata or {}),
+        origin=_origin(path, checksum, metadata),
         instances=instances,
         patients=set(map(cells.text, table["patient_id_anon"].to_pylist())),
         unknown_columns=[name for name in table.column_names if name not in known],
         left_out=left_out,
         doubts=doubts,
+        split=json.loads(metadata.get(METADATA_KEY, "{}")).get("split", "test"),
     )
 
 

@@ -8,6 +8,7 @@ from braintrace_eval.errors import InputError, explain
 REPOSITORY = "lanqz7766/BrainTRACE"
 REVISION = "1861efc91c93e1de87f607c8d4a973dee1f9e898"
 FILE = "data/test.parquet"
+TRAINING_FILE = "data/train.parquet"  # only a built list can have one
 SHA256 = "9fb3d82729f4de24e3b9f794496c4bcc50edf45ce9ed0b7f2b9b23c0c731d737"
 INSTANCES = {
     ("broad", "closed_form"): 4053,

@@ -8,9 +8,8 @@ from typing import Any
 
 import anthropic
 import httpx2
-from pybase64 import b64encode_as_string
 
-from braintrace_eval.evidence.cached_images import read_png
+from braintrace_eval.evidence.cached_images import as_base64
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
@@ -39,7 +38,7 @@ def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
             for c in message.calls
         ]
         return [*message.thinking, *said, *calls]
-    encoded = (b64encode_as_string(read_png(path)) for path in message.images)
+    encoded = map(as_base64, message.images)
     images: list[dict[str, Any]] = [
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png}}
         for png in encoded

@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 import openai
-from pybase64 import b64encode_as_string
 
-from braintrace_eval.evidence.cached_images import read_png
+from braintrace_eval.evidence.cached_images import as_data_uri
 from braintrace_eval.models.completions import read_completion, read_tool_calls
 from braintrace_eval.models.dropped_images import ImagesDroppedError, ImageWatch
 from braintrace_eval.models.endpoint import Endpoint, Role
@@ -37,11 +36,7 @@ def _as_sent(message: Message) -> dict[str, Any]:
         return {"role": message.role, "content": message.text or None, "tool_calls": calls}
     if not message.images:  # text-only servers may refuse a list of parts
         return {"role": message.role, "content": message.text}
-    encoded = (b64encode_as_string(read_png(path)) for path in message.images)
-    parts = [
-        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}}
-        for png in encoded
-    ]
+    parts = [{"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in message.images]
     return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
 
 

@@ -16,7 +16,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.feedback import without_progress
 from braintrace_eval.files import sha256
-from braintrace_eval.items import CONFIGS, Instance, as_configs
+from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items
 from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.settings import Settings
 
@@ -74,7 +74,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             arguments["scans"] = data_dir
         self._settings = Settings.resolve(**arguments)
         self._settings.require_single_mode("A dataset")
-        self._rows: list[DatasetRow] | None = None
+        self._rows: dict[str, list[DatasetRow]] | None = None  # by split
         super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
 
     def _info(self) -> datasets.DatasetInfo:
@@ -84,14 +84,24 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             features=FEATURES,
         )
 
+    def _selections(self) -> dict[str, Selection]:
+        """By split. A built list may have one for training, and a config may be in only one."""
+        settings = self._settings
+        lists = [load_items(settings.items, settings.show_columns)]
+        if lists[0].training_file and settings.item_ids is None:
+            lists.insert(0, load_items(str(lists[0].training_file), settings.show_columns))
+        with_items = [items for items in lists if items.of(self._configs)] or lists[-1:]
+        return {items.split: Selection.of(settings, self._configs, items) for items in with_items}
+
     @cycle_collector(on=False)
     def download_and_prepare(
         self, output_dir: str | None = None, *args: Any, **kwargs: Any
     ) -> None:
         """Stores the table under a hash of its rows, so that no change can serve stale ones."""
-        selection = Selection.of(self._settings, self._configs)
-        self._rows = list(rows(selection, selection.prepare()))
-        if not self._rows:
+        self._rows = {
+            split: list(rows(own, own.prepare())) for split, own in self._selections().items()
+        }
+        if not all(self._rows.values()):
             raise InputError("No item has all its images. `braintrace check --deep` says why.")
         self.hash = sha256(to_json([__version__, self._rows]))[:32]
         try:
@@ -101,20 +111,25 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             self._rows = None
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        source: dict[str, Any] = {}
-        if self._rows is None:
-            selection = Selection.of(self._settings, self._configs)
+        if self._rows is not None:
+            return [datasets.SplitGenerator(split, {"split": split}) for split in self._rows]
+        generators = []
+        for split, selection in self._selections().items():
             selection.evidence.present_in_source(selection.questions)
             by_item = groupby(selection.instances, lambda instance: instance.question.item_id)
             # `datasets` shares a list among a data loader's workers.
             source = {"selection": selection, "items": [tuple(steps) for _, steps in by_item]}
-        return [datasets.SplitGenerator(name=datasets.Split.TEST, gen_kwargs=source)]
+            generators.append(datasets.SplitGenerator(split, {"split": split, **source}))
+        return generators
 
     def _generate_tables(
-        self, selection: Selection | None = None, items: list[tuple[Instance, ...]] | None = None
+        self,
+        split: str,
+        selection: Selection | None = None,
+        items: list[tuple[Instance, ...]] | None = None,
     ) -> Iterator[tuple[int, pa.Table]]:
         if selection is None:
-            yield 0, _table(self._rows or [])
+            yield 0, _table((self._rows or {})[split])
             return
         for number, instances in enumerate(items or []):
             item = replace(selection, instances=list(instances))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import Condition
@@ -13,7 +14,7 @@ from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.items import Reference, cells
 from braintrace_eval.models.completions import ending_of
-from braintrace_eval.runs import harness_logs
+from braintrace_eval.runs import harness_logs, inspect_logs
 from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.runs.reply_field import reply_fields
@@ -42,6 +43,10 @@ class Predictions:
     answers: dict[str, Answer] = field(default_factory=dict)
     audits: list[Audit] = field(default_factory=list)
     conditions: set[Condition | None] = field(default_factory=set)  # None: a record with no log
+    # What only some logs state:
+    scope: set[str] | None = None  # the ids that were to be asked about
+    about: dict[str, Any] = field(default_factory=dict)  # fields of run.json
+    judge: str | None = None
 
 
 def _text(entry: Entry, fields: Sequence[str]) -> str | None:
@@ -157,6 +162,21 @@ class _Reader:
         fields = reply_fields(entries, path, None if is_a_log else field)
         chosen = "as a harness's log" if is_a_log else f"from the field {' and '.join(fields)}"
         log.warning("Reading the replies in %s %s.", path, chosen)
+        self._take(found, fields)
+
+    def add_inspect_log(self, path: Path) -> None:
+        logged = inspect_logs.read_log(path)
+        if self.read.about not in ({}, logged.about):
+            raise InputError(
+                f"{path} is of another model, or other settings, than the logs before it. "
+                "Name only one run's logs."
+            )
+        self.read.conditions.add(logged.condition)
+        self.read.about, self.read.judge = logged.about, self.read.judge or logged.judge
+        self.read.scope = {entry["id"] for _, entry in logged.records} | (self.read.scope or set())
+        self._take([(place, entry["id"], entry) for place, entry in logged.records], ["prediction"])
+
+    def _take(self, found: Sequence[tuple[str, str, Entry]], fields: Sequence[str]) -> None:
         for place, id_, entry in found:
             with _at(place):
                 self._keep(id_, _answer(entry, fields), place)
@@ -173,5 +193,8 @@ def read_predictions(
     """`references` are the item list's; answers to its `left_out` rows are passed over."""
     reader = _Reader(references, left_out)
     for path in paths:
-        reader.add(path, field)
+        for logged in (logs := inspect_logs.logs_at(path)):
+            reader.add_inspect_log(logged)
+        if not logs:
+            reader.add(path, field)
     return reader.read

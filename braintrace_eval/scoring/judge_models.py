@@ -2,6 +2,7 @@
 
 from datetime import date
 from functools import cached_property
+from typing import Protocol
 
 from braintrace_eval.feedback import log
 from braintrace_eval.models import (
@@ -29,11 +30,33 @@ _FIRST_TOKEN_LIMIT, _WITH_REASONING = 2048, 8192
 _WORTH_WAITING_FOR = (408, 409, 429)  # of the HTTP statuses that blame the request
 
 
+class JudgeModel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """None unless we reach it over the network ourselves."""
+
+    server: str  # with the name, it keys the cache of verdicts
+    max_tokens: int
+
+    def open(self) -> Model: ...
+
+    def check(self) -> None:
+        """Raises if no verdict can come."""
+
+
+def decoding_of_judge(name: str) -> tuple[str | None, int]:
+    """Its reasoning effort, and its first token limit."""
+    effort = _REASONING_EFFORT.get(name)
+    return effort, _WITH_REASONING if effort else _FIRST_TOKEN_LIMIT
+
+
 class ServedJudge:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.name = settings, settings.judge
-        effort = _REASONING_EFFORT.get(self.name)
-        self.max_tokens = _WITH_REASONING if effort else _FIRST_TOKEN_LIMIT
+        effort, self.max_tokens = decoding_of_judge(self.name)
         self._options = ModelOptions(
             model=self.name,
             backend=ANTHROPIC_BACKEND if settings.judge_backend == "anthropic" else OWN_BACKEND,
@@ -101,9 +124,6 @@ class InProcessJudge:
         """Without loading it: the model may need all of the GPU first."""
         require_engine(self._settings)
         find_weights(self._settings)
-
-
-JudgeModel = ServedJudge | InProcessJudge
 
 
 def judge_model(settings: Settings) -> JudgeModel:

@@ -16,7 +16,7 @@ from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.models.options import FUNCTION_BACKEND
-from braintrace_eval.runs import Run
+from braintrace_eval.runs import Run, inspect_logs
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.settings import Settings
@@ -78,7 +78,7 @@ def _model_options(
     run: Run, flags: Mapping[str, Any], function: ModelFunction | None
 ) -> ModelOptions:
     info = run.info
-    if info.decoding is None:
+    if info.decoding is None or info.backend == inspect_logs.BACKEND:
         raise InputError(
             f"{run.path} was scored from files, so its model cannot be asked again. "
             "Use `braintrace run`."

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from braintrace_eval.errors import BrainTraceError
 from braintrace_eval.evidence import Evidence, Selection
@@ -13,6 +13,7 @@ from braintrace_eval.evidence.views import AbsentSeries
 from braintrace_eval.feedback import progress
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
+from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
@@ -125,3 +126,28 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
         f"mri/*/{uid}{COREG_ZIP}" for uid in lacking
     )
     return checked
+
+
+class Overlap(NamedTuple):
+    split: str
+    patients: int
+    shared: list[str]
+
+
+def _with_training(source: str | None) -> list[ItemList]:
+    items = load_items(source)
+    return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
+
+
+def shared_patients(source: str | None, other: str) -> list[Overlap]:
+    """By a patient's id, and by any study's, which holds even if patients were renamed."""
+    theirs = _with_training(other)
+    patients = {patient for items in theirs for patient in items.patients}
+    studies = {uid for items in theirs for r in items.references for uid in r.study_uids}
+    overlaps = []
+    for items in _with_training(source):
+        by_study = {r.patient_id for r in items.references if not studies.isdisjoint(r.study_uids)}
+        overlaps.append(
+            Overlap(items.split, len(items.patients), sorted(items.patients & patients | by_study))
+        )
+    return overlaps

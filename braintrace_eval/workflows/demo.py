@@ -8,7 +8,7 @@ import datasets
 
 from braintrace_eval.construct.build import build
 from braintrace_eval.construct.options import BuildOptions
-from braintrace_eval.construct.phantom import write_cohort
+from braintrace_eval.construct.phantom import write_cohort, write_table_of_scans
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import without_progress
 from braintrace_eval.items import CONFIGS
@@ -84,6 +84,7 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
     _claim(out)
     phantom = write_cohort(places["mr_rate"])
+    write_table_of_scans(out / "cohort")
     options = BuildOptions(
         metadata=phantom.tables,
         findings=phantom.findings,

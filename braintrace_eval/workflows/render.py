@@ -9,10 +9,11 @@ from pathlib import Path
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.cluster import on_cluster
-from braintrace_eval.evidence.export import check_paths, export
+from braintrace_eval.exports import AUTHORS, write_export
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config
 from braintrace_eval.settings import Settings
+from braintrace_eval.workflows.export import open_export
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,8 @@ def render(
 ) -> Rendered:
     if shard and export_to:
         raise InputError("--export needs every shard. Run it without --shard once they are done.")
-    selection = Selection.of(
-        settings.model_copy(update={"volumes": True}) if export_to else settings, configs
-    )
-    if export_to:
-        check_paths(selection, export_to)
+    folder = open_export(settings, configs, export_to, AUTHORS) if export_to else None
+    selection = folder.selection if folder else Selection.of(settings, configs)
     evidence, owns = selection.evidence, (shard or Shard()).owns
     questions = [
         q for q in selection.questions if not shard or any(map(owns, evidence.studies_of(q)))
@@ -72,12 +70,13 @@ def render(
         raise IncompleteError(
             f"The workers' images are not in {settings.cache}. They must share that folder."
         )
-    presented = {q.id: evidence.present(q, plans[q.id]) for q in sound} if export_to else {}
+    if folder:
+        write_export(folder, {q.id: evidence.present(q, plans[q.id]) for q in sound})
     return Rendered(
         instances=len(sound),
         no_evidence=sum(plans[question.id].no_evidence for question in sound),
         studies_read=len(jobs),
         files_read=sum(len(job.files) for job in jobs),
         images_drawn=sum(len(file.images) for job in jobs for file in job.files.values()),
-        exported=export(selection, presented, export_to) if export_to else None,
+        exported=folder.file_count if folder else None,
     )

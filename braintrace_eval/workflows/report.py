@@ -23,7 +23,9 @@ from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 from braintrace_eval.runs.replies import turns_in
 from braintrace_eval.runs.twins import twins_of_run
 
-_HOW_TO_ADD_IMAGES = "Give the scans with --scans (or --mr-rate), or the cache that holds them with --cache."
+_HOW_TO_ADD_IMAGES = (
+    "Give the scans with --scans (or --mr-rate), or the cache that holds them with --cache."
+)
 
 
 def _why_absent(evidence: Evidence) -> str:

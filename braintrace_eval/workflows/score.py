@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from braintrace_eval.bulk import cycle_collector
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Condition, Evidence
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.selection import eligible, sampled
+from braintrace_eval.exports import AUTHORS
+from braintrace_eval.exports.folder import read_manifest
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Config, Instance, ItemList, load_items
@@ -64,14 +66,37 @@ def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if (name, value) not in words}
 
 
-def _from_files(paths: Sequence[Path], flags: Mapping[str, Any], field: str | None) -> _Answers:
+def _as_exported(read: Predictions, export: Path) -> Predictions:
+    """The manifest knows what was to be asked, and under which condition."""
+    manifest = read_manifest(export)
+    if strays := read.answers.keys() - manifest.instances.keys():
+        raise InputError(f"{export} has no instance {some(sorted(strays))}. Check --export.")
+    condition = manifest.condition
+    if manifest.format in (AUTHORS, "vlmevalkit"):  # neither can carry a system prompt as such
+        condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
+    unsent = dict.fromkeys(manifest.no_evidence, Answer(None, "no_evidence"))
+    return replace(
+        read,
+        answers=read.answers | unsent,
+        conditions=read.conditions - {None} | {condition},
+        scope=set(manifest.instances),
+        about=read.about | {"declared": ["protocol", "ablation", "image_cap"]},
+    )
+
+
+def _from_files(
+    paths: Sequence[Path], flags: Mapping[str, Any], field: str | None, export: Path | None
+) -> _Answers:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
     read = read_predictions(paths, items.references, items.left_out, field)
+    read = _as_exported(read, export) if export else read
+    if read.judge and "judge" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"judge": read.judge})
     if len(read.conditions) > 1:
         raise InputError(
             "These files were logged under different conditions (item list, protocol, ablation, "
-            "cap or prompt), or only some are lm-eval's. Score each condition on its own."
+            "cap or prompt), or only some are a harness's logs. Score each condition on its own."
         )
     logged = read.conditions.pop()
     if logged and logged.items_sha256 != items.sha256:
@@ -91,7 +116,8 @@ def _from_files(paths: Sequence[Path], flags: Mapping[str, Any], field: str | No
     )
     if condition.ablation != "unknown":
         settings = settings.model_copy(update={"ablation": condition.ablation})
-    return _Answers(settings, items, read, condition, {"declared": declared})
+    about = read.about | {"declared": [*read.about.get("declared", ()), *declared]}
+    return _Answers(settings, items, read, condition, about, read.scope)
 
 
 def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
@@ -174,6 +200,7 @@ def score_files(
     name: str | None = None,
     model: str | None = None,
     prediction_field: str | None = None,
+    export: Path | None = None,
     answered_only: bool = False,
     settle_pending: bool = False,
     metadata: Path | None = None,
@@ -182,7 +209,9 @@ def score_files(
     is_run = len(paths) == 1 and first.exists()
     if out is None and not is_run:
         raise InputError("Name the run folder to write, with --out.")
-    source = _from_run(first, flags) if is_run else _from_files(paths, flags, prediction_field)
+    source = (
+        _from_run(first, flags) if is_run else _from_files(paths, flags, prediction_field, export)
+    )
     folder = RunFolder(out or first.path)
     in_place = is_run and folder.path.resolve() == first.path.resolve()
     replies = first.replies.read() if is_run else []

@@ -32,9 +32,10 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
     shown = replace(selection, instances=own).prepare()[instance_id]
     if shown.images:
         labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
-        title = (
-            f"{instance_id}, protocol {settings.protocol}. Each image is sent alone, unlabelled."
+        setting = f"protocol {settings.protocol}" + (
+            f", {settings.ablation}" if settings.ablation else ""
         )
+        title = f"{instance_id}, {setting}. Each image is sent alone, unlabelled."
         content = io.BytesIO()
         contact_sheet(title, list(zip(labels, shown.load().images, strict=True))).save(
             content, "PNG"

@@ -213,6 +213,23 @@ def test_a_lesion_that_seems_to_move_is_neither_new_nor_gone(world, build):
     assert "too near it" in build() and not answers("L3.2", "L3.3")
 
 
+@pytest.mark.parametrize("fault", ["does not cover", "not registered", "several studies"])
+def test_a_follow_up_that_cannot_show_the_change_makes_no_item_about_it(world, build, fault):
+    table = plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)], []]})
+    head, rows = egg(), read_rows(table)
+    voxels = np.asarray(head.dataobj).copy()
+    if fault == "does not cover":
+        voxels[:, :, 34:] = 0
+    elif fault == "not registered":
+        voxels = np.roll(voxels, (3, 4), (0, 1))
+    else:
+        rows[1]["mask"] = rows[0]["mask"]
+    save_as(nib.Nifti1Image(voxels, head.affine), "cohort/p/1/flair.nii.gz")
+    save_rows(table, rows)
+    assert fault in build() and not answers("L3.1", "L3.3")
+    assert ("no" in answers("L1.4")) == (fault == "not registered")
+
+
 def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(
     world, build, braintrace
 ):

@@ -119,6 +119,29 @@ def test_a_reviewers_later_sheet_replaces_their_earlier_one_but_not_anothers(bui
     assert [id_ in built() for id_ in ids] == [True, False]
 
 
+def test_the_later_of_two_saves_wins_in_whichever_order_they_are_given(build):
+    signed = {"reviewer": "XY", "saved": "at 2026-01-01T10:00:00.000Z"}
+    (item,) = sheet("old.csv", ACCEPT | signed)
+    sheet("new.csv", REJECT | signed | {"saved": "at 2026-01-01T10:05:00.000Z"})
+    for flags in (["--review", "new.csv", "--review", "old.csv"], ["--review", "old.csv"]):
+        assert "conflict" not in build(*flags) and item not in built()
+
+
+def test_two_reviewers_who_give_no_name_are_two(world, build, browser):
+    for key in "ra":
+        page = browser.new_page()
+        page.goto((world.root / "items/review.html").as_uri())
+        page.get_by_label("Show").select_option("not_mine")
+        page.locator("h1").click()
+        page.keyboard.press(key)
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Save sheet").click()
+        download.value.save_as(f"{key}.csv")
+        page.close()
+        printed = build("--review", f"{key}.csv")
+    assert "conflict" in printed
+
+
 def saved_by_libreoffice(path, kind):
     program = shutil.which("soffice") or pytest.skip("LibreOffice is not on PATH")
     profile = f"-env:UserInstallation={Path('profile').absolute().as_uri()}"
@@ -178,7 +201,7 @@ def test_decisions_go_from_the_page_through_a_restart_and_a_spreadsheet_into_the
         build("--review", saved_by_libreoffice("page.csv", kind), "--accepted-only")
         assert built() == [accepted]
         (held,) = (row for row in read_rows("items/exclusions.csv") if row["subject"] == rejected)
-        assert held["detail"] == """Zoë: reject ('=1+1, "rare" größe)"""
+        assert held["detail"] == """Zoë: reject (=1+1, "rare" größe)"""
 
 
 def test_the_page_steps_through_slices_and_studies_and_shows_the_sheets(world, build, page):

@@ -10,6 +10,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.lesions import lesions_in, slices_cutting_all, widest_span
 from braintrace_eval.imaging.midline import find_midline
 from braintrace_eval.imaging.nifti import read_volume
@@ -79,5 +80,5 @@ def test_the_midline_of_a_real_brain_is_found_when_it_is_turned_and_shifted(shar
         nib.Nifti1Image(brain.dataobj[...], move @ brain.affine), target, order=1
     )
     in_mni_midline = np.array([[0, 55, 10], [0, -85, 5], [0, -20, 65], [0, -30, -40]])
-    midline = find_midline(stored(image, "PSR"))
+    midline = find_midline(CoarseHead.of(stored(image, "PSR")))
     assert np.abs(midline.distances(nib.affines.apply_affine(move, in_mni_midline))).max() < 2.5

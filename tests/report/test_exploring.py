@@ -66,6 +66,10 @@ def test_every_bar_and_row_leads_to_just_the_instances_behind_its_figure(run, pa
         expected["step_pass", "step", step] = each["n"]
     for depth, each in stored["chains"]["survival"].items():
         expected["case_success", "survived", depth] = 6 * round(each["value"] * each["n"])
+    steps = [r for r in read_jsonl(run / "records.jsonl") if r["reference"]["step_id"]]
+    followed = [r["passed"] for r in steps if r["reference"]["step_id"] != "final_step"]
+    expected["step_pass", "after", "after_passed"] = followed.count(True)
+    expected["step_pass", "after", "after_failed"] = followed.count(False)
     for figure, audit in stored["audit"].items():
         for kind, each in audit["critical_errors"].items():
             expected[figure, "error", kind] = each["count"]

@@ -139,12 +139,21 @@ def bids(sessions, *names):
             save_as(TINY, f"bids/sub-a/ses-{session}/anat/sub-a_ses-{session}_{name}")
 
 
-@pytest.mark.parametrize("labels", [["1", "2", "10"], ["pre", "post"], ["baseline", "m3", "m12"]])
+@pytest.mark.parametrize(
+    "labels",
+    [["1", "2", "10"], ["pre", "post"], ["baseline", "m3", "m12"], ["20201231", "20210101"]],
+)
 def test_sessions_without_dates_go_in_their_labels_order_and_get_no_days(braintrace, labels):
     bids(labels)
     assert timeline("bids") == [(f"sub-a_ses-{label}", None) for label in labels]
-    braintrace("build", "--scans", "bids", "--out", "items", "--cache", "cache")
-    assert "order" in Path("items/cohort_studies.csv").read_text()
+    printed = braintrace("build", "--scans", "bids", "--out", "items", "--cache", "cache")
+    assert ", ".join(f"ses-{label}" for label in labels) in printed
+
+
+@pytest.mark.parametrize("labels", ["15032021 02012022", "122020 032021", "1220 0321", "SC BL"])
+def test_labels_that_only_seem_to_have_an_order_are_refused(braintrace, labels):
+    bids(labels.split())
+    assert "does not follow from their labels" in braintrace("check", "--scans", "bids", expect=2)
 
 
 def test_dates_outrank_labels_and_labels_with_no_order_need_them(braintrace):

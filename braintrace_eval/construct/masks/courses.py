@@ -134,7 +134,9 @@ def _finding(
         observations=tuple(
             _observation(masked, parts, level, None if is_alone else (low, high))
             for at, (masked, parts) in enumerate(zip(studies, track, strict=True))
-            if at not in in_doubt and not _shares_its_marks(masked, parts, bounds)
+            if at not in in_doubt
+            and (parts or masked.covers(whole))
+            and not _shares_its_marks(masked, parts, bounds)
         ),
     )
 

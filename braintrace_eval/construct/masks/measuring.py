@@ -11,7 +11,6 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.errors import some
 from braintrace_eval.imaging.grid import Point
 from braintrace_eval.imaging.lesions import lesions_in
-from braintrace_eval.imaging.midline import Midline, find_midline
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.sources.loose_files import first_bytes
 from braintrace_eval.sources.own import OwnScans
@@ -23,7 +22,8 @@ LESION_COLUMNS = (
     "patient_uid", "study_uid", "lesion", "side", "diameter_mm", "volume_ml", "x", "y", "z",
 )  # fmt: skip
 NOT_ALIGNED = "its studies are not aligned on one grid, so lesions are not followed between them"
-CROWDED = "a lesion is not followed where another lies too near it"
+UNTOLD = "a lesion is not followed where another lies too near it, or the scan does not cover it"
+SHIFTED = "its studies share a grid but are not registered, so lesions are not followed"
 OTHER_SEQUENCE = "its masks were drawn on different sequences, so lesions are not followed"
 
 
@@ -48,7 +48,9 @@ def _mask_to_use(masks: Sequence[Mask]) -> Mask:
     return best
 
 
-def _read(study: CohortStudy, cohort: OwnScans, files: Study, into: Measured) -> None:
+def _read(
+    study: CohortStudy, cohort: OwnScans, files: Study, scans: PatientScans, into: Measured
+) -> None:
     uid = study.study_uid
     masks = cohort.visits[files.location or uid].masks
     if not masks:
@@ -58,19 +60,27 @@ def _read(study: CohortStudy, cohort: OwnScans, files: Study, into: Measured) ->
         mask = _mask_to_use(masks)
         scan, grid = scan_under(mask)
         lesions = lesions_in(read_volume(first_bytes(mask.path)), grid)
+        if lesions and cohort.studies_of_mask[mask.path] > 1:
+            raise DamagedFileError("it is listed for several studies. Give each its own")
     except DamagedFileError as error:
         return into.exclude(uid, "its mask cannot be used", f"{mask.path}: {error}")
     for other in (other for other in masks if other is not mask):
         into.exclude(uid, "only one of its masks is used", f"not {other.path}")
     series = next(each for each in files.series if each.path == cohort.path_of(scan))
-    return into.studies.append(MaskedStudy(study, series, grid, lesions))
+    try:
+        volume = scans.volume(uid, series)
+    except DamagedFileError as error:
+        return into.exclude(uid, "its scan is damaged", f"{scan.path}: {error}")
+    return into.studies.append(MaskedStudy(study, series, grid, lesions, volume))
 
 
 def _why_not_comparable(first: MaskedStudy, later: MaskedStudy) -> str | None:
     if not first.grid.is_same(later.grid):
         return NOT_ALIGNED
     kinds = {(each.series.sequence, bool(each.series.contrast)) for each in (first, later)}
-    return OTHER_SEQUENCE if len(kinds) > 1 else None
+    if len(kinds) > 1:
+        return OTHER_SEQUENCE
+    return SHIFTED if later.head.is_shifted_from(first.head) else None
 
 
 def _comparable_groups(measured: Measured) -> list[list[MaskedStudy]]:
@@ -96,7 +106,7 @@ def _likely_place(masked: MaskedStudy, tracks: Sequence[Track]) -> Point:
 
 
 def _table_rows(
-    group: Sequence[MaskedStudy], tracks: Sequence[Track], midline: Midline, first_number: int
+    group: Sequence[MaskedStudy], tracks: Sequence[Track], first_number: int
 ) -> Iterator[tuple[object, ...]]:
     """A lesion keeps its number wherever it is followed."""
     for at, masked in enumerate(group):
@@ -104,7 +114,22 @@ def _table_rows(
         for number, track in enumerate(tracks, first_number):
             for lesion in track[at]:
                 sizes = lesion.diameter_mm, round(lesion.volume_ml, 4)
-                yield *ids, number, side_of(lesion, midline), *sizes, *lesion.centre
+                yield *ids, number, side_of(lesion, masked.midline), *sizes, *lesion.centre
+
+
+def _add_findings(group: Sequence[MaskedStudy], tracks: Sequence[Track], into: Measured) -> None:
+    for masked in group:
+        uid = masked.study.study_uid
+        if not (masked.lesions or all(masked.covers(whole_of(track)) for track in tracks)):
+            into.exclude(uid, "its scan does not cover where the patient's lesions are")
+        elif finding := study_finding(masked, _likely_place(masked, tracks)):
+            into.findings.append(finding)
+        else:
+            into.exclude(uid, "its mask holds only specks")
+    for finding in course_findings(group, tracks, group[0].midline):
+        into.findings.append(finding)
+        if untold := [masked.study.study_uid for masked in group if not finding.at(masked.study)]:
+            into.exclusions.append(Exclusion("findings", finding.patient_uid, UNTOLD, some(untold)))
 
 
 def measure_patient(
@@ -115,31 +140,10 @@ def measure_patient(
 ) -> Measured:
     measured, numbered = Measured(), 0
     for study in (study for study in studies if study.study_uid in files):
-        _read(study, cohort, files[study.study_uid], measured)
+        _read(study, cohort, files[study.study_uid], scans, measured)
     for group in _comparable_groups(measured):
-        midlines = {}
-        for masked in group:  # each its own: one grid does not prove that the head lay alike
-            uid = masked.study.study_uid
-            try:
-                midlines[uid] = find_midline(scans.volume(uid, masked.series))
-            except DamagedFileError as error:
-                measured.exclude(uid, "its scan is damaged", f"{masked.series.path}: {error}")
-        sound = [masked for masked in group if masked.study.study_uid in midlines]
-        if not sound:
-            continue
-        midline, tracks = next(iter(midlines.values())), tracks_in(sound)
-        for masked in sound:
-            own = midlines[masked.study.study_uid]
-            if finding := study_finding(masked, own, _likely_place(masked, tracks)):
-                measured.findings.append(finding)
-            else:
-                measured.exclude(masked.study.study_uid, "its mask holds only specks")
-        for finding in course_findings(sound, tracks, midline):
-            measured.findings.append(finding)
-            if untold := [m.study.study_uid for m in sound if not finding.at(m.study)]:
-                measured.exclusions.append(
-                    Exclusion("findings", finding.patient_uid, CROWDED, some(untold))
-                )
-        measured.lesions += _table_rows(sound, tracks, midline, numbered + 1)
+        tracks = tracks_in(group)
+        _add_findings(group, tracks, measured)
+        measured.lesions += _table_rows(group, tracks, numbered + 1)
         numbered += len(tracks)
     return measured

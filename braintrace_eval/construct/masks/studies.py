@@ -1,6 +1,7 @@
 """One study's lesions, and the finding that sums them up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from braintrace_eval.construct.facts import (
     Side,
 )
 from braintrace_eval.construct.templates.readings import MANY
-from braintrace_eval.imaging.geometry import RAS_AXIS
+from braintrace_eval.imaging.geometry import RAS_AXIS, Geometry
 from braintrace_eval.imaging.grid import Grid, Point
+from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
-from braintrace_eval.imaging.midline import Midline
+from braintrace_eval.imaging.midline import Midline, find_midline
+from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.settings import IMAGE_CAP
 from braintrace_eval.sources.source import Series
 
@@ -37,6 +40,20 @@ class MaskedStudy:
     series: Series  # that its mask was drawn on
     grid: Grid
     lesions: list[Lesion]  # the largest first
+    scan: Volume
+
+    @cached_property
+    def head(self) -> CoarseHead:
+        return CoarseHead.of(self.scan)
+
+    @cached_property
+    def midline(self) -> Midline:
+        return find_midline(self.head)
+
+    def covers(self, region: Lesion) -> bool:
+        """Not where the scan is padding, as when a short slab was resampled to a taller grid."""
+        stored = Geometry.of(self.scan.header).in_ras(self.scan.stored)[tuple(region.voxels.T)]
+        return bool(np.mean(np.nan_to_num(self.scan.scaled(stored)) != 0) > 0.5)
 
     def place(self, point: Point, **more: object) -> Place:
         voxel_mm = round(float(self.grid.spacing.min()), 2)
@@ -93,10 +110,10 @@ def _widest(masked: MaskedStudy) -> Section | None:
     return None
 
 
-def _summed_up(masked: MaskedStudy, midline: Midline) -> tuple[Side | None, Observation]:
+def _summed_up(masked: MaskedStudy) -> tuple[Side | None, Observation]:
     lesions, grid, largest = masked.lesions, masked.grid, masked.lesions[0]
     own, *rivals = _taken_for_largest(masked, AXIAL, int(largest.areas(AXIAL).argmax()))
-    sides = {side_of(each, midline) for each in (largest, own, *rivals)}
+    sides = {side_of(each, masked.midline) for each in (largest, own, *rivals)}
     foci = slices_cutting_all(lesions, AXIAL, IMAGE_CAP)
     visible = sum(lesion.volume_ml >= SPECK_ML for lesion in lesions)
     total_ml = sum(lesion.volume_ml for lesion in lesions)
@@ -118,7 +135,7 @@ def _summed_up(masked: MaskedStudy, midline: Midline) -> tuple[Side | None, Obse
     return sides.pop() if len(sides) == 1 else None, seen
 
 
-def study_finding(masked: MaskedStudy, midline: Midline, elsewhere: Point) -> Finding | None:
+def study_finding(masked: MaskedStudy, elsewhere: Point) -> Finding | None:
     """A study with no lesion is looked at `elsewhere`. One with only specks gives nothing."""
     side = None
     if not masked.lesions:
@@ -127,12 +144,12 @@ def study_finding(masked: MaskedStudy, midline: Midline, elsewhere: Point) -> Fi
     elif masked.lesions[0].volume_ml < SPECK_ML:
         return None
     else:
-        side, seen = _summed_up(masked, midline)
+        side, seen = _summed_up(masked)
     return Finding(
         patient_uid=masked.study.patient_uid,
         source=MASK,
         scope="study",
-        what="largest lesion" if len(masked.lesions) > 1 else "lesion",
+        what="largest lesion by volume" if len(masked.lesions) > 1 else "lesion",
         side=side,
         observations=(seen,),
     )

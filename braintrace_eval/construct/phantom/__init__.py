@@ -1,5 +1,9 @@
-"""A synthetic longitudinal cohort in MR-RATE's layout. It knows nothing of items."""
+"""A synthetic longitudinal cohort. It knows nothing of items."""
 
-from braintrace_eval.construct.phantom.writer import PhantomFiles, write_cohort
+from braintrace_eval.construct.phantom.writer import (
+    PhantomFiles,
+    write_cohort,
+    write_table_of_scans,
+)
 
-__all__ = ["PhantomFiles", "write_cohort"]
+__all__ = ["PhantomFiles", "write_cohort", "write_table_of_scans"]

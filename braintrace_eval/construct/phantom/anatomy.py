@@ -157,6 +157,10 @@ def _lesion_radius(history: History, visit: Visit) -> Field:
     return radius
 
 
+def lesion_mask(labels: Labels, history: History, visit: Visit) -> Labels:
+    return ((_lesion_radius(history, visit) < 1) & (labels >= Tissue.FLUID)).astype(np.uint8)
+
+
 def contrasts(
     labels: Labels, history: History, visit: Visit, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:

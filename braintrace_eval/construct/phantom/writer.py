@@ -1,4 +1,4 @@
-"""Writing the phantom as MR-RATE's three repositories."""
+"""Writing the phantom as MR-RATE's three repositories, and as a table of scans with masks."""
 
 import io
 import zipfile
@@ -13,6 +13,7 @@ from nibabel.nifti1 import Nifti1Image
 from nibabel.orientations import axcodes2ornt, ornt_transform
 from numpy.typing import NDArray
 
+from braintrace_eval.construct.facts import SYNTHETIC_PREFIX
 from braintrace_eval.construct.phantom import anatomy, reports
 from braintrace_eval.construct.phantom.histories import History, Visit, history
 from braintrace_eval.feedback import progress
@@ -75,6 +76,28 @@ def _write_scans(files: PhantomFiles, history: History, seed: int) -> None:
             f"{uid}/seg/{uid}_{centre}_nvseg-ctmr-brain.nii.gz": _nifti(labels, visit.storage)
         }
         _write_zip(files.segmentations / batch / f"{uid}_nvseg-ctmr.zip", segmentation)
+
+
+def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None:
+    """As a user's own cohort would be."""
+    rows = []
+    for patient in (history(number, seed) for number in range(patients)):
+        rng, name = (
+            np.random.default_rng([seed, patient.number]),
+            f"{SYNTHETIC_PREFIX}{patient.number + 1}",
+        )
+        base = anatomy.head(patient, rng)
+        for at, visit in enumerate(patient.visits, 1):
+            labels, study = anatomy.tissues(base, patient, visit), f"visit{at}"
+            scan, mask = (f"{name}/{study}_{kind}.nii.gz" for kind in ("FLAIR", "mask"))
+            flair = anatomy.contrasts(labels, patient, visit, rng)["flair"]
+            for path, voxels in (
+                (scan, flair),
+                (mask, anatomy.lesion_mask(labels, patient, visit)),
+            ):
+                write_atomically(folder / path, _nifti(voxels, visit.storage), sync=False)
+            rows.append([name, study, visit.day, "FLAIR", scan, mask])
+    write_table(folder / "scans.csv", ["patient", "study", "day", "sequence", "path", "mask"], rows)
 
 
 def _metadata(history: History, visit: Visit, series: str) -> list[object]:

@@ -39,14 +39,40 @@ class ReviewerPair(NamedTuple):
     kappa: float | None
 
 
-def _opinions_in(sheet: Sheet, title: str) -> Iterator[tuple[str, Opinion]]:
+class _Said(NamedTuple):
+    opinion: Opinion
+    saved: str  # when the page saved it, if it did
+    position: int  # of its sheet: the remembered ones come first, from the oldest
+    is_remembered: bool
+
+    def replaces(self, other: "_Said") -> bool:
+        """A reviewer's later decision replaces their own earlier one, and nobody else's."""
+        if self.opinion.reviewer != other.opinion.reviewer or not self.opinion.decision:
+            return False
+        if self.saved and other.saved and self.saved != other.saved:
+            return self.saved > other.saved
+        return other.is_remembered and self.position > other.position
+
+
+def _said_in(
+    sheet: Sheet, title: str, position: int, *, is_remembered: bool
+) -> Iterator[tuple[str, _Said]]:
     rows: dict[tuple[str, str], list[Vote]] = defaultdict(list)
     for vote in sheet.votes:
         if vote.decision or vote.comment:
             rows[vote.item_id, vote.reviewer or title].append(vote)
     for (item_id, reviewer), votes in rows.items():
         decision = max((vote.decision for vote in votes), key=_STRENGTH.index)
-        yield item_id, Opinion(reviewer, decision, " ".join(v.comment for v in votes).strip())
+        opinion = Opinion(reviewer, decision, " ".join(vote.comment for vote in votes).strip())
+        yield (
+            item_id,
+            _Said(opinion, votes[0].row.get("saved", "").strip(), position, is_remembered),
+        )
+
+
+def _standing(said: Sequence[_Said]) -> list[Opinion]:
+    kept = (each for each in said if not any(other.replaces(each) for other in said))
+    return list(dict.fromkeys(each.opinion for each in kept))
 
 
 def _titles(sheets: Sequence[Sheet]) -> list[str]:
@@ -60,18 +86,11 @@ class Decisions:
 
     @classmethod
     def of(cls, remembered: Sequence[Sheet], current: Sequence[Sheet]) -> "Decisions":
-        """A named reviewer's later word replaces what only a remembered sheet says."""
-        sheets = [*remembered, *current]
-        found: dict[str, list[tuple[Opinion, bool]]] = defaultdict(list)
+        sheets, found = [*remembered, *current], defaultdict(list)
         for at, (sheet, title) in enumerate(zip(sheets, _titles(sheets), strict=True)):
-            for item_id, new in _opinions_in(sheet, title):
-                found[item_id] = [
-                    (old, is_remembered)
-                    for old, is_remembered in found[item_id]
-                    if not (is_remembered and new.decision and old.reviewer == new.reviewer)
-                ]
-                found[item_id].append((new, at < len(remembered)))
-        return cls({id_: [*dict.fromkeys(o for o, _ in own)] for id_, own in found.items()})
+            for item_id, said in _said_in(sheet, title, at, is_remembered=at < len(remembered)):
+                found[item_id].append(said)
+        return cls({item_id: _standing(said) for item_id, said in found.items()})
 
     def _decided(self, item_id: str) -> list[Opinion]:
         return [o for o in self.opinions.get(item_id, ()) if o.decision in (ACCEPT, REJECT)]
@@ -116,7 +135,9 @@ def check_against_items(sheets: Sequence[Sheet], items: Mapping[str, Sequence[Re
             refuse_corrections(vote, items[vote.item_id])
         if strays := {vote.item_id for vote in sheet.votes if vote.decision} - items.keys():
             log.warning(
-                "%s decides on %d items that are not in this build: %s.",
+                "%s decides on %d items that are not in this build: %s. One whose finding "
+                "changed is back under a new id, undecided even if it was rejected: review the "
+                "undecided items, or use --accepted-only.",
                 sheet.path,
                 len(strays),
                 some(sorted(strays)),

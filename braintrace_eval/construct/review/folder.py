@@ -60,7 +60,7 @@ class ReviewSheets:
             write_atomically(copy, read_bytes(sheet.path, SHEET_LIMIT))
         for sheet in self.remembered:
             log.warning(
-                "Also using %s, which an earlier build was given. Delete it to drop its decisions.",
+                "Also reading %s, from an earlier build. Delete it to drop its decisions.",
                 sheet.path,
             )
 

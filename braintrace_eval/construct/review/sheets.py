@@ -76,7 +76,9 @@ def read_sheet(path: Path) -> Sheet:
             raise InputError(f"{place}: this decision has no item_id.")
         if decision and decided.setdefault((written_id, reviewer), decision) != decision:
             raise InputError(f"{place}: {written_id} already has another decision.")
-        comment = row.get("comment", "").strip()
+        comment = (
+            row.get("comment", "").strip().removeprefix("'")
+        )  # which kept it from being a formula
         votes.append(Vote(_in_our_spelling(written_id), decision, comment, reviewer, place, row))
     return Sheet(path, votes)
 

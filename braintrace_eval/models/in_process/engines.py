@@ -17,9 +17,8 @@ from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.settings import arguments_in
 
-# A greedy model can repeat itself within a string or a list until its tokens run out.
+# A greedy model can repeat itself within a string until its tokens run out.
 _LONGEST_STRING = 500  # characters
-_LONGEST_LIST = 12  # a verdict that has to omit a slot for this is pending
 
 
 def engine_arguments(text: str) -> dict[str, Any]:
@@ -44,14 +43,12 @@ def free_the_gpu() -> None:
         torch.cuda.empty_cache()
 
 
-def with_bounded_lengths(schema: Any) -> Any:
+def with_short_strings(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     if schema.get("type") == "string" and "enum" not in schema:
         return schema | {"maxLength": _LONGEST_STRING}
-    if schema.get("type") == "array":
-        schema = {"maxItems": _LONGEST_LIST} | schema
-    return {key: with_bounded_lengths(value) for key, value in schema.items()}
+    return {key: with_short_strings(value) for key, value in schema.items()}
 
 
 def as_chat(request: Request) -> list[dict[str, str]]:

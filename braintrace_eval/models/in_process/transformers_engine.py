@@ -15,7 +15,7 @@ from braintrace_eval.models.in_process.engines import (
     as_chat,
     free_the_gpu,
     reply_to,
-    with_bounded_lengths,
+    with_short_strings,
 )
 from braintrace_eval.models.model import Failure, Reply, Request
 
@@ -29,7 +29,7 @@ class _KeepToSchemas:
 
     def __init__(self, vocabulary: Any, schemas: Sequence[dict[str, Any] | None]) -> None:
         grammars = (
-            llguidance.LLMatcher.grammar_from_json_schema(with_bounded_lengths(s or {}), _ONE_LINE)
+            llguidance.LLMatcher.grammar_from_json_schema(with_short_strings(s or {}), _ONE_LINE)
             for s in schemas
         )
         self._matchers = [llguidance.LLMatcher(vocabulary, grammar) for grammar in grammars]

@@ -12,7 +12,7 @@ from braintrace_eval.models.in_process.engines import (
     as_chat,
     free_the_gpu,
     reply_to,
-    with_bounded_lengths,
+    with_short_strings,
 )
 from braintrace_eval.models.model import Failure, Reply, Request
 
@@ -20,9 +20,7 @@ _BATCH = 256
 
 
 def _sampling(request: Request) -> Any:
-    constraint = request.schema and StructuredOutputsParams(
-        json=with_bounded_lengths(request.schema)
-    )
+    constraint = request.schema and StructuredOutputsParams(json=with_short_strings(request.schema))
     return SamplingParams(
         temperature=0, max_tokens=request.max_tokens, structured_outputs=constraint
     )

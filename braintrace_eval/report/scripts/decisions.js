@@ -14,10 +14,16 @@ const COLUMNS = [
   "patient",
   "question",
   "answer",
+  "saved",
 ];
 
 // Under each name: `made` here, and `saved` to a file, both by item.
-let memory = { reviewer: "", place: "", byName: [] };
+let memory = {
+  reviewer: "",
+  browser: Math.random().toString(36).slice(2, 6),
+  place: "",
+  byName: [],
+};
 
 /** Another tab may have written since, so every change starts from what is stored. */
 export function recall() {
@@ -46,8 +52,8 @@ function ownWork() {
   return workOf(memory.reviewer);
 }
 
-/** A sheet must name someone, so that a later one can replace it. */
-const signature = () => memory.reviewer || "unnamed reviewer";
+/** A later sheet replaces one with the same signature, so no two browsers share one unasked. */
+const signature = () => memory.reviewer || `unnamed ${memory.browser}`;
 
 const asOpinion = ([reviewer, decision, comment]) => ({ reviewer, decision, comment });
 
@@ -72,6 +78,13 @@ export function isUnsaved(item) {
   const filed = ownWork().saved[item.id] ?? inOwnSheet(item) ?? NOTHING;
   const decisionOf = ({ decision }) => (isDecision(decision) ? decision : "");
   return decisionOf(now) !== decisionOf(filed) || now.comment !== filed.comment;
+}
+
+/** The other names under which this browser holds decisions that no file has. */
+export function namesWithUnsaved() {
+  const hasUnsaved = ({ made, saved }) => JSON.stringify(made) !== JSON.stringify(saved);
+  const others = memory.byName.filter((work) => work.name !== memory.reviewer);
+  return others.filter(hasUnsaved).map((work) => work.name);
 }
 
 export function record(item, changes) {
@@ -99,6 +112,8 @@ export function setReviewer(name) {
 const asCell = (text) => `"${text.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`;
 
 function sheetRows() {
+  // In a form that sorts, and that a spreadsheet leaves alone.
+  const now = `at ${new Date().toISOString()}`;
   const built = new Map(items.map((item) => [item.id, item]));
   const ids = new Set([...built.keys(), ...Object.keys(ownWork().made)]);
   return [...ids].flatMap((id) => {
@@ -106,7 +121,7 @@ function sheetRows() {
     const { decision, comment } = item ? ownOpinion(item) : ownWork().made[id];
     const joined = (key) => item?.parts.map((part) => part[key]).join("\n") ?? "";
     const about = [item?.kind ?? "", item?.patient ?? "", joined("question"), joined("answer")];
-    return decision || comment ? [[id, decision, comment, signature(), ...about]] : [];
+    return decision || comment ? [[id, decision, comment, signature(), ...about, now]] : [];
   });
 }
 

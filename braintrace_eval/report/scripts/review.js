@@ -4,6 +4,7 @@ import { items } from "./data.js";
 import {
   isDecision,
   isUnsaved,
+  namesWithUnsaved,
   ofOthers,
   ownOpinion,
   recall,
@@ -82,6 +83,10 @@ function showCounts() {
     ? `${number(unsaved)} not yet saved to a file`
     : "Nothing is unsaved";
   byId("unsaved").className = unsaved ? "pending" : "muted";
+  const names = namesWithUnsaved().map((name) => `“${name}”`);
+  byId("other-names").hidden = !names.length;
+  byId("other-names").textContent =
+    `There are unsaved decisions under ${names.join(" and ")}. Type that name again to see and save them.`;
   byId("save").classList.toggle("urgent", unsaved > 0);
 }
 

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from braintrace_eval.errors import some
 from braintrace_eval.files import digest
 from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
@@ -101,8 +102,19 @@ class OwnScans:
         self.root, self.kind, self.time_faults = str(root), kind, time_faults
         self.visits = {visit.uid: visit for visit in visits}
         self.has_masks = any(visit.masks for visit in visits)
+        self.studies_of_mask = Counter(mask.path for visit in visits for mask in visit.masks)
         self._folder = root if root.is_dir() else root.parent
         self._by_label = {(visit.patient, visit.label): visit.uid for visit in visits}
+
+    def assumed_orders(self) -> str | None:
+        """What to tell the user of sessions that have no dates, if any patient has several."""
+        labels = defaultdict(list)
+        for visit in (visit for visit in self.visits.values() if visit.day is None):
+            labels[visit.patient].append(visit.label)
+        orders = dict.fromkeys(", ".join(own) for own in labels.values() if len(own) > 1)
+        if not orders:
+            return None
+        return f"Sessions with no dates are taken in this order: {some(orders, 5, '; ')}."
 
     def uid_of(self, patient: str, study: str) -> str | None:
         """From its id, or from the user's own name for it."""

@@ -11,6 +11,8 @@ from braintrace_eval.tables import TableRow, read_table
 
 _TIME_COLUMNS = ("acq_time", "date")
 _COMES_FIRST = re.compile(r"base(line)?|bl|pre[a-z]*|screening|initial")
+_COMES_LATER = re.compile(r"post[a-z]*|follow[a-z]*|fu|retest|final|end|[a-z]")
+_YEAR_FIRST = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d\d*)?)?")
 
 
 class UnknownOrderError(Exception):
@@ -51,12 +53,23 @@ def _by_label(session: str) -> tuple[bool, list[int], str]:
     return not _COMES_FIRST.fullmatch(label), numbers, label
 
 
+def _counts_upwards(label: str) -> bool:
+    """A long number is a date, which sorts only if it starts with its year."""
+    numbers = re.findall(r"\d+", label)
+    largest_count = 999 if label.isdecimal() else 9999  # as in d1450, for a day
+    if numbers and _YEAR_FIRST.fullmatch(numbers[0]):
+        return True
+    return len(numbers) == 1 and int(numbers[0]) <= largest_count
+
+
 def _labels_have_an_order(sessions: Sequence[str]) -> bool:
     """The alphabet would put "post" before "pre", and "month3" before "week2"."""
     later = [label for label in map(_label, sessions) if not _COMES_FIRST.fullmatch(label)]
     are_letters = all(len(label) == 1 for label in later)
     stems = {re.sub(r"\d+", "", label) for label in later}
-    return len(sessions) - len(later) <= 1 and (are_letters or len(stems) <= 1)
+    are_known = all(_counts_upwards(label) or _COMES_LATER.fullmatch(label) for label in later)
+    is_one_series = len(sessions) - len(later) <= 1 and (are_letters or len(stems) <= 1)
+    return len(sessions) == 1 or (are_known and is_one_series)
 
 
 def in_time_order(subject: Path, sessions: Sequence[str]) -> dict[str, int | None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.lesions import lesions_in
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.sources.loose_files import first_bytes
 from braintrace_eval.sources.own.scans import (
@@ -66,9 +67,11 @@ def _read_whole(visit: Visit, faults: list[str]) -> None:
     files: list[Scan | Mask] = [*visit.scans, *visit.masks]
     for file in files:
         try:
-            read_volume(first_bytes(file.path))
+            volume = read_volume(first_bytes(file.path))
+            if isinstance(file, Mask):
+                lesions_in(volume, Grid.of(volume.header))
         except DamagedFileError as error:
-            faults.append(f"{file.place}: {file.path} is damaged: {error}".removeprefix(": "))
+            faults.append(f"{file.place}: {file.path} cannot be used: {error}".removeprefix(": "))
 
 
 def survey(cohort: OwnScans, *, deep: bool = False) -> Survey:

@@ -1,6 +1,5 @@
 """Images and volumes at the item list's own paths, for tools built on the authors' layout."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
@@ -11,11 +10,9 @@ from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES
+from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.feedback import progress
-from braintrace_eval.files import sha256, write_atomically, write_json
 from braintrace_eval.items import Question
-
-MANIFEST = "manifest.json"
 
 
 def _within(root: Path, relative: str, item_id: str) -> Path:
@@ -36,13 +33,6 @@ def _within(root: Path, relative: str, item_id: str) -> Path:
 
 
 def check_paths(selection: Selection, root: Path) -> None:
-    if (root / MANIFEST).exists():
-        try:
-            earlier = json.loads((root / MANIFEST).read_bytes())["condition"]
-        except (ValueError, LookupError, TypeError):
-            earlier = None
-        if earlier != selection.condition.model_dump(mode="json"):
-            raise InputError(f"{root} holds an export under other settings. Choose a new folder.")
     for question in selection.questions:
         if not question.image_folder:
             raise InputError(f"{question.item_id} has no image_relpaths, which --export needs.")
@@ -76,9 +66,9 @@ def _whole_cases(
     return {q.id: evidence.present(q, plans[q.id]) for q in steps}
 
 
-def export(selection: Selection, presented: Mapping[str, Presentation], root: Path) -> int:
-    """Returns the number of files. The manifest is written last, so it vouches for all of them."""
-    whole = _whole_cases(selection, presented)
+def write(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    root, presented = folder.root, {each.question.id: each.shown for each in examples}
+    whole = _whole_cases(folder.selection, presented)
     sources: dict[Path, str] = {}
     instances = {}
 
@@ -86,8 +76,7 @@ def export(selection: Selection, presented: Mapping[str, Presentation], root: Pa
         names = (f"{question.image_folder}/{name}" for name in shown.image_names)
         return [_within(root, name, question.item_id) for name in names]
 
-    for question in (q for q in selection.questions if q.id in presented):
-        shown = presented[question.id]
+    for question, _, shown in examples:
         written = whole.get(question.id, shown)
         files = list(zip(image_paths(question, written), written.images, strict=True))
         if shown.volume and question.volume_relpath and not question.step_id:
@@ -101,17 +90,9 @@ def export(selection: Selection, presented: Mapping[str, Presentation], root: Pa
             p.relative_to(root).as_posix() for p in image_paths(question, shown)
         ]
 
-    (root / MANIFEST).unlink(missing_ok=True)
-    checksums = {}
     with progress({"Files exported": len(sources)}) as counted:
         for path, source in sources.items():
             content = read_png(source) if source.endswith(".png") else Path(source).read_bytes()
-            write_atomically(path, content, sync=False)
-            checksums[path.relative_to(root).as_posix()] = sha256(content)
+            folder.write(path.relative_to(root).as_posix(), content)
             counted.advance("Files exported")
-    condition = selection.condition.model_dump(mode="json")
-    write_json(
-        root / MANIFEST,
-        {"format_version": 1, "condition": condition, "sha256": checksums, "instances": instances},
-    )
-    return len(sources)
+    return instances

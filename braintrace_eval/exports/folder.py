@@ -1,0 +1,106 @@
+"""An export's folder: its files, its notice, and the manifest that vouches for them."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.evidence import Condition, Presentation, Selection
+from braintrace_eval.files import MIB, read_bytes, write_atomically, write_json
+from braintrace_eval.items import Question, Reference
+
+MANIFEST, NOTICE_FILE = "manifest.json", "NOTICE.txt"
+NOTICE = (
+    "Do not share or upload this export. MR-RATE's images, and anything rendered from them, may "
+    "not be redistributed. If it was made from other scans, their own terms govern it. The "
+    "released BrainTRACE items are CC-BY-NC-SA 4.0, by Lan et al."
+)
+
+
+class Example(NamedTuple):
+    question: Question
+    reference: Reference
+    shown: Presentation
+
+    @property
+    def answer(self) -> str:
+        rubric = self.reference.rubric
+        return rubric.reference_answer if rubric else str(self.reference.gt_value)
+
+
+class Manifest(BaseModel):
+    format_version: Literal[1] = 1
+    format: str = "authors"
+    condition: Condition
+    has_references: bool = False
+    sha256: dict[str, str]  # by file
+    instances: dict[str, list[str]]  # each one's images, in the order sent, where those are files
+    no_evidence: list[str] = []
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root if root.name == MANIFEST else root / MANIFEST
+    try:
+        return Manifest.model_validate_json(read_bytes(path, 256 * MIB))
+    except ValidationError as error:
+        raise InputError(f"{path} is not an export's manifest: {explain(error)}.") from None
+
+
+class ExportFolder:
+    def __init__(
+        self, root: Path, format_: str, selection: Selection, *, has_references: bool
+    ) -> None:
+        self.root, self.format, self.selection = root, format_, selection
+        self.has_references = has_references
+        self._checksums: dict[str, str] = {}
+        self._earlier = self._earlier_files()
+
+    def _earlier_files(self) -> list[Path]:
+        """Those of an export that this one replaces. Any other content is refused."""
+        if (self.root / MANIFEST).exists():
+            earlier = read_manifest(self.root)
+            if (earlier.format, earlier.condition) != (self.format, self.selection.condition):
+                raise InputError(
+                    f"{self.root} holds an export under other settings. Choose a new folder."
+                )
+            within = (self.root / name for name in earlier.sha256)
+            return [path for path in within if self.root.resolve() in path.resolve().parents]
+        is_unfinished = (self.root / NOTICE_FILE).exists()
+        if self.format != "authors" and not is_unfinished and any(self.root.glob("*")):
+            raise InputError(f"{self.root} holds other files. Choose a new folder.")
+        return []
+
+    def begin(self) -> None:
+        """The authors' layout is added to, one config at a time. Any other starts afresh."""
+        for path in self._earlier if self.format != "authors" else ():
+            path.unlink(missing_ok=True)
+        (self.root / MANIFEST).unlink(missing_ok=True)
+        write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
+
+    def note(self, name: str) -> None:
+        """Of a file that has been written."""
+        with (self.root / name).open("rb") as file:
+            self._checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
+
+    def write(self, name: str, content: bytes | str | Iterable[str]) -> None:
+        if name not in self._checksums:
+            write_atomically(self.root / name, content, sync=False)
+            self.note(name)
+
+    @property
+    def file_count(self) -> int:
+        return len(self._checksums)
+
+    def finish(self, instances: Mapping[str, list[str]], no_evidence: Sequence[str]) -> None:
+        manifest = Manifest(
+            format=self.format,
+            condition=self.selection.condition,
+            has_references=self.has_references,
+            sha256=self._checksums,
+            instances=dict(instances),
+            no_evidence=list(no_evidence),
+        )
+        write_json(self.root / MANIFEST, manifest.model_dump(mode="json"))

@@ -1,0 +1,50 @@
+"""Exports as text: VLMEvalKit's table, and chats in JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+
+from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash, read_png
+from braintrace_eval.exports.folder import Example, ExportFolder
+from braintrace_eval.feedback import counting
+
+_DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMUData
+
+
+def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """With columns A and B it would write the prompt anew. It has no place for a system prompt."""
+    text, files = io.StringIO(), {}
+    table = csv.writer(text, delimiter="\t", lineterminator="\n")
+    table.writerow(["index", "image_path", "question", *(["answer"] * folder.has_references)])
+    for example in counting(examples, "Instances exported"):
+        shown = example.shown
+        names = [f"{pixel_hash(path)}.png" for path in shown.images]
+        files[example.question.id] = [f"images/{_DATA_SET}/{name}" for name in names]
+        for name, path in zip(files[example.question.id], shown.images, strict=True):
+            folder.write(name, read_png(path))
+        row = [example.question.id, json.dumps(names), f"{shown.system_prompt}\n\n{shown.prompt}"]
+        table.writerow(row + [example.answer] * folder.has_references)
+    folder.write(f"{_DATA_SET}.tsv", text.getvalue())
+    return files
+
+
+def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Each line's `messages` can be posted as they are to an OpenAI-compatible server."""
+
+    def lines() -> Iterator[str]:
+        for example in counting(examples, "Instances exported"):
+            shown = example.shown
+            images = [
+                {"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in shown.images
+            ]
+            content = [*images, {"type": "text", "text": shown.prompt}] if images else shown.prompt
+            messages = [
+                {"role": "system", "content": shown.system_prompt},
+                {"role": "user", "content": content},
+            ]
+            hidden = {"reference_answer": example.answer} if folder.has_references else {}
+            yield json.dumps({"id": example.question.id, "messages": messages, **hidden}) + "\n"
+
+    folder.write("chat.jsonl", lines())
+    return {}

@@ -1,0 +1,1 @@
+"""The Inspect tasks. Inspect loads `tasks` through its entry point."""

@@ -1,0 +1,96 @@
+"""Inspect's grader role as our judge, so that the prompt, retries and reading are the same."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from anyio import from_thread
+from inspect_ai import model as inspect
+from inspect_ai.util import JSONSchema
+
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.models import Budget, Failure, Model, Reply, Request
+from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.model import Response
+from braintrace_eval.runs.inspect_logs import read_output
+from braintrace_eval.scoring import Judge, make_judge
+from braintrace_eval.scoring.judge_models import decoding_of_judge, served_judge
+from braintrace_eval.scoring.model_judge import ModelJudge
+from braintrace_eval.settings import Settings
+
+ROLE = "grader"
+
+
+def _without_references(node: Any, definitions: dict[str, Any]) -> Any:
+    """Inspect drops a schema's $defs."""
+    if not isinstance(node, dict):
+        return node
+    own = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+    return {k: _without_references(v, definitions) for k, v in own.items() if k != "$defs"}
+
+
+class _Grader:
+    """Both a `JudgeModel` and its `Model`. It is called on a worker thread of Inspect's loop."""
+
+    endpoint = None
+    concurrency = 1
+
+    def __init__(self, model: inspect.Model) -> None:
+        self._model, self.name = model, model.name
+        self.server = f"Inspect {model} {model.api.base_url}"
+        self._effort, self.max_tokens = decoding_of_judge(self.name)
+
+    def open(self) -> Model:
+        return self
+
+    def check(self) -> None:
+        """Inspect has made its client already."""
+
+    def close(self) -> None:
+        """Inspect closes its own."""
+
+    def cannot_take(self, images: int) -> str | None:
+        return None
+
+    def _config(self, request: Request) -> inspect.GenerateConfig:
+        """What the user has set on the role wins."""
+        schema = request.schema or {}
+        whole = JSONSchema.model_validate(_without_references(schema, schema.get("$defs", {})))
+        ours = {
+            "max_tokens": request.max_tokens,
+            "response_schema": inspect.ResponseSchema(name="reply", json_schema=whole, strict=True),
+            **({"reasoning_effort": self._effort} if self._effort else {"temperature": 0}),
+        }
+        return inspect.GenerateConfig.model_validate(ours).merge(self._model.config)
+
+    def _ask(self, request: Request) -> Reply | Failure:
+        kinds = {"system": inspect.ChatMessageSystem, "user": inspect.ChatMessageUser}
+        messages = [kinds[message.role](content=message.text) for message in request.messages]
+        try:
+            output = from_thread.run(
+                partial(self._model.generate, messages, config=self._config(request))
+            )
+        except Exception as error:  # any provider's own, once Inspect's retries are spent
+            return Failure(without_keys(explain(error))[:300], "limit")
+        return read_output(output)
+
+    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
+        return ((request, self._ask(request)) for request in requests)
+
+
+def require_a_judge(settings: Settings) -> None:
+    """Before the model is paid for."""
+    served = None if ROLE in inspect.model_roles() else served_judge(settings)
+    if served and served.endpoint.lack_of_key:
+        raise InputError(
+            "The written answers need a judge. Give --model-role grader=PROVIDER/NAME, set "
+            "OPENAI_API_KEY for the default one, or give -T judge=none."
+        )
+
+
+def judge_for(settings: Settings) -> Judge:
+    """The grader role if there is one; else the judge that `braintrace run` would take."""
+    if ROLE not in inspect.model_roles():
+        return make_judge(settings)
+    grader = _Grader(inspect.get_model(role=ROLE))
+    return ModelJudge(settings, (), (), Budget(), lambda _: None, model=grader)

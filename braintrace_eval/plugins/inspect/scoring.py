@@ -1,0 +1,88 @@
+"""Inspect's scorer and metric, over the same functions as `braintrace score`."""
+
+import math
+from typing import Any
+
+from anyio import to_thread
+from inspect_ai.scorer import (
+    CORRECT,
+    INCORRECT,
+    Metric,
+    SampleScore,
+    Score,
+    Scorer,
+    Target,
+    metric,
+    scorer,
+)
+from inspect_ai.solver import TaskState
+
+from braintrace_eval.evidence.selection import eligible
+from braintrace_eval.feedback import without_progress
+from braintrace_eval.items import Config, Reference, Rubric, load_items
+from braintrace_eval.models import Failure
+from braintrace_eval.plugins.inspect.grader import judge_for
+from braintrace_eval.plugins.task_scores import Scores
+from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, OUR_KEY, read_output
+from braintrace_eval.scoring import Answer, Judge, Record, score
+from braintrace_eval.scoring.scorer import pending
+from braintrace_eval.settings import Settings
+
+_PENDING = "pending"  # Inspect's own "unscored" would leave it out of the denominator
+
+
+def _answer(state: TaskState) -> Answer:
+    if state.store.get(NO_EVIDENCE):
+        return Answer(None, "no_evidence")
+    result = read_output(state.output)
+    if isinstance(result, Failure):
+        return Answer(
+            None, "rejected" if result.kind == "rejected" else "error", note=result.reason
+        )
+    return Answer(result.text, "scored", result.finish_reason)
+
+
+def _for_the_log(record: Record, epoch: int) -> dict[str, Any]:
+    """With no quote from a report. Each epoch's steps are a case of their own."""
+    reference = record.reference
+    bare = {"evidence_quote": None, "rubric": reference.rubric and Rubric()}
+    kept = reference.model_copy(update=bare | {"item_id": f"{reference.item_id}#{epoch}"})
+    return record.model_copy(update={"reference": kept}).model_dump(mode="json")
+
+
+@metric(scores="unreduced")
+def figures() -> Metric:
+    """Each with its standard error over patients. One that has a pending instance is NaN."""
+
+    def compute(scores: list[SampleScore]) -> dict[str, float]:
+        noted = [each.score.metadata or {} for each in scores]
+        records = [Record.model_validate(each[OUR_KEY]) for each in noted]
+        judge = noted[0]["judge"] if noted else ""
+        values = Scores(records, judge).metrics() | {_PENDING: len(pending(records, judge))}
+        return {name: math.nan if value is None else value for name, value in values.items()}
+
+    return compute
+
+
+@without_progress()
+def _record(reference: Reference, answer: Answer, judge: Judge) -> Record:
+    return score([reference], {reference.id: answer}, judge)[0]
+
+
+@scorer(metrics=[figures()])
+def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
+    resolved = Settings.resolve(**settings)
+    instances = eligible(load_items(resolved.items), [config], resolved, warn=False)
+    references = {instance.reference.id: instance.reference for instance in instances}
+
+    async def score_sample(state: TaskState, target: Target) -> Score:
+        reference, judge = references[str(state.sample_id)], judge_for(resolved)
+        record = await to_thread.run_sync(_record, reference, _answer(state), judge)
+        return Score(
+            value=_PENDING if record.correct is None else CORRECT if record.correct else INCORRECT,
+            answer=record.prediction,
+            explanation=record.audit.findings.reasoning if record.audit else record.note,
+            metadata={OUR_KEY: _for_the_log(record, state.epoch), "judge": judge.name},
+        )
+
+    return score_sample

@@ -1,0 +1,76 @@
+"""`inspect eval braintrace_eval/brainTRACE_broad`, `_3D` and `_case`. `-T` takes our settings."""
+
+from typing import Any
+
+from inspect_ai import Task, task
+from inspect_ai.dataset import MemoryDataset, Sample
+from inspect_ai.model import GenerateConfig
+from inspect_ai.solver import generate
+
+from braintrace_eval import __version__
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence import Selection
+from braintrace_eval.items import Config, Reference
+from braintrace_eval.models.options import MAX_TOKENS
+from braintrace_eval.plugins.inspect.evidence import evidence
+from braintrace_eval.plugins.inspect.scoring import braintrace
+from braintrace_eval.runs.inspect_logs import OUR_KEY
+from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.settings import Settings
+
+
+def _sample(reference: Reference) -> Sample:
+    """The prompts and images come later, from the solver `evidence`."""
+    return Sample(
+        id=reference.id,
+        input=reference.question,
+        target=reference.rubric.reference_answer if reference.rubric else str(reference.gt_value),
+        metadata=reference.model_dump(include={"patient_id", "template", "level", "step_id"}),
+    )
+
+
+def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
+    settings = Settings.resolve(**given)
+    settings.require_single_mode("An Inspect task")
+    if settings.local_only:
+        raise InputError(
+            "BRAINTRACE_LOCAL_ONLY cannot see where Inspect sends. Use `braintrace run`."
+        )
+    if settings.judge_is_in_process:
+        raise InputError("In Inspect, give a local judge as --model-role grader=hf/NAME.")
+    selection = Selection.of(settings, [config]).obtainable()
+    ours = {
+        "condition": selection.condition.model_dump(mode="json"),
+        "seed": settings.seed,
+        "judge": settings.judge if settings.judge in (KEYWORDS, NONE) else None,
+    }
+    return Task(
+        dataset=MemoryDataset([_sample(each.reference) for each in selection.instances], config),
+        setup=evidence(config, given, log_images=log_images),
+        solver=generate(),
+        scorer=braintrace(config, given),
+        config=GenerateConfig(temperature=0, max_tokens=MAX_TOKENS),
+        # A sample that fails is then pending in the figures, and not just absent from them.
+        continue_on_fail=True,
+        score_on_error=True,
+        version=__version__,
+        metadata={OUR_KEY: ours},
+    )
+
+
+@task(name="brainTRACE_broad")
+def broad(log_images: bool = False, **settings: Any) -> Task:
+    """Questions on slices from one or more brain MRI studies."""
+    return _task("broad", settings, log_images=log_images)
+
+
+@task(name="brainTRACE_3D")
+def volumetric(log_images: bool = False, **settings: Any) -> Task:
+    """Questions on stacks of slices."""
+    return _task("3D", settings, log_images=log_images)
+
+
+@task(name="brainTRACE_case")
+def case(log_images: bool = False, **settings: Any) -> Task:
+    """Six written questions that follow one patient."""
+    return _task("case", settings, log_images=log_images)

@@ -1,0 +1,116 @@
+"""Inspect's logs of our tasks, as plain records. Only this reading needs Inspect itself."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from braintrace_eval.errors import InputError, explain, require_extra
+from braintrace_eval.evidence import Condition
+from braintrace_eval.models import Decoding, Failure, Reply
+from braintrace_eval.models.completions import CUT_OFF, FINISHED
+from braintrace_eval.models.failures import FILTER_NOTE
+from braintrace_eval.runs.prediction_files import Entry, Located
+
+if TYPE_CHECKING:
+    from inspect_ai.log import EvalLog, EvalSample
+    from inspect_ai.model import ModelOutput
+
+SUFFIX = ".eval"
+BACKEND = "inspect"
+OUR_KEY = "braintrace"  # in a task's metadata and a score's, and the name of our scorer
+NO_EVIDENCE = "braintrace_no_evidence"  # in a sample's store
+
+_ENDINGS = {"stop": FINISHED, "max_tokens": CUT_OFF}
+_PLAIN_PLAN = ["evidence", "generate"]
+
+
+class InspectLog(NamedTuple):
+    condition: Condition
+    about: dict[str, Any]  # fields of run.json
+    judge: str | None
+    records: list[Located]
+
+
+def read_output(output: "ModelOutput") -> Reply | Failure:
+    """Inspect puts some errors' text in place of a reply, so the ending decides."""
+    if output.error or not output.choices:
+        return Failure(output.error or "the sample has no reply")
+    if output.stop_reason == "content_filter":
+        return Failure(FILTER_NOTE, "rejected")
+    if output.stop_reason not in _ENDINGS:
+        return Failure(f"the reply ended with {output.stop_reason}")
+    has_reasoning = any(part.type == "reasoning" for part in output.message.content_list)
+    if output.stop_reason == "stop" and has_reasoning and not output.completion.strip():
+        return Failure("the text is in a reasoning field alone")
+    ending = _ENDINGS[output.stop_reason]
+    return Reply(text=output.completion, finish_reason=ending, model_version=output.model)
+
+
+def _entry(sample: "EvalSample") -> Entry:
+    entry: Entry = {"id": str(sample.id), "prediction": None}
+    if sample.store.get(NO_EVIDENCE):
+        return entry | {"status": "no_evidence"}
+    result = read_output(sample.output)
+    if isinstance(result, Failure):
+        status = "rejected" if result.kind == "rejected" else "error"
+        cause = sample.error.message[:300] if sample.error and status == "error" else result.reason
+        return entry | {"status": status, "note": cause}
+    scored = (sample.scores or {}).get(OUR_KEY)
+    record = (scored.metadata or {}).get(OUR_KEY, {}) if scored else {}
+    reply = {"prediction": result.text, "finish_reason": result.finish_reason}
+    return entry | reply | {"audit": record.get("audit")}
+
+
+def _entries(path: Path, header: "EvalLog") -> Iterator[Entry]:
+    from inspect_ai.log import read_eval_log_samples
+
+    unseen = dict.fromkeys(map(str, header.eval.dataset.sample_ids or ()))
+    for sample in read_eval_log_samples(path, all_samples_required=False, resolve_attachments=True):
+        unseen.pop(str(sample.id), None)
+        yield _entry(sample)
+    for id_ in unseen:
+        yield {"id": id_, "prediction": None, "status": "error", "note": "Inspect did not reach it"}
+
+
+def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str, Any]]:
+    config = header.eval.model_generate_config.merge(header.plan.config)
+    decoding = config.model_dump(include={"max_tokens", "reasoning_effort"}, exclude_none=True)
+    condition = Condition.model_validate(ours["condition"])
+    steps = [step.solver.rpartition("/")[2] for step in header.plan.steps]
+    if steps != _PLAIN_PLAN or config.system_message:  # then the model got other words too
+        condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
+    return condition, {
+        "model": header.eval.model,
+        "backend": BACKEND,
+        "decoding": Decoding(**decoding, temperature=config.temperature),
+        "seed": ours["seed"],
+    }
+
+
+def read_log(path: Path) -> InspectLog:
+    require_extra("inspect", "inspect_ai")
+    from inspect_ai.log import read_eval_log
+
+    try:
+        header = read_eval_log(path, header_only=True)
+        if not (ours := (header.eval.metadata or {}).get(OUR_KEY)):
+            raise InputError(
+                f"{path} is a log of {header.eval.task}, which is not one of our tasks."
+            )
+        if (header.eval.config.epochs or 1) > 1:
+            raise InputError(f"{path} has several epochs, and only one reply can be scored.")
+        entries = list(_entries(path, header))
+    except InputError:
+        raise
+    except Exception as error:  # Inspect raises its own, its archive's and pydantic's
+        raise InputError(f"{path} is not a whole Inspect log ({explain(error)[:200]}).") from None
+    judge = next(
+        (entry["audit"]["judge"] for entry in entries if entry.get("audit")), ours["judge"]
+    )
+    located = [(f"{path}, sample {entry['id']}", entry) for entry in entries]
+    return InspectLog(*_about(header, ours), judge, located)
+
+
+def logs_at(path: Path) -> list[Path]:
+    found = sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [path]
+    return [each for each in found if each.suffix == SUFFIX]

@@ -1,0 +1,166 @@
+"""The Inspect tasks, through Inspect's own OpenAI client, against `braintrace run`."""
+
+import json
+import math
+import zipfile
+
+import pytest
+from inspect_ai import eval as inspect_eval
+from inspect_ai.model import get_model
+
+from braintrace_eval.plugins.inspect import tasks
+from tests.support.chat_server import (
+    answer,
+    completion,
+    failure,
+    fingerprints_of,
+    graded,
+    prompt_of,
+)
+from tests.support.commands import python
+from tests.support.data import SECRET, read_jsonl, summary, values
+
+TASKS = [tasks.broad, tasks.volumetric, tasks.case]
+PNG_IN_BASE64 = b"iVBORw0KGgo"
+
+
+@pytest.fixture
+def evaluate(world, server, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(world.root / "inspect"))
+    world.fill()
+
+    def served(name):
+        return get_model(
+            f"openai-api/local/{name}", base_url=server.url, api_key="x", memoize=False
+        )
+
+    def run(chosen=TASKS, grader="j", **how):
+        roles = {"grader": served(grader)} if grader else None
+        return inspect_eval(
+            chosen,
+            served("m"),
+            model_roles=roles,
+            log_dir="logs",
+            display="none",
+            max_retries=0,
+            **how,
+        )
+
+    return run
+
+
+def metrics(logs):
+    return {name: m.value for log in logs for name, m in log.results.scores[0].metrics.items()}
+
+
+def content(logs):
+    archives = (zipfile.ZipFile(log.location) for log in logs)
+    return b"".join(archive.read(name) for archive in archives for name in archive.namelist())
+
+
+def requests(bodies):
+    return sorted(
+        (b["messages"][0]["content"], prompt_of(b), fingerprints_of(b), b["temperature"])
+        for b in bodies
+    )
+
+
+def test_the_tasks_send_and_score_as_run_does_and_their_logs_can_be_submitted(
+    world, server, braintrace, evaluate
+):
+    logs = evaluate()
+    through_inspect, judged = (
+        requests(server.questions),
+        {prompt_of(body) for body in server.audits},
+    )
+    server.requests.clear()
+    braintrace("score", "logs", "--out", "scored")
+    assert not server.requests
+    braintrace("run", *server.as_model_and_judge, "--out", "run")
+    assert through_inspect == requests(server.questions)
+    assert judged <= {prompt_of(body) for body in server.audits}
+    for name, figure in summary(world.root / "run")["headline"].items():
+        assert metrics(logs)[name] == pytest.approx(figure["value"])
+        assert metrics(logs)[f"{name}_stderr"] == pytest.approx(figure["stderr"])
+    assert values(world.root / "scored") == values(world.root / "run")
+    assert PNG_IN_BASE64 not in content(logs) and SECRET.encode() not in content(logs)
+    braintrace("compare", "scored", "run")
+    braintrace("submit", "scored", "--name", "m", "--out", "submission")
+    braintrace("verify", "submission")
+
+
+def test_a_limit_renders_only_its_own_and_pixels_are_logged_on_request(
+    world, server, braintrace, evaluate
+):
+    logs = evaluate(TASKS[0], grader=None, limit=1, task_args={"log_images": True, "judge": "none"})
+    assert len(list(world.cache.rglob("*.png"))) == 2 and PNG_IN_BASE64 in content(logs)
+    braintrace("score", logs[0].location, "--out", "scored")
+    assert len(read_jsonl(world.root / "scored/records.jsonl")) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [
+        (failure(400), "error"),
+        (completion("A", "abort"), "error"),
+        (
+            (400, {"error": {"message": "A too long", "code": "context_length_exceeded"}}, {}),
+            "error",
+        ),
+        (completion("", "content_filter"), "rejected"),
+    ],
+)
+def test_an_error_is_pending_in_inspects_figures_and_in_ours(
+    world, server, braintrace, evaluate, fault, status
+):
+    faults = [fault]
+    server.respond = lambda body: faults.pop() if faults else answer(body)
+    logs = evaluate(TASKS[0], limit=4, max_connections=1)
+    is_pending = status == "error"
+    assert math.isnan(metrics(logs)["closed_broad"]) == is_pending == metrics(logs)["pending"]
+    braintrace("score", "logs", "--out", "scored", expect=3 if is_pending else 0)
+    statuses = sorted(
+        record["status"] for record in read_jsonl(world.root / "scored/records.jsonl")
+    )
+    assert statuses == [status, *["scored"] * 3]
+
+
+def test_an_unreadable_verdict_is_pending_and_score_can_ask_for_it(
+    world, server, braintrace, evaluate
+):
+    server.respond = lambda body: "No." if graded(body) else answer(body)
+    assert math.isnan(metrics(evaluate(TASKS[2], limit=2))["step_pass"])
+    schema = json.dumps(server.audits[0]["response_format"])
+    assert "criterion_met" in schema and "$ref" not in schema
+    server.respond = answer
+    braintrace("score", "logs", "--judge", "j", "--judge-url", server.url, "--out", "scored")
+    assert values(world.root / "scored")["step_pass"] is not None
+
+
+def test_with_no_judge_at_hand_the_model_is_not_paid_for(server, evaluate):
+    (log,) = evaluate(TASKS[2], grader=None, limit=2)
+    assert "need a judge" in log.samples[0].error.message and not server.requests
+
+
+def test_the_command_finds_the_task_with_no_hook(world, server):
+    world.fill()
+    flags = [
+        "--model",
+        "openai-api/local/m",
+        "--model-base-url",
+        server.url,
+        "-T",
+        "judge=keywords",
+        "-T",
+        "sample=2",
+    ]
+    places = {
+        "BRAINTRACE_NO_HOOK": 1,
+        "LOCAL_API_KEY": "x",
+        "XDG_DATA_HOME": world.root / "inspect",
+    }
+    name = "braintrace_eval/brainTRACE_3D"
+    done = python(
+        "-m", "inspect_ai._cli.main", "eval", name, *flags, "--display", "plain", env=places
+    )
+    assert "closed_3d" in done.stdout and len(server.questions) == 2
