@@ -105,7 +105,7 @@ def test_what_cannot_be_used_is_refused_and_the_old_list_is_named(build, cells, 
 def test_a_given_sheet_is_remembered_until_it_withdraws_its_decision(build):
     (item,) = sheet("b.csv", REJECT)
     build("--review", "b.csv")
-    assert "an earlier build was given" in build() and item not in built()
+    assert "from an earlier build" in build() and item not in built()
     sheet("b.csv", {})
     build("--review", "b.csv")
     assert item in built()

@@ -81,7 +81,7 @@ def test_the_tasks_send_and_score_as_run_does_and_their_logs_can_be_submitted(
     assert judged <= {prompt_of(body) for body in server.audits}
     for name, figure in summary(world.root / "run")["headline"].items():
         assert metrics(logs)[name] == pytest.approx(figure["value"])
-        assert metrics(logs)[f"{name}_stderr"] == pytest.approx(figure["stderr"])
+        assert metrics(logs).get(f"{name}_stderr") == pytest.approx(figure["stderr"])
     assert values(world.root / "scored") == values(world.root / "run")
     assert PNG_IN_BASE64 not in content(logs) and SECRET.encode() not in content(logs)
     braintrace("compare", "scored", "run")
