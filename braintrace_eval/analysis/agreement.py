@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,11 @@ def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
         return np.asarray(1 - (penalty * tables).sum((-2, -1)) / expected)
 
 
+@lru_cache(maxsize=1)  # the three kappas of one set of pairs share it
+def _resamples(patients: int) -> NDArray[np.int64]:
+    return np.random.RandomState(SEED).multinomial(patients, [1 / patients] * patients, RESAMPLES)
+
+
 def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) -> Figure | None:
     """From `(patient, first, second)` on levels from 0. With two levels it is Cohen's kappa."""
     tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
@@ -61,10 +67,7 @@ def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) 
         return None
     patients, ends = len(stacked), None
     if patients > 1:
-        draws = np.random.RandomState(SEED).multinomial(
-            patients, [1 / patients] * patients, RESAMPLES
-        )
-        tail = tail_probability(patients)
+        draws, tail = _resamples(patients), tail_probability(patients)
         ends = np.nanquantile(
             _kappas(np.tensordot(draws, stacked, 1), power), [tail, 1 - tail]
         ).tolist()
@@ -96,9 +99,21 @@ def _statistics(pairs: Pairs) -> AgreementFigures:
     )
 
 
+def _graded_by_both(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> Pairs:
+    return [(tested[code], standard[code]) for code in sorted(tested.keys() & standard.keys())]
+
+
+def overall_agreement(
+    tested: Mapping[str, Grade], standard: Mapping[str, Grade]
+) -> AgreementFigures | None:
+    """`agreement(...).all`, without the cost of each step's. None if they share no answer."""
+    pairs = _graded_by_both(tested, standard)
+    return _statistics(pairs) if pairs else None
+
+
 def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> Agreement:
     """Over the answers that both graded. Sensitivity and specificity take `standard` as true."""
-    pairs = [(tested[code], standard[code]) for code in sorted(tested.keys() & standard.keys())]
+    pairs = _graded_by_both(tested, standard)
     steps = sorted(
         {b.step for _, b in pairs if b.step}, key=lambda step: (step.startswith("final"), step)
     )

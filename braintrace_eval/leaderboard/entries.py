@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from braintrace_eval.analysis.agreement import AgreementFigures, agreement
+from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreement
 from braintrace_eval.analysis.comparison import patient_totals
 from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.intervals import Interval
@@ -51,14 +51,13 @@ class Entry(BaseModel):
 
 def _own_judging(submitted: Run, of_record: Run) -> OwnJudging:
     info, headline = submitted.info, submitted.summary.headline
-    judged_by_both = agreement(judge_grades(submitted.records), judge_grades(of_record.records))
-    is_comparable = judged_by_both.n and not of_record.summary.counts.pending
+    grades = judge_grades(submitted.records), judge_grades(of_record.records)
     return OwnJudging(
         judge=info.judge,
         judge_prompt_sha256=info.judge_prompt_sha256,
         judge_failed=info.judge_failed,
         figures={name: figure for name, figure in headline.items() if figure.judge},
-        agreement=judged_by_both.all if is_comparable else None,
+        agreement=None if of_record.summary.counts.pending else overall_agreement(*grades),
     )
 
 
