@@ -83,6 +83,12 @@ def table(*changes):
     return "cohort/scans.csv"
 
 
+def test_an_accent_gives_one_id_however_it_is_stored():
+    spellings = ("contr\u00f4le", "contro\u0302le")
+    composed, decomposed = (timeline(table({"study": name})) for name in spellings)
+    assert composed == decomposed and "P_1_contrôle" in dict(composed)
+
+
 def test_a_table_is_read_as_it_is_saved():
     expected = [("P_1_early", 0), ("P_1_late", 30)]
     assert timeline(table()) == expected

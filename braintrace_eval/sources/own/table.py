@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -67,7 +68,9 @@ def _listed(place: str, row: TableRow, folder: Path) -> _Listed:
             _file(row["path"], folder), sequence, by_name if stated is None else stated, place
         )
         mask = _file(row["mask"], folder) if row.get("mask") else None
-        return _Listed(id_in(row["patient"]), id_in(row["study"], "study"), scan, mask)
+        # macOS writes an accent as a character of its own.
+        patient, study = (unicodedata.normalize("NFC", row[name]) for name in ("patient", "study"))
+        return _Listed(id_in(patient), id_in(study, "study"), scan, mask)
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from None
 
