@@ -57,7 +57,8 @@ def submit(
     if loaded.info.origin in ("built", "other") and loaded.info.judge_prompt_sha256:
         say("Its verdicts restate this list's reference answers. Publish it only if those may be.")
     if silent := [field for field, value in details if value == "undisclosed"]:
-        say(f"The board will show as undisclosed: {', '.join(silent)}.")
+        flags = ", ".join(f"--{field.replace('_', '-')}" for field in silent)
+        say(f'You gave no {flags}, so the board will say "undisclosed" there.')
     if to:
         say(f"Opened {open_pull_request(out, to, slug(manifest))}")
 

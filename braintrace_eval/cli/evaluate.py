@@ -208,4 +208,6 @@ def score(
     )
     show_run(result)
     show_next_step(result)
+    if result.summary.counts.error:
+        result.require_finished("Ask the model again for those, in the tool that asked it")
     result.require_finished()

@@ -51,6 +51,8 @@ def export(
     count, listed = exporting.export(folder), folder.selection.items
     answers = "with" if folder.has_references else "without"
     say(f"Exported {count:,} instances to {out}, as {folder.format}, {answers} the right answers.")
+    if listed.split == "train" and not folder.has_references:
+        say("To train on it, add --references.")
     say(NOTICE)
     path = shlex.quote(str(listed.path))
     if listed.split != "train":

@@ -28,7 +28,7 @@ def write_export(folder: ExportFolder, presented: Mapping[str, Presentation]) ->
         if i.question.id in presented
     ]
     examples = [each for each in shown if not each.shown.plan.no_evidence]
-    folder.begin()
+    folder.begin({each.question.id for each in shown})
     images = FORMATS[folder.format](examples, folder)
     folder.finish(
         {each.question.id: images.get(each.question.id, []) for each in shown},

@@ -56,27 +56,35 @@ class ExportFolder:
         self.root, self.format, self.selection = root, format_, selection
         self.has_references = has_references
         self._checksums: dict[str, str] = {}
-        self._earlier = self._earlier_files()
+        self._earlier = self._earlier_manifest()
 
-    def _earlier_files(self) -> list[Path]:
-        """Those of an export that this one replaces. Any other content is refused."""
+    def _earlier_manifest(self) -> Manifest | None:
+        """That of an export that this one replaces. Any other content is refused."""
         if (self.root / MANIFEST).exists():
             earlier = read_manifest(self.root)
             if (earlier.format, earlier.condition) != (self.format, self.selection.condition):
                 raise InputError(
                     f"{self.root} holds an export under other settings. Choose a new folder."
                 )
-            within = (self.root / name for name in earlier.sha256)
-            return [path for path in within if self.root.resolve() in path.resolve().parents]
+            return earlier
         is_unfinished = (self.root / NOTICE_FILE).exists()
         if self.format != "authors" and not is_unfinished and any(self.root.glob("*")):
             raise InputError(f"{self.root} holds other files. Choose a new folder.")
-        return []
+        return None
 
-    def begin(self) -> None:
+    def _remove(self, earlier: Manifest, ids: set[str]) -> None:
+        if earlier.instances.keys() != ids:  # replies to it would be scored on the wrong scope
+            raise InputError(
+                f"{self.root} holds an export of other instances. Choose a new folder."
+            )
+        for path in (self.root / name for name in earlier.sha256):
+            if self.root.resolve() in path.resolve().parents:
+                path.unlink(missing_ok=True)
+
+    def begin(self, ids: set[str]) -> None:
         """The authors' layout is added to, one config at a time. Any other starts afresh."""
-        for path in self._earlier if self.format != "authors" else ():
-            path.unlink(missing_ok=True)
+        if self._earlier and self.format != "authors":
+            self._remove(self._earlier, ids)
         (self.root / MANIFEST).unlink(missing_ok=True)
         write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
 

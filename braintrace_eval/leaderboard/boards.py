@@ -90,6 +90,7 @@ def _caveats(entry: Entry) -> list[str]:
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.pending and f"{entry.pending:,} verdicts pending",
+        entry.missing and f"{entry.missing:,} unanswered",
         entry.settled and f"{entry.settled:,} settled as wrong",
     ]
     return that_apply(found)

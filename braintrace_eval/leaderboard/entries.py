@@ -39,6 +39,7 @@ class Entry(BaseModel):
     manifest: Manifest
     origin: Origin
     rescored: bool
+    missing: int
     settled: int
     judge: str  # whose verdicts the scores rest on
     judge_prompt_sha256: str | None
@@ -83,6 +84,7 @@ def entry_of(verified: Verified, of_record: Run | None, *, judge_did_badly: bool
         manifest=verified.manifest,
         origin=run.info.origin,
         rescored=verified.rescored,
+        missing=run.summary.counts.missing,
         settled=run.summary.counts.settled,
         judge=run.info.judge,
         judge_prompt_sha256=run.info.judge_prompt_sha256,

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from braintrace_eval.analysis.figures import headline, partial_configs
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.items import Reference
+from braintrace_eval.runs.predictions import FAILURE_MARKER
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.settings import Settings
 
@@ -21,8 +22,13 @@ def compute(
         raise InputError(
             f"Give the dataset's `reference` column as references ({explain(error)})."
         ) from None
+    replies = list(zip(truths, predictions, strict=True))
+    if failed := [truth.id for truth, text in replies if text and FAILURE_MARKER.match(text)]:
+        raise IncompleteError(
+            f"These have an error message in place of a reply: {some(failed)}. Ask the model "
+            "again, or give None to count one as wrong."
+        )
     judge = make_judge(Settings.resolve(**settings), truths)
-    replies = zip(truths, predictions, strict=True)
     records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
     figures = headline(records, judge.name)

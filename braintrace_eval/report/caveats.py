@@ -80,6 +80,8 @@ def doubts(info: RunInfo, summary: Summary) -> list[str]:
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
         and f"{counts.pending:,} instances are pending: their figures have bounds only.",
+        counts.missing
+        and f"Instances with no answer count as wrong: {counts.missing:,} of {counts.instances:,}.",
         counts.settled
         and f"{counts.settled:,} pending instances were settled as wrong by the user.",
     ]

@@ -49,11 +49,11 @@ class Run:
     subgroups: Membership = field(default_factory=dict)
     outstanding: IncompleteError | None = None  # batch jobs, as the command that made it left them
 
-    def require_finished(self) -> None:
+    def require_finished(self, remedy: str = "Run the same command again") -> None:
         if self.outstanding:
             raise self.outstanding
-        remedy = "Run the same command again; or add --settle-pending to count them as wrong."
-        require_complete(self.records, self.info.judge, remedy)
+        choices = f"{remedy}; or add --settle-pending to count them as wrong."
+        require_complete(self.records, self.info.judge, choices)
 
 
 class RunFolder:

@@ -53,7 +53,8 @@ def _entry(sample: "EvalSample") -> Entry:
     result = read_output(sample.output)
     if isinstance(result, Failure):
         status = "rejected" if result.kind == "rejected" else "error"
-        cause = sample.error.message[:300] if sample.error and status == "error" else result.reason
+        # Inspect's message starts with the whole request, and ends with the cause.
+        cause = sample.error.message[-300:] if sample.error and status == "error" else result.reason
         return entry | {"status": status, "note": cause}
     scored = (sample.scores or {}).get(OUR_KEY)
     record = (scored.metadata or {}).get(OUR_KEY, {}) if scored else {}

@@ -26,10 +26,12 @@ ANSWER_LIMIT = 1_000_000  # characters
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#ERROR!")
 _LONGEST_CELL = 32_767  # characters; a spreadsheet cuts a longer text there
 # What VLMEvalKit, lmms-eval and plain scripts write in place of a reply.
-_FAILURE_MARKER = re.compile(
+FAILURE_MARKER = re.compile(
     r"\s*(?:Fail(?:ed)? to (?:obtain|get) (?:an? )?(?:answer|response)|\[LMMS_EVAL_REQUEST_FAILED"
     r"|[\[<$](?:\w+_)?(?:ERROR|FAILED|TIMEOUT)[\]>$:]"
     r"|(?:API |\w*)(?:Error|Exception)(?: code)?(?::|\s*$)"
+    r"|(?:\d{3}\W+)?(?:Internal Server Error|Bad Gateway|Service Unavailable|Too Many Requests"
+    r"|Gateway Time-?out)"
     r"|Request (?:failed|timed out)|Traceback \(most recent)",
     re.IGNORECASE,
 )
@@ -75,7 +77,7 @@ def _failure(entry: Entry, text: str | None, finish_reason: str | None) -> str |
             return f"the prediction file records an error: {error:.200}"
     if cells.text(entry.get("status")).strip().lower() in _FAILED_STATUSES:
         return cells.text(entry.get("note")) or "the prediction file records an error"
-    if text and _FAILURE_MARKER.match(text):
+    if text and FAILURE_MARKER.match(text):
         return f"the prediction file has a failure in place of a reply: {text:.200}"
     if finish_reason and not ending_of(finish_reason):
         return f"the reply ended for an unknown reason ({finish_reason:.80})"

@@ -93,6 +93,12 @@ def _from_files(
     read = _as_exported(read, export) if export else read
     if read.judge and "judge" not in settings.model_fields_set:
         settings = settings.model_copy(update={"judge": read.judge})
+    elif read.judge and read.audits and read.judge != settings.judge:
+        log.warning(
+            "The log's verdicts are from %s, so they are not used. To keep them, give neither "
+            "--judge nor BRAINTRACE_JUDGE.",
+            read.judge,
+        )
     if len(read.conditions) > 1:
         raise InputError(
             "These files were logged under different conditions (item list, protocol, ablation, "
@@ -164,6 +170,11 @@ def _in_scope(source: _Answers, configs: Sequence[Config], answered_only: bool) 
         log.warning(
             "%s has no answer at all, and scores 0. --config narrows the scope.",
             " and ".join(silent),
+        )
+    elif source.scope is None and any(i.question.id not in answers for i in instances):
+        log.warning(
+            "Instances that these files lack count as wrong. If only some were asked, give "
+            "--export, or --sample, or --answered-only."
         )
     return instances
 

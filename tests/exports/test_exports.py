@@ -95,8 +95,20 @@ def test_an_export_comes_back_to_the_score_of_a_run(world, braintrace, name, ans
 def test_an_export_never_writes_among_other_files_or_over_another(world, braintrace):
     world.fill()
     assert "holds other files" in braintrace("export", "--out", "items", expect=2)
-    braintrace("export", "--sample", 1, "--out", "export")
+    braintrace("export", "--sample", 2, "--out", "export")
     assert "other settings" in braintrace("export", "--format", "chat", "--out", "export", expect=2)
+    assert "other instances" in braintrace("export", "--sample", 3, "--out", "export", expect=2)
+    assert len(load_dataset("export", "3D", split="test")) == 2
+
+
+def test_answers_to_a_sample_that_are_scored_on_everything_say_so(world, braintrace):
+    world.fill()
+    braintrace("export", "--format", "chat", "--sample", 2, "--out", "export")
+    printed = braintrace("score", through_chat(), "--judge", "keywords", "--out", "scored")
+    assert "give --export" in printed and "no answer count as wrong" in printed
+    braintrace("score", "answers.jsonl", "--export", "export", "--judge", "keywords", "--out", "b")
+    braintrace("compare", "scored", "b", "--out", "both")
+    assert "no answer count as wrong" in Path("both/results.md").read_text()
 
 
 @pytest.fixture

@@ -138,6 +138,14 @@ def test_wrong_input_is_our_own_short_error(world, config, settings, message):
         load(config, **settings)
 
 
+@pytest.mark.parametrize("failure", ["Error code: 429 - {}", "502 Bad Gateway"])
+def test_the_metric_does_not_score_an_error_message(world, failure):
+    world.fill()
+    metric, references = evaluate.load(brainTRACE.METRIC), load("broad")["reference"][:2]
+    with pytest.raises(brainTRACE.IncompleteError, match="in place of a reply"):
+        metric.compute(predictions=["A", failure], references=references, judge="none")
+
+
 def test_the_metric_needs_only_the_reference_column(world, server):
     world.fill(standard_rows())
     metric, broad, case = evaluate.load(brainTRACE.METRIC), load("broad"), load("case")

@@ -75,7 +75,13 @@ def test_the_tasks_send_and_score_as_run_does_and_their_logs_can_be_submitted(
     )
     server.requests.clear()
     braintrace("score", "logs", "--out", "scored")
-    assert not server.requests
+    assert (
+        not server.requests
+        and summary(world.root / "scored")["headline"]["step_pass"]["judge"] == "j"
+    )
+    assert "verdicts are from j" in braintrace(
+        "score", "logs", "--judge", "keywords", "--out", "anew"
+    )
     braintrace("run", *server.as_model_and_judge, "--out", "run")
     assert through_inspect == requests(server.questions)
     assert judged <= {prompt_of(body) for body in server.audits}
@@ -123,6 +129,7 @@ def test_an_error_is_pending_in_inspects_figures_and_in_ours(
         record["status"] for record in read_jsonl(world.root / "scored/records.jsonl")
     )
     assert statuses == [status, *["scored"] * 3]
+    assert PNG_IN_BASE64 not in content(logs)
 
 
 def test_an_unreadable_verdict_is_pending_and_score_can_ask_for_it(

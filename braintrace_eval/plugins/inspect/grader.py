@@ -36,7 +36,9 @@ class _Grader:
     concurrency = 1
 
     def __init__(self, model: inspect.Model) -> None:
-        self._model, self.name = model, model.name
+        # In openai-api/SERVICE/NAME, the service is only the user's label for a server.
+        has_service = str(model).startswith("openai-api/")
+        self._model, self.name = model, model.name.partition("/")[2] if has_service else model.name
         self.server = f"Inspect {model} {model.api.base_url}"
         self._effort, self.max_tokens = decoding_of_judge(self.name)
 
