@@ -27,6 +27,10 @@ def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
     return separator.join(listed[:most]) + more
 
 
+def so_many_are(number: int, noun: str) -> str:
+    return f"1 {noun} is" if number == 1 else f"{number:,} {noun}s are"
+
+
 def that_apply(remarks: Iterable[object]) -> list[str]:
     """The texts among remarks that are each written as `condition and text`."""
     return [remark for remark in remarks if remark and isinstance(remark, str)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
-from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.errors import IncompleteError, InputError, so_many_are, some
 from braintrace_eval.evidence.selection import twins_in_scope
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Config, ItemList, release
@@ -88,6 +88,8 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
     say(f"Scans: {', '.join(f'{kind} {count:,}' for kind, count in sorted(kinds.items()))}.")
     if orders := own.assumed_orders():
         say(orders)
+    for study, fault in surveyed.unusable_masks.items():
+        say(f"`build` will leave out {study}: {fault}.")
     for patient, groups in surveyed.off_grid.items():
         say(f"Not on one grid, {patient}: {' | '.join(', '.join(labels) for labels in groups)}")
     if surveyed.off_grid:
@@ -146,7 +148,7 @@ def conclude(checked: Checked, zip_list: Path | None, *, deep: bool) -> None:
         raise checked.obstacle
     if checked.damage:
         say("\nNext: delete the damaged files, download them again, and check again.")
-        raise IncompleteError(f"{len(checked.damage):,} files are damaged.")
+        raise IncompleteError(f"{so_many_are(len(checked.damage), 'file')} damaged.")
     if deep and checked.cached:
         say(f"--deep could not read the {len(checked.cached):,} studies that only the cache has.")
     if not checked.files_to_read:

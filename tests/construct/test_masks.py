@@ -230,6 +230,16 @@ def test_a_follow_up_that_cannot_show_the_change_makes_no_item_about_it(world, b
     assert ("no" in answers("L1.4")) == (fault == "not registered")
 
 
+def test_two_raters_masks_of_one_scan_are_named_by_check_and_by_build(world, build, braintrace):
+    table = plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]], "q": [[Ball(RIGHT, 14)]]})
+    shutil.copy("cohort/p/0/mask.nii.gz", "cohort/p/0/second.nii.gz")
+    rows = read_rows(table)
+    save_rows(table, [*rows, rows[0] | {"mask": "p/0/second.nii.gz"}])
+    checked = braintrace("check", "--scans", table, "--items", "")
+    assert checked.count("will leave out") == 1 and "mask.nii.gz, second.nii.gz" in checked
+    assert "its mask cannot be used" in build() and answers("L1.3") == ["right"]
+
+
 def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(
     world, build, braintrace
 ):

@@ -14,8 +14,7 @@ from braintrace_eval.imaging.lesions import lesions_in
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.sources.loose_files import first_bytes
 from braintrace_eval.sources.own import OwnScans
-from braintrace_eval.sources.own.scans import Mask, likeliest_for_lesions
-from braintrace_eval.sources.own.survey import scan_under
+from braintrace_eval.sources.own.survey import mask_to_use, scan_under
 from braintrace_eval.sources.source import Study
 
 LESION_COLUMNS = (
@@ -38,16 +37,6 @@ class Measured:
         self.exclusions.append(Exclusion("masks", subject, reason, detail))
 
 
-def _mask_to_use(masks: Sequence[Mask]) -> Mask:
-    """Of masks on different scans, the one on the scan that shows lesions best."""
-    best, *others = sorted(masks, key=lambda mask: likeliest_for_lesions(mask.scans[0]))
-    if rivals := [mask.path.name for mask in others if mask.scans[0].path == best.scans[0].path]:
-        raise DamagedFileError(
-            f"one scan also has the mask {some(rivals)}. Keep one, or merge them"
-        )
-    return best
-
-
 def _read(
     study: CohortStudy, cohort: OwnScans, files: Study, scans: PatientScans, into: Measured
 ) -> None:
@@ -57,7 +46,7 @@ def _read(
         return into.exclude(uid, "it has no mask, which is not taken for an empty one")
     mask = masks[0]
     try:
-        mask = _mask_to_use(masks)
+        mask = mask_to_use(masks)
         scan, grid = scan_under(mask)
         lesions = lesions_in(read_volume(first_bytes(mask.path)), grid)
         if lesions and cohort.studies_of_mask[mask.path] > 1:

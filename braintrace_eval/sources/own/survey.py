@@ -1,7 +1,7 @@
 """What the headers of a user's scans show."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -25,10 +25,21 @@ class Survey:
     faults: list[str] = field(default_factory=list)  # each with its place and remedy
     # By patient, where there are several: the studies on each grid.
     off_grid: dict[str, list[list[str]]] = field(default_factory=dict)
+    unusable_masks: dict[str, str] = field(default_factory=dict)  # by study: the cause and remedy
 
     def require_no_fault(self) -> None:
         if self.faults:
             raise InputError(some((f"{fault}." for fault in self.faults), 20, "\n"))
+
+
+def mask_to_use(masks: Sequence[Mask]) -> Mask:
+    """Of masks on different scans, the one on the scan that shows lesions best."""
+    best, *others = sorted(masks, key=lambda mask: likeliest_for_lesions(mask.scans[0]))
+    if rivals := [mask.path.name for mask in others if mask.scans[0].path == best.scans[0].path]:
+        raise DamagedFileError(
+            f"one scan has the masks {some([best.path.name, *rivals])}. Keep one, or merge them"
+        )
+    return best
 
 
 def scan_under(mask: Mask) -> tuple[Scan, Grid]:
@@ -74,6 +85,16 @@ def _read_whole(visit: Visit, faults: list[str]) -> None:
             faults.append(f"{file.place}: {file.path} cannot be used: {error}".removeprefix(": "))
 
 
+def _unusable_masks(cohort: OwnScans) -> dict[str, str]:
+    unusable = {}
+    for visit in (visit for visit in cohort.visits.values() if visit.masks):
+        try:
+            mask_to_use(visit.masks)
+        except DamagedFileError as error:
+            unusable[visit.uid] = str(error)
+    return unusable
+
+
 def survey(cohort: OwnScans, *, deep: bool = False) -> Survey:
     """With `deep`, the voxels are read too."""
     faults = list(cohort.time_faults)
@@ -90,4 +111,4 @@ def survey(cohort: OwnScans, *, deep: bool = False) -> Survey:
             else:
                 groups.append((grid, [visit.label]))
     off_grid = {p: [labels for _, labels in own] for p, own in on_grids.items() if len(own) > 1}
-    return Survey(list(dict.fromkeys(faults)), off_grid)
+    return Survey(list(dict.fromkeys(faults)), off_grid, _unusable_masks(cohort))
