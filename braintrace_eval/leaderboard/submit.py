@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.errors import InputError, explain, so_many_are
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
 from braintrace_eval.leaderboard import format as layout
@@ -66,7 +66,7 @@ def _submittable(run: Run) -> list[Record]:
         and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
         partial
         and f"it is partial, with part of the track {' and '.join(partial)}; run whole tracks",
-        waiting and f"{len(waiting):,} instances are pending; run it again",
+        waiting and f"{so_many_are(len(waiting), 'instance')} pending; run it again",
         info.scorer_version > SCORER_VERSION and "a later scorer version scored it; upgrade",
     ]
     if reasons := [reason for reason in refusals if reason]:

@@ -11,7 +11,7 @@ from typing import Any
 from braintrace_eval.analysis.agreement import Agreement, agreement
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.bulk import cycle_collector
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.errors import InputError, so_many_are, some
 from braintrace_eval.files import digest, sha256
 from braintrace_eval.items import ItemList, Reference, load_items, shuffled
 from braintrace_eval.leaderboard import format as layout
@@ -112,7 +112,7 @@ def _references(lines: Sequence[Line], items: ItemList) -> list[Reference]:
         ("missing", [reference.id for reference in expected if reference.id not in uses]),
     ):
         if ids:
-            raise InputError(f"{len(ids):,} instances are {fault}: {some(ids)}")
+            raise InputError(f"{so_many_are(len(ids), 'instance')} {fault}: {some(ids)}")
     return expected
 
 
@@ -173,7 +173,9 @@ def verify(submission: Submission, items: ItemList) -> Verified:
     settle = any(line.settled for line in lines.values())
     records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
     if waiting := pending(records, settings.judge):
-        raise InputError(f"{len(waiting):,} instances are pending, such as {waiting[0].id}")
+        raise InputError(
+            f"{so_many_are(len(waiting), 'instance')} pending, such as {waiting[0].id}"
+        )
     info = RunInfo(
         **dict(settings),
         origin=items.origin,

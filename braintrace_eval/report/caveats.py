@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.errors import that_apply
+from braintrace_eval.errors import so_many_are, that_apply
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.formats import percent
@@ -79,11 +79,11 @@ def doubts(info: RunInfo, summary: Summary) -> list[str]:
         and "An older scorer made these figures: `braintrace score` updates them.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
-        and f"{counts.pending:,} instances are pending: their figures have bounds only.",
+        and f"{so_many_are(counts.pending, 'instance')} pending, so some figures have bounds only.",
         counts.missing
         and f"Instances with no answer count as wrong: {counts.missing:,} of {counts.instances:,}.",
         counts.settled
-        and f"{counts.settled:,} pending instances were settled as wrong by the user.",
+        and f"{so_many_are(counts.settled, 'pending instance')} settled as wrong by the user.",
     ]
     return [*that_apply(notes), *info.warnings]
 
