@@ -27,6 +27,23 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For a command that makes several runs, each of which would warn of the same."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
 class Progress:
     """Counts for stages that run side by side. Any thread may advance them."""
 

@@ -10,7 +10,7 @@ from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.protocols import WITHHOLDING
-from braintrace_eval.feedback import log
+from braintrace_eval.feedback import each_warning_once, log
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
@@ -115,6 +115,7 @@ def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | N
     return Again(settings, options, function)
 
 
+@each_warning_once()
 def ablate(
     run: Run,
     flags: Mapping[str, Any],

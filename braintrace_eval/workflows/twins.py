@@ -8,6 +8,7 @@ from braintrace_eval.analysis.pairs import pairs_of, twin_figures
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.selection import twins_in_scope
+from braintrace_eval.feedback import each_warning_once
 from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
 from braintrace_eval.items.twins import TWIN_NAMES, Twins
@@ -66,6 +67,7 @@ def _alike(
     return Twins(taken, twins.left_out | unlike)
 
 
+@each_warning_once()
 def ablate_twins(
     run: Run,
     flags: Mapping[str, Any],

@@ -150,9 +150,10 @@ def test_the_command_lists_pays_once_and_leaves_out_pairs_that_words_would_tell_
     write_study(world.mr_rate, C, study_files(C, ["flair-raw-axi"]))
     assert "2 instances have the twin reversed" in braintrace("check", "--list-twins", "listed.csv")
     braintrace("run", *server.as_model_and_judge, "--protocol", "corrected", "--out", "run")
-    for _ in range(2):
+    for is_first in (True, False):
         printed = braintrace("ablate", "run", "--twins")
         assert len(server.questions) == 5
+        assert printed.count("No price is known") == (1 if is_first else 0)
     assert "No reversed twin, 1: its twin's studies do not have the same series" in printed
     twin = read_jsonl(world.root / "run/twins/reversed/records.jsonl")[0]
     assert twin["reference"]["gt_value"] == "decreased"
