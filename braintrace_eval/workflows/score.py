@@ -19,7 +19,7 @@ from braintrace_eval.items import Config, Instance, ItemList, load_items
 from braintrace_eval.models import Budget
 from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
 from braintrace_eval.runs.subgroups import subgroups
-from braintrace_eval.scoring import Answer, make_judge, score
+from braintrace_eval.scoring import Answer, Record, make_judge, score
 from braintrace_eval.settings import Settings
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
@@ -201,6 +201,17 @@ def _carry_over(replies: Sequence[SavedReply], scope: list[str], folder: RunFold
         write_lines(folder.replies.path, kept)
 
 
+def _warn_of_replacing(earlier: Sequence[Record], records: Sequence[Record], out: Path) -> None:
+    now = {record.id: record.prediction for record in records}
+    if replaced := [r.id for r in earlier if r.prediction and now.get(r.id) != r.prediction]:
+        log.warning(
+            "%s held other answers (%s), which these replace. To keep two runs, give each its "
+            "own --out.",
+            out,
+            some(replaced),
+        )
+
+
 @cycle_collector(on=False)
 def score_files(
     paths: Sequence[Path],
@@ -263,6 +274,7 @@ def score_files(
         answers = source.predictions.answers | _without_evidence(source, instances)
         records = score(references, answers, judge, settle=settle_pending)
         if not in_place:
+            _warn_of_replacing(earlier, records, folder.path)
             _carry_over(replies, [reference.id for reference in references], folder)
             if is_run and (turns := first.turns.read()):
                 write_lines(folder.turns.path, turns)

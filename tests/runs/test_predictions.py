@@ -168,6 +168,18 @@ def test_missing_answers_stay_in_the_denominator_unless_the_user_narrows(world, 
     )
 
 
+def test_answers_that_replace_others_in_a_folder_are_warned_of(world, braintrace):
+    world.fill()
+
+    def is_warned_of(*answers):
+        records = [{"id": f"closed_{n}", "prediction": text} for n, text in enumerate(answers)]
+        predictions = write_jsonl(world.root / "p.jsonl", records)
+        return "held other answers (closed_1)" in braintrace("score", predictions, "--out", "run")
+
+    assert not is_warned_of("A") and not is_warned_of("A", "B")
+    assert is_warned_of("A", "C") and is_warned_of("A")
+
+
 def test_another_tools_failed_request_is_pending(world, braintrace):
     write_jsonl(
         world.fill().root / "p.jsonl", [{"id": "closed_0", "raw_output": "", "error": "timeout"}]
