@@ -100,7 +100,10 @@ def sign_flip_interval(clusters: Sequence[Cluster], p: float) -> Interval:
 
 
 def detectable(ends: Interval, instances: int) -> float | None:
-    """About the least true difference that the test would find four times in five, if any."""
+    """The least true difference that the test would find about three times in four, if any.
+
+    The formula is that for 80% power. It gives less, since runs that differ also vary more.
+    """
     standard_error = (ends[1] - ends[0]) / (2 * Z_95)
     least = max((Z_95 + _Z_80) * standard_error, _LEADS_FOR_POWER / instances)
     return least if least <= 1 else None

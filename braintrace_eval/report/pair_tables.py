@@ -32,7 +32,7 @@ def _differences(comparison: Comparison) -> Table:
 def _detectable(comparison: Comparison) -> Table:
     return Table(
         "detectable",
-        "About the least difference that each test would find four times in five, uncorrected",
+        "The least difference that each test would find about three times in four, uncorrected",
         ["figure", "A", "B", "patients", "only A right", "only B right", "detectable difference"],
         [
             [figure, a, b, t.patients, t.only_first, t.only_second, t.detectable]

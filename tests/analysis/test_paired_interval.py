@@ -64,11 +64,11 @@ def test_the_interval_covers_the_true_difference(patients, first, second, most_i
     assert 0.93 <= coverage < 1
 
 
-def test_a_difference_of_the_detectable_size_is_found_about_four_times_in_five():
+def test_a_difference_of_the_detectable_size_is_found_about_three_times_in_four():
     rng = np.random.default_rng(0)
     alike = [simulated(rng, 150, 0.3, 0.3) for _ in range(10)]
     size = np.mean([detectable(p_and_interval(c)[1], sum(n for _, n in c)) for c in alike])
     draws = (simulated(rng, 150, 0.3 + size, 0.3) for _ in range(1000))
     power = np.mean([sign_flip_p([lead for lead, _ in clusters]) < 0.05 for clusters in draws])
     print(f"\nPower at the detectable difference: {power:.1%}")
-    assert 0.7 < power < 0.9
+    assert 0.7 < power < 0.8
