@@ -21,6 +21,17 @@ from braintrace_eval.items import load_items
 MODEL_CONCURRENCY, JUDGE_CONCURRENCY = 32, 8
 
 
+def _compile_to_bytecode(root: Path) -> None:
+    """Python does that once after an install, so a run of a few instances takes the cost."""
+    with Server(lambda _: "A", 0) as model, Server(verdict, 0) as judge:
+        braintrace(
+            *("run", "--out", root / "first-run", "--sample", 1),
+            *("--model", "m", "--base-url", model.url, "--judge", "j", "--judge-url", judge.url),
+        )
+        for server in (model, judge):
+            server.shutdown()
+
+
 def _measure(root: Path, seconds: float, rendering: float) -> None:
     references = [instance.reference for instance in load_items(str(root / "items")).instances]
     to_judge = sum(not reference.closed for reference in references)
@@ -71,6 +82,8 @@ def main() -> None:
         else:
             studies = stand_in_scans.tiny_studies(len(uids))
         stand_in_scans.write_mr_rate(root / "mr", uids, studies)
+        _compile_to_bytecode(root)
+        shutil.rmtree(root / "cache")
         rendering = braintrace("render").seconds
         if arguments.evidence == "cached":
             stand_in_scans.swap_for_heavy_images(root)

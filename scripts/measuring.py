@@ -1,5 +1,6 @@
 """Timing a `braintrace` command, with its peak memory. Linux only."""
 
+import os
 import subprocess
 import sys
 import time
@@ -24,9 +25,11 @@ class Measured(NamedTuple):
 
 
 def braintrace(*arguments: object, exit_code: int = 0) -> Measured:
+    # uv installs no bytecode, so with this set, every command would compile its libraries again.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with NamedTemporaryFile() as peak:
         command = [sys.executable, "-c", _WITH_PEAK_MEMORY, peak.name, *map(str, arguments)]
         start = time.perf_counter()
-        if (done := subprocess.run(command)).returncode != exit_code:
+        if (done := subprocess.run(command, env=environment)).returncode != exit_code:
             sys.exit(f"braintrace {arguments[0]} exited with {done.returncode}.")
         return Measured(time.perf_counter() - start, int(peak.read()) // 1024)
