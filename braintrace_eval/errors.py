@@ -27,8 +27,12 @@ def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
     return separator.join(listed[:most]) + more
 
 
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
+
+
 def so_many_are(number: int, noun: str) -> str:
-    return f"1 {noun} is" if number == 1 else f"{number:,} {noun}s are"
+    return f"{count(number, noun)} {'is' if number == 1 else 'are'}"
 
 
 def that_apply(remarks: Iterable[object]) -> list[str]:

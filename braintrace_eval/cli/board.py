@@ -144,11 +144,11 @@ def leaderboard(
 ) -> None:
     """Verify a folder of submissions, and build the static site."""
     from braintrace_eval.cli.printing import say
+    from braintrace_eval.errors import count
     from braintrace_eval.leaderboard.building import build_board, require_judged
     from braintrace_eval.leaderboard.model_page import probe_warnings
     from braintrace_eval.leaderboard.site import INDEX
     from braintrace_eval.leaderboard.verify import rejection
-    from braintrace_eval.report.formats import count
     from braintrace_eval.workflows.leaderboard import judge_of_record
 
     settings = flag.settings_of(context)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from braintrace_eval.analysis.probing import ProbedJudge, probed
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, count
 from braintrace_eval.files import digest
 from braintrace_eval.items import ItemList
 from braintrace_eval.leaderboard.verdict_store import VerdictStore
 from braintrace_eval.models import Budget
-from braintrace_eval.report.formats import count, without_path
+from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
 from braintrace_eval.scoring.judge_models import judge_model

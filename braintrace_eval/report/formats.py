@@ -57,10 +57,6 @@ def run_name(run: Run, *, shareable: bool = False) -> str:
     return info.name or (public_name if shareable else short_name)(model)
 
 
-def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
-
-
 def percent(value: float | None) -> str:
     return ABSENT if value is None else f"{100 * value:.1f}"
 

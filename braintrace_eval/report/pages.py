@@ -15,6 +15,7 @@ from markupsafe import Markup
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.errors import count
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
     DIMENSION_NAMES,
@@ -76,7 +77,7 @@ def _environment() -> Environment:
     environment.filters |= {
         f.__name__: f
         for f in (
-            formats.count,
+            count,
             formats.percent,
             formats.span,
             formats.with_interval,
