@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import stand_in_scans
-from measuring import braintrace
+from measuring import Measured, braintrace
 from stand_in_items import write_items
 from stand_in_servers import Server, verdict
 
@@ -21,32 +21,30 @@ from braintrace_eval.items import load_items
 MODEL_CONCURRENCY, JUDGE_CONCURRENCY = 32, 8
 
 
-def _compile_to_bytecode(root: Path) -> None:
-    """Python does that once after an install, so a run of a few instances takes the cost."""
-    with Server(lambda _: "A", 0) as model, Server(verdict, 0) as judge:
-        braintrace(
-            *("run", "--out", root / "first-run", "--sample", 1),
-            *("--model", "m", "--base-url", model.url, "--judge", "j", "--judge-url", judge.url),
-        )
-        for server in (model, judge):
-            server.shutdown()
-
-
-def _measure(root: Path, seconds: float, rendering: float) -> None:
-    references = [instance.reference for instance in load_items(str(root / "items")).instances]
-    to_judge = sum(not reference.closed for reference in references)
-    with (
-        Server(lambda _: "A", seconds * MODEL_CONCURRENCY / len(references)) as model,
-        Server(verdict, seconds * JUDGE_CONCURRENCY / to_judge) as judge,
-    ):
-        start = time.perf_counter()
-        whole = braintrace(
-            *("run", "--out", root / "run"),
+def _run(
+    out: Path, *flags: object, model_latency: float = 0, judge_latency: float = 0
+) -> tuple[Measured, Server, Server]:
+    """With the model's server and the judge's, which have the time of each reply."""
+    with Server(lambda _: "A", model_latency) as model, Server(verdict, judge_latency) as judge:
+        measured = braintrace(
+            *("run", "--out", out, *flags),
             *("--model", "m", "--base-url", model.url, "--concurrency", MODEL_CONCURRENCY),
             *("--judge", "j", "--judge-url", judge.url, "--judge-concurrency", JUDGE_CONCURRENCY),
         )
         for server in (model, judge):
             server.shutdown()
+    return measured, model, judge
+
+
+def _measure(root: Path, seconds: float, rendering: float) -> None:
+    references = [instance.reference for instance in load_items(str(root / "items")).instances]
+    to_judge = sum(not reference.closed for reference in references)
+    start = time.perf_counter()
+    whole, model, judge = _run(
+        root / "run",
+        model_latency=seconds * MODEL_CONCURRENCY / len(references),
+        judge_latency=seconds * JUDGE_CONCURRENCY / to_judge,
+    )
     stages = {
         "rendering": rendering,
         "model": len(model.replied_at) * model.latency / MODEL_CONCURRENCY,
@@ -82,7 +80,7 @@ def main() -> None:
         else:
             studies = stand_in_scans.tiny_studies(len(uids))
         stand_in_scans.write_mr_rate(root / "mr", uids, studies)
-        _compile_to_bytecode(root)
+        _run(root / "first-run", "--sample", 1)  # Python compiles its bytecode once, on this
         shutil.rmtree(root / "cache")
         rendering = braintrace("render").seconds
         if arguments.evidence == "cached":
