@@ -60,8 +60,8 @@ class Gallery:
 
     def add(self, source: str) -> str:
         if source not in self._names:
-            name = self._names[source] = f"{sha256(os.path.basename(source))[:20]}.png"
-            if len(self._names) == 1:
+            name = f"{sha256(os.path.basename(source))[:20]}.png"
+            if not self._names:
                 self._folder.mkdir(parents=True, exist_ok=True)
             target = os.path.join(self._folder, name)
             with suppress(FileNotFoundError):
@@ -70,6 +70,7 @@ class Gallery:
                 os.link(source, target)
             except OSError:
                 shutil.copyfile(source, target)
+            self._names[source] = name
         return f"{self._folder.name}/{self._names[source]}"
 
     def add_svg(self, drawing: str) -> str:
@@ -102,6 +103,7 @@ class Inputs:
     shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
     geometries: Mapping[Series, Geometry] | None = None  # only where the protocol ignores them
     looks: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
+    _drawn_up: dict[tuple[str, Gallery], dict[str, Any]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -148,10 +150,7 @@ class Inputs:
             address,
         ]
 
-    def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
-        """The images are in the order sent. Without a gallery they have no address."""
-        if instance_id not in self.shown:
-            return {}
+    def _part(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
         shown = self.shown[instance_id]
         images = zip(shown.plan.views, shown.images, strict=True)
         found: dict[str, Any] = {
@@ -163,3 +162,15 @@ class Inputs:
         if shown.plan.earlier:
             found["earlierImages"] = len(shown.plan.earlier)
         return found
+
+    def draw_up(self, gallery: Gallery) -> None:
+        """Does the work of `for_page` ahead of time, for every instance."""
+        for instance_id in self.shown:
+            self._drawn_up[instance_id, gallery] = self._part(instance_id, gallery)
+
+    def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
+        """The images are in the order sent. Without a gallery they have no address."""
+        if instance_id not in self.shown:
+            return {}
+        ready = gallery and self._drawn_up.pop((instance_id, gallery), None)
+        return ready or self._part(instance_id, gallery)

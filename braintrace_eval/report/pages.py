@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, meta
 from markupsafe import Markup
 
 from braintrace_eval import __version__
@@ -32,6 +32,7 @@ from braintrace_eval.report.verdicts import REASON_NAMES
 from braintrace_eval.scoring.probes import PROBES
 
 _SCRIPTS = Path(__file__).with_name("scripts")
+_TEMPLATES = Path(__file__).with_name("templates")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
@@ -68,7 +69,7 @@ def _scale_top(figures: Iterable[Any]) -> float:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -107,6 +108,16 @@ def _environment() -> Environment:
         "version": __version__,
     }
     return environment
+
+
+@cache
+def compile_template(template: str) -> None:
+    """With those that it uses, ahead of `fill_template`."""
+    environment = _environment()
+    environment.get_template(template)
+    source = (_TEMPLATES / template).read_text(encoding="utf-8")
+    for used in filter(None, meta.find_referenced_templates(environment.parse(source))):
+        compile_template(used)
 
 
 def fill_template(template: str, **values: Any) -> Iterator[str]:

@@ -14,11 +14,12 @@ from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import tags_of_run
 from braintrace_eval.report.formats import public_name, run_name, short_name
 from braintrace_eval.report.inputs import Gallery, Inputs
-from braintrace_eval.report.pages import fill_template
+from braintrace_eval.report.pages import compile_template, fill_template
 from braintrace_eval.report.paper import paper_results
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runs import Run
 
+_TEMPLATE = "report.html"
 _WEAKEST_SHOWN = 3
 _FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak
 
@@ -73,16 +74,21 @@ def run_page_values(
     }
 
 
+def begin_run_page(inputs: Inputs, gallery: Gallery) -> None:
+    """The slow part of `write_run_page`, which needs no verdict."""
+    compile_template(_TEMPLATE)
+    inputs.draw_up(gallery)
+
+
 def write_run_page(
     page: Path,
     run: Run,
     inputs: Inputs,
+    gallery: Gallery | None,
     *,
-    shareable: bool,
     comparison: Comparison | None = None,
     notes: Sequence[str] = (),
     twins: PageTwins | None = None,
 ) -> None:
-    gallery = None if shareable else Gallery(page)
     values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes, twins=twins)
-    write_atomically(page, fill_template("report.html", **values))
+    write_atomically(page, fill_template(_TEMPLATE, **values))

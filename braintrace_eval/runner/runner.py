@@ -1,17 +1,18 @@
 """A run from start to end. The command, `brainTRACE.run` and our lm-eval backend all come here."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Self
 
+from braintrace_eval.analysis.intervals import import_scipy
 from braintrace_eval.analysis.summary import Dimension
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
-from braintrace_eval.feedback import log, progress
+from braintrace_eval.feedback import Progress, log, progress
 from braintrace_eval.items import Question, Reference
 from braintrace_eval.models import Model, ModelOptions
 from braintrace_eval.models.dispatch import Unanswered
@@ -94,13 +95,11 @@ class Runner:
         return any(reference.rubric and reference.id not in done for reference in references)
 
     def _prepare(self, model: Model, *, asks: bool, judges: bool) -> Model:
-        """All that can refuse does so here, before anything is paid for."""
+        """All that can refuse, but the judge itself, does so here, before anything is rendered."""
         served = served_judge(self._settings) if judges else None
         if asks:
             before_asking(self.options, self._settings, self._prices, judges=judges)
         jobs = self._folder.jobs.unfinished()
-        if asks and judges and not jobs:
-            self._judge.check()
         if not (self.options.batch and (asks or served or jobs)):
             return model
         served = served_judge(self._settings) if jobs else served
@@ -134,25 +133,41 @@ class Runner:
         items = {q.item_id for q in questions if q.id not in self._answering.replies}
         return [question for question in questions if question.item_id in items]
 
-    @cycle_collector(on=True)  # downloads and requests leave cycles that hold whole files
-    def _overlap_stages(
-        self, model: Model, questions: Sequence[Question], references: Mapping[str, Reference]
-    ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
-        judged = {id_ for id_, r in references.items() if r.rubric and self._judge.name != NONE}
-        totals = {RENDERED: len(references), ANSWERED: len(references), JUDGED: len(judged)}
-        waits_its_turn = isinstance(self._judge, ModelJudge) and self._judge.waits_for_all_answers
-        stage = JudgingAfterwards if waits_its_turn else Judging
+    def _is_judged(self, reference: Reference) -> bool:
+        return reference.rubric is not None and self._judge.name != NONE
+
+    @contextmanager
+    def _rendering_ahead(
+        self, questions: Sequence[Question], references: Mapping[str, Reference]
+    ) -> Iterator[tuple[Iterator[Steps], Progress]]:
+        """The first stage, under the display of all three."""
+        judged = sum(map(self._is_judged, references.values()))
+        totals = {RENDERED: len(references), ANSWERED: len(references), JUDGED: judged}
         with (
+            cycle_collector(on=True),  # downloads and requests leave cycles that hold whole files
             progress(totals, self._budget.describe, last_line=True) as shown,
-            stage(self._judge, lambda: shown.advance(JUDGED)) as judging,
             self._rendering.streaming(questions, lambda n: shown.advance(RENDERED, n)) as items,
         ):
+            shown.advance(RENDERED, len(references) - len(questions))
+            yield items, shown
+
+    def _ask_and_judge(
+        self,
+        model: Model,
+        items: Iterable[Steps],
+        references: Mapping[str, Reference],
+        shown: Progress,
+        meanwhile: Callable[[], None],
+    ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
+        waits_its_turn = isinstance(self._judge, ModelJudge) and self._judge.waits_for_all_answers
+        stage = JudgingAfterwards if waits_its_turn else Judging
+        with stage(self._judge, lambda: shown.advance(JUDGED)) as judging:
 
             def pass_on(reply: SavedReply) -> None:
                 shown.advance(ANSWERED)
                 if answer := open_answer(references[reply.id], reply.answer):
                     judging.add(answer)
-                elif reply.id in judged:  # it fails without a verdict
+                elif self._is_judged(references[reply.id]):  # it fails without a verdict
                     shown.advance(JUDGED)
 
             def as_the_judge_keeps_up() -> Iterator[Steps]:
@@ -160,12 +175,14 @@ class Runner:
                     judging.wait_for_room()
                     yield steps
 
-            shown.advance(RENDERED, len(references) - len(questions))
             for reply in self._answering.replies.values():
                 pass_on(reply)
             with closing(model):
                 items_in_turn = as_the_judge_keeps_up()
                 unanswered = self._answering.ask(model, self._budget, items_in_turn, pass_on)
+            if not waits_its_turn:
+                import_scipy()
+                meanwhile()
             return unanswered, judging.finish()
 
     def _answer_to(self, reference: Reference, unanswered: Unanswered) -> Answer:
@@ -198,16 +215,30 @@ class Runner:
             self._judge
         )
 
-    def run(self, model: Model, subgroups: Mapping[str, Dimension], *, settle_pending: bool) -> Run:
-        """Renders, asks and judges at once. Returns the run even if instances are pending."""
+    def run(
+        self,
+        model: Model,
+        subgroups: Mapping[str, Dimension],
+        *,
+        settle_pending: bool,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Run:
+        """Renders, asks and judges at once. Returns the run even if instances are pending.
+
+        `meanwhile` may be called once the model is done, while the last verdicts are awaited.
+        """
         references = {i.reference.id: i.reference for i in self._selection.instances}
         self._check_model(model)
         self._resume()
         questions = self._unanswered_items()
         judges = self._needs_verdicts(references.values())
+        has_jobs_out = bool(self._folder.jobs.unfinished())
         model = self._prepare(model, asks=bool(questions), judges=judges)
-        self._folder.begin(self._info, list(references))
-        unanswered, audits = self._overlap_stages(model, questions, references)
+        with self._rendering_ahead(questions, references) as (items, shown):
+            if questions and judges and not has_jobs_out:
+                self._judge.check()  # before anything is paid for: rendering is free
+            self._folder.begin(self._info, list(references))
+            unanswered, audits = self._ask_and_judge(model, items, references, shown, meanwhile)
 
         scope = self._in_final_scope(references)
         answers = {reference.id: self._answer_to(reference, unanswered) for reference in scope}
@@ -222,7 +253,7 @@ class Runner:
 
     @cycle_collector(on=True)
     def presented(self) -> dict[str, Presentation]:
-        """After `run`, the input of each instance that it reached or had a reply for."""
+        """Once the model is done, the input of each instance that was reached or had a reply."""
         resumed = self._answering.replies.keys() - self._rendering.presented.keys()
         questions = [question for question in self._selection.questions if question.id in resumed]
         return self._rendering.presented | self._evidence.prepare_sound(questions)[0]

@@ -1,7 +1,8 @@
 """`braintrace report`: a run's page, with the evidence that can still be found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.inputs import Inputs, Seen
-from braintrace_eval.report.run_page import write_run_page
+from braintrace_eval.report.inputs import Gallery, Inputs, Seen
+from braintrace_eval.report.run_page import begin_run_page, write_run_page
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runner.viewing import looks
 from braintrace_eval.runs import Run, RunFolder, SavedReply
@@ -79,13 +80,13 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
             "Not all of this run's input was recorded. The prompts and images here are those of "
             f"protocol {settings.protocol}, and may not be what the model saw."
         )
-    return inputs_of(run, evidence, same, has_pixels=not shareable), notes
+    return _with_looks(RunFolder(run.path), evidence, same, has_pixels=not shareable), notes
 
 
 def _replayed(
-    run: Run, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
+    folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, list[Seen]]:
-    turns, browser = turns_in(RunFolder(run.path).turns.read()), Browser(evidence)
+    turns, browser = turns_in(folder.turns.read()), Browser(evidence)
 
     def image(view: View | None) -> str | None:
         with suppress(BrainTraceError, UnviewableError):
@@ -103,13 +104,13 @@ def _replayed(
     }
 
 
-def inputs_of(
-    run: Run, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool = True
+def _with_looks(
+    folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> Inputs:
-    return Inputs.of(evidence, shown, _replayed(run, evidence, shown, has_pixels=has_pixels))
+    return Inputs.of(evidence, shown, _replayed(folder, evidence, shown, has_pixels=has_pixels))
 
 
-def twins_for_page(run: Run, flags: Mapping[str, Any], *, shareable: bool = False) -> PageTwins:
+def _twins_for_page(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> PageTwins:
     twins = twins_of_run(run)
     runs = {name: each.run for name, each in twins.items() if each.run and each.pairs}
     return PageTwins(
@@ -132,9 +133,36 @@ def write_reports(
         if out and number > 1:
             page = page.with_stem(f"{page.stem}-{number}")
         inputs, notes = _inputs(run, flags, shareable=shareable)
-        twins = twins_for_page(run, flags, shareable=shareable)
-        write_run_page(
-            page, run, inputs, shareable=shareable, comparison=comparison, notes=notes, twins=twins
-        )
+        twins = _twins_for_page(run, flags, shareable=shareable)
+        gallery = None if shareable else Gallery(page)
+        write_run_page(page, run, inputs, gallery, comparison=comparison, notes=notes, twins=twins)
         pages.append(page)
     return pages
+
+
+class ReportUnderWay:
+    """The report of a run that is not over, so that its images are ready by the last verdict."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        evidence: Evidence,
+        presented: Callable[[], Mapping[str, Presentation]],
+    ) -> None:
+        self._folder, self._evidence, self._presented = folder, evidence, presented
+        self._page = folder.path / REPORT
+        self._gallery = Gallery(self._page)
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return _with_looks(self._folder, self._evidence, self._presented(), has_pixels=True)
+
+    def begin(self) -> None:
+        # The run's figures come first: `write` meets the same fault once they are saved.
+        with suppress(BrainTraceError, OSError):
+            begin_run_page(self._inputs, self._gallery)
+
+    def write(self, run: Run) -> None:
+        places = self._evidence.settings.model_dump(include={"items", "mr_rate", "cache"})
+        twins = _twins_for_page(run, places, shareable=False)
+        write_run_page(self._page, run, self._inputs, self._gallery, twins=twins)

@@ -10,13 +10,11 @@ from braintrace_eval.items import Config, as_configs
 from braintrace_eval.models import ModelOptions, open_model
 from braintrace_eval.models.function import FunctionModel, ModelFunction
 from braintrace_eval.models.options import FUNCTION_BACKEND
-from braintrace_eval.report.run_page import write_run_page
 from braintrace_eval.runner import Runner
 from braintrace_eval.runs import Run, RunFolder
-from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.report import inputs_of, twins_for_page
+from braintrace_eval.workflows.report import ReportUnderWay
 
 
 def run(
@@ -39,13 +37,11 @@ def run(
             if function
             else open_model(runner.options, settings)
         )
-        result = runner.run(model, groups, settle_pending=settle_pending)
-        if report:
-            inputs = inputs_of(result, selection.evidence, runner.presented())
-            twins = twins_for_page(
-                result, settings.model_dump(include={"items", "mr_rate", "cache"})
-            )
-            write_run_page(folder.path / REPORT, result, inputs, shareable=False, twins=twins)
+        if not report:
+            return runner.run(model, groups, settle_pending=settle_pending)
+        page = ReportUnderWay(folder, selection.evidence, runner.presented)
+        result = runner.run(model, groups, settle_pending=settle_pending, meanwhile=page.begin)
+        page.write(result)
         return result
 
 

@@ -1,5 +1,6 @@
 """Rendering, asking and judging overlap. Each test waits on events, never on the clock."""
 
+import gc
 import signal
 import subprocess
 import threading
@@ -7,9 +8,11 @@ import threading
 import pytest
 
 import brainTRACE
+from braintrace_eval.bulk import cycle_collector
+from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.runner import judging
 from braintrace_eval.sources.mr_rate.disk import DiskSource
-from tests.support.chat_server import answer, graded, is_probe
+from tests.support.chat_server import answer, graded, images_of, is_probe
 from tests.support.commands import BRAINTRACE, python
 from tests.support.data import (
     B,
@@ -52,6 +55,48 @@ def test_a_verdict_comes_before_the_last_study_is_read(world, server, braintrace
         *flags(server), "--workers", 1
     )
     assert reads == [True] * 4
+
+
+def test_rendering_starts_while_the_judge_is_checked(world, server, braintrace, monkeypatch):
+    cohort(world, 2)
+    was_read, read, read_by_then = threading.Event(), DiskSource.read, []
+    monkeypatch.setattr(DiskSource, "read", lambda *given: was_read.set() or read(*given))
+    server.respond = lambda body: read_by_then.append(was_read.wait(20)) or answer(body)
+    braintrace(*flags(server))
+    assert not images_of(server.requests[0]) and read_by_then[0]
+
+
+def test_the_reports_images_are_ready_before_the_last_verdict(
+    world, server, braintrace, monkeypatch
+):
+    cohort(world, 2)
+    is_added, add, added_by_then = threading.Event(), Gallery.add, []
+    monkeypatch.setattr(Gallery, "add", lambda *given: is_added.set() or add(*given))
+
+    def respond(body):
+        if graded(body) and not is_probe(graded(body)):
+            added_by_then.append(is_added.wait(20))
+        return answer(body)
+
+    server.respond = respond
+    braintrace(*flags(server))
+    assert added_by_then and all(added_by_then)
+
+
+def test_a_report_that_cannot_be_written_leaves_the_figures_saved(world, server, braintrace):
+    cohort(world, 2)
+    braintrace(*flags(server), "--no-report", "--sample", 1)
+    (world.root / "run/report-images").touch()
+    assert "report-images" in braintrace(*flags(server), expect=2)
+    assert summary(world.root / "run")["counts"]["scored"] == 4
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_a_run_leaves_the_cycle_collector_as_it_was(world, was_on):
+    world.fill()
+    with cycle_collector(on=was_on):
+        brainTRACE.run(lambda _: "A", out="run", judge="none")
+        assert gc.isenabled() == was_on and gc.get_freeze_count() == 0
 
 
 def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_more(
