@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple
@@ -43,6 +44,12 @@ class NoResult(NamedTuple):
     is_unusable: bool  # the server is up, but gives nothing readable for this request
 
 
+@cache
+def _schema(shape: type[BaseModel]) -> dict[str, Any]:
+    """Pydantic takes milliseconds over it, which every verdict would wait for."""
+    return shape.model_json_schema()
+
+
 def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
     """The shape's schema as strict servers want it: every field required, and no other."""
 
@@ -56,7 +63,7 @@ def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
             tight |= {"required": list(tight["properties"]), "additionalProperties": False}
         return tight
 
-    schema: dict[str, Any] = tighten(shape.model_json_schema())
+    schema: dict[str, Any] = tighten(_schema(shape))  # a copy, for the caller to change
     return schema
 
 
