@@ -120,11 +120,11 @@ def _read_back(out: Path) -> None:
     for record in records:
         say(f"\n{record.id}: {record.reference.question}\n  answer: {record.prediction!r}")
         verdict = "right" if record.correct else "wrong"
-        say(
-            f"  {verdict}, parsed as {record.parsed_choice}"
-            if record.reference.closed
-            else f"  {verdict}"
-        )
+        if record.reference.closed:
+            right = record.reference.gt_value
+            say(f"  {verdict} by exact match; parsed as {record.parsed_choice}; expected {right}")
+        else:
+            say(f"  judged {verdict}")
         if record.audit:
             say(f"  judge: {record.audit.findings.model_dump_json(exclude_defaults=True)}")
     unanswered = [record.id for record in records if not record.prediction]
