@@ -8,14 +8,13 @@ from contextlib import contextmanager
 @contextmanager
 def cycle_collector(*, on: bool) -> Iterator[None]:
     was_on = gc.isenabled()
-    # Else its first act would be to walk, once for each generation, all that was made meanwhile.
-    sets_aside = on and not was_on and not gc.get_freeze_count()
-    if sets_aside:
+    if on and not was_on and not gc.get_freeze_count():
+        # Makes old all that was made meanwhile, which it would else walk once for each generation.
+        # Nothing stays frozen: a local model must be collected before its judge is loaded.
         gc.freeze()
+        gc.unfreeze()
     (gc.enable if on else gc.disable)()
     try:
         yield
     finally:
         (gc.enable if was_on else gc.disable)()
-        if sets_aside:
-            gc.unfreeze()
