@@ -31,6 +31,13 @@ from tests.support.pages import DESKTOP  # noqa: E402
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"browser", "demo"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "sample").is_dir():

@@ -185,6 +185,7 @@ def test_another_lists_figures_carry_a_warning_and_stand_away_from_the_papers(si
     expect(page.get_by_text("41.9")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_full_size_submission_goes_by_pull_request_and_verifies_as_it_arrived(world, braintrace):
     write_items(world.items)
     run = stand_in_run(load_items(str(world.items)), 0.4, 0)

@@ -235,6 +235,7 @@ def test_max_cost_counts_the_most_that_a_job_can_cost_when_it_is_submitted(batch
     assert cost() == pytest.approx(2.6) and len(provider.batched) == ASKED
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_submits_nothing_twice(api, world, flags, batch, provider):
     """Each kill comes once the provider has acted, and before its reply."""
     for step in STEPS[api]:

@@ -149,6 +149,7 @@ def test_with_no_judge_at_hand_the_model_is_not_paid_for(server, evaluate):
     assert "need a judge" in log.samples[0].error.message and not server.requests
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_task_with_no_hook(world, server):
     world.fill()
     flags = [

@@ -50,6 +50,7 @@ class Recorder(LM):
     loglikelihood = loglikelihood_rolling = None
 
 
+@pytest.mark.slow
 def test_the_real_command_on_real_scans_agrees_with_the_metric_and_with_score(
     sample, server, braintrace, tmp_path
 ):

@@ -84,6 +84,7 @@ class Unreliable:
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_no_mix_of_faults_kills_and_moves_changes_a_figure_or_repeats_a_request(
     world, braintrace, seed
 ):

@@ -44,6 +44,7 @@ def arrays(shown):
 
 @pytest.mark.parametrize("storage", ["RAS", "LAS", "PSR", "SPL"])
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
+@pytest.mark.slow
 def test_a_mirrored_twin_is_what_the_mirrored_patient_would_show(world, storage, protocol):
     rows = [closed(n, [A], rule, ["t1w"], input_planes=["axial", "coronal", "sagittal"], **SIDES)
             for n, rule in (("a", "tri_plane_key_slices"), ("b", "full_3d_volume"))]  # fmt: skip
