@@ -94,15 +94,14 @@ class Runner:
         }
         return any(reference.rubric and reference.id not in done for reference in references)
 
-    def _prepare(self, model: Model, *, asks: bool, judges: bool) -> Model:
+    def _prepare(self, model: Model, *, asks: bool, judges: bool, has_jobs_out: bool) -> Model:
         """All that can refuse, but the judge itself, does so here, before anything is rendered."""
         served = served_judge(self._settings) if judges else None
         if asks:
             before_asking(self.options, self._settings, self._prices, judges=judges)
-        jobs = self._folder.jobs.unfinished()
-        if not (self.options.batch and (asks or served or jobs)):
+        if not (self.options.batch and (asks or served or has_jobs_out)):
             return model
-        served = served_judge(self._settings) if jobs else served
+        served = served_judge(self._settings) if has_jobs_out else served
         model, batched_judge = self._batching.start(model, served.open() if served else None)
         if isinstance(self._judge, ModelJudge):
             self._judge.batched = batched_judge
@@ -233,7 +232,7 @@ class Runner:
         questions = self._unanswered_items()
         judges = self._needs_verdicts(references.values())
         has_jobs_out = bool(self._folder.jobs.unfinished())
-        model = self._prepare(model, asks=bool(questions), judges=judges)
+        model = self._prepare(model, asks=bool(questions), judges=judges, has_jobs_out=has_jobs_out)
         with self._rendering_ahead(questions, references) as (items, shown):
             if questions and judges and not has_jobs_out:
                 self._judge.check()  # before anything is paid for: rendering is free
