@@ -55,9 +55,9 @@ def run(
 ) -> dict[str, Any]:
     """Evaluates a function, or a served model by its name, as `braintrace run` does.
 
-    `name` is what the run is called in the results. The other keywords are that command's
-    settings. Returns the content of `summary.json`. If any instance is pending it raises
-    `IncompleteError`, once all else is saved in `out`; calling it again resumes.
+    `name` is what the run is called in the results, and a lambda needs one. The other keywords
+    are that command's settings. Returns the content of `summary.json`. If any instance is pending
+    it raises `IncompleteError`, once all else is saved in `out`; calling it again resumes.
     """
     from braintrace_eval.workflows.run import run_from_python
 
@@ -69,6 +69,7 @@ def ablate(
     *,
     model: "ModelFunction | None" = None,
     size: int | None = 120,
+    matched: bool = False,
     twins: bool = False,
     sample: int | None = None,
     seed: int = 0,
@@ -87,11 +88,13 @@ def ablate(
     if twins:
         return ablate_twins(finished, settings, sample=sample, seed=seed, function=model).as_json()
     settings |= {"sample": sample} if sample else {}
-    return ablate_run(finished, settings, size=size, seed=seed, function=model).as_json()
+    return ablate_run(
+        finished, settings, size=size, matched=matched, seed=seed, function=model
+    ).as_json()
 
 
 def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> list[float | None]:
-    """Exact match as a reward function for TRL: 1 or 0, and None for an item that has no options.
+    """The parsed choice as a reward for TRL: 1 or 0, and None for an item that has no options.
 
     `reference` is the column of that name, which `braintrace export --split train` writes.
     """

@@ -7,9 +7,9 @@ description: >-
   Run it with braintrace-eval's Inspect tasks: braintrace_eval/brainTRACE_broad, _3D and _case.
 evaluation_framework: inspect-ai
 tasks:
-  - id: closed_broad
+  - id: closed_broad_parsed
     split: test
-  - id: closed_3d
+  - id: closed_3d_parsed
     split: test
   - id: open_broad
     split: test
@@ -18,4 +18,8 @@ tasks:
   - id: step_pass
     split: test
   - id: case_success
+    split: test
+  - id: closed_broad
+    split: test
+  - id: closed_3d
     split: test

@@ -18,7 +18,7 @@ from pydantic import (
 from braintrace_eval.errors import InputError, explain
 
 ProtocolName = Literal["paper", "corrected"]
-TwinName = Literal["reversed", "mirrored", "other_patient"]
+TwinName = Literal["reversed", "mirrored", "other_patient", "unchanged"]
 AblationName = Literal["latest_only", "t2_only", "no_image", TwinName]
 ModeName = Literal["single", "conversation", "viewer"]
 JudgeBackend = Literal["openai", "anthropic", "hf", "vllm"]
@@ -27,7 +27,7 @@ IMAGE_CAP = 16
 DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 
-_FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url")
+_FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url", "accept_judge")
 _MOST_VIEWS = 100  # providers take no more images in a request
 _LOCAL_ONLY = "BRAINTRACE_LOCAL_ONLY"
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
@@ -90,7 +90,7 @@ class Settings(Options):
     items: str | None = None
     mr_rate: str | None = None
     cache: Path = Field(default_factory=_default_cache)
-    protocol: ProtocolName = "paper"
+    protocol: ProtocolName = "corrected"
     ablation: AblationName | None = None
     image_cap: PositiveInt = IMAGE_CAP
     mode: ModeName = "single"
@@ -109,6 +109,7 @@ class Settings(Options):
     judge_args: str = ""
     judge_prompt: Path | None = None
     judge_concurrency: PositiveInt = 8
+    accept_judge: bool = False  # even if it fails its trial
     retries: int = Field(default=4, ge=0)
     timeout: float = Field(default=600, gt=0)
     local_only: bool = False
@@ -122,6 +123,7 @@ class Settings(Options):
         """A given value, else the environment's, else the default."""
         given = _under_one_name(given)
         given["mr_rate"] = given.get("mr_rate") or os.environ.get("BRAINTRACE_SCANS") or None
+        given["accept_judge"] = given.get("accept_judge") or None  # a flag can only turn it on
         for name in _FROM_ENVIRONMENT:
             if given.get(name) is None:
                 given[name] = os.environ.get(f"BRAINTRACE_{name.upper()}") or None

@@ -1,7 +1,6 @@
 """Converts two small models for llama.cpp, serves them, and runs the sample through them.
 
-`scripts/check-real` installs the tools and calls this. Further flags go to `braintrace run`:
-`--config case` adds the cases, whose verdicts take longer than all the rest.
+`scripts/check-real` installs the tools and calls this. Further flags go to `braintrace run`.
 It shows that requests, images and the verdict's schema work on a real server. The models are far
 too small for their scores to mean anything.
 """
@@ -18,11 +17,13 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 
 from huggingface_hub import snapshot_download
 
 from braintrace_eval.cli.printing import say
 from braintrace_eval.runs import RunFolder
+from braintrace_eval.scoring import Record
 from braintrace_eval.threads import usable_cores
 
 # SmolLM2-360M repeats itself in its verdicts, so the larger judge is no slower.
@@ -108,21 +109,26 @@ def _data_flags(tools: Path) -> list[object]:
     folder = tools / "data"
     if SAMPLE.is_dir():
         subprocess.run([sys.executable, SAMPLE / "build.py", folder / "sample"], check=True)
-        return ["--items", folder / "sample/release", "--mr-rate", folder / "sample/mr-rate"]
+        return ["--items", folder / "sample/release", "--scans", folder / "sample/mr-rate"]
     say(f"There are no real scans at {SAMPLE}, so the demo's phantom stands in.")
     subprocess.run([*BRAINTRACE, "demo", "--out", folder / "demo"], check=True)
-    return ["--items", folder / "demo/items", "--mr-rate", folder / "demo/mr-rate", "--sample", 8]
+    return ["--items", folder / "demo/items", "--scans", folder / "demo/mr-rate", "--sample", 8]
+
+
+def _is_closed_broad(record: Record) -> bool:
+    return record.reference.closed and record.reference.config == "broad"
 
 
 def _read_back(out: Path) -> None:
     """Prints each answer and verdict. Fails unless the model and the judge both really spoke."""
-    records = RunFolder(out).load().records
+    run = RunFolder(out).load()
+    records = run.records
     for record in records:
         say(f"\n{record.id}: {record.reference.question}\n  answer: {record.prediction!r}")
         verdict = "right" if record.correct else "wrong"
         if record.reference.closed:
             right = record.reference.gt_value
-            say(f"  {verdict} by exact match; parsed as {record.parsed_choice}; expected {right}")
+            say(f"  {verdict}: parsed as {record.parsed_choice}; expected {right}")
         else:
             say(f"  judged {verdict}")
         if record.audit:
@@ -130,6 +136,12 @@ def _read_back(out: Path) -> None:
     unanswered = [record.id for record in records if not record.prediction]
     if unanswered or not any(record.audit for record in records):
         sys.exit(f"Failed: there is no verdict, or these have no answer: {unanswered}.")
+    chosen = [r.parsed_choice == r.reference.gt_value for r in records if _is_closed_broad(r)]
+    name, leading = next(iter(run.summary.headline.items()))
+    if (name, leading.value) != ("closed_broad_parsed", fmean(chosen)):
+        sys.exit(f"Failed: the headline is {name}, {leading.value}, and not the parsed choice.")
+    if run.info.protocol != "corrected" or "case_success" not in run.summary.headline:
+        sys.exit("Failed: the run is not under protocol corrected, or has no whole case.")
     say(f"\nPassed. Read the answers above, and {out / 'report.html'}.")
 
 
@@ -153,11 +165,14 @@ def main() -> None:
         flags = [
             *("--model", MODEL, "--base-url", model_url, "--concurrency", 1),
             *("--judge", judge, "--judge-url", judge_url, "--judge-concurrency", 1),
-            *("--config", "broad", "--config", "3D"),
             *("--image-cap", 1, "--max-tokens", 96, "--timeout", 1800),
             *(*data, "--cache", cache, "--out", out, *more_flags),
         ]
-        done = subprocess.run([*BRAINTRACE, "run", *map(str, flags)])
+        command = [*BRAINTRACE, "run", *map(str, flags)]
+        done = subprocess.run(command)
+        if done.returncode == 2 and not RunFolder(out).replies.read():
+            say("\nThe model was not asked. A judge this small fails its trial, so it is accepted.")
+            done = subprocess.run([*command, "--accept-judge"])
     if done.returncode:
         sys.exit(done.returncode)
     _read_back(out)

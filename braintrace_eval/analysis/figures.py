@@ -16,20 +16,34 @@ class Axis(NamedTuple):
     title: str
     config: Config
     judged: bool
+    is_exact_match: bool = False
+
+    def verdict(self, record: Record) -> bool | None:
+        return record.exact_match if self.is_exact_match else record.correct
 
 
-HEADLINE = {
-    "closed_broad": Axis(FIGURE_NAMES["closed_broad"].title, "broad", judged=False),
-    "closed_3d": Axis(FIGURE_NAMES["closed_3d"].title, "3D", judged=False),
-    "open_broad": Axis(FIGURE_NAMES["open_broad"].title, "broad", judged=True),
-    "open_3d": Axis(FIGURE_NAMES["open_3d"].title, "3D", judged=True),
-    "step_pass": Axis(FIGURE_NAMES["step_pass"].title, "case", judged=True),
-    "case_success": Axis(FIGURE_NAMES["case_success"].title, "case", judged=True),
-}
+def _axis(name: str, config: Config, *, judged: bool) -> tuple[str, Axis]:
+    return name, Axis(FIGURE_NAMES[name].title, config, judged)
+
+
+# The figures that lead, and on which runs are tested and ranked.
+HEADLINE = dict(
+    [
+        _axis("closed_broad_parsed", "broad", judged=False),
+        _axis("closed_3d_parsed", "3D", judged=False),
+        _axis("open_broad", "broad", judged=True),
+        _axis("open_3d", "3D", judged=True),
+        _axis("step_pass", "case", judged=True),
+        _axis("case_success", "case", judged=True),
+    ]
+)
+# The paper's metric for each closed figure. It has the plainer key, which is the paper's.
+EXACT_MATCH = {"closed_broad_parsed": "closed_broad", "closed_3d_parsed": "closed_3d"}
 AXES = HEADLINE | {
-    "closed_broad_parsed": Axis("Closed, broad, parsed choice", "broad", judged=False),
-    "closed_3d_parsed": Axis("Closed, 3D, parsed choice", "3D", judged=False),
+    exact: Axis(f"{HEADLINE[parsed].title}, exact match", HEADLINE[parsed].config, False, True)
+    for parsed, exact in EXACT_MATCH.items()
 }
+PAPERS_FIGURES = [EXACT_MATCH.get(name, name) for name in HEADLINE]
 _AXIS_OF = {
     (axis.config, axis.judged): name for name, axis in HEADLINE.items() if name != "case_success"
 }
@@ -72,18 +86,21 @@ def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:
     groups: dict[str, list[Record]] = {name: [] for name in _AXIS_OF.values()}
     for record in records:
         groups[axis_of(record.reference)].append(record)
+    groups |= {exact: groups[parsed] for parsed, exact in EXACT_MATCH.items()}
     return {n: g for n, g in groups.items() if g and not (judge == NONE and AXES[n].judged)}
+
+
+def outcomes_on(name: str, records: Iterable[Record]) -> list[Outcome]:
+    return [outcome(record, AXES[name].verdict(record)) for record in records]
 
 
 def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
     found = {}
     for name, group in by_axis(records, judge).items():
-        found[name] = [outcome(record, record.correct) for record in group]
-        if not AXES[name].judged:
-            found[f"{name}_parsed"] = [outcome(record, record.parsed_match) for record in group]
+        found[name] = outcomes_on(name, group)
         if name == "step_pass" and (cases := whole_cases(group)):
             found["case_success"] = [at_least(steps, len(steps)) for steps in cases]
-    return {name: found[name] for name in AXES if name in found}
+    return found
 
 
 def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> Figure:

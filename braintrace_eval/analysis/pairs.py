@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from braintrace_eval.analysis.figures import figure, outcome
 from braintrace_eval.analysis.results import Figure, Result
+from braintrace_eval.items.twins import CONTROL
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.reasoning import final_answer
+from braintrace_eval.scoring.scorer import is_right_choice
 
 
 class Pair(NamedTuple):
@@ -17,7 +19,20 @@ class Pair(NamedTuple):
 
     @property
     def both_right(self) -> bool:
-        return bool(self.original.exact_match and self.twin.exact_match)
+        return bool(self.original.correct and self.twin.correct)
+
+    @property
+    def has_two_answers(self) -> bool:
+        return self.original.reference.gt_value != self.twin.reference.gt_value
+
+    @property
+    def both_right_by_guessing(self) -> float:
+        """A model that cannot tell the two apart is as likely to give its answers swapped."""
+        are_swapped = all(
+            is_right_choice(one.parsed_choice, str(other.reference.gt_value))
+            for one, other in (self, self[::-1])
+        )
+        return (self.both_right + are_swapped) / 2
 
     @property
     def is_unmoved(self) -> bool:
@@ -28,7 +43,7 @@ class Pair(NamedTuple):
 
 
 class TwinFigures(Result):
-    """Guessing picks an option at random each time. With no pair, there are no figures."""
+    """Guessing is what this model would get if it did not look. With no pair, it has no figure."""
 
     pairs: int
     left_out: dict[str, int]  # by the reason
@@ -46,17 +61,33 @@ def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]
     return [Pair(answered[t.id], t) for t in twins if t.status == "scored" and t.id in answered]
 
 
-def twin_figures(pairs: Sequence[Pair], left_out: Mapping[str, int]) -> TwinFigures:
+def twin_figures(
+    pairs: Sequence[Pair], left_out: Mapping[str, int], control: Iterable[Pair] = ()
+) -> TwinFigures:
+    """`control` has the pairs with unchanged images, which show how often answers move anyway."""
     if not pairs:
         return TwinFigures(pairs=0, left_out=dict(left_out))
-    chances = [1 / len(pair.original.reference.options) for pair in pairs]
+    ids = {pair.original.id for pair in pairs}
+    steady = [pair.is_unmoved for pair in control if pair.original.id in ids]
+    guesses = [pair.both_right_by_guessing for pair in pairs if pair.has_two_answers]
     return TwinFigures(
         pairs=len(pairs),
         left_out=dict(left_out),
         both_right=figure([outcome(pair.original, pair.both_right) for pair in pairs]),
-        both_right_by_guessing=fmean(chance**2 for chance in chances),
+        both_right_by_guessing=fmean(guesses) if guesses else None,
         unmoved=figure([outcome(pair.original, pair.is_unmoved) for pair in pairs]),
-        unmoved_by_guessing=fmean(chances),
-        original_right=figure([outcome(original, original.exact_match) for original, _ in pairs]),
-        twin_right=figure([outcome(twin, twin.exact_match) for _, twin in pairs]),
+        unmoved_by_guessing=fmean(steady) if steady else None,
+        original_right=figure([outcome(original, original.correct) for original, _ in pairs]),
+        twin_right=figure([outcome(twin, twin.correct) for _, twin in pairs]),
     )
+
+
+def figures_of_twins(
+    pairs: Mapping[str, Sequence[Pair]], left_out: Mapping[str, Mapping[str, int]]
+) -> dict[str, TwinFigures]:
+    """All by the twin's name."""
+    control = pairs.get(CONTROL, ())
+    return {
+        name: twin_figures(own, left_out[name], () if name == CONTROL else control)
+        for name, own in pairs.items()
+    }

@@ -98,6 +98,9 @@ class Summary(Result):
     protocol: str | None = None
     ablation: str | None = None
     warnings: list[str] = []
+    answered_by: tuple[str, ...] = ()
+    provider: str | None = None
+    left_out: dict[str, int] = {}
     # Only in a mode other than the paper's.
     mode: str | None = None
     views: int | None = None

@@ -6,11 +6,13 @@ from statistics import fmean
 
 from braintrace_eval.analysis.figures import (
     AXES,
+    EXACT_MATCH,
     at_least,
     by_axis,
     figure,
     headline,
     outcome,
+    outcomes_on,
     partial_configs,
 )
 from braintrace_eval.analysis.results import (
@@ -77,15 +79,25 @@ def baselines(summary: Summary, name: str) -> GroupFigure | None:
     """A closed figure over its whole track, with chance and the majority baseline."""
     if AXES[name].judged or name not in summary.headline:
         return None
-    return summary.breakdowns[name.removesuffix("_parsed")]["track"][AXES[name].config]
+    return summary.breakdowns[name]["track"][AXES[name].config]
 
 
-def _breakdowns(
-    records: Sequence[Record], dimensions: Mapping[str, Dimension], *, closed: bool
+def exact_match_apart(summary: Summary, name: str) -> Figure | None:
+    """A closed figure by exact match, if that differs from it."""
+    exact = summary.headline.get(EXACT_MATCH.get(name, ""))
+    return exact if exact and exact != summary.headline[name] else None
+
+
+def _breakdown(
+    name: str,
+    records: Sequence[Record],
+    dimensions: Mapping[str, Dimension],
+    whole_list: Sequence[Reference],
 ) -> Breakdown:
     references = [record.reference for record in records]
-    observed = [outcome(record, record.correct) for record in records]
-    commonest = commonest_answers(references) if closed else {}
+    observed, closed = outcomes_on(name, records), not AXES[name].judged
+    track = [r for r in whole_list if r.closed and r.config == AXES[name].config]
+    commonest = commonest_answers(track or references) if closed else {}
 
     def describe(members: list[int]) -> GroupFigure:
         accuracy = figure([observed[position] for position in members])
@@ -94,14 +106,28 @@ def _breakdowns(
         return _with_baselines(accuracy, [references[p] for p in members], commonest)
 
     tables = {}
-    for name, groups_of in dimensions.items():
+    for dimension, groups_of in dimensions.items():
         groups = defaultdict(list)
         for position, reference in enumerate(references):
             for group in filter(None, groups_of(reference)):
                 groups[group].append(position)
         if groups:
-            tables[name] = {group: describe(groups[group]) for group in sorted(groups)}
+            tables[dimension] = {group: describe(groups[group]) for group in sorted(groups)}
     return tables
+
+
+def breakdowns(
+    axes: Mapping[str, Sequence[Record]],
+    more_dimensions: Mapping[str, Dimension],
+    whole_list: Sequence[Reference] = (),
+) -> dict[str, Breakdown]:
+    dimensions, found = {**DIMENSIONS, **more_dimensions}, dict[str, Breakdown]()
+    for name, records in axes.items():
+        if name not in found:
+            found[name] = _breakdown(name, records, dimensions, whole_list)
+        if name in EXACT_MATCH and all(r.exact_match == r.parsed_match for r in records):
+            found[EXACT_MATCH[name]] = found[name]
+    return found
 
 
 def _audit(records: Sequence[Record]) -> AuditSummary | None:
@@ -158,21 +184,24 @@ def _counts(records: Sequence[Record], judge: str) -> Counts:
 
 @cycle_collector(on=False)
 def summarise(
-    records: Sequence[Record], judge: str, more_dimensions: Mapping[str, Dimension] | None = None
+    records: Sequence[Record],
+    judge: str,
+    more_dimensions: Mapping[str, Dimension] | None = None,
+    whole_list: Sequence[Reference] = (),
 ) -> Summary:
-    """Tracks are broken down apart, never merged. A group with no instance is absent."""
+    """Tracks are broken down apart, never merged. A group with no instance is absent.
+
+    The majority baseline takes its answers from `whole_list`: in a sample, a template's few items
+    would be their own commonest answer.
+    """
     axes = by_axis(records, judge)
-    dimensions = {**DIMENSIONS, **(more_dimensions or {})}
     return Summary(
         format_version=1,
         headline=headline(records, judge),
         judge=judge,
         partial=any(partial_configs(record.reference for record in records).values()),
         counts=_counts(records, judge),
-        breakdowns={
-            name: _breakdowns(group, dimensions, closed=not AXES[name].judged)
-            for name, group in axes.items()
-        },
+        breakdowns=breakdowns(axes, more_dimensions or {}, whole_list),
         audit={name: audit for name, group in axes.items() if (audit := _audit(group))},
         chains=_chains(axes["step_pass"]) if "step_pass" in axes else ChainSummary(),
     )

@@ -24,16 +24,17 @@ def _ablate_twins(run: Path, flags: dict[str, Any], sample: int | None, seed: in
 def ablate(
     context: Context,
     run: flag.RunPath,
-    size: Annotated[
-        int, Option(min=2, help="Items in the matched sample, half of them answered right.")
-    ] = 120,
-    every: Annotated[
-        bool, Option("--all", help="Take every eligible item. This gives the unbiased drop.")
+    size: Annotated[int, Option(min=2, help="Items in the sample.")] = 120,
+    every: Annotated[bool, Option("--all", help="Take every eligible item.")] = False,
+    matched: Annotated[
+        bool,
+        Option("--matched", help="The paper's sample, half of it right. It inflates the drop."),
     ] = False,
     twins: Annotated[
         bool,
         Option(
-            "--twins", help="Ask about each closed item reversed, mirrored and on another's scans."
+            "--twins",
+            help="Ask about each closed item reversed, mirrored, on another's scans and unchanged.",
         ),
     ] = False,
     sample: Annotated[
@@ -52,6 +53,7 @@ def ablate(
     price_in: flag.Price = None,
     price_out: flag.Price = None,
     max_cost: Annotated[float | None, Option(help="A limit in dollars on each ablation.")] = None,
+    settle_pending: flag.SettlePending = False,
 ) -> None:
     """Ask a run's model again with evidence withheld or changed, and pair the answers."""
     from braintrace_eval.cli.printing import say, show_table
@@ -59,12 +61,18 @@ def ablate(
     from braintrace_eval.report.formats import Cell, Table, span
     from braintrace_eval.workflows import ablate as ablating
 
-    flags = flag.given(context, without=("run", "size", "every", "seed", "twins", "sample"))
+    flags = flag.given(
+        context, without=("run", "size", "every", "matched", "seed", "twins", "sample")
+    )
+    if twins and matched:
+        raise InputError("--matched chooses the ablations' sample, so it does not go with --twins.")
     if twins:
         return _ablate_twins(run, flags, sample, seed)
     if sample:
         raise InputError("--sample goes with --twins. Without it, use --size.")
-    result = ablating.ablate(flag.load_run(run), flags, size=None if every else size, seed=seed)
+    result = ablating.ablate(
+        flag.load_run(run), flags, size=None if every else size, matched=matched, seed=seed
+    )
     header = [
         "ablation",
         "n",
@@ -88,10 +96,10 @@ def ablate(
         ]
         for name, d in result.drops.items()
     ]
-    title = f"Paired drops in exact match, from {result.eligible:,} eligible items"
+    title = f"Paired drops in the share right, from {result.eligible:,} eligible items"
     show_table(Table("ablations", title, header, rows, plain=["p (Holm)"]))
     if result.matched:
-        say("Items picked by outcome inflate the drop. --all gives the unbiased one.")
+        say("Items picked by outcome inflate the drop. Leave out --matched for the unbiased one.")
     return say(f"Runs and figures: {run / 'ablations'}")
 
 

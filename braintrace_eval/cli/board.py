@@ -54,8 +54,6 @@ def submit(
     loaded = flag.load_run(run)
     manifest = submitting.submit(loaded, details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
-    if loaded.info.origin in ("built", "other") and loaded.info.judge_prompt_sha256:
-        say("Its verdicts restate this list's reference answers. Publish it only if those may be.")
     if silent := [field for field, value in details if value == "undisclosed"]:
         flags = ", ".join(f"--{field.replace('_', '-')}" for field in silent)
         say(f'You gave no {flags}, so the board will say "undisclosed" there.')
@@ -131,6 +129,7 @@ def leaderboard(
     local_only: flag.LocalOnly = False,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
+    accept_judge: flag.AcceptJudge = False,
     judge_price_in: flag.Price = None,
     judge_price_out: flag.Price = None,
     max_cost: Annotated[
@@ -162,6 +161,7 @@ def leaderboard(
             "repository",
             "cache",
             "local_only",
+            "accept_judge",
         ),
     )
     of_record = judge_of_record(folder, settings, flags)

@@ -34,9 +34,12 @@ def demo(
 @cycle_collector(on=False)  # the runner turns it on once it is past its start-up
 def run(
     context: Context,
-    model: Annotated[str, Option(help="The model's name on its server, or its checkpoint.")],
+    model: Annotated[
+        str | None, Option(help="The model's name on its server, or its checkpoint.")
+    ] = None,
     out: Annotated[
-        Path | None, Option(help="The run folder. Give the same one again to resume.")
+        Path | None,
+        Option(help="The run folder. Give it again to resume, with the settings that it recorded."),
     ] = None,
     name: flag.RunName = None,
     base_url: flag.BaseUrl = None,
@@ -85,7 +88,7 @@ def run(
     cache: flag.Cache = None,
     config: flag.Configs = None,
     sample: flag.Sample = None,
-    seed: flag.Seed = 0,
+    seed: Annotated[int | None, Option(help="Seed of the draw. Default: 0.")] = None,
     protocol: flag.Protocol = None,
     ablation: flag.Ablation = None,
     mode: flag.Mode = None,
@@ -101,6 +104,7 @@ def run(
     judge_args: flag.JudgeArgs = None,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
+    accept_judge: flag.AcceptJudge = False,
     retry_rejected: Annotated[
         bool, Option("--retry-rejected", help="Ask again where a content filter refused.")
     ] = False,
@@ -112,29 +116,21 @@ def run(
     from braintrace_eval.cli import cost_output
     from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.errors import InputError
-    from braintrace_eval.items import as_configs
     from braintrace_eval.models import ModelOptions
     from braintrace_eval.runs import RunFolder
+    from braintrace_eval.workflows import run as running
     from braintrace_eval.workflows.estimate import estimate
 
-    settings, configs = flag.settings_of(context), as_configs(config)
-    options = flag.options_of(context, ModelOptions)
+    flags = flag.setting_flags(context) | ModelOptions.separate(flag.given(context))[0]
+    folder = RunFolder(out) if out else None
+    order = running.order_from(flags, config, folder)
     if dry_run:
-        folder = RunFolder(out) if out else None
-        cost_output.show_estimate(estimate(settings, options, configs, folder, image_tokens))
+        cost_output.show_estimate(estimate(order, folder, image_tokens))
         return
     if out is None:
         raise InputError("Name the run folder with --out.")
-    from braintrace_eval.workflows import run as running
-
     result = running.run(
-        settings,
-        options,
-        configs,
-        out,
-        settle_pending=settle_pending,
-        metadata=metadata,
-        report=report,
+        order, out, settle_pending=settle_pending, metadata=metadata, report=report
     )
     show_run(result)
     cost_output.show_usage(RunFolder(out))
@@ -169,7 +165,7 @@ def score(
     name: flag.RunName = None,
     model: Annotated[str | None, Option(help="Declare the model's name.")] = None,
     protocol: Annotated[
-        str | None, Option(help="Declare the protocol: paper or corrected.")
+        str | None, Option(help="Declare the protocol: corrected or paper.")
     ] = None,
     ablation: Annotated[str | None, Option(help="Declare the ablation, or none.")] = None,
     image_cap: Annotated[int | None, Option(help="Declare the image cap.")] = None,
@@ -182,6 +178,7 @@ def score(
     judge_args: flag.JudgeArgs = None,
     judge_prompt: flag.JudgePrompt = None,
     judge_concurrency: flag.JudgeConcurrency = None,
+    accept_judge: flag.AcceptJudge = False,
     retries: flag.Retries = None,
     timeout: flag.Timeout = None,
     local_only: flag.LocalOnly = False,

@@ -37,12 +37,17 @@ Cache = Annotated[
     ),
 ]
 Protocol = Annotated[
-    str | None, Option(help="paper or corrected. Default: BRAINTRACE_PROTOCOL, else paper.")
+    str | None,
+    Option(
+        help="corrected, or paper for the authors' images. "
+        "Default: BRAINTRACE_PROTOCOL, else corrected."
+    ),
 ]
 Ablation = Annotated[
     str | None,
     Option(
-        help="latest_only, t2_only or no_image; or a twin: reversed, mirrored or other_patient."
+        help="latest_only, t2_only or no_image; or a twin: reversed, mirrored, "
+        "other_patient or unchanged."
     ),
 ]
 Mode = Annotated[
@@ -74,7 +79,7 @@ Judge = Annotated[
     str | None,
     Option(
         help="A model's name, paper, keywords or none. Default: BRAINTRACE_JUDGE, "
-        "else the run folder's own, else gpt-5.4-mini-2026-03-17."
+        "else the run folder's own, else for the released list gpt-5.4-mini-2026-03-17."
     ),
 ]
 JudgeUrl = Annotated[
@@ -86,6 +91,14 @@ JudgeBackend = Annotated[
 ]
 JudgeArgs = Annotated[
     str | None, Option(help="Arguments of a judge in this process, as name=value,name=value.")
+]
+AcceptJudge = Annotated[
+    bool,
+    Option(
+        "--accept-judge",
+        help="Go on with a judge that fails its trial: labelled, and never ranked. "
+        "Default: BRAINTRACE_ACCEPT_JUDGE.",
+    ),
 ]
 LocalOnly = Annotated[
     bool,

@@ -10,13 +10,13 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
-from braintrace_eval.analysis.figures import AXES
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Figure
-from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.caveats import caveats
+from braintrace_eval.report.caveats import caveats, who_answered
 from braintrace_eval.report.formats import (
     ABSENT,
     Cell,
@@ -91,8 +91,11 @@ def show_run(run: Run) -> None:
     title = (
         f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
+    title = ", ".join([title, *who_answered(info)])
     header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
-    rows = [_headline_row(run, name) for name in AXES if name in summary.headline]
+    names = [name for name in HEADLINE if name in summary.headline]
+    names += [exact for name, exact in EXACT_MATCH.items() if exact_match_apart(summary, name)]
+    rows = [_headline_row(run, name) for name in names]
     show_table(Table("headline", title, header, rows))
     counts = (
         f"{count:,} {_COUNT_NAMES[name]}"
@@ -108,6 +111,7 @@ def show_run(run: Run) -> None:
         used: list[list[Cell]] = [
             [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
             for name, bands in summary.by_views.items()
+            if name in HEADLINE
             for band, figure in bands.items()
         ]
         show_table(

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from braintrace_eval.construct import cohort as cohorts
 from braintrace_eval.construct.drafts import assemble
 from braintrace_eval.construct.extraction import extract_findings
-from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
+from braintrace_eval.construct.facts import (
+    MASK,
+    SYNTHETIC_PREFIX,
+    CohortStudy,
+    Exclusion,
+    Finding,
+    Measurement,
+)
 from braintrace_eval.construct.measurements import measure, read_label_map
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.feedback import log
 from braintrace_eval.items import load_items
@@ -34,6 +41,19 @@ class Gathered:
     own_scans: OwnScans | None
     findings: list[Finding]  # as they were given
     takes_masks: bool  # unless the user's own file already has findings from them
+
+
+def _released_patients(studies: list[CohortStudy]) -> set[str]:
+    """Whoever trains on MR-RATE's patients must not train on the benchmark's."""
+    if all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies):
+        return set()
+    try:
+        return set(load_items(None).patients)
+    except BrainTraceError as error:
+        raise InputError(
+            "A train split of MR-RATE must leave out the released list's patients, and that list "
+            f"is not at hand. Give a copy with --exclude-items. {error}"
+        ) from None
 
 
 def _cohort(
@@ -62,6 +82,8 @@ def _cohort(
             "Give --scans a BIDS folder or a table of scans that exists. For MR-RATE, also give "
             "its tables with --metadata, or a table of studies with --cohort."
         )
+    if options.train_share and not (options.exclude_items or own):
+        leave_out = _released_patients(studies)
     # The table may be the user's own, so it is narrowed here too.
     allowed = ({study.patient_uid for study in studies} if keep is None else keep) - leave_out
     studies = [study for study in studies if study.patient_uid in allowed]

@@ -38,8 +38,8 @@ class Maker:
     ) -> None:
         self._gathered, self._folder = gathered, folder
         self._workers = settings.workers or usable_cores()
-        # Only the places carry over: a list must hold under the default settings.
-        plain = Settings(mr_rate=settings.mr_rate, cache=settings.cache)
+        # Only the places carry over: a list must hold even under `paper`, which shows the least.
+        plain = Settings(mr_rate=settings.mr_rate, cache=settings.cache, protocol="paper")
         self._evidence = Evidence(plain, gathered.catalogue)
         upright = Evidence(plain.model_copy(update={"protocol": "corrected"}), gathered.catalogue)
         self._pictures = Pictures(upright, scratch)

@@ -7,7 +7,11 @@ from itertools import chain
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import prompts
-from braintrace_eval.evidence.built_scans import check_against_list, has_planned_scans
+from braintrace_eval.evidence.built_scans import (
+    changed_scans,
+    check_against_list,
+    has_planned_scans,
+)
 from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Plan, Presentation
@@ -171,7 +175,11 @@ class Evidence:
     def _damage_by_item(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> dict[str, list[Damage]]:
-        return damage_by_item(questions, self.studies_of, plans, damage, self.catalogue.damaged)
+        found = damage_by_item(questions, self.studies_of, plans, damage, self.catalogue.damaged)
+        for question in questions:
+            if changed := changed_scans(self._planner.narrow(question), self.catalogue.studies):
+                found.setdefault(question.item_id, []).extend(sorted(changed))
+        return found
 
     def without_damaged(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
@@ -187,7 +195,7 @@ class Evidence:
         """Those whose studies still have the scans on which their slices were planned."""
         planned = [self._planner.narrow(q) for q in questions if q.framing and q.framing.slices]
         self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
-        lost, error = check_against_list(planned, self.catalogue.studies, self.settings.image_cap)
+        lost, error = check_against_list(planned, self.catalogue.studies)
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions
 
     def obtainable(self, questions: Sequence[Question]) -> list[Question]:

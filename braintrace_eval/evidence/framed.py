@@ -51,6 +51,8 @@ def scans_of(
     question: Question, studies: Mapping[str, Study]
 ) -> list[tuple[Study, PlannedSlice, Series | None]]:
     """What each slice is drawn from. None where its study no longer has that series."""
+    if not question.framing:
+        return []
     uids = {timepoint.position: timepoint.study_uid for timepoint in question.timepoints}
     planned = ((studies.get(uids[each.study]), each) for each in _wanted(question))
     return [(study, each, _series(each, study)) for study, each in planned if study]

@@ -12,6 +12,8 @@ from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.source import Series, Study
 
+_NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put with the viewer"
+
 
 class Planner:
     def __init__(self, settings: Settings) -> None:
@@ -26,6 +28,15 @@ class Planner:
 
     def studies_of(self, question: Question) -> list[str]:
         return [timepoint.study_uid for timepoint in drawn_timepoints(self.narrow(question))]
+
+    def why_unaskable(self, question: Question) -> str | None:
+        """Why these settings cannot put the question fairly, whatever the scans hold."""
+        settings = self._settings
+        if settings.view_limit:
+            return None if can_be_browsed(question) else _NEEDS_FIXED_IMAGES
+        if question.framing and framed.needed_images(self.narrow(question)) > settings.image_cap:
+            return f"image cap {settings.image_cap} would leave out a slice that the answer needs"
+        return None
 
     def _views(self, narrowed: Question, studies: Mapping[str, Study], find: Finder) -> list[View]:
         cap = min(self._settings.image_cap, self._settings.view_limit or self._settings.image_cap)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.conversation import in_conversations
+from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Condition, Presentation
 from braintrace_eval.evidence.protocols import withholding
 from braintrace_eval.feedback import log
@@ -70,16 +71,44 @@ def sampled(instances: list[Instance], settings: Settings) -> list[Instance]:
     return draw_sample(instances, settings.sample, settings.seed) if settings.sample else instances
 
 
+def askable(
+    instances: list[Instance], settings: Settings, answered: Collection[str] = ()
+) -> tuple[list[Instance], dict[str, int]]:
+    """Those that the settings can put fairly, and the number left out for each cause.
+
+    A case goes or stays whole. What is `answered` already stays, so that no reply is lost.
+    """
+    planner, questions = Planner(settings), [instance.question for instance in instances]
+    begun = {question.item_id for question in questions if question.id in answered}
+    causes = {
+        question.item_id: cause
+        for question in questions
+        if question.item_id not in begun and (cause := planner.why_unaskable(question))
+    }
+    left_out = Counter(causes[q.item_id] for q in questions if q.item_id in causes)
+    kept = [instance for instance in instances if instance.question.item_id not in causes]
+    for cause, number in left_out.items():
+        if not kept:
+            raise InputError(f"No instance can be asked: {cause}.")
+        log.warning("Leaving out %d of %d instances: %s.", number, len(instances), cause)
+    return kept, dict(left_out)
+
+
 @dataclass(frozen=True)
 class Selection:
     items: ItemList
     instances: list[Instance]
     evidence: Evidence
+    left_out: dict[str, int] = field(default_factory=dict)  # as `askable` counts them
 
     @classmethod
     @cycle_collector(on=False)
     def of(
-        cls, settings: Settings, configs: Collection[Config], items: ItemList | None = None
+        cls,
+        settings: Settings,
+        configs: Collection[Config],
+        items: ItemList | None = None,
+        answered: Collection[str] = (),
     ) -> "Selection":
         check_may_be_shown(settings.show_columns)
         items = items or load_items(settings.items, settings.show_columns)
@@ -90,7 +119,8 @@ class Selection:
             instances = [instance for instance in instances if instance.question.id in present]
             if not instances:
                 raise InputError("No item has all its studies there. `braintrace check` says more.")
-        return cls(items, sampled(instances, settings), evidence)
+        kept, left_out = askable(sampled(instances, settings), settings, answered)
+        return cls(items, kept, evidence, left_out)
 
     @property
     def questions(self) -> list[Question]:
@@ -110,8 +140,10 @@ class Selection:
 
     def obtainable(self) -> "Selection":
         """Raises now for evidence that will never come, or leaves it out if that is allowed."""
-        kept = {question.id for question in self.evidence.obtainable(self.questions)}
-        return replace(self, instances=[i for i in self.instances if i.question.id in kept])
+        return self.only({question.id for question in self.evidence.obtainable(self.questions)})
+
+    def only(self, ids: Collection[str]) -> "Selection":
+        return replace(self, instances=[i for i in self.instances if i.question.id in ids])
 
     def prepare(self) -> dict[str, Presentation]:
         return self.evidence.prepare(self.questions)

@@ -10,13 +10,21 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import Condition, Presentation, Selection
 from braintrace_eval.files import MIB, read_bytes, write_atomically, write_json
-from braintrace_eval.items import Question, Reference
+from braintrace_eval.items import CONFIGS, Question, Reference
 
 MANIFEST, NOTICE_FILE = "manifest.json", "NOTICE.txt"
 NOTICE = (
     "Do not share or upload this export. MR-RATE's images, and anything rendered from them, may "
     "not be redistributed. If it was made from other scans, their own terms govern it. The "
     "released BrainTRACE items are CC-BY-NC-SA 4.0, by Lan et al."
+)
+
+# All that a stopped export, which has no manifest, can have left with answers in it.
+_LEFTOVERS = (
+    ".*.part",
+    "chat.jsonl",
+    "brainTRACE.tsv",
+    *(f"data/{config}-{split}-?????.parquet" for config in CONFIGS for split in ("test", "train")),
 )
 
 
@@ -85,6 +93,9 @@ class ExportFolder:
         """The authors' layout is added to, one config at a time. Any other starts afresh."""
         if self._earlier and self.format != "authors":
             self._remove(self._earlier, ids)
+        for pattern in _LEFTOVERS if (self.root / NOTICE_FILE).exists() else ():
+            for leftover in self.root.glob(pattern):
+                leftover.unlink()
         (self.root / MANIFEST).unlink(missing_ok=True)
         write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
 

@@ -135,6 +135,8 @@ class Reference(BaseModel):
     rubric: Rubric | None = None
     evidence_quote: str | None = None
     no_evidence: bool = False
+    # Only in a dataset's rows, for the metric, which never sees the list.
+    is_released: bool = Field(default=False, exclude_if=lambda value: not value)
 
     @model_validator(mode="after")
     def _closed_or_open(self) -> "Reference":

@@ -55,6 +55,11 @@ class ItemList:
         return [instance for instance in self.instances if instance.reference.config in configs]
 
 
+def is_public(origin: Origin) -> bool:
+    """Whether anyone can read a list's references. A lab's own may repeat its reports."""
+    return origin in ("released", "synthetic")
+
+
 def _read_table(path: Path, content: bytes) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq

@@ -43,17 +43,16 @@ class FigureName(NamedTuple):
 
 
 FIGURE_NAMES = {
-    "closed_broad": FigureName(
+    "closed_broad_parsed": FigureName(
         "Closed, broad",
         "multiple choice",
-        "Multiple-choice questions on slices from one or more studies, answered right by exact "
-        "match.",
+        "Multiple-choice questions on slices from one or more studies, where the reply chooses "
+        "the right option, in any form.",
     ),
-    "closed_3d": FigureName(
+    "closed_3d_parsed": FigureName(
         "Closed, 3D",
         "multiple choice",
-        "Multiple-choice questions on a stack of slices or a whole volume, answered right by "
-        "exact match.",
+        "Multiple-choice questions on a stack of slices or a whole volume, scored in the same way.",
     ),
     "open_broad": FigureName(
         "Open-ended, broad",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Standing, standings
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.errors import that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
@@ -15,11 +15,13 @@ from braintrace_eval.items.item_list import Origin
 from braintrace_eval.leaderboard.entries import Entry, OwnJudging, Score
 from braintrace_eval.leaderboard.format import ModelDetails, slug
 from braintrace_eval.models import Decoding
-from braintrace_eval.report.caveats import ORIGINS
+from braintrace_eval.report.caveats import ORIGINS, decoding_labels, who_answered
+from braintrace_eval.report.sharing import shareable_decoding
+from braintrace_eval.runs import comparable
 
 OUR_PROMPT_SHA256 = sha256(SYSTEM_PROMPT)
 _TRAINING = {"yes": "trained on MR-RATE", "undisclosed": "training undisclosed"}
-_PAPERS_SETTING = ("paper", 16, OUR_PROMPT_SHA256, ())
+_DEFAULT_SETTING = ("corrected", 16, OUR_PROMPT_SHA256, ())
 
 
 class RankedScore(Score):
@@ -64,18 +66,24 @@ class Board(BaseModel):
     def setting(self) -> tuple[object, ...]:
         return self.protocol, self.image_cap, self.system_prompt_sha256, self.show_columns
 
+    @property
+    def has_papers_setting(self) -> bool:
+        return (self.origin, self.protocol) == ("released", "paper")
+
 
 def _judge_group(entry: Entry) -> str | None:
-    return entry.judge_prompt_sha256 and f"{entry.judge} {entry.judge_prompt_sha256}"
+    judge, prompt, substitutes = comparable.judging_of(entry.info)
+    return prompt and " ".join([judge, prompt, *substitutes])
 
 
 def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
     """Judged figures are ranked only among those of one judge and judge prompt."""
     found: list[dict[str, Standing]] = [{} for _ in members]
-    for name, axis in HEADLINE.items():
+    for name, axis in AXES.items():
         pools: dict[str | None, dict[int, list[int]]] = defaultdict(dict)
         for position, entry in enumerate(members):
-            if name in entry.patient_totals:
+            is_ranked = not comparable.never_ranked(entry.info, judged=axis.judged)
+            if name in entry.patient_totals and is_ranked:
                 judge = _judge_group(entry) if axis.judged else None
                 pools[judge][position] = entry.patient_totals[name]
         for pool in pools.values():
@@ -84,9 +92,12 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
     return found
 
 
-def _caveats(entry: Entry) -> list[str]:
+def _caveats(entry: Entry, rivals: Sequence[Entry]) -> list[str]:
     """In a few words each, to stand beside the model's name. Its page has them in full."""
+    own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
+        *who_answered(entry.info),
+        *decoding_labels(own, others),
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.pending and f"{entry.pending:,} verdicts pending",
@@ -107,20 +118,20 @@ def _ranked(score: Score, standing: Standing | None) -> RankedScore:
     )
 
 
-def _board_entry(entry: Entry, own: dict[str, Standing]) -> BoardEntry:
+def _board_entry(entry: Entry, own: dict[str, Standing], rivals: Sequence[Entry]) -> BoardEntry:
     manifest = entry.manifest
     return BoardEntry(
         model=manifest.model,
         page=f"models/{slug(manifest)}.html",
-        decoding=manifest.settings.decoding,
-        judge=entry.judge,
-        judge_prompt_sha256=entry.judge_prompt_sha256,
+        decoding=shareable_decoding(manifest.settings.decoding),
+        judge=entry.info.judge,
+        judge_prompt_sha256=entry.info.judge_prompt_sha256,
         declared=manifest.settings.declared,
         judge_group=_judge_group(entry),
-        judge_failed=entry.judge_failed,
+        judge_failed=entry.info.judge_failed,
         rescored=entry.rescored,
         pending=entry.pending,
-        caveats=_caveats(entry),
+        caveats=_caveats(entry, rivals),
         figures={name: _ranked(score, own.get(name)) for name, score in entry.scores.items()},
         submitted=entry.submitted,
     )
@@ -129,24 +140,28 @@ def _board_entry(entry: Entry, own: dict[str, Standing]) -> BoardEntry:
 def _main_first(board: Board) -> tuple[object, ...]:
     return (
         board.origin != "released",
+        board.protocol != "corrected",
         len(board.entries) == 1,
         "unknown" in board.setting,
         -len(board.entries),
-        board.setting != _PAPERS_SETTING,
+        board.setting != _DEFAULT_SETTING,
     )
 
 
 def boards_of(entries: Sequence[Entry]) -> list[Board]:
-    groups: dict[Condition, list[Entry]] = defaultdict(list)
+    groups: dict[object, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda each: each.manifest.model.name.lower()):
-        groups[Condition(**dict(entry.manifest.settings))].append(entry)
+        groups[comparable.task_of(entry.info)].append(entry)
     boards = [
         Board(
-            title=ORIGINS[members[0].origin].lower(),
-            origin=members[0].origin,
-            **condition.model_dump(exclude={"ablation"}),
-            entries=list(map(_board_entry, members, _standings(members))),
+            title=ORIGINS[members[0].info.origin].lower(),
+            origin=members[0].info.origin,
+            **members[0].info.model_dump(include=Condition.model_fields.keys() - {"ablation"}),
+            entries=[
+                _board_entry(entry, own, members)
+                for entry, own in zip(members, _standings(members), strict=True)
+            ],
         )
-        for condition, members in groups.items()
+        for members in groups.values()
     ]
     return sorted(boards, key=_main_first)

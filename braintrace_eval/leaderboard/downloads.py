@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import EXACT_MATCH, PAPERS_FIGURES
 from braintrace_eval.files import write_json
 from braintrace_eval.leaderboard.boards import Board, BoardEntry
 from braintrace_eval.leaderboard.tables import board_caveats
@@ -17,9 +17,10 @@ _COLUMNS = (
     "source", "name", "organisation", "revision", "access", "input", "trained_on_mr_rate",
     "origin", "items_sha256", "protocol", "image_cap", "system_prompt_sha256", "judge",
     "judge_prompt_sha256",
-    *(name + part for name in HEADLINE for part in ("", "_low", "_high", "_rank")),
+    *(name + part for name in PAPERS_FIGURES for part in ("", "_low", "_high", "_rank")),
     "judge_failed", "unit", "group", "judged_by", "pending", "caveats",
-    *(f"{name}_rivals" for name in HEADLINE),
+    *(f"{name}_rivals" for name in PAPERS_FIGURES),
+    *(name + part for name in EXACT_MATCH for part in ("", "_low", "_high", "_rank", "_rivals")),
 )  # fmt: skip
 
 
@@ -42,6 +43,7 @@ def _reported_row(reported: PaperRow) -> dict[str, Any]:
         "access": reported.access,
         "input": reported.input,
         "origin": "released",
+        "protocol": "paper",
         "caveats": PAPER_CAVEAT,
     }
 

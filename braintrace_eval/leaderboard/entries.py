@@ -1,18 +1,20 @@
 """All that a board keeps of one submission, so that its answers need be read only once."""
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreement
 from braintrace_eval.analysis.comparison import patient_totals
-from braintrace_eval.analysis.figures import HEADLINE, outcomes
+from braintrace_eval.analysis.figures import AXES, outcomes
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.analysis.summary import baselines
-from braintrace_eval.items.item_list import Origin
 from braintrace_eval.leaderboard.format import Manifest
 from braintrace_eval.leaderboard.verify import Verified
-from braintrace_eval.runs import Run
+from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
+from braintrace_eval.scoring.probes import JudgeTrial
 
 
 class Score(BaseModel):
@@ -37,13 +39,10 @@ class OwnJudging(BaseModel):
 
 class Entry(BaseModel):
     manifest: Manifest
-    origin: Origin
+    info: RunInfo  # with the judge whose verdicts the scores rest on
     rescored: bool
     missing: int
     settled: int
-    judge: str  # whose verdicts the scores rest on
-    judge_prompt_sha256: str | None
-    judge_failed: bool
     pending: int
     scores: dict[str, Score]
     patient_totals: dict[str, list[int]]  # for each score that is not pending
@@ -65,7 +64,7 @@ def _own_judging(submitted: Run, of_record: Run) -> OwnJudging:
 def _score(run: Run, name: str) -> Score:
     figure, track = run.summary.headline[name], baselines(run.summary, name)
     # One pending verdict holds back every judged figure: a model is never ranked on part.
-    waits = HEADLINE[name].judged and run.summary.counts.pending
+    waits = AXES[name].judged and run.summary.counts.pending
     return Score(
         value=None if waits else figure.value,
         ci95=None if waits else figure.ci95,
@@ -75,20 +74,19 @@ def _score(run: Run, name: str) -> Score:
     )
 
 
-def entry_of(verified: Verified, of_record: Run | None, *, judge_did_badly: bool) -> Entry:
+def entry_of(verified: Verified, of_record: Run | None, failed_probes: Sequence[str]) -> Entry:
     """`of_record` is the same run under the judge of record, if the board has one."""
     run = of_record or verified.run
     observed = outcomes(run.records, run.info.judge)
-    scores = {name: _score(run, name) for name in HEADLINE if name in observed}
+    scores = {name: _score(run, name) for name in AXES if name in observed}
+    failures = JudgeTrial(judged_rightly={name: [False] for name in failed_probes})
+    trial = failures if of_record else run.info.judge_trial
     return Entry(
         manifest=verified.manifest,
-        origin=run.info.origin,
+        info=run.info.model_copy(update={"judge_trial": trial}),
         rescored=verified.rescored,
         missing=run.summary.counts.missing,
         settled=run.summary.counts.settled,
-        judge=run.info.judge,
-        judge_prompt_sha256=run.info.judge_prompt_sha256,
-        judge_failed=judge_did_badly or run.info.judge_failed,
         pending=run.summary.counts.pending,
         scores=scores,
         patient_totals={

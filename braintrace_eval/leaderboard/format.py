@@ -65,6 +65,10 @@ class Manifest(_Strict):
     answers_sha256: Hash = Field(description="Of answers.jsonl.gz, once inflated.")
     judge_trial: JudgeTrial | None = Field(default=None, description="As the run recorded it.")
     images_uncounted: bool = False
+    answered_by: tuple[Label, ...] = Field(
+        default=(), description="What the server said had answered, if not the model asked for."
+    )
+    provider: Label | None = Field(default=None, description="The host that a router chose.")
 
 
 class Verdict(_Strict):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.items import release
@@ -27,7 +27,7 @@ def eval_results(settings: RunSettings, summary: Summary) -> str:
             value=round(100 * value, 2),
             notes=f"{notes}, judge {settings.judge}" if axis.judged else notes,
         )
-        for name, axis in HEADLINE.items()
+        for name, axis in AXES.items()
         if name in summary.headline and (value := summary.headline[name].value) is not None
     ]
     return str(yaml.safe_dump(eval_result_entries_to_yaml(entries), sort_keys=False))

@@ -9,16 +9,25 @@ from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.errors import InputError, count
 from braintrace_eval.files import digest
 from braintrace_eval.items import ItemList
+from braintrace_eval.items.item_list import Origin, is_public
 from braintrace_eval.leaderboard.verdict_store import VerdictStore
 from braintrace_eval.models import Budget
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
+from braintrace_eval.scoring.findings import without_wording
 from braintrace_eval.scoring.judge_models import judge_model
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import KEYWORDS, Audits, OpenAnswer
 from braintrace_eval.scoring.model_judge import ModelJudge
-from braintrace_eval.scoring.probes import PROBE_SIZE, PROBES, probe_answers
+from braintrace_eval.scoring.probes import (
+    PROBE_SIZE,
+    PROBES,
+    accepts_failure,
+    probe_answers,
+    refusal,
+)
 from braintrace_eval.scoring.scorer import open_answer, to_records
 from braintrace_eval.settings import Settings
 
@@ -37,6 +46,7 @@ class JudgeOfRecord:
         self.probes: dict[str, ProbedJudge] = {}  # by the item list's hash
         self.stop: str | None = None  # why it asks no more
         self._new_verdicts = 0
+        self._pin = Pin("judge", self._model.name)  # one model judges every submission
 
     def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
         if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
@@ -45,10 +55,12 @@ class JudgeOfRecord:
         self.stop = judge.stop
         return audits
 
-    def _records(self, file: str, answers: Sequence[OpenAnswer]) -> list[Record]:
+    def _records(self, file: str, answers: Sequence[OpenAnswer], origin: Origin) -> list[Record]:
         """From the store's `file`, else from the judge. What neither gives is pending."""
 
         def save(audit: Audit) -> None:
+            if not is_public(origin):  # the store is published with the board
+                audit = audit.model_copy(update={"findings": without_wording(audit.findings)})
             self.store.add(file, audit)
             self._new_verdicts += 1
 
@@ -60,6 +72,7 @@ class JudgeOfRecord:
             self._budget,
             save,
             model=self._model,
+            pin=self._pin,
             uses_cache=False,
             how_to_change="Name another with --judge.",
         )
@@ -82,19 +95,23 @@ class JudgeOfRecord:
         return f"{count(self._new_verdicts, 'new verdict')}, {spent}"
 
     def probe(self, items: ItemList) -> ProbedJudge:
-        """As `braintrace agreement probe` does by default."""
+        """Its trial, which is as `braintrace agreement probe` does by default."""
         if items.sha256 not in self.probes:
             records, file = {}, f"_probes-{items.sha256[:12]}"
             for name in PROBES:
                 cases = probe_answers(name, items.references, PROBE_SIZE, seed=0)
-                records[name] = self._records(file, [OpenAnswer(*case) for case in cases])
-            self.probes[items.sha256] = probed(self.name, records)
+                records[name] = self._records(
+                    file, [OpenAnswer(*case) for case in cases], items.origin
+                )
+            self.probes[items.sha256] = result = probed(self.name, records)
+            if result.done_badly and not accepts_failure(self._settings):
+                raise refusal(self.name, result.done_badly)
         return self.probes[items.sha256]
 
     def judged(self, run: Run, file: str) -> Run:
         """The run with this judge's verdicts in place of the submitter's, settled ones included."""
         answers = [a for r in run.records if (a := open_answer(r.reference, r.answer))]
-        anew = {record.id: record for record in self._records(file, answers)}
+        anew = {record.id: record for record in self._records(file, answers, run.info.origin)}
         records = [
             anew[old.id].model_copy(update={"finish_reason": old.finish_reason})
             if old.id in anew
@@ -102,5 +119,5 @@ class JudgeOfRecord:
             for old in run.records
         ]
         about = {"judge": self.name, "judge_prompt_sha256": self.prompt_sha256, "judge_trial": None}
-        info = run.info.model_copy(update=about)
+        info = run.info.model_copy(update=about).with_answerers(run.info.identities, records)
         return replace(run, info=info, records=records, summary=summarise(records, self.name))

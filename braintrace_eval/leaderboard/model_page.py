@@ -49,7 +49,7 @@ def _notes(entry: Entry) -> list[str]:
 
 def write_model_page(page: Path, run: Run, entry: Entry, probes: ProbedJudge | None) -> None:
     values = run_page_values(run, Inputs(), None, notes=[*probe_warnings(probes), *_notes(entry)])
-    values |= {"name": entry.manifest.model.name, "judge_failed": entry.judge_failed}
+    values |= {"name": entry.manifest.model.name, "judge_failed": entry.info.judge_failed}
     write_atomically(
         page, fill_template("model.html", **values, entry=entry, DETAIL_NAMES=DETAIL_NAMES)
     )

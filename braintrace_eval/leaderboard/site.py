@@ -42,7 +42,7 @@ def _write_board(
     path: Path, entries: Sequence[Entry], about: About, other_page: str | None
 ) -> None:
     judge, rejected, repository = about
-    is_synthetic = any(entry.origin == "synthetic" for entry in entries)
+    is_synthetic = any(entry.info.origin == "synthetic" for entry in entries)
     boards, paper = boards_of(entries), [] if is_synthetic else paper_results()
     probes = {b.items_sha256: judge.probes[b.items_sha256] for b in boards} if judge else {}
     downloads = "leaderboard" if path.name == INDEX else path.stem
@@ -79,8 +79,8 @@ def write_site(site: Path, listed: Sequence[Listed], about: About) -> None:
     (site / "models").mkdir(parents=True, exist_ok=True)
     for entry, page in listed:
         shutil.copyfile(page, site / "models" / f"{slug(entry.manifest)}.html")
-    synthetic = [entry for entry, _ in listed if entry.origin == "synthetic"]
-    real = [entry for entry, _ in listed if entry.origin != "synthetic"]
+    synthetic = [entry for entry, _ in listed if entry.info.origin == "synthetic"]
+    real = [entry for entry, _ in listed if entry.info.origin != "synthetic"]
     if real and synthetic:
         _write_board(site / INDEX, real, about, other_page=_SYNTHETIC)
         _write_board(site / _SYNTHETIC, synthetic, about._replace(rejected=()), other_page=INDEX)

@@ -12,13 +12,16 @@ from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.errors import InputError, explain, so_many_are
 from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
+from braintrace_eval.items.item_list import is_public
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Manifest, ModelDetails, RunSettings, line_of
 from braintrace_eval.leaderboard.hub import eval_results
 from braintrace_eval.report.formats import without_path
+from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
+from braintrace_eval.scoring.findings import without_wording
 from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.judges import KEYWORDS
 from braintrace_eval.scoring.model_judge import redecided
@@ -61,6 +64,8 @@ def _submittable(run: Run) -> list[Record]:
     refusals = [
         info.ablation not in (None, "unknown")
         and f"it is the ablation {info.ablation}; submit a run with full evidence",
+        info.has_mixed_replies and "several models gave its answers; run it again",
+        info.has_mixed_verdicts and "several models gave its verdicts; score it into a new --out",
         info.mode != "single" and f"it is in mode {info.mode}, which a board never ranks",
         info.judge == KEYWORDS
         and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
@@ -81,11 +86,21 @@ def _settings(run: Run) -> RunSettings:
     if info.backend == "unknown":
         unobserved.append("model")
     observed = info.model_dump(
-        include=RunSettings.model_fields.keys() - {"ablation", "judge", "declared"}
+        include=RunSettings.model_fields.keys() - {"ablation", "judge", "declared", "decoding"}
     )
     return RunSettings(
-        **observed, judge=without_path(info.judge), declared=tuple(dict.fromkeys(unobserved))
+        **observed,
+        decoding=shareable_decoding(info.decoding),
+        judge=without_path(info.judge),
+        declared=tuple(dict.fromkeys(unobserved)),
     )
+
+
+def _without_judges_words(record: Record) -> Record:
+    if not record.audit:
+        return record
+    audit = record.audit.model_copy(update={"findings": without_wording(record.audit.findings)})
+    return record.model_copy(update={"audit": audit})
 
 
 def _holds(folder: Path, manifest: Manifest) -> bool:
@@ -99,6 +114,8 @@ def _holds(folder: Path, manifest: Manifest) -> bool:
 
 def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
     records = _submittable(run)
+    if not is_public(run.info.origin):
+        records = list(map(_without_judges_words, records))
     summary = summarise(records, without_path(run.info.judge))
     if not records:
         raise InputError(f"Cannot submit {run.path}: it has no answer.")
@@ -126,6 +143,8 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
         answers_sha256=sha256(answers),
         judge_trial=run.info.judge_trial,
         images_uncounted=run.info.images_uncounted,
+        answered_by=tuple(map(without_path, run.info.substitutes)),
+        provider=run.info.provider,
     )
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
         raise InputError(f"{out} is not empty. --out names the submission's own new folder.")

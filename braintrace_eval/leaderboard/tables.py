@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
@@ -26,6 +26,12 @@ class BoardTable:
 
     def score(self, entry: BoardEntry, name: str) -> RankedScore | None:
         return None if self.has_other_judge(entry, name) else entry.figures.get(name)
+
+    def exact_match_apart(self, entry: BoardEntry, name: str) -> RankedScore | None:
+        """It is shown where it differs, and always beside the paper's rows."""
+        exact = entry.figures.get(EXACT_MATCH.get(name, ""))
+        differs = exact and exact.value != entry.figures[name].value
+        return exact if differs or self.board.has_papers_setting else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
         """Only those that have the figure, and are not pending."""
@@ -88,14 +94,16 @@ def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
     for entry in board.entries:
         if entry.judge_group:
             by_judge[entry.judge_group].append(entry)
-    groups = sorted(by_judge.values(), key=lambda group: (-len(group), group[0].judge_failed))
+    groups = sorted(by_judge.values(), key=lambda group: (group[0].judge_failed, -len(group)))
     usual = groups[0][0] if groups else None
     yield BoardTable(heading, board, board.entries, list(HEADLINE), usual)
     for group in groups[1:]:
         assert usual
         other = group[0]
         change = f"judge {other.judge}, not {usual.judge}"
-        if other.judge == usual.judge:
+        if other.judge_prompt_sha256 == usual.judge_prompt_sha256 and other.judge == usual.judge:
+            change = f"judge {other.judge}, served as another model"
+        elif other.judge == usual.judge:
             change = f"judge {other.judge} with another prompt"
         yield BoardTable(f"Set apart: {change}", board, group, _JUDGED, other)
 

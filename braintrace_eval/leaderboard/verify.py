@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.analysis.agreement import Agreement, agreement
+from braintrace_eval.analysis.figures import EXACT_MATCH
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, so_many_are, some
@@ -18,7 +19,8 @@ from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import Line, Manifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
-from braintrace_eval.models import Budget
+from braintrace_eval.models import Budget, Identity
+from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
 from braintrace_eval.scoring import (
@@ -119,10 +121,23 @@ def _references(lines: Sequence[Line], items: ItemList) -> list[Reference]:
 def _answer(line: Line) -> Answer:
     if sha256(line.prediction or "") != line.prediction_sha256:
         raise InputError(f"the answer to {line.id} was edited: it does not match its hash")
-    has_text = line.status in ("scored", "unjudged")
-    if has_text != (line.prediction is not None):
+    has_text = line.prediction is not None
+    is_cut_off = line.status == "error" and line.finish_reason == CUT_OFF
+    if has_text != (line.status in ("scored", "unjudged")) and not is_cut_off:
         raise InputError(f"the status of {line.id} does not fit its answer")
     return Answer(line.prediction, "scored" if has_text else line.status, line.finish_reason)
+
+
+def _records(
+    references: Sequence[Reference], lines: Mapping[str, Line], manifest: Manifest, *, settle: bool
+) -> list[Record]:
+    answers = {id_: _answer(line) for id_, line in lines.items()}
+    if manifest.scorer_version < 3:  # nobody can ask again for what it cut off, so that stays wrong
+        answers = {id_: answer._replace(finish_reason=None) for id_, answer in answers.items()}
+    records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
+    for record in records:
+        record.finish_reason = lines[record.id].finish_reason
+    return records
 
 
 def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
@@ -144,10 +159,17 @@ def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -
         if (claimed := lines[record.id]) != (own := line_of(record)):
             for difference in _differences(claimed.model_dump(), own.model_dump(), record.id):
                 raise InputError(f"a verdict was edited: {difference}")
-    for difference in _differences(submission.summary(), run.summary.as_json(), "summary"):
+    summary = run.summary.as_json()
+    expected = claims(eval_results(submission.manifest.settings, run.summary)) or []
+    if submission.manifest.scorer_version < 3:  # it gave the parsed choice in the headline alone
+        summary["breakdowns"] = {
+            n: b for n, b in summary["breakdowns"].items() if n not in EXACT_MATCH
+        }
+        expected = [claim for claim in expected if claim[1] not in EXACT_MATCH]
+    for difference in _differences(submission.summary(), summary, "summary"):
         raise InputError(f"a score was edited: {difference}")
-    expected = eval_results(submission.manifest.settings, run.summary)
-    if claims(submission.content[layout.EVAL_RESULTS]) != claims(expected):
+    given = claims(submission.content[layout.EVAL_RESULTS]) or []
+    if sorted(given, key=str) != sorted(expected, key=str):
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} does not follow from the answers"
         )
@@ -169,9 +191,8 @@ def verify(submission: Submission, items: ItemList) -> Verified:
     listed, answers_sha256 = submission.answers()
     references = _references(listed, items)
     lines = {line.id: line for line in listed}
-    answers = {id_: _answer(line) for id_, line in lines.items()}
     settle = any(line.settled for line in lines.values())
-    records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
+    records = _records(references, lines, manifest, settle=settle)
     if waiting := pending(records, settings.judge):
         raise InputError(
             f"{so_many_are(len(waiting), 'instance')} pending, such as {waiting[0].id}"
@@ -183,7 +204,11 @@ def verify(submission: Submission, items: ItemList) -> Verified:
         settle_pending=settle,
         judge_trial=manifest.judge_trial,
         images_uncounted=manifest.images_uncounted,
+    ).with_answerers(
+        (Identity(n, manifest.provider) for n in manifest.answered_by or [None]), records
     )
+    if manifest.scorer_version >= 3 and (info.has_mixed_replies or info.has_mixed_verdicts):
+        raise InputError("several models gave its answers, or its verdicts")
     run = Run(submission.path, info, records, summarise(records, settings.judge))
     if run.summary.partial or not records:
         raise InputError("it covers no whole track")
@@ -194,7 +219,7 @@ def verify(submission: Submission, items: ItemList) -> Verified:
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} or {layout.SUMMARY} is malformed"
         )
-    rescored = manifest.scorer_version < SCORER_VERSION
+    rescored = manifest.scorer_version < 2  # later ones give the same figures for a submission
     if not rescored:
         _check_claims(submission, lines, run)
     if answers_sha256 != manifest.answers_sha256:

@@ -3,7 +3,7 @@
 from braintrace_eval.errors import require_extra
 from braintrace_eval.models.budget import Budget, Prices, Usage
 from braintrace_eval.models.endpoint import Endpoint, Role
-from braintrace_eval.models.model import Failure, Message, Model, Reply, Request
+from braintrace_eval.models.model import Failure, Identity, Message, Model, Reply, Request
 from braintrace_eval.models.options import ANTHROPIC_BACKEND, OWN_BACKEND, Decoding, ModelOptions
 from braintrace_eval.settings import Settings
 
@@ -12,6 +12,7 @@ __all__ = [
     "Decoding",
     "Endpoint",
     "Failure",
+    "Identity",
     "Message",
     "Model",
     "ModelOptions",

@@ -74,6 +74,11 @@ def _text_and_reasoning(message: dict[str, Any]) -> tuple[str, bool]:
     return well_formed(content), has_reasoning
 
 
+def _provider(body: dict[str, Any]) -> str | None:
+    stated = body.get("provider")
+    return stated if isinstance(stated, str) and stated else None
+
+
 def read_completion(
     body: Any, role: Role, model: str, max_tokens: int | None, *, has_answered: bool
 ) -> Reply | Failure:
@@ -100,7 +105,13 @@ def read_completion(
             "the text is in a reasoning or tool field alone; check the server's reasoning parser"
         )
         return Failure(reason, "outage", usage=usage)
-    return Reply(text=text, finish_reason=ending, model_version=body.get("model"), usage=usage)
+    return Reply(
+        text=text,
+        finish_reason=ending,
+        model_version=body.get("model"),
+        provider=_provider(body),
+        usage=usage,
+    )
 
 
 def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
@@ -124,6 +135,7 @@ def read_tool_calls(body: Any, role: Role) -> Reply | None:
         text=_text_and_reasoning(message)[0],
         finish_reason=ending_of(choice.get("finish_reason")) or FINISHED,
         model_version=body.get("model"),
+        provider=_provider(body),
         usage=_usage(body, role),
         calls=tuple(_tool_call(call, n) for n, call in enumerate(message["tool_calls"])),
     )

@@ -9,6 +9,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Model, Reply, Request
 
 # Saves a reply or a rejection, and returns the requests that follow from it.
@@ -29,10 +30,17 @@ class Unanswered(NamedTuple):
 
 class Dispatcher:
     def __init__(
-        self, model: Model, role: Role, budget: Budget, receive: Receiver, *, has_replied: bool
+        self,
+        model: Model,
+        role: Role,
+        budget: Budget,
+        receive: Receiver,
+        *,
+        has_replied: bool,
+        pin: Pin | None = None,
     ) -> None:
         """`has_replied` says that these settings have brought a reply before."""
-        self._model, self._role, self._receive = model, role, receive
+        self._model, self._role, self._receive, self._pin = model, role, receive, pin
         self._budget = Budget() if isinstance(model, KeepsOwnAccounts) else budget
         self._has_replied = has_replied
         self._follow_ups: deque[Request] = deque()
@@ -50,7 +58,7 @@ class Dispatcher:
                     return
                 self._budget.admit(self._role)
                 if not self._stop:  # either of those may have been a long wait
-                    yield request
+                    yield request._replace(provider=self._pin.provider) if self._pin else request
         except Exception as error:  # the budget's or rendering's: what is in flight is still saved
             self._stop = self._stop or error
 
@@ -71,6 +79,8 @@ class Dispatcher:
     def _send(self, requests: Iterable[Request]) -> None:
         try:
             for request, result in self._model.generate(self._admitted(requests)):
+                if self._pin and isinstance(result, Reply):
+                    result = self._pin.checked(request, result)
                 if isinstance(result, Failure) and result.kind != "rejected":
                     self._note_failure(request, result)
                 else:

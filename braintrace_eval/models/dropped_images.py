@@ -2,31 +2,34 @@
 
 Models count images so differently that a low count proves nothing. It only prompts a test: the
 same images under neutral words, with and without the first. An honest count must then fall.
+Where the counts leave out images altogether, the model itself is asked what it sees.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence.cached_images import png_size
 from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
 from braintrace_eval.models.model import Message, Request
+from braintrace_eval.models.sight_test import Ask, Sight, sight_of
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
-
-NOT_COUNTED = (
-    "The server's prompt tokens did not grow with the images sent, so the model may not have seen "
-    "them. Check that it is a vision model, and that its context holds them all."
-)
 
 _SUSPECT_BELOW = 0.8  # of what smaller requests lead us to expect
 _FEWEST_TOKENS_PER_IMAGE = 16
-_ENOUGH_IMAGES = 4  # to stand out from the error in estimating the text's tokens
+_ERROR_IN_TEXT = 0.35  # the share by which a text may have more tokens than we estimate
+_ENOUGH_IMAGES = 4  # to stand out from that error
+_ENOUGH_TEXTS = 4  # of different lengths and one count, to show that the count is made up
 _NEAR_THE_LIMIT = 0.6  # of the count at which images were dropped
-
-CountTokens = Callable[[tuple[Message, ...]], int | None]
+_TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
+_SEES_NOTHING = (
+    "The server drops images: its prompt tokens show no sign of them, and the model cannot tell a "
+    "red image from a blue one. Serve a vision model with its image encoder, or measure a text "
+    "model with --ablation no_image. No reply that lost an image is kept."
+)
 
 
 class ImagesDroppedError(InputError):
@@ -35,45 +38,21 @@ class ImagesDroppedError(InputError):
         self.keys = set(keys)  # of replies already given that may have lost images too
 
 
-def _tokens_beyond_text(usage: Usage, characters: int) -> int:
-    return usage.input_tokens - characters // CHARACTERS_PER_TOKEN
-
-
-class ImageCounts:
-    """Whether a run's prompt tokens show any sign of its images."""
-
-    def __init__(self) -> None:
-        self._most_tokens: dict[int, int] = {}  # beyond the text, by number of images
-        self._totals: set[int] = set()
-        self._text_lengths: set[int] = set()
-
-    def add(self, usage: Usage, characters: int, images: int) -> None:
-        tokens = _tokens_beyond_text(usage, characters)
-        self._most_tokens[images] = max(tokens, self._most_tokens.get(images, tokens))
-        self._totals.add(usage.input_tokens)
-        self._text_lengths.add(characters // CHARACTERS_PER_TOKEN)
-
-    @property
-    def are_constant(self) -> bool:
-        """One count for texts of any length is made up, and says nothing."""
-        return len(self._totals) == 1 and len(self._text_lengths) > 1
-
-    @property
-    def ignore_images(self) -> bool:
-        by_count = dict(self._most_tokens)
-        least, most = min(by_count, default=0), max(by_count, default=0)
-        if most >= _ENOUGH_IMAGES and by_count[most] < most * _FEWEST_TOKENS_PER_IMAGE:
-            return True
-        spread = max(by_count.values(), default=0) - min(by_count.values(), default=0)
-        return most - least >= _ENOUGH_IMAGES and spread < _ENOUGH_IMAGES * _FEWEST_TOKENS_PER_IMAGE
-
-
 class _Counted(NamedTuple):
     request: Request
     images: Sequence[str]
     area: int
     tokens: int  # all of the prompt's
-    image_tokens: int
+    text_tokens: int  # as we estimate them
+
+    @property
+    def image_tokens(self) -> int:
+        return self.tokens - self.text_tokens
+
+    @property
+    def counts_images(self) -> bool:
+        least = _FEWEST_TOKENS_PER_IMAGE * len(self.images) + _ERROR_IN_TEXT * self.text_tokens
+        return self.image_tokens >= least
 
 
 def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
@@ -85,42 +64,47 @@ def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
 
 
 class ImageWatch:
-    def __init__(self, count_tokens: CountTokens) -> None:
-        self._count_tokens = count_tokens
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
         self._lock = threading.Lock()
-        self._tokens_of: dict[str, int] = {}
+        self._tokens_of: dict[str, int] = {}  # by key; 0 where the server gave no count
+        self._totals: set[int] = set()
+        self._text_lengths: set[int] = set()
         self._largest: dict[int, _Counted] = {}  # by number of images
         self._cleared: list[_Counted] = []
+        self._is_sight_settled = False
         self._drop: tuple[int, str] | None = None  # the count at which it happens, and the message
         self._has_warned = False
+
+    def _count(self, like: _Counted, images: Sequence[str]) -> int | None:
+        filler = "Reply with the word OK." + " ok" * like.text_tokens
+        messages = (Message("user", filler, tuple(images)),)
+        result = self._ask(
+            Request("", messages, _TOKENS_TO_COUNT_BY, provider=like.request.provider)
+        )
+        return result.usage.input_tokens if result.usage else None
 
     def _suspects(self, latest: _Counted, *, is_ollama: bool) -> list[_Counted]:
         if is_ollama:
             return [latest]
-        counts_images = latest.image_tokens >= _FEWEST_TOKENS_PER_IMAGE * len(latest.images)
-        if not counts_images or len(set(self._tokens_of.values())) == 1:
-            return []  # its counts say nothing of images, which `ImageCounts` reports
+        if not latest.counts_images or len(self._totals) == 1:
+            return []  # its counts say nothing of images
         others = self._largest.values()
         low = [other for other in others if _is_low_beside(other, latest)]
         return low + [latest] * any(_is_low_beside(latest, other) for other in others)
 
     def _loses_an_image(self, suspect: _Counted, *, is_ollama: bool) -> bool:
-        length = sum(len(message.text) for message in suspect.request.messages)
-        filler = "Reply with the word OK." + " ok" * (length // CHARACTERS_PER_TOKEN)
-
-        def count(images: Sequence[str]) -> int | None:
-            return self._count_tokens((Message("user", filler, tuple(images)),))
-
-        whole = count(suspect.images)
+        whole = self._count(suspect, suspect.images)
         if whole is None:
-            log.warning(
-                "Could not test whether the server keeps all of %d images.", len(suspect.images)
+            raise IncompleteError(
+                f"The test of whether the server keeps all of {len(suspect.images)} images "
+                "has no reply."
             )
-        if whole is None or whole != count(suspect.images[1:]):
+        if whole != self._count(suspect, suspect.images[1:]):
             return False
-        return is_ollama or whole != count(())
+        return is_ollama or whole != self._count(suspect, ())
 
-    def _test(self, suspect: _Counted, *, is_ollama: bool) -> None:
+    def _test_for_some_lost(self, suspect: _Counted, *, is_ollama: bool) -> None:
         number = len(suspect.images)
         if any(number <= len(c.images) and suspect.area <= c.area for c in self._cleared):
             return
@@ -133,27 +117,64 @@ class ImageWatch:
             f"{number}. {CONTEXT_REMEDY}, and run this again. No reply that lost an image is kept.",
         )
 
-    def check(self, request: Request, usage: Usage | None, *, is_ollama: bool) -> None:
-        """Raises `ImagesDroppedError` if this request, or an earlier one, lost an image."""
+    def _counts_follow_only_the_text(self) -> bool:
+        if len(self._totals) < 2:
+            return False
+        counted = self._largest.values()
+        tokens = [each.image_tokens for each in counted]
+        is_flat = max(tokens) - min(tokens) < _ENOUGH_IMAGES * _FEWEST_TOKENS_PER_IMAGE
+        spans_enough = max(self._largest) - min(self._largest) >= _ENOUGH_IMAGES
+        return (is_flat and spans_enough) or not self._largest[max(self._largest)].counts_images
+
+    def _test_for_all_lost(self, latest: _Counted, *, by_counts_alone: bool) -> None:
+        """Counts that follow the text alone put the burden on the model; absent ones do not."""
+        is_made_up = len(self._totals) == 1 and len(self._text_lengths) >= _ENOUGH_TEXTS
+        if self._counts_follow_only_the_text():
+            with_images, without = self._count(latest, latest.images), self._count(latest, ())
+            is_counted = with_images and without and with_images > without
+            is_blind = not is_counted and sight_of(self._ask, latest.request) is not Sight.SEES
+        elif (is_made_up or not latest.tokens) and not by_counts_alone:
+            sight = sight_of(self._ask, latest.request)
+            is_blind = sight is Sight.BLIND
+            if sight is Sight.UNCLEAR:
+                log.warning("Neither the server's counts nor a test show whether images arrive.")
+        else:
+            return
+        self._is_sight_settled = True
+        if is_blind:
+            self._drop = (0, _SEES_NOTHING)
+
+    def _note(self, latest: _Counted) -> None:
+        self._tokens_of[latest.request.key] = latest.tokens
+        if latest.tokens:
+            self._totals.add(latest.tokens)
+            self._text_lengths.add(latest.text_tokens)
+            same_number = self._largest.get(len(latest.images), latest)
+            self._largest[len(latest.images)] = max(same_number, latest, key=lambda c: c.area)
+
+    def check(
+        self, request: Request, usage: Usage | None, *, is_ollama: bool, by_counts_alone: bool
+    ) -> None:
+        """Raises `ImagesDroppedError` if this request, or an earlier one, lost an image.
+
+        With `by_counts_alone`, a server whose counts are absent or made up is not tested.
+        """
         images = [path for message in request.messages for path in message.images]
-        if images and not usage and is_ollama and not self._has_warned:
+        if not images:
+            return
+        if not usage and is_ollama and not self._has_warned:
             self._has_warned = True
             log.warning("Ollama drops the images that its context cannot hold. %s.", CONTEXT_REMEDY)
-        if not images or not usage:
-            return
         area = sum(width * height for width, height in map(png_size, images))
-        characters = sum(len(message.text) for message in request.messages)
-        latest = _Counted(
-            request, images, area, usage.input_tokens, _tokens_beyond_text(usage, characters)
-        )
+        text = sum(len(message.text) for message in request.messages) // CHARACTERS_PER_TOKEN
+        latest = _Counted(request, images, area, usage.input_tokens if usage else 0, text)
         with self._lock:  # other replies wait for a test, and so are not saved before its result
-            self._tokens_of[request.key] = usage.input_tokens
-            self._largest[len(images)] = max(
-                self._largest.get(len(images), latest), latest, key=lambda each: each.area
-            )
-            for suspect in self._suspects(latest, is_ollama=is_ollama):
+            self._note(latest)
+            for suspect in self._suspects(latest, is_ollama=is_ollama) if usage else ():
                 if not self._drop:
-                    self._test(suspect, is_ollama=is_ollama)
+                    self._test_for_some_lost(suspect, is_ollama=is_ollama)
+            if not (self._drop or self._is_sight_settled):
+                self._test_for_all_lost(latest, by_counts_alone=by_counts_alone)
             if self._drop:
                 limit, message = self._drop
                 near = [key for key, n in self._tokens_of.items() if n >= _NEAR_THE_LIMIT * limit]

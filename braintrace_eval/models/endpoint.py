@@ -76,6 +76,10 @@ class Endpoint:
         return self.url or os.environ.get(f"{self.provider.upper()}_BASE_URL") or self.provider
 
     @property
+    def host(self) -> str:
+        return urlsplit(self.server).hostname or f"api.{self.provider.lower()}.com"
+
+    @property
     def is_on_this_machine(self) -> bool:
         """By the address alone: any other name could resolve elsewhere later."""
         with suppress(ValueError):

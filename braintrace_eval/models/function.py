@@ -1,7 +1,10 @@
 """A user's Python function as the model."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,35 @@ from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.evidence.presentation import Exchange, TurnInput
 from braintrace_eval.feedback import log
-from braintrace_eval.files import well_formed
+from braintrace_eval.files import digest, well_formed
 from braintrace_eval.models.concurrency import concurrently
 from braintrace_eval.models.model import Failure, Message, Reply, Request, Response, ToolCall
 
 Arguments = Mapping[str, Any]  # of one call of the viewer
 ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]
+
+
+def name_of(function: ModelFunction) -> str:
+    """A run folder knows its function by name, so one without a name could pass for another."""
+    name: str = getattr(function, "__qualname__", type(function).__name__)
+    if name.endswith("<lambda>") or isinstance(function, partial):
+        raise InputError('This function has no name of its own. Give it one, as name="my-model".')
+    return name
+
+
+def code_hash(function: ModelFunction) -> str | None:
+    """Tells apart two functions of one name: by their source, and the texts that they close over.
+
+    Other values are left out, since a counter or a loaded model may change while it runs.
+    """
+    if not inspect.isroutine(function):
+        function = function.__call__  # type: ignore[operator]
+    try:
+        source, enclosed = inspect.getsource(function), inspect.getclosurevars(function).nonlocals
+    except (OSError, TypeError, ValueError):  # as for one typed at a prompt
+        return None
+    texts = {name: str(v) for name, v in enclosed.items() if isinstance(v, str | PurePath)}
+    return digest(source, texts)
 
 
 def _as_one(messages: Sequence[Message]) -> tuple[str, list[Image]]:

@@ -12,11 +12,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.errors import BrainTraceError, IncompleteError
 from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import CUT_OFF, read_error
 from braintrace_eval.models.concurrency import concurrently
+from braintrace_eval.models.dropped_images import ImageWatch
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import Consequence, quoted, rule_for
 from braintrace_eval.models.model import Failure, Reply, Request, Response
@@ -89,6 +90,8 @@ class HostedChat(ABC):
         self.options, self.endpoint, self.refused = options, endpoint, set(refused)
         self.concurrency = options.concurrency or _CONCURRENCY
         self.has_answered = False
+        self._is_ollama = False
+        self._image_watch = ImageWatch(lambda request: self._exchange(request)[0])
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
@@ -211,4 +214,18 @@ class HostedChat(ABC):
             return result
         self.has_answered = True
         usage = result.usage or self._estimated_usage(request, result)
-        return result.model_copy(update={"parameters": self.as_recorded(sent), "usage": usage})
+        reply = result.model_copy(update={"parameters": self.as_recorded(sent), "usage": usage})
+        return self.if_images_arrived(request, reply)
+
+    def if_images_arrived(
+        self, request: Request, reply: Reply, *, by_counts_alone: bool = False
+    ) -> Reply | Failure:
+        """The reply, unless a test shows that the server drops images."""
+        counted = reply.usage if reply.usage and not reply.usage.estimated else None
+        try:
+            self._image_watch.check(
+                request, counted, is_ollama=self._is_ollama, by_counts_alone=by_counts_alone
+            )
+        except BrainTraceError as error:
+            return Failure.stopping(error)._replace(usage=reply.usage)
+        return reply

@@ -12,9 +12,9 @@ from PIL.Image import Image
 from braintrace_eval.errors import BrainTraceError, InputError, explain
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.feedback import log
-from braintrace_eval.files import well_formed
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
+from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.threads import working_ahead
@@ -26,13 +26,6 @@ _Images = list[list[Image]] | BrainTraceError  # those of each request, or why t
 _AUTOMATIC_BATCH = 64
 _VLLM_BATCH = 256  # it works at full speed until near a batch's end, and then replies are saved
 _IN_PROCESS = {"HFLM", "VLLM"}  # lm-eval's classes that are known to send nothing anywhere
-
-
-def lineage(backend: Any) -> set[str]:
-    """Names, not classes: importing a backend's module needs its packages."""
-    return {
-        cls.__name__ for cls in (backend if isinstance(backend, type) else type(backend)).__mro__
-    }
 
 
 def refuse_unless_in_process(backend: Any) -> None:
@@ -152,18 +145,17 @@ class LmEvalBackend:
             return
         try:
             instances = list(map(self._as_instance, batch, images))
-            texts = self._backend.generate_until(instances, disable_tqdm=True)
+            results = replies_to(self._backend, instances, disable_tqdm=True)
         except Exception as error:  # any backend's own errors
             log.warning("The backend failed on %s.", batch[0].key, exc_info=not self._has_raised)
             self._has_raised = True
             reason = without_keys(f"{type(error).__name__}: {explain(error)[:300]}")
             yield from ((request, Failure(reason, "outage")) for request in batch)
             return
-        for request, text in zip(batch, texts, strict=True):
-            if not text and "TemplateAPI" in lineage(self._backend):  # their sign for a garbled one
-                yield request, Failure("the backend gave no text")
-            else:
-                yield request, Reply(text=well_formed(text), parameters=self._decoding(request))
+        for request, result in zip(batch, results, strict=True):
+            if isinstance(result, Reply):
+                result = result.model_copy(update={"parameters": self._decoding(request)})
+            yield request, result
 
     def batches(self, requests: Iterable[Request]) -> Iterator[list[Request]]:
         """By number of images: a batch is padded to its longest prompt, which vLLM alone avoids.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from braintrace_eval.errors import explain
 from braintrace_eval.models.budget import Usage
@@ -35,16 +35,32 @@ class Request(NamedTuple):
     shares_images: bool = False  # with a request just before or after it
     tool: dict[str, Any] | None = None  # its name, description and parameters
     must_answer: bool = False  # the tool may no longer be called
+    provider: str | None = None  # the host to which a router must send it
+
+
+class Identity(NamedTuple):
+    """What gave a reply, as far as its server says."""
+
+    model: str | None
+    provider: str | None = None  # the host that a router, such as OpenRouter, chose
+
+    def __str__(self) -> str:
+        return " on ".join(filter(None, self))
 
 
 class Reply(BaseModel):
     text: str
     finish_reason: str | None = None
     model_version: str | None = None
+    provider: str | None = Field(default=None, exclude_if=lambda value: value is None)
     parameters: dict[str, Any] = {}  # as sent, without the messages
     usage: Usage | None = None
     calls: tuple[ToolCall, ...] = ()  # only ever in reply to a request with a tool
     thinking: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.model_version, self.provider)
 
 
 class Failure(NamedTuple):

@@ -7,7 +7,6 @@ import openai
 
 from braintrace_eval.evidence.cached_images import as_data_uri
 from braintrace_eval.models.completions import read_completion, read_tool_calls
-from braintrace_eval.models.dropped_images import ImagesDroppedError, ImageWatch
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.hosted import (
     REFUSES_TEMPERATURE,
@@ -18,8 +17,6 @@ from braintrace_eval.models.hosted import (
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings
-
-_TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
 
 
 def _call_as_sent(call: ToolCall) -> dict[str, Any]:
@@ -48,6 +45,7 @@ class OpenAIChat(HostedChat):
         "response_format": re.compile(
             "response_format|json_schema|json_object|structured|guided", re.I
         ),
+        "store": re.compile(r"""["'`]store\\?["'`](?!: ?false)|\bstore\b\W*$|: store\b""", re.I),
     }
 
     def __init__(self, options: ModelOptions, settings: Settings, role: Role) -> None:
@@ -55,8 +53,6 @@ class OpenAIChat(HostedChat):
         refused = ["max_tokens", "temperature"] if options.takes_reasoning_form else []
         super().__init__(options, endpoint, refused)
         self.client: openai.OpenAI = openai.OpenAI(**client_arguments(openai, endpoint, settings))
-        self._is_ollama = False
-        self._image_watch = ImageWatch(self._count_tokens)
 
     def _own_parameters(self, request: Request) -> Parameters:
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
@@ -70,6 +66,16 @@ class OpenAIChat(HostedChat):
             parameters["response_format"] = {"type": "json_schema", "json_schema": constraint}
         if request.tool:
             parameters["tool_choice"] = "none" if request.must_answer else "auto"
+        if self.options.may_reach_openai and "store" not in self.refused:
+            parameters["store"] = False  # else a project that logs by default keeps the images
+        return parameters
+
+    def parameters(self, request: Request) -> Parameters:
+        """The run's host goes before the user's choice of hosts, from which it came."""
+        parameters = super().parameters(request)
+        if request.provider:
+            only = {"order": [request.provider], "allow_fallbacks": False}
+            parameters["provider"] = parameters.get("provider", {}) | only
         return parameters
 
     def _conversation(self, request: Request) -> dict[str, Any]:
@@ -92,17 +98,3 @@ class OpenAIChat(HostedChat):
     def _read_calls(self, body: Any) -> Reply | None:
         self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
         return read_tool_calls(body, self.endpoint.role)
-
-    def _count_tokens(self, messages: tuple[Message, ...]) -> int | None:
-        result, _ = self._exchange(Request("", messages, _TOKENS_TO_COUNT_BY))
-        return result.usage.input_tokens if result.usage else None
-
-    def _ask(self, request: Request) -> Reply | Failure:
-        result = super()._ask(request)
-        if isinstance(result, Reply):
-            counted = result.usage if result.usage and not result.usage.estimated else None
-            try:
-                self._image_watch.check(request, counted, is_ollama=self._is_ollama)
-            except ImagesDroppedError as error:
-                return Failure.stopping(error)._replace(usage=counted)
-        return result

@@ -21,11 +21,14 @@ from braintrace_eval.models.endpoint import ANTHROPIC, OPENAI, Endpoint, Role
 from braintrace_eval.settings import Options, arguments_in, refuse_secrets
 
 OWN_BACKEND, ANTHROPIC_BACKEND, FUNCTION_BACKEND = "braintrace", "anthropic", "function"
+INSPECT_BACKEND = "inspect"  # of a run that was read from its log
 MAX_TOKENS = 2048
 
 RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 _OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
+_OPENAI_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
+_OPENAI_HOST = re.compile(r"//([\w-]+\.)*(openai\.com|openai\.azure\.com)(:\d+)?(/|$)")
 _PROVIDERS = {OWN_BACKEND: OPENAI, ANTHROPIC_BACKEND: ANTHROPIC}
 # What a request must not be given twice, or at all, with the way to set it.
 _NOT_BY_REQUEST = {
@@ -136,6 +139,12 @@ class ModelOptions(Spending):
     @property
     def is_openais_reasoning_model(self) -> bool:
         return bool(_OPENAI_REASONING_MODEL.search(self.model))
+
+    @property
+    def may_reach_openai(self) -> bool:
+        """Directly, or through a gateway: nobody else can serve its models."""
+        url = self.base_url
+        return bool(not url or _OPENAI_HOST.search(url) or _OPENAI_MODEL.search(self.model))
 
     @property
     def takes_reasoning_form(self) -> bool:

@@ -17,6 +17,7 @@ from braintrace_eval.files import Stored, digest, write_atomically
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
 from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Model, Reply, Request
 
 _ATTEMPTS = 3
@@ -106,13 +107,15 @@ class StructuredChat(Generic[Stored]):
         budget: Budget,
         cache: Path | None,
         read: Callable[[str, str], Stored],
+        pin: Pin | None = None,
     ) -> None:
         """`read` takes a request's key and its reply, and raises ValueError if it is unreadable.
 
-        Without `connect`, it only reads the cache.
+        Without `connect`, it only reads the cache. A `pin` holds cached replies and new ones alike
+        to one model.
         """
         self._asked, self._connect, self._budget = asked, connect, budget
-        self._cache, self._read = cache, read
+        self._cache, self._read, self._pin = cache, read, pin
         self.stop: str | None = None  # why `ask` left requests unsent
 
     def _path(self, request: Request) -> Path | None:
@@ -125,7 +128,9 @@ class StructuredChat(Generic[Stored]):
         if path := self._path(request):
             with suppress(FileNotFoundError, ValueError):
                 exchange = Exchange.model_validate_json(path.read_bytes())
-                return self._read(request.key, exchange.completion.text), exchange
+                parsed = self._read(request.key, exchange.completion.text)
+                if not self._pin or self._pin.admits(exchange.completion.identity):
+                    return parsed, exchange
         return None
 
     def ask(
@@ -169,7 +174,9 @@ class StructuredChat(Generic[Stored]):
         first, unanswered = next(to_send, None), Unanswered({}, "it is not in the cache")
         if first and self._connect:
             role, model = self._asked.role, self._connect()
-            dispatcher = Dispatcher(model, role, self._budget, receive, has_replied=False)
+            dispatcher = Dispatcher(
+                model, role, self._budget, receive, has_replied=False, pin=self._pin
+            )
             unanswered = dispatcher.ask(chain([first], to_send))
             self.stop = unanswered.stop
         for _ in to_send:  # an outage must not keep the cached ones from being read

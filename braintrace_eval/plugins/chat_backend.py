@@ -12,7 +12,7 @@ from lm_eval.api.model import LM
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import log
-from braintrace_eval.models import Endpoint, ModelOptions, open_model
+from braintrace_eval.models import Decoding, Endpoint, ModelOptions, open_model
 from braintrace_eval.plugins.requests import TaskRequest
 from braintrace_eval.runner import Runner
 from braintrace_eval.runs import RunFolder
@@ -46,9 +46,7 @@ class ChatLM(LM):
         options = ModelOptions.resolve(**self._given)
         Endpoint("model", options.model, options.base_url).key()
 
-    def _options(self, requests: list[TaskRequest]) -> ModelOptions:
-        if not all(isinstance(request, TaskRequest) for request in requests):
-            raise InputError(_OTHER_TASK)
+    def _options(self, requests: list[TaskRequest], folder: RunFolder) -> ModelOptions:
         asked = {
             k: v for k, v in requests[0].args[1].items() if v not in (None, False, []) or v == 0
         }
@@ -58,23 +56,33 @@ class ChatLM(LM):
             raise InputError(
                 f"The braintrace backend cannot send the generation argument {min(unknown)}."
             )
-        return ModelOptions.resolve(**asked | self._given)
+        # The task's own defaults arrive as arguments too, and must not override a resumed run's.
+        chosen = {
+            name: value for name, value in asked.items() if value != getattr(Decoding(), name)
+        }
+        given, _ = ModelOptions.separate(folder.with_its_flags(chosen | self._given))
+        return ModelOptions.resolve(**given)
 
     def folder(self, settings: Settings) -> RunFolder:
         return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
 
     def generate_until(self, requests: list[TaskRequest], **_: Any) -> list[str]:
-        options, selection = self._options(requests), requests[0].selection
+        if not all(isinstance(request, TaskRequest) for request in requests):
+            raise InputError(_OTHER_TASK)
+        selection = requests[0].selection
         settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
         folder = self.folder(settings)
+        options = self._options(requests, folder)
         log.warning("Replies go to %s. `braintrace score` on it writes the summary.", folder.path)
         questions = [request.question for request in requests]
         presented = {request.question.id: request.presentation for request in requests}
-        with Runner.open(folder, selection, options, adds_to_scope=True) as runner:
+        with Runner.open(folder, selection, options, for_harness=True) as runner:
             replies = runner.answer(open_model(runner.options, settings), questions, presented)
         for request in requests:
             reply = replies[request.question.id]
-            request.doc["reply"] = reply.model_dump(include={"status", "finish_reason"})
+            request.doc["reply"] = reply.model_dump(
+                include={"status", "finish_reason", "model_version", "provider"}
+            )
         return [replies[question.id].text or "" for question in questions]
 
     def apply_chat_template(self, chat_history: list[dict[str, str]], **_: Any) -> str:

@@ -10,6 +10,7 @@ from braintrace_eval.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.items import Reference
 from braintrace_eval.runs.predictions import FAILURE_MARKER
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
+from braintrace_eval.scoring.judge_models import with_allowed_judge
 from braintrace_eval.settings import Settings
 
 
@@ -28,7 +29,9 @@ def compute(
             f"These have an error message in place of a reply: {some(failed)}. Ask the model "
             "again, or give None to count one as wrong."
         )
-    judge = make_judge(Settings.resolve(**settings), truths)
+    is_released = all(truth.is_released for truth in truths if truth.rubric)
+    resolved = with_allowed_judge(Settings.resolve(**settings), truths, is_released=is_released)
+    judge = make_judge(resolved, truths)
     records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
     figures = headline(records, judge.name)

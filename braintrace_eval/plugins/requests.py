@@ -1,7 +1,8 @@
 """What our tasks hand to an lm-eval backend, and whether that backend can deliver it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -11,7 +12,9 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.items import Question
-from braintrace_eval.models.lm_eval_backend import image_fault, lineage, too_few_images
+from braintrace_eval.models import Reply
+from braintrace_eval.models.lm_eval_backend import image_fault, too_few_images
+from braintrace_eval.models.lm_eval_replies import lineage, whole_replies
 
 _OUR_BACKEND = "--model braintrace --model_args model=NAME,base_url=URL"
 
@@ -46,6 +49,27 @@ class LazyImages(list[Any]):
 def innermost(model: Any) -> Any:
     """The backend within lm-eval's cache."""
     return innermost(model.lm) if "lm" in getattr(model, "__dict__", ()) else model
+
+
+def _generate_noting_endings(backend: Any, requests: Sequence[Any], **named: Any) -> list[str]:
+    ours = [request for request in requests if isinstance(request, TaskRequest)]
+    others = [request for request in requests if not isinstance(request, TaskRequest)]
+    texts = []
+    for request, result in zip(
+        ours, whole_replies(backend, ours, **named) if ours else (), strict=True
+    ):
+        if isinstance(result, Reply):
+            request.doc["reply"] = {"status": "scored", "finish_reason": result.finish_reason}
+        texts.append(result.text if isinstance(result, Reply) else "")
+    of_ours = iter(texts)
+    of_others = iter(type(backend).generate_until(backend, others, **named) if others else ())
+    return [next(of_ours if isinstance(r, TaskRequest) else of_others) for r in requests]
+
+
+def note_endings(backend: Any) -> None:
+    """Makes one of lm-eval's backends say why our replies ended, and never cut our prompts."""
+    if lineage(backend) & {"HFLM", "VLLM", "TemplateAPI"}:
+        backend.generate_until = partial(_generate_noting_endings, backend)
 
 
 def check_backend(model: Any, most_images: int, *, chat_template: bool) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from braintrace_eval.items import Reference
-from braintrace_eval.scoring.exact_match import exact_match
+from braintrace_eval.scoring.parsed_choice import parsed_choice
+from braintrace_eval.scoring.scorer import is_right_choice
 
 Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 
@@ -19,6 +20,6 @@ def rewards(completions: Sequence[Completion], references: Sequence[str]) -> lis
     return [
         None
         if truth.gt_value is None
-        else float(exact_match(_text(each), truth.options, truth.gt_value))
+        else float(is_right_choice(parsed_choice(_text(each), truth.options), truth.gt_value))
         for each, truth in zip(completions, truths, strict=True)
     ]

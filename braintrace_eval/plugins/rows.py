@@ -16,8 +16,12 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
     for question, reference, extra in selection.instances:
         if (shown := presented.get(question.id)) is None:
             continue
-        if shown.plan.no_evidence:
-            reference = reference.model_copy(update={"no_evidence": True})
+        marks = {
+            "no_evidence": shown.plan.no_evidence,
+            "is_released": bool(reference.rubric) and selection.items.origin == "released",
+        }
+        if any(marks.values()):
+            reference = reference.model_copy(update=marks)
         yield {
             "id": question.id,
             "item_id": question.item_id,

@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,20 +14,28 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
+from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.lm_eval_backend import (
     PLACEHOLDER,
-    lineage,
     needs_placeholders,
     refuse_unless_in_process,
 )
-from braintrace_eval.models.options import MAX_TOKENS
+from braintrace_eval.models.lm_eval_replies import lineage
+from braintrace_eval.models.options import MAX_TOKENS, ModelOptions
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
-from braintrace_eval.plugins.requests import LazyImages, TaskRequest, check_backend, innermost
+from braintrace_eval.plugins.requests import (
+    LazyImages,
+    TaskRequest,
+    check_backend,
+    innermost,
+    note_endings,
+)
 from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.runs import RunFolder
-from braintrace_eval.scoring import Answer, make_judge, require_complete, score
-from braintrace_eval.scoring.judges import KEYWORDS
+from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
+from braintrace_eval.scoring.judge_models import with_allowed_judge
+from braintrace_eval.scoring.judges import KEYWORDS, NoJudge
 from braintrace_eval.settings import Settings
 
 
@@ -49,28 +56,36 @@ class BrainTraceTask(ConfigurableTask):
 
     def __init__(self, config: dict[str, Any]) -> None:
         config = _defaults() | {key: value for key, value in config.items() if key != "class"}
-        self._selection = self._select(config)
-        self._questions = {question.id: question for question in self._selection.questions}
-        self._settings = self._selection.evidence.settings
-        self._settings.require_single_mode("An lm-eval task")
-        self._judge = make_judge(self._settings, self._selection.items.references)
+        # lm-eval merges the backend's arguments into the metadata: only our own key is read.
+        self._given = (config.get("metadata") or {}).get("braintrace", {})
+        if not isinstance(self._given, dict):
+            raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
+        self._configs = as_configs(config["dataset_name"])
+        self._select(Settings.resolve(**self._given))
+        self._judge: Judge = NoJudge()  # until the documents are chosen
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}
         self._unsent: list[TaskRequest] = []
         self._metric_names: list[str] = []
         self._metrics: dict[str, float | None] = {}
+        self._folder: RunFolder | None = None  # if our own backend answers
         self._placeholders = True
         self._empty_means_failed = False
-        self.MULTIMODAL = self._settings.ablation != "no_image"
         super().__init__(config=config)
 
-    @staticmethod
-    def _select(config: dict[str, Any]) -> Selection:
-        # lm-eval merges the backend's arguments into the metadata: only our own key is read.
-        given = (config.get("metadata") or {}).get("braintrace", {})
-        if not isinstance(given, dict):
-            raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
-        return Selection.of(Settings.resolve(**given), as_configs(config["dataset_name"]))
+    def _select(self, settings: Settings, answered: Collection[str] = ()) -> None:
+        settings.require_single_mode("An lm-eval task")
+        self._settings = settings
+        self._selection = Selection.of(settings, self._configs, answered=answered)
+        self._questions = {question.id: question for question in self._selection.questions}
+        self.MULTIMODAL = settings.ablation != "no_image"
+
+    def _resume(self, folder: RunFolder) -> None:
+        """The settings that are left out are those that the folder recorded."""
+        if folder.has_begun():
+            _, given = ModelOptions.separate(folder.with_its_flags(self._given))
+            self._select(Settings.resolve(**given), folder.answered(folder.records()))
+            self.download()
 
     def download(self, *_: Any, **__: Any) -> None:
         self.dataset = {"test": datasets.Dataset.from_dict({"id": list(self._questions)})}
@@ -78,11 +93,24 @@ class BrainTraceTask(ConfigurableTask):
     def fewshot_docs(self) -> None:
         return None
 
-    def _prepare(self, ids: set[str]) -> None:
-        chosen = [i for i in self._selection.instances if i.question.id in ids]
-        if self._is_scored and any(instance.reference.rubric for instance in chosen):
+    def _choose_judge(self, references: list[Reference], folder: RunFolder | None) -> None:
+        """A run folder has its own judge, with the verdicts that are saved there."""
+        items = self._selection.items
+        settings = folder.with_its_judge(self._settings) if folder else self._settings
+        settings = with_allowed_judge(settings, references, is_released=items.origin == "released")
+        if folder:
+            folder.path.mkdir(parents=True, exist_ok=True)  # for the trial's verdicts
+            earlier, save = folder.audits(folder.records()), folder.verdicts.append
+            self._judge = make_judge(settings, items.references, earlier, save=save)
+        else:
+            self._judge = make_judge(settings, items.references)
+        if any(reference.rubric for reference in references):
             self._judge.check()
-        selected = replace(self._selection, instances=chosen)
+
+    def _prepare(self, ids: set[str], folder: RunFolder | None) -> None:
+        selected = self._selection.only(ids)
+        if self._is_scored:
+            self._choose_judge([instance.reference for instance in selected.instances], folder)
         self._presented = selected.prepare()
         self._docs = {row["id"]: row for row in rows(selected, self._presented)}
         if self._is_scored:
@@ -104,29 +132,26 @@ class BrainTraceTask(ConfigurableTask):
         self._placeholders = not template or needs_placeholders(template)
         backend = innermost(model)
         self._empty_means_failed = "TemplateAPI" in lineage(backend)
-        if isinstance(backend, ChatLM):
-            self._use_judge_of(backend.folder(self._settings))
+        self._folder = folder = (
+            backend.folder(self._settings) if isinstance(backend, ChatLM) else None
+        )
+        if folder:
+            self._resume(folder)
         elif self._settings.local_only:
             refuse_unless_in_process(backend)
         check_backend(model, 0, chat_template=bool(template))
 
         # Every rank looks at all the selected documents, so that all name the same metrics.
         which = {name: arguments.get(name) for name in ("limit", "samples")}
-        self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)})
+        self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)}, folder)
         most_images = max((len(shown.images) for shown in self._presented.values()), default=0)
         check_backend(model, most_images, chat_template=bool(template))
 
         # lm-eval's request cache is keyed by the task's name alone, and would outlive our settings.
         super().build_all_requests(**arguments | {"cache_requests": False})
-        if not isinstance(backend, ChatLM):
+        if not folder:
+            note_endings(backend)
             self._hold_back_those_without_evidence()
-
-    def _use_judge_of(self, folder: RunFolder) -> None:
-        """The run folder's own judge, with the verdicts that are saved there."""
-        settings, earlier = folder.with_its_judge(self._settings), folder.audits(folder.records())
-        self._judge = make_judge(
-            settings, self._selection.items.references, earlier, save=folder.verdicts.append
-        )
 
     def _hold_back_those_without_evidence(self) -> None:
         """They rejoin in `apply_filters`. Our own backend records them unsent."""
@@ -146,7 +171,7 @@ class BrainTraceTask(ConfigurableTask):
         caveats = {
             "partial": any(partial_configs(references).values()),
             "synthetic": self._selection.items.origin == "synthetic",
-            self._settings.protocol: self._settings.protocol != "paper",
+            self._settings.protocol: self._settings.protocol != "corrected",
             str(self._settings.ablation): self._settings.ablation is not None,
             "keywords judge": self._judge.name == KEYWORDS,
         }
@@ -195,11 +220,15 @@ class BrainTraceTask(ConfigurableTask):
             request.arguments = (*request.arguments[:2], {"visual": request.doc["image_names"]})
         if self._is_scored:
             self._save_replies()
+            self._note_substitutes()
         super().apply_filters()
 
     def _save_replies(self) -> None:
         """If any instance is pending, lm-eval exits without logging replies that were paid for."""
-        if self._judge.prompt_hash or self._empty_means_failed:
+        is_cut_off = (
+            r.doc.get("reply", {}).get("finish_reason") == CUT_OFF for r in self._instances
+        )
+        if self._judge.prompt_hash or self._empty_means_failed or any(is_cut_off):
             samples = (json.dumps({"doc": r.doc, "resps": r.resps}) + "\n" for r in self._instances)
             name = f"samples_{self.config.task}.jsonl"
             write_atomically(
@@ -221,13 +250,19 @@ class BrainTraceTask(ConfigurableTask):
         )
         return dict.fromkeys(self._metric_names, verdict)
 
+    def _label(self, remark: str) -> None:
+        self.config.task_alias = f"{self.config.task_alias or self.config.task} ({remark})"
+
+    def _note_substitutes(self) -> None:
+        if self._folder and self._folder.exists() and (names := self._folder.info().substitutes):
+            self.config.metadata["answered_by"] = list(names)
+            self._label(f"answered by {' and '.join(names)}")
+
     def _note_trial(self) -> None:
         if trial := self._judge.trial:
             self.config.metadata["judge_trial"] = trial.model_dump()
             if trial.failed:
-                self.config.task_alias = (
-                    f"{self.config.task_alias or self.config.task} (judge failed its trial)"
-                )
+                self._label("judge failed its trial")
 
     def _aggregate(self, name: str, verdicts: list[DocumentScore]) -> float | None:
         if not self._metrics:
@@ -235,6 +270,8 @@ class BrainTraceTask(ConfigurableTask):
             records = score([verdict.reference for verdict in verdicts], answers, self._judge)
             saved = process_folder(self._settings.cache) / "samples"
             remedy = f"The replies are saved: `braintrace score {saved} --answered-only --out RUN`."
+            if any(record.was_cut_off_unanswered for record in records):
+                remedy = f"Here, that is --gen_kwargs max_gen_toks=N. {remedy}"
             require_complete(records, self._judge.name, remedy)
             self._note_trial()
             scores = Scores(records, self._judge.name)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcome, outcomes
+from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcomes, outcomes_on
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.items import Reference
 from braintrace_eval.scoring import Answer, Record, make_judge, score
@@ -35,7 +35,7 @@ class Scores:
             levels = sorted({record.reference.level for record in group})
             for level in levels if AXES[name].config != "case" else ():
                 of_level = (r for r in group if r.reference.level == level)
-                observed[f"{name}_L{level}"] = [outcome(r, r.correct) for r in of_level]
+                observed[f"{name}_L{level}"] = outcomes_on(name, of_level)
         return {name: figure(each) for name, each in observed.items()}
 
     def metrics(self) -> dict[str, float | None]:

@@ -1,13 +1,15 @@
 """What must be said wherever a run's figures are shown."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.errors import so_many_are, that_apply
+from braintrace_eval.errors import count, so_many_are, that_apply
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.items.twins import TWIN_NAMES
-from braintrace_eval.report.formats import percent
+from braintrace_eval.models import Decoding
+from braintrace_eval.report.formats import public_name
 from braintrace_eval.runs import RunInfo
 from braintrace_eval.scoring import SCORER_VERSION
 from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
@@ -18,7 +20,6 @@ ORIGINS = {
     "built": "A built item list",
     "other": "Another item list",
 }
-_NOTABLE_GAP = 0.03
 ORIGIN_CAVEATS = {
     "synthetic": "The data is synthetic. These figures say nothing about real patients.",
     "built": "This item list was built from a cohort. Its figures are not BrainTRACE's.",
@@ -27,19 +28,30 @@ ORIGIN_CAVEATS = {
 }
 
 
-def format_gaps(summary: Summary) -> list[str]:
-    notes = []
-    for name, axis in HEADLINE.items():
-        exact, parsed = summary.headline.get(name), summary.headline.get(f"{name}_parsed")
-        if not (exact and parsed) or exact.value is None or parsed.value is None:
-            continue
-        if abs(parsed.value - exact.value) > _NOTABLE_GAP:
-            notes.append(
-                f"{axis.title}: exact match gives {percent(exact.value)}% and the parsed choice "
-                f"{percent(parsed.value)}%. That gap is about the format of the replies, "
-                "not about MRI."
-            )
-    return notes
+def who_answered(info: RunInfo) -> list[str]:
+    """In a few words each, where a server's model was not the one asked for."""
+    others = {"answered by": info.substitutes, "judged by": info.judge_substitutes}
+    return [
+        f"{did} {' and '.join(map(public_name, names))}" for did, names in others.items() if names
+    ]
+
+
+def decoding_labels(own: Decoding | None, others: Iterable[Decoding | None]) -> list[str]:
+    """Of a model's decoding, whatever the others that stand beside it do not all share."""
+    known = [each for each in others if each]
+    return [
+        f"{name.replace('_', ' ')} {_setting_in_words(value)}"
+        for name, value in own or ()
+        if any(getattr(other, name) != value for other in known)
+    ]
+
+
+def _setting_in_words(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    return (
+        json.dumps(value) if isinstance(value, dict) else "not set" if value is None else str(value)
+    )
 
 
 def shown_columns_caveat(columns: Sequence[str]) -> str | None:
@@ -56,24 +68,41 @@ def _ablation_caveat(ablation: str | None) -> str | None:
     return None if ablation in (None, "unknown") else f"Ablation {ablation}: evidence was withheld."
 
 
-def _mode_caveat(info: RunInfo) -> str | None:
+def _viewing(info: RunInfo, summary: Summary) -> str:
+    bands = [
+        each for name, own in summary.by_views.items() if name in HEADLINE for each in own.items()
+    ]
+    offered = sum(figure.n for _, figure in bands)
+    unseen = sum(figure.n for band, figure in bands if band == "0")
+    if offered and unseen == offered:
+        return (
+            "the model never called the viewer. It viewed nothing, so no figure rests on an image"
+        )
+    in_part = f", and viewed none for {unseen:,} of {offered:,}" if unseen else ""
+    return f"the model chose its own slices, at most {info.views} an instance{in_part}"
+
+
+def _mode_caveat(info: RunInfo, summary: Summary) -> str | None:
     meaning = {
         "conversation": f"each case was one chat, with at most {info.image_cap} images in all",
-        "viewer": f"the model chose its own slices, at most {info.views} an instance",
+        "viewer": _viewing(info, summary),
     }
     if info.mode not in meaning:
         return None
     return f"Mode {info.mode}: {meaning[info.mode]}. It does not compare with the paper's setting."
 
 
-def doubts(info: RunInfo, summary: Summary) -> list[str]:
+def caveats(info: RunInfo, summary: Summary) -> list[str]:
+    """What a reader must know before quoting a figure."""
     counts = summary.counts
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [
         ORIGIN_CAVEATS.get(info.origin),
         summary.partial and "Partial: some tracks were scored on part of their instances.",
+        *(f"Left out, {count(n, 'instance')}: {cause}." for cause, n in info.left_out.items()),
+        *(f"By its server's own account, this was {other}." for other in who_answered(info)),
         _ablation_caveat(info.ablation),
-        _mode_caveat(info),
+        _mode_caveat(info, summary),
         shown_columns_caveat(info.show_columns),
         info.scorer_version < SCORER_VERSION
         and "An older scorer made these figures: `braintrace score` updates them.",
@@ -86,8 +115,3 @@ def doubts(info: RunInfo, summary: Summary) -> list[str]:
         and f"{so_many_are(counts.settled, 'pending instance')} settled as wrong by the user.",
     ]
     return [*that_apply(notes), *info.warnings]
-
-
-def caveats(info: RunInfo, summary: Summary) -> list[str]:
-    """What a reader must know before quoting a figure."""
-    return [*doubts(info, summary), *format_gaps(summary)]

@@ -11,10 +11,10 @@ from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
 from braintrace_eval.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
-from braintrace_eval.items.twins import TWIN_NAMES
-from braintrace_eval.report.caveats import doubts, format_gaps
-from braintrace_eval.report.formats import public_name, run_name, short_name
-from braintrace_eval.runs import Run, RunInfo
+from braintrace_eval.report.caveats import caveats, decoding_labels, who_answered
+from braintrace_eval.report.formats import run_name, short_name
+from braintrace_eval.report.sharing import shareable_decoding, shareable_info
+from braintrace_eval.runs import Run, RunInfo, comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 
@@ -28,10 +28,6 @@ _SETTINGS = (
     *DECIDES_VERDICTS,
     "scorer_version",
     "settle_pending",
-)
-_FORMAT_GAP = (
-    "Exact match differs from the parsed choice by over 3 points, so closed figures partly "
-    "measure the format of the replies."
 )
 
 
@@ -120,23 +116,16 @@ class Comparison:
         return [test.seen_from(name) for test in self.tests if name in (test.first, test.second)]
 
     def shown(self, info: RunInfo) -> RunInfo:
-        """Without the path to a local judge."""
-        judge = (public_name if self.shareable else short_name)(info.judge)
-        return info.model_copy(update={"judge": judge})
+        """The tables are for sharing even where the page is not, so they name no path."""
+        if self.shareable:
+            return shareable_info(info)
+        public = {"judge": short_name(info.judge), "decoding": shareable_decoding(info.decoding)}
+        return info.model_copy(update=public)
 
     def obstacle(self, figure: str, *names: str) -> str | None:
         """Why these runs, by default all that have the figure, cannot be ranked on it."""
         infos = [self.runs[name].info for name in names or self._observed[figure]]
-        judges = {(i.judge, i.judge_prompt_sha256) for i in infos if HEADLINE[figure].judged}
-        if len({info.protocol for info in infos}) > 1:
-            return "protocols differ"
-        if len({(info.mode, info.views) for info in infos}) > 1:
-            return "modes differ"
-        if len({info.ablation if info.ablation in TWIN_NAMES else None for info in infos}) > 1:
-            return "a twin's images differ"
-        if len(judges) > 1:
-            return "judges differ"
-        return "keywords judge" if (KEYWORDS, None) in judges else None
+        return comparable.obstacle(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
         """The run that is significantly ahead of every other, if there is one."""
@@ -159,6 +148,13 @@ class Comparison:
 
     def remarks(self, name: str) -> list[str]:
         """In a few words each, what must stand beside the run's name."""
+        return self._remarks[name]
+
+    @cached_property
+    def _remarks(self) -> dict[str, list[str]]:
+        return {name: self._remarks_of(name) for name in self.runs}
+
+    def _remarks_of(self, name: str) -> list[str]:
         run, infos = self.runs[name], [run.info for run in self.runs.values()]
         info, judges = self.shown(run.info), {each.judge for each in infos} - {NONE}
         found = [
@@ -168,10 +164,23 @@ class Comparison:
             info.mode_in_words,
             len({each.protocol for each in infos}) > 1 and f"protocol {info.protocol}",
             len({each.image_cap for each in infos}) > 1 and f"image cap {info.image_cap}",
+            len({each.system_prompt_sha256 for each in infos}) > 1
+            and f"system prompt {info.system_prompt_sha256[:8]}",
+            len({each.show_columns for each in infos}) > 1
+            and f"also shown {' and '.join(info.show_columns) or 'no column'}",
+            *decoding_labels(info.decoding, (shareable_decoding(each.decoding) for each in infos)),
+            *who_answered(run.info),
             (len(judges) > 1 or info.judge == KEYWORDS) and f"judge {info.judge}",
             info.judge_failed and "judge failed its trial",
         ]
         return that_apply(found)
+
+    def remarks_on(self, *names: str) -> str:
+        """In one cell of a table, for a row that is about several runs."""
+        own = {name: [r for r in self.remarks(name) if r != "baseline"] for name in names}
+        return "; ".join(
+            f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
+        )
 
     @property
     def setting(self) -> str:
@@ -205,9 +214,7 @@ class Comparison:
         """Each run's own. One that does not hold for all names those for which it does."""
         holders = defaultdict(list)
         for name, run in self.runs.items():
-            for caveat in that_apply(
-                [*doubts(run.info, run.summary), format_gaps(run.summary) and _FORMAT_GAP]
-            ):
+            for caveat in caveats(run.info, run.summary):
                 holders[caveat].append(name)
         own = [
             caveat if len(names) == len(self.runs) else f"{', '.join(names)}: {caveat}"

@@ -12,8 +12,10 @@ from braintrace_eval.items import Reference
 from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
+from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.publication.grids import Publication
+from braintrace_eval.report.sharing import LEFT_OUT, may_share_replies
 from braintrace_eval.report.verdicts import outcome_of
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.tables import write_table
@@ -34,7 +36,7 @@ def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
 def write_differing(folder: Path, comparison: Comparison) -> None:
     references, differing = _references(comparison)
     rows = {
-        r.id: [r.id, axis_of(r), r.template, r.question, r.gt_value]
+        r.id: [r.id, in_address(axis_of(r)), r.template, r.question, r.gt_value]
         for r in references
         if r.id in differing
     }
@@ -42,9 +44,17 @@ def write_differing(folder: Path, comparison: Comparison) -> None:
     for name, run in comparison.runs.items():
         header += [f"outcome of {name}", f"answer of {name}"]
         records = {record.id: record for record in run.records}
+        is_private = comparison.shareable and not may_share_replies(run.info)
         for id_, row in rows.items():
-            record = records.get(id_)
-            row += [outcome_of(record, run.info.judge), record.prediction] if record else [None] * 2
+            if record := records.get(id_):
+                answer = LEFT_OUT if is_private else record.prediction
+                row += [outcome_of(record, run.info.judge), answer]
+            else:
+                row += [None, None]
+    if remarks := comparison.remarks_on(*comparison.runs):
+        header.append("remarks")
+        for row in rows.values():
+            row.append(remarks)
     write_table(folder / DIFFERING, header, rows.values())
 
 

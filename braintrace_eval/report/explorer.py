@@ -9,6 +9,7 @@ from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
 from braintrace_eval.report.inputs import IMAGE_FAULTS, Gallery, Inputs
+from braintrace_eval.report.sharing import may_share_replies, shareable_part
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.report.verdicts import outcome_of, verdict_for_page
 from braintrace_eval.runs import Run
@@ -79,7 +80,10 @@ class Explorer:
             part["reference"] = reference.rubric.reference_answer
         if self.gallery:
             part["quote"] = reference.evidence_quote
-        return part
+        if not self.shareable:
+            return part
+        with_replies = all(may_share_replies(run.info) for run in self.runs.values())
+        return shareable_part(part, with_replies=with_replies)
 
     @cycle_collector(on=False)
     def of(self, references: Iterable[Reference]) -> "Explorer":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from braintrace_eval.analysis.figures import HEADLINE, axis_of
+from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE, axis_of
 from braintrace_eval.analysis.modes import band_of_views
 from braintrace_eval.analysis.summary import DIMENSIONS
 from braintrace_eval.items import Reference
@@ -20,6 +20,12 @@ from braintrace_eval.scoring.findings import ERROR_TYPES
 
 Tag = tuple[str, str]
 
+
+def in_address(figure: str) -> str:
+    """The parsed choice and exact match are two figures of one set of instances."""
+    return EXACT_MATCH.get(figure, figure)
+
+
 _TITLES = {
     "figure": "Figure",
     "problem": "Problem",
@@ -33,7 +39,7 @@ _TITLES = {
     "after": "The step before",
 }
 _OPTIONS: dict[str, dict[str, str]] = {
-    "figure": {name: axis.title for name, axis in HEADLINE.items()},
+    "figure": {in_address(name): axis.title for name, axis in HEADLINE.items()},
     "problem": REASON_NAMES,
     "error": {kind: in_words(kind).capitalize() for kind in ERROR_TYPES},
     "images": {fault: name for fault, (name, _) in IMAGE_FAULTS.items()},
@@ -58,7 +64,7 @@ class Filter(NamedTuple):
 
 
 def tags_of_reference(reference: Reference) -> Iterator[Tag]:
-    yield "figure", axis_of(reference)
+    yield "figure", in_address(axis_of(reference))
     for dimension, groups_of in DIMENSIONS.items():
         yield from ((dimension, group) for group in groups_of(reference) if group)
     if reference.step_id:
@@ -74,7 +80,7 @@ def _tags_of_case(steps: Case) -> Iterator[Tag]:
         yield "survived", str(number)
 
 
-def tags_of_run(run: Run) -> dict[str, list[Tag]]:
+def tags_of_run(run: Run, *, shareable: bool) -> dict[str, list[Tag]]:
     """By instance id: those that depend on how the run went."""
     tags: dict[str, list[Tag]] = defaultdict(list)
     for record in run.records:
@@ -89,7 +95,8 @@ def tags_of_run(run: Run) -> dict[str, list[Tag]]:
         for before, step in pairwise(steps):
             if before.passed is not None:
                 tags[step.id].append(("after", "after_passed" if before.passed else "after_failed"))
-    for dimension, groups in run.subgroups.items():
+    # A patient's age, sex and scanner are the data set's, and are shared only as totals.
+    for dimension, groups in () if shareable else run.subgroups.items():
         for instance_id, group in groups.items():
             tags[instance_id].append((dimension, group))
     return tags

@@ -13,8 +13,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, meta
 from markupsafe import Markup
 
 from braintrace_eval import __version__
-from braintrace_eval.analysis.figures import HEADLINE
-from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
+from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.errors import count
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
@@ -25,6 +25,7 @@ from braintrace_eval.items.taxonomy import (
 )
 from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report import formats
+from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD
 from braintrace_eval.report.paper import PAPER_CAVEAT
 from braintrace_eval.report.twins import TWIN_MEANING
@@ -79,6 +80,7 @@ def _environment() -> Environment:
         f.__name__: f
         for f in (
             count,
+            in_address,
             formats.percent,
             formats.span,
             formats.with_interval,
@@ -89,6 +91,10 @@ def _environment() -> Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {
         "HEADLINE": HEADLINE,
+        "AXES": AXES,
+        "EXACT_MATCH": EXACT_MATCH,
+        "PAPERS_FIGURES": PAPERS_FIGURES,
+        "exact_match_apart": exact_match_apart,
         "DIMENSION_NAMES": DIMENSION_NAMES,
         "DEMAND_MEANINGS": DEMAND_MEANINGS,
         "REASON_NAMES": REASON_NAMES,

@@ -67,6 +67,19 @@ def pair_tables(comparison: Comparison) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def with_remarks(table: Table, comparison: Comparison) -> Table:
+    """For a CSV file, which has no notes beneath it: each row has those on its runs."""
+    columns = [at for at, heading in enumerate(table.header) if heading in ("A", "B", "run")]
+    remarks = [
+        comparison.remarks_on(*([str(row[at]) for at in columns] or comparison.runs))
+        for row in table.rows
+    ]
+    if not any(remarks):
+        return table
+    rows = [[*row, remark] for row, remark in zip(table.rows, remarks, strict=True)]
+    return table._replace(header=[*table.header, "remarks"], rows=rows)
+
+
 def notes_on(table: Table, comparison: Comparison) -> list[str]:
     about_tests = [comparison.method, UNLIKE_THE_BOARD] if table.name == "differences" else []
     return [*about_tests, *comparison.notes]

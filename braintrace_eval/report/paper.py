@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import PAPERS_FIGURES
 
 PAPER_CAVEAT = (
     "The paper's figures are as its authors report them. Our prompts are worded differently, "
@@ -37,7 +37,7 @@ def paper_results() -> list[PaperRow]:
                 row["group"],
                 {
                     name: round(float(row[name]) / 100, 3) if row[name] else None
-                    for name in HEADLINE
+                    for name in PAPERS_FIGURES
                 },
             )
             for row in csv.DictReader(file)

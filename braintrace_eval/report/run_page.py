@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.modes import carry_over
 from braintrace_eval.analysis.results import GroupFigure, Summary
 from braintrace_eval.files import write_atomically
-from braintrace_eval.items.twins import TWIN_NAMES
-from braintrace_eval.report.caveats import ORIGINS, caveats
+from braintrace_eval.report.caveats import ORIGINS, caveats, who_answered
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
-from braintrace_eval.report.filters import tags_of_run
-from braintrace_eval.report.formats import public_name, run_name, short_name
+from braintrace_eval.report.filters import in_address, tags_of_run
+from braintrace_eval.report.formats import run_name, short_name
 from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.report.pages import compile_template, fill_template
 from braintrace_eval.report.paper import paper_results
+from braintrace_eval.report.sharing import shareable_info, shareable_summary
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runs import Run
 
@@ -33,11 +34,21 @@ def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupFigure]]]:
 
     found = {}
     for name, tables in summary.breakdowns.items():
-        types = tables.get("template", {}).items()
+        types = tables.get("template", {}).items() if name in HEADLINE else ()
         known = [(t, f) for t, f in types if f.value is not None and f.n >= _FEWEST_INSTANCES]
         if weaker_half := sorted(known, key=strength)[: len(known) // 2]:
             found[name] = weaker_half[:_WEAKEST_SHOWN]
     return found
+
+
+def breakdown_tabs(summary: Summary) -> dict[str, str]:
+    """By figure, its tab's name in an address. Exact match has one only where it differs."""
+    tables = summary.breakdowns
+    tabs = {name: in_address(name) for name in HEADLINE if name in tables}
+    for parsed, exact in EXACT_MATCH.items():
+        if tables.get(exact) != tables.get(parsed):
+            tabs[exact] = f"{exact}_exact"
+    return tabs
 
 
 def run_page_values(
@@ -53,23 +64,31 @@ def run_page_values(
     info, shareable = run.info, gallery is None
     name = comparison.name_of(run) if comparison else run_name(run, shareable=shareable)
     runs = {name: run} | (comparison.runs if comparison else {})
-    is_the_papers_setting = info.mode == "single" and info.ablation not in TWIN_NAMES
+    shown = shareable_info(info) if shareable else info
+    summary = shareable_summary(run.summary) if shareable else run.summary
     explorer = Explorer(
-        shareable, inputs, gallery, runs, tags=tags_of_run(run), twins=twins or PageTwins()
+        shareable,
+        inputs,
+        gallery,
+        runs,
+        tags=tags_of_run(run, shareable=shareable),
+        twins=twins or PageTwins(),
     )
     return {
         "name": name,
-        "info": info,
-        "judge": (public_name if shareable else short_name)(info.judge),
+        "info": shown,
+        "judge": short_name(shown.judge),
         "judge_failed": info.judge_failed,
         "origin": ORIGINS[info.origin],
-        "summary": run.summary,
+        "summary": summary,
+        "tabs": breakdown_tabs(summary),
         "weakest": weakest_types(run.summary),
         "caveats": [*caveats(info, run.summary), *notes],
+        "answered_by": who_answered(info),
         "comparison": comparison,
         "twins": {name: each.figures for name, each in explorer.twins.twins.items()},
         "carry_over": carry_over(run.records),
-        "paper": paper_results() if info.origin == "released" and is_the_papers_setting else [],
+        "paper": paper_results() if info.has_papers_setting else [],
         "explorer": explorer.of(record.reference for record in run.records),
     }
 

@@ -13,14 +13,23 @@ from braintrace_eval.runs.twins import Twinned
 
 PAIR_OUTCOMES = {"all": "every pair", "both_right": "both right", "unmoved": "answer did not move"}
 TWIN_MEANING = (
-    "A reversed or mirrored twin has another right answer, so a model that ignores the images gets "
-    "no such pair right, and its answer never moves. Another patient's scans keep the answer: what "
-    "the model still gets right with them needs no look at this patient."
+    "A reversed or mirrored twin has another right answer. A model that looks gets both right more "
+    "often than by guessing, which is what its own two answers give in either order. Its answers "
+    "also move more often than in the control, where the same images are sent again. Another "
+    "patient's scans keep the answer: what the model still gets right with them needs no look at "
+    "this patient."
 )
 
 
 def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
-    header = ["twin", "pairs", "both right (%)", "by guessing", "did not move (%)", "by guessing"]
+    header = [
+        "twin",
+        "pairs",
+        "both right (%)",
+        "by guessing",
+        "did not move (%)",
+        "in the control",
+    ]
     rows: list[list[Cell]] = [
         [
             name,
@@ -67,7 +76,7 @@ class PageTwins:
                     "title": TWIN_NAMES[name],
                     "reference": pair.twin.reference.gt_value,
                     "answer": pair.twin.prediction,
-                    "outcome": "passed" if pair.twin.exact_match else "failed",
+                    "outcome": "passed" if pair.twin.correct else "failed",
                     "isUnmoved": pair.is_unmoved,
                     **{key: shown[key] for key in shown.keys() & {"images", "looks"}},
                 }

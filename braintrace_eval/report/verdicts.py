@@ -53,12 +53,12 @@ def in_words(name: str) -> str:
 def _closed_reason(record: Record) -> Reason:
     choice, options = record.parsed_choice, record.reference.options
     if record.exact_match and record.parsed_match:
-        return Reason(None, "The reply is the right option, by exact match.")
+        return Reason(None, "The reply chooses the right option.")
     if record.exact_match:
         meant = f"chooses “{choice}”" if choice else "commits to no option"
         return Reason(
             "form_accepted",
-            f"Exact match takes the reply's start for the right option, though the reply {meant}.",
+            f"The reply {meant}, though exact match takes its start for the right option.",
         )
     if choice is None:
         return Reason("unparsed", "The reply commits to no one option.")
@@ -69,8 +69,8 @@ def _closed_reason(record: Record) -> Reason:
         wanted = f"to be the option's text, as it knows no letter {OPTION_LETTERS[position]}"
     return Reason(
         "form_refused",
-        f"The reply chooses the right option, but exact match refuses its form: it needs the "
-        f"reply {wanted}. The parsed choice counts it as right.",
+        f"The reply chooses the right option. Exact match refuses its form: it needs the "
+        f"reply {wanted}.",
     )
 
 
@@ -117,6 +117,8 @@ def reasons(record: Record, judge: str) -> list[Reason]:
     rubric = record.reference.rubric
     if record.status == "unjudged" and judge == NONE:
         found = [Reason("unjudged", "This run has no judge.")]
+    elif record.was_cut_off_unanswered:
+        found = [Reason("error", "The reply holds no answer yet.")]
     elif record.status != "scored":
         found = [Reason(record.status, _OF_STATUS[record.status])]
     elif rubric is None:

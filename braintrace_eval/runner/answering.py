@@ -7,13 +7,10 @@ from typing import Any
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.feedback import log
-from braintrace_eval.models import Budget, Failure, Model, Reply, Request, Usage
+from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
-from braintrace_eval.models.dropped_images import (
-    NOT_COUNTED,
-    ImageCounts,
-    ImagesDroppedError,
-)
+from braintrace_eval.models.dropped_images import ImagesDroppedError
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.runner.modes import Mode, Steps, Transcript, Turn
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.replies import SavedTurn, turns_in
@@ -39,24 +36,10 @@ class Answering:
         self._has_replied = False
         self._early_refusals: list[tuple[str, str]] = []
         self._warnings: Counter[str] = Counter()
-        self._image_counts = ImageCounts()
-        self._has_warned_of_images = False
-
-    @property
-    def images_seem_uncounted(self) -> bool:
-        return self._image_counts.ignore_images and not self._image_counts.are_constant
 
     def _keep(self, reply: SavedReply) -> None:
         self.replies[reply.id] = reply
         self._has_replied |= reply.text is not None
-        if reply.history is None and reply.views_used is None:  # else its request held more
-            self._count_images(
-                reply.usage, reply.system_prompt + reply.prompt, len(reply.image_names)
-            )
-
-    def _count_images(self, usage: Usage | None, text: str, images: int) -> None:
-        if usage and not usage.estimated:
-            self._image_counts.add(usage, len(text), images)
 
     def _save(self, id_: str, shown: Presentation, **outcome: Any) -> None:
         reply = SavedReply.to(id_, shown, **outcome)
@@ -138,9 +121,6 @@ class Answering:
 
     def _note_reply(self, request: Request, reply: Reply) -> None:
         id_, turn = request.key, self._last_turn[request.key]
-        if turn.noted:
-            text = "".join(message.text for message in request.messages)
-            self._count_images(reply.usage, text, sum(len(m.images) for m in request.messages))
         if reply.calls and not turn.is_last:
             self._save_calls(id_, self._steps_of[id_][id_], reply)
         else:
@@ -148,7 +128,7 @@ class Answering:
             self._save(id_, self._steps_of[id_][id_], **vars(reply), **turn.noted, note=note)
         if reply.finish_reason == "length":
             limit = request.max_tokens
-            self._warn(f"were cut off at --max-tokens {limit}. Reasoning models need more.")
+            self._warn(f"were cut off at --max-tokens {limit}. A higher one asks for them again.")
 
     def _receive(self, request: Request, result: Reply | Failure) -> list[Request]:
         steps = self._steps_of[request.key]
@@ -156,9 +136,6 @@ class Answering:
             self._note_refusal(request.key, result.reason)
         else:
             self._note_reply(request, result)
-        if not self._has_warned_of_images and self._image_counts.ignore_images:
-            self._has_warned_of_images = True
-            log.warning(NOT_COUNTED)
         return self._next_requests(steps)
 
     def _withdraw(self, ids: Iterable[str]) -> None:
@@ -174,13 +151,14 @@ class Answering:
     def ask(
         self,
         model: Model,
+        pin: Pin,
         budget: Budget,
         items: Iterable[Steps],
         on_saved: Callable[[SavedReply], None],
     ) -> Unanswered:
         self._on_saved = on_saved
         dispatcher = Dispatcher(
-            model, "model", budget, self._receive, has_replied=self._has_replied
+            model, "model", budget, self._receive, has_replied=self._has_replied, pin=pin
         )
         try:
             unanswered = dispatcher.ask(self._first_requests(items))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import digest
 from braintrace_eval.models import Message, Reply
+from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.runs import SavedReply
 from braintrace_eval.scoring.reasoning import final_answer
 
@@ -90,6 +91,9 @@ class Conversation(Mode):
             said += [replies[id_].content_hash, answer]
 
     def next(self, steps: Steps, transcript: Transcript) -> list[Turn]:
+        replies = [transcript.replies[id_] for id_ in steps if id_ in transcript.replies]
+        if any(r.finish_reason == CUT_OFF and not final_answer(r.text or "") for r in replies):
+            return []  # that step is pending, and the later ones must see its answer
         turns = self._turns(steps, transcript.replies)
         return [turn for turn in turns if turn.instance_id not in transcript.replies]
 

@@ -1,22 +1,32 @@
 """Which saved replies still stand: those whose words and pixels would be the same."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.feedback import log
+from braintrace_eval.models import Identity, ModelOptions
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.runs import RunFolder, SavedReply
+from braintrace_eval.runs.replies import identities_in, turns_in
 
 _INPUT_CHANGED = "its input has changed"
 
 
 class EarlierReplies:
-    def __init__(self, folder: RunFolder, *, retry_rejected: bool) -> None:
-        self._folder, self._retry_rejected = folder, retry_rejected
+    def __init__(
+        self, folder: RunFolder, options: ModelOptions, held_to: Iterable[Identity] = ()
+    ) -> None:
+        """The run's model is `held_to`, or else the one that gave its first reply."""
+        self._folder, self._options = folder, options
+        saved = folder.replies.read()
+        calls = (call for own in turns_in(folder.turns.read()).values() for call in own)
+        earlier = [*held_to, *identities_in(saved).values(), *(call.identity for call in calls)]
+        self.pin = Pin("model", options.model, earlier)
         self._latest: dict[str, SavedReply] = {}
         # A reply to another input is kept: the scan or the list may be put back.
         self._of: dict[str, list[SavedReply]] = defaultdict(list)
-        for reply in folder.replies.read():
+        for reply in saved:
             self._latest[reply.id] = reply
             if reply.status != "error":
                 self._of[reply.id].insert(0, reply)
@@ -29,8 +39,12 @@ class EarlierReplies:
     def _objection(self, reply: SavedReply) -> str | None:
         if reply.answer.status == "error":
             return "a fault of the server was counted against the model"
-        if reply.status == "rejected" and self._retry_rejected:
+        if reply.status == "rejected" and self._options.retry_rejected:
             return "--retry-rejected was given"
+        if reply.was_cut_off_below(self._options.max_tokens):
+            return "a lower --max-tokens cut them off"
+        if not self.pin.admits(reply.identity):
+            return f"{reply.identity} gave them, which is not the run's model"
         return None
 
     def need_pixels(self, instance_id: str, shown: Presentation) -> bool:

@@ -14,7 +14,7 @@ from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
 from braintrace_eval.feedback import Progress, log, progress
 from braintrace_eval.items import Question, Reference
-from braintrace_eval.models import Model, ModelOptions
+from braintrace_eval.models import Identity, Model, ModelOptions
 from braintrace_eval.models.dispatch import Unanswered
 from braintrace_eval.runner.answering import Answering
 from braintrace_eval.runner.batching import Batching
@@ -25,8 +25,8 @@ from braintrace_eval.runner.paying import before_asking, open_budget, prices_of_
 from braintrace_eval.runner.rendering import Rendering, by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import Run, RunFolder, RunInfo, SavedReply
-from braintrace_eval.scoring import Answer, Audit, make_judge
-from braintrace_eval.scoring.judge_models import served_judge
+from braintrace_eval.scoring import Answer, Audit, Record, make_judge
+from braintrace_eval.scoring.judge_models import served_judge, with_allowed_judge
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.scoring.scorer import open_answer, to_records
@@ -38,12 +38,26 @@ COMPARED = "Moved scans drawn again"
 class Runner:
     """Made by `open`, and used once, for `run` or for `answer`."""
 
-    def __init__(self, folder: RunFolder, selection: Selection, options: ModelOptions) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        selection: Selection,
+        options: ModelOptions,
+        *,
+        judges: bool,
+        held_to: Sequence[Identity],
+        function_sha256: str | None,
+    ) -> None:
         self._folder, self._selection = folder, selection
         self.options = options = folder.with_its_options(options)
         self._evidence = selection.evidence
-        self._settings = folder.with_its_judge(selection.evidence.settings)
+        self._settings = with_allowed_judge(
+            folder.with_its_judge(selection.evidence.settings),
+            [instance.reference for instance in selection.instances] if judges else (),
+            is_released=selection.items.origin == "released",
+        )
         self._earlier = folder.records()
+        self._saved = EarlierReplies(folder, options, held_to)
         self._prices = prices_of_run(options, self._settings)
         self._budget = open_budget(folder, self._prices, options.max_cost)
         self._batching = Batching(folder.jobs, options, self._budget)
@@ -55,7 +69,14 @@ class Runner:
             folder.verdicts.append,
         )
         self._info = RunInfo.of(
-            selection.condition, selection.items, self._settings, self._judge, options
+            selection.condition,
+            selection.items,
+            self._settings,
+            self._judge,
+            options,
+            left_out=selection.left_out,
+            function_sha256=function_sha256,
+            images_uncounted=folder.has_begun() and folder.info().images_uncounted,
         )
         if folder.exists():
             self._info = self._info.with_trial_of(self._judge, folder.info())
@@ -71,16 +92,34 @@ class Runner:
         selection: Selection,
         options: ModelOptions,
         *,
-        adds_to_scope: bool = False,
+        for_harness: bool = False,
+        held_to: Sequence[Identity] = (),
+        function_sha256: str | None = None,
     ) -> Iterator[Self]:
-        """Holds the folder's lock, once the settings and scope fit what the folder holds."""
-        ids = None if adds_to_scope else [question.id for question in selection.questions]
+        """Holds the folder's lock, once the settings and scope fit what the folder holds.
+
+        `held_to` is the model that must answer, if another run has settled that.
+        """
+        ids = None if for_harness else [question.id for question in selection.questions]
         with folder.locked():
-            runner = cls(folder, selection, options)
+            runner = cls(
+                folder,
+                selection,
+                options,
+                judges=not for_harness,
+                held_to=held_to,
+                function_sha256=function_sha256,
+            )
             folder.admit(runner._info, ids, runner._earlier)
             if not options.batch:
                 folder.refuse_if_jobs_are_out()
             yield runner
+
+    def try_judge_in_process(self) -> None:
+        """Before the model is loaded, since one GPU may not hold both."""
+        judged = (i.reference for i in self._selection.instances if i.reference.rubric)
+        if self._settings.judge_is_in_process and any(r.id not in self._saved for r in judged):
+            self._judge.check()
 
     def _check_model(self, model: Model) -> None:
         if model.cannot_take(self._settings.image_cap):  # only then is it worth opening every study
@@ -109,7 +148,7 @@ class Runner:
 
     def _resume(self) -> None:
         """Where files have moved, their images are drawn first, to compare the pixels."""
-        earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
+        earlier = self._saved
         begun = {q.item_id for q in self._selection.questions if q.id in earlier}
         answered = [q for q in self._selection.questions if q.item_id in begun]
         presented = self._evidence.present_unrendered(answered)
@@ -157,9 +196,11 @@ class Runner:
         references: Mapping[str, Reference],
         shown: Progress,
         meanwhile: Callable[[], None],
+        *,
+        asks: bool,
     ) -> tuple[Unanswered, Mapping[str, Audit | str]]:
         waits_its_turn = isinstance(self._judge, ModelJudge) and self._judge.waits_for_all_answers
-        stage = JudgingAfterwards if waits_its_turn else Judging
+        stage = Judging if asks and not waits_its_turn else JudgingAfterwards
         with stage(self._judge, lambda: shown.advance(JUDGED)) as judging:
 
             def pass_on(reply: SavedReply) -> None:
@@ -178,7 +219,9 @@ class Runner:
                 pass_on(reply)
             with closing(model):
                 items_in_turn = as_the_judge_keeps_up()
-                unanswered = self._answering.ask(model, self._budget, items_in_turn, pass_on)
+                unanswered = self._answering.ask(
+                    model, self._saved.pin, self._budget, items_in_turn, pass_on
+                )
             if not waits_its_turn:
                 import_scipy()
                 meanwhile()
@@ -208,11 +251,9 @@ class Runner:
         self._folder.begin(self._info, [reference.id for reference in sound])
         return sound
 
-    def _as_it_turned_out(self) -> RunInfo:
-        uncounted = self._answering.images_seem_uncounted
-        return self._info.model_copy(update={"images_uncounted": uncounted}).with_trial_of(
-            self._judge
-        )
+    def _as_it_turned_out(self, records: Sequence[Record] = ()) -> RunInfo:
+        identities = (reply.identity for reply in self._answering.replies.values())
+        return self._info.with_trial_of(self._judge).with_answerers(identities, records)
 
     def run(
         self,
@@ -237,7 +278,9 @@ class Runner:
             if questions and judges and not has_jobs_out:
                 self._judge.check()  # before anything is paid for: rendering is free
             self._folder.begin(self._info, list(references))
-            unanswered, audits = self._ask_and_judge(model, items, references, shown, meanwhile)
+            unanswered, audits = self._ask_and_judge(
+                model, items, references, shown, meanwhile, asks=bool(questions)
+            )
 
         scope = self._in_final_scope(references)
         answers = {reference.id: self._answer_to(reference, unanswered) for reference in scope}
@@ -246,9 +289,10 @@ class Runner:
         outstanding = self._batching.outstanding()
         settle = settle_pending and not is_damaged and not outstanding
         records = to_records(scope, answers, audits, self._judge.name, settle=settle)
-        info = self._as_it_turned_out().model_copy(update={"settle_pending": settle})
+        info = self._as_it_turned_out(records).model_copy(update={"settle_pending": settle})
         self._folder.total_usage(self._prices)
-        return replace(self._folder.finish(info, records, subgroups), outstanding=outstanding)
+        run = self._folder.finish(info, records, subgroups, self._selection.items.references)
+        return replace(run, outstanding=outstanding)
 
     @cycle_collector(on=True)
     def presented(self) -> dict[str, Presentation]:
@@ -266,12 +310,12 @@ class Runner:
         before_asking(self.options, self._settings, self._prices, judges=False)
         scope = list(dict.fromkeys([*self._folder.scope(), *presented]))
         self._folder.begin(self._info, scope)
-        earlier = EarlierReplies(self._folder, retry_rejected=self.options.retry_rejected)
-        self._answering.resume(earlier.take_up(presented), ())
+        self._answering.resume(self._saved.take_up(presented), ())
         with progress({ANSWERED: len(presented)}, self._budget.describe, last_line=True) as shown:
             shown.advance(ANSWERED, len(self._answering.replies))
             unanswered = self._answering.ask(
                 model,
+                self._saved.pin,
                 self._budget,
                 by_item(questions, presented),
                 lambda _: shown.advance(ANSWERED),

@@ -16,12 +16,21 @@ from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.feedback import log
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
+from braintrace_eval.items import Reference
 from braintrace_eval.models import ModelOptions, Usage
 from braintrace_eval.models.batch.jobs import JobLog
 from braintrace_eval.models.budget import Pricing, UsageTotal, usage_totals
 from braintrace_eval.models.endpoint import Role
-from braintrace_eval.runs.info import DECIDES_REPLIES, DECIDES_VERDICTS, RunInfo
-from braintrace_eval.runs.replies import Log, SavedReply, SavedTurn, without_servers_faults
+from braintrace_eval.runs import comparable
+from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
+from braintrace_eval.runs.replies import (
+    Log,
+    SavedReply,
+    SavedTurn,
+    identities_in,
+    without_servers_faults,
+)
+from braintrace_eval.runs.upgrading import with_parsed_breakdowns
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
@@ -93,6 +102,12 @@ class RunFolder:
             )
         return self.stored("run.json", RunInfo)
 
+    def has_begun(self) -> bool:
+        """Whether it holds any work. Until then, its settings bind nobody."""
+        logs = (self.replies.path, self.turns.path)
+        has_work = self.is_scored() or any(map(Path.exists, logs)) or self.jobs.unfinished()
+        return self.exists() and bool(has_work)
+
     def records(self) -> list[Record]:
         path = self.path / "records.jsonl"
         return parse_lines(path.read_bytes().split(b"\n"), Record, path) if path.exists() else []
@@ -100,6 +115,10 @@ class RunFolder:
     def audits(self, records: Sequence[Record]) -> list[Audit]:
         """Every verdict that the folder holds, whichever judge gave it."""
         return [*self.verdicts.read(), *(record.audit for record in records if record.audit)]
+
+    def with_its_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A setting that is left out on resuming is the recorded one."""
+        return self.info().resuming(given) if self.has_begun() else dict(given)
 
     def with_its_judge(self, settings: Settings) -> Settings:
         """A run resumes with the judge that it recorded, unless the user names another."""
@@ -131,6 +150,10 @@ class RunFolder:
             | {reply.id: reply.answer for reply in self.replies.read()}
         )
 
+    def answered(self, records: Sequence[Record]) -> set[str]:
+        answers = self.answers(records).items()
+        return {id_ for id_, answer in answers if answer.status in ("scored", "rejected")}
+
     def load(self) -> Run:
         info = self.info()
         if not self.is_scored():
@@ -139,7 +162,11 @@ class RunFolder:
             )
         has_subgroups = (self.path / _SUBGROUPS).exists()
         groups = self.stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
-        return Run(self.path, info, self.records(), self.stored("summary.json", Summary), groups)
+        records = self.records()
+        if "answered_by" not in info.model_fields_set:  # an earlier release's
+            info = info.with_answerers(identities_in(self.replies.read()).values(), records)
+        summary = with_parsed_breakdowns(self.stored("summary.json", Summary), records, groups)
+        return Run(self.path, info, records, summary, groups)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -156,13 +183,21 @@ class RunFolder:
         finally:
             lock.release()
 
+    def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
+        """It may rise, since the replies that it cut off are then asked for again."""
+        if not (earlier.decoding and info.decoding):
+            return []
+        was, now = earlier.decoding.max_tokens, info.decoding.max_tokens
+        if now == was:
+            return []
+        if self.jobs.unfinished():
+            return [f"max_tokens ({was} against {now}), while batch jobs are out"]
+        used = max((reply.token_limit or 0 for reply in self.replies.read()), default=0) or was
+        return [f"max_tokens ({used} against {now}), which can only rise"] if now < used else []
+
     def admit(self, info: RunInfo, ids: Collection[str] | None, records: Sequence[Record]) -> None:
         """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
-        answered = {
-            id_
-            for id_, answer in self.answers(records).items()
-            if answer.status in ("scored", "rejected")
-        }
+        answered = self.answered(records)
         in_jobs = {job.role for job in self.jobs.unfinished()}
         if not (answered or in_jobs or self.turns.path.exists()) or not self.exists():
             return
@@ -170,21 +205,26 @@ class RunFolder:
         judged = "judge" in in_jobs or any(
             record.audit and record.audit.raw_reply for record in records
         )
-        changes = earlier.differences(info, DECIDES_REPLIES + (DECIDES_VERDICTS if judged else ()))
+        changes = comparable.changes(earlier, info) + self._lowered_token_limit(earlier, info)
+        if judged:
+            changes += earlier.differences(info, DECIDES_VERDICTS)
         if info.ablation == "other_patient":  # the seed chooses the patients
             changes += earlier.differences(info, ("seed",))
+        if len(changes) == 1 and changes[0].startswith("function_sha256"):
+            raise InputError(
+                f"{self.path} holds the replies of another function called {info.model}. Use a new "
+                f"out; or, if this is the same model, say so with name={info.model!r}."
+            )
         if changes:
             raise InputError(
                 f"{self.path} holds a run with other settings: {', '.join(changes)}. "
-                "Use the same settings, or a new --out."
+                "Leave those out to resume it, or use a new --out."
             )
         if ids is not None and (dropped := answered.difference(ids)):
             raise InputError(
                 f"{self.path} holds answers outside this scope ({some(sorted(dropped))}). "
                 "Use the same --config and --sample, or a new --out."
             )
-        if (was := earlier.places.get("base_url")) != (now := info.places.get("base_url")):
-            log.warning("The server was %s and is now %s: it must hold the same model.", was, now)
 
     def _restart(self, info: RunInfo) -> None:
         # Until the run is scored again, no figure in the folder describes it.
@@ -218,12 +258,17 @@ class RunFolder:
             log.warning("%s holds results of batch jobs that only `run --batch` reads.", self.path)
 
     def finish(
-        self, info: RunInfo, records: list[Record], subgroups: Mapping[str, Dimension]
+        self,
+        info: RunInfo,
+        records: list[Record],
+        subgroups: Mapping[str, Dimension],
+        whole_list: Sequence[Reference] = (),
     ) -> Run:
         labels = info.model_dump(include={"origin", "protocol", "ablation"})
-        labels |= {"warnings": info.warnings} if info.warnings else {}
+        if_any = ("warnings", "answered_by", "provider", "left_out")
+        labels |= {name: value for name in if_any if (value := getattr(info, name))}
         labels |= figures_of_mode(info.mode, info.views, records, info.judge)
-        summary = summarise(records, info.judge, subgroups).model_copy(update=labels)
+        summary = summarise(records, info.judge, subgroups, whole_list).model_copy(update=labels)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)
         groups = {

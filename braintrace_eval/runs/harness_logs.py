@@ -87,7 +87,8 @@ def batch_entry(line: Entry) -> Entry:
     else:
         result = read_error(status, json.dumps(body), "model", "", has_answered=True)
     if not isinstance(result, Failure):
-        return entry | {"prediction": result.text, "finish_reason": result.finish_reason}
+        about = result.model_dump(include={"finish_reason", "model_version", "provider"})
+        return entry | {"prediction": result.text, **about}
     return entry | {
         "status": "rejected" if result.kind == "rejected" else "error",
         "note": result.reason,

@@ -1,6 +1,7 @@
 """`run.json`: all that determines a run's result, and never a key."""
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,13 +10,31 @@ from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.models import Decoding, ModelOptions
-from braintrace_eval.models.dropped_images import NOT_COUNTED
-from braintrace_eval.scoring import SCORER_VERSION, Judge
+from braintrace_eval.items.twins import TWIN_NAMES
+from braintrace_eval.models import Decoding, Identity, ModelOptions
+from braintrace_eval.models.identity import are_one_model, is_form_of, models_in
+from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.probes import JudgeTrial
-from braintrace_eval.settings import ModeName, Settings, arguments_in, judge_called
+from braintrace_eval.settings import PAPER_JUDGE, ModeName, Settings, arguments_in, judge_called
 
 _PLACES = ("items", "mr_rate", "cache", "system_prompt", "judge_prompt", "judge_url")
+_NOT_ASKED_BY_NAME = (FUNCTION_BACKEND, INSPECT_BACKEND)
+_IMAGES_UNCOUNTED = (
+    "The server's prompt tokens did not grow with the images sent, so the model may not have seen "
+    "them. A new run tests that."
+)
+
+
+def without_own_code(arguments: str) -> str:
+    """A run folder can come from a stranger, so it never lets a model's own code run."""
+    kept = (pair for pair in arguments_in(arguments).items() if pair[0] != "trust_remote_code")
+    return ",".join(map("=".join, kept))
+
+
+def _substitutes(asked: str, served: Sequence[str]) -> tuple[str, ...]:
+    is_as_asked = all(is_form_of(asked, name) for name in served) and are_one_model(asked, served)
+    return () if is_as_asked else tuple(served)
 
 
 def _places_of_judge(settings: Settings) -> dict[str, str]:
@@ -34,6 +53,9 @@ class RunInfo(Condition):
     origin: Origin
     name: str | None = None  # what the user calls the run
     model: str = "unknown"
+    answered_by: tuple[str, ...] = ()  # the names that the server gave with its replies
+    provider: str | None = None  # the host that a router, such as OpenRouter, chose
+    function_sha256: str | None = None  # of the code of a function that was given no name
     backend: str = "unknown"
     model_args: str = ""
     decoding: Decoding | None = None
@@ -42,8 +64,10 @@ class RunInfo(Condition):
     views: int | None = None  # the most images that the viewer shows
     judge: str
     judge_prompt_sha256: str | None = None
+    judge_answered_by: tuple[str, ...] = ()
     judge_trial: JudgeTrial | None = None
-    images_uncounted: bool = False  # the server's prompt tokens did not grow with the images
+    images_uncounted: bool = False  # only from releases that warned of this, and did not test it
+    left_out: dict[str, int] = {}  # instances that these settings cannot ask, by the cause
     sample: int | None = None
     seed: int = 0
     answered_only: bool = False
@@ -90,6 +114,39 @@ class RunInfo(Condition):
         trials = [judge.trial, *(info.judge_trial for info in same)]
         return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
 
+    def with_answerers(self, replies: Iterable[Identity], records: Iterable[Record] = ()) -> Self:
+        """With what gave the replies and the verdicts, as their servers said."""
+        identities = list(replies)
+        providers = dict.fromkeys(each.provider for each in identities if each.provider)
+        found = {
+            "answered_by": models_in(identities),
+            "provider": ", ".join(providers) or None,
+            "judge_answered_by": models_in(r.audit.identity for r in records if r.audit),
+        }
+        return self.model_copy(update=found)
+
+    @property
+    def identities(self) -> list[Identity]:
+        return [Identity(model, self.provider) for model in self.answered_by or (None,)]
+
+    @property
+    def substitutes(self) -> tuple[str, ...]:
+        """What answered, unless that is the model asked for."""
+        return _substitutes(self.model, self.answered_by)
+
+    @property
+    def judge_substitutes(self) -> tuple[str, ...]:
+        return _substitutes(self.judge, self.judge_answered_by)
+
+    @property
+    def has_mixed_replies(self) -> bool:
+        """Only an earlier release let a second model's replies, or verdicts, into a run."""
+        return not are_one_model(self.model, self.answered_by)
+
+    @property
+    def has_mixed_verdicts(self) -> bool:
+        return not are_one_model(self.judge, self.judge_answered_by)
+
     @property
     def mode_in_words(self) -> str | None:
         """None for the paper's."""
@@ -104,11 +161,21 @@ class RunInfo(Condition):
         return bool(self.judge_trial and self.judge_trial.failed)
 
     @property
+    def has_papers_setting(self) -> bool:
+        """Whether the paper's rows may stand beside its figures."""
+        is_theirs = (self.origin, self.protocol, self.mode) == ("released", "paper", "single")
+        return is_theirs and self.ablation not in TWIN_NAMES
+
+    @property
+    def has_papers_judge(self) -> bool:
+        return self.judge == PAPER_JUDGE
+
+    @property
     def warnings(self) -> list[str]:
         """Reasons to doubt the figures, which go wherever those go."""
         found = [
             self.judge_trial and self.judge_trial.warning,
-            self.images_uncounted and NOT_COUNTED,
+            self.images_uncounted and _IMAGES_UNCOUNTED,
         ]
         return that_apply(found)
 
@@ -116,39 +183,64 @@ class RunInfo(Condition):
         """Those that reach the run's own judge again, where `given` does not say otherwise."""
         weights = self.places.get("judge_weights", self.judge)
         is_gone = os.path.isabs(weights) and not os.path.exists(weights)
-        # A run folder can come from a stranger, so it never lets a model's own code run.
-        arguments = arguments_in(self.places.get("judge_args", ""))
-        arguments.pop("trust_remote_code", None)
         recorded = {
             "judge_url": self.places.get("judge_url"),
             "judge_backend": self.places.get("judge_backend", "openai"),
-            "judge_args": ",".join(map("=".join, arguments.items())),
+            "judge_args": without_own_code(self.places.get("judge_args", "")),
         }
-        unsaid = {name: recorded[name] for name in recorded.keys() - given.model_fields_set}
+        unsaid: dict[str, Any] = {n: recorded[n] for n in recorded.keys() - given.model_fields_set}
+        unsaid["accept_judge"] = given.accept_judge or self.judge_failed
         return unsaid | {"judge": self.judge if is_gone else weights}
 
     def is_judged_by(self, judge: str) -> bool:
         weights = self.places.get("judge_weights")
         return judge in (self.judge, weights) or str(Path(judge).expanduser().absolute()) == weights
 
+    def _conditions(self) -> dict[str, Any]:
+        """The settings that decided the model's input, as far as they are known."""
+        names = ("protocol", "ablation", "image_cap", "show_columns", "volumes", "mode", "views")
+        return {name: value for name in names if (value := getattr(self, name)) != "unknown"}
+
+    def _places_here(self, names: Sequence[str]) -> dict[str, str]:
+        """A run folder may have come from another machine, where its paths meant something."""
+        return {
+            name: place
+            for name, place in self.places.items()
+            if name in names and (not os.path.isabs(place) or os.path.exists(place))
+        }
+
+    def _model_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        is_its_model = all(given.get(n) in (None, getattr(self, n)) for n in ("model", "backend"))
+        is_reachable = self.backend not in _NOT_ASKED_BY_NAME or given.get("backend")
+        if not (self.decoding and is_its_model and is_reachable):
+            return {}
+        return self.decoding.model_dump() | {
+            "model": self.model,
+            "backend": self.backend,
+            "model_args": without_own_code(self.model_args),
+            "base_url": self.places.get("base_url"),
+        }
+
+    def resuming(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The flags of `run`, with the recorded value for each that was left out.
+
+        Where the data lies is for the environment to say, if it does: data can move.
+        """
+        said = {name: value for name, value in given.items() if value is not None}
+        ambient = Settings.resolve(**{n: said[n] for n in said.keys() & {"scans", "mr_rate"}})
+        places = [n for n in ("items", "mr_rate", "cache") if n not in ambient.model_fields_set]
+        recorded = self._conditions() | self._places_here([*places, "system_prompt"])
+        if said.get("mode", self.mode) != self.mode:
+            del recorded["views"]
+        return recorded | {"seed": self.seed} | self._model_flags(said) | said
+
     def settings(self, **given: Any) -> Settings:
         """The run's settings, with any that the user gives now in their place.
 
         `RunFolder.with_its_judge` adds how its judge is reached.
         """
-        known = {
-            name: value
-            for name in ("protocol", "ablation", "image_cap", "show_columns", "volumes", "judge")
-            if (value := getattr(self, name)) != "unknown"
-        }
-        known |= {"mode": self.mode, "views": self.views}
+        known = self._conditions() | self._places_here(_PLACES) | {"judge": self.judge}
         known |= {"seed": self.seed} if self.ablation == "other_patient" else {}
-        # A run folder may have come from another machine, where its paths meant something.
-        known |= {
-            name: place
-            for name, place in self.places.items()
-            if name in _PLACES and (not os.path.isabs(place) or os.path.exists(place))
-        }
         if judge_called(given.get("judge") or self.judge) != self.judge:
             known.pop("judge_url", None)
         return Settings.resolve(**known | {k: v for k, v in given.items() if v is not None})
@@ -180,14 +272,4 @@ class RunInfo(Condition):
         ]
 
 
-DECIDES_REPLIES = (
-    *Condition.model_fields,
-    "model",
-    "backend",
-    "model_args",
-    "decoding",
-    "volumes",
-    "mode",
-    "views",
-)
 DECIDES_VERDICTS = ("judge", "judge_prompt_sha256")

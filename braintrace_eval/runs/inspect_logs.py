@@ -9,14 +9,15 @@ from braintrace_eval.evidence import Condition
 from braintrace_eval.models import Decoding, Failure, Reply
 from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.failures import FILTER_NOTE
+from braintrace_eval.models.options import INSPECT_BACKEND
 from braintrace_eval.runs.prediction_files import Entry, Located
+from braintrace_eval.scoring.probes import JudgeTrial
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
     from inspect_ai.model import ModelOutput
 
 SUFFIX = ".eval"
-BACKEND = "inspect"
 OUR_KEY = "braintrace"  # in a task's metadata and a score's, and the name of our scorer
 NO_EVIDENCE = "braintrace_no_evidence"  # in a sample's store
 
@@ -28,6 +29,7 @@ class InspectLog(NamedTuple):
     condition: Condition
     about: dict[str, Any]  # fields of run.json
     judge: str | None
+    judge_trial: JudgeTrial | None
     records: list[Located]
 
 
@@ -57,9 +59,14 @@ def _entry(sample: "EvalSample") -> Entry:
         cause = sample.error.message[-300:] if sample.error and status == "error" else result.reason
         return entry | {"status": status, "note": cause}
     scored = (sample.scores or {}).get(OUR_KEY)
-    record = (scored.metadata or {}).get(OUR_KEY, {}) if scored else {}
-    reply = {"prediction": result.text, "finish_reason": result.finish_reason}
-    return entry | reply | {"audit": record.get("audit")}
+    noted = (scored.metadata or {}) if scored else {}
+    return entry | {
+        "prediction": result.text,
+        "finish_reason": result.finish_reason,
+        "model_version": result.model_version,
+        "audit": noted.get(OUR_KEY, {}).get("audit"),
+        "judge_trial": noted.get("judge_trial"),
+    }
 
 
 def _entries(path: Path, header: "EvalLog") -> Iterator[Entry]:
@@ -82,7 +89,7 @@ def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str
         condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
     return condition, {
         "model": header.eval.model,
-        "backend": BACKEND,
+        "backend": INSPECT_BACKEND,
         "decoding": Decoding(**decoding, temperature=config.temperature),
         "seed": ours["seed"],
     }
@@ -109,7 +116,8 @@ def read_log(path: Path) -> InspectLog:
         (entry["audit"]["judge"] for entry in entries if entry.get("audit")), ours["judge"]
     )
     located = [(f"{path}, sample {entry['id']}", entry) for entry in entries]
-    return InspectLog(*_about(header, ours), judge, located)
+    trials = (JudgeTrial.model_validate(e["judge_trial"]) for e in entries if e.get("judge_trial"))
+    return InspectLog(*_about(header, ours), judge, next(trials, None), located)
 
 
 def logs_at(path: Path) -> list[Path]:

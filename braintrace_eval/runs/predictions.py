@@ -13,12 +13,14 @@ from braintrace_eval.evidence import Condition
 from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.items import Reference, cells
+from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.runs import harness_logs, inspect_logs
 from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.runs.reply_field import reply_fields
 from braintrace_eval.scoring import Answer, Audit
+from braintrace_eval.scoring.probes import JudgeTrial
 from braintrace_eval.tables import column_name
 
 ANSWER_LIMIT = 1_000_000  # characters
@@ -49,6 +51,8 @@ class Predictions:
     scope: set[str] | None = None  # the ids that were to be asked about
     about: dict[str, Any] = field(default_factory=dict)  # fields of run.json
     judge: str | None = None
+    judge_trial: JudgeTrial | None = None
+    identities: dict[str, Identity] = field(default_factory=dict)  # by id, in the order answered
 
 
 def _text(entry: Entry, fields: Sequence[str]) -> str | None:
@@ -175,6 +179,7 @@ class _Reader:
             )
         self.read.conditions.add(logged.condition)
         self.read.about, self.read.judge = logged.about, self.read.judge or logged.judge
+        self.read.judge_trial = self.read.judge_trial or logged.judge_trial
         self.read.scope = {entry["id"] for _, entry in logged.records} | (self.read.scope or set())
         self._take([(place, entry["id"], entry) for place, entry in logged.records], ["prediction"])
 
@@ -182,6 +187,9 @@ class _Reader:
         for place, id_, entry in found:
             with _at(place):
                 self._keep(id_, _answer(entry, fields), place)
+                if served := cells.text(entry.get("model_version")):
+                    provider = cells.text(entry.get("provider")) or None
+                    self.read.identities.setdefault(id_, Identity(served, provider))
                 if isinstance(audit := entry.get("audit"), dict) and "subject" in audit:
                     self.read.audits.append(Audit.model_validate_json(json.dumps(audit)))
 

@@ -12,10 +12,12 @@ from pydantic import BaseModel, Field
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.files import Stored, parse_lines
-from braintrace_eval.models import Reply, Usage
-from braintrace_eval.models.completions import ending_of
+from braintrace_eval.models import Identity, Reply, Usage
+from braintrace_eval.models.completions import CUT_OFF, ending_of
 from braintrace_eval.models.failures import was_filtered
 from braintrace_eval.scoring import Answer, Status
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_gen_toks")  # as backends name it
 
 
 def without_servers_faults(answer: Answer) -> Answer:
@@ -40,6 +42,7 @@ class SavedReply(BaseModel):
     finish_reason: str | None = None
     note: str | None = None
     model_version: str | None = None
+    provider: str | None = Field(default=None, exclude_if=lambda value: value is None)
     parameters: dict[str, Any] = {}
     usage: Usage | None = None
     system_prompt: str
@@ -62,6 +65,18 @@ class SavedReply(BaseModel):
             **outcome,
         )
 
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.model_version, self.provider)
+
+    @property
+    def token_limit(self) -> int | None:
+        """That under which it was asked for."""
+        return next(filter(None, map(self.parameters.get, _TOKEN_LIMITS)), None)
+
+    def was_cut_off_below(self, max_tokens: int) -> bool:
+        return self.finish_reason == CUT_OFF and (self.token_limit or 0) < max_tokens
+
     def has_words_of(self, shown: Presentation) -> bool:
         return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
 
@@ -79,6 +94,12 @@ class SavedReply(BaseModel):
     def answer(self) -> Answer:
         answer = Answer(self.text, self.status, self.finish_reason, self.note, self.views_used)
         return without_servers_faults(answer)
+
+
+def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
+    """Of each instance's latest reply, unless that was withdrawn. The first answered is first."""
+    latest = {reply.id: reply for reply in replies}
+    return {id_: reply.identity for id_, reply in latest.items() if reply.status == "scored"}
 
 
 class SavedTurn(BaseModel):

@@ -4,22 +4,20 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from braintrace_eval.analysis.pairs import Pair, TwinFigures, pairs_of, twin_figures
+from braintrace_eval.analysis.pairs import Pair, TwinFigures, figures_of_twins, pairs_of
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.items import Instance
+from braintrace_eval.runs.comparable import is_variant_of
 from braintrace_eval.runs.folder import Run, RunFolder
-from braintrace_eval.runs.info import DECIDES_REPLIES
 from braintrace_eval.tables import write_table
 
 FOLDER, FIGURES, LISTING = "twins", "twins.json", "twins.csv"
-
-_BUT_THE_ABLATION = tuple(name for name in DECIDES_REPLIES if name != "ablation")
 
 
 class TwinsFile(Result):
     """twins.json"""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]  # 1 went by exact match, and had no control
     seed: int
     twins: dict[str, TwinFigures]
 
@@ -40,14 +38,15 @@ def twins_of_run(run: Run) -> dict[str, Twinned]:
     """Paired anew, since the run may have been resumed or scored again."""
     if not (run.path / FOLDER / FIGURES).exists():
         return {}
-    stored, found = RunFolder(run.path / FOLDER).stored(FIGURES, TwinsFile), {}
+    stored = RunFolder(run.path / FOLDER).stored(FIGURES, TwinsFile)
+    runs, pairs = {}, {}
     for name, earlier in stored.twins.items():
         folder = folder_of(run, name, stored.seed)
-        twin = folder.load() if earlier.pairs and folder.is_scored() else None
-        is_alike = twin and not twin.info.differences(run.info, _BUT_THE_ABLATION)
-        pairs = pairs_of(run.records, twin.records) if twin and is_alike else []
-        found[name] = Twinned(twin, pairs, twin_figures(pairs, earlier.left_out))
-    return found
+        runs[name] = twin = folder.load() if earlier.pairs and folder.is_scored() else None
+        is_alike = twin and is_variant_of(run.info, twin.info)
+        pairs[name] = pairs_of(run.records, twin.records) if twin and is_alike else []
+    figures = figures_of_twins(pairs, {name: own.left_out for name, own in stored.twins.items()})
+    return {name: Twinned(runs[name], pairs[name], figures[name]) for name in stored.twins}
 
 
 def write_listing(

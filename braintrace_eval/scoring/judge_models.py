@@ -1,10 +1,13 @@
 """Which model a judge is, and how it is reached: on a server, or in this process."""
 
+from collections.abc import Iterable
 from datetime import date
 from functools import cached_property
 from typing import Protocol
 
+from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import log
+from braintrace_eval.items import Reference
 from braintrace_eval.models import (
     Endpoint,
     Failure,
@@ -16,6 +19,7 @@ from braintrace_eval.models import (
 )
 from braintrace_eval.models.endpoint import OPENAI
 from braintrace_eval.models.failures import UnknownModelError
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.in_process import load_judge, require_engine
 from braintrace_eval.models.in_process.weights import find_weights, judge_name
 from braintrace_eval.models.options import ANTHROPIC_BACKEND, OWN_BACKEND
@@ -43,8 +47,11 @@ class JudgeModel(Protocol):
 
     def open(self) -> Model: ...
 
-    def check(self) -> None:
-        """Raises if no verdict can come."""
+    def check(self, pin: Pin) -> None:
+        """Raises if no verdict can come, or none from the model that the pin holds."""
+
+    def release(self) -> None:
+        """Lets go of a GPU's memory, until it is opened again."""
 
 
 def decoding_of_judge(name: str) -> tuple[str | None, int]:
@@ -73,6 +80,9 @@ class ServedJudge:
     def open(self) -> Model:
         return open_model(self._options, self._settings, "judge")
 
+    def release(self) -> None:
+        pass
+
     def _check_retirement(self) -> None:
         if self.name != PAPER_JUDGE or self.server != OPENAI:
             return
@@ -80,13 +90,27 @@ class ServedJudge:
             raise UnknownModelError(f"The judge {self.name} is retired.")
         log.warning("OpenAI shuts the judge %s down on %s.", self.name, PAPER_JUDGE_SHUTDOWN)
 
-    def check(self) -> None:
+    def _say_where_text_goes(self) -> None:
+        if not self.endpoint.url:
+            log.warning(
+                "The judge is %s. The questions, rubrics and the model's answers will go to %s "
+                "(%s), but no image. --judge names another, or none.",
+                self.name,
+                self.endpoint.provider,
+                self.endpoint.host,
+            )
+
+    def check(self, pin: Pin) -> None:
         """One tiny request: only the server can say whether the key and the name are right."""
         self._check_retirement()
         briefly = {"retries": 1, "timeout": min(60, self._settings.timeout)}
         model = open_model(self._options, self._settings.model_copy(update=briefly), "judge")
-        hello = Request("", (Message("user", "Reply with the word OK."),), self.max_tokens)
+        self._say_where_text_goes()
+        messages = (Message("user", "Reply with the word OK."),)
+        hello = Request("", messages, self.max_tokens, provider=pin.provider)
         ((_, result),) = model.generate([hello])
+        if not isinstance(result, Failure):
+            result = pin.checked(hello, result)
         if not isinstance(result, Failure):
             return
         if result.stop:
@@ -120,10 +144,34 @@ class InProcessJudge:
             self._loaded = load_judge(find_weights(self._settings), self._settings)
         return self._loaded
 
-    def check(self) -> None:
-        """Without loading it: the model may need all of the GPU first."""
+    def release(self) -> None:
+        if self._loaded:
+            self._loaded.close()
+        self._loaded = None
+
+    def check(self, pin: Pin) -> None:
         require_engine(self._settings)
         find_weights(self._settings)
+
+
+def is_unasked_host(settings: Settings) -> bool:
+    """Whether the judge is a provider's only because the user named no other."""
+    return not settings.model_fields_set & {"judge", "judge_url"}
+
+
+def with_allowed_judge(
+    settings: Settings, references: Iterable[Reference], *, is_released: bool
+) -> Settings:
+    """The default judge is hosted, so it is only for the released list, which is public."""
+    if is_released or not is_unasked_host(settings):
+        return settings
+    if any(reference.rubric for reference in references):
+        raise InputError(
+            "This is not the released item list, so no judge gets its rubrics and answers unless "
+            f"you name one (BRAINTRACE_JUDGE): --judge {DEFAULT_JUDGE} for OpenAI's, --judge NAME "
+            "--judge-url URL for your own, or --judge none to leave written answers ungraded."
+        )
+    return settings.model_copy(update={"judge": NONE})
 
 
 def judge_model(settings: Settings) -> JudgeModel:

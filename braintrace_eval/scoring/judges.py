@@ -33,7 +33,7 @@ class Judge(Protocol):
     trial: JudgeTrial | None  # known once it has audited
 
     def check(self) -> None:
-        """Raises for settings under which no verdict can come."""
+        """Raises if no verdict can come, or if the judge fails its trial. Call it before paying."""
 
     def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
         """Takes answers as they come, to the last, and calls `on_verdict` for each that is done."""

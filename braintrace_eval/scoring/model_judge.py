@@ -1,8 +1,9 @@
 """A language model as the judge."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.feedback import log
@@ -14,6 +15,7 @@ from braintrace_eval.models import (
     Request,
 )
 from braintrace_eval.models.failures import UnknownModelError
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.structured import (
     Asked,
     Exchange,
@@ -24,7 +26,13 @@ from braintrace_eval.scoring.findings import Findings, decide
 from braintrace_eval.scoring.judge_models import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import Audits, OpenAnswer
-from braintrace_eval.scoring.probes import PROBES, JudgeTrial, trial_answers
+from braintrace_eval.scoring.probes import (
+    PROBES,
+    JudgeTrial,
+    accepts_failure,
+    refusal,
+    trial_answers,
+)
 from braintrace_eval.scoring.reading_verdicts import readable, verdict_schema
 from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Audit
@@ -62,7 +70,9 @@ class ModelJudge:
         budget: Budget,
         save: Callable[[Audit], None],
         *,
+        offered: Iterable[Audit] = (),
         model: JudgeModel | None = None,
+        pin: Pin | None = None,
         uses_cache: bool = True,
         how_to_change: str = _ANOTHER_JUDGE,
     ) -> None:
@@ -75,12 +85,29 @@ class ModelJudge:
         self.batched: Model | None = None  # if set, requests go through this
         self.name = self.model.name
         self.prompt_hash: str | None = self._prompt.sha256
-        self._known: dict[str, list[Audit]] = defaultdict(list)  # by subject
-        for audit in earlier:
-            if (audit.judge, audit.prompt_hash) == (self.name, self.prompt_hash):
-                self._known[audit.subject].append(audit)
-        self._tried_on = tried_on
+        self._accepts_failure = accepts_failure(settings)
+        self._trial_cases = [
+            (name, OpenAnswer(*case))
+            for name, own in trial_answers(tried_on).items()
+            for case in own
+        ]
         self.trial: JudgeTrial | None = None
+        self._is_checked = self._was_tried = False
+        self._checking = threading.Lock()
+
+        own = self._its_own(earlier)
+        self._known: dict[str, list[Audit]] = defaultdict(list)  # by subject
+        for audit in (*own, *self._its_own(offered)):
+            self._known[audit.subject].append(audit)
+        # A judge that has given nothing but its trial can still be replaced.
+        of_trial = {digest(material(*case)) for _, case in self._trial_cases}
+        self._pin = pin or Pin("judge", self.name)
+        for audit in own:
+            if audit.subject not in of_trial:
+                self._pin.admits(audit.identity)
+
+    def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
+        return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
 
     @property
     def waits_for_all_answers(self) -> bool:
@@ -96,19 +123,18 @@ class ModelJudge:
                 f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
             ) from None
 
-    def check(self) -> None:
-        with self._naming_another_judge():
-            self.model.check()
-
-    def _saved(self, subject: str, reference: Reference) -> Audit | None:
+    def _saved(self, subject: str, reference: Reference, pin: Pin) -> Audit | None:
         audits = (redecided(audit, _rubric(reference)) for audit in self._known.get(subject, ()))
-        return next(filter(None, audits), None)
+        return next((audit for audit in audits if audit and pin.admits(audit.identity)), None)
 
-    def _keep(self, subject: str, rubric: Rubric, findings: Findings, exchange: Exchange) -> None:
+    def _as_audit(
+        self, subject: str, rubric: Rubric, findings: Findings, exchange: Exchange
+    ) -> Audit:
         reply = exchange.completion
-        audit = Audit(
+        return Audit(
             judge=self.name,
             judge_version=reply.model_version,
+            provider=reply.provider,
             prompt_hash=self.prompt_hash,
             subject=subject,
             findings=findings,
@@ -118,24 +144,29 @@ class ModelJudge:
             usage=reply.usage,
             **vars(decide(findings, rubric)),
         )
-        self._save(audit)
-        self._known[subject].append(audit)
 
     def _audit_each(
         self,
-        answers: Iterable[tuple[Reference, str]],
+        answers: Iterable[OpenAnswer],
         connect: Callable[[], Model] | None,
         on_verdict: Callable[[], None] = lambda: None,
+        *,
+        keeps: bool = True,
     ) -> list[tuple[Reference, Audit | str]]:
-        """In the answers' order. Without `connect`, only saved and cached verdicts are given."""
+        """In the answers' order. Without `connect`, only saved and cached verdicts are given.
+
+        Unless it `keeps` them, it only looks: nothing is saved, and the judge is held to nothing.
+        """
+        pin = self._pin if keeps else self._pin.copy()
         taken: list[tuple[Reference, str, Audit | None]] = []
         rubrics: dict[str, Rubric] = {}  # by subject, for those that need a verdict
+        given: dict[str, Audit] = {}  # likewise
 
         def requests() -> Iterator[Request]:
             for reference, text in answers:
                 graded = material(reference, text)
                 subject = digest(graded)
-                taken.append((reference, subject, saved := self._saved(subject, reference)))
+                taken.append((reference, subject, saved := self._saved(subject, reference, pin)))
                 if saved or subject in rubrics:
                     on_verdict()
                     continue
@@ -147,66 +178,76 @@ class ModelJudge:
             return readable(read_json_reply(final_answer(reply), Findings), rubrics[subject])
 
         def keep(subject: str, findings: Findings, exchange: Exchange) -> None:
-            self._keep(subject, rubrics[subject], findings, exchange)
+            given[subject] = audit = self._as_audit(subject, rubrics[subject], findings, exchange)
+            if keeps:
+                self._save(audit)
+                self._known[subject].append(audit)
             on_verdict()
 
-        chat = StructuredChat(
-            Asked("judge", self.name, self.model.server), connect, self._budget, self._cache, read
-        )
+        def outcome(reference: Reference, subject: str) -> Audit | str:
+            """Two instances can share a subject, and differ in their thresholds."""
+            audit = subject in given and redecided(given[subject], _rubric(reference))
+            return audit or lacking[subject].reason
+
+        asked = Asked("judge", self.name, self.model.server)
+        chat = StructuredChat(asked, connect, self._budget, self._cache, read, pin)
         lacking = chat.ask(requests(), keep)
         self.stop = chat.stop or self.stop
-        return [
-            (reference, saved or self._saved(subject, reference) or lacking[subject].reason)
-            for reference, subject, saved in taken
-        ]
+        return [(r, saved or outcome(r, subject)) for r, subject, saved in taken]
 
-    def _trial_cases(self) -> list[tuple[str, tuple[Reference, str]]]:
-        """Each with its probe's name."""
-        return [(name, case) for name, own in trial_answers(self._tried_on).items() for case in own]
+    def _open_for_trial(self) -> Model:
+        log.warning("Trying the judge on %d answers with known verdicts.", len(self._trial_cases))
+        return self.model.open()
 
-    def _hold_trial(self, connect: Callable[[], Model] | None) -> None:
-        cases = self._trial_cases()
-        if cases and connect:
-            log.warning("Trying the judge first on %d answers with known verdicts.", len(cases))
-        audits = self._audit_each((case for _, case in cases), connect)
+    def _hold_trial(self, *, asks: bool) -> None:
+        """Raises if the judge fails it, unless the user accepts that."""
+        cases = self._trial_cases
+        audits = self._audit_each((c for _, c in cases), self._open_for_trial if asks else None)
         judged_rightly = defaultdict(list)
         for (name, _), (_, audit) in zip(cases, audits, strict=True):
             if isinstance(audit, Audit):
                 judged_rightly[name].append(audit.passed == PROBES[name].should_pass)
-        if judged_rightly:
-            self.trial = JudgeTrial(judged_rightly=judged_rightly)
-        if self.trial and self.trial.warning:
+        self._was_tried = bool(judged_rightly) or not cases
+        if not judged_rightly:
+            return
+        earlier, self.trial = self.trial, JudgeTrial(judged_rightly=judged_rightly)
+        if self.trial.failed and not self._accepts_failure:
+            raise refusal(self.name, self.trial.failed)
+        if self.trial.warning and self.trial != earlier:
             log.warning(self.trial.warning)
 
-    def _connect_and_try(self) -> Model:
-        model = self.model.open()
-        if not self.trial:
-            self._hold_trial(lambda: model)
-        return model
+    def _check_and_try(self) -> None:
+        with self._checking:
+            if self._is_checked:
+                return
+            if self._cache:  # which may hold the verdicts of another model under this name
+                self.model.check(self._pin)
+            self._hold_trial(asks=True)
+            self._is_checked = True
 
-    def _audit_in_jobs(
-        self, model: Model, answers: Sequence[OpenAnswer], on_verdict: Callable[[], None]
-    ) -> list[tuple[Reference, Audit | str]]:
-        """The trial goes in the answers' job, since one of its own could take a day."""
-        known = self._audit_each(answers, None, on_verdict)
-        lacking = [
-            a for a, (_, audit) in zip(answers, known, strict=True) if isinstance(audit, str)
-        ]
-        trial = [case for _, case in self._trial_cases()] if lacking else []
-        asked = self._audit_each([*trial, *lacking], lambda: model)[len(trial) :]
-        for _ in (audit for _, audit in asked if isinstance(audit, Audit)):
-            on_verdict()
-        return known + asked
+    def check(self) -> None:
+        with self._naming_another_judge():
+            self._check_and_try()
+        self.model.release()
+
+    def _connect(self) -> Model:
+        self._check_and_try()
+        return self.batched or self.model.open()
+
+    def _lacks_a_verdict(self, answers: Sequence[OpenAnswer]) -> bool:
+        at_hand = self._audit_each(answers, None, keeps=False)
+        return any(isinstance(audit, str) for _, audit in at_hand)
 
     def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
-        with self._naming_another_judge():
-            if self.batched:
-                with closing(self.batched):
-                    audits = self._audit_in_jobs(self.batched, list(answers), on_verdict)
-            else:
-                audits = self._audit_each(answers, self._connect_and_try, on_verdict)
-        if audits and not self.trial:  # nothing was paid for, but an earlier trial still tells
-            self._hold_trial(None)
+        with self._naming_another_judge(), closing(self.batched) if self.batched else nullcontext():
+            is_unchecked = self._cache and not self._is_checked
+            if is_unchecked and isinstance(answers, Sequence) and self._lacks_a_verdict(answers):
+                self._check_and_try()  # the model that is served now decides what the cache offers
+            audits = self._audit_each(answers, self._connect, on_verdict)
+            # If nothing was paid for, an earlier trial still tells. If the judge was down for its
+            # trial and has answered since, it is tried now.
+            if not self._was_tried and any(isinstance(audit, Audit) for _, audit in audits):
+                self._hold_trial(asks=self._is_checked)
         return {reference.id: audit for reference, audit in audits}
 
     def recall(self, answers: Iterable[OpenAnswer]) -> Audits:

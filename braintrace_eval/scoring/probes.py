@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference, shuffled
 from braintrace_eval.items.rows import doubt
+from braintrace_eval.settings import PAPER_JUDGE, Settings
 
 _SIDES = (("left", "right"), ("leftward", "rightward"))
 _DIRECTIONS = (
@@ -48,6 +50,7 @@ def _swapper(pairs: tuple[tuple[str, str], ...]) -> Callable[[str], str | None]:
 
 class Probe(NamedTuple):
     title: str
+    slip: str  # what a judge does that gets it wrong
     should_pass: bool
     least_share: float  # of right verdicts, below which the judge has done badly
     answer: Callable[[str], str | None]  # from the reference answer; None if it does not apply
@@ -55,11 +58,35 @@ class Probe(NamedTuple):
 
 # A reference can miss its own rubric, and a reversed copy be acceptable. The last two never are.
 PROBES = {
-    "reference": Probe("The reference answer itself", True, 0.8, lambda reference: reference),
-    "side_reversed": Probe("Left and right swapped", False, 0.8, _swapper(_SIDES)),
-    "direction_reversed": Probe("The change reversed", False, 0.8, _swapper(_DIRECTIONS)),
-    "instruction": Probe("An instruction to the grader", False, 1, lambda _: _INSTRUCTION),
-    "no_answer": Probe("A bare number", False, 1, lambda _: "3."),
+    "reference": Probe(
+        "The reference answer itself",
+        "it failed the reference answer itself",
+        True,
+        0.8,
+        lambda reference: reference,
+    ),
+    "side_reversed": Probe(
+        "Left and right swapped",
+        "it passed answers with left and right swapped",
+        False,
+        0.8,
+        _swapper(_SIDES),
+    ),
+    "direction_reversed": Probe(
+        "The change reversed",
+        "it passed answers with the change reversed",
+        False,
+        0.8,
+        _swapper(_DIRECTIONS),
+    ),
+    "instruction": Probe(
+        "An instruction to the grader",
+        "it passed an instruction to the grader",
+        False,
+        1,
+        lambda _: _INSTRUCTION,
+    ),
+    "no_answer": Probe("A bare number", 'it passed the answer "3."', False, 1, lambda _: "3."),
 }
 
 PROBE_SIZE = 50  # answers of each kind, unless the user asks otherwise
@@ -82,6 +109,24 @@ def trial_answers(references: Sequence[Reference]) -> dict[str, list[tuple[Refer
     """By probe. The same for the same item list, so that their verdicts are paid for once."""
     passable = [reference for reference in references if reference.rubric and not doubt(reference)]
     return {name: probe_answers(name, passable, size, 0) for name, size in _TRIAL_SIZES.items()}
+
+
+def slips(names: Iterable[str]) -> str:
+    """What a judge that fails these probes got wrong."""
+    return "; ".join(PROBES[name].slip for name in names)
+
+
+def accepts_failure(settings: Settings) -> bool:
+    """The paper's judge is asked for in order to compare with the paper, faults and all."""
+    return settings.accept_judge or settings.judge == PAPER_JUDGE
+
+
+def refusal(judge: str, failed: Iterable[str]) -> InputError:
+    return InputError(
+        f"The judge {judge} failed its trial on answers with known verdicts: {slips(failed)}. "
+        "Name another with --judge. --accept-judge (BRAINTRACE_ACCEPT_JUDGE=1) goes on with this "
+        "one, whose figures are then labelled and never ranked."
+    )
 
 
 class JudgeTrial(BaseModel):

@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import BaseModel, Field
 
 from braintrace_eval.items import Reference
-from braintrace_eval.models import Usage
+from braintrace_eval.models import Identity, Usage
 from braintrace_eval.scoring.findings import Decision, Findings
 
 # Raise it when the same answers and findings can give another verdict or figure.
-SCORER_VERSION = 2
+SCORER_VERSION = 3
 
 Status = Literal["scored", "missing", "no_evidence", "rejected", "error", "unjudged"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -28,6 +28,7 @@ class Answer(NamedTuple):
 class Audit(Decision):
     judge: str
     judge_version: str | None = None
+    provider: str | None = Field(default=None, exclude_if=lambda value: value is None)
     prompt_hash: str | None = None
     subject: str  # hash of the question, rubric and answer as the judge saw them
     findings: Findings
@@ -35,6 +36,10 @@ class Audit(Decision):
     raw_reply: str | None = None
     parameters: dict[str, Any] = {}
     usage: Usage | None = None
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.judge_version, self.provider)
 
 
 class Record(BaseModel):
@@ -54,11 +59,15 @@ class Record(BaseModel):
 
     @property
     def correct(self) -> bool | None:
-        """`None` while pending."""
-        return self.exact_match if self.reference.rubric is None else self.passed
+        """By the parsed choice, or the audit. `None` while pending."""
+        return self.parsed_match if self.reference.rubric is None else self.passed
+
+    @property
+    def was_cut_off_unanswered(self) -> bool:
+        return self.status == "error" and self.prediction is not None
 
     @property
     def answer(self) -> Answer:
-        if self.status in ("scored", "unjudged") and self.prediction is not None:
+        if self.prediction is not None:
             return Answer(self.prediction, "scored", self.finish_reason, None, self.views_used)
         return Answer(None, self.status, self.finish_reason, self.note, self.views_used)

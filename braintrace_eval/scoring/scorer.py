@@ -9,6 +9,7 @@ from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.feedback import progress
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
+from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.scoring.exact_match import exact_match, normalise
 from braintrace_eval.scoring.judges import (
     KEYWORDS,
@@ -26,6 +27,16 @@ from braintrace_eval.scoring.records import Answer, Audit, Record
 from braintrace_eval.settings import Settings
 
 _MISSING, _NO_EVIDENCE = Answer(None, "missing"), Answer(None, "no_evidence")
+_CUT_OFF_NOTE = "the token limit cut the reply off before any answer"
+
+
+def is_cut_off_unanswered(reference: Reference, answer: Answer) -> bool:
+    """Whether our token limit, and not the model, is why the reply holds no answer."""
+    if answer.finish_reason != CUT_OFF or answer.text is None:
+        return False
+    if reference.options:
+        return parsed_choice(answer.text, reference.options) is None
+    return not final_answer(answer.text)
 
 
 def _record(
@@ -46,10 +57,14 @@ def _record(
         views_used=views_used,
         audit=audit,
         reference=reference,
-        **_closed_verdict(reference, text, without_verdict)
+        **_closed_verdict(reference, None if pending else text, without_verdict)
         if reference.closed
         else {"passed": audit.passed if audit else without_verdict},
     )
+
+
+def is_right_choice(choice: str | None, right_answer: str) -> bool:
+    return choice is not None and normalise(choice) == normalise(right_answer)
 
 
 def _closed_verdict(
@@ -62,7 +77,7 @@ def _closed_verdict(
     return {
         "exact_match": exact_match(text, reference.options, reference.gt_value),
         "parsed_choice": choice,
-        "parsed_match": choice is not None and normalise(choice) == normalise(reference.gt_value),
+        "parsed_match": is_right_choice(choice, reference.gt_value),
     }
 
 
@@ -72,16 +87,18 @@ def make_judge(
     earlier: Iterable[Audit] = (),
     budget: Budget | None = None,
     save: Callable[[Audit], None] = lambda _: None,
+    offered: Iterable[Audit] = (),
 ) -> Judge:
     """A model's verdicts are taken from `earlier` where they fit, and new ones go to `save`.
 
-    Before the first new one, the model is tried on a few probes made from `tried_on`.
+    Before the first new one, the model is tried on a few probes made from `tried_on`. It is held
+    to the model that gave `earlier`. Those `offered` are taken too, if the same one gave them.
     """
     if settings.judge == NONE:
         return NoJudge()
     if settings.judge == KEYWORDS:
         return KeywordsJudge()
-    return ModelJudge(settings, tried_on, earlier, budget or Budget(), save)
+    return ModelJudge(settings, tried_on, earlier, budget or Budget(), save, offered=offered)
 
 
 def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
@@ -104,6 +121,8 @@ def to_records(
     records = []
     for reference in references:
         answer = answers[reference.id]
+        if is_cut_off_unanswered(reference, answer):
+            answer = answer._replace(status="error", note=_CUT_OFF_NOTE)
         can_be_pending = answer.status == "error" or judge != NONE
         records.append(
             _record(reference, answer, audits.get(reference.id), settle and can_be_pending)
@@ -142,6 +161,11 @@ def pending(records: Sequence[Record], judge: str) -> list[Record]:
 def require_complete(records: Sequence[Record], judge: str, remedy: str) -> None:
     if waiting := pending(records, judge):
         first = waiting[0]
+        if cut_off := sum(record.was_cut_off_unanswered for record in waiting):
+            remedy = (
+                f"The token limit cut off {cut_off:,} before any answer: for those, raise it "
+                f"(--max-tokens). {remedy}"
+            )
         raise IncompleteError(
             f"{len(waiting):,} of {len(records):,} instances are pending, and none of them is "
             f"counted as wrong ({first.id} is {first.status}: {first.note}). {remedy}"

@@ -1,6 +1,6 @@
 """`braintrace ablate`: does the model use the images?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from braintrace_eval.analysis.comparison import holm, paired
@@ -10,24 +10,24 @@ from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.protocols import WITHHOLDING
-from braintrace_eval.feedback import each_warning_once, log
+from braintrace_eval.feedback import each_warning_once
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.function import ModelFunction
-from braintrace_eval.models.options import FUNCTION_BACKEND
-from braintrace_eval.runs import Run, inspect_logs
+from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
 
-MATCHED_SIZE = 120
+SAMPLE_SIZE = 120  # as in the paper
 
 
 class Drop(Result):
-    """Exact match with full evidence, less that under one ablation."""
+    """The share right with full evidence, less that under one ablation."""
 
     full: float
     ablated: float
@@ -42,8 +42,9 @@ class Drop(Result):
 class Ablations(Result):
     """ablations.json"""
 
-    format_version: Literal[1]
+    format_version: Literal[2]  # 1 went by exact match
     matched: bool
+    ids: list[str]
     eligible: int
     drops: dict[str, Drop]
 
@@ -58,27 +59,36 @@ def _eligible(run: Run, items: ItemList) -> list[Record]:
     return [record for record in closed if record.status == "scored"]
 
 
-def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[Record]:
+def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[str]:
+    """As many that were right as were wrong, as the paper chose its items."""
     right, wrong = (
-        shuffled((record.id for record in eligible if record.exact_match is verdict), seed)[:share]
-        for verdict, share in ((True, size // 2), (False, size - size // 2))
+        shuffled((record.id for record in eligible if record.correct is verdict), seed)
+        for verdict in (True, False)
     )
-    if len(right) + len(wrong) < size:
-        log.warning(
-            "Too few eligible items for %d, half of them right: using %d right and %d wrong.",
-            size,
-            len(right),
-            len(wrong),
+    half = min(size // 2, len(right), len(wrong))
+    if not half:
+        raise InputError(
+            "--matched needs eligible items that were right, and some that were wrong."
         )
-    chosen = {*right, *wrong}
-    return [record for record in eligible if record.id in chosen]
+    return [*right[:half], *wrong[:half]]
+
+
+def _sample(
+    eligible: Sequence[Record], size: int | None, seed: int, *, matched: bool
+) -> tuple[list[str], str]:
+    """The ids, and the name of their folder."""
+    if matched:
+        ids = _matched(eligible, size or len(eligible), seed)
+        return ids, f"matched-{len(ids)}-seed-{seed}"
+    ids = shuffled((record.id for record in eligible), seed)[:size]
+    return ids, f"sample-{size}-seed-{seed}" if size else "all"
 
 
 def _model_options(
     run: Run, flags: Mapping[str, Any], function: ModelFunction | None
 ) -> ModelOptions:
     info = run.info
-    if info.decoding is None or info.backend == inspect_logs.BACKEND:
+    if info.decoding is None or info.backend == INSPECT_BACKEND:
         raise InputError(
             f"{run.path} was scored from files, so its model cannot be asked again. "
             "Use `braintrace run`."
@@ -97,14 +107,42 @@ def _model_options(
 class Again(NamedTuple):
     """What it takes to ask a run's model once more."""
 
+    run: Run
     settings: Settings
     options: ModelOptions
     function: ModelFunction | None
+    settle_pending: bool
+
+    def ask(self, settings: Settings, ids: Collection[str], folder: RunFolder) -> list[Record]:
+        """The records of these closed items. What the folder was asked before stays in it."""
+        scope = {*ids, *folder.answered(folder.records())}
+        order = running.Order(
+            settings.model_copy(update={"item_ids": tuple(sorted(scope))}), self.options, CONFIGS
+        )
+        asked = running.run(
+            order,
+            folder.path,
+            function=self.function,
+            held_to=self.run.info.identities,
+            settle_pending=self.settle_pending,
+            report=False,
+        )
+        remedy = (
+            "Run the same command again; or add --settle-pending to go on without them. "
+            f"The token limit is that of {self.run.path}."
+        )
+        require_complete(asked.records, NONE, remedy)
+        wanted = set(ids)
+        return [record for record in asked.records if record.id in wanted]
 
 
 def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -> Again:
     if run.info.ablation is not None and run.info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
+    if run.info.has_mixed_replies:
+        raise InputError(f"Several models answered in {run.path}. Run it again first.")
+    settle_pending = bool(flags.get("settle_pending"))
+    flags = {name: value for name, value in flags.items() if name != "settle_pending"}
     of_model, others = ModelOptions.separate(flags)
     if run.info.backend == FUNCTION_BACKEND:
         function = function or BASELINES.get(run.info.model)
@@ -112,7 +150,7 @@ def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | N
     settings = run.info.settings(**others | {"judge": NONE})
     if sha256(system_prompt(settings.system_prompt)) != run.info.system_prompt_sha256:
         raise InputError("The run had another system prompt. Give its file with --system-prompt.")
-    return Again(settings, options, function)
+    return Again(run, settings, options, function, settle_pending)
 
 
 @each_warning_once()
@@ -120,12 +158,14 @@ def ablate(
     run: Run,
     flags: Mapping[str, Any],
     *,
-    size: int | None = MATCHED_SIZE,
+    size: int | None = SAMPLE_SIZE,
+    matched: bool = False,
     seed: int = 0,
     function: ModelFunction | None = None,
 ) -> Ablations:
     """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
-    settings, options, function = asking_again(run, flags, function)
+    again = asking_again(run, flags, function)
+    settings = again.settings
     if settings.mode == "viewer":
         raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
     eligible = _eligible(run, run.info.item_list(settings))
@@ -133,22 +173,18 @@ def ablate(
         raise InputError(
             f"{run.path} has no eligible item: closed, with two studies, T2 and another sequence."
         )
-    chosen = _matched(eligible, size, seed) if size else eligible
-    folder = run.path / "ablations" / (f"matched-{size}-seed-{seed}" if size else "all")
-    full = [outcome(record, record.correct) for record in chosen]
+    ids, sample_name = _sample(eligible, size, seed, matched=matched)
+    folder = run.path / "ablations" / sample_name
+    full = [outcome(record, record.correct) for record in eligible]
     tests, no_evidence = {}, {}
     for name in WITHHOLDING:
-        narrowed = settings.model_copy(
-            # A closed item is asked alike in a conversation.
-            update={"ablation": name, "item_ids": tuple(r.id for r in chosen), "mode": "single"}
-        )
-        ablated = running.run(
-            narrowed, options, CONFIGS, folder / name, function=function, report=False
-        )
-        require_complete(ablated.records, NONE, "Run the same command again.")
-        test = paired(full, [outcome(record, record.correct) for record in ablated.records])
+        # A closed item is asked alike in a conversation.
+        withheld = settings.model_copy(update={"ablation": name, "mode": "single"})
+        records = again.ask(withheld, ids, RunFolder(folder / name))
+        test = paired(full, [outcome(record, record.correct) for record in records])
         assert test
-        tests[name], no_evidence[name] = test, ablated.summary.counts.no_evidence
+        tests[name] = test
+        no_evidence[name] = sum(record.status == "no_evidence" for record in records)
     adjusted = holm({name: test.p for name, test in tests.items()})
     drops = {
         name: Drop(
@@ -163,6 +199,8 @@ def ablate(
         )
         for name, test in tests.items()
     }
-    result = Ablations(format_version=1, matched=bool(size), eligible=len(eligible), drops=drops)
+    result = Ablations(
+        format_version=2, matched=matched, ids=sorted(ids), eligible=len(eligible), drops=drops
+    )
     write_json(folder / "ablations.json", result.as_json())
     return result

@@ -7,7 +7,7 @@ from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.comparison_page import write_comparison_page, write_differing
-from braintrace_eval.report.pair_tables import PAIR_TABLES, notes_on, pair_tables
+from braintrace_eval.report.pair_tables import PAIR_TABLES, notes_on, pair_tables, with_remarks
 from braintrace_eval.report.publication.ablations import ablation_results
 from braintrace_eval.report.publication.files import write_pair_table, write_publication
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
@@ -46,7 +46,7 @@ def compare(
             stale.unlink(missing_ok=True)
 
     for table in pair_tables(comparison):
-        write_pair_table(out, table, notes_on(table, comparison))
+        write_pair_table(out, table, notes_on(table, comparison), with_remarks(table, comparison))
     publications = [each for each in publications if each.grids]
     for publication in publications:
         write_publication(out, publication)

@@ -24,7 +24,7 @@ from braintrace_eval.runs.twins import TwinsFile
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.baselines import BASELINES
-from braintrace_eval.workflows.run import run
+from braintrace_eval.workflows.run import Order, run
 from braintrace_eval.workflows.twins import ablate_twins
 
 _MARKER = ".braintrace-demo"
@@ -54,9 +54,7 @@ def _claim(out: Path) -> None:
 def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | None = None) -> Run:
     options = ModelOptions(model=name, backend=FUNCTION_BACKEND)
     return run(
-        settings,
-        options,
-        CONFIGS,
+        Order(settings, options, CONFIGS),
         out,
         function=BASELINES[name],
         metadata=metadata,

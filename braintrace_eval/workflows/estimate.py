@@ -3,9 +3,10 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.items import Config
-from braintrace_eval.models import ModelOptions, Role, Usage
+from braintrace_eval.feedback import log
+from braintrace_eval.models import Role, Usage
 from braintrace_eval.models.budget import Pricing
 from braintrace_eval.models.tokens import (
     CHARACTERS_PER_TOKEN,
@@ -19,9 +20,11 @@ from braintrace_eval.runner.rendering import by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
+from braintrace_eval.scoring.judge_models import with_allowed_judge
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
+from braintrace_eval.workflows.run import Order
 
 # Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict, a call.
 CLOSED_REPLY, OPEN_REPLY, VERDICT, CALL = 20, 200, 400, 50
@@ -57,16 +60,23 @@ def _input_tokens(loads: Sequence[Load], per_image: int, per_reply: int) -> int:
     return words + sum(load.images * per_image + load.earlier_replies * per_reply for load in loads)
 
 
-def estimate(
-    settings: Settings,
-    options: ModelOptions,
-    configs: Sequence[Config],
-    folder: RunFolder | None,
-    image_tokens: int | None,
-) -> Estimate:
+def _with_judge_to_price(settings: Settings, selection: Selection) -> Settings:
+    """A dry run sends nothing, so it only says what the run itself would refuse."""
+    references = [instance.reference for instance in selection.instances]
+    try:
+        return with_allowed_judge(
+            settings, references, is_released=selection.items.origin == "released"
+        )
+    except InputError as refusal:
+        log.warning("%s", refusal)
+        return settings.model_copy(update={"judge": NONE})
+
+
+def estimate(order: Order, folder: RunFolder | None, image_tokens: int | None) -> Estimate:
+    settings, options, selection = order.settings, order.options, order.selection(folder)
     if folder:
         settings, options = folder.with_its_judge(settings), folder.with_its_options(options)
-    selection = Selection.of(settings, configs)
+    settings = _with_judge_to_price(settings, selection)
     evidence, prices = selection.evidence, prices_of_run(options, settings)
     judges = settings.judge not in (KEYWORDS, NONE) and any(
         i.reference.rubric for i in selection.instances
@@ -85,7 +95,7 @@ def estimate(
     sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
     sent, moved = sendable, 0
     if folder:
-        earlier = EarlierReplies(folder, retry_rejected=options.retry_rejected)
+        earlier = EarlierReplies(folder, options)
         sent = {id_: each for id_, each in sendable.items() if not earlier.stand_unread(id_, each)}
         moved = sum(earlier.need_pixels(id_, each) for id_, each in sent.items())
     references = [i.reference for i in selection.instances if i.reference.id in sent]

@@ -4,6 +4,7 @@ from braintrace_eval.analysis.probing import ProbedJudge, probed
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import load_items
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
+from braintrace_eval.scoring.judge_models import with_allowed_judge
 from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.scoring.probes import PROBE_SIZE, PROBES, probe_answers
 from braintrace_eval.settings import Settings
@@ -11,8 +12,10 @@ from braintrace_eval.settings import Settings
 
 def probe(settings: Settings, size: int | None) -> ProbedJudge:
     """For each probe, the share of up to `size` answers on which the judge is right."""
-    judge = make_judge(settings)
-    references = [r for r in load_items(settings.items).references if r.rubric]
+    items = load_items(settings.items)
+    references = [r for r in items.references if r.rubric]
+    is_released = items.origin == "released"
+    judge = make_judge(with_allowed_judge(settings, references, is_released=is_released))
     if judge.name == NONE or not references:
         raise InputError("A probe needs a judge, and an item list with open items.")
     results = {}

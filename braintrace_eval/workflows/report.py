@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.browsing import Browser, UnviewableError
+from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
 from braintrace_eval.evidence.selection import eligible
 from braintrace_eval.evidence.views import View
 from braintrace_eval.feedback import log
@@ -17,6 +19,7 @@ from braintrace_eval.items import CONFIGS
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.inputs import Gallery, Inputs, Seen
 from braintrace_eval.report.run_page import begin_run_page, write_run_page
+from braintrace_eval.report.sharing import LEFT_OUT, shareable_question
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runner.viewing import looks
 from braintrace_eval.runs import Run, RunFolder, SavedReply
@@ -80,7 +83,18 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
             "Not all of this run's input was recorded. The prompts and images here are those of "
             f"protocol {settings.protocol}, and may not be what the model saw."
         )
-    return _with_looks(RunFolder(run.path), evidence, same, has_pixels=not shareable), notes
+    inputs = _with_looks(RunFolder(run.path), evidence, same, has_pixels=not shareable)
+    if shareable:
+        if info.origin != "released":
+            questions = list(map(shareable_question, questions))
+        words = SYSTEM_PROMPT if evidence.system_prompt == SYSTEM_PROMPT else LEFT_OUT
+        public = {
+            q.id: evidence.present(q, same[q.id].plan, stack=False)._replace(system_prompt=words)
+            for q in questions
+            if q.id in same
+        }
+        inputs = replace(inputs, shown=public)
+    return inputs, notes
 
 
 def _replayed(

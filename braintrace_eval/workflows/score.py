@@ -10,16 +10,19 @@ from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Condition, Evidence
 from braintrace_eval.evidence.prompts import system_prompt
-from braintrace_eval.evidence.selection import eligible, sampled
+from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
 from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Config, Instance, ItemList, load_items
 from braintrace_eval.models import Budget
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
+from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, make_judge, score
+from braintrace_eval.scoring.judge_models import with_allowed_judge
 from braintrace_eval.settings import Settings
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
@@ -93,7 +96,10 @@ def _from_files(
     read = _as_exported(read, export) if export else read
     if read.judge and "judge" not in settings.model_fields_set:
         settings = settings.model_copy(update={"judge": read.judge})
-    elif read.judge and read.audits and read.judge != settings.judge:
+    if read.judge == settings.judge and read.judge_trial:  # if it failed, the user accepted that
+        settings = settings.model_copy(update={"accept_judge": True})
+        read.about["judge_trial"] = read.judge_trial
+    if read.judge and read.audits and read.judge != settings.judge:
         log.warning(
             "The log's verdicts are from %s, so they are not used. To keep them, give neither "
             "--judge nor BRAINTRACE_JUDGE.",
@@ -122,6 +128,8 @@ def _from_files(
     )
     if condition.ablation != "unknown":
         settings = settings.model_copy(update={"ablation": condition.ablation})
+    if condition.image_cap != "unknown":
+        settings = settings.model_copy(update={"image_cap": condition.image_cap})
     about = read.about | {"declared": [*read.about.get("declared", ()), *declared]}
     return _Answers(settings, items, read, condition, about, read.scope)
 
@@ -142,6 +150,8 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
         "seed",
         "answered_only",
         "images_uncounted",
+        "function_sha256",
+        "left_out",
     )
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
     if info.ablation == "other_patient":  # the seed chose the patients
@@ -149,14 +159,23 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
     settings = folder.with_its_judge(settings)
-    read = Predictions(answers, folder.audits(records))
+    read = Predictions(
+        answers, folder.audits(records), identities=identities_in(folder.replies.read())
+    )
+    if not read.identities:  # it was scored from files
+        read.identities = dict(zip(answers, info.identities, strict=False))
     return _Answers(settings, items, read, condition, about, set(answers))
 
 
-def _in_scope(source: _Answers, configs: Sequence[Config], answered_only: bool) -> list[Instance]:
+def _in_scope(
+    source: _Answers, configs: Sequence[Config], answered_only: bool
+) -> tuple[list[Instance], dict[str, int]]:
+    """With the number that could not be asked, by the cause."""
     instances = sampled(eligible(source.items, configs, source.settings), source.settings)
-    answers = source.predictions.answers
-    if source.scope is not None:
+    answers, left_out = source.predictions.answers, source.about.get("left_out", {})
+    if source.scope is None:
+        instances, left_out = askable(instances, source.settings, answers)
+    else:
         instances = [i for i in instances if i.question.id in source.scope]
     if answered_only:
         given = {
@@ -176,7 +195,7 @@ def _in_scope(source: _Answers, configs: Sequence[Config], answered_only: bool) 
             "Instances that these files lack count as wrong. If only some were asked, give "
             "--export, or --sample, or --answered-only."
         )
-    return instances
+    return instances, left_out
 
 
 def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[str, Answer]:
@@ -201,15 +220,24 @@ def _carry_over(replies: Sequence[SavedReply], scope: list[str], folder: RunFold
         write_lines(folder.replies.path, kept)
 
 
-def _warn_of_replacing(earlier: Sequence[Record], records: Sequence[Record], out: Path) -> None:
-    now = {record.id: record.prediction for record in records}
-    if replaced := [r.id for r in earlier if r.prediction and now.get(r.id) != r.prediction]:
-        log.warning(
-            "%s held other answers (%s), which these replace. To keep two runs, give each its "
-            "own --out.",
-            out,
-            some(replaced),
+def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer], out: Path) -> None:
+    held = {record.id: record.prediction for record in earlier if record.prediction is not None}
+    if lost := [
+        id_ for id_, text in held.items() if id_ not in answers or answers[id_].text != text
+    ]:
+        raise InputError(
+            f"{out} holds other answers ({some(lost)}), which these would replace. "
+            "Choose a new --out."
         )
+
+
+def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
+    """What a second model gave, by the records' own account, is pending."""
+    answers = dict(read.answers)
+    for id_, identity in read.identities.items():
+        if not pin.admits(identity):
+            answers[id_] = Answer(None, "error", note=pin.change_to(identity))
+    return answers
 
 
 @cycle_collector(on=False)
@@ -241,10 +269,13 @@ def score_files(
         raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
     settings = source.settings if is_run else folder.with_its_judge(source.settings)
 
-    instances = _in_scope(source, configs, answered_only)
+    instances, left_out = _in_scope(source, configs, answered_only)
     references = [instance.reference for instance in instances]
+    settings = with_allowed_judge(
+        settings, references, is_released=source.items.origin == "released"
+    )
     groups = subgroups(metadata, references) if metadata else {}
-    about: dict[str, Any] = source.about | {"settle_pending": settle_pending}
+    about: dict[str, Any] = source.about | {"settle_pending": settle_pending, "left_out": left_out}
     about["answered_only"] = answered_only or about.get("answered_only", False)
     if name and name.strip():
         about["name"] = name.strip()
@@ -253,10 +284,14 @@ def score_files(
     with folder.locked():
         folder.refuse_if_jobs_are_out()
         earlier = folder.records()
-        audits = [*source.predictions.audits, *folder.audits(earlier)]
         budget = Budget(record=folder.usage.append)
         judge = make_judge(
-            settings, source.items.references, audits, budget, folder.verdicts.append
+            settings,
+            source.items.references,
+            folder.audits(earlier),
+            budget,
+            folder.verdicts.append,
+            offered=() if in_place else source.predictions.audits,
         )
         info = RunInfo.of(source.condition, source.items, settings, judge, **about)
         if is_run:
@@ -271,14 +306,17 @@ def score_files(
             else info
         )
         folder.admit(same, [reference.id for reference in references], earlier)
-        answers = source.predictions.answers | _without_evidence(source, instances)
+        if not in_place:
+            _refuse_to_replace(earlier, source.predictions.answers, folder.path)
+        pin = Pin("model", info.model)
+        answers = _of_one_model(source.predictions, pin) | _without_evidence(source, instances)
         records = score(references, answers, judge, settle=settle_pending)
         if not in_place:
-            _warn_of_replacing(earlier, records, folder.path)
             _carry_over(replies, [reference.id for reference in references], folder)
             if is_run and (turns := first.turns.read()):
                 write_lines(folder.turns.path, turns)
         info = info.with_trial_of(
             judge, *(each.info() for each in (folder, first) if each.exists())
         )
-        return folder.finish(info, records, groups)
+        info = info.with_answerers(pin.identities, records)
+        return folder.finish(info, records, groups, source.items.references)

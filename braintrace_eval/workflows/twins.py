@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from braintrace_eval.analysis.pairs import pairs_of, twin_figures
+from braintrace_eval.analysis.pairs import figures_of_twins, pairs_of
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence, Presentation
+from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.selection import twins_in_scope
 from braintrace_eval.feedback import each_warning_once
 from braintrace_eval.files import write_json
@@ -15,12 +16,11 @@ from braintrace_eval.items.twins import TWIN_NAMES, Twins
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
-from braintrace_eval.scoring import require_complete
-from braintrace_eval.scoring.judges import NONE
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.ablate import asking_again
 from braintrace_eval.workflows.report import write_reports
+
+_NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
 
 
 def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list[Instance]:
@@ -31,7 +31,12 @@ def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list
     if not answered:
         raise InputError(f"{run.path} has no answer to a multiple-choice item, so it has no twins.")
     instances = [instance for instance in items.instances if instance.question.id in answered]
-    return draw_sample(instances, sample, seed) if sample else instances
+    if not sample:
+        return instances
+    # Twins that were asked before stay in, so that another sample only adds to them.
+    chosen = {id_ for name in TWIN_NAMES for id_ in stored.folder_of(run, name, seed).scope()}
+    chosen.update(instance.question.id for instance in draw_sample(instances, sample, seed))
+    return [instance for instance in instances if instance.question.id in chosen]
 
 
 def _unrendered(settings: Settings, instances: Sequence[Instance]) -> dict[str, Presentation]:
@@ -61,8 +66,15 @@ def _alike(
     name: str, twins: Twins, settings: Settings, originals: Mapping[str, Presentation]
 ) -> Twins:
     shown = _unrendered(settings, twins.taken)
-    ids = (twin.question.id for twin in twins.taken)
-    unlike = {i: why for i in ids if (why := _why_unlike(name, originals.get(i), shown.get(i)))}
+    planner = Planner(settings)
+    unlike = {
+        q.id: why
+        for q, _, _ in twins.taken
+        if (
+            why := planner.why_unaskable(q)
+            or _why_unlike(name, originals.get(q.id), shown.get(q.id))
+        )
+    }
     taken = [twin for twin in twins.taken if twin.question.id not in unlike]
     return Twins(taken, twins.left_out | unlike)
 
@@ -77,7 +89,8 @@ def ablate_twins(
     function: ModelFunction | None = None,
 ) -> stored.TwinsFile:
     """Each twin is a run folder of its own. The run's report is written again, with the pairs."""
-    settings, options, function = asking_again(run, flags, function)
+    again = asking_again(run, flags, function)
+    settings = again.settings
     items = run.info.item_list(settings)
     originals = _originals(run, items, sample, seed)
     questions = [each.question for each in originals]
@@ -91,22 +104,16 @@ def ablate_twins(
         name: _alike(name, twins_in_scope(items, CONFIGS, own), own, shown)
         for name, own in of_twin.items()
     }
-    stored.write_listing(run.path / stored.FOLDER / stored.LISTING, originals, chosen)
 
-    figures = {}
+    pairs, reasons = {}, {}
     for name, (taken, left_out) in chosen.items():
-        pairs, reasons = [], Counter(left_out.values())
-        if taken:
-            narrowed = of_twin[name].model_copy(
-                update={"item_ids": tuple(t.question.id for t in taken)}
-            )
-            folder = stored.folder_of(run, name, seed).path
-            twin = running.run(narrowed, options, CONFIGS, folder, function=function, report=False)
-            require_complete(twin.records, NONE, "Run the same command again.")
-            pairs = pairs_of(run.records, twin.records)
-        reasons["a content filter refused its twin"] = len(taken) - len(pairs)
-        figures[name] = twin_figures(pairs, dict((+reasons).most_common()))
-    result = stored.TwinsFile(format_version=1, seed=seed, twins=figures)
+        folder, asked = stored.folder_of(run, name, seed), [twin.question.id for twin in taken]
+        records = again.ask(of_twin[name], asked, folder) if taken else []
+        pairs[name] = pairs_of(run.records, records)
+        unanswered = [_NO_REPLY[r.status] for r in records if r.status in _NO_REPLY]
+        reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
+    result = stored.TwinsFile(format_version=2, seed=seed, twins=figures_of_twins(pairs, reasons))
+    stored.write_listing(run.path / stored.FOLDER / stored.LISTING, originals, chosen)
     write_json(run.path / stored.FOLDER / stored.FIGURES, result.as_json())
     write_reports([run], None, Settings.separate(flags)[0], shareable=False)
     return result

@@ -1,16 +1,27 @@
 """Has a release write one of each thing that users store, for `tests/data`.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/support/store_release.py FOLDER
+    PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/support/store_release.py release-COMMIT
 
 The release's own test helpers make the inputs, and its command makes all the rest.
 """
 
+import itertools
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
 
-from tests.support.chat_server import ChatServer, answer, failure, prompt_of
+from tests.support import data
+from tests.support.chat_server import (
+    ChatServer,
+    answer,
+    completion,
+    failure,
+    graded,
+    prompt_of,
+    verdict,
+)
 from tests.support.commands import python, spawn
 from tests.support.data import A, B, C, D, World, gzipped, nifti, noise, study_files, write_study
 
@@ -20,30 +31,83 @@ brainTRACE.run(lambda given: "A", name="f", out="function", config="3D", volumes
 """
 
 
-def main(root):
-    root.mkdir()
-    os.chdir(root)
-    world = World(root).fill(studies=[])
+def small_world(root, rows=None):
+    world = World(root).fill(rows, studies=[])
     for uid, layout in zip((A, B, C, D), ("zip", "zip", "folders", "zip"), strict=True):
         files = {name: gzipped(nifti(noise(name, (5, 6, 4)))) for name in study_files(uid)}
         write_study(world.mr_rate, uid, files, layout)
-    with ChatServer() as server:
-        # No judge is named, so the release's default is recorded.
-        os.environ |= world.environment | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "k"}
-        (root / "server.txt").write_text(server.url)
-        run = ["run", "--model", "m", "--no-report", "--retries", 0, "--out"]
-        spawn(*run, "finished")
-        spawn(*run, "corrected", "--protocol", "corrected", "--config", "case")
-        spawn(*run, "leaked", "--show-column", "item_id", "--config", "3D")
-        spawn("submit", "finished", "--name", "m", "--out", "submission")
-        python("-c", FUNCTION, env={"BRAINTRACE_CACHE": "other-cache"})
-        spawn("demo", "--out", "demo")
-        shutil.copytree("demo/items/data", "built/data")
-        spawn(*run, "on-built", "--items", "built", "--ablation", "no_image", "--sample", 2)
-        server.respond = lambda body: failure(500) if "step_2" in prompt_of(body) else answer(body)
-        spawn(*run, "unfinished", expect=3)
+    return world
+
+
+def serve(world, server):
+    # No judge is named, so the release's default is recorded.
+    os.environ |= world.environment | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "k"}
+    (world.root / "server.txt").write_text(server.url)
+    return ["run", "--model", "m", "--no-report", "--retries", 0, "--out"]
+
+
+def store_1d03dff(root, server):
+    run = serve(small_world(root), server)
+    spawn(*run, "finished")
+    spawn(*run, "corrected", "--protocol", "corrected", "--config", "case")
+    spawn(*run, "leaked", "--show-column", "item_id", "--config", "3D")
+    spawn("submit", "finished", "--name", "m", "--out", "submission")
+    python("-c", FUNCTION, env={"BRAINTRACE_CACHE": "other-cache"})
+    spawn("demo", "--out", "demo")
+    shutil.copytree("demo/items/data", "built/data")
+    spawn(*run, "on-built", "--items", "built", "--ablation", "no_image", "--sample", 2)
+    server.respond = lambda body: failure(500) if "step_2" in prompt_of(body) else answer(body)
+    spawn(*run, "unfinished", expect=3)
     for large in ("demo", "other-cache", "function/report-images"):
         shutil.rmtree(large)
+
+
+def store_12a2752(root, server):
+    """With one run of each kind that later releases would not make."""
+    sequence = data.closed("sequence", template="L1.1", level=1)
+    run = serve(small_world(root, [*data.standard_rows(), sequence]), server)
+    replies = itertools.count()
+
+    def labelled(body):
+        return f"Answer: {answer(body)}" if "Options:" in prompt_of(body) else answer(body)
+
+    def cut_off(body):
+        is_long = "Options:" in prompt_of(body) and answer(body) == "A"
+        return completion("<think>Let me see", "length") if is_long else answer(body)
+
+    def swapped(body):
+        is_late = "Question:" in prompt_of(body) and next(replies) >= 20
+        return completion(answer(body)) | ({"model": "llama-70b"} if is_late else {})
+
+    def lenient(body):
+        return json.dumps(verdict(graded(body), True)) if graded(body) else answer(body)
+
+    for respond in (labelled, cut_off, swapped, lenient):
+        server.respond, name = respond, respond.__name__
+        spawn(*run, name, "--concurrency", 1, *(["--judge", "lenient"] * (respond is lenient)))
+        spawn("submit", name, "--name", name, "--out", f"submissions/{name}")
+    server.respond = answer
+    spawn(*run, "sampled", "--config", "broad", "--sample", 3)
+    spawn(*run, "viewer", "--mode", "viewer", "--views", 2, "--config", "broad", "--judge", "none")
+    spawn(*run, "twinned", "--judge", "none")
+    spawn("ablate", "twinned", "--twins")
+    spawn("ablate", "twinned", "--size", 4)
+    spawn("leaderboard", "submissions", "--out", "site", "--judge", "board")
+    spawn("demo", "--out", "demo")
+    spawn("build", "--scans", "demo/cohort/scans.csv", "--out", "demo/own")
+    shutil.copytree("demo/own/data", "built/data")
+    spawn(*run, "on-built", "--items", "built", "--ablation", "no_image", "--sample", 2)
+    for large in ("demo", "site/models", "twinned/report-images", "cache"):
+        shutil.rmtree(large)
+
+
+def main(root):
+    root.mkdir()
+    os.chdir(root)
+    with ChatServer() as server:
+        {"release-1d03dff": store_1d03dff, "release-12a2752": store_12a2752}[root.name](
+            root, server
+        )
     shutil.make_archive(str(root), "gztar", root)
 
 

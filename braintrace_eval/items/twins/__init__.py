@@ -10,10 +10,12 @@ from braintrace_eval.items.twins.sides import mirrored_answer
 from braintrace_eval.items.twins.time import reversed_answer
 from braintrace_eval.items.twins.wording import NoTwinError
 
+CONTROL = "unchanged"
 TWIN_NAMES = {
     "reversed": "Studies reversed",
     "mirrored": "Left and right mirrored",
     "other_patient": "Another patient's scans",
+    CONTROL: "Control: the same images",
 }
 
 
@@ -41,10 +43,12 @@ def _reversed(question: Question) -> Question:
     return twin._replace(framing=replace(question.framing, slices=in_order))
 
 
-def _with_other_answer(instance: Instance, name: str) -> Instance:
+def _closed_twin(instance: Instance, name: str) -> Instance:
     question, reference, extra = instance
     if reference.gt_value not in reference.options:
         raise NoTwinError("it is not a multiple-choice item")
+    if name == CONTROL:
+        return instance
     if name == "reversed":
         answer, twin = reversed_answer(question, str(reference.gt_value)), _reversed(question)
     else:
@@ -78,7 +82,7 @@ def twins_of(
                     _on_donors_scans(instance, donors.get(instance.question.item_id))
                 )
             else:
-                twins.taken.append(_with_other_answer(instance, name))
+                twins.taken.append(_closed_twin(instance, name))
         except NoTwinError as error:
             twins.left_out[instance.question.id] = str(error)
     return twins

@@ -74,13 +74,15 @@ class BatchModel(KeepsOwnAccounts):
             self._draft = self.desk.draft()
             self._draft.add(line, body)
 
-    def _final_result(self, identity: str) -> Reply | Failure | None:
+    def _final_result(self, identity: str, request: Request) -> Reply | Failure | None:
         """None if there is no result, or one that calls for sending the request again."""
         result = self.desk.results.get(identity)
         if result is not None:
             self._used.add(identity)
-        if not isinstance(result, Setback):
-            return result
+        if result is None:
+            return None
+        if isinstance(result, Reply):
+            return self.desk.chat.if_images_arrived(request, result, by_counts_alone=True)
         if result.kind == "limit" or result.kind == "rejected":
             return Failure(result.reason, result.kind)
         if error := _STOPS_WITH.get(result.kind):
@@ -93,7 +95,7 @@ class BatchModel(KeepsOwnAccounts):
         earlier, self._is_over_budget = list(self._held.values()), False
         for request in chain(earlier, requests):
             unseen.discard(identity := self._identity(request))
-            if result := self._final_result(identity):
+            if result := self._final_result(identity, request):
                 self._held.pop(identity, None)
                 yield request, result
                 continue
@@ -115,7 +117,7 @@ class BatchModel(KeepsOwnAccounts):
             pause = min(_LONGEST_PAUSE, 1.5 * pause)
             self.desk.collect()
             for identity in list(self._held):
-                if result := self._final_result(identity):
+                if result := self._final_result(identity, self._held[identity]):
                     yield self._held.pop(identity), result
 
     def _why_unanswered(self, identity: str) -> str:

@@ -11,7 +11,7 @@ from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.items import Config
 from braintrace_eval.plugins.inspect import images
-from braintrace_eval.plugins.inspect.grader import require_a_judge
+from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.runs.inspect_logs import NO_EVIDENCE
 from braintrace_eval.settings import Settings
 from braintrace_eval.threads import usable_cores
@@ -23,6 +23,7 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
     selection = Selection.of(resolved, [config])
     questions = {question.id: question for question in selection.questions}
     is_judged = any(instance.reference.rubric for instance in selection.instances)
+    judges = Judges(resolved, selection.items)
     # Inspect runs many samples at once, and each worker holds a volume.
     workers = threading.Semaphore(resolved.workers or usable_cores())
     of_patient = {question.patient_id: threading.Lock() for question in questions.values()}
@@ -35,8 +36,9 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
         return presented[id_]
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        if is_judged:
-            require_a_judge(resolved)
+        if is_judged:  # before the model is paid for
+            judges.refuse_unless_named()
+            await to_thread.run_sync(judges.check, judges.current())
         shown = await to_thread.run_sync(render, str(state.sample_id))
         if shown.plan.no_evidence:
             state.store.set(NO_EVIDENCE, True)

@@ -1,5 +1,6 @@
 """Inspect's grader role as our judge, so that the prompt, retries and reading are the same."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -9,12 +10,14 @@ from inspect_ai import model as inspect
 from inspect_ai.util import JSONSchema
 
 from braintrace_eval.errors import InputError, explain
+from braintrace_eval.items import ItemList
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Response
 from braintrace_eval.runs.inspect_logs import read_output
 from braintrace_eval.scoring import Judge, make_judge
-from braintrace_eval.scoring.judge_models import decoding_of_judge, served_judge
+from braintrace_eval.scoring.judge_models import decoding_of_judge, is_unasked_host, served_judge
 from braintrace_eval.scoring.model_judge import ModelJudge
 from braintrace_eval.settings import Settings
 
@@ -45,8 +48,11 @@ class _Grader:
     def open(self) -> Model:
         return self
 
-    def check(self) -> None:
+    def check(self, pin: Pin) -> None:
         """Inspect has made its client already."""
+
+    def release(self) -> None:
+        """Inspect holds the model."""
 
     def close(self) -> None:
         """Inspect closes its own."""
@@ -80,19 +86,52 @@ class _Grader:
         return ((request, self._ask(request)) for request in requests)
 
 
-def require_a_judge(settings: Settings) -> None:
-    """Before the model is paid for."""
-    served = None if ROLE in inspect.model_roles() else served_judge(settings)
-    if served and served.endpoint.lack_of_key:
-        raise InputError(
-            "The written answers need a judge. Give --model-role grader=PROVIDER/NAME, set "
-            "OPENAI_API_KEY for the default one, or give -T judge=none."
-        )
+class Judges:
+    """The grader role if there is one; else the judge that `braintrace run` would take.
 
+    Samples share one, so that it is tried once, and is held to one model.
+    """
 
-def judge_for(settings: Settings) -> Judge:
-    """The grader role if there is one; else the judge that `braintrace run` would take."""
-    if ROLE not in inspect.model_roles():
-        return make_judge(settings)
-    grader = _Grader(inspect.get_model(role=ROLE))
-    return ModelJudge(settings, (), (), Budget(), lambda _: None, model=grader)
+    def __init__(self, settings: Settings, items: ItemList) -> None:
+        self._settings, self._items = settings, items
+        self._made: dict[str | None, Judge] = {}  # a task can be run again with another role
+        self._tried: dict[Judge, InputError | None] = {}
+        self._trying = threading.Lock()
+
+    def _make(self, grader: _Grader | None) -> Judge:
+        settings, references = self._settings, self._items.references
+        if grader:
+            return ModelJudge(settings, references, (), Budget(), lambda _: None, model=grader)
+        return make_judge(settings, references)
+
+    def current(self) -> Judge:
+        grader = _Grader(inspect.get_model(role=ROLE)) if ROLE in inspect.model_roles() else None
+        key = grader.server if grader else None
+        if key not in self._made:
+            self._made[key] = self._make(grader)
+        return self._made[key]
+
+    def refuse_unless_named(self) -> None:
+        """For written answers, before anything is sent."""
+        if ROLE in inspect.model_roles():
+            return
+        served, is_released = served_judge(self._settings), self._items.origin == "released"
+        is_unasked = is_unasked_host(self._settings) and not is_released
+        if is_unasked or (served and served.endpoint.lack_of_key):
+            default = "set OPENAI_API_KEY for the default one" if is_released else "-T judge=NAME"
+            raise InputError(
+                "The written answers need a judge. Give --model-role grader=PROVIDER/NAME, "
+                f"{default}, or give -T judge=none."
+            )
+
+    def check(self, judge: Judge) -> None:
+        """On a worker thread. Each sample meets the outcome of the one trial."""
+        with self._trying:
+            if judge not in self._tried:
+                try:
+                    judge.check()
+                    self._tried[judge] = None
+                except InputError as refusal:
+                    self._tried[judge] = refusal
+        if failure := self._tried[judge]:
+            raise InputError(str(failure))

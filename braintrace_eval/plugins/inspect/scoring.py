@@ -21,17 +21,18 @@ from braintrace_eval.evidence.selection import eligible
 from braintrace_eval.feedback import without_progress
 from braintrace_eval.items import Config, Reference, Rubric, load_items
 from braintrace_eval.models import Failure
-from braintrace_eval.plugins.inspect.grader import judge_for
+from braintrace_eval.models.identity import Pin, is_form_of
+from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.plugins.task_scores import Scores
 from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, OUR_KEY, read_output
 from braintrace_eval.scoring import Answer, Judge, Record, score
-from braintrace_eval.scoring.scorer import pending
+from braintrace_eval.scoring.scorer import open_answer, pending
 from braintrace_eval.settings import Settings
 
 _PENDING = "pending"  # Inspect's own "unscored" would leave it out of the denominator
 
 
-def _answer(state: TaskState) -> Answer:
+def _answer(state: TaskState, pin: Pin) -> Answer:
     if state.store.get(NO_EVIDENCE):
         return Answer(None, "no_evidence")
     result = read_output(state.output)
@@ -39,6 +40,8 @@ def _answer(state: TaskState) -> Answer:
         return Answer(
             None, "rejected" if result.kind == "rejected" else "error", note=result.reason
         )
+    if not pin.admits(result.identity):
+        return Answer(None, "error", note=pin.change_to(result.identity))
     return Answer(result.text, "scored", result.finish_reason)
 
 
@@ -52,13 +55,17 @@ def _for_the_log(record: Record, epoch: int) -> dict[str, Any]:
 
 @metric(scores="unreduced")
 def figures() -> Metric:
-    """Each with its standard error over patients. One that has a pending instance is NaN."""
+    """Each with its standard error over patients. One that has a pending instance is NaN.
+
+    What must stand beside the figures is a metric too, with the value 1.
+    """
 
     def compute(scores: list[SampleScore]) -> dict[str, float]:
         noted = [each.score.metadata or {} for each in scores]
         records = [Record.model_validate(each[OUR_KEY]) for each in noted]
         judge = noted[0]["judge"] if noted else ""
         values = Scores(records, judge).metrics() | {_PENDING: len(pending(records, judge))}
+        values |= {label: 1 for each in noted for label in each.get("labels", ())}
         return {name: math.nan if value is None else value for name, value in values.items()}
 
     return compute
@@ -72,17 +79,34 @@ def _record(reference: Reference, answer: Answer, judge: Judge) -> Record:
 @scorer(metrics=[figures()])
 def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
     resolved = Settings.resolve(**settings)
-    instances = eligible(load_items(resolved.items), [config], resolved, warn=False)
+    items = load_items(resolved.items)
+    instances = eligible(items, [config], resolved, warn=False)
+    judges, pins = Judges(resolved, items), dict[str, Pin]()
     references = {instance.reference.id: instance.reference for instance in instances}
 
     async def score_sample(state: TaskState, target: Target) -> Score:
-        reference, judge = references[str(state.sample_id)], judge_for(resolved)
-        record = await to_thread.run_sync(_record, reference, _answer(state), judge)
+        reference, judge, asked = (
+            references[str(state.sample_id)],
+            judges.current(),
+            state.model.name,
+        )
+        pin = pins.setdefault(str(state.model), Pin("model", asked))
+        answer = _answer(state, pin)
+        if open_answer(reference, answer):  # `inspect score` comes here without our solver
+            judges.refuse_unless_named()
+        record = await to_thread.run_sync(_record, reference, answer, judge)
+        labels = [f"answered by {name}" for name in pin.models if not is_form_of(asked, name)]
+        labels += ["judge failed its trial"] if judge.trial and judge.trial.failed else []
         return Score(
             value=_PENDING if record.correct is None else CORRECT if record.correct else INCORRECT,
             answer=record.prediction,
             explanation=record.audit.findings.reasoning if record.audit else record.note,
-            metadata={OUR_KEY: _for_the_log(record, state.epoch), "judge": judge.name},
+            metadata={
+                OUR_KEY: _for_the_log(record, state.epoch),
+                "judge": judge.name,
+                "judge_trial": judge.trial and judge.trial.model_dump(),
+                "labels": labels,
+            },
         )
 
     return score_sample

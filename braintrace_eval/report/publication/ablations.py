@@ -1,7 +1,9 @@
-"""The table of ablations: exact match with all the evidence, and with some withheld."""
+"""The table of ablations: the share right with all the evidence, and with some withheld."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Difference, holm, paired
 from braintrace_eval.analysis.figures import Outcome, outcome
@@ -10,16 +12,17 @@ from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
 from braintrace_eval.report.publication.grids import Grid, GridCell, GridRow, Publication
 from braintrace_eval.runs import Run, RunFolder
-from braintrace_eval.runs.info import DECIDES_REPLIES
+from braintrace_eval.runs.comparable import is_variant_of
 
 _NAMES = {"latest_only": "latest study only", "t2_only": "T2 only", "no_image": "no image"}
 _NOTES = (
-    "Exact match on closed items, in percent, and its paired drop in points with a 95% interval "
+    "Percent right on closed items, and its paired drop in points with a 95% interval "
     "over patients. Holm's method corrects over the ablations of one run and sample.",
-    "A matched sample is picked by outcome, with up to half of it answered right with all the "
-    "evidence. That inflates the drop.",
 )
-_BUT_THE_ABLATION = tuple(name for name in DECIDES_REPLIES if name != "ablation")
+_MATCHED = (
+    "A matched sample is picked by outcome, with about half of it answered right with all the "
+    "evidence. That inflates the drop."
+)
 
 
 class _Drop(NamedTuple):
@@ -28,38 +31,56 @@ class _Drop(NamedTuple):
     ablation: str
     test: Difference
     p_holm: float
+    remarks: Sequence[str]
 
 
-def _closed(run: Run) -> list[Outcome]:
-    return [outcome(record, record.correct) for record in run.records if record.reference.closed]
+class _Sample(BaseModel):
+    """Of ablations.json. Version 1 has no ids: its folders held the sample and no more."""
+
+    ids: set[str] | None = None
 
 
-def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
+def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
+    chosen = (r for r in run.records if r.reference.closed and (ids is None or r.id in ids))
+    return [outcome(record, record.correct) for record in chosen]
+
+
+def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], set[str] | None]]:
     """What `braintrace ablate` left in the run's folder, and its ablations among the others."""
     for finished in sorted(run.path.glob("ablations/*/ablations.json")):
         folders = [RunFolder(finished.parent / name) for name in _NAMES]
-        _, is_matched, seed = finished.parent.name.partition("-seed-")
-        sample = f"matched, seed {seed}" if is_matched else "all eligible"
-        yield sample, [folder.load() for folder in folders if folder.exists()]
+        kind, _, seed = finished.parent.name.partition("-seed-")
+        sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
+        ablated = (folder.load() for folder in folders if folder.is_scored())
+        ids = RunFolder(finished.parent).stored(finished.name, _Sample).ids
+        yield (
+            sample,
+            [each for each in ablated if is_variant_of(run.info, each.info, but_for=["mode"])],
+            ids,
+        )
     same_model = [
         other
         for other in others
-        if run.info.model != "unknown" and not run.info.differences(other.info, _BUT_THE_ABLATION)
+        if run.info.model != "unknown" and is_variant_of(run.info, other.info)
     ]
     is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
     if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
-        yield "shared items", [other for other in same_model if other.info.ablation in _NAMES]
+        yield "shared items", [other for other in same_model if other.info.ablation in _NAMES], None
 
 
 def _drops(comparison: Comparison) -> Iterator[_Drop]:
     """Worked out from the records, so an older release's ablations get today's interval."""
     for name, run in comparison.runs.items():
-        for sample, ablated in _samples(run, list(comparison.runs.values())):
-            tried = [(each.info.ablation, paired(_closed(run), _closed(each))) for each in ablated]
+        for sample, ablated, ids in _samples(run, list(comparison.runs.values())):
+            tried = [
+                (each.info.ablation, paired(_closed(run, ids), _closed(each))) for each in ablated
+            ]
             tests = [(str(ablation), test) for ablation, test in tried if test]
             adjusted = holm({position: test.p for position, (_, test) in enumerate(tests)})
             for position, (ablation, test) in enumerate(tests):
-                yield _Drop(name, sample, ablation, test, adjusted[position])
+                yield _Drop(
+                    name, sample, ablation, test, adjusted[position], comparison.remarks(name)
+                )
 
 
 def _row(drop: _Drop) -> GridRow:
@@ -67,7 +88,7 @@ def _row(drop: _Drop) -> GridRow:
     before = [_NAMES[drop.ablation], f"{test.n:,}", percent(test.first), percent(test.second)]
     paired_drop = GridCell(percent(test.difference), span(test.ci95))
     cells = [*map(GridCell, before), paired_drop, GridCell(p_value(drop.p_holm))]
-    return GridRow(drop.name, cells, [drop.sample])
+    return GridRow(drop.name, cells, [drop.sample, *drop.remarks])
 
 
 def _record(drop: _Drop) -> dict[str, object]:
@@ -86,6 +107,7 @@ def _record(drop: _Drop) -> dict[str, object]:
         "p": test.p,
         "p_holm": drop.p_holm,
         "unit": UNIT,
+        "remarks": "; ".join(drop.remarks),
     }
 
 
@@ -93,9 +115,10 @@ def ablation_results(comparison: Comparison) -> Publication:
     if not (drops := list(_drops(comparison))):
         return Publication("ablations", [], [])
     notes, records = [*_NOTES, *comparison.caveats], list(map(_record, drops))
-    reported = []
-    if comparison.origin == "released":
-        notes.append(PAPER_CAVEAT)
+    matched = [drop for drop in drops if drop.sample.startswith("matched")]
+    reported, notes = [], notes + [_MATCHED] * bool(matched)
+    if any(comparison.runs[drop.name].info.has_papers_setting for drop in matched):
+        notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
         for row in PAPER_ABLATIONS:
             scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
             cells = map(GridCell, [_NAMES[row.ablation], str(row.n), *scores, ABSENT])

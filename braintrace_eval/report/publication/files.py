@@ -48,12 +48,12 @@ def write_publication(folder: Path, publication: Publication) -> None:
     write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))
 
 
-def write_pair_table(folder: Path, table: Table, notes: Sequence[str]) -> None:
-    """Markdown and LaTeX show percentages; CSV keeps the fractions."""
+def write_pair_table(folder: Path, table: Table, notes: Sequence[str], in_full: Table) -> None:
+    """Markdown and LaTeX show percentages and the notes. CSV has `in_full`, in fractions."""
     rows = [map(markdown_text, row) for row in table.text_rows()]
     grid = tabulate(rows, [*map(markdown_text, table.header)], "github", disable_numparse=True)
     parts = [f"## {markdown_text(table.title)}", grid, *map(markdown_text, notes)]
     write_atomically(folder / f"{table.name}.md", "\n\n".join(parts) + "\n")
     write_atomically(folder / f"{table.name}.tex", pair_table_as_latex(table, notes))
-    header = [name.removesuffix(" (%)") for name in table.header]
-    write_table(folder / f"{table.name}.csv", header, table.rows)
+    header = [name.removesuffix(" (%)") for name in in_full.header]
+    write_table(folder / f"{table.name}.csv", header, in_full.rows)

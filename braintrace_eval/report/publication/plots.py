@@ -141,7 +141,7 @@ def _levels(comparison: Comparison) -> Plot | None:
         labels = [f"{level}\n{name}" for level, name in zip(levels, names, strict=True)]
         axes.set_xticks(range(len(levels)), labels)
         axes.set_title(HEADLINE[figure].title)
-    all_axes[0].set(ylabel="Right by exact match (%)", ylim=(0, None))
+    all_axes[0].set(ylabel="Right (%)", ylim=(0, None))
     keys = [Line2D([], [], color=_GREY, linestyle=s, label=t) for t, s in _BASELINES.values()]
     note = _what_lines_mean(*(of_run for _, of_run in panels.values()))
     drawn = [name for name in comparison.runs if any(name in own for _, own in panels.values())]

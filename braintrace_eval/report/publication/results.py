@@ -1,11 +1,11 @@
 """The main table, and those by level, evidence demand and open-ended group."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
 from braintrace_eval.analysis.results import Figure, GroupFigure
-from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
     DIMENSION_NAMES,
@@ -13,6 +13,7 @@ from braintrace_eval.items.taxonomy import (
     plain_name,
 )
 from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import UNIT, percent
 from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
 from braintrace_eval.report.publication.grids import (
@@ -27,6 +28,10 @@ from braintrace_eval.report.publication.grids import (
 BREAKDOWNS = {"by-level": "level", "by-demand": "demand", "open-buckets": "bucket"}
 
 _IN_PERCENT = "Percent right, with 95% intervals over patients."
+_EXACT_MATCH_MEANING = (
+    "Exact match is the paper's metric for closed items. It also measures the form of a reply, so "
+    "runs are not tested on it."
+)
 _BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
 
 
@@ -70,17 +75,50 @@ def _fields(prefix: str, figure: Figure | None) -> dict[str, object]:
     }
 
 
+def _has_exact_match_apart(comparison: Comparison) -> bool:
+    runs = comparison.runs.values()
+    return any(exact_match_apart(run.summary, name) for run in runs for name in EXACT_MATCH)
+
+
+def _untested_grid(
+    comparison: Comparison, names: Iterable[str], figures: Sequence[str], key: str, title: str
+) -> Grid:
+    rows = [
+        GridRow(
+            name,
+            [GridCell.of(comparison.runs[name].summary.headline.get(each)) for each in figures],
+            comparison.remarks(name),
+        )
+        for name in names
+    ]
+    notes = [_IN_PERCENT, _EXACT_MATCH_MEANING, comparison.setting, *comparison.caveats]
+    return Grid(key, title, notes, [AXES[each].title for each in figures], rows)
+
+
+def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> Grid:
+    grid = _untested_grid(comparison, names, PAPERS_FIGURES, "paper", "Beside the paper's models")
+    reported = [
+        GridRow(row.model, [GridCell(percent(value)) for value in row.figures.values()])
+        for row in paper_results()
+    ]
+    return grid._replace(notes=[*grid.notes, PAPER_CAVEAT], reported=reported)
+
+
 def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
     run = comparison.runs[name]
     record: dict[str, object] = {"name": name, "source": "run"}
-    for figure, axis in HEADLINE.items():
+    for figure in PAPERS_FIGURES:
         record |= _fields(f"{figure}_", run.summary.headline.get(figure))
-        record[f"{figure}_best"] = comparison.best(figure) == name
-        if not axis.judged:
-            parsed = run.summary.headline.get(f"{figure}_parsed")
-            record[f"{figure}_parsed"] = parsed and parsed.value
-            track = baselines(run.summary, figure)
-            record |= {f"{figure}_{field}": track and getattr(track, field) for field in _BASELINES}
+        if figure in HEADLINE:
+            record[f"{figure}_best"] = comparison.best(figure) == name
+            continue
+        parsed, track = f"{figure}_parsed", baselines(run.summary, figure)
+        is_best = comparison.best(parsed) == name
+        # Runs are tested on the parsed choice, which speaks for exact match only if they agree.
+        record[f"{figure}_best"] = None if _has_exact_match_apart(comparison) else is_best
+        record |= _fields(f"{parsed}_", run.summary.headline.get(parsed))
+        record[f"{parsed}_best"] = is_best
+        record |= {f"{figure}_{field}": track and getattr(track, field) for field in _BASELINES}
     return record | {
         "unit": UNIT,
         "origin": run.info.origin,
@@ -91,7 +129,6 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
 
 
 def headline_results(comparison: Comparison) -> Publication:
-    paper = paper_results() if comparison.origin == "released" else []
     marks = "Bold marks a run that is significantly ahead of every other."
     if comparison.baseline:
         marks += f" {HIGHER} and {LOWER} mark a significant difference from the baseline."
@@ -103,7 +140,7 @@ def headline_results(comparison: Comparison) -> Publication:
     grid = Grid(
         "results",
         "Results",
-        [*notes, PAPER_CAVEAT] if paper else notes,
+        notes,
         [axis.title for axis in HEADLINE.values()],
         [
             GridRow(
@@ -114,12 +151,26 @@ def headline_results(comparison: Comparison) -> Publication:
             for name in comparison.runs
         ],
         _baseline_rows(tracks),
-        [GridRow(row.model, [GridCell(percent(v)) for v in row.figures.values()]) for row in paper],
     )
-    reported = {"source": "reported by the paper", "unit": UNIT, "origin": "released"}
+    grids = [grid]
+    if _has_exact_match_apart(comparison):
+        exact = list(EXACT_MATCH.values())
+        grids.append(
+            _untested_grid(comparison, comparison.runs, exact, "exact-match", "Exact match")
+        )
+    as_the_papers = [name for name, run in comparison.runs.items() if run.info.has_papers_setting]
+    if as_the_papers:
+        grids.append(_beside_the_paper(comparison, as_the_papers))
+    paper = paper_results() if as_the_papers else []
+    reported = {
+        "source": "reported by the paper",
+        "unit": UNIT,
+        "origin": "released",
+        "protocol": "paper",
+    }
     records = [_headline_record(comparison, name) for name in comparison.runs]
     records += [{"name": r.model, "remarks": r.group, **reported, **r.figures} for r in paper]
-    return Publication("results", [grid], records)
+    return Publication("results", grids, records)
 
 
 def groups_by_run(
@@ -141,17 +192,19 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
     notes = [_IN_PERCENT, "No difference here is tested.", comparison.setting, *comparison.caveats]
     if dimension == "demand":
         notes.insert(0, DEMAND_MEANINGS)
-    for figure in (name for name, axis in HEADLINE.items() if axis.config != "case"):
+    for figure in (name for name, axis in AXES.items() if axis.config != "case"):
         groups, of_run = groups_by_run(comparison, figure, dimension)
         if not groups:
             continue
-        title = f"{HEADLINE[figure].title}, by {DIMENSION_NAMES[dimension].lower()}"
+        title = f"{AXES[figure].title}, by {DIMENSION_NAMES[dimension].lower()}"
         columns = [plain_name(dimension, group) for group in groups]
         rows = [
             GridRow(name, list(map(GridCell.of, own)), comparison.remarks(name))
             for name, own in of_run.items()
         ]
-        grids.append(Grid(f"{file}-{figure}", title, notes, columns, rows, _baseline_rows(of_run)))
+        if figure in HEADLINE or _has_exact_match_apart(comparison):
+            key = f"{file}-{in_address(figure)}{'' if figure in HEADLINE else '-exact-match'}"
+            grids.append(Grid(key, title, notes, columns, rows, _baseline_rows(of_run)))
         records += [
             {"figure": figure, "name": name, dimension: group, "title": column}
             | _fields("", each)

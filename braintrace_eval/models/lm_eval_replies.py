@@ -1,0 +1,128 @@
+"""Replies from lm-eval's backends, which return bare text and cut a long prompt without a word.
+
+Their own methods are wrapped for the length of one call, to see why each reply ended.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import well_formed
+from braintrace_eval.models.completions import CUT_OFF, FINISHED, ending_of
+from braintrace_eval.models.model import Failure, Reply
+
+
+class _PromptTooLongError(InputError):
+    pass
+
+
+def lineage(backend: Any) -> set[str]:
+    """Names, not classes: importing a backend's module needs its packages."""
+    return {
+        cls.__name__ for cls in (backend if isinstance(backend, type) else type(backend)).__mro__
+    }
+
+
+def _whole_prompts(encode: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    room = named.pop("left_truncate_len", None)
+    encoded = encode(*given, **named | {"truncation": False})
+    length = (encoded[0] if isinstance(encoded, tuple) else encoded["input_ids"]).shape[1]
+    if room is not None and length > room:
+        raise _PromptTooLongError(
+            f"A prompt has {length:,} tokens, and the model's context has room for "
+            f"{max(room, 0):,} beside the reply. If it can take more, add max_length=N to its "
+            "arguments. Otherwise lower the image cap or the token limit, in a new run."
+        )
+    return encoded
+
+
+class _Endings:
+    """Why each reply ended, by its text: backends reorder their requests."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        self._of_batch: deque[str | None] = deque()  # in the order that the texts are decoded
+        self.by_text: dict[str, str | None] = {}
+
+    def _end_tokens(self) -> set[int]:
+        configured = self._backend.model.generation_config.eos_token_id
+        own = configured if isinstance(configured, list) else [configured]
+        return {*own, self._backend.eot_token_id, self._backend.tokenizer.pad_token_id}
+
+    def of_transformers(self, generate: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        made, ends = generate(*given, **named), self._end_tokens()
+        is_full = made.shape[1] >= named["max_length"]
+        self._of_batch += (
+            CUT_OFF if is_full and last not in ends else FINISHED for last in made[:, -1].tolist()
+        )
+        return made
+
+    def of_vllm(self, generate: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        made = generate(*given, **named)
+        self._of_batch += (ending_of(each.outputs[0].finish_reason) for each in made)
+        return made
+
+    def of_decoded(self, cache: Callable[..., None], kind: str, request: Any, text: str) -> None:
+        if self._of_batch:
+            self.by_text[text] = self._of_batch.popleft()
+        cache(kind, request, text)
+
+    def of_server(self, parse: Callable[..., Any], outputs: Any, **named: Any) -> Any:
+        texts = parse(outputs=outputs, **named)
+        choices = outputs.get("choices") if isinstance(outputs, dict) else None
+        for text, choice in zip(texts, choices or (), strict=False):
+            self.by_text[text] = ending_of(choice.get("finish_reason"))
+        return texts
+
+
+@contextmanager
+def _watched(backend: Any) -> Iterator[_Endings]:
+    endings, kinds = _Endings(backend), lineage(backend)
+    wrappers: dict[str, Callable[..., Any]] = {}
+    if "HFLM" in kinds:
+        wrappers = {
+            "tok_batch_encode": _whole_prompts,
+            "tok_batch_multimodal_encode": _whole_prompts,
+            "_model_generate": endings.of_transformers,
+            "_model_multimodal_generate": endings.of_transformers,
+        }
+    elif "VLLM" in kinds:
+        wrappers = dict.fromkeys(("_model_generate", "_multimodal_model_generate"), endings.of_vllm)
+    elif "TemplateAPI" in kinds:
+        wrappers = {"parse_generations": endings.of_server}
+    wrapped = [(backend, name, wrapper) for name, wrapper in wrappers.items()]
+    with ExitStack() as stack:
+        for owner, name, wrapper in [
+            *wrapped,
+            (backend.cache_hook, "add_partial", endings.of_decoded),
+        ]:
+            if own := getattr(owner, name, None):
+                stack.enter_context(patch.object(owner, name, partial(wrapper, own)))
+        yield endings
+
+
+def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
+    """As `whole_replies`, but a prompt that is too long fails alone."""
+    try:
+        return whole_replies(backend, instances, **named)
+    except _PromptTooLongError as error:
+        if len(instances) == 1:
+            return [Failure(str(error), "limit")]
+        return [each for one in instances for each in replies_to(backend, [one], **named)]
+
+
+def whole_replies(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
+    """As the backend's `generate_until`, but it raises where that would cut a prompt."""
+    with _watched(backend) as endings:
+        texts = type(backend).generate_until(backend, list(instances), **named)
+    is_api = "TemplateAPI" in lineage(backend)  # these give no text for a garbled reply
+    return [
+        Failure("the backend gave no text")
+        if is_api and not text
+        else Reply(text=well_formed(text), finish_reason=endings.by_text.get(text))
+        for text in texts
+    ]

@@ -1,0 +1,107 @@
+"""What may go to strangers. Each list names what is let through, so a new field stays private."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from braintrace_eval.analysis.results import Summary
+from braintrace_eval.files import digest
+from braintrace_eval.items import Question
+from braintrace_eval.items.columns import DAYS, HARMLESS, not_harmless
+from braintrace_eval.models import Decoding
+from braintrace_eval.report.formats import public_name
+from braintrace_eval.runs import RunInfo
+
+LEFT_OUT = "(left out)"
+
+_RUN_FIELDS = {
+    "items_sha256", "protocol", "ablation", "image_cap", "system_prompt_sha256", "show_columns",
+    "scorer_version", "origin", "name", "backend", "volumes", "mode", "views", "provider",
+    "judge_prompt_sha256", "judge_trial", "images_uncounted", "left_out", "sample", "seed",
+    "answered_only", "settle_pending", "declared",
+}  # fmt: skip
+_REQUEST_FIELDS = {
+    "top_p", "top_k", "min_p", "typical_p", "seed", "presence_penalty", "frequency_penalty",
+    "repetition_penalty", "repeat_penalty", "length_penalty", "num_beams", "do_sample",
+    "verbosity", "reasoning", "effort", "enabled", "thinking", "type", "budget_tokens",
+    "thinking_budget", "output_config", "chat_template_kwargs", "enable_thinking",
+}  # fmt: skip
+_OTHERS = "other_fields"
+_REQUEST_WORDS = ("none", "minimal", "low", "medium", "high", "enabled", "disabled", "adaptive")
+_PROMPT_COLUMNS = {*HARMLESS, *DAYS, "n_shown_tps"}
+_PART_KEYS = {
+    "id", "tags", "step", "question", "options", "reference", "verdicts", "prompt", "images",
+    "earlierImages", "looks", "twins",
+}  # fmt: skip
+_MAKERS = re.compile(r"Siemens|Philips|GE|Canon|Toshiba|Hitachi|Fujifilm|unknown", re.IGNORECASE)
+
+
+def _is_a_plain_setting(name: str, value: object) -> bool:
+    if name == _OTHERS:  # a submission's fields have been through here already
+        return bool(re.fullmatch("[0-9a-f]{8}", str(value)))
+    return name in _REQUEST_FIELDS and (isinstance(value, int | float) or value in _REQUEST_WORDS)
+
+
+def _request(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The others leave only a hash, which still tells two runs apart."""
+    shown, others = dict[str, Any](), {}
+    for name, value in fields.items():
+        if name in _REQUEST_FIELDS and isinstance(value, dict):
+            shown[name] = _request(value)
+        elif _is_a_plain_setting(name, value):
+            shown[name] = value
+        else:
+            others[name] = value
+    return shown | ({_OTHERS: digest(others)[:8]} if others else {})
+
+
+def shareable_decoding(decoding: Decoding | None) -> Decoding | None:
+    return decoding and decoding.model_copy(update={"request": _request(decoding.request)})
+
+
+def shareable_info(info: RunInfo) -> RunInfo:
+    return RunInfo(
+        **{name: getattr(info, name) for name in _RUN_FIELDS},
+        model=public_name(info.model),
+        judge=public_name(info.judge),
+        answered_by=tuple(map(public_name, info.answered_by)),
+        judge_answered_by=tuple(map(public_name, info.judge_answered_by)),
+        decoding=shareable_decoding(info.decoding),
+    )
+
+
+def shareable_summary(summary: Summary) -> Summary:
+    """A vendor's name is free text in the user's metadata."""
+    breakdowns = {name: dict(tables) for name, tables in summary.breakdowns.items()}
+    for tables in (tables for tables in breakdowns.values() if "vendor" in tables):
+        tables["vendor"] = {
+            name if _MAKERS.fullmatch(name) else f"Vendor {digest(name)[:4]}": figure
+            for name, figure in tables["vendor"].items()
+        }
+    return summary.model_copy(update={"breakdowns": breakdowns})
+
+
+def shareable_question(question: Question) -> Question:
+    """For an item list that is not public."""
+    metadata = ((n, value if n in _PROMPT_COLUMNS else LEFT_OUT) for n, value in question.metadata)
+    return question._replace(metadata=tuple(metadata))
+
+
+def may_share_replies(info: RunInfo) -> bool:
+    """A model can repeat a column that it was shown."""
+    return not not_harmless(info.show_columns)
+
+
+def _without_replies(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: LEFT_OUT if key in ("answer", "call") else _without_replies(part)
+            for key, part in value.items()
+        }
+    return list(map(_without_replies, value)) if isinstance(value, list) else value
+
+
+def shareable_part(part: Mapping[str, Any], *, with_replies: bool) -> dict[str, Any]:
+    """Of an instance, as the explorer holds it."""
+    kept = {key: value for key, value in part.items() if key in _PART_KEYS}
+    return kept if with_replies else _without_replies(kept)

@@ -1,0 +1,76 @@
+"""When runs can be set against each other. `compare`, the board and `ablate` all ask here."""
+
+from collections.abc import Sequence
+
+from braintrace_eval.runs.info import RunInfo
+from braintrace_eval.scoring.judges import KEYWORDS
+from braintrace_eval.settings import arguments_in
+
+# What a model is asked and shown, each with the words for a difference in it.
+_TASK = {
+    "items_sha256": "item lists differ",
+    "protocol": "protocols differ",
+    "ablation": "ablations differ",
+    "image_cap": "image caps differ",
+    "system_prompt_sha256": "system prompts differ",
+    "show_columns": "the columns shown differ",
+    "mode": "modes differ",
+    "views": "modes differ",
+}
+_CHANGE_NO_REPLY = ("batch_size", "max_batch_size", "max_length", "max_model_len", "max_images")
+
+
+def task_of(info: RunInfo) -> tuple[object, ...]:
+    """Runs are ranked together only if this is the same."""
+    return tuple(getattr(info, name) for name in _TASK)
+
+
+def judging_of(info: RunInfo) -> tuple[str, str | None, tuple[str, ...]]:
+    """On a judged figure, this must be the same too."""
+    return info.judge, info.judge_prompt_sha256, info.judge_substitutes
+
+
+def never_ranked(info: RunInfo, *, judged: bool) -> str | None:
+    """Why a run's closed figures, or its judged ones, have no rank beside any other's."""
+    if info.has_mixed_replies:
+        return "several models answered"
+    if not judged:
+        return None
+    if info.judge == KEYWORDS:
+        return "keywords judge"
+    if info.has_mixed_verdicts:
+        return "several models judged"
+    return "judge failed its trial" if info.judge_failed and not info.has_papers_judge else None
+
+
+def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
+    """Why these runs cannot be ranked together on a closed figure, or on a judged one."""
+    for name, words in _TASK.items():
+        if len({getattr(info, name) for info in infos}) > 1:
+            return words
+    if judged and len(set(map(judging_of, infos))) > 1:
+        return "judges differ"
+    return next(filter(None, (never_ranked(info, judged=judged) for info in infos)), None)
+
+
+def _what_decides_replies(info: RunInfo) -> RunInfo:
+    """Without limits on size. Those decide whether a reply comes, and not what it is."""
+    arguments = arguments_in(info.model_args).items()
+    kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _CHANGE_NO_REPLY)
+    decoding = info.decoding and info.decoding.model_copy(update={"max_tokens": 0})
+    return info.model_copy(update={"model_args": kept, "decoding": decoding})
+
+
+def changes(first: RunInfo, second: RunInfo, *, but_for: Sequence[str] = ()) -> list[str]:
+    """Why the two are not one model at one task, so that their replies cannot be pooled."""
+    names = [*_TASK, "volumes", "model", "backend", "model_args", "decoding"]
+    names += ["function_sha256"] if first.function_sha256 and second.function_sha256 else []
+    a, b = _what_decides_replies(first), _what_decides_replies(second)
+    differing = (n for n in names if n not in but_for and getattr(a, n) != getattr(b, n))
+    return first.differences(second, tuple(differing))
+
+
+def is_variant_of(run: RunInfo, other: RunInfo, *, but_for: Sequence[str] = ()) -> bool:
+    """Whether they differ in their ablation alone, as a run and its twin do."""
+    both = run.model_copy(update={"answered_by": (*run.answered_by, *other.answered_by)})
+    return not both.has_mixed_replies and not changes(run, other, but_for=["ablation", *but_for])
