@@ -8,7 +8,7 @@ import pytest
 import yaml
 from write_reference import command_reference
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import AXES
 from tests.support.commands import python
 
 ROOT = Path(__file__).parents[1]
@@ -78,4 +78,4 @@ def test_the_reference_of_commands_is_current():
 
 def test_the_hubs_file_names_the_figures_that_a_submission_reports():
     tasks = yaml.safe_load((ROOT / "eval.yaml").read_text())["tasks"]
-    assert [task["id"] for task in tasks] == list(HEADLINE)
+    assert [task["id"] for task in tasks] == list(AXES)

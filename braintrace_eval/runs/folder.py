@@ -32,7 +32,7 @@ from braintrace_eval.runs.replies import (
 )
 from braintrace_eval.runs.upgrading import with_parsed_breakdowns
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 _SUBGROUPS = "subgroups.json"
@@ -127,6 +127,11 @@ class RunFolder:
         info = self.info()
         if "judge" in settings.model_fields_set and not info.is_judged_by(settings.judge):
             return settings
+        may_be_unasked = (
+            info.judge in (DEFAULT_JUDGE, PAPER_JUDGE) and "judge_url" not in info.places
+        )
+        if may_be_unasked and info.origin != "released" and not self.audits(self.records()):
+            return settings  # an earlier release recorded its default, whether or not it was wanted
         prompt = {"judge_prompt": settings.judge_prompt or info.judge_prompt_file()}
         return settings.model_copy(update=info.judge_settings(settings) | prompt)
 

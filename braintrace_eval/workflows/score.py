@@ -23,6 +23,7 @@ from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, make_judge, score
 from braintrace_eval.scoring.judge_models import with_allowed_judge
+from braintrace_eval.scoring.scorer import open_answer
 from braintrace_eval.settings import Settings
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
@@ -271,9 +272,9 @@ def score_files(
 
     instances, left_out = _in_scope(source, configs, answered_only)
     references = [instance.reference for instance in instances]
-    settings = with_allowed_judge(
-        settings, references, is_released=source.items.origin == "released"
-    )
+    given = source.predictions.answers
+    to_judge = [r for r in references if r.id in given and open_answer(r, given[r.id])]
+    settings = with_allowed_judge(settings, to_judge, is_released=source.items.origin == "released")
     groups = subgroups(metadata, references) if metadata else {}
     about: dict[str, Any] = source.about | {"settle_pending": settle_pending, "left_out": left_out}
     about["answered_only"] = answered_only or about.get("answered_only", False)

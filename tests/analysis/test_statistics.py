@@ -176,7 +176,7 @@ def test_baselines_worked_by_hand():
         whole["majority"],
         whole["calibrated"],
     ) == pytest.approx((1 / 4, 7 / 16, 3 / 4, -1 / 3))
-    assert list(result["breakdowns"]) == ["closed_broad"] and list(
+    assert list(result["breakdowns"]) == ["closed_broad_parsed", "closed_broad"] and list(
         result["breakdowns"]["closed_broad"]["level"]
     ) == ["L2", "L3"]
     assert result["counts"]["unparsed"] == 1 and json.dumps(result, allow_nan=False)

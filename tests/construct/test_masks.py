@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -11,7 +12,7 @@ from datasets import load_dataset
 from scipy.spatial.transform import Rotation
 
 import brainTRACE
-from braintrace_eval.evidence import Selection
+from braintrace_eval.evidence import Selection, built_scans
 from braintrace_eval.items import CONFIGS, load_items
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources import loose_files
@@ -103,10 +104,11 @@ def test_every_answer_is_the_planted_one(planted):
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
 def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, protocol, caplog):
     places = planted / "items", planted / "cache"
-    sick, healthy = (
-        shown(places[0], planted / name / "scans.csv", places[1], protocol=protocol)
-        for name in ("with", "without")
-    )
+    with mock.patch.object(built_scans, "_differs", return_value=False):  # or it would refuse
+        sick, healthy = (
+            shown(places[0], planted / name / "scans.csv", places[1], protocol=protocol)
+            for name in ("with", "without")
+        )
     for question, _, _ in load_items(str(places[0])).instances:
         if question.template <= "L1.2":
             continue
@@ -344,14 +346,29 @@ def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
     table = plant(world.root / "cohort", {"p": PATIENTS["grows"][:2]})
     build()
     assert load_dataset("brainTRACE", "3D", split="test", scans=table)[0]["images"]
-    summary = brainTRACE.run(lambda _: "A", out="run", scans=table, judge="none")
-    assert summary["headline"]["closed_broad"]["value"] is not None
-    assert "leaves out slices" in braintrace("render", "--scans", table, "--image-cap", 1)
+    asked = []
+
+    def run(out, **settings):
+        def model(given):
+            asked.append(given)
+            return "A"
+
+        asked.clear()
+        return brainTRACE.run(model, out=out, judge="none", **{"scans": table} | settings)
+
+    everything = run("run")["counts"]["instances"]
+    capped = run("capped", image_cap=1)
+    ((cause, left_out),) = capped["left_out"].items()
+    assert "image cap 1" in cause and 0 < len(asked) == everything - left_out < everything
+    templates = {r["reference"]["template"] for r in read_jsonl(Path("capped/records.jsonl"))}
+    assert "L3.1" not in templates and capped["partial"]  # a change needs two images
+    assert f"Left out, {left_out} instances: image cap 1" in braintrace("score", "capped")
 
     other = plant(world.root / "other", {"p": PATIENTS["fades"][:2]})
-    assert "not the files that the item list was built from" in braintrace(
-        "render", "--scans", other
-    )
+    with pytest.raises(brainTRACE.IncompleteError, match="not the file that the item list was"):
+        run("other-run", scans=other)
+    assert len(asked) < everything
+    assert "was built from" in braintrace("render", "--scans", other, expect=3)
     assert "not at hand" in braintrace("render", expect=2)  # the cache now remembers the others
     save_rows(other, [row | {"sequence": "T2"} for row in read_rows(other)])
     assert "not at hand: p_v0_flair-1" in braintrace("render", "--scans", other, expect=2)

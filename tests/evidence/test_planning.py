@@ -28,7 +28,7 @@ def test_the_centre_series_goes_first_and_then_plain_string_order(world):
         A,
         study_files(A, ["t1w-raw-axi", "t1w-raw-axi-2", "t2w-raw-axi", "t2w-raw-axi-2"]),
     )
-    assert world.prepare()["x"].image_names == [
+    assert world.prepare(protocol="paper")["x"].image_names == [
         f"{A}_t1w-raw-axi_axial.png",
         f"{A}_coreg_t2w-raw-axi-2_axial.png",
     ]
@@ -37,7 +37,7 @@ def test_the_centre_series_goes_first_and_then_plain_string_order(world):
 def test_a_paper_stack_is_in_name_order_and_then_thinned(world):
     names = (
         world.fill([three_d(closed("x", (A, B), sequences=["flair"]))])
-        .prepare(image_cap=4)["x"]
+        .prepare(image_cap=4, protocol="paper")["x"]
         .image_names
     )
     assert [(name[:10], name[-6:-4]) for name in names] == [
@@ -49,14 +49,14 @@ def test_a_paper_stack_is_in_name_order_and_then_thinned(world):
 
 
 def test_an_eleven_study_case_drops_t1_then_t2_and_sorts_as_text(world):
-    presented = world.fill([case("c", ELEVEN)], ELEVEN).prepare()
+    presented = world.fill([case("c", ELEVEN)], ELEVEN).prepare(protocol="paper")
     expected = [f"TP{n}_flair_axial-mid.png" for n in range(11)] + [
         f"TP{n}_flair_axial-top.png" for n in range(5)
     ]
     assert presented["c/final_step"].image_names == sorted(expected)
     assert presented["c/final_step"].image_names[2] == "TP10_flair_axial-mid.png"
     assert len(presented["c/step_1"].images) == 9
-    thinned = world.prepare(image_cap=3)["c/final_step"].image_names
+    thinned = world.prepare(image_cap=3, protocol="paper")["c/final_step"].image_names
     assert thinned == [f"TP{n}_flair_axial-mid.png" for n in (0, 10, 5)]
 
 
@@ -73,7 +73,7 @@ def test_absent_series_are_recorded_and_none_at_all_is_no_evidence(world):
 
 def test_the_prompt_holds_the_allowed_metadata_the_question_and_the_options(world):
     row = closed("x", (A, B), question="Bigger?", hint=SECRET)
-    assert world.fill([row]).prepare()["x"].prompt == (
+    assert world.fill([row]).prepare(protocol="paper")["x"].prompt == (
         "n_shown_tps: 2\nshown_tp_labels: TP0, TP1\nshown_relative_days_from_first_tp: 0, 100\n"
         "Question: Bigger?\nOptions:\nA) increased\nB) decreased\nC) stable"
     )

@@ -17,13 +17,15 @@ def test_every_instance_has_the_authors_names_order_and_pixels(shared, sample, t
             [name, *rest]
             for name, rest in zip(shown.image_names, fingerprints(shown.load().images), strict=True)
         ]
-        for id_, shown in sample.prepare(mr_rate=root, cache=tmp_path / "cache").items()
+        for id_, shown in sample.prepare(
+            mr_rate=root, cache=tmp_path / "cache", protocol="paper"
+        ).items()
     }
     assert len(drawn) == 34 and drawn == sample.expected
 
 
 def test_native_volumes_match_the_authors(shared, sample):
-    presented = sample.prepare(volumes=True)
+    presented = sample.prepare(volumes=True, protocol="paper")
     for id_, expected in np.load(shared / "sample" / "expected" / "volumes.npz").items():
         volume = presented[id_].load().volume
         assert volume.dtype == np.float16

@@ -78,7 +78,7 @@ def test_an_export_comes_back_to_the_score_of_a_run(world, braintrace, name, ans
     world.fill()
     settings = {"judge": "keywords", "protocol": "corrected"}
     expected = brainTRACE.run(
-        lambda given: reply(given.prompt, given.images), out="run", **settings
+        lambda given: reply(given.prompt, given.images), name="f", out="run", **settings
     )
     export = ["export", "--format", name, "--protocol", "corrected", "--out", "export"]
     braintrace(*export, "--references")

@@ -34,7 +34,7 @@ def add(world, server, braintrace, scored):
     server.respond = lenient
 
     def submit(name, *flags, good="GOOD"):
-        run = scored(name, 20, *flags, good=good)
+        run = scored(name, 20, "--accept-judge", *flags, good=good)
         braintrace("submit", run, "--name", name, "--out", f"board/{name}")
 
     return submit
@@ -183,7 +183,7 @@ def test_changing_the_judge_keeps_the_old_verdicts_and_a_wrong_one_spares_the_si
 ):
     add("model")
     build()
-    build("--judge", "soft", "--judge-url", server.url)
+    build("--judge", "soft", "--judge-url", server.url, "--accept-judge")
     assert (rows()["model"]["judge"], rows()["model"]["open_broad"]) == ("soft", "1.0")
     build()
     assert not strict.requests and rows()["model"]["open_broad"] == "0.5"

@@ -140,8 +140,8 @@ def test_a_submission_verifies_offline_fits_its_schemas_and_holds_nothing_privat
         yaml.safe_load((submission / ".eval_results/braintrace.yaml").read_text())
     )
     assert (len(entries), entries[0].task_id, entries[0].value) == (
-        5,
-        "closed_broad",
+        6,
+        "closed_broad_parsed",
         66.67,
     ) and "lanqz" not in entries[0].dataset_id
 
@@ -187,7 +187,7 @@ def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braint
         "strong": (28, [], ["--access", "api"]),
         "close": (27, ["--judge", "k"], []),
         MARKUP: (5, ["--config", "broad"], []),
-        "apart": (1, ["--protocol", "corrected"], []),
+        "apart": (1, ["--protocol", "paper"], []),
     }
     for number, (name, (right, flags, details)) in enumerate(entrants.items()):
         braintrace(

@@ -10,7 +10,7 @@ import pytest
 from braintrace_eval.models.batch import anthropic_service, desk, model
 from braintrace_eval.models.batch.anthropic_service import AnthropicBatches
 from braintrace_eval.models.batch.openai_service import OpenAIBatches
-from tests.support.chat_server import DROP, answer, completion, failure, graded, prompt_of
+from tests.support.chat_server import DROP, answer, completion, failure, graded, is_probe, prompt_of
 from tests.support.commands import BRAINTRACE
 from tests.support.data import read_jsonl, summary
 from tests.support.provider_server import EXPIRED
@@ -78,7 +78,9 @@ def test_a_batch_run_and_a_live_run_give_the_same_summary_at_half_the_price(
     prices = ["--price-in", 2, "--price-out", 8, "--judge-price-in", 1, "--judge-price-out", 4]
     batch(*prices)
     in_batch = cost()
-    assert not provider.questions and not provider.audits and len(provider.jobs) == 2
+    assert not provider.questions and len(provider.jobs) == 2
+    assert [is_probe(graded(body)) for body in provider.audits] == [True] * 8  # its trial is live
+    in_batch -= 0.5 * 8 * (1000 * 1 + 100 * 4) / 1e6
     assert provider.holds_nothing and set(times_sent(provider).values()) == {1}
     assert not any("closed_" in id_ for job in provider.jobs.values() for id_ in job.lines)
     Path("run").rename("batched")
@@ -106,7 +108,7 @@ def test_no_wait_submits_says_what_is_outstanding_and_collects_later(
     assert "the judge's batch job" in batch("--no-wait", expect=3)
     batch("--no-wait")
     batch("--no-wait")
-    assert len(provider.jobs) == 2 and provider.holds_nothing and len(provider.requests) == 1
+    assert len(provider.jobs) == 2 and provider.holds_nothing and not provider.questions
     braintrace(*flags)
 
 

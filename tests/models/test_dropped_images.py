@@ -2,6 +2,7 @@
 
 import pytest
 
+from braintrace_eval.runs import RunFolder
 from tests.support.chat_server import completion, images_of, prompt_of
 from tests.support.data import A, B, closed, gzipped, nifti, noise, read_jsonl, summary, write_study
 
@@ -94,15 +95,27 @@ def test_a_server_that_reports_no_usage_is_not_stopped(server, braintrace, run, 
     assert printed.count("Ollama drops") == bool(fingerprint) and "did not grow" not in printed
 
 
-def test_counts_that_ignore_images_bring_a_warning_that_stays_with_the_figures(
-    world, server, braintrace, run
+@pytest.mark.parametrize("usage", ["text alone", "constant", "absent"])
+@pytest.mark.parametrize("sees", [True, False])
+def test_counts_that_show_no_sign_of_images_are_settled_by_a_test(
+    world, server, braintrace, run, usage, sees
 ):
-    server.respond = counting(lambda _: 0)
-    assert braintrace(*run).count("did not grow") == 2 and len(server.requests) == 5
-    braintrace("score", "run")
-    assert "did not grow" in summary(world.root / "run")["warnings"][0]
-    braintrace("submit", "run", "--name", "m", "--out", "submission")
-    assert "did not grow" in braintrace("verify", "submission")
+    world.fill([closed(f"q{n}", question="Why? " * 9 * n + "Bigger?") for n in range(6)], [])
+
+    def respond(body):
+        reply = counting(lambda _: 0)(body) if usage == "text alone" else completion("A")
+        if "colour" in prompt_of(body):
+            reply = completion("I see no image, so I guess white.")
+        return reply | ({"usage": None} if usage == "absent" else {})
+
+    server.respond, server.sees = respond, sees
+    printed = braintrace(*run, expect=0 if sees else 2)
+    if sees:
+        assert "warnings" not in summary(world.root / "run") and "did not grow" not in printed
+    else:
+        assert "The server drops images" in printed
+        kept = RunFolder("run").answers([]).values()
+        assert {answer.status for answer in kept} == {"error"}
 
 
 def test_ollama_is_tested_again_only_for_a_request_larger_than_any_it_kept(server, braintrace, run):

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 import brainTRACE
+from braintrace_eval.items import release
 from braintrace_eval.models import Endpoint
 from tests.support.chat_server import ChatServer
 from tests.support.data import closed, write_jsonl
@@ -48,9 +49,9 @@ def test_only_a_loopback_address_is_this_machine(host, is_here):
 
 @pytest.mark.parametrize("more", [[], ["--dry-run"], ["--batch"]])
 def test_a_remote_model_or_the_default_judge_is_refused_before_any_request(
-    world, server, braintrace, more
+    world, server, braintrace, more, monkeypatch
 ):
-    world.fill()
+    monkeypatch.setattr(release, "SHA256", world.fill().select().items.sha256)
     run = ["run", "--model", "m", "--local-only", "--out", "run", *more]
     assert "judge gpt-5.4-mini-2026-03-17 is at OpenAI" in braintrace(
         *run, "--base-url", server.url, expect=2
@@ -74,6 +75,7 @@ def test_the_variable_covers_everything_that_sends_and_no_argument_lifts_it(
     answers = write_jsonl(world.root / "p.jsonl", [{"id": "open_0", "text": "It grew."}])
     monkeypatch.setenv("BRAINTRACE_LOCAL_ONLY", "1")
     monkeypatch.setenv("OPENAI_BASE_URL", ELSEWHERE)
+    monkeypatch.setenv("BRAINTRACE_JUDGE", "j")
     for command in (
         ["score", answers, "--out", "scored"],
         ["agreement", "probe"],

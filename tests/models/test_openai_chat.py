@@ -55,7 +55,10 @@ def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
 
 @pytest.mark.parametrize(
     ("model", "expected"),
-    [("gpt-5.4", {"max_completion_tokens": 9}), ("qwen3-vl", {"max_tokens": 9, "temperature": 0})],
+    [
+        ("gpt-5.4", {"max_completion_tokens": 9, "store": False}),
+        ("qwen3-vl", {"max_tokens": 9, "temperature": 0}),
+    ],
 )
 def test_only_openais_reasoning_models_are_spared_a_temperature_and_max_tokens(
     server, model, expected

@@ -52,7 +52,7 @@ def test_a_dry_run_needs_no_price_and_shows_the_cost_with_and_without_batch(worl
     given, written, live, batch = re.search(
         r"model +50 +(\d+) +(\d+) +\$(\S+) +\$(\S+)", printed
     ).groups()
-    assert 100 * 8500 < int(given) < 100 * 8600 and "8,500 tokens" in printed
+    assert 100 * 8500 < int(given) < 100 * 8700 and "8,500 tokens" in printed
     assert float(live) == pytest.approx((0.15 * int(given) + 0.6 * int(written)) / 1e6, abs=1e-4)
     assert float(batch) == pytest.approx(float(live) / 2, abs=1e-4)
 

@@ -93,7 +93,7 @@ def run(world, server):
 def test_a_failure_midway_ends_the_command_as_it_should(world, server, braintrace, run, case):
     server.respond = lambda _: "A" if len(server.requests) <= 5 else as_reply(case)
     accepted = case["accept"][0]
-    braintrace(*run, expect={"pending": 3, "quota": 3, "stops": 2}.get(accepted, 0))
+    braintrace(*run, expect={"pending": 3, "quota": 3, "cut off": 3, "stops": 2}.get(accepted, 0))
     if accepted in ("quota", "stops"):
         assert len(server.requests) == 6
     if accepted != "stops":

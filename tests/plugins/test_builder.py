@@ -93,7 +93,7 @@ def test_rows_hold_paths_until_read_and_streaming_gives_the_same(world):
         "chain",
         5,
     )
-    assert json.loads(case[0]["condition"])["protocol"] == "paper"
+    assert json.loads(case[0]["condition"])["protocol"] == "corrected"
     streamed = pickle.loads(pickle.dumps(load("case", streaming=True)))
     for row, other in zip(case, streamed, strict=True):
         assert fingerprints(row.pop("images")) == fingerprints(other.pop("images")) and row == other

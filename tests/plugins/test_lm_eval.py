@@ -233,8 +233,11 @@ def test_our_backend_saves_resumes_and_agrees_with_score(world, server, braintra
     assert [
         summary(world.root / "run")["counts"][s] for s in ("scored", "rejected", "no_evidence")
     ] == [24, 2, 1]
+    server.requests.clear()
+    assert figures(simple_evaluate("braintrace", arguments)) == figures(results)
+    assert not server.requests  # the limit that is left out is the recorded one
     with pytest.raises(brainTRACE.InputError, match="other settings: decoding"):
-        simple_evaluate("braintrace", arguments)
+        simple_evaluate("braintrace", arguments, gen_kwargs="temperature=0.5")
 
 
 def test_a_stock_api_backends_empty_reply_is_pending_and_the_others_are_saved(world, server):

@@ -62,6 +62,7 @@ def test_results_have_a_row_per_run_and_mark_only_a_significant_best(braintrace,
     assert float(a["closed_broad_chance"]) == pytest.approx(1 / 3)
     assert [name for name in a if name.endswith("_best") and a[name] == "True"] == [
         "closed_broad_best",
+        "closed_broad_parsed_best",
         "open_broad_best",
     ]
     assert re.findall(r"\*\*(.*?)\*\*", text("results.md")) == ["100.0"] * 2

@@ -79,13 +79,17 @@ def test_a_shareable_page_has_no_pixels_quotes_or_paths(run, world, braintrace):
     )
 
 
-def test_the_papers_rows_stand_only_beside_the_released_list(run, world, braintrace, monkeypatch):
+def test_the_papers_rows_stand_only_beside_their_list_and_protocol(
+    run, world, server, braintrace, monkeypatch
+):
     assert "GPT-5.4" not in (run / "report.html").read_text()
     monkeypatch.setattr(release, "SHA256", world.select().items.sha256)
     braintrace("score", run)
     assert not (run / "report.html").exists()  # its figures might be stale
     braintrace("report", run)
-    text = (run / "report.html").read_text()
+    assert "GPT-5.4" not in (run / "report.html").read_text()  # which is protocol corrected
+    braintrace("run", *server.as_model_and_judge, "--protocol", "paper", "--out", "theirs")
+    text = (world.root / "theirs/report.html").read_text()
     assert "GPT-5.4" in text and "RadFM" in text and "no published row has been reproduced" in text
 
 
@@ -218,7 +222,7 @@ def test_a_shareable_page_leaks_no_path_and_no_report_text_by_any_route(
         json.dumps(verdict(graded(body), False, **findings)) if graded(body) else answer(body)
     )
     served = ["--base-url", server.url, "--judge", "outputs/judge", "--judge-url", server.url]
-    braintrace("run", "--model", model, *served, "--out", "run")
+    braintrace("run", "--model", model, *served, "--accept-judge", "--out", "run")
     write_jsonl(world.root / "p.jsonl", [{"id": "c", "text": "C"}, {"id": "o", "text": "No."}])
     braintrace("score", "p.jsonl", "--judge", "keywords", "--out", "other")
     braintrace("report", "run", "other", "--shareable", "--out", "public")

@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 
+from braintrace_eval.items import release
 from braintrace_eval.scoring import judge_models
 from tests.support.chat_server import answer, failure, graded, prompt_of
 from tests.support.data import read_jsonl, summary, write_jsonl
@@ -13,8 +14,8 @@ DEFAULT, PAPER = "gpt-5.4-mini-2026-03-17", "gpt-4o-mini-2024-07-18"
 
 @pytest.fixture
 def run(world, server, monkeypatch):
-    """OpenAI is the stand-in."""
-    world.fill()
+    """OpenAI is the stand-in, and the list passes for the released one."""
+    monkeypatch.setattr(release, "SHA256", world.fill().select().items.sha256)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
     return ["run", "--model", "m", "--retries", 0, "--out", "run"]

@@ -78,9 +78,9 @@ def run(braintrace):
     return command
 
 
-def test_the_judge_loads_once_after_the_model_has_gone(world, loads, run):
+def test_the_judge_is_tried_before_the_model_loads_and_judges_once_it_has_gone(world, loads, run):
     run("run", weights("judge"))
-    assert loads == [0] and summary(world.root / "run")["headline"]["step_pass"]["value"] == 1
+    assert loads == [0, 0] and summary(world.root / "run")["headline"]["step_pass"]["value"] == 1
 
 
 def test_a_judge_is_known_by_its_weights_and_arguments_and_not_by_its_place(loads, run):
@@ -89,7 +89,7 @@ def test_a_judge_is_known_by_its_weights_and_arguments_and_not_by_its_place(load
         name.startswith("judge@")
         and run("b", weights("two/judge"), "--judge-args", "batch_size=2") == name
     )
-    assert len(loads) == 1  # the verdicts were cached
+    assert len(loads) == 2  # the verdicts were cached
     others = [
         run("c", weights("three/judge", "x")),
         run("d", "one/judge", "--judge-args", "dtype=float16"),
@@ -102,12 +102,12 @@ def test_a_run_resumes_with_its_judge_and_opens_where_the_weights_are_not(
     world, loads, run, braintrace
 ):
     name = run("run", weights("judge"), "--sample", 1, "--judge-args", "trust_remote_code=True")
-    assert run("run") == name and len(loads) == 2
+    assert run("run") == name and len(loads) == 3
     assert "trust_remote_code" not in Path("run/run.json").read_text()
     braintrace("submit", "run", "--name", "m", "--out", "board/m")
     board = ["leaderboard", "board", "--out", "site", "--judge"]
     braintrace(*board, "judge", "--judge-backend", "hf")
-    assert len(loads) == 3 and str(world.root) not in Path("board/m/submission.json").read_text()
+    assert len(loads) == 4 and str(world.root) not in Path("board/m/submission.json").read_text()
     for folder in ("judge", world.cache):
         shutil.rmtree(folder)
     braintrace("score", "run")

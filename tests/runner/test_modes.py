@@ -139,6 +139,7 @@ def test_a_function_gets_the_conversation_as_history(world):
     inputs = []
     brainTRACE.run(
         lambda given: inputs.append(given) or f"answer {len(inputs)}",
+        name="f",
         out="run",
         mode="conversation",
         judge="none",

@@ -95,7 +95,7 @@ def test_a_report_that_cannot_be_written_leaves_the_figures_saved(world, server,
 def test_a_run_leaves_the_cycle_collector_as_it_was(world, was_on):
     world.fill()
     with cycle_collector(on=was_on):
-        brainTRACE.run(lambda _: "A", out="run", judge="none")
+        brainTRACE.run(lambda _: "A", name="f", out="run", judge="none")
         assert gc.isenabled() == was_on
 
 
@@ -170,7 +170,7 @@ def test_a_function_is_called_on_the_main_thread(world):
     threads = set()
     world.fill()
     brainTRACE.run(
-        lambda _: threads.add(threading.current_thread()) or "A", out="run", judge="none"
+        lambda _: threads.add(threading.current_thread()) or "A", name="f", out="run", judge="none"
     )
     assert threads == {threading.main_thread()}
 

@@ -10,7 +10,7 @@ import pytest
 import brainTRACE
 from braintrace_eval.models.endpoint import Endpoint
 from tests.support.chat_server import graded, is_probe
-from tests.support.data import read_jsonl, summary, write_jsonl
+from tests.support.data import figures_lost, read_jsonl, summary, write_jsonl
 
 ARCHIVE = Path(__file__).parents[1] / "data" / "release-1d03dff.tar.gz"
 PAPER = "gpt-4o-mini-2024-07-18"
@@ -25,6 +25,7 @@ def stored(world, server, monkeypatch):
         path.write_text(json.dumps(info | {"places": {"cache": "/gone"}}))
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    server.serves = "served-2026"
 
 
 @pytest.mark.parametrize(
@@ -42,10 +43,8 @@ def test_a_finished_run_resumes_with_no_request_and_the_same_files(
     shutil.rmtree(world.root / without)
     before = summary(world.root / folder), read_jsonl(world.root / folder / "records.jsonl")
     braintrace("run", "--model", "m", "--out", folder, *flags)
-    assert (
-        summary(world.root / folder),
-        read_jsonl(world.root / folder / "records.jsonl"),
-    ) == before
+    assert read_jsonl(world.root / folder / "records.jsonl") == before[1]
+    assert figures_lost(before[0], summary(world.root / folder)) == []
     assert not server.requests
 
 
@@ -54,13 +53,13 @@ def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, serve
     braintrace("run", "--model", "m", "--out", "unfinished")
     assert len(server.questions) == 2 and {body["model"] for body in server.audits} == {PAPER}
     assert sum(not is_probe(graded(body)) for body in server.audits) == 2
-    assert summary(world.root / "unfinished") == summary(world.root / "finished")
+    assert figures_lost(summary(world.root / "finished"), summary(world.root / "unfinished")) == []
 
 
 def test_a_functions_run_with_volumes_resumes_and_returns_what_it_did(world):
     before = summary(world.root / "function")
     settings = {"name": "f", "out": "function", "config": "3D", "volumes": True}
-    assert brainTRACE.run(pytest.fail, **settings) == before
+    assert figures_lost(before, brainTRACE.run(pytest.fail, **settings)) == []
 
 
 def test_cached_verdicts_are_found_under_judge_paper(world, server, braintrace, monkeypatch):
@@ -107,6 +106,6 @@ def test_an_old_run_is_submitted_as_it_is_and_an_old_submission_is_called_rescor
     world, server, braintrace
 ):
     braintrace("submit", "finished", "--name", "m", "--out", "again")
-    assert summary(world.root / "again") == summary(world.root / "submission")
+    assert figures_lost(summary(world.root / "submission"), summary(world.root / "again")) == []
     assert "rescored" not in braintrace("verify", "again") and not server.requests
     assert "rescored: scorer version 1" in braintrace("verify", "submission")

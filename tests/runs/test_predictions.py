@@ -131,7 +131,7 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
 
 def test_missing_answers_stay_in_the_denominator_unless_the_user_narrows(world, braintrace):
     write_jsonl(world.fill().root / "p.jsonl", [{"id": "closed_0", "prediction": "A"}])
-    printed = braintrace("score", "p.jsonl", "--out", "all")
+    printed = braintrace("score", "p.jsonl", "--judge", "keywords", "--out", "all")
     assert (
         values(world.root / "all")["closed_broad"] == 1 / 9
         and values(world.root / "all")["case_success"] == 0
@@ -158,7 +158,7 @@ def test_missing_answers_stay_in_the_denominator_unless_the_user_narrows(world, 
         "--out",
         "broad",
     )
-    assert list(values(world.root / "broad")) == ["closed_broad", "closed_broad_parsed"]
+    assert list(values(world.root / "broad")) == ["closed_broad_parsed", "closed_broad"]
     assert summary(world.root / "broad")["counts"]["no_evidence"] == 1
     info = json.loads((world.root / "broad/run.json").read_text())
     assert (info["protocol"], info["ablation"], info["declared"]) == (
@@ -168,16 +168,19 @@ def test_missing_answers_stay_in_the_denominator_unless_the_user_narrows(world, 
     )
 
 
-def test_answers_that_replace_others_in_a_folder_are_warned_of(world, braintrace):
+def test_answers_that_would_replace_others_in_a_folder_are_refused(world, braintrace):
     world.fill()
 
-    def is_warned_of(*answers):
+    def score(*answers, expect=0):
         records = [{"id": f"closed_{n}", "prediction": text} for n, text in enumerate(answers)]
         predictions = write_jsonl(world.root / "p.jsonl", records)
-        return "held other answers (closed_1)" in braintrace("score", predictions, "--out", "run")
+        return braintrace("score", predictions, "--out", "run", expect=expect)
 
-    assert not is_warned_of("A") and not is_warned_of("A", "B")
-    assert is_warned_of("A", "C") and is_warned_of("A")
+    score("A")
+    score("A", "B")
+    for answers in (("A", "C"), ("A",)):
+        assert "holds other answers (closed_1)" in score(*answers, expect=2)
+    assert [r["prediction"] for r in read_jsonl(world.root / "run/records.jsonl")[:2]] == ["A", "B"]
 
 
 def test_another_tools_failed_request_is_pending(world, braintrace):
@@ -202,8 +205,8 @@ def test_logs_of_another_list_or_against_a_flag_are_refused(world, braintrace):
     assert "another item list" in braintrace(
         "score", log("a", items_sha256="0"), "--out", "r", expect=2
     )
-    assert "made with protocol paper" in braintrace(
-        "score", log("b"), "--protocol", "corrected", "--out", "r", expect=2
+    assert "made with protocol corrected" in braintrace(
+        "score", log("b"), "--protocol", "paper", "--out", "r", expect=2
     )
     assert "different conditions" in braintrace(
         "score", log("b"), log("c", image_cap=4), "--out", "r", expect=2

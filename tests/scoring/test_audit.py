@@ -63,7 +63,7 @@ def audit(server, tmp_path):
 
 def test_the_judge_sees_the_rubric_without_patterns_and_the_record_keeps_everything(audit, server):
     record = audit("<think>private</think>GOOD" + "x" * 30_000)
-    (body,) = server.requests
+    (body,) = server.audits
     assert graded(body)["answer"] == "GOOD" + "x" * 23_996
     assert graded(body)["rubric_slots"][0] == {
         "slot_name": "a",
@@ -79,7 +79,7 @@ def test_the_judge_sees_the_rubric_without_patterns_and_the_record_keeps_everyth
     )
     assert (kept.judge, kept.judge_version, kept.usage.input_tokens, len(kept.prompt_hash)) == (
         "j",
-        "served-2026",
+        "j-2026-01-01",
         1000,
         64,
     )
@@ -89,7 +89,7 @@ def test_the_schema_is_one_that_strict_servers_take_and_that_verdicts_fit(audit,
     import jsonschema
 
     record = audit()
-    schema = server.requests[0]["response_format"]["json_schema"]["schema"]
+    schema = server.audits[0]["response_format"]["json_schema"]["schema"]
     jsonschema.validate(record.audit.findings.model_dump(), schema)
     for part in (schema, *schema["$defs"].values()):
         assert (
@@ -100,7 +100,7 @@ def test_the_schema_is_one_that_strict_servers_take_and_that_verdicts_fit(audit,
 @pytest.mark.parametrize("text", ["", " \n", "<think>all of it</think>"])
 def test_an_empty_answer_fails_without_a_request(audit, server, text):
     record = audit(text)
-    assert (record.status, record.passed, server.requests) == ("scored", False, [])
+    assert (record.status, record.passed, server.audits) == ("scored", False, [])
 
 
 def test_only_a_changed_answer_rubric_prompt_or_judge_is_asked_again(audit, server, tmp_path):
@@ -113,8 +113,8 @@ def test_only_a_changed_answer_rubric_prompt_or_judge_is_asked_again(audit, serv
         {"judge": "k"},
     ]
     for count, change in enumerate(changes, 1):
-        assert audit(**change) == audit(**change) and len(server.requests) == count
-    assert not audit(hidden=THREE | {"pass_threshold": 9}).passed and len(server.requests) == 5
+        assert audit(**change) == audit(**change) and len(server.audits) == count
+    assert not audit(hidden=THREE | {"pass_threshold": 9}).passed and len(server.audits) == 5
 
 
 WHOLE = json.dumps(verdict(THREE, True))
@@ -153,7 +153,7 @@ def test_a_cut_off_verdict_is_asked_for_again_with_more_room(audit, server):
     server.respond = lambda body: (
         WHOLE if body["max_tokens"] > 2048 else completion(WHOLE[:99], "length")
     )
-    assert audit().passed and len(server.requests) == 2
+    assert audit().passed and len(server.audits) == 2
 
 
 def test_a_prompt_file_takes_placeholders_once_and_refuses_unknown_ones(audit, server, tmp_path):
@@ -162,7 +162,7 @@ def test_a_prompt_file_takes_placeholders_once_and_refuses_unknown_ones(audit, s
     server.respond = lambda _: WHOLE
     audit("{reference_answer}", judge_prompt=path)
     assert (
-        prompt_of(server.requests[0])
+        prompt_of(server.requests[-1])
         == 'Truth: The left lesion has increased.\nGiven: {reference_answer}\nReply {"met": true}'
     )
     path.write_text("{anser} {reference_answer}")

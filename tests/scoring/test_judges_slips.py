@@ -54,7 +54,7 @@ def fate(record):
 def test_the_reported_verdicts(server, judged, case):
     server.respond = lambda _: json.dumps(case["judge_reply"])
     record = judged()
-    assert fate(record) in case["accept"] and len(server.requests) == (1 if record.passed else 3)
+    assert fate(record) in case["accept"] and len(server.audits) == (1 if record.passed else 3)
 
 
 @pytest.mark.parametrize(("changes", "expected"), MORE)
@@ -72,10 +72,10 @@ def test_a_name_that_fits_two_slots_is_not_guessed(server, judged):
 
 def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, judged):
     server.respond = lambda body: (
-        answer(body) if len(server.requests) > 1 else json.dumps(verdict(HIDDEN, True) | slots())
+        answer(body) if len(server.audits) > 1 else json.dumps(verdict(HIDDEN, True) | slots())
     )
     assert judged().passed and judged().passed
-    first, second = server.requests
+    first, second = server.audits
     schema = first["response_format"]["json_schema"]["schema"]
     assert schema["$defs"]["SlotResult"]["properties"]["slot_name"]["enum"] == [
         "lesion_side",
@@ -89,9 +89,9 @@ def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, 
 def test_a_saved_verdict_with_a_slip_is_mended_without_a_request(server, judged, tmp_path):
     saved = judged().audit.model_dump() | {"passed": False, "findings": CASES[0]["judge_reply"]}
     next(tmp_path.rglob("*.json")).unlink()
-    assert judged([Audit(**saved)]).passed and len(server.requests) == 1
+    assert judged([Audit(**saved)]).passed and len(server.audits) == 1
     assert judged([Audit(**saved | {"findings": CASES[2]["judge_reply"]})]).passed
-    assert len(server.requests) == 2
+    assert len(server.audits) == 2
 
 
 def test_one_slip_on_a_reversal_does_not_fail_a_judge():
@@ -109,6 +109,11 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
             json.dumps(verdict(m, True)) if (m := graded(body)) else answer(body)
         )
     run = ["run", *server.as_model_and_judge]
+    if is_lenient:
+        refusal = braintrace(*run, "--out", "run", expect=2)
+        assert 'it passed the answer "3."' in refusal and "--accept-judge" in refusal
+        assert not server.questions
+        run.append("--accept-judge")
     printed = braintrace(*run, "--out", "run")
     assert [is_probe(graded(body)) for body in server.audits] == [True] * 8 + [False] * 16
     assert printed.count("judge failed its trial") == 4 * is_lenient
@@ -124,7 +129,7 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
     braintrace("leaderboard", "submission", "--out", "site")
     assert len(server.audits) == 24
     for page in ("run/report.html", "cached/report.html", "site/index.html"):
-        places = 3 if "site" in page else 1  # the board has a tile, a cell and a chart for each
+        places = 2 if "site" in page else 1  # the board has a cell and a chart for each
         flags = (world.root / page).read_text().count("judge failed its trial")
         assert flags == 4 * places * is_lenient
 

@@ -1,4 +1,5 @@
 # ruff: noqa: RUF001
+import re
 from pathlib import Path
 
 import pytest
@@ -86,11 +87,13 @@ def test_other_replies_of_those_kinds(reply, letter):
     assert parsed_choice(reply, OPTIONS) == (letter and OPTIONS["ABCD".index(letter)])
 
 
-@pytest.mark.parametrize(("bold", "is_said"), [(1, False), (2, True)])
-def test_a_gap_between_the_two_accuracies_is_explained(world, braintrace, bold, is_said):
+@pytest.mark.parametrize("bold", [0, 1, 40])
+def test_the_parsed_choice_leads_and_exact_match_shows_where_it_differs(world, braintrace, bold):
     world.fill([closed(f"x{n}") for n in range(40)])
     replies = [{"id": f"x{n}", "text": "**A**" if n < bold else "A"} for n in range(40)]
     printed = braintrace("score", write_jsonl(world.root / "p.jsonl", replies), "--out", "run")
     braintrace("report", "run")
-    for text in (printed, (world.root / "run/report.html").read_text()):
-        assert ("about the format of the replies" in text) is is_said
+    exact, page = f"{100 - 2.5 * bold:.1f}", (world.root / "run/report.html").read_text()
+    assert re.search(r"Closed, broad +100.0", printed) and "<b>100.0%</b>" in page
+    assert bool(re.search(rf"Closed, broad, exact match +{exact}", printed)) == bool(bold)
+    assert (f"Exact match {exact}%" in page) == bool(bold)

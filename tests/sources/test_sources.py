@@ -81,7 +81,9 @@ def test_a_file_is_read_once_and_a_warm_start_opens_none(world, reads, monkeypat
 
 
 def test_only_views_that_survive_the_cap_are_drawn(world):
-    world.fill([closed("x", (A, B), "multi_slice_contiguous_N")]).prepare(image_cap=3)
+    world.fill([closed("x", (A, B), "multi_slice_contiguous_N")]).prepare(
+        image_cap=3, protocol="paper"
+    )
     assert len(list(world.cache.rglob("*.png"))) == 3
 
 
@@ -90,7 +92,7 @@ def test_a_full_cache_outlives_mr_rate_but_a_partial_one_says_so(world, expected
     shutil.rmtree(world.mr_rate)
     assert pixels(world.prepare()) == expected
     with pytest.raises(InputError, match="does not exist"):
-        world.prepare(protocol="corrected")
+        world.prepare(protocol="paper")
     monkeypatch.delenv("BRAINTRACE_MR_RATE")
     moved = shutil.move(world.cache, world.root / "moved")
     assert pixels(world.prepare(mr_rate=None, cache=moved)) == expected

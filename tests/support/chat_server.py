@@ -9,12 +9,13 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DROP = object()
+_AS_ASKED = "served-2026"
 
 
 def completion(text, finish_reason="stop", prompt_tokens=1000):
     message = {"role": "assistant", "content": text}
     return {
-        "model": "served-2026",
+        "model": _AS_ASKED,
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": {
             "prompt_tokens": prompt_tokens,
@@ -104,6 +105,14 @@ def answer(body):
     return "GOOD: hyperintense lesions on the left." if _draw(prompt) % 3 else "Nothing is seen."
 
 
+def _named(reply, name):
+    """Unless the test has put another model's name in it."""
+    reply = completion(reply) if isinstance(reply, str) else reply
+    if isinstance(reply, dict) and reply.get("model") == _AS_ASKED:
+        return reply | {"model": name}
+    return reply
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -138,6 +147,8 @@ class ChatServer(ThreadingHTTPServer):
 
     request_queue_size = 256
     handler = Handler
+    serves = None  # the name in its replies; by default, a snapshot of the one asked for
+    sees = True  # then it passes the test of sight by itself, which `respond` never hears of
 
     def __init__(self, respond=answer, latency=0):
         super().__init__(("127.0.0.1", 0), self.handler)
@@ -161,6 +172,8 @@ class ChatServer(ThreadingHTTPServer):
         ]
 
     def handle(self, body, headers):
+        if self.sees and prompt_of(body).startswith("What colour is this image?"):
+            return completion("Red." if images_of(body)[0].getpixel((0, 0))[0] else "Blue.")
         with self._lock:
             self.requests.append(body)
             self.keys.add(headers.get("authorization"))
@@ -168,7 +181,7 @@ class ChatServer(ThreadingHTTPServer):
             self.most_at_once = max(self.most_at_once, self._at_once)
         try:
             time.sleep(self.latency)
-            return self.respond(body)
+            return _named(self.respond(body), self.serves or f"{body.get('model')}-2026-01-01")
         finally:
             with self._lock:
                 self._at_once -= 1

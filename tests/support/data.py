@@ -263,3 +263,10 @@ def summary(run):
 
 def values(run):
     return {name: figure["value"] for name, figure in summary(run)["headline"].items()}
+
+
+def figures_lost(before, after, path=""):
+    """Where a later summary lacks, or changes, what an earlier one had."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [] if before == after else [path]
+    return [p for k in before for p in figures_lost(before[k], after.get(k), f"{path}.{k}")]

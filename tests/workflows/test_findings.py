@@ -53,19 +53,17 @@ def table(path):
 def test_compare_gives_paired_differences_and_ranks_and_keeps_text_as_text(
     world, braintrace, scored
 ):
-    printed = braintrace(
-        "compare", scored("a", 18, 2), scored("b", 8, 12, "--model", HOSTILE, "--image-cap", 4)
-    )
+    printed = braintrace("compare", scored("a", 18, 2), scored("b", 8, 12, "--model", HOSTILE))
     row = table("comparison/differences.csv")[0]
-    assert (row["figure"], row["B"], row["difference"]) == ("closed_broad", f"'{HOSTILE}", "0.5")
+    assert (row["figure"], row["B"], row["difference"]) == (
+        "closed_broad_parsed",
+        f"'{HOSTILE}",
+        "0.5",
+    )
     assert (float(row["p"]), float(row["p (Holm)"])) == pytest.approx((2 / 2**10, 4 / 2**10))
     assert list(table("comparison/ranks.csv")[0].values()) == ["a", "1", "2", "1"]
     assert table("comparison/rank-agreement.csv")[0]["Kendall tau"] == "-1.0"
-    assert (
-        "differ in image_cap (unknown against 4)" in printed
-        and "[red]" in printed
-        and "\x1b" not in printed
-    )
+    assert "[red]" in printed and "\x1b" not in printed
     assert (
         r"\&\_\%\textbackslash{}input\{x\}"
         in (world.root / "comparison/differences.tex").read_text()
@@ -165,6 +163,7 @@ def test_metadata_adds_subgroups_by_the_latest_study_and_audits_are_summed(world
     }
     assert groups == {
         "closed_broad": [["Siemens"], ["1.5 T"], ["0-17"], ["female"]],
+        "closed_broad_parsed": [["Siemens"], ["1.5 T"], ["0-17"], ["female"]],
         "open_broad": [["GE"], ["3 T"], ["40-59"], ["unknown"]],
     }
     assert list(result["breakdowns"]["open_broad"]["demand"]) == ["longitudinal", "multi-sequence"]

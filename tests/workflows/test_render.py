@@ -60,8 +60,8 @@ def test_a_cluster_finishes_when_a_worker_is_killed_midway(world):
 
 
 def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
-    presented = world.fill().prepare(volumes=True)
-    braintrace("render", "--export", "out")
+    presented = world.fill().prepare(volumes=True, protocol="paper")
+    braintrace("render", "--export", "out", "--protocol", "paper")
     out = world.root / "out"
     manifest = json.loads((out / "manifest.json").read_text())
     files = {

@@ -75,7 +75,7 @@ def test_a_new_folder_asks_again_and_an_old_one_refuses_other_settings(server, b
     assert (len(server.questions), len(server.audits)) == (52, audits)
     for change in (
         ["--model", "n"],
-        ["--protocol", "corrected"],
+        ["--protocol", "paper"],
         ["--max-tokens", 9],
         ["--image-cap", 4],
         ["--judge", "k"],
@@ -194,7 +194,7 @@ def test_cut_off_replies_are_warned_of_and_counted(world, server, braintrace, fl
     server.respond = lambda body: (
         answer(body) if graded(body) else completion("<think>Hm", "length")
     )
-    printed = braintrace(*flags, "--max-tokens", 5, "--out", "run")
+    printed = braintrace(*flags, "--max-tokens", 5, "--out", "run", expect=3)
     assert re.findall(r"(\d+) of \d+ replies so far were cut off at --max-tokens 5", printed) == [
         "1",
         "10",
@@ -246,6 +246,7 @@ def test_another_backend_gives_the_same_and_resumes(world, server, braintrace, f
     assert "in the environment" in braintrace(*other, f"{arguments},api_key=x", expect=2)
     for _ in range(2):
         braintrace(*other, arguments)
+    del clean["answered_by"]  # which lm-eval's backends do not pass on
     assert summary(world.root / "run") == clean and len(server.questions) == 26
 
 
@@ -276,24 +277,24 @@ def test_a_function_gets_prompts_pixels_and_a_volume_and_its_errors_are_pending(
     assert {given.volume.shape for given in seen} == {(2, n, 128, 128, 64) for n in (1, 2)}
     assert seen[0].system_prompt == "Be brief."
     with pytest.raises(brainTRACE.IncompleteError, match="ZeroDivisionError"):
-        brainTRACE.run(lambda _: 1 / 0, **settings | {"out": "other"})
+        brainTRACE.run(lambda _: 1 / 0, name="f", **settings | {"out": "other"})
 
 
 def test_ablate_asks_the_same_model_about_a_matched_sample(world, server, braintrace, flags):
     server.respond = lambda body: "A" if len(fingerprints_of(body)) == 4 else "B"
     braintrace(*flags, "--judge", "none", "--max-tokens", 33, "--out", "run")
     server.requests.clear()
-    printed = braintrace("ablate", "run", "--size", 4)
-    drops = json.loads((world.root / "run/ablations/matched-4-seed-0/ablations.json").read_text())[
+    printed = braintrace("ablate", "run", "--size", 4, "--matched")
+    drops = json.loads((world.root / "run/ablations/matched-2-seed-0/ablations.json").read_text())[
         "drops"
     ]
-    assert "using 2 right and 1 wrong" in printed and "inflate" in printed
+    assert {drop["full"] for drop in drops.values()} == {0.5} and "inflate" in printed
     assert {name: (d["n"], d["drop"]) for name, d in drops.items()} == dict.fromkeys(
-        ("latest_only", "t2_only", "no_image"), (3, 2 / 3)
+        ("latest_only", "t2_only", "no_image"), (2, 0.5)
     )
     assert {(body["model"], body["max_tokens"]) for body in server.requests} == {("m", 33)} and len(
         server.requests
-    ) == 9
+    ) == 6
     assert brainTRACE.ablate("run", size=None)["drops"]["no_image"]["drop"] == 4 / 5
 
 

@@ -153,14 +153,14 @@ def test_the_command_lists_pays_once_and_leaves_out_pairs_that_words_would_tell_
     braintrace("run", *server.as_model_and_judge, "--protocol", "corrected", "--out", "run")
     for is_first in (True, False):
         printed = braintrace("ablate", "run", "--twins")
-        assert len(server.questions) == 5
+        assert len(server.questions) == 3 + 2 + 3  # the items, their twins and the control
         assert printed.count("No price is known") == (1 if is_first else 0)
     assert "No reversed twin, 1: its twin's studies do not have the same series" in printed
     twin = read_jsonl(world.root / "run/twins/reversed/records.jsonl")[0]
     assert twin["reference"]["gt_value"] == "decreased"
     braintrace("score", "run/twins/reversed")
     assert read_jsonl(world.root / "run/twins/reversed/records.jsonl") == [twin]
-    assert "a twin's images differ" in braintrace("compare", "run", "run/twins/reversed")
+    assert "ablations differ" in braintrace("compare", "run", "run/twins/reversed")
     assert not re.search("twin|revers|mirror", json.dumps(server.requests), re.IGNORECASE)
 
 
