@@ -28,7 +28,7 @@ _REQUEST_FIELDS = {
 }  # fmt: skip
 _OTHERS = "other_fields"
 _REQUEST_WORDS = ("none", "minimal", "low", "medium", "high", "enabled", "disabled", "adaptive")
-_PROMPT_COLUMNS = {*HARMLESS, *DAYS, "n_shown_tps"}
+_PROMPT_COLUMNS = {*HARMLESS, *DAYS, "n_shown_tps", "shown_tp_labels"}
 _PART_KEYS = {
     "id", "tags", "step", "question", "options", "reference", "verdicts", "prompt", "images",
     "earlierImages", "looks", "twins",
@@ -82,7 +82,6 @@ def shareable_summary(summary: Summary) -> Summary:
 
 
 def shareable_question(question: Question) -> Question:
-    """For an item list that is not public."""
     metadata = ((n, value if n in _PROMPT_COLUMNS else LEFT_OUT) for n, value in question.metadata)
     return question._replace(metadata=tuple(metadata))
 

@@ -265,10 +265,15 @@ class RunInfo(Condition):
         def short(value: object) -> str:
             return str(value)[:12] if isinstance(value, str) and len(value) == 64 else str(value)
 
+        pairs: dict[str, tuple[object, object]] = {}
+        for name in names:
+            own, others = getattr(self, name), getattr(other, name)
+            if isinstance(own, Decoding) and isinstance(others, Decoding):
+                pairs |= {field: (value, getattr(others, field)) for field, value in own}
+            else:
+                pairs[name] = own, others
         return [
-            f"{name} ({short(getattr(self, name))} against {short(getattr(other, name))})"
-            for name in names
-            if getattr(self, name) != getattr(other, name)
+            f"{name} ({short(a)} against {short(b)})" for name, (a, b) in pairs.items() if a != b
         ]
 
 

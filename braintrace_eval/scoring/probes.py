@@ -143,6 +143,6 @@ class JudgeTrial(BaseModel):
         if not self.failed:
             return None
         return (
-            f"The judge failed a trial on answers with known verdicts ({', '.join(self.failed)}). "
+            f"The judge failed its trial on answers with known verdicts: {slips(self.failed)}. "
             "Do not trust the figures that it made: see `braintrace agreement probe`."
         )

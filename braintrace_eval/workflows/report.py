@@ -85,8 +85,7 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
         )
     inputs = _with_looks(RunFolder(run.path), evidence, same, has_pixels=not shareable)
     if shareable:
-        if info.origin != "released":
-            questions = list(map(shareable_question, questions))
+        questions = list(map(shareable_question, questions))
         words = SYSTEM_PROMPT if evidence.system_prompt == SYSTEM_PROMPT else LEFT_OUT
         public = {
             q.id: evidence.present(q, same[q.id].plan, stack=False)._replace(system_prompt=words)

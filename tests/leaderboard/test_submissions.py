@@ -140,7 +140,7 @@ def test_a_submission_verifies_offline_fits_its_schemas_and_holds_nothing_privat
         yaml.safe_load((submission / ".eval_results/braintrace.yaml").read_text())
     )
     assert (len(entries), entries[0].task_id, entries[0].value) == (
-        6,
+        7,
         "closed_broad_parsed",
         66.67,
     ) and "lanqz" not in entries[0].dataset_id
@@ -187,7 +187,7 @@ def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braint
         "strong": (28, [], ["--access", "api"]),
         "close": (27, ["--judge", "k"], []),
         MARKUP: (5, ["--config", "broad"], []),
-        "apart": (1, ["--protocol", "paper"], []),
+        "apart": (1, ["--protocol", "corrected"], []),
     }
     for number, (name, (right, flags, details)) in enumerate(entrants.items()):
         braintrace(
@@ -205,10 +205,10 @@ def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braint
     assert [
         {e["model"]["name"]: e["figures"]["closed_broad"]["rank"] for e in b["entries"]}
         for b in boards
-    ] == [{MARKUP: 3, "close": 1, "strong": 1}, {"apart": 1}]
+    ] == [{"apart": 1}, {MARKUP: 3, "close": 1, "strong": 1}]
     rows = list(csv.DictReader((site / "leaderboard.csv").open()))
-    assert (rows[0]["name"], rows[0]["step_pass"], len(rows)) == (f"'{MARKUP}", "", 24)
-    assert [row["closed_broad_rivals"] for row in rows[:5]] == ["2", "2", "2", "0", ""]
+    assert (rows[1]["name"], rows[1]["step_pass"], len(rows)) == (f"'{MARKUP}", "", 24)
+    assert [row["closed_broad_rivals"] for row in rows[:5]] == ["0", "2", "2", "2", ""]
     assert {row["unit"] for row in rows} == {"fraction, 0 to 1"}
     assert "not BrainTRACE's" in rows[0]["caveats"] and rows[4]["group"] == "open general"
     assert not any(SECRET in path.read_text() for path in site.rglob("*.*"))

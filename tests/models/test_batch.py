@@ -57,11 +57,11 @@ def about(*words):
 
 
 def once(is_meant, reply):
-    seen = set()
+    seen = []
 
     def respond(body):
-        if is_meant(body) and json.dumps(body) not in seen:
-            seen.add(json.dumps(body))
+        if is_meant(body) and body not in seen:
+            seen.append(body)
             return reply
         return answer(body)
 
@@ -80,7 +80,7 @@ def test_a_batch_run_and_a_live_run_give_the_same_summary_at_half_the_price(
     in_batch = cost()
     assert not provider.questions and len(provider.jobs) == 2
     assert [is_probe(graded(body)) for body in provider.audits] == [True] * 8  # its trial is live
-    in_batch -= 0.5 * 8 * (1000 * 1 + 100 * 4) / 1e6
+    in_batch -= 0.5 * sum(len(prompt_of(body)) // 4 + 100 * 4 for body in provider.audits) / 1e6
     assert provider.holds_nothing and set(times_sent(provider).values()) == {1}
     assert not any("closed_" in id_ for job in provider.jobs.values() for id_ in job.lines)
     Path("run").rename("batched")

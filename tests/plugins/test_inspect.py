@@ -120,7 +120,7 @@ def test_an_error_is_pending_in_inspects_figures_and_in_ours(
     world, server, braintrace, evaluate, fault, status
 ):
     faults = [fault]
-    server.respond = lambda body: faults.pop() if faults else answer(body)
+    server.respond = lambda body: faults.pop() if faults and body["model"] == "m" else answer(body)
     logs = evaluate(TASKS[0], limit=4, max_connections=1)
     is_pending = status == "error"
     assert math.isnan(metrics(logs)["closed_broad"]) == is_pending == metrics(logs)["pending"]

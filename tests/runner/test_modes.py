@@ -222,7 +222,7 @@ def test_an_unparsed_call_or_a_damaged_scan_is_pending(world, server, braintrace
 
 def test_anthropic_gets_its_thinking_back_with_results_before_images(world, provider, braintrace):
     world.fill([closed("x")])
-    provider.respond = in_turn(calling(VIEW, VIEW), calling(VIEW), "A")
+    provider.respond = in_turn(calling(VIEW, VIEW), calling(VIEW), completion("A"))
     served = [
         "--backend",
         "anthropic",

@@ -181,7 +181,8 @@ class ChatServer(ThreadingHTTPServer):
             self.most_at_once = max(self.most_at_once, self._at_once)
         try:
             time.sleep(self.latency)
-            return _named(self.respond(body), self.serves or f"{body.get('model')}-2026-01-01")
+            snapshot = f"{body.get('model', '').rstrip('/')}-2026-01-01"
+            return _named(self.respond(body), self.serves or snapshot)
         finally:
             with self._lock:
                 self._at_once -= 1

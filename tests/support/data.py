@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import tarfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -270,3 +271,15 @@ def figures_lost(before, after, path=""):
     if not (isinstance(before, dict) and isinstance(after, dict)):
         return [] if before == after else [path]
     return [p for k in before for p in figures_lost(before[k], after.get(k), f"{path}.{k}")]
+
+
+def unpack_release(commit, world, server, monkeypatch):
+    """What that release stored, with `server` in the place of OpenAI."""
+    with tarfile.open(Path(__file__).parents[1] / "data" / f"release-{commit}.tar.gz") as archive:
+        archive.extractall(world.root, filter="data")
+    for path in world.root.rglob("run.json"):  # as on another machine, where those paths are gone
+        info = json.loads(path.read_text())
+        path.write_text(json.dumps(info | {"places": {"cache": "/gone"}}))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    server.serves = "served-2026"

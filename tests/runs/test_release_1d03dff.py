@@ -1,31 +1,20 @@
 """Files that release 1d03dff wrote, through `tests/support/store_release.py`. Never remake them."""
 
-import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 
 import brainTRACE
 from braintrace_eval.models.endpoint import Endpoint
 from tests.support.chat_server import graded, is_probe
-from tests.support.data import figures_lost, read_jsonl, summary, write_jsonl
+from tests.support.data import figures_lost, read_jsonl, summary, unpack_release, write_jsonl
 
-ARCHIVE = Path(__file__).parents[1] / "data" / "release-1d03dff.tar.gz"
 PAPER = "gpt-4o-mini-2024-07-18"
 
 
 @pytest.fixture(autouse=True)
 def stored(world, server, monkeypatch):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(world.root, filter="data")
-    for path in world.root.glob("*/run.json"):  # as on another machine, where those paths are gone
-        info = json.loads(path.read_text())
-        path.write_text(json.dumps(info | {"places": {"cache": "/gone"}}))
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
-    server.serves = "served-2026"
+    unpack_release("1d03dff", world, server, monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +33,9 @@ def test_a_finished_run_resumes_with_no_request_and_the_same_files(
     before = summary(world.root / folder), read_jsonl(world.root / folder / "records.jsonl")
     braintrace("run", "--model", "m", "--out", folder, *flags)
     assert read_jsonl(world.root / folder / "records.jsonl") == before[1]
-    assert figures_lost(before[0], summary(world.root / folder)) == []
+    changed = figures_lost(before[0], summary(world.root / folder))
+    # A sample's majority baseline is now taken from the whole list.
+    assert all("--sample" in flags and path.endswith(".majority") for path in changed)
     assert not server.requests
 
 
