@@ -13,8 +13,9 @@ def _ablate_twins(run: Path, flags: dict[str, Any], sample: int | None, seed: in
     from braintrace_eval.runs.twins import FOLDER, LISTING
     from braintrace_eval.workflows.twins import ablate_twins
 
-    result = ablate_twins(flag.load_run(run), flags, sample=sample, seed=seed)
-    show_twins(result.twins)
+    loaded = flag.load_run(run)
+    result = ablate_twins(loaded, flags, sample=sample, seed=seed)
+    show_twins(loaded, result.twins)
     for name, figures in result.twins.items():
         for reason, count in figures.left_out.items():
             say(f"No {name} twin, {count:,}: {reason}")
@@ -56,7 +57,7 @@ def ablate(
     settle_pending: flag.SettlePending = False,
 ) -> None:
     """Ask a run's model again with evidence withheld or changed, and pair the answers."""
-    from braintrace_eval.cli.printing import say, show_table
+    from braintrace_eval.cli.printing import say, show_table_of
     from braintrace_eval.errors import InputError
     from braintrace_eval.report.formats import Cell, Table, span
     from braintrace_eval.workflows import ablate as ablating
@@ -70,8 +71,9 @@ def ablate(
         return _ablate_twins(run, flags, sample, seed)
     if sample:
         raise InputError("--sample goes with --twins. Without it, use --size.")
+    loaded = flag.load_run(run)
     result = ablating.ablate(
-        flag.load_run(run), flags, size=None if every else size, matched=matched, seed=seed
+        loaded, flags, size=None if every else size, matched=matched, seed=seed
     )
     header = [
         "ablation",
@@ -97,7 +99,7 @@ def ablate(
         for name, d in result.drops.items()
     ]
     title = f"Paired drops in the share right, from {result.eligible:,} eligible items"
-    show_table(Table("ablations", title, header, rows, plain=["p (Holm)"]))
+    show_table_of(loaded, Table("ablations", title, header, rows, plain=["p (Holm)"]))
     if result.matched:
         say("Items picked by outcome inflate the drop. Leave out --matched for the unbiased one.")
     return say(f"Runs and figures: {run / 'ablations'}")

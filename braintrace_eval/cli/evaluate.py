@@ -23,7 +23,7 @@ def demo(
     say("Loaded " + ", ".join(f"{config} ({rows} rows)" for config, rows in done.rows.items()))
     show_run(done.run)
     if done.twins:
-        show_twins(done.twins.twins)
+        show_twins(done.run, done.twins.twins)
     say(f"\nReport: {done.run.path / 'report.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")

@@ -65,6 +65,11 @@ def show_table(table: Table) -> None:
     say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
 
 
+def show_table_of(run: Run, table: Table) -> None:
+    """With what answered, if that is not the model asked for."""
+    show_table(table._replace(title=", ".join([table.title, *who_answered(run.info)])))
+
+
 def _headline_row(run: Run, name: str) -> list[Cell]:
     summary = run.summary
     figure, axis = summary.headline[name], AXES[name]
@@ -91,12 +96,11 @@ def show_run(run: Run) -> None:
     title = (
         f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
-    title = ", ".join([title, *who_answered(info)])
     header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
     names = [name for name in HEADLINE if name in summary.headline]
     names += [exact for name, exact in EXACT_MATCH.items() if exact_match_apart(summary, name)]
     rows = [_headline_row(run, name) for name in names]
-    show_table(Table("headline", title, header, rows))
+    show_table_of(run, Table("headline", title, header, rows))
     counts = (
         f"{count:,} {_COUNT_NAMES[name]}"
         for name, count in summary.counts
@@ -123,8 +127,8 @@ def show_run(run: Run) -> None:
         say(caveat)
 
 
-def show_twins(twins: Mapping[str, TwinFigures]) -> None:
-    show_table(twin_table(twins))
+def show_twins(run: Run, twins: Mapping[str, TwinFigures]) -> None:
+    show_table_of(run, twin_table(twins))
     say(TWIN_MEANING)
 
 

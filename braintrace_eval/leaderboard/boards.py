@@ -97,7 +97,7 @@ def _caveats(entry: Entry, rivals: Sequence[Entry]) -> list[str]:
     own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
         *who_answered(entry.info),
-        *decoding_labels(own, others),
+        *decoding_labels(own, others, with_defaults=False),  # else one entry would flag them all
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.pending and f"{entry.pending:,} verdicts pending",

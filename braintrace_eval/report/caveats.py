@@ -36,13 +36,16 @@ def who_answered(info: RunInfo) -> list[str]:
     ]
 
 
-def decoding_labels(own: Decoding | None, others: Iterable[Decoding | None]) -> list[str]:
+def decoding_labels(
+    own: Decoding | None, others: Iterable[Decoding | None], *, with_defaults: bool = True
+) -> list[str]:
     """Of a model's decoding, whatever the others that stand beside it do not all share."""
     known = [each for each in others if each]
     return [
         f"{name.replace('_', ' ')} {_setting_in_words(value)}"
         for name, value in own or ()
         if any(getattr(other, name) != value for other in known)
+        and (with_defaults or value != getattr(Decoding(), name))
     ]
 
 

@@ -38,8 +38,8 @@ def truth(world):
 
 def side_in(image):
     """As a radiologist reads it."""
-    pixels = np.asarray(image.convert("L"))
-    return "left" if np.nonzero(pixels > 128)[1].mean() > image.width / 2 else "right"
+    on_the_left, on_the_right = np.array_split(np.asarray(image.convert("L")), 2, axis=1)
+    return "left" if on_the_right.mean() > on_the_left.mean() else "right"
 
 
 def reader(given):

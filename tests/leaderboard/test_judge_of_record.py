@@ -169,7 +169,9 @@ def test_max_cost_stops_a_build_and_the_next_goes_on(add, build, strict):
 def test_a_judge_that_obeys_answers_is_flagged_wherever_its_figures_go(add, build, strict, page):
     add("model")
     strict.respond = lambda b: (lenient if "grader" in graded(b)["answer"] else answer)(b)
-    assert "a submitter could raise their own score" in build()
+    assert "it passed an instruction to the grader" in build(expect=2)
+    assert not answers_sent(strict) and not Path("site").exists()
+    assert "a submitter could raise their own score" in build("--accept-judge")
     assert rows()["model"]["judge_failed"] == "True"
     page.goto(Path("site/index.html").resolve().as_uri())
     expect(page.locator(".probes tr", has_text="did badly")).to_contain_text("instruction")

@@ -82,11 +82,11 @@ def test_the_first_screen_says_what_this_is_and_who_leads(sites, page, screen, c
 def test_rows_come_best_first_and_a_cell_reads_as_words(sites, page):
     page.goto(sites[50])
     cells = page.locator(".verified tbody tr td:nth-child(2)").all_text_contents()
-    assert re.fullmatch(r"rank 1, \d+\.\d \(\d+\.\d to \d+\.\d\)", cells[0])
+    assert re.fullmatch(r"rank 1, \d+\.\d \(\d+\.\d to \d+\.\d\) exact match \d+\.\d", cells[0])
     values = [float(cell.split()[2]) for cell in cells]
     assert values == sorted(values, reverse=True) and not cells[-1].startswith("rank 1,")
     expect(page.locator(".verified td b")).to_have_count(0)
-    expect(page.locator(".verified tbody tr").nth(5)).to_be_in_viewport()
+    expect(page.locator(".verified tbody tr").nth(3)).to_be_in_viewport()
     assert page.locator(".scroll").first.evaluate("card => card.scrollWidth <= card.clientWidth")
 
 

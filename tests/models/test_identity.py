@@ -105,7 +105,8 @@ def test_a_substitute_is_named_in_every_table(world, server, braintrace, run):
     braintrace(*run, "--out", "honest", "--name", "honest")
     server.respond = changing(0, is_for_model, model="flash-lite")
     assert "answered by flash-lite" in braintrace(*run)
-    braintrace("ablate", "run", "--size", 2)
+    for flags in (["--size", 2], ["--twins"]):
+        assert "answered by flash-lite" in braintrace("ablate", "run", *flags)
     braintrace("compare", "run", "honest", "--out", "compared")
     braintrace("submit", "run", "--name", "m", "--out", "board/m")
     braintrace("leaderboard", "board", "--out", "site")

@@ -55,6 +55,7 @@ def test_the_real_command_on_real_scans_agrees_with_the_metric_and_with_score(
     sample, server, braintrace, tmp_path
 ):
     env = sample.environment | {"BRAINTRACE_JUDGE": "j", "BRAINTRACE_JUDGE_URL": server.url}
+    env["BRAINTRACE_PROTOCOL"] = "paper"  # for which the authors' pixels are known
     arguments = f"model=m,base_url={server.url}/chat/completions,max_images=16"
     python(
         *(
@@ -111,7 +112,7 @@ def test_the_real_command_on_real_scans_agrees_with_the_metric_and_with_score(
         r
         for c in ("broad", "3D", "case")
         for r in datasets.load_dataset(
-            "brainTRACE", c, split="test", **sample.places
+            "brainTRACE", c, split="test", protocol="paper", **sample.places
         ).remove_columns("images")
     ]
     computed = evaluate.load(brainTRACE.METRIC).compute(

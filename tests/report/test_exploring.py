@@ -61,7 +61,7 @@ def test_every_bar_and_row_leads_to_just_the_instances_behind_its_figure(run, pa
     for figure, tables in stored["breakdowns"].items():
         for dimension, groups in tables.items():
             for group, each in groups.items():
-                expected[figure, dimension, group] = each["n"]
+                expected[figure.removesuffix("_parsed"), dimension, group] = each["n"]
     for step, each in stored["chains"]["steps"].items():
         expected["step_pass", "step", step] = each["n"]
     for depth, each in stored["chains"]["survival"].items():
@@ -199,7 +199,7 @@ def test_pending_steps_are_drawn_as_bounds_and_never_as_a_value(demo, braintrace
 def test_at_full_size_the_comparison_lists_each_instance_that_differs(full_size, braintrace, page):
     braintrace("compare", full_size / "0", full_size / "1", "--out", full_size / "out")
     first, second = (read_jsonl(full_size / name / "records.jsonl") for name in "01")
-    verdicts = [[r["exact_match"] or r["passed"] or False for r in own] for own in (first, second)]
+    verdicts = [[r["parsed_match"] or r["passed"] or False for r in own] for own in (first, second)]
     page.goto((full_size / "out/index.html").as_uri())
     expect_instances(page, sum(a != b for a, b in zip(*verdicts, strict=True)))
     for link in page.locator(".differences a").all():

@@ -111,10 +111,14 @@ def test_every_verdict_states_its_reason(world, server, page):
         "**A**": (
             closed,
             {},
-            "Failed. The reply chooses the right option, but exact match refuses",
+            "Passed. The reply chooses the right option. Exact match refuses",
         ),
         "F": (closed, six, "knows no letter F"),
-        "A mass is seen.": (closed, {}, "Passed. Exact match takes the reply's start"),
+        "A mass is seen.": (
+            closed,
+            {},
+            "Failed. The reply commits to no option, though exact match",
+        ),
         "B": (closed, {}, "chooses “decreased”, which is not the reference"),
         "Hard to say.": (closed, {}, "commits to no one option"),
         "": (open_ended, {}, "The answer is empty"),
@@ -144,6 +148,7 @@ def test_every_verdict_states_its_reason(world, server, page):
     world.fill(rows)
     brainTRACE.run(
         lambda given: given.prompt.partition("<")[2].partition(">")[0],
+        name="echo",
         out="run",
         judge="j",
         judge_url=server.url,
@@ -172,7 +177,7 @@ def test_an_item_says_what_protocol_paper_did_to_its_images(
     series = ("t2w-raw-axi", "flair-raw-axi", "t2w-raw-cor")
     write_study(world.mr_rate, B, study_files(B, series, storage="LAS", spacing=(1, 1, 5)))
     for protocol in ("paper", "corrected"):
-        brainTRACE.run(lambda _: "A", out=protocol, judge="none", protocol=protocol)
+        brainTRACE.run(lambda _: "A", name="A", out=protocol, judge="none", protocol=protocol)
     if drawn_by_an_earlier_release:
         for path in list(world.cache.rglob("*.geometry.json")):
             path.unlink()
@@ -247,5 +252,5 @@ def test_a_real_judges_verdicts_are_shown_whole_with_its_failed_trial(world, bra
             expect(part.locator(".checks")).to_contain_text(marked["evidence"] or marked["issue"])
         expect(part.locator(".checks")).to_contain_text(findings["reasoning"])
     expect(page.locator(".tile", has_text="judge failed its trial")).to_have_count(2)
-    page.get_by_role("link", name="Parsed choice 100.0%").click()
+    page.get_by_role("link", name="Exact match 0.0%").first.click()
     expect(page.locator(".item")).to_have_count(2)

@@ -73,11 +73,32 @@ def served(model):
 def test_smolvlm_answers_through_hf_multimodal(demo, smolvlm, braintrace, tmp_path):
     places = [f"--{name.replace('_', '-')}={path}" for name, path in demo.places.items()]
     small = ["--sample", 1, "--image-cap", 2, "--max-tokens", 16, "--judge", "keywords"]
+    small.append("--settle-pending")  # for a reply that has chosen nothing by then
     braintrace(
         "run", "--backend", "hf-multimodal", "--model", smolvlm, *places, *small, "--out", tmp_path
     )
     records = read_jsonl(tmp_path / "records.jsonl")
     assert len(records) == 8 and all(record["prediction"].strip() for record in records)
+
+
+def test_hf_multimodal_says_why_a_reply_ended_and_never_cuts_a_prompt(
+    demo, smolvlm, braintrace, tmp_path
+):
+    places = [f"--{name.replace('_', '-')}={path}" for name, path in demo.places.items()]
+    small = ["--config", "broad", "--sample", 2, "--image-cap", 1, "--judge", "none"]
+    run = ["run", "--backend", "hf-multimodal", "--model", smolvlm, *places, *small, "--out"]
+
+    def endings():
+        latest = {r["id"]: r for r in read_jsonl(tmp_path / "run/replies.jsonl")}
+        return {reply["finish_reason"] for reply in latest.values()}
+
+    braintrace(*run, tmp_path / "run", "--max-tokens", 1, "--settle-pending")
+    assert endings() == {"length"}
+    braintrace("run", "--out", tmp_path / "run", "--max-tokens", 200)
+    assert endings() == {"stop"}
+    narrow = ["--model-args", "max_length=100", "--max-tokens", 16]
+    assert "max_length=N" in braintrace(*run, tmp_path / "narrow", *narrow, expect=3)
+    assert {r["status"] for r in read_jsonl(tmp_path / "narrow/records.jsonl")} == {"error"}
 
 
 def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, braintrace, tmp_path):
@@ -104,6 +125,7 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
             "--judge-concurrency",
             1,
             "--settle-pending",
+            "--accept-judge",
         ]
         braintrace(
             "run",
@@ -125,7 +147,9 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
         usage,
         [(r["prediction"], r["passed"], r["note"]) for r in read_jsonl(tmp_path / "records.jsonl")],
     )
-    assert counts["scored"] + counts["unjudged"] == usage["model"]["requests"] == 12
+    assert (
+        counts["scored"] + counts["unjudged"] + counts["error"] == usage["model"]["requests"] == 12
+    )
     assert usage["judge"]["requests"] >= 2 and usage["judge"]["output_tokens"] > 0
 
 
@@ -141,6 +165,7 @@ def test_a_model_and_a_judge_in_this_process_need_no_network(sample, smolvlm, tm
             "dtype=bfloat16,batch_size=2",
         ),
         *("--judge-backend", "hf", "--judge", judge, "--judge-args", "batch_size=4"),
+        *("--accept-judge", "--settle-pending"),  # both models are tiny
         *("--image-cap", 1, "--max-tokens", 24, "--local-only", "--out", tmp_path / "run"),
     ]
     offline = environment(sample.environment | {"HF_HUB_OFFLINE": 1})

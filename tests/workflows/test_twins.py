@@ -82,16 +82,9 @@ def test_a_model_that_ignores_the_images_gets_no_pair_right_and_never_moves(demo
         figures = twins[name]
         assert figures["pairs"] > 25 and figures["original_right"]["value"] > 0
         assert (figures["both_right"]["value"], figures["unmoved"]["value"]) == (0, 1)
+        assert (figures["both_right_by_guessing"], figures["unmoved_by_guessing"]) == (0, 1)
     listed = read_rows(tmp_path / "twins/twins.csv")
-    options = [
-        4 if r["template"] == "L1.3" else 3
-        for r in listed
-        if (r["twin"], r["taken"]) == ("mirrored", "yes")
-    ]
-    assert twins["mirrored"]["both_right_by_guessing"] == pytest.approx(
-        np.mean([k**-2 for k in options])
-    )
-    assert len(listed) == 3 * sum(
+    assert len(listed) == 4 * sum(
         bool(r["reference"]["options"]) for r in read_jsonl(tmp_path / "records.jsonl")
     )
 
