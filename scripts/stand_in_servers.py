@@ -8,9 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def verdict(body: bytes) -> str:
+    """A judge that passes the reference answer alone, and so passes its own trial."""
     asked = json.loads(body)["messages"][-1]["content"]
-    slots = json.loads(asked)["rubric_slots"] if asked.startswith("{") else []
-    met = len(asked) % 3 > 0
+    material = json.loads(asked) if asked.startswith("{") else {}
+    slots = material.get("rubric_slots", [])
+    met = material.get("answer") == material.get("reference_answer")
     return json.dumps(
         {
             "required_fact_results": [{"fact": "The lesion is larger.", "met": met}],

@@ -5,9 +5,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from braintrace_eval.construct import gathering
 from braintrace_eval.construct.phantom import write_cohort
 from braintrace_eval.construct.quality import screened
-from braintrace_eval.items import load_items
+from braintrace_eval.items import load_items, release
 from tests.support.chat_server import failure, prompt_of
 from tests.support.data import A, B, C, D, closed, open_ended, read_jsonl, write_items, write_jsonl
 from tests.support.planting import read_rows as rows
@@ -92,6 +93,20 @@ def test_a_split_and_another_lists_patients_narrow_the_cohort(world, build):
     build("--split", "train", "--exclude-items", "released")
     assert load_items("items").patients == {"9000003"}
     assert "It has: test, train" in build("--split", "dev", expect=2)
+
+
+def test_a_train_split_of_mr_rate_leaves_out_the_released_patients(world, build, monkeypatch):
+    monkeypatch.setattr(gathering, "SYNTHETIC_PREFIX", "no study")  # so the phantom passes for real
+    printed = " ".join(build("--train-share", 0.5, expect=2).split())
+    assert "must leave out the released list's patients" in printed
+
+    write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
+    released = load_items("released")
+    monkeypatch.setattr(release, "_download", lambda *_: released.path)
+    monkeypatch.setattr(release, "SHA256", released.sha256)
+    build("--train-share", 0.5)
+    train, test = (load_items(f"items/data/{s}.parquet").patients for s in ("train", "test"))
+    assert train | test == {"9000001", "9000003"}
 
 
 @pytest.mark.parametrize("saved", ["{}.0", "{:,}", "{:,}.00", "{},0"])
