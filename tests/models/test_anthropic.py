@@ -149,7 +149,7 @@ def test_request_fields_reach_the_model_alone_and_are_a_setting_of_the_run(
     braintrace(*run, "--request", '{"top_k": 5}')
     sent = provider.requests + provider.batched
     assert {(body["model"], body.get("top_k")) for body in sent} == {("m", 5), ("j", None)}
-    assert "other settings: decoding" in braintrace(*run, "--request", '{"top_k": 6}', expect=2)
+    assert "other settings: request" in braintrace(*run, "--request", '{"top_k": 6}', expect=2)
     braintrace("submit", "run", "--name", "m", "--out", "s")
     assert '"top_k": 5' in Path("s/submission.json").read_text()
     braintrace("verify", "s")

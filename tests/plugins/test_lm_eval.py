@@ -237,7 +237,7 @@ def test_our_backend_saves_resumes_and_agrees_with_score(world, server, braintra
     server.requests.clear()
     assert figures(simple_evaluate("braintrace", arguments)) == figures(results)
     assert not server.requests  # the limit that is left out is the recorded one
-    with pytest.raises(brainTRACE.InputError, match="other settings: decoding"):
+    with pytest.raises(brainTRACE.InputError, match="other settings: temperature"):
         simple_evaluate("braintrace", arguments, gen_kwargs="temperature=0.5")
 
 

@@ -145,7 +145,9 @@ def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
     world, braintrace, scored, monkeypatch
 ):
     monkeypatch.setattr(release, "SHA256", world.select(ablation="no_image").items.sha256)
-    braintrace("compare", scored("a", 20, "--name", HOSTILE), "--baseline", scored("b", 3))
+    paper = ("--protocol", "paper")
+    first, second = scored("a", 20, "--name", HOSTILE, *paper), scored("b", 3, *paper)
+    braintrace("compare", first, "--baseline", second)
     own, _, reported = text("results.tex").partition("Reported by the paper")
     assert r"\toprule" in own and "GPT-5.4" in reported and "GPT-5.4" not in own
     assert len(table("results")) == 22 and table("results")[1]["name"] == f"'{HOSTILE}"

@@ -253,4 +253,4 @@ def test_a_real_judges_verdicts_are_shown_whole_with_its_failed_trial(world, bra
         expect(part.locator(".checks")).to_contain_text(findings["reasoning"])
     expect(page.locator(".tile", has_text="judge failed its trial")).to_have_count(2)
     page.get_by_role("link", name="Exact match 0.0%").first.click()
-    expect(page.locator(".item")).to_have_count(2)
+    expect(page.locator(".item")).to_have_count(3)  # the broad replies that only the form fails

@@ -1,6 +1,7 @@
 """A judge's slip is never the model's result."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,8 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
         run.append("--accept-judge")
     printed = braintrace(*run, "--out", "run")
     assert [is_probe(graded(body)) for body in server.audits] == [True] * 8 + [False] * 16
-    assert printed.count("judge failed its trial") == 4 * is_lenient
+    label = re.compile("(?<!The )judge failed its trial")
+    assert len(label.findall(printed)) == 4 * is_lenient
     assert ("The judge failed" in printed.partition("Rendered 27/27")[0]) is is_lenient
     trial = json.loads((world.root / "run/run.json").read_text())["judge_trial"]["judged_rightly"]
     assert (trial["reference"], trial["no_answer"]) == ([True, True], [not is_lenient])
@@ -130,8 +132,7 @@ def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
     assert len(server.audits) == 24
     for page in ("run/report.html", "cached/report.html", "site/index.html"):
         places = 2 if "site" in page else 1  # the board has a cell and a chart for each
-        flags = (world.root / page).read_text().count("judge failed its trial")
-        assert flags == 4 * places * is_lenient
+        assert len(label.findall((world.root / page).read_text())) == 4 * places * is_lenient
 
 
 def test_error_types_are_read_loosely():
