@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcome
+from braintrace_eval.analysis.figures import by_axis, figure, outcome, outcomes_on
 from braintrace_eval.analysis.results import Figure
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import whole_cases
@@ -34,10 +34,9 @@ def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, Figur
         bands = defaultdict(list)
         for record in sorted(group, key=lambda record: record.views_used or 0):
             if record.views_used is not None:
-                verdict = AXES[name].verdict(record)
-                bands[band_of_views(record.views_used)].append(outcome(record, verdict))
+                bands[band_of_views(record.views_used)].append(record)
         if bands:
-            found[name] = {band: figure(observed) for band, observed in bands.items()}
+            found[name] = {band: figure(outcomes_on(name, own)) for band, own in bands.items()}
     return found
 
 

@@ -16,7 +16,6 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
-from braintrace_eval.scoring.findings import without_wording
 from braintrace_eval.scoring.judge_models import judge_model
 from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
 from braintrace_eval.scoring.judges import KEYWORDS, Audits, OpenAnswer
@@ -60,7 +59,7 @@ class JudgeOfRecord:
 
         def save(audit: Audit) -> None:
             if not is_public(origin):  # the store is published with the board
-                audit = audit.model_copy(update={"findings": without_wording(audit.findings)})
+                audit = audit.without_judges_words()
             self.store.add(file, audit)
             self._new_verdicts += 1
 

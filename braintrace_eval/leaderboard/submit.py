@@ -21,7 +21,6 @@ from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
-from braintrace_eval.scoring.findings import without_wording
 from braintrace_eval.scoring.judge_prompt import material
 from braintrace_eval.scoring.judges import KEYWORDS
 from braintrace_eval.scoring.model_judge import redecided
@@ -99,8 +98,7 @@ def _settings(run: Run) -> RunSettings:
 def _without_judges_words(record: Record) -> Record:
     if not record.audit:
         return record
-    audit = record.audit.model_copy(update={"findings": without_wording(record.audit.findings)})
-    return record.model_copy(update={"audit": audit})
+    return record.model_copy(update={"audit": record.audit.without_judges_words()})
 
 
 def _holds(folder: Path, manifest: Manifest) -> bool:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Identity, Usage
-from braintrace_eval.scoring.findings import Decision, Findings
+from braintrace_eval.scoring.findings import Decision, Findings, without_wording
 
 # Raise it when the same answers and findings can give another verdict or figure.
 SCORER_VERSION = 3
@@ -40,6 +40,9 @@ class Audit(Decision):
     @property
     def identity(self) -> Identity:
         return Identity(self.judge_version, self.provider)
+
+    def without_judges_words(self) -> "Audit":
+        return self.model_copy(update={"findings": without_wording(self.findings)})
 
 
 class Record(BaseModel):

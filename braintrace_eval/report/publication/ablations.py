@@ -116,7 +116,9 @@ def ablation_results(comparison: Comparison) -> Publication:
         return Publication("ablations", [], [])
     notes, records = [*_NOTES, *comparison.caveats], list(map(_record, drops))
     matched = [drop for drop in drops if drop.sample.startswith("matched")]
-    reported, notes = [], notes + [_MATCHED] * bool(matched)
+    if matched:
+        notes.append(_MATCHED)
+    reported = []
     if any(comparison.runs[drop.name].info.has_papers_setting for drop in matched):
         notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
         for row in PAPER_ABLATIONS:
