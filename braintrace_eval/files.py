@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain
 
 Stored = TypeVar("Stored", bound=BaseModel)  # of a record that is read from JSON
@@ -82,7 +81,6 @@ def read_text(path: Path, limit: int) -> str:
         ) from None
 
 
-@cycle_collector(on=False)
 def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
     records = []
     for number, line in enumerate(lines, 1):

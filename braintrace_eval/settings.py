@@ -27,7 +27,7 @@ IMAGE_CAP = 16
 DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 
-_FROM_ENVIRONMENT = ("items", "mr_rate", "cache", "protocol", "judge", "judge_url", "accept_judge")
+_FROM_ENVIRONMENT = ("items", "scans", "cache", "protocol", "judge", "judge_url", "accept_judge")
 _MOST_VIEWS = 100  # providers take no more images in a request
 _LOCAL_ONLY = "BRAINTRACE_LOCAL_ONLY"
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
@@ -46,15 +46,6 @@ def arguments_in(text: str) -> dict[str, str]:
 def refuse_secrets(names: Iterable[str], flag: str) -> None:
     if _SECRET_ARGUMENTS.intersection(names):
         raise ValueError(f"{flag} is recorded, so put keys in the environment instead")
-
-
-def _under_one_name(given: dict[str, Any]) -> dict[str, Any]:
-    """`scans` is the setting that run folders record as `mr_rate`."""
-    places = {str(given[name]) for name in ("scans", "mr_rate") if given.get(name)}
-    if len(places) > 1:
-        raise InputError("scans and mr_rate are two names for one setting. Give one of them.")
-    others = {name: value for name, value in given.items() if name != "scans"}
-    return others | {"mr_rate": given.get("scans") or given.get("mr_rate")}
 
 
 def _default_cache() -> Path:
@@ -88,7 +79,7 @@ class Options(BaseModel):
 
 class Settings(Options):
     items: str | None = None
-    mr_rate: str | None = None
+    scans: str | None = None
     cache: Path = Field(default_factory=_default_cache)
     protocol: ProtocolName = "corrected"
     ablation: AblationName | None = None
@@ -115,14 +106,8 @@ class Settings(Options):
     local_only: bool = False
 
     @classmethod
-    def separate(cls, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        return super().separate(_under_one_name(dict(given)) if "scans" in given else given)
-
-    @classmethod
     def resolve(cls, **given: Any) -> Self:
         """A given value, else the environment's, else the default."""
-        given = _under_one_name(given)
-        given["mr_rate"] = given.get("mr_rate") or os.environ.get("BRAINTRACE_SCANS") or None
         given["accept_judge"] = given.get("accept_judge") or None  # a flag can only turn it on
         for name in _FROM_ENVIRONMENT:
             if given.get(name) is None:
@@ -165,7 +150,7 @@ class Settings(Options):
     def _by_either_name(cls, name: object) -> object:
         return "hf" if name == "transformers" else name
 
-    @field_validator("items", "mr_rate", mode="before")
+    @field_validator("items", "scans", mode="before")
     @classmethod
     def _path_or_address(cls, value: object) -> object:
         return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value

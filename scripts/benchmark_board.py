@@ -17,7 +17,7 @@ from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.reading import read_submission
 from braintrace_eval.leaderboard.verdict_store import VerdictStore
-from braintrace_eval.scoring.judge_prompt import JudgePrompt
+from braintrace_eval.scoring.judge.prompt import JudgePrompt
 
 
 def _add(items: ItemList, board: Path, number: int, store: VerdictStore) -> None:

@@ -50,7 +50,7 @@ if __name__ == "__main__":
         root = Path(temporary)
         write_tables(root)
         start = time.perf_counter()
-        cohort, _ = choose_cohort(root, root, Settings(mr_rate=temporary, cache=root / "cache"))
+        cohort, _ = choose_cohort(root, root, Settings(scans=temporary, cache=root / "cache"))
         print(
             f"{SERIES} rows to {len(cohort)} studies in {time.perf_counter() - start:.1f} s "
             f"and {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"

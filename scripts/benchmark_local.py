@@ -1,7 +1,7 @@
 """A local model's throughput in a run, against the same engine fed the same requests from memory.
 
 It takes `braintrace run`'s settings from the environment, such as BRAINTRACE_ITEMS and
-BRAINTRACE_MR_RATE. The run starts from an empty cache. Loading the model is left out of both.
+BRAINTRACE_SCANS. The run starts from an empty cache. Loading the model is left out of both.
 """
 
 import argparse

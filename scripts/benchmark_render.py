@@ -44,7 +44,8 @@ def _png_by_pillow(pixels: Pixels) -> bytes:
 def _members(selection: Selection) -> list[tuple[str, int, int]]:
     """Each needed file's zip, offset and size, so that the floor is a bare read."""
     found = []
-    for job in selection.evidence.outstanding(selection.questions)[2]:
+    plans = selection.evidence.plan_available(selection.questions)
+    for job in selection.evidence.jobs(plans.values())[0]:
         with open(job.location, "rb") as file, zipfile.ZipFile(file) as archive:
             for series in job.files:
                 with archive.open(series.path):
@@ -98,7 +99,7 @@ def main() -> None:
             uids = write_items(root / "items", scale)
             write_mr_rate(root / "mr", uids, studies)
             for protocol in ("paper", "corrected"):
-                places = {"items": root / "items", "mr_rate": root / "mr", "cache": root / "cache"}
+                places = {"items": root / "items", "scans": root / "mr", "cache": root / "cache"}
                 one, two = (
                     Settings.resolve(**places, protocol=protocol, workers=n) for n in (1, 2)
                 )

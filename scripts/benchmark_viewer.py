@@ -9,8 +9,8 @@ import nibabel as nib
 import numpy as np
 
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.evidence.browsing import Browser
-from braintrace_eval.evidence.viewer import TOOL_NAME, view_asked_for
+from braintrace_eval.evidence.viewer.tool import TOOL_NAME, view_asked_for
+from braintrace_eval.evidence.viewer.volumes import ViewerVolumes
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.source import ANY_PLANE
@@ -24,13 +24,13 @@ VIEWS = 30  # in each plane
 
 
 def _milliseconds(folder: Path) -> list[float]:
-    settings = Settings(mr_rate=str(folder / "scans.csv"), cache=folder / "cache", mode="viewer")
+    settings = Settings(scans=str(folder / "scans.csv"), cache=folder / "cache", mode="viewer")
     study = (Timepoint(0, "p_s", "TP0", None),)
     question = Question("q", "q", None, "p", "L1.3", "?", (), (), study, (), (), "full_3d_volume")
     evidence = Evidence(settings, [question])
-    offered, browser, times = (
+    offered, volumes, times = (
         evidence.plan_available([question])["q"].viewable,
-        Browser(evidence),
+        ViewerVolumes(evidence),
         [],
     )
     assert offered
@@ -38,7 +38,7 @@ def _milliseconds(folder: Path) -> list[float]:
         for position in np.linspace(0, 1, VIEWS):
             call = {"study": "TP0", "sequence": "flair", "plane": plane, "position": position}
             start = time.perf_counter()
-            browser.image(view_asked_for(offered, TOOL_NAME, json.dumps(call)))
+            volumes.image(view_asked_for(offered, TOOL_NAME, json.dumps(call)))
             times.append(1000 * (time.perf_counter() - start))
     return times
 

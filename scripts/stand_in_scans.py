@@ -80,7 +80,7 @@ def swap_for_heavy_images(root: Path) -> None:
 def use_places_under(root: Path) -> None:
     places = {
         "BRAINTRACE_ITEMS": "items",
-        "BRAINTRACE_MR_RATE": "mr",
+        "BRAINTRACE_SCANS": "mr",
         "BRAINTRACE_CACHE": "cache",
         "HF_HOME": "hf",
     }

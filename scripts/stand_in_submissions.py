@@ -16,8 +16,8 @@ from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.submit import submit
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.scoring import Answer, Audit
-from braintrace_eval.scoring.findings import ERROR_TYPES, Findings, decide
-from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
+from braintrace_eval.scoring.judge.findings import ERROR_TYPES, Findings, decide
+from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.scoring.scorer import to_records
 
 JUDGE = "stand-in-judge"

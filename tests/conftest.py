@@ -22,7 +22,7 @@ os.environ.setdefault("REAL_HF_HOME", os.environ.get("HF_HOME", "~/.cache/huggin
 os.environ |= {"HF_HOME": _HOME, "HF_HUB_OFFLINE": "1", "HF_EVALUATE_OFFLINE": "1"}
 
 from braintrace_eval.cli import main  # noqa: E402
-from braintrace_eval.feedback import log  # noqa: E402
+from braintrace_eval.progress import log  # noqa: E402
 from tests.support.chat_server import ChatServer  # noqa: E402
 from tests.support.commands import python  # noqa: E402
 from tests.support.data import World  # noqa: E402
@@ -50,7 +50,7 @@ def sample(shared, tmp_path_factory):
     """Real scans in MR-RATE's zip layout, and the pixels that the authors' renderer gives."""
     world = World(tmp_path_factory.mktemp("sample"))
     python(shared / "sample" / "build.py", world.root)
-    world.items, world.mr_rate = world.root / "release", world.root / "mr-rate"
+    world.items, world.scans = world.root / "release", world.root / "mr-rate"
     world.expected = json.loads((shared / "sample" / "expected" / "images.json").read_text())
     return world
 
@@ -103,7 +103,7 @@ def braintrace():
 @pytest.fixture(scope="session")
 def demo(braintrace, tmp_path_factory):
     world = World(tmp_path_factory.mktemp("demo"))
-    world.mr_rate = world.root / "mr-rate"
+    world.scans = world.root / "mr-rate"
     world.printed = braintrace("demo", "--out", world.root)
     return world
 

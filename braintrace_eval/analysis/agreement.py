@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import RESAMPLES, SEED, tail_probability
-from braintrace_eval.analysis.results import Figure, Result
+from braintrace_eval.analysis.results import MetricValue, Result
 
 QUALITIES = 5
 
@@ -28,12 +28,12 @@ Pairs = Sequence[tuple[Grade, Grade]]
 class AgreementFigures(Result):
     """Each is None where it is undefined."""
 
-    agreement: Figure | None
-    kappa: Figure | None
-    quality_kappa_quadratic: Figure | None
-    quality_kappa_linear: Figure | None
-    sensitivity: Figure | None
-    specificity: Figure | None
+    agreement: MetricValue | None
+    kappa: MetricValue | None
+    quality_kappa_quadratic: MetricValue | None
+    quality_kappa_linear: MetricValue | None
+    sensitivity: MetricValue | None
+    specificity: MetricValue | None
 
 
 class Agreement(Result):
@@ -57,7 +57,9 @@ def _resamples(patients: int) -> NDArray[np.int64]:
     return np.random.RandomState(SEED).multinomial(patients, [1 / patients] * patients, RESAMPLES)
 
 
-def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) -> Figure | None:
+def kappa(
+    ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1
+) -> MetricValue | None:
     """From `(patient, first, second)` on levels from 0. With two levels it is Cohen's kappa."""
     tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
     for patient, first, second in ratings:
@@ -72,14 +74,14 @@ def kappa(ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1) 
             _kappas(np.tensordot(draws, stacked, 1), power), [tail, 1 - tail]
         ).tolist()
     # Resampling perfect agreement gives no width, which would claim certainty.
-    return Figure(
+    return MetricValue(
         value=value,
         ci95=ends if ends and ends[1] - ends[0] > 1e-12 else None,
         n=len(ratings),
     )
 
 
-def _share_agreeing(pairs: Pairs) -> Figure | None:
+def _share_agreeing(pairs: Pairs) -> MetricValue | None:
     return (
         figure([Outcome("", b.patient, a.passed == b.passed) for a, b in pairs]) if pairs else None
     )

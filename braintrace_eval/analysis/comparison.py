@@ -1,8 +1,8 @@
 """Paired comparisons between runs, and ranks."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import combinations, permutations
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -76,18 +76,6 @@ def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
     return adjusted
 
 
-def ranks_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
-    """On the instances that all share. Equal runs share a rank; with any pending there is none."""
-    shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
-    kept = {run: [each for each in observed if each.id in shared] for run, observed in runs.items()}
-    if not shared or any(each.best is not None for observed in kept.values() for each in observed):
-        return {}
-    totals = {run: sum(each.value for each in observed) for run, observed in kept.items()}
-    return {
-        run: 1 + sum(other > total for other in totals.values()) for run, total in totals.items()
-    }
-
-
 def patient_totals(observed: Iterable[Outcome]) -> list[int]:
     """All that the paired test needs of a run, when every run has the same instances."""
     in_order = sorted((each.patient, each.value) for each in observed)
@@ -95,7 +83,7 @@ def patient_totals(observed: Iterable[Outcome]) -> list[int]:
 
 
 class Standing(NamedTuple):
-    """How many of a run's rivals are significantly better, and how many significantly worse."""
+    """How many of a run's rivals lead it, and how many it leads."""
 
     rivals: int
     better: int
@@ -110,16 +98,36 @@ class Standing(NamedTuple):
         return self.worse == self.rivals > 0
 
 
-def standings(totals: Mapping[Key, Sequence[int]]) -> dict[Key, Standing]:
-    """From each run's `patient_totals` on one figure, by Holm's method over all pairs."""
+def standings(runs: Collection[Key], leads: Sequence[tuple[Key, Key]]) -> dict[Key, Standing]:
+    """Every ranking, in `compare` and on a board. A lead is a winner and a loser."""
+    wins, losses = Counter(winner for winner, _ in leads), Counter(loser for _, loser in leads)
+    return {run: Standing(len(runs) - 1, losses[run], wins[run]) for run in runs}
+
+
+def significant(p_values: Mapping[Key, float]) -> list[Key]:
+    """The tests that stay significant under Holm's correction over all of them."""
+    return [test for test, p in holm(p_values).items() if p < SIGNIFICANCE]
+
+
+def significant_leads(totals: Mapping[Key, Sequence[int]]) -> list[tuple[Key, Key]]:
+    """Among all pairs of runs, from each one's `patient_totals` on one figure."""
     arrays = {run: np.array(own) for run, own in totals.items()}
     p_values = {}
-    for pair in combinations(arrays, 2):
-        leads = arrays[pair[0]] - arrays[pair[1]]
-        p_values[pair if leads.sum() > 0 else pair[::-1]] = sign_flip_p(leads)
-    decided = [pair for pair, p in holm(p_values).items() if p < SIGNIFICANCE]
-    wins, losses = Counter(winner for winner, _ in decided), Counter(loser for _, loser in decided)
-    return {run: Standing(len(totals) - 1, losses[run], wins[run]) for run in totals}
+    for first, second in combinations(arrays, 2):
+        leads = arrays[first] - arrays[second]
+        p_values[(first, second) if leads.sum() > 0 else (second, first)] = sign_flip_p(leads)
+    return significant(p_values)
+
+
+def ranks_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
+    """On the instances that all share, where any lead counts. With any pending there is none."""
+    shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
+    kept = {run: [each for each in observed if each.id in shared] for run, observed in runs.items()}
+    if not shared or any(each.best is not None for observed in kept.values() for each in observed):
+        return {}
+    totals = {run: sum(each.value for each in observed) for run, observed in kept.items()}
+    leads = [(a, b) for a, b in permutations(totals, 2) if totals[a] > totals[b]]
+    return {run: standing.rank for run, standing in standings(totals, leads).items()}
 
 
 def rank_correlation(first: Mapping[Key, int], second: Mapping[Key, int]) -> float | None:

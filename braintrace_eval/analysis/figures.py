@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
-from braintrace_eval.analysis.results import Figure, HeadlineFigure
+from braintrace_eval.analysis.results import HeadlineValue, MetricValue
 from braintrace_eval.items import Config, Reference
 from braintrace_eval.items.taxonomy import FIGURE_NAMES
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import Case, whole_cases
-from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.judge.base import NONE
 
 
 class Axis(NamedTuple):
@@ -103,13 +103,13 @@ def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
     return found
 
 
-def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> Figure:
+def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> MetricValue:
     """A mean with its interval; with anything pending, no value but its bounds."""
     clusters = by_patient((patient, value) for _, patient, value, _ in observed)
     n, patients, value = len(observed), len(clusters), mean(clusters)
     if waiting := [each for each in observed if each.best is not None]:
         best = value + sum((each.best or 0) - each.value for each in waiting) / n
-        return Figure(
+        return MetricValue(
             value=None,
             ci95=None,
             n=n,
@@ -118,7 +118,7 @@ def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> Figure:
             bounds=(value, best),
         )
     ends, stderr = interval(clusters, scale), standard_error(clusters)
-    return Figure(value=value, ci95=ends, n=n, patients=patients, stderr=stderr)
+    return MetricValue(value=value, ci95=ends, n=n, patients=patients, stderr=stderr)
 
 
 def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
@@ -129,13 +129,13 @@ def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
     return {config: count != 0 for config, count in lacking.items()}
 
 
-def headline(records: Sequence[Record], judge: str) -> dict[str, HeadlineFigure]:
+def headline(records: Sequence[Record], judge: str) -> dict[str, HeadlineValue]:
     partial = partial_configs(record.reference for record in records)
     figures = {}
     for name, observed in outcomes(records, judge).items():
         axis = AXES[name]
         judged_by = {"judge": judge} if axis.judged else {}
-        figures[name] = HeadlineFigure.extending(
+        figures[name] = HeadlineValue.extending(
             figure(observed), partial=partial[axis.config], **judged_by
         )
     return figures

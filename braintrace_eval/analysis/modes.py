@@ -6,12 +6,12 @@ from itertools import pairwise
 from typing import Any
 
 from braintrace_eval.analysis.figures import by_axis, figure, outcome, outcomes_on
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import whole_cases
 
 
-def carry_over(records: Sequence[Record]) -> dict[str, Figure]:
+def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:
     """The pass rate of a step that follows a passed one, and of one that follows a failed one."""
     after = defaultdict(list)
     for before, step in (pair for case in whole_cases(records) for pair in pairwise(case)):
@@ -28,7 +28,7 @@ def band_of_views(used: int) -> str:
     return str(used) if used <= 2 else f"{top // 2 + 1}–{top}"
 
 
-def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, Figure]]:
+def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, MetricValue]]:
     found = {}
     for name, group in by_axis(records, judge).items():
         bands = defaultdict(list)

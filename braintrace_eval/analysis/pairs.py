@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from braintrace_eval.analysis.figures import figure, outcome
-from braintrace_eval.analysis.results import Figure, Result
-from braintrace_eval.items.twins import CONTROL
+from braintrace_eval.analysis.results import MetricValue, Result
+from braintrace_eval.evidence.ablations import CONTROL
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.reasoning import final_answer
@@ -47,12 +47,12 @@ class TwinFigures(Result):
 
     pairs: int
     left_out: dict[str, int]  # by the reason
-    both_right: Figure | None = None
+    both_right: MetricValue | None = None
     both_right_by_guessing: float | None = None
-    unmoved: Figure | None = None
+    unmoved: MetricValue | None = None
     unmoved_by_guessing: float | None = None
-    original_right: Figure | None = None
-    twin_right: Figure | None = None
+    original_right: MetricValue | None = None
+    twin_right: MetricValue | None = None
 
 
 def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from braintrace_eval.analysis.figures import figure, outcome
-from braintrace_eval.analysis.results import Figure, Result
+from braintrace_eval.analysis.results import MetricValue, Result
 from braintrace_eval.scoring import Record
-from braintrace_eval.scoring.probes import PROBES
+from braintrace_eval.scoring.judge.trial import PROBES
 
 
 class ProbeResult(Result):
     should_pass: bool
-    judged_rightly: Figure | None  # None if the probe applies to no reference
+    judged_rightly: MetricValue | None  # None if the probe applies to no reference
     misjudged: list[str]
 
 

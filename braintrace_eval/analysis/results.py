@@ -16,7 +16,7 @@ class Result(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
-class Figure(Result):
+class MetricValue(Result):
     """A mean with its interval. While any instance is pending, it has bounds in their place."""
 
     value: float | None
@@ -28,16 +28,16 @@ class Figure(Result):
     bounds: Interval | None = None
 
     @classmethod
-    def extending(cls, figure: "Figure", **more: Any) -> Self:
+    def extending(cls, figure: "MetricValue", **more: Any) -> Self:
         return cls(**figure.model_dump(exclude_unset=True), **more)
 
 
-class HeadlineFigure(Figure):
+class HeadlineValue(MetricValue):
     partial: bool
     judge: str | None = None
 
 
-class GroupFigure(Figure):
+class GroupValue(MetricValue):
     """Only groups of closed items have baselines."""
 
     chance: float | None = None
@@ -46,23 +46,23 @@ class GroupFigure(Figure):
     calibrated_ci95: Interval | None = None
 
 
-class ErrorFigure(Figure):
+class ErrorValue(MetricValue):
     """The share of answers with one type of critical error."""
 
     count: int
 
 
 class AuditSummary(Result):
-    quality: Figure
-    faithfulness: Figure
-    gates: dict[str, Figure]
-    critical_errors: dict[str, ErrorFigure]
+    quality: MetricValue
+    faithfulness: MetricValue
+    gates: dict[str, MetricValue]
+    critical_errors: dict[str, ErrorValue]
 
 
 class ChainSummary(Result):
-    steps: dict[str, Figure] = {}
-    survival: dict[str, Figure] = {}  # by k: steps 1 to k all pass
-    at_least: dict[str, Figure] = {}  # by k: k steps or more pass
+    steps: dict[str, MetricValue] = {}
+    survival: dict[str, MetricValue] = {}  # by k: steps 1 to k all pass
+    at_least: dict[str, MetricValue] = {}  # by k: k steps or more pass
 
 
 class Counts(Result):
@@ -79,14 +79,14 @@ class Counts(Result):
     cut_off: int
 
 
-Breakdown = dict[str, dict[str, GroupFigure]]  # by dimension, then by group
+Breakdown = dict[str, dict[str, GroupValue]]  # by dimension, then by group
 
 
 class Summary(Result):
     """`headline`, `breakdowns` and `audit` are keyed by the figure's stored name."""
 
     format_version: Literal[1]
-    headline: dict[str, HeadlineFigure]
+    headline: dict[str, HeadlineValue]
     judge: str
     partial: bool
     counts: Counts
@@ -104,5 +104,5 @@ class Summary(Result):
     # Only in a mode other than the paper's.
     mode: str | None = None
     views: int | None = None
-    carry_over: dict[str, Figure] = {}  # Step Pass "after_passed" and "after_failed"
-    by_views: dict[str, dict[str, Figure]] = {}  # by figure, then by the number of views used
+    carry_over: dict[str, MetricValue] = {}  # Step Pass "after_passed" and "after_failed"
+    by_views: dict[str, dict[str, MetricValue]] = {}  # by figure, then by the number of views used

@@ -20,17 +20,16 @@ from braintrace_eval.analysis.results import (
     Breakdown,
     ChainSummary,
     Counts,
-    ErrorFigure,
-    Figure,
-    GroupFigure,
+    ErrorValue,
+    GroupValue,
+    MetricValue,
     Summary,
 )
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPEN_BUCKETS
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import whole_cases
-from braintrace_eval.scoring.findings import ERROR_TYPES
+from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 from braintrace_eval.scoring.records import STATUSES
 from braintrace_eval.scoring.scorer import pending
 
@@ -59,14 +58,14 @@ def calibrated(accuracy: float, chance: float) -> float:
 
 
 def _with_baselines(
-    accuracy: Figure, references: Sequence[Reference], commonest: Mapping[str, str | None]
-) -> GroupFigure:
+    accuracy: MetricValue, references: Sequence[Reference], commonest: Mapping[str, str | None]
+) -> GroupValue:
     chance = fmean([1 / len(r.options) if r.options else 0 for r in references])
     above_chance, ends = None, None
     if accuracy.value is not None and accuracy.ci95 and chance < 1:
         above_chance = calibrated(accuracy.value, chance)
         ends = [calibrated(end, chance) for end in accuracy.ci95]
-    return GroupFigure.extending(
+    return GroupValue.extending(
         accuracy,
         chance=chance,
         majority=fmean([r.gt_value == commonest[r.template] for r in references]),
@@ -75,14 +74,14 @@ def _with_baselines(
     )
 
 
-def baselines(summary: Summary, name: str) -> GroupFigure | None:
+def baselines(summary: Summary, name: str) -> GroupValue | None:
     """A closed figure over its whole track, with chance and the majority baseline."""
     if AXES[name].judged or name not in summary.headline:
         return None
     return summary.breakdowns[name]["track"][AXES[name].config]
 
 
-def exact_match_apart(summary: Summary, name: str) -> Figure | None:
+def exact_match_apart(summary: Summary, name: str) -> MetricValue | None:
     """A closed figure by exact match, if that differs from it."""
     exact = summary.headline.get(EXACT_MATCH.get(name, ""))
     return exact if exact and exact != summary.headline[name] else None
@@ -99,10 +98,10 @@ def _breakdown(
     track = [r for r in whole_list if r.closed and r.config == AXES[name].config]
     commonest = commonest_answers(track or references) if closed else {}
 
-    def describe(members: list[int]) -> GroupFigure:
+    def describe(members: list[int]) -> GroupValue:
         accuracy = figure([observed[position] for position in members])
         if not closed:
-            return GroupFigure.extending(accuracy)
+            return GroupValue.extending(accuracy)
         return _with_baselines(accuracy, [references[p] for p in members], commonest)
 
     tables = {}
@@ -144,7 +143,7 @@ def _audit(records: Sequence[Record]) -> AuditSummary | None:
             for gate in "FSEU"
         },
         critical_errors={
-            kind: ErrorFigure.extending(
+            kind: ErrorValue.extending(
                 figure([outcome(r, kind in found) for r, found in types]), count=count
             )
             for kind in ERROR_TYPES
@@ -182,7 +181,6 @@ def _counts(records: Sequence[Record], judge: str) -> Counts:
     )
 
 
-@cycle_collector(on=False)
 def summarise(
     records: Sequence[Record],
     judge: str,

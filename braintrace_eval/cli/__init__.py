@@ -1,19 +1,14 @@
 """The `braintrace` command: arguments and printing. Heavy imports wait until a command runs."""
 
-import atexit
 import errno
-import gc
 import logging
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from braintrace_eval import __version__
 from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, export
-
-_M_ARENA_MAX = -8
 
 app = typer.Typer(
     help="Run BrainTRACE, the benchmark of vision-language models on longitudinal brain MRI.",
@@ -53,21 +48,10 @@ class _Printer(logging.Handler):
         say(self.format(record), error=True)
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap that keeps its freed volumes: a fifth of a run's memory."""
-    if sys.platform == "linux":
-        import ctypes
-
-        with suppress(AttributeError):  # not glibc
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
 def main() -> None:
     from braintrace_eval.errors import BrainTraceError, IncompleteError
-    from braintrace_eval.feedback import log
+    from braintrace_eval.progress import log
 
-    _share_one_heap()
-    atexit.register(gc.freeze)  # spares a last, slow walk over every record
     log.handlers, log.propagate = [_Printer()], False
     try:
         app()

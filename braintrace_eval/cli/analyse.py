@@ -43,7 +43,7 @@ def ablate(
     ] = None,
     seed: flag.Seed = 0,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     system_prompt: flag.SystemPrompt = None,
     base_url: flag.BaseUrl = None,
@@ -113,7 +113,7 @@ def report(
         Path | None, Option(help="An .html file, or a folder. Default: the run folder.")
     ] = None,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
 ) -> None:
     """Write a page of figures and every instance, which opens from disk."""

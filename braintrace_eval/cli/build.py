@@ -11,7 +11,7 @@ from braintrace_eval.cli import options as flag
 def build(
     context: Context,
     out: Annotated[Path, Option(help="The build folder. It is then an item list, for --items.")],
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     metadata: Annotated[
         Path | None,
         Option(help="MR-RATE's folder with metadata/ and reports/, or a metadata file."),

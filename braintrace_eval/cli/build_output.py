@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from braintrace_eval.cli.printing import say
-from braintrace_eval.construct.build import Built
+from braintrace_eval.construct.build import BuildResult
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.review.decisions import CONFLICT, ReviewerPair
 from braintrace_eval.construct.review.page import PAGE
@@ -35,7 +35,7 @@ def _agreement(pair: ReviewerPair) -> str:
     )
 
 
-def show_built(built: Built, out: Path, settings: Settings) -> None:
+def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
     items, references = built.items, built.items.references
     training = built.training.references if built.training else []
     total = len({reference.item_id for reference in references + training})
@@ -61,5 +61,5 @@ def show_built(built: Built, out: Path, settings: Settings) -> None:
         f"A reviewer has accepted {built.accepted:,} of the {total:,} items. "
         f"Review them in {out / PAGE}."
     )
-    scans = ["--scans", settings.mr_rate] if settings.mr_rate else []
+    scans = ["--scans", settings.scans] if settings.scans else []
     say(f"Next: braintrace run {shlex.join(['--items', str(out), *scans])} --model NAME --dry-run")

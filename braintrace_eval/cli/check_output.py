@@ -9,11 +9,11 @@ from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
 from braintrace_eval.errors import IncompleteError, InputError, so_many_are, some
-from braintrace_eval.evidence.selection import twins_in_scope
+from braintrace_eval.evidence.ablations import TWIN_NAMES
+from braintrace_eval.evidence.selection import ablated_in_scope
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Config, ItemList, release
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
-from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs.twins import write_listing
@@ -58,7 +58,7 @@ def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, p
     """From the item list alone."""
     names = [settings.ablation] if settings.ablation in TWIN_NAMES else TWIN_NAMES
     twins = {
-        str(name): twins_in_scope(items, configs, settings.model_copy(update={"ablation": name}))
+        str(name): ablated_in_scope(items, configs, settings.model_copy(update={"ablation": name}))
         for name in names
     }
     write_listing(path, items.instances, twins)
@@ -112,7 +112,7 @@ def show_studies(checked: Checked, settings: Settings) -> None:
         return f"{len(names):,}" + (f" ({some(sorted(names), 5)})" if names else "")
 
     layouts = ", ".join(f"{name} ({count:,})" for name, count in checked.layouts.items())
-    say(f"\nScans: {settings.mr_rate or 'not set'}\nLayout: {layouts or 'none found'}")
+    say(f"\nScans: {settings.scans or 'not set'}\nLayout: {layouts or 'none found'}")
     say(
         f"Studies: {len(checked.needed):,} needed, {len(checked.present):,} present, "
         f"{len(checked.cached):,} in the cache only, absent {listing(checked.absent)}"

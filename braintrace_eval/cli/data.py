@@ -11,7 +11,7 @@ from braintrace_eval.cli import options as flag
 def check(
     context: Context,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     masks: flag.Masks = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
@@ -55,7 +55,7 @@ def check(
         return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
     if list_twins:
         return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
-    if own := open_cohort(settings.mr_rate, masks):
+    if own := open_cohort(settings.scans, masks):
         surveyed = survey(own, deep=deep and not settings.items)
         check_output.show_own_scans(own, surveyed)
         if not settings.items:  # the released list is about other patients
@@ -72,7 +72,7 @@ def check(
 def render(
     context: Context,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     protocol: flag.Protocol = None,
@@ -89,10 +89,6 @@ def render(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Render on this Dask cluster.")
     ] = None,
-    export: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Also write images and volumes in the authors' layout."),
-    ] = None,
 ) -> None:
     """Fill the image cache ahead of a run."""
     from braintrace_eval.cli.printing import say
@@ -101,7 +97,7 @@ def render(
 
     settings = flag.settings_of(context)
     part = rendering.Shard.parse(shard) if shard else None
-    done = rendering.render(settings, as_configs(config), part, scheduler, export)
+    done = rendering.render(settings, as_configs(config), part, scheduler)
     say(
         f"Drew {done.images_drawn:,} images from {done.files_read:,} files of "
         f"{done.studies_read:,} studies into {settings.cache}."
@@ -111,18 +107,13 @@ def render(
             f"{done.instances:,} instances are ready; "
             f"{done.no_evidence:,} of them have no evidence."
         )
-    if done.exported is not None:
-        say(
-            f"Exported {done.exported:,} files to {export}. "
-            "MR-RATE's agreement forbids sharing them."
-        )
 
 
 def show(
     context: Context,
     instance: Annotated[str, Argument(metavar="ID", help="An item's id, or item/step for a case.")],
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     protocol: flag.Protocol = None,
     ablation: flag.Ablation = None,

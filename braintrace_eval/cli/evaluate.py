@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.cli import options as flag
 
 
@@ -27,11 +26,10 @@ def demo(
     say(f"\nReport: {done.run.path / 'report.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")
-    cohort = shlex.join(["--items", str(done.items), "--scans", str(done.mr_rate)])
+    cohort = shlex.join(["--items", str(done.items), "--scans", str(done.scans)])
     say(f"Next: braintrace run --model NAME --base-url URL --judge keywords {cohort} --out RUN")
 
 
-@cycle_collector(on=False)  # the runner turns it on once it is past its start-up
 def run(
     context: Context,
     model: Annotated[
@@ -84,7 +82,7 @@ def run(
     judge_price_out: flag.Price = None,
     max_cost: flag.MaxCost = None,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     sample: flag.Sample = None,
@@ -160,7 +158,7 @@ def score(
     sample: flag.Sample = None,
     seed: flag.Seed = 0,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     name: flag.RunName = None,
     model: Annotated[str | None, Option(help="Declare the model's name.")] = None,

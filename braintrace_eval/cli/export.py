@@ -27,7 +27,7 @@ def export(
         bool, Option("--references", help="Also write the right answers.")
     ] = False,
     items: flag.Items = None,
-    mr_rate: flag.Scans = None,
+    scans: flag.Scans = None,
     cache: flag.Cache = None,
     config: flag.Configs = None,
     sample: flag.Sample = None,

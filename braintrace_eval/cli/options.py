@@ -21,10 +21,8 @@ Items = Annotated[
 Scans = Annotated[
     str | None,
     Option(
-        "--scans",
-        "--mr-rate",
         help="MR-RATE-coreg (a folder or an hf:// URL), a BIDS folder, or a table of NIfTI files. "
-        "Default: BRAINTRACE_SCANS, else BRAINTRACE_MR_RATE.",
+        "Default: BRAINTRACE_SCANS.",
     ),
 ]
 Masks = Annotated[

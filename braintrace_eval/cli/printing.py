@@ -12,7 +12,7 @@ from rich.text import Text
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.pairs import TwinFigures
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
@@ -30,7 +30,7 @@ from braintrace_eval.report.formats import (
 from braintrace_eval.report.twins import TWIN_MEANING, twin_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
-from braintrace_eval.scoring.judges import KEYWORDS
+from braintrace_eval.scoring.judge.base import KEYWORDS
 
 _UNBOUNDED = 1000  # columns: a figure is never cut short to fit
 _COUNT_NAMES = {
@@ -149,7 +149,7 @@ def show_next_step(run: Run) -> None:
 
 
 def show_agreement(title: str, result: Agreement) -> None:
-    def cell(name: str, figure: Figure | None) -> str:
+    def cell(name: str, figure: MetricValue | None) -> str:
         return with_interval(figure, 1, 2) if "kappa" in name else with_interval(figure)
 
     rows = [[name, cell(name, figure), figure and figure.n] for name, figure in result.all]

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from braintrace_eval.construct.drafts import UNCHECKED
+from braintrace_eval.construct.candidates import UNCHECKED
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX, Exclusion
-from braintrace_eval.construct.gathering import gather
-from braintrace_eval.construct.making import Maker
+from braintrace_eval.construct.generate import ItemGenerator
+from braintrace_eval.construct.load_cohort import load_cohort
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
@@ -22,7 +22,7 @@ from braintrace_eval.settings import Settings
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     items: ItemList
     training: ItemList | None
     exclusions: list[Exclusion]
@@ -31,15 +31,15 @@ class Built:
     agreement: list[ReviewerPair]
 
 
-def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Built:
+def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> BuildResult:
     sheets = ReviewSheets(folder, options.review)  # first, since a fault in one is quick to find
-    gathered = gather(folder, options, settings)
-    patients = [patient.studies[0].patient_uid for patient in gathered.patients]
+    cohort = load_cohort(folder, options, settings)
+    patients = [patient.studies[0].patient_uid for patient in cohort.patients]
     split_of = split_patients(folder.path, patients, options.train_share, options.seed)
     with TemporaryDirectory() as scratch:
-        maker = Maker(gathered, folder, settings, Path(scratch))
-        chosen = maker.chosen_rows(options, split_of)
-        cards = maker.review_cards(chosen)
+        generator = ItemGenerator(cohort, folder, settings, Path(scratch))
+        chosen = generator.chosen_rows(options, split_of)
+        cards = generator.review_cards(chosen)
     rows = [row for row in chosen if row["item_id"] in cards]
 
     steps = {row["item_id"]: [each.reference for each in instances_of(row)] for row in rows}
@@ -61,11 +61,11 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
             f"No {'test ' * bool(train)}item is left, so no item list was written. "
             f"See {folder.path / 'exclusions.csv'}."
         )
-    studies = (study for patient in gathered.patients for study in patient.studies)
+    studies = (study for patient in cohort.patients for study in patient.studies)
     synthetic = all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies)
     items = load_items(str(folder.write_items(test, train, synthetic=synthetic)))
     folder.write_tables(items.references)
-    return Built(
+    return BuildResult(
         items,
         load_items(str(items.training_file)) if items.training_file else None,
         folder.exclusions,
@@ -75,7 +75,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     )
 
 
-def build(out: Path, options: BuildOptions, settings: Settings) -> Built:
+def build(out: Path, options: BuildOptions, settings: Settings) -> BuildResult:
     folder, listed = BuildFolder(out), out / release.FILE
     had_a_list = listed.exists()
     try:

@@ -107,7 +107,7 @@ def choose_cohort(
     }
     patient_of = {uid: patient for patient, studies in followed.items() for uid in studies}
     reported = read_reports(reports, patient_of, text=False)
-    catalogue = Catalogue.of_cohort(settings.mr_rate, Store(settings.cache).root, patient_of)
+    catalogue = Catalogue.of_cohort(settings.scans, Store(settings.cache).root, patient_of)
 
     def fault(uid: str, day: date | None) -> str | None:
         if not (SAFE_NAME.fullmatch(uid) and SAFE_NAME.fullmatch(patient_of[uid])):

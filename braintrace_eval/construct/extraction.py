@@ -11,19 +11,19 @@ from braintrace_eval.construct.facts import (
     CohortStudy,
     Exclusion,
     Finding,
-    Identity,
+    FindingIdentity,
     Observation,
 )
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.feedback import progress
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.structured import (
     Asked,
-    Exchange,
+    CachedReply,
     StructuredChat,
     read_json_reply,
     strict_schema,
 )
+from braintrace_eval.progress import progress
 from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.settings import Settings
 
@@ -39,7 +39,7 @@ class _Sighting(Appearance):
     timepoint: int
 
 
-class _Extracted(Identity):
+class _Extracted(FindingIdentity):
     observations: list[_Sighting]
 
 
@@ -143,7 +143,7 @@ def extract_findings(
     extracted: dict[str, _Extraction] = {}
     with progress({"Patients read": len(fitting)}) as shown:
 
-        def save(patient: str, extraction: _Extraction, _: Exchange) -> None:
+        def save(patient: str, extraction: _Extraction, _: CachedReply) -> None:
             extracted[patient] = extraction
             shown.advance("Patients read")
 

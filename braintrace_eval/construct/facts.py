@@ -119,7 +119,7 @@ class Observation(Appearance):
     place: Place | None = _unless_given()
 
 
-class Identity(_Fact):
+class FindingIdentity(_Fact):
     what: str = Field(min_length=1)
     side: Side | None = None
     region: Region | None = None
@@ -127,7 +127,7 @@ class Identity(_Fact):
     differential: tuple[str, ...] = ()
 
 
-class Finding(Identity):
+class Finding(FindingIdentity):
     """A line of `findings.jsonl`: one finding, followed across a patient's studies."""
 
     model_config = ConfigDict(extra="forbid")

@@ -13,13 +13,12 @@ import numpy as np
 
 from braintrace_eval.construct.facts import Exclusion, Measurement, structure_name
 from braintrace_eval.errors import InputError, explain
-from braintrace_eval.feedback import progress
 from braintrace_eval.files import MIB, read_text
-from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.grid import Grid, Point
 from braintrace_eval.imaging.lesions import Lesion
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
+from braintrace_eval.progress import progress
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.mr_rate.discovery import BATCH
 from braintrace_eval.tables import read_table
@@ -104,7 +103,7 @@ def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str
 def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str, Point]:
     """Of each structure that is there: a point within its widest axial section."""
     grid, points = Grid.of(labels.header), {}
-    values = labels.scaled(Geometry.of(labels.header).in_ras(labels.stored))
+    values = labels.scaled(grid.in_ras(labels.stored))
     for name in set(structures.values()):
         inside = reduce(or_, (values == label for label, own in structures.items() if own == name))
         if (areas := np.count_nonzero(inside, axis=(0, 1))).any():

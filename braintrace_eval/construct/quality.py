@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from braintrace_eval.construct.drafts import described
+from braintrace_eval.construct.candidates import described
 from braintrace_eval.construct.facts import Exclusion
-from braintrace_eval.construct.framing import NO_IMAGES
+from braintrace_eval.construct.slice_selection import NO_IMAGES
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.files import digest
 from braintrace_eval.items import Instance, Reference
 from braintrace_eval.items.columns import BUILT_DAYS, FRAMING
 from braintrace_eval.items.rows import Row, parse_row
 from braintrace_eval.scoring.exact_match import normalise
-from braintrace_eval.scoring.keywords import matcher
+from braintrace_eval.scoring.judge.keywords import matcher
 from braintrace_eval.scoring.mentions import mentions
 
 SHOWN = ("n_shown_tps", "shown_tp_labels", BUILT_DAYS)
@@ -100,14 +100,14 @@ def screened(
     rows: Iterable[Row | Exclusion], reports: Iterable[str], evidence: Evidence
 ) -> Iterator[Row | Exclusion]:
     """Each of one patient's drafts, or why it is dropped."""
-    drafts = {}
+    candidates = {}
     for row in rows:
         if isinstance(row, Exclusion):
             yield row
         else:
-            drafts[row["item_id"]] = row
+            candidates[row["item_id"]] = row
     copied = set().union(*map(_phrases, reports))
-    answers = Counter(map(_what_is_shown, drafts.values()))
+    answers = Counter(map(_what_is_shown, candidates.values()))
 
     def fault(row: Row) -> str | None:
         if any(later <= earlier for earlier, later in pairwise(row[BUILT_DAYS])):
@@ -118,6 +118,6 @@ def screened(
         faults = filter(None, (_text_fault(instance, copied) for instance in instances))
         return next(faults, None) or (NO_IMAGES if _lacks_images(instances, evidence) else None)
 
-    for item_id, row in drafts.items():
+    for item_id, row in candidates.items():
         reason = fault(row)
         yield Exclusion("quality", item_id, reason, described(row)) if reason else row

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.items import shuffled
+from braintrace_eval.progress import log
 from braintrace_eval.tables import id_in, read_table, write_table
 
 TRAIN, TEST = "train", "test"

@@ -11,10 +11,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.summary import commonest_answers
-from braintrace_eval.construct.drafts import QUOTES
+from braintrace_eval.construct.candidates import QUOTES
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.errors import InputError, explain
-from braintrace_eval.feedback import log
 from braintrace_eval.files import (
     MIB,
     Stored,
@@ -28,6 +27,7 @@ from braintrace_eval.files import (
 from braintrace_eval.items import CONFIGS, Reference, load_items, release
 from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
 from braintrace_eval.items.rows import Row
+from braintrace_eval.progress import log
 from braintrace_eval.tables import read_table, write_table
 
 _FILE_LIMIT = 512 * MIB

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from braintrace_eval.errors import InputError, some
-from braintrace_eval.evidence import framed
+from braintrace_eval.evidence import built_views
 from braintrace_eval.items import Question
-from braintrace_eval.items.framing import PlannedSlice
+from braintrace_eval.items.view_spec import PlannedSlice
 from braintrace_eval.sources.source import Damage, Series, Study
 
 _CHANGED = "it is not the file that the item list was built from, so build the list again"
@@ -21,14 +21,14 @@ def _is_lost(study: Study, planned: PlannedSlice, series: Series | None) -> bool
 
 
 def has_planned_scans(question: Question, studies: Mapping[str, Study]) -> bool:
-    return not any(_is_lost(*scan) for scan in framed.scans_of(question, studies))
+    return not any(_is_lost(*scan) for scan in built_views.scans_of(question, studies))
 
 
 def changed_scans(question: Question, studies: Mapping[str, Study]) -> set[Damage]:
     """Other files under the names of those in which the item's answer was found."""
     return {
         Damage(study.uid, series.file_name, _CHANGED)
-        for study, planned, series in framed.scans_of(question, studies)
+        for study, planned, series in built_views.scans_of(question, studies)
         if series and _differs(planned, series)
     }
 
@@ -39,7 +39,7 @@ def check_against_list(
     """The instances that lack a scan, and the error for them."""
     lost, absent = set(), set()
     for question in questions:
-        for study, planned, series in framed.scans_of(question, studies):
+        for study, planned, series in built_views.scans_of(question, studies):
             if _is_lost(study, planned, series):
                 lost.add(question.id)
                 absent.add(planned.series)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import prompts
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.evidence.built_scans import (
     changed_scans,
     check_against_list,
@@ -19,12 +20,17 @@ from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.evidence.views import RULES, Finder
-from braintrace_eval.feedback import progress
 from braintrace_eval.items import Question
+from braintrace_eval.progress import progress
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
+
+
+class Rendered(NamedTuple):
+    presented: dict[str, Presentation]  # by instance id
+    damaged: dict[str, list[Damage]]  # by item id
 
 
 class Evidence:
@@ -38,7 +44,7 @@ class Evidence:
         self._planner = Planner(settings)
         if not isinstance(scope, Catalogue):
             patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
-            scope = Catalogue.open(settings.mr_rate, self.store.root, patient_of)
+            scope = Catalogue.open(settings.scans, self.store.root, patient_of)
         self.catalogue = scope
 
     @property
@@ -64,7 +70,7 @@ class Evidence:
         }
 
     def _has_known_rule(self, question: Question) -> bool:
-        return question.rule in RULES or self.settings.ablation == "no_image"
+        return question.rule in RULES or not ablation_named(self.settings.ablation).shows_images
 
     def _refuse_absent(self, questions: Sequence[Question], absent: set[str]) -> Exception:
         needs = [set(self.studies_of(question)) for question in questions]
@@ -118,10 +124,10 @@ class Evidence:
                 files[series] = FileJob(geometry=geometry)
             return files[series]
 
-        browsed: set[str] = set()
+        viewable: set[str] = set()
         for plan in plans:
             if plan.viewable:
-                browsed.update(uid for uid, _ in plan.viewable.files)
+                viewable.update(uid for uid, _ in plan.viewable.files)
             for view in plan.views:
                 uid = view.timepoint.study_uid
                 if (path := self.store.image(uid, view.series, protocol, view.cut)) not in held(
@@ -139,7 +145,7 @@ class Evidence:
         ]
         # The largest first, so that no worker is left alone with one at the end.
         jobs.sort(key=lambda study: -sum(series.size for series in study.files))
-        only_remembered = {uid for uid in browsed if not studies[uid].location}
+        only_remembered = {uid for uid in viewable if not studies[uid].location}
         return jobs, only_remembered | wanted.keys() - {study.uid for study in jobs}
 
     def render(self, jobs: Sequence[StudyJob], executor: Executor | None = None) -> list[Damage]:
@@ -148,8 +154,7 @@ class Evidence:
             return []
         results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
         damage = []
-        # Hub responses are cycles that hold whole files.
-        with cycle_collector(on=True), progress({"Studies rendered": len(jobs)}) as shown:
+        with progress({"Studies rendered": len(jobs)}) as shown:
             for found in results:
                 damage += found
                 shown.advance("Studies rendered")
@@ -158,7 +163,7 @@ class Evidence:
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(*part) for part in row] for row in plan.volume]
-        has_legend = self._protocol.has_legend or bool(question.framing)
+        has_legend = self._protocol.has_legend or bool(question.view_spec)
         return Presentation(
             self.system_prompt,
             prompts.user_prompt(question, plan, has_legend=has_legend),
@@ -172,7 +177,7 @@ class Evidence:
         plans = self.plan_available(questions)
         return {q.id: self.present(q, plans[q.id], stack=False) for q in questions if q.id in plans}
 
-    def _damage_by_item(
+    def damage_by_item(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> dict[str, list[Damage]]:
         found = damage_by_item(questions, self.studies_of, plans, damage, self.catalogue.damaged)
@@ -182,65 +187,40 @@ class Evidence:
         return found
 
     def without_damaged(
-        self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
+        self, questions: Sequence[Question], damaged: Mapping[str, list[Damage]]
     ) -> list[Question]:
-        """Those whose every planned image exists."""
-        damaged = self._damage_by_item(questions, plans, damage)
+        """Raises if any item has a damaged scan, unless the user allows it to be left out."""
         if not damaged:
             return list(questions)
-        error = DamagedStudiesError(chain(damage, *damaged.values()))
+        error = DamagedStudiesError(chain(*damaged.values()))
         return self._without(questions, lambda question: question.item_id in damaged, error)
 
     def _as_built(self, questions: list[Question]) -> list[Question]:
-        """Those whose studies still have the scans on which their slices were planned."""
-        planned = [self._planner.narrow(q) for q in questions if q.framing and q.framing.slices]
+        """The questions whose studies still have the scans on which their slices were planned."""
+        planned = [self._planner.narrow(q) for q in questions if q.view_spec and q.view_spec.slices]
         self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
         lost, error = check_against_list(planned, self.catalogue.studies)
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions
 
     def obtainable(self, questions: Sequence[Question]) -> list[Question]:
-        """As `present_in_source`, and a study that only the cache has must be rendered there."""
+        """The questions whose studies are in the source, or are rendered whole in the cache."""
         questions = self._as_built(self.present_in_source(questions))
         located = self.catalogue.found.locations
         from_cache = [q for q in questions if any(uid not in located for uid in self.studies_of(q))]
         _, unreadable = self.jobs(self.plan_available(from_cache).values())
         return self._without_studies(questions, unreadable)
 
-    @cycle_collector(on=False)
-    def outstanding(
-        self, questions: Sequence[Question]
-    ) -> tuple[list[Question], dict[str, Plan], list[StudyJob]]:
-        """The questions that can be asked, their plans, and what is left to render for them."""
-        questions = self.obtainable(questions)
-        plans = self.plan_available(questions)
-        return questions, plans, self.jobs(plans.values())[0]
-
-    def prepare(self, questions: Sequence[Question]) -> dict[str, Presentation]:
-        """Renders what the cache lacks. An instance comes with all its images or not at all."""
-        questions, plans, jobs = self.outstanding(questions)
-        sound = self.without_damaged(questions, plans, self.render(jobs))
-        return {question.id: self.present(question, plans[question.id]) for question in sound}
-
-    def prepare_available(self, questions: Sequence[Question]) -> dict[str, Presentation]:
-        """As `prepare`, for a reader: what is absent or damaged is passed over without a word."""
+    def render_valid(self, questions: Sequence[Question], *, in_parallel: bool = True) -> Rendered:
+        """Draws what the cache lacks. An instance comes with all its images, or is left out."""
         plans = self.plan_available(questions)
         jobs, unreadable = self.jobs(plans.values())
-        damaged = self._damage_by_item(questions, plans, self.render(jobs))
-        return {
-            q.id: self.present(q, plans[q.id], stack=False)
-            for q in questions
-            if q.id in plans
-            and q.item_id not in damaged
-            and unreadable.isdisjoint(self.studies_of(q))
+        damage = self.render(jobs) if in_parallel else list(chain(*map(render_study, jobs)))
+        damaged = self.damage_by_item(questions, plans, damage)
+        presented = {
+            question.id: self.present(question, plans[question.id])
+            for question in questions
+            if question.id in plans
+            and question.item_id not in damaged
+            and unreadable.isdisjoint(self.studies_of(question))
         }
-
-    def prepare_sound(
-        self, questions: Sequence[Question]
-    ) -> tuple[dict[str, Presentation], dict[str, list[Damage]]]:
-        """As `prepare`, for `obtainable` questions, on this thread, with damage given by item."""
-        plans = self.plan_available(questions)
-        jobs, _ = self.jobs(plans.values())
-        damage = [each for job in jobs for each in render_study(job)]
-        damaged = self._damage_by_item(questions, plans, damage)
-        sound = [question for question in questions if question.item_id not in damaged]
-        return {q.id: self.present(q, plans[q.id]) for q in sound}, damaged
+        return Rendered(presented, damaged)

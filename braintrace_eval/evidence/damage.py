@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from braintrace_eval.errors import IncompleteError, some
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.feedback import log
 from braintrace_eval.items import Question
+from braintrace_eval.progress import log
 from braintrace_eval.sources.source import Damage
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.store import load_geometry, save_geometry
 from braintrace_eval.evidence.views import View
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header
 from braintrace_eval.imaging.slices import ARRAY_AXIS
 from braintrace_eval.sources.source import Series
@@ -22,23 +22,23 @@ class Faults(NamedTuple):
     changes_side: bool
 
 
-def _left_is_on(geometry: Geometry, cut_axis: int) -> str | None:
+def _left_is_on(grid: Grid, cut_axis: int) -> str | None:
     """The image's edge that the patient's left lies at, if the image shows both sides."""
     across, upwards = (axis for axis in range(3) if axis != cut_axis)
-    ends = {across: ("left", "right"), upwards: ("bottom", "top")}.get(geometry.array_axes[0])
-    return ends and ends[geometry.reversed[0]]
+    ends = {across: ("left", "right"), upwards: ("bottom", "top")}.get(grid.array_axes[0])
+    return ends and ends[grid.reversed[0]]
 
 
-def faults(views: Sequence[View], geometries: Mapping[Series, Geometry]) -> Faults:
+def faults(views: Sequence[View], grids: Mapping[Series, Grid]) -> Faults:
     wrong_plane = squashed = False
     sides: set[tuple[str, str]] = set()
     for view in (view for view in views if not view.cut.upright):
-        geometry, axis = geometries[view.series], ARRAY_AXIS[view.cut.plane]
-        cut_across = geometry.array_axes.index(axis)
-        wrong_plane |= cut_across != geometry.across(view.cut.plane)
-        in_plane = [step for other, step in enumerate(geometry.spacing) if other != cut_across]
+        grid, axis = grids[view.series], ARRAY_AXIS[view.cut.plane]
+        cut_across = grid.array_axes.index(axis)
+        wrong_plane |= cut_across != grid.across(view.cut.plane)
+        in_plane = [step for other, step in enumerate(grid.rounded_spacing) if other != cut_across]
         squashed |= max(in_plane) > SQUASHED_ABOVE * min(in_plane)
-        if edge := _left_is_on(geometry, axis):
+        if edge := _left_is_on(grid, axis):
             sides.add((view.timepoint.study_uid, edge))
     mirrored, upright = ({uid for uid, edge in sides if edge == side} for side in ("left", "right"))
     return Faults(
@@ -49,7 +49,7 @@ def faults(views: Sequence[View], geometries: Mapping[Series, Geometry]) -> Faul
     )
 
 
-def _geometry(evidence: Evidence, uid: str, series: Series) -> Geometry | None:
+def _grid(evidence: Evidence, uid: str, series: Series) -> Grid | None:
     """Rendering notes it. For an image that 0.2.0 or earlier drew, a local file is read now."""
     path, source = evidence.store.geometry(uid, series), evidence.catalogue.source
     if noted := load_geometry(path):
@@ -61,7 +61,7 @@ def _geometry(evidence: Evidence, uid: str, series: Series) -> Geometry | None:
     return load_geometry(path)
 
 
-def known_geometries(evidence: Evidence, views: Iterable[View]) -> dict[Series, Geometry]:
+def known_grids(evidence: Evidence, views: Iterable[View]) -> dict[Series, Grid]:
     studies = {view.series: view.timepoint.study_uid for view in views}
-    found = {series: _geometry(evidence, uid, series) for series, uid in studies.items()}
-    return {series: geometry for series, geometry in found.items() if geometry}
+    found = {series: _grid(evidence, uid, series) for series, uid in studies.items()}
+    return {series: grid for series, grid in found.items() if grid}

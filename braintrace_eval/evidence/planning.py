@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from braintrace_eval.evidence import framed
+from braintrace_eval.evidence import built_views
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.evidence.protocols import PROTOCOLS, withholding
-from braintrace_eval.evidence.viewer import can_be_browsed, viewable
+from braintrace_eval.evidence.protocols import PROTOCOLS
+from braintrace_eval.evidence.viewer.tool import suits_viewer, viewable
 from braintrace_eval.evidence.views import Finder, View, drawn_timepoints
 from braintrace_eval.items import Question
 from braintrace_eval.settings import Settings
@@ -18,13 +19,14 @@ _NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put
 class Planner:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._protocol = settings, PROTOCOLS[settings.protocol]
+        self._ablation = ablation_named(settings.ablation)
 
     def narrow(self, question: Question) -> Question:
         """The question whose images are planned: in a conversation, that is its whole case."""
         whole = (
             question._replace(timepoints=question.chat.timepoints) if question.chat else question
         )
-        return withholding(self._settings.ablation).narrow(whole)
+        return self._ablation.narrow(whole)
 
     def studies_of(self, question: Question) -> list[str]:
         return [timepoint.study_uid for timepoint in drawn_timepoints(self.narrow(question))]
@@ -33,15 +35,18 @@ class Planner:
         """Why these settings cannot put the question fairly, whatever the scans hold."""
         settings = self._settings
         if settings.view_limit:
-            return None if can_be_browsed(question) else _NEEDS_FIXED_IMAGES
-        if question.framing and framed.needed_images(self.narrow(question)) > settings.image_cap:
+            return None if suits_viewer(question) else _NEEDS_FIXED_IMAGES
+        if (
+            question.view_spec
+            and built_views.needed_images(self.narrow(question)) > settings.image_cap
+        ):
             return f"image cap {settings.image_cap} would leave out a slice that the answer needs"
         return None
 
     def _views(self, narrowed: Question, studies: Mapping[str, Study], find: Finder) -> list[View]:
         cap = min(self._settings.image_cap, self._settings.view_limit or self._settings.image_cap)
-        if narrowed.framing:
-            views = framed.plan(narrowed, studies, find, cap)
+        if narrowed.view_spec:
+            views = built_views.plan(narrowed, studies, find, cap)
         else:
             views = self._protocol.plan(narrowed, find, cap)
         if narrowed.is_mirrored:
@@ -65,13 +70,13 @@ class Planner:
 
     def plan(self, question: Question, studies: Mapping[str, Study]) -> Plan:
         settings, narrowed = self._settings, self.narrow(question)
-        if settings.ablation == "no_image":
+        if not self._ablation.shows_images:
             return Plan([], (), [], no_evidence=False)
-        if settings.view_limit and can_be_browsed(question):
-            only = narrowed.sequences if settings.ablation == "t2_only" else None
+        if settings.view_limit and suits_viewer(question):
+            only = narrowed.sequences if self._ablation.limits_sequences else None
             offered = viewable(narrowed, studies, settings.view_limit, only)
             return Plan([], (), [], no_evidence=not offered.studies, viewable=offered)
-        choose = framed.choose_series if question.framing else self._protocol.choose_series
+        choose = built_views.choose_series if question.view_spec else self._protocol.choose_series
         find = Finder(studies, choose)
         views = self._views(narrowed, studies, find)
         absent = tuple(find.absent)

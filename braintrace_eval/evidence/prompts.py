@@ -5,7 +5,7 @@ from pathlib import Path
 
 from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.evidence.viewer import TOOL_NAME, Viewable
+from braintrace_eval.evidence.viewer.tool import TOOL_NAME, Viewable
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.overlays import RULER_TICK_MM

@@ -4,18 +4,16 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
+from braintrace_eval.evidence.ablations import Ablated, ablated
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.conversation import in_conversations
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Condition, Presentation
-from braintrace_eval.evidence.protocols import withholding
-from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
 from braintrace_eval.items.columns import check_may_be_shown
-from braintrace_eval.items.twins import TWIN_NAMES, Twins, twins_of
+from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 
 
@@ -29,28 +27,17 @@ def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> 
     return [instance for instance in instances if instance.question.item_id in named]
 
 
-def twins_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Twins:
+def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Ablated:
     instances = _named(items, configs, settings)
-    return twins_of(instances, str(settings.ablation), items.instances, settings.seed)
-
-
-def _under_ablation(
-    items: ItemList, configs: Collection[Config], settings: Settings
-) -> tuple[list[Instance], Counter[str]]:
-    """With the number left out for each reason."""
-    if settings.ablation in TWIN_NAMES:
-        taken, left_out = twins_in_scope(items, configs, settings)
-        return taken, Counter(left_out.values())
-    instances, applies = _named(items, configs, settings), withholding(settings.ablation).applies
-    kept = [instance for instance in instances if applies(instance.question)]
-    return kept, Counter({"": len(instances) - len(kept)})
+    return ablated(instances, settings.ablation, items.instances, settings.seed)
 
 
 def eligible(
     items: ItemList, configs: Collection[Config], settings: Settings, *, warn: bool = True
 ) -> list[Instance]:
     """The configs' instances, or the named ones, as the ablation and the mode make them."""
-    kept, left_out = _under_ablation(items, configs, settings)
+    kept, why_left_out = ablated_in_scope(items, configs, settings)
+    left_out = Counter(why_left_out.values())
     if left_out.total() and warn:
         reasons = "; ".join(
             f"{count:,} because {why}" for why, count in left_out.most_common() if why
@@ -102,7 +89,6 @@ class Selection:
     left_out: dict[str, int] = field(default_factory=dict)  # as `askable` counts them
 
     @classmethod
-    @cycle_collector(on=False)
     def of(
         cls,
         settings: Settings,
@@ -146,4 +132,7 @@ class Selection:
         return replace(self, instances=[i for i in self.instances if i.question.id in ids])
 
     def prepare(self) -> dict[str, Presentation]:
-        return self.evidence.prepare(self.questions)
+        """Every instance's input, drawn. Missing or damaged scans raise, unless that is allowed."""
+        questions = self.evidence.obtainable(self.questions)
+        presented, damaged = self.evidence.render_valid(questions)
+        return {q.id: presented[q.id] for q in self.evidence.without_damaged(questions, damaged)}

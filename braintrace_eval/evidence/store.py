@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braintrace_eval.files import digest, write_atomically
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.native import SHAPE
 from braintrace_eval.imaging.nifti import DamagedFileError, Header
 from braintrace_eval.imaging.slices import Cut
@@ -33,12 +33,16 @@ def save_array(path: str, array: NDArray[Any]) -> None:
 
 def save_geometry(path: str, header: Header) -> None:
     with suppress(DamagedFileError):  # protocol `paper` draws a file whatever its affine
-        write_atomically(path, json.dumps(Geometry.of(header)), sync=False)
+        grid = Grid.of(header)
+        noted = [grid.array_axes, grid.reversed, grid.rounded_spacing]
+        write_atomically(path, json.dumps(noted), sync=False)
 
 
-def load_geometry(path: str) -> Geometry | None:
+def load_geometry(path: str) -> Grid | None:
+    """One voxel of the file's grid: the cache notes its axes and spacing, and not its extent."""
     with suppress(FileNotFoundError, ValueError), open(path, "rb", buffering=0) as file:
-        return Geometry(*map(tuple, json.loads(file.read())))
+        axes, is_reversed, spacing = json.loads(file.read())
+        return Grid((1, 1, 1), np.diag([*spacing, 1.0]), tuple(axes), tuple(is_reversed))
     return None
 
 

@@ -11,8 +11,8 @@ from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES
 from braintrace_eval.exports.folder import Example, ExportFolder
-from braintrace_eval.feedback import progress
 from braintrace_eval.items import Question
+from braintrace_eval.progress import progress
 
 
 def _within(root: Path, relative: str, item_id: str) -> Path:
@@ -50,7 +50,7 @@ def _whole_cases(
     steps = [
         q
         for q in selection.questions
-        if q.rule == KEY_SLICES and not q.framing and q.id in presented
+        if q.rule == KEY_SLICES and not q.view_spec and q.id in presented
     ]
     plans = {
         q.id: Plan(paper.key_slices(q.timepoints, q.sequences, evidence.finder()), (), [], False)

@@ -39,7 +39,7 @@ class Example(NamedTuple):
         return rubric.reference_answer if rubric else str(self.reference.gt_value)
 
 
-class Manifest(BaseModel):
+class ExportManifest(BaseModel):
     format_version: Literal[1] = 1
     format: str = "authors"
     condition: Condition
@@ -49,10 +49,10 @@ class Manifest(BaseModel):
     no_evidence: list[str] = []
 
 
-def read_manifest(root: Path) -> Manifest:
+def read_manifest(root: Path) -> ExportManifest:
     path = root if root.name == MANIFEST else root / MANIFEST
     try:
-        return Manifest.model_validate_json(read_bytes(path, 256 * MIB))
+        return ExportManifest.model_validate_json(read_bytes(path, 256 * MIB))
     except ValidationError as error:
         raise InputError(f"{path} is not an export's manifest: {explain(error)}.") from None
 
@@ -66,7 +66,7 @@ class ExportFolder:
         self._checksums: dict[str, str] = {}
         self._earlier = self._earlier_manifest()
 
-    def _earlier_manifest(self) -> Manifest | None:
+    def _earlier_manifest(self) -> ExportManifest | None:
         """That of an export that this one replaces. Any other content is refused."""
         if (self.root / MANIFEST).exists():
             earlier = read_manifest(self.root)
@@ -80,7 +80,7 @@ class ExportFolder:
             raise InputError(f"{self.root} holds other files. Choose a new folder.")
         return None
 
-    def _remove(self, earlier: Manifest, ids: set[str]) -> None:
+    def _remove(self, earlier: ExportManifest, ids: set[str]) -> None:
         if earlier.instances.keys() != ids:  # replies to it would be scored on the wrong scope
             raise InputError(
                 f"{self.root} holds an export of other instances. Choose a new folder."
@@ -109,12 +109,8 @@ class ExportFolder:
             write_atomically(self.root / name, content, sync=False)
             self.note(name)
 
-    @property
-    def file_count(self) -> int:
-        return len(self._checksums)
-
     def finish(self, instances: Mapping[str, list[str]], no_evidence: Sequence[str]) -> None:
-        manifest = Manifest(
+        manifest = ExportManifest(
             format=self.format,
             condition=self.selection.condition,
             has_references=self.has_references,

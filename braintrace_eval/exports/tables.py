@@ -8,9 +8,9 @@ import yaml
 
 from braintrace_eval.evidence.cached_images import read_png
 from braintrace_eval.exports.folder import NOTICE, Example, ExportFolder
-from braintrace_eval.feedback import progress
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
+from braintrace_eval.progress import progress
 
 Row = dict[str, Any]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash, read_png
 from braintrace_eval.exports.folder import Example, ExportFolder
-from braintrace_eval.feedback import counting
+from braintrace_eval.progress import counting
 
 _DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMUData
 

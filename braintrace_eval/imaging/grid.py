@@ -11,6 +11,8 @@ from braintrace_eval.imaging.nifti import Header
 Point = tuple[float, float, float]  # mm towards the patient's right, front and top
 Box = tuple[Point, Point]  # two opposite corners
 
+RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
+
 _TOLERANCE = 0.05  # of a voxel: headers hold single precision, and tools round them
 
 
@@ -25,18 +27,49 @@ class Grid(NamedTuple):
 
     shape: tuple[int, ...]
     affine: NDArray[np.float64]
+    # How the file stores each RAS axis: as which of its array's, and whether backwards.
+    array_axes: tuple[int, ...] = (0, 1, 2)
+    reversed: tuple[bool, ...] = (False, False, False)
 
     @classmethod
     def of(cls, header: Header) -> "Grid":
         from nibabel.orientations import inv_ornt_aff, io_orientation
 
         orientation = io_orientation(header.affine)
-        shape = tuple(header.shape[axis] for axis in np.argsort(orientation[:, 0]))
-        return cls(shape, header.affine @ inv_ornt_aff(orientation, header.shape))
+        axes = tuple(int(axis) for axis in np.argsort(orientation[:, 0]))
+        return cls(
+            tuple(header.shape[axis] for axis in axes),
+            header.affine @ inv_ornt_aff(orientation, header.shape),
+            axes,
+            tuple(bool(orientation[axis, 1] < 0) for axis in axes),
+        )
+
+    def in_ras(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """A view of the file's 3D array in its closest RAS orientation."""
+        flips = tuple(slice(None, None, -1 if flip else 1) for flip in self.reversed)
+        return stored.transpose(self.array_axes)[flips]
 
     @property
     def spacing(self) -> NDArray[np.float64]:
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    @property
+    def rounded_spacing(self) -> tuple[float, ...]:
+        """For drawing, so that storage noise cannot decide which axis is the thickest."""
+        return tuple(max(float(step), 1e-5) for step in self.spacing.round(5))
+
+    def across(self, plane: str) -> int:
+        """The RAS axis that a plane cuts. Oblique is the thickest, and axial among equals."""
+        if plane in RAS_AXIS:
+            return RAS_AXIS[plane]
+        return max(range(3), key=lambda axis: (self.rounded_spacing[axis], axis))
+
+    @property
+    def acquired_plane(self) -> str:
+        """The plane of the thick slices. A volume that has none counts as axial."""
+        spacing, thickest = self.rounded_spacing, self.across("oblique")
+        is_thick = spacing[thickest] > 1.5 * spacing[RAS_AXIS["axial"]]
+        return list(RAS_AXIS)[thickest] if is_thick else "axial"
 
     @property
     def voxel_ml(self) -> float:

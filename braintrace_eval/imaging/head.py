@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import Volume
 
@@ -24,7 +23,7 @@ class CoarseHead(NamedTuple):
     def of(cls, volume: Volume) -> "CoarseHead":
         grid = Grid.of(volume.header)
         steps = np.maximum(1, (_COARSE_MM / grid.spacing + 0.01).astype(int))
-        ras = Geometry.of(volume.header).in_ras(volume.stored)
+        ras = grid.in_ras(volume.stored)
         values = volume.scaled(ras[:: steps[0], :: steps[1], :: steps[2]]).astype(np.float32)
         values = np.nan_to_num(values, posinf=0, neginf=0)
         in_head = values > 0.1 * np.percentile(values, 90)

@@ -9,7 +9,6 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
-from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.grid import Grid, Point, as_point
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume
 
@@ -70,8 +69,8 @@ class Lesion:
 
 
 def _marked(mask: Volume, onto: Grid) -> NDArray[np.bool_]:
-    stored, own = Geometry.of(mask.header).in_ras(mask.stored), Grid.of(mask.header)
-    values = mask.scaled(stored)
+    own = Grid.of(mask.header)
+    values = mask.scaled(own.in_ras(mask.stored))
     marked: NDArray[np.bool_] = values > (0.01 if mask.is_scaled else 0)  # a slope may round
     labels = values[marked]
     if np.abs(labels - labels.round()).max(initial=0) > 0.01:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.grid import Grid, Point, as_point
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.slices import Cut
@@ -10,7 +9,7 @@ from braintrace_eval.imaging.slices import Cut
 
 def mirror_image(volume: Volume) -> Volume:
     """The voxels turn and the header stays, so that any way of drawing shows the other side."""
-    left_to_right = Geometry.of(volume.header).array_axes[0]
+    left_to_right = Grid.of(volume.header).array_axes[0]
     return Volume(np.flip(volume.stored, left_to_right), volume.header)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.pixels import between, percentile_neighbours, to_unit_range
 
@@ -48,7 +48,7 @@ def _blend(pair: NDArray[Any], weight: Any) -> Any:
 
 def resample(volume: Volume) -> NDArray[np.float16]:
     """RAS, windowed and resized linearly. Only the voxels that are sampled are converted."""
-    ras = Geometry.of(volume.header).in_ras(volume.stored)
+    ras = Grid.of(volume.header).in_ras(volume.stored)
     low, high = _window(volume)
     (xs, x_weight), (ys, y_weight), (zs, z_weight) = map(_samples, ras.shape, SHAPE)
     out = np.empty(SHAPE, np.float16)

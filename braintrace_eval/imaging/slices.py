@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from braintrace_eval.imaging.geometry import Geometry
 from braintrace_eval.imaging.grid import Box, Grid, Point
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume
 from braintrace_eval.imaging.overlays import with_corners, with_ruler
@@ -78,23 +77,23 @@ def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:
 
 def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
     """Each distinct picture, with the cuts that give it, in the radiological convention."""
-    geometry, grid = Geometry.of(volume.header), Grid.of(volume.header)
-    ras = geometry.in_ras(volume.stored)
+    grid = Grid.of(volume.header)
+    ras = grid.in_ras(volume.stored)
     places: dict[tuple[int, int | None, bool, Box | None], list[Cut]] = {}
     for cut in cuts:
-        axis = geometry.across(cut.plane)
+        axis = grid.across(cut.plane)
         place = axis, upright_position(cut, grid, axis), cut.ruler, cut.corners
         places.setdefault(place, []).append(cut)
     for (axis, position, has_ruler, corners), alike in places.items():
         if position is None:
-            stored_axis = geometry.array_axes[axis]
+            stored_axis = grid.array_axes[axis]
             flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
-            values = geometry.in_ras(flat).squeeze(axis)
+            values = grid.in_ras(flat).squeeze(axis)
         else:
             values = ras[(slice(None),) * axis + (position,)]
         # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
         pixels = window(volume.scaled(values)).T[::-1, ::-1]
-        spacing = [step for other, step in enumerate(geometry.spacing) if other != axis]
+        spacing = [step for other, step in enumerate(grid.rounded_spacing) if other != axis]
         pixels = _with_square_pixels(pixels, spacing)
         if corners:
             pixels = with_corners(pixels, grid, axis, corners)

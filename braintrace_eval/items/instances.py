@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from braintrace_eval.items.framing import Framing
 from braintrace_eval.items.taxonomy import OPTION_LETTERS, Config
+from braintrace_eval.items.view_spec import ViewSpec
 
 
 class Timepoint(NamedTuple):
@@ -40,7 +40,7 @@ class Question(NamedTuple):
     rule: str
     image_folder: str | None = None
     volume_relpath: str | None = None
-    framing: Framing | None = None
+    view_spec: ViewSpec | None = None
     is_mirrored: bool = False
     chat: Chat | None = None
 

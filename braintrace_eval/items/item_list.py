@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, explain, some
-from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, read_bytes, sha256
 from braintrace_eval.items import cells, columns, release, rows
 from braintrace_eval.items.instances import Instance, Reference
 from braintrace_eval.items.taxonomy import Config
+from braintrace_eval.progress import log
 
 Origin = Literal["released", "synthetic", "built", "other"]
 
@@ -141,7 +140,6 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
     )
 
 
-@cycle_collector(on=False)
 def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
     """Rows that cannot be scored are reported and left out, which makes their track partial."""
     import pyarrow as pa

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 from braintrace_eval.items import cells, columns
-from braintrace_eval.items.framing import Framing
 from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
 from braintrace_eval.items.taxonomy import (
     CASE_TEMPLATE,
@@ -16,6 +15,7 @@ from braintrace_eval.items.taxonomy import (
     Config,
     evidence_demands,
 )
+from braintrace_eval.items.view_spec import ViewSpec
 
 Row = dict[str, Any]
 
@@ -156,7 +156,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         rule=cells.text(row["slice_selection_rule"]).strip(),
         image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
         volume_relpath=cells.text(row.get("volume_relpath")) or None,
-        framing=Framing.from_cell(row[columns.FRAMING]) if row.get(columns.FRAMING) else None,
+        view_spec=ViewSpec.from_cell(row[columns.FRAMING]) if row.get(columns.FRAMING) else None,
     )
 
 

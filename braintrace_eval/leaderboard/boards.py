@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from braintrace_eval.analysis.comparison import Standing, standings
+from braintrace_eval.analysis.comparison import Standing, significant_leads, standings
 from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.errors import that_apply
 from braintrace_eval.evidence import Condition
@@ -87,7 +87,7 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
                 judge = _judge_group(entry) if axis.judged else None
                 pools[judge][position] = entry.patient_totals[name]
         for pool in pools.values():
-            for position, standing in standings(pool).items():
+            for position, standing in standings(pool, significant_leads(pool)).items():
                 found[position][name] = standing
     return found
 

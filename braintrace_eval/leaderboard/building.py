@@ -8,9 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from braintrace_eval.analysis.probing import ProbedJudge
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.feedback import progress
 from braintrace_eval.items import ItemList
 from braintrace_eval.leaderboard.entries import Entry, entry_of
 from braintrace_eval.leaderboard.entry_cache import EntryCache
@@ -20,6 +18,7 @@ from braintrace_eval.leaderboard.model_page import write_model_page
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
 from braintrace_eval.leaderboard.site import About, Listed, Rejected, write_site
 from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
+from braintrace_eval.progress import progress
 
 
 class _RejectedError(Exception):
@@ -37,7 +36,7 @@ def _blaming_the_submission() -> Iterator[None]:
 
 
 @dataclass
-class Built:
+class BuiltSite:
     listed: list[Listed] = field(default_factory=list)
     rejected: dict[Path, str] = field(default_factory=dict)  # with the cause
 
@@ -54,7 +53,6 @@ class _Builder:
         verdicts = store.folder.name, store.checksum(slug(submission.manifest))
         return self._cache.key(submission.checksum, verdicts, probes.as_json())
 
-    @cycle_collector(on=False)
     def _work_out(
         self, submission: Submission, items: ItemList, probes: ProbedJudge | None
     ) -> tuple[Entry, str]:
@@ -106,11 +104,11 @@ def build_board(
     *,
     skip_rejected: bool = False,
     repository: str | None = None,
-) -> Built:
+) -> BuiltSite:
     """Unless `skip_rejected`, one rejected submission leaves the site as it was."""
     if repository and not repository.startswith(("https://", "http://")):
         raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
-    folders, built = list(find_submissions(root)), Built()
+    folders, built = list(find_submissions(root)), BuiltSite()
     lists, entries = ItemLists(item_sources if folders else ()), EntryCache(cache, root)
     builder = _Builder(root, entries, judge)
     entries.folder.mkdir(parents=True, exist_ok=True)
@@ -132,7 +130,7 @@ def build_board(
     return built
 
 
-def require_judged(built: Built, judge: JudgeOfRecord) -> None:
+def require_judged(built: BuiltSite, judge: JudgeOfRecord) -> None:
     waiting = [each.entry for each in built.listed if each.entry.pending]
     probes = sum(each.pending for each in judge.probes.values())
     if waiting or probes:

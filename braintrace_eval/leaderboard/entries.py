@@ -8,13 +8,13 @@ from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreeme
 from braintrace_eval.analysis.comparison import patient_totals
 from braintrace_eval.analysis.figures import AXES, outcomes
 from braintrace_eval.analysis.intervals import Interval
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.analysis.summary import baselines
-from braintrace_eval.leaderboard.format import Manifest
+from braintrace_eval.leaderboard.format import SubmissionManifest
 from braintrace_eval.leaderboard.verify import Verified
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 
 
 class Score(BaseModel):
@@ -33,12 +33,12 @@ class OwnJudging(BaseModel):
     judge: str
     judge_prompt_sha256: str | None
     judge_failed: bool
-    figures: dict[str, Figure]
+    figures: dict[str, MetricValue]
     agreement: AgreementFigures | None  # with the judge of record as the standard
 
 
 class Entry(BaseModel):
-    manifest: Manifest
+    manifest: SubmissionManifest
     info: RunInfo  # with the judge whose verdicts the scores rest on
     rescored: bool
     missing: int

@@ -11,8 +11,8 @@ from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.predictions import ANSWER_LIMIT
 from braintrace_eval.scoring import Record, Status
-from braintrace_eval.scoring.findings import Findings
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.judge.findings import Findings
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.settings import Options
 
 MANIFEST, ANSWERS, SUMMARY = "submission.json", "answers.jsonl.gz", "summary.json"
@@ -53,7 +53,7 @@ class RunSettings(Condition):
     declared: tuple[Label, ...] = Field(description="Settings that were stated, not observed.")
 
 
-class Manifest(_Strict):
+class SubmissionManifest(_Strict):
     """submission.json"""
 
     format_version: Literal[1]
@@ -78,7 +78,7 @@ class Verdict(_Strict):
     seal: Hash = Field(description="Of the id, subject and findings together.")
 
 
-class Line(_Strict):
+class AnswerLine(_Strict):
     """A line of answers.jsonl.gz"""
 
     id: Label
@@ -97,7 +97,7 @@ def file_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] or "model"
 
 
-def slug(manifest: Manifest) -> str:
+def slug(manifest: SubmissionManifest) -> str:
     """A file name for a submission, the same only for the same model and settings."""
     identity = digest(manifest.model.model_dump(), manifest.settings.model_dump())
     return f"{file_name(manifest.model.name)}-{identity[:8]}"
@@ -107,10 +107,10 @@ def seal(id_: str, subject: str, findings: Findings) -> str:
     return digest(id_, subject, findings.model_dump())
 
 
-def line_of(record: Record) -> Line:
+def line_of(record: Record) -> AnswerLine:
     audit = record.audit
-    return Line(
-        **record.model_dump(include=Line.model_fields.keys() & Record.model_fields.keys()),
+    return AnswerLine(
+        **record.model_dump(include=AnswerLine.model_fields.keys() & Record.model_fields.keys()),
         prediction_sha256=sha256(record.prediction or ""),
         verdict=audit
         and Verdict(
@@ -125,6 +125,6 @@ def line_of(record: Record) -> Line:
 def schemas() -> dict[str, dict[str, Any]]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
-        "submission-1.json": dialect | Manifest.model_json_schema(),
-        "answer-1.json": dialect | Line.model_json_schema(),
+        "submission-1.json": dialect | SubmissionManifest.model_json_schema(),
+        "answer-1.json": dialect | AnswerLine.model_json_schema(),
     }

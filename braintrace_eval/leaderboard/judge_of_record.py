@@ -16,11 +16,11 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
-from braintrace_eval.scoring.judge_models import judge_model
-from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
-from braintrace_eval.scoring.judges import KEYWORDS, Audits, OpenAnswer
-from braintrace_eval.scoring.model_judge import ModelJudge
-from braintrace_eval.scoring.probes import (
+from braintrace_eval.scoring.judge.backends import judge_model
+from braintrace_eval.scoring.judge.base import KEYWORDS, Audits, OpenAnswer
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
+from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
+from braintrace_eval.scoring.judge.trial import (
     PROBE_SIZE,
     PROBES,
     accepts_failure,

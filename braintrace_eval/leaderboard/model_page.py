@@ -10,7 +10,7 @@ from braintrace_eval.report.inputs import Inputs
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.run_page import run_page_values
 from braintrace_eval.runs import Run
-from braintrace_eval.scoring.probes import PROBES
+from braintrace_eval.scoring.judge.trial import PROBES
 
 DETAIL_NAMES = {
     "access": {"open": "open weights", "api": "API only", "undisclosed": "undisclosed"},

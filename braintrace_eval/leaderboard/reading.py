@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import MIB, digest, parse_lines, read_bytes, sha256
 from braintrace_eval.leaderboard import format as layout
-from braintrace_eval.leaderboard.format import Line, Manifest
+from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest
 
 _MOST_LINES = 200_000
 _DEEPEST = 3
@@ -25,7 +25,7 @@ class Submission:
     """Its files, within their limits. Only the manifest is parsed so far."""
 
     path: Path
-    manifest: Manifest
+    manifest: SubmissionManifest
     content: dict[str, bytes]  # by file name
 
     @property
@@ -38,10 +38,10 @@ class Submission:
         except (ValueError, RecursionError):
             raise InputError(f"{layout.SUMMARY} is not valid JSON") from None
 
-    def answers(self) -> tuple[list[Line], str]:
+    def answers(self) -> tuple[list[AnswerLine], str]:
         """The lines, and the hash of their text."""
         text = _inflate(self.content[layout.ANSWERS])
-        return parse_lines(text.split(b"\n"), Line, layout.ANSWERS), sha256(text)
+        return parse_lines(text.split(b"\n"), AnswerLine, layout.ANSWERS), sha256(text)
 
 
 def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
@@ -100,7 +100,7 @@ def read_submission(folder: Path, root: Path) -> Submission:
     _check_entries(folder, folder)
     content = {name: read_bytes(folder / name, limit) for name, limit in layout.FILE_LIMITS.items()}
     try:
-        manifest = Manifest.model_validate_json(content[layout.MANIFEST])
+        manifest = SubmissionManifest.model_validate_json(content[layout.MANIFEST])
     except ValidationError as error:
         raise InputError(
             f"{layout.MANIFEST} is invalid, or from a later release: {explain(error)}"

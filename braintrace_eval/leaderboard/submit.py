@@ -10,20 +10,25 @@ from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.errors import InputError, explain, so_many_are
-from braintrace_eval.feedback import log
 from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
 from braintrace_eval.items.item_list import is_public
 from braintrace_eval.leaderboard import format as layout
-from braintrace_eval.leaderboard.format import Manifest, ModelDetails, RunSettings, line_of
+from braintrace_eval.leaderboard.format import (
+    ModelDetails,
+    RunSettings,
+    SubmissionManifest,
+    line_of,
+)
 from braintrace_eval.leaderboard.hub import eval_results
+from braintrace_eval.progress import log
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
-from braintrace_eval.scoring.judge_prompt import material
-from braintrace_eval.scoring.judges import KEYWORDS
-from braintrace_eval.scoring.model_judge import redecided
+from braintrace_eval.scoring.judge.base import KEYWORDS
+from braintrace_eval.scoring.judge.model_judge import redecided
+from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.scorer import open_answer, pending, to_records
 
 
@@ -101,16 +106,16 @@ def _without_judges_words(record: Record) -> Record:
     return record.model_copy(update={"audit": record.audit.without_judges_words()})
 
 
-def _holds(folder: Path, manifest: Manifest) -> bool:
+def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
     """The same submission may be written again, as when opening its pull request failed."""
     path = folder / layout.MANIFEST
     try:
-        return Manifest.model_validate_json(path.read_bytes()) == manifest
+        return SubmissionManifest.model_validate_json(path.read_bytes()) == manifest
     except (OSError, ValidationError):
         return False
 
 
-def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
+def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
     records = _submittable(run)
     if not is_public(run.info.origin):
         records = list(map(_without_judges_words, records))
@@ -131,7 +136,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> Manifest:
             f"compressed, or {layout.INFLATED_LIMIT // MIB} MiB inflated. "
             "Score them without their reasoning."
         )
-    manifest = Manifest(
+    manifest = SubmissionManifest(
         format_version=1,
         scorer_version=SCORER_VERSION,
         package_version=__version__,

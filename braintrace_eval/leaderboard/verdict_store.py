@@ -13,7 +13,7 @@ from braintrace_eval.leaderboard.format import file_name
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.replies import Log
 from braintrace_eval.scoring import Audit
-from braintrace_eval.scoring.findings import Findings, decide
+from braintrace_eval.scoring.judge.findings import Findings, decide
 
 _SUBJECT = re.compile(rb'"subject": ?"(\w{64})"')
 

@@ -11,12 +11,11 @@ from typing import Any
 from braintrace_eval.analysis.agreement import Agreement, agreement
 from braintrace_eval.analysis.figures import EXACT_MATCH
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, so_many_are, some
 from braintrace_eval.files import digest, sha256
 from braintrace_eval.items import ItemList, Reference, load_items, shuffled
 from braintrace_eval.leaderboard import format as layout
-from braintrace_eval.leaderboard.format import Line, Manifest, line_of, seal
+from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
 from braintrace_eval.models import Budget, Identity
@@ -32,18 +31,18 @@ from braintrace_eval.scoring import (
     score,
 )
 from braintrace_eval.scoring.exact_match import without_reasoning
-from braintrace_eval.scoring.findings import decide
-from braintrace_eval.scoring.judge_prompt import LONGEST_ANSWER, material
-from braintrace_eval.scoring.judges import KEYWORDS, NONE, Audits, OpenAnswer
-from braintrace_eval.scoring.model_judge import ModelJudge
-from braintrace_eval.scoring.reading_verdicts import mended, readable
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits, OpenAnswer
+from braintrace_eval.scoring.judge.findings import decide
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
+from braintrace_eval.scoring.judge.parsing import mended, readable
+from braintrace_eval.scoring.judge.prompt import LONGEST_ANSWER, material
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
 
 
 @dataclass(frozen=True)
 class Verified:
-    manifest: Manifest
+    manifest: SubmissionManifest
     run: Run  # recomputed; nothing in it is taken from the submitted figures
     rescored: bool
 
@@ -61,7 +60,7 @@ def _first_scorers_subject(reference: Reference, reply: str) -> str:
 class _SubmittedVerdicts:
     """A judge that reads the submission, once each verdict is shown to be its answer's."""
 
-    def __init__(self, manifest: Manifest, lines: Mapping[str, Line]) -> None:
+    def __init__(self, manifest: SubmissionManifest, lines: Mapping[str, AnswerLine]) -> None:
         self.name, self.prompt_hash = manifest.settings.judge, manifest.settings.judge_prompt_sha256
         self.trial = manifest.judge_trial
         self._lines, self._is_first_scorers = lines, manifest.scorer_version < 2
@@ -103,7 +102,7 @@ class _SubmittedVerdicts:
         )
 
 
-def _references(lines: Sequence[Line], items: ItemList) -> list[Reference]:
+def _references(lines: Sequence[AnswerLine], items: ItemList) -> list[Reference]:
     uses = Counter(line.id for line in lines)
     known = {instance.reference.id: instance.reference for instance in items.instances}
     tracks = {known[id_].config for id_ in uses if id_ in known}
@@ -118,7 +117,7 @@ def _references(lines: Sequence[Line], items: ItemList) -> list[Reference]:
     return expected
 
 
-def _answer(line: Line) -> Answer:
+def _answer(line: AnswerLine) -> Answer:
     if sha256(line.prediction or "") != line.prediction_sha256:
         raise InputError(f"the answer to {line.id} was edited: it does not match its hash")
     has_text = line.prediction is not None
@@ -129,7 +128,11 @@ def _answer(line: Line) -> Answer:
 
 
 def _records(
-    references: Sequence[Reference], lines: Mapping[str, Line], manifest: Manifest, *, settle: bool
+    references: Sequence[Reference],
+    lines: Mapping[str, AnswerLine],
+    manifest: SubmissionManifest,
+    *,
+    settle: bool,
 ) -> list[Record]:
     answers = {id_: _answer(line) for id_, line in lines.items()}
     if manifest.scorer_version < 3:  # nobody can ask again for what it cut off, so that stays wrong
@@ -154,7 +157,7 @@ def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
         yield f"{path} is {given!s:.40}, but the answers give {recomputed!s:.40}"
 
 
-def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -> None:
+def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: Run) -> None:
     for record in run.records:
         if (claimed := lines[record.id]) != (own := line_of(record)):
             for difference in _differences(claimed.model_dump(), own.model_dump(), record.id):
@@ -175,7 +178,6 @@ def _check_claims(submission: Submission, lines: Mapping[str, Line], run: Run) -
         )
 
 
-@cycle_collector(on=False)
 def verify(submission: Submission, items: ItemList) -> Verified:
     manifest, settings = submission.manifest, submission.manifest.settings
     if manifest.scorer_version > SCORER_VERSION:
@@ -233,7 +235,7 @@ class ItemLists:
     def __init__(self, sources: Sequence[str | None]) -> None:
         self._by_hash = {items.sha256: items for items in map(load_items, sources)}
 
-    def of(self, manifest: Manifest) -> ItemList:
+    def of(self, manifest: SubmissionManifest) -> ItemList:
         if (wanted := manifest.settings.items_sha256) not in self._by_hash:
             raise InputError(
                 f"it was made on another item list ({wanted[:12]}); give that with --items"

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 
-from braintrace_eval.feedback import log
 from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.progress import log
 
 Ask = Callable[[Request], Reply | Failure]
 

@@ -4,13 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Model, Reply, Request
+from braintrace_eval.progress import log
 
 # Saves a reply or a rejection, and returns the requests that follow from it.
 Receiver = Callable[[Request, Reply | Failure], Iterable[Request]]
@@ -103,7 +102,6 @@ class Dispatcher:
             if failure.kind not in ("limit", "deferred")
         ]
 
-    @cycle_collector(on=True)  # requests leave cycles, with their images, and may go on for hours
     def ask(self, requests: Iterable[Request]) -> Unanswered:
         self._send_with_follow_ups(requests)
         for _ in range(_PASSES - 1):

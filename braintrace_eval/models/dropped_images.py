@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence.cached_images import png_size
-from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
 from braintrace_eval.models.model import Message, Request
 from braintrace_eval.models.sight_test import Ask, Sight, sight_of
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
+from braintrace_eval.progress import log
 
 _SUSPECT_BELOW = 0.8  # of what smaller requests lead us to expect
 _FEWEST_TOKENS_PER_IMAGE = 16

@@ -14,10 +14,10 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.evidence.presentation import Exchange, TurnInput
-from braintrace_eval.feedback import log
 from braintrace_eval.files import digest, well_formed
 from braintrace_eval.models.concurrency import concurrently
 from braintrace_eval.models.model import Failure, Message, Reply, Request, Response, ToolCall
+from braintrace_eval.progress import log
 
 Arguments = Mapping[str, Any]  # of one call of the viewer
 ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]

@@ -13,7 +13,6 @@ from typing import Any
 from pydantic_core import to_json
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError
-from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import CUT_OFF, read_error
 from braintrace_eval.models.concurrency import concurrently
@@ -23,6 +22,7 @@ from braintrace_eval.models.failures import Consequence, quoted, rule_for
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, input_tokens
+from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 
 Parameters = dict[str, Any]  # a request's fields, without its messages

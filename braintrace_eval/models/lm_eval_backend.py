@@ -11,12 +11,12 @@ from PIL.Image import Image
 
 from braintrace_eval.errors import BrainTraceError, InputError, explain
 from braintrace_eval.evidence.cached_images import open_png
-from braintrace_eval.feedback import log
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.progress import log
 from braintrace_eval.threads import working_ahead
 
 PLACEHOLDER = "<image>"

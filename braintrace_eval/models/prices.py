@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import log
 from braintrace_eval.models.budget import Pricing, Usage
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.options import Spending
+from braintrace_eval.progress import log
 
 # Nobody else can serve these, so a server that we do not know passes the request on to its maker.
 _MAKERS = {r"(ft:)?(gpt-\d|o\d)": "openai", r"claude": "anthropic", r"gemini": "google"}
@@ -44,15 +44,15 @@ class ListPrices:
 
 def list_prices(endpoint: Endpoint) -> ListPrices | None:
     """Those of the server's provider. A model that you serve yourself has none."""
-    maker = next((id_ for name, id_ in _MAKERS.items() if re.match(name, endpoint.model)), None)
-    if endpoint.is_on_this_machine and not maker:
+    generator = next((id_ for name, id_ in _MAKERS.items() if re.match(name, endpoint.model)), None)
+    if endpoint.is_on_this_machine and not generator:
         return None  # and the prices, which take a moment to load, are not needed
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot = get_snapshot()
     at_url = (p.id for p in snapshot.providers if re.match(p.api_pattern, endpoint.server))
     own = endpoint.provider.lower() if endpoint.server == endpoint.provider else None
-    if not (provider_id := own or next(at_url, maker)):
+    if not (provider_id := own or next(at_url, generator)):
         return None
     try:
         snapshot.find_provider_model(endpoint.model, None, provider_id, None)

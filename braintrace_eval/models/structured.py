@@ -24,7 +24,7 @@ _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')
 
 
-class Exchange(BaseModel):
+class CachedReply(BaseModel):
     """The format of a cached reply."""
 
     format_version: Literal[1] = 1
@@ -124,17 +124,17 @@ class StructuredChat(Generic[Stored]):
         key = digest(self._asked.model, self._asked.server, _as_stored(request))
         return self._cache / key[:2] / f"{key}.json"
 
-    def _recall(self, request: Request) -> tuple[Stored, Exchange] | None:
+    def _recall(self, request: Request) -> tuple[Stored, CachedReply] | None:
         if path := self._path(request):
             with suppress(FileNotFoundError, ValueError):
-                exchange = Exchange.model_validate_json(path.read_bytes())
+                exchange = CachedReply.model_validate_json(path.read_bytes())
                 parsed = self._read(request.key, exchange.completion.text)
                 if not self._pin or self._pin.admits(exchange.completion.identity):
                     return parsed, exchange
         return None
 
     def ask(
-        self, requests: Iterable[Request], save: Callable[[str, Stored, Exchange], None]
+        self, requests: Iterable[Request], save: Callable[[str, Stored, CachedReply], None]
     ) -> dict[str, NoResult]:
         """Calls `save` with each key's result as it comes. Returns why any key has none."""
         lacking: dict[str, Request] = {}  # as first sent
@@ -164,7 +164,7 @@ class StructuredChat(Generic[Stored]):
                     return [_with_reminder(lacking[request.key], str(error), request.max_tokens)]
                 unusable[request.key] = f"the reply is unreadable: {error}"
                 return []
-            exchange = Exchange(messages=_as_stored(request), completion=result)
+            exchange = CachedReply(messages=_as_stored(request), completion=result)
             save(request.key, parsed, exchange)
             if path := self._path(lacking.pop(request.key)):
                 write_atomically(path, exchange.model_dump_json())

@@ -11,13 +11,12 @@ import pyarrow as pa
 from pydantic_core import to_json
 
 from braintrace_eval import __version__
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
-from braintrace_eval.feedback import without_progress
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items
 from braintrace_eval.plugins.rows import DatasetRow, rows
+from braintrace_eval.progress import without_progress
 from braintrace_eval.settings import Settings
 
 _TEXT = datasets.Value("string")
@@ -70,8 +69,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         if own.get("data_files"):
             raise InputError("Give the item list as items=, not data_files=.")
         data_dir = arguments.pop("data_dir", None)
-        if not (arguments.get("scans") or arguments.get("mr_rate")):
-            arguments["scans"] = data_dir
+        arguments["scans"] = arguments.get("scans") or data_dir
         self._settings = Settings.resolve(**arguments)
         self._settings.require_single_mode("A dataset")
         self._rows: dict[str, list[DatasetRow]] | None = None  # by split
@@ -93,7 +91,6 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         with_items = [items for items in lists if items.of(self._configs)] or lists[-1:]
         return {items.split: Selection.of(settings, self._configs, items) for items in with_items}
 
-    @cycle_collector(on=False)
     def download_and_prepare(
         self, output_dir: str | None = None, *args: Any, **kwargs: Any
     ) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 from lm_eval.api.model import LM
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import log
 from braintrace_eval.models import Decoding, Endpoint, ModelOptions, open_model
 from braintrace_eval.plugins.requests import TaskRequest
+from braintrace_eval.progress import log
 from braintrace_eval.runner import Runner
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.settings import Settings

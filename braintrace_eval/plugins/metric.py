@@ -10,7 +10,7 @@ from braintrace_eval.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.items import Reference
 from braintrace_eval.runs.predictions import FAILURE_MARKER
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
-from braintrace_eval.scoring.judge_models import with_allowed_judge
+from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.settings import Settings
 
 

@@ -12,6 +12,7 @@ from lm_eval.api.task import ConfigurableTask
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
 from braintrace_eval.models.completions import CUT_OFF
@@ -34,8 +35,8 @@ from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
-from braintrace_eval.scoring.judge_models import with_allowed_judge
-from braintrace_eval.scoring.judges import KEYWORDS, NoJudge
+from braintrace_eval.scoring.judge.backends import with_allowed_judge
+from braintrace_eval.scoring.judge.base import KEYWORDS, NoJudge
 from braintrace_eval.settings import Settings
 
 
@@ -78,7 +79,7 @@ class BrainTraceTask(ConfigurableTask):
         self._settings = settings
         self._selection = Selection.of(settings, self._configs, answered=answered)
         self._questions = {question.id: question for question in self._selection.questions}
-        self.MULTIMODAL = settings.ablation != "no_image"
+        self.MULTIMODAL = ablation_named(settings.ablation).shows_images
 
     def _resume(self, folder: RunFolder) -> None:
         """The settings that are left out are those that the folder recorded."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcomes, outcomes_on
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.items import Reference
 from braintrace_eval.scoring import Answer, Record, make_judge, score
-from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.settings import Settings
 
 
@@ -29,7 +29,7 @@ class Scores:
         """Shows which metrics these documents will have, before any is judged."""
         return cls(score(references, {}, make_judge(Settings(judge=NONE))), judge)
 
-    def figures(self) -> dict[str, Figure]:
+    def figures(self) -> dict[str, MetricValue]:
         observed = outcomes(self.records, self.judge)
         for name, group in by_axis(self.records, self.judge).items():
             levels = sorted({record.reference.level for record in group})

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import count, so_many_are, that_apply
+from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items.columns import not_harmless
-from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import public_name
 from braintrace_eval.runs import RunInfo
 from braintrace_eval.scoring import SCORER_VERSION
-from braintrace_eval.scoring.judges import KEYWORDS, KEYWORDS_CAVEAT
+from braintrace_eval.scoring.judge.base import KEYWORDS, KEYWORDS_CAVEAT
 
 ORIGINS = {
     "released": "The released item list",

@@ -6,7 +6,14 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
-from braintrace_eval.analysis.comparison import Difference, holm, paired, ranks_by_value
+from braintrace_eval.analysis.comparison import (
+    Difference,
+    holm,
+    paired,
+    ranks_by_value,
+    significant,
+    standings,
+)
 from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
 from braintrace_eval.errors import InputError, some, that_apply
@@ -16,7 +23,7 @@ from braintrace_eval.report.formats import run_name, short_name
 from braintrace_eval.report.sharing import shareable_decoding, shareable_info
 from braintrace_eval.runs import Run, RunInfo, comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 
 _SETTINGS = (
     *Condition.model_fields,
@@ -37,18 +44,16 @@ class PairTest(NamedTuple):
     second: str
     result: Difference
     p_holm: float
-    p_within_figure: float  # corrected over this figure's tests alone, as the leaderboard does
 
     @property
-    def counts_on_a_board(self) -> bool:
-        """Though not here."""
-        return self.p_within_figure < SIGNIFICANCE <= self.p_holm
+    def lead(self) -> tuple[str, str]:
+        """The run that is ahead, significantly or not, and then the other."""
+        is_ahead = self.result.difference > 0
+        return (self.first, self.second) if is_ahead else (self.second, self.first)
 
     @property
     def winner(self) -> str | None:
-        if self.p_holm >= SIGNIFICANCE:
-            return None
-        return self.first if self.result.difference > 0 else self.second
+        return self.lead[0] if self.p_holm < SIGNIFICANCE else None
 
     def seen_from(self, name: str) -> "PairTest":
         """The same test, with that run as the first."""
@@ -96,12 +101,7 @@ class Comparison:
         }
         results = {key: result for key, result in tried.items() if result}
         adjusted = holm({key: result.p for key, result in results.items()})
-        within: dict[tuple[str, str, str], float] = {}
-        for figure in HEADLINE:
-            within |= holm({key: result.p for key, result in results.items() if key[0] == figure})
-        self.tests = [
-            PairTest(*key, result, adjusted[key], within[key]) for key, result in results.items()
-        ]
+        self.tests = [PairTest(*key, result, adjusted[key]) for key, result in results.items()]
 
     def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
         if self.baseline is None:
@@ -130,10 +130,11 @@ class Comparison:
     def best(self, figure: str) -> str | None:
         """The run that is significantly ahead of every other, if there is one."""
         scores = {name: self.runs[name].summary.headline[figure] for name in self._observed[figure]}
-        wins = Counter(test.winner for test in self.tests if test.figure == figure)
-        top = max(scores, key=lambda name: scores[name].value or 0, default=None)
-        leads_all = top is not None and wins[top] == len(scores) - 1 > 0
-        return top if leads_all and not self.obstacle(figure) else None
+        if not scores or self.obstacle(figure):
+            return None
+        top = max(scores, key=lambda name: scores[name].value or 0)
+        leads = [test.lead for test in self.tests if test.figure == figure and test.winner]
+        return top if standings(scores, leads)[top].leads_all else None
 
     @cached_property
     def ranks(self) -> dict[str, dict[str, int]]:
@@ -246,12 +247,18 @@ class Comparison:
         return [*notes, *self._board_notes()]
 
     def _board_notes(self) -> list[str]:
-        leads = [
-            f"{test.first if test.result.difference > 0 else test.second} on "
-            f"{HEADLINE[test.figure].title}"
-            for test in self.tests
-            if test.counts_on_a_board and not self.obstacle(test.figure, test.first, test.second)
-        ]
+        """A board corrects over fewer tests, so it can count a lead that a comparison does not."""
+        leads = []
+        for figure, axis in HEADLINE.items():
+            tests = [test for test in self.tests if test.figure == figure]
+            on_a_board = significant({test.lead: test.result.p for test in tests})
+            leads += [
+                f"{test.lead[0]} on {axis.title}"
+                for test in tests
+                if test.lead in on_a_board
+                and not test.winner
+                and not self.obstacle(figure, *test.lead)
+            ]
         if not leads or self.baseline:
             return []
         return [

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
@@ -85,7 +84,6 @@ class Explorer:
         with_replies = all(may_share_replies(run.info) for run in self.runs.values())
         return shareable_part(part, with_replies=with_replies)
 
-    @cycle_collector(on=False)
     def of(self, references: Iterable[Reference]) -> "Explorer":
         for reference in references:
             kind = plain_name("template", reference.template)

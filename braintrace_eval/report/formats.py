@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tabulate import LATEX_ESCAPE_RULES
 
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.runs import Run
 
 Cell = str | float | None
@@ -76,7 +76,7 @@ def span(ends: Sequence[float] | None, scale: float = 100, digits: int = 1) -> s
     return " to ".join(f"{scale * end:.{digits}f}" for end in ends) if ends else ABSENT
 
 
-def with_interval(figure: Figure | None, scale: float = 100, digits: int = 1) -> str:
+def with_interval(figure: MetricValue | None, scale: float = 100, digits: int = 1) -> str:
     if not figure:
         return ABSENT
     if figure.value is None:

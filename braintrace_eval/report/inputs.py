@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from braintrace_eval.evidence import Evidence, Presentation
-from braintrace_eval.evidence.orientation import faults, known_geometries
+from braintrace_eval.evidence.orientation import faults, known_grids
 from braintrace_eval.evidence.prompts import caption, slice_caption, study_caption
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import sha256, write_atomically
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.sources.source import Series
 
 _LONGEST_CALL = 200  # characters of a bad call that a page shows
@@ -101,8 +101,8 @@ def _look(seen: Seen, gallery: Gallery | None) -> dict[str, str | None]:
 @dataclass(frozen=True)
 class Inputs:
     shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
-    geometries: Mapping[Series, Geometry] | None = None  # only where the protocol ignores them
-    looks: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
+    grids: Mapping[Series, Grid] | None = None  # only where the protocol ignores them
+    viewer_calls: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
     _drawn_up: dict[tuple[str, Gallery], dict[str, Any]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -110,31 +110,31 @@ class Inputs:
         cls,
         evidence: Evidence,
         shown: Mapping[str, Presentation],
-        looks: Mapping[str, Sequence[Seen]],
+        viewer_calls: Mapping[str, Sequence[Seen]],
     ) -> Self:
         views = (view for each in shown.values() for view in each.plan.views)
-        geometries = known_geometries(evidence, views) if evidence.ignores_geometry else None
-        return cls(shown, geometries, looks)
+        grids = known_grids(evidence, views) if evidence.ignores_geometry else None
+        return cls(shown, grids, viewer_calls)
 
     @property
     def system_prompt(self) -> str | None:
         return next((each.system_prompt for each in self.shown.values()), None)
 
     def _orientation_faults(self, views: Sequence[View]) -> list[str]:
-        if self.geometries is None:
+        if self.grids is None:
             return []
-        known = [view for view in views if view.series in self.geometries]
-        found = faults(known, self.geometries)._asdict()
+        known = [view for view in views if view.series in self.grids]
+        found = faults(known, self.grids)._asdict()
         return [name for name, is_there in found.items() if is_there]
 
     def image_faults(self, instance_id: str) -> list[str]:
-        if self.geometries is None or instance_id not in self.shown:
+        if self.grids is None or instance_id not in self.shown:
             return []
         views = self.shown[instance_id].plan.views
         found = self._orientation_faults(views)
         if any(a.timepoint.position > b.timepoint.position for a, b in pairwise(views)):
             found.append("out_of_order")
-        if any(view.series not in self.geometries and not view.cut.upright for view in views):
+        if any(view.series not in self.grids and not view.cut.upright for view in views):
             found.append("unchecked")
         return found
 
@@ -157,8 +157,8 @@ class Inputs:
             "prompt": shown.prompt,
             "images": [self._image(view, path, gallery) for view, path in images],
         }
-        if instance_id in self.looks:
-            found["looks"] = [_look(seen, gallery) for seen in self.looks[instance_id]]
+        if instance_id in self.viewer_calls:
+            found["looks"] = [_look(seen, gallery) for seen in self.viewer_calls[instance_id]]
         if shown.plan.earlier:
             found["earlierImages"] = len(shown.plan.earlier)
         return found

@@ -16,6 +16,7 @@ from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.errors import count
+from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
     DIMENSION_NAMES,
@@ -23,14 +24,13 @@ from braintrace_eval.items.taxonomy import (
     in_usual_order,
     plain_name,
 )
-from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.report import formats
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD
 from braintrace_eval.report.paper import PAPER_CAVEAT
 from braintrace_eval.report.twins import TWIN_MEANING
 from braintrace_eval.report.verdicts import REASON_NAMES
-from braintrace_eval.scoring.probes import PROBES
+from braintrace_eval.scoring.judge.trial import PROBES
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _TEMPLATES = Path(__file__).with_name("templates")

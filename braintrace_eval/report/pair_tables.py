@@ -23,7 +23,7 @@ def _differences(comparison: Comparison) -> Table:
         ["figure", "A", "B", "n", *scores, "p", "p (Holm)"],
         [
             [figure, a, b, t.n, t.first, t.second, t.difference, *t.ci95, t.p, p_holm]
-            for figure, a, b, t, p_holm, _ in comparison.tests
+            for figure, a, b, t, p_holm in comparison.tests
         ],
         plain=("p", "p (Holm)"),
     )
@@ -36,7 +36,7 @@ def _detectable(comparison: Comparison) -> Table:
         ["figure", "A", "B", "patients", "only A right", "only B right", "detectable difference"],
         [
             [figure, a, b, t.patients, t.only_first, t.only_second, t.detectable]
-            for figure, a, b, t, *_ in comparison.tests
+            for figure, a, b, t, _ in comparison.tests
         ],
     )
 
@@ -96,7 +96,7 @@ def for_terminal(comparison: Comparison) -> list[Table]:
                 *(HEADLINE[figure].title, a, b, t.first, t.second, points(t.difference)),
                 *(span(t.ci95), p_value(t.p), p_value(p_holm), t.detectable),
             ]
-            for figure, a, b, t, p_holm, _ in comparison.tests
+            for figure, a, b, t, p_holm in comparison.tests
         ],
     )
     ranks = _ranks(comparison)

@@ -6,7 +6,7 @@ from typing import Any
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.modes import carry_over
-from braintrace_eval.analysis.results import GroupFigure, Summary
+from braintrace_eval.analysis.results import GroupValue, Summary
 from braintrace_eval.files import write_atomically
 from braintrace_eval.report.caveats import ORIGINS, caveats, who_answered
 from braintrace_eval.report.comparison import Comparison
@@ -25,10 +25,10 @@ _WEAKEST_SHOWN = 3
 _FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak
 
 
-def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupFigure]]]:
+def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
     """By figure. Closed types have different numbers of options, so they are set against chance."""
 
-    def strength(named: tuple[str, GroupFigure]) -> float:
+    def strength(named: tuple[str, GroupValue]) -> float:
         figure = named[1]
         return (figure.value or 0) if figure.calibrated is None else figure.calibrated
 

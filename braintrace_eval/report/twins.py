@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from braintrace_eval.analysis.pairs import Pair, TwinFigures
-from braintrace_eval.items.twins import TWIN_NAMES
+from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.formats import Cell, Table, with_interval
 from braintrace_eval.report.inputs import Gallery, Inputs
-from braintrace_eval.runs.twins import Twinned
+from braintrace_eval.runs.twins import TwinRun
 
 PAIR_OUTCOMES = {"all": "every pair", "both_right": "both right", "unmoved": "answer did not move"}
 TWIN_MEANING = (
@@ -51,7 +51,7 @@ def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
 
 @dataclass(frozen=True)
 class PageTwins:
-    twins: Mapping[str, Twinned] = field(default_factory=dict)  # by name
+    twins: Mapping[str, TwinRun] = field(default_factory=dict)  # by name
     inputs: Mapping[str, Inputs] = field(default_factory=dict)
 
     @cached_property

@@ -6,11 +6,11 @@ from typing import Any
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.feedback import log
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.dispatch import Dispatcher, Unanswered
 from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.identity import Pin
+from braintrace_eval.progress import log
 from braintrace_eval.runner.modes import Mode, Steps, Transcript, Turn
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.replies import SavedTurn, turns_in

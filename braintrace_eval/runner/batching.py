@@ -1,14 +1,14 @@
 """`--batch`: which of the model and the judge go through batch jobs."""
 
 from braintrace_eval.errors import IncompleteError, InputError, some
-from braintrace_eval.feedback import log
 from braintrace_eval.models import Budget, Model, ModelOptions
-from braintrace_eval.models.batch.desk import Desk
 from braintrace_eval.models.batch.jobs import JobLog
+from braintrace_eval.models.batch.manager import BatchJobManager
 from braintrace_eval.models.batch.model import BatchModel
 from braintrace_eval.models.batch.service import BatchService
 from braintrace_eval.models.endpoint import OPENAI
 from braintrace_eval.models.hosted import HostedChat
+from braintrace_eval.progress import log
 
 _NO_SUCH_PATH = (404, 405, 501)
 
@@ -44,9 +44,9 @@ class Batching:
             return None
         endpoint, service = model.endpoint, _service(model)
         if self._has_batch_api(model, service):
-            desk = Desk(model, service, self._jobs, self._budget)
-            self._models.append(BatchModel(desk, self._budget, waits=not self._options.no_wait))
-            desk.collect()
+            manager = BatchJobManager(model, service, self._jobs, self._budget)
+            self._models.append(BatchModel(manager, self._budget, waits=not self._options.no_wait))
+            manager.collect()
             return self._models[-1]
         if endpoint.role == "model" and not endpoint.is_on_this_machine:  # it would cost double
             raise InputError("The model's server has no batch API. Leave out --batch.")
@@ -61,7 +61,7 @@ class Batching:
         return batched_model or model, batched_judge
 
     def outstanding(self) -> IncompleteError | None:
-        if jobs := [job for model in self._models for job in model.desk.unfinished()]:
+        if jobs := [job for model in self._models for job in model.manager.unfinished()]:
             return IncompleteError(
                 f"Outstanding: {some(jobs, 20, '; ')}. Run the same command again to collect."
             )

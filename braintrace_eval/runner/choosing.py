@@ -2,11 +2,11 @@
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.evidence.browsing import Browser
+from braintrace_eval.evidence.viewer.volumes import ViewerVolumes
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.runner.modes import Conversation, Mode
-from braintrace_eval.runner.viewing import Viewing
+from braintrace_eval.runner.viewer_mode import ViewerMode
 from braintrace_eval.sources.source import Damage
 
 
@@ -24,4 +24,6 @@ def open_mode(evidence: Evidence, options: ModelOptions, damaged: dict[str, list
             f"--mode {name} needs a server or a function, since lm-eval's backends take single "
             "requests. Serve the model, as `vllm serve` does, and give --base-url."
         )
-    return Conversation() if name == "conversation" else Viewing(Browser(evidence), damaged)
+    return (
+        Conversation() if name == "conversation" else ViewerMode(ViewerVolumes(evidence), damaged)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
 from braintrace_eval.scoring import Audit, Judge
-from braintrace_eval.scoring.judges import OpenAnswer
+from braintrace_eval.scoring.judge.base import OpenAnswer
 
 _MOST_WAITING = 256  # answers; past this the model waits, so that a stopped run has its verdicts
 

@@ -6,7 +6,7 @@ from braintrace_eval.models import Budget, Endpoint, ModelOptions, Role
 from braintrace_eval.models.budget import Pricing
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
 from braintrace_eval.runs import RunFolder
-from braintrace_eval.scoring.judge_models import served_judge
+from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.settings import Settings
 
 

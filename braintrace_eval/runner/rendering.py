@@ -43,7 +43,7 @@ class Rendering:
             of_patient[question.patient_id].append(question)
 
         def render(patient: str) -> list[Steps]:
-            presented, damaged = self._evidence.prepare_sound(of_patient[patient])
+            presented, damaged = self._evidence.render_valid(of_patient[patient], in_parallel=False)
             self.presented.update(presented)
             self.damaged.update(damaged)
             uses = Counter(tuple(shown.images) for shown in presented.values() if shown.images)

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.feedback import log
 from braintrace_eval.models import Identity, ModelOptions
 from braintrace_eval.models.identity import Pin
+from braintrace_eval.progress import log
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.replies import identities_in, turns_in
 

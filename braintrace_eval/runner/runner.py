@@ -8,14 +8,13 @@ from typing import Self
 
 from braintrace_eval.analysis.intervals import import_scipy
 from braintrace_eval.analysis.summary import Dimension
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
-from braintrace_eval.feedback import Progress, log, progress
 from braintrace_eval.items import Question, Reference
 from braintrace_eval.models import Identity, Model, ModelOptions
 from braintrace_eval.models.dispatch import Unanswered
+from braintrace_eval.progress import Progress, log, progress
 from braintrace_eval.runner.answering import Answering
 from braintrace_eval.runner.batching import Batching
 from braintrace_eval.runner.choosing import open_mode
@@ -26,9 +25,9 @@ from braintrace_eval.runner.rendering import Rendering, by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import Run, RunFolder, RunInfo, SavedReply
 from braintrace_eval.scoring import Answer, Audit, Record, make_judge
-from braintrace_eval.scoring.judge_models import served_judge, with_allowed_judge
-from braintrace_eval.scoring.judges import NONE
-from braintrace_eval.scoring.model_judge import ModelJudge
+from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
+from braintrace_eval.scoring.judge.base import NONE
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.scorer import open_answer, to_records
 
 RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
@@ -182,7 +181,6 @@ class Runner:
         judged = sum(map(self._is_judged, references.values()))
         totals = {RENDERED: len(references), ANSWERED: len(references), JUDGED: judged}
         with (
-            cycle_collector(on=True),  # downloads and requests leave cycles that hold whole files
             progress(totals, self._budget.describe, last_line=True) as shown,
             self._rendering.streaming(questions, lambda n: shown.advance(RENDERED, n)) as items,
         ):
@@ -294,12 +292,13 @@ class Runner:
         run = self._folder.finish(info, records, subgroups, self._selection.items.references)
         return replace(run, outstanding=outstanding)
 
-    @cycle_collector(on=True)
     def presented(self) -> dict[str, Presentation]:
         """Once the model is done, the input of each instance that was reached or had a reply."""
         resumed = self._answering.replies.keys() - self._rendering.presented.keys()
         questions = [question for question in self._selection.questions if question.id in resumed]
-        return self._rendering.presented | self._evidence.prepare_sound(questions)[0]
+        return (
+            self._rendering.presented | self._evidence.render_valid(questions, in_parallel=False)[0]
+        )
 
     def answer(
         self, model: Model, questions: Sequence[Question], presented: Mapping[str, Presentation]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from braintrace_eval.runs.info import RunInfo
-from braintrace_eval.scoring.judges import KEYWORDS
+from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.settings import arguments_in
 
 # What a model is asked and shown, each with the words for a difference in it.

@@ -14,13 +14,14 @@ from braintrace_eval.analysis.modes import figures_of_mode
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.errors import IncompleteError, InputError, explain, some
-from braintrace_eval.feedback import log
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
 from braintrace_eval.items import Reference
 from braintrace_eval.models import ModelOptions, Usage
 from braintrace_eval.models.batch.jobs import JobLog
 from braintrace_eval.models.budget import Pricing, UsageTotal, usage_totals
 from braintrace_eval.models.endpoint import Role
+from braintrace_eval.progress import log
 from braintrace_eval.runs import comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.replies import (
@@ -213,7 +214,7 @@ class RunFolder:
         changes = comparable.changes(earlier, info) + self._lowered_token_limit(earlier, info)
         if judged:
             changes += earlier.differences(info, DECIDES_VERDICTS)
-        if info.ablation == "other_patient":  # the seed chooses the patients
+        if ablation_named(info.ablation).uses_donors:
             changes += earlier.differences(info, ("seed",))
         if len(changes) == 1 and changes[0].startswith("function_sha256"):
             raise InputError(

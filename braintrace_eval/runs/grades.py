@@ -8,7 +8,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, digest, read_text
 from braintrace_eval.items import shuffled
 from braintrace_eval.scoring import Record
-from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.tables import read_table, write_table
 
 COLUMNS = (

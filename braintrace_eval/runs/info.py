@@ -8,17 +8,18 @@ from typing import Any, Literal, Self
 from braintrace_eval import __version__
 from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
+from braintrace_eval.evidence.ablations import TWIN_NAMES, ablation_named
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.items.twins import TWIN_NAMES
 from braintrace_eval.models import Decoding, Identity, ModelOptions
 from braintrace_eval.models.identity import are_one_model, is_form_of, models_in
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
 from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.settings import PAPER_JUDGE, ModeName, Settings, arguments_in, judge_called
 
-_PLACES = ("items", "mr_rate", "cache", "system_prompt", "judge_prompt", "judge_url")
+_PLACES = ("items", "scans", "cache", "system_prompt", "judge_prompt", "judge_url")
+_STORED_AS = {"scans": "mr_rate"}  # where a place's key in run.json is not its setting's name
 _NOT_ASKED_BY_NAME = (FUNCTION_BACKEND, INSPECT_BACKEND)
 _IMAGES_UNCOUNTED = (
     "The server's prompt tokens did not grow with the images sent, so the model may not have seen "
@@ -85,11 +86,11 @@ class RunInfo(Condition):
         options: ModelOptions | None = None,
         **more: Any,
     ) -> Self:
-        places = {name: str(value) for name in _PLACES if (value := getattr(settings, name))}
-        for name in places.keys() & {"items", "mr_rate"}:
-            places[name] = (
-                os.path.abspath(places[name]) if os.path.exists(places[name]) else places[name]
-            )
+        places = {
+            _STORED_AS.get(name, name): os.path.abspath(place) if os.path.exists(place) else place
+            for name in _PLACES
+            if (place := str(getattr(settings, name) or ""))
+        }
         if judge.prompt_hash and settings.judge_backend != "openai":
             places |= _places_of_judge(settings)
         fields: dict[str, Any] = settings.model_dump(include={"sample", "seed", "volumes", "mode"})
@@ -205,8 +206,9 @@ class RunInfo(Condition):
         """A run folder may have come from another machine, where its paths meant something."""
         return {
             name: place
-            for name, place in self.places.items()
-            if name in names and (not os.path.isabs(place) or os.path.exists(place))
+            for name in names
+            if (place := self.places.get(_STORED_AS.get(name, name)))
+            and (not os.path.isabs(place) or os.path.exists(place))
         }
 
     def _model_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -227,8 +229,8 @@ class RunInfo(Condition):
         Where the data lies is for the environment to say, if it does: data can move.
         """
         said = {name: value for name, value in given.items() if value is not None}
-        ambient = Settings.resolve(**{n: said[n] for n in said.keys() & {"scans", "mr_rate"}})
-        places = [n for n in ("items", "mr_rate", "cache") if n not in ambient.model_fields_set]
+        in_environment = Settings.resolve().model_fields_set
+        places = [name for name in ("items", "scans", "cache") if name not in in_environment]
         recorded = self._conditions() | self._places_here([*places, "system_prompt"])
         if said.get("mode", self.mode) != self.mode:
             del recorded["views"]
@@ -240,7 +242,7 @@ class RunInfo(Condition):
         `RunFolder.with_its_judge` adds how its judge is reached.
         """
         known = self._conditions() | self._places_here(_PLACES) | {"judge": self.judge}
-        known |= {"seed": self.seed} if self.ablation == "other_patient" else {}
+        known |= {"seed": self.seed} if ablation_named(self.ablation).uses_donors else {}
         if judge_called(given.get("judge") or self.judge) != self.judge:
             known.pop("judge_url", None)
         return Settings.resolve(**known | {k: v for k, v in given.items() if v is not None})

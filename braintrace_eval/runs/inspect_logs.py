@@ -11,7 +11,7 @@ from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.options import INSPECT_BACKEND
 from braintrace_eval.runs.prediction_files import Entry, Located
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample

@@ -10,17 +10,17 @@ from typing import Any
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import Condition
-from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.items import Reference, cells
 from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
+from braintrace_eval.progress import log
 from braintrace_eval.runs import harness_logs, inspect_logs
 from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in
 from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.runs.reply_field import reply_fields
 from braintrace_eval.scoring import Answer, Audit
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.tables import column_name
 
 ANSWER_LIMIT = 1_000_000  # characters
@@ -121,7 +121,7 @@ def _at(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {problem}.") from None
 
 
-class _Reader:
+class _PredictionReader:
     def __init__(self, references: Sequence[Reference], left_out: Collection[str]) -> None:
         self._known, self._left_out = {reference.id for reference in references}, left_out
         self._samples = harness_logs.Samples(references)
@@ -201,7 +201,7 @@ def read_predictions(
     field: str | None = None,
 ) -> Predictions:
     """`references` are the item list's; answers to its `left_out` rows are passed over."""
-    reader = _Reader(references, left_out)
+    reader = _PredictionReader(references, left_out)
     for path in paths:
         for logged in (logs := inspect_logs.logs_at(path)):
             reader.add_inspect_log(logged)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from braintrace_eval.analysis.pairs import Pair, TwinFigures, figures_of_twins, pairs_of
 from braintrace_eval.analysis.results import Result
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import Instance
 from braintrace_eval.runs.comparable import is_variant_of
 from braintrace_eval.runs.folder import Run, RunFolder
@@ -22,7 +23,7 @@ class TwinsFile(Result):
     twins: dict[str, TwinFigures]
 
 
-class Twinned(NamedTuple):
+class TwinRun(NamedTuple):
     run: Run | None  # None where no item had this twin
     pairs: list[Pair]
     figures: TwinFigures
@@ -30,11 +31,11 @@ class Twinned(NamedTuple):
 
 def folder_of(run: Run, name: str, seed: int) -> RunFolder:
     return RunFolder(
-        run.path / FOLDER / (f"{name}-seed-{seed}" if name == "other_patient" else name)
+        run.path / FOLDER / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
     )
 
 
-def twins_of_run(run: Run) -> dict[str, Twinned]:
+def twins_of_run(run: Run) -> dict[str, TwinRun]:
     """Paired anew, since the run may have been resumed or scored again."""
     if not (run.path / FOLDER / FIGURES).exists():
         return {}
@@ -46,7 +47,7 @@ def twins_of_run(run: Run) -> dict[str, Twinned]:
         is_alike = twin and is_variant_of(run.info, twin.info)
         pairs[name] = pairs_of(run.records, twin.records) if twin and is_alike else []
     figures = figures_of_twins(pairs, {name: own.left_out for name, own in stored.twins.items()})
-    return {name: Twinned(runs[name], pairs[name], figures[name]) for name in stored.twins}
+    return {name: TwinRun(runs[name], pairs[name], figures[name]) for name in stored.twins}
 
 
 def write_listing(

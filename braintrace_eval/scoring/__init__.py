@@ -1,6 +1,6 @@
 """Exact match, the parsed choice, the factual audit and case chains."""
 
-from braintrace_eval.scoring.judges import Judge
+from braintrace_eval.scoring.judge.base import Judge
 from braintrace_eval.scoring.records import SCORER_VERSION, Answer, Audit, Record, Status
 from braintrace_eval.scoring.scorer import make_judge, require_complete, score
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Identity, Usage
-from braintrace_eval.scoring.findings import Decision, Findings, without_wording
+from braintrace_eval.scoring.judge.findings import Decision, Findings, without_wording
 
 # Raise it when the same answers and findings can give another verdict or figure.
 SCORER_VERSION = 3

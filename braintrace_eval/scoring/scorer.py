@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import IncompleteError, InputError, some
-from braintrace_eval.feedback import progress
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
+from braintrace_eval.progress import progress
 from braintrace_eval.scoring.exact_match import exact_match, normalise
-from braintrace_eval.scoring.judges import (
+from braintrace_eval.scoring.judge.base import (
     KEYWORDS,
     NONE,
     Audits,
@@ -20,7 +19,7 @@ from braintrace_eval.scoring.judges import (
     NoJudge,
     OpenAnswer,
 )
-from braintrace_eval.scoring.model_judge import ModelJudge
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Answer, Audit, Record
@@ -108,7 +107,6 @@ def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
     return OpenAnswer(reference, answer.text)
 
 
-@cycle_collector(on=False)
 def to_records(
     references: Sequence[Reference],
     answers: Mapping[str, Answer],

@@ -16,7 +16,7 @@ from braintrace_eval.threads import in_threads
 
 HOW_TO_GET_MR_RATE = (
     "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
-    "BRAINTRACE_MR_RATE (or --mr-rate, or mr_rate=) to your copy, or to "
+    "BRAINTRACE_SCANS (or --scans, or scans=) to your copy, or to "
     "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as a BIDS folder or "
     "a table. `braintrace demo` needs no data."
 )
@@ -39,9 +39,9 @@ class Catalogue:
     damaged: dict[str, Damage] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
+    def open(cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
         """Finds where the studies are. Opens none of them."""
-        source = open_source(mr_rate, cache) if mr_rate and patient_of else None
+        source = open_source(scans, cache) if scans and patient_of else None
         return cls.in_source(source, cache, patient_of)
 
     @classmethod
@@ -106,10 +106,10 @@ class Catalogue:
 
     @classmethod
     def of_cohort(
-        cls, mr_rate: str | None, cache: Path, patient_of: Mapping[str, str]
+        cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
         """For a cohort of which any part will do; raises if none of it is there."""
-        catalogue = cls.open(mr_rate, cache, patient_of)
+        catalogue = cls.open(scans, cache, patient_of)
         if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
             raise catalogue.absence(set(patient_of), "every study of the cohort")
         return catalogue

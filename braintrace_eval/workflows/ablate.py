@@ -8,17 +8,17 @@ from braintrace_eval.analysis.figures import outcome
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
+from braintrace_eval.evidence.ablations import WITHHOLDING
 from braintrace_eval.evidence.prompts import system_prompt
-from braintrace_eval.evidence.protocols import WITHHOLDING
-from braintrace_eval.feedback import each_warning_once
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.progress import each_warning_once
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.scoring import Record, require_complete
-from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES

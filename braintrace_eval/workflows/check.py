@@ -10,10 +10,10 @@ from braintrace_eval.evidence import Evidence, Selection
 from braintrace_eval.evidence.orientation import Faults, faults
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.views import AbsentSeries
-from braintrace_eval.feedback import progress
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
 from braintrace_eval.items import ItemList, load_items
+from braintrace_eval.progress import progress
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
@@ -70,13 +70,13 @@ def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
     settings = selection.evidence.settings.model_copy(update={"protocol": "paper"})
     as_paper = Evidence(settings, selection.evidence.catalogue)
     plans = as_paper.plan_available(selection.questions).values()
-    geometries = _read_each(
-        as_paper, plans, lambda head: Geometry.of(read_header(head)), HEADER_WITHIN, damage
+    grids = _read_each(
+        as_paper, plans, lambda head: Grid.of(read_header(head)), HEADER_WITHIN, damage
     )
     return [
-        faults(plan.views, geometries)
+        faults(plan.views, grids)
         for plan in plans
-        if plan.views and all(view.series in geometries for view in plan.views)
+        if plan.views and all(view.series in grids for view in plan.views)
     ]
 
 
@@ -89,11 +89,11 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
     cached = (needed & catalogue.studies.keys()) - present - unreadable
     obstacle = None
     try:
-        evidence.outstanding(selection.questions)
+        evidence.obtainable(selection.questions)
     except BrainTraceError as error:
         obstacle = error
     # Only the Hub's listing tells a study's batch; without it, a pattern stands for the path.
-    on_hub = present if "://" in (evidence.settings.mr_rate or "") else set()
+    on_hub = present if "://" in (evidence.settings.scans or "") else set()
     checked = Checked(
         needed=needed,
         present=present,

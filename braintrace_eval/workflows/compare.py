@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.comparison_page import write_comparison_page, write_differing
@@ -29,7 +28,6 @@ def _comparison(paths: Sequence[Path], baseline: Path | None, *, shareable: bool
     return comparison
 
 
-@cycle_collector(on=False)
 def compare(
     paths: Sequence[Path], baseline: Path | None, out: Path, *, shareable: bool
 ) -> Comparison:

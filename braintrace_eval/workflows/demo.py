@@ -10,7 +10,6 @@ from braintrace_eval.construct.build import build
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.phantom import write_cohort, write_table_of_scans
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import without_progress
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.leaderboard.building import build_board
 from braintrace_eval.leaderboard.format import ModelDetails
@@ -19,9 +18,10 @@ from braintrace_eval.leaderboard.submit import submit
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
+from braintrace_eval.progress import without_progress
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.twins import TwinsFile
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.run import Order, run
@@ -36,7 +36,7 @@ _REMADE = ("run", "board-runs", "submissions")
 class Demo:
     run: Run
     items: Path
-    mr_rate: Path
+    scans: Path
     rows: dict[str, int]
     leaderboard: Path | None
     twins: TwinsFile | None
@@ -78,10 +78,10 @@ def _leaderboard(settings: Settings, out: Path) -> Path:
 
 def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
     # Every place is named, so that no real data or paid judge comes in from the environment.
-    places = {"items": out / "items", "mr_rate": out / "mr-rate", "cache": out / "cache"}
+    places = {"items": out / "items", "scans": out / "mr-rate", "cache": out / "cache"}
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
     _claim(out)
-    phantom = write_cohort(places["mr_rate"])
+    phantom = write_cohort(places["scans"])
     write_table_of_scans(out / "cohort")
     options = BuildOptions(
         metadata=phantom.tables,
@@ -101,4 +101,4 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
     with without_progress():
         twins = None if settings.ablation else ablate_twins(result, {})
     board = None if settings.ablation else _leaderboard(settings, out)
-    return Demo(result, places["items"], places["mr_rate"], rows, board, twins)
+    return Demo(result, places["items"], places["scans"], rows, board, twins)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.feedback import log
 from braintrace_eval.models import Role, Usage
 from braintrace_eval.models.budget import Pricing
 from braintrace_eval.models.tokens import (
@@ -13,6 +12,7 @@ from braintrace_eval.models.tokens import (
     USUAL_IMAGE_TOKENS,
     family_image_tokens,
 )
+from braintrace_eval.progress import log
 from braintrace_eval.runner.choosing import open_mode
 from braintrace_eval.runner.modes import Load
 from braintrace_eval.runner.paying import before_asking, prices_of_run
@@ -20,9 +20,9 @@ from braintrace_eval.runner.rendering import by_item
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runs import RunFolder, RunInfo
 from braintrace_eval.scoring import make_judge
-from braintrace_eval.scoring.judge_models import with_allowed_judge
-from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.scoring.judge.backends import with_allowed_judge
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
+from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.run import Order
 
@@ -87,10 +87,13 @@ def estimate(order: Order, folder: RunFolder | None, image_tokens: int | None) -
             selection.condition, selection.items, settings, make_judge(settings), options
         )
         folder.admit(info, [question.id for question in selection.questions], folder.records())
-    questions, plans, _ = evidence.outstanding(selection.questions)
+    questions = evidence.obtainable(selection.questions)
+    plans = evidence.plan_available(questions)
     shown = {
         question.id: evidence.present(question, plans[question.id], stack=False)
-        for question in evidence.without_damaged(questions, plans, [])
+        for question in evidence.without_damaged(
+            questions, evidence.damage_by_item(questions, plans, [])
+        )
     }
     sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
     sent, moved = sendable, 0

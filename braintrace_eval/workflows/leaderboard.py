@@ -9,8 +9,8 @@ from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.models import Budget
 from braintrace_eval.models.options import Spending
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
-from braintrace_eval.scoring.judge_models import served_judge
-from braintrace_eval.scoring.judges import NONE
+from braintrace_eval.scoring.judge.backends import served_judge
+from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.settings import Settings
 
 

@@ -4,16 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.cluster import on_cluster
-from braintrace_eval.exports import AUTHORS, write_export
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.export import open_export
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,12 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Rendered:
+class RenderCounts:
     instances: int
     no_evidence: int
     studies_read: int
     files_read: int
     images_drawn: int
-    exported: int | None
 
 
 def render(
@@ -52,31 +48,25 @@ def render(
     configs: Sequence[Config],
     shard: Shard | None = None,
     scheduler: str | None = None,
-    export_to: Path | None = None,
-) -> Rendered:
-    if shard and export_to:
-        raise InputError("--export needs every shard. Run it without --shard once they are done.")
-    folder = open_export(settings, configs, export_to, AUTHORS) if export_to else None
-    selection = folder.selection if folder else Selection.of(settings, configs)
+) -> RenderCounts:
+    selection = Selection.of(settings, configs)
     evidence, owns = selection.evidence, (shard or Shard()).owns
     questions = [
         q for q in selection.questions if not shard or any(map(owns, evidence.studies_of(q)))
     ]
-    questions, plans, jobs = evidence.outstanding(questions)
-    jobs = [job for job in jobs if owns(job.uid)]
+    questions = evidence.obtainable(questions)
+    plans = evidence.plan_available(questions)
+    jobs = [job for job in evidence.jobs(plans.values())[0] if owns(job.uid)]
     damage = evidence.render(jobs, partial(on_cluster, scheduler) if scheduler and jobs else None)
-    sound = evidence.without_damaged(questions, plans, damage)
+    sound = evidence.without_damaged(questions, evidence.damage_by_item(questions, plans, damage))
     if scheduler and any(owns(job.uid) for job in evidence.jobs(plans[q.id] for q in sound)[0]):
         raise IncompleteError(
             f"The workers' images are not in {settings.cache}. They must share that folder."
         )
-    if folder:
-        write_export(folder, {q.id: evidence.present(q, plans[q.id]) for q in sound})
-    return Rendered(
+    return RenderCounts(
         instances=len(sound),
         no_evidence=sum(plans[question.id].no_evidence for question in sound),
         studies_read=len(jobs),
         files_read=sum(len(job.files) for job in jobs),
         images_drawn=sum(len(file.images) for job in jobs for file in job.files.values()),
-        exported=folder.file_count if folder else None,
     )

@@ -9,27 +9,25 @@ from typing import Any
 
 from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence import Evidence, Presentation
-from braintrace_eval.evidence.browsing import Browser, UnviewableError
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
 from braintrace_eval.evidence.selection import eligible
+from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
-from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS
+from braintrace_eval.progress import log
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.inputs import Gallery, Inputs, Seen
 from braintrace_eval.report.run_page import begin_run_page, write_run_page
 from braintrace_eval.report.sharing import LEFT_OUT, shareable_question
 from braintrace_eval.report.twins import PageTwins
-from braintrace_eval.runner.viewing import looks
+from braintrace_eval.runner.viewer_mode import viewer_calls
 from braintrace_eval.runs import Run, RunFolder, SavedReply
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 from braintrace_eval.runs.replies import turns_in
 from braintrace_eval.runs.twins import twins_of_run
 
-_HOW_TO_ADD_IMAGES = (
-    "Give the scans with --scans (or --mr-rate), or the cache that holds them with --cache."
-)
+_HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them with --cache."
 
 
 def _why_absent(evidence: Evidence) -> str:
@@ -59,8 +57,10 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
         instances = eligible(info.item_list(settings), CONFIGS, settings, warn=False)
         questions = [instance.question for instance in instances if instance.question.id in ids]
         evidence = Evidence(settings, questions)
-        present = evidence.present_unrendered if shareable else evidence.prepare_available
-        shown = present(questions)
+        if shareable:
+            shown = evidence.present_unrendered(questions)
+        else:
+            shown = evidence.render_valid(questions).presented
     except BrainTraceError as error:
         log.warning("The report has no images or prompts. %s", error)
         cause = "The item list or the scans could not be read." if shareable else error
@@ -83,7 +83,7 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
             "Not all of this run's input was recorded. The prompts and images here are those of "
             f"protocol {settings.protocol}, and may not be what the model saw."
         )
-    inputs = _with_looks(RunFolder(run.path), evidence, same, has_pixels=not shareable)
+    inputs = _with_viewer_calls(RunFolder(run.path), evidence, same, has_pixels=not shareable)
     if shareable:
         questions = list(map(shareable_question, questions))
         words = SYSTEM_PROMPT if evidence.system_prompt == SYSTEM_PROMPT else LEFT_OUT
@@ -99,17 +99,17 @@ def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inp
 def _replayed(
     folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, list[Seen]]:
-    turns, browser = turns_in(folder.turns.read()), Browser(evidence)
+    turns, volumes = turns_in(folder.turns.read()), ViewerVolumes(evidence)
 
     def image(view: View | None) -> str | None:
         with suppress(BrainTraceError, UnviewableError):
-            return browser.image(view) if view and has_pixels else None
+            return volumes.image(view) if view and has_pixels else None
         return None
 
     return {
         id_: [
             Seen(look.call.arguments, look.result, look.view, image(look.view))
-            for turn in looks(each.plan.viewable, turns[id_, each.fingerprint])
+            for turn in viewer_calls(each.plan.viewable, turns[id_, each.fingerprint])
             for look in turn
         ]
         for id_, each in shown.items()
@@ -117,7 +117,7 @@ def _replayed(
     }
 
 
-def _with_looks(
+def _with_viewer_calls(
     folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> Inputs:
     return Inputs.of(evidence, shown, _replayed(folder, evidence, shown, has_pixels=has_pixels))
@@ -168,7 +168,7 @@ class ReportUnderWay:
 
     @cached_property
     def _inputs(self) -> Inputs:
-        return _with_looks(self._folder, self._evidence, self._presented(), has_pixels=True)
+        return _with_viewer_calls(self._folder, self._evidence, self._presented(), has_pixels=True)
 
     def begin(self) -> None:
         # The run's figures come first: `write` meets the same fault once they are saved.
@@ -176,6 +176,6 @@ class ReportUnderWay:
             begin_run_page(self._inputs, self._gallery)
 
     def write(self, run: Run) -> None:
-        places = self._evidence.settings.model_dump(include={"items", "mr_rate", "cache"})
+        places = self._evidence.settings.model_dump(include={"items", "scans", "cache"})
         twins = _twins_for_page(run, places, shareable=False)
         write_run_page(self._page, run, self._inputs, self._gallery, twins=twins)

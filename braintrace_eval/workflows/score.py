@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Condition, Evidence
+from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
-from braintrace_eval.feedback import log
 from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Config, Instance, ItemList, load_items
 from braintrace_eval.models import Budget
 from braintrace_eval.models.identity import Pin
+from braintrace_eval.progress import log
 from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, make_judge, score
-from braintrace_eval.scoring.judge_models import with_allowed_judge
+from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.scorer import open_answer
 from braintrace_eval.settings import Settings
 
@@ -155,7 +155,7 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
         "left_out",
     )
     about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
-    if info.ablation == "other_patient":  # the seed chose the patients
+    if ablation_named(info.ablation).uses_donors:
         settings = settings.model_copy(update={"seed": info.seed})
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
@@ -202,7 +202,7 @@ def _in_scope(
 def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[str, Answer]:
     """A plain file does not say which instances had no image; local scans can."""
     settings = source.settings
-    local = settings.mr_rate and os.path.exists(settings.mr_rate)
+    local = settings.scans and os.path.exists(settings.scans)
     if not local or source.scope is not None or "protocol" not in source.about["declared"]:
         return {}
     questions = [instance.question for instance in instances]
@@ -241,7 +241,6 @@ def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
     return answers
 
 
-@cycle_collector(on=False)
 def score_files(
     paths: Sequence[Path],
     out: Path | None,

@@ -7,13 +7,13 @@ from typing import Any
 from braintrace_eval.analysis.pairs import figures_of_twins, pairs_of
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence, Presentation
+from braintrace_eval.evidence.ablations import ABLATIONS, TWIN_NAMES, Ablated
 from braintrace_eval.evidence.planning import Planner
-from braintrace_eval.evidence.selection import twins_in_scope
-from braintrace_eval.feedback import each_warning_once
+from braintrace_eval.evidence.selection import ablated_in_scope
 from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
-from braintrace_eval.items.twins import TWIN_NAMES, Twins
 from braintrace_eval.models.function import ModelFunction
+from braintrace_eval.progress import each_warning_once
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.settings import Settings
@@ -55,7 +55,7 @@ def _why_unlike(name: str, original: Presentation | None, twin: Presentation | N
     """A pair may differ in its pixels alone, or a model could tell the two apart blindly."""
     if original is None or twin is None:
         return "its scans are not at hand"
-    has_same_words = original.prompt == twin.prompt or name == "other_patient"
+    has_same_words = original.prompt == twin.prompt or ABLATIONS[name].uses_donors
     is_alike = (
         has_same_words and len(original.images) == len(twin.images) and not twin.plan.no_evidence
     )
@@ -63,8 +63,8 @@ def _why_unlike(name: str, original: Presentation | None, twin: Presentation | N
 
 
 def _alike(
-    name: str, twins: Twins, settings: Settings, originals: Mapping[str, Presentation]
-) -> Twins:
+    name: str, twins: Ablated, settings: Settings, originals: Mapping[str, Presentation]
+) -> Ablated:
     shown = _unrendered(settings, twins.taken)
     planner = Planner(settings)
     unlike = {
@@ -76,7 +76,7 @@ def _alike(
         )
     }
     taken = [twin for twin in twins.taken if twin.question.id not in unlike]
-    return Twins(taken, twins.left_out | unlike)
+    return Ablated(taken, twins.left_out | unlike)
 
 
 @each_warning_once()
@@ -101,7 +101,7 @@ def ablate_twins(
         for name in TWIN_NAMES
     }
     chosen = {
-        name: _alike(name, twins_in_scope(items, CONFIGS, own), own, shown)
+        name: _alike(name, ablated_in_scope(items, CONFIGS, own), own, shown)
         for name, own in of_twin.items()
     }
 

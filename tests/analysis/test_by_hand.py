@@ -12,13 +12,14 @@ from braintrace_eval.analysis.comparison import (
     patient_totals,
     rank_correlation,
     ranks_by_value,
+    significant_leads,
     standings,
 )
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import interval, tail_probability, wilson
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.scoring import Answer, Audit
-from braintrace_eval.scoring.findings import Findings, decide
+from braintrace_eval.scoring.judge.findings import Findings, decide
 from braintrace_eval.scoring.scorer import to_records
 from tests.support.chat_server import verdict
 from tests.support.data import reference, rubric
@@ -152,7 +153,8 @@ def test_the_audit_and_the_counts_of_a_summary():
 
 def test_either_of_a_pair_may_be_the_better_and_no_p_passes_one():
     good, bad = outcomes("1" * 12), outcomes("0" * 12)
-    ranked = standings({"bad": patient_totals(bad), "good": patient_totals(good)})
+    totals = {"bad": patient_totals(bad), "good": patient_totals(good)}
+    ranked = standings(totals, significant_leads(totals))
     assert [(each.rank, each.leads_all) for each in ranked.values()] == [(2, False), (1, True)]
     assert holm({"a": 0.6, "b": 0.9}) == {"a": 1, "b": 1}
 

@@ -17,6 +17,7 @@ from braintrace_eval.analysis.comparison import (
     patient_totals,
     rank_correlation,
     sign_flip_p,
+    significant_leads,
     standings,
 )
 from braintrace_eval.analysis.figures import Outcome, figure
@@ -108,7 +109,8 @@ def test_p_values_match_scipy_and_statsmodels():
 
 def test_ranks_count_only_significant_leads_on_shared_instances():
     runs = {right: observed(range(60), np.arange(60) < right) for right in (50, 48, 20)}
-    ranked = standings({right: patient_totals(own) for right, own in runs.items()})
+    totals = {right: patient_totals(own) for right, own in runs.items()}
+    ranked = standings(totals, significant_leads(totals))
     assert {right: (s.rank, s.leads_all) for right, s in ranked.items()} == {
         50: (1, False),
         48: (1, False),

@@ -22,7 +22,7 @@ def three_patients(tmp_path_factory):
 
 @pytest.fixture
 def build(world, braintrace, three_patients):
-    shutil.copytree(three_patients, world.mr_rate)
+    shutil.copytree(three_patients, world.scans)
 
     def run(*flags, out="items", findings=True, expect=0):
         known = ["--findings", "mr/findings.jsonl"] if findings else []
@@ -71,7 +71,7 @@ def test_the_cohort_is_in_date_order_with_reports_and_images(world, build):
     save("mr/MR-RATE/metadata/batch00_metadata.csv", metadata[::-1], ";")
     reports[0] |= {"report": "", "findings": "", "impression": ""}
     save("mr/MR-RATE/reports/batch00_reports.csv", reports)
-    next(world.mr_rate.rglob(f"{reports[3]['study_uid']}_coreg.zip")).unlink()
+    next(world.scans.rglob(f"{reports[3]['study_uid']}_coreg.zip")).unlink()
     build()
     cohort = rows("items/cohort_studies.csv")
     assert [row["study_uid"] for row in cohort] == [row["study_uid"] for row in reports[4:]]
@@ -130,7 +130,7 @@ def test_rounded_patient_ids_are_refused_since_they_merge_patients(build, table)
 
 
 def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server, build):
-    truths = read_jsonl(world.mr_rate / "findings.jsonl")
+    truths = read_jsonl(world.scans / "findings.jsonl")
 
     def respond(body):
         said = prompt_of(body)
@@ -181,7 +181,7 @@ def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server,
 
 def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(world, build):
     labels, scan = (
-        sorted(world.mr_rate.rglob(pattern))[0] for pattern in ("*_nvseg-ctmr.zip", "*_coreg.zip")
+        sorted(world.scans.rglob(pattern))[0] for pattern in ("*_nvseg-ctmr.zip", "*_coreg.zip")
     )
     labels.write_bytes(labels.read_bytes()[:-99])
     content = bytearray(scan.read_bytes())
@@ -252,12 +252,12 @@ def test_enhancement_is_asked_only_where_the_metadata_names_an_agent(build):
         ([closed("x", question="Has it increased, decreased or stayed stable?")], None),
     ],
 )
-def test_quality_control(world, drafts, reason):
-    evidence = world.fill(drafts, [A, B]).select().evidence
+def test_quality_control(world, candidates, reason):
+    evidence = world.fill(candidates, [A, B]).select().evidence
     for result in screened(
-        drafts, ["There is a lobulated mass abutting the falx on one side."], evidence
+        candidates, ["There is a lobulated mass abutting the falx on one side."], evidence
     ):
-        assert reason in result.reason if reason else result == drafts[0]
+        assert reason in result.reason if reason else result == candidates[0]
 
 
 def changed(finding, **columns):
@@ -274,10 +274,10 @@ def answers_to(template):
 
 
 def test_facts_that_do_not_settle_an_answer_make_no_item(world, build):
-    three, four, _ = read_jsonl(world.mr_rate / "findings.jsonl")
+    three, four, _ = read_jsonl(world.scans / "findings.jsonl")
 
     def build_from(*findings):
-        write_jsonl(world.mr_rate / "findings.jsonl", findings)
+        write_jsonl(world.scans / "findings.jsonl", findings)
         build("--per-template", 50)
 
     build_from(changed(four, size_mm=[20, 22, 24, 20], change=[None] * 4))
@@ -288,7 +288,7 @@ def test_facts_that_do_not_settle_an_answer_make_no_item(world, build):
     assert answers_to("L3.1") == {"increased", "decreased"}
     assert ("quality", "its question fits another finding too") in reasons()
 
-    next(world.mr_rate.rglob(f"{four['observations'][1]['study_uid']}_coreg.zip")).unlink()
+    next(world.scans.rglob(f"{four['observations'][1]['study_uid']}_coreg.zip")).unlink()
     build_from(changed(four, size_mm=[0] * 4, change=[None, "increased", "stable", "decreased"]))
     assert answers_to("L3.1") == {"decreased"} and not answers_to("L4.1")
 

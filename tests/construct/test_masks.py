@@ -343,7 +343,7 @@ def test_an_edited_finding_is_used_and_kept(world, build):
 def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
     world, build, braintrace, monkeypatch
 ):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     table = plant(world.root / "cohort", {"p": PATIENTS["grows"][:2]})
     build()
     assert load_dataset("brainTRACE", "3D", split="test", scans=table)[0]["images"]

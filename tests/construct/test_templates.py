@@ -40,7 +40,7 @@ def instances(demo):
 def millilitres(demo):
     measured = {}
     for uid in VISITS:
-        image = volume(demo.mr_rate / "MR-RATE-nvseg-ctmr", uid, "brain")
+        image = volume(demo.scans / "MR-RATE-nvseg-ctmr", uid, "brain")
         counts = (
             np.bincount(np.asarray(image.dataobj).ravel())
             * np.prod(image.header.get_zooms())
@@ -190,7 +190,7 @@ def test_a_template_yields_items_whose_answers_follow_from_what_was_drawn(
 @pytest.mark.parametrize("patient", HISTORIES.values(), ids=lambda h: h.patient_uid)
 def test_the_voxels_hold_the_side_size_and_count_that_the_history_states(demo, patient):
     for visit in patient.visits:
-        image = volume(demo.mr_rate / "MR-RATE-coreg", visit.study_uid, "flair")
+        image = volume(demo.scans / "MR-RATE-coreg", visit.study_uid, "flair")
         middle = image.get_fdata()[:, :, image.shape[2] // 2]
         inside = ndimage.binary_erosion(ndimage.binary_fill_holes(middle > 200), iterations=8)
         blobs, count = ndimage.label((middle > 720) & inside)
@@ -209,10 +209,10 @@ def test_right_letters_are_balanced_and_every_reference_passes_its_own_rubric(in
     assert all(
         max(n.values()) - min(n[k] for k in range(size)) <= 1 for (*_, size), n in letters.items()
     )
-    essays = [r for _, r, _ in instances if r.rubric]
+    rubrics = [r for _, r, _ in instances if r.rubric]
     records = score(
-        essays,
-        {r.id: Answer(r.rubric.reference_answer) for r in essays},
+        rubrics,
+        {r.id: Answer(r.rubric.reference_answer) for r in rubrics},
         make_judge(Settings(judge="keywords")),
     )
     assert all(record.audit.slot_rate == 1 for record in records)

@@ -29,7 +29,7 @@ def truth(world):
             voxels = np.full((24, 24, 24), 100, np.float32)
             voxels[columns, 9:15, 9:15] = 900
             scan = gzipped(nifti(voxels, storage=storage))
-            write_study(world.mr_rate, uid, {f"{uid}_flair-raw-axi.nii.gz": scan})
+            write_study(world.scans, uid, {f"{uid}_flair-raw-axi.nii.gz": scan})
             own = {"gt_value": side, "patient_id_anon": uid, "sequences": ["flair"]}
             rows.append(closed(uid, [uid], **own, **SIDES))
     world.fill(rows, [])

@@ -24,7 +24,7 @@ def views(shown):
 def test_the_centre_series_goes_first_and_then_plain_string_order(world):
     world.fill([closed("x", sequences=["t1w", "t2w"])], [])
     write_study(
-        world.mr_rate,
+        world.scans,
         A,
         study_files(A, ["t1w-raw-axi", "t1w-raw-axi-2", "t2w-raw-axi", "t2w-raw-axi-2"]),
     )
@@ -158,9 +158,9 @@ def test_ablations_apply_before_the_cap_and_leave_out_what_they_do_not_fit(world
 
 
 def test_no_image_needs_no_mr_rate_and_has_no_legend(world, monkeypatch):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     presented = world.fill(studies=[]).prepare(
-        mr_rate=None, ablation="no_image", protocol="corrected", volumes=True
+        scans=None, ablation="no_image", protocol="corrected", volumes=True
     )
     assert len(presented) == 27
     assert not any(

@@ -11,14 +11,14 @@ from tests.support.data import fingerprints
 def test_every_instance_has_the_authors_names_order_and_pixels(shared, sample, tmp_path, layout):
     if layout != "zip":
         python(shared / "sample" / "build.py", tmp_path, "--layout", layout)
-    root = sample.mr_rate if layout == "zip" else tmp_path / "mr-rate"
+    root = sample.scans if layout == "zip" else tmp_path / "mr-rate"
     drawn = {
         id_: [
             [name, *rest]
             for name, rest in zip(shown.image_names, fingerprints(shown.load().images), strict=True)
         ]
         for id_, shown in sample.prepare(
-            mr_rate=root, cache=tmp_path / "cache", protocol="paper"
+            scans=root, cache=tmp_path / "cache", protocol="paper"
         ).items()
     }
     assert len(drawn) == 34 and drawn == sample.expected

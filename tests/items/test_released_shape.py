@@ -9,7 +9,7 @@ import pytest
 
 from braintrace_eval.items import load_items, release
 from braintrace_eval.scoring.exact_match import exact_match
-from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from tests.support.chat_server import prompt_of
 from tests.support.commands import python

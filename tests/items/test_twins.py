@@ -2,8 +2,8 @@
 
 import pytest
 
+from braintrace_eval.evidence.ablations import ablated
 from braintrace_eval.items.rows import parse_row
-from braintrace_eval.items.twins import twins_of
 from tests.support.data import A, B, C, D, closed, open_ended
 
 CHANGE = "How has the size of the lesion changed between TP0 and TP1?"
@@ -18,7 +18,7 @@ def outcome(name, question, options, studies=(A, B), template="L3.1"):
         "x", studies, question=question, options=listed, gt_value=listed[0], template=template
     )
     instances = parse_row(row, 1, [])
-    taken, left_out = twins_of(instances, name, instances, 0)
+    taken, left_out = ablated(instances, name, instances, 0)
     return taken[0].reference.gt_value if taken else left_out["x"]
 
 
@@ -106,7 +106,7 @@ def test_another_patients_scans_have_the_same_shape_and_follow_the_seed():
     rows = [closed(f"x{n}", (f"{A}{n}", f"{B}{n}"), patient_id_anon=str(n)) for n in range(9)]
     rows += [closed("alone", (A, B, C, D)), open_ended("open", patient_id_anon="0")]
     instances = [instance for row in rows for instance in parse_row(row, 1, [])]
-    first, again, other = (twins_of(instances, "other_patient", instances, s) for s in (0, 0, 1))
+    first, again, other = (ablated(instances, "other_patient", instances, s) for s in (0, 0, 1))
     assert first == again != other and list(first.left_out) == ["alone"]
     for question, reference, _ in first.taken:
         assert question.patient_id != reference.patient_id and len(question.timepoints) == 2

@@ -16,7 +16,7 @@ DECLARED = [
 
 @pytest.fixture
 def scored(world, server, braintrace, monkeypatch):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     rows = [closed(f"c{n}", patient_id_anon=str(n)) for n in range(30)]
     write_items(
         world.items, [*rows, open_ended("o0"), open_ended("o1"), three_d(closed("d")), case("k")]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.models.batch import anthropic_service, desk, model
+from braintrace_eval.models.batch import anthropic_service, manager, model
 from braintrace_eval.models.batch.anthropic_service import AnthropicBatches
 from braintrace_eval.models.batch.openai_service import OpenAIBatches
 from tests.support.chat_server import DROP, answer, completion, failure, graded, is_probe, prompt_of
@@ -25,7 +25,7 @@ CREATES = ("create", "create_messages")
 
 @pytest.fixture(params=list(STEPS))
 def api(request, monkeypatch):
-    monkeypatch.setattr(desk, "_PAUSE", 0)
+    monkeypatch.setattr(manager, "_PAUSE", 0)
     monkeypatch.setattr(model, "_FIRST_PAUSE", 0.001)
     monkeypatch.setattr(anthropic_service, "_SECONDS_TO_APPEAR", 0)
     return request.param

@@ -32,7 +32,7 @@ def run(world, server):
     ]
     world.fill(rows, [A])
     write_study(
-        world.mr_rate, B, {f"{B}_t1w-raw-axi.nii.gz": gzipped(nifti(noise("b", (90, 90, 3))))}
+        world.scans, B, {f"{B}_t1w-raw-axi.nii.gz": gzipped(nifti(noise("b", (90, 90, 3))))}
     )
     return [
         "run",

@@ -86,7 +86,7 @@ print(len(datasets.load_dataset("brainTRACE", "3D", split="test")))
 
 
 def test_rows_hold_paths_until_read_and_streaming_gives_the_same(world):
-    case = load("case", data_dir=str(world.fill().mr_rate), num_proc=2)
+    case = load("case", data_dir=str(world.fill().scans), num_proc=2)
     assert case.data["images"][0][0].as_py()["bytes"] is None
     assert (case[1]["id"], case[1]["answer_type"], case[1]["level"]) == (
         "case_1/step_2",
@@ -114,7 +114,7 @@ def test_no_change_serves_stale_rows(world):
         load("broad")[0]["question"] == "Other?"
         and load("broad")._fingerprint != first._fingerprint
     )
-    write_study(world.mr_rate, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
+    write_study(world.scans, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
     after = fingerprints(load("broad")[0]["images"])
     shutil.rmtree(world.cache)
     assert fingerprints(load("broad")[0]["images"]) == after != before

@@ -194,7 +194,7 @@ def test_predict_only_needs_no_judge_and_the_reply_cache_works(world):
 
 
 def test_a_text_only_backend_runs_without_images(world, monkeypatch):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     world.fill(studies=[])
     assert figures(simple_evaluate("dummy", settings={"ablation": "no_image"}))["closed_broad"] == 0
 

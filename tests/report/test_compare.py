@@ -21,7 +21,7 @@ HOSTILE = '=1 [a]*_b_ 50% $x$ & #1 {\\input{x}} ~^ "é" <模型> Łódź-' + "x"
 
 @pytest.fixture
 def scored(world, server, braintrace, monkeypatch):
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     makers = {"c": closed, "o": open_ended, "d": lambda *a, **k: three_d(closed(*a, **k))}
     rows = [
         make(f"{kind}{n}", patient_id_anon=str(n), level=3 + n % 2)

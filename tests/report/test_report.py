@@ -173,9 +173,9 @@ def test_an_item_says_what_protocol_paper_did_to_its_images(
     write_items(
         world.items, [*rows, closed("thick", (B,), "multi_plane_stack", input_planes=["coronal"])]
     )
-    write_study(world.mr_rate, A, study_files(A, storage="RAS"))
+    write_study(world.scans, A, study_files(A, storage="RAS"))
     series = ("t2w-raw-axi", "flair-raw-axi", "t2w-raw-cor")
-    write_study(world.mr_rate, B, study_files(B, series, storage="LAS", spacing=(1, 1, 5)))
+    write_study(world.scans, B, study_files(B, series, storage="LAS", spacing=(1, 1, 5)))
     for protocol in ("paper", "corrected"):
         brainTRACE.run(lambda _: "A", name="A", out=protocol, judge="none", protocol=protocol)
     if drawn_by_an_earlier_release:
@@ -199,10 +199,10 @@ def test_a_report_without_the_scans_says_why_and_gives_a_remedy_that_it_has(
     run, world, braintrace, page, absent
 ):
     shutil.rmtree(world.cache)
-    for path in list(world.mr_rate.glob(absent)):
+    for path in list(world.scans.glob(absent)):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     printed = braintrace("report", run)
-    assert "--mr-rate" in printed and "allow" not in printed and "partial" not in printed
+    assert "--scans" in printed and "allow" not in printed and "partial" not in printed
     page.goto((run / "report.html").as_uri())
     expect(page.get_by_text("This page has no images or prompts for")).to_contain_text("scans")
     assert bool(opened(page, run, "closed_0").locator("img").count()) == (absent != "*")

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from braintrace_eval.items import release
-from braintrace_eval.scoring import judge_models
+from braintrace_eval.scoring.judge import backends
 from tests.support.chat_server import answer, failure, graded, prompt_of
 from tests.support.data import read_jsonl, summary, write_jsonl
 
@@ -76,8 +76,8 @@ def test_a_judge_that_is_gone_is_named_before_anything_is_paid_for(
 def test_after_its_shutdown_the_papers_judge_is_not_even_tried(
     server, braintrace, run, monkeypatch
 ):
-    monkeypatch.setattr(judge_models, "PAPER_JUDGE_SHUTDOWN", date(2020, 1, 1))
-    monkeypatch.setattr(judge_models, "OPENAI", server.url)
+    monkeypatch.setattr(backends, "PAPER_JUDGE_SHUTDOWN", date(2020, 1, 1))
+    monkeypatch.setattr(backends, "OPENAI", server.url)
     assert "is retired" in braintrace(*run, "--judge", "paper", expect=2) and not server.requests
 
 

@@ -11,7 +11,7 @@ from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 
 from braintrace_eval.models.in_process.engines import Engine, reply_to
-from braintrace_eval.scoring import judge_models
+from braintrace_eval.scoring.judge import backends
 from tests.support.chat_server import answer
 from tests.support.data import summary
 
@@ -53,9 +53,9 @@ def loads(world, monkeypatch):
     """For each time that the judge was loaded, how many models were still in memory."""
     world.fill()
     seen = []
-    monkeypatch.setattr(judge_models, "require_engine", lambda _: None)
+    monkeypatch.setattr(backends, "require_engine", lambda _: None)
     monkeypatch.setattr(
-        judge_models, "load_judge", lambda *_: seen.append(len(OnTheGpu.loaded)) or StandInEngine()
+        backends, "load_judge", lambda *_: seen.append(len(OnTheGpu.loaded)) or StandInEngine()
     )
     return seen
 

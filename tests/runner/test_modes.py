@@ -10,8 +10,8 @@ from datasets import load_dataset
 from playwright.sync_api import expect
 
 import brainTRACE
-from braintrace_eval.evidence.browsing import Browser
-from braintrace_eval.evidence.viewer import view_asked_for
+from braintrace_eval.evidence.viewer.tool import view_asked_for
+from braintrace_eval.evidence.viewer.volumes import ViewerVolumes
 from tests.support.chat_server import (
     DROP,
     answer,
@@ -157,13 +157,13 @@ def test_a_view_is_the_slice_that_corrected_draws(world, server, braintrace, sto
     files = {
         f"{A}_flair-raw-axi.nii.gz": gzipped(nifti(noise("head", (20, 25, 9)), (1, 1, 3), storage))
     }
-    write_study(world.mr_rate, A, files)
+    write_study(world.scans, A, files)
     server.respond = in_turn(
         calling(VIEW | {"plane": "Coronal", "sequence": "FLAIR", "position": "0.5"}), "A"
     )
     braintrace(*flags(server, "viewer", "--cache", "own"))
     write_study(
-        world.mr_rate,
+        world.scans,
         A,
         {name: gzipped(nifti(noise("head", (20, 25, 9)), (1, 1, 3))) for name in files},
     )
@@ -215,7 +215,7 @@ def test_an_unparsed_call_or_a_damaged_scan_is_pending(world, server, braintrace
     world.fill([closed("x")])
     server.respond = in_turn('<tool_call>{"name": "view", "arguments": {}}</tool_call>')
     assert "tool parser" in braintrace(*flags(server, "viewer"), expect=3)
-    write_study(world.mr_rate, A, {f"{A}_flair-raw-axi.nii.gz": gzipped(nifti(noise("x")))[:-99]})
+    write_study(world.scans, A, {f"{A}_flair-raw-axi.nii.gz": gzipped(nifti(noise("x")))[:-99]})
     server.respond = in_turn(calling(VIEW), "A")
     assert "damaged" in braintrace(*flags(server, "viewer", "--settle-pending"), expect=3)
 
@@ -292,10 +292,10 @@ def test_the_viewer_finds_a_lesion_that_the_middle_slice_misses(world, braintrac
 def test_the_viewer_holds_only_the_volumes_last_used(world):
     selection = world.fill([closed("x", (A, B, C, D))]).select(mode="viewer")
     offered, size = selection.prepare()["x"].plan.viewable, 20 * 24 * 18 * 4 + 352
-    browser = Browser(selection.evidence, most_bytes=2.5 * size)
+    volumes = ViewerVolumes(selection.evidence, most_bytes=2.5 * size)
     for study in range(4):
-        browser.image(view_asked_for(offered, "view", json.dumps(VIEW | {"study": f"TP{study}"})))
-    assert browser.bytes_held == 2 * size
+        volumes.image(view_asked_for(offered, "view", json.dumps(VIEW | {"study": f"TP{study}"})))
+    assert volumes.bytes_held == 2 * size
 
 
 @pytest.mark.parametrize("mode", ["conversation", "viewer"])

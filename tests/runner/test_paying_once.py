@@ -59,9 +59,9 @@ def flags(server, out="run"):
 
 
 def move_scans(world, layout):
-    shutil.rmtree(world.mr_rate)
+    shutil.rmtree(world.scans)
     for uid in (A, B, C, D):
-        write_study(world.mr_rate, uid, layout=layout)
+        write_study(world.scans, uid, layout=layout)
 
 
 class Unreliable:
@@ -133,9 +133,9 @@ def test_a_changed_scan_is_announced_and_its_first_reply_returns_with_it(world, 
     server.respond = lambda _: f"reply {len(server.requests)}"
     braintrace(*flags(server))
     first = read_jsonl(world.root / "run/records.jsonl")
-    write_study(world.mr_rate, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
+    write_study(world.scans, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
     assert "about 1 saved replies: 1 because the images have changed" in braintrace(*flags(server))
-    write_study(world.mr_rate, A)
+    write_study(world.scans, A)
     braintrace(*flags(server))
     braintrace("score", "run")
     assert len(server.requests) == 3 and read_jsonl(world.root / "run/records.jsonl") == first
@@ -154,7 +154,7 @@ def test_files_that_end_alike_do_not_share_a_picture(world, layout, ending, pack
     for name in (f"{A}_t2w-raw-axi", f"{A}_coreg_flair-raw-axi"):
         voxels = np.pad(noise(name), ((0, 0), (0, 0), (0, 4)))  # air above the head
         files[name + ending] = pack(nifti(voxels).to_bytes())
-    write_study(world.fill([closed("x")], []).mr_rate, A, files, layout)
+    write_study(world.fill([closed("x")], []).scans, A, files, layout)
     t2, flair = pixels(world.prepare())["x"][1]
     assert t2 != flair
 

@@ -1,6 +1,5 @@
 """Rendering, asking and judging overlap. Each test waits on events, never on the clock."""
 
-import gc
 import signal
 import subprocess
 import threading
@@ -8,7 +7,6 @@ import threading
 import pytest
 
 import brainTRACE
-from braintrace_eval.bulk import cycle_collector
 from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.runner import judging
 from braintrace_eval.sources.mr_rate.disk import DiskSource
@@ -91,14 +89,6 @@ def test_a_report_that_cannot_be_written_leaves_the_figures_saved(world, server,
     assert summary(world.root / "run")["counts"]["scored"] == 4
 
 
-@pytest.mark.parametrize("was_on", [True, False])
-def test_a_run_leaves_the_cycle_collector_as_it_was(world, was_on):
-    world.fill()
-    with cycle_collector(on=was_on):
-        brainTRACE.run(lambda _: "A", name="f", out="run", judge="none")
-        assert gc.isenabled() == was_on
-
-
 def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_more(
     world, server, braintrace
 ):
@@ -134,14 +124,14 @@ def test_the_model_waits_for_a_judge_that_falls_behind(world, server, braintrace
 
 def test_a_damaged_scan_leaves_its_items_pending_and_the_rest_are_asked(world, server, braintrace):
     name = f"{B}_coreg_flair-raw-axi.nii.gz"
-    write_study(world.fill().mr_rate, B, study_files(B) | {name: study_files(B)[name][:-999]})
+    write_study(world.fill().scans, B, study_files(B) | {name: study_files(B)[name][:-999]})
     printed = braintrace(*flags(server), "--settle-pending", expect=3)
     assert f"study {B}, {name}: the gzip data is truncated" in printed
     assert values(world.root / "run")["closed_broad"] is None and len(server.questions) == 5
     assert "truncated" in read_jsonl(world.root / "run/records.jsonl")[1]["note"]
     assert "Leaving out 21 of 27" in braintrace(*flags(server), "--allow-missing")
     assert summary(world.root / "run")["partial"]
-    write_study(world.mr_rate, B)
+    write_study(world.scans, B)
     braintrace(*flags(server))
     assert len(server.questions) == 26 and not summary(world.root / "run")["partial"]
 

@@ -86,7 +86,7 @@ def test_a_run_that_showed_a_column_now_refused_opens_with_a_warning(world, brai
 
 
 def test_unzipping_costs_an_old_run_no_request_while_its_cache_is_kept(world, server, braintrace):
-    for archive in list(world.mr_rate.rglob("*.zip")):
+    for archive in list(world.scans.rglob("*.zip")):
         shutil.unpack_archive(archive, archive.parent)
         archive.unlink()
     braintrace("run", "--model", "m", "--out", "finished")

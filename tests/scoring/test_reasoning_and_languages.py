@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from braintrace_eval.scoring.exact_match import exact_match
-from braintrace_eval.scoring.judge_prompt import material
+from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from tests.support.data import closed, read_jsonl, reference, rubric, write_jsonl
 

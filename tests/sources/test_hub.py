@@ -30,14 +30,14 @@ def hub(world):
     )
     for uid in (A, B, C, D):
         write_study(
-            world.mr_rate,
+            world.scans,
             uid,
             {
                 f"{uid}_coreg_{s}.nii.gz": gzipped(nifti(noise(uid + s, (64, 64, 20))))
                 for s in SERIES
             },
         )
-    root = world.mr_rate / "MR-RATE-coreg"
+    root = world.scans / "MR-RATE-coreg"
     with HubServer(
         {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*.zip")}, "hf_test_login"
     ) as running:
@@ -47,10 +47,8 @@ def hub(world):
 def test_only_needed_members_are_fetched_once_through_pages_and_rate_limits(world, hub):
     hub.limit_once = ["/tree/", "/resolve/"]
     env = hub.environment(world.root / "home")
-    spawn("render", "--mr-rate", URL, env=env)
-    archives = [
-        zipfile.ZipFile(path) for path in world.mr_rate.rglob("*.zip") if D not in path.name
-    ]
+    spawn("render", "--scans", URL, env=env)
+    archives = [zipfile.ZipFile(path) for path in world.scans.rglob("*.zip") if D not in path.name]
     needed = sum(
         member.file_size
         for archive in archives
@@ -62,18 +60,17 @@ def test_only_needed_members_are_fetched_once_through_pages_and_rate_limits(worl
 
     hub.sent.clear()
     hub.commit = "d" * 40
-    assert "Drew 0 images" in spawn("render", "--mr-rate", URL, env=env).stdout and not hub.sent
+    assert "Drew 0 images" in spawn("render", "--scans", URL, env=env).stdout and not hub.sent
     assert (
-        "Drew 0 images"
-        in spawn("render", "--mr-rate", URL, env=env | {"HF_HUB_OFFLINE": "1"}).stdout
+        "Drew 0 images" in spawn("render", "--scans", URL, env=env | {"HF_HUB_OFFLINE": "1"}).stdout
     )
-    assert pixels(world.prepare(mr_rate=world.root / "nowhere")) == pixels(
+    assert pixels(world.prepare(scans=world.root / "nowhere")) == pixels(
         world.prepare(cache=world.root / "local")
     )
 
 
 def test_access_that_is_not_granted_is_said_plainly(world, hub):
-    done = spawn("render", "--mr-rate", URL, env=hub.environment(world.root, "hf_other"), expect=2)
+    done = spawn("render", "--scans", URL, env=hub.environment(world.root, "hf_other"), expect=2)
     assert (
         "not been granted access" in done.stderr
         and "Traceback" not in done.stderr
@@ -84,7 +81,7 @@ def test_access_that_is_not_granted_is_said_plainly(world, hub):
 def test_check_lists_the_exact_zips(world, hub):
     spawn(
         "check",
-        "--mr-rate",
+        "--scans",
         f"{URL}/mri",
         "--list-zips",
         "zips.txt",

@@ -50,26 +50,26 @@ def reads(monkeypatch):
 def test_mixed_zips_folders_and_links_are_found_from_any_level(world, expected, below):
     world.fill(studies=[A])
     write_study(
-        world.mr_rate, B, study_files(B) | {f"._{B}_coreg_flair-raw-axi.nii.gz": b"junk"}, "folders"
+        world.scans, B, study_files(B) | {f"._{B}_coreg_flair-raw-axi.nii.gz": b"junk"}, "folders"
     )
-    write_study(world.mr_rate, C, compression=zipfile.ZIP_DEFLATED)
-    batch = world.mr_rate / "MR-RATE-coreg/mri/batch00"
+    write_study(world.scans, C, compression=zipfile.ZIP_DEFLATED)
+    batch = world.scans / "MR-RATE-coreg/mri/batch00"
     (batch / D).symlink_to(write_study(world.root / "elsewhere", D, layout="folders"))
-    (batch.parent / "loop").symlink_to(world.mr_rate)
-    write_study(world.mr_rate, A, dict([study_files(A).popitem()]), "folders")  # half unzipped
-    assert pixels(world.prepare(mr_rate=world.mr_rate / below)) == expected
+    (batch.parent / "loop").symlink_to(world.scans)
+    write_study(world.scans, A, dict([study_files(A).popitem()]), "folders")  # half unzipped
+    assert pixels(world.prepare(scans=world.scans / below)) == expected
 
 
 @pytest.mark.parametrize("layout", ["folders", "patients"])
 def test_unwanted_studies_and_patients_are_not_entered(world, monkeypatch, layout):
-    write_study(world.mr_rate, A, layout=layout)
+    write_study(world.scans, A, layout=layout)
     for number, letter in enumerate("EFGHIJKL"):
-        write_study(world.mr_rate, letter * 10, {"x.nii.gz": b""}, layout, patient=str(number + 50))
+        write_study(world.scans, letter * 10, {"x.nii.gz": b""}, layout, patient=str(number + 50))
     entered, entries = [], discovery._entries
     monkeypatch.setattr(
         discovery, "_entries", lambda folder: entered.append(folder) or entries(folder)
     )
-    assert list(discovery.find_studies(str(world.mr_rate), {A: "1"}).locations) == [A]
+    assert list(discovery.find_studies(str(world.scans), {A: "1"}).locations) == [A]
     assert len(entered) <= 4
 
 
@@ -89,21 +89,21 @@ def test_only_views_that_survive_the_cap_are_drawn(world):
 
 def test_a_full_cache_outlives_mr_rate_but_a_partial_one_says_so(world, expected, monkeypatch):
     world.fill().prepare()
-    shutil.rmtree(world.mr_rate)
+    shutil.rmtree(world.scans)
     assert pixels(world.prepare()) == expected
     with pytest.raises(InputError, match="does not exist"):
         world.prepare(protocol="paper")
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     moved = shutil.move(world.cache, world.root / "moved")
-    assert pixels(world.prepare(mr_rate=None, cache=moved)) == expected
+    assert pixels(world.prepare(scans=None, cache=moved)) == expected
 
 
 @pytest.mark.parametrize("layout", ["zip", "folders"])
 def test_a_replaced_file_alone_is_drawn_again(world, reads, layout):
     before = pixels(world.fill([closed("x")], [A], layout=layout).prepare())["x"][1]
     name = f"{A}_coreg_flair-raw-axi.nii.gz"
-    times = {path: path.stat() for path in world.mr_rate.rglob("*")}
-    write_study(world.mr_rate, A, study_files(A) | {name: gzipped(nifti(noise("new")))}, layout)
+    times = {path: path.stat() for path in world.scans.rglob("*")}
+    write_study(world.scans, A, study_files(A) | {name: gzipped(nifti(noise("new")))}, layout)
     for path, status in times.items():
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     reads.clear()
@@ -126,12 +126,12 @@ def test_another_copy_is_not_filled_in_from_the_cache(world):
     world.fill().prepare()
     write_study(world.root / "other", A)
     with pytest.raises(InputError, match="lacks 3 of the 4"):
-        world.prepare(mr_rate=world.root / "other")
+        world.prepare(scans=world.root / "other")
 
 
 @pytest.mark.parametrize("native", [f"{A}.zip", f"{A}/img/x.nii.gz"])
 def test_the_native_space_repository_is_named(world, native):
-    path = world.fill(studies=[]).mr_rate / "mri/batch00" / native
+    path = world.fill(studies=[]).scans / "mri/batch00" / native
     path.parent.mkdir(parents=True)
     path.touch()
     with pytest.raises(InputError, match=r"native space.*MR-RATE-coreg"):
@@ -143,17 +143,17 @@ def test_no_mr_rate_and_an_unknown_rule_say_what_to_do(world, monkeypatch):
     with pytest.raises(InputError, match="'best_slice' in odd"):
         world.prepare()
     assert list(world.prepare(allow_missing=True)) == ["good"]
-    monkeypatch.delenv("BRAINTRACE_MR_RATE")
+    monkeypatch.delenv("BRAINTRACE_SCANS")
     with pytest.raises(InputError, match=r"not set.*Request access"):
-        world.fill().prepare(mr_rate=None, cache=world.root / "empty")
+        world.fill().prepare(scans=None, cache=world.root / "empty")
 
 
 def test_damage_is_named_the_rest_renders_and_the_next_run_does_what_is_left(
     world, braintrace, expected, reads
 ):
     name = f"{B}_coreg_flair-raw-axi.nii.gz"
-    write_study(world.fill().mr_rate, B, study_files(B) | {name: study_files(B)[name][:-999]})
-    write_study(world.mr_rate, D, {})
+    write_study(world.fill().scans, B, study_files(B) | {name: study_files(B)[name][:-999]})
+    write_study(world.scans, D, {})
     printed = braintrace("render", expect=3)
     assert (
         f"study {B}, {name}: the gzip data is truncated" in printed
@@ -167,11 +167,11 @@ def test_damage_is_named_the_rest_renders_and_the_next_run_does_what_is_left(
         "closed_6",
         "no_swi",
     }
-    write_study(world.mr_rate, B)
+    write_study(world.scans, B)
     reads.clear()
     world.prepare(item_ids=["case_1"])
     assert list(reads) == [name]
-    write_study(world.mr_rate, D)
+    write_study(world.scans, D)
     assert pixels(world.prepare()) == expected
 
 
@@ -204,7 +204,7 @@ def test_a_change_that_the_zips_checksum_misses_is_drawn_again(world):
     checksums, drawn = set(), []
     for seed in "ab":
         stored = gzip.compress(nifti(noise(seed, (8, 8, 8))).to_bytes(), 0, mtime=0)
-        path = write_study(world.mr_rate, A, {f"{A}_t1w-raw-axi.nii.gz": stored})
+        path = write_study(world.scans, A, {f"{A}_t1w-raw-axi.nii.gz": stored})
         checksums.add(zipfile.ZipFile(path).infolist()[0].CRC)
         drawn.append(pixels(world.prepare()))
     assert len(checksums) == 1 and drawn[0] != drawn[1]

@@ -189,13 +189,11 @@ class World:
     root: Path
 
     def __post_init__(self):
-        self.items, self.mr_rate, self.cache = (
-            self.root / name for name in ("items", "mr", "cache")
-        )
+        self.items, self.scans, self.cache = (self.root / name for name in ("items", "mr", "cache"))
 
     @property
     def places(self):
-        return {"items": self.items, "mr_rate": self.mr_rate, "cache": self.cache}
+        return {"items": self.items, "scans": self.scans, "cache": self.cache}
 
     @property
     def environment(self):
@@ -204,7 +202,7 @@ class World:
     def fill(self, rows=None, studies=(A, B, C, D), **how):
         write_items(self.items, rows or standard_rows())
         for uid in studies:
-            write_study(self.mr_rate, uid, **how)
+            write_study(self.scans, uid, **how)
         return self
 
     def select(self, **settings):

@@ -35,7 +35,7 @@ def small_world(root, rows=None):
     world = World(root).fill(rows, studies=[])
     for uid, layout in zip((A, B, C, D), ("zip", "zip", "folders", "zip"), strict=True):
         files = {name: gzipped(nifti(noise(name, (5, 6, 4)))) for name in study_files(uid)}
-        write_study(world.mr_rate, uid, files, layout)
+        write_study(world.scans, uid, files, layout)
     return world
 
 

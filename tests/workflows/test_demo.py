@@ -76,11 +76,11 @@ def reader(given):
 def read(demo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     # As from reports alone: with a place, an item is drawn upright under both protocols.
-    findings = read_jsonl(demo.mr_rate / "findings.jsonl")
+    findings = read_jsonl(demo.scans / "findings.jsonl")
     for seen in (seen for finding in findings for seen in finding["observations"]):
         del seen["place"]
     unplaced = write_jsonl(folder / "findings.jsonl", findings)
-    options = BuildOptions(metadata=demo.mr_rate / "MR-RATE", findings=unplaced, per_template=24)
+    options = BuildOptions(metadata=demo.scans / "MR-RATE", findings=unplaced, per_template=24)
     build(folder / "items", options, Settings.resolve(**demo.places))
     ids = [
         r.id

@@ -61,7 +61,7 @@ def test_a_cluster_finishes_when_a_worker_is_killed_midway(world):
 
 def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
     presented = world.fill().prepare(volumes=True, protocol="paper")
-    braintrace("render", "--export", "out", "--protocol", "paper")
+    braintrace("export", "--format", "authors", "--out", "out", "--protocol", "paper")
     out = world.root / "out"
     manifest = json.loads((out / "manifest.json").read_text())
     files = {
@@ -82,7 +82,7 @@ def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
     )
     assert len(list((out / "images/case_1").iterdir())) == 27
     assert "other settings" in braintrace(
-        "render", "--export", "out", "--protocol", "corrected", expect=2
+        "export", "--format", "authors", "--out", "out", "--protocol", "corrected", expect=2
     )
 
 
@@ -92,7 +92,7 @@ def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
 @pytest.mark.parametrize("column", ["image_relpaths", "volume_relpath"])
 def test_export_refuses_a_path_that_leads_outside(world, braintrace, column, path):
     world.fill([three_d(closed("x")) | {column: [path] if column == "image_relpaths" else path}])
-    assert "leads outside" in braintrace("render", "--export", "out", expect=2)
+    assert "leads outside" in braintrace("export", "--format", "authors", "--out", "out", expect=2)
     assert not (world.root / "out").exists() and not (world.root / "escape").exists()
 
 
@@ -108,7 +108,7 @@ def test_check_reports_what_is_there_and_what_to_do(world, braintrace):
     ):
         assert text in printed
     assert (world.root / "zips.txt").read_text() == f"mri/*/{B}_coreg.zip\n"
-    write_study(world.mr_rate, B, layout="merged")
+    write_study(world.scans, B, layout="merged")
     printed = braintrace("check")
     assert (
         "merged (1)" in printed
@@ -125,7 +125,7 @@ def test_check_counts_orientation_faults_from_headers(world, braintrace):
     )
     for uid, storage in ((A, "LAS"), (B, "RAS"), (C, "PSR")):
         files = study_files(uid, storage=storage, spacing=(1, 1, 5))
-        write_study(world.mr_rate, uid, {name: content[:5000] for name, content in files.items()})
+        write_study(world.scans, uid, {name: content[:5000] for name, content in files.items()})
     printed = " ".join(braintrace("check", "--orientation").split())
     for text in (
         "image's left) 2 (50.0%)",

@@ -86,7 +86,7 @@ def test_a_new_folder_asks_again_and_an_old_one_refuses_other_settings(server, b
 
 def test_a_replaced_scan_is_asked_about_again(world, server, braintrace, flags):
     braintrace(*flags, "--config", "3D", "--out", "run")
-    write_study(world.mr_rate, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
+    write_study(world.scans, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
     assert "has changed since" not in (world.root / "run/report.html").read_text()
     braintrace("report", "run")
     assert "2 instances has changed since" in (world.root / "run/report.html").read_text()
@@ -312,7 +312,7 @@ def test_a_server_that_refuses_everything_is_a_wrong_setting_not_a_score(
 
 def test_a_reply_to_a_replaced_scan_is_not_revived_by_score(world, server, braintrace, flags):
     braintrace(*flags, "--config", "3D", "--out", "run")
-    write_study(world.mr_rate, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
+    write_study(world.scans, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
     server.respond = lambda body: failure(500) if body["model"] == "m" else answer(body)
     braintrace(*flags, "--config", "3D", "--out", "run", expect=3)
     assert "2 of 3 instances are pending" in braintrace("score", "run", expect=3)

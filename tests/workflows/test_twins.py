@@ -52,7 +52,7 @@ def test_a_mirrored_twin_is_what_the_mirrored_patient_would_show(world, storage,
     name, voxels = f"{A}_t1w-raw-axi.nii.gz", noise("head")
 
     def shown(stored, **more):
-        write_study(world.mr_rate, A, {name: gzipped(nifti(stored, (1, 1, 2), storage))})
+        write_study(world.scans, A, {name: gzipped(nifti(stored, (1, 1, 2), storage))})
         return world.prepare(protocol=protocol, volumes=True, **more)
 
     plain, twin, expected = shown(voxels), shown(voxels, ablation="mirrored"), shown(voxels[::-1])
@@ -141,7 +141,7 @@ def test_the_command_lists_pays_once_and_leaves_out_pairs_that_words_would_tell_
         closed("side", **SIDES),
     ]
     world.fill(rows, [A, B])
-    write_study(world.mr_rate, C, study_files(C, ["flair-raw-axi"]))
+    write_study(world.scans, C, study_files(C, ["flair-raw-axi"]))
     assert "2 instances have the twin reversed" in braintrace("check", "--list-twins", "listed.csv")
     braintrace("run", *server.as_model_and_judge, "--protocol", "corrected", "--out", "run")
     for is_first in (True, False):

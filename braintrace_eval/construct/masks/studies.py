@@ -15,9 +15,8 @@ from braintrace_eval.construct.facts import (
     Section,
     Side,
 )
-from braintrace_eval.construct.templates.readings import MANY
-from braintrace_eval.imaging.geometry import RAS_AXIS, Geometry
-from braintrace_eval.imaging.grid import Grid, Point
+from braintrace_eval.construct.templates.answer_rules import MANY
+from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
 from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
 from braintrace_eval.imaging.midline import Midline, find_midline
@@ -52,7 +51,7 @@ class MaskedStudy:
 
     def covers(self, region: Lesion) -> bool:
         """Not where the scan is padding, as when a short slab was resampled to a taller grid."""
-        stored = Geometry.of(self.scan.header).in_ras(self.scan.stored)[tuple(region.voxels.T)]
+        stored = Grid.of(self.scan.header).in_ras(self.scan.stored)[tuple(region.voxels.T)]
         return bool(np.mean(np.nan_to_num(self.scan.scaled(stored)) != 0) > 0.5)
 
     def place(self, point: Point, **more: object) -> Place:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from braintrace_eval.construct.phantom.histories import SITES, History, Visit
+from braintrace_eval.construct.phantom.histories import SITES, History, PhantomStudy
 
 Labels = NDArray[np.uint8]
 Field = NDArray[Any]
@@ -108,7 +108,7 @@ def lesion_point(history: History) -> tuple[float, float, float]:
     return -x if history.side == "left" else x, y, 0
 
 
-def lesion_centres(history: History, visit: Visit) -> list[tuple[float, float]]:
+def lesion_centres(history: History, visit: PhantomStudy) -> list[tuple[float, float]]:
     """The main focus, then small ones on the same side and apart from it."""
     sign = -1 if history.side == "left" else 1
     x, y = SITES[history.region]
@@ -118,7 +118,7 @@ def lesion_centres(history: History, visit: Visit) -> list[tuple[float, float]]:
     return [(sign * float(a), float(b)) for a, b in [(x, y), *others][: visit.foci]]
 
 
-def tissues(base: Labels, history: History, visit: Visit) -> Labels:
+def tissues(base: Labels, history: History, visit: PhantomStudy) -> Labels:
     """One study's labels: the measured structures added, and all pushed aside by a mass."""
     labels, scale = base.copy(), visit.ventricle_scale
     for sign, bias, ventricle, hippocampus in (
@@ -144,7 +144,7 @@ def tissues(base: Labels, history: History, visit: Visit) -> Labels:
     return labels
 
 
-def _lesion_radius(history: History, visit: Visit) -> Field:
+def _lesion_radius(history: History, visit: PhantomStudy) -> Field:
     """Below 1 inside a focus. The main one's largest diameter is `size_mm`."""
     radius = np.full(SHAPE, np.inf, np.float32)
     for number, (x, y) in enumerate(lesion_centres(history, visit)):
@@ -157,12 +157,12 @@ def _lesion_radius(history: History, visit: Visit) -> Field:
     return radius
 
 
-def lesion_mask(labels: Labels, history: History, visit: Visit) -> Labels:
+def lesion_mask(labels: Labels, history: History, visit: PhantomStudy) -> Labels:
     return ((_lesion_radius(history, visit) < 1) & (labels >= Tissue.FLUID)).astype(np.uint8)
 
 
 def contrasts(
-    labels: Labels, history: History, visit: Visit, rng: np.random.Generator
+    labels: Labels, history: History, visit: PhantomStudy, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:
     """T1 is after contrast. Every lesion is bright on FLAIR."""
     radius, disease = _lesion_radius(history, visit), history.disease

@@ -55,7 +55,7 @@ _STORAGE_ORDERS = ("LAS", "RAS", "LAS", "RAS", "RAS", "LAS", "PSR")
 
 
 @dataclass(frozen=True)
-class Visit:
+class PhantomStudy:
     study_uid: str
     day: int
     size_mm: int
@@ -78,7 +78,7 @@ class History:
     region: Region
     head_scale: float
     left_bias: float  # how much wider the left ventricle and hippocampus are than the right
-    visits: tuple[Visit, ...]
+    visits: tuple[PhantomStudy, ...]
 
 
 def history(number: int, seed: int) -> History:
@@ -87,7 +87,7 @@ def history(number: int, seed: int) -> History:
     disease, day, visits = DISEASES[number % len(DISEASES)], 0, []
     for at, size in enumerate(COURSES[number % len(COURSES)]):
         visits.append(
-            Visit(
+            PhantomStudy(
                 study_uid=SYNTHETIC_PREFIX
                 + "".join(rng.choices("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", k=7)),
                 day=day,

@@ -2,10 +2,10 @@
 
 from braintrace_eval.construct.facts import Change, Finding, Observation, Place
 from braintrace_eval.construct.phantom.anatomy import lesion_point
-from braintrace_eval.construct.phantom.histories import History, Visit
+from braintrace_eval.construct.phantom.histories import History, PhantomStudy
 
 
-def _change(before: Visit | None, visit: Visit) -> Change | None:
+def _change(before: PhantomStudy | None, visit: PhantomStudy) -> Change | None:
     if before is None or not (before.size_mm or visit.size_mm):
         return None
     if not (before.size_mm and visit.size_mm):
@@ -14,7 +14,7 @@ def _change(before: Visit | None, visit: Visit) -> Change | None:
     return "increased" if growth > 0 else "decreased" if growth < 0 else "stable"
 
 
-def _observation(history: History, before: Visit | None, visit: Visit) -> Observation:
+def _observation(history: History, before: PhantomStudy | None, visit: PhantomStudy) -> Observation:
     disease, change = history.disease, _change(before, visit)
     site = f"{history.side} {history.region}"
     point = lesion_point(history)
@@ -64,7 +64,7 @@ def finding(history: History) -> Finding:
     )
 
 
-def impression(history: History, visit: Visit) -> str:
+def impression(history: History, visit: PhantomStudy) -> str:
     if not visit.size_mm:
         return "No focal abnormality."
     disease = history.disease

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX
 from braintrace_eval.construct.phantom import anatomy, reports
-from braintrace_eval.construct.phantom.histories import History, Visit, history
-from braintrace_eval.feedback import progress
+from braintrace_eval.construct.phantom.histories import History, PhantomStudy, history
 from braintrace_eval.files import write_atomically, write_lines
+from braintrace_eval.progress import progress
 from braintrace_eval.tables import write_table
 from braintrace_eval.threads import in_threads, usable_cores
 
@@ -100,7 +100,7 @@ def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None
     write_table(folder / "scans.csv", ["patient", "study", "day", "sequence", "path", "mask"], rows)
 
 
-def _metadata(history: History, visit: Visit, series: str) -> list[object]:
+def _metadata(history: History, visit: PhantomStudy, series: str) -> list[object]:
     vendor, tesla = _SCANNERS[history.number % len(_SCANNERS)]
     taken = date(2001, 1, 1) + timedelta(37 * history.number + visit.day)
     age = 24 + 13 * history.number % 60 + visit.day // 365

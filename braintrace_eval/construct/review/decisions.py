@@ -17,8 +17,8 @@ from braintrace_eval.construct.review.sheets import (
     refuse_corrections,
 )
 from braintrace_eval.errors import some
-from braintrace_eval.feedback import log
 from braintrace_eval.items import Reference
+from braintrace_eval.progress import log
 
 CONFLICT = "the reviewers' decisions conflict, so it is held back"
 

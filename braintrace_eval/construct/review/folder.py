@@ -13,9 +13,9 @@ from braintrace_eval.construct.review.sheets import (
 )
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.errors import some
-from braintrace_eval.feedback import log
 from braintrace_eval.files import digest, read_bytes, write_atomically
 from braintrace_eval.items import Reference
+from braintrace_eval.progress import log
 from braintrace_eval.tables import TABLES
 
 _COPIES = "earlier-reviews"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.construct.drafts import CHECKED, QUOTES
+from braintrace_eval.construct.candidates import CHECKED, QUOTES
 from braintrace_eval.construct.quotes import Quote
 from braintrace_eval.construct.review.decisions import Decisions
 from braintrace_eval.files import write_atomically

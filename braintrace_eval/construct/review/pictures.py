@@ -15,8 +15,7 @@ from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.prompts import slice_caption
 from braintrace_eval.evidence.render import render_study
 from braintrace_eval.evidence.views import View
-from braintrace_eval.imaging.geometry import RAS_AXIS
-from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.grid import RAS_AXIS, Grid
 from braintrace_eval.imaging.overlays import extent_mm, outline_svg
 from braintrace_eval.imaging.slices import Cut, upright_position
 from braintrace_eval.items import Question

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from braintrace_eval.construct.facts import Region, Side, Signal
-from braintrace_eval.construct.templates import readings, subjects
+from braintrace_eval.construct.templates import answer_rules, subjects
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.items import shuffled
@@ -49,12 +49,12 @@ CLOSED = [
     ),
     Template(
         "L1.4", "Det", subjects.each_mention, "Does this study show any {s.name}?",
-        lambda s: readings.yes_or_no(s.now.present), _YES_NO,
+        lambda s: answer_rules.yes_or_no(s.now.present), _YES_NO,
         question_on_masks="Does this study show any lesion?",
     ),
     Template(
         "L2.1", "Burd", subjects.each_sighting, "How many separate foci make up the {s.name}?",
-        readings.count_bucket, ("1", "2", "3", "4 or more"), has_3d_variant=True,
+        answer_rules.count_bucket, ("1", "2", "3", "4 or more"), has_3d_variant=True,
         needs="every focus", question_on_masks="How many separate lesions does this study show?",
     ),
     Template(
@@ -64,7 +64,7 @@ CLOSED = [
     ),
     Template(
         "L2.3", "Burd", subjects.each_sighting, "What is the largest diameter of the {s.name}?",
-        readings.size_bucket, readings.SIZES, has_3d_variant=True, needs="scale",
+        answer_rules.size_bucket, answer_rules.SIZES, has_3d_variant=True, needs="scale",
     ),
     Template(
         "L2.4", "App", subjects.each_sighting,
@@ -80,33 +80,33 @@ CLOSED = [
         "L2.7", "Loc", subjects.each_structure,
         "In this cohort, the quartiles of {s.structure} volume are {s.cut_points} mL. "
         "Where does this study's fall?",
-        readings.quartile, readings.QUARTILES, ("t1w",), "tri_plane_key_slices", ANY_PLANE,
+        answer_rules.quartile, answer_rules.QUARTILES, ("t1w",), "tri_plane_key_slices", ANY_PLANE,
         has_3d_variant=True, needs="scale",
     ),
     Template(
         "L2.8", "Loc", subjects.each_structure_pair,
         "How does the volume of the {s.structure} compare between the patient's two sides?",
-        readings.asymmetry, ("left larger", "right larger", "about equal"), ("t1w", "t2w"),
+        answer_rules.asymmetry, ("left larger", "right larger", "about equal"), ("t1w", "t2w"),
         has_3d_variant=True,
     ),
     Template(
         "L3.1", "Quant", subjects.each_interval,
         "From TP0 to TP1, what happened to the size of the {s.name}?",
-        lambda s: readings.size_change(*s.seen), readings.DIRECTIONS, ("t2w", "flair"),
+        lambda s: answer_rules.size_change(*s.seen), answer_rules.DIRECTIONS, ("t2w", "flair"),
         has_3d_variant=True,
     ),
     Template(
         "L3.2", "Event", subjects.each_interval, "Is the {s.name} at TP1 new since TP0?",
-        readings.is_new, _YES_NO, ("t2w", "flair"),
+        answer_rules.is_new, _YES_NO, ("t2w", "flair"),
     ),
     Template(
         "L3.3", "Event", subjects.each_interval, "Has the {s.name} of TP0 gone by TP1?",
-        readings.has_gone, _YES_NO, ("t2w", "flair"),
+        answer_rules.has_gone, _YES_NO, ("t2w", "flair"),
     ),
     Template(
         "L3.4", "Quant", subjects.each_interval,
         "Compare the contrast uptake of the {s.name} at TP0 and TP1. Which statement holds?",
-        readings.enhancement_change,
+        answer_rules.enhancement_change,
         ("began to enhance", "stopped enhancing", "enhances at both studies",
          "enhances at neither study"),
         ("t1w",), needs="contrast",
@@ -114,34 +114,34 @@ CLOSED = [
     Template(
         "L3.5", "Effect", subjects.each_interval,
         "From TP0 to TP1, what happened to the mass effect of the {s.name}?",
-        readings.mass_effect_change, readings.DIRECTIONS, ("t2w", "flair"),
+        answer_rules.mass_effect_change, answer_rules.DIRECTIONS, ("t2w", "flair"),
     ),
     Template(
         "L3.7", "Effect", subjects.each_structure_interval,
         "From TP0 to TP1, what happened to the volume of the {s.structure}?",
-        readings.structure_change, readings.DIRECTIONS, ("t1w",), has_3d_variant=True,
+        answer_rules.structure_change, answer_rules.DIRECTIONS, ("t1w",), has_3d_variant=True,
     ),
     Template(
         "L4.1", "Traj", subjects.each_course,
         "Over all these studies, which word fits the size of the {s.name}?",
-        readings.lesion_course, readings.COURSES, ("t2w", "flair"), has_3d_variant=True,
+        answer_rules.lesion_course, answer_rules.COURSES, ("t2w", "flair"), has_3d_variant=True,
     ),
     Template(
         "L4.2", "Time", subjects.each_course, "At which study is the {s.name} first seen?",
-        readings.first_appearance, _timepoints,
+        answer_rules.first_appearance, _timepoints,
     ),
     Template(
         "L4.3", "Time", subjects.each_course, "At which study is the {s.name} largest?",
-        readings.peak, _timepoints, ("flair",), "full_3d_volume",
+        answer_rules.peak, _timepoints, ("flair",), "full_3d_volume",
     ),
     Template(
         "L4.5", "Resp", subjects.each_course,
         "Taking the {s.name} as the only target, which RANO-like category fits the latest study?",
-        readings.response, readings.RESPONSES, ("t1w", "flair"), needs="contrast",
+        answer_rules.response, answer_rules.RESPONSES, ("t1w", "flair"), needs="contrast",
     ),
     Template(
         "L4.6", "Traj", subjects.each_structure_course,
         "Over all these studies, which word fits the volume of the {s.structure}?",
-        readings.structure_course, readings.COURSES, ("t1w",), has_3d_variant=True,
+        answer_rules.structure_course, answer_rules.COURSES, ("t1w",), has_3d_variant=True,
     ),
 ]  # fmt: skip

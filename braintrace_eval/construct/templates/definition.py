@@ -16,7 +16,7 @@ class Fact(NamedTuple):
     pattern: str
 
 
-class Essay(NamedTuple):
+class WrittenAnswer(NamedTuple):
     """The truth of an open question. Its first fact is the critical one."""
 
     reference: str
@@ -27,7 +27,7 @@ class Essay(NamedTuple):
 class Step(NamedTuple):
     question: str
     timepoints: Sequence[int]
-    essay: Essay
+    written: WrittenAnswer
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Template:
     sub_category: str | None
     subjects: Callable[[Patient], Subjects]
     question: str
-    answer: Callable[[Subject], str | Essay | list[Step] | None]
+    answer: Callable[[Subject], str | WrittenAnswer | list[Step] | None]
     options: Sequence[str] | Callable[[Subject], Sequence[str]] = ()
     sequences: tuple[str, ...] = ("flair",)
     rule: str = PER_STUDY

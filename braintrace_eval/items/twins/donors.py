@@ -11,11 +11,11 @@ Item = Sequence[Question]  # one question, or a case's steps
 
 def _shape(item: Item) -> Hashable:
     """All that decides which images there are, but for whose they are."""
-    first, framing = item[0], item[0].framing
-    planned = framing and (
-        tuple((each.study, each.sequence, each.plane) for each in framing.slices),
-        framing.ruler,
-        bool(framing.corners),
+    first, view_spec = item[0], item[0].view_spec
+    planned = view_spec and (
+        tuple((each.study, each.sequence, each.plane) for each in view_spec.slices),
+        view_spec.ruler,
+        bool(view_spec.corners),
     )
     studies = frozenset(each.position for step in item for each in step.timepoints)
     return studies, first.rule, first.sequences, first.planes, planned

@@ -12,13 +12,13 @@ from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Reply
 
 
-class Line(BaseModel):
+class JobLine(BaseModel):
     request: str  # a hash of all that is asked, and of whom
     parameters: dict[str, Any]
     most: Usage  # that it can cost
 
 
-class Setback(BaseModel):
+class BatchError(BaseModel):
     """Why a line has no reply. Only after an ordinary one is it sent again in the same run."""
 
     reason: str
@@ -30,12 +30,12 @@ class Job(BaseModel):
     name: str  # ours, which is in each line's custom_id
     role: Role
     created: float
-    lines: list[Line]  # emptied once the job has ended
+    lines: list[JobLine]  # emptied once the job has ended
     newest_before: float | None = None  # when the provider's last job before this one was made
     id: str | None = None  # the provider's; until it is known, the job may or may not exist
     has_ended: bool = False
     is_deleted: bool = False  # at the provider, with its files
-    results: dict[str, Reply | Setback] = {}  # by request; kept until the run has used them
+    results: dict[str, Reply | BatchError] = {}  # by request; kept until the run has used them
     usage: list[Usage] = []
     refused: list[str] = []  # parameters that the server turned out not to take
     asked_of: str = ""  # a hash of the model and its settings

@@ -4,23 +4,25 @@ import json
 from collections.abc import Iterable
 
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.models.batch.jobs import Job, Line, Setback
+from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine
 from braintrace_eval.models.batch.service import LineResult, Status
 from braintrace_eval.models.failures import quoted
 from braintrace_eval.models.hosted import GARBAGE, HostedChat
 from braintrace_eval.models.model import Failure, Reply
 
 
-def as_setback(failure: Failure) -> Setback:
+def as_batch_error(failure: Failure) -> BatchError:
     if failure.stop:
         can_go_on_later = isinstance(failure.stop, IncompleteError)
-        return Setback(reason=failure.reason, kind="stops" if can_go_on_later else "wrong_setting")
+        return BatchError(
+            reason=failure.reason, kind="stops" if can_go_on_later else "wrong_setting"
+        )
     if failure.kind == "limit" or failure.kind == "rejected":
-        return Setback(reason=failure.reason, kind=failure.kind)
-    return Setback(reason=failure.reason)
+        return BatchError(reason=failure.reason, kind=failure.kind)
+    return BatchError(reason=failure.reason)
 
 
-def _of_line(chat: HostedChat, line: Line, result: LineResult) -> Reply | Failure:
+def _of_line(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Failure:
     if result.status != 200:
         body = json.dumps(result.body)
         if chat.learn(result.status, body, line.parameters):
@@ -32,23 +34,23 @@ def _of_line(chat: HostedChat, line: Line, result: LineResult) -> Reply | Failur
         return Failure("the batch job's result is not a chat completion")
 
 
-def _of_the_rest(chat: HostedChat, job: Job, status: Status) -> Setback:
+def _of_the_rest(chat: HostedChat, job: Job, status: Status) -> BatchError:
     """For the lines that have no result. What is said of a whole job is never a model's fault."""
     if status.was_cancelled:
         reason = f"The batch job {job.id} was cancelled. Run this again to send what it left."
-        return Setback(reason=reason, kind="stops")
+        return BatchError(reason=reason, kind="stops")
     if status.error is None:
-        return Setback(reason=f"the batch job {job.id} ended without it ({status.description})")
+        return BatchError(reason=f"the batch job {job.id} ended without it ({status.description})")
     failure = chat.read_error(400, status.error)
     if isinstance(failure, Failure) and failure.stop:
-        return as_setback(failure)
-    return Setback(reason=f"the batch job {job.id} failed ({quoted(status.error)})")
+        return as_batch_error(failure)
+    return BatchError(reason=f"the batch job {job.id} failed ({quoted(status.error)})")
 
 
 def as_ended(chat: HostedChat, job: Job, status: Status, results: Iterable[LineResult]) -> Job:
     given = {result.custom_id: result for result in results}
     chat.has_answered |= any(result.status == 200 for result in given.values())
-    outcomes: dict[str, Reply | Setback] = {}
+    outcomes: dict[str, Reply | BatchError] = {}
     rest, paid = _of_the_rest(chat, job, status), []
     for position, line in enumerate(job.lines):
         if (result := given.get(job.custom_id(position))) is None:
@@ -57,7 +59,7 @@ def as_ended(chat: HostedChat, job: Job, status: Status, results: Iterable[LineR
         outcome = _of_line(chat, line, result)
         usage = outcome.usage and outcome.usage.model_copy(update={"batch": True})
         if isinstance(outcome, Failure):
-            outcomes[line.request] = as_setback(outcome)
+            outcomes[line.request] = as_batch_error(outcome)
         else:
             usage = usage or line.most
             update = {"parameters": line.parameters, "usage": usage}

@@ -10,11 +10,11 @@ from itertools import islice
 from typing import Any
 
 from braintrace_eval.errors import explain
-from braintrace_eval.feedback import log
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.progress import log
 from braintrace_eval.settings import arguments_in
 
 # A greedy model can repeat itself within a string until its tokens run out.

@@ -8,8 +8,8 @@ from pathlib import Path
 from xxhash import xxh3_128
 
 from braintrace_eval.errors import InputError, explain
-from braintrace_eval.feedback import progress
 from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.progress import progress
 from braintrace_eval.settings import Settings, arguments_in
 
 _HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")

@@ -30,7 +30,9 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
 
     def render(id_: str) -> Presentation:
         with of_patient[questions[id_].patient_id], workers:  # so shared images are drawn once
-            presented, damaged = selection.evidence.prepare_sound([questions[id_]])
+            presented, damaged = selection.evidence.render_valid(
+                [questions[id_]], in_parallel=False
+            )
         for damage in damaged.values():
             raise DamagedStudiesError(damage)
         return presented[id_]

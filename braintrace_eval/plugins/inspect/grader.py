@@ -17,8 +17,8 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Response
 from braintrace_eval.runs.inspect_logs import read_output
 from braintrace_eval.scoring import Judge, make_judge
-from braintrace_eval.scoring.judge_models import decoding_of_judge, is_unasked_host, served_judge
-from braintrace_eval.scoring.model_judge import ModelJudge
+from braintrace_eval.scoring.judge.backends import decoding_of_judge, is_unasked_host, served_judge
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.settings import Settings
 
 ROLE = "grader"

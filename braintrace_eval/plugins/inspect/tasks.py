@@ -15,7 +15,7 @@ from braintrace_eval.models.options import MAX_TOKENS
 from braintrace_eval.plugins.inspect.evidence import evidence
 from braintrace_eval.plugins.inspect.scoring import braintrace
 from braintrace_eval.runs.inspect_logs import OUR_KEY
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
 
 

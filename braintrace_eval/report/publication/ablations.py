@@ -7,14 +7,19 @@ from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Difference, holm, paired
 from braintrace_eval.analysis.figures import Outcome, outcome
+from braintrace_eval.evidence.ablations import WITHHOLDING
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
-from braintrace_eval.report.publication.grids import Grid, GridCell, GridRow, Publication
+from braintrace_eval.report.publication.grids import (
+    Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
+)
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.comparable import is_variant_of
 
-_NAMES = {"latest_only": "latest study only", "t2_only": "T2 only", "no_image": "no image"}
 _NOTES = (
     "Percent right on closed items, and its paired drop in points with a 95% interval "
     "over patients. Holm's method corrects over the ablations of one run and sample.",
@@ -48,7 +53,7 @@ def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
 def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], set[str] | None]]:
     """What `braintrace ablate` left in the run's folder, and its ablations among the others."""
     for finished in sorted(run.path.glob("ablations/*/ablations.json")):
-        folders = [RunFolder(finished.parent / name) for name in _NAMES]
+        folders = [RunFolder(finished.parent / name) for name in WITHHOLDING]
         kind, _, seed = finished.parent.name.partition("-seed-")
         sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
         ablated = (folder.load() for folder in folders if folder.is_scored())
@@ -65,7 +70,11 @@ def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], 
     ]
     is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
     if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
-        yield "shared items", [other for other in same_model if other.info.ablation in _NAMES], None
+        yield (
+            "shared items",
+            [other for other in same_model if other.info.ablation in WITHHOLDING],
+            None,
+        )
 
 
 def _drops(comparison: Comparison) -> Iterator[_Drop]:
@@ -83,12 +92,17 @@ def _drops(comparison: Comparison) -> Iterator[_Drop]:
                 )
 
 
-def _row(drop: _Drop) -> GridRow:
+def _row(drop: _Drop) -> ResultsRow:
     test = drop.test
-    before = [_NAMES[drop.ablation], f"{test.n:,}", percent(test.first), percent(test.second)]
-    paired_drop = GridCell(percent(test.difference), span(test.ci95))
-    cells = [*map(GridCell, before), paired_drop, GridCell(p_value(drop.p_holm))]
-    return GridRow(drop.name, cells, [drop.sample, *drop.remarks])
+    before = [
+        WITHHOLDING[drop.ablation].title,
+        f"{test.n:,}",
+        percent(test.first),
+        percent(test.second),
+    ]
+    paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
+    cells = [*map(ResultsCell, before), paired_drop, ResultsCell(p_value(drop.p_holm))]
+    return ResultsRow(drop.name, cells, [drop.sample, *drop.remarks])
 
 
 def _record(drop: _Drop) -> dict[str, object]:
@@ -123,9 +137,11 @@ def ablation_results(comparison: Comparison) -> Publication:
         notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
         for row in PAPER_ABLATIONS:
             scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
-            cells = map(GridCell, [_NAMES[row.ablation], str(row.n), *scores, ABSENT])
-            reported.append(GridRow(row.name, list(cells), ["matched"]))
+            cells = map(ResultsCell, [WITHHOLDING[row.ablation].title, str(row.n), *scores, ABSENT])
+            reported.append(ResultsRow(row.name, list(cells), ["matched"]))
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
     columns = ["Ablation", "Items", "Full evidence", "Ablated", "Drop", "p (Holm)"]
-    grid = Grid("ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported)
+    grid = ResultsTable(
+        "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
+    )
     return Publication("ablations", [grid], records)

@@ -9,28 +9,28 @@ from braintrace_eval.files import write_atomically
 from braintrace_eval.report.formats import Table, markdown_text
 from braintrace_eval.report.publication.grids import (
     PAPERS_ROWS,
-    Grid,
-    GridCell,
-    GridRow,
     Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
 )
 from braintrace_eval.report.publication.latex import as_latex, pair_table_as_latex
 from braintrace_eval.tables import write_table
 
 
-def _markdown_cell(cell: GridCell) -> str:
+def _markdown_cell(cell: ResultsCell) -> str:
     text = markdown_text(cell.text)
     text = f"**{text}**{cell.mark}" if cell.is_best else f"{text}{cell.mark}"
     return f"{text} ({cell.interval})" if cell.interval else text
 
 
-def _markdown_row(row: GridRow) -> list[str]:
+def _markdown_row(row: ResultsRow) -> list[str]:
     name = f"{row.name} ({', '.join(row.remarks)})" if row.remarks else row.name
     return [markdown_text(name), *map(_markdown_cell, row.cells)]
 
 
-def _as_markdown(grid: Grid) -> str:
-    def table(*rows: GridRow) -> str:
+def _as_markdown(grid: ResultsTable) -> str:
+    def table(*rows: ResultsRow) -> str:
         header = ["Model", *map(markdown_text, grid.columns)]
         return tabulate(map(_markdown_row, rows), header, "github", disable_numparse=True)
 

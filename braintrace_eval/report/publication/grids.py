@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import ABSENT, percent, span
 
 HIGHER, LOWER = "↑", "↓"
 PAPERS_ROWS = "Reported by the paper, not verified"
 
 
-class GridCell(NamedTuple):
+class ResultsCell(NamedTuple):
     text: str
     interval: str = ""
     is_best: bool = False
     mark: str = ""  # HIGHER or LOWER than the baseline
 
     @classmethod
-    def of(cls, figure: Figure | None) -> "GridCell":
+    def of(cls, figure: MetricValue | None) -> "ResultsCell":
         if figure is None:
             return cls(ABSENT)
         if figure.value is None:
@@ -25,25 +25,25 @@ class GridCell(NamedTuple):
         return cls(percent(figure.value), span(figure.ci95))
 
 
-class GridRow(NamedTuple):
+class ResultsRow(NamedTuple):
     name: str
-    cells: Sequence[GridCell]
+    cells: Sequence[ResultsCell]
     remarks: Sequence[str] = ()
 
 
-class Grid(NamedTuple):
+class ResultsTable(NamedTuple):
     key: str
     title: str
     notes: Sequence[str]
     columns: Sequence[str]
-    runs: Sequence[GridRow]
-    baselines: Sequence[GridRow] = ()
-    reported: Sequence[GridRow] = ()
+    runs: Sequence[ResultsRow]
+    baselines: Sequence[ResultsRow] = ()
+    reported: Sequence[ResultsRow] = ()
 
 
 class Publication(NamedTuple):
     """The content of NAME.tex and NAME.md, and the unrounded rows of NAME.csv."""
 
     name: str
-    grids: Sequence[Grid]
+    grids: Sequence[ResultsTable]
     records: Sequence[dict[str, object]]

@@ -10,9 +10,9 @@ from braintrace_eval.report.publication.grids import (
     HIGHER,
     LOWER,
     PAPERS_ROWS,
-    Grid,
-    GridCell,
-    GridRow,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
 )
 
 # LaTeX makes \@nodocument harmless once a document has begun.
@@ -66,7 +66,7 @@ def _wrapped(text: str) -> list[str]:
     return list(map(_text, textwrap.wrap(text, _LONGEST_LINE, break_long_words=False)))
 
 
-def _cell(cell: GridCell) -> str:
+def _cell(cell: ResultsCell) -> str:
     lines = [_with_minus_signs(line) for line in _wrapped(cell.text)]
     if cell.is_best:
         lines = [rf"\textbf{{{line}}}" for line in lines]
@@ -81,14 +81,14 @@ def _with_minus_signs(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
 
 
-def _row(row: GridRow) -> str:
+def _row(row: ResultsRow) -> str:
     name = rf"\raggedright {_name(row.name)}"
     if row.remarks:
         name += rf" {{\scriptsize({', '.join(map(_name, row.remarks))})}}"
     return " & ".join([name, *map(_cell, row.cells)]) + r" \\"
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: ResultsTable) -> str:
     width = len(grid.columns)
     name_share = min(0.3, max(0.17, 0.98 - _COLUMN_SHARE * width))
     size = r"\scriptsize" if width <= _MOST_ROOMY_COLUMNS else r"\tiny"
@@ -143,5 +143,5 @@ def pair_table_as_latex(table: Table, notes: Sequence[str]) -> str:
     return "\n".join([_START, laid_out, _END])
 
 
-def as_latex(grids: Sequence[Grid]) -> str:
+def as_latex(grids: Sequence[ResultsTable]) -> str:
     return "\n".join([_START, *map(_table, grids), _END])

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 
 from braintrace_eval.analysis.figures import HEADLINE
-from braintrace_eval.analysis.results import Figure
+from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.items.taxonomy import GROUP_NAMES, in_usual_order, plain_name
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.comparison import Comparison
@@ -66,7 +66,7 @@ def _offsets(count: int, spread: float) -> list[float]:
 def _draw_runs(
     axes: Axes,
     comparison: Comparison,
-    of_run: Mapping[str, Sequence[Figure | None]],
+    of_run: Mapping[str, Sequence[MetricValue | None]],
     *,
     joined: bool,
 ) -> None:
@@ -83,7 +83,7 @@ def _draw_runs(
                 axes.vlines(place, low, high, look["color"], linewidth=width, alpha=alpha)
 
 
-def _what_lines_mean(*drawn: Mapping[str, Sequence[Figure | None]]) -> str:
+def _what_lines_mean(*drawn: Mapping[str, Sequence[MetricValue | None]]) -> str:
     figures = (figure for of_run in drawn for own in of_run.values() for figure in own)
     note = "Upright lines are 95% intervals."
     if any(figure and figure.pending for figure in figures):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
-from braintrace_eval.analysis.results import Figure, GroupFigure
+from braintrace_eval.analysis.results import GroupValue, MetricValue
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
@@ -19,10 +19,10 @@ from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
 from braintrace_eval.report.publication.grids import (
     HIGHER,
     LOWER,
-    Grid,
-    GridCell,
-    GridRow,
     Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
 )
 
 BREAKDOWNS = {"by-level": "level", "by-demand": "demand", "open-buckets": "bucket"}
@@ -35,7 +35,7 @@ _EXACT_MATCH_MEANING = (
 _BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
 
 
-def _baseline_rows(of_run: Mapping[str, Sequence[GroupFigure | None]]) -> list[GridRow]:
+def _baseline_rows(of_run: Mapping[str, Sequence[GroupValue | None]]) -> list[ResultsRow]:
     """They depend on the instances, so runs of different scope have rows of their own."""
     rows = []
     for field, title in _BASELINES.items():
@@ -45,16 +45,16 @@ def _baseline_rows(of_run: Mapping[str, Sequence[GroupFigure | None]]) -> list[G
             if any(value is not None for value in values):
                 holders[values].append(name)
         rows += [
-            GridRow(
-                title, [GridCell(percent(v)) for v in values], names if len(holders) > 1 else ()
+            ResultsRow(
+                title, [ResultsCell(percent(v)) for v in values], names if len(holders) > 1 else ()
             )
             for values, names in holders.items()
         ]
     return rows
 
 
-def _headline_cell(comparison: Comparison, name: str, figure: str) -> GridCell:
-    cell = GridCell.of(comparison.runs[name].summary.headline.get(figure))
+def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCell:
+    cell = ResultsCell.of(comparison.runs[name].summary.headline.get(figure))
     mark = ""
     if comparison.baseline not in (None, name):
         for test in comparison.tests_of(name):
@@ -64,7 +64,7 @@ def _headline_cell(comparison: Comparison, name: str, figure: str) -> GridCell:
     return cell._replace(is_best=comparison.best(figure) == name, mark=mark)
 
 
-def _fields(prefix: str, figure: Figure | None) -> dict[str, object]:
+def _fields(prefix: str, figure: MetricValue | None) -> dict[str, object]:
     low, high = (figure and figure.ci95) or (None, None)
     return {
         prefix.removesuffix("_") or "value": figure and figure.value,
@@ -82,23 +82,23 @@ def _has_exact_match_apart(comparison: Comparison) -> bool:
 
 def _untested_grid(
     comparison: Comparison, names: Iterable[str], figures: Sequence[str], key: str, title: str
-) -> Grid:
+) -> ResultsTable:
     rows = [
-        GridRow(
+        ResultsRow(
             name,
-            [GridCell.of(comparison.runs[name].summary.headline.get(each)) for each in figures],
+            [ResultsCell.of(comparison.runs[name].summary.headline.get(each)) for each in figures],
             comparison.remarks(name),
         )
         for name in names
     ]
     notes = [_IN_PERCENT, _EXACT_MATCH_MEANING, comparison.setting, *comparison.caveats]
-    return Grid(key, title, notes, [AXES[each].title for each in figures], rows)
+    return ResultsTable(key, title, notes, [AXES[each].title for each in figures], rows)
 
 
-def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> Grid:
+def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> ResultsTable:
     grid = _untested_grid(comparison, names, PAPERS_FIGURES, "paper", "Beside the paper's models")
     reported = [
-        GridRow(row.model, [GridCell(percent(value)) for value in row.figures.values()])
+        ResultsRow(row.model, [ResultsCell(percent(value)) for value in row.figures.values()])
         for row in paper_results()
     ]
     return grid._replace(notes=[*grid.notes, PAPER_CAVEAT], reported=reported)
@@ -137,13 +137,13 @@ def headline_results(comparison: Comparison) -> Publication:
         name: [baselines(run.summary, figure) for figure in HEADLINE]
         for name, run in comparison.runs.items()
     }
-    grid = Grid(
+    grid = ResultsTable(
         "results",
         "Results",
         notes,
         [axis.title for axis in HEADLINE.values()],
         [
-            GridRow(
+            ResultsRow(
                 name,
                 [_headline_cell(comparison, name, figure) for figure in HEADLINE],
                 comparison.remarks(name),
@@ -175,7 +175,7 @@ def headline_results(comparison: Comparison) -> Publication:
 
 def groups_by_run(
     comparison: Comparison, figure: str, dimension: str
-) -> tuple[list[str], dict[str, list[GroupFigure | None]]]:
+) -> tuple[list[str], dict[str, list[GroupValue | None]]]:
     """The groups that any run has, and each run's figure in each."""
     tables = {
         name: table
@@ -199,12 +199,12 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
         title = f"{AXES[figure].title}, by {DIMENSION_NAMES[dimension].lower()}"
         columns = [plain_name(dimension, group) for group in groups]
         rows = [
-            GridRow(name, list(map(GridCell.of, own)), comparison.remarks(name))
+            ResultsRow(name, list(map(ResultsCell.of, own)), comparison.remarks(name))
             for name, own in of_run.items()
         ]
         if figure in HEADLINE or _has_exact_match_apart(comparison):
             key = f"{file}-{in_address(figure)}{'' if figure in HEADLINE else '-exact-match'}"
-            grids.append(Grid(key, title, notes, columns, rows, _baseline_rows(of_run)))
+            grids.append(ResultsTable(key, title, notes, columns, rows, _baseline_rows(of_run)))
         records += [
             {"figure": figure, "name": name, dimension: group, "title": column}
             | _fields("", each)

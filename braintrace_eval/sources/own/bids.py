@@ -56,7 +56,7 @@ def _read_sidecar(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a JSON object ({explain(error)}). Correct it.") from None
 
 
-class _Reader:
+class _BidsReader:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
@@ -91,7 +91,7 @@ class _Reader:
 
 
 def read_bids(root: Path) -> OwnScans:
-    reader, visits, time_faults = _Reader(root), [], []
+    reader, visits, time_faults = _BidsReader(root), [], []
     for subject in _folders(root, "sub"):
         patient = subject.name
         if own := reader.scans(subject):

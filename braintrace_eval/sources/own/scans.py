@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from braintrace_eval.errors import some
 from braintrace_eval.files import digest
-from braintrace_eval.imaging.geometry import Geometry
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
 from braintrace_eval.sources.loose_files import (
     as_damage,
@@ -67,7 +67,7 @@ def _header(path: Path) -> Header:
         raise DamagedFileError(f"is DICOM. {_CONVERT}")
     try:
         header = read_header(head)
-        Geometry.of(header)
+        Grid.of(header)
     except DamagedFileError as error:
         raise DamagedFileError(f"cannot be read: {error}. Give a .nii or .nii.gz file") from None
     parsed = header.parsed
@@ -141,7 +141,7 @@ class OwnScans:
         )
 
     def _unnamed(self, scan: Scan) -> Series:
-        plane = Geometry.of(checked_header(scan)).acquired_plane
+        plane = Grid.of(checked_header(scan)).acquired_plane
         with as_damage():
             size, fingerprint = size_and_fingerprint(scan.path)
         return Series(

@@ -6,7 +6,7 @@ from typing import Any
 
 from braintrace_eval.items import Rubric
 from braintrace_eval.models.structured import strict_schema
-from braintrace_eval.scoring.findings import Findings, SlotResult, says_nothing
+from braintrace_eval.scoring.judge.findings import Findings, SlotResult, says_nothing
 
 # A small judge may repeat one entry until its tokens run out.
 _MOST_ENTRIES = {"required_fact_results": 30, "critical_errors": 10, "unsupported_claims": 10}

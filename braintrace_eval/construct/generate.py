@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from braintrace_eval.construct.balance import Shortlist
-from braintrace_eval.construct.drafts import described, draft_rows
+from braintrace_eval.construct.candidates import candidate_rows, described
 from braintrace_eval.construct.facts import Exclusion, Finding
-from braintrace_eval.construct.framing import NO_IMAGES, Framer
-from braintrace_eval.construct.gathering import FINDINGS, Gathered
+from braintrace_eval.construct.load_cohort import FINDINGS, LoadedCohort
 from braintrace_eval.construct.masks import Measured, measure_patient
 from braintrace_eval.construct.masks.measuring import LESION_COLUMNS
 from braintrace_eval.construct.options import BuildOptions
@@ -18,11 +17,12 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of, screened
 from braintrace_eval.construct.review.page import PAGE, card
 from braintrace_eval.construct.review.pictures import Pictures, Stack
+from braintrace_eval.construct.slice_selection import NO_IMAGES, SliceSelector
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.feedback import progress
 from braintrace_eval.items.rows import Row
+from braintrace_eval.progress import progress
 from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.settings import Settings
 from braintrace_eval.tables import write_table
@@ -32,16 +32,16 @@ Job = TypeVar("Job")
 Returned = TypeVar("Returned")
 
 
-class Maker:
+class ItemGenerator:
     def __init__(
-        self, gathered: Gathered, folder: BuildFolder, settings: Settings, scratch: Path
+        self, cohort: LoadedCohort, folder: BuildFolder, settings: Settings, scratch: Path
     ) -> None:
-        self._gathered, self._folder = gathered, folder
+        self._cohort, self._folder = cohort, folder
         self._workers = settings.workers or usable_cores()
         # Only the places carry over: a list must hold even under `paper`, which shows the least.
-        plain = Settings(mr_rate=settings.mr_rate, cache=settings.cache, protocol="paper")
-        self._evidence = Evidence(plain, gathered.catalogue)
-        upright = Evidence(plain.model_copy(update={"protocol": "corrected"}), gathered.catalogue)
+        plain = Settings(scans=settings.scans, cache=settings.cache, protocol="paper")
+        self._evidence = Evidence(plain, cohort.catalogue)
+        upright = Evidence(plain.model_copy(update={"protocol": "corrected"}), cohort.catalogue)
         self._pictures = Pictures(upright, scratch)
 
     def _for_each(
@@ -59,36 +59,36 @@ class Maker:
         return self._pictures.stacks([each.question for each in instances_of(row)], scans)
 
     def _measure(self, patient: Patient, scans: PatientScans) -> Measured:
-        own = self._gathered.own_scans
+        own = self._cohort.own_scans
         if own is None or not own.has_masks:
             return Measured()
         measured = measure_patient(patient.studies, own, patient.files, scans)
         self._pictures.keep_masks(measured.studies)
-        findings = measured.findings if self._gathered.takes_masks else []
+        findings = measured.findings if self._cohort.takes_masks else []
         return replace(measured, studies=[], findings=findings)
 
-    def _draft(self, patient: Patient) -> tuple[Measured, list[Row | Exclusion]]:
-        scans = PatientScans(self._gathered.catalogue)
+    def _candidates(self, patient: Patient) -> tuple[Measured, list[Row | Exclusion]]:
+        scans = PatientScans(self._cohort.catalogue)
         texts = [patient.reports.get(study.study_uid, "") for study in patient.studies]
         texts += [seen.quote for finding in patient.findings for seen in finding.observations]
         measured = self._measure(patient, scans)
         known = replace(patient, findings=[*patient.findings, *measured.findings])
-        framer = Framer(scans, has_own_scans=self._gathered.own_scans is not None)
-        drafts = list(screened(draft_rows(known, framer), texts, self._evidence))
+        selector = SliceSelector(scans, has_own_scans=self._cohort.own_scans is not None)
+        candidates = list(screened(candidate_rows(known, selector), texts, self._evidence))
         if scans.loaded:  # drawn now, for any item that may be chosen, or they would be read again
-            rows = (row for row in drafts if not isinstance(row, Exclusion))
+            rows = (row for row in candidates if not isinstance(row, Exclusion))
             stacks = [stack for row in rows for stack in self._stacks(row, scans)]
             self._pictures.draw(stacks, scans, only_loaded=True)
-        return measured, drafts
+        return measured, candidates
 
     def _keep_measured(
         self, findings: list[Finding], lesions: list[tuple[object, ...]], options: BuildOptions
     ) -> None:
-        if not self._gathered.takes_masks:
+        if not self._cohort.takes_masks:
             return
         write_table(self._folder.path / "lesions.csv", LESION_COLUMNS, lesions)
         if not self._folder.is_edited(FINDINGS):
-            from_reports = [] if options.findings else self._gathered.findings
+            from_reports = [] if options.findings else self._cohort.findings
             self._folder.keep(FINDINGS, Finding, from_reports + findings)
 
     def chosen_rows(self, options: BuildOptions, split_of: Mapping[str, str]) -> list[Row]:
@@ -98,23 +98,23 @@ class Maker:
         }
         exclusions = self._folder.exclusions
         findings, lesions = [], []
-        for measured, drafts in self._for_each(
-            self._draft, self._gathered.patients, "Patients read"
+        for measured, candidates in self._for_each(
+            self._candidates, self._cohort.patients, "Patients read"
         ):
             findings += measured.findings
             lesions += measured.lesions
             exclusions += measured.exclusions
-            for draft in drafts:
-                if isinstance(draft, Exclusion):
-                    exclusions.append(draft)
+            for candidate in candidates:
+                if isinstance(candidate, Exclusion):
+                    exclusions.append(candidate)
                 else:
-                    shortlists[split_of[draft["patient_id_anon"]]].add(draft)
+                    shortlists[split_of[candidate["patient_id_anon"]]].add(candidate)
         self._keep_measured(findings, lesions, options)
         return [row for split in sorted(shortlists) for row in shortlists[split].balanced()]
 
     def _drawn(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
         """Of one patient."""
-        scans = PatientScans(self._gathered.catalogue)
+        scans = PatientScans(self._cohort.catalogue)
         shown = [(row, self._stacks(row, scans)) for row in rows]
         self._pictures.draw((s for _, stacks in shown for s in stacks), scans, only_loaded=False)
         return shown

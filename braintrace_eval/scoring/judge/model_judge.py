@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import log
 from braintrace_eval.files import digest
 from braintrace_eval.items import Reference, Rubric
 from braintrace_eval.models import (
@@ -18,22 +17,23 @@ from braintrace_eval.models.failures import UnknownModelError
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.structured import (
     Asked,
-    Exchange,
+    CachedReply,
     StructuredChat,
     read_json_reply,
 )
-from braintrace_eval.scoring.findings import Findings, decide
-from braintrace_eval.scoring.judge_models import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
-from braintrace_eval.scoring.judge_prompt import JudgePrompt, material
-from braintrace_eval.scoring.judges import Audits, OpenAnswer
-from braintrace_eval.scoring.probes import (
+from braintrace_eval.progress import log
+from braintrace_eval.scoring.judge.backends import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
+from braintrace_eval.scoring.judge.base import Audits, OpenAnswer
+from braintrace_eval.scoring.judge.findings import Findings, decide
+from braintrace_eval.scoring.judge.parsing import readable, verdict_schema
+from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
+from braintrace_eval.scoring.judge.trial import (
     PROBES,
     JudgeTrial,
     accepts_failure,
     refusal,
     trial_answers,
 )
-from braintrace_eval.scoring.reading_verdicts import readable, verdict_schema
 from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Audit
 from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
@@ -128,9 +128,9 @@ class ModelJudge:
         return next((audit for audit in audits if audit and pin.admits(audit.identity)), None)
 
     def _as_audit(
-        self, subject: str, rubric: Rubric, findings: Findings, exchange: Exchange
+        self, subject: str, rubric: Rubric, findings: Findings, cached: CachedReply
     ) -> Audit:
-        reply = exchange.completion
+        reply = cached.completion
         return Audit(
             judge=self.name,
             judge_version=reply.model_version,
@@ -138,7 +138,7 @@ class ModelJudge:
             prompt_hash=self.prompt_hash,
             subject=subject,
             findings=findings,
-            messages=exchange.messages,
+            messages=cached.messages,
             raw_reply=reply.text,
             parameters=reply.parameters,
             usage=reply.usage,
@@ -177,8 +177,8 @@ class ModelJudge:
         def read(subject: str, reply: str) -> Findings:
             return readable(read_json_reply(final_answer(reply), Findings), rubrics[subject])
 
-        def keep(subject: str, findings: Findings, exchange: Exchange) -> None:
-            given[subject] = audit = self._as_audit(subject, rubrics[subject], findings, exchange)
+        def keep(subject: str, findings: Findings, cached: CachedReply) -> None:
+            given[subject] = audit = self._as_audit(subject, rubrics[subject], findings, cached)
             if keeps:
                 self._save(audit)
                 self._known[subject].append(audit)

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Protocol
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.feedback import log
 from braintrace_eval.items import Reference
 from braintrace_eval.models import (
     Endpoint,
@@ -23,7 +22,8 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.in_process import load_judge, require_engine
 from braintrace_eval.models.in_process.weights import find_weights, judge_name
 from braintrace_eval.models.options import ANTHROPIC_BACKEND, OWN_BACKEND
-from braintrace_eval.scoring.judges import KEYWORDS, NONE
+from braintrace_eval.progress import log
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
 
 PAPER_JUDGE_SHUTDOWN = date(2027, 1, 14)

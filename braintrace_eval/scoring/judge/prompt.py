@@ -9,7 +9,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text, sha256
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Message
-from braintrace_eval.scoring.findings import ERROR_TYPES
+from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 from braintrace_eval.scoring.reasoning import final_answer
 
 Material = dict[str, Any]

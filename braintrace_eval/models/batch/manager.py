@@ -9,30 +9,30 @@ from tempfile import TemporaryFile
 import httpx2
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError, explain
-from braintrace_eval.feedback import log
 from braintrace_eval.files import digest
-from braintrace_eval.models.batch.jobs import Job, JobLog, Line, Setback
+from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine, JobLog
 from braintrace_eval.models.batch.outcomes import as_ended
 from braintrace_eval.models.batch.service import BatchService, Layout
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.failures import quoted
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.model import Failure, Reply
+from braintrace_eval.progress import log
 
 _SUBMISSIONS = 3  # attempts at one job
 _PAUSE = 1.0  # seconds, times the attempt
 
 
-class Draft:
+class JobFile:
     """A job being written, to a file that has no name and so goes when the process does."""
 
     def __init__(self, job: Job, layout: Layout, log_: JobLog) -> None:
         self.job, self._layout = job, layout
         log_.folder.mkdir(exist_ok=True)
-        self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (`Desk.submit` closes it)
+        self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (`BatchJobManager.submit` closes it)
         self.file.write(layout.start)
 
-    def add(self, line: Line, body: bytes) -> bool:
+    def add(self, line: JobLine, body: bytes) -> bool:
         """Unless that would pass a limit. A first request is always taken."""
         layout, count = self._layout, len(self.job.lines)
         text = layout.line % (self.job.custom_id(count).encode(), body)
@@ -46,7 +46,7 @@ class Draft:
         return True
 
 
-class Desk:
+class BatchJobManager:
     def __init__(
         self, chat: HostedChat, service: BatchService, jobs: JobLog, budget: Budget
     ) -> None:
@@ -56,7 +56,7 @@ class Desk:
         self._jobs = {job.name: job for job in jobs.read() if job.role == chat.endpoint.role}
         self._descriptions: dict[str, str] = {}
         self.outstanding: dict[str, Job] = {}  # by request
-        self.results: dict[str, Reply | Setback] = {}  # by request
+        self.results: dict[str, Reply | BatchError] = {}  # by request
         for job in self._jobs.values():
             self._index(job)
             if job.asked_of == self.asked_of:
@@ -83,10 +83,10 @@ class Desk:
             self.outstanding.pop(line.request, None)
         self._budget.replace_held((line.most for line in job.lines), ())
 
-    def draft(self) -> Draft:
+    def job_file(self) -> JobFile:
         role, name = self.chat.endpoint.role, os.urandom(8).hex()
         job = Job(name=name, role=role, created=time.time(), lines=[], asked_of=self.asked_of)
-        return Draft(job, self._service.layout, self._log)
+        return JobFile(job, self._service.layout, self._log)
 
     def _as_our_error(self, error: Exception, doing: str) -> BrainTraceError:
         if isinstance(error, self.chat.sdk.APIStatusError):
@@ -104,12 +104,12 @@ class Desk:
             self._save(job)
         return bool(job.id) or not is_certain
 
-    def _send(self, draft: Draft) -> None:
-        job, errors = draft.job, self.chat.sdk.APIError
+    def _send(self, job_file: JobFile) -> None:
+        job, errors = job_file.job, self.chat.sdk.APIError
         for attempt in range(1, _SUBMISSIONS + 1):
             try:
-                draft.file.seek(0)
-                job.id = self._service.submit(job, draft.file)
+                job_file.file.seek(0)
+                job.id = self._service.submit(job, job_file.file)
                 return self._save(job)
             except errors as error:
                 if self._confirm(job):
@@ -121,16 +121,16 @@ class Desk:
             time.sleep(_PAUSE * attempt)
         return None
 
-    def submit(self, draft: Draft) -> None:
+    def submit(self, job_file: JobFile) -> None:
         """The record comes first, so that whatever happens next, the job can be looked for."""
-        job = draft.job
-        with draft.file:
-            draft.file.write(self._service.layout.end)
+        job = job_file.job
+        with job_file.file:
+            job_file.file.write(self._service.layout.end)
             try:
                 job.newest_before = self._service.newest()
                 self._save(job)
                 self._index(job)
-                self._send(draft)
+                self._send(job_file)
             except self.chat.sdk.APIError as error:
                 if job.name not in self._jobs:
                     self._budget.replace_held((line.most for line in job.lines), ())

@@ -10,12 +10,11 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.stacks import filled_up, outwards, step_in
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
-from braintrace_eval.evidence.framed import choose_series
-from braintrace_eval.imaging.geometry import RAS_AXIS
-from braintrace_eval.imaging.grid import Grid, Point, as_point
+from braintrace_eval.evidence.built_views import choose_series
+from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point
 from braintrace_eval.items import Config
-from braintrace_eval.items.framing import Framing, PlannedSlice
 from braintrace_eval.items.taxonomy import ASKS_PLANE
+from braintrace_eval.items.view_spec import PlannedSlice, ViewSpec
 from braintrace_eval.settings import IMAGE_CAP
 from braintrace_eval.sources.source import Series
 
@@ -32,7 +31,7 @@ class CannotShowError(Exception):
 
 
 class Shown(NamedTuple):
-    framing: Framing | None  # None leaves it to the protocol
+    view_spec: ViewSpec | None  # None leaves it to the protocol
     sequences: Sequence[str]
     planes: Sequence[str]
     is_checked: bool  # its evidence is known to be in the images
@@ -69,7 +68,7 @@ def _require_same_answer_as_shown(template: Template, subject: Subject, config: 
 
 
 @dataclass(frozen=True)
-class Framer:
+class SliceSelector:
     scans: PatientScans
     has_own_scans: bool  # then the paper's protocol has no standing, and ids may not be unique
 
@@ -134,7 +133,7 @@ class Framer:
             raise CannotShowError(TOO_MANY_SLICES)
         return slices
 
-    def _as_framing(self, slices: Sequence[_Slice], s: Subject, template: Template) -> Framing:
+    def _as_view_spec(self, slices: Sequence[_Slice], s: Subject, template: Template) -> ViewSpec:
         stacks = defaultdict(list)
         for each in sorted(slices, key=lambda each: each.study):
             stacks[each.study, each.series, each.plane].append(each)
@@ -156,7 +155,7 @@ class Framer:
                     )
                 )
         corners = s.now.place.corners if s.finding and s.now.place else None
-        return Framing(tuple(planned), ruler=template.needs == "scale", corners=corners)
+        return ViewSpec(tuple(planned), ruler=template.needs == "scale", corners=corners)
 
     def _wanted(self, template: Template, s: Subject) -> Shown:
         if s.sequence:
@@ -183,7 +182,7 @@ class Framer:
         if points is None:
             has_ruler = template.needs == "scale"
             is_upright = self.has_own_scans or has_ruler
-            return shown._replace(framing=Framing(ruler=has_ruler) if is_upright else None)
+            return shown._replace(view_spec=ViewSpec(ruler=has_ruler) if is_upright else None)
         if config == "3D" and len(shown.planes) > 1:
             shown = shown._replace(planes=["axial"])
         slices = self._key_slices(s, shown, points, config)
@@ -191,7 +190,7 @@ class Framer:
             slices += _among_others(slices, f"{config}:{s.studies[0].study_uid}")
         elif config == "3D":
             slices += _neighbours(slices)
-        return shown._replace(framing=self._as_framing(slices, s, template), is_checked=True)
+        return shown._replace(view_spec=self._as_view_spec(slices, s, template), is_checked=True)
 
 
 def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:

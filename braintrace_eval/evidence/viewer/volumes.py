@@ -19,7 +19,7 @@ class UnviewableError(Exception):
         self.damage = damage
 
 
-class Browser:
+class ViewerVolumes:
     """For one thread."""
 
     def __init__(self, evidence: Evidence, most_bytes: int = _MOST_BYTES) -> None:

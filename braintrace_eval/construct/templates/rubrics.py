@@ -2,8 +2,8 @@
 
 import re
 
-from braintrace_eval.construct.templates import readings
-from braintrace_eval.construct.templates.definition import Essay, Fact
+from braintrace_eval.construct.templates import answer_rules
+from braintrace_eval.construct.templates.definition import Fact, WrittenAnswer
 from braintrace_eval.construct.templates.subjects import Subject
 
 _GROWTH = r"increas\w*|larger|enlarg\w*|gr[eo]w\w*|progress\w*"
@@ -11,16 +11,16 @@ _SHRINKAGE = r"decreas\w*|smaller|shr[aiu]nk\w*|regress\w*"
 _NO_CHANGE = r"stable|unchanged|no change|same size"
 # For each change or course: how the reference words it, and other words for it.
 _WORDING = {
-    readings.INCREASED: ("has increased in size", _GROWTH),
-    readings.DECREASED: ("has decreased in size", _SHRINKAGE),
-    readings.STABLE: ("is stable in size", _NO_CHANGE),
+    answer_rules.INCREASED: ("has increased in size", _GROWTH),
+    answer_rules.DECREASED: ("has decreased in size", _SHRINKAGE),
+    answer_rules.STABLE: ("is stable in size", _NO_CHANGE),
     "new": ("is new", r"new\w*|appear(?:ed|s)|develop\w*"),
     "resolved": ("has resolved", r"resol\w*|disappear\w*|no longer|gone"),
     "absent": ("is absent at both studies", r"absent|no (?:lesion|mass|abnormality)|not seen"),
-    readings.GROWING: ("has increased over the studies", _GROWTH),
-    readings.SHRINKING: ("has decreased over the studies", _SHRINKAGE),
-    readings.UNCHANGED: ("is stable over the studies", _NO_CHANGE),
-    readings.FLUCTUATING: ("fluctuates, with both growth and shrinkage", r"fluctuat\w*|wax\w*"),
+    answer_rules.GROWING: ("has increased over the studies", _GROWTH),
+    answer_rules.SHRINKING: ("has decreased over the studies", _SHRINKAGE),
+    answer_rules.UNCHANGED: ("is stable over the studies", _NO_CHANGE),
+    answer_rules.FLUCTUATING: ("fluctuates, with both growth and shrinkage", r"fluctuat\w*|wax\w*"),
 }
 _ENHANCEMENT = {
     "none": ("does not enhance", r"no enhancement|non-?enhancing|not enhance"),
@@ -39,81 +39,85 @@ def _site(s: Subject) -> list[Fact]:
     return [_literal(slot, words.removesuffix(" lobe")) for slot, words in named.items() if words]
 
 
-def _worded(s: Subject, slot: str, change: str | None) -> Essay | None:
+def _worded(s: Subject, slot: str, change: str | None) -> WrittenAnswer | None:
     if change is None:
         return None
     phrase, pattern = _WORDING[change]
     facts = [Fact(slot, f"the {s.lesion.what} {phrase}", pattern), *_site(s)]
-    return Essay(f"The {s.name} {phrase}.", facts, "the answer gives another direction of change")
+    return WrittenAnswer(
+        f"The {s.name} {phrase}.", facts, "the answer gives another direction of change"
+    )
 
 
-def location(s: Subject) -> Essay | None:
+def location(s: Subject) -> WrittenAnswer | None:
     if not (s.now.present and s.lesion.side and s.lesion.region):
         return None
     size = f", measuring {s.now.size_mm:g} mm" if s.now.size_mm else ""
     rejection = "the answer calls the study normal, or names the other side"
-    return Essay(f"The study shows the {s.name}{size}.", _site(s), rejection)
+    return WrittenAnswer(f"The study shows the {s.name}{size}.", _site(s), rejection)
 
 
-def outline(s: Subject) -> Essay | None:
+def outline(s: Subject) -> WrittenAnswer | None:
     if not (s.now.shape and s.now.margin):
         return None
     margin = Fact("margin", f"the margin is {s.now.margin}", s.now.margin.replace("-", "[- ]"))
     reference = f"The {s.name} is {s.now.shape}, and its margin is {s.now.margin}."
-    return Essay(
+    return WrittenAnswer(
         reference, [_literal("shape", s.now.shape), margin], "the answer gives the opposite margin"
     )
 
 
-def character(s: Subject) -> Essay | None:
+def character(s: Subject) -> WrittenAnswer | None:
     if not (s.now.present and s.now.signal and s.now.enhancement):
         return None
     phrase, pattern = _ENHANCEMENT[s.now.enhancement]
     facts = [Fact("enhancement", f"it {phrase}", pattern), _literal("signal", s.now.signal)]
     reference = f"The {s.name} is {s.now.signal} on T2, and {phrase}."
-    return Essay(reference, facts, "the answer gives another enhancement pattern")
+    return WrittenAnswer(reference, facts, "the answer gives another enhancement pattern")
 
 
-def signal(s: Subject) -> Essay | None:
+def signal(s: Subject) -> WrittenAnswer | None:
     if not (s.now.present and s.now.signal):
         return None
     reference = f"The {s.name} is {s.now.signal} on T2."
-    return Essay(reference, [_literal("signal", s.now.signal)], "the answer gives another signal")
+    return WrittenAnswer(
+        reference, [_literal("signal", s.now.signal)], "the answer gives another signal"
+    )
 
 
-def last_interval(s: Subject) -> Essay | None:
-    return _worded(s, "change", readings.interval_change(*s.seen[-2:]))
+def last_interval(s: Subject) -> WrittenAnswer | None:
+    return _worded(s, "change", answer_rules.interval_change(*s.seen[-2:]))
 
 
-def course(s: Subject) -> Essay | None:
-    return _worded(s, "course", readings.lesion_course(s))
+def course(s: Subject) -> WrittenAnswer | None:
+    return _worded(s, "course", answer_rules.lesion_course(s))
 
 
-def first_against_last(s: Subject) -> Essay | None:
+def first_against_last(s: Subject) -> WrittenAnswer | None:
     # A report's own word compares with the study before, not with the first.
     latest = s.now.model_copy(update={"change": None})
-    return _worded(s, "change", readings.interval_change(s.seen[0], latest))
+    return _worded(s, "change", answer_rules.interval_change(s.seen[0], latest))
 
 
-def impression(s: Subject) -> Essay | None:
+def impression(s: Subject) -> WrittenAnswer | None:
     trend, diagnosis = course(s), s.lesion.diagnosis
     if not (trend and diagnosis):
         return None
     reference = f"{trend.reference} The likely diagnosis is {diagnosis}."
-    return Essay(
+    return WrittenAnswer(
         reference,
         [_literal("diagnosis", diagnosis), *trend.facts],
         "the answer favours another diagnosis",
     )
 
 
-def differential(s: Subject) -> Essay | None:
+def differential(s: Subject) -> WrittenAnswer | None:
     diagnosis, others = s.lesion.diagnosis, s.lesion.differential
     if not (diagnosis and others):
         return None
     facts = [_literal(f"alternative_{n}", name) for n, name in enumerate(others, 1)]
     reference = f"The likeliest diagnosis is {diagnosis}. Also to consider: {', '.join(others)}."
-    return Essay(
+    return WrittenAnswer(
         reference,
         [_literal("diagnosis", diagnosis), *facts],
         "the answer leaves out the likeliest diagnosis",

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from braintrace_eval.feedback import log
 from braintrace_eval.files import digest
 from braintrace_eval.items import Reference
-from braintrace_eval.scoring.findings import Findings, SlotResult, decide_slots
-from braintrace_eval.scoring.judge_prompt import material
-from braintrace_eval.scoring.keywords import matcher
-from braintrace_eval.scoring.probes import JudgeTrial
+from braintrace_eval.progress import log
+from braintrace_eval.scoring.judge.findings import Findings, SlotResult, decide_slots
+from braintrace_eval.scoring.judge.keywords import matcher
+from braintrace_eval.scoring.judge.prompt import material
+from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.scoring.records import Audit
 
 KEYWORDS, NONE = "keywords", "none"

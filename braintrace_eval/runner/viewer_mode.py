@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.evidence.browsing import Browser, UnviewableError
 from braintrace_eval.evidence.prompts import caption
-from braintrace_eval.evidence.viewer import TOOL, BadCallError, Viewable, view_asked_for
+from braintrace_eval.evidence.viewer.tool import TOOL, BadCallError, Viewable, view_asked_for
+from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
 from braintrace_eval.models import Message, Reply
 from braintrace_eval.models.model import ToolCall
@@ -21,7 +21,7 @@ _ANSWER_NOW = "You can see no more slices. Answer the question now."
 _CHARACTERS_A_VIEW = 160  # of our words around it, at most
 
 
-class Look(NamedTuple):
+class ViewerCall(NamedTuple):
     """One call, and what came of it."""
 
     call: ToolCall
@@ -29,7 +29,7 @@ class Look(NamedTuple):
     view: View | None
 
 
-def looks(offered: Viewable, turns: Sequence[Reply]) -> list[list[Look]]:
+def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerCall]]:
     """For each turn. It draws nothing, so a page can replay a run without the scans."""
     found, used = [], 0
     for number, turn in enumerate(turns):
@@ -40,9 +40,9 @@ def looks(offered: Viewable, turns: Sequence[Reply]) -> list[list[Look]]:
                     raise BadCallError("no views are left.")
                 view = view_asked_for(offered, call.name, call.arguments)
                 used += 1
-                own.append(Look(call, f"Image {used} follows: {caption(view)}.", view))
+                own.append(ViewerCall(call, f"Image {used} follows: {caption(view)}.", view))
             except BadCallError as error:
-                own.append(Look(call, f"Error: {error}", None))
+                own.append(ViewerCall(call, f"Error: {error}", None))
         found.append(own)
     return found
 
@@ -56,24 +56,24 @@ def _sendable(call: ToolCall) -> ToolCall:
     return call if is_object else call.model_copy(update={"arguments": "{}"})
 
 
-class Viewing(Mode):
-    def __init__(self, browser: Browser, damaged: dict[str, list[Damage]]) -> None:
+class ViewerMode(Mode):
+    def __init__(self, volumes: ViewerVolumes, damaged: dict[str, list[Damage]]) -> None:
         """A scan that cannot be drawn goes into `damaged`, and leaves its item pending."""
-        self._browser, self._damaged = browser, damaged
+        self._volumes, self._damaged = volumes, damaged
 
     def _turn(
         self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
     ) -> Turn:
         messages, used, must_answer, told = list(opening(shown)), 0, False, 0
         for number, (reply, own) in enumerate(
-            zip(earlier, looks(offered, earlier), strict=True), 1
+            zip(earlier, viewer_calls(offered, earlier), strict=True), 1
         ):
             calls = tuple(map(_sendable, reply.calls))
             messages.append(
                 Message("assistant", final_answer(reply.text), (), calls, reply.thinking)
             )
             messages += [Message("tool", look.result, calls=(look.call,)) for look in own]
-            images = tuple(self._browser.image(look.view) for look in own if look.view)
+            images = tuple(self._volumes.image(look.view) for look in own if look.view)
             used += len(images)
             must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
             told += must_answer

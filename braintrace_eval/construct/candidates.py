@@ -7,10 +7,10 @@ from statistics import quantiles
 from typing import Any
 
 from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
-from braintrace_eval.construct.framing import CannotShowError, Framer, Shown
 from braintrace_eval.construct.quotes import quotes_for, source_of
+from braintrace_eval.construct.slice_selection import CannotShowError, Shown, SliceSelector
 from braintrace_eval.construct.templates import TEMPLATES
-from braintrace_eval.construct.templates.definition import Essay, Step, Template
+from braintrace_eval.construct.templates.definition import Step, Template, WrittenAnswer
 from braintrace_eval.construct.templates.subjects import Patient, Subject
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import STACK
@@ -21,7 +21,7 @@ from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.sources.source import Study
 
-Answer = str | Essay | list[Step]
+Answer = str | WrittenAnswer | list[Step]
 
 QUOTES = "quotes"  # a key of a draft, for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
@@ -31,11 +31,11 @@ _MOST_OPTIONS = 5
 _ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
 
 
-def _rubric(essay: Essay) -> dict[str, Any]:
-    weights = [1.5] + [1.0] * (len(essay.facts) - 1)
+def _rubric(written: WrittenAnswer) -> dict[str, Any]:
+    weights = [1.5] + [1.0] * (len(written.facts) - 1)
     return {
-        "reference_answer": essay.reference,
-        "rejection_criteria": [essay.rejection],
+        "reference_answer": written.reference,
+        "rejection_criteria": [written.rejection],
         "rubric_slots": [
             {
                 "slot_name": fact.slot,
@@ -43,9 +43,9 @@ def _rubric(essay: Essay) -> dict[str, Any]:
                 "expected_keywords_regex": [rf"(?i)(?<!\w)(?:{fact.pattern})(?!\w)"],
                 "llm_judge_criterion": f"Does the answer give this {fact.slot}: {fact.statement}?",
             }
-            for fact, weight in zip(essay.facts, weights, strict=True)
+            for fact, weight in zip(written.facts, weights, strict=True)
         ],
-        "critical_slots": [essay.facts[0].slot],
+        "critical_slots": [written.facts[0].slot],
         "total_weight": sum(weights),
         "pass_threshold": sum(weights) / 2,
     }
@@ -53,7 +53,7 @@ def _rubric(essay: Essay) -> dict[str, Any]:
 
 def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, Row]:
     """The row's answer columns, and its hidden rubric."""
-    if isinstance(answer, Essay):
+    if isinstance(answer, WrittenAnswer):
         return {"answer_type": "open_ended"}, _rubric(answer)
     if isinstance(answer, str):
         options = template.options(subject) if callable(template.options) else template.options
@@ -65,7 +65,7 @@ def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, R
         for step_id, step in zip(STEPS, answer, strict=True)
     ]
     asked = [named | {"question": step.question} for named, step in zip(steps, answer, strict=True)]
-    rubrics = [named | _rubric(step.essay) for named, step in zip(steps, answer, strict=True)]
+    rubrics = [named | _rubric(step.written) for named, step in zip(steps, answer, strict=True)]
     return {"answer_type": "chain", "chain_steps": json.dumps(asked)}, {
         "step_ground_truth": rubrics
     }
@@ -117,15 +117,15 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
 
 
 def _written(answer: Answer) -> str:
-    essays = [step.essay for step in answer] if isinstance(answer, list) else [answer]
-    return " ".join(essay.reference for essay in essays if isinstance(essay, Essay))
+    rubrics = [step.written for step in answer] if isinstance(answer, list) else [answer]
+    return " ".join(written.reference for written in rubrics if isinstance(written, WrittenAnswer))
 
 
 def _with_views(row: Row, shown: Shown) -> Row:
     return row | {
         "input_modalities": list(shown.sequences),
         "input_planes": list(shown.planes),
-        FRAMING: shown.framing and shown.framing.as_cell(),
+        FRAMING: shown.view_spec and shown.view_spec.as_cell(),
         EVIDENCE_CHECK: CHECKED if shown.is_checked else UNCHECKED,
     }
 
@@ -187,13 +187,13 @@ def _fits_another_finding(question: str, subject: Subject) -> bool:
     )
 
 
-def _draft(
-    template: Template, subject: Subject, answer: Answer, config: Config, framer: Framer
+def _candidate(
+    template: Template, subject: Subject, answer: Answer, config: Config, selector: SliceSelector
 ) -> Row | Exclusion:
     row = _row(template, subject, answer, config)
     try:
         if not _fits_another_finding(row["question"], subject):
-            return _with_views(row, framer.shown(template, subject, config))
+            return _with_views(row, selector.shown(template, subject, config))
         reason = "its question fits another finding too"
     except CannotShowError as error:
         reason = str(error)
@@ -204,11 +204,11 @@ def described(row: Row) -> str:
     return f"{', '.join(row['study_uids'])}: {row['question']}"
 
 
-def draft_rows(patient: Patient, framer: Framer) -> Iterator[Row | Exclusion]:
+def candidate_rows(patient: Patient, selector: SliceSelector) -> Iterator[Row | Exclusion]:
     for template in TEMPLATES:
         for subject in template.subjects(patient):
             if (answer := template.answer(subject)) is not None:
                 config: Config = "case" if isinstance(answer, list) else "broad"
-                yield _draft(template, subject, answer, config, framer)
+                yield _candidate(template, subject, answer, config, selector)
                 if template.has_3d_variant:
-                    yield _draft(template, subject, answer, "3D", framer)
+                    yield _candidate(template, subject, answer, "3D", selector)

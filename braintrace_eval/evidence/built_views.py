@@ -7,14 +7,14 @@ from braintrace_eval.evidence import corrected
 from braintrace_eval.evidence.views import Finder, View, thin
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question
-from braintrace_eval.items.framing import PlannedSlice
+from braintrace_eval.items.view_spec import PlannedSlice
 from braintrace_eval.sources.source import Series, Study
 
 
 def _wanted(question: Question) -> list[PlannedSlice]:
     """Those of a case's step, or those that an ablation leaves."""
     positions = {timepoint.position for timepoint in question.timepoints}
-    slices = question.framing.slices if question.framing else ()
+    slices = question.view_spec.slices if question.view_spec else ()
     return [s for s in slices if s.study in positions and s.sequence in question.sequences]
 
 
@@ -51,7 +51,7 @@ def scans_of(
     question: Question, studies: Mapping[str, Study]
 ) -> list[tuple[Study, PlannedSlice, Series | None]]:
     """What each slice is drawn from. None where its study no longer has that series."""
-    if not question.framing:
+    if not question.view_spec:
         return []
     uids = {timepoint.position: timepoint.study_uid for timepoint in question.timepoints}
     planned = ((studies.get(uids[each.study]), each) for each in _wanted(question))
@@ -59,22 +59,22 @@ def scans_of(
 
 
 def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: int) -> list[View]:
-    framing = question.framing
-    assert framing
-    if not framing.slices:
+    view_spec = question.view_spec
+    assert view_spec
+    if not view_spec.slices:
         return [
-            view._replace(cut=view.cut._replace(upright=True, ruler=framing.ruler))
+            view._replace(cut=view.cut._replace(upright=True, ruler=view_spec.ruler))
             for view in corrected.plan(question, find, cap)
         ]
     timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}
-    style = Cut("", upright=True, ruler=framing.ruler, corners=framing.corners)
+    style = Cut("", upright=True, ruler=view_spec.ruler, corners=view_spec.corners)
     views = []
     for planned in _within(cap, _wanted(question)):
         timepoint = timepoints[planned.study]
         series = _series(planned, studies[timepoint.study_uid])
         assert series
         cut = style._replace(plane=planned.plane, through=planned.through)
-        number = framing.slices.index(planned)
+        number = view_spec.slices.index(planned)
         name = f"TP{planned.study}_{number:02}_{planned.sequence}_{planned.plane}.png"
         views.append(View(timepoint, planned.sequence, series, cut, name, planned.level))
     return views

@@ -22,7 +22,7 @@ class PlannedSlice:
 
 
 @dataclass(frozen=True, slots=True)
-class Framing:
+class ViewSpec:
     """It holds under both protocols. With no slices, `corrected` applies the row's slice rule."""
 
     slices: tuple[PlannedSlice, ...] = ()
@@ -30,7 +30,7 @@ class Framing:
     corners: tuple[_Point, _Point] | None = None  # of a box that is marked on every slice
 
     @classmethod
-    def from_cell(cls, cell: str) -> "Framing":
+    def from_cell(cls, cell: str) -> "ViewSpec":
         return _adapter().validate_json(cell)
 
     def as_cell(self) -> str:
@@ -38,5 +38,5 @@ class Framing:
 
 
 @cache
-def _adapter() -> TypeAdapter[Framing]:
-    return TypeAdapter(Framing)
+def _adapter() -> TypeAdapter[ViewSpec]:
+    return TypeAdapter(ViewSpec)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.construct import cohort as cohorts
-from braintrace_eval.construct.drafts import assemble
+from braintrace_eval.construct.candidates import assemble
 from braintrace_eval.construct.extraction import extract_findings
 from braintrace_eval.construct.facts import (
     MASK,
@@ -20,9 +20,9 @@ from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
 from braintrace_eval.errors import BrainTraceError, InputError
 from braintrace_eval.evidence.store import Store
-from braintrace_eval.feedback import log
 from braintrace_eval.items import load_items
 from braintrace_eval.models import ModelOptions
+from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
@@ -35,7 +35,7 @@ FINDINGS = "findings.jsonl"
 
 
 @dataclass(frozen=True)
-class Gathered:
+class LoadedCohort:
     patients: list[Patient]
     catalogue: Catalogue
     own_scans: OwnScans | None
@@ -173,13 +173,13 @@ def _findings(
     return findings, False
 
 
-def gather(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Gathered:
+def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> LoadedCohort:
     if bool(options.segmentations) != bool(options.labels):
         raise InputError(
             "--segmentations and --labels go together: label numbers are never guessed."
         )
     structures = read_label_map(options.labels) if options.labels else {}
-    if own := open_cohort(settings.mr_rate, options.masks):
+    if own := open_cohort(settings.scans, options.masks):
         survey(own).require_no_fault()
         if orders := own.assumed_orders():
             log.warning("%s", orders)
@@ -191,7 +191,7 @@ def gather(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Ga
     if own:
         catalogue = Catalogue.in_source(own, cache, patient_of)
     else:
-        catalogue = Catalogue.of_cohort(settings.mr_rate, cache, patient_of)
+        catalogue = Catalogue.of_cohort(settings.scans, cache, patient_of)
     catalogue.list(set(patient_of))
     tables = options.reports or options.metadata
     reports = cohorts.read_reports(tables, patient_of) if tables else {}
@@ -210,4 +210,4 @@ def gather(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Ga
     make = segment if options.segmentations else None
     measurements = folder.stage("measurements.csv", Measurement, options.measurements, make)
     assembled = assemble(patients, findings, measurements or [], catalogue.studies, reports)
-    return Gathered(assembled, catalogue, own, given, takes_masks)
+    return LoadedCohort(assembled, catalogue, own, given, takes_masks)

@@ -55,9 +55,9 @@ class Viewable(NamedTuple):
         return [(part.uid, series) for part in parts for series in part.series]
 
 
-def can_be_browsed(question: Question) -> bool:
+def suits_viewer(question: Question) -> bool:
     """Not where the question points at its own images, or a list of scans would answer it."""
-    has_marks = question.framing and question.framing.corners
+    has_marks = question.view_spec and question.view_spec.corners
     return question.template not in (ASKS_SEQUENCE, ASKS_PLANE) and not has_marks
 
 

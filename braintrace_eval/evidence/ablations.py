@@ -1,0 +1,76 @@
+"""The ablations, twins among them. A new one is a row of `ABLATIONS`, named in `AblationName`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from braintrace_eval.evidence.views import drawn_sequences, drawn_timepoints
+from braintrace_eval.items import Instance, Question, twins
+from braintrace_eval.items.twins.donors import donors_for
+from braintrace_eval.items.twins.wording import NoTwinError
+
+
+class Ablation(NamedTuple):
+    """It either withholds some of a question's evidence, or replaces an instance by its twin."""
+
+    title: str
+    applies: Callable[[Question], bool] = lambda _: True
+    narrow: Callable[[Question], Question] = lambda question: question
+    twin: Callable[[Instance, twins.Donors], Instance] | None = None
+    shows_images: bool = True
+    limits_sequences: bool = False  # the viewer then offers no others
+    uses_donors: bool = False  # other patients' scans, which the seed chooses
+
+
+CONTROL = "unchanged"
+ABLATIONS = {
+    "latest_only": Ablation(
+        "latest study only",
+        applies=lambda question: len(drawn_timepoints(question)) > 1,
+        narrow=lambda question: question._replace(timepoints=(max(question.timepoints),)),
+    ),
+    "t2_only": Ablation(
+        "T2 only",
+        applies=lambda question: "t2w" in question.sequences and len(drawn_sequences(question)) > 1,
+        narrow=lambda question: question._replace(sequences=("t2w",)),
+        limits_sequences=True,
+    ),
+    "no_image": Ablation(
+        "no image", narrow=lambda question: question._replace(timepoints=()), shows_images=False
+    ),
+    "reversed": Ablation("Studies reversed", twin=twins.in_reverse_order),
+    "mirrored": Ablation("Left and right mirrored", twin=twins.mirrored),
+    "other_patient": Ablation(
+        "Another patient's scans", twin=twins.on_donors_scans, uses_donors=True
+    ),
+    CONTROL: Ablation("Control: the same images", twin=twins.unchanged),
+}
+WITHHOLDING = {name: each for name, each in ABLATIONS.items() if not each.twin}
+TWIN_NAMES = {name: each.title for name, each in ABLATIONS.items() if each.twin}
+
+
+def ablation_named(name: str | None) -> Ablation:
+    """With no ablation, or an unknown one, nothing changes."""
+    return ABLATIONS.get(name or "", Ablation("none"))
+
+
+class Ablated(NamedTuple):
+    taken: list[Instance]  # a twin has its original's id
+    left_out: dict[str, str]  # by id: why, or "" where the ablation has nothing to withhold
+
+
+def ablated(
+    instances: Sequence[Instance], name: str | None, whole_list: Sequence[Instance], seed: int
+) -> Ablated:
+    """The instances as the ablation makes them, and those to which it does not apply."""
+    ablation, result = ablation_named(name), Ablated([], {})
+    questions = [each.question for each in whole_list]
+    donors = donors_for(questions, seed) if ablation.uses_donors else {}
+    for instance in instances:
+        if not ablation.applies(instance.question):
+            result.left_out[instance.question.id] = ""
+            continue
+        try:
+            result.taken.append(ablation.twin(instance, donors) if ablation.twin else instance)
+        except NoTwinError as error:
+            result.left_out[instance.question.id] = str(error)
+    return result

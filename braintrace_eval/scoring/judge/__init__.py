@@ -1,0 +1,1 @@
+"""The factual audit: the prompt, reading a verdict, the trial, and the judges themselves."""
