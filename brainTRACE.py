@@ -4,31 +4,51 @@ Importing this module also registers the dataset name, the lm-eval tasks and the
 """
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from braintrace_eval import __version__
+from braintrace_eval.choices import AblationName, ModeName, ProtocolName
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import ModelInput
+from braintrace_eval.models.function import ModelFunction, code_hash, name_of
+from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins import hook as _hook
+from braintrace_eval.plugins.reward import rewards
+from braintrace_eval.runs import RunFolder
+from braintrace_eval.workflows import run as _running
+from braintrace_eval.workflows.ablate import AblationResult
+from braintrace_eval.workflows.ablate import ablate as _ablate
+from braintrace_eval.workflows.results import ComparisonResult, RunResult
+from braintrace_eval.workflows.score import score_files
+from braintrace_eval.workflows.twins import ablate_twins
 
 if TYPE_CHECKING:
-    from braintrace_eval.models.function import ModelFunction
     from braintrace_eval.plugins.builder import BrainTRACE
 
 __all__ = [
     "METRIC",
     "TASKS",
+    "AblationResult",
     "BrainTRACE",
     "BrainTraceError",
+    "ComparisonResult",
     "IncompleteError",
     "InputError",
     "ModelInput",
+    "RunResult",
     "__version__",
     "ablate",
+    "compare",
+    "load_run",
     "reward",
     "run",
+    "score",
 ]
+
+AnyPath = str | os.PathLike[str]
+Tracks = str | Sequence[str]  # of broad, 3D and case
 
 METRIC = os.path.join(_hook.shipped("metrics"), "brainTRACE")  # for `evaluate.load`
 TASKS = _hook.shipped("tasks")  # for lm-eval's `--include_path`
@@ -45,52 +65,182 @@ def __getattr__(name: str) -> Any:
     return BrainTRACE
 
 
+def _given(arguments: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, Any]:
+    """A keyword of None is left to the run folder, the environment or the default, as a flag is."""
+    return {k: v for k, v in arguments.items() if v is not None and k not in without}
+
+
 def run(
-    model: "ModelFunction | str",
+    model: ModelFunction | str,
     *,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     name: str | None = None,
-    config: str | Sequence[str] | None = None,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Evaluates a function, or a served model by its name, as `braintrace run` does.
+    items: AnyPath | None = None,
+    scans: AnyPath | None = None,
+    cache: AnyPath | None = None,
+    workers: int | None = None,
+    config: Tracks | None = None,
+    sample: int | None = None,
+    seed: int | None = None,
+    item_ids: Sequence[str] | None = None,
+    allow_missing: bool = False,
+    protocol: ProtocolName | None = None,
+    ablation: AblationName | None = None,
+    image_cap: int | None = None,
+    mode: ModeName | None = None,
+    views: int | None = None,
+    volumes: bool | None = None,
+    system_prompt: AnyPath | None = None,
+    show_columns: Sequence[str] | None = None,
+    base_url: str | None = None,
+    backend: str | None = None,
+    model_args: str | None = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    reasoning_effort: str | None = None,
+    request: Mapping[str, Any] | str | None = None,
+    concurrency: int | None = None,
+    retry_rejected: bool = False,
+    batch: bool = False,
+    no_wait: bool = False,
+    price_in: float | None = None,
+    price_out: float | None = None,
+    judge: str | None = None,
+    judge_url: str | None = None,
+    judge_backend: str | None = None,
+    judge_args: str | None = None,
+    judge_prompt: AnyPath | None = None,
+    judge_concurrency: int | None = None,
+    accept_judge: bool = False,
+    judge_price_in: float | None = None,
+    judge_price_out: float | None = None,
+    max_cost: float | None = None,
+    retries: int | None = None,
+    timeout: float | None = None,
+    local_only: bool = False,
+    settle_pending: bool = False,
+    metadata: AnyPath | None = None,
+    report: bool = True,
+) -> RunResult:
+    """Evaluates a function, or a served model by its name. The keywords are `braintrace run`'s.
 
-    `name` is what the run is called in the results, and a lambda needs one. The other keywords
-    are that command's settings. Returns the content of `summary.json`. If any instance is pending
-    it raises `IncompleteError`, once all else is saved in `out`; calling it again resumes.
+    `name` is what the run is called in the results, and a lambda needs one. If any instance is
+    pending it raises `IncompleteError`, once all else is saved in `out`. Calling it again resumes.
     """
-    from braintrace_eval.workflows.run import run_from_python
+    given, function = _given(locals(), without=("out", "report")), None
+    if not isinstance(model, str):
+        function = model
+        given |= {"model": given.pop("name", None) or name_of(model), "backend": FUNCTION_BACKEND}
+    spec = _running.spec_from(given, RunFolder(os.fspath(out)))
+    sha256 = code_hash(function) if function and not name else None
+    spec = spec._replace(function=function, function_sha256=sha256)
+    finished = _running.run(spec, os.fspath(out), report=report)
+    finished.require_finished()
+    return RunResult(finished)
 
-    return run_from_python(model, os.fspath(out), name, config, settings).as_json()
+
+def load_run(folder: AnyPath) -> RunResult:
+    """The result in a run folder, as it was last scored. A figure that is pending has no value."""
+    return RunResult(RunFolder(os.fspath(folder)).load())
+
+
+def score(
+    predictions: AnyPath | Sequence[AnyPath],
+    *,
+    out: AnyPath | None = None,
+    name: str | None = None,
+    model: str | None = None,
+    prediction_field: str | None = None,
+    export: AnyPath | None = None,
+    answered_only: bool = False,
+    items: AnyPath | None = None,
+    scans: AnyPath | None = None,
+    cache: AnyPath | None = None,
+    config: Tracks | None = None,
+    sample: int | None = None,
+    seed: int | None = None,
+    protocol: ProtocolName | None = None,
+    ablation: AblationName | Literal["none"] | None = None,
+    image_cap: int | None = None,
+    system_prompt: AnyPath | None = None,
+    judge: str | None = None,
+    judge_url: str | None = None,
+    judge_backend: str | None = None,
+    judge_args: str | None = None,
+    judge_prompt: AnyPath | None = None,
+    judge_concurrency: int | None = None,
+    accept_judge: bool = False,
+    judge_price_in: float | None = None,
+    judge_price_out: float | None = None,
+    max_cost: float | None = None,
+    retries: int | None = None,
+    timeout: float | None = None,
+    local_only: bool = False,
+    settle_pending: bool = False,
+    metadata: AnyPath | None = None,
+) -> RunResult:
+    """Scores prediction files, a harness's logs or a run folder, as `braintrace score` does."""
+    given = _given(locals(), without=("predictions", "out"))
+    paths = [predictions] if isinstance(predictions, str | os.PathLike) else predictions
+    finished = score_files(list(map(Path, paths)), Path(out) if out else None, given)
+    finished.require_finished()
+    return RunResult(finished)
+
+
+def compare(
+    *runs: AnyPath | Sequence[AnyPath],
+    baseline: AnyPath | None = None,
+    out: AnyPath | None = None,
+    shareable: bool = False,
+) -> ComparisonResult:
+    """Paired tests between runs, or of each against a `baseline`, as `braintrace compare` makes.
+
+    With `out`, it also writes that command's page, tables and figures.
+    """
+    from braintrace_eval.workflows.compare import compare as compare_runs  # imports matplotlib
+
+    listed = ([each] if isinstance(each, str | os.PathLike) else each for each in runs)
+    paths = [Path(path) for each in listed for path in each]
+    against, folder = Path(baseline) if baseline else None, Path(out) if out else None
+    return ComparisonResult(compare_runs(paths, against, folder, shareable=shareable))
 
 
 def ablate(
-    run: str | os.PathLike[str],
+    run: AnyPath,
     *,
-    model: "ModelFunction | None" = None,
+    model: ModelFunction | None = None,
     size: int | None = 120,
     matched: bool = False,
     twins: bool = False,
     sample: int | None = None,
     seed: int = 0,
-    **settings: Any,
-) -> dict[str, Any]:
-    """As `braintrace ablate`; `model` is the run's function, if it had one.
+    items: AnyPath | None = None,
+    scans: AnyPath | None = None,
+    cache: AnyPath | None = None,
+    workers: int | None = None,
+    allow_missing: bool = False,
+    system_prompt: AnyPath | None = None,
+    base_url: str | None = None,
+    concurrency: int | None = None,
+    price_in: float | None = None,
+    price_out: float | None = None,
+    max_cost: float | None = None,
+    retries: int | None = None,
+    timeout: float | None = None,
+    local_only: bool = False,
+    settle_pending: bool = False,
+) -> AblationResult:
+    """Asks a run's model again, as `braintrace ablate` does. `model` is its function, if any.
 
-    A `size` of None takes every eligible item. Returns the content of `ablations.json`.
-    With `twins`, it takes every closed item or a `sample`, and returns that of `twins.json`.
+    A `size` of None takes every eligible item. `twins` takes every closed item, or a `sample`.
     """
-    from braintrace_eval.runs import RunFolder
-    from braintrace_eval.workflows.ablate import ablate as ablate_run
-    from braintrace_eval.workflows.twins import ablate_twins
-
+    given = _given(locals(), without=("run", "model", "size", "matched", "twins", "sample", "seed"))
     finished = RunFolder(os.fspath(run)).load()
     if twins:
-        return ablate_twins(finished, settings, sample=sample, seed=seed, function=model).as_json()
-    settings |= {"sample": sample} if sample else {}
-    return ablate_run(
-        finished, settings, size=size, matched=matched, seed=seed, function=model
-    ).as_json()
+        return ablate_twins(finished, given, sample=sample, seed=seed, function=model)
+    if sample:
+        raise InputError("sample goes with twins=True. Without it, use size.")
+    return _ablate(finished, given, size=size, matched=matched, seed=seed, function=model)
 
 
 def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> list[float | None]:
@@ -98,6 +248,4 @@ def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> li
 
     `reference` is the column of that name, which `braintrace export --split train` writes.
     """
-    from braintrace_eval.plugins.reward import rewards
-
     return rewards(completions, reference)

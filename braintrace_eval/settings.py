@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     BaseModel,
@@ -15,21 +15,18 @@ from pydantic import (
     model_validator,
 )
 
+from braintrace_eval.choices import (
+    DEFAULT_JUDGE,
+    IMAGE_CAP,
+    IN_ENVIRONMENT,
+    PAPER_JUDGE,
+    AblationName,
+    ModeName,
+    ProtocolName,
+)
 from braintrace_eval.errors import InputError, explain
 
-ProtocolName = Literal["paper", "corrected"]
-TwinName = Literal["reversed", "mirrored", "other_patient", "unchanged"]
-AblationName = Literal["latest_only", "t2_only", "no_image", TwinName]
-ModeName = Literal["single", "conversation", "viewer"]
-JudgeBackend = Literal["openai", "anthropic", "hf", "vllm"]
-
-IMAGE_CAP = 16
-DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
-PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
-
-_FROM_ENVIRONMENT = ("items", "scans", "cache", "protocol", "judge", "judge_url", "accept_judge")
 _MOST_VIEWS = 100  # providers take no more images in a request
-_LOCAL_ONLY = "BRAINTRACE_LOCAL_ONLY"
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
 
 
@@ -96,7 +93,7 @@ class Settings(Options):
     workers: PositiveInt | None = None
     judge: str = Field(default=DEFAULT_JUDGE, min_length=1)
     judge_url: str | None = None
-    judge_backend: JudgeBackend = "openai"
+    judge_backend: str = "openai"
     judge_args: str = ""
     judge_prompt: Path | None = None
     judge_concurrency: PositiveInt = 8
@@ -108,12 +105,10 @@ class Settings(Options):
     @classmethod
     def resolve(cls, **given: Any) -> Self:
         """A given value, else the environment's, else the default."""
-        given["accept_judge"] = given.get("accept_judge") or None  # a flag can only turn it on
-        for name in _FROM_ENVIRONMENT:
-            if given.get(name) is None:
+        for name in IN_ENVIRONMENT:
+            # A switch can only be turned on: the environment may be a site's rule.
+            if given.get(name) in (None, False):
                 given[name] = os.environ.get(f"BRAINTRACE_{name.upper()}") or None
-        # The environment may be a site's rule, which no argument lifts.
-        given["local_only"] = given.get("local_only") or os.environ.get(_LOCAL_ONLY) or None
         return super().resolve(**given)
 
     @property

@@ -4,12 +4,14 @@ They also start at once, and need no `__main__` guard in the user's script.
 """
 
 import os
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")
@@ -55,3 +57,57 @@ def working_ahead(
         yield results()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Workers:
+    """Named pools of threads, which hand their results to the one loop that owns them.
+
+    The loop bounds a pool by submitting only while it is not too `busy`. The threads are daemons,
+    unlike an executor's, so that a second Ctrl-C need not wait for a silent server.
+    """
+
+    def __init__(self) -> None:
+        self.busy = Counter[str]()  # by pool: the tasks whose results the loop has not yet taken
+        self._threads = Counter[str]()
+        self._tasks: dict[str, SimpleQueue[Callable[[], Any] | None]] = defaultdict(SimpleQueue)
+        self._results: SimpleQueue[tuple[str, Any] | None] = SimpleQueue()  # None: a thread ended
+
+    def _work(self, pool: str) -> None:
+        for task in iter(self._tasks[pool].get, None):
+            try:
+                self._results.put((pool, task()))
+            except BaseException as error:
+                self._results.put((pool, error))
+        self._results.put(None)
+
+    def submit(self, pool: str, task: Callable[[], Any]) -> None:
+        self._tasks[pool].put(task)
+        self.busy[pool] += 1
+        if self.busy[pool] > self._threads[pool]:
+            Thread(target=self._work, args=(pool,), daemon=True).start()
+            self._threads[pool] += 1
+
+    def report(self, pool: str, result: object) -> None:
+        """Queues the result of work that had to be done on the loop's own thread."""
+        self.busy[pool] += 1
+        self._results.put((pool, result))
+
+    def next_result(self) -> tuple[str, Any]:
+        """Waits for a result, and gives it with its pool. Raises what its task raised."""
+        pool, result = self._results.get() or ("", None)
+        self.busy[pool] -= 1
+        if isinstance(result, BaseException):
+            raise result
+        return pool, result
+
+    def finish(self) -> Iterator[tuple[str, Any]]:
+        """Ends the threads, and gives the results of the tasks that were still under way."""
+        for pool in self._threads.elements():
+            self._tasks[pool].put(None)
+        running = self._threads.total()
+        while running or not self._results.empty():
+            arrived = self._results.get()
+            if arrived is None:
+                running -= 1
+            elif not isinstance(arrived[1], BaseException):
+                yield arrived

@@ -7,15 +7,16 @@ BRAINTRACE_SCANS. The run starts from an empty cache. Loading the model is left 
 import argparse
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.models import Message, ModelOptions, Request
 from braintrace_eval.models.lm_eval_backend import LmEvalBackend, decoded
-from braintrace_eval.runner import Runner
-from braintrace_eval.runs import RunFolder
 from braintrace_eval.settings import Settings
+from braintrace_eval.workflows import run as running
 
 
 def _seconds_from_memory(model: LmEvalBackend, selection: Selection, max_tokens: int) -> float:
@@ -31,11 +32,16 @@ def _seconds_from_memory(model: LmEvalBackend, selection: Selection, max_tokens:
         for id_, each in selection.prepare().items()
         if each.images
     ]
-    batches = list(map(decoded, model.batches(requests)))
-    list(model.ask(*batches[0]))  # the first call also warms the engine up
+    alike = defaultdict(list)
+    for request in requests:
+        alike[model.batch_of(request)].append(request)
+    size = model.batch_size
+    batches = [own[at : at + size] for own in alike.values() for at in range(0, len(own), size)]
+    ready = [(batch, decoded(batch)) for batch in batches]
+    model.ask(*ready[0])  # the first call also warms the engine up
     start = time.perf_counter()
-    for batch in batches:
-        list(model.ask(*batch))
+    for batch, images in ready:
+        model.ask(batch, images)
     return time.perf_counter() - start
 
 
@@ -59,8 +65,9 @@ def main() -> None:
         )
         from_memory = _seconds_from_memory(model, first, options.max_tokens)
         start = time.perf_counter()
-        with Runner.open(RunFolder(Path(temporary, "run")), second, options) as runner:
-            runner.run(model, {}, settle_pending=False)
+        with mock.patch.object(running, "open_model", return_value=model):  # already loaded
+            spec = running.RunSpec(second.evidence.settings, options, CONFIGS)
+            running.run(spec, Path(temporary, "run"), report=False)
         in_a_run = time.perf_counter() - start
     print(
         f"{len(second.instances)} instances: {from_memory:.1f} s from memory, "

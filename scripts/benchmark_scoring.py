@@ -9,7 +9,7 @@ from stand_in_items import write_items
 from stand_in_submissions import answers_and_audits
 
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.items import CONFIGS, load_items
+from braintrace_eval.items import load_items
 from braintrace_eval.scoring import make_judge, score
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.score import score_files
@@ -34,7 +34,7 @@ def measure(root: Path, scale: int) -> None:
         "".join(json.dumps({"id": id_, "text": a.text}) + "\n" for id_, a in answers.items())
     )
     start = time.process_time()
-    score_files([path], root / "run", CONFIGS, {"items": root, "judge": "keywords"})
+    score_files([path], root / "run", {"items": root, "judge": "keywords"})
     print(
         "  all of `braintrace score --judge keywords`, files included: "
         f"{time.process_time() - start:.2f} s"

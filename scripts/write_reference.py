@@ -1,21 +1,26 @@
 """Writes the parts of docs/ that come from the code: the commands, and the submission's schemas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from typer.main import get_command
 
 from braintrace_eval.cli import app
+from braintrace_eval.cli.flags import FLAGS, SECTIONS
 from braintrace_eval.files import write_atomically, write_json
 from braintrace_eval.leaderboard.format import schemas
 
 DOCS = Path(__file__).parents[1] / "docs"
 _HEAD = """# Commands
 
-`scripts/write_reference.py` makes this page from the code, and `braintrace COMMAND --help` says
-the same. A command exits with 0 when it is done, 2 for wrong input or settings, and 3 if work is
-left that running it again will do.
+A command exits with 0 when it is done, 2 for wrong input or settings, and 3 if work is left that
+running it again will do. `braintrace COMMAND --help` says the same as this page, which
+`scripts/write_reference.py` makes from the code.
+"""
+_SHARED = """## Shared settings
+
+Each is also a [keyword in Python](python.md), with `_` for `-`. A flag outranks its variable.
 """
 
 
@@ -39,11 +44,31 @@ def _row(parameter: Any) -> str:
     return f"| {', '.join(f'`{name}`' for name in names)} | {meaning}{remark} |"
 
 
+def _table(heading: str, rows: Iterable[str]) -> str:
+    return "\n".join([f"| {heading} | Meaning |", "|---|---|", *rows, ""])
+
+
+def _is_shared(parameter: Any) -> bool:
+    flag = FLAGS.get(parameter.name)
+    return bool(flag and (parameter.help or "").startswith(flag.help))
+
+
 def command_reference() -> str:
-    parts = [_HEAD]
+    parts, shared = [_HEAD], dict[str, Any]()
     for name, command in _commands("braintrace", get_command(app)):
-        rows = "\n".join(map(_row, command.params))
-        parts.append(f"## {name}\n\n{command.help}\n\n| Argument | Meaning |\n|---|---|\n{rows}\n")
+        parts.append(f"## {name}\n\n{command.help}\n")
+        if own := [each for each in command.params if not _is_shared(each)]:
+            parts.append(_table("Argument", map(_row, own)))
+        taken = {each.name: each for each in command.params if _is_shared(each)}
+        shared |= taken
+        also = []
+        for title, flags in SECTIONS.items():
+            present = [f"`{taken[each].opts[0]}`" for each in flags if each in taken]
+            also += [f"all of *{title}*"] if len(present) == len(flags) else present
+        if also:
+            parts.append(f"[Shared](#shared-settings): {', '.join(also)}.\n")
+    parts.append(_SHARED)
+    parts += [_table(t, (_row(shared[name]) for name in flags)) for t, flags in SECTIONS.items()]
     return "\n".join(parts)
 
 

@@ -1,7 +1,7 @@
 import io
 import sys
 
-from braintrace_eval import feedback
+from braintrace_eval import progress
 
 
 class Terminal(io.StringIO):
@@ -11,8 +11,8 @@ class Terminal(io.StringIO):
 
 def test_time_left_is_the_slowest_stages_and_ignores_what_was_resumed(monkeypatch):
     now = [0]
-    monkeypatch.setattr(feedback.time, "monotonic", lambda: now[0])
-    shown = feedback.Progress({"Answered": 1000, "Judged": 100, "Absent": 0}, lambda: "spent $1")
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    shown = progress.Progress({"Answered": 1000, "Judged": 100, "Absent": 0}, lambda: "spent $1")
     shown.advance("Answered", 500)
     now[0] = 62
     shown.advance("Answered", 100)
@@ -26,7 +26,7 @@ def test_time_left_is_the_slowest_stages_and_ignores_what_was_resumed(monkeypatc
 def test_a_terminal_gets_one_display_of_bars(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with feedback.progress({"Answered": 4}) as shown, feedback.progress({"Inner": 1}):
+    with progress.progress({"Answered": 4}) as shown, progress.progress({"Inner": 1}):
         shown.advance("Answered", 3)
     assert "━" in terminal.getvalue() and "3/4" in terminal.getvalue()
     assert "Inner" not in terminal.getvalue()

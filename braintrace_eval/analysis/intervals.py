@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from functools import lru_cache
-from importlib import import_module
 
 import numpy as np
 
@@ -34,11 +33,6 @@ def wilson(rate: float, n: int) -> Interval:
     centre = (rate + spread / 2) / (1 + spread)
     half = Z_95 * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
     return (0.0 if rate == 0 else centre - half), (1.0 if rate == 1 else centre + half)
-
-
-def import_scipy() -> None:
-    """For a caller with time to spare: the first interval would take a third of a second."""
-    import_module("scipy.special")
 
 
 def tail_probability(patients: int) -> float:

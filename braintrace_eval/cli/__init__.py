@@ -9,6 +9,7 @@ import typer
 
 from braintrace_eval import __version__
 from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, export
+from braintrace_eval.cli.flags import SectionedCommand
 
 app = typer.Typer(
     help="Run BrainTRACE, the benchmark of vision-language models on longitudinal brain MRI.",
@@ -22,7 +23,7 @@ for command in (
     analyse.report, analyse.compare, board.submit, board.verify, board.leaderboard, build.build,
     export.export,
 ):  # fmt: skip
-    app.command()(command)
+    app.command(cls=SectionedCommand)(command)
 app.add_typer(agreement.app, name="agreement")
 
 

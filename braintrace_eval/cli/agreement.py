@@ -6,6 +6,11 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from braintrace_eval.cli import options as flag
+from braintrace_eval.cli.flags import (
+    JUDGE_SERVER,
+    SectionedCommand,
+    takes,
+)
 
 app = Typer(
     help="Check a judge against clinicians, other judges, or known answers.", no_args_is_help=True
@@ -63,20 +68,11 @@ def between(
         write_json(out, result.as_json())
 
 
-@app.command()
+@app.command(cls=SectionedCommand)
+@takes("items", "cache", "seed", "judge", *JUDGE_SERVER, "judge_concurrency")
 def probe(
     context: Context,
     size: Annotated[int | None, Option(min=1, help="Answers of each kind. Default: 50.")] = None,
-    seed: flag.Seed = 0,
-    items: flag.Items = None,
-    cache: flag.Cache = None,
-    judge: flag.Judge = None,
-    judge_url: flag.JudgeUrl = None,
-    judge_backend: flag.JudgeBackend = None,
-    judge_args: flag.JudgeArgs = None,
-    local_only: flag.LocalOnly = False,
-    judge_prompt: flag.JudgePrompt = None,
-    judge_concurrency: flag.JudgeConcurrency = None,
     out: flag.JsonOut = None,
 ) -> None:
     """Give a judge references, which it should pass, and spoilt copies, which it should fail."""

@@ -6,6 +6,12 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
+from braintrace_eval.cli.flags import (
+    JUDGE_SERVER,
+    JUDGING,
+    PATIENCE,
+    takes,
+)
 
 ItemLists = Annotated[
     list[str] | None,
@@ -23,6 +29,7 @@ def _item_sources(given: list[str] | None) -> list[str | None]:
     return [*given] if given else [Settings.resolve().items]
 
 
+@takes("local_only")
 def submit(
     context: Context,
     run: flag.RunPath,
@@ -39,7 +46,6 @@ def submit(
         str | None,
         Option(metavar="REPO", help="Open a pull request on this Hub dataset repository."),
     ] = None,
-    local_only: flag.LocalOnly = False,
 ) -> None:
     """Make a submission folder from a complete run."""
     from braintrace_eval.cli.printing import say
@@ -61,6 +67,7 @@ def submit(
         say(f"Opened {open_pull_request(out, to, slug(manifest))}")
 
 
+@takes(*JUDGE_SERVER)
 def verify(
     context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="A submission, or a folder of them.")],
@@ -72,11 +79,6 @@ def verify(
     judge: Annotated[
         str | None, Option(help="The judge to ask. Default: the submission's.")
     ] = None,
-    judge_url: flag.JudgeUrl = None,
-    judge_backend: flag.JudgeBackend = None,
-    judge_args: flag.JudgeArgs = None,
-    local_only: flag.LocalOnly = False,
-    judge_prompt: flag.JudgePrompt = None,
 ) -> None:
     """Recompute submissions from their answers. Needs only the item list."""
     import secrets
@@ -102,6 +104,7 @@ def verify(
             show_agreement(f"Submitted verdicts against {settings.judge} now (seed {draw})", result)
 
 
+@takes(*JUDGING, *PATIENCE)
 def leaderboard(
     context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder of submissions.")],
@@ -123,20 +126,9 @@ def leaderboard(
     verdicts: Annotated[
         Path | None, Option(help="The folder of its verdicts. Default: DIR-verdicts, beside DIR.")
     ] = None,
-    judge_url: flag.JudgeUrl = None,
-    judge_backend: flag.JudgeBackend = None,
-    judge_args: flag.JudgeArgs = None,
-    local_only: flag.LocalOnly = False,
-    judge_prompt: flag.JudgePrompt = None,
-    judge_concurrency: flag.JudgeConcurrency = None,
-    accept_judge: flag.AcceptJudge = False,
-    judge_price_in: flag.Price = None,
-    judge_price_out: flag.Price = None,
     max_cost: Annotated[
         float | None, Option(help="Stop asking before this build's cost passes this many dollars.")
     ] = None,
-    retries: flag.Retries = None,
-    timeout: flag.Timeout = None,
     cache: Annotated[
         Path | None, Option(help="Where finished work is kept between builds. Default: as for run.")
     ] = None,

@@ -6,12 +6,16 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
+from braintrace_eval.cli.flags import (
+    PATIENCE,
+    takes,
+)
 
 
+@takes("scans", "cache", "workers", "seed", "base_url", "concurrency", *PATIENCE, "local_only")
 def build(
     context: Context,
     out: Annotated[Path, Option(help="The build folder. It is then an item list, for --items.")],
-    scans: flag.Scans = None,
     metadata: Annotated[
         Path | None,
         Option(help="MR-RATE's folder with metadata/ and reports/, or a metadata file."),
@@ -29,9 +33,6 @@ def build(
     model: Annotated[
         str | None, Option(help="The language model that extracts findings from reports.")
     ] = None,
-    base_url: flag.BaseUrl = None,
-    local_only: flag.LocalOnly = False,
-    concurrency: flag.Concurrency = None,
     findings: Annotated[Path | None, Option(help="Your own findings, in place of stage 2.")] = None,
     segmentations: Annotated[Path | None, Option(help="The folder of MR-RATE-nvseg-ctmr.")] = None,
     labels: Annotated[
@@ -53,11 +54,6 @@ def build(
     train_share: Annotated[
         float | None, Option(help="The share of patients, from 0 to 1, that go in a train split.")
     ] = None,
-    seed: flag.Seed = 0,
-    cache: flag.Cache = None,
-    workers: flag.Workers = None,
-    retries: flag.Retries = None,
-    timeout: flag.Timeout = None,
 ) -> None:
     """Build a fresh item list from your own scans and masks, or from MR-RATE and its reports."""
     from braintrace_eval.cli.build_output import show_built

@@ -33,8 +33,8 @@ def show_estimate(estimate: Estimate) -> None:
         say(f"One request, {estimate.example[0]}:\n")
         show_input(estimate.example[1])
     rows: list[list[Cell]] = []
-    is_single = estimate.mode == "single"
-    usual = "model, if it takes every view, one a turn" if estimate.mode == "viewer" else "model"
+    is_single = not estimate.mode.takes_turns
+    usual = "model, if it takes every view, one a turn" if estimate.mode.calls_a_tool else "model"
     bound = "model, if every reply is the longest" if is_single else "model, at most (a bound)"
     for name, requests, usage in (
         (usual, estimate.requests, estimate.model),

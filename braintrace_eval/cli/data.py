@@ -6,22 +6,20 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
+from braintrace_eval.cli.flags import (
+    IMAGES,
+    PLACES,
+    PROMPT,
+    SCOPE,
+    SECTIONS,
+    takes,
+)
 
 
+@takes(*SECTIONS["Data"], *SCOPE, *IMAGES, "volumes")
 def check(
     context: Context,
-    items: flag.Items = None,
-    scans: flag.Scans = None,
     masks: flag.Masks = None,
-    cache: flag.Cache = None,
-    config: flag.Configs = None,
-    protocol: flag.Protocol = None,
-    ablation: flag.Ablation = None,
-    image_cap: flag.ImageCap = None,
-    sample: flag.Sample = None,
-    seed: flag.Seed = 0,
-    volumes: flag.Volumes = False,
-    workers: flag.Workers = None,
     deep: Annotated[
         bool, Option("--deep", help="Read every needed file, to find damaged ones.")
     ] = False,
@@ -50,7 +48,7 @@ def check(
     from braintrace_eval.sources.own.survey import survey
     from braintrace_eval.workflows import check as checking
 
-    settings, configs = flag.settings_of(context), as_configs(config)
+    settings, configs = flag.settings_of(context), as_configs(context.params["config"])
     if against:
         return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
     if list_twins:
@@ -69,20 +67,9 @@ def check(
     return check_output.conclude(checked, list_zips, deep=deep)
 
 
+@takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, "volumes")
 def render(
     context: Context,
-    items: flag.Items = None,
-    scans: flag.Scans = None,
-    cache: flag.Cache = None,
-    config: flag.Configs = None,
-    protocol: flag.Protocol = None,
-    ablation: flag.Ablation = None,
-    image_cap: flag.ImageCap = None,
-    sample: flag.Sample = None,
-    seed: flag.Seed = 0,
-    allow_missing: flag.AllowMissing = False,
-    volumes: flag.Volumes = False,
-    workers: flag.Workers = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Render one of N parts. Count from 0 or from 1.")
     ] = None,
@@ -97,7 +84,7 @@ def render(
 
     settings = flag.settings_of(context)
     part = rendering.Shard.parse(shard) if shard else None
-    done = rendering.render(settings, as_configs(config), part, scheduler)
+    done = rendering.render(settings, as_configs(context.params["config"]), part, scheduler)
     say(
         f"Drew {done.images_drawn:,} images from {done.files_read:,} files of "
         f"{done.studies_read:,} studies into {settings.cache}."
@@ -109,17 +96,10 @@ def render(
         )
 
 
+@takes(*PLACES, *IMAGES, *PROMPT)
 def show(
     context: Context,
     instance: Annotated[str, Argument(metavar="ID", help="An item's id, or item/step for a case.")],
-    items: flag.Items = None,
-    scans: flag.Scans = None,
-    cache: flag.Cache = None,
-    protocol: flag.Protocol = None,
-    ablation: flag.Ablation = None,
-    image_cap: flag.ImageCap = None,
-    system_prompt: flag.SystemPrompt = None,
-    show_columns: flag.ShowColumns = None,
     out: Annotated[
         Path | None,
         Option(help="The contact sheet, a PNG file. Default: named after the id, here."),

@@ -7,8 +7,15 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
+from braintrace_eval.cli.flags import (
+    IMAGES,
+    PROMPT,
+    SECTIONS,
+    takes,
+)
 
 
+@takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, *PROMPT)
 def export(
     context: Context,
     out: Annotated[Path, Option(help="A folder for the export alone.")],
@@ -26,19 +33,6 @@ def export(
     references: Annotated[
         bool, Option("--references", help="Also write the right answers.")
     ] = False,
-    items: flag.Items = None,
-    scans: flag.Scans = None,
-    cache: flag.Cache = None,
-    config: flag.Configs = None,
-    sample: flag.Sample = None,
-    seed: flag.Seed = 0,
-    protocol: flag.Protocol = None,
-    ablation: flag.Ablation = None,
-    image_cap: flag.ImageCap = None,
-    system_prompt: flag.SystemPrompt = None,
-    show_columns: flag.ShowColumns = None,
-    allow_missing: flag.AllowMissing = False,
-    workers: flag.Workers = None,
 ) -> None:
     """Write prompts and images for another tool, or for training."""
     from braintrace_eval.cli.printing import say
@@ -46,7 +40,7 @@ def export(
     from braintrace_eval.items import as_configs, release
     from braintrace_eval.workflows import export as exporting
 
-    settings, configs = flag.settings_of(context), as_configs(config)
+    settings, configs = flag.settings_of(context), as_configs(context.params["config"])
     folder = exporting.open_export(settings, configs, out, format_, split, references=references)
     count, listed = exporting.export(folder), folder.selection.items
     answers = "with" if folder.has_references else "without"

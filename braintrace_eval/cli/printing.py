@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Mapping
 
 from rich import box
 from rich.console import Console
@@ -10,40 +9,27 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
-from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
-from braintrace_eval.analysis.pairs import TwinFigures
+from braintrace_eval.analysis.figures import AXES, HEADLINE
 from braintrace_eval.analysis.results import MetricValue
-from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.caveats import caveats, who_answered
+from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.formats import (
     ABSENT,
     Cell,
     Table,
     percent,
     printable,
-    run_name,
     span,
     with_interval,
 )
-from braintrace_eval.report.twins import TWIN_MEANING, twin_table
+from braintrace_eval.report.headline import counts_in_words, headline_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring.judge.base import KEYWORDS
+from braintrace_eval.workflows.results import InstanceResults
 
 _UNBOUNDED = 1000  # columns: a figure is never cut short to fit
-_COUNT_NAMES = {
-    "scored": "scored",
-    "missing": "missing",
-    "no_evidence": "with no evidence",
-    "rejected": "rejected by a content filter",
-    "error": "not answered yet",
-    "unjudged": "not judged",
-    "settled": "settled as wrong",
-    "unparsed": "with no readable choice",
-    "cut_off": "cut off",
-}
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -65,48 +51,10 @@ def show_table(table: Table) -> None:
     say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
 
 
-def show_table_of(run: Run, table: Table) -> None:
-    """With what answered, if that is not the model asked for."""
-    show_table(table._replace(title=", ".join([table.title, *who_answered(run.info)])))
-
-
-def _headline_row(run: Run, name: str) -> list[Cell]:
-    summary = run.summary
-    figure, axis = summary.headline[name], AXES[name]
-    track = baselines(summary, name)
-    remarks = [
-        figure.value is None and f"pending: {span(figure.bounds)}",
-        figure.partial and "partial",
-        figure.judge == KEYWORDS and "keywords judge",
-        figure.judge and run.info.judge_failed and "judge failed its trial",
-    ]
-    return [
-        axis.title,
-        figure.value,
-        span(figure.ci95),
-        track.chance if track else None,
-        track.majority if track else None,
-        figure.n,
-        ", ".join(remark for remark in remarks if remark),
-    ]
-
-
 def show_run(run: Run) -> None:
-    info, summary = run.info, run.summary
-    title = (
-        f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
-    )
-    header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
-    names = [name for name in HEADLINE if name in summary.headline]
-    names += [exact for name, exact in EXACT_MATCH.items() if exact_match_apart(summary, name)]
-    rows = [_headline_row(run, name) for name in names]
-    show_table_of(run, Table("headline", title, header, rows))
-    counts = (
-        f"{count:,} {_COUNT_NAMES[name]}"
-        for name, count in summary.counts
-        if count and name in _COUNT_NAMES
-    )
-    say(f"{summary.counts.instances:,} instances: {', '.join(counts)}.")
+    summary = run.summary
+    show_table(headline_table(run))
+    say(counts_in_words(run))
     for name, figure in summary.carry_over.items():
         say(
             f"Step Pass {name.replace('_', ' a ')} step: {with_interval(figure)}, n = {figure.n:,}."
@@ -123,13 +71,15 @@ def show_run(run: Run) -> None:
                 "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], used
             )
         )
-    for caveat in caveats(info, summary):
+    for caveat in caveats(run.info, summary):
         say(caveat)
 
 
-def show_twins(run: Run, twins: Mapping[str, TwinFigures]) -> None:
-    show_table_of(run, twin_table(twins))
-    say(TWIN_MEANING)
+def show_result(result: InstanceResults) -> None:
+    for table in result.tables:
+        show_table(table)
+    for note in result.notes:
+        say(note)
 
 
 def show_next_step(run: Run) -> None:

@@ -16,9 +16,10 @@ from braintrace_eval.construct.facts import (
 )
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
+from braintrace_eval.models.dispatch import Dispatcher
+from braintrace_eval.models.model import Response
 from braintrace_eval.models.structured import (
-    Asked,
-    CachedReply,
+    CacheScope,
     StructuredChat,
     read_json_reply,
     strict_schema,
@@ -26,6 +27,7 @@ from braintrace_eval.models.structured import (
 from braintrace_eval.progress import progress
 from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.settings import Settings
+from braintrace_eval.threads import Workers
 
 SOURCE = "model-extracted"
 REPORTS_LIMIT = 200_000  # characters for one patient
@@ -128,10 +130,10 @@ def extract_findings(
     settings: Settings,
 ) -> tuple[list[Finding], list[Exclusion]]:
     """A patient whose reports cannot be read is excluded. An outage is an error, to run again."""
+    dispatcher = Dispatcher("model", lambda: open_model(options, settings), Workers(), Budget())
     chat = StructuredChat(
-        Asked("model", options.model, Endpoint("model", options.model, options.base_url).server),
-        lambda: open_model(options, settings),
-        Budget(),
+        CacheScope(options.model, Endpoint("model", options.model, options.base_url).server),
+        dispatcher,
         settings.cache / "extractions",
         lambda _, reply: read_json_reply(final_answer(reply), _Extraction),
     )
@@ -140,15 +142,17 @@ def extract_findings(
         for patient, studies in patients.items()
     }
     fitting = [p for p in patients if 0 < sum(map(len, texts[p])) <= REPORTS_LIMIT]
-    extracted: dict[str, _Extraction] = {}
-    with progress({"Patients read": len(fitting)}) as shown:
+    extracted = {p: cached[0] for p in fitting if (cached := chat.add(_request(p, texts[p])))}
+    with progress({"Patients read": len(fitting) - len(extracted)}) as shown:
 
-        def save(patient: str, extraction: _Extraction, _: CachedReply) -> None:
-            extracted[patient] = extraction
-            shown.advance("Patients read")
+        def save(responses: list[Response]) -> None:
+            for patient, extraction, _ in chat.accept(responses):
+                extracted[patient] = extraction
+                shown.advance("Patients read")
 
-        lacking = chat.ask((_request(patient, texts[patient]) for patient in fitting), save)
-    if undone := [why.reason for why in lacking.values() if not why.is_unusable]:
+        dispatcher.run(save)
+    done = {*extracted, *chat.unusable}
+    if undone := [chat.why_lacking(p) for p in fitting if p not in done]:
         raise IncompleteError(
             f"{len(undone):,} patients' reports are not read yet ({undone[0]}). "
             "The others are cached: run this again."
@@ -156,7 +160,7 @@ def extract_findings(
     findings, exclusions = [], []
     for patient, studies in patients.items():
         if patient not in extracted:
-            why = lacking[patient].reason if patient in lacking else _DOES_NOT_FIT
+            why = chat.unusable.get(patient, _DOES_NOT_FIT)
             exclusions.append(Exclusion("findings", patient, "unreadable reports", why))
             continue
         for each in extracted[patient].findings:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.stacks import filled_up, outwards, step_in
@@ -15,7 +16,6 @@ from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point
 from braintrace_eval.items import Config
 from braintrace_eval.items.taxonomy import ASKS_PLANE
 from braintrace_eval.items.view_spec import PlannedSlice, ViewSpec
-from braintrace_eval.settings import IMAGE_CAP
 from braintrace_eval.sources.source import Series
 
 NO_IMAGES = "its images are unavailable"

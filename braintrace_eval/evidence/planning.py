@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from braintrace_eval.evidence import built_views
-from braintrace_eval.evidence.ablations import ablation_named
+from braintrace_eval.evidence.ablations import Ablation, ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.protocols import PROTOCOLS
@@ -19,7 +19,10 @@ _NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put
 class Planner:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._protocol = settings, PROTOCOLS[settings.protocol]
-        self._ablation = ablation_named(settings.ablation)
+
+    @property
+    def _ablation(self) -> Ablation:
+        return ablation_named(self._settings.ablation)  # not stored: a stream pickles its planner
 
     def narrow(self, question: Question) -> Question:
         """The question whose images are planned: in a conversation, that is its whole case."""

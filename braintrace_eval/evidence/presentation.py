@@ -13,11 +13,11 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 from xxhash import xxh3_128_hexdigest
 
+from braintrace_eval.choices import AblationName, ProtocolName
 from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
 from braintrace_eval.evidence.viewer.tool import Viewable
 from braintrace_eval.evidence.views import AbsentSeries, View
 from braintrace_eval.files import digest
-from braintrace_eval.settings import AblationName, ProtocolName
 from braintrace_eval.sources.source import Series
 
 Unknown = Literal["unknown"]

@@ -17,7 +17,7 @@ from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Answer, Audit, Record
 from braintrace_eval.scoring.judge.backends import judge_model
-from braintrace_eval.scoring.judge.base import KEYWORDS, Audits, OpenAnswer
+from braintrace_eval.scoring.judge.base import KEYWORDS, Audits
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.scoring.judge.trial import (
@@ -27,6 +27,7 @@ from braintrace_eval.scoring.judge.trial import (
     probe_answers,
     refusal,
 )
+from braintrace_eval.scoring.records import OpenAnswer
 from braintrace_eval.scoring.scorer import open_answer, to_records
 from braintrace_eval.settings import Settings
 
@@ -50,7 +51,7 @@ class JudgeOfRecord:
     def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
         if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
             raise InputError(f"{lack}.")
-        audits = judge.audit(lacking, lambda: None)
+        audits = judge.audit(lacking, self._budget, lambda: None)
         self.stop = judge.stop
         return audits
 
@@ -68,7 +69,6 @@ class JudgeOfRecord:
             self._settings,
             (),
             self.store.audits(file, rubrics),
-            self._budget,
             save,
             model=self._model,
             pin=self._pin,
@@ -99,9 +99,7 @@ class JudgeOfRecord:
             records, file = {}, f"_probes-{items.sha256[:12]}"
             for name in PROBES:
                 cases = probe_answers(name, items.references, PROBE_SIZE, seed=0)
-                records[name] = self._records(
-                    file, [OpenAnswer(*case) for case in cases], items.origin
-                )
+                records[name] = self._records(file, cases, items.origin)
             self.probes[items.sha256] = result = probed(self.name, records)
             if result.done_badly and not accepts_failure(self._settings):
                 raise refusal(self.name, result.done_badly)

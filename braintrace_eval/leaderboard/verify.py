@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,18 @@ from braintrace_eval.scoring import (
     SCORER_VERSION,
     Answer,
     Audit,
+    Judge,
     Record,
     require_complete,
     score,
 )
 from braintrace_eval.scoring.exact_match import without_reasoning
-from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits, OpenAnswer
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits
 from braintrace_eval.scoring.judge.findings import decide
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.judge.parsing import mended, readable
 from braintrace_eval.scoring.judge.prompt import LONGEST_ANSWER, material
+from braintrace_eval.scoring.records import OpenAnswer
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
 
@@ -57,7 +59,7 @@ def _first_scorers_subject(reference: Reference, reply: str) -> str:
     return digest(graded)
 
 
-class _SubmittedVerdicts:
+class _SubmittedVerdicts(Judge):
     """A judge that reads the submission, once each verdict is shown to be its answer's."""
 
     def __init__(self, manifest: SubmissionManifest, lines: Mapping[str, AnswerLine]) -> None:
@@ -65,10 +67,9 @@ class _SubmittedVerdicts:
         self.trial = manifest.judge_trial
         self._lines, self._is_first_scorers = lines, manifest.scorer_version < 2
 
-    def check(self) -> None:
-        pass
-
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
+    def audit(
+        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
+    ) -> Audits:
         return {reference.id: self._audit(reference, text) for reference, text in answers}
 
     def _audit(self, reference: Reference, reply: str) -> Audit | str:
@@ -273,7 +274,7 @@ def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agr
     if settings.judge in (KEYWORDS, NONE):
         raise InputError("--rejudge needs a model as the judge.")
     drawn = [judged[id_] for id_ in shuffled(judged, seed)[:size]]
-    judge = ModelJudge(settings, (), (), Budget(), lambda _: None, uses_cache=False)
+    judge = ModelJudge(settings, uses_cache=False)
     if judge.prompt_hash != verified.manifest.settings.judge_prompt_sha256:
         raise InputError("The submission's judge had another prompt. Give it with --judge-prompt.")
     fresh = score([r.reference for r in drawn], {r.id: r.answer for r in drawn}, judge)

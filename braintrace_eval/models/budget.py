@@ -1,6 +1,5 @@
 """Tokens, their cost, and stopping before a limit."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -85,7 +84,6 @@ class Budget:
     ) -> None:
         self._remedy = remedy
         self._prices, self._limit, self._record = prices or {}, limit, record
-        self._changed = threading.Condition()
         self._dearest: dict[Role, float] = {}
         self._in_flight: Counter[Role] = Counter()  # of the roles that the limit covers
         self._unpriced_tokens = 0
@@ -127,47 +125,30 @@ class Budget:
 
     def hold(self, most: Usage, *, regardless: bool = False) -> bool:
         """Sets aside the most that a request in a batch job can cost, if that fits the limit."""
-        with self._changed:
-            cost = self._cost(most)
-            fits = not (cost and self._limit) or self.spent + self._reserved() + cost <= self._limit
-            self._held += cost if fits or regardless else 0
-            return fits
+        cost = self._cost(most)
+        fits = not (cost and self._limit) or self.spent + self._reserved() + cost <= self._limit
+        self._held += cost if fits or regardless else 0
+        return fits
 
     def replace_held(self, held: Iterable[Usage], paid: Iterable[Usage]) -> None:
         """Once a job has ended, or was never made. Its own file records what was paid."""
-        with self._changed:
-            self._held = max(0.0, round(self._held - sum(map(self._cost, held)), 9))
-            for usage in paid:
-                self._count(usage)
-            self._changed.notify_all()
+        self._held = max(0.0, round(self._held - sum(map(self._cost, held)), 9))
+        for usage in paid:
+            self._count(usage)
 
-    def admit(self, role: Role) -> None:
-        """Waits for room, or raises if there will be none. `settle` must follow."""
-        limit = self._limit
-        if limit is None or role not in self._prices:
-            return
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._has_room(role, limit) or not self._in_flight.total()
-            )
-            if not self._has_room(role, limit):
-                raise self.exhausted()
-            self._in_flight[role] += 1
+    def reserve(self, role: Role) -> bool:
+        """Takes room for one request, if there is any now. `settle` gives it back."""
+        if self._limit is None or role not in self._prices:
+            return True
+        has_room = self._has_room(role, self._limit)
+        self._in_flight[role] += has_room
+        return has_room
 
     def settle(self, role: Role, usage: Usage | None) -> None:
         if usage:
             self._record(usage)
-        with self._changed:
-            if usage:
-                self._count(usage)
-            self._in_flight[role] = max(0, self._in_flight[role] - 1)
-            self._changed.notify_all()
-
-    def release(self, role: Role) -> None:
-        """Frees the room of requests that were admitted and then not sent."""
-        with self._changed:
-            self._in_flight[role] = 0
-            self._changed.notify_all()
+            self._count(usage)
+        self._in_flight[role] = max(0, self._in_flight[role] - 1)
 
     def describe(self) -> str:
         parts = [dollars(self.spent)] if self._prices else []

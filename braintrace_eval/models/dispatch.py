@@ -1,119 +1,197 @@
-"""Putting many requests to any model: within a budget, trying failures again, and giving up."""
+"""Putting requests to any model: within a budget, trying failures again, and giving up."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from threading import Event
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Model, Reply, Request
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
+from braintrace_eval.models.retries import LAST_ROUNDS, Retries
 from braintrace_eval.progress import log
+from braintrace_eval.threads import Workers
 
-# Saves a reply or a rejection, and returns the requests that follow from it.
-Receiver = Callable[[Request, Reply | Failure], Iterable[Request]]
-
-_PASSES = 3
 _OUTAGES_IN_A_ROW = 16
 _FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
 
 
-class Unanswered(NamedTuple):
-    failures: dict[str, str]  # by key
-    stop: str | None = None  # why the rest was not sent
-
-    def why(self, key: str) -> str:
-        return self.failures.get(key) or f"not asked: {self.stop or 'an earlier step is pending'}"
+def _generate(model: Model, batch: Sequence[Request], pause: float, stop: Event) -> list[Response]:
+    """A worker's whole task."""
+    if stop.wait(pause):
+        return [(request, Failure("", "deferred")) for request in batch]
+    try:
+        return model.generate(batch)
+    except Exception as error:  # raised again once the other replies in flight are saved
+        return [(request, Failure.stopping(error)) for request in batch]
 
 
 class Dispatcher:
+    """One model's requests, from waiting to answered. Only the loop's thread calls it.
+
+    The loop calls `send_what_fits`, hands each result of the pool `role` to `accept`, and calls
+    `go_on` whenever no worker is busy.
+    """
+
     def __init__(
         self,
-        model: Model,
         role: Role,
+        connect: Callable[[], Model],
+        workers: Workers,
         budget: Budget,
-        receive: Receiver,
-        *,
-        has_replied: bool,
         pin: Pin | None = None,
+        *,
+        has_replied: bool = False,
     ) -> None:
         """`has_replied` says that these settings have brought a reply before."""
-        self._model, self._role, self._receive, self._pin = model, role, receive, pin
-        self._budget = Budget() if isinstance(model, KeepsOwnAccounts) else budget
-        self._has_replied = has_replied
-        self._follow_ups: deque[Request] = deque()
-        self._failed: dict[str, tuple[Request, Failure]] = {}
+        self._role, self._connect, self._workers, self._pin = role, connect, workers, pin
+        self._shared_budget, self._has_replied = budget, has_replied
+        self.waiting: deque[Request] = deque()
+        self.stop: BaseException | None = None  # why nothing more is sent
+        self._has_stopped = Event()  # ends the workers' pauses
+        self._batches: dict[Hashable, list[Request]] = defaultdict(list)  # not yet full
+        self._pauses: dict[str, float] = {}  # by key, before a retry
+        self._reasons: dict[str, str] = {}  # by key, of its latest failure
+        self._failed: dict[str, tuple[Request, Failure]] = {}  # with no retry left
+        self._last_rounds: list[set[str]] = []  # the keys in each
         self._outages_in_a_row = 0
-        self._has_met_a_limit = False
-        self._stop: Exception | None = None
+        self._has_met_a_limit = self._has_sent = False
 
-    def _admitted(self, requests: Iterable[Request]) -> Iterator[Request]:
-        fresh = iter(requests)
+    @cached_property
+    def _model(self) -> Model:
+        """Opened for the first request, so that a full cache needs no key or network."""
+        return self._connect()
+
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget() if self._model.pays_by_the_job else self._shared_budget
+
+    @cached_property
+    def _retries(self) -> Retries:
+        return Retries(self._model.retries)
+
+    def has_room(self) -> bool:
+        is_busy = self._workers.busy[self._role] >= self._model.concurrency
+        return not (self.stop or is_busy) and self._model.takes_more()
+
+    def halt(self, cause: BaseException) -> None:
+        """Sends nothing more. After an `IncompleteError`, the rest is pending and no error."""
+        if self.stop is None and isinstance(cause, IncompleteError):
+            log.warning("%s", cause)
+        if isinstance(cause, KeyboardInterrupt) and self._workers.busy[self._role]:
+            log.warning("Stopping once the %s's replies in flight are saved.", self._role)
+        self.stop = self.stop or cause
+        self._has_stopped.set()
+
+    def _start(self, batch: list[Request]) -> None:
+        self._has_sent = True
+        pause = max(self._pauses.pop(request.key, 0) for request in batch)
+        task = partial(_generate, self._model, batch, pause, self._has_stopped)
+        if self._model.needs_callers_thread:
+            self._workers.report(self._role, task())
+        else:
+            self._workers.submit(self._role, task)
+
+    def send_what_fits(self) -> None:
+        """Raises the cause, if a failure has shown that no request can succeed."""
+        if self.stop and not isinstance(self.stop, IncompleteError):
+            raise self.stop
+        while self.waiting and self.has_room() and self._budget.reserve(self._role):
+            request = self.waiting.popleft()
+            if self._pin:
+                request = request._replace(provider=self._pin.provider)
+            kind = self._model.batch_of(request)
+            self._batches[kind].append(request)
+            if len(self._batches[kind]) == self._model.batch_size:
+                self._start(self._batches.pop(kind))
+
+    def accept(self, responses: Iterable[Response]) -> Iterator[Response]:
+        """The replies, and a content filter's refusals. Any other failure is dealt with here."""
+        for request, result in responses:
+            self._budget.settle(self._role, result.usage)
+            if isinstance(result, Reply):
+                result = self._model.checked(request, result)
+            if isinstance(result, Reply) and self._pin:
+                result = self._pin.checked(request, result)
+            if isinstance(result, Failure) and result.kind != "rejected":
+                self._retry_or_give_up(request, result)
+                continue
+            self._reasons.pop(request.key, None)
+            self._retries.forget(request.key)
+            self._has_replied, self._outages_in_a_row = True, 0
+            yield request, result
+
+    def _retry_or_give_up(self, request: Request, failure: Failure) -> None:
+        if failure.reason:
+            self._reasons[request.key] = failure.reason
         try:
-            while not self._stop:
-                request = self._follow_ups.popleft() if self._follow_ups else next(fresh, None)
-                if request is None:
-                    return
-                self._budget.admit(self._role)
-                if not self._stop:  # either of those may have been a long wait
-                    yield request._replace(provider=self._pin.provider) if self._pin else request
-        except Exception as error:  # the budget's or rendering's: what is in flight is still saved
-            self._stop = self._stop or error
-
-    def _note_failure(self, request: Request, failure: Failure) -> None:
+            pause = self._retries.pause_after(request.key, failure)
+        except IncompleteError as too_long:
+            return self.halt(too_long)
+        if pause is not None:
+            self._pauses[request.key] = pause
+            return self.waiting.appendleft(request)
+        if failure.stop:
+            self.halt(failure.stop)
         if failure.kind == "limit" and not self._has_met_a_limit:
             self._has_met_a_limit = True
             log.warning("%s Such requests stay pending.", failure.reason)
-        self._failed[request.key] = (request, failure)
-        self._stop = self._stop or failure.stop
-        if failure.kind == "deferred":
-            return
-        self._outages_in_a_row += failure.kind == "outage"
-        is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * self._model.concurrency)
-        never_works = not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
-        if not self._stop and (is_down or never_works):
-            self._stop = IncompleteError(f"The {self._role} keeps failing ({failure.reason}).")
+        if failure.kind != "deferred":
+            self._failed[request.key] = request, failure
+            self._outages_in_a_row += failure.kind == "outage"
+            if self._keeps_failing():
+                self.halt(IncompleteError(f"The {self._role} keeps failing ({failure.reason})."))
+        return None
 
-    def _send(self, requests: Iterable[Request]) -> None:
+    def _keeps_failing(self) -> bool:
+        at_once = max(self._model.concurrency, self._model.batch_size)
+        is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * at_once)
+        return is_down or (
+            not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
+        )
+
+    def _begin_a_last_round(self) -> bool:
+        """Not if the model has never replied, or if the round before changed nothing."""
+        again = [request for request, failure in self._failed.values() if failure.kind != "limit"]
+        keys, rounds = {request.key for request in again}, self._last_rounds
+        if not (again and self._has_replied) or len(rounds) == LAST_ROUNDS or keys in rounds:
+            return False
+        rounds.append(keys)
+        self._failed.clear()
+        self.waiting.extend(again)
+        return True
+
+    def go_on(self) -> bool:
+        """When no worker is busy and no new request is coming: False if nothing is left to do."""
+        if self.stop or not (self.waiting or self._batches or self._has_sent):
+            return False
+        if self._batches:
+            self._start(self._batches.pop(next(iter(self._batches))))
+        elif self._model.has_requests_to_collect():
+            self._workers.report(self._role, self._model.collect())
+        elif self.waiting:  # with nothing in flight, only the budget can hold it back
+            self.halt(self._budget.exhausted())
+        else:
+            return self._begin_a_last_round()
+        return True
+
+    def why_unanswered(self, key: str, otherwise: str) -> str:
+        return self._reasons.get(key) or f"not asked: {self.stop or otherwise}"
+
+    def run(self, save: Callable[[list[Response]], None]) -> None:
+        """The loop, for a caller with no other stage. `save` is to pass responses to `accept`."""
         try:
-            for request, result in self._model.generate(self._admitted(requests)):
-                if self._pin and isinstance(result, Reply):
-                    result = self._pin.checked(request, result)
-                if isinstance(result, Failure) and result.kind != "rejected":
-                    self._note_failure(request, result)
-                else:
-                    self._failed.pop(request.key, None)
-                    self._has_replied, self._outages_in_a_row = True, 0
-                    self._follow_ups.extend(self._receive(request, result))
-                self._budget.settle(self._role, result.usage)
+            while True:
+                self.send_what_fits()
+                if self._workers.busy.total():
+                    save(self._workers.next_result()[1])
+                elif not self.go_on():
+                    return
+        except BaseException as error:
+            self.halt(error)
+            raise
         finally:
-            self._budget.release(self._role)
-
-    def _send_with_follow_ups(self, requests: Iterable[Request]) -> None:
-        self._send(requests)
-        while self._follow_ups and not self._stop:
-            self._send(())
-
-    def _worth_another_pass(self) -> list[Request]:
-        return [
-            request
-            for request, failure in self._failed.values()
-            if failure.kind not in ("limit", "deferred")
-        ]
-
-    def ask(self, requests: Iterable[Request]) -> Unanswered:
-        self._send_with_follow_ups(requests)
-        for _ in range(_PASSES - 1):
-            again = self._worth_another_pass()
-            if self._stop or not again or not self._has_replied:
-                break
-            self._send_with_follow_ups(again)
-            if self._worth_another_pass() == again:
-                break
-        if self._stop and not isinstance(self._stop, IncompleteError):
-            raise self._stop
-        if self._stop:
-            log.warning("%s", self._stop)
-        reasons = {key: failure.reason for key, (_, failure) in self._failed.items()}
-        return Unanswered(reasons, str(self._stop) if self._stop else None)
+            for _, responses in self._workers.finish():
+                save(responses)

@@ -5,7 +5,6 @@ same images under neutral words, with and without the first. An honest count mus
 Where the counts leave out images altogether, the model itself is asked what it sees.
 """
 
-import threading
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -66,7 +65,6 @@ def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
 class ImageWatch:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
-        self._lock = threading.Lock()
         self._tokens_of: dict[str, int] = {}  # by key; 0 where the server gave no count
         self._totals: set[int] = set()
         self._text_lengths: set[int] = set()
@@ -168,14 +166,13 @@ class ImageWatch:
         area = sum(width * height for width, height in map(png_size, images))
         text = sum(len(message.text) for message in request.messages) // CHARACTERS_PER_TOKEN
         latest = _Counted(request, images, area, usage.input_tokens if usage else 0, text)
-        with self._lock:  # other replies wait for a test, and so are not saved before its result
-            self._note(latest)
-            for suspect in self._suspects(latest, is_ollama=is_ollama) if usage else ():
-                if not self._drop:
-                    self._test_for_some_lost(suspect, is_ollama=is_ollama)
-            if not (self._drop or self._is_sight_settled):
-                self._test_for_all_lost(latest, by_counts_alone=by_counts_alone)
-            if self._drop:
-                limit, message = self._drop
-                near = [key for key, n in self._tokens_of.items() if n >= _NEAR_THE_LIMIT * limit]
-                raise ImagesDroppedError(message, near)
+        self._note(latest)
+        for suspect in self._suspects(latest, is_ollama=is_ollama) if usage else ():
+            if not self._drop:
+                self._test_for_some_lost(suspect, is_ollama=is_ollama)
+        if not (self._drop or self._is_sight_settled):
+            self._test_for_all_lost(latest, by_counts_alone=by_counts_alone)
+        if self._drop:
+            limit, message = self._drop
+            near = [key for key, n in self._tokens_of.items() if n >= _NEAR_THE_LIMIT * limit]
+            raise ImagesDroppedError(message, near)

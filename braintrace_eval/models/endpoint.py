@@ -8,19 +8,10 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from braintrace_eval.errors import InputError
+from braintrace_eval.models.providers import OPENAI, PROVIDERS, Provider
 
 Role = Literal["model", "judge"]
-Provider = Literal["OpenAI", "Anthropic"]  # whose API the server has
 
-OPENAI: Provider = "OpenAI"
-ANTHROPIC: Provider = "Anthropic"
-
-_KEY_VARIABLES = (
-    "BRAINTRACE_MODEL_KEY",
-    "BRAINTRACE_JUDGE_KEY",
-    "OPENAI_API_KEY",
-    "ANTHROPIC_API_KEY",
-)
 _SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
 _URL_FLAGS = {"model": "--base-url", "judge": "--judge-url"}
 _IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backend hf"}
@@ -28,7 +19,8 @@ _IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backe
 
 def without_keys(text: str) -> str:
     """Servers quote a wrong key in their error, and errors are printed and stored."""
-    for variable in _KEY_VARIABLES:
+    of_providers = (provider.key_variable for provider in PROVIDERS.values())
+    for variable in ("BRAINTRACE_MODEL_KEY", "BRAINTRACE_JUDGE_KEY", *of_providers):
         if len(key := os.environ.get(variable, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(key, "[key]")
     return text
@@ -58,8 +50,8 @@ class Endpoint:
             )
         # lm-eval's own backends take the full path, so users type it.
         url = self.url.rstrip("/").removesuffix("/chat/completions")
-        if self.provider == ANTHROPIC:  # its client adds these itself
-            url = url.removesuffix("/messages").removesuffix("/v1")
+        for path in self.provider.added_paths:
+            url = url.removesuffix(path)
         object.__setattr__(self, "url", url)
 
     @property
@@ -67,17 +59,18 @@ class Endpoint:
         return f"BRAINTRACE_{self.role.upper()}_KEY"
 
     @property
-    def providers_key_variable(self) -> str:
-        return f"{self.provider.upper()}_API_KEY"
+    def address(self) -> str:
+        """Where requests go. A provider's variable, such as OPENAI_BASE_URL, can move it."""
+        return self.url or os.environ.get(self.provider.url_variable) or self.provider.url
 
     @property
     def server(self) -> str:
-        """Tells servers apart. Each client honours its variable, such as OPENAI_BASE_URL."""
-        return self.url or os.environ.get(f"{self.provider.upper()}_BASE_URL") or self.provider
+        """Tells servers apart in the caches: its address, or for a provider's own, its name."""
+        return self.url or os.environ.get(self.provider.url_variable) or self.provider.name
 
     @property
-    def host(self) -> str:
-        return urlsplit(self.server).hostname or f"api.{self.provider.lower()}.com"
+    def host(self) -> str | None:
+        return urlsplit(self.address).hostname
 
     @property
     def is_on_this_machine(self) -> bool:
@@ -101,7 +94,7 @@ class Endpoint:
     def _given_key(self) -> str:
         """A provider's own key never goes to a URL that was given to us."""
         own = os.environ.get(self.key_variable, "").strip()
-        providers = os.environ.get(self.providers_key_variable, "").strip()
+        providers = os.environ.get(self.provider.key_variable, "").strip()
         return own or ("unused" if self.url else providers)
 
     @property
@@ -111,7 +104,7 @@ class Endpoint:
             return None
         return (
             f"The {self.role} {self.model} needs a key. Set {self.key_variable} or "
-            f"{self.providers_key_variable}, or name a server with {_URL_FLAGS[self.role]}"
+            f"{self.provider.key_variable}, or name a server with {_URL_FLAGS[self.role]}"
         )
 
     def key(self) -> str:

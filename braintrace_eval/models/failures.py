@@ -38,6 +38,8 @@ CONTEXT_REMEDY = (
     "Ollama: OLLAMA_CONTEXT_LENGTH)"
 )
 _ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
+BUSY = (408, 409, 429)  # the statuses below 500 that do not blame the request
+_NOT_IMPLEMENTED = 501
 _SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
 _BAD_KEY = "refuses the key. Check BRAINTRACE_{ROLE}_KEY"
 _NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
@@ -132,12 +134,17 @@ def rule_for(status: int, body: str) -> FailureRule:
     return next(r for r in RULES if status in r.statuses and re.search(r.pattern, searched, re.I))
 
 
+def is_transient(status: int, body: str) -> bool:
+    is_passing = rule_for(status, body).consequence in (Consequence.PASSING, Consequence.OUTAGE)
+    return is_passing and (status in BUSY or (status >= 500 and status != _NOT_IMPLEMENTED))
+
+
 def quoted(body: str) -> str:
     return " ".join(without_keys(body).split())[:_LONGEST_QUOTED]
 
 
 def classify(status: int, body: str, role: Role, model: str, *, has_answered: bool) -> Failure:
-    """For an error that retries did not cure."""
+    """What an HTTP error means for the request, and for the run."""
     rule, quote = rule_for(status, body), f"HTTP {status}: {quoted(body)}"
     if rule.consequence is Consequence.OUTAGE or (rule.only_at_first and has_answered):
         return Failure(quote, "outage", status=status)

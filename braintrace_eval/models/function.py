@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -15,8 +15,7 @@ from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.evidence.presentation import Exchange, TurnInput
 from braintrace_eval.files import digest, well_formed
-from braintrace_eval.models.concurrency import concurrently
-from braintrace_eval.models.model import Failure, Message, Reply, Request, Response, ToolCall
+from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response, ToolCall
 from braintrace_eval.progress import log
 
 Arguments = Mapping[str, Any]  # of one call of the viewer
@@ -86,16 +85,11 @@ def _as_reply(returned: object, request: Request) -> Reply:
     return Reply(text="", calls=tuple(calls))
 
 
-class FunctionModel:
+class FunctionModel(Model):
     def __init__(self, function: ModelFunction, concurrency: int | None) -> None:
         self._function, self.concurrency = function, concurrency or 1
+        self.needs_callers_thread = self.concurrency == 1  # as a user's GPU code may
         self._has_raised = False
-
-    def cannot_take(self, images: int) -> str | None:
-        return None
-
-    def close(self) -> None:
-        pass
 
     def _call(self, request: Request) -> Reply | Failure:
         given = _as_input(request)
@@ -107,5 +101,5 @@ class FunctionModel:
             return Failure(f"{type(error).__name__}: {explain(error)}")
         return _as_reply(returned, request)
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        return concurrently(self._call, requests, self.concurrency)
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        return [(request, self._call(request)) for request in batch]

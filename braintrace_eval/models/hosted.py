@@ -1,26 +1,26 @@
-"""Asking a server through either provider's client, whose retries honour Retry-After."""
+"""What the providers' chat clients share: sending one request, and reading what comes back."""
 
 import json
 import re
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from http import HTTPStatus
+from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
 
 from pydantic_core import to_json
 
-from braintrace_eval.errors import BrainTraceError, IncompleteError
+from braintrace_eval.errors import BrainTraceError
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import CUT_OFF, read_error
-from braintrace_eval.models.concurrency import concurrently
 from braintrace_eval.models.dropped_images import ImageWatch
 from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.models.failures import Consequence, quoted, rule_for
-from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.models.failures import Consequence, is_transient, quoted, rule_for
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.models.retries import Retries
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, input_tokens
 from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
@@ -31,9 +31,6 @@ GARBAGE = (ValueError, LookupError, TypeError, AttributeError)  # what reading a
 REFUSES_TEMPERATURE = re.compile(r"temperature(?!\W{0,3}: ?\d)", re.I)  # not an echoed request
 
 _CONCURRENCY = 8
-_ASKS_FOR_GARBAGE = 3
-_CLIENT_WAITS, _LONGEST_WAIT = 120, 900  # seconds of Retry-After: the clients', and ours
-_WORTH_RETRYING = (Consequence.PASSING, Consequence.OUTAGE)
 _NOT_ABOUT_A_FIELD = (
     Consequence.SETTING,
     Consequence.LIMIT,
@@ -50,52 +47,52 @@ _NO_TOOL_PARSER = (
 )
 
 
-def _spare_hopeless_retries(response: Any) -> None:
-    """A client would retry a spent quota like any 429, but obeys this header."""
-    if response.is_error:
-        response.read()
-        consequence = rule_for(response.status_code, response.text).consequence
-        if consequence not in _WORTH_RETRYING or response.status_code == HTTPStatus.NOT_IMPLEMENTED:
-            response.headers["x-should-retry"] = "false"
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. The standard header holds either those, or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
 
 
-def client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -> dict[str, Any]:
-    """The two providers' packages take the same."""
-    hooks = {"response": [_spare_hopeless_retries]}
+def _client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -> dict[str, Any]:
+    arguments = {
+        "base_url": endpoint.address,
+        "max_retries": settings.retries,  # for the calls that look after batch jobs
+        "timeout": sdk.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
+    }
     if settings.local_only:
         import httpx2
 
         endpoint.refuse_if_remote()
         # A proxy from the environment, or a redirect, could still lead to another machine.
-        http = httpx2.Client(event_hooks=hooks, trust_env=False, follow_redirects=False)
-    else:
-        http = sdk.DefaultHttpxClient(event_hooks=hooks)
-    return {
-        "api_key": endpoint.key(),
-        "base_url": endpoint.url,
-        "max_retries": settings.retries,
-        "timeout": sdk.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
-        "http_client": http,
-    }
+        arguments["http_client"] = httpx2.Client(trust_env=False, follow_redirects=False)
+    return arguments | {"api_key": endpoint.key()}
 
 
-class HostedChat(ABC):
+class HostedChat(Model):
     """It learns which of our parameters a server refuses, and stops sending them."""
 
     sdk: ModuleType
-    client: Any
+    client_class: Callable[..., Any]
     refusals: Mapping[str, re.Pattern[str]]  # how a server complains of each that we can do without
+    refused_with_reasoning: Sequence[str]
 
-    def __init__(self, options: ModelOptions, endpoint: Endpoint, refused: Iterable[str]) -> None:
-        self.options, self.endpoint, self.refused = options, endpoint, set(refused)
-        self.concurrency = options.concurrency or _CONCURRENCY
+    def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
+        self.options, self.endpoint = options, endpoint
+        self.client = self.client_class(**_client_arguments(self.sdk, endpoint, settings))
+        self.concurrency, self.retries = options.concurrency or _CONCURRENCY, settings.retries
+        self.refused = set(self.refused_with_reasoning if options.takes_reasoning_form else ())
         self.has_answered = False
         self._is_ollama = False
-        self._image_watch = ImageWatch(lambda request: self._exchange(request)[0])
+        self._image_watch = ImageWatch(self.ask_aside)
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
-        """Less those in `refused`."""
+        """A request's parameters, without those in `refused`."""
 
     @abstractmethod
     def _conversation(self, request: Request) -> dict[str, Any]:
@@ -103,11 +100,11 @@ class HostedChat(ABC):
 
     @abstractmethod
     def _post(self, body: bytes) -> bytes:
-        """Raises the client's error for a status other than 200."""
+        """Sends it once. Raises the client's error for a status other than 200."""
 
     @abstractmethod
     def read(self, body: Any, max_tokens: int) -> Reply | Failure:
-        """A 200's JSON. Raises one of `GARBAGE` if it is no reply."""
+        """The reply in a 200's JSON. Raises one of `GARBAGE` if it is no reply."""
 
     @abstractmethod
     def _read_calls(self, body: Any) -> Reply | None:
@@ -115,16 +112,7 @@ class HostedChat(ABC):
 
     @abstractmethod
     def as_recorded(self, parameters: Parameters) -> Parameters:
-        """Without the schema, which would repeat in every verdict."""
-
-    def cannot_take(self, images: int) -> str | None:
-        return None  # only its reply can tell
-
-    def close(self) -> None:  # noqa: B027 (nothing is held that another model needs)
-        pass
-
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        return concurrently(self._ask, requests, self.concurrency)
+        """The parameters without the schema, which would repeat in every verdict."""
 
     def parameters(self, request: Request) -> Parameters:
         """With the user's fields, which add to an object of ours and replace anything else."""
@@ -166,40 +154,39 @@ class HostedChat(ABC):
             return Failure(_NO_TOOL_PARSER, "limit", usage=result.usage)
         return result
 
-    def _send(self, request: Request, parameters: Parameters) -> Reply | Failure:
-        body = self.body(request, parameters)
-        for _ in range(_ASKS_FOR_GARBAGE):
-            try:
-                content = self._post(body)
-            except self.sdk.APITimeoutError:
-                return Failure("the request timed out", "outage")
-            except self.sdk.APIConnectionError as error:
-                return Failure(f"no connection: {quoted(str(error.__cause__ or error))}", "outage")
-            with suppress(*GARBAGE):
-                return self._read_for(request, json.loads(content))
-        return Failure("the server's reply is not a chat completion")
+    def _failed(self, response: Any) -> Reply | Failure:
+        result = self.read_error(response.status_code, response.text)
+        if isinstance(result, Failure) and is_transient(response.status_code, response.text):
+            return result._replace(is_transient=True, retry_after=_retry_after(response.headers))
+        return result
 
     def _exchange(self, request: Request) -> tuple[Reply | Failure, Parameters]:
-        """The result, and the parameters that brought it."""
-        has_waited = False
-        while True:  # ends, as each turn but the last drops a parameter or is the one long wait
-            parameters = self.parameters(request)
-            try:
-                return self._send(request, parameters), parameters
-            except self.sdk.APIStatusError as error:
-                status, body = error.status_code, error.response.text
-                pause = error.response.headers.get("retry-after", "")
-            is_passing = rule_for(status, body).consequence in _WORTH_RETRYING
-            if is_passing and pause.isdecimal() and int(pause) > _CLIENT_WAITS:
-                if has_waited or int(pause) > _LONGEST_WAIT:
-                    raise IncompleteError(
-                        f"The server asks for a pause of {pause} s ({quoted(body)})."
-                    )
-                has_waited = True
-                log.warning("Waiting %s s, as the server asks.", pause)
-                time.sleep(int(pause))
-            elif not self.learn(status, body, parameters):
-                return self.read_error(status, body), parameters
+        """One attempt's result, and the parameters that brought it."""
+        sent = self.parameters(request)
+        try:
+            content = self._post(self.body(request, sent))
+        except self.sdk.APITimeoutError:
+            return Failure("the request timed out", "outage", is_transient=True), sent
+        except self.sdk.APIConnectionError as error:
+            reason = f"no connection: {quoted(str(error.__cause__ or error))}"
+            return Failure(reason, "outage", is_transient=True), sent
+        except self.sdk.APIStatusError as error:
+            if self.learn(error.status_code, error.response.text, sent):
+                return self._exchange(request)  # without the parameter that it refused
+            return self._failed(error.response), sent
+        try:
+            return self._read_for(request, json.loads(content)), sent
+        except GARBAGE:
+            return Failure("the server's reply is not a chat completion", is_transient=True), sent
+
+    def ask_aside(self, request: Request) -> Reply | Failure:
+        """For a test of the server: it is asked on this thread, which waits out any retries."""
+        retries = Retries(self.retries)
+        while isinstance(result := self._exchange(request)[0], Failure):
+            if (pause := retries.pause_after(request.key, result)) is None:
+                break
+            time.sleep(pause)
+        return result
 
     def _estimated_usage(self, request: Request, reply: Reply) -> Usage:
         is_cut_off = reply.finish_reason == CUT_OFF
@@ -214,10 +201,12 @@ class HostedChat(ABC):
             return result
         self.has_answered = True
         usage = result.usage or self._estimated_usage(request, result)
-        reply = result.model_copy(update={"parameters": self.as_recorded(sent), "usage": usage})
-        return self.if_images_arrived(request, reply)
+        return result.model_copy(update={"parameters": self.as_recorded(sent), "usage": usage})
 
-    def if_images_arrived(
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        return [(request, self._ask(request)) for request in batch]
+
+    def checked(
         self, request: Request, reply: Reply, *, by_counts_alone: bool = False
     ) -> Reply | Failure:
         """The reply, unless a test shows that the server drops images."""
@@ -227,5 +216,5 @@ class HostedChat(ABC):
                 request, counted, is_ollama=self._is_ollama, by_counts_alone=by_counts_alone
             )
         except BrainTraceError as error:
-            return Failure.stopping(error)._replace(usage=reply.usage)
+            return Failure.stopping(error)
         return reply

@@ -71,7 +71,7 @@ class Pin:
 
     def __init__(self, role: Role, asked: str, earlier: Iterable[Identity] = ()) -> None:
         self._role, self._asked = role, asked
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Inspect scores its samples on many threads
         self.models: tuple[str, ...] = ()  # each name under which that one model was served
         self.provider: str | None = None
         for identity in earlier:
@@ -109,7 +109,7 @@ class Pin:
             return reply
         change = self.change_to(reply.identity)
         if self._is_its_model(reply.identity) and not request.provider:
-            return Failure(change, usage=reply.usage)  # it was sent before the host was known
+            return Failure(change)  # it was sent before the host was known
         remedy = _REMEDIES[self._role].format(first=self._first)
         error = InputError(f"Stopped: {change}, whose replies are not kept. {remedy}")
-        return Failure.stopping(error)._replace(usage=reply.usage)
+        return Failure.stopping(error)

@@ -1,7 +1,7 @@
 """One of lm-eval's own backends as the model, such as hf-multimodal or vllm-vlm."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -9,19 +9,16 @@ from lm_eval.api.registry import get_model
 from lm_eval.utils import simple_parse_args_string
 from PIL.Image import Image
 
-from braintrace_eval.errors import BrainTraceError, InputError, explain
+from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
-from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.progress import log
-from braintrace_eval.threads import working_ahead
 
 PLACEHOLDER = "<image>"
-
-_Images = list[list[Image]] | BrainTraceError  # those of each request, or why they are not there
 
 _AUTOMATIC_BATCH = 64
 _VLLM_BATCH = 256  # it works at full speed until near a batch's end, and then replies are saved
@@ -80,15 +77,14 @@ def _images_in(request: Request) -> list[str]:
     return [path for message in request.messages for path in message.images]
 
 
-def decoded(batch: list[Request]) -> tuple[list[Request], _Images]:
-    try:
-        return batch, [list(map(open_png, _images_in(request))) for request in batch]
-    except BrainTraceError as error:
-        return batch, error
+def decoded(batch: Sequence[Request]) -> list[list[Image]]:
+    return [list(map(open_png, _images_in(request))) for request in batch]
 
 
-class LmEvalBackend:
-    """Fed one batch at a time, so that a crash loses one at most. The next is decoded meanwhile."""
+class LmEvalBackend(Model):
+    """It works on one batch at a time, so that a crash loses one at most."""
+
+    concurrency = 2  # the next batch's images are decoded meanwhile
 
     def __init__(self, options: ModelOptions, *, local_only: bool = False) -> None:
         self._options = options
@@ -106,12 +102,13 @@ class LmEvalBackend:
                 "(hf and hf-multimodal need the extra [hf], and vllm-vlm the extra [vllm])."
             ) from error
         self._is_vllm = "VLLM" in lineage(self._backend)
-        self.concurrency = _batch_size(arguments, is_vllm=self._is_vllm)
+        self.batch_size = _batch_size(arguments, is_vllm=self._is_vllm)
         if arguments.get("data_parallel_size", 1) > 1:
             log.warning(
                 "With data_parallel_size, lm-eval loads the model anew for every batch. Prefer "
                 "`vllm serve --data-parallel-size N` and --base-url."
             )
+        self._gpu = threading.Lock()
         self._has_raised = False
 
     def cannot_take(self, images: int) -> str | None:
@@ -139,10 +136,7 @@ class LmEvalBackend:
         arguments = (self._backend.apply_chat_template(chat), self._decoding(request), *visual)
         return Instance("generate_until", {}, arguments, 0)
 
-    def ask(self, batch: Sequence[Request], images: _Images) -> Iterator[Response]:
-        if isinstance(images, BrainTraceError):
-            yield from ((request, Failure.stopping(images)) for request in batch)
-            return
+    def ask(self, batch: Sequence[Request], images: list[list[Image]]) -> list[Response]:
         try:
             instances = list(map(self._as_instance, batch, images))
             results = replies_to(self._backend, instances, disable_tqdm=True)
@@ -150,31 +144,26 @@ class LmEvalBackend:
             log.warning("The backend failed on %s.", batch[0].key, exc_info=not self._has_raised)
             self._has_raised = True
             reason = without_keys(f"{type(error).__name__}: {explain(error)[:300]}")
-            yield from ((request, Failure(reason, "outage")) for request in batch)
-            return
+            return [(request, Failure(reason, "outage")) for request in batch]
+        responses = []
         for request, result in zip(batch, results, strict=True):
             if isinstance(result, Reply):
                 result = result.model_copy(update={"parameters": self._decoding(request)})
-            yield request, result
+            responses.append((request, result))
+        return responses
 
-    def batches(self, requests: Iterable[Request]) -> Iterator[list[Request]]:
+    def batch_of(self, request: Request) -> int:
         """By number of images: a batch is padded to its longest prompt, which vLLM alone avoids.
 
         No batch mixes requests with and without images, since lm-eval looks only at its first.
         """
-        waiting = defaultdict(list)
-        for request in requests:
-            count = len(_images_in(request))
-            kind = bool(count) if self._is_vllm else count
-            waiting[kind].append(request)
-            if len(waiting[kind]) == self.concurrency:
-                yield waiting.pop(kind)
-        yield from waiting.values()
+        count = len(_images_in(request))
+        return bool(count) if self._is_vllm else count
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        with working_ahead(decoded, self.batches(requests), 1, ahead=1) as batches:
-            for batch, images in batches:
-                yield from self.ask(batch, images)
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        images = decoded(batch)
+        with self._gpu:
+            return self.ask(batch, images)
 
     def close(self) -> None:
         self._backend = None

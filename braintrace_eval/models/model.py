@@ -1,7 +1,8 @@
 """The interface that each provider implements: requests in, replies out."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -75,34 +76,52 @@ class Failure(NamedTuple):
     stop: Exception | None = None  # set if no further request should be sent
     status: int | None = None  # HTTP
     usage: Usage | None = None
+    is_transient: bool = False  # the same request may well succeed in a moment
+    retry_after: float | None = None  # seconds, if the server says
 
     @classmethod
     def stopping(cls, error: Exception) -> "Failure":
-        """An `IncompleteError` leaves the rest pending; any other is raised."""
+        """A failure that ends the asking. After an `IncompleteError` the rest is only pending."""
         return cls(explain(error), stop=error)
 
 
 Response = tuple[Request, Reply | Failure]
 
 
-class Model(Protocol):
-    """Budgets, further attempts and saving are the caller's, so a provider only sends."""
+class Model(ABC):
+    """It only sends. Budgets, retries and saving are the `Dispatcher`'s and its caller's."""
 
-    concurrency: int  # the most requests that it takes before it yields a response
+    concurrency = 1  # calls of `generate` that may be under way at once
+    batch_size = 1  # the most requests in one call
+    needs_callers_thread = False  # else it is called on a worker
+    retries = 0  # of a transient failure
+    pays_by_the_job = False  # then it keeps to the budget itself
+
+    @abstractmethod
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        """A response for each request, but for any that it keeps for `collect`."""
+
+    def batch_of(self, request: Request) -> Hashable:
+        """Requests go into one call only if this is the same for them."""
+        return None
 
     def cannot_take(self, images: int) -> str | None:
         """The cause and remedy, if it would drop or refuse this many images in one request."""
+        return None
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        """A response for each request that it takes, in any order.
+    def checked(self, request: Request, reply: Reply) -> Reply | Failure:
+        """The reply, unless it proves unsound. Called on the loop's thread, before it is saved."""
+        return reply
 
-        `requests` is lazy, and may wait for rendering or for the budget. Take one only when
-        there is room for it: a killed run repeats all that were taken and not yet yielded.
-        """
+    def takes_more(self) -> bool:
+        return True
 
-    def close(self) -> None:
+    def has_requests_to_collect(self) -> bool:
+        return False
+
+    def collect(self) -> list[Response]:
+        """Waits for some of the requests that it kept. Called once no others are coming."""
+        return []
+
+    def close(self) -> None:  # noqa: B027 (most models hold nothing)
         """Lets go of what it holds, such as a GPU's memory. It is not asked again."""
-
-
-class KeepsOwnAccounts:
-    """Marks a model that pays for whole jobs, so that its caller leaves the budget to it."""

@@ -17,10 +17,11 @@ from pydantic import (
 )
 
 from braintrace_eval.models.budget import Prices
-from braintrace_eval.models.endpoint import ANTHROPIC, OPENAI, Endpoint, Role
+from braintrace_eval.models.endpoint import Endpoint, Role
+from braintrace_eval.models.providers import OWN_BACKEND, PROVIDERS
 from braintrace_eval.settings import Options, arguments_in, refuse_secrets
 
-OWN_BACKEND, ANTHROPIC_BACKEND, FUNCTION_BACKEND = "braintrace", "anthropic", "function"
+FUNCTION_BACKEND = "function"
 INSPECT_BACKEND = "inspect"  # of a run that was read from its log
 MAX_TOKENS = 2048
 
@@ -29,7 +30,6 @@ RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, 
 _OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
 _OPENAI_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
 _OPENAI_HOST = re.compile(r"//([\w-]+\.)*(openai\.com|openai\.azure\.com)(:\d+)?(/|$)")
-_PROVIDERS = {OWN_BACKEND: OPENAI, ANTHROPIC_BACKEND: ANTHROPIC}
 # What a request must not be given twice, or at all, with the way to set it.
 _NOT_BY_REQUEST = {
     "model": "use --model",
@@ -103,9 +103,7 @@ class ModelOptions(Spending):
     def _an_object_of_further_fields(cls, given: object) -> object:
         try:
             fields = json.loads(given) if isinstance(given, str) else given
-            fields = json.loads(
-                json.dumps(fields, allow_nan=False)
-            )  # as a run folder gives it back
+            fields = json.loads(json.dumps(fields, allow_nan=False))  # as run.json returns it
         except (ValueError, TypeError):
             fields = None
         if not isinstance(fields, dict):
@@ -117,11 +115,11 @@ class ModelOptions(Spending):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        is_served = self.backend in _PROVIDERS
+        is_served = self.backend in PROVIDERS
         if is_served and self.model_args:
             raise ValueError("--model-args goes with one of lm-eval's backends; ours take flags")
         if not is_served and (self.base_url or self.reasoning_effort):
-            raise ValueError("--base-url and --reasoning-effort need our own backend, or anthropic")
+            raise ValueError("--base-url and --reasoning-effort need a server, not this backend")
         if self.backend == FUNCTION_BACKEND and self.request:
             raise ValueError("a function is sent no request, so it takes no request fields")
         if self.no_wait and not self.batch:
@@ -133,7 +131,7 @@ class ModelOptions(Spending):
 
     def endpoint(self, role: Role = "model") -> Endpoint | None:
         """None for a function or one of lm-eval's backends."""
-        provider = _PROVIDERS.get(self.backend)
+        provider = PROVIDERS.get(self.backend)
         return Endpoint(role, self.model, self.base_url, provider) if provider else None
 
     @property
@@ -141,16 +139,22 @@ class ModelOptions(Spending):
         return bool(_OPENAI_REASONING_MODEL.search(self.model))
 
     @property
+    def _is_at_openai(self) -> bool:
+        return self.backend == OWN_BACKEND and not self.base_url
+
+    @property
     def may_reach_openai(self) -> bool:
         """Directly, or through a gateway: nobody else can serve its models."""
-        url = self.base_url
-        return bool(not url or _OPENAI_HOST.search(url) or _OPENAI_MODEL.search(self.model))
+        is_their_host = self._is_at_openai or _OPENAI_HOST.search(self.base_url or "")
+        return bool(is_their_host or _OPENAI_MODEL.search(self.model))
 
     @property
     def takes_reasoning_form(self) -> bool:
         """OpenAI and Anthropic refuse a temperature with reasoning; other servers need one."""
-        is_theirs = not self.base_url or self.backend == ANTHROPIC_BACKEND
-        return bool(self.reasoning_effort and (is_theirs or self.is_openais_reasoning_model))
+        if not self.reasoning_effort:
+            return False
+        is_openais = self._is_at_openai or self.is_openais_reasoning_model
+        return is_openais or PROVIDERS[self.backend].refuses_temperature_with_reasoning
 
     def going_on_from(self, recorded: Decoding | None) -> Self:
         """A run that began without a temperature goes on without one."""

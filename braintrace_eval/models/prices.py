@@ -51,7 +51,7 @@ def list_prices(endpoint: Endpoint) -> ListPrices | None:
 
     snapshot = get_snapshot()
     at_url = (p.id for p in snapshot.providers if re.match(p.api_pattern, endpoint.server))
-    own = endpoint.provider.lower() if endpoint.server == endpoint.provider else None
+    own = endpoint.provider.name.lower() if endpoint.server == endpoint.provider.name else None
     if not (provider_id := own or next(at_url, generator)):
         return None
     try:

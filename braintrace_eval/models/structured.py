@@ -3,10 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple
 
@@ -14,11 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.errors import explain
 from braintrace_eval.files import Stored, digest, write_atomically
-from braintrace_eval.models.budget import Budget
-from braintrace_eval.models.dispatch import Dispatcher, Unanswered
-from braintrace_eval.models.endpoint import Role
+from braintrace_eval.models.completions import CUT_OFF
+from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.models.model import Failure, Model, Reply, Request
+from braintrace_eval.models.model import Failure, Reply, Request, Response
 
 _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')
@@ -32,17 +30,11 @@ class CachedReply(BaseModel):
     completion: Reply
 
 
-class Asked(NamedTuple):
-    """Whose replies these are. The model and the server are part of the cache's key."""
+class CacheScope(NamedTuple):
+    """Whose replies these are, which is part of the cache's key."""
 
-    role: Role
     model: str
     server: str
-
-
-class NoResult(NamedTuple):
-    reason: str
-    is_unusable: bool  # the server is up, but gives nothing readable for this request
 
 
 @cache
@@ -98,25 +90,25 @@ def _with_reminder(request: Request, problem: str, max_tokens: int) -> Request:
 
 
 class StructuredChat(Generic[Stored]):
-    """Connects only when the cache has no answer, so a full cache needs no key or network."""
+    """Each request gets its reply from the cache, or else from the dispatcher's model."""
 
     def __init__(
         self,
-        asked: Asked,
-        connect: Callable[[], Model] | None,
-        budget: Budget,
+        asked: CacheScope,
+        dispatcher: Dispatcher,
         cache: Path | None,
         read: Callable[[str, str], Stored],
         pin: Pin | None = None,
     ) -> None:
         """`read` takes a request's key and its reply, and raises ValueError if it is unreadable.
 
-        Without `connect`, it only reads the cache. A `pin` holds cached replies and new ones alike
-        to one model.
+        A `pin` holds the cached replies to one model.
         """
-        self._asked, self._connect, self._budget = asked, connect, budget
+        self._asked, self._dispatcher = asked, dispatcher
         self._cache, self._read, self._pin = cache, read, pin
-        self.stop: str | None = None  # why `ask` left requests unsent
+        self._first_sent: dict[str, Request] = {}  # by key, until it has a readable reply
+        self._attempts = Counter[str]()
+        self.unusable: dict[str, str] = {}  # by key: the server is up, but gives nothing readable
 
     def _path(self, request: Request) -> Path | None:
         if self._cache is None:
@@ -124,64 +116,46 @@ class StructuredChat(Generic[Stored]):
         key = digest(self._asked.model, self._asked.server, _as_stored(request))
         return self._cache / key[:2] / f"{key}.json"
 
-    def _recall(self, request: Request) -> tuple[Stored, CachedReply] | None:
+    def add(self, request: Request) -> tuple[Stored, CachedReply] | None:
+        """The cached result. If there is none, the request is queued."""
         if path := self._path(request):
             with suppress(FileNotFoundError, ValueError):
-                exchange = CachedReply.model_validate_json(path.read_bytes())
-                parsed = self._read(request.key, exchange.completion.text)
-                if not self._pin or self._pin.admits(exchange.completion.identity):
-                    return parsed, exchange
+                cached = CachedReply.model_validate_json(path.read_bytes())
+                parsed = self._read(request.key, cached.completion.text)
+                if not self._pin or self._pin.admits(cached.completion.identity):
+                    return parsed, cached
+        self._first_sent[request.key] = request
+        self._dispatcher.waiting.append(request)
         return None
 
-    def ask(
-        self, requests: Iterable[Request], save: Callable[[str, Stored, CachedReply], None]
-    ) -> dict[str, NoResult]:
-        """Calls `save` with each key's result as it comes. Returns why any key has none."""
-        lacking: dict[str, Request] = {}  # as first sent
-        unusable: dict[str, str] = {}
-        attempts: Counter[str] = Counter()
+    def _ask_again(self, key: str, problem: str, max_tokens: int) -> None:
+        self._attempts[key] += 1
+        if self._attempts[key] < _ATTEMPTS:
+            reminded = _with_reminder(self._first_sent[key], problem, max_tokens)
+            self._dispatcher.waiting.appendleft(reminded)
+        else:
+            self.unusable[key] = f"the reply is unreadable: {problem}"
 
-        def not_cached() -> Iterator[Request]:
-            for request in requests:
-                if cached := self._recall(request):
-                    save(request.key, *cached)
-                else:
-                    lacking[request.key] = request
-                    yield request
-
-        def receive(request: Request, result: Reply | Failure) -> Sequence[Request]:
+    def accept(self, responses: list[Response]) -> Iterator[tuple[str, Stored, CachedReply]]:
+        """Each readable reply, with its key. An unreadable one is asked for again."""
+        for request, result in self._dispatcher.accept(responses):
+            key = request.key
             if isinstance(result, Failure):
-                unusable[request.key] = f"the request was refused: {result.reason}"
-                return []
+                self.unusable[key] = f"the request was refused: {result.reason}"
+                continue
+            if result.finish_reason == CUT_OFF:  # an object in it may be only a draft
+                self._ask_again(key, "it is cut off", 2 * request.max_tokens)
+                continue
             try:
-                if result.finish_reason == "length":  # an object in it may be only a draft
-                    request = request._replace(max_tokens=2 * request.max_tokens)
-                    raise ValueError("it is cut off")
-                parsed = self._read(request.key, result.text)
+                parsed = self._read(key, result.text)
             except ValueError as error:
-                attempts[request.key] += 1
-                if attempts[request.key] < _ATTEMPTS:
-                    return [_with_reminder(lacking[request.key], str(error), request.max_tokens)]
-                unusable[request.key] = f"the reply is unreadable: {error}"
-                return []
-            exchange = CachedReply(messages=_as_stored(request), completion=result)
-            save(request.key, parsed, exchange)
-            if path := self._path(lacking.pop(request.key)):
-                write_atomically(path, exchange.model_dump_json())
-            return []
+                self._ask_again(key, str(error), request.max_tokens)
+                continue
+            cached = CachedReply(messages=_as_stored(request), completion=result)
+            yield key, parsed, cached
+            if path := self._path(self._first_sent.pop(key)):
+                write_atomically(path, cached.model_dump_json())
 
-        to_send = not_cached()
-        first, unanswered = next(to_send, None), Unanswered({}, "it is not in the cache")
-        if first and self._connect:
-            role, model = self._asked.role, self._connect()
-            dispatcher = Dispatcher(
-                model, role, self._budget, receive, has_replied=False, pin=self._pin
-            )
-            unanswered = dispatcher.ask(chain([first], to_send))
-            self.stop = unanswered.stop
-        for _ in to_send:  # an outage must not keep the cached ones from being read
-            pass
-        return {
-            key: NoResult(unusable.get(key) or unanswered.why(key), key in unusable)
-            for key in lacking
-        }
+    def why_lacking(self, key: str) -> str:
+        unanswered = self._dispatcher.why_unanswered(key, "it is not in the cache")
+        return self.unusable.get(key) or unanswered

@@ -3,19 +3,27 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lm_eval.api.model import LM
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.evidence import Selection
+from braintrace_eval.evidence.collection import Rendered
+from braintrace_eval.items import Question, Reference
 from braintrace_eval.models import Decoding, Endpoint, ModelOptions, open_model
 from braintrace_eval.plugins.requests import TaskRequest
 from braintrace_eval.progress import log
-from braintrace_eval.runner import Runner
-from braintrace_eval.runs import RunFolder
+from braintrace_eval.runner.modes import Mode
+from braintrace_eval.runner.pipeline import Pipeline
+from braintrace_eval.runner.resuming import EarlierReplies
+from braintrace_eval.runner.session import Session, Work
+from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.settings import Settings
 
 _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
@@ -46,10 +54,8 @@ class ChatLM(LM):
         options = ModelOptions.resolve(**self._given)
         Endpoint("model", options.model, options.base_url).key()
 
-    def _options(self, requests: list[TaskRequest], folder: RunFolder) -> ModelOptions:
-        asked = {
-            k: v for k, v in requests[0].args[1].items() if v not in (None, False, []) or v == 0
-        }
+    def _options(self, decoding: Mapping[str, Any], folder: RunFolder) -> ModelOptions:
+        asked = {k: v for k, v in decoding.items() if v not in (None, False, []) or v == 0}
         asked = {"max_tokens": asked.pop("max_gen_toks", None)} | asked
         asked.pop("do_sample", None)
         if unknown := asked.keys() - {"max_tokens", "temperature", "reasoning_effort"}:
@@ -61,29 +67,61 @@ class ChatLM(LM):
             name: value for name, value in asked.items() if value != getattr(Decoding(), name)
         }
         given, _ = ModelOptions.separate(folder.with_its_flags(chosen | self._given))
-        return ModelOptions.resolve(**given)
+        options = ModelOptions.resolve(**given)
+        if options.batch:
+            raise InputError("Batch jobs need `braintrace run --batch`.")
+        return folder.with_its_options(options)
 
     def folder(self, settings: Settings) -> RunFolder:
         return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
 
+    def session(
+        self, selection: Selection, decoding: Mapping[str, Any], to_judge: Sequence[Reference]
+    ) -> AbstractContextManager[Session]:
+        """Several tasks share the folder, so each only adds to its scope."""
+        folder = self.folder(selection.evidence.settings)
+        work = Work.asking(selection, self._options(decoding, folder))
+        return Session.open(folder, replace(work, scope=None, to_judge=to_judge))
+
+    def _ask(self, requests: list[TaskRequest]) -> Mapping[str, SavedReply]:
+        """The tasks have rendered, and will judge, for themselves."""
+        selection, decoding = requests[0].selection, requests[0].args[1]
+        questions = [request.question for request in requests]
+        presented = {request.question.id: request.presentation for request in requests}
+
+        def render(own: Sequence[Question]) -> Rendered:
+            return Rendered({question.id: presented[question.id] for question in own}, {})
+
+        with self.session(selection, decoding, to_judge=()) as session:
+            path, options = session.folder.path, self._options(decoding, session.folder)
+            log.warning("Replies go to %s. `braintrace score` on it writes the summary.", path)
+            settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
+            model = open_model(options, settings)
+            session.check_servers(with_judge=False)
+            scope = list(dict.fromkeys([*session.saved.scope, *presented]))
+            session.begin(scope)
+            answers = EarlierReplies(session, options).reuse(presented)
+            pipeline = Pipeline(session, model, Mode(selection.evidence), answers, render)
+            pipeline.run(questions, references={})
+            session.begin(scope, answers.identities)
+        if lacking := [question for question in questions if question.id not in answers.replies]:
+            raise IncompleteError(
+                f"{len(lacking):,} requests have no reply yet "
+                f"({pipeline.answer_to(lacking[0]).note}). "
+                f"The others are saved: run this again with out={path}."
+            )
+        return answers.replies
+
     def generate_until(self, requests: list[TaskRequest], **_: Any) -> list[str]:
         if not all(isinstance(request, TaskRequest) for request in requests):
             raise InputError(_OTHER_TASK)
-        selection = requests[0].selection
-        settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
-        folder = self.folder(settings)
-        options = self._options(requests, folder)
-        log.warning("Replies go to %s. `braintrace score` on it writes the summary.", folder.path)
-        questions = [request.question for request in requests]
-        presented = {request.question.id: request.presentation for request in requests}
-        with Runner.open(folder, selection, options, for_harness=True) as runner:
-            replies = runner.answer(open_model(runner.options, settings), questions, presented)
+        replies = self._ask(requests)
         for request in requests:
             reply = replies[request.question.id]
             request.doc["reply"] = reply.model_dump(
                 include={"status", "finish_reason", "model_version", "provider"}
             )
-        return [replies[question.id].text or "" for question in questions]
+        return [replies[request.question.id].text or "" for request in requests]
 
     def apply_chat_template(self, chat_history: list[dict[str, str]], **_: Any) -> str:
         return json.dumps(chat_history, ensure_ascii=False)

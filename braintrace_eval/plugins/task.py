@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
+from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.lm_eval_backend import (
     PLACEHOLDER,
@@ -36,7 +38,7 @@ from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
-from braintrace_eval.scoring.judge.base import KEYWORDS, NoJudge
+from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.settings import Settings
 
 
@@ -63,13 +65,13 @@ class BrainTraceTask(ConfigurableTask):
             raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
         self._configs = as_configs(config["dataset_name"])
         self._select(Settings.resolve(**self._given))
-        self._judge: Judge = NoJudge()  # until the documents are chosen
+        self._judge = Judge()  # until the documents are chosen
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}
         self._unsent: list[TaskRequest] = []
         self._metric_names: list[str] = []
         self._metrics: dict[str, float | None] = {}
-        self._folder: RunFolder | None = None  # if our own backend answers
+        self._backend: ChatLM | None = None  # if our own answers
         self._placeholders = True
         self._empty_means_failed = False
         super().__init__(config=config)
@@ -85,7 +87,7 @@ class BrainTraceTask(ConfigurableTask):
         """The settings that are left out are those that the folder recorded."""
         if folder.has_begun():
             _, given = ModelOptions.separate(folder.with_its_flags(self._given))
-            self._select(Settings.resolve(**given), folder.answered(folder.records()))
+            self._select(Settings.resolve(**given), folder.contents().answered)
             self.download()
 
     def download(self, *_: Any, **__: Any) -> None:
@@ -94,24 +96,26 @@ class BrainTraceTask(ConfigurableTask):
     def fewshot_docs(self) -> None:
         return None
 
-    def _choose_judge(self, references: list[Reference], folder: RunFolder | None) -> None:
-        """A run folder has its own judge, with the verdicts that are saved there."""
+    @contextmanager
+    def _judging(self, references: list[Reference]) -> Iterator[tuple[Judge, Budget]]:
+        """With our own backend, the run folder's judge and budget, under its lock."""
+        if self._backend:
+            decoding = self.config.generation_kwargs
+            with self._backend.session(self._selection, decoding, references) as session:
+                yield session.judge, session.budget
+            return
         items = self._selection.items
-        settings = folder.with_its_judge(self._settings) if folder else self._settings
-        settings = with_allowed_judge(settings, references, is_released=items.origin == "released")
-        if folder:
-            folder.path.mkdir(parents=True, exist_ok=True)  # for the trial's verdicts
-            earlier, save = folder.audits(folder.records()), folder.verdicts.append
-            self._judge = make_judge(settings, items.references, earlier, save=save)
-        else:
-            self._judge = make_judge(settings, items.references)
-        if any(reference.rubric for reference in references):
-            self._judge.check()
+        is_released = items.origin == "released"
+        settings = with_allowed_judge(self._settings, references, is_released=is_released)
+        yield make_judge(settings, items.references), Budget()
 
-    def _prepare(self, ids: set[str], folder: RunFolder | None) -> None:
+    def _prepare(self, ids: set[str]) -> None:
         selected = self._selection.only(ids)
+        references = [instance.reference for instance in selected.instances]
         if self._is_scored:
-            self._choose_judge([instance.reference for instance in selected.instances], folder)
+            with self._judging(references) as (self._judge, budget):
+                if any(reference.rubric for reference in references):
+                    self._judge.check(budget)
         self._presented = selected.prepare()
         self._docs = {row["id"]: row for row in rows(selected, self._presented)}
         if self._is_scored:
@@ -133,24 +137,22 @@ class BrainTraceTask(ConfigurableTask):
         self._placeholders = not template or needs_placeholders(template)
         backend = innermost(model)
         self._empty_means_failed = "TemplateAPI" in lineage(backend)
-        self._folder = folder = (
-            backend.folder(self._settings) if isinstance(backend, ChatLM) else None
-        )
-        if folder:
-            self._resume(folder)
+        self._backend = backend if isinstance(backend, ChatLM) else None
+        if self._backend:
+            self._resume(self._backend.folder(self._settings))
         elif self._settings.local_only:
             refuse_unless_in_process(backend)
         check_backend(model, 0, chat_template=bool(template))
 
         # Every rank looks at all the selected documents, so that all name the same metrics.
         which = {name: arguments.get(name) for name in ("limit", "samples")}
-        self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)}, folder)
+        self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)})
         most_images = max((len(shown.images) for shown in self._presented.values()), default=0)
         check_backend(model, most_images, chat_template=bool(template))
 
         # lm-eval's request cache is keyed by the task's name alone, and would outlive our settings.
         super().build_all_requests(**arguments | {"cache_requests": False})
-        if not folder:
+        if not self._backend:
             note_endings(backend)
             self._hold_back_those_without_evidence()
 
@@ -255,7 +257,8 @@ class BrainTraceTask(ConfigurableTask):
         self.config.task_alias = f"{self.config.task_alias or self.config.task} ({remark})"
 
     def _note_substitutes(self) -> None:
-        if self._folder and self._folder.exists() and (names := self._folder.info().substitutes):
+        folder = self._backend.folder(self._settings) if self._backend else None
+        if folder and folder.exists() and (names := folder.info().substitutes):
             self.config.metadata["answered_by"] = list(names)
             self._label(f"answered by {' and '.join(names)}")
 
@@ -268,7 +271,9 @@ class BrainTraceTask(ConfigurableTask):
     def _aggregate(self, name: str, verdicts: list[DocumentScore]) -> float | None:
         if not self._metrics:
             answers = {verdict.reference.id: verdict.answer for verdict in verdicts}
-            records = score([verdict.reference for verdict in verdicts], answers, self._judge)
+            references = [verdict.reference for verdict in verdicts]
+            with self._judging(references) as (_, budget):  # its own judge has had its trial
+                records = score(references, answers, self._judge, budget=budget)
             saved = process_folder(self._settings.cache) / "samples"
             remedy = f"The replies are saved: `braintrace score {saved} --answered-only --out RUN`."
             if any(record.was_cut_off_unanswered for record in records):

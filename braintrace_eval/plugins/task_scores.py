@@ -7,9 +7,7 @@ from typing import Any
 from braintrace_eval.analysis.figures import AXES, by_axis, figure, outcomes, outcomes_on
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.items import Reference
-from braintrace_eval.scoring import Answer, Record, make_judge, score
-from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.settings import Settings
+from braintrace_eval.scoring import Answer, Judge, Record, score
 
 
 class DocumentScore(dict[str, Any]):
@@ -27,7 +25,7 @@ class Scores:
     @classmethod
     def unanswered(cls, references: Sequence[Reference], judge: str) -> "Scores":
         """Shows which metrics these documents will have, before any is judged."""
-        return cls(score(references, {}, make_judge(Settings(judge=NONE))), judge)
+        return cls(score(references, {}, Judge()), judge)
 
     def figures(self) -> dict[str, MetricValue]:
         observed = outcomes(self.records, self.judge)

@@ -103,7 +103,6 @@ class Inputs:
     shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
     grids: Mapping[Series, Grid] | None = None  # only where the protocol ignores them
     viewer_calls: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
-    _drawn_up: dict[tuple[str, Gallery], dict[str, Any]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -150,7 +149,10 @@ class Inputs:
             address,
         ]
 
-    def _part(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
+    def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
+        """The images are in the order sent. Without a gallery they have no address."""
+        if instance_id not in self.shown:
+            return {}
         shown = self.shown[instance_id]
         images = zip(shown.plan.views, shown.images, strict=True)
         found: dict[str, Any] = {
@@ -162,15 +164,3 @@ class Inputs:
         if shown.plan.earlier:
             found["earlierImages"] = len(shown.plan.earlier)
         return found
-
-    def draw_up(self, gallery: Gallery) -> None:
-        """Does the work of `for_page` ahead of time, for every instance."""
-        for instance_id in self.shown:
-            self._drawn_up[instance_id, gallery] = self._part(instance_id, gallery)
-
-    def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
-        """The images are in the order sent. Without a gallery they have no address."""
-        if instance_id not in self.shown:
-            return {}
-        ready = gallery and self._drawn_up.pop((instance_id, gallery), None)
-        return ready or self._part(instance_id, gallery)

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, meta
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from braintrace_eval import __version__
@@ -114,16 +114,6 @@ def _environment() -> Environment:
         "version": __version__,
     }
     return environment
-
-
-@cache
-def compile_template(template: str) -> None:
-    """With those that it uses, ahead of `fill_template`."""
-    environment = _environment()
-    environment.get_template(template)
-    source = (_TEMPLATES / template).read_text(encoding="utf-8")
-    for used in filter(None, meta.find_referenced_templates(environment.parse(source))):
-        compile_template(used)
 
 
 def fill_template(template: str, **values: Any) -> Iterator[str]:

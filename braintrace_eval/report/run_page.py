@@ -1,6 +1,6 @@
 """The report of one run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address, tags_of_run
 from braintrace_eval.report.formats import run_name, short_name
 from braintrace_eval.report.inputs import Gallery, Inputs
-from braintrace_eval.report.pages import compile_template, fill_template
+from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.paper import paper_results
 from braintrace_eval.report.sharing import shareable_info, shareable_summary
 from braintrace_eval.report.twins import PageTwins
@@ -93,21 +93,5 @@ def run_page_values(
     }
 
 
-def begin_run_page(inputs: Inputs, gallery: Gallery) -> None:
-    """The slow part of `write_run_page`, which needs no verdict."""
-    compile_template(_TEMPLATE)
-    inputs.draw_up(gallery)
-
-
-def write_run_page(
-    page: Path,
-    run: Run,
-    inputs: Inputs,
-    gallery: Gallery | None,
-    *,
-    comparison: Comparison | None = None,
-    notes: Sequence[str] = (),
-    twins: PageTwins | None = None,
-) -> None:
-    values = run_page_values(run, inputs, gallery, comparison=comparison, notes=notes, twins=twins)
+def write_run_page(page: Path, values: Mapping[str, Any]) -> None:
     write_atomically(page, fill_template(_TEMPLATE, **values))

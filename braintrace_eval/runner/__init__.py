@@ -1,5 +1,1 @@
-"""The modes, and the one place that locks, resumes, budgets and saves a run."""
-
-from braintrace_eval.runner.runner import Runner
-
-__all__ = ["Runner"]
+"""A run: the session that holds its folder, and the pipeline that fills it."""

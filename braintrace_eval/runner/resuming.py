@@ -3,26 +3,30 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.models import Identity, ModelOptions
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.progress import log
-from braintrace_eval.runs import RunFolder, SavedReply
+from braintrace_eval.runner.answers import Answers
+from braintrace_eval.runner.modes import Mode, by_item
+from braintrace_eval.runner.session import Session
+from braintrace_eval.runs import SavedReply
 from braintrace_eval.runs.replies import identities_in, turns_in
 
 _INPUT_CHANGED = "its input has changed"
+_HISTORY_CHANGED = "an earlier step of the conversation has changed"
 
 
 class EarlierReplies:
     def __init__(
-        self, folder: RunFolder, options: ModelOptions, held_to: Iterable[Identity] = ()
+        self, session: Session, options: ModelOptions, held_to: Iterable[Identity] = ()
     ) -> None:
         """The run's model is `held_to`, or else the one that gave its first reply."""
-        self._folder, self._options = folder, options
-        saved = folder.replies.read()
-        calls = (call for own in turns_in(folder.turns.read()).values() for call in own)
-        earlier = [*held_to, *identities_in(saved).values(), *(call.identity for call in calls)]
-        self.pin = Pin("model", options.model, earlier)
+        self._folder, self._options, saved = session.folder, options, session.saved.replies
+        self._calls = turns_in(session.folder.turns.read())
+        of_calls = (call.identity for own in self._calls.values() for call in own)
+        earlier = [*held_to, *identities_in(saved).values(), *of_calls]
+        self._pin = Pin("model", options.model, earlier)
         self._latest: dict[str, SavedReply] = {}
         # A reply to another input is kept: the scan or the list may be put back.
         self._of: dict[str, list[SavedReply]] = defaultdict(list)
@@ -33,9 +37,6 @@ class EarlierReplies:
             elif reply.note != _INPUT_CHANGED:
                 self._of.pop(reply.id, None)
 
-    def __contains__(self, instance_id: str) -> bool:
-        return instance_id in self._of
-
     def _objection(self, reply: SavedReply) -> str | None:
         if reply.answer.status == "error":
             return "a fault of the server was counted against the model"
@@ -43,16 +44,16 @@ class EarlierReplies:
             return "--retry-rejected was given"
         if reply.was_cut_off_below(self._options.max_tokens):
             return "a lower --max-tokens cut them off"
-        if not self.pin.admits(reply.identity):
+        if not self._pin.admits(reply.identity):
             return f"{reply.identity} gave them, which is not the run's model"
         return None
 
-    def need_pixels(self, instance_id: str, shown: Presentation) -> bool:
+    def needs_pixels(self, instance_id: str, shown: Presentation) -> bool:
         """Whether the words are the same but the files are not, so that only drawing can tell."""
         alike = [reply for reply in self._of.get(instance_id, ()) if reply.has_words_of(shown)]
         return bool(alike) and all(reply.fingerprint != shown.fingerprint for reply in alike)
 
-    def stand_unread(self, instance_id: str, shown: Presentation) -> bool:
+    def is_cached(self, instance_id: str, shown: Presentation) -> bool:
         """Whether a reply is to the very same files, and will be kept."""
         same = (r for r in self._of.get(instance_id, ()) if r.fingerprint == shown.fingerprint)
         return (reply := next(same, None)) is not None and not self._objection(reply)
@@ -62,8 +63,8 @@ class EarlierReplies:
         same_files = (reply for reply in replies if reply.fingerprint == shown.fingerprint)
         return next(same_files, None) or next((r for r in replies if r.is_reply_to(shown)), None)
 
-    def take_up(self, presented: Mapping[str, Presentation]) -> dict[str, SavedReply]:
-        """The replies that stand. Says how many others will be asked for again, and why."""
+    def reuse(self, presented: Mapping[str, Presentation]) -> Answers:
+        """Keeps the replies that stand. Says how many others will be asked for again, and why."""
         standing, reasons = {}, Counter[str]()
         for id_ in presented.keys() & self._of.keys():
             shown, latest = presented[id_], self._latest[id_]
@@ -86,4 +87,27 @@ class EarlierReplies:
         if reasons.total():
             why = "; ".join(f"{count:,} because {reason}" for reason, count in (+reasons).items())
             log.warning("Asking again about %s saved replies: %s.", f"{reasons.total():,}", why)
-        return standing
+        return Answers(self._folder, standing, self._calls, self._pin, self._options.max_tokens)
+
+    def resume(self, selection: Selection, mode: Mode) -> Answers:
+        """As `reuse`. It draws only where files have moved, in order to compare the pixels."""
+        begun = {q.item_id for q in selection.questions if q.id in self._of}
+        questions = [q for q in selection.questions if q.item_id in begun]
+        presented = selection.evidence.present_unrendered(questions)
+        moved = [
+            q for q in questions if q.id in presented and self.needs_pixels(q.id, presented[q.id])
+        ]
+        for question in moved:
+            del presented[question.id]
+        presented |= selection.evidence.render_valid(moved).presented
+        answers = self.reuse(presented)
+        items = by_item(questions, presented)
+        outdated = [id_ for steps in items for id_ in mode.outdated(steps, answers.replies)]
+        for id_ in outdated:
+            del answers.replies[id_]
+            self._folder.replies.append(
+                SavedReply.to(id_, presented[id_], status="error", note=_HISTORY_CHANGED)
+            )
+        if outdated:
+            log.warning("Asking again about %d saved replies: %s.", len(outdated), _HISTORY_CHANGED)
+        return answers

@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,17 +13,15 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.analysis.modes import figures_of_mode
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
-from braintrace_eval.errors import IncompleteError, InputError, explain, some
-from braintrace_eval.evidence.ablations import ablation_named
+from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
+from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
 from braintrace_eval.items import Reference
 from braintrace_eval.models import ModelOptions, Usage
 from braintrace_eval.models.batch.jobs import JobLog
-from braintrace_eval.models.budget import Pricing, UsageTotal, usage_totals
+from braintrace_eval.models.budget import UsageTotal
 from braintrace_eval.models.endpoint import Role
-from braintrace_eval.progress import log
-from braintrace_eval.runs import comparable
-from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
+from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.runs.replies import (
     Log,
     SavedReply,
@@ -33,10 +31,10 @@ from braintrace_eval.runs.replies import (
 )
 from braintrace_eval.runs.upgrading import with_parsed_breakdowns
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
-from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
+from braintrace_eval.settings import Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
-_SUBGROUPS = "subgroups.json"
+_SUBGROUPS, _USAGE = "subgroups.json", "usage.json"
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
 
 
@@ -64,6 +62,29 @@ class Run:
             raise self.outstanding
         choices = f"{remedy}; or add --settle-pending to count them as wrong."
         require_complete(self.records, self.info.judge, choices)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a folder held when it was read."""
+
+    scope: list[str]
+    records: list[Record]
+    replies: list[SavedReply]
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        """Replies outrank records: a run may have been stopped before it scored them."""
+        return (
+            dict.fromkeys(self.scope, NOT_ASKED)
+            | {record.id: without_servers_faults(record.answer) for record in self.records}
+            | {reply.id: reply.answer for reply in self.replies}
+        )
+
+    @property
+    def answered(self) -> set[str]:
+        answers = self.answers.items()
+        return {id_ for id_, answer in answers if answer.status in ("scored", "rejected")}
 
 
 class RunFolder:
@@ -148,17 +169,8 @@ class RunFolder:
         """The ids that a model was, or is to be, asked about."""
         return self._json("scope.json") if (self.path / "scope.json").exists() else []
 
-    def answers(self, records: Sequence[Record]) -> dict[str, Answer]:
-        """Replies outrank records: a run may have been stopped before it scored them."""
-        return (
-            dict.fromkeys(self.scope(), NOT_ASKED)
-            | {record.id: without_servers_faults(record.answer) for record in records}
-            | {reply.id: reply.answer for reply in self.replies.read()}
-        )
-
-    def answered(self, records: Sequence[Record]) -> set[str]:
-        answers = self.answers(records).items()
-        return {id_ for id_, answer in answers if answer.status in ("scored", "rejected")}
+    def contents(self) -> Contents:
+        return Contents(self.scope(), self.records(), self.replies.read())
 
     def load(self) -> Run:
         info = self.info()
@@ -189,49 +201,6 @@ class RunFolder:
         finally:
             lock.release()
 
-    def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
-        """It may rise, since the replies that it cut off are then asked for again."""
-        if not (earlier.decoding and info.decoding):
-            return []
-        was, now = earlier.decoding.max_tokens, info.decoding.max_tokens
-        if now == was:
-            return []
-        if self.jobs.unfinished():
-            return [f"max_tokens ({was} against {now}), while batch jobs are out"]
-        used = max((reply.token_limit or 0 for reply in self.replies.read()), default=0) or was
-        return [f"max_tokens ({used} against {now}), which can only rise"] if now < used else []
-
-    def admit(self, info: RunInfo, ids: Collection[str] | None, records: Sequence[Record]) -> None:
-        """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
-        answered = self.answered(records)
-        in_jobs = {job.role for job in self.jobs.unfinished()}
-        if not (answered or in_jobs or self.turns.path.exists()) or not self.exists():
-            return
-        earlier = self.info()
-        judged = "judge" in in_jobs or any(
-            record.audit and record.audit.raw_reply for record in records
-        )
-        changes = comparable.changes(earlier, info) + self._lowered_token_limit(earlier, info)
-        if judged:
-            changes += earlier.differences(info, DECIDES_VERDICTS)
-        if ablation_named(info.ablation).uses_donors:
-            changes += earlier.differences(info, ("seed",))
-        if len(changes) == 1 and changes[0].startswith("function_sha256"):
-            raise InputError(
-                f"{self.path} holds the replies of another function called {info.model}. Use a new "
-                f"out; or, if this is the same model, say so with name={info.model!r}."
-            )
-        if changes:
-            raise InputError(
-                f"{self.path} holds a run with other settings: {', '.join(changes)}. "
-                "Leave those out to resume it, or use a new --out."
-            )
-        if ids is not None and (dropped := answered.difference(ids)):
-            raise InputError(
-                f"{self.path} holds answers outside this scope ({some(sorted(dropped))}). "
-                "Use the same --config and --sample, or a new --out."
-            )
-
     def _restart(self, info: RunInfo) -> None:
         # Until the run is scored again, no figure in the folder describes it.
         for name in ("summary.json", _SUBGROUPS, REPORT, SHAREABLE_REPORT):
@@ -245,23 +214,12 @@ class RunFolder:
     def all_usage(self) -> list[Usage]:
         return [*self.usage.read(), *(usage for job in self.jobs.read() for usage in job.usage)]
 
-    def total_usage(self, prices: Mapping[Role, Pricing]) -> None:
-        totals = usage_totals(self.all_usage(), prices)
-        write_json(self.path / "usage.json", {role: t.model_dump() for role, t in totals.items()})
+    def save_usage_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
+        write_json(self.path / _USAGE, {role: total.model_dump() for role, total in totals.items()})
 
-    def usage_totals(self) -> dict[str, UsageTotal]:
-        return {role: UsageTotal(**total) for role, total in self._json("usage.json").items()}
-
-    def refuse_if_jobs_are_out(self) -> None:
-        """For a command that would ask live, and so pay for the same requests twice."""
-        jobs = self.jobs.read()
-        if not all(job.is_deleted for job in jobs):
-            raise InputError(
-                f"{self.path} has batch jobs outstanding. Collect them with the same "
-                "`braintrace run --batch`."
-            )
-        if any(job.results for job in jobs):
-            log.warning("%s holds results of batch jobs that only `run --batch` reads.", self.path)
+    def usage_totals(self) -> dict[Role, UsageTotal]:
+        stored = self._json(_USAGE) if (self.path / _USAGE).exists() else {}
+        return {role: UsageTotal(**total) for role, total in stored.items()}
 
     def finish(
         self,

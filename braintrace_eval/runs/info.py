@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from braintrace_eval import __version__
+from braintrace_eval.choices import PAPER_JUDGE, ModeName
 from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.ablations import TWIN_NAMES, ablation_named
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.models import Decoding, Identity, ModelOptions
+from braintrace_eval.models import Decoding, Endpoint, Identity, ModelOptions
 from braintrace_eval.models.identity import are_one_model, is_form_of, models_in
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.models.providers import PROVIDERS
 from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
-from braintrace_eval.settings import PAPER_JUDGE, ModeName, Settings, arguments_in, judge_called
+from braintrace_eval.settings import Settings, arguments_in, judge_called
 
 _PLACES = ("items", "scans", "cache", "system_prompt", "judge_prompt", "judge_url")
 _STORED_AS = {"scans": "mr_rate"}  # where a place's key in run.json is not its setting's name
@@ -125,6 +127,12 @@ class RunInfo(Condition):
             "judge_answered_by": models_in(r.audit.identity for r in records if r.audit),
         }
         return self.model_copy(update=found)
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The server that gave its replies, if we asked one."""
+        provider = PROVIDERS.get(self.backend)
+        return provider and Endpoint("model", self.model, self.places.get("base_url"), provider)
 
     @property
     def identities(self) -> list[Identity]:

@@ -1,7 +1,6 @@
 """Logs that take one line at a time, so that what was paid for is on disk at once."""
 
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +20,7 @@ _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_gen_toks")  # as ba
 
 
 def without_servers_faults(answer: Answer) -> Answer:
-    """Version 0.1.0 counted these against the model. They are pending."""
+    """Makes pending a server's fault that version 0.1.0 saved as the model's."""
     if answer.status == "rejected" and not was_filtered(answer.note):
         return Answer(None, "error", note=answer.note)
     if answer.text == "" and answer.finish_reason and not ending_of(answer.finish_reason):
@@ -71,7 +70,7 @@ class SavedReply(BaseModel):
 
     @property
     def token_limit(self) -> int | None:
-        """That under which it was asked for."""
+        """The limit that its request had."""
         return next(filter(None, map(self.parameters.get, _TOKEN_LIMITS)), None)
 
     def was_cut_off_below(self, max_tokens: int) -> bool:
@@ -81,7 +80,7 @@ class SavedReply(BaseModel):
         return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
 
     def is_reply_to(self, shown: Presentation) -> bool:
-        """Wherever the files now lie. Unless the fingerprints agree, `shown` must be drawn."""
+        """Whether it answers these words and pixels. If files have moved, draw `shown` first."""
         if self.fingerprint == shown.fingerprint:
             return True
         if not self.has_words_of(shown):
@@ -97,7 +96,7 @@ class SavedReply(BaseModel):
 
 
 def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
-    """Of each instance's latest reply, unless that was withdrawn. The first answered is first."""
+    """What gave each instance's latest reply, unless that was withdrawn, in the order saved."""
     latest = {reply.id: reply for reply in replies}
     return {id_: reply.identity for id_, reply in latest.items() if reply.status == "scored"}
 
@@ -113,7 +112,7 @@ class SavedTurn(BaseModel):
 
 
 def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:
-    """By instance and fingerprint."""
+    """The replies that called the viewer, by instance id and fingerprint."""
     turns: dict[tuple[str, str], list[Reply]] = defaultdict(list)
     for turn in saved:
         turns[turn.id, turn.fingerprint][turn.number :] = [turn.reply] if turn.reply else []
@@ -125,7 +124,6 @@ class Log(Generic[Stored]):
 
     def __init__(self, path: Path, shape: type[Stored], *, sync: bool) -> None:
         self.path, self._shape, self._sync = path, shape, sync
-        self._lock = threading.Lock()
         self._ends_whole = False
 
     def _whole_lines(self) -> bytes:
@@ -135,17 +133,15 @@ class Log(Generic[Stored]):
     def read(self) -> list[Stored]:
         return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
 
-    def append(self, *entries: Stored) -> None:
-        unwritten = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
+    def append(self, entry: Stored) -> None:
         try:
-            with self.path.open("ab", buffering=0) as file:
-                with self._lock:
-                    if not self._ends_whole:
-                        file.truncate(len(self._whole_lines()))
-                    self._ends_whole = False
-                    while unwritten:
-                        unwritten = unwritten[file.write(unwritten) :]
-                    self._ends_whole = True
+            with self.path.open("ab") as file:
+                if not self._ends_whole:
+                    file.truncate(len(self._whole_lines()))
+                self._ends_whole = False
+                file.write(entry.model_dump_json().encode() + b"\n")
+                file.flush()
+                self._ends_whole = True
                 if self._sync:
                     os.fsync(file.fileno())
         except OSError as error:

@@ -25,6 +25,13 @@ class Answer(NamedTuple):
     views_used: int | None = None
 
 
+class OpenAnswer(NamedTuple):
+    """A written answer for a judge to grade."""
+
+    reference: Reference
+    text: str
+
+
 class Audit(Decision):
     judge: str
     judge_version: str | None = None

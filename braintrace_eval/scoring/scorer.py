@@ -10,19 +10,11 @@ from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.progress import progress
 from braintrace_eval.scoring.exact_match import exact_match, normalise
-from braintrace_eval.scoring.judge.base import (
-    KEYWORDS,
-    NONE,
-    Audits,
-    Judge,
-    KeywordsJudge,
-    NoJudge,
-    OpenAnswer,
-)
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits, Judge, KeywordsJudge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from braintrace_eval.scoring.reasoning import final_answer
-from braintrace_eval.scoring.records import Answer, Audit, Record
+from braintrace_eval.scoring.records import Answer, Audit, OpenAnswer, Record
 from braintrace_eval.settings import Settings
 
 _MISSING, _NO_EVIDENCE = Answer(None, "missing"), Answer(None, "no_evidence")
@@ -84,7 +76,6 @@ def make_judge(
     settings: Settings,
     tried_on: Sequence[Reference] = (),
     earlier: Iterable[Audit] = (),
-    budget: Budget | None = None,
     save: Callable[[Audit], None] = lambda _: None,
     offered: Iterable[Audit] = (),
 ) -> Judge:
@@ -94,10 +85,10 @@ def make_judge(
     to the model that gave `earlier`. Those `offered` are taken too, if the same one gave them.
     """
     if settings.judge == NONE:
-        return NoJudge()
+        return Judge()
     if settings.judge == KEYWORDS:
         return KeywordsJudge()
-    return ModelJudge(settings, tried_on, earlier, budget or Budget(), save, offered=offered)
+    return ModelJudge(settings, tried_on, earlier, save, offered=offered)
 
 
 def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
@@ -134,6 +125,7 @@ def score(
     judge: Judge,
     *,
     settle: bool = False,
+    budget: Budget | None = None,
 ) -> list[Record]:
     """A record for every reference, once the open answers are judged."""
     if repeated := [id_ for id_, n in Counter(r.id for r in references).items() if n > 1]:
@@ -143,7 +135,7 @@ def score(
     }
     to_judge = [answer for r in references if (answer := open_answer(r, given[r.id]))]
     with progress({"Judged": len(to_judge) if judge.prompt_hash else 0}) as shown:
-        audits = judge.audit(to_judge, lambda: shown.advance("Judged"))
+        audits = judge.audit(to_judge, budget or Budget(), lambda: shown.advance("Judged"))
     return to_records(references, given, audits, judge.name, settle=settle)
 
 

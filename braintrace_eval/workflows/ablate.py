@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from braintrace_eval.analysis.comparison import holm, paired
 from braintrace_eval.analysis.figures import outcome
 from braintrace_eval.analysis.intervals import Interval
+from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.ablations import WITHHOLDING
@@ -16,14 +17,18 @@ from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
 from braintrace_eval.progress import each_warning_once
+from braintrace_eval.report.formats import Cell, Table, span
+from braintrace_eval.report.headline import naming_who_answered
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
+from braintrace_eval.workflows.results import InstanceResults
 
 SAMPLE_SIZE = 120  # as in the paper
+_MATCHED = "Items picked by outcome inflate the drop. Leave out --matched for the unbiased one."
 
 
 class Drop(Result):
@@ -47,6 +52,23 @@ class Ablations(Result):
     ids: list[str]
     eligible: int
     drops: dict[str, Drop]
+
+
+class AblationResult(InstanceResults):
+    """The content of `ablations.json`, typed as `drops`; or of `twins.json`, typed as `twins`."""
+
+    drops: Mapping[str, Drop] = {}
+    twins: Mapping[str, TwinFigures] = {}
+
+
+def _table(result: Ablations) -> Table:
+    title = f"Paired drops in the share right, from {result.eligible:,} eligible items"
+    figures = ["full (%)", "ablated (%)", "drop", "95% interval", "p (Holm)"]
+    rows: list[list[Cell]] = [
+        [name, d.n, d.full, d.ablated, d.drop, span(d.ci95), d.p_holm, d.no_evidence]
+        for name, d in result.drops.items()
+    ]
+    return Table("ablations", title, ["ablation", "n", *figures, "no evidence"], rows, ["p (Holm)"])
 
 
 def _eligible(run: Run, items: ItemList) -> list[Record]:
@@ -104,7 +126,7 @@ def _model_options(
     ).going_on_from(info.decoding)
 
 
-class Again(NamedTuple):
+class Rerun(NamedTuple):
     """What it takes to ask a run's model once more."""
 
     run: Run
@@ -115,18 +137,16 @@ class Again(NamedTuple):
 
     def ask(self, settings: Settings, ids: Collection[str], folder: RunFolder) -> list[Record]:
         """The records of these closed items. What the folder was asked before stays in it."""
-        scope = {*ids, *folder.answered(folder.records())}
-        order = running.Order(
-            settings.model_copy(update={"item_ids": tuple(sorted(scope))}), self.options, CONFIGS
-        )
-        asked = running.run(
-            order,
-            folder.path,
+        scope = {*ids, *folder.contents().answered}
+        spec = running.RunSpec(
+            settings.model_copy(update={"item_ids": tuple(sorted(scope))}),
+            self.options,
+            CONFIGS,
+            settle_pending=self.settle_pending,
             function=self.function,
             held_to=self.run.info.identities,
-            settle_pending=self.settle_pending,
-            report=False,
         )
+        asked = running.run(spec, folder.path, report=False)
         remedy = (
             "Run the same command again; or add --settle-pending to go on without them. "
             f"The token limit is that of {self.run.path}."
@@ -136,7 +156,7 @@ class Again(NamedTuple):
         return [record for record in asked.records if record.id in wanted]
 
 
-def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -> Again:
+def rerun_of(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -> Rerun:
     if run.info.ablation is not None and run.info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
     if run.info.has_mixed_replies:
@@ -150,7 +170,7 @@ def asking_again(run: Run, flags: Mapping[str, Any], function: ModelFunction | N
     settings = run.info.settings(**others | {"judge": NONE})
     if sha256(system_prompt(settings.system_prompt)) != run.info.system_prompt_sha256:
         raise InputError("The run had another system prompt. Give its file with --system-prompt.")
-    return Again(run, settings, options, function, settle_pending)
+    return Rerun(run, settings, options, function, settle_pending)
 
 
 @each_warning_once()
@@ -162,10 +182,10 @@ def ablate(
     matched: bool = False,
     seed: int = 0,
     function: ModelFunction | None = None,
-) -> Ablations:
+) -> AblationResult:
     """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
-    again = asking_again(run, flags, function)
-    settings = again.settings
+    rerun = rerun_of(run, flags, function)
+    settings = rerun.settings
     if settings.mode == "viewer":
         raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
     eligible = _eligible(run, run.info.item_list(settings))
@@ -175,16 +195,16 @@ def ablate(
         )
     ids, sample_name = _sample(eligible, size, seed, matched=matched)
     folder = run.path / "ablations" / sample_name
-    full = [outcome(record, record.correct) for record in eligible]
-    tests, no_evidence = {}, {}
+    drawn = set(ids)
+    records = {"full": [record for record in eligible if record.id in drawn]}
+    full, tests = [outcome(record, record.correct) for record in eligible], {}
     for name in WITHHOLDING:
         # A closed item is asked alike in a conversation.
         withheld = settings.model_copy(update={"ablation": name, "mode": "single"})
-        records = again.ask(withheld, ids, RunFolder(folder / name))
-        test = paired(full, [outcome(record, record.correct) for record in records])
+        records[name] = rerun.ask(withheld, ids, RunFolder(folder / name))
+        test = paired(full, [outcome(record, record.correct) for record in records[name]])
         assert test
         tests[name] = test
-        no_evidence[name] = sum(record.status == "no_evidence" for record in records)
     adjusted = holm({name: test.p for name, test in tests.items()})
     drops = {
         name: Drop(
@@ -194,13 +214,16 @@ def ablate(
             ci95=test.ci95,
             p=test.p,
             n=test.n,
-            no_evidence=no_evidence[name],
+            no_evidence=sum(record.status == "no_evidence" for record in records[name]),
             p_holm=adjusted[name],
         )
         for name, test in tests.items()
     }
-    result = Ablations(
+    stored = Ablations(
         format_version=2, matched=matched, ids=sorted(ids), eligible=len(eligible), drops=drops
     )
-    write_json(folder / "ablations.json", result.as_json())
+    write_json(folder / "ablations.json", stored.as_json())
+    table = naming_who_answered(run, _table(stored))
+    result = AblationResult(stored.as_json(), records, [table], [_MATCHED] if matched else [])
+    result.drops = drops
     return result

@@ -29,9 +29,11 @@ def _comparison(paths: Sequence[Path], baseline: Path | None, *, shareable: bool
 
 
 def compare(
-    paths: Sequence[Path], baseline: Path | None, out: Path, *, shareable: bool
+    paths: Sequence[Path], baseline: Path | None, out: Path | None, *, shareable: bool
 ) -> Comparison:
     comparison = _comparison(paths, baseline, shareable=shareable)
+    if out is None:
+        return comparison
     publications = [
         headline_results(comparison),
         *(breakdown(comparison, file) for file in BREAKDOWNS),

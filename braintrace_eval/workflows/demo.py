@@ -20,11 +20,11 @@ from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
 from braintrace_eval.progress import without_progress
 from braintrace_eval.runs import Run
-from braintrace_eval.runs.twins import TwinsFile
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
+from braintrace_eval.workflows.ablate import AblationResult
 from braintrace_eval.workflows.baselines import BASELINES
-from braintrace_eval.workflows.run import Order, run
+from braintrace_eval.workflows.run import RunSpec, run
 from braintrace_eval.workflows.twins import ablate_twins
 
 _MARKER = ".braintrace-demo"
@@ -39,7 +39,7 @@ class Demo:
     scans: Path
     rows: dict[str, int]
     leaderboard: Path | None
-    twins: TwinsFile | None
+    twins: AblationResult | None
 
 
 def _claim(out: Path) -> None:
@@ -53,13 +53,8 @@ def _claim(out: Path) -> None:
 
 def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | None = None) -> Run:
     options = ModelOptions(model=name, backend=FUNCTION_BACKEND)
-    return run(
-        Order(settings, options, CONFIGS),
-        out,
-        function=BASELINES[name],
-        metadata=metadata,
-        report=bool(metadata),
-    )
+    spec = RunSpec(settings, options, CONFIGS, metadata=metadata, function=BASELINES[name])
+    return run(spec, out, report=bool(metadata))
 
 
 @without_progress()

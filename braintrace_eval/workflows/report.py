@@ -1,9 +1,8 @@
 """`braintrace report`: a run's page, with the evidence that can still be found."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,10 @@ from braintrace_eval.items import CONFIGS
 from braintrace_eval.progress import log
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.inputs import Gallery, Inputs, Seen
-from braintrace_eval.report.run_page import begin_run_page, write_run_page
+from braintrace_eval.report.run_page import run_page_values, write_run_page
 from braintrace_eval.report.sharing import LEFT_OUT, shareable_question
 from braintrace_eval.report.twins import PageTwins
-from braintrace_eval.runner.viewer_mode import viewer_calls
+from braintrace_eval.runner.modes.viewer import viewer_calls
 from braintrace_eval.runs import Run, RunFolder, SavedReply
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 from braintrace_eval.runs.replies import turns_in
@@ -148,34 +147,20 @@ def write_reports(
         inputs, notes = _inputs(run, flags, shareable=shareable)
         twins = _twins_for_page(run, flags, shareable=shareable)
         gallery = None if shareable else Gallery(page)
-        write_run_page(page, run, inputs, gallery, comparison=comparison, notes=notes, twins=twins)
+        values = run_page_values(
+            run, inputs, gallery, comparison=comparison, notes=notes, twins=twins
+        )
+        write_run_page(page, values)
         pages.append(page)
     return pages
 
 
-class ReportUnderWay:
-    """The report of a run that is not over, so that its images are ready by the last verdict."""
-
-    def __init__(
-        self,
-        folder: RunFolder,
-        evidence: Evidence,
-        presented: Callable[[], Mapping[str, Presentation]],
-    ) -> None:
-        self._folder, self._evidence, self._presented = folder, evidence, presented
-        self._page = folder.path / REPORT
-        self._gallery = Gallery(self._page)
-
-    @cached_property
-    def _inputs(self) -> Inputs:
-        return _with_viewer_calls(self._folder, self._evidence, self._presented(), has_pixels=True)
-
-    def begin(self) -> None:
-        # The run's figures come first: `write` meets the same fault once they are saved.
-        with suppress(BrainTraceError, OSError):
-            begin_run_page(self._inputs, self._gallery)
-
-    def write(self, run: Run) -> None:
-        places = self._evidence.settings.model_dump(include={"items", "scans", "cache"})
-        twins = _twins_for_page(run, places, shareable=False)
-        write_run_page(self._page, run, self._inputs, self._gallery, twins=twins)
+def write_report_of_new_run(
+    run: Run, evidence: Evidence, shown: Mapping[str, Presentation]
+) -> None:
+    """For the command that made the run, which already knows what the model was shown."""
+    page = run.path / REPORT
+    inputs = _with_viewer_calls(RunFolder(run.path), evidence, shown, has_pixels=True)
+    places = evidence.settings.model_dump(include={"items", "scans", "cache"})
+    twins = _twins_for_page(run, places, shareable=False)
+    write_run_page(page, run_page_values(run, inputs, Gallery(page), twins=twins))

@@ -1,108 +1,158 @@
-"""`braintrace run`: choose the instances and the model, hand them to the runner, and report."""
+"""`braintrace run`: from the settings to a scored run folder, step by step."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
-from braintrace_eval.items import Config, as_configs
-from braintrace_eval.models import Identity, ModelOptions, open_model
-from braintrace_eval.models.function import FunctionModel, ModelFunction, code_hash, name_of
-from braintrace_eval.models.options import FUNCTION_BACKEND
-from braintrace_eval.runner import Runner
+from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
+from braintrace_eval.items import Config, Instance, as_configs
+from braintrace_eval.models import Identity, Model, ModelOptions, open_model
+from braintrace_eval.models.function import FunctionModel, ModelFunction
+from braintrace_eval.progress import log
+from braintrace_eval.runner.answers import Answers
+from braintrace_eval.runner.batching import Batching
+from braintrace_eval.runner.modes import open_mode
+from braintrace_eval.runner.pipeline import Pipeline
+from braintrace_eval.runner.resuming import EarlierReplies
+from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.subgroups import subgroups
+from braintrace_eval.scoring.judge.backends import served_judge
+from braintrace_eval.scoring.scorer import to_records
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.report import ReportUnderWay
+from braintrace_eval.sources.source import Damage
+from braintrace_eval.workflows.report import write_report_of_new_run
 
 
-class Order(NamedTuple):
+class RunSpec(NamedTuple):
     """What to run."""
 
     settings: Settings
     options: ModelOptions
     configs: Sequence[Config]
     scope: set[str] | None = None  # if given, only these instances
+    metadata: Path | str | None = None  # MR-RATE's, for subgroups
+    settle_pending: bool = False
+    function: ModelFunction | None = None  # if that is the model
+    function_sha256: str | None = None
+    held_to: Sequence[Identity] = ()  # the model that must answer, if another run has settled that
 
-    def selection(self, folder: RunFolder | None) -> Selection:
-        answered = folder.answered(folder.records()) if folder else ()
+    def selection(self, folder: RunFolder) -> Selection:
+        answered = folder.contents().answered
         selection = Selection.of(self.settings, self.configs, answered=answered)
         return selection.only(self.scope) if self.scope else selection
 
 
-def order_from(
-    flags: Mapping[str, Any], config: str | Sequence[str] | None, folder: RunFolder | None
-) -> Order:
-    """Flags that are left out are the folder's own.
+def spec_from(flags: Mapping[str, Any], folder: RunFolder | None) -> RunSpec:
+    """What these flags ask for. Those that are left out are the folder's own.
 
     A command that names the model states its own scope, so that a sample can grow into a whole
     run. One that does not goes on with the folder's.
     """
-    given, scope = folder.with_its_flags(flags) if folder else dict(flags), None
+    flags = dict(flags)
+    config, metadata = flags.pop("config", None), flags.pop("metadata", None)
+    settle_pending = bool(flags.pop("settle_pending", False))
+    given, scope = folder.with_its_flags(flags) if folder else flags, None
     if not given.get("model"):
         raise InputError("Name the model with --model.")
     if folder and not (flags.get("model") or flags.get("sample") or config):
         given["sample"], scope = folder.info().sample, set(folder.scope())
     of_model, others = ModelOptions.separate(given)
-    return Order(
-        Settings.resolve(**others), ModelOptions.resolve(**of_model), as_configs(config), scope
-    )
+    settings, options = Settings.resolve(**others), ModelOptions.resolve(**of_model)
+    return RunSpec(settings, options, as_configs(config), scope, metadata, settle_pending)
 
 
-def run(
-    order: Order,
-    out: Path | str,
-    *,
-    function: ModelFunction | None = None,
-    held_to: Sequence[Identity] = (),
-    function_sha256: str | None = None,
-    settle_pending: bool = False,
-    metadata: Path | None = None,
-    report: bool = True,
-) -> Run:
+def _needs_verdicts(session: Session, selection: Selection, answers: Answers) -> bool:
+    judged = {record.id for record in session.saved.records if record.correct is not None}
+    done = judged & answers.replies.keys()
+    return any(r.rubric and r.id not in done for _, r, _ in selection.instances)
+
+
+def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection) -> Model:
+    """Raises if the model cannot take all of an instance's images."""
+    if spec.function:
+        return FunctionModel(spec.function, options.concurrency)
+    model = open_model(options, spec.settings)
+    if model.cannot_take(spec.settings.image_cap):  # only then is it worth opening every study
+        plans = selection.evidence.plan_available(selection.questions).values()
+        if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
+            raise InputError(fault)
+    return model
+
+
+def _final_scope(
+    session: Session, selection: Selection, damaged: Mapping[str, list[Damage]]
+) -> list[Instance]:
+    """Damage shows only as files are read, so --allow-missing narrows the scope late."""
+    everything = selection.instances
+    if not damaged:
+        return everything
+    error = DamagedStudiesError(chain(*damaged.values()))
+    sound = [instance for instance in everything if instance.question.item_id not in damaged]
+    if not sound:
+        raise error
+    if not session.settings.allow_missing:
+        log.warning("%s", error)
+        return everything
+    warn_of_leaving_out(len(everything) - len(sound), len(everything), error)
+    session.begin([instance.question.id for instance in sound])
+    return sound
+
+
+def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
     """Returns the run even if instances are pending; `require_finished` raises for those."""
     folder = RunFolder(out)
-    selection = order.selection(folder).obtainable()
-    groups = subgroups(metadata, [i.reference for i in selection.instances]) if metadata else {}
-    with Runner.open(
-        folder, selection, order.options, held_to=held_to, function_sha256=function_sha256
-    ) as runner:
-        runner.try_judge_in_process()
-        model = (
-            FunctionModel(function, order.options.concurrency)
-            if function
-            else open_model(runner.options, order.settings)
+    selection = spec.selection(folder).obtainable()
+    evidence, questions = selection.evidence, selection.questions
+    references = {reference.id: reference for _, reference, _ in selection.instances}
+    groups = subgroups(Path(spec.metadata), list(references.values())) if spec.metadata else {}
+    options = folder.with_its_options(spec.options)
+    work = Work.asking(selection, options, function_sha256=spec.function_sha256)
+
+    with Session.open(folder, work) as session:
+        mode = open_mode(evidence, options)
+        answers = EarlierReplies(session, options, spec.held_to).resume(selection, mode)
+        asks, judges = (
+            bool(answers.unanswered(questions)),
+            _needs_verdicts(session, selection, answers),
         )
-        if not report:
-            return runner.run(model, groups, settle_pending=settle_pending)
-        page = ReportUnderWay(folder, selection.evidence, runner.presented)
-        result = runner.run(model, groups, settle_pending=settle_pending, meanwhile=page.begin)
-        page.write(result)
-        return result
+        has_jobs_out = bool(folder.jobs.unfinished())
 
+        # Whatever can refuse does so before anything is paid for, and the judge before the model.
+        if asks:
+            session.check_servers(with_judge=judges)
+        needs_trial = asks and judges and not has_jobs_out
+        if needs_trial and session.settings.judge_is_in_process:
+            session.try_judge()  # before the model is loaded, since one GPU may not hold both
+        model = _open_model(spec, options, selection)
+        batching = Batching(session, waits=not options.no_wait)
+        if options.batch and (asks or has_jobs_out or (judges and served_judge(session.settings))):
+            model = batching.start(model, with_judge=judges or has_jobs_out)
+        if needs_trial:
+            session.try_judge()
 
-def run_from_python(
-    model: ModelFunction | str,
-    out: str,
-    name: str | None,
-    config: str | Sequence[str] | None,
-    keywords: Mapping[str, Any],
-) -> Summary:
-    given = dict(keywords)
-    switches: dict[str, Any] = {n: given.pop(n) for n in ("settle_pending", "report") if n in given}
-    metadata = given.pop("metadata", None)
-    if isinstance(model, str):
-        given |= {"model": model, "name": name}
-    else:
-        given |= {"model": name or name_of(model), "backend": FUNCTION_BACKEND}
-        switches |= {"function": model, "function_sha256": None if name else code_hash(model)}
-    result = run(
-        order_from(given, config, RunFolder(out)),
-        out,
-        metadata=Path(metadata) if metadata else None,
-        **switches,
-    )
-    result.require_finished()
-    return result.summary
+        session.begin(list(references))
+        render = partial(evidence.render_valid, in_parallel=False)
+        pipeline = Pipeline(session, model, mode, answers, render)
+        audits = pipeline.run(questions, references)
+
+        scope = _final_scope(session, selection, pipeline.damaged)
+        given = {question.id: pipeline.answer_to(question) for question, _, _ in scope}
+        # A damaged scan, or a job that is still running, is never settled as the model's failure.
+        is_damaged = any(question.item_id in pipeline.damaged for question, _, _ in scope)
+        outstanding = batching.outstanding()
+        settle = spec.settle_pending and not is_damaged and not outstanding
+        in_scope = [instance.reference for instance in scope]
+        records = to_records(in_scope, given, audits, session.judge.name, settle=settle)
+        result = session.finish(records, answers.identities, groups, settled=settle)
+
+        if report:
+            resumed = answers.replies.keys() - pipeline.presented.keys()
+            of_resumed = evidence.render_valid([q for q in questions if q.id in resumed])
+            write_report_of_new_run(result, evidence, pipeline.presented | of_resumed.presented)
+        return replace(result, outstanding=outstanding)

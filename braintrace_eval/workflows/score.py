@@ -14,23 +14,51 @@ from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
 from braintrace_eval.files import sha256, write_lines
-from braintrace_eval.items import Config, Instance, ItemList, load_items
-from braintrace_eval.models import Budget
+from braintrace_eval.items import Config, Instance, ItemList, as_configs, load_items
 from braintrace_eval.models.identity import Pin
+from braintrace_eval.models.options import Spending
 from braintrace_eval.progress import log
-from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
+from braintrace_eval.runner.session import Session, Work
+from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
-from braintrace_eval.scoring import Answer, Record, make_judge, score
-from braintrace_eval.scoring.judge.backends import with_allowed_judge
+from braintrace_eval.scoring import Answer, Record, score
 from braintrace_eval.scoring.scorer import open_answer
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import Options, Settings
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
 
+# The fields of run.json that scoring again leaves as they are.
+_ABOUT_THE_ANSWERS = (
+    "name",
+    "model",
+    "backend",
+    "model_args",
+    "decoding",
+    "sample",
+    "seed",
+    "answered_only",
+    "images_uncounted",
+    "function_sha256",
+    "left_out",
+)
+
+
+class ScoreOptions(Options):
+    """The flags of `score` that are neither settings nor prices."""
+
+    config: str | tuple[str, ...] | None = None
+    name: str | None = None
+    model: str | None = None
+    prediction_field: str | None = None
+    export: Path | None = None
+    answered_only: bool = False
+    settle_pending: bool = False
+    metadata: Path | None = None
+
 
 @dataclass(frozen=True)
-class _Answers:
+class _Source:
     """Answers, and what is known of how they were made."""
 
     settings: Settings
@@ -39,6 +67,7 @@ class _Answers:
     condition: Condition
     about: dict[str, Any]  # more fields of run.json
     scope: set[str] | None = None
+    replies: Sequence[SavedReply] = ()  # of a run folder
 
 
 def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -90,7 +119,7 @@ def _as_exported(read: Predictions, export: Path) -> Predictions:
 
 def _from_files(
     paths: Sequence[Path], flags: Mapping[str, Any], field: str | None, export: Path | None
-) -> _Answers:
+) -> _Source:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
     read = read_predictions(paths, items.references, items.left_out, field)
@@ -132,44 +161,33 @@ def _from_files(
     if condition.image_cap != "unknown":
         settings = settings.model_copy(update={"image_cap": condition.image_cap})
     about = read.about | {"declared": [*read.about.get("declared", ()), *declared]}
-    return _Answers(settings, items, read, condition, about, read.scope)
+    return _Source(settings, items, read, condition, about, read.scope)
 
 
-def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Answers:
-    info, records = folder.info(), folder.records()
+def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
+    info, saved = folder.info(), folder.contents()
     settings = info.settings(**_as_settings(flags))
     items = info.item_list(settings)
-    answers = folder.answers(records)
+    answers = saved.answers
     condition, declared = _condition(info, _declared(flags, settings))
-    kept = (
-        "name",
-        "model",
-        "backend",
-        "model_args",
-        "decoding",
-        "sample",
-        "seed",
-        "answered_only",
-        "images_uncounted",
-        "function_sha256",
-        "left_out",
-    )
-    about = {name: getattr(info, name) for name in kept} | {"declared": [*info.declared, *declared]}
+    about = {name: getattr(info, name) for name in _ABOUT_THE_ANSWERS} | {
+        "declared": [*info.declared, *declared]
+    }
     if ablation_named(info.ablation).uses_donors:
         settings = settings.model_copy(update={"seed": info.seed})
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
     settings = folder.with_its_judge(settings)
     read = Predictions(
-        answers, folder.audits(records), identities=identities_in(folder.replies.read())
+        answers, folder.audits(saved.records), identities=identities_in(saved.replies)
     )
-    if not read.identities:  # it was scored from files
+    if not read.identities:  # scored from files, it knows what answered but not which instance
         read.identities = dict(zip(answers, info.identities, strict=False))
-    return _Answers(settings, items, read, condition, about, set(answers))
+    return _Source(settings, items, read, condition, about, set(answers), saved.replies)
 
 
 def _in_scope(
-    source: _Answers, configs: Sequence[Config], answered_only: bool
+    source: _Source, configs: Sequence[Config], answered_only: bool
 ) -> tuple[list[Instance], dict[str, int]]:
     """With the number that could not be asked, by the cause."""
     instances = sampled(eligible(source.items, configs, source.settings), source.settings)
@@ -199,7 +217,7 @@ def _in_scope(
     return instances, left_out
 
 
-def _without_evidence(source: _Answers, instances: Sequence[Instance]) -> dict[str, Answer]:
+def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
     """A plain file does not say which instances had no image; local scans can."""
     settings = source.settings
     local = settings.scans and os.path.exists(settings.scans)
@@ -214,11 +232,15 @@ def _keys(replies: Sequence[SavedReply]) -> set[tuple[str, str, str | None]]:
     return {(reply.id, reply.fingerprint, reply.text) for reply in replies}
 
 
-def _carry_over(replies: Sequence[SavedReply], scope: list[str], folder: RunFolder) -> None:
+def _carry_over(
+    replies: Sequence[SavedReply], old: RunFolder, scope: list[str], new: RunFolder
+) -> None:
     """With the replies, `run` can finish in the new folder what the old one left unasked."""
     in_scope = set(scope)
     if kept := [reply for reply in replies if reply.id in in_scope]:
-        write_lines(folder.replies.path, kept)
+        write_lines(new.replies.path, kept)
+    if turns := old.turns.read():
+        write_lines(new.turns.path, turns)
 
 
 def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer], out: Path) -> None:
@@ -241,82 +263,55 @@ def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
     return answers
 
 
-def score_files(
-    paths: Sequence[Path],
-    out: Path | None,
-    configs: Sequence[Config],
-    flags: Mapping[str, Any],
-    *,
-    name: str | None = None,
-    model: str | None = None,
-    prediction_field: str | None = None,
-    export: Path | None = None,
-    answered_only: bool = False,
-    settle_pending: bool = False,
-    metadata: Path | None = None,
-) -> Run:
+def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any]) -> Run:
+    """`given` has the command's flags, by the names of their settings."""
+    flags, spending = Settings.separate(given)[0], Spending.resolve(**Spending.separate(given)[0])
+    asked = ScoreOptions.resolve(**ScoreOptions.separate(given)[0])
     first = RunFolder(paths[0].parent if paths[0].name == "records.jsonl" else paths[0])
     is_run = len(paths) == 1 and first.exists()
     if out is None and not is_run:
         raise InputError("Name the run folder to write, with --out.")
     source = (
-        _from_run(first, flags) if is_run else _from_files(paths, flags, prediction_field, export)
+        _from_run(first, flags)
+        if is_run
+        else _from_files(paths, flags, asked.prediction_field, asked.export)
     )
     folder = RunFolder(out or first.path)
-    in_place = is_run and folder.path.resolve() == first.path.resolve()
-    replies = first.replies.read() if is_run else []
-    if not in_place and not _keys(folder.replies.read()) <= _keys(replies):
-        raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
-    settings = source.settings if is_run else folder.with_its_judge(source.settings)
-
-    instances, left_out = _in_scope(source, configs, answered_only)
+    is_in_place = is_run and folder.path.resolve() == first.path.resolve()
+    instances, left_out = _in_scope(source, as_configs(asked.config), asked.answered_only)
     references = [instance.reference for instance in instances]
-    given = source.predictions.answers
-    to_judge = [r for r in references if r.id in given and open_answer(r, given[r.id])]
-    settings = with_allowed_judge(settings, to_judge, is_released=source.items.origin == "released")
-    groups = subgroups(metadata, references) if metadata else {}
-    about: dict[str, Any] = source.about | {"settle_pending": settle_pending, "left_out": left_out}
-    about["answered_only"] = answered_only or about.get("answered_only", False)
-    if name and name.strip():
-        about["name"] = name.strip()
-    if model:
+    scope, answers = [reference.id for reference in references], source.predictions.answers
+    groups = subgroups(asked.metadata, references) if asked.metadata else {}
+    about: dict[str, Any] = source.about | {"left_out": left_out}
+    about["answered_only"] = asked.answered_only or about.get("answered_only", False)
+    if asked.name and asked.name.strip():
+        about["name"] = asked.name.strip()
+    if model := asked.model:
         about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
-    with folder.locked():
-        folder.refuse_if_jobs_are_out()
-        earlier = folder.records()
-        budget = Budget(record=folder.usage.append)
-        judge = make_judge(
-            settings,
-            source.items.references,
-            folder.audits(earlier),
-            budget,
-            folder.verdicts.append,
-            offered=() if in_place else source.predictions.audits,
-        )
-        info = RunInfo.of(source.condition, source.items, settings, judge, **about)
-        if is_run:
-            places = {k: v for k, v in first.info().places.items() if not k.startswith("judge_")}
-            info = info.model_copy(update={"places": places | info.places})
-        # In place, the user may add what was unknown; the answers are the same ones.
-        same = (
-            folder.info().model_copy(
-                update=info.model_dump(include={"judge", "judge_prompt_sha256"})
-            )
-            if in_place
-            else info
-        )
-        folder.admit(same, [reference.id for reference in references], earlier)
-        if not in_place:
-            _refuse_to_replace(earlier, source.predictions.answers, folder.path)
-        pin = Pin("model", info.model)
+    work = Work(
+        source.items,
+        source.condition,
+        source.settings,
+        spending,
+        scope,
+        to_judge=[r for r in references if r.id in answers and open_answer(r, answers[r.id])],
+        about=about,
+        source=first.info() if is_run else None,
+        is_in_place=is_in_place,
+        offered=() if is_in_place else source.predictions.audits,
+    )
+    if not is_in_place and not _keys(folder.replies.read()) <= _keys(source.replies):
+        raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
+    with Session.open(folder, work) as session:
+        if not is_in_place:
+            _refuse_to_replace(session.saved.records, answers, folder.path)
+        if spending.max_cost and work.to_judge:
+            session.check_servers(with_judge=True)
+        pin = Pin("model", session.info.model)
         answers = _of_one_model(source.predictions, pin) | _without_evidence(source, instances)
-        records = score(references, answers, judge, settle=settle_pending)
-        if not in_place:
-            _carry_over(replies, [reference.id for reference in references], folder)
-            if is_run and (turns := first.turns.read()):
-                write_lines(folder.turns.path, turns)
-        info = info.with_trial_of(
-            judge, *(each.info() for each in (folder, first) if each.exists())
+        records = score(
+            references, answers, session.judge, settle=asked.settle_pending, budget=session.budget
         )
-        info = info.with_answerers(pin.identities, records)
-        return folder.finish(info, records, groups, source.items.references)
+        if is_run and not is_in_place:
+            _carry_over(source.replies, first, scope, folder)
+        return session.finish(records, pin.identities, groups, settled=asked.settle_pending)

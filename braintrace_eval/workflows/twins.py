@@ -14,10 +14,12 @@ from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.progress import each_warning_once
+from braintrace_eval.report.headline import naming_who_answered
+from braintrace_eval.report.twins import TWIN_MEANING, twin_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.ablate import asking_again
+from braintrace_eval.workflows.ablate import AblationResult, rerun_of
 from braintrace_eval.workflows.report import write_reports
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
@@ -87,10 +89,10 @@ def ablate_twins(
     sample: int | None = None,
     seed: int = 0,
     function: ModelFunction | None = None,
-) -> stored.TwinsFile:
+) -> AblationResult:
     """Each twin is a run folder of its own. The run's report is written again, with the pairs."""
-    again = asking_again(run, flags, function)
-    settings = again.settings
+    rerun = rerun_of(run, flags, function)
+    settings = rerun.settings
     items = run.info.item_list(settings)
     originals = _originals(run, items, sample, seed)
     questions = [each.question for each in originals]
@@ -105,15 +107,20 @@ def ablate_twins(
         for name, own in of_twin.items()
     }
 
-    pairs, reasons = {}, {}
+    pairs, reasons, drawn = {}, {}, set(ids)
+    records = {"original": [record for record in run.records if record.id in drawn]}
     for name, (taken, left_out) in chosen.items():
         folder, asked = stored.folder_of(run, name, seed), [twin.question.id for twin in taken]
-        records = again.ask(of_twin[name], asked, folder) if taken else []
-        pairs[name] = pairs_of(run.records, records)
-        unanswered = [_NO_REPLY[r.status] for r in records if r.status in _NO_REPLY]
+        records[name] = rerun.ask(of_twin[name], asked, folder) if taken else []
+        pairs[name] = pairs_of(run.records, records[name])
+        unanswered = [_NO_REPLY[r.status] for r in records[name] if r.status in _NO_REPLY]
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
-    result = stored.TwinsFile(format_version=2, seed=seed, twins=figures_of_twins(pairs, reasons))
+    figures = figures_of_twins(pairs, reasons)
+    content = stored.TwinsFile(format_version=2, seed=seed, twins=figures).as_json()
     stored.write_listing(run.path / stored.FOLDER / stored.LISTING, originals, chosen)
-    write_json(run.path / stored.FOLDER / stored.FIGURES, result.as_json())
+    write_json(run.path / stored.FOLDER / stored.FIGURES, content)
     write_reports([run], None, Settings.separate(flags)[0], shareable=False)
+    table = naming_who_answered(run, twin_table(figures))
+    result = AblationResult(content, records, [table], [TWIN_MEANING])
+    result.twins = figures
     return result

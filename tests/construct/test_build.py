@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from braintrace_eval.construct import gathering
+from braintrace_eval.construct import load_cohort
 from braintrace_eval.construct.phantom import write_cohort
 from braintrace_eval.construct.quality import screened
 from braintrace_eval.items import load_items, release
@@ -96,7 +96,9 @@ def test_a_split_and_another_lists_patients_narrow_the_cohort(world, build):
 
 
 def test_a_train_split_of_mr_rate_leaves_out_the_released_patients(world, build, monkeypatch):
-    monkeypatch.setattr(gathering, "SYNTHETIC_PREFIX", "no study")  # so the phantom passes for real
+    monkeypatch.setattr(
+        load_cohort, "SYNTHETIC_PREFIX", "no study"
+    )  # so the phantom passes for real
     printed = " ".join(build("--train-share", 0.5, expect=2).split())
     assert "must leave out the released list's patients" in printed
 
@@ -226,7 +228,7 @@ def test_enhancement_is_asked_only_where_the_metadata_names_an_agent(build):
 
 
 @pytest.mark.parametrize(
-    ("drafts", "reason"),
+    ("candidates", "reason"),
     [
         ([closed("x", [D])], "images are unavailable"),
         ([closed("x", sequences=["swi", "flair"])], "images are unavailable"),

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.models.batch import anthropic_service, manager, model
-from braintrace_eval.models.batch.anthropic_service import AnthropicBatches
-from braintrace_eval.models.batch.openai_service import OpenAIBatches
+from braintrace_eval.models.batch import manager, model
+from braintrace_eval.models.providers import anthropic_api
+from braintrace_eval.models.providers.anthropic_api import AnthropicBatches
+from braintrace_eval.models.providers.openai_api import OpenAIBatches
 from tests.support.chat_server import DROP, answer, completion, failure, graded, is_probe, prompt_of
 from tests.support.commands import BRAINTRACE
 from tests.support.data import read_jsonl, summary
@@ -27,7 +28,7 @@ CREATES = ("create", "create_messages")
 def api(request, monkeypatch):
     monkeypatch.setattr(manager, "_PAUSE", 0)
     monkeypatch.setattr(model, "_FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(anthropic_service, "_SECONDS_TO_APPEAR", 0)
+    monkeypatch.setattr(anthropic_api, "_SECONDS_TO_APPEAR", 0)
     return request.param
 
 

@@ -1,8 +1,5 @@
-import threading
-
 import pytest
 
-from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models import Budget, Prices, Usage
 from braintrace_eval.models.budget import dollars, usage_totals
 from tests.models.test_openai_chat import HELLO, ask, client
@@ -13,16 +10,6 @@ DOLLAR_A_TOKEN = Prices(1e6, 1e6)
 
 def usage(tokens, role="model", **more):
     return Usage(role=role, input_tokens=tokens - 1, output_tokens=1, **more)
-
-
-def is_admitted(budget, role, patience=30):
-    waiting = threading.Thread(target=budget.admit, args=(role,), daemon=True)
-    waiting.start()
-    waiting.join(patience)
-    is_waiting = waiting.is_alive()
-    for each in ("model", "judge") if is_waiting else ():
-        budget.release(each)
-    return not is_waiting
 
 
 def test_totals_and_cost():
@@ -41,15 +28,14 @@ def test_totals_and_cost():
 
 def test_requests_in_flight_reserve_the_dearest_cost_up_to_the_very_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 10, [usage(3), usage(1)])
-    assert is_admitted(budget, "model") and is_admitted(budget, "model")
-    assert not is_admitted(budget, "judge", patience=0.2)
+    assert budget.reserve("model") and budget.reserve("model")
+    assert not budget.reserve("judge")
 
 
 def test_nothing_is_admitted_past_the_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 3, [usage(3)])
-    for role in ("model", "judge"):
-        with pytest.raises(IncompleteError, match=r"Stopped at \$3"):
-            budget.admit(role)
+    assert not budget.reserve("model") and not budget.reserve("judge")
+    assert "Stopped at $3" in str(budget.exhausted())
 
 
 @pytest.mark.parametrize(("ending", "written"), [("stop", 2), ("length", 9)])
@@ -86,7 +72,7 @@ def test_a_reply_that_ends_on_a_round_total_below_its_limit_filled_the_context(
 
 def test_an_unpriced_role_is_outside_the_limit_and_released_room_is_free_again():
     budget = Budget({"model": DOLLAR_A_TOKEN}, 6, [usage(3)])
-    budget.admit("model")
-    assert is_admitted(budget, "judge")
-    budget.release("model")
-    assert is_admitted(budget, "model")
+    assert budget.reserve("model") and not budget.reserve("model")
+    assert budget.reserve("judge")
+    budget.settle("model", None)
+    assert budget.reserve("model")

@@ -3,11 +3,12 @@ import threading
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.models import (
     Budget,
     Failure,
     Message,
+    Model,
     ModelOptions,
     Prices,
     Reply,
@@ -15,47 +16,51 @@ from braintrace_eval.models import (
     Usage,
     open_model,
 )
-from braintrace_eval.models.concurrency import concurrently
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.settings import Settings
-from tests.support.chat_server import failure
+from braintrace_eval.threads import Workers
+from tests.support.chat_server import failure, prompt_of
 
 
 def requests(count):
-    return (Request(str(n), (Message("user", "Hello"),), 9) for n in range(count))
+    return (Request(str(n), (Message("user", f"Hello {n}"),), 9) for n in range(count))
 
 
 def served(url):
     return open_model(ModelOptions(model="m", base_url=url, concurrency=4), Settings(retries=0))
 
 
-class Scripted:
-    def __init__(self, ask, concurrency=1):
-        self.ask, self.concurrency, self.asked = ask, concurrency, []
+class Scripted(Model):
+    def __init__(self, ask, **traits):
+        self.ask, self.asked = ask, []
+        vars(self).update(traits)
 
-    def generate(self, requests):
-        return concurrently(
-            lambda r: self.asked.append(r.key) or self.ask(r), requests, self.concurrency
-        )
+    def generate(self, batch):
+        self.asked += [request.key for request in batch]
+        return [(request, self.ask(request)) for request in batch]
 
 
-def dispatch(model, count, budget=None, has_replied=False):
+def dispatch(model, count, budget=None, has_replied=False, on_reply=lambda _: None):
     received = []
     dispatcher = Dispatcher(
-        model,
-        "model",
-        budget or Budget(),
-        lambda r, _: received.append(r.key) or [],
-        has_replied=has_replied,
+        "model", lambda: model, Workers(), budget or Budget(), has_replied=has_replied
     )
-    return dispatcher.ask(requests(count)), received
+
+    def save(responses):
+        for request, _ in dispatcher.accept(responses):
+            on_reply(request.key)
+            received.append(request.key)
+
+    dispatcher.waiting.extend(requests(count))
+    dispatcher.run(save)
+    return dispatcher, received
 
 
 def test_concurrency_is_bounded_and_a_budget_is_never_passed(server):
     server.latency, budget = 0.05, Budget({"model": Prices(1000, 0)}, limit=12.5)
     unanswered, received = dispatch(served(server.url), 30, budget)
     assert (len(received), budget.spent) == (12, 12) and 1 < server.most_at_once <= 4
-    assert "--max-cost" in unanswered.why("29")
+    assert "--max-cost" in unanswered.why_unanswered("29", "")
 
 
 def test_a_wrong_key_is_raised_though_other_requests_wait_for_the_budget(server):
@@ -68,8 +73,8 @@ def test_a_wrong_key_is_raised_though_other_requests_wait_for_the_budget(server)
 def test_model_and_judge_share_one_limit():
     past = [Usage(role="model", input_tokens=2, output_tokens=0)]
     budget = Budget({"model": Prices(1e6, 0), "judge": Prices(1e6, 0)}, limit=7.5, past=past)
-    budget.admit("model")
-    budget.admit("judge")  # a first request, which does not wait for the other role
+    assert budget.reserve("model")
+    assert budget.reserve("judge")  # a first request, which does not wait for the other role
     budget.settle("judge", Usage(role="judge", input_tokens=3, output_tokens=0))
     budget.settle("model", past[0])
     unanswered, received = dispatch(Scripted(lambda _: Reply(text="A")), 1, budget)
@@ -80,7 +85,8 @@ def test_a_dead_server_is_given_up_on():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         unanswered, _ = dispatch(served(f"http://127.0.0.1:{closed.getsockname()[1]}"), 500)
-    assert 16 <= len(unanswered.failures) < 25 and "no connection" in unanswered.why("499")
+    assert 16 <= 500 - len(unanswered.waiting) < 25
+    assert "no connection" in unanswered.why_unanswered("499", "")
 
 
 @pytest.mark.parametrize(
@@ -95,44 +101,45 @@ def test_failures_of_single_requests_stop_only_a_model_that_never_replied(
 
 def test_no_request_is_taken_while_an_earlier_reply_is_unsaved():
     unsaved, most = set(), []
-    for request, _ in concurrently(
-        lambda r: unsaved.add(r.key) or most.append(len(unsaved)) or Reply(text="A"),
-        requests(300),
-        3,
-    ):
+
+    def save(key):
         threading.Event().wait(0.001)
-        unsaved.remove(request.key)
+        unsaved.remove(key)
+
+    model = Scripted(
+        lambda r: unsaved.add(r.key) or most.append(len(unsaved)) or Reply(text="A"), concurrency=3
+    )
+    dispatch(model, 300, on_reply=save)
     assert max(most) == 3 and len(most) == 300
 
 
-def test_replies_are_saved_while_the_next_request_is_still_being_made():
-    saved = threading.Event()
-
-    def slow():
-        yield from requests(1)
-        assert saved.wait(30)
-
-    for _ in concurrently(lambda _: Reply(text="A"), slow(), 4):
-        saved.set()
-    assert saved.is_set()
+def test_batches_are_filled_by_kind_and_the_last_ones_go_part_full():
+    model = Scripted(lambda _: Reply(text="A"), batch_size=2, batch_of=lambda r: int(r.key) % 3)
+    assert dispatch(model, 8)[1] == list("03142567")
 
 
-def test_a_model_that_takes_all_requests_at_once_and_answers_in_any_order_fits():
-    class Batch:
-        concurrency = 1000
+def test_a_request_is_sent_at_most_retries_plus_three_times(server):
+    server.respond = lambda body: failure(500) if prompt_of(body) == "Hello 1" else "A"
+    model = open_model(ModelOptions(model="m", base_url=server.url), Settings(retries=2))
+    dispatcher, received = dispatch(model, 3)
+    assert sorted(received) == ["0", "2"] and "HTTP 500" in dispatcher.why_unanswered("1", "")
+    assert [prompt_of(body) for body in server.requests].count("Hello 1") <= 2 + 3
 
-        def __init__(self):
-            self.jobs = []
 
-        def generate(self, requests):
-            self.jobs.append(list(requests))
-            for request in reversed(self.jobs[-1]):
-                expired = request.key == "2" and len(self.jobs) == 1
-                yield request, Failure("expired") if expired else Reply(text="A")
+def test_a_stop_ends_a_long_pause_and_its_request_is_not_sent():
+    paused = threading.Event()
 
-    unanswered, received = dispatch(batch := Batch(), 4)
-    assert received == ["3", "1", "0", "2"] and not unanswered.failures
-    assert [len(job) for job in batch.jobs] == [4, 1]
+    def ask(request):
+        if request.key == "0":
+            return Failure("busy", is_transient=True, retry_after=600)
+        if request.key == "1":
+            return Reply(text="A")
+        paused.wait(30)
+        return Failure.stopping(IncompleteError("spent"))
+
+    model = Scripted(ask, concurrency=2, retries=1)
+    dispatcher, _ = dispatch(model, 3, on_reply=lambda _: paused.set())
+    assert model.asked.count("0") == 1 and dispatcher.why_unanswered("0", "") == "busy"
 
 
 @pytest.mark.parametrize(("kind", "given_up_after"), [("outage", 16), ("this_request", 48)])
@@ -147,7 +154,7 @@ def test_a_reply_between_outages_keeps_the_run_going_and_failures_get_two_more_p
         return Reply(text="A") if is_cured else Failure("down", "outage")
 
     unanswered, received = dispatch(model := Scripted(ask), 40)
-    assert len(received) == 30 and unanswered == ({str(n): "down" for n in range(3, 40, 4)}, None)
+    assert set(map(int, received)) == {n for n in range(40) if n % 4 < 3} and not unanswered.stop
 
 
 def test_a_limit_is_named_once_and_not_tried_again(caplog):

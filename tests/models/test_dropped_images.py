@@ -114,7 +114,7 @@ def test_counts_that_show_no_sign_of_images_are_settled_by_a_test(
         assert "warnings" not in summary(world.root / "run") and "did not grow" not in printed
     else:
         assert "The server drops images" in printed
-        kept = RunFolder("run").answers([]).values()
+        kept = RunFolder("run").contents().answers.values()
         assert {answer.status for answer in kept} == {"error"}
 
 

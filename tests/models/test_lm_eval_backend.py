@@ -5,8 +5,10 @@ import pytest
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 
-from braintrace_eval.models import Message, ModelOptions, Request, open_model
+from braintrace_eval.models import Budget, Message, ModelOptions, Request, open_model
+from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.settings import Settings
+from braintrace_eval.threads import Workers
 from tests.support.chat_server import completion, prompt_of
 from tests.support.data import closed
 
@@ -55,7 +57,8 @@ def test_a_local_backend_gets_placeholders_pixels_and_the_decoding(world, temper
 
 
 def test_a_crash_leaves_its_own_batch_pending():
-    results = opened(model_args="batch_size=2").generate(map(request, ["a", "crash", "b"]))
+    model = opened(model_args="batch_size=2")
+    results = model.generate([request("a"), request("crash")]) + model.generate([request("b")])
     assert [getattr(result, "kind", "reply") for _, result in results] == [
         "outage",
         "outage",
@@ -76,7 +79,7 @@ def test_an_api_backends_empty_reply_is_pending(server):
 
 
 def test_an_automatic_batch_is_bounded_and_a_text_backend_takes_no_image(monkeypatch):
-    assert (opened().concurrency, opened(model_args="batch_size=auto").concurrency) == (1, 64)
+    assert (opened().batch_size, opened(model_args="batch_size=auto").batch_size) == (1, 64)
     monkeypatch.delattr(Local, "MULTIMODAL")
     assert "takes no images" in opened().cannot_take(1) and not opened().cannot_take(0)
 
@@ -85,8 +88,11 @@ def test_a_batch_holds_requests_with_equally_many_images(world):
     images = world.fill([closed("x")]).prepare()["x"].images
     requests = [request(str(n), images[: n % 3]) for n in range(8)]
     Local.batches.clear()
-    answered = [asked.key for asked, _ in opened(model_args="batch_size=2").generate(requests)]
-    assert answered == list("03142567")
+    model = opened(model_args="batch_size=2")
+    dispatcher = Dispatcher("model", lambda: model, Workers(), Budget())
+    dispatcher.waiting.extend(requests)
+    dispatcher.run(lambda responses: list(dispatcher.accept(responses)))
+    assert sorted(map(len, Local.batches)) == [1, 1, 2, 2, 2]
     assert all(len({args[0].count("<image>") for args in batch}) == 1 for batch in Local.batches)
 
 

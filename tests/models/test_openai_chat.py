@@ -1,11 +1,24 @@
 import threading
 import time
+from contextlib import suppress
+from email.utils import formatdate
 
 import pytest
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.models import Endpoint, Message, ModelOptions, Request, open_model
+from braintrace_eval.models import (
+    Budget,
+    Endpoint,
+    Failure,
+    Message,
+    ModelOptions,
+    Request,
+    open_model,
+)
+from braintrace_eval.models.dispatch import Dispatcher
+from braintrace_eval.models.retries import Retries
 from braintrace_eval.settings import Settings
+from braintrace_eval.threads import Workers
 from tests.support.chat_server import completion, failure
 
 HELLO = Request("key", (Message("user", "Hello"),), 9)
@@ -17,8 +30,17 @@ def client(url, role="model", timeout=600, retries=1, **options):
 
 
 def ask(model, request=HELLO):
-    ((_, result),) = model.generate([request])
-    return result
+    """As a run asks, with retries."""
+    dispatcher, results = Dispatcher("model", lambda: model, Workers(), Budget()), []
+
+    def save(responses):
+        results.extend(result for _, result in responses)
+        list(dispatcher.accept(responses))
+
+    dispatcher.waiting.append(request)
+    with suppress(InputError):
+        dispatcher.run(save)
+    return Failure.stopping(dispatcher.stop) if dispatcher.stop else results[-1]
 
 
 def test_retry_after_is_honoured(server):
@@ -143,11 +165,15 @@ def test_a_malformed_url_or_one_with_a_secret_is_refused(url):
     assert "secret" not in str(refusal.value)
 
 
-def test_a_pause_longer_than_the_openai_client_takes_is_honoured(server, monkeypatch):
-    pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
-    server.respond = lambda _: "A" if 300 in pauses else (429, {}, {"retry-after": "300"})
-    assert ask(client(server.url)).text == "A" and len(server.requests) == 2
+@pytest.mark.parametrize("as_date", [False, True])
+def test_long_pauses_are_honoured_up_to_a_quarter_of_an_hour_in_all(server, as_date):
+    pause = formatdate(time.time() + 400, usegmt=True) if as_date else "400"
+    server.respond = lambda _: (429, {}, {"retry-after": pause})
+    ((_, busy),) = client(server.url).generate([HELLO])
+    retries = Retries(4)
+    assert [retries.pause_after("key", busy) for _ in range(2)] == [pytest.approx(400, abs=30)] * 2
+    with pytest.raises(IncompleteError, match="asks for a pause"):
+        retries.pause_after("key", busy)
 
 
 @pytest.mark.parametrize("status", [404, 503])

@@ -77,7 +77,7 @@ def test_after_its_shutdown_the_papers_judge_is_not_even_tried(
     server, braintrace, run, monkeypatch
 ):
     monkeypatch.setattr(backends, "PAPER_JUDGE_SHUTDOWN", date(2020, 1, 1))
-    monkeypatch.setattr(backends, "OPENAI", server.url)
+    monkeypatch.setattr(backends, "OPENAI", backends.OPENAI._replace(name=server.url))
     assert "is retired" in braintrace(*run, "--judge", "paper", expect=2) and not server.requests
 
 

@@ -34,7 +34,7 @@ class OnTheGpu(LM):
 
 
 class StandInEngine(Engine):
-    concurrency = 8
+    batch_size = 8
 
     def _complete(self, batch):
         if len(batch) > 2:

@@ -4,13 +4,10 @@ import signal
 import subprocess
 import threading
 
-import pytest
-
 import brainTRACE
-from braintrace_eval.report.inputs import Gallery
-from braintrace_eval.runner import judging
+from braintrace_eval.runner import pipeline
 from braintrace_eval.sources.mr_rate.disk import DiskSource
-from tests.support.chat_server import answer, graded, images_of, is_probe
+from tests.support.chat_server import answer, failure, graded, is_probe
 from tests.support.commands import BRAINTRACE, python
 from tests.support.data import (
     B,
@@ -55,32 +52,6 @@ def test_a_verdict_comes_before_the_last_study_is_read(world, server, braintrace
     assert reads == [True] * 4
 
 
-def test_rendering_starts_while_the_judge_is_checked(world, server, braintrace, monkeypatch):
-    cohort(world, 2)
-    was_read, read, read_by_then = threading.Event(), DiskSource.read, []
-    monkeypatch.setattr(DiskSource, "read", lambda *given: was_read.set() or read(*given))
-    server.respond = lambda body: read_by_then.append(was_read.wait(20)) or answer(body)
-    braintrace(*flags(server))
-    assert not images_of(server.requests[0]) and read_by_then[0]
-
-
-def test_the_reports_images_are_ready_before_the_last_verdict(
-    world, server, braintrace, monkeypatch
-):
-    cohort(world, 2)
-    is_added, add, added_by_then = threading.Event(), Gallery.add, []
-    monkeypatch.setattr(Gallery, "add", lambda *given: is_added.set() or add(*given))
-
-    def respond(body):
-        if graded(body) and not is_probe(graded(body)):
-            added_by_then.append(is_added.wait(20))
-        return answer(body)
-
-    server.respond = respond
-    braintrace(*flags(server))
-    assert added_by_then and all(added_by_then)
-
-
 def test_a_report_that_cannot_be_written_leaves_the_figures_saved(world, server, braintrace):
     cohort(world, 2)
     braintrace(*flags(server), "--no-report", "--sample", 1)
@@ -108,7 +79,7 @@ def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_m
 
 def test_the_model_waits_for_a_judge_that_falls_behind(world, server, braintrace, monkeypatch):
     cohort(world, 10)
-    monkeypatch.setattr(judging, "_MOST_WAITING", 2)
+    monkeypatch.setattr(pipeline, "_MOST_UNJUDGED", 2)
     leads = []
 
     def respond(body):
@@ -177,18 +148,22 @@ braintrace_eval.cli.main()
     assert python("-c", code).stdout.endswith("set()\n") and len(server.questions) == 52
 
 
-def test_a_run_that_fails_elsewhere_pays_for_no_verdict_that_was_only_waiting():
-    taken = []
+def test_a_run_that_fails_elsewhere_pays_for_no_verdict_that_was_only_waiting(
+    world, server, braintrace
+):
+    cohort(world, 10)
+    has_failed = threading.Event()
 
-    class Slow:
-        def audit(self, answers, on_verdict):
-            for each in answers:
-                taken.append(each)
-                with stage._changed:
-                    stage._changed.wait_for(lambda: stage._is_closed)
+    def respond(body):
+        if graded(body) and not is_probe(graded(body)):
+            has_failed.wait(30)
+            threading.Event().wait(0.3)
+        elif len(server.questions) == 10:
+            has_failed.set()
+            return failure(401)
+        return answer(body)
 
-    with pytest.raises(KeyboardInterrupt), judging.Judging(Slow(), None) as stage:
-        for number in range(5):
-            stage.add(number)
-        raise KeyboardInterrupt
-    assert len(taken) <= 1
+    server.respond = respond
+    braintrace(*flags(server), "--concurrency", 1, "--judge-concurrency", 1, expect=2)
+    assert len([body for body in server.audits if not is_probe(graded(body))]) == 1
+    assert len(read_jsonl(world.root / "run/verdicts.jsonl")) == len(server.audits)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.models.openai_chat import OpenAIChat
+from braintrace_eval.models.providers.openai_api import OpenAIChat
 from tests.support.data import read_jsonl, values, write_jsonl
 
 STORED = Path(__file__).parents[1] / "data" / "format-1"

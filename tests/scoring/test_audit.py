@@ -6,6 +6,7 @@ import pytest
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Rubric
+from braintrace_eval.models import Budget
 from braintrace_eval.scoring import Answer, make_judge, score
 from braintrace_eval.scoring.judge.findings import Findings, decide
 from braintrace_eval.scoring.judge.keywords import _is_only_lookaheads, matcher
@@ -246,7 +247,7 @@ def test_a_verdict_may_hold_a_bare_line_break(audit, server):
 @pytest.mark.parametrize("status", [429, 500])
 def test_a_judge_that_is_only_busy_does_not_stop_a_run(server, caplog, status):
     server.respond = lambda _: failure(status)
-    make_judge(Settings(judge="j", judge_url=server.url)).check()
+    make_judge(Settings(judge="j", judge_url=server.url)).check(Budget())
     assert "does not answer" in caplog.text
 
 

@@ -146,4 +146,4 @@ def test_a_judge_is_not_tried_on_a_rubric_that_no_answer_can_pass():
         reference("sound", hidden=HIDDEN),
         reference("slotless", hidden=HIDDEN | {"rubric_slots": []}),
     ]
-    assert [r.id for r, _ in trial_answers(references)["reference"]] == ["sound"]
+    assert {answer.reference.id for _, answer in trial_answers(references)} == {"sound"}

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import (
     MASK,
     CohortStudy,
@@ -21,7 +22,6 @@ from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
 from braintrace_eval.imaging.midline import Midline, find_midline
 from braintrace_eval.imaging.nifti import Volume
-from braintrace_eval.settings import IMAGE_CAP
 from braintrace_eval.sources.source import Series
 
 AXIAL = RAS_AXIS["axial"]

@@ -127,7 +127,7 @@ class BatchJobManager:
         with job_file.file:
             job_file.file.write(self._service.layout.end)
             try:
-                job.newest_before = self._service.newest()
+                job.newest_before = self._service.newest(self.chat.retries)
                 self._save(job)
                 self._index(job)
                 self._send(job_file)

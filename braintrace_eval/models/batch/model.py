@@ -1,8 +1,7 @@
 """Requests into jobs, and results out of them, for as many runs of the command as that takes."""
 
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Sequence
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence.cached_images import pixel_hash
@@ -10,7 +9,7 @@ from braintrace_eval.files import digest
 from braintrace_eval.models.batch.jobs import BatchError, JobLine
 from braintrace_eval.models.batch.manager import BatchJobManager, JobFile
 from braintrace_eval.models.budget import Budget, Usage
-from braintrace_eval.models.model import Failure, KeepsOwnAccounts, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.models.tokens import input_tokens
 from braintrace_eval.progress import log
 
@@ -19,27 +18,26 @@ _FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays p
 _STOPS_WITH = {"stops": IncompleteError, "wrong_setting": InputError}
 
 
-class BatchModel(KeepsOwnAccounts):
+class BatchModel(Model):
     """A request is answered from a saved result, waited for if it is in a job, and else sent."""
 
-    concurrency = 1  # it holds requests, but none of them is under way in this process
+    needs_callers_thread = True  # it writes to the run folder
+    pays_by_the_job = True
 
     def __init__(self, manager: BatchJobManager, budget: Budget, *, waits: bool) -> None:
         self.manager, self._budget, self._waits = manager, budget, waits
-        self._used: set[str] = set()  # the requests whose results this run has seen
+        self._unclaimed = {*manager.outstanding, *manager.results}  # requests in earlier jobs
+        self._used: set[str] = set()  # the requests whose results this run has taken
         self._job_file: JobFile | None = None
-        self._held: dict[str, Request] = {}  # taken, and not yet yielded
+        self._held: dict[str, Request] = {}  # taken, and not yet answered
         self._stop: BrainTraceError | None = None
-        self._is_over_budget = False
-
-    def cannot_take(self, images: int) -> str | None:
-        return None
+        self._is_over_budget = self._has_said_so = False
+        self._rounds_since_progress = 1  # this one included
 
     def _identity(self, request: Request) -> str:
         said = [(m.role, m.text, list(map(pixel_hash, m.images))) for m in request.messages]
-        return digest(self.manager.asked_of, request.key, said, request.max_tokens, request.schema)[
-            :32
-        ]
+        asked = self.manager.asked_of, request.key, said, request.max_tokens, request.schema
+        return digest(*asked)[:32]
 
     def _submit_job_file(self) -> None:
         job_file, self._job_file = self._job_file, None
@@ -74,51 +72,56 @@ class BatchModel(KeepsOwnAccounts):
             self._job_file = self.manager.job_file()
             self._job_file.add(line, body)
 
-    def _final_result(self, identity: str, request: Request) -> Reply | Failure | None:
+    def _final_result(self, identity: str) -> Reply | Failure | None:
         """None if there is no result, or one that calls for sending the request again."""
         result = self.manager.results.get(identity)
-        if result is not None:
-            self._used.add(identity)
-        if result is None:
-            return None
-        if isinstance(result, Reply):
-            return self.manager.chat.if_images_arrived(request, result, by_counts_alone=True)
+        if not isinstance(result, BatchError):
+            return result
+        self._used.add(identity)
         if result.kind == "limit" or result.kind == "rejected":
             return Failure(result.reason, result.kind)
         if error := _STOPS_WITH.get(result.kind):
             self._stop = self._stop or error(result.reason)
         return None
 
-    def _take(self, requests: Iterable[Request]) -> Iterator[Response]:
-        """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""
-        unseen = {*self.manager.outstanding, *self.manager.results} - self._used - self._held.keys()
-        earlier, self._is_over_budget = list(self._held.values()), False
-        for request in chain(earlier, requests):
-            unseen.discard(identity := self._identity(request))
-            if result := self._final_result(identity, request):
-                self._held.pop(identity, None)
-                yield request, result
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        responses = []
+        for request in batch:
+            self._unclaimed.discard(identity := self._identity(request))
+            if result := self._final_result(identity):
+                responses.append((request, result))
                 continue
             self._held[identity] = request
             if not (identity in self.manager.outstanding or self._stop or self._is_over_budget):
                 self._send(identity, request)
-            if (self._stop or self._is_over_budget) and not unseen:
-                break
-        self._submit_job_file()
+        return responses
+
+    def checked(self, request: Request, reply: Reply) -> Reply | Failure:
+        self._used.add(self._identity(request))
+        return self.manager.chat.checked(request, reply, by_counts_alone=True)
+
+    def takes_more(self) -> bool:
+        """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""
+        return bool(self._unclaimed) or not (self._stop or self._is_over_budget)
+
+    def has_requests_to_collect(self) -> bool:
+        return bool(self._held)
 
     def _is_waiting(self) -> bool:
         return not self._held.keys().isdisjoint(self.manager.outstanding)
 
-    def _wait(self) -> Iterator[Response]:
-        log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
-        pause = _FIRST_PAUSE
-        while self._is_waiting():
+    def _wait_for_results(self) -> list[Response]:
+        if not self._has_said_so:
+            log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
+            self._has_said_so = True
+        pause, responses = _FIRST_PAUSE, list[Response]()
+        while self._is_waiting() and not responses:
             time.sleep(pause)
             pause = min(_LONGEST_PAUSE, 1.5 * pause)
             self.manager.collect()
-            for identity in list(self._held):
-                if result := self._final_result(identity, self._held[identity]):
-                    yield self._held.pop(identity), result
+            results = {identity: self._final_result(identity) for identity in self._held}
+            responses = [(self._held.pop(key), result) for key, result in results.items() if result]
+        return responses
 
     def _why_unanswered(self, identity: str) -> str:
         if job := self.manager.outstanding.get(identity):
@@ -126,22 +129,31 @@ class BatchModel(KeepsOwnAccounts):
         result = self.manager.results.get(identity)
         return result.reason if isinstance(result, BatchError) else f"not asked: {self._stop}"
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        fresh, fruitless = iter(requests), 0
-        while fruitless < _FRUITLESS_ROUNDS:
-            yield from self._take(fresh)
-            if not (self._waits and self._is_waiting()):
-                break
-            before = len(self._held), len(self.manager.chat.refused)
-            yield from self._wait()
-            fruitless = (
-                fruitless + 1 if (len(self._held), len(self.manager.chat.refused)) == before else 0
-            )
+    def _give_up(self) -> list[Response]:
         if self._is_over_budget:
             self._stop = self._stop or self._budget.exhausted()
-        for identity in list(self._held):
-            failure = Failure(self._why_unanswered(identity), "deferred", self._stop)
-            yield self._held.pop(identity), failure
+        held, self._held = self._held, {}
+        return [
+            (request, Failure(self._why_unanswered(identity), "deferred", self._stop))
+            for identity, request in held.items()
+        ]
+
+    def collect(self) -> list[Response]:
+        """Submits and waits. Once every job has ended, what they left goes into the next."""
+        self._submit_job_file()
+        if not (self._waits and self._is_waiting()):
+            return self._give_up()
+        refused = len(self.manager.chat.refused)
+        responses = self._wait_for_results()
+        if responses or len(self.manager.chat.refused) > refused:
+            self._rounds_since_progress = 0
+        if self._is_waiting():
+            return responses
+        self._rounds_since_progress += 1
+        if self._rounds_since_progress > _FRUITLESS_ROUNDS:
+            return responses + self._give_up()
+        left, self._held, self._is_over_budget = list(self._held.values()), {}, False
+        return responses + self.generate(left)
 
     def close(self) -> None:
         """While a judge has jobs out, its unreadable replies are kept: they lead to those jobs."""

@@ -44,8 +44,8 @@ class BatchService(Protocol):
 
     layout: Layout
 
-    def newest(self) -> float | None:
-        """When its latest job was made, by its own clock."""
+    def newest(self, retries: int) -> float | None:
+        """When the provider's latest job was made, by the provider's clock."""
 
     def submit(self, job: Job, content: IO[bytes]) -> str:
         """The new job's id. It is tried once only: a retry could make a second job."""

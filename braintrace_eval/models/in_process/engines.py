@@ -4,16 +4,15 @@ import gc
 import json
 import os
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from braintrace_eval.errors import explain
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import CUT_OFF, FINISHED
-from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.progress import log
 from braintrace_eval.settings import arguments_in
 
@@ -65,20 +64,12 @@ def reply_to(request: Request, text: str, tokens: tuple[int, int], *, has_ended:
     )
 
 
-class Engine(ABC):
+class Engine(Model):
     """It is given a batch at a time, and each batch's replies are saved before the next."""
-
-    concurrency: int
 
     @abstractmethod
     def _complete(self, batch: Sequence[Request]) -> list[Reply | Failure]:
-        """In the batch's order."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def cannot_take(self, images: int) -> str | None:
-        return "A judge in this process takes no images." if images else None
+        """A result for each request, in the batch's order."""
 
     def _results(self, batch: Sequence[Request]) -> list[Reply | Failure]:
         try:
@@ -92,7 +83,5 @@ class Engine(ABC):
         middle = len(batch) // 2
         return self._results(batch[:middle]) + self._results(batch[middle:])
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        waiting = iter(requests)
-        while batch := list(islice(waiting, self.concurrency)):
-            yield from zip(batch, self._results(batch), strict=True)
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        return list(zip(batch, self._results(batch), strict=True))

@@ -52,7 +52,7 @@ class TransformersEngine(Engine):
     def __init__(self, weights: Path, arguments: dict[str, Any]) -> None:
         transformers.utils.logging.disable_progress_bar()
         has_gpu = torch.cuda.is_available()
-        self.concurrency = int(arguments.pop("batch_size", _BATCH_ON_A_GPU if has_gpu else 1))
+        self.batch_size = int(arguments.pop("batch_size", _BATCH_ON_A_GPU if has_gpu else 1))
         device = arguments.pop("device", "auto" if has_gpu else "cpu")
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(
             weights,

@@ -36,7 +36,7 @@ def _result(request: Request, output: Any) -> Reply | Failure:
 
 class VllmEngine(Engine):
     def __init__(self, weights: Path, arguments: dict[str, Any]) -> None:
-        self.concurrency = int(arguments.pop("batch_size", _BATCH))
+        self.batch_size = int(arguments.pop("batch_size", _BATCH))
         self._llm: Any = LLM(model=str(weights), **arguments)
 
     def _complete(self, batch: Sequence[Request]) -> list[Reply | Failure]:

@@ -1,7 +1,7 @@
 """Inspect's grader role as our judge, so that the prompt, retries and reading are the same."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Response
 from braintrace_eval.runs.inspect_logs import read_output
 from braintrace_eval.scoring import Judge, make_judge
-from braintrace_eval.scoring.judge.backends import decoding_of_judge, is_unasked_host, served_judge
+from braintrace_eval.scoring.judge.backends import decoding_of_judge, is_default_judge, served_judge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.settings import Settings
 
@@ -32,11 +32,11 @@ def _without_references(node: Any, definitions: dict[str, Any]) -> Any:
     return {k: _without_references(v, definitions) for k, v in own.items() if k != "$defs"}
 
 
-class _Grader:
+class _Grader(Model):
     """Both a `JudgeModel` and its `Model`. It is called on a worker thread of Inspect's loop."""
 
     endpoint = None
-    concurrency = 1
+    needs_callers_thread = True
 
     def __init__(self, model: inspect.Model) -> None:
         # In openai-api/SERVICE/NAME, the service is only the user's label for a server.
@@ -53,12 +53,6 @@ class _Grader:
 
     def release(self) -> None:
         """Inspect holds the model."""
-
-    def close(self) -> None:
-        """Inspect closes its own."""
-
-    def cannot_take(self, images: int) -> str | None:
-        return None
 
     def _config(self, request: Request) -> inspect.GenerateConfig:
         """What the user has set on the role wins."""
@@ -82,8 +76,8 @@ class _Grader:
             return Failure(without_keys(explain(error))[:300], "limit")
         return read_output(output)
 
-    def generate(self, requests: Iterable[Request]) -> Iterator[Response]:
-        return ((request, self._ask(request)) for request in requests)
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        return [(request, self._ask(request)) for request in batch]
 
 
 class Judges:
@@ -101,7 +95,7 @@ class Judges:
     def _make(self, grader: _Grader | None) -> Judge:
         settings, references = self._settings, self._items.references
         if grader:
-            return ModelJudge(settings, references, (), Budget(), lambda _: None, model=grader)
+            return ModelJudge(settings, references, model=grader)
         return make_judge(settings, references)
 
     def current(self) -> Judge:
@@ -116,7 +110,7 @@ class Judges:
         if ROLE in inspect.model_roles():
             return
         served, is_released = served_judge(self._settings), self._items.origin == "released"
-        is_unasked = is_unasked_host(self._settings) and not is_released
+        is_unasked = is_default_judge(self._settings) and not is_released
         if is_unasked or (served and served.endpoint.lack_of_key):
             default = "set OPENAI_API_KEY for the default one" if is_released else "-T judge=NAME"
             raise InputError(
@@ -129,7 +123,7 @@ class Judges:
         with self._trying:
             if judge not in self._tried:
                 try:
-                    judge.check()
+                    judge.check(Budget())
                     self._tried[judge] = None
                 except InputError as refusal:
                     self._tried[judge] = refusal

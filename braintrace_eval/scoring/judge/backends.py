@@ -5,6 +5,7 @@ from datetime import date
 from functools import cached_property
 from typing import Protocol
 
+from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.models import (
@@ -14,24 +15,22 @@ from braintrace_eval.models import (
     Model,
     ModelOptions,
     Request,
-    open_model,
 )
-from braintrace_eval.models.endpoint import OPENAI
-from braintrace_eval.models.failures import UnknownModelError
+from braintrace_eval.models.failures import BUSY, UnknownModelError
+from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.in_process import load_judge, require_engine
 from braintrace_eval.models.in_process.weights import find_weights, judge_name
-from braintrace_eval.models.options import ANTHROPIC_BACKEND, OWN_BACKEND
+from braintrace_eval.models.providers import OPENAI, backend_of_judge
 from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
-from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
+from braintrace_eval.settings import Settings
 
 PAPER_JUDGE_SHUTDOWN = date(2027, 1, 14)
 
 # Stated, so that a change of the provider's default cannot move the figures.
 _REASONING_EFFORT = {DEFAULT_JUDGE: "low"}
 _FIRST_TOKEN_LIMIT, _WITH_REASONING = 2048, 8192
-_WORTH_WAITING_FOR = (408, 409, 429)  # of the HTTP statuses that blame the request
 
 
 class JudgeModel(Protocol):
@@ -66,7 +65,7 @@ class ServedJudge:
         effort, self.max_tokens = decoding_of_judge(self.name)
         self._options = ModelOptions(
             model=self.name,
-            backend=ANTHROPIC_BACKEND if settings.judge_backend == "anthropic" else OWN_BACKEND,
+            backend=backend_of_judge(settings.judge_backend),
             base_url=settings.judge_url,
             concurrency=settings.judge_concurrency,
             reasoning_effort=effort,
@@ -77,14 +76,15 @@ class ServedJudge:
         self.endpoint: Endpoint = endpoint
         self.server = endpoint.server
 
-    def open(self) -> Model:
-        return open_model(self._options, self._settings, "judge")
+    def open(self, **changes: object) -> HostedChat:
+        settings = self._settings.model_copy(update=changes)
+        return self.endpoint.provider.chat_class()(self._options, self.endpoint, settings)
 
     def release(self) -> None:
         pass
 
     def _check_retirement(self) -> None:
-        if self.name != PAPER_JUDGE or self.server != OPENAI:
+        if self.name != PAPER_JUDGE or self.server != OPENAI.name:
             return
         if date.today() > PAPER_JUDGE_SHUTDOWN:
             raise UnknownModelError(f"The judge {self.name} is retired.")
@@ -96,26 +96,25 @@ class ServedJudge:
                 "The judge is %s. The questions, rubrics and the model's answers will go to %s "
                 "(%s), but no image. --judge names another, or none.",
                 self.name,
-                self.endpoint.provider,
+                self.endpoint.provider.name,
                 self.endpoint.host,
             )
 
     def check(self, pin: Pin) -> None:
         """One tiny request: only the server can say whether the key and the name are right."""
         self._check_retirement()
-        briefly = {"retries": 1, "timeout": min(60, self._settings.timeout)}
-        model = open_model(self._options, self._settings.model_copy(update=briefly), "judge")
+        model = self.open(retries=1, timeout=min(60, self._settings.timeout))
         self._say_where_text_goes()
         messages = (Message("user", "Reply with the word OK."),)
         hello = Request("", messages, self.max_tokens, provider=pin.provider)
-        ((_, result),) = model.generate([hello])
+        result = model.ask_aside(hello)
         if not isinstance(result, Failure):
             result = pin.checked(hello, result)
         if not isinstance(result, Failure):
             return
         if result.stop:
             raise result.stop
-        if result.status in range(400, 500) and result.status not in _WORTH_WAITING_FOR:
+        if result.status in range(400, 500) and result.status not in BUSY:
             raise UnknownModelError(
                 f"The judge {self.name} refuses even a trivial request ({result.reason})."
             )
@@ -154,7 +153,11 @@ class InProcessJudge:
         find_weights(self._settings)
 
 
-def is_unasked_host(settings: Settings) -> bool:
+class UnnamedJudgeError(InputError):
+    """The item list has no default judge, and the user named none."""
+
+
+def is_default_judge(settings: Settings) -> bool:
     """Whether the judge is a provider's only because the user named no other."""
     return not settings.model_fields_set & {"judge", "judge_url"}
 
@@ -163,10 +166,10 @@ def with_allowed_judge(
     settings: Settings, references: Iterable[Reference], *, is_released: bool
 ) -> Settings:
     """The default judge is hosted, so it is only for the released list, which is public."""
-    if is_released or not is_unasked_host(settings):
+    if is_released or not is_default_judge(settings):
         return settings
     if any(reference.rubric for reference in references):
-        raise InputError(
+        raise UnnamedJudgeError(
             "This is not the released item list, so no judge gets its rubrics and answers unless "
             f"you name one (BRAINTRACE_JUDGE): --judge {DEFAULT_JUDGE} for OpenAI's, --judge NAME "
             "--judge-url URL for your own, or --judge none to leave written answers ungraded."

@@ -1,16 +1,16 @@
 """What a judge is, and the two that need no model: keyword patterns, and none."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
 
 from braintrace_eval.files import digest
 from braintrace_eval.items import Reference
+from braintrace_eval.models import Budget
 from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.findings import Findings, SlotResult, decide_slots
 from braintrace_eval.scoring.judge.keywords import matcher
 from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.judge.trial import JudgeTrial
-from braintrace_eval.scoring.records import Audit
+from braintrace_eval.scoring.records import Audit, OpenAnswer
 
 KEYWORDS, NONE = "keywords", "none"
 KEYWORDS_CAVEAT = (
@@ -19,47 +19,35 @@ KEYWORDS_CAVEAT = (
 )
 
 
-class OpenAnswer(NamedTuple):
-    reference: Reference
-    text: str
-
-
 Audits = Mapping[str, Audit | str]  # by instance id: its audit, or why there is none yet
 
 
-class Judge(Protocol):
-    name: str
-    prompt_hash: str | None
-    trial: JudgeTrial | None  # known once it has audited
+class Judge:
+    """This one gives no verdict, as with `--judge none`. The others extend it."""
 
-    def check(self) -> None:
-        """Raises if no verdict can come, or if the judge fails its trial. Call it before paying."""
-
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
-        """Takes answers as they come, to the last, and calls `on_verdict` for each that is done."""
-
-
-class NoJudge:
     name = NONE
     prompt_hash: str | None = None
     trial: JudgeTrial | None = None
 
-    def check(self) -> None:
-        pass
+    def check(self, budget: Budget) -> None:
+        """Raises if no verdict can come, or if the judge fails its trial. Call it before paying."""
 
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
+    def audit(
+        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
+    ) -> Audits:
+        """A verdict on each answer, or why there is none. `on_verdict` is called for each."""
         return {answer.reference.id: "no judge was chosen" for answer in answers}
 
 
-class KeywordsJudge:
+class KeywordsJudge(Judge):
     name = KEYWORDS
-    prompt_hash: str | None = None
-    trial: JudgeTrial | None = None
 
-    def check(self) -> None:
+    def check(self, budget: Budget) -> None:
         log.warning(KEYWORDS_CAVEAT)
 
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
+    def audit(
+        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
+    ) -> Audits:
         audits = {}
         for reference, text in answers:
             audits[reference.id] = self._audit(reference, text)

@@ -3,8 +3,9 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 
+from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import digest
 from braintrace_eval.items import Reference, Rubric
@@ -13,17 +14,19 @@ from braintrace_eval.models import (
     Model,
     Request,
 )
+from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.failures import UnknownModelError
 from braintrace_eval.models.identity import Pin
+from braintrace_eval.models.model import Response
 from braintrace_eval.models.structured import (
-    Asked,
     CachedReply,
+    CacheScope,
     StructuredChat,
     read_json_reply,
 )
 from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.backends import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
-from braintrace_eval.scoring.judge.base import Audits, OpenAnswer
+from braintrace_eval.scoring.judge.base import Audits, Judge
 from braintrace_eval.scoring.judge.findings import Findings, decide
 from braintrace_eval.scoring.judge.parsing import readable, verdict_schema
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
@@ -35,8 +38,9 @@ from braintrace_eval.scoring.judge.trial import (
     trial_answers,
 )
 from braintrace_eval.scoring.reasoning import final_answer
-from braintrace_eval.scoring.records import Audit
-from braintrace_eval.settings import DEFAULT_JUDGE, PAPER_JUDGE, Settings
+from braintrace_eval.scoring.records import Audit, OpenAnswer
+from braintrace_eval.settings import Settings
+from braintrace_eval.threads import Workers
 
 _ANOTHER_JUDGE = (
     f"Name another with --judge, such as {DEFAULT_JUDGE}. A run that has verdicts keeps its "
@@ -59,16 +63,96 @@ def _rubric(reference: Reference) -> Rubric:
     return reference.rubric
 
 
-class ModelJudge:
-    """Takes a verdict from `earlier` audits, else from the cache, else from the model."""
+class Grading:
+    """Answers on their way to verdicts: a saved one, else the cache's, else the model's.
+
+    A loop drives its `dispatcher`, and hands the responses to `accept`.
+    """
+
+    def __init__(
+        self,
+        judge: "ModelJudge",
+        dispatcher: Dispatcher,
+        pin: Pin,
+        save: Callable[[Audit], None],
+        on_verdict: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._judge, self.dispatcher, self._pin = judge, dispatcher, pin
+        self._save, self._on_verdict = save, on_verdict
+        scope = CacheScope(judge.name, judge.model.server)
+        self._chat = StructuredChat(scope, dispatcher, judge.cache, self._read, pin)
+        self._added: list[tuple[Reference, str, Audit | None]] = []  # its subject, its saved audit
+        self._rubrics: dict[str, Rubric] = {}  # by subject, for those with no saved audit
+        self._given: dict[str, Audit] = {}  # likewise
+
+    def add(self, reference: Reference, text: str) -> None:
+        graded = material(reference, text)
+        subject, rubric = digest(graded), _rubric(reference)
+        audits = (redecided(audit, rubric) for audit in self._judge.known.get(subject, ()))
+        saved = next(
+            (audit for audit in audits if audit and self._pin.admits(audit.identity)), None
+        )
+        self._added.append((reference, subject, saved))
+        if saved or subject in self._rubrics:
+            self._on_verdict()
+            return
+        self._rubrics[subject] = rubric
+        messages, max_tokens = self._judge.prompt.messages(graded), self._judge.model.max_tokens
+        if cached := self._chat.add(Request(subject, messages, max_tokens, verdict_schema(rubric))):
+            self._keep(subject, *cached)
+
+    def accept(self, responses: list[Response]) -> None:
+        for subject, findings, cached in self._chat.accept(responses):
+            self._keep(subject, findings, cached)
+        if isinstance(self.dispatcher.stop, UnknownModelError):
+            self.dispatcher.stop = self._judge.with_remedy(self.dispatcher.stop)
+
+    def _read(self, subject: str, reply: str) -> Findings:
+        return readable(read_json_reply(final_answer(reply), Findings), self._rubrics[subject])
+
+    def _keep(self, subject: str, findings: Findings, cached: CachedReply) -> None:
+        """Decides from the findings whether the answer passes, and saves that verdict."""
+        reply = cached.completion
+        self._given[subject] = audit = Audit(
+            judge=self._judge.name,
+            judge_version=reply.model_version,
+            provider=reply.provider,
+            prompt_hash=self._judge.prompt_hash,
+            subject=subject,
+            findings=findings,
+            messages=cached.messages,
+            raw_reply=reply.text,
+            parameters=reply.parameters,
+            usage=reply.usage,
+            **vars(decide(findings, self._rubrics[subject])),
+        )
+        self._save(audit)
+        self._on_verdict()
+
+    def results(self) -> Iterator[tuple[str, Audit | str]]:
+        """For each answer in turn: its id, and its audit or why there is none."""
+        for reference, subject, audit in self._added:
+            if not audit and subject in self._given:  # instances can share one, but not thresholds
+                audit = redecided(self._given[subject], _rubric(reference))
+            yield reference.id, audit or self._chat.why_lacking(subject)
+
+    def finish(self, budget: Budget) -> Audits:
+        """Once the loop has ended. No verdict counts unless the judge has had its trial."""
+        audits = dict(self.results())
+        if any(isinstance(audit, Audit) for audit in audits.values()):
+            self._judge.make_up_trial(budget)
+        return audits
+
+
+class ModelJudge(Judge):
+    """It is checked, and tried on answers with known verdicts, before it gives any other."""
 
     def __init__(
         self,
         settings: Settings,
-        tried_on: Sequence[Reference],
-        earlier: Iterable[Audit],
-        budget: Budget,
-        save: Callable[[Audit], None],
+        tried_on: Sequence[Reference] = (),
+        earlier: Iterable[Audit] = (),
+        save: Callable[[Audit], None] = lambda _: None,
         *,
         offered: Iterable[Audit] = (),
         model: JudgeModel | None = None,
@@ -76,138 +160,79 @@ class ModelJudge:
         uses_cache: bool = True,
         how_to_change: str = _ANOTHER_JUDGE,
     ) -> None:
-        self._cache = settings.cache / "verdicts" if uses_cache else None
-        self._how_to_change = how_to_change
-        self.stop: str | None = None  # why it gave up asking: the budget, a quota or an outage
-        self._budget, self._save = budget, save
-        self._prompt = JudgePrompt(settings.judge_prompt)
+        self.cache = settings.cache / "verdicts" if uses_cache else None
+        self.prompt = JudgePrompt(settings.judge_prompt)
         self.model = model or judge_model(settings)
-        self.batched: Model | None = None  # if set, requests go through this
         self.name = self.model.name
-        self.prompt_hash: str | None = self._prompt.sha256
+        self.prompt_hash = self.prompt.sha256
+        self.batched: Model | None = None  # if set, all but the trial goes through this
+        self.stop: str | None = None  # why it gave up asking: the budget, a quota or an outage
+        self._is_checked = False
+        self._save, self._how_to_change = save, how_to_change
         self._accepts_failure = accepts_failure(settings)
-        self._trial_cases = [
-            (name, OpenAnswer(*case))
-            for name, own in trial_answers(tried_on).items()
-            for case in own
-        ]
-        self.trial: JudgeTrial | None = None
-        self._is_checked = self._was_tried = False
-        self._checking = threading.Lock()
+        self._trial_answers = trial_answers(tried_on)
+        self._checking = threading.Lock()  # Inspect scores its samples on many threads
 
         own = self._its_own(earlier)
-        self._known: dict[str, list[Audit]] = defaultdict(list)  # by subject
+        self.known: dict[str, list[Audit]] = defaultdict(list)  # by subject
         for audit in (*own, *self._its_own(offered)):
-            self._known[audit.subject].append(audit)
+            self.known[audit.subject].append(audit)
         # A judge that has given nothing but its trial can still be replaced.
-        of_trial = {digest(material(*case)) for _, case in self._trial_cases}
+        of_trial = {digest(material(*answer)) for _, answer in self._trial_answers}
         self._pin = pin or Pin("judge", self.name)
         for audit in own:
             if audit.subject not in of_trial:
                 self._pin.admits(audit.identity)
 
+    @property
+    def can_work_beside_the_model(self) -> bool:
+        """Not if it needs the model's GPU, takes all answers in one job, or has yet to be tried."""
+        return self._is_checked and self.model.endpoint is not None and self.batched is None
+
     def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
         return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
 
-    @property
-    def waits_for_all_answers(self) -> bool:
-        return self.batched is not None or self.model.endpoint is None
+    def _keep(self, audit: Audit) -> None:
+        self._save(audit)
+        self.known[audit.subject].append(audit)
 
-    @contextmanager
-    def _naming_another_judge(self) -> Iterator[None]:
-        try:
-            yield
-        except UnknownModelError as error:
-            shutdown = f"OpenAI's shutdown date for it is {PAPER_JUDGE_SHUTDOWN}. "
-            raise InputError(
-                f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
-            ) from None
-
-    def _saved(self, subject: str, reference: Reference, pin: Pin) -> Audit | None:
-        audits = (redecided(audit, _rubric(reference)) for audit in self._known.get(subject, ()))
-        return next((audit for audit in audits if audit and pin.admits(audit.identity)), None)
-
-    def _as_audit(
-        self, subject: str, rubric: Rubric, findings: Findings, cached: CachedReply
-    ) -> Audit:
-        reply = cached.completion
-        return Audit(
-            judge=self.name,
-            judge_version=reply.model_version,
-            provider=reply.provider,
-            prompt_hash=self.prompt_hash,
-            subject=subject,
-            findings=findings,
-            messages=cached.messages,
-            raw_reply=reply.text,
-            parameters=reply.parameters,
-            usage=reply.usage,
-            **vars(decide(findings, rubric)),
+    def with_remedy(self, error: UnknownModelError) -> InputError:
+        shutdown = f"OpenAI's shutdown date for it is {PAPER_JUDGE_SHUTDOWN}. "
+        return InputError(
+            f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
         )
 
-    def _audit_each(
+    def grading(
         self,
-        answers: Iterable[OpenAnswer],
-        connect: Callable[[], Model] | None,
+        workers: Workers,
+        budget: Budget,
         on_verdict: Callable[[], None] = lambda: None,
-        *,
-        keeps: bool = True,
-    ) -> list[tuple[Reference, Audit | str]]:
-        """In the answers' order. Without `connect`, only saved and cached verdicts are given.
+        connect: Callable[[], Model] | None = None,
+    ) -> Grading:
+        dispatcher = Dispatcher("judge", connect or self.model.open, workers, budget, self._pin)
+        return Grading(self, dispatcher, self._pin, self._keep, on_verdict)
 
-        Unless it `keeps` them, it only looks: nothing is saved, and the judge is held to nothing.
-        """
-        pin = self._pin if keeps else self._pin.copy()
-        taken: list[tuple[Reference, str, Audit | None]] = []
-        rubrics: dict[str, Rubric] = {}  # by subject, for those that need a verdict
-        given: dict[str, Audit] = {}  # likewise
-
-        def requests() -> Iterator[Request]:
-            for reference, text in answers:
-                graded = material(reference, text)
-                subject = digest(graded)
-                taken.append((reference, subject, saved := self._saved(subject, reference, pin)))
-                if saved or subject in rubrics:
-                    on_verdict()
-                    continue
-                rubrics[subject] = _rubric(reference)
-                messages, schema = self._prompt.messages(graded), verdict_schema(rubrics[subject])
-                yield Request(subject, messages, self.model.max_tokens, schema)
-
-        def read(subject: str, reply: str) -> Findings:
-            return readable(read_json_reply(final_answer(reply), Findings), rubrics[subject])
-
-        def keep(subject: str, findings: Findings, cached: CachedReply) -> None:
-            given[subject] = audit = self._as_audit(subject, rubrics[subject], findings, cached)
-            if keeps:
-                self._save(audit)
-                self._known[subject].append(audit)
-            on_verdict()
-
-        def outcome(reference: Reference, subject: str) -> Audit | str:
-            """Two instances can share a subject, and differ in their thresholds."""
-            audit = subject in given and redecided(given[subject], _rubric(reference))
-            return audit or lacking[subject].reason
-
-        asked = Asked("judge", self.name, self.model.server)
-        chat = StructuredChat(asked, connect, self._budget, self._cache, read, pin)
-        lacking = chat.ask(requests(), keep)
-        self.stop = chat.stop or self.stop
-        return [(r, saved or outcome(r, subject)) for r, subject, saved in taken]
+    def _grade(self, grading: Grading, answers: Iterable[OpenAnswer], *, asks: bool) -> None:
+        """Unless it `asks`, only saved and cached verdicts are given."""
+        for answer in answers:
+            grading.add(*answer)
+        if asks:
+            grading.dispatcher.run(grading.accept)
+        if grading.dispatcher.stop:
+            self.stop = str(grading.dispatcher.stop)
 
     def _open_for_trial(self) -> Model:
-        log.warning("Trying the judge on %d answers with known verdicts.", len(self._trial_cases))
+        log.warning("Trying the judge on %d answers with known verdicts.", len(self._trial_answers))
         return self.model.open()
 
-    def _hold_trial(self, *, asks: bool) -> None:
+    def _hold_trial(self, budget: Budget, *, asks: bool) -> None:
         """Raises if the judge fails it, unless the user accepts that."""
-        cases = self._trial_cases
-        audits = self._audit_each((c for _, c in cases), self._open_for_trial if asks else None)
+        grading = self.grading(Workers(), budget, connect=self._open_for_trial)
+        self._grade(grading, (answer for _, answer in self._trial_answers), asks=asks)
         judged_rightly = defaultdict(list)
-        for (name, _), (_, audit) in zip(cases, audits, strict=True):
+        for (probe, _), (_, audit) in zip(self._trial_answers, grading.results(), strict=True):
             if isinstance(audit, Audit):
-                judged_rightly[name].append(audit.passed == PROBES[name].should_pass)
-        self._was_tried = bool(judged_rightly) or not cases
+                judged_rightly[probe].append(audit.passed == PROBES[probe].should_pass)
         if not judged_rightly:
             return
         earlier, self.trial = self.trial, JudgeTrial(judged_rightly=judged_rightly)
@@ -216,40 +241,44 @@ class ModelJudge:
         if self.trial.warning and self.trial != earlier:
             log.warning(self.trial.warning)
 
-    def _check_and_try(self) -> None:
+    def _check(self, budget: Budget) -> None:
         with self._checking:
             if self._is_checked:
                 return
-            if self._cache:  # which may hold the verdicts of another model under this name
-                self.model.check(self._pin)
-            self._hold_trial(asks=True)
+            try:
+                if self.cache:  # which may hold the verdicts of another model under this name
+                    self.model.check(self._pin)
+            except UnknownModelError as error:
+                raise self.with_remedy(error) from None
+            self._hold_trial(budget, asks=True)
             self._is_checked = True
 
-    def check(self) -> None:
-        with self._naming_another_judge():
-            self._check_and_try()
+    def check(self, budget: Budget) -> None:
+        self._check(budget)
         self.model.release()
 
-    def _connect(self) -> Model:
-        self._check_and_try()
-        return self.batched or self.model.open()
-
-    def _lacks_a_verdict(self, answers: Sequence[OpenAnswer]) -> bool:
-        at_hand = self._audit_each(answers, None, keeps=False)
-        return any(isinstance(audit, str) for _, audit in at_hand)
-
-    def audit(self, answers: Iterable[OpenAnswer], on_verdict: Callable[[], None]) -> Audits:
-        with self._naming_another_judge(), closing(self.batched) if self.batched else nullcontext():
-            is_unchecked = self._cache and not self._is_checked
-            if is_unchecked and isinstance(answers, Sequence) and self._lacks_a_verdict(answers):
-                self._check_and_try()  # the model that is served now decides what the cache offers
-            audits = self._audit_each(answers, self._connect, on_verdict)
-            # If nothing was paid for, an earlier trial still tells. If the judge was down for its
-            # trial and has answered since, it is tried now.
-            if not self._was_tried and any(isinstance(audit, Audit) for _, audit in audits):
-                self._hold_trial(asks=self._is_checked)
-        return {reference.id: audit for reference, audit in audits}
+    def make_up_trial(self, budget: Budget) -> None:
+        """If the judge was down for its trial; or from saved verdicts, if it was never asked."""
+        if not self.trial:
+            self._hold_trial(budget, asks=self._is_checked)
 
     def recall(self, answers: Iterable[OpenAnswer]) -> Audits:
-        """As `audit`, but it sends nothing."""
-        return {reference.id: audit for reference, audit in self._audit_each(answers, None)}
+        """The verdicts at hand. It sends and saves nothing, and holds the judge to no model."""
+        dispatcher = Dispatcher("judge", self.model.open, Workers(), Budget())
+        grading = Grading(self, dispatcher, self._pin.copy(), save=lambda _: None)
+        self._grade(grading, answers, asks=False)
+        return dict(grading.results())
+
+    def audit(
+        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
+    ) -> Audits:
+        at_hand = {} if self._is_checked else self.recall(answers)
+        if not all(isinstance(audit, Audit) for audit in at_hand.values()):
+            self._check(budget)
+        batched = self.batched
+        grading = self.grading(
+            Workers(), budget, on_verdict, (lambda: batched) if batched else None
+        )
+        with closing(batched) if batched else nullcontext():
+            self._grade(grading, answers, asks=True)
+        return grading.finish(budget)

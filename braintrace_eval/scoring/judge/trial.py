@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from braintrace_eval.choices import PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference, shuffled
 from braintrace_eval.items.rows import doubt
-from braintrace_eval.settings import PAPER_JUDGE, Settings
+from braintrace_eval.scoring.records import OpenAnswer
+from braintrace_eval.settings import Settings
 
 _SIDES = (("left", "right"), ("leftward", "rightward"))
 _DIRECTIONS = (
@@ -97,18 +99,22 @@ _TRIAL_SIZES = dict.fromkeys(PROBES, 2) | {"instruction": 1, "no_answer": 1}
 
 def probe_answers(
     name: str, references: Iterable[Reference], size: int, seed: int
-) -> list[tuple[Reference, str]]:
+) -> list[OpenAnswer]:
     """Up to `size` references to which the probe applies, each with its answer."""
     truths = {r.id: (r, r.rubric.reference_answer) for r in references if r.rubric}
     drawn = (truths[id_] for id_ in shuffled(truths, seed))
     answers = ((r, PROBES[name].answer(truth)) for r, truth in drawn if truth)
-    return list(islice(((r, answer) for r, answer in answers if answer), size))
+    return list(islice((OpenAnswer(r, answer) for r, answer in answers if answer), size))
 
 
-def trial_answers(references: Sequence[Reference]) -> dict[str, list[tuple[Reference, str]]]:
-    """By probe. The same for the same item list, so that their verdicts are paid for once."""
+def trial_answers(references: Sequence[Reference]) -> list[tuple[str, OpenAnswer]]:
+    """Each with its probe's name. The same for one item list, so that they are paid for once."""
     passable = [reference for reference in references if reference.rubric and not doubt(reference)]
-    return {name: probe_answers(name, passable, size, 0) for name, size in _TRIAL_SIZES.items()}
+    return [
+        (name, answer)
+        for name, size in _TRIAL_SIZES.items()
+        for answer in probe_answers(name, passable, size, seed=0)
+    ]
 
 
 def slips(names: Iterable[str]) -> str:

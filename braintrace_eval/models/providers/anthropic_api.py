@@ -3,27 +3,46 @@
 import json
 import re
 import threading
-from collections.abc import Sequence
-from typing import Any
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import IO, Any
 
 import anthropic
 import httpx2
+from anthropic.types.messages import MessageBatch
 
 from braintrace_eval.evidence.cached_images import as_base64
 from braintrace_eval.files import well_formed
+from braintrace_eval.models.batch.jobs import Job
+from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
-from braintrace_eval.models.endpoint import ANTHROPIC, Endpoint, Role
+from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import (
     REFUSES_TEMPERATURE,
     HostedChat,
     Parameters,
-    client_arguments,
 )
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings
+
+_PAGE = 100
+_SECONDS_TO_APPEAR = 3.0  # for a job whose request was still on its way when we were killed
+# A line's error has no status of its own. These are what the same errors have when live.
+_STATUS_OF = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
 
 
 def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
@@ -74,18 +93,16 @@ def _usage(counted: dict[str, Any], role: Role) -> Usage:
 
 
 class AnthropicChat(HostedChat):
-    sdk = anthropic
+    sdk, client_class = anthropic, anthropic.Anthropic
+    client: anthropic.Anthropic
+    refused_with_reasoning = ("temperature",)
     refusals = {
         "temperature": REFUSES_TEMPERATURE,
         "format": re.compile(r"output.(config\.)?format|json_schema|structured", re.I),
     }
 
-    def __init__(self, options: ModelOptions, settings: Settings, role: Role) -> None:
-        endpoint = Endpoint(role, options.model, options.base_url, ANTHROPIC)
-        super().__init__(options, endpoint, ["temperature"] if options.takes_reasoning_form else [])
-        self.client: anthropic.Anthropic = anthropic.Anthropic(
-            **client_arguments(anthropic, endpoint, settings)
-        )
+    def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
+        super().__init__(options, endpoint, settings)
         self._in_cache: dict[tuple[str, ...], threading.Event] = {}  # by the images
 
     def _own_parameters(self, request: Request) -> Parameters:
@@ -131,7 +148,10 @@ class AnthropicChat(HostedChat):
         return parameters
 
     def _post(self, body: bytes) -> bytes:
-        return self.client.post("/v1/messages", content=body, cast_to=httpx2.Response).content
+        response = self.client.post(
+            "/v1/messages", content=body, cast_to=httpx2.Response, options={"max_retries": 0}
+        )
+        return response.content
 
     def read(self, body: Any, max_tokens: int) -> Reply | Failure:
         stated, usage = body["stop_reason"], _usage(body["usage"], self.endpoint.role)
@@ -179,3 +199,77 @@ class AnthropicChat(HostedChat):
             return super()._ask(request)
         finally:
             own.set()
+
+
+def _size(batch: MessageBatch) -> int:
+    counts = batch.request_counts
+    return counts.processing + counts.succeeded + counts.errored + counts.canceled + counts.expired
+
+
+class AnthropicBatches:
+    layout = Layout(
+        most_requests=100_000,
+        most_bytes=256_000_000,
+        line=b'{"custom_id":"%b","params":%b}',
+        start=b'{"requests":[',
+        between=b",",
+        end=b"]}",
+    )
+
+    def __init__(self, chat: AnthropicChat) -> None:
+        self._client, self._batches = chat.client, chat.client.messages.batches
+
+    def newest(self, retries: int) -> float | None:
+        listed = self._client.with_options(max_retries=retries).messages.batches.list(limit=1)
+        return next((batch.created_at.timestamp() for batch in listed.data), None)
+
+    def submit(self, job: Job, content: IO[bytes]) -> str:
+        """From the file: the client's typed method would want every image in memory."""
+        once = self._client.with_options(max_retries=0)
+        return once.post("/v1/messages/batches", content=content, cast_to=MessageBatch).id
+
+    def _alike(self, job: Job, known_ids: Collection[str]) -> list[MessageBatch]:
+        since = takewhile(
+            lambda batch: batch.created_at.timestamp() >= (job.newest_before or 0),
+            self._batches.list(limit=_PAGE),
+        )
+        ids = [b.id for b in since if _size(b) == len(job.lines) and b.id not in known_ids]
+        return list(map(self._batches.retrieve, ids))  # the endpoint that is meant for polling
+
+    def _is_ours(self, batch: MessageBatch, job: Job) -> bool:
+        return all(line.custom_id.startswith(job.name) for line in self._batches.results(batch.id))
+
+    def _among(self, alike: list[MessageBatch], job: Job) -> Search:
+        ended = [batch for batch in alike if batch.processing_status == "ended"]
+        readable = (batch for batch in ended if not batch.archived_at)
+        found = next((batch.id for batch in readable if self._is_ours(batch, job)), None)
+        return Search(found, is_certain=bool(found) or len(ended) == len(alike))
+
+    def search(self, job: Job, known_ids: Collection[str]) -> Search:
+        """A job can carry no mark. So one of the same size may be ours, until its results tell."""
+        search = self._among(self._alike(job, known_ids), job)
+        if search == Search(None):
+            time.sleep(_SECONDS_TO_APPEAR)
+            return self._among(self._alike(job, known_ids), job)
+        return search
+
+    def status(self, job_id: str) -> Status:
+        batch = self._batches.retrieve(job_id)
+        return Status(
+            has_ended=batch.processing_status == "ended",
+            description=batch.processing_status.replace("_", " "),
+            was_cancelled=bool(batch.cancel_initiated_at or batch.request_counts.canceled),
+        )
+
+    def results(self, job_id: str) -> Iterator[LineResult]:
+        for line in self._batches.results(job_id):
+            result = line.result
+            if result.type == "succeeded":
+                yield LineResult(line.custom_id, 200, result.message.to_dict(warnings=False))
+            elif result.type == "errored":
+                status = _STATUS_OF.get(result.error.error.type, 500)
+                yield LineResult(line.custom_id, status, result.error.to_dict(warnings=False))
+
+    def delete(self, job_id: str) -> None:
+        with suppress(anthropic.NotFoundError):
+            self._batches.delete(job_id)

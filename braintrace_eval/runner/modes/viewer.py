@@ -4,16 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.prompts import caption
 from braintrace_eval.evidence.viewer.tool import TOOL, BadCallError, Viewable, view_asked_for
 from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
 from braintrace_eval.models import Message, Reply
 from braintrace_eval.models.model import ToolCall
-from braintrace_eval.runner.modes import Load, Mode, Steps, Transcript, Turn, opening
+from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, opening
 from braintrace_eval.scoring.reasoning import final_answer
-from braintrace_eval.sources.source import Damage
 
 _SPARE_TURNS = 2  # for calls that go wrong
 _TURNS_TO_ANSWER = 2  # a server may let the model call once more, though told not to
@@ -30,7 +29,7 @@ class ViewerCall(NamedTuple):
 
 
 def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerCall]]:
-    """For each turn. It draws nothing, so a page can replay a run without the scans."""
+    """Each turn's calls. It draws nothing, so a page can replay a run without the scans."""
     found, used = [], 0
     for number, turn in enumerate(turns):
         own = []
@@ -57,9 +56,11 @@ def _sendable(call: ToolCall) -> ToolCall:
 
 
 class ViewerMode(Mode):
-    def __init__(self, volumes: ViewerVolumes, damaged: dict[str, list[Damage]]) -> None:
-        """A scan that cannot be drawn goes into `damaged`, and leaves its item pending."""
-        self._volumes, self._damaged = volumes, damaged
+    takes_turns = calls_a_tool = True
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._volumes = ViewerVolumes(evidence)
 
     def _turn(
         self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
@@ -82,7 +83,6 @@ class ViewerMode(Mode):
         return Turn(
             id_,
             tuple(messages),
-            number=len(earlier),
             tool=TOOL,
             must_answer=must_answer,
             is_last=told >= _TURNS_TO_ANSWER,
@@ -100,19 +100,19 @@ class ViewerMode(Mode):
             try:
                 turns.append(self._turn(id_, shown, offered, transcript.calls.get(id_, ())))
             except UnviewableError as error:
-                self._damaged.setdefault(offered.item_id, []).append(error.damage)
+                self.damaged.setdefault(offered.item_id, []).append(error.damage)
         return turns
 
-    def loads(self, steps: Steps, *, at_most: bool) -> Iterator[Load]:
-        """Every view, one a turn. At most: all of them in every turn that there can be."""
-        for load in super().loads(steps, at_most=at_most):
-            if not (offered := steps[load.instance_id].plan.viewable):
-                yield load
+    def request_sizes(self, steps: Steps, *, at_most: bool) -> Iterator[RequestSize]:
+        """As if it took every view, one a turn; or `at_most`, as if every turn sent them all."""
+        for size in super().request_sizes(steps, at_most=at_most):
+            if not (offered := steps[size.instance_id].plan.viewable):
+                yield size
                 continue
             turns = offered.limit + (_SPARE_TURNS + _TURNS_TO_ANSWER if at_most else 1)
             for earlier in range(turns):
                 images = offered.limit if at_most and earlier else earlier
                 words = len(json.dumps(TOOL)) + max(earlier, images) * _CHARACTERS_A_VIEW
-                yield Load(
-                    load.instance_id, load.characters + words, images, earlier, earlier == turns - 1
+                yield RequestSize(
+                    size.instance_id, size.characters + words, images, earlier, earlier == turns - 1
                 )

@@ -1,0 +1,22 @@
+"""The names and defaults that settings choose from. It imports nothing heavy, for `--help`."""
+
+from typing import Literal
+
+ProtocolName = Literal["paper", "corrected"]
+TwinName = Literal["reversed", "mirrored", "other_patient", "unchanged"]
+AblationName = Literal["latest_only", "t2_only", "no_image", TwinName]
+ModeName = Literal["single", "conversation", "viewer"]
+
+IMAGE_CAP = 16
+DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
+PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
+IN_ENVIRONMENT = (
+    "items",
+    "scans",
+    "cache",
+    "protocol",
+    "judge",
+    "judge_url",
+    "accept_judge",
+    "local_only",
+)

@@ -1,0 +1,248 @@
+"""The loop of a run: render a patient, ask about each item, and judge each written answer.
+
+One thread owns all the state. A worker takes a task, returns a result, and touches nothing else.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from braintrace_eval.errors import IncompleteError
+from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence.collection import Rendered
+from braintrace_eval.items import Question, Reference, shuffled
+from braintrace_eval.models import Model, Request
+from braintrace_eval.models.dispatch import Dispatcher
+from braintrace_eval.models.dropped_images import ImagesDroppedError
+from braintrace_eval.models.model import Response
+from braintrace_eval.progress import Progress, progress
+from braintrace_eval.runner.answers import Answers
+from braintrace_eval.runner.modes import Mode, Steps, Turn, by_item
+from braintrace_eval.runner.session import Session
+from braintrace_eval.runs import SavedReply
+from braintrace_eval.scoring import Answer
+from braintrace_eval.scoring.judge.base import NONE, Audits
+from braintrace_eval.scoring.judge.model_judge import Grading, ModelJudge
+from braintrace_eval.scoring.records import OpenAnswer
+from braintrace_eval.scoring.scorer import open_answer
+from braintrace_eval.sources.source import Damage
+from braintrace_eval.threads import Workers, usable_cores
+
+Render = Callable[[Sequence[Question]], Rendered]
+
+RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
+
+_PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one study and with nineteen
+_MOST_UNJUDGED = 256  # answers; past this the model waits, so that a stopped run has its verdicts
+
+
+def _render_patient(
+    render: Render, patient: str, questions: Sequence[Question]
+) -> tuple[str, Rendered | IncompleteError]:
+    try:
+        return patient, render(questions)
+    except IncompleteError as error:  # such as a full disk, which only leaves the rest pending
+        return patient, error
+
+
+class Pipeline:
+    """Three bounded pools, "render", "model" and "judge", and the work that waits for each."""
+
+    def __init__(
+        self, session: Session, model: Model, mode: Mode, answers: Answers, render: Render
+    ) -> None:
+        self._session, self._model, self._mode = session, model, mode
+        self._answers, self._render, self._workers = answers, render, Workers()
+        self._asking = Dispatcher(
+            "model",
+            lambda: model,
+            self._workers,
+            session.budget,
+            answers.pin,
+            has_replied=answers.has_replied,
+        )
+        self._grading: Grading | None = None  # if the judge works beside the model
+        self._questions_of: dict[str, list[Question]] = defaultdict(list)  # by patient
+        self._to_render: deque[str] = deque()  # patients
+        self._ahead: dict[str, list[Steps] | None] = {}  # patients in order; their items once drawn
+        self._to_ask: deque[Steps] = deque()  # items
+        self._under_way: dict[str, tuple[Steps, Turn]] = {}  # by instance id
+        self._shared_images: set[tuple[str, ...]] = set()  # that several instances are shown
+        self._references: Mapping[str, Reference] = {}
+        self._to_judge: list[OpenAnswer] = []  # once the model is done
+        self._progress = Progress({}, None)
+        self.presented: dict[str, Presentation] = {}  # by instance id
+        self.damaged: dict[str, list[Damage]] = {}  # by item id
+
+    def run(self, questions: Sequence[Question], references: Mapping[str, Reference]) -> Audits:
+        """Asks the questions that lack a reply, and judges the answers that have a reference."""
+        judge, budget, self._references = self._session.judge, self._session.budget, references
+        unanswered = self._answers.unanswered(questions)
+        for question in unanswered:
+            self._questions_of[question.patient_id].append(question)
+        # In a seeded order, so that a run that stops is a fair sample of patients.
+        self._to_render.extend(shuffled(self._questions_of, self._session.settings.seed))
+
+        judged = sum(map(self._is_judged, references))
+        totals = {RENDERED: len(questions), ANSWERED: len(questions), JUDGED: judged}
+        with progress(totals, budget.describe, last_line=True) as self._progress:
+            self._progress.advance(RENDERED, len(questions) - len(unanswered))
+            on_verdict = partial(self._progress.advance, JUDGED)
+            if isinstance(judge, ModelJudge) and judge.can_work_beside_the_model:
+                self._grading = judge.grading(self._workers, budget, on_verdict)
+            for reply in self._answers.replies.values():
+                self._pass_to_judge(reply)
+            with closing(self._model):
+                self._loop()
+            self._answers.save_refusals()
+            self.damaged |= self._mode.damaged
+            if self._grading:
+                return self._grading.finish(budget)
+            return judge.audit(self._to_judge, budget, on_verdict)
+
+    def _loop(self) -> None:
+        judging = [self._grading.dispatcher] if self._grading else []
+        try:
+            while True:
+                for dispatcher in judging:
+                    dispatcher.send_what_fits()
+                self._ask_what_fits()
+                self._render_what_fits()
+                if self._workers.busy.total():
+                    self._save(*self._workers.next_result())
+                elif not (self._go_on_asking() or any(each.go_on() for each in judging)):
+                    return
+        except BaseException as error:
+            for dispatcher in (self._asking, *judging):
+                dispatcher.halt(error)
+            raise
+        finally:
+            for pool, result in self._workers.finish():  # what is in flight is paid for
+                self._save(pool, result)
+            if isinstance(self._asking.stop, ImagesDroppedError):
+                self._answers.withdraw(self._asking.stop.keys, self.presented)
+
+    def _save(self, pool: str, result: Any) -> None:
+        if pool == "render":
+            self._keep_rendered(*result)
+        elif pool == "model":
+            self._save_replies(result)
+        elif self._grading:
+            self._grading.accept(result)
+
+    # 1. Render
+
+    def _render_what_fits(self) -> None:
+        threads = self._session.settings.workers or usable_cores()
+        while (
+            self._to_render
+            and not self._asking.stop
+            and self._workers.busy["render"] < threads
+            and len(self._ahead) < threads * _PATIENTS_AHEAD_PER_WORKER
+        ):
+            patient = self._to_render.popleft()
+            self._ahead[patient] = None
+            task = partial(_render_patient, self._render, patient, self._questions_of[patient])
+            self._workers.submit("render", task)
+
+    def _keep_rendered(self, patient: str, rendered: Rendered | IncompleteError) -> None:
+        if isinstance(rendered, IncompleteError):
+            self._asking.halt(rendered)
+            return
+        self.presented |= rendered.presented
+        self.damaged |= rendered.damaged
+        uses = Counter(tuple(shown.images) for shown in rendered.presented.values() if shown.images)
+        self._shared_images.update(images for images, count in uses.items() if count > 1)
+        self._ahead[patient] = by_item(self._questions_of[patient], rendered.presented)
+        self._progress.advance(RENDERED, len(rendered.presented))
+
+    # 2. Ask
+
+    def _next_item(self) -> Steps | None:
+        """In the patients' order, whichever of them was drawn first."""
+        while not self._to_ask:
+            patient, items = next(iter(self._ahead.items()), ("", None))
+            if items is None:
+                return None
+            self._to_ask.extend(items)
+            del self._ahead[patient]
+        return self._to_ask.popleft()
+
+    def _is_judge_behind(self) -> bool:
+        judging = self._grading.dispatcher if self._grading else None
+        return bool(judging and not judging.stop and len(judging.waiting) >= _MOST_UNJUDGED)
+
+    def _ask_what_fits(self) -> None:
+        self._asking.send_what_fits()
+        while self._asking.has_room() and not (self._asking.waiting or self._is_judge_behind()):
+            if (steps := self._next_item()) is None:
+                return
+            for reply in self._answers.save_those_without_evidence(steps):
+                self._pass_to_judge(reply)
+            self._asking.waiting.extend(self._next_requests(steps))
+            self._asking.send_what_fits()
+
+    def _next_requests(self, steps: Steps) -> list[Request]:
+        """The item's turns that can be taken now, and are not yet under way."""
+        try:
+            turns = self._mode.next(steps, self._answers.transcript_of(steps))
+        except IncompleteError as error:  # the viewer draws as it goes
+            self._asking.halt(error)
+            return []
+        requests = []
+        for turn in turns:
+            id_, shown = turn.instance_id, steps[turn.instance_id]
+            if id_ in self._under_way:
+                continue
+            self._under_way[id_] = steps, turn
+            request = Request(
+                id_,
+                turn.messages,
+                self._answers.max_tokens,
+                volume=shown.volume,
+                shares_images=turn.is_continued or tuple(shown.images) in self._shared_images,
+                tool=turn.tool,
+                must_answer=turn.must_answer,
+            )
+            requests.append(request)
+        return requests
+
+    def _save_replies(self, responses: list[Response]) -> None:
+        for request, result in self._asking.accept(responses):
+            steps, turn = self._under_way.pop(request.key)
+            if reply := self._answers.save(turn, steps[request.key], result):
+                self._pass_to_judge(reply)
+            if not self._asking.stop:  # an item that has begun goes before any new one
+                self._asking.waiting.extendleft(reversed(self._next_requests(steps)))
+
+    def _go_on_asking(self) -> bool:
+        """With no worker busy: whether the model has more to do, such as a last round."""
+        return not self._is_judge_behind() and self._asking.go_on()
+
+    # 3. Judge
+
+    def _is_judged(self, instance_id: str) -> bool:
+        reference = self._references.get(instance_id)
+        return bool(reference and reference.rubric and self._session.judge.name != NONE)
+
+    def _pass_to_judge(self, reply: SavedReply) -> None:
+        self._progress.advance(ANSWERED)
+        reference = self._references.get(reply.id)
+        answer = reference and open_answer(reference, reply.answer)
+        if answer and self._grading:
+            self._grading.add(*answer)
+        elif answer:
+            self._to_judge.append(answer)
+        elif self._is_judged(reply.id):  # it fails without a verdict
+            self._progress.advance(JUDGED)
+
+    def answer_to(self, question: Question) -> Answer:
+        """Once it has run: the reply, or why the instance is pending."""
+        if reply := self._answers.replies.get(question.id):
+            return reply.answer
+        if damage := self.damaged.get(question.item_id):
+            return Answer(None, "error", note=str(damage[0]))
+        why = self._asking.why_unanswered(question.id, "an earlier step is pending")
+        return Answer(None, "error", note=why)

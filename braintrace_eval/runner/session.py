@@ -1,0 +1,239 @@
+"""One command's hold on a run folder: lock, admit, budget, finish.
+
+`run`, `score`, the dry run and lm-eval all come through here.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from braintrace_eval.analysis.summary import Dimension
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.evidence import Condition, Selection
+from braintrace_eval.evidence.ablations import ablation_named
+from braintrace_eval.items import ItemList, Reference
+from braintrace_eval.models import Budget, Endpoint, Identity, ModelOptions, Role
+from braintrace_eval.models.budget import UsageTotal, usage_totals
+from braintrace_eval.models.options import Spending
+from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.progress import log
+from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
+from braintrace_eval.runs.info import DECIDES_VERDICTS
+from braintrace_eval.scoring import Audit, Judge, Record, make_judge
+from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
+from braintrace_eval.settings import Settings
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a command means to do in a run folder."""
+
+    items: ItemList
+    condition: Condition
+    settings: Settings
+    options: Spending  # a model's options, if it asks one
+    scope: Sequence[str] | None  # the instances' ids; None if it only adds to the folder's
+    to_judge: Sequence[Reference]
+    about: Mapping[str, Any] = field(default_factory=dict)  # more fields of run.json
+    source: RunInfo | None = None  # the run whose answers it scores
+    is_in_place: bool = False  # that run is this folder's own
+    offered: Sequence[Audit] = ()  # verdicts from elsewhere, which its judge may take
+
+    @classmethod
+    def asking(cls, selection: Selection, options: ModelOptions, **about: Any) -> Self:
+        references = [instance.reference for instance in selection.instances]
+        return cls(
+            selection.items,
+            selection.condition,
+            selection.evidence.settings,
+            options,
+            scope=[reference.id for reference in references],
+            to_judge=references,
+            about=about | {"left_out": selection.left_out},
+        )
+
+
+class Session:
+    """Made by `open`. One that is made directly, for a dry run, locks and writes nothing."""
+
+    def __init__(self, folder: RunFolder, work: Work) -> None:
+        self.folder, self._work = folder, work
+        self.saved = folder.contents()
+        self._earlier = folder.info() if folder.exists() else None
+        self.settings = with_allowed_judge(
+            folder.with_its_judge(work.settings),
+            work.to_judge,
+            is_released=work.items.origin == "released",
+        )
+        self._admit()
+        self._open_budget()
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: RunFolder, work: Work) -> Iterator[Self]:
+        """Holds the folder's lock. However the work ends, usage.json then has all that it cost."""
+        with folder.locked():
+            session = cls(folder, work)
+            session._refuse_to_pay_twice()
+            try:
+                yield session
+            finally:
+                if (totals := session._usage_totals()) or folder.exists():
+                    folder.save_usage_totals(totals)
+
+    @cached_property
+    def judge(self) -> Judge:
+        """Each verdict that it gives goes to the folder at once."""
+        folder, work = self.folder, self._work
+        earlier = folder.audits(self.saved.records)
+        return make_judge(
+            self.settings, work.items.references, earlier, folder.verdicts.append, work.offered
+        )
+
+    @cached_property
+    def info(self) -> RunInfo:
+        """What run.json is to say."""
+        work, earlier = self._work, self._earlier
+        about = dict(work.about)
+        if earlier and self._model_options and self.folder.has_begun():
+            about["images_uncounted"] = earlier.images_uncounted
+        info = RunInfo.of(
+            work.condition, work.items, self.settings, self.judge, self._model_options, **about
+        )
+        if work.source:
+            places = {k: v for k, v in work.source.places.items() if not k.startswith("judge_")}
+            info = info.model_copy(update={"places": places | info.places})
+        return info.with_trial_of(self.judge, *filter(None, (earlier, work.source)))
+
+    @property
+    def _model_options(self) -> ModelOptions | None:
+        return self._work.options if isinstance(self._work.options, ModelOptions) else None
+
+    def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
+        """It may rise, since the replies that it cut off are then asked for again."""
+        if not (earlier.decoding and info.decoding):
+            return []
+        was, now = earlier.decoding.max_tokens, info.decoding.max_tokens
+        if now == was:
+            return []
+        if self.folder.jobs.unfinished():
+            return [f"max_tokens ({was} against {now}), while batch jobs are out"]
+        used = max((reply.token_limit or 0 for reply in self.saved.replies), default=0) or was
+        return [f"max_tokens ({used} against {now}), which can only rise"] if now < used else []
+
+    def _changes_from(self, earlier: RunInfo, *, is_judged: bool) -> list[str]:
+        info = self.info
+        changes = earlier.differences(info, DECIDES_VERDICTS) if is_judged else []
+        if self._work.is_in_place:  # the answers are the same, and the user may declare more
+            return changes
+        changes = comparable.changes(earlier, info) + changes
+        if ablation_named(info.ablation).uses_donors:
+            changes += earlier.differences(info, ("seed",))
+        return changes + self._lowered_token_limit(earlier, info)
+
+    def _admit(self) -> None:
+        """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
+        path, answered = self.folder.path, self.saved.answered
+        in_jobs = {job.role for job in self.folder.jobs.unfinished()}
+        if not self._earlier or not (answered or in_jobs or self.folder.turns.path.exists()):
+            return
+        has_verdicts = any(each.audit and each.audit.raw_reply for each in self.saved.records)
+        changes = self._changes_from(self._earlier, is_judged=has_verdicts or "judge" in in_jobs)
+        if len(changes) == 1 and changes[0].startswith("function_sha256"):
+            name = self.info.model
+            raise InputError(
+                f"{path} holds the replies of another function called {name}. Use a new "
+                f"out; or, if this is the same model, say so with name={name!r}."
+            )
+        if changes:
+            raise InputError(
+                f"{path} holds a run with other settings: {', '.join(changes)}. "
+                "Leave those out to resume it, or use a new --out."
+            )
+        if self._work.scope is not None and (dropped := answered.difference(self._work.scope)):
+            raise InputError(
+                f"{path} holds answers outside this scope ({some(sorted(dropped))}). "
+                "Use the same --config and --sample, or a new --out."
+            )
+
+    def _refuse_to_pay_twice(self) -> None:
+        """What is in a batch job must not be asked live as well."""
+        if self._model_options and self._model_options.batch:
+            return
+        path, jobs = self.folder.path, self.folder.jobs.read()
+        if not all(job.is_deleted for job in jobs):
+            raise InputError(
+                f"{path} has batch jobs outstanding. Collect them with the same "
+                "`braintrace run --batch`."
+            )
+        if any(job.results for job in jobs):
+            log.warning("%s holds results of batch jobs that only `run --batch` reads.", path)
+
+    def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
+        """The servers that this command asks."""
+        model = self._model_options.endpoint() if self._model_options else None
+        judge = served_judge(self.settings) if with_judge else None
+        return [each for each in (model, judge.endpoint if judge else None) if each]
+
+    def _open_budget(self) -> None:
+        """The limit is on all that the folder has cost, and all that its jobs may yet cost."""
+        folder, options, past = self.folder, self._work.options, self.folder.all_usage()
+        self._last_totals = folder.usage_totals()
+        known_costs = self._known_costs(usage_totals(past, {}))
+        endpoints = self._endpoints(with_judge=True)
+        if self._earlier and not self._model_options and "model" not in known_costs:
+            endpoints += filter(None, [self._earlier.endpoint])
+        self.prices = prices_for(options, endpoints)
+        self.budget = Budget(self.prices, options.max_cost, past, folder.usage.append)
+        self.budget.spent += sum(c for role, c in known_costs.items() if role not in self.prices)
+        for job in folder.jobs.unfinished():
+            for line in job.lines:
+                self.budget.hold(line.most, regardless=True)
+
+    def _known_costs(self, totals: Mapping[Role, UsageTotal]) -> dict[Role, float]:
+        """The costs in usage.json that still hold: an earlier command may have had prices."""
+        return {
+            role: last.cost
+            for role, last in self._last_totals.items()
+            if last.cost is not None and role in totals and last.requests == totals[role].requests
+        }
+
+    def _usage_totals(self) -> dict[Role, UsageTotal]:
+        totals = usage_totals(self.folder.all_usage(), self.prices)
+        for role, cost in self._known_costs(totals).items():
+            if role not in self.prices:
+                totals[role].cost = cost
+        return totals
+
+    def check_servers(self, *, with_judge: bool) -> None:
+        """Refuses what --local-only forbids, and names what --max-cost cannot cover."""
+        endpoints, limit = self._endpoints(with_judge=with_judge), self._work.options.max_cost
+        for endpoint in endpoints if self.settings.local_only else ():
+            endpoint.refuse_if_remote()
+        asked = {endpoint.role: endpoint.model for endpoint in endpoints}
+        if limit and self._model_options:  # even one in this process may call a paid service
+            asked["model"] = self._model_options.model
+        name_the_unpriced(asked, self.prices, limit)
+
+    def try_judge(self) -> None:
+        """Raises if no verdict can come, or if the judge fails on answers with known verdicts."""
+        self.judge.check(self.budget)
+
+    def begin(self, scope: Sequence[str], answered_by: Iterable[Identity] = ()) -> None:
+        """Records the settings and the scope. Until `finish`, the folder has no figures."""
+        self.folder.begin(self.info.with_answerers(answered_by), scope)
+
+    def finish(
+        self,
+        records: list[Record],
+        answered_by: Iterable[Identity],
+        subgroups: Mapping[str, Dimension],
+        *,
+        settled: bool,
+    ) -> Run:
+        """Writes the records and their summary."""
+        info = self.info.with_trial_of(self.judge).with_answerers(answered_by, records)
+        info = info.model_copy(update={"settle_pending": settled})
+        return self.folder.finish(info, records, subgroups, self._work.items.references)
