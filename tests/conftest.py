@@ -20,6 +20,9 @@ for _name in [
     del os.environ[_name]
 os.environ.setdefault("REAL_HF_HOME", os.environ.get("HF_HOME", "~/.cache/huggingface"))
 os.environ |= {"HF_HOME": _HOME, "HF_HUB_OFFLINE": "1", "HF_EVALUATE_OFFLINE": "1"}
+if not os.environ.get("REAL_MODELS"):  # each client would load every certificate, and use none
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = _HOME
 
 from braintrace_eval.cli import main  # noqa: E402
 from braintrace_eval.progress import log  # noqa: E402
@@ -34,8 +37,16 @@ SHARED = Path(__file__).parents[2] / "shared"
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "demo"} & set(item.fixturenames):
+        if {"browser", "demo", "sample"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def _quick(request, monkeypatch):
+    """Only slow tests wait for the disk, and draw a comparison's figures, which takes seconds."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+        monkeypatch.setattr("braintrace_eval.workflows.compare.write_plots", lambda *_: [])
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,13 @@ from write_reference import command_reference
 
 from braintrace_eval.analysis.figures import AXES
 from tests.support.commands import python
+from tests.support.data import read_jsonl, write_jsonl
+from tests.support.provider_server import ProviderServer
 
 ROOT = Path(__file__).parents[1]
-GUIDES = ["try-it", "api-model", "local", "publish", "own-scans", "other-harnesses", "training"]
+PAGES = [
+    page for page in sorted(ROOT.glob("docs/*.md")) if re.search("```(sh|python)", page.read_text())
+]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w+)\n((?s:.*?))^```", re.MULTILINE)
 MODULES = {"inspect": "inspect_ai._cli.main", "lm_eval": "lm_eval"}
 
@@ -21,10 +26,27 @@ def numbers_aside(text):
     return re.sub(r"[\d,.]*\d", "N", " ".join(text.split()))
 
 
-@pytest.mark.parametrize("guide", GUIDES)
-def test_a_guide_works_as_typed(guide, demo, provider, braintrace, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def finished_runs(demo, braintrace, tmp_path_factory):
+    """The two that the later pages start from, and their server."""
+    folder = tmp_path_factory.mktemp("guides")
+    with ProviderServer() as server:
+        for name in ("gpt", "qwen"):
+            places = [f"--{setting}={place}" for setting, place in demo.places.items()]
+            flags = [*server.as_model_and_judge, "--model", name, "--config", "3D", *places]
+            braintrace("run", *flags, "--out", folder / name)
+        yield folder, server
+
+
+@pytest.mark.parametrize("guide", PAGES, ids=lambda page: page.stem)
+def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path, monkeypatch):
+    runs, provider = finished_runs
     monkeypatch.chdir(tmp_path)
     Path("braintrace-demo").symlink_to(demo.root)
+    if guide.stem != "running":  # that page makes its own
+        shutil.copytree(runs, "runs")
+    records = read_jsonl(runs / "gpt/records.jsonl")
+    write_jsonl(Path("predictions.jsonl"), [{"id": r["id"], "text": "A"} for r in records])
     settings = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "x", "XDG_DATA_HOME": tmp_path}
     for name, value in (settings | {"BRAINTRACE_CACHE": demo.cache}).items():
         monkeypatch.setenv(name, str(value))
@@ -34,26 +56,30 @@ def test_a_guide_works_as_typed(guide, demo, provider, braintrace, tmp_path, mon
             for word in words:
                 monkeypatch.setenv(*word.split("=", 1))
             return ""
+        if program == "unset":
+            monkeypatch.delenv(*words)
+            return ""
         if program == "braintrace":
             return demo.printed if words == ("demo",) else braintrace(*words)
         return python("-m", MODULES[program], *words).stdout
 
-    text = (
-        (ROOT / "docs" / f"{guide}.md")
-        .read_text()
-        .replace("http://localhost:8000/v1", provider.url)
-    )
-    printed = None
+    def run_block(block):
+        lines = block.replace("\\\n", " ").splitlines()
+        return "".join(run(*shlex.split(line, comments=True)) for line in lines)
+
+    run_block(
+        BLOCK.findall((ROOT / "docs/try-it.md").read_text())[-1][2]
+    )  # the rehearsal's settings
+    printed, names = "", {}
+    text = guide.read_text().replace("http://localhost:8000/v1", provider.url)
     for not_run, language, block in BLOCK.findall(text):
         if language == "text":
             for line in block.splitlines():
                 assert numbers_aside(line) in numbers_aside(printed)
         elif language == "python" and not not_run:
-            exec(block, {})
+            exec(block, names)
         elif language == "sh" and not not_run:
-            lines = block.replace("\\\n", " ").splitlines()
-            printed = "".join(run(*shlex.split(line, comments=True)) for line in lines)
-    assert printed is not None
+            printed = run_block(block)
 
 
 def anchors(page):

@@ -20,12 +20,12 @@ jobs:
     env:
       JUDGE: ${{ vars.LEADERBOARD_JUDGE }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install .
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/huggingface/braintrace/boards
           key: board-${{ github.run_id }}
@@ -67,9 +67,13 @@ jobs:
             git -c user.name=leaderboard -c user.email= commit --message "Judge $GITHUB_SHA"
             git push origin HEAD:refs/heads/board-verdicts
           fi
-      - uses: actions/upload-pages-artifact@v3
+      # As actions/upload-pages-artifact does, whose version 4 still runs on Node 20.
+      - run: tar --dereference --directory site -cf "$RUNNER_TEMP/artifact.tar" .
+      - uses: actions/upload-artifact@v7
         with:
-          path: site
+          name: github-pages
+          path: ${{ runner.temp }}/artifact.tar
+          retention-days: 1
   deploy:
     needs: build
     runs-on: ubuntu-latest
@@ -81,4 +85,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -10,17 +10,17 @@ jobs:
     timeout-minutes: 20
     steps:
       # The verifier comes from the base branch. The pull request is only read, as data.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           ref: ${{ github.event.pull_request.base.sha }}
           path: verifier
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           path: proposed
           sparse-checkout: submissions
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install ./verifier

@@ -44,6 +44,7 @@ def test_a_samples_majority_baseline_takes_its_answers_from_the_whole_list(world
     assert track["majority"] == track["value"] < 1
 
 
+@pytest.mark.slow
 def test_a_coin_between_the_two_likely_options_shows_no_sign_of_sight(world):
     world.fill(many(300))
     brainTRACE.run(coin(0), name="coin", out="run", **QUIETLY)

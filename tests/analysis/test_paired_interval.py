@@ -55,6 +55,7 @@ def test_runs_that_never_differ_are_not_declared_equal():
     ("patients", "first", "second", "most_instances"),
     [(10, 0.45, 0.3, 7), (30, 0.45, 0.3, 7), (150, 0.35, 0.3, 3), (70, 0.06, 0.02, 1)],
 )
+@pytest.mark.slow
 def test_the_interval_covers_the_true_difference(patients, first, second, most_instances):
     rng = np.random.default_rng(patients)
     draws = (simulated(rng, patients, first, second, most_instances) for _ in range(400))

@@ -71,6 +71,7 @@ def test_the_interval_and_standard_error_match_other_libraries_in_any_order():
 
 
 @pytest.mark.parametrize("patients", [30, 150])
+@pytest.mark.slow
 def test_intervals_cover_93_to_97_percent_with_correlated_patients(patients):
     rng, covered = np.random.default_rng(patients), []
     for _ in range(1000):

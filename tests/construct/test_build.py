@@ -50,6 +50,7 @@ def references(folder="items"):
     return [instance.reference for instance in load_items(folder).instances]
 
 
+@pytest.mark.slow
 def test_the_same_input_and_seed_give_the_same_file_which_passes_check(build, braintrace):
     for out, seed in (("items", 0), ("again", 0), ("other", 1)):
         build("--seed", seed, out=out)
@@ -112,6 +113,7 @@ def test_a_train_split_of_mr_rate_leaves_out_the_released_patients(world, build,
 
 
 @pytest.mark.parametrize("saved", ["{}.0", "{:,}", "{:,}.00", "{},0"])
+@pytest.mark.slow
 def test_patient_ids_saved_as_numbers_still_match_across_tables(world, build, saved):
     def resave(path):
         save(path, [r | {"patient_uid": saved.format(int(r["patient_uid"]))} for r in rows(path)])
@@ -181,6 +183,7 @@ def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server,
     assert {r.gt_value for r in references() if r.template == "L1.3"} == {"midline"}
 
 
+@pytest.mark.slow
 def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(world, build):
     labels, scan = (
         sorted(world.scans.rglob(pattern))[0] for pattern in ("*_nvseg-ctmr.zip", "*_coreg.zip")

@@ -126,6 +126,7 @@ def build(world, braintrace, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_patients_are_split_once_and_for_all(build):
     train, test = build(4, "--train-share", 0.5)
     assert (len(train), len(test)) == (2, 2) and not train & test

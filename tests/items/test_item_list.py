@@ -120,6 +120,7 @@ def test_a_sample_is_seeded_spread_over_templates_and_keeps_cases_whole(tmp_path
     assert any(draw_sample(instances, 3, seed) != drawn for seed in (1, 2))
 
 
+@pytest.mark.slow
 def test_the_release_is_fetched_at_its_pinned_revision_and_its_hash_is_checked(tmp_path):
     content = (write_items(tmp_path / "items", [closed("x")]) / release.FILE).read_bytes()
     shutil.rmtree(tmp_path / "items")

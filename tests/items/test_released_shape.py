@@ -145,6 +145,7 @@ def test_a_template_spelt_otherwise_takes_its_level_from_the_column(tmp_path):
     assert load(tmp_path, closed("x", template="size_change"))[0].reference.level == 3
 
 
+@pytest.mark.slow
 def test_a_list_of_the_releases_size_and_ranges_loads_whole(tmp_path):
     python(Path(__file__).parents[2] / "scripts" / "stand_in_items.py", tmp_path)
     items = load_items(str(tmp_path))

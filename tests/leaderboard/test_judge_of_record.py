@@ -228,6 +228,7 @@ def test_no_workflow_that_a_pull_request_starts_has_a_secret_or_a_judge():
             assert not any(word in text for word in ("secrets.", "--judge", "--skip-rejected"))
 
 
+@pytest.mark.slow
 def test_the_pages_workflows_own_steps_keep_the_verdicts_on_their_branch(world, add, strict):
     add("model")
     shutil.copytree("board", "origin/submissions")

@@ -229,6 +229,7 @@ def test_synthetic_submissions_get_a_board_of_their_own(submission, world, demo,
     )
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_opened_through_the_real_client_only_when_asked(world, scored):
     with HubServer() as hub:
         arguments = ["submit", scored("run"), "--name", "My Model/7B"]

@@ -101,6 +101,7 @@ def test_twins_and_ablations_are_held_to_the_runs_model(server, braintrace, run,
     assert "llama-70b" in braintrace("ablate", "run", *flags, expect=2)
 
 
+@pytest.mark.slow
 def test_a_substitute_is_named_in_every_table(world, server, braintrace, run):
     braintrace(*run, "--out", "honest", "--name", "honest")
     server.respond = changing(0, is_for_model, model="flash-lite")

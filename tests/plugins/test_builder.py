@@ -30,6 +30,7 @@ def drawn(world):
     return len(list(world.cache.rglob("*.png")))
 
 
+@pytest.mark.slow
 def test_it_works_as_typed_in_a_new_process_beside_a_folder_of_its_name(world):
     (world.fill().root / "brainTRACE").mkdir()
     code = """
@@ -66,6 +67,7 @@ def test_the_hook_does_nothing_when_a_name_has_gone(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_the_hook_the_builder_works_and_importing_registers_the_name(world):
     code = """
 import datasets
@@ -146,6 +148,7 @@ def test_the_metric_does_not_score_an_error_message(world, failure):
         metric.compute(predictions=["A", failure], references=references, judge="none")
 
 
+@pytest.mark.slow
 def test_the_metric_needs_only_the_reference_column(world, server):
     world.fill(standard_rows())
     metric, broad, case = evaluate.load(brainTRACE.METRIC), load("broad"), load("case")

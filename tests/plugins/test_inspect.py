@@ -65,6 +65,7 @@ def requests(bodies):
     )
 
 
+@pytest.mark.slow
 def test_the_tasks_send_and_score_as_run_does_and_their_logs_can_be_submitted(
     world, server, braintrace, evaluate
 ):

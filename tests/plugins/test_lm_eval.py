@@ -123,6 +123,7 @@ def test_the_real_command_on_real_scans_agrees_with_the_metric_and_with_score(
     assert values(tmp_path / "run").items() <= computed.items()
 
 
+@pytest.mark.slow
 def test_include_path_works_with_the_hook_off(world, server):
     model, arguments = stock(world.fill() and server, max_images=16)
     code = f"""

@@ -54,6 +54,7 @@ def text(name):
     return Path("comparison", name).read_text()
 
 
+@pytest.mark.slow
 def test_results_have_a_row_per_run_and_mark_only_a_significant_best(braintrace, scored):
     braintrace("compare", scored("a", 20, in_3d=4), scored("b", 6), scored("c", 4))
     a, b, _ = table("results")
@@ -141,6 +142,7 @@ def test_ablations_come_from_a_runs_folder_and_from_the_runs_given(world, braint
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+@pytest.mark.slow
 def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
     world, braintrace, scored, monkeypatch
 ):

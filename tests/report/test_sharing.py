@@ -67,6 +67,7 @@ def run(world, server, braintrace):
 
 
 @pytest.mark.parametrize("flags", [[], ["--show-column", "note"]])
+@pytest.mark.slow
 def test_a_shareable_report_and_comparison(world, server, braintrace, run, flags):
     first = run("a", *flags)
     server.respond = lambda body: "C" if "Options:" in prompt_of(body) else repeats_everything(body)

@@ -83,6 +83,7 @@ def test_the_judge_is_tried_before_the_model_loads_and_judges_once_it_has_gone(w
     assert loads == [0, 0] and summary(world.root / "run")["headline"]["step_pass"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_a_judge_is_known_by_its_weights_and_arguments_and_not_by_its_place(loads, run):
     name = run("a", weights("one/judge"))
     assert (

@@ -114,6 +114,7 @@ def test_a_pending_step_holds_back_the_rest_and_a_new_answer_outdates_them(
 
 
 @pytest.mark.parametrize("mode", ["conversation", "viewer"])
+@pytest.mark.slow
 def test_a_kill_repeats_only_the_turn_in_flight(world, server, braintrace, mode):
     world.fill([case("c")] if mode == "conversation" else [closed("x")])
     replies = list("123456") if mode == "conversation" else [*[calling(VIEW)] * 5, "A"]
@@ -317,3 +318,32 @@ def test_a_dry_run_bounds_the_cost_and_what_cannot_work_is_refused(world, server
     )
     with pytest.raises(brainTRACE.InputError, match="one request an instance"):
         load_dataset("brainTRACE", "case", split="test", mode=mode)
+
+
+@pytest.mark.parametrize("refused", [1, 6])
+def test_a_conversation_goes_on_past_a_filters_refusal_of_its_first_steps(
+    world, server, braintrace, refused
+):
+    world.fill([case("c")])
+    server.respond = lambda body: (
+        failure(400, "content_filter")
+        if body["model"] == "m" and len(said(body)) < refused
+        else answer(body)
+    )
+    for _ in range(2):
+        braintrace(*flags(server, "conversation"))
+        counts = summary(world.root / "run")["counts"]
+        assert (counts["rejected"], counts["scored"], len(sent(server))) == (
+            refused,
+            6 - refused,
+            6,
+        )
+
+
+def test_a_filter_that_refuses_every_step_of_a_few_cases_is_blamed_on_the_settings(
+    world, server, braintrace
+):
+    world.fill([case(f"c{n}") for n in range(3)])
+    server.respond = lambda b: failure(400, "content_filter") if b["model"] == "m" else answer(b)
+    assert "refuses every request" in braintrace(*flags(server, "conversation"), expect=2)
+    assert not (world.root / "run/replies.jsonl").exists()

@@ -4,6 +4,8 @@ import signal
 import subprocess
 import threading
 
+import pytest
+
 import brainTRACE
 from braintrace_eval.runner import pipeline
 from braintrace_eval.sources.mr_rate.disk import DiskSource
@@ -107,6 +109,7 @@ def test_a_damaged_scan_leaves_its_items_pending_and_the_rest_are_asked(world, s
     assert len(server.questions) == 26 and not summary(world.root / "run")["partial"]
 
 
+@pytest.mark.slow
 def test_an_interrupt_saves_the_replies_in_flight(world, server):
     cohort(world, 10, closed)
     release = threading.Event()
@@ -136,6 +139,7 @@ def test_a_function_is_called_on_the_main_thread(world):
     assert threads == {threading.main_thread()}
 
 
+@pytest.mark.slow
 def test_a_run_against_a_server_imports_neither_lm_eval_nor_datasets(world, server):
     world.fill()
     code = f"""

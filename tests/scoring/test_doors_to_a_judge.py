@@ -74,6 +74,7 @@ DOORS = pytest.mark.parametrize("door", ["run", "score", "lm-eval", "metric", "I
 
 
 @DOORS
+@pytest.mark.slow
 def test_a_judge_that_fails_its_trial_goes_on_only_if_accepted(server, doors, door, monkeypatch):
     server.respond = credulous
     monkeypatch.setenv("BRAINTRACE_JUDGE", "j")

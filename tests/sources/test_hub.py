@@ -44,6 +44,7 @@ def hub(world):
         yield running
 
 
+@pytest.mark.slow
 def test_only_needed_members_are_fetched_once_through_pages_and_rate_limits(world, hub):
     hub.limit_once = ["/tree/", "/resolve/"]
     env = hub.environment(world.root / "home")
@@ -69,6 +70,7 @@ def test_only_needed_members_are_fetched_once_through_pages_and_rate_limits(worl
     )
 
 
+@pytest.mark.slow
 def test_access_that_is_not_granted_is_said_plainly(world, hub):
     done = spawn("render", "--scans", URL, env=hub.environment(world.root, "hf_other"), expect=2)
     assert (
@@ -78,6 +80,7 @@ def test_access_that_is_not_granted_is_said_plainly(world, hub):
     )
 
 
+@pytest.mark.slow
 def test_check_lists_the_exact_zips(world, hub):
     spawn(
         "check",

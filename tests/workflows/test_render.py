@@ -30,6 +30,7 @@ def test_shards_split_by_study_and_together_fill_the_cache(world, braintrace, fi
     assert "should read like" in braintrace("render", "--shard", "4/3", expect=2)
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_when_a_worker_is_killed_midway(world):
     from distributed import Client, LocalCluster
 
@@ -59,6 +60,7 @@ def test_a_cluster_finishes_when_a_worker_is_killed_midway(world):
     assert len(seen) < 16 * len(studies) and rendered(world.cache) == rendered(world.root / "alone")
 
 
+@pytest.mark.slow
 def test_export_writes_the_item_lists_paths_with_checksums(world, braintrace):
     presented = world.fill().prepare(volumes=True, protocol="paper")
     braintrace("export", "--format", "authors", "--out", "out", "--protocol", "paper")

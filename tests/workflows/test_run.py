@@ -95,6 +95,7 @@ def test_a_replaced_scan_is_asked_about_again(world, server, braintrace, flags):
 
 
 @pytest.mark.parametrize("after", [9, 32], ids=["asking", "judging"])
+@pytest.mark.slow
 def test_sigkill_repeats_only_requests_in_flight(world, server, braintrace, flags, clean, after):
     def respond(body):
         if len(server.requests) >= after:
@@ -114,6 +115,7 @@ def test_sigkill_repeats_only_requests_in_flight(world, server, braintrace, flag
     assert summary(world.root / "run") == clean
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_cache_at_once_but_not_a_folder(world, server, braintrace, flags, clean):
     release = threading.Event()
     server.respond = lambda body: release.wait(120) and answer(body)
