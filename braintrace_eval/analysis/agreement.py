@@ -26,7 +26,7 @@ Pairs = Sequence[tuple[Grade, Grade]]
 
 
 class AgreementFigures(Result):
-    """Each is None where it is undefined."""
+    """Measures of how far two graders agree. Each is None where it is undefined."""
 
     agreement: MetricValue | None
     kappa: MetricValue | None
@@ -60,7 +60,7 @@ def _resamples(patients: int) -> NDArray[np.int64]:
 def kappa(
     ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1
 ) -> MetricValue | None:
-    """From `(patient, first, second)` on levels from 0. With two levels it is Cohen's kappa."""
+    """Weighted kappa of `(patient, first, second)` ratings from 0; Cohen's, with two levels."""
     tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
     for patient, first, second in ratings:
         tables[patient][first, second] += 1
@@ -114,7 +114,7 @@ def overall_agreement(
 
 
 def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> Agreement:
-    """Over the answers that both graded. Sensitivity and specificity take `standard` as true."""
+    """Agreement on the answers that both graded, overall and by step. `standard` is the truth."""
     pairs = _graded_by_both(tested, standard)
     steps = sorted(
         {b.step for _, b in pairs if b.step}, key=lambda step: (step.startswith("final"), step)

@@ -49,7 +49,7 @@ class Difference(NamedTuple):
 
 
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
-    """None if the runs share no instance, or a shared one is pending."""
+    """The paired difference. None if the runs share no instance, or a shared one is pending."""
     others = {each.id: each for each in second}
     pairs = [(each, others[each.id]) for each in first if each.id in others]
     if not pairs or any(each.best is not None for pair in pairs for each in pair):
@@ -77,7 +77,7 @@ def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
 
 
 def patient_totals(observed: Iterable[Outcome]) -> list[int]:
-    """All that the paired test needs of a run, when every run has the same instances."""
+    """Each patient's right answers: all that the paired test needs if runs share every instance."""
     in_order = sorted((each.patient, each.value) for each in observed)
     return [round(total) for total, _ in by_patient(in_order)]
 
@@ -99,7 +99,7 @@ class Standing(NamedTuple):
 
 
 def standings(runs: Collection[Key], leads: Sequence[tuple[Key, Key]]) -> dict[Key, Standing]:
-    """Every ranking, in `compare` and on a board. A lead is a winner and a loser."""
+    """Each run's standing, from `(winner, loser)` leads. Both `compare` and boards rank by it."""
     wins, losses = Counter(winner for winner, _ in leads), Counter(loser for _, loser in leads)
     return {run: Standing(len(runs) - 1, losses[run], wins[run]) for run in runs}
 
@@ -110,7 +110,7 @@ def significant(p_values: Mapping[Key, float]) -> list[Key]:
 
 
 def significant_leads(totals: Mapping[Key, Sequence[int]]) -> list[tuple[Key, Key]]:
-    """Among all pairs of runs, from each one's `patient_totals` on one figure."""
+    """Each significant `(winner, loser)` among all pairs, from the runs' `patient_totals`."""
     arrays = {run: np.array(own) for run, own in totals.items()}
     p_values = {}
     for first, second in combinations(arrays, 2):
@@ -120,7 +120,7 @@ def significant_leads(totals: Mapping[Key, Sequence[int]]) -> list[tuple[Key, Ke
 
 
 def ranks_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
-    """On the instances that all share, where any lead counts. With any pending there is none."""
+    """Ranks by score alone on the instances that all runs share. Empty if any is pending."""
     shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
     kept = {run: [each for each in observed if each.id in shared] for run, observed in runs.items()}
     if not shared or any(each.best is not None for observed in kept.values() for each in observed):

@@ -50,7 +50,7 @@ _AXIS_OF = {
 
 
 class Outcome(NamedTuple):
-    """An instance or a case. While it is pending, `value` is its worst and `best` its best."""
+    """The score of an instance or case. While pending, `value` is its worst and `best` its best."""
 
     id: str
     patient: str

@@ -36,7 +36,7 @@ def wilson(rate: float, n: int) -> Interval:
 
 
 def tail_probability(patients: int) -> float:
-    """Plain percentiles are too narrow with few patients; this widens them as Student's t does."""
+    """The share of resamples to cut from each end, lowered for few patients as by Student's t."""
     from scipy.special import ndtr, stdtrit
 
     return float(ndtr(math.sqrt(patients / (patients - 1)) * stdtrit(patients - 1, 0.025)))
@@ -44,7 +44,7 @@ def tail_probability(patients: int) -> float:
 
 @lru_cache(maxsize=1024)
 def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
-    """Patients with equal totals are interchangeable, so it draws how many of each kind."""
+    """The percentile interval. It draws how many of each kind, as equal patients are alike."""
     clusters, frequencies = (np.array(column, float) for column in zip(*kinds, strict=True))
     patients = int(frequencies.sum())
     # The legacy generator's stream is frozen, so any NumPy reproduces a published interval.
@@ -62,7 +62,7 @@ def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Inter
 
 
 def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
-    """Resamples patients. That has no width if all score alike, and too little if nearly all do."""
+    """A bootstrap over patients, widened to Wilson's interval if nearly all score alike."""
     kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
     rates: Counter[float] = Counter()
     for (total, n), patients in kinds:
@@ -75,7 +75,7 @@ def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interva
 
 
 def standard_error(clusters: Collection[Cluster]) -> float | None:
-    """Cluster-robust; it needs two patients."""
+    """The cluster-robust standard error. None with fewer than two patients."""
     patients, n, rate = len(clusters), sum(count for _, count in clusters), mean(clusters)
     if patients < 2:
         return None

@@ -23,7 +23,7 @@ def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:
 
 
 def band_of_views(used: int) -> str:
-    """0, 1, 2, 3–4, 5–8 and so on."""
+    """The band that a number of views falls in: 0, 1, 2, 3–4, 5–8 and so on."""
     top = 1 << max(used - 1, 0).bit_length()
     return str(used) if used <= 2 else f"{top // 2 + 1}–{top}"
 
@@ -43,7 +43,7 @@ def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, Metri
 def figures_of_mode(
     mode: str, views: int | None, records: Sequence[Record], judge: str
 ) -> dict[str, Any]:
-    """As fields of a `Summary`."""
+    """The fields that a mode adds to a `Summary`."""
     if mode == "conversation":
         return {"mode": mode, "carry_over": carry_over(records)}
     if mode == "viewer":

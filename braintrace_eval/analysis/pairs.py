@@ -27,7 +27,7 @@ class Pair(NamedTuple):
 
     @property
     def both_right_by_guessing(self) -> float:
-        """A model that cannot tell the two apart is as likely to give its answers swapped."""
+        """The chance of both right for a blind model, which would as often swap its two answers."""
         are_swapped = all(
             is_right_choice(one.parsed_choice, str(other.reference.gt_value))
             for one, other in (self, self[::-1])
@@ -36,14 +36,14 @@ class Pair(NamedTuple):
 
     @property
     def is_unmoved(self) -> bool:
-        """By the option chosen, in any words. Where one chose none, by the words."""
+        """Whether both replies choose one option or, if either chose none, have the same words."""
         if self.original.parsed_choice and self.twin.parsed_choice:
             return self.original.parsed_choice == self.twin.parsed_choice
         return len({normalise(final_answer(record.prediction or "")) for record in self}) == 1
 
 
 class TwinFigures(Result):
-    """Guessing is what this model would get if it did not look. With no pair, it has no figure."""
+    """One kind of twin's figures. "By guessing" is what the model would get if it did not look."""
 
     pairs: int
     left_out: dict[str, int]  # by the reason
@@ -56,7 +56,7 @@ class TwinFigures(Result):
 
 
 def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]:
-    """Those in which the model answered both."""
+    """Each closed item's record with its twin's, where the model answered both."""
     answered = {r.id: r for r in originals if r.status == "scored" and r.reference.options}
     return [Pair(answered[t.id], t) for t in twins if t.status == "scored" and t.id in answered]
 
@@ -64,7 +64,7 @@ def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]
 def twin_figures(
     pairs: Sequence[Pair], left_out: Mapping[str, int], control: Iterable[Pair] = ()
 ) -> TwinFigures:
-    """`control` has the pairs with unchanged images, which show how often answers move anyway."""
+    """The figures of one kind of twin. `control` shows how often answers move on equal images."""
     if not pairs:
         return TwinFigures(pairs=0, left_out=dict(left_out))
     ids = {pair.original.id for pair in pairs}
@@ -85,7 +85,7 @@ def twin_figures(
 def figures_of_twins(
     pairs: Mapping[str, Sequence[Pair]], left_out: Mapping[str, Mapping[str, int]]
 ) -> dict[str, TwinFigures]:
-    """All by the twin's name."""
+    """The figures of each kind of twin. Arguments and result are keyed by the twin's name."""
     control = pairs.get(CONTROL, ())
     return {
         name: twin_figures(own, left_out[name], () if name == CONTROL else control)

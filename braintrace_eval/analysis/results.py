@@ -8,7 +8,7 @@ from braintrace_eval.analysis.intervals import Interval
 
 
 class Result(BaseModel):
-    """A field that was never given does not apply, and is absent from the JSON."""
+    """The base of stored results. A field that was never given is absent from the JSON."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -38,7 +38,7 @@ class HeadlineValue(MetricValue):
 
 
 class GroupValue(MetricValue):
-    """Only groups of closed items have baselines."""
+    """One group's figure in a breakdown. Only groups of closed items have baselines."""
 
     chance: float | None = None
     majority: float | None = None
@@ -83,7 +83,7 @@ Breakdown = dict[str, dict[str, GroupValue]]  # by dimension, then by group
 
 
 class Summary(Result):
-    """`headline`, `breakdowns` and `audit` are keyed by the figure's stored name."""
+    """`summary.json`. Its `headline`, `breakdowns` and `audit` are keyed by the figure's name."""
 
     format_version: Literal[1]
     headline: dict[str, HeadlineValue]

@@ -32,7 +32,7 @@ def _heads_in(tosses: int) -> NDArray[np.float64]:
 
 
 def sign_flip_p(leads: ArrayLike) -> float:
-    """Exact and two-sided, from each patient's lead in right answers."""
+    """The exact two-sided p-value, from each patient's lead in right answers."""
     whole = np.asarray(leads, int)
     chances = np.ones(1)  # of each sum of the leads that fall to the first run
     for size, count in enumerate(np.bincount(np.abs(whole)).tolist()):
@@ -56,7 +56,7 @@ def _subsets(counts: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float
 
 
 def _subset_means(clusters: Sequence[Cluster]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The mean lead in each set of patients, in rising order, with its chance. None is empty."""
+    """The mean lead in each non-empty set of patients, in rising order, with the set's chance."""
     kinds, counts = zip(*sorted(Counter(clusters).items()), strict=True)
     subsets, chances = _subsets(counts)
     leads, instances = (subsets @ np.array(kinds)).T

@@ -130,7 +130,7 @@ def breakdowns(
 
 
 def _audit(records: Sequence[Record]) -> AuditSummary | None:
-    """Over the answers that a model judged; each error type is the share of answers with one."""
+    """Quality, gates and error rates over model-judged answers. None while any is pending."""
     judged = [(r, r.audit) for r in records if r.audit and r.audit.quality is not None]
     if not judged or any(record.passed is None for record in records):
         return None

@@ -1,15 +1,15 @@
-"""Choosing among drafts so that neither an answer nor a letter is a good guess."""
+"""Choosing among candidates so that neither an answer nor a letter is a good guess."""
 
 import json
 from collections import defaultdict
-from itertools import chain, zip_longest
 
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
+from braintrace_eval.items.sampling import taken_in_turn
 
 Pools = dict[tuple[str, str], dict[str, dict[str, Row]]]  # by track and template, answer, and id
 
-_SLACK = 1.1  # so that a pool is not sorted for every draft
+_SLACK = 1.1  # so that a pool is not sorted for every candidate
 
 
 def _with_answer_at(row: Row, position: int, seed: int) -> Row:
@@ -22,7 +22,7 @@ def _with_answer_at(row: Row, position: int, seed: int) -> Row:
 
 
 class Shortlist:
-    """The drafts that can still be chosen, whose number does not grow with the cohort."""
+    """The candidates that can still be chosen, whose number does not grow with the cohort."""
 
     def __init__(self, per_template: int, seed: int) -> None:
         self._per_template, self._seed = per_template, seed
@@ -36,27 +36,17 @@ class Shortlist:
                 del pool[id_]
 
     def balanced(self) -> list[Row]:
-        return _balanced(self._pools, self._per_template, self._seed)
-
-
-def _balanced(pools: Pools, per_template: int, seed: int) -> list[Row]:
-    """For each track and template: answers taken in turn, and right letters dealt in turn."""
-    chosen = []
-    for key, by_answer in sorted(pools.items()):
-        queues = [
-            [by_answer[answer][id_] for id_ in shuffled(by_answer[answer], seed)]
-            for answer in shuffled(by_answer, seed)
-        ]
-        taken = {
-            row["item_id"]: row
-            for row in [*filter(None, chain(*zip_longest(*queues)))][:per_template]
-        }
-        dealt: dict[int, int] = defaultdict(int)
-        for id_ in shuffled(taken, f"{seed}:letters"):
-            row = taken[id_]
-            if count := len(row["options"] or ()):
-                letters = shuffled(map(str, range(count)), f"{seed}:{key}")
-                row = _with_answer_at(row, int(letters[dealt[count] % count]), seed)
-                dealt[count] += 1
-            chosen.append(row)
-    return sorted(chosen, key=lambda row: row["item_id"])
+        """The chosen rows. In each track and template, answers and right letters take turns."""
+        chosen, seed = [], self._seed
+        for key, by_answer in sorted(self._pools.items()):
+            rows = {id_: row for pool in by_answer.values() for id_, row in pool.items()}
+            taken = taken_in_turn(by_answer, self._per_template, seed)
+            dealt: dict[int, int] = defaultdict(int)
+            for id_ in shuffled(taken, f"{seed}:letters"):
+                row = rows[id_]
+                if count := len(row["options"] or ()):
+                    letters = shuffled(map(str, range(count)), f"{seed}:{key}")
+                    row = _with_answer_at(row, int(letters[dealt[count] % count]), seed)
+                    dealt[count] += 1
+                chosen.append(row)
+        return sorted(chosen, key=lambda row: row["item_id"])

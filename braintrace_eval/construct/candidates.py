@@ -16,14 +16,14 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
-from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, FRAMING
+from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.sources.source import Study
 
 Answer = str | WrittenAnswer | list[Step]
 
-QUOTES = "quotes"  # a key of a draft, for the review page. It is no column of the list
+QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
 
 _FEWEST_FOR_QUARTILES = 8
@@ -72,7 +72,7 @@ def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, R
 
 
 def _row(template: Template, subject: Subject, answer: Answer, config: Config) -> Row:
-    """As the template asks for it, before its slices are chosen."""
+    """A candidate's row as the template asks for it, before its slices are chosen."""
     studies, volumetric = subject.studies, config == "3D"
     columns, hidden = _truth(template, subject, answer)
     question = (subject.is_from_masks and template.question_on_masks) or template.question
@@ -102,7 +102,7 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     corners = subject.now.place.corners if subject.finding and subject.now.place else None
     content = (row, hidden, *([corners] if corners else []))
     item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
-    quotes = list(quotes_for(subject, _written(answer)))
+    quotes = list(quotes_for(subject, _reference_text(answer)))
     evidence = {"evidence_source": source_of(subject)}
     if quotes:
         evidence["evidence_quote"] = " | ".join(f"{q.label}: {q.text}" for q in quotes)
@@ -116,16 +116,16 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     }
 
 
-def _written(answer: Answer) -> str:
-    rubrics = [step.written for step in answer] if isinstance(answer, list) else [answer]
-    return " ".join(written.reference for written in rubrics if isinstance(written, WrittenAnswer))
+def _reference_text(answer: Answer) -> str:
+    parts = [step.written for step in answer] if isinstance(answer, list) else [answer]
+    return " ".join(part.reference for part in parts if isinstance(part, WrittenAnswer))
 
 
 def _with_views(row: Row, shown: Shown) -> Row:
     return row | {
         "input_modalities": list(shown.sequences),
         "input_planes": list(shown.planes),
-        FRAMING: shown.view_spec and shown.view_spec.as_cell(),
+        VIEW_SPEC: shown.view_spec and shown.view_spec.as_cell(),
         EVIDENCE_CHECK: CHECKED if shown.is_checked else UNCHECKED,
     }
 
@@ -164,7 +164,7 @@ def assemble(
 
 
 def _fits_another_finding(question: str, subject: Subject) -> bool:
-    """A question tells two findings apart only by a kind, side or region that it names."""
+    """Whether the question names no kind, side or region that rules out some other finding."""
     own = subject.finding
     if own is None or subject.is_from_masks:  # measuring has singled it out
         return False

@@ -94,7 +94,7 @@ def choose_cohort(
     keep: Collection[str] | None = None,
     leave_out: Collection[str] = (),
 ) -> tuple[list[CohortStudy], list[Exclusion]]:
-    """`keep` and `leave_out` are patients. The registry lists only those with enough studies."""
+    """The usable studies, and the exclusions. `keep` and `leave_out` hold patient ids."""
     dated: dict[str, dict[str, date | None]] = defaultdict(dict)
     listed, after_contrast = _read_studies(metadata)
     for uid, pairs in listed.items():
@@ -144,7 +144,7 @@ def choose_cohort(
 
 
 def own_cohort(scans: OwnScans) -> list[CohortStudy]:
-    """Every study. Each of its series says for itself whether it is after contrast."""
+    """Every study of a user's scans. Each series says for itself whether it is after contrast."""
     cohort, earlier = [], Counter[str]()
     for visit in scans.visits.values():
         order = earlier[visit.patient] if visit.day is None else None

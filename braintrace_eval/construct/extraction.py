@@ -72,7 +72,7 @@ def flattened(text: str) -> str:
 
 
 def _occurs(words: str, text: str) -> bool:
-    """As whole words: "2 mm" does not occur in "12 mm"."""
+    """Whether the text has these as whole words: "2 mm" does not occur in "12 mm"."""
     return bool(re.search(rf"(?<!\w){re.escape(flattened(words))}(?!\w)", text))
 
 
@@ -129,7 +129,7 @@ def extract_findings(
     options: ModelOptions,
     settings: Settings,
 ) -> tuple[list[Finding], list[Exclusion]]:
-    """A patient whose reports cannot be read is excluded. An outage is an error, to run again."""
+    """The reports' findings, and the exclusions. An outage raises, so that it is run again."""
     dispatcher = Dispatcher("model", lambda: open_model(options, settings), Workers(), Budget())
     chat = StructuredChat(
         CacheScope(options.model, Endpoint("model", options.model, options.base_url).server),

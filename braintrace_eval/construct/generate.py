@@ -92,7 +92,7 @@ class ItemGenerator:
             self._folder.keep(FINDINGS, Finding, from_reports + findings)
 
     def chosen_rows(self, options: BuildOptions, split_of: Mapping[str, str]) -> list[Row]:
-        """Each split is balanced on its own."""
+        """The rows chosen from every patient's candidates. Each split is balanced on its own."""
         shortlists = {
             s: Shortlist(options.per_template, options.seed) for s in set(split_of.values())
         }
@@ -113,14 +113,14 @@ class ItemGenerator:
         return [row for split in sorted(shortlists) for row in shortlists[split].balanced()]
 
     def _drawn(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
-        """Of one patient."""
+        """Renders one patient's rows, and returns each with its stacks."""
         scans = PatientScans(self._cohort.catalogue)
         shown = [(row, self._stacks(row, scans)) for row in rows]
         self._pictures.draw((s for _, stacks in shown for s in stacks), scans, only_loaded=False)
         return shown
 
     def review_cards(self, rows: Sequence[Row]) -> dict[str, str]:
-        """By item, for those whose images can be drawn, which is the only test of a file."""
+        """The card of each item whose images can be drawn. Drawing is the only test of a file."""
         of_patient = defaultdict(list)
         for row in rows:
             of_patient[row["patient_id_anon"]].append(row)

@@ -44,7 +44,7 @@ class LoadedCohort:
 
 
 def _released_patients(studies: list[CohortStudy]) -> set[str]:
-    """Whoever trains on MR-RATE's patients must not train on the benchmark's."""
+    """The released list's patients, which a train split of MR-RATE must leave out."""
     if all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies):
         return set()
     try:
@@ -106,7 +106,7 @@ def _days_followed(studies: Sequence[CohortStudy]) -> int | None:
 
 
 def _under_our_ids(finding: Finding, own: OwnScans) -> Finding:
-    """The user's findings may call a study what their table or BIDS folder calls it."""
+    """The finding with our study ids, in place of the names in the user's table or BIDS folder."""
     seen = tuple(
         o.model_copy(
             update={"study_uid": own.uid_of(finding.patient_uid, o.study_uid) or o.study_uid}
@@ -117,7 +117,7 @@ def _under_our_ids(finding: Finding, own: OwnScans) -> Finding:
 
 
 def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder) -> list[Finding]:
-    """Observations may lie outside the cohort, but not in another patient or twice in a study."""
+    """The findings that have no observation in another patient, and no two in one study."""
     owner = {study.study_uid: patient for patient, own in patients.items() for study in own}
     after_gap = {study.study_uid for own in patients.values() for study in own if study.after_gap}
     kept = []
@@ -151,7 +151,7 @@ def _findings(
     *,
     has_masks: bool,
 ) -> tuple[list[Finding], bool]:
-    """Those from reports or from the user, and whether the masks' are to be added to them."""
+    """The findings from reports or the user, and whether the masks' are to be added to them."""
 
     def extract() -> tuple[list[Finding], list[Exclusion]]:
         if not reports:

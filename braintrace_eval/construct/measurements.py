@@ -31,7 +31,7 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
 def read_label_map(path: Path) -> dict[int, str]:
-    """A table of `label,structure`. Labels that share a structure are added up."""
+    """Each label's structure, from a table of `label,structure`. Labels may share a structure."""
     structures: dict[int, str] = {}
     for line, row in read_table(read_text(path, MIB), path, ["label"]):
         structure = structure_name(row.get("structure", ""))
@@ -85,7 +85,7 @@ def _read_labels(path: Path) -> Volume:
 
 
 def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str, float]:
-    """In mL, with the voxel size from the header."""
+    """Each structure's volume in mL, with the voxel size from the header."""
     header = labels.header.parsed
     millimetres = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     voxel_ml = float(np.prod(np.abs(np.array(header.get_zooms()[:3], float)) * millimetres)) / 1000
@@ -101,7 +101,7 @@ def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str
 
 
 def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str, Point]:
-    """Of each structure that is there: a point within its widest axial section."""
+    """A point within the widest axial section of each structure that is there."""
     grid, points = Grid.of(labels.header), {}
     values = labels.scaled(grid.in_ras(labels.stored))
     for name in set(structures.values()):

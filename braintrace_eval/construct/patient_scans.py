@@ -27,7 +27,7 @@ class PatientScans:
         return source.read(location, series, limit)
 
     def grid(self, uid: str, series: Series) -> Grid | None:
-        """None if its header cannot be read."""
+        """The series' grid, or None if its header cannot be read."""
         if series not in self._grids:
             self._grids[series] = None
             with suppress(DamagedFileError):

@@ -11,7 +11,7 @@ from braintrace_eval.construct.slice_selection import NO_IMAGES
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.files import digest
 from braintrace_eval.items import Instance, Reference
-from braintrace_eval.items.columns import BUILT_DAYS, FRAMING
+from braintrace_eval.items.columns import BUILT_DAYS, VIEW_SPEC
 from braintrace_eval.items.rows import Row, parse_row
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.judge.keywords import matcher
@@ -93,13 +93,13 @@ def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
 
 def _what_is_shown(row: Row) -> str:
     names = ("track", "template", "question", "study_uids", "input_modalities", "input_planes")
-    return digest(*(row[name] for name in names), row.get(FRAMING))
+    return digest(*(row[name] for name in names), row.get(VIEW_SPEC))
 
 
 def screened(
     rows: Iterable[Row | Exclusion], reports: Iterable[str], evidence: Evidence
 ) -> Iterator[Row | Exclusion]:
-    """Each of one patient's drafts, or why it is dropped."""
+    """Each of one patient's candidates, or the exclusion that says why it is dropped."""
     candidates = {}
     for row in rows:
         if isinstance(row, Exclusion):

@@ -24,7 +24,7 @@ def source_of(s: Subject) -> str:
 
 
 def _naming(diagnosis: str, s: Subject) -> Quote:
-    """The latest sentence that names it: in the item's studies, else in the patient's others."""
+    """The latest sentence that names the diagnosis: in the item's studies, else in the others."""
     others = [study for study in s.patient.studies if study not in s.studies]
     for study in [*reversed(s.studies), *reversed(others)]:
         seen = s.lesion.at(study)
@@ -39,7 +39,7 @@ def _naming(diagnosis: str, s: Subject) -> Quote:
 
 
 def quotes_for(s: Subject, reference: str) -> Iterator[Quote]:
-    """`reference` is the text of the item's answer."""
+    """The quotes that support an item. `reference` is the text of its answer."""
     if s.finding:
         yield from (Quote(at, f"TP{at}", seen.quote) for at, seen in enumerate(s.seen))
         diagnoses = filter(None, (s.finding.diagnosis, *s.finding.differential))

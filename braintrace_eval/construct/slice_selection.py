@@ -27,7 +27,7 @@ _SMALLEST_SEEN_MM = 2
 
 
 class CannotShowError(Exception):
-    """The message is the reason for dropping the item."""
+    """No choice of slices would make the item answerable. The message is the reason."""
 
 
 class Shown(NamedTuple):
@@ -119,7 +119,8 @@ class SliceSelector:
     def _key_slices(
         self, s: Subject, shown: Shown, points: list[list[Point]], config: Config
     ) -> list[_Slice]:
-        """FLAIR shows where a lesion is, and the first sequence is what the question turns on."""
+        """Each sequence's slices through the points, ranked by how much the answer needs them."""
+        # FLAIR shows where a lesion is, and the first sequence is what the question turns on.
         by_worth = shown.sequences[::-1] if config == "case" else shown.sequences
         slices = []
         for rank, sequence in enumerate(by_worth):
@@ -168,7 +169,7 @@ class SliceSelector:
         return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
 
     def shown(self, template: Template, s: Subject, config: Config) -> Shown:
-        """Raises `CannotShowError` where no choice of slices would do."""
+        """What the item shows. Raises `CannotShowError` where no choice of slices would do."""
         if any(study.study_uid not in s.patient.files for study in s.studies):
             raise CannotShowError(NO_IMAGES)
         if template.needs == "contrast" and not all(map(s.patient.t1_after_contrast, s.studies)):
@@ -194,14 +195,14 @@ class SliceSelector:
 
 
 def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
-    """A count always shows as many slices, or their number would tell of the answer."""
+    """Slices that fill a count's stack up to the cap, so that their number gives nothing away."""
     first, positions = needed[0], [each.position for each in needed]
     others = filled_up(positions, IMAGE_CAP, first.grid, RAS_AXIS[first.plane], seed)
     return [first._replace(position=p, priority=rank) for rank, p in enumerate(others, 1)]
 
 
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
-    """Deepens every stack alike, as far as the image cap and the volumes allow."""
+    """Slices that deepen every stack alike, as far as the image cap and the volumes allow."""
     added: list[_Slice] = []
     taken = {(each.study, each.series, each.position) for each in keys}
     after_keys = max(each.priority for each in keys) + 1

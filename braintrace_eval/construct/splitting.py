@@ -31,7 +31,7 @@ def _earlier(path: Path) -> dict[str, str]:
 def split_patients(
     folder: Path, patients: Collection[str], share: float | None, seed: int
 ) -> dict[str, str]:
-    """A model may have been trained on the last build, so only new patients are dealt out."""
+    """Each patient's split. Only new ones are dealt out: a model may be trained on the others."""
     path = folder / FILE
     earlier = _earlier(path) if path.exists() else {}
     new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")

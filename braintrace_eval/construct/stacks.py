@@ -15,7 +15,7 @@ def step_in(grid: Grid, axis: int) -> int:
 
 
 def outwards(count: int) -> list[int]:
-    """0, 1, -1, 2, -2 and so on."""
+    """The first `count` offsets from a middle slice: 0, 1, -1, 2, -2 and so on."""
     return [(n + 1) // 2 * (1 if n % 2 else -1) for n in range(count)]
 
 

@@ -92,14 +92,11 @@ class BuildFolder:
         path, written = self.path / name, self._stages.get(name, {}).get("sha256")
         return path.exists() and sha256(path.read_bytes()) != written
 
-    def _save_state(self) -> None:
-        write_json(self.path / "build.json", self._state)
-
     def note_as_ours(self, name: str, **more: Any) -> None:
-        """Of a file that was just written, so that an edit of it will show."""
+        """Records the checksum of a file that was just written, so that an edit of it will show."""
         checksum = sha256((self.path / name).read_bytes())
         self._stages[name] = self._stages.get(name, {}) | {"sha256": checksum, **more}
-        self._save_state()
+        write_json(self.path / "build.json", self._state)
 
     def keep(self, name: str, model: type[Stored], facts: Sequence[Stored], **more: Any) -> None:
         _write_facts(self.path / name, model, facts)
@@ -114,7 +111,7 @@ class BuildFolder:
         *,
         is_added_to: bool = False,
     ) -> list[Stored] | None:
-        """The supplied file, else the folder's if edited or not to be made, else a new one."""
+        """A stage's facts: from `supplied`, else from `make` unless the folder's file is edited."""
         path, as_lines = self.path / name, name.endswith(".jsonl")
         if supplied:
             return read_facts(supplied, model, as_lines=as_lines)
@@ -133,7 +130,7 @@ class BuildFolder:
         return read_facts(path, model, as_lines=as_lines)
 
     def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
-        """Returns the test list. An older train split never stays beside a newer test split."""
+        """Writes both splits and returns the test list's path. An older train split is deleted."""
         (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
         _write_list(self.path / release.FILE, test, {"synthetic": synthetic})
         if train:

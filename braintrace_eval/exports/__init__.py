@@ -21,7 +21,7 @@ FORMATS: dict[str, Writer] = {
 
 
 def write_export(folder: ExportFolder, presented: Mapping[str, Presentation]) -> int:
-    """Returns the number of instances. One with no evidence is only named, in the manifest."""
+    """Writes the export and counts its instances. One with no evidence is only in the manifest."""
     shown = [
         Example(i.question, i.reference, presented[i.question.id])
         for i in folder.selection.instances

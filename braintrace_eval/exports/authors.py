@@ -12,11 +12,11 @@ from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES
 from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import Question
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 
 
 def _within(root: Path, relative: str, item_id: str) -> Path:
-    """Windows' rules are the stricter ones: they know drives and both slashes."""
+    """The path under `root`; raises if it leads outside, even by Windows' stricter rules."""
     parts = PureWindowsPath(relative)
     path = root.joinpath(*parts.parts)
     if (
@@ -43,7 +43,7 @@ def check_paths(selection: Selection, root: Path) -> None:
 def _whole_cases(
     selection: Selection, presented: Mapping[str, Presentation]
 ) -> dict[str, Presentation]:
-    """The authors' adapter fits a step to the cap by the files that exist, so it needs them all."""
+    """Each case step with all its slices, since the authors' adapter applies the cap itself."""
     evidence, settings = selection.evidence, selection.evidence.settings
     if settings.protocol != "paper" or settings.ablation:
         return {}
@@ -90,9 +90,7 @@ def write(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]
             p.relative_to(root).as_posix() for p in image_paths(question, shown)
         ]
 
-    with progress({"Files exported": len(sources)}) as counted:
-        for path, source in sources.items():
-            content = read_png(source) if source.endswith(".png") else Path(source).read_bytes()
-            folder.write(path.relative_to(root).as_posix(), content)
-            counted.advance("Files exported")
+    for path, source in counting(list(sources.items()), "Files exported"):
+        content = read_png(source) if source.endswith(".png") else Path(source).read_bytes()
+        folder.write(path.relative_to(root).as_posix(), content)
     return instances

@@ -33,11 +33,6 @@ class Example(NamedTuple):
     reference: Reference
     shown: Presentation
 
-    @property
-    def answer(self) -> str:
-        rubric = self.reference.rubric
-        return rubric.reference_answer if rubric else str(self.reference.gt_value)
-
 
 class ExportManifest(BaseModel):
     format_version: Literal[1] = 1
@@ -67,7 +62,7 @@ class ExportFolder:
         self._earlier = self._earlier_manifest()
 
     def _earlier_manifest(self) -> ExportManifest | None:
-        """That of an export that this one replaces. Any other content is refused."""
+        """The manifest of the export that this one replaces. Any other content is refused."""
         if (self.root / MANIFEST).exists():
             earlier = read_manifest(self.root)
             if (earlier.format, earlier.condition) != (self.format, self.selection.condition):
@@ -90,7 +85,7 @@ class ExportFolder:
                 path.unlink(missing_ok=True)
 
     def begin(self, ids: set[str]) -> None:
-        """The authors' layout is added to, one config at a time. Any other starts afresh."""
+        """Clears any earlier export, except the authors' layout, which grows config by config."""
         if self._earlier and self.format != "authors":
             self._remove(self._earlier, ids)
         for pattern in _LEFTOVERS if (self.root / NOTICE_FILE).exists() else ():
@@ -100,7 +95,7 @@ class ExportFolder:
         write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
 
     def note(self, name: str) -> None:
-        """Of a file that has been written."""
+        """Records the checksum of a file that has been written."""
         with (self.root / name).open("rb") as file:
             self._checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -69,7 +69,7 @@ def _write(
 
 
 def _reference(example: Example) -> str:
-    """As the metric and the reward take it, less the quote from a report."""
+    """The reference as JSON for the metric and the reward, less the quote from a report."""
     reference = example.reference
     bare: dict[str, Any] = {"evidence_quote": True, "rubric": {"evidence_quote"}}
     return reference.model_dump_json(exclude=bare)
@@ -83,20 +83,23 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
             "system_prompt": shown.system_prompt,
             "prompt": shown.prompt,
         }
-        hidden = {"reference_answer": example.answer, "reference": _reference(example)}
+        hidden = {
+            "reference_answer": example.reference.answer_text,
+            "reference": _reference(example),
+        }
         return row | hidden if folder.has_references else row
 
     return _write(examples, folder, folder.selection.items.split, row_of)
 
 
 def _ideal_reply(example: Example) -> str:
-    """As the system prompt asks: the letter, and then the option."""
-    options, answer = example.reference.options, example.answer
+    """The right reply in the form that the system prompt asks for: the letter, then the option."""
+    options, answer = example.reference.options, example.reference.answer_text
     return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
 
 
 def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """TRL puts the images before the user's text, as a run does."""
+    """Writes prompts and completions for TRL, which puts the images first, as a run does."""
 
     def row_of(example: Example) -> Row:
         return {

@@ -13,7 +13,7 @@ _DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMU
 
 
 def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """With columns A and B it would write the prompt anew. It has no place for a system prompt."""
+    """Writes VLMEvalKit's table, with all text in `question`: option columns would reword it."""
     text, files = io.StringIO(), {}
     table = csv.writer(text, delimiter="\t", lineterminator="\n")
     table.writerow(["index", "image_path", "question", *(["answer"] * folder.has_references)])
@@ -24,13 +24,13 @@ def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str,
         for name, path in zip(files[example.question.id], shown.images, strict=True):
             folder.write(name, read_png(path))
         row = [example.question.id, json.dumps(names), f"{shown.system_prompt}\n\n{shown.prompt}"]
-        table.writerow(row + [example.answer] * folder.has_references)
+        table.writerow(row + [example.reference.answer_text] * folder.has_references)
     folder.write(f"{_DATA_SET}.tsv", text.getvalue())
     return files
 
 
 def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Each line's `messages` can be posted as they are to an OpenAI-compatible server."""
+    """Writes chat.jsonl, whose `messages` can be posted as they are to an OpenAI-style server."""
 
     def lines() -> Iterator[str]:
         for example in counting(examples, "Instances exported"):
@@ -43,7 +43,9 @@ def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[
                 {"role": "system", "content": shown.system_prompt},
                 {"role": "user", "content": content},
             ]
-            hidden = {"reference_answer": example.answer} if folder.has_references else {}
+            hidden = (
+                {"reference_answer": example.reference.answer_text} if folder.has_references else {}
+            )
             yield json.dumps({"id": example.question.id, "messages": messages, **hidden}) + "\n"
 
     folder.write("chat.jsonl", lines())

@@ -17,13 +17,13 @@ _TOLERANCE = 0.05  # of a voxel: headers hold single precision, and tools round 
 
 
 def as_point(position: ArrayLike) -> Point:
-    """Rounded, so that one place has one spelling."""
+    """A position as a `Point`, rounded so that one place has one spelling."""
     x, y, z = (np.asarray(position, float).round(2) + 0.0).tolist()
     return x, y, z
 
 
 class Grid(NamedTuple):
-    """Indices are those of the array in its closest RAS orientation, `(..., 3)`."""
+    """A volume's shape and affine. Indices, `(..., 3)`, are in its closest RAS orientation."""
 
     shape: tuple[int, ...]
     affine: NDArray[np.float64]
@@ -55,7 +55,7 @@ class Grid(NamedTuple):
 
     @property
     def rounded_spacing(self) -> tuple[float, ...]:
-        """For drawing, so that storage noise cannot decide which axis is the thickest."""
+        """The spacing for drawing, rounded so that storage noise cannot pick the thickest axis."""
         return tuple(max(float(step), 1e-5) for step in self.spacing.round(5))
 
     def across(self, plane: str) -> int:
@@ -87,12 +87,12 @@ class Grid(NamedTuple):
         return np.asarray(np.asarray(positions) @ inverse[:3, :3].T + inverse[:3, 3])
 
     def slice_through(self, point: Point, axis: int) -> int | None:
-        """None if the volume does not reach that far."""
+        """The index of the slice through a point. None if the volume does not reach that far."""
         index = round(float(self.indices(point)[axis]))
         return index if 0 <= index < self.shape[axis] else None
 
     def middle_of_slice(self, index: int, axis: int) -> Point:
-        """One name for the slice, which tells nothing of where in it a lesion lies."""
+        """The slice's centre, which names the slice without telling where in it a lesion lies."""
         indices = self.middle
         indices[axis] = index
         return as_point(self.positions(indices))

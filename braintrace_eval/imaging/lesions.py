@@ -50,7 +50,7 @@ class Lesion:
         return round(max(widest_span(self.positions), float(self.grid.spacing.min())), 1)
 
     def areas(self, axis: int) -> NDArray[np.intp]:
-        """In voxels, for every slice of the grid."""
+        """The lesion's area in voxels, in every slice of the grid."""
         return np.bincount(self.voxels[:, axis], minlength=self.grid.shape[axis])
 
     def section(self, axis: int, index: int) -> "Lesion | None":
@@ -85,7 +85,7 @@ def _marked(mask: Volume, onto: Grid) -> NDArray[np.bool_]:
 
 
 def lesions_in(mask: Volume, onto: Grid) -> list[Lesion]:
-    """Voxels above zero that touch, even at a corner, on the scan's grid. The largest first."""
+    """The mask's lesions on `onto`, the largest first. Voxels join even at a corner."""
     marked = _marked(mask, onto)
     if (load := np.count_nonzero(marked) * onto.voxel_ml) > _LARGEST_LOAD:
         raise DamagedFileError(f"it marks {load:,.0f} mL, so it is no mask of lesions")

@@ -19,7 +19,7 @@ class Midline(NamedTuple):
     rightwards: NDArray[np.float64]  # of length 1
 
     def distances(self, positions: NDArray[np.float64]) -> NDArray[np.float64]:
-        """In mm, positive on the patient's right."""
+        """Each position's distance from the plane in mm, positive on the patient's right."""
         return np.asarray((positions - self.point) @ self.rightwards)
 
 

@@ -8,7 +8,7 @@ from braintrace_eval.imaging.slices import Cut
 
 
 def mirror_image(volume: Volume) -> Volume:
-    """The voxels turn and the header stays, so that any way of drawing shows the other side."""
+    """The volume flipped left to right. The header stays, so every protocol shows the flip."""
     left_to_right = Grid.of(volume.header).array_axes[0]
     return Volume(np.flip(volume.stored, left_to_right), volume.header)
 
@@ -20,6 +20,6 @@ def _opposite(point: Point, grid: Grid) -> Point:
 
 
 def in_mirror_image(cut: Cut, grid: Grid) -> Cut:
-    """A cut through a place goes where that place has gone."""
+    """The cut with its point and corners moved to where they lie in the mirror image."""
     corners = cut.corners and (_opposite(cut.corners[0], grid), _opposite(cut.corners[1], grid))
     return cut._replace(through=cut.through and _opposite(cut.through, grid), corners=corners)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import Volume
-from braintrace_eval.imaging.pixels import between, percentile_neighbours, to_unit_range
+from braintrace_eval.imaging.pixels import percentile, to_unit_range
 
 SHAPE = (128, 128, 64)
 
@@ -25,13 +25,7 @@ def _window(volume: Volume) -> tuple[float, float]:
         return float(ends.min()), float(ends.max())
     positive[:count].sort()
     ordered = positive[:count][:: -1 if volume.header.slope < 0 else 1]
-
-    def percentile(percent: int) -> float:
-        below, above, fraction = percentile_neighbours(count, percent)
-        low, high = volume.scaled(ordered[[below, above]])
-        return between(float(low), float(high), fraction)
-
-    return percentile(1), percentile(99)
+    return percentile(ordered, 1, volume.scaled), percentile(ordered, 99, volume.scaled)
 
 
 def _samples(length: int, size: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:

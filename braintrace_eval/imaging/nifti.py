@@ -46,7 +46,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Volume:
-    """`stored` has the file's own type and axis order; `scaled` gives the real values."""
+    """A 3D scan. `stored` has the file's own type and axis order; `scaled` gives real values."""
 
     stored: NDArray[Any]
     header: Header

@@ -1,5 +1,6 @@
 """Voxel values to grey levels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,17 @@ Pixels = NDArray[np.uint8]
 LONGEST_SIDE = 512
 
 
-def percentile_neighbours(count: int, percent: int) -> tuple[int, int, float]:
-    """The two ranks that NumPy's default percentile lies between, and how far along."""
-    position = (count - 1) * (percent / 100)
+def percentile(
+    ordered: NDArray[Any], percent: int, scaled: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
+) -> float:
+    """NumPy's default percentile of sorted values, to the last bit. Only two are `scaled`."""
+    position = (ordered.size - 1) * (percent / 100)
     below = int(position)
-    return below, min(below + 1, count - 1), position - below
-
-
-def between(low: float, high: float, fraction: float) -> float:
-    """NumPy's interpolation, to the last bit."""
+    above, fraction = min(below + 1, ordered.size - 1), position - below
+    low, high = map(float, scaled(ordered[[below, above]]))
     if fraction >= 0.5:
         return high - (high - low) * (1 - fraction)
     return low + (high - low) * fraction
-
-
-def _percentile(ordered: NDArray[Any], percent: int) -> float:
-    below, above, fraction = percentile_neighbours(ordered.size, percent)
-    return between(float(ordered[below]), float(ordered[above]), fraction)
 
 
 def to_unit_range(values: NDArray[Any], low: float, high: float, dtype: type) -> NDArray[Any]:
@@ -53,7 +48,7 @@ def window(values: NDArray[Any]) -> Pixels:
         if positive.itemsize < 4:  # most processors have a vector sort for wider types only
             positive = positive.astype(np.float32)
         positive.sort()  # faster than `np.percentile`, which selects four ranks in turn
-        low, high = _percentile(positive, 1), _percentile(positive, 99)
+        low, high = percentile(positive, 1), percentile(positive, 99)
     else:
         low, high = float(flat.min()), float(flat.max())
     unit = to_unit_range(values, low, high, np.float64)

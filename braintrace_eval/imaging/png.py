@@ -20,12 +20,12 @@ _HASH_DIGITS = 32
 
 
 def hash_of(pixels: Pixels) -> str:
-    """The same for the same picture, whichever encoder stored it."""
+    """A hash of the pixels, the same whichever encoder stored them."""
     return xxh3_128_hexdigest(repr(pixels.shape).encode() + pixels.tobytes())
 
 
 def stated_hash(head: bytes) -> str | None:
-    """What `encode_png` noted, which spares decoding the image."""
+    """The pixels' hash as `encode_png` noted it, which spares decoding the image."""
     return head.partition(_HASH_CHUNK)[2][:_HASH_DIGITS].decode() or None
 
 
@@ -39,7 +39,7 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    """One fixed filter and ISA-L, which is about as small as Pillow's fastest PNG."""
+    """A PNG made with one fixed filter and ISA-L, about as small as Pillow's fastest."""
     pixels = np.ascontiguousarray(pixels)
     height, width = pixels.shape
     rows = np.empty((height, width + 1), np.uint8)

@@ -53,7 +53,7 @@ def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[C
 
 
 def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
-    """`spacing` is in mm, along the image's width and then its height."""
+    """The image resized to square pixels. `spacing` is in mm, along its width and its height."""
     size = pixels.shape[::-1]
     exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
     shrink = min(1.0, LONGEST_SIDE / max(exact))

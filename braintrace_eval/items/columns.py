@@ -12,11 +12,11 @@ REQUIRED = (
     "slice_selection_rule",
 )  # fmt: skip
 # Only built lists have these, from format 2 on.
-FRAMING, EVIDENCE_CHECK = "planned_views", "evidence_check"
+VIEW_SPEC, EVIDENCE_CHECK = "planned_views", "evidence_check"
 # The others go to an instance's `extra`.
 PARSED = frozenset({
     *REQUIRED, "subset", "level", "sub_category", "chain_steps", "n_shown_tps", "image_relpaths",
-    "volume_relpath", FRAMING,
+    "volume_relpath", VIEW_SPEC,
 })  # fmt: skip
 KNOWN = PARSED | {"reference_answer", "gt_format", EVIDENCE_CHECK}
 

@@ -46,7 +46,7 @@ class Question(NamedTuple):
 
 
 class _Liberal(BaseModel):
-    """Keeps unknown keys, and takes an empty value for an absent one."""
+    """A base that keeps unknown keys, and takes an empty value for an absent one."""
 
     model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
 
@@ -74,7 +74,7 @@ class Slot(_Liberal):
 
     @property
     def criterion_text(self) -> str:
-        """Some rubrics call it `criterion`."""
+        """What the judge checks for this slot. Some rubrics call it `criterion`."""
         return self.llm_judge_criterion or str((self.model_extra or {}).get("criterion", ""))
 
 
@@ -147,6 +147,11 @@ class Reference(BaseModel):
     @property
     def closed(self) -> bool:
         return self.rubric is None
+
+    @property
+    def answer_text(self) -> str:
+        """The right option, or the rubric's reference answer."""
+        return self.rubric.reference_answer if self.rubric else str(self.gt_value)
 
     @property
     def answer_type(self) -> str:

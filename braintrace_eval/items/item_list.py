@@ -76,7 +76,7 @@ def _read_table(path: Path, content: bytes) -> Any:
 
 
 def _rows_of(table: Any, *only: str) -> Iterator[rows.Row]:
-    """A few at a time: memory that all of them took at once would stay with the process."""
+    """The table's rows, converted a few at a time: a process keeps the memory that it once took."""
     names = [name for name in table.column_names if not only or name in only]
     for batch in table.select(names).to_batches(_ROWS_AT_ONCE):
         yield from batch.to_pylist()
@@ -141,7 +141,7 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
 
 
 def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
-    """Rows that cannot be scored are reported and left out, which makes their track partial."""
+    """Reads an item list. Rows that cannot be scored are left out, which makes a track partial."""
     import pyarrow as pa
 
     items = _load(source, show_columns)

@@ -70,7 +70,7 @@ def _timepoints(row: Row) -> list[Timepoint]:
 
 
 def _timepoint_called(label: str, timepoints: list[Timepoint]) -> Timepoint:
-    """Labels may skip numbers, so the number is a position only if no study has that label."""
+    """The study with this label. Labels may skip numbers, so a position is only the fallback."""
     numbered = _TIMEPOINT.fullmatch(label)
     spellings = [label, f"TP{int(numbered[2])}"] if numbered and numbered[1] else [label]
     for spelling in spellings:
@@ -156,7 +156,9 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         rule=cells.text(row["slice_selection_rule"]).strip(),
         image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
         volume_relpath=cells.text(row.get("volume_relpath")) or None,
-        view_spec=ViewSpec.from_cell(row[columns.FRAMING]) if row.get(columns.FRAMING) else None,
+        view_spec=ViewSpec.from_cell(row[columns.VIEW_SPEC])
+        if row.get(columns.VIEW_SPEC)
+        else None,
     )
 
 
@@ -198,7 +200,7 @@ def _closed(row: Row, question: Question) -> tuple[Question, Row]:
 
 
 def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]:
-    """Raises ValueError, KeyError, TypeError or AttributeError for a row that cannot be scored."""
+    """A row's instances. A bad row raises ValueError, KeyError, TypeError or AttributeError."""
     config = config_of(row)
     if config is None:
         raise ValueError(f"unknown track {row['track']!r}")

@@ -1,7 +1,7 @@
 """Seeded draws. They order by hash, so no library's random stream can change them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from braintrace_eval.files import sha256
@@ -12,6 +12,12 @@ def shuffled(names: Iterable[str], seed: object) -> list[str]:
     return sorted(names, key=lambda name: sha256(f"{seed}:{name}"))
 
 
+def taken_in_turn(groups: Mapping[str, Iterable[str]], size: int, seed: int) -> list[str]:
+    """Up to `size` names, one from each shuffled group in turn."""
+    queues = [shuffled(groups[group], seed) for group in shuffled(groups, seed)]
+    return [name for name in chain(*zip_longest(*queues)) if name][:size]
+
+
 def draw_sample(instances: Sequence[Instance], size: int, seed: int) -> list[Instance]:
     """`size` items of each config, taken from its templates in turn. A case is one item."""
     items: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -19,6 +25,5 @@ def draw_sample(instances: Sequence[Instance], size: int, seed: int) -> list[Ins
         items[reference.config][reference.template].add(reference.item_id)
     chosen: set[str] = set()
     for templates in items.values():
-        queues = [shuffled(templates[template], seed) for template in shuffled(templates, seed)]
-        chosen.update([item for item in chain(*zip_longest(*queues)) if item][:size])
+        chosen.update(taken_in_turn(templates, size, seed))
     return [instance for instance in instances if instance.reference.item_id in chosen]

@@ -134,7 +134,7 @@ _CITED_BY_CODE = ("template", "level", "sub_category", "bucket")
 
 
 def plain_name(dimension: str, group: str) -> str:
-    """With the paper's code after it, where there is one. An unknown group keeps its own name."""
+    """A group's name for readers, with the paper's code if any. An unknown group keeps its own."""
     name = GROUP_NAMES.get(dimension, {}).get(group, group)
     return f"{name} ({group})" if dimension in _CITED_BY_CODE and name != group else name
 
@@ -153,7 +153,7 @@ PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of
 def evidence_demands(
     config: Config, template: str, rule: str, studies: int, sequences: int, planes: int
 ) -> tuple[str, ...]:
-    """The paper's second axis. The release has no column for it, so it is derived."""
+    """An item's demands, the paper's second axis. The release has no column for them."""
     several_planes = rule in PER_PLANE_RULES and planes > 1
     demanded = {
         "longitudinal": studies > 1,

@@ -23,7 +23,7 @@ class PlannedSlice:
 
 @dataclass(frozen=True, slots=True)
 class ViewSpec:
-    """It holds under both protocols. With no slices, `corrected` applies the row's slice rule."""
+    """What an item shows under either protocol. With no slices, `corrected` uses the row's rule."""
 
     slices: tuple[PlannedSlice, ...] = ()
     ruler: bool = False

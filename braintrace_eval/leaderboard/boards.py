@@ -25,7 +25,7 @@ _DEFAULT_SETTING = ("corrected", 16, OUR_PROMPT_SHA256, ())
 
 
 class RankedScore(Score):
-    """While it is pending it has no rank. With no rival, its rank of 1 says nothing."""
+    """A score with its rank, unless it is pending. With no rival, a rank of 1 says nothing."""
 
     rank: int | None = None
     rivals: int = 0
@@ -77,7 +77,7 @@ def _judge_group(entry: Entry) -> str | None:
 
 
 def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
-    """Judged figures are ranked only among those of one judge and judge prompt."""
+    """Each member's standing by figure. Judged ones are ranked within one judge and prompt."""
     found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in AXES.items():
         pools: dict[str | None, dict[int, list[int]]] = defaultdict(dict)
@@ -93,7 +93,7 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
 
 
 def _caveats(entry: Entry, rivals: Sequence[Entry]) -> list[str]:
-    """In a few words each, to stand beside the model's name. Its page has them in full."""
+    """Short caveats to stand beside the model's name. Its page has them in full."""
     own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
         *who_answered(entry.info),

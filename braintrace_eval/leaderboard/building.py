@@ -85,7 +85,7 @@ class _Builder:
 
 
 def _for_the_public(rejected: dict[Path, str], root: Path) -> list[Rejected]:
-    """Without the path to the board's own folder."""
+    """The rejections as the site lists them, without the path to the board's own folder."""
     return [
         Rejected(
             submission=folder.name if folder == root else folder.relative_to(root).as_posix(),
@@ -105,7 +105,7 @@ def build_board(
     skip_rejected: bool = False,
     repository: str | None = None,
 ) -> BuiltSite:
-    """Unless `skip_rejected`, one rejected submission leaves the site as it was."""
+    """Builds the site. Unless `skip_rejected`, one rejected submission leaves it as it was."""
     if repository and not repository.startswith(("https://", "http://")):
         raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
     folders, built = list(find_submissions(root)), BuiltSite()

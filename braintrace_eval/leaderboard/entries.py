@@ -75,7 +75,7 @@ def _score(run: Run, name: str) -> Score:
 
 
 def entry_of(verified: Verified, of_record: Run | None, failed_probes: Sequence[str]) -> Entry:
-    """`of_record` is the same run under the judge of record, if the board has one."""
+    """A submission's entry. `of_record` is its run under the board's judge, if there is one."""
     run = of_record or verified.run
     observed = outcomes(run.records, run.info.judge)
     scores = {name: _score(run, name) for name in AXES if name in observed}

@@ -11,13 +11,13 @@ from braintrace_eval.leaderboard.entries import Entry
 
 @cache
 def _package_checksum() -> str:
-    """Of the code and templates themselves: a board that follows main keeps one version number."""
+    """A hash of the code and templates, which can change while the version number stays."""
     files = sorted(Path(braintrace_eval.__file__).parent.rglob("*.*"))
     return digest([sha256(file.read_bytes()) for file in files if "__pycache__" not in file.parts])
 
 
 class EntryCache:
-    """A key holds all that an entry depends on, so nothing here can go stale."""
+    """Entries and pages on disk. A key holds all that an entry depends on, so none goes stale."""
 
     def __init__(self, cache: Path, submissions: Path) -> None:
         self.folder = cache / "boards" / sha256(str(submissions.resolve()))[:16]

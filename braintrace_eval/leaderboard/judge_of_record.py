@@ -33,7 +33,7 @@ from braintrace_eval.settings import Settings
 
 
 class JudgeOfRecord:
-    """It never reads the shared cache: the store alone shows what the board's judge has said."""
+    """The board's judge. It skips the shared cache, so that the store shows all it has said."""
 
     def __init__(self, settings: Settings, store: Path, budget: Budget) -> None:
         if settings.judge == KEYWORDS:
@@ -56,7 +56,7 @@ class JudgeOfRecord:
         return audits
 
     def _records(self, file: str, answers: Sequence[OpenAnswer], origin: Origin) -> list[Record]:
-        """From the store's `file`, else from the judge. What neither gives is pending."""
+        """The answers judged from the store's `file`, else by the judge. The rest are pending."""
 
         def save(audit: Audit) -> None:
             if not is_public(origin):  # the store is published with the board
@@ -94,7 +94,7 @@ class JudgeOfRecord:
         return f"{count(self._new_verdicts, 'new verdict')}, {spent}"
 
     def probe(self, items: ItemList) -> ProbedJudge:
-        """Its trial, which is as `braintrace agreement probe` does by default."""
+        """The judge's trial on this list, as `braintrace agreement probe` runs it by default."""
         if items.sha256 not in self.probes:
             records, file = {}, f"_probes-{items.sha256[:12]}"
             for name in PROBES:

@@ -22,7 +22,7 @@ _DEEPEST = 3
 
 @dataclass(frozen=True)
 class Submission:
-    """Its files, within their limits. Only the manifest is parsed so far."""
+    """A submission's files, within their limits. Only the manifest is parsed so far."""
 
     path: Path
     manifest: SubmissionManifest
@@ -45,7 +45,7 @@ class Submission:
 
 
 def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
-    """`root` itself, or what lies below it. A broken folder or a stray file counts too."""
+    """The submissions at or below `root`. A broken folder or a stray file counts as one too."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
     if depth and root.is_symlink():
@@ -92,7 +92,7 @@ def _inflate(packed: bytes) -> bytes:
 
 
 def read_submission(folder: Path, root: Path) -> Submission:
-    """Only `root`, which the user named, may be a link."""
+    """Reads a submission's files. Only `root`, which the user named, may be a link."""
     if folder != root and folder.is_symlink():
         raise InputError("it is a link; a submission holds plain files only")
     if not folder.is_dir():

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError, explain, so_many_are
+from braintrace_eval.errors import InputError, explain, so_many_are, that_apply
 from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
 from braintrace_eval.items.item_list import is_public
 from braintrace_eval.leaderboard import format as layout
@@ -33,7 +33,7 @@ from braintrace_eval.scoring.scorer import open_answer, pending, to_records
 
 
 def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
-    """By today's scorer. A saved verdict that no longer holds leaves its answer pending."""
+    """The records under today's scorer. An answer whose verdict no longer holds is pending."""
     answers = {record.id: without_servers_faults(record.answer) for record in records}
     audits: dict[str, Audit | str] = {}
     for record in records:
@@ -78,8 +78,8 @@ def _submittable(run: Run) -> list[Record]:
         waiting and f"{so_many_are(len(waiting), 'instance')} pending; run it again",
         info.scorer_version > SCORER_VERSION and "a later scorer version scored it; upgrade",
     ]
-    if reasons := [reason for reason in refusals if reason]:
-        raise InputError(f"Cannot submit {run.path}: {'. Also, '.join(map(str, reasons))}.")
+    if reasons := that_apply(refusals):
+        raise InputError(f"Cannot submit {run.path}: {'. Also, '.join(reasons)}.")
     return records
 
 
@@ -107,7 +107,7 @@ def _without_judges_words(record: Record) -> Record:
 
 
 def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
-    """The same submission may be written again, as when opening its pull request failed."""
+    """Whether the folder has this very submission, as after a pull request that failed."""
     path = folder / layout.MANIFEST
     try:
         return SubmissionManifest.model_validate_json(path.read_bytes()) == manifest

@@ -28,13 +28,13 @@ class BoardTable:
         return None if self.has_other_judge(entry, name) else entry.figures.get(name)
 
     def exact_match_apart(self, entry: BoardEntry, name: str) -> RankedScore | None:
-        """It is shown where it differs, and always beside the paper's rows."""
+        """The exact-match score, if it differs or the board has the paper's setting."""
         exact = entry.figures.get(EXACT_MATCH.get(name, ""))
         differs = exact and exact.value != entry.figures[name].value
         return exact if differs or self.board.has_papers_setting else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """Only those that have the figure, and are not pending."""
+        """The entries with a finished score on this figure, the best first."""
         scored = [(entry, self.score(entry, name)) for entry in self.entries]
         finished = [(e, score) for e, score in scored if score and score.value is not None]
         return sorted(finished, key=lambda pair: -(pair[1].value or 0))
@@ -89,7 +89,7 @@ def _heading(board: Board, main: Board) -> str:
 
 
 def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
-    """The commonest judge's figures stand in the board's table, and each other's in its own."""
+    """A board's tables: the main one under its commonest judge, and one for each other judge."""
     by_judge = defaultdict(list)
     for entry in board.entries:
         if entry.judge_group:

@@ -62,7 +62,7 @@ class VerdictStore:
         self._log(name).append(*verdicts)
 
     def _from_others(self, subjects: set[str]) -> list[StoredVerdict]:
-        """Equal answers get equal verdicts, whoever submits them, and are paid for once."""
+        """Verdicts on these subjects from any file, so that equal answers are judged only once."""
         wanted, found = {subject.encode() for subject in subjects}, []
         for path in sorted(self.folder.glob("*.jsonl")) if wanted else ():
             lines = []
@@ -74,7 +74,7 @@ class VerdictStore:
         return found
 
     def audits(self, name: str, rubrics: Mapping[str, Rubric]) -> list[Audit]:
-        """Those on the subjects of `rubrics`. Any that another file held is copied to this one."""
+        """The stored audits of the subjects in `rubrics`. Any from another file is copied here."""
         own = self._log(name).read()
         copied = self._from_others(rubrics.keys() - {verdict.subject for verdict in own})
         if copied:

@@ -50,7 +50,7 @@ class Verified:
 
 
 def _first_scorers_subject(reference: Reference, reply: str) -> str:
-    """It showed the judge no slot's `criterion`, and removed only reasoning marked `<think>`."""
+    """The subject hash under scorer 1, which hid `criterion` and removed only `<think>` text."""
     assert reference.rubric
     graded = material(reference, reply)
     graded["answer"] = without_reasoning(reply)[:LONGEST_ANSWER]
@@ -265,7 +265,7 @@ def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Veri
 
 
 def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agreement:
-    """The submitted verdicts against fresh ones. The shared cache would only repeat them."""
+    """How far submitted verdicts agree with fresh ones, made without the shared cache."""
     judged: dict[str, Record] = {
         record.id: record for record in verified.run.records if record.audit
     }

@@ -29,7 +29,7 @@ ORIGIN_CAVEATS = {
 
 
 def who_answered(info: RunInfo) -> list[str]:
-    """In a few words each, where a server's model was not the one asked for."""
+    """Short labels for each model that answered or judged in place of the one asked for."""
     others = {"answered by": info.substitutes, "judged by": info.judge_substitutes}
     return [
         f"{did} {' and '.join(map(public_name, names))}" for did, names in others.items() if names
@@ -39,7 +39,7 @@ def who_answered(info: RunInfo) -> list[str]:
 def decoding_labels(
     own: Decoding | None, others: Iterable[Decoding | None], *, with_defaults: bool = True
 ) -> list[str]:
-    """Of a model's decoding, whatever the others that stand beside it do not all share."""
+    """Labels for the decoding settings of `own` that the others do not all share."""
     known = [each for each in others if each]
     return [
         f"{name.replace('_', ' ')} {_setting_in_words(value)}"

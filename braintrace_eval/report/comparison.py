@@ -63,7 +63,7 @@ class PairTest(NamedTuple):
 
 
 def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
-    """A run whose name does not tell it apart goes by its folder, and failing that by a number."""
+    """The runs by unique names: their own, else their folders', else numbered."""
     names = [run_name(run, shareable=shareable) for run in runs]
     uses = Counter(names)
     for position, run in enumerate(runs):
@@ -75,7 +75,7 @@ def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
 
 
 class Comparison:
-    """Every pair is tested, or with a `baseline`, one of `runs`, each other run against it."""
+    """Runs and their paired tests: every pair, or each against `baseline`, one of `runs`."""
 
     def __init__(
         self, runs: Sequence[Run], baseline: Run | None = None, *, shareable: bool = False
@@ -116,7 +116,7 @@ class Comparison:
         return [test.seen_from(name) for test in self.tests if name in (test.first, test.second)]
 
     def shown(self, info: RunInfo) -> RunInfo:
-        """The tables are for sharing even where the page is not, so they name no path."""
+        """A run's settings with no path, since the tables are shared even where the page is not."""
         if self.shareable:
             return shareable_info(info)
         public = {"judge": short_name(info.judge), "decoding": shareable_decoding(info.decoding)}
@@ -138,7 +138,7 @@ class Comparison:
 
     @cached_property
     def ranks(self) -> dict[str, dict[str, int]]:
-        """By figure, then by run: the order by score alone."""
+        """The ranks by score alone, by figure and then by run."""
         return {
             figure: ranked
             for figure, observed in self._observed.items()
@@ -148,7 +148,7 @@ class Comparison:
         }
 
     def remarks(self, name: str) -> list[str]:
-        """In a few words each, what must stand beside the run's name."""
+        """The short remarks that must stand beside the run's name."""
         return self._remarks[name]
 
     @cached_property
@@ -177,7 +177,7 @@ class Comparison:
         return that_apply(found)
 
     def remarks_on(self, *names: str) -> str:
-        """In one cell of a table, for a row that is about several runs."""
+        """Several runs' remarks as one cell, for a row that is about them all."""
         own = {name: [r for r in self.remarks(name) if r != "baseline"] for name in names}
         return "; ".join(
             f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
@@ -212,7 +212,7 @@ class Comparison:
 
     @cached_property
     def caveats(self) -> list[str]:
-        """Each run's own. One that does not hold for all names those for which it does."""
+        """The runs' caveats. One that does not hold for all names those for which it does."""
         holders = defaultdict(list)
         for name, run in self.runs.items():
             for caveat in caveats(run.info, run.summary):
@@ -247,7 +247,7 @@ class Comparison:
         return [*notes, *self._board_notes()]
 
     def _board_notes(self) -> list[str]:
-        """A board corrects over fewer tests, so it can count a lead that a comparison does not."""
+        """A note on leads that a board would count, since it corrects over fewer tests."""
         leads = []
         for figure, axis in HEADLINE.items():
             tests = [test for test in self.tests if test.figure == figure]

@@ -14,7 +14,7 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.pages import fill_template
-from braintrace_eval.report.publication.grids import Publication
+from braintrace_eval.report.publication.tables import Publication
 from braintrace_eval.report.sharing import LEFT_OUT, may_share_replies
 from braintrace_eval.report.verdicts import outcome_of
 from braintrace_eval.runs.folder import REPORT
@@ -24,7 +24,7 @@ DIFFERING = "differing.csv"
 
 
 def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
-    """Those of any run, and the ids that one run has right and another wrong."""
+    """The references of all runs, and the ids that one run has right and another wrong."""
     references, verdicts = {}, defaultdict(set)
     for run in comparison.runs.values():
         for record in run.records:

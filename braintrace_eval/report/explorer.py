@@ -18,7 +18,7 @@ Part = dict[str, Any]
 
 @dataclass
 class Explorer:
-    """With no gallery it has no pixel or report quote. If `shareable`, nothing from a report."""
+    """A page's items. No gallery means no pixel or quote; `shareable`, nothing from a report."""
 
     shareable: bool
     inputs: Inputs = field(default_factory=Inputs)
@@ -38,7 +38,7 @@ class Explorer:
         self._tags: dict[Tag, str] = {}
 
     def _verdicts(self, instance_id: str) -> list[Part | None]:
-        """One for each run. Where they all agree, the outcome is enough."""
+        """Each run's verdict on an instance. Where they all agree, the outcome is enough."""
         found = [(judge, records.get(instance_id)) for judge, records in self._judged]
         differ = len({record.correct for _, record in found if record}) > 1
         verdicts: list[Part | None] = []

@@ -22,7 +22,7 @@ Tag = tuple[str, str]
 
 
 def in_address(figure: str) -> str:
-    """The parsed choice and exact match are two figures of one set of instances."""
+    """A figure's name in a page's address. Parsed choice and exact match share one."""
     return EXACT_MATCH.get(figure, figure)
 
 
@@ -81,7 +81,7 @@ def _tags_of_case(steps: Case) -> Iterator[Tag]:
 
 
 def tags_of_run(run: Run, *, shareable: bool) -> dict[str, list[Tag]]:
-    """By instance id: those that depend on how the run went."""
+    """The tags that depend on how the run went, by instance id."""
     tags: dict[str, list[Tag]] = defaultdict(list)
     for record in run.records:
         tags[record.id] += [("problem", r.kind) for r in reasons(record, run.info.judge) if r.kind]

@@ -26,7 +26,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
-    """With the characters that would drive a terminal, or reorder a line, made visible."""
+    """The text with characters that would drive a terminal, or reorder a line, made visible."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -35,19 +35,19 @@ def _one_line(text: str) -> str:
 
 
 def without_path(name: str) -> str:
-    """A model served from a folder is named by that folder's path."""
+    """A model's name without its folders, if it is a path, as for one served from a folder."""
     path = PureWindowsPath(name)
     return path.name if path.anchor or name.startswith(("~", ".")) else name
 
 
 def short_name(name: str) -> str:
-    """For a reader: also without a relative path. OWNER/MODEL, as on the Hub, stays whole."""
+    """A model's name without any path, even a relative one. The Hub's OWNER/MODEL stays whole."""
     path = PureWindowsPath(without_path(name))
     return path.name if len(path.parts) > 2 or os.path.exists(name) else without_path(name)
 
 
 def public_name(name: str) -> str:
-    """For strangers: OWNER/MODEL cannot be told from a folder on another machine, so it is cut."""
+    """The last part of a name, for sharing: OWNER/MODEL cannot be told from a private folder."""
     return PureWindowsPath(name).name or name
 
 
@@ -66,7 +66,7 @@ def points(difference: float) -> str:
 
 
 def p_value(p: float) -> str:
-    """Never rounded up to 0.05 from below it."""
+    """A p-value as text, never rounded up to 0.05 from below it."""
     if p < 0.001:
         return "<0.001"
     return f"{min(p, 0.049) if p < 0.05 else p:.3f}"
@@ -86,7 +86,7 @@ def with_interval(figure: MetricValue | None, scale: float = 100, digits: int = 
 
 
 class Table(NamedTuple):
-    """A float is a percentage, or points of it, unless its column is in `plain`."""
+    """A plain table. A float is shown as a percentage, unless its column is in `plain`."""
 
     name: str
     title: str

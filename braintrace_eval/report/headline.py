@@ -2,6 +2,7 @@
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
+from braintrace_eval.errors import that_apply
 from braintrace_eval.report.caveats import who_answered
 from braintrace_eval.report.formats import Cell, Table, run_name, span
 from braintrace_eval.runs import Run
@@ -42,7 +43,7 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
         track.chance if track else None,
         track.majority if track else None,
         figure.n,
-        ", ".join(remark for remark in remarks if remark),
+        ", ".join(that_apply(remarks)),
     ]
 
 

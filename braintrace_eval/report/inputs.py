@@ -138,7 +138,7 @@ class Inputs:
         return found
 
     def _image(self, view: View, path: str, gallery: Gallery | None) -> list[object]:
-        """As a list, since a page can have 60,000: study, its label, caption, faults, address."""
+        """An image's study, label, caption, faults and address, in a list to save space."""
         marks = [IMAGE_FAULTS[name][0].lower() for name in self._orientation_faults([view])]
         address = gallery and gallery.add(path)
         return [
@@ -150,7 +150,7 @@ class Inputs:
         ]
 
     def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
-        """The images are in the order sent. Without a gallery they have no address."""
+        """An instance's prompt and images, in the order sent. Only a gallery gives addresses."""
         if instance_id not in self.shown:
             return {}
         shown = self.shown[instance_id]

@@ -54,12 +54,12 @@ def _script(main: str) -> Markup:
 
 
 def _policy_hash(script: str) -> str:
-    """By which the page's policy lets that script run, and no other."""
+    """The hash by which the page's security policy lets that script run, and no other."""
     return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
 def _scale_top(figures: Iterable[Any]) -> float:
-    """Where a chart of these ends: at a multiple of 20%, so that its quarters are round."""
+    """The top of these figures' chart: a multiple of 20%, so that its quarters are round."""
     marks = [0.2]
     for figure in figures:
         marks += figure.ci95 or figure.bounds

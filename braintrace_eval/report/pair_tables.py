@@ -68,7 +68,7 @@ def pair_tables(comparison: Comparison) -> list[Table]:
 
 
 def with_remarks(table: Table, comparison: Comparison) -> Table:
-    """For a CSV file, which has no notes beneath it: each row has those on its runs."""
+    """The table with a column of remarks on each row's runs, since a CSV file has no notes."""
     columns = [at for at, heading in enumerate(table.header) if heading in ("A", "B", "run")]
     remarks = [
         comparison.remarks_on(*([str(row[at]) for at in columns] or comparison.runs))
@@ -86,7 +86,7 @@ def notes_on(table: Table, comparison: Comparison) -> list[str]:
 
 
 def for_terminal(comparison: Comparison) -> list[Table]:
-    """Under the figures' plain names."""
+    """The tables of differences and ranks for the terminal, with the figures' plain names."""
     differences = Table(
         "differences",
         "Paired differences on shared instances, A less B, in points",

@@ -20,7 +20,7 @@ class PaperRow(NamedTuple):
 
     @property
     def access(self) -> str:
-        """As far as the paper's group says."""
+        """Whether the model is open or behind an API, as far as the paper's group says."""
         return {"open": "open", "API": "api"}.get(self.group.split()[0], "undisclosed")
 
     @property

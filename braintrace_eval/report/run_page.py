@@ -20,13 +20,12 @@ from braintrace_eval.report.sharing import shareable_info, shareable_summary
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runs import Run
 
-_TEMPLATE = "report.html"
 _WEAKEST_SHOWN = 3
 _FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak
 
 
 def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
-    """By figure. Closed types have different numbers of options, so they are set against chance."""
+    """Each figure's weakest question types. Closed ones are set against chance, which varies."""
 
     def strength(named: tuple[str, GroupValue]) -> float:
         figure = named[1]
@@ -42,7 +41,7 @@ def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
 
 
 def breakdown_tabs(summary: Summary) -> dict[str, str]:
-    """By figure, its tab's name in an address. Exact match has one only where it differs."""
+    """Each figure's tab, as an address names it. Exact match has one only where it differs."""
     tables = summary.breakdowns
     tabs = {name: in_address(name) for name in HEADLINE if name in tables}
     for parsed, exact in EXACT_MATCH.items():
@@ -94,4 +93,4 @@ def run_page_values(
 
 
 def write_run_page(page: Path, values: Mapping[str, Any]) -> None:
-    write_atomically(page, fill_template(_TEMPLATE, **values))
+    write_atomically(page, fill_template("report.html", **values))

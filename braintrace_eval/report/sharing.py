@@ -43,7 +43,7 @@ def _is_a_plain_setting(name: str, value: object) -> bool:
 
 
 def _request(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The others leave only a hash, which still tells two runs apart."""
+    """A request's known settings. The others leave only a hash, which still tells runs apart."""
     shown, others = dict[str, Any](), {}
     for name, value in fields.items():
         if name in _REQUEST_FIELDS and isinstance(value, dict):
@@ -71,7 +71,7 @@ def shareable_info(info: RunInfo) -> RunInfo:
 
 
 def shareable_summary(summary: Summary) -> Summary:
-    """A vendor's name is free text in the user's metadata."""
+    """The summary with unknown vendors' names hashed, as they are the user's free text."""
     breakdowns = {name: dict(tables) for name, tables in summary.breakdowns.items()}
     for tables in (tables for tables in breakdowns.values() if "vendor" in tables):
         tables["vendor"] = {
@@ -87,7 +87,7 @@ def shareable_question(question: Question) -> Question:
 
 
 def may_share_replies(info: RunInfo) -> bool:
-    """A model can repeat a column that it was shown."""
+    """Whether the model saw only harmless columns, since a reply can repeat what was shown."""
     return not not_harmless(info.show_columns)
 
 
@@ -101,6 +101,6 @@ def _without_replies(value: Any) -> Any:
 
 
 def shareable_part(part: Mapping[str, Any], *, with_replies: bool) -> dict[str, Any]:
-    """Of an instance, as the explorer holds it."""
+    """The explorer's data on one instance, cut down to what may be shared."""
     kept = {key: value for key, value in part.items() if key in _PART_KEYS}
     return kept if with_replies else _without_replies(kept)

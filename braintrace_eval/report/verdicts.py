@@ -91,7 +91,7 @@ def _criteria_unmet(audit: Audit, rubric: Rubric) -> str:
 
 
 def _judged_reasons(audit: Audit, rubric: Rubric) -> Iterator[Reason]:
-    """Each condition that fails. Any one of them fails the answer."""
+    """Each condition of the audit that fails, or else that the answer passed."""
     findings, by_keywords = audit.findings, audit.judge == KEYWORDS
     if audit.passed:
         rule = "It has enough of the rubric's keywords." if by_keywords else None
@@ -179,7 +179,7 @@ def _checks(audit: Audit, rubric: Rubric) -> Iterator[_Check]:
 
 
 def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str, Any]:
-    """A rubric, and so all that a judge writes, can repeat a report. A note can name a host."""
+    """A verdict for the page. If `shareable`, without judge's words or notes, which can leak."""
     answer, audit, rubric = record.prediction, record.audit, record.reference.rubric
     if answer and len(answer) > _LONGEST_SHOWN:
         answer = f"[the start is left out here]\n{answer[-_LONGEST_SHOWN:]}"

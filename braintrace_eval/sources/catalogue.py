@@ -60,7 +60,7 @@ class Catalogue:
         return cls(source, listings, found)
 
     def _recall_absent(self, uid: str) -> Listing | None:
-        """Another copy of MR-RATE, with studies of its own, is never filled in from this one."""
+        """An absent study's cached listing, unless it came from another copy of MR-RATE."""
         listing = self.listings.recall(uid)
         if listing and self.source and self.found.holds_studies:
             within = f"{listing.root}{os.sep}".startswith(f"{self.source.root}{os.sep}")
@@ -108,7 +108,7 @@ class Catalogue:
     def of_cohort(
         cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
-        """For a cohort of which any part will do; raises if none of it is there."""
+        """The catalogue of a cohort of which any part will do. Raises if none of it is there."""
         catalogue = cls.open(scans, cache, patient_of)
         if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
             raise catalogue.absence(set(patient_of), "every study of the cohort")

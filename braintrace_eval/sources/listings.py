@@ -18,7 +18,7 @@ class Listing(NamedTuple):
 
 
 def told_apart(found: Sequence[Series]) -> tuple[Series, ...]:
-    """No two files of a study may share a fingerprint, or one would get the other's picture."""
+    """The series with unique fingerprints, so that none gets another's picture from the cache."""
     uses = Counter(series.fingerprint for series in found)
     return tuple(
         series._replace(fingerprint=sha256(series.fingerprint + series.path)[:24])

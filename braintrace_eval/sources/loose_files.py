@@ -41,7 +41,7 @@ def stamp_of(path: Path | str) -> str:
 
 
 def size_and_fingerprint(path: Path | str) -> tuple[int, str]:
-    """The fingerprint is of the content, whatever the name claims, and a copy keeps it."""
+    """A file's size, and a fingerprint of its content that a copy or a new name keeps."""
     with open(path, "rb") as file:
         head, size = file.read(HEADER_WITHIN), file.seek(0, os.SEEK_END)
         file.seek(max(0, size - _TAIL))

@@ -69,10 +69,10 @@ class Source(Protocol):
         """What `braintrace check` calls the way in which the study is stored."""
 
     def stamp(self, location: str) -> str:
-        """Changes when a file of the study does. Opens no volume."""
+        """A text that changes when a file of the study does. Opens no volume."""
 
     def series(self, location: str) -> Sequence[Series]:
-        """In order of preference."""
+        """The study's series, in order of preference."""
 
     def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
         """The NIfTI file, gzipped or not; with a `limit`, at least that many of its first bytes."""

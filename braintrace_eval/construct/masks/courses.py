@@ -30,7 +30,7 @@ def _numbered_voxels(masked: MaskedStudy) -> tuple[NDArray[np.intp], NDArray[np.
 
 
 def tracks_in(studies: Sequence[MaskedStudy]) -> list[Track]:
-    """Lesions that share a voxel, at any two studies, are one lesion. The largest first."""
+    """Each lesion's track, the largest first. Lesions that ever share a voxel are one lesion."""
     joined = DisjointSet((at, n) for at, s in enumerate(studies) for n in range(len(s.lesions)))
     numbered = list(map(_numbered_voxels, studies))
     for a, b in combinations(range(len(studies)), 2):

@@ -97,7 +97,7 @@ def _likely_place(masked: MaskedStudy, tracks: Sequence[Track]) -> Point:
 def _table_rows(
     group: Sequence[MaskedStudy], tracks: Sequence[Track], first_number: int
 ) -> Iterator[tuple[object, ...]]:
-    """A lesion keeps its number wherever it is followed."""
+    """The rows of lesions.csv. A lesion keeps its number wherever it is followed."""
     for at, masked in enumerate(group):
         ids = masked.study.patient_uid, masked.study.study_uid
         for number, track in enumerate(tracks, first_number):

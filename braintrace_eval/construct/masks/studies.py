@@ -50,7 +50,7 @@ class MaskedStudy:
         return find_midline(self.head)
 
     def covers(self, region: Lesion) -> bool:
-        """Not where the scan is padding, as when a short slab was resampled to a taller grid."""
+        """Whether the scan has data over most of the region, and not padding from resampling."""
         stored = Grid.of(self.scan.header).in_ras(self.scan.stored)[tuple(region.voxels.T)]
         return bool(np.mean(np.nan_to_num(self.scan.scaled(stored)) != 0) > 0.5)
 
@@ -61,7 +61,7 @@ class MaskedStudy:
 
 
 def side_of(lesion: Lesion, midline: Midline) -> Side | None:
-    """None where it is too near the midline to call."""
+    """The side of the patient that a lesion is on. None if it is too near the midline to call."""
     distances = midline.distances(lesion.positions)
     centre = float(distances.mean())
     if abs(centre) <= _ON_THE_MIDLINE_MM:
@@ -135,7 +135,7 @@ def _summed_up(masked: MaskedStudy) -> tuple[Side | None, Observation]:
 
 
 def study_finding(masked: MaskedStudy, elsewhere: Point) -> Finding | None:
-    """A study with no lesion is looked at `elsewhere`. One with only specks gives nothing."""
+    """The finding that sums up a study, placed `elsewhere` if it has no lesion. None for specks."""
     side = None
     if not masked.lesions:
         uid, place = masked.study.study_uid, masked.place(elsewhere)

@@ -66,14 +66,14 @@ _PUSH = {"none": 0, "mild": 3, "marked": 7}
 def _radius(
     centre: tuple[float, float, float], axes: tuple[float, float, float], x: Field = _X
 ) -> Field:
-    """1 on the ellipsoid's surface."""
+    """Each voxel's distance from an ellipsoid's centre, scaled to be 1 on its surface."""
     squares = [((at - c) / a) ** 2 for at, c, a in zip((x, _Y, _Z), centre, axes, strict=True)]
     radius: Field = np.sqrt(squares[0] + squares[1] + squares[2])
     return radius
 
 
 def head(history: History, rng: np.random.Generator) -> Labels:
-    """What stays the same between a patient's studies."""
+    """The tissue labels that stay the same between a patient's studies."""
     width, length, height = (axis * history.head_scale for axis in (68, 85, 62))
     egg = _X * (1 + _Y / 900)  # narrower at the front
     radius = _radius((0, 0, 4), (width, length, height), egg)
@@ -109,7 +109,7 @@ def lesion_point(history: History) -> tuple[float, float, float]:
 
 
 def lesion_centres(history: History, visit: PhantomStudy) -> list[tuple[float, float]]:
-    """The main focus, then small ones on the same side and apart from it."""
+    """The centre of the main focus, then of small ones on the same side and apart from it."""
     sign = -1 if history.side == "left" else 1
     x, y = SITES[history.region]
     around = (np.arctan2(-y, -x) + turn for turn in (1.15, -1.15, 0))
@@ -145,7 +145,7 @@ def tissues(base: Labels, history: History, visit: PhantomStudy) -> Labels:
 
 
 def _lesion_radius(history: History, visit: PhantomStudy) -> Field:
-    """Below 1 inside a focus. The main one's largest diameter is `size_mm`."""
+    """A field that is below 1 inside a focus. The main focus's largest diameter is `size_mm`."""
     radius = np.full(SHAPE, np.inf, np.float32)
     for number, (x, y) in enumerate(lesion_centres(history, visit)):
         half = visit.size_mm / 2 if number == 0 else 2.6
@@ -164,7 +164,7 @@ def lesion_mask(labels: Labels, history: History, visit: PhantomStudy) -> Labels
 def contrasts(
     labels: Labels, history: History, visit: PhantomStudy, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:
-    """T1 is after contrast. Every lesion is bright on FLAIR."""
+    """One study's image in each sequence. T1 is after contrast; every lesion is bright on FLAIR."""
     radius, disease = _lesion_radius(history, visit), history.disease
     edge = 0.06 if disease.margin == "well-defined" else 0.4
     share = np.clip((1 - radius) / edge + 0.5, 0, 1) * (labels >= Tissue.FLUID)

@@ -82,7 +82,7 @@ class History:
 
 
 def history(number: int, seed: int) -> History:
-    """Courses, diseases and sites cycle with different periods, so that few patients cover them."""
+    """One patient's history. Courses, diseases and sites cycle, so that few patients cover them."""
     rng = random.Random(f"{seed}:{number}")
     disease, day, visits = DISEASES[number % len(DISEASES)], 0, []
     for at, size in enumerate(COURSES[number % len(COURSES)]):

@@ -33,7 +33,7 @@ class PhantomFiles(NamedTuple):
 
 
 def _series(history: History) -> list[str]:
-    """The first is the centre. The extra T1 is resampled to its grid, as in MR-RATE-coreg."""
+    """A patient's series, the centre first. The extra T1 is on its grid, as in MR-RATE-coreg."""
     return [
         "t1w-raw-axi",
         "t2w-raw-axi",
@@ -79,7 +79,7 @@ def _write_scans(files: PhantomFiles, history: History, seed: int) -> None:
 
 
 def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None:
-    """As a user's own cohort would be."""
+    """Writes the phantom as a user's own cohort: FLAIR scans, lesion masks and scans.csv."""
     rows = []
     for patient in (history(number, seed) for number in range(patients)):
         rng, name = (

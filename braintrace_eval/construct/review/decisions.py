@@ -46,7 +46,7 @@ class _Said(NamedTuple):
     is_remembered: bool
 
     def replaces(self, other: "_Said") -> bool:
-        """A reviewer's later decision replaces their own earlier one, and nobody else's."""
+        """Whether this is the same reviewer's later decision, which alone replaces the other."""
         if self.opinion.reviewer != other.opinion.reviewer or not self.opinion.decision:
             return False
         if self.saved and other.saved and self.saved != other.saved:
@@ -121,7 +121,7 @@ class Decisions:
                 (items[id_][0].patient_id, int(rejects[first][id_]), int(rejects[second][id_]))
                 for id_ in sorted(rejects[first].keys() & rejects[second].keys())
             ]
-            figure = kappa(ratings, levels=2) if ratings else None
+            figure = kappa(ratings, levels=2)
             alike = sum(a == b for _, a, b in ratings)
             pairs.append(
                 ReviewerPair(first, second, len(ratings), alike, figure.value if figure else None)
@@ -133,7 +133,7 @@ def check_against_items(sheets: Sequence[Sheet], items: Mapping[str, Sequence[Re
     for sheet in sheets:
         for vote in (vote for vote in sheet.votes if vote.item_id in items):
             refuse_corrections(vote, items[vote.item_id])
-        if strays := {vote.item_id for vote in sheet.votes if vote.decision} - items.keys():
+        if strays := sheet.decided_ids - items.keys():
             log.warning(
                 "%s decides on %d items that are not in this build: %s. One whose finding "
                 "changed is back under a new id, undecided even if it was rejected: review the "

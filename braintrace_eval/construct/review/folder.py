@@ -26,12 +26,8 @@ def _tables(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in found if path.suffix.lower() in TABLES and path.is_file())
 
 
-def _decided(sheet: Sheet) -> set[str]:
-    return {vote.item_id for vote in sheet.votes if vote.decision}
-
-
 class ReviewSheets:
-    """A sheet given with --review is copied, so that a later build without the flag honours it."""
+    """A build's review sheets. One given with --review is copied, for later builds to honour."""
 
     def __init__(self, folder: BuildFolder, given: Sequence[Path]) -> None:
         self._folder = folder
@@ -47,7 +43,7 @@ class ReviewSheets:
         self.current = self._own + self._given
 
     def _copy_of(self, sheet: Sheet) -> Path:
-        """Two reviewers' sheets may arrive under one file name."""
+        """Where a given sheet's copy is kept. Two reviewers' sheets may have one file name."""
         reviewers = sorted({vote.reviewer for vote in sheet.votes} - {""})
         place = os.path.relpath(sheet.path.resolve(), self._folder.path.resolve())
         return self._folder.path / _COPIES / digest(place, reviewers)[:8] / sheet.path.name
@@ -55,7 +51,7 @@ class ReviewSheets:
     def remember(self) -> None:
         for sheet in self._given:
             copy = self._copy_of(sheet)
-            if copy.exists() and (gone := _decided(read_sheet(copy)) - _decided(sheet)):
+            if copy.exists() and (gone := read_sheet(copy).decided_ids - sheet.decided_ids):
                 log.warning("%s no longer decides on %s.", sheet.path, some(sorted(gone)))
             write_atomically(copy, read_bytes(sheet.path, SHEET_LIMIT))
         for sheet in self.remembered:
@@ -65,7 +61,7 @@ class ReviewSheets:
             )
 
     def write_blank(self, items: Mapping[str, Sequence[Reference]]) -> None:
-        """In review.csv. Once a person has saved that, further items go in review-2.csv."""
+        """Writes the blank review.csv. Once that is edited, further items go in review-2.csv."""
         folder, listed = self._folder, set[str]()
         edited = {sheet.path.name: sheet for sheet in self._own}
         for number in count(1):

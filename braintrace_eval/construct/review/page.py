@@ -21,7 +21,7 @@ PAGE = "review.html"
 
 def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
     question, reference, _ = instance
-    answer = reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
+    answer = reference.answer_text
     studies = [timepoint.position for timepoint in question.timepoints]
     own = [q for q in quotes if (q.names in answer if q.names else q.study in studies)]
     return {
@@ -35,7 +35,7 @@ def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
 
 
 def card(row: Row, instances: Sequence[Instance], stacks: Sequence[Mapping[str, Any]]) -> str:
-    """As JSON, which takes far less memory until the page is written."""
+    """An item's card as JSON text, which takes far less memory until the page is written."""
     days = row[BUILT_DAYS] if len(row["study_uids"]) > 1 else []
     made = {
         "id": row["item_id"],
@@ -55,8 +55,8 @@ def card(row: Row, instances: Sequence[Instance], stacks: Sequence[Mapping[str, 
     return json.dumps(made, separators=(",", ":"))
 
 
-def _in_reading_order(rows: Sequence[Row]) -> list[Row]:
-    """A patient at a time, so that the reader learns each brain once."""
+def _in_review_order(rows: Sequence[Row]) -> list[Row]:
+    """The rows a patient at a time, so that the reviewer learns each brain once."""
     return sorted(
         rows,
         key=lambda r: (r["patient_id_anon"], r["template"], r["study_uids"], r["track"] == "3D"),
@@ -67,7 +67,7 @@ def write_page(
     page: Path, rows: Sequence[Row], cards: Mapping[str, str], decisions: Decisions, key: str
 ) -> None:
     def items() -> Iterator[dict[str, Any]]:
-        for item_id in (row["item_id"] for row in _in_reading_order(rows)):
+        for item_id in (row["item_id"] for row in _in_review_order(rows)):
             yield json.loads(cards[item_id]) | {"inSheets": decisions.opinions.get(item_id, [])}
 
     counts = Counter(row["template"] for row in rows)

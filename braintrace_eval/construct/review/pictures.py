@@ -36,7 +36,7 @@ class Stack(NamedTuple):
 
 
 def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
-    """Neighbours where the place is known, and else slices spread over the volume."""
+    """More slices to show: neighbours if the place is known, else ones spread over the volume."""
     first, axis = sent[0].cut, RAS_AXIS[sent[0].cut.plane]
     if not first.through:
         spread = Cut(first.plane, steps=_FEWEST_SLICES + 1, upright=True)
@@ -66,7 +66,7 @@ def _stack(sent: list[View], grid: Grid | None, *, with_context: bool) -> Stack:
 
 
 class Pictures:
-    """`evidence` is in protocol `corrected`: no side can be checked on a mirrored image."""
+    """Draws a review's images. `evidence` is in protocol `corrected`, so sides can be checked."""
 
     def __init__(self, evidence: Evidence, masks: Path) -> None:
         """Measured masks wait in `masks` until the items are chosen, and are not read twice."""
@@ -81,7 +81,7 @@ class Pictures:
             np.save(self._mask_file(masked.study.study_uid, masked.series), voxels.astype(np.int16))
 
     def stacks(self, steps: Sequence[Question], scans: PatientScans) -> list[Stack]:
-        """Of one item."""
+        """The stacks that show one item, given its question or its case's steps."""
         sent: dict[tuple[int, Series, str], dict[Cut, View]] = defaultdict(dict)
         for plan in self._evidence.plan_available(steps).values():
             for view in plan.views:
@@ -96,7 +96,7 @@ class Pictures:
         return stacks
 
     def draw(self, stacks: Iterable[Stack], scans: PatientScans, *, only_loaded: bool) -> None:
-        """A damaged file shows later, as images that are not there."""
+        """Renders the stacks into the cache. A damaged file shows later, as missing images."""
         plans = (Plan(stack.views, (), [], no_evidence=False) for stack in stacks)
         for job in self._evidence.jobs(plans)[0]:
             for series in list(job.files):

@@ -1,7 +1,7 @@
 """One sheet of decisions, as the page or a person's spreadsheet program saved it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -44,9 +44,13 @@ class Sheet:
     def item_ids(self) -> set[str]:
         return {vote.item_id for vote in self.votes}
 
+    @property
+    def decided_ids(self) -> set[str]:
+        return {vote.item_id for vote in self.votes if vote.decision}
+
 
 def _in_our_spelling(cell: str) -> str:
-    """Autocorrect and hands change letter case."""
+    """The item id in a cell, with the letter case restored that autocorrect or typing changed."""
     item_id = cell.strip().partition("/")[0].lower()
     return item_id.replace("_3d_", "_3D_").replace("_l", "_L", 1)
 
@@ -76,20 +80,18 @@ def read_sheet(path: Path) -> Sheet:
             raise InputError(f"{place}: this decision has no item_id.")
         if decision and decided.setdefault((written_id, reviewer), decision) != decision:
             raise InputError(f"{place}: {written_id} already has another decision.")
-        comment = (
-            row.get("comment", "").strip().removeprefix("'")
-        )  # which kept it from being a formula
+        # A leading apostrophe only kept the comment from being a formula.
+        comment = row.get("comment", "").strip().removeprefix("'")
         votes.append(Vote(_in_our_spelling(written_id), decision, comment, reviewer, place, row))
     return Sheet(path, votes)
 
 
 def _as_written(steps: Sequence[Reference]) -> TableRow:
-    answers = (r.rubric.reference_answer if r.rubric else str(r.gt_value) for r in steps)
     return {
         "item_id": steps[0].item_id,
         "template": plain_name("template", steps[0].template),
         "question": "\n".join(reference.question for reference in steps),
-        "answer": "\n".join(answers),
+        "answer": "\n".join(reference.answer_text for reference in steps),
     }
 
 
@@ -99,7 +101,7 @@ def _gist(text: str) -> str:
 
 
 def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
-    """A build takes its answers from the findings, so one that was typed over would be lost."""
+    """Raises if the item's text was typed over. A build would lose that: it uses the findings."""
     versions = [_as_written(steps), *(_as_written([step]) for step in steps)]
     versions.append({"template": steps[0].template})
     for column in ("template", "question", "answer"):
@@ -114,5 +116,5 @@ def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
 
 
 def write_blank_sheet(path: Path, items: Iterable[Sequence[Reference]]) -> None:
-    rows: Iterable[Mapping[str, str]] = map(_as_written, items)
+    rows = map(_as_written, items)
     write_table(path, COLUMNS, ([row.get(name, "") for name in COLUMNS] for row in rows))

@@ -34,7 +34,7 @@ def _direction(before: float, after: float, margins: tuple[float, float]) -> str
 
 
 def _masks_agree(before: Observation, after: Observation) -> bool:
-    """A diameter's change must be more than a voxel, and the volume must not belie it."""
+    """Whether masks bear out the diameters: a change exceeds a voxel, and the volume agrees."""
     voxel_mm = after.place and after.place.voxel_mm
     if not (voxel_mm and before.size_mm and after.size_mm and before.volume_ml and after.volume_ml):
         return True
@@ -49,7 +49,7 @@ def _masks_agree(before: Observation, after: Observation) -> bool:
 
 
 def size_change(before: Observation, after: Observation) -> str | None:
-    """From the two sizes, else the report's own word; nothing if they disagree."""
+    """The direction of change, by the two sizes or else the report's word. None if they differ."""
     if not (before.present and after.present):
         return None
     stated = after.change if after.change in DIRECTIONS else None
@@ -78,7 +78,7 @@ def _course(directions: Sequence[str | None]) -> str | None:
 
 
 def _without_drift(course: str | None, overall: str | None) -> str | None:
-    """Steps that are each too small to count can add up, and undo the others."""
+    """The course, or None if steps too small to count add up to another overall change."""
     expected = {UNCHANGED: STABLE, GROWING: INCREASED, SHRINKING: DECREASED}
     return course if course is None or expected.get(course, overall) == overall else None
 
@@ -114,7 +114,7 @@ def quartile(s: Subject) -> str | None:
 
 
 def size_bucket(s: Subject) -> str | None:
-    """A mask's true edge lies up to a voxel beyond what is measured."""
+    """The lesion's size range. None if a voxel more, as a mask's edge may be, would change it."""
     if not (size := s.now.size_mm):
         return None
     at_most = size + ((s.now.place and s.now.place.voxel_mm) or 0) * 0.99
@@ -163,7 +163,7 @@ def peak(s: Subject) -> str | None:
 
 
 def response(s: Subject) -> str | None:
-    """RANO's thresholds on the squared diameter, for a lesion that enhanced at baseline."""
+    """The RANO category by squared diameter, for a lesion that enhanced at baseline."""
     sizes = _sizes(s)
     if sizes is None or not s.seen[0].present or s.seen[0].enhancement in (None, "none"):
         return None

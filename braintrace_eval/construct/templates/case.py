@@ -1,5 +1,7 @@
 """The six-step case."""
 
+from dataclasses import replace
+
 from braintrace_eval.construct.templates import rubrics, subjects
 from braintrace_eval.construct.templates.definition import Step, Template
 from braintrace_eval.construct.templates.subjects import Subject
@@ -29,7 +31,7 @@ def _steps(s: Subject) -> list[Step] | None:
     steps = [
         Step(question, used, written)
         for question, used, write in script
-        if (written := write(s.during([s.studies[at] for at in used])))
+        if (written := write(replace(s, studies=tuple(s.studies[at] for at in used))))
     ]
     return steps if len(steps) == len(script) else None
 

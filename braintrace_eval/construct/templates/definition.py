@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Template:
-    """`question` is formatted with the subject as `s`. An `answer` of None makes no item."""
+    """A kind of question. `question` is formatted with the subject as `s`; no answer, no item."""
 
     id: str
     sub_category: str | None

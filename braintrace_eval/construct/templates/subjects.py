@@ -78,7 +78,7 @@ class Subject:
 
     @property
     def structures(self) -> list[str]:
-        """The one that is asked about, or the two of a pair."""
+        """The names of the structure that is asked about, or of the two in a pair."""
         names = self.patient.volumes
         if self.structure in names:
             return [self.structure]
@@ -87,9 +87,6 @@ class Subject:
     @property
     def cut_points(self) -> str:
         return ", ".join(f"{cut:.2f}" for cut in self.patient.quartiles.get(self.structure, ()))
-
-    def during(self, studies: Sequence[CohortStudy]) -> "Subject":
-        return replace(self, studies=tuple(studies))
 
 
 Subjects = Iterator[Subject]
@@ -114,7 +111,7 @@ def _whole(patient: Patient) -> Span:
 
 
 def _findings(patient: Patient, spans: Span) -> Subjects:
-    """Silence in a report is not absence: a span needs an observation at each of its studies."""
+    """Each finding over each span with an observation at every study: silence is not absence."""
     for finding in patient.findings:
         for studies in spans:
             if all(finding.at(study) for study in studies):

@@ -10,7 +10,7 @@ Item = Sequence[Question]  # one question, or a case's steps
 
 
 def _shape(item: Item) -> Hashable:
-    """All that decides which images there are, but for whose they are."""
+    """All that decides which images an item shows, except whose they are."""
     first, view_spec = item[0], item[0].view_spec
     planned = view_spec and (
         tuple((each.study, each.sequence, each.plane) for each in view_spec.slices),
@@ -22,7 +22,7 @@ def _shape(item: Item) -> Hashable:
 
 
 def donors_for(questions: Sequence[Question], seed: int) -> dict[str, Item]:
-    """By item. The same template is preferred, since it shows the same kind of thing."""
+    """Each item's donor, by item id. One of the same template is preferred, as more alike."""
     items: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
         items[question.item_id].append(question)

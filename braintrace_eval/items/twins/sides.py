@@ -27,7 +27,7 @@ def _meaning(option: str) -> tuple[str, ...]:
 
 
 def _as_which_is_larger(words: tuple[str, ...]) -> tuple[str, ...]:
-    """So that "left < right" is the same as "right > left"."""
+    """A comparison reworded to name the larger side first: "left < right" as "right > left"."""
     if {"<", "smaller"} & {*words} and len(words) <= 4 and not any(map(str.isdigit, words)):
         words = _swapped(words)
     elif {"<", "smaller"} & {*words}:

@@ -63,7 +63,7 @@ _OF_AN_EVENT = re.compile(r"\b(first|earliest|last|change|rate|interval|between)
 
 
 def _concepts(phrase: str) -> Iterator[str]:
-    """With any word that is neither a concept nor a filler, after a question mark."""
+    """The concepts in a phrase. A word that is no concept or filler comes with a leading "?"."""
     names = list(_CONCEPTS)
     for word in _WORD.finditer(phrase):
         if word.lastgroup:
@@ -86,7 +86,7 @@ def _has_threshold(text: str) -> bool:
 
 
 def _spans_all_studies(question: Question) -> bool:
-    """Reversing three studies puts others under TP0 and TP1."""
+    """Whether the question covers the first study to the last, and so survives their reversal."""
     labels = [_LABEL.search(each.label) for each in question.timepoints]
     numbers = [int(label[1]) if label else at for at, label in enumerate(labels)]
     named = {int(number) for number in _LABEL.findall(question.text)}
@@ -99,7 +99,7 @@ def _spans_all_studies(question: Question) -> bool:
 
 
 def _opposite_study(question: Question, answer: str) -> str:
-    """For "at which study is it largest?". A first appearance has no known opposite."""
+    """The reversed answer to "at which study is it largest?". A first appearance has none."""
     text = question.text
     if not _EXTREME.search(text) or _OF_AN_EVENT.search(text) or _directions(text):
         raise NoTwinError("the reverse of its answer is not known")

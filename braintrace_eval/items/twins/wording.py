@@ -6,7 +6,7 @@ SAME_ANSWER = "its answer would not change"
 
 
 class NoTwinError(Exception):
-    """The message is the reason, which is counted."""
+    """The item has no twin of this kind. The message is the reason, which is counted."""
 
 
 def option_meaning(

@@ -11,7 +11,7 @@ from braintrace_eval.evidence.ablations import WITHHOLDING
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
-from braintrace_eval.report.publication.grids import (
+from braintrace_eval.report.publication.tables import (
     Publication,
     ResultsCell,
     ResultsRow,
@@ -40,7 +40,7 @@ class _Drop(NamedTuple):
 
 
 class _Sample(BaseModel):
-    """Of ablations.json. Version 1 has no ids: its folders held the sample and no more."""
+    """The sample in ablations.json. Version 1 has no ids: its folders held only the sample."""
 
     ids: set[str] | None = None
 
@@ -78,7 +78,7 @@ def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], 
 
 
 def _drops(comparison: Comparison) -> Iterator[_Drop]:
-    """Worked out from the records, so an older release's ablations get today's interval."""
+    """Each ablation's drop, from the records, so that an older release's gets today's interval."""
     for name, run in comparison.runs.items():
         for sample, ablated, ids in _samples(run, list(comparison.runs.values())):
             tried = [
@@ -141,7 +141,7 @@ def ablation_results(comparison: Comparison) -> Publication:
             reported.append(ResultsRow(row.name, list(cells), ["matched"]))
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
     columns = ["Ablation", "Items", "Full evidence", "Ablated", "Drop", "p (Holm)"]
-    grid = ResultsTable(
+    table = ResultsTable(
         "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
     )
-    return Publication("ablations", [grid], records)
+    return Publication("ablations", [table], records)

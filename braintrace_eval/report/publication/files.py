@@ -7,14 +7,14 @@ from tabulate import tabulate
 
 from braintrace_eval.files import write_atomically
 from braintrace_eval.report.formats import Table, markdown_text
-from braintrace_eval.report.publication.grids import (
+from braintrace_eval.report.publication.latex import as_latex, pair_table_as_latex
+from braintrace_eval.report.publication.tables import (
     PAPERS_ROWS,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
 )
-from braintrace_eval.report.publication.latex import as_latex, pair_table_as_latex
 from braintrace_eval.tables import write_table
 
 
@@ -29,30 +29,30 @@ def _markdown_row(row: ResultsRow) -> list[str]:
     return [markdown_text(name), *map(_markdown_cell, row.cells)]
 
 
-def _as_markdown(grid: ResultsTable) -> str:
-    def table(*rows: ResultsRow) -> str:
-        header = ["Model", *map(markdown_text, grid.columns)]
+def _as_markdown(table: ResultsTable) -> str:
+    def laid_out(*rows: ResultsRow) -> str:
+        header = ["Model", *map(markdown_text, table.columns)]
         return tabulate(map(_markdown_row, rows), header, "github", disable_numparse=True)
 
-    parts = [f"## {markdown_text(grid.title)}", table(*grid.runs, *grid.baselines)]
-    if grid.reported:
-        parts += [f"### {PAPERS_ROWS}", table(*grid.reported)]
-    return "\n\n".join([*parts, markdown_text(" ".join(grid.notes))]) + "\n"
+    parts = [f"## {markdown_text(table.title)}", laid_out(*table.runs, *table.baselines)]
+    if table.reported:
+        parts += [f"### {PAPERS_ROWS}", laid_out(*table.reported)]
+    return "\n\n".join([*parts, markdown_text(" ".join(table.notes))]) + "\n"
 
 
 def write_publication(folder: Path, publication: Publication) -> None:
-    name, grids, records = publication
-    write_atomically(folder / f"{name}.tex", as_latex(grids))
-    write_atomically(folder / f"{name}.md", "\n".join(map(_as_markdown, grids)))
+    name, tables, records = publication
+    write_atomically(folder / f"{name}.tex", as_latex(tables))
+    write_atomically(folder / f"{name}.md", "\n".join(map(_as_markdown, tables)))
     columns = list(records[0])
     write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))
 
 
 def write_pair_table(folder: Path, table: Table, notes: Sequence[str], in_full: Table) -> None:
-    """Markdown and LaTeX show percentages and the notes. CSV has `in_full`, in fractions."""
+    """Writes Markdown and LaTeX in percent with the notes, and `in_full` as CSV in fractions."""
     rows = [map(markdown_text, row) for row in table.text_rows()]
-    grid = tabulate(rows, [*map(markdown_text, table.header)], "github", disable_numparse=True)
-    parts = [f"## {markdown_text(table.title)}", grid, *map(markdown_text, notes)]
+    body = tabulate(rows, [*map(markdown_text, table.header)], "github", disable_numparse=True)
+    parts = [f"## {markdown_text(table.title)}", body, *map(markdown_text, notes)]
     write_atomically(folder / f"{table.name}.md", "\n\n".join(parts) + "\n")
     write_atomically(folder / f"{table.name}.tex", pair_table_as_latex(table, notes))
     header = [name.removesuffix(" (%)") for name in in_full.header]

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from braintrace_eval.report.formats import Table, latex_text
-from braintrace_eval.report.publication.grids import (
+from braintrace_eval.report.publication.tables import (
     HIGHER,
     LOWER,
     PAPERS_ROWS,
@@ -54,7 +54,7 @@ def _breakable(word: str) -> str:
 
 
 def _name(text: str) -> str:
-    """A checkpoint's name can be one word that is wider than its column."""
+    """A name as LaTeX that can break within a word, since a checkpoint's can be very long."""
     return " ".join(map(_breakable, text.split()))
 
 
@@ -88,20 +88,20 @@ def _row(row: ResultsRow) -> str:
     return " & ".join([name, *map(_cell, row.cells)]) + r" \\"
 
 
-def _table(grid: ResultsTable) -> str:
-    width = len(grid.columns)
+def _table(table: ResultsTable) -> str:
+    width = len(table.columns)
     name_share = min(0.3, max(0.17, 0.98 - _COLUMN_SHARE * width))
     size = r"\scriptsize" if width <= _MOST_ROOMY_COLUMNS else r"\tiny"
-    headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in grid.columns]
-    body = [" & ".join(["Model", *headings]) + r" \\", r"\midrule", *map(_row, grid.runs)]
-    if grid.baselines:
-        body += [r"\midrule", *map(_row, grid.baselines)]
-    if grid.reported:
+    headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in table.columns]
+    body = [" & ".join(["Model", *headings]) + r" \\", r"\midrule", *map(_row, table.runs)]
+    if table.baselines:
+        body += [r"\midrule", *map(_row, table.baselines)]
+    if table.reported:
         heading = rf"\multicolumn{{{width + 1}}}{{@{{}}l}}{{\textit{{{PAPERS_ROWS}}}}} \\"
-        body += [r"\midrule", heading, *map(_row, grid.reported)]
+        body += [r"\midrule", heading, *map(_row, table.reported)]
     columns = rf"p{{{name_share:.2f}\linewidth}}{'c' * width}"
     rules = [r"\toprule", *body, r"\bottomrule"]
-    return _float(grid.key, grid.title, r"\footnotesize", columns, rules, grid.notes)
+    return _float(table.key, table.title, r"\footnotesize", columns, rules, table.notes)
 
 
 def _float(
@@ -125,7 +125,7 @@ def _float(
 
 
 def pair_table_as_latex(table: Table, notes: Sequence[str]) -> str:
-    """Without booktabs, which the documents that already include these may not load."""
+    """A pair table as LaTeX without booktabs, which documents that include it may not load."""
 
     def cell(column: str, text: str) -> str:
         if column in _NAME_COLUMNS:
@@ -143,5 +143,5 @@ def pair_table_as_latex(table: Table, notes: Sequence[str]) -> str:
     return "\n".join([_START, laid_out, _END])
 
 
-def as_latex(grids: Sequence[ResultsTable]) -> str:
-    return "\n".join([_START, *map(_table, grids), _END])
+def as_latex(tables: Sequence[ResultsTable]) -> str:
+    return "\n".join([_START, *map(_table, tables), _END])

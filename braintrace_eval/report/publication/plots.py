@@ -58,7 +58,7 @@ def _look(comparison: Comparison, name: str) -> dict[str, Any]:
 
 
 def _offsets(count: int, spread: float) -> list[float]:
-    """Side by side, so that equal values do not hide each other."""
+    """Offsets that set the runs side by side, so that equal values do not hide each other."""
     step = spread / max(count, 4)
     return [step * (position - (count - 1) / 2) for position in range(count)]
 
@@ -70,7 +70,7 @@ def _draw_runs(
     *,
     joined: bool,
 ) -> None:
-    """A pending figure has no point, only a pale bar over its bounds."""
+    """Draws each run's points and intervals. A pending figure is a pale bar over its bounds."""
     offsets = _offsets(len(of_run), 0.5 if joined else 0.75)
     for offset, (name, figures) in zip(offsets, of_run.items(), strict=True):
         look, places = _look(comparison, name), np.arange(len(figures)) + offset
@@ -94,7 +94,7 @@ def _what_lines_mean(*drawn: Mapping[str, Sequence[MetricValue | None]]) -> str:
 def _finished(
     plot: Plot, comparison: Comparison, names: Sequence[str], note: str, *keys: Artist
 ) -> Plot:
-    """With its legend and caveats beneath, for which the plot grows."""
+    """The plot with its legend and caveats beneath, made taller to hold them."""
     labels = []
     for name in names:
         remarks = ", ".join(comparison.remarks(name))
@@ -192,7 +192,7 @@ PLOTS = {"levels": _levels, "attrition": _attrition, "ranks-across-axes": _ranks
 
 
 def write_plots(folder: Path, comparison: Comparison) -> list[str]:
-    """The names of those for which the runs have data."""
+    """Writes each plot for which the runs have data, and returns their names."""
     written = []
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -16,7 +16,7 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import UNIT, percent
 from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
-from braintrace_eval.report.publication.grids import (
+from braintrace_eval.report.publication.tables import (
     HIGHER,
     LOWER,
     Publication,
@@ -36,7 +36,7 @@ _BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
 
 
 def _baseline_rows(of_run: Mapping[str, Sequence[GroupValue | None]]) -> list[ResultsRow]:
-    """They depend on the instances, so runs of different scope have rows of their own."""
+    """The rows of chance and majority. Runs on different instances get rows of their own."""
     rows = []
     for field, title in _BASELINES.items():
         holders = defaultdict(list)
@@ -80,7 +80,7 @@ def _has_exact_match_apart(comparison: Comparison) -> bool:
     return any(exact_match_apart(run.summary, name) for run in runs for name in EXACT_MATCH)
 
 
-def _untested_grid(
+def _untested_table(
     comparison: Comparison, names: Iterable[str], figures: Sequence[str], key: str, title: str
 ) -> ResultsTable:
     rows = [
@@ -96,12 +96,12 @@ def _untested_grid(
 
 
 def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> ResultsTable:
-    grid = _untested_grid(comparison, names, PAPERS_FIGURES, "paper", "Beside the paper's models")
+    table = _untested_table(comparison, names, PAPERS_FIGURES, "paper", "Beside the paper's models")
     reported = [
         ResultsRow(row.model, [ResultsCell(percent(value)) for value in row.figures.values()])
         for row in paper_results()
     ]
-    return grid._replace(notes=[*grid.notes, PAPER_CAVEAT], reported=reported)
+    return table._replace(notes=[*table.notes, PAPER_CAVEAT], reported=reported)
 
 
 def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
@@ -137,7 +137,7 @@ def headline_results(comparison: Comparison) -> Publication:
         name: [baselines(run.summary, figure) for figure in HEADLINE]
         for name, run in comparison.runs.items()
     }
-    grid = ResultsTable(
+    table = ResultsTable(
         "results",
         "Results",
         notes,
@@ -152,15 +152,15 @@ def headline_results(comparison: Comparison) -> Publication:
         ],
         _baseline_rows(tracks),
     )
-    grids = [grid]
+    tables = [table]
     if _has_exact_match_apart(comparison):
         exact = list(EXACT_MATCH.values())
-        grids.append(
-            _untested_grid(comparison, comparison.runs, exact, "exact-match", "Exact match")
+        tables.append(
+            _untested_table(comparison, comparison.runs, exact, "exact-match", "Exact match")
         )
     as_the_papers = [name for name, run in comparison.runs.items() if run.info.has_papers_setting]
     if as_the_papers:
-        grids.append(_beside_the_paper(comparison, as_the_papers))
+        tables.append(_beside_the_paper(comparison, as_the_papers))
     paper = paper_results() if as_the_papers else []
     reported = {
         "source": "reported by the paper",
@@ -170,7 +170,7 @@ def headline_results(comparison: Comparison) -> Publication:
     }
     records = [_headline_record(comparison, name) for name in comparison.runs]
     records += [{"name": r.model, "remarks": r.group, **reported, **r.figures} for r in paper]
-    return Publication("results", grids, records)
+    return Publication("results", tables, records)
 
 
 def groups_by_run(
@@ -188,7 +188,7 @@ def groups_by_run(
 
 def breakdown(comparison: Comparison, file: str) -> Publication:
     """A table for each figure, since the tracks are never merged."""
-    dimension, grids, records = BREAKDOWNS[file], [], []
+    dimension, tables, records = BREAKDOWNS[file], [], []
     notes = [_IN_PERCENT, "No difference here is tested.", comparison.setting, *comparison.caveats]
     if dimension == "demand":
         notes.insert(0, DEMAND_MEANINGS)
@@ -204,7 +204,7 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
         ]
         if figure in HEADLINE or _has_exact_match_apart(comparison):
             key = f"{file}-{in_address(figure)}{'' if figure in HEADLINE else '-exact-match'}"
-            grids.append(ResultsTable(key, title, notes, columns, rows, _baseline_rows(of_run)))
+            tables.append(ResultsTable(key, title, notes, columns, rows, _baseline_rows(of_run)))
         records += [
             {"figure": figure, "name": name, dimension: group, "title": column}
             | _fields("", each)
@@ -214,4 +214,4 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
             for group, column, each in zip(groups, columns, own, strict=True)
             if each
         ]
-    return Publication(file, grids, records)
+    return Publication(file, tables, records)

@@ -38,7 +38,7 @@ def _volumes(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> str:
-    """From the member's end, without reading the rest."""
+    """A member's gzip checksum, taken from its end without reading the rest."""
     try:
         with archive.open(member):  # which leaves `file` at the member's first byte
             file.seek(file.tell() + member.compress_size - 8)
@@ -48,7 +48,7 @@ def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.Zi
 
 
 def list_series(file: IO[bytes], *, seeking_is_cheap: bool) -> list[Series]:
-    """Where gzip only stores, the zip's checksum misses changes, so gzip's is added if cheap."""
+    """A zip's series. Its checksums can miss changes, so gzip's are added where that is cheap."""
     found = []
     with _opened(file) as archive:
         for path, member in _volumes(archive).items():

@@ -26,10 +26,6 @@ _DIRECTORY_WITHIN = 4096  # bytes from the end of a study's zip
 _MEMBER_HEADER_WITHIN = 1024
 
 
-class HubUnreachableError(IncompleteError):
-    pass
-
-
 class _RemoteFile(io.RawIOBase):
     """Serves `zipfile`'s many small reads from two requests: the Hub limits their number."""
 
@@ -56,7 +52,7 @@ class _RemoteFile(io.RawIOBase):
 
 
 class HubSource:
-    """A location is a zip's path in the repository, at the commit that `find` saw."""
+    """MR-RATE on the Hub. A location is a zip's path there, at the commit that `find` saw."""
 
     listing_threads = 8
 
@@ -88,7 +84,7 @@ class HubSource:
                 ) from None
             if status == 404:
                 raise InputError(f"The Hub has no {self.root}. Check the address.") from None
-            raise HubUnreachableError(
+            raise IncompleteError(
                 f"The Hub did not answer for {self.repository} ({explain(error)[:160]}). "
                 "What is rendered is kept: run this again."
             ) from None

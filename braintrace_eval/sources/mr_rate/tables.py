@@ -11,7 +11,7 @@ _FILE_LIMIT = 1024 * MIB
 
 
 def table_files(path: Path, kind: str) -> list[Path]:
-    """`path` is one file, the folder of the batches' files, or the repository above that."""
+    """The CSV files of a kind, where `path` is one file, their folder or the repository."""
     if path.is_file():
         return [path]
     for folder in (path / kind, path, path / "MR-RATE" / kind):

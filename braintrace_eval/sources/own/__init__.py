@@ -12,7 +12,7 @@ __all__ = ["OwnScans", "open_cohort", "open_own_scans"]
 
 
 def open_own_scans(path: Path) -> OwnScans | None:
-    """None for anything else, which may be MR-RATE."""
+    """The BIDS folder or table of scans at `path`. None for anything else, such as MR-RATE."""
     if path.is_file():
         return read_scan_table(path)
     if is_bids(path):
@@ -21,7 +21,7 @@ def open_own_scans(path: Path) -> OwnScans | None:
 
 
 def open_cohort(address: str | None, masks: Path | None) -> OwnScans | None:
-    """As `--scans` and `--masks` name it."""
+    """The user's own cohort that `--scans` and `--masks` name, if they name one."""
     is_local = address and "://" not in address
     cohort = open_own_scans(Path(os.path.abspath(str(address)))) if is_local else None
     if masks is None:

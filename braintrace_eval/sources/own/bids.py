@@ -7,7 +7,7 @@ see docs/measurements.md.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def _stem(path: Path) -> str:
 
 
 def _entities(path: Path) -> dict[str, str]:
-    """Of a name such as sub-01_ce-gad_T1w.nii.gz, whose last part is under "suffix"."""
+    """The parts of a name such as sub-01_ce-gad_T1w.nii.gz, with the last under "suffix"."""
     *pairs, suffix = _stem(path).split("_")
     named = (pair.partition("-") for pair in pairs)
     return {key: value for key, _, value in named} | {"suffix": suffix.lower()}
@@ -62,7 +62,7 @@ class _BidsReader:
         self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
 
     def _sidecar(self, scan: Path) -> dict[str, Any]:
-        """By BIDS's rule of inheritance: from the root down, each file whose name fits."""
+        """A scan's metadata, inherited from each file whose name fits, from the root down."""
         entities, fields = _entities(scan).items(), dict[str, Any]()
         for folder in reversed(scan.relative_to(self._root).parents):
             for path in self._sidecars_in(self._root / folder):
@@ -113,7 +113,7 @@ def read_bids(root: Path) -> OwnScans:
 
 
 def _lesion_masks(files: Sequence[Path]) -> list[Path]:
-    """Those named for a lesion; else masks whose name does not say that they are of something."""
+    """The files named for a lesion; else the masks whose names do not say what they mark."""
     named = [path for path in files if _OF_A_LESION.search(path.name)]
     if named := [path for path in named if _entities(path)["suffix"] != "probseg"]:
         return named
@@ -127,7 +127,7 @@ def _lesion_masks(files: Sequence[Path]) -> list[Path]:
 
 
 def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
-    """Those that its sidecar or its name points to; else any."""
+    """The scans that a mask's sidecar or name points to, else all; the likeliest first."""
     sidecar = mask.with_name(f"{_stem(mask)}.json")
     fields = _read_sidecar(sidecar) if sidecar.is_file() else {}
     sources = str([fields.get(name) for name in ("Sources", "RawSources", "SpatialReference")])
@@ -143,13 +143,9 @@ def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
     return tuple(sorted(found, key=likeliest_for_lesions))
 
 
-def _volumes_under(folder: Path) -> Iterator[Path]:
-    return (path for path in sorted(folder.rglob("sub-*")) if is_volume(path.name))
-
-
 def with_masks(cohort: OwnScans, folder: Path) -> OwnScans:
     of_study = defaultdict(list)
-    for path in _volumes_under(folder):
+    for path in (path for path in sorted(folder.rglob("sub-*")) if is_volume(path.name)):
         entities = _entities(path)
         names = (f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities)
         of_study["_".join(names)].append(path)

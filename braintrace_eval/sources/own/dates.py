@@ -25,7 +25,7 @@ def _parsed(text: str, forms: tuple[str, ...]) -> date | None:
 
 
 def _plain(text: str) -> date | None:
-    """For a spelling that has only one reading."""
+    """The date in a text that can mean only one, else None."""
     if packed := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(\.0)?", text):
         text = " ".join(packed.groups()[:3])
     elif serial := re.fullmatch(r"([2-6]\d{4})(\.\d+)?", text):
@@ -34,7 +34,7 @@ def _plain(text: str) -> date | None:
 
 
 def _in_one_order(texts: Mapping[str, str]) -> dict[str, date]:
-    """The order of day, month and year is the one under which every cell is a date."""
+    """The dates under the one order of day, month and year that fits every cell."""
     readings = [{place: _parsed(t, forms) for place, t in texts.items()} for forms in _ORDERS]
     for place, text in texts.items():
         if not any(reading[place] for reading in readings):
@@ -56,7 +56,7 @@ def _in_one_order(texts: Mapping[str, str]) -> dict[str, date]:
 
 
 def read_dates(cells: Mapping[str, str]) -> dict[str, date]:
-    """Cells and dates are keyed by their place in the file, which an error names."""
+    """Each cell's date. Both are keyed by their place in the file, which an error names."""
     dates, unsettled = {}, {}
     for place, cell in cells.items():
         text = _TIME.sub("", cell.strip())

@@ -45,7 +45,7 @@ def sequence_called(text: str) -> tuple[str, bool | None]:
 
 
 def contrast_stated(text: str) -> bool | None:
-    """From a cell that says yes or no, or names the agent."""
+    """Whether contrast was given, from a cell that says yes or no, or names the agent."""
     answer = _letters(text)
     if answer in _UNKNOWN:
         return None
@@ -56,7 +56,7 @@ def contrast_stated(text: str) -> bool | None:
 
 
 def contrast_of_agent(text: str) -> bool | None:
-    """From a field that exists to name the agent, so that any name means yes."""
+    """Whether contrast was given, from a field for the agent, where any name means yes."""
     try:
         return contrast_stated(text)
     except ValueError:
@@ -64,6 +64,6 @@ def contrast_of_agent(text: str) -> bool | None:
 
 
 def contrast_in_label(label: str) -> bool | None:
-    """From a free label, such as BIDS's `acq-`. A bare "post" may mean after surgery."""
+    """Whether a label such as BIDS's `acq-` says contrast. A bare "post" may mean surgery."""
     found = re.search(r"(pre|non?|without|wo)?(contrast|gad)", label.lower())
     return not found[1] if found else None

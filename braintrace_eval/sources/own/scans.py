@@ -10,7 +10,7 @@ from typing import NamedTuple
 from braintrace_eval.errors import some
 from braintrace_eval.files import digest
 from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
+from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header
 from braintrace_eval.sources.loose_files import (
     as_damage,
     first_bytes,
@@ -50,12 +50,12 @@ class Visit(NamedTuple):
 
 
 def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
-    """A sort key. A plain T1 shows the least."""
+    """A sort key that puts first the scans that show lesions best. A plain T1 shows the least."""
     shows_lesions = scan.sequence in _FOR_LESIONS and (scan.sequence != "t1w" or scan.contrast)
     return _FOR_LESIONS.index(scan.sequence) if shows_lesions else len(_FOR_LESIONS), scan.path
 
 
-def _header(path: Path) -> Header:
+def _grid(path: Path) -> Grid:
     if path.is_dir():
         raise DamagedFileError(f"is a folder, perhaps of DICOM files. {_CONVERT}")
     if path.is_symlink() and not path.exists():
@@ -67,7 +67,7 @@ def _header(path: Path) -> Header:
         raise DamagedFileError(f"is DICOM. {_CONVERT}")
     try:
         header = read_header(head)
-        Grid.of(header)
+        grid = Grid.of(header)
     except DamagedFileError as error:
         raise DamagedFileError(f"cannot be read: {error}. Give a .nii or .nii.gz file") from None
     parsed = header.parsed
@@ -79,19 +79,19 @@ def _header(path: Path) -> Header:
         raise DamagedFileError("has no orientation, so left and right are unknown. Convert it anew")
     if int(parsed["xyzt_units"]) % 8 not in _MILLIMETRES:
         raise DamagedFileError("does not give its lengths in millimetres. Convert it anew")
-    return header
+    return grid
 
 
-def checked_header(file: Scan | Mask) -> Header:
-    """Its error names the row, the cause and the remedy."""
+def checked_grid(file: Scan | Mask) -> Grid:
+    """The grid in a file's header. An error names the row, the cause and the remedy."""
     try:
-        return _header(file.path)
+        return _grid(file.path)
     except DamagedFileError as error:
         raise DamagedFileError(f"{file.place}: {file.path} {error}".removeprefix(": ")) from None
 
 
 class OwnScans:
-    """A study's location is its id."""
+    """A user's scans as a `Source`, in which a study's location is its id."""
 
     listing_threads = 4
 
@@ -117,11 +117,11 @@ class OwnScans:
         return f"Sessions with no dates are taken in this order: {some(orders, 5, '; ')}."
 
     def uid_of(self, patient: str, study: str) -> str | None:
-        """From its id, or from the user's own name for it."""
+        """A study's id, given that id or the user's own name for the study."""
         return study if study in self.visits else self._by_label.get((patient, study))
 
     def path_of(self, scan: Scan) -> str:
-        """As in its `Series`."""
+        """A scan's path from the cohort's folder, as `Series.path` holds it."""
         return Path(os.path.relpath(scan.path, self._folder)).as_posix()
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
@@ -141,7 +141,7 @@ class OwnScans:
         )
 
     def _unnamed(self, scan: Scan) -> Series:
-        plane = Grid.of(checked_header(scan)).acquired_plane
+        plane = checked_grid(scan).acquired_plane
         with as_damage():
             size, fingerprint = size_and_fingerprint(scan.path)
         return Series(
@@ -149,7 +149,7 @@ class OwnScans:
         )
 
     def series(self, location: str) -> list[Series]:
-        """Those after contrast come first, since they answer more, and then the axial ones."""
+        """A study's series: first those after contrast, which answer more, then the axial ones."""
         found = map(self._unnamed, self.visits[location].scans)
         seen: Counter[str] = Counter()
         named = []

@@ -16,7 +16,7 @@ _YEAR_FIRST = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d\d*)?)?")
 
 
 class UnknownOrderError(Exception):
-    """The message gives the cause and the remedy."""
+    """A subject's sessions cannot be put in order. The message gives the cause and the remedy."""
 
 
 def _dated_rows(path: Path, key: str) -> Iterator[tuple[TableRow, date]]:
@@ -54,7 +54,7 @@ def _by_label(session: str) -> tuple[bool, list[int], str]:
 
 
 def _counts_upwards(label: str) -> bool:
-    """A long number is a date, which sorts only if it starts with its year."""
+    """Whether a label's number rises with time: a count, or a date that starts with its year."""
     numbers = re.findall(r"\d+", label)
     largest_count = 999 if label.isdecimal() else 9999  # as in d1450, for a day
     if numbers and _YEAR_FIRST.fullmatch(numbers[0]):
@@ -63,7 +63,7 @@ def _counts_upwards(label: str) -> bool:
 
 
 def _labels_have_an_order(sessions: Sequence[str]) -> bool:
-    """The alphabet would put "post" before "pre", and "month3" before "week2"."""
+    """Whether labels alone give the order. The alphabet would put "month3" before "week2"."""
     later = [label for label in map(_label, sessions) if not _COMES_FIRST.fullmatch(label)]
     are_letters = all(len(label) == 1 for label in later)
     stems = {re.sub(r"\d+", "", label) for label in later}

@@ -15,7 +15,7 @@ from braintrace_eval.sources.own.scans import (
     OwnScans,
     Scan,
     Visit,
-    checked_header,
+    checked_grid,
     likeliest_for_lesions,
 )
 
@@ -33,7 +33,7 @@ class Survey:
 
 
 def mask_to_use(masks: Sequence[Mask]) -> Mask:
-    """Of masks on different scans, the one on the scan that shows lesions best."""
+    """The mask on the scan that shows lesions best. Raises if that scan has several."""
     best, *others = sorted(masks, key=lambda mask: likeliest_for_lesions(mask.scans[0]))
     if rivals := [mask.path.name for mask in others if mask.scans[0].path == best.scans[0].path]:
         raise DamagedFileError(
@@ -44,9 +44,9 @@ def mask_to_use(masks: Sequence[Mask]) -> Mask:
 
 def scan_under(mask: Mask) -> tuple[Scan, Grid]:
     """The scan that a mask was drawn on, and that scan's grid."""
-    own = Grid.of(checked_header(mask))
+    own = checked_grid(mask)
     for scan in mask.scans:
-        if (grid := Grid.of(checked_header(scan))).holds(own):
+        if (grid := checked_grid(scan)).holds(own):
             return scan, grid
     raise DamagedFileError(
         f"{mask.place}: the mask {mask.path} does not lie on the grid of "
@@ -63,11 +63,11 @@ def _noted_in(faults: list[str]) -> Iterator[None]:
 
 
 def _main_grid(visit: Visit, faults: list[str]) -> Grid | None:
-    """That of the scan on which lesions are measured, or would be."""
+    """The grid of the scan on which lesions are measured, or would be."""
     of_masks, of_scans = [], []
     for scan in sorted(visit.scans, key=likeliest_for_lesions):
         with _noted_in(faults):
-            of_scans.append(Grid.of(checked_header(scan)))
+            of_scans.append(checked_grid(scan))
     for mask in visit.masks:
         with _noted_in(faults):
             of_masks.append(scan_under(mask)[1])
@@ -96,7 +96,7 @@ def _unusable_masks(cohort: OwnScans) -> dict[str, str]:
 
 
 def survey(cohort: OwnScans, *, deep: bool = False) -> Survey:
-    """With `deep`, the voxels are read too."""
+    """The faults and grids that a cohort's headers show. With `deep`, voxels are read too."""
     faults = list(cohort.time_faults)
     on_grids: dict[str, list[tuple[Grid, list[str]]]] = defaultdict(list)
     for visit in cohort.visits.values():

@@ -51,7 +51,7 @@ def _under_our_titles(row: TableRow, table: Path) -> TableRow:
 
 
 def _file(cell: str, folder: Path) -> Path:
-    """A table made on Windows has its slashes, and quotes around a copied path."""
+    """The path in a cell, which may have Windows' slashes, and quotes from being copied."""
     spelt = os.path.expanduser(cell.strip('"').replace("\\", "/"))
     return Path(os.path.normpath(folder / spelt))
 
@@ -76,7 +76,7 @@ def _listed(place: str, row: TableRow, folder: Path) -> _Listed:
 
 
 def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
-    """In days from any fixed start, by place."""
+    """Each row's time in days from any fixed start, by its place."""
     dates = {place: row["date"] for place, row in rows.items() if row.get("date")}
     days = {place: row["day"] for place, row in rows.items() if row.get("day")}
     if len(dates) >= len(days):
@@ -95,7 +95,7 @@ def _plain_name(name: str) -> str:
 
 
 def _refuse_mix_ups(rows: Sequence[_Listed]) -> None:
-    """Two spellings of one name, or one file under two, would each make wrong items."""
+    """Raises for two spellings of one name, or one file listed as two scans."""
     first_of_name: dict[str, tuple[str, ...]] = {}
     first_of_file: dict[Path, _Listed] = {}
     for row in rows:
@@ -143,7 +143,7 @@ def _visit(rows: Sequence[_Listed], day: int | None) -> Visit:
 
 
 def _visits(studies: Mapping[str, Sequence[_Listed]], times: Mapping[str, int]) -> list[Visit]:
-    """One patient's, oldest first."""
+    """One patient's visits, oldest first."""
     timed = {}
     for study, rows in studies.items():
         time = _time_of(rows, times)
