@@ -19,10 +19,9 @@ from braintrace_eval.plugins.reward import rewards
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.workflows import run as _running
 from braintrace_eval.workflows.ablate import AblationResult
-from braintrace_eval.workflows.ablate import ablate as _ablate
 from braintrace_eval.workflows.results import ComparisonResult, RunResult
 from braintrace_eval.workflows.score import score_files
-from braintrace_eval.workflows.twins import ablate_twins
+from braintrace_eval.workflows.twins import ablate_or_twins
 
 if TYPE_CHECKING:
     from braintrace_eval.plugins.builder import BrainTRACE
@@ -234,13 +233,8 @@ def ablate(
 
     A `size` of None takes every eligible item. `twins` takes every closed item, or a `sample`.
     """
-    given = _given(locals(), without=("run", "model", "size", "matched", "twins", "sample", "seed"))
-    finished = RunFolder(os.fspath(run)).load()
-    if twins:
-        return ablate_twins(finished, given, sample=sample, seed=seed, function=model)
-    if sample:
-        raise InputError("sample goes with twins=True. Without it, use size.")
-    return _ablate(finished, given, size=size, matched=matched, seed=seed, function=model)
+    given = _given(locals(), without=("run", "model", "size"))
+    return ablate_or_twins(RunFolder(os.fspath(run)).load(), given, size, model)
 
 
 def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> list[float | None]:

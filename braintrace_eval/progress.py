@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from rich.console import Group
 
-Job = TypeVar("Job")
+Value = TypeVar("Value")
 
 log = logging.getLogger("braintrace")
 
@@ -144,11 +144,11 @@ def progress(
         print(shown.line(finished=True), file=sys.stderr, flush=True)
 
 
-def counting(jobs: Sequence[Job], stage: str) -> Iterator[Job]:
-    """Each job, with the progress of a loop over them."""
-    with progress({stage: len(jobs)}) as shown:
-        for job in jobs:
-            yield job
+def counting(values: Iterable[Value], stage: str, total: int) -> Iterator[Value]:
+    """Gives each value in turn, and shows the progress of the loop over them."""
+    with progress({stage: total}) as shown:
+        for value in values:
+            yield value
             shown.advance(stage)
 
 

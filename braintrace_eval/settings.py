@@ -35,7 +35,7 @@ def judge_called(name: str) -> str:
 
 
 def arguments_in(text: str) -> dict[str, str]:
-    """From name=value,name=value."""
+    """The arguments in a text of the form name=value,name=value."""
     pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
     return {name.strip(): value.strip() for name, _, value in pairs}
 

@@ -1,7 +1,7 @@
 """Commands on finished runs: ablate, report, compare."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Context, Option
 
@@ -11,19 +11,6 @@ from braintrace_eval.cli.flags import (
     PLACES,
     takes,
 )
-
-
-def _ablate_twins(run: Path, flags: dict[str, Any], sample: int | None, seed: int) -> None:
-    from braintrace_eval.cli.printing import say, show_result
-    from braintrace_eval.runs.twins import FOLDER, LISTING
-    from braintrace_eval.workflows.twins import ablate_twins
-
-    result = ablate_twins(flag.load_run(run), flags, sample=sample, seed=seed)
-    show_result(result)
-    for name, figures in result.twins.items():
-        for reason, count in figures.left_out.items():
-            say(f"No {name} twin, {count:,}: {reason}")
-    say(f"{run / FOLDER / LISTING} lists every item. The pairs are in {run / 'report.html'}.")
 
 
 @takes(
@@ -60,24 +47,11 @@ def ablate(
     max_cost: Annotated[float | None, Option(help="A limit in dollars on each ablation.")] = None,
 ) -> None:
     """Ask a run's model again with evidence withheld or changed, and pair the answers."""
-    from braintrace_eval.cli.printing import say, show_result
-    from braintrace_eval.errors import InputError
-    from braintrace_eval.workflows import ablate as ablating
+    from braintrace_eval.cli.printing import show_result
+    from braintrace_eval.workflows.twins import ablate_or_twins
 
-    flags = flag.given(
-        context, without=("run", "size", "every", "matched", "seed", "twins", "sample")
-    )
-    if twins and matched:
-        raise InputError("--matched chooses the ablations' sample, so it does not go with --twins.")
-    if twins:
-        return _ablate_twins(run, flags, sample, seed)
-    if sample:
-        raise InputError("--sample goes with --twins. Without it, use --size.")
-    result = ablating.ablate(
-        flag.load_run(run), flags, size=None if every else size, matched=matched, seed=seed
-    )
-    show_result(result)
-    return say(f"Runs and figures: {run / 'ablations'}")
+    flags = flag.given(context, without=("run", "every", "size"))
+    show_result(ablate_or_twins(flag.load_run(run), flags, size=None if every else size))
 
 
 @takes(*PLACES)

@@ -143,20 +143,7 @@ def leaderboard(
     from braintrace_eval.workflows.leaderboard import judge_of_record
 
     settings = flag.settings_of(context)
-    flags = flag.given(
-        context,
-        without=(
-            "folder",
-            "out",
-            "item_lists",
-            "skip_rejected",
-            "repository",
-            "cache",
-            "local_only",
-            "accept_judge",
-        ),
-    )
-    of_record = judge_of_record(folder, settings, flags)
+    of_record = judge_of_record(folder, settings, flag.given(context))
     sources = _item_sources(item_lists)
     built = build_board(
         folder,

@@ -55,7 +55,7 @@ def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
 
 
 def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:
-    """From the item list alone."""
+    """Writes which items have each twin, going by the item list alone."""
     names = [settings.ablation] if settings.ablation in TWIN_NAMES else TWIN_NAMES
     twins = {
         str(name): ablated_in_scope(items, configs, settings.model_copy(update={"ablation": name}))

@@ -9,25 +9,21 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
-from braintrace_eval.analysis.figures import AXES, HEADLINE
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.formats import (
     ABSENT,
     Cell,
     Table,
     percent,
     printable,
-    span,
     with_interval,
 )
-from braintrace_eval.report.headline import counts_in_words, headline_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring.judge.base import KEYWORDS
-from braintrace_eval.workflows.results import InstanceResults
+from braintrace_eval.workflows.results import InstanceResults, RunResult
 
 _UNBOUNDED = 1000  # columns: a figure is never cut short to fit
 
@@ -51,35 +47,15 @@ def show_table(table: Table) -> None:
     say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
 
 
-def show_run(run: Run) -> None:
-    summary = run.summary
-    show_table(headline_table(run))
-    say(counts_in_words(run))
-    for name, figure in summary.carry_over.items():
-        say(
-            f"Step Pass {name.replace('_', ' a ')} step: {with_interval(figure)}, n = {figure.n:,}."
-        )
-    if summary.by_views:
-        used: list[list[Cell]] = [
-            [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
-            for name, bands in summary.by_views.items()
-            if name in HEADLINE
-            for band, figure in bands.items()
-        ]
-        show_table(
-            Table(
-                "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], used
-            )
-        )
-    for caveat in caveats(run.info, summary):
-        say(caveat)
-
-
 def show_result(result: InstanceResults) -> None:
     for table in result.tables:
         show_table(table)
     for note in result.notes:
         say(note)
+
+
+def show_run(run: Run) -> None:
+    show_result(RunResult(run))
 
 
 def show_next_step(run: Run) -> None:

@@ -22,11 +22,11 @@ from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.items.rows import Row
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.settings import Settings
 from braintrace_eval.tables import write_table
-from braintrace_eval.threads import usable_cores, working_ahead
+from braintrace_eval.threads import in_threads, usable_cores
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")
@@ -47,13 +47,8 @@ class ItemGenerator:
     def _for_each(
         self, work: Callable[[Job], Returned], jobs: Sequence[Job], title: str
     ) -> Iterator[Returned]:
-        with (
-            progress({title: len(jobs)}) as counted,
-            working_ahead(work, jobs, self._workers, ahead=2 * self._workers) as results,
-        ):
-            for result in results:
-                yield result
-                counted.advance(title)
+        results = in_threads(work, jobs, self._workers, ahead=2 * self._workers)
+        return counting(results, title, len(jobs))
 
     def _stacks(self, row: Row, scans: PatientScans) -> list[Stack]:
         return self._pictures.stacks([each.question for each in instances_of(row)], scans)

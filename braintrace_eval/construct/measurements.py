@@ -18,7 +18,7 @@ from braintrace_eval.imaging.grid import Grid, Point
 from braintrace_eval.imaging.lesions import Lesion
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.mr_rate.discovery import BATCH
 from braintrace_eval.tables import read_table
@@ -139,7 +139,6 @@ def measure(
             else:
                 exclusions.append(Exclusion("measurements", uid, "structure not segmented", name))
 
-    with progress({"Studies measured": len(uids)}) as counted:
-        for _ in in_threads(measure_study, sorted(uids), workers or usable_cores()):
-            counted.advance("Studies measured")
+    measured = in_threads(measure_study, sorted(uids), workers or usable_cores())
+    list(counting(measured, "Studies measured", len(uids)))
     return sorted(measurements, key=lambda m: (m.study_uid, m.structure)), sorted(exclusions)

@@ -12,7 +12,7 @@ from braintrace_eval.sources.source import Series, Study
 
 
 def _wanted(question: Question) -> list[PlannedSlice]:
-    """Those of a case's step, or those that an ablation leaves."""
+    """The planned slices that a case's step shows, or that an ablation leaves."""
     positions = {timepoint.position for timepoint in question.timepoints}
     slices = question.view_spec.slices if question.view_spec else ()
     return [s for s in slices if s.study in positions and s.sequence in question.sequences]

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def open_png(path: str) -> Image.Image:
     return image
 
 
+@lru_cache(maxsize=1024)  # saving a reply reads each head twice, on the loop's thread
 def _head(path: str) -> bytes:
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         if len(head := file.read(HEAD_LENGTH)) == HEAD_LENGTH:

@@ -21,7 +21,7 @@ from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.evidence.views import RULES, Finder
 from braintrace_eval.items import Question
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Damage, Series
@@ -153,12 +153,7 @@ class Evidence:
         if not jobs:
             return []
         results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
-        damage = []
-        with progress({"Studies rendered": len(jobs)}) as shown:
-            for found in results:
-                damage += found
-                shown.advance("Studies rendered")
-        return damage
+        return list(chain(*counting(results, "Studies rendered", len(jobs))))
 
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol

@@ -113,17 +113,17 @@ class Presentation(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Of the words and the source files. It needs no drawing, but unzipping changes it."""
+        """A hash of the words and source files. It needs no drawing, but unzipping changes it."""
         return self._fingerprint([os.path.basename(path) for path in self.images])
 
     def content_hash(self) -> str:
-        """Of the words and pixels themselves, which must be drawn."""
+        """A hash of the words and the pixels. The images must have been drawn."""
         volume = self.volume and xxh3_128_hexdigest(Path(self.volume).read_bytes())
         pixels = [*map(pixel_hash, self.images), *self._viewable_files]
         return digest(self.system_prompt, self.prompt, pixels, volume)[:32]
 
     def former_fingerprints(self) -> Iterator[str]:
-        """Those that these same pixels had, as far as the cache still shows, before files moved."""
+        """The fingerprints that these pixels had before files moved, as the cache shows."""
         formers: dict[str, list[str]] = {}  # by each source file's present fingerprint
         names = [os.path.basename(path).partition(".") for path in self.images]
         for path, (source, _, _) in zip(self.images, names, strict=True):

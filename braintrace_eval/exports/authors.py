@@ -90,7 +90,7 @@ def write(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]
             p.relative_to(root).as_posix() for p in image_paths(question, shown)
         ]
 
-    for path, source in counting(list(sources.items()), "Files exported"):
+    for path, source in counting(sources.items(), "Files exported", len(sources)):
         content = read_png(source) if source.endswith(".png") else Path(source).read_bytes()
         folder.write(path.relative_to(root).as_posix(), content)
     return instances

@@ -17,7 +17,7 @@ def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str,
     text, files = io.StringIO(), {}
     table = csv.writer(text, delimiter="\t", lineterminator="\n")
     table.writerow(["index", "image_path", "question", *(["answer"] * folder.has_references)])
-    for example in counting(examples, "Instances exported"):
+    for example in counting(examples, "Instances exported", len(examples)):
         shown = example.shown
         names = [f"{pixel_hash(path)}.png" for path in shown.images]
         files[example.question.id] = [f"images/{_DATA_SET}/{name}" for name in names]
@@ -33,7 +33,7 @@ def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[
     """Writes chat.jsonl, whose `messages` can be posted as they are to an OpenAI-style server."""
 
     def lines() -> Iterator[str]:
-        for example in counting(examples, "Instances exported"):
+        for example in counting(examples, "Instances exported", len(examples)):
             shown = example.shown
             images = [
                 {"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in shown.images

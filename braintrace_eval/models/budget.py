@@ -13,7 +13,7 @@ BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic
 
 
 def _only_if_set(default: object) -> Any:
-    """So that what an earlier release stored is written back as it was."""
+    """A field that is stored only if set, so that older records are written back unchanged."""
     return Field(default=default, exclude_if=lambda value: value == default)
 
 
@@ -29,7 +29,7 @@ class Usage(BaseModel):
 
 class Pricing(Protocol):
     def of(self, usage: Usage) -> float:
-        """In dollars."""
+        """The cost, in dollars."""
 
 
 class Prices(NamedTuple):
@@ -131,7 +131,7 @@ class Budget:
         return fits
 
     def replace_held(self, held: Iterable[Usage], paid: Iterable[Usage]) -> None:
-        """Once a job has ended, or was never made. Its own file records what was paid."""
+        """Frees what a job held, and counts what it cost. Its own file records that."""
         self._held = max(0.0, round(self._held - sum(map(self._cost, held)), 9))
         for usage in paid:
             self._count(usage)

@@ -29,7 +29,7 @@ _CONTEXT_STEP = 256  # tokens; servers' contexts are multiples of it
 
 
 def ending_of(finish_reason: str | None) -> str | None:
-    """None for one that we do not know. Gemini puts its cause after a colon."""
+    """Our name for a server's finish reason, if we know it. Gemini adds a cause after a colon."""
     return _ENDINGS.get((finish_reason or "").partition(":")[0].lower())
 
 
@@ -82,7 +82,7 @@ def _provider(body: dict[str, Any]) -> str | None:
 def read_completion(
     body: Any, role: Role, model: str, max_tokens: int | None, *, has_answered: bool
 ) -> Reply | Failure:
-    """For a 200's JSON. Garbage raises ValueError, LookupError, TypeError or AttributeError."""
+    """Reads a 200's JSON. Garbage raises ValueError, LookupError, TypeError or AttributeError."""
     if error := body.get("error") or body["choices"][0].get("error"):
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) and code in range(400, 600) else 200
@@ -126,7 +126,7 @@ def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
 
 
 def read_tool_calls(body: Any, role: Role) -> Reply | None:
-    """None for a completion that has no call, or that has an error."""
+    """The reply with its tool calls; None if it has no call, or has an error."""
     choice = {} if body.get("error") else body["choices"][0]
     message = choice.get("message") or {}
     if choice.get("error") or not message.get("tool_calls"):

@@ -45,7 +45,7 @@ _NOT_BY_REQUEST = {
 
 
 class Decoding(BaseModel):
-    """As asked for. Each reply records what was really sent."""
+    """The decoding that was asked for. Each reply records what was really sent."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -130,7 +130,7 @@ class ModelOptions(Spending):
         return self
 
     def endpoint(self, role: Role = "model") -> Endpoint | None:
-        """None for a function or one of lm-eval's backends."""
+        """The model's server; None for a function or one of lm-eval's backends."""
         provider = PROVIDERS.get(self.backend)
         return Endpoint(role, self.model, self.base_url, provider) if provider else None
 
@@ -144,7 +144,7 @@ class ModelOptions(Spending):
 
     @property
     def may_reach_openai(self) -> bool:
-        """Directly, or through a gateway: nobody else can serve its models."""
+        """Whether requests may go to OpenAI, directly or through a gateway to its models."""
         is_their_host = self._is_at_openai or _OPENAI_HOST.search(self.base_url or "")
         return bool(is_their_host or _OPENAI_MODEL.search(self.model))
 

@@ -43,7 +43,7 @@ class ListPrices:
 
 
 def list_prices(endpoint: Endpoint) -> ListPrices | None:
-    """Those of the server's provider. A model that you serve yourself has none."""
+    """The prices that the server's provider lists. A model that you serve yourself has none."""
     generator = next((id_ for name, id_ in _MAKERS.items() if re.match(name, endpoint.model)), None)
     if endpoint.is_on_this_machine and not generator:
         return None  # and the prices, which take a moment to load, are not needed

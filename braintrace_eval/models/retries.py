@@ -22,7 +22,7 @@ class Retries:
         self._waited: dict[str, float] = defaultdict(float)
 
     def forget(self, key: str) -> None:
-        """After a reply: the key's next turn is a new request."""
+        """Clears a key's count after a reply, since its next turn is a new request."""
         self._made.pop(key, None)
         self._waited.pop(key, None)
 

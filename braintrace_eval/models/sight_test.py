@@ -32,7 +32,7 @@ class Sight(Enum):
 
 
 def _replies(ask: Ask, like: Request) -> list[str]:
-    """One for each colour."""
+    """The model's reply about an image of each colour."""
     replies = []
     with tempfile.TemporaryDirectory() as folder:
         for name, colour in _COLOURS.items():

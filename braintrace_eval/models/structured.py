@@ -83,7 +83,7 @@ def _as_stored(request: Request) -> list[dict[str, Any]]:
 
 
 def _with_reminder(request: Request, problem: str, max_tokens: int) -> Request:
-    """At temperature 0, the same request would bring the same slip."""
+    """The request with its last slip named: at temperature 0, it would only repeat it."""
     first, *others = request.messages
     reminder = first._replace(text=f"{first.text}\n\nAn earlier reply was unreadable: {problem}.")
     return request._replace(messages=(reminder, *others), max_tokens=max_tokens)

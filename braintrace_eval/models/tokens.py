@@ -18,7 +18,7 @@ _IMAGE_TOKENS = {
 
 
 def family_image_tokens(model: str) -> int | None:
-    """None for a family that we do not know."""
+    """The tokens of an image for this model's family, if we know that."""
     found = (n for family, n in _IMAGE_TOKENS.items() if re.search(family, model, re.IGNORECASE))
     return next(found, None)
 

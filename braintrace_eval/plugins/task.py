@@ -194,7 +194,7 @@ class BrainTraceTask(ConfigurableTask):
         if "reference" not in doc:
             return ""
         reference = Reference.model_validate_json(doc["reference"])
-        return reference.rubric.reference_answer if reference.rubric else str(reference.gt_value)
+        return reference.answer_text
 
     def construct_requests(self, doc: DatasetRow, ctx: Any, **arguments: Any) -> TaskRequest:
         visual = [{"visual": LazyImages(doc["images"])}] if self.MULTIMODAL else []

@@ -3,8 +3,8 @@
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.errors import that_apply
-from braintrace_eval.report.caveats import who_answered
-from braintrace_eval.report.formats import Cell, Table, run_name, span
+from braintrace_eval.report.caveats import caveats, who_answered
+from braintrace_eval.report.formats import Cell, Table, run_name, span, with_interval
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring.judge.base import KEYWORDS
 
@@ -47,7 +47,7 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
     ]
 
 
-def headline_table(run: Run) -> Table:
+def _headline_table(run: Run) -> Table:
     info, summary = run.info, run.summary
     title = (
         f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
@@ -59,7 +59,27 @@ def headline_table(run: Run) -> Table:
     return naming_who_answered(run, Table("headline", title, header, rows))
 
 
-def counts_in_words(run: Run) -> str:
+def tables_of_run(run: Run) -> list[Table]:
+    """The headline; and with the viewer, the same figures by the number of views used."""
+    rows: list[list[Cell]] = [
+        [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
+        for name, bands in run.summary.by_views.items()
+        if name in HEADLINE
+        for band, figure in bands.items()
+    ]
+    views = Table(
+        "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], rows
+    )
+    return [_headline_table(run), views] if rows else [_headline_table(run)]
+
+
+def notes_on_run(run: Run) -> list[str]:
+    """The counts, a conversation's carry-over, and the caveats."""
     counts = run.summary.counts
     parts = (f"{n:,} {_COUNT_NAMES[name]}" for name, n in counts if n and name in _COUNT_NAMES)
-    return f"{counts.instances:,} instances: {', '.join(parts)}."
+    carry_over = (
+        f"Step Pass {name.replace('_', ' a ')} step: {with_interval(figure)}, n = {figure.n:,}."
+        for name, figure in run.summary.carry_over.items()
+    )
+    instances = f"{counts.instances:,} instances: {', '.join(parts)}."
+    return [instances, *carry_over, *caveats(run.info, run.summary)]

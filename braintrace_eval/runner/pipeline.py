@@ -161,7 +161,7 @@ class Pipeline:
     # 2. Ask
 
     def _next_item(self) -> Steps | None:
-        """In the patients' order, whichever of them was drawn first."""
+        """The next rendered item, in the patients' seeded order."""
         while not self._to_ask:
             patient, items = next(iter(self._ahead.items()), ("", None))
             if items is None:
@@ -239,7 +239,7 @@ class Pipeline:
             self._progress.advance(JUDGED)
 
     def answer_to(self, question: Question) -> Answer:
-        """Once it has run: the reply, or why the instance is pending."""
+        """The instance's reply after the run, or why it is pending."""
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):

@@ -85,7 +85,7 @@ class Session:
 
     @cached_property
     def judge(self) -> Judge:
-        """Each verdict that it gives goes to the folder at once."""
+        """The folder's judge, which saves each verdict there at once."""
         folder, work = self.folder, self._work
         earlier = folder.audits(self.saved.records)
         return make_judge(
@@ -112,7 +112,7 @@ class Session:
         return self._work.options if isinstance(self._work.options, ModelOptions) else None
 
     def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
-        """It may rise, since the replies that it cut off are then asked for again."""
+        """Names a lowered --max-tokens. It may rise: cut-off replies are then asked again."""
         if not (earlier.decoding and info.decoding):
             return []
         was, now = earlier.decoding.max_tokens, info.decoding.max_tokens

@@ -21,12 +21,12 @@ _CHANGE_NO_REPLY = ("batch_size", "max_batch_size", "max_length", "max_model_len
 
 
 def task_of(info: RunInfo) -> tuple[object, ...]:
-    """Runs are ranked together only if this is the same."""
+    """What runs must share to be ranked together."""
     return tuple(getattr(info, name) for name in _TASK)
 
 
 def judging_of(info: RunInfo) -> tuple[str, str | None, tuple[str, ...]]:
-    """On a judged figure, this must be the same too."""
+    """What runs must also share to be ranked on a judged figure."""
     return info.judge, info.judge_prompt_sha256, info.judge_substitutes
 
 
@@ -54,7 +54,7 @@ def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
 
 
 def _what_decides_replies(info: RunInfo) -> RunInfo:
-    """Without limits on size. Those decide whether a reply comes, and not what it is."""
+    """The run without its limits on size, which decide only whether a reply comes."""
     arguments = arguments_in(info.model_args).items()
     kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _CHANGE_NO_REPLY)
     decoding = info.decoding and info.decoding.model_copy(update={"max_tokens": 0})

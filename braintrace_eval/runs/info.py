@@ -111,14 +111,14 @@ class RunInfo(Condition):
         )
 
     def with_trial_of(self, judge: Judge, *earlier: "RunInfo") -> Self:
-        """The judge's trial now, else the last that was recorded for that same judge."""
+        """A copy with the judge's trial, or else the last one recorded for that judge."""
         infos: list[RunInfo] = [self, *earlier]
         same = (info for info in infos if not self.differences(info, DECIDES_VERDICTS))
         trials = [judge.trial, *(info.judge_trial for info in same)]
         return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
 
     def with_answerers(self, replies: Iterable[Identity], records: Iterable[Record] = ()) -> Self:
-        """With what gave the replies and the verdicts, as their servers said."""
+        """A copy that names what gave the replies and the verdicts, as their servers said."""
         identities = list(replies)
         providers = dict.fromkeys(each.provider for each in identities if each.provider)
         found = {
@@ -149,7 +149,7 @@ class RunInfo(Condition):
 
     @property
     def has_mixed_replies(self) -> bool:
-        """Only an earlier release let a second model's replies, or verdicts, into a run."""
+        """Whether several models answered, which only an earlier release allowed."""
         return not are_one_model(self.model, self.answered_by)
 
     @property
@@ -158,7 +158,7 @@ class RunInfo(Condition):
 
     @property
     def mode_in_words(self) -> str | None:
-        """None for the paper's."""
+        """The mode, for a label; None for the paper's."""
         named = {
             "conversation": "cases as conversations",
             "viewer": f"viewer of {self.views} views",
@@ -189,7 +189,7 @@ class RunInfo(Condition):
         return that_apply(found)
 
     def judge_settings(self, given: Settings) -> dict[str, Any]:
-        """Those that reach the run's own judge again, where `given` does not say otherwise."""
+        """The settings that reach the run's own judge, where `given` does not say otherwise."""
         weights = self.places.get("judge_weights", self.judge)
         is_gone = os.path.isabs(weights) and not os.path.exists(weights)
         recorded = {

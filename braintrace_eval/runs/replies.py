@@ -134,13 +134,14 @@ class Log(Generic[Stored]):
         return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
 
     def append(self, entry: Stored) -> None:
+        unwritten = entry.model_dump_json().encode() + b"\n"
         try:
-            with self.path.open("ab") as file:
+            with self.path.open("ab", buffering=0) as file:
                 if not self._ends_whole:
                     file.truncate(len(self._whole_lines()))
                 self._ends_whole = False
-                file.write(entry.model_dump_json().encode() + b"\n")
-                file.flush()
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
                 self._ends_whole = True
                 if self._sync:
                     os.fsync(file.fileno())

@@ -52,7 +52,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 def denies_or_hedges(text: str) -> bool:
-    """In a language other than English."""
+    """Whether it denies or hedges in a language other than English."""
     words = _WORD.findall(text.lower())
     return not _DENIES_OR_HEDGES.isdisjoint(words) or bool(_UNSPACED_DENIAL.search(text))
 

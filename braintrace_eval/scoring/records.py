@@ -69,7 +69,7 @@ class Record(BaseModel):
 
     @property
     def correct(self) -> bool | None:
-        """By the parsed choice, or the audit. `None` while pending."""
+        """Whether it is right, by the parsed choice or the audit. None while pending."""
         return self.parsed_match if self.reference.rubric is None else self.passed
 
     @property

@@ -8,7 +8,7 @@ from braintrace_eval.analysis.figures import outcome
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Result
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence.ablations import WITHHOLDING
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.files import sha256, write_json
@@ -224,6 +224,7 @@ def ablate(
     )
     write_json(folder / "ablations.json", stored.as_json())
     table = naming_who_answered(run, _table(stored))
-    result = AblationResult(stored.as_json(), records, [table], [_MATCHED] if matched else [])
+    notes = that_apply([matched and _MATCHED, f"Runs and figures: {folder}"])
+    result = AblationResult(stored.as_json(), records, [table], notes)
     result.drops = drops
     return result

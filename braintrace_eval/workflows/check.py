@@ -13,7 +13,7 @@ from braintrace_eval.evidence.views import AbsentSeries
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
 from braintrace_eval.items import ItemList, load_items
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
@@ -60,9 +60,8 @@ def _read_each(
         except DamagedFileError as error:
             damage.add(Damage(uid, file.file_name, str(error)))
 
-    with progress({"Files read": len(files)}) as counted:
-        for _ in in_threads(read_one, files, evidence.settings.workers or usable_cores()):
-            counted.advance("Files read")
+    reads = in_threads(read_one, files, evidence.settings.workers or usable_cores())
+    list(counting(reads, "Files read", len(files)))
     return results
 
 

@@ -47,7 +47,7 @@ def compare(
 
     for table in pair_tables(comparison):
         write_pair_table(out, table, notes_on(table, comparison), with_remarks(table, comparison))
-    publications = [each for each in publications if each.grids]
+    publications = [each for each in publications if each.tables]
     for publication in publications:
         write_publication(out, publication)
     write_differing(out, comparison)

@@ -59,7 +59,7 @@ def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | Non
 
 @without_progress()
 def _leaderboard(settings: Settings, out: Path) -> Path:
-    """With no judge, since the keywords judge is never ranked."""
+    """Builds a board of the baselines, with no judge: the keywords judge is never ranked."""
     for name in BASELINES:
         folder = name.replace(" ", "-")
         unjudged = _run_baseline(

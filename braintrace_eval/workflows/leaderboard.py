@@ -13,6 +13,8 @@ from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.settings import Settings
 
+_ONLY_FOR_A_JUDGE = ("verdicts", "max_cost", "retries", "timeout")
+
 
 def _verdict_folder(submissions: Path, given: Path | None) -> Path:
     root = submissions.resolve()
@@ -30,7 +32,7 @@ def judge_of_record(
 ) -> JudgeOfRecord | None:
     """Only the flag names one: BRAINTRACE_JUDGE is for runs, and must not pay for a board."""
     if flags.get("judge", NONE) == NONE:
-        if stray := sorted(flags.keys() - {"judge"}):
+        if stray := sorted(n for n in flags if n.startswith("judge_") or n in _ONLY_FOR_A_JUDGE):
             raise InputError(
                 f"--{stray[0].replace('_', '-')} needs a judge of record: add --judge."
             )

@@ -30,7 +30,7 @@ _HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them 
 
 
 def _why_absent(evidence: Evidence) -> str:
-    """In words that name no path, so that any page can say it."""
+    """Why images are lacking, in words that name no path, so that any page can say it."""
     catalogue = evidence.catalogue
     if catalogue.outage:
         return "MR-RATE cannot be reached"
@@ -49,7 +49,7 @@ def _as_sent(
 
 
 def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inputs, list[str]]:
-    """With a note on whatever the page must do without."""
+    """What the model was shown, and a note on whatever the page must do without."""
     info, ids = run.info, {record.id for record in run.records}
     settings = info.settings(**flags)
     try:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from braintrace_eval.report.caveats import caveats
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import Table, run_name
-from braintrace_eval.report.headline import counts_in_words, headline_table
+from braintrace_eval.report.headline import notes_on_run, tables_of_run
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD, for_terminal
 from braintrace_eval.runs import Run
@@ -63,9 +62,8 @@ class RunResult(InstanceResults):
     """The content of `summary.json`. It also serves wherever its folder's path does."""
 
     def __init__(self, run: Run) -> None:
-        notes = [counts_in_words(run), *caveats(run.info, run.summary)]
         records = {run_name(run): run.records}
-        super().__init__(run.summary.as_json(), records, [headline_table(run)], notes)
+        super().__init__(run.summary.as_json(), records, tables_of_run(run), notes_on_run(run))
         self.path, self.summary, self.headline = run.path, run.summary, run.summary.headline
 
     def __fspath__(self) -> str:

@@ -189,7 +189,7 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
 def _in_scope(
     source: _Source, configs: Sequence[Config], answered_only: bool
 ) -> tuple[list[Instance], dict[str, int]]:
-    """With the number that could not be asked, by the cause."""
+    """The instances to score, and the number that could not be asked, by the cause."""
     instances = sampled(eligible(source.items, configs, source.settings), source.settings)
     answers, left_out = source.predictions.answers, source.about.get("left_out", {})
     if source.scope is None:

@@ -18,8 +18,9 @@ from braintrace_eval.report.headline import naming_who_answered
 from braintrace_eval.report.twins import TWIN_MEANING, twin_table
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
+from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.ablate import AblationResult, rerun_of
+from braintrace_eval.workflows.ablate import AblationResult, ablate, rerun_of
 from braintrace_eval.workflows.report import write_reports
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
@@ -117,10 +118,32 @@ def ablate_twins(
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
     figures = figures_of_twins(pairs, reasons)
     content = stored.TwinsFile(format_version=2, seed=seed, twins=figures).as_json()
-    stored.write_listing(run.path / stored.FOLDER / stored.LISTING, originals, chosen)
+    listing = run.path / stored.FOLDER / stored.LISTING
+    stored.write_listing(listing, originals, chosen)
     write_json(run.path / stored.FOLDER / stored.FIGURES, content)
     write_reports([run], None, Settings.separate(flags)[0], shareable=False)
     table = naming_who_answered(run, twin_table(figures))
-    result = AblationResult(content, records, [table], [TWIN_MEANING])
+    notes = [TWIN_MEANING]
+    for name, each in figures.items():
+        notes += [f"No {name} twin, {count:,}: {why}" for why, count in each.left_out.items()]
+    notes.append(f"{listing} lists every item. The pairs are in {run.path / REPORT}.")
+    result = AblationResult(content, records, [table], notes)
     result.twins = figures
     return result
+
+
+def ablate_or_twins(
+    run: Run, given: Mapping[str, Any], size: int | None, function: ModelFunction | None = None
+) -> AblationResult:
+    """Whichever the flags of `braintrace ablate` ask for."""
+    flags = dict(given)
+    matched, sample, seed = flags.pop("matched"), flags.pop("sample", None), flags.pop("seed")
+    if flags.pop("twins"):
+        if matched:
+            raise InputError(
+                "--matched chooses the ablations' sample, so it does not go with --twins."
+            )
+        return ablate_twins(run, flags, sample=sample, seed=seed, function=function)
+    if sample:
+        raise InputError("--sample goes with --twins. Without it, use --size.")
+    return ablate(run, flags, size=size, matched=matched, seed=seed, function=function)

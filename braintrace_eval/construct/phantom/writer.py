@@ -17,7 +17,7 @@ from braintrace_eval.construct.facts import SYNTHETIC_PREFIX
 from braintrace_eval.construct.phantom import anatomy, reports
 from braintrace_eval.construct.phantom.histories import History, PhantomStudy, history
 from braintrace_eval.files import write_atomically, write_lines
-from braintrace_eval.progress import progress
+from braintrace_eval.progress import counting
 from braintrace_eval.tables import write_table
 from braintrace_eval.threads import in_threads, usable_cores
 
@@ -169,10 +169,7 @@ def write_cohort(root: Path, patients: int = 14, seed: int = 0) -> PhantomFiles:
         findings=root / "findings.jsonl",
     )
     histories = [history(number, seed) for number in range(patients)]
-    with progress({"Patients drawn": patients}) as counted:
-        for _ in in_threads(
-            lambda each: _write_scans(files, each, seed), histories, usable_cores()
-        ):
-            counted.advance("Patients drawn")
+    written = in_threads(lambda each: _write_scans(files, each, seed), histories, usable_cores())
+    list(counting(written, "Patients drawn", patients))
     _write_tables(files, histories)
     return files

@@ -20,7 +20,7 @@ class UnviewableError(Exception):
 
 
 class ViewerVolumes:
-    """For one thread."""
+    """Keeps the volumes last used, up to a limit. Only one thread may use it."""
 
     def __init__(self, evidence: Evidence, most_bytes: int = _MOST_BYTES) -> None:
         self._evidence, self._most_bytes = evidence, most_bytes
@@ -46,7 +46,7 @@ class ViewerVolumes:
         return self._volumes[series]
 
     def image(self, view: View) -> str:
-        """Its file in the image cache."""
+        """The view's file in the image cache, which is drawn if need be."""
         uid, series = view.timepoint.study_uid, view.series
         path = self._evidence.store.image(uid, series, "corrected", view.cut)
         if os.path.exists(path):

@@ -52,7 +52,7 @@ class JobLog:
         return self.folder / f"{job.role}-{job.name}.json"
 
     def read(self) -> list[Job]:
-        """The oldest first."""
+        """Every job, the oldest first."""
         jobs = []
         for path in self.folder.glob("*.json"):
             try:
@@ -70,5 +70,5 @@ class JobLog:
         self.path(job).unlink(missing_ok=True)
 
     def unfinished(self) -> list[Job]:
-        """Those that the provider may still hold."""
+        """The jobs that the provider may still hold."""
         return [job for job in self.read() if not job.is_deleted]

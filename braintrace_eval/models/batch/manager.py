@@ -33,7 +33,7 @@ class JobFile:
         self.file.write(layout.start)
 
     def add(self, line: JobLine, body: bytes) -> bool:
-        """Unless that would pass a limit. A first request is always taken."""
+        """Adds a request, unless that would pass a limit. A first one is always taken."""
         layout, count = self._layout, len(self.job.lines)
         text = layout.line % (self.job.custom_id(count).encode(), body)
         if count:
@@ -76,7 +76,7 @@ class BatchJobManager:
         self._jobs[job.name] = job
 
     def _drop(self, job: Job) -> None:
-        """For one that the provider never made."""
+        """Forgets a job that the provider never made."""
         self._log.remove(job)
         del self._jobs[job.name]
         for line in job.lines:
@@ -172,7 +172,7 @@ class BatchJobManager:
                 log.warning("Cannot follow %s now: %s", self._describe(job), quoted(explain(error)))
 
     def forget(self, requests: Collection[str]) -> None:
-        """Once their results are used, so that asking again really asks again."""
+        """Deletes results that have been used, so that asking again really asks again."""
         for job in list(self._jobs.values()):
             kept = {key: result for key, result in job.results.items() if key not in requests}
             if len(kept) < len(job.results):

@@ -35,7 +35,7 @@ def _of_line(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Fai
 
 
 def _of_the_rest(chat: HostedChat, job: Job, status: Status) -> BatchError:
-    """For the lines that have no result. What is said of a whole job is never a model's fault."""
+    """The error for lines with no result. A whole job's fault is never the model's."""
     if status.was_cancelled:
         reason = f"The batch job {job.id} was cancelled. Run this again to send what it left."
         return BatchError(reason=reason, kind="stops")

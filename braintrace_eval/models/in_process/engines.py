@@ -36,7 +36,7 @@ def keep_engines_quiet() -> None:
 
 
 def free_the_gpu() -> None:
-    """For when the last reference to a model has gone."""
+    """Returns a model's memory, once the last reference to it has gone."""
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

@@ -153,39 +153,37 @@ class AnthropicChat(HostedChat):
         )
         return response.content
 
-    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
-        stated, usage = body["stop_reason"], _usage(body["usage"], self.endpoint.role)
+    def _reply(self, body: Any) -> Reply:
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
-        ending = ending_of(stated)
-        if stated == "model_context_window_exceeded":
-            reason = f"The {self.endpoint.role}'s reply filled its context. Lower --image-cap."
-            return Failure(reason, "limit", usage=usage)
-        if ending is None:
-            return Failure(f"the reply ended for an unknown reason ({stated!r:.80})", usage=usage)
-        if ending == FILTERED and not text.strip():
-            return Failure(FILTER_NOTE, "rejected", usage=usage)
-        version = body.get("model")
         return Reply(
-            text=well_formed(text), finish_reason=ending, model_version=version, usage=usage
+            text=well_formed(text),
+            finish_reason=ending_of(body["stop_reason"]),
+            model_version=body.get("model"),
+            usage=_usage(body["usage"], self.endpoint.role),
         )
 
+    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
+        reply, stated = self._reply(body), body["stop_reason"]
+        if stated == "model_context_window_exceeded":
+            reason = f"The {self.endpoint.role}'s reply filled its context. Lower --image-cap."
+            return Failure(reason, "limit", usage=reply.usage)
+        if reply.finish_reason is None:
+            reason = f"the reply ended for an unknown reason ({stated!r:.80})"
+            return Failure(reason, usage=reply.usage)
+        if reply.finish_reason == FILTERED and not reply.text.strip():
+            return Failure(FILTER_NOTE, "rejected", usage=reply.usage)
+        return reply
+
     def _read_calls(self, body: Any) -> Reply | None:
-        blocks = body["content"]
-        calls = tuple(
+        blocks, reply = body["content"], self._reply(body)
+        reply.calls = tuple(
             ToolCall(id=block["id"], name=block["name"], arguments=json.dumps(block["input"]))
             for block in blocks
             if block["type"] == "tool_use"
         )
-        if not calls:
-            return None
-        return Reply(
-            text=well_formed("".join(block["text"] for block in blocks if block["type"] == "text")),
-            finish_reason=ending_of(body["stop_reason"]) or FINISHED,
-            model_version=body.get("model"),
-            usage=_usage(body["usage"], self.endpoint.role),
-            calls=calls,
-            thinking=tuple(block for block in blocks if block["type"].endswith("thinking")),
-        )
+        reply.thinking = tuple(block for block in blocks if block["type"].endswith("thinking"))
+        reply.finish_reason = reply.finish_reason or FINISHED
+        return reply if reply.calls else None
 
     def _ask(self, request: Request) -> Reply | Failure:
         """Requests with the same images wait for the first, or each would pay to cache them."""

@@ -13,11 +13,15 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.items import ItemList
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.endpoint import without_keys
-from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Response
 from braintrace_eval.runs.inspect_logs import read_output
 from braintrace_eval.scoring import Judge, make_judge
-from braintrace_eval.scoring.judge.backends import decoding_of_judge, is_default_judge, served_judge
+from braintrace_eval.scoring.judge.backends import (
+    JudgeModel,
+    decoding_of_judge,
+    is_default_judge,
+    served_judge,
+)
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.settings import Settings
 
@@ -32,10 +36,9 @@ def _without_references(node: Any, definitions: dict[str, Any]) -> Any:
     return {k: _without_references(v, definitions) for k, v in own.items() if k != "$defs"}
 
 
-class _Grader(Model):
-    """Both a `JudgeModel` and its `Model`. It is called on a worker thread of Inspect's loop."""
+class _Grader(JudgeModel, Model):
+    """The grader role, as a judge's model. It is called on a worker thread of Inspect's loop."""
 
-    endpoint = None
     needs_callers_thread = True
 
     def __init__(self, model: inspect.Model) -> None:
@@ -47,12 +50,6 @@ class _Grader(Model):
 
     def open(self) -> Model:
         return self
-
-    def check(self, pin: Pin) -> None:
-        """Inspect has made its client already."""
-
-    def release(self) -> None:
-        """Inspect holds the model."""
 
     def _config(self, request: Request) -> inspect.GenerateConfig:
         """What the user has set on the role wins."""
@@ -106,7 +103,7 @@ class Judges:
         return self._made[key]
 
     def refuse_unless_named(self) -> None:
-        """For written answers, before anything is sent."""
+        """Raises if written answers have no judge that the user wants and can reach."""
         if ROLE in inspect.model_roles():
             return
         served, is_released = served_judge(self._settings), self._items.origin == "released"

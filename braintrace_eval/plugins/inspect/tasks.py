@@ -24,7 +24,7 @@ def _sample(reference: Reference) -> Sample:
     return Sample(
         id=reference.id,
         input=reference.question,
-        target=reference.rubric.reference_answer if reference.rubric else str(reference.gt_value),
+        target=reference.answer_text,
         metadata=reference.model_dump(include={"patient_id", "template", "level", "step_id"}),
     )
 

@@ -45,5 +45,5 @@ class Publication(NamedTuple):
     """The content of NAME.tex and NAME.md, and the unrounded rows of NAME.csv."""
 
     name: str
-    grids: Sequence[ResultsTable]
+    tables: Sequence[ResultsTable]
     records: Sequence[dict[str, object]]

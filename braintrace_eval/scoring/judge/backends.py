@@ -1,9 +1,8 @@
 """Which model a judge is, and how it is reached: on a server, or in this process."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import date
-from functools import cached_property
-from typing import Protocol
 
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
@@ -33,33 +32,29 @@ _REASONING_EFFORT = {DEFAULT_JUDGE: "low"}
 _FIRST_TOKEN_LIMIT, _WITH_REASONING = 2048, 8192
 
 
-class JudgeModel(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def endpoint(self) -> Endpoint | None:
-        """None unless we reach it over the network ourselves."""
-
+class JudgeModel(ABC):
+    name: str
     server: str  # with the name, it keys the cache of verdicts
-    max_tokens: int
+    endpoint: Endpoint | None = None  # if we reach it over the network ourselves
+    max_tokens = _FIRST_TOKEN_LIMIT
 
+    @abstractmethod
     def open(self) -> Model: ...
 
-    def check(self, pin: Pin) -> None:
+    def check(self, pin: Pin) -> None:  # noqa: B027
         """Raises if no verdict can come, or none from the model that the pin holds."""
 
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027
         """Lets go of a GPU's memory, until it is opened again."""
 
 
 def decoding_of_judge(name: str) -> tuple[str | None, int]:
-    """Its reasoning effort, and its first token limit."""
+    """A judge's reasoning effort, and the token limit of its first attempt."""
     effort = _REASONING_EFFORT.get(name)
     return effort, _WITH_REASONING if effort else _FIRST_TOKEN_LIMIT
 
 
-class ServedJudge:
+class ServedJudge(JudgeModel):
     def __init__(self, settings: Settings) -> None:
         self._settings, self.name = settings, settings.judge
         effort, self.max_tokens = decoding_of_judge(self.name)
@@ -79,9 +74,6 @@ class ServedJudge:
     def open(self, **changes: object) -> HostedChat:
         settings = self._settings.model_copy(update=changes)
         return self.endpoint.provider.chat_class()(self._options, self.endpoint, settings)
-
-    def release(self) -> None:
-        pass
 
     def _check_retirement(self) -> None:
         if self.name != PAPER_JUDGE or self.server != OPENAI.name:
@@ -123,19 +115,12 @@ class ServedJudge:
         )
 
 
-class InProcessJudge:
-    endpoint = None
+class InProcessJudge(JudgeModel):
     server = "this process"
-    max_tokens = _FIRST_TOKEN_LIMIT
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self.name = settings, judge_name(settings)
         self._loaded: Model | None = None
-
-    @cached_property
-    def name(self) -> str:
-        """It takes fetching and reading the weights."""
-        return judge_name(self._settings)
 
     def open(self) -> Model:
         if self._loaded is None:

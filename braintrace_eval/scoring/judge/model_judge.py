@@ -137,7 +137,7 @@ class Grading:
             yield reference.id, audit or self._chat.why_lacking(subject)
 
     def finish(self, budget: Budget) -> Audits:
-        """Once the loop has ended. No verdict counts unless the judge has had its trial."""
+        """The audits, once the loop has ended. None counts unless the judge has had its trial."""
         audits = dict(self.results())
         if any(isinstance(audit, Audit) for audit in audits.values()):
             self._judge.make_up_trial(budget)
@@ -145,7 +145,7 @@ class Grading:
 
 
 class ModelJudge(Judge):
-    """It is checked, and tried on answers with known verdicts, before it gives any other."""
+    """A language model as the judge. It has its trial before it gives any other verdict."""
 
     def __init__(
         self,
@@ -186,7 +186,7 @@ class ModelJudge(Judge):
 
     @property
     def can_work_beside_the_model(self) -> bool:
-        """Not if it needs the model's GPU, takes all answers in one job, or has yet to be tried."""
+        """False if it needs the model's GPU, takes answers in one job, or is not yet tried."""
         return self._is_checked and self.model.endpoint is not None and self.batched is None
 
     def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
@@ -213,7 +213,7 @@ class ModelJudge(Judge):
         return Grading(self, dispatcher, self._pin, self._keep, on_verdict)
 
     def _grade(self, grading: Grading, answers: Iterable[OpenAnswer], *, asks: bool) -> None:
-        """Unless it `asks`, only saved and cached verdicts are given."""
+        """Finds the answers' saved or cached verdicts. If it `asks`, it gets the rest too."""
         for answer in answers:
             grading.add(*answer)
         if asks:
@@ -258,7 +258,7 @@ class ModelJudge(Judge):
         self.model.release()
 
     def make_up_trial(self, budget: Budget) -> None:
-        """If the judge was down for its trial; or from saved verdicts, if it was never asked."""
+        """Holds a trial that is lacking: by asking, or from saved verdicts if it never asked."""
         if not self.trial:
             self._hold_trial(budget, asks=self._is_checked)
 
