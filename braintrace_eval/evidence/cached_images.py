@@ -43,8 +43,9 @@ def open_png(path: str) -> Image.Image:
     return image
 
 
-@lru_cache(maxsize=1024)  # saving a reply reads each head twice, on the loop's thread
-def _head(path: str) -> bytes:
+@lru_cache(maxsize=16384)
+def read_head(path: str) -> bytes:
+    """The first bytes, which state the size and the pixels' hash. They are remembered."""
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         if len(head := file.read(HEAD_LENGTH)) == HEAD_LENGTH:
             return head
@@ -52,11 +53,11 @@ def _head(path: str) -> bytes:
 
 
 def png_size(path: str) -> tuple[int, int]:
-    return stated_size(_head(path))
+    return stated_size(read_head(path))
 
 
 def pixel_hash(path: str) -> str:
-    return stated_hash(_head(path)) or hash_of(np.asarray(open_png(path)))
+    return stated_hash(read_head(path)) or hash_of(np.asarray(open_png(path)))
 
 
 def drawn_alike(path: str) -> list[str]:

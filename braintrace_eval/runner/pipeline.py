@@ -7,10 +7,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence.cached_images import read_head
 from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
@@ -42,7 +44,10 @@ def _render_patient(
     render: Render, patient: str, questions: Sequence[Question]
 ) -> tuple[str, Rendered | IncompleteError]:
     try:
-        return patient, render(questions)
+        rendered = render(questions)
+        for path in chain(*(shown.images for shown in rendered.presented.values())):
+            read_head(path)  # now, so that the loop opens no image to save a reply
+        return patient, rendered
     except IncompleteError as error:  # such as a full disk, which only leaves the rest pending
         return patient, error
 

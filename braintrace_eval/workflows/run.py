@@ -117,10 +117,8 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
     with Session.open(folder, work) as session:
         mode = open_mode(evidence, options)
         answers = EarlierReplies(session, options, spec.held_to).resume(selection, mode)
-        asks, judges = (
-            bool(answers.unanswered(questions)),
-            _needs_verdicts(session, selection, answers),
-        )
+        asks = bool(answers.unanswered(questions))
+        judges = _needs_verdicts(session, selection, answers)
         has_jobs_out = bool(folder.jobs.unfinished())
 
         # Whatever can refuse does so before anything is paid for, and the judge before the model.
