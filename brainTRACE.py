@@ -128,6 +128,8 @@ def run(
     """
     given, function = _given(locals(), without=("out", "report")), None
     if not isinstance(model, str):
+        if not callable(model):
+            raise InputError("The model must be a served model's name, or a function that answers.")
         function = model
         given |= {"model": given.pop("name", None) or name_of(model), "backend": FUNCTION_BACKEND}
     spec = _running.spec_from(given, RunFolder(os.fspath(out)))

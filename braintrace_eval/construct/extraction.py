@@ -142,7 +142,12 @@ def extract_findings(
         for patient, studies in patients.items()
     }
     fitting = [p for p in patients if 0 < sum(map(len, texts[p])) <= REPORTS_LIMIT]
-    extracted = {p: cached[0] for p in fitting if (cached := chat.add(_request(p, texts[p])))}
+    extracted = {}
+    for request in (_request(patient, texts[patient]) for patient in fitting):
+        if cached := chat.from_cache(request):
+            extracted[request.key] = cached[0]
+        else:
+            chat.queue(request)
     with progress({"Patients read": len(fitting) - len(extracted)}) as shown:
 
         def save(responses: list[Response]) -> None:

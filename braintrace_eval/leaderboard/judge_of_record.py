@@ -52,7 +52,7 @@ class JudgeOfRecord:
         if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
             raise InputError(f"{lack}.")
         audits = judge.audit(lacking, self._budget, lambda: None)
-        self.stop = judge.stop
+        self.stop = judge.why_stopped
         return audits
 
     def _records(self, file: str, answers: Sequence[OpenAnswer], origin: Origin) -> list[Record]:

@@ -7,6 +7,7 @@ from threading import Event
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models.budget import Budget
+from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
@@ -18,9 +19,11 @@ _OUTAGES_IN_A_ROW = 16
 _FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
 
 
-def _generate(model: Model, batch: Sequence[Request], pause: float, stop: Event) -> list[Response]:
+def _generate(
+    model: Model, batch: Sequence[Request], pause: float, halted: Event
+) -> list[Response]:
     """A worker's whole task."""
-    if stop.wait(pause):
+    if halted.wait(pause):
         return [(request, Failure("", "deferred")) for request in batch]
     try:
         return model.generate(batch)
@@ -50,6 +53,7 @@ class Dispatcher:
         self._shared_budget, self._has_replied = budget, has_replied
         self.waiting: deque[Request] = deque()
         self.stop: BaseException | None = None  # why nothing more is sent
+        self.to_withdraw: set[str] = set()  # the keys of replies that may have lost images
         self._has_stopped = Event()  # ends the workers' pauses
         self._batches: dict[Hashable, list[Request]] = defaultdict(list)  # not yet full
         self._pauses: dict[str, float] = {}  # by key, before a retry
@@ -78,11 +82,15 @@ class Dispatcher:
 
     def halt(self, cause: BaseException) -> None:
         """Sends nothing more. After an `IncompleteError`, the rest is pending and no error."""
-        if self.stop is None and isinstance(cause, IncompleteError):
+        is_only_pending = isinstance(cause, IncompleteError)
+        if self.stop is None and is_only_pending:
             log.warning("%s", cause)
         if isinstance(cause, KeyboardInterrupt) and self._workers.busy[self._role]:
             log.warning("Stopping once the %s's replies in flight are saved.", self._role)
-        self.stop = self.stop or cause
+        if self.stop is None or (isinstance(self.stop, IncompleteError) and not is_only_pending):
+            self.stop = cause
+        if isinstance(cause, ImagesDroppedError):
+            self.to_withdraw |= cause.keys
         self._has_stopped.set()
 
     def _start(self, batch: list[Request]) -> None:
@@ -95,7 +103,7 @@ class Dispatcher:
             self._workers.submit(self._role, task)
 
     def send_what_fits(self) -> None:
-        """Raises the cause, if a failure has shown that no request can succeed."""
+        """Hands waiting requests to workers. After a fault such as a wrong key, it raises that."""
         if self.stop and not isinstance(self.stop, IncompleteError):
             raise self.stop
         while self.waiting and self.has_room() and self._budget.reserve(self._role):
@@ -107,14 +115,23 @@ class Dispatcher:
             if len(self._batches[kind]) == self._model.batch_size:
                 self._start(self._batches.pop(kind))
 
+    def _checked(self, request: Request, reply: Reply) -> Reply | Failure:
+        """The reply, unless its server dropped images or another model gave it."""
+        try:
+            result = self._model.checked(request, reply)
+        except KeyboardInterrupt as interrupt:  # a test takes requests, and this reply is paid for
+            if isinstance(self.stop, KeyboardInterrupt):
+                raise
+            self.halt(interrupt)
+            result = self._model.checked(request, reply)
+        return self._pin.checked(request, reply) if self._pin and result is reply else result
+
     def accept(self, responses: Iterable[Response]) -> Iterator[Response]:
         """The replies, and a content filter's refusals. Any other failure is dealt with here."""
         for request, result in responses:
             self._budget.settle(self._role, result.usage)
             if isinstance(result, Reply):
-                result = self._model.checked(request, result)
-            if isinstance(result, Reply) and self._pin:
-                result = self._pin.checked(request, result)
+                result = self._checked(request, result)
             if isinstance(result, Failure) and result.kind != "rejected":
                 self._retry_or_give_up(request, result)
                 continue

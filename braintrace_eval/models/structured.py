@@ -116,17 +116,18 @@ class StructuredChat(Generic[Stored]):
         key = digest(self._asked.model, self._asked.server, _as_stored(request))
         return self._cache / key[:2] / f"{key}.json"
 
-    def add(self, request: Request) -> tuple[Stored, CachedReply] | None:
-        """The cached result. If there is none, the request is queued."""
+    def from_cache(self, request: Request) -> tuple[Stored, CachedReply] | None:
         if path := self._path(request):
             with suppress(FileNotFoundError, ValueError):
                 cached = CachedReply.model_validate_json(path.read_bytes())
                 parsed = self._read(request.key, cached.completion.text)
                 if not self._pin or self._pin.admits(cached.completion.identity):
                     return parsed, cached
+        return None
+
+    def queue(self, request: Request) -> None:
         self._first_sent[request.key] = request
         self._dispatcher.waiting.append(request)
-        return None
 
     def _ask_again(self, key: str, problem: str, max_tokens: int) -> None:
         self._attempts[key] += 1

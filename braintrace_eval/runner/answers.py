@@ -20,6 +20,8 @@ _WARN_AT = (1, 10, 100, 1000)
 
 
 class Answers:
+    """The replies that stand, by instance id. A new one is appended to replies.jsonl."""
+
     def __init__(
         self,
         folder: RunFolder,

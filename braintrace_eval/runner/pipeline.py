@@ -1,6 +1,8 @@
 """The loop of a run: render a patient, ask about each item, and judge each written answer.
 
-One thread owns all the state. A worker takes a task, returns a result, and touches nothing else.
+One thread owns all the state. `Workers` runs a task on a thread of the pool "render", "model" or
+"judge", and hands back its result. The model and the judge each have a `Dispatcher`, which sends
+the requests in its `waiting` queue within the budget, and retries their failures.
 """
 
 from collections import Counter, defaultdict, deque
@@ -17,7 +19,6 @@ from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
-from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.model import Response
 from braintrace_eval.progress import Progress, progress
 from braintrace_eval.runner.answers import Answers
@@ -90,11 +91,13 @@ class Pipeline:
         # In a seeded order, so that a run that stops is a fair sample of patients.
         self._to_render.extend(shuffled(self._questions_of, self._session.settings.seed))
 
-        judged = sum(map(self._is_judged, references))
+        judged = sum(map(self._needs_verdict, references))
         totals = {RENDERED: len(questions), ANSWERED: len(questions), JUDGED: judged}
         with progress(totals, budget.describe, last_line=True) as self._progress:
             self._progress.advance(RENDERED, len(questions) - len(unanswered))
             on_verdict = partial(self._progress.advance, JUDGED)
+            # A judge on a server that has had its trial grades answers as they come. Any other,
+            # such as one that needs the model's GPU or a batch job, gets them all at the end.
             if isinstance(judge, ModelJudge) and judge.can_work_beside_the_model:
                 self._grading = judge.grading(self._workers, budget, on_verdict)
             for reply in self._answers.replies.values():
@@ -108,6 +111,7 @@ class Pipeline:
             return judge.audit(self._to_judge, budget, on_verdict)
 
     def _loop(self) -> None:
+        """Submits what fits, and saves one result, until no stage has anything left."""
         judging = [self._grading.dispatcher] if self._grading else []
         try:
             while True:
@@ -117,6 +121,7 @@ class Pipeline:
                 self._render_what_fits()
                 if self._workers.busy.total():
                     self._save(*self._workers.next_result())
+                # With every worker idle, a part-full batch or a last round of retries may remain.
                 elif not (self._go_on_asking() or any(each.go_on() for each in judging)):
                     return
         except BaseException as error:
@@ -126,16 +131,15 @@ class Pipeline:
         finally:
             for pool, result in self._workers.finish():  # what is in flight is paid for
                 self._save(pool, result)
-            if isinstance(self._asking.stop, ImagesDroppedError):
-                self._answers.withdraw(self._asking.stop.keys, self.presented)
+            self._answers.withdraw(self._asking.to_withdraw, self.presented)
 
     def _save(self, pool: str, result: Any) -> None:
         if pool == "render":
             self._keep_rendered(*result)
         elif pool == "model":
             self._save_replies(result)
-        elif self._grading:
-            self._grading.accept(result)
+        else:
+            self._save_verdicts(result)
 
     # 1. Render
 
@@ -190,7 +194,7 @@ class Pipeline:
             self._asking.send_what_fits()
 
     def _next_requests(self, steps: Steps) -> list[Request]:
-        """The item's turns that can be taken now, and are not yet under way."""
+        """The item's turns that can be taken now. By default, each instance is one turn."""
         try:
             turns = self._mode.next(steps, self._answers.transcript_of(steps))
         except IncompleteError as error:  # the viewer draws as it goes
@@ -228,20 +232,27 @@ class Pipeline:
 
     # 3. Judge
 
-    def _is_judged(self, instance_id: str) -> bool:
+    def _needs_verdict(self, instance_id: str) -> bool:
         reference = self._references.get(instance_id)
         return bool(reference and reference.rubric and self._session.judge.name != NONE)
 
     def _pass_to_judge(self, reply: SavedReply) -> None:
+        """Takes each saved reply. Only a written answer that is not empty goes on."""
         self._progress.advance(ANSWERED)
         reference = self._references.get(reply.id)
         answer = reference and open_answer(reference, reply.answer)
         if answer and self._grading:
-            self._grading.add(*answer)
+            if cached := self._grading.add(*answer):  # else its request now waits for the judge
+                self._session.folder.verdicts.append(cached)
         elif answer:
             self._to_judge.append(answer)
-        elif self._is_judged(reply.id):  # it fails without a verdict
+        elif self._needs_verdict(reply.id):  # it fails without a verdict
             self._progress.advance(JUDGED)
+
+    def _save_verdicts(self, responses: list[Response]) -> None:
+        assert self._grading
+        for audit in self._grading.accept(responses):
+            self._session.folder.verdicts.append(audit)  # a line of verdicts.jsonl, on disk at once
 
     def answer_to(self, question: Question) -> Answer:
         """The instance's reply after the run, or why it is pending."""

@@ -14,7 +14,7 @@ from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
-from braintrace_eval.models.function import ModelFunction
+from braintrace_eval.models.function import ModelFunction, code_hash
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
 from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.formats import Cell, Table, span
@@ -116,10 +116,14 @@ def _model_options(
             "Use `braintrace run`."
         )
     if (info.backend == FUNCTION_BACKEND) != bool(function):
+        if function:
+            raise InputError(f"The model of {run.path} is no function. Leave out model=.")
         raise InputError(
-            f"A function, and only a function, goes in as brainTRACE.ablate({str(run.path)!r}, "
+            f"This run's model is a function. Pass it, as brainTRACE.ablate({str(run.path)!r}, "
             "model=...)."
         )
+    if function and info.function_sha256 not in (None, code_hash(function)):
+        raise InputError(f"{run.path} was answered by another function. Pass its {info.model}.")
     own = info.model_dump(include={"model", "backend", "model_args"}) | info.decoding.model_dump()
     return ModelOptions.resolve(
         **dict(flags) | own | {"base_url": flags.get("base_url") or info.places.get("base_url")}

@@ -67,47 +67,10 @@ def spec_from(flags: Mapping[str, Any], folder: RunFolder | None) -> RunSpec:
     return RunSpec(settings, options, as_configs(config), scope, metadata, settle_pending)
 
 
-def _needs_verdicts(session: Session, selection: Selection, answers: Answers) -> bool:
-    judged = {record.id for record in session.saved.records if record.correct is not None}
-    done = judged & answers.replies.keys()
-    return any(r.rubric and r.id not in done for _, r, _ in selection.instances)
-
-
-def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection) -> Model:
-    """Raises if the model cannot take all of an instance's images."""
-    if spec.function:
-        return FunctionModel(spec.function, options.concurrency)
-    model = open_model(options, spec.settings)
-    if model.cannot_take(spec.settings.image_cap):  # only then is it worth opening every study
-        plans = selection.evidence.plan_available(selection.questions).values()
-        if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
-            raise InputError(fault)
-    return model
-
-
-def _final_scope(
-    session: Session, selection: Selection, damaged: Mapping[str, list[Damage]]
-) -> list[Instance]:
-    """Damage shows only as files are read, so --allow-missing narrows the scope late."""
-    everything = selection.instances
-    if not damaged:
-        return everything
-    error = DamagedStudiesError(chain(*damaged.values()))
-    sound = [instance for instance in everything if instance.question.item_id not in damaged]
-    if not sound:
-        raise error
-    if not session.settings.allow_missing:
-        log.warning("%s", error)
-        return everything
-    warn_of_leaving_out(len(everything) - len(sound), len(everything), error)
-    session.begin([instance.question.id for instance in sound])
-    return sound
-
-
 def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
     """Returns the run even if instances are pending; `require_finished` raises for those."""
     folder = RunFolder(out)
-    selection = spec.selection(folder).obtainable()
+    selection = spec.selection(folder).obtainable()  # the item list's instances that are in scope
     evidence, questions = selection.evidence, selection.questions
     references = {reference.id: reference for _, reference, _ in selection.instances}
     groups = subgroups(Path(spec.metadata), list(references.values())) if spec.metadata else {}
@@ -154,3 +117,40 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
             of_resumed = evidence.render_valid([q for q in questions if q.id in resumed])
             write_report_of_new_run(result, evidence, pipeline.presented | of_resumed.presented)
         return replace(result, outstanding=outstanding)
+
+
+def _needs_verdicts(session: Session, selection: Selection, answers: Answers) -> bool:
+    judged = {record.id for record in session.saved.records if record.correct is not None}
+    done = judged & answers.replies.keys()
+    return any(r.rubric and r.id not in done for _, r, _ in selection.instances)
+
+
+def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection) -> Model:
+    """Raises if the model cannot take all of an instance's images."""
+    if spec.function:
+        return FunctionModel(spec.function, options.concurrency)
+    model = open_model(options, spec.settings)
+    if model.cannot_take(spec.settings.image_cap):  # only then is it worth opening every study
+        plans = selection.evidence.plan_available(selection.questions).values()
+        if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
+            raise InputError(fault)
+    return model
+
+
+def _final_scope(
+    session: Session, selection: Selection, damaged: Mapping[str, list[Damage]]
+) -> list[Instance]:
+    """Damage shows only as files are read, so --allow-missing narrows the scope late."""
+    everything = selection.instances
+    if not damaged:
+        return everything
+    error = DamagedStudiesError(chain(*damaged.values()))
+    sound = [instance for instance in everything if instance.question.item_id not in damaged]
+    if not sound:
+        raise error
+    if not session.settings.allow_missing:
+        log.warning("%s", error)
+        return everything
+    warn_of_leaving_out(len(everything) - len(sound), len(everything), error)
+    session.begin([instance.question.id for instance in sound])
+    return sound

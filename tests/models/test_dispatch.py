@@ -17,6 +17,7 @@ from braintrace_eval.models import (
     open_model,
 )
 from braintrace_eval.models.dispatch import Dispatcher
+from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.settings import Settings
 from braintrace_eval.threads import Workers
 from tests.support.chat_server import failure, prompt_of
@@ -161,3 +162,34 @@ def test_a_limit_is_named_once_and_not_tried_again(caplog):
     model = Scripted(lambda r: Failure("Raise it.", "limit") if r.key != "0" else Reply(text="A"))
     dispatch(model, 4)
     assert caplog.text.count("Raise it.") == 1 and len(model.asked) == 4
+
+
+def test_dropped_images_are_raised_and_withdrawn_though_a_quota_stopped_the_asking_first():
+    has_begun = threading.Event()
+
+    def ask(request):
+        if request.key == "0":
+            has_begun.wait(30)
+            return Failure.stopping(IncompleteError("spent"))
+        has_begun.set()
+        dispatcher._has_stopped.wait(30)
+        return Failure.stopping(ImagesDroppedError("dropped", ["earlier"]))
+
+    dispatcher = Dispatcher("model", lambda: Scripted(ask, concurrency=2), Workers(), Budget())
+    dispatcher.waiting.extend(requests(2))
+    with pytest.raises(ImagesDroppedError):
+        dispatcher.run(lambda responses: list(dispatcher.accept(responses)))
+    assert dispatcher.to_withdraw == {"earlier"}
+
+
+def test_an_interrupt_while_a_reply_is_checked_does_not_lose_it():
+    interrupts, saved = [KeyboardInterrupt], []
+
+    def checked(_, reply):
+        if interrupts:
+            raise interrupts.pop()
+        return reply
+
+    with pytest.raises(KeyboardInterrupt):
+        dispatch(Scripted(lambda _: Reply(text="A"), checked=checked), 5, on_reply=saved.append)
+    assert saved == ["0"]

@@ -114,3 +114,19 @@ def test_an_ablations_rows_pair_the_same_items(world):
     assert verdicts.sum().to_dict() == {"full": 4, "latest_only": 4, "t2_only": 4, "no_image": 0}
     twins = brainTRACE.ablate(run, model=needs_images, twins=True)
     assert twins.twins["unchanged"].pairs == 6 and "<table>" in twins._repr_html_()
+
+
+def test_an_ablation_refuses_another_function_than_the_runs(world):
+    world.fill([closed("x", (A, B))])
+
+    def first(_):
+        return "A"
+
+    def second(_):
+        return "B"
+
+    run = brainTRACE.run(first, out="run")
+    with pytest.raises(brainTRACE.InputError, match="another function"):
+        brainTRACE.ablate(run, model=second)
+    with pytest.raises(brainTRACE.InputError, match="Pass it"):
+        brainTRACE.ablate(run)

@@ -97,8 +97,9 @@ class BatchModel(Model):
         return responses
 
     def checked(self, request: Request, reply: Reply) -> Reply | Failure:
+        result = self.manager.chat.checked(request, reply, by_counts_alone=True)
         self._used.add(self._identity(request))
-        return self.manager.chat.checked(request, reply, by_counts_alone=True)
+        return result
 
     def takes_more(self) -> bool:
         """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""

@@ -66,7 +66,8 @@ def _rubric(reference: Reference) -> Rubric:
 class Grading:
     """Answers on their way to verdicts: a saved one, else the cache's, else the model's.
 
-    A loop drives its `dispatcher`, and hands the responses to `accept`.
+    A loop drives its `dispatcher`, and saves each new verdict that `add` or `accept` returns.
+    A *subject* is the hash of a question, its rubric and an answer.
     """
 
     def __init__(
@@ -74,18 +75,18 @@ class Grading:
         judge: "ModelJudge",
         dispatcher: Dispatcher,
         pin: Pin,
-        save: Callable[[Audit], None],
         on_verdict: Callable[[], None] = lambda: None,
     ) -> None:
         self._judge, self.dispatcher, self._pin = judge, dispatcher, pin
-        self._save, self._on_verdict = save, on_verdict
+        self._on_verdict = on_verdict
         scope = CacheScope(judge.name, judge.model.server)
         self._chat = StructuredChat(scope, dispatcher, judge.cache, self._read, pin)
         self._added: list[tuple[Reference, str, Audit | None]] = []  # its subject, its saved audit
         self._rubrics: dict[str, Rubric] = {}  # by subject, for those with no saved audit
         self._given: dict[str, Audit] = {}  # likewise
 
-    def add(self, reference: Reference, text: str) -> None:
+    def add(self, reference: Reference, text: str) -> Audit | None:
+        """Queues a request for the answer's verdict, unless the run or the cache has one."""
         graded = material(reference, text)
         subject, rubric = digest(graded), _rubric(reference)
         audits = (redecided(audit, rubric) for audit in self._judge.known.get(subject, ()))
@@ -95,23 +96,27 @@ class Grading:
         self._added.append((reference, subject, saved))
         if saved or subject in self._rubrics:
             self._on_verdict()
-            return
+            return None
         self._rubrics[subject] = rubric
         messages, max_tokens = self._judge.prompt.messages(graded), self._judge.model.max_tokens
-        if cached := self._chat.add(Request(subject, messages, max_tokens, verdict_schema(rubric))):
-            self._keep(subject, *cached)
+        request = Request(subject, messages, max_tokens, verdict_schema(rubric))
+        if cached := self._chat.from_cache(request):
+            return self._verdict(subject, *cached)
+        self._chat.queue(request)
+        return None
 
-    def accept(self, responses: list[Response]) -> None:
+    def accept(self, responses: list[Response]) -> Iterator[Audit]:
+        """The verdicts in the judge's replies. An unreadable reply is asked for again."""
         for subject, findings, cached in self._chat.accept(responses):
-            self._keep(subject, findings, cached)
+            yield self._verdict(subject, findings, cached)
         if isinstance(self.dispatcher.stop, UnknownModelError):
             self.dispatcher.stop = self._judge.with_remedy(self.dispatcher.stop)
 
     def _read(self, subject: str, reply: str) -> Findings:
         return readable(read_json_reply(final_answer(reply), Findings), self._rubrics[subject])
 
-    def _keep(self, subject: str, findings: Findings, cached: CachedReply) -> None:
-        """Decides from the findings whether the answer passes, and saves that verdict."""
+    def _verdict(self, subject: str, findings: Findings, cached: CachedReply) -> Audit:
+        """The judge's findings, with whether the answer passes, which our code decides."""
         reply = cached.completion
         self._given[subject] = audit = Audit(
             judge=self._judge.name,
@@ -126,8 +131,8 @@ class Grading:
             usage=reply.usage,
             **vars(decide(findings, self._rubrics[subject])),
         )
-        self._save(audit)
         self._on_verdict()
+        return audit
 
     def results(self) -> Iterator[tuple[str, Audit | str]]:
         """For each answer in turn: its id, and its audit or why there is none."""
@@ -140,7 +145,7 @@ class Grading:
         """The audits, once the loop has ended. None counts unless the judge has had its trial."""
         audits = dict(self.results())
         if any(isinstance(audit, Audit) for audit in audits.values()):
-            self._judge.make_up_trial(budget)
+            self._judge.hold_trial_if_lacking(budget)
         return audits
 
 
@@ -166,7 +171,7 @@ class ModelJudge(Judge):
         self.name = self.model.name
         self.prompt_hash = self.prompt.sha256
         self.batched: Model | None = None  # if set, all but the trial goes through this
-        self.stop: str | None = None  # why it gave up asking: the budget, a quota or an outage
+        self.why_stopped: str | None = None  # the budget, a quota or an outage
         self._is_checked = False
         self._save, self._how_to_change = save, how_to_change
         self._accepts_failure = accepts_failure(settings)
@@ -192,10 +197,6 @@ class ModelJudge(Judge):
     def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
         return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
 
-    def _keep(self, audit: Audit) -> None:
-        self._save(audit)
-        self.known[audit.subject].append(audit)
-
     def with_remedy(self, error: UnknownModelError) -> InputError:
         shutdown = f"OpenAI's shutdown date for it is {PAPER_JUDGE_SHUTDOWN}. "
         return InputError(
@@ -210,16 +211,21 @@ class ModelJudge(Judge):
         connect: Callable[[], Model] | None = None,
     ) -> Grading:
         dispatcher = Dispatcher("judge", connect or self.model.open, workers, budget, self._pin)
-        return Grading(self, dispatcher, self._pin, self._keep, on_verdict)
+        return Grading(self, dispatcher, self._pin, on_verdict)
 
     def _grade(self, grading: Grading, answers: Iterable[OpenAnswer], *, asks: bool) -> None:
         """Finds the answers' saved or cached verdicts. If it `asks`, it gets the rest too."""
-        for answer in answers:
-            grading.add(*answer)
+
+        def keep(audits: Iterable[Audit | None]) -> None:
+            for audit in filter(None, audits):
+                self._save(audit)
+                self.known[audit.subject].append(audit)
+
+        keep(grading.add(*answer) for answer in answers)
         if asks:
-            grading.dispatcher.run(grading.accept)
+            grading.dispatcher.run(lambda responses: keep(grading.accept(responses)))
         if grading.dispatcher.stop:
-            self.stop = str(grading.dispatcher.stop)
+            self.why_stopped = str(grading.dispatcher.stop)
 
     def _open_for_trial(self) -> Model:
         log.warning("Trying the judge on %d answers with known verdicts.", len(self._trial_answers))
@@ -257,16 +263,17 @@ class ModelJudge(Judge):
         self._check(budget)
         self.model.release()
 
-    def make_up_trial(self, budget: Budget) -> None:
-        """Holds a trial that is lacking: by asking, or from saved verdicts if it never asked."""
+    def hold_trial_if_lacking(self, budget: Budget) -> None:
+        """Tries a judge that was down for its trial. If never asked, saved verdicts serve."""
         if not self.trial:
             self._hold_trial(budget, asks=self._is_checked)
 
     def recall(self, answers: Iterable[OpenAnswer]) -> Audits:
         """The verdicts at hand. It sends and saves nothing, and holds the judge to no model."""
         dispatcher = Dispatcher("judge", self.model.open, Workers(), Budget())
-        grading = Grading(self, dispatcher, self._pin.copy(), save=lambda _: None)
-        self._grade(grading, answers, asks=False)
+        grading = Grading(self, dispatcher, self._pin.copy())
+        for answer in answers:
+            grading.add(*answer)
         return dict(grading.results())
 
     def audit(
