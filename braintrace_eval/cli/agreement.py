@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    JUDGE_SERVER,
-    SectionedCommand,
-    takes,
-)
+from braintrace_eval.cli.flags import JUDGE_SERVER, SectionedCommand, takes
 
 app = Typer(
     help="Check a judge against clinicians, other judges, or known answers.", no_args_is_help=True

@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    PATIENCE,
-    PLACES,
-    takes,
-)
+from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
 
 
 @takes(

@@ -6,12 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    JUDGE_SERVER,
-    JUDGING,
-    PATIENCE,
-    takes,
-)
+from braintrace_eval.cli.flags import JUDGE_SERVER, JUDGING, PATIENCE, takes
 
 ItemLists = Annotated[
     list[str] | None,

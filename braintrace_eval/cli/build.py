@@ -6,10 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    PATIENCE,
-    takes,
-)
+from braintrace_eval.cli.flags import PATIENCE, takes
 
 
 @takes("scans", "cache", "workers", "seed", "base_url", "concurrency", *PATIENCE, "local_only")

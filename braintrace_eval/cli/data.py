@@ -6,14 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    IMAGES,
-    PLACES,
-    PROMPT,
-    SCOPE,
-    SECTIONS,
-    takes,
-)
+from braintrace_eval.cli.flags import IMAGES, PLACES, PROMPT, SCOPE, SECTIONS, takes
 
 
 @takes(*SECTIONS["Data"], *SCOPE, *IMAGES, "volumes")

@@ -7,15 +7,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    FLAGS,
-    JUDGING,
-    PATIENCE,
-    PLACES,
-    SCOPE,
-    SECTIONS,
-    takes,
-)
+from braintrace_eval.cli.flags import FLAGS, JUDGING, PATIENCE, PLACES, SCOPE, SECTIONS, takes
 
 
 @takes(on_top=("protocol", "ablation"))

@@ -7,12 +7,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import (
-    IMAGES,
-    PROMPT,
-    SECTIONS,
-    takes,
-)
+from braintrace_eval.cli.flags import IMAGES, PROMPT, SECTIONS, takes
 
 
 @takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, *PROMPT)

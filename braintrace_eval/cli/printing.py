@@ -12,14 +12,7 @@ from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.formats import (
-    ABSENT,
-    Cell,
-    Table,
-    percent,
-    printable,
-    with_interval,
-)
+from braintrace_eval.report.formats import ABSENT, Cell, Table, percent, printable, with_interval
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring.judge.base import KEYWORDS

@@ -4,11 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.evidence import corrected, paper
-from braintrace_eval.evidence.views import (
-    Finder,
-    SeriesChoice,
-    View,
-)
+from braintrace_eval.evidence.views import Finder, SeriesChoice, View
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.imaging.slices import Cut, draw_as_stored, draw_upright

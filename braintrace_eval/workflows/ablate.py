@@ -16,7 +16,6 @@ from braintrace_eval.items import CONFIGS, ItemList, shuffled
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.function import ModelFunction, code_hash
 from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
-from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.formats import Cell, Table, span
 from braintrace_eval.report.headline import naming_who_answered
 from braintrace_eval.runs import Run, RunFolder
@@ -27,7 +26,6 @@ from braintrace_eval.workflows import run as running
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.results import InstanceResults
 
-SAMPLE_SIZE = 120  # as in the paper
 _MATCHED = "Items picked by outcome inflate the drop. Leave out --matched for the unbiased one."
 
 
@@ -177,19 +175,9 @@ def rerun_of(run: Run, flags: Mapping[str, Any], function: ModelFunction | None)
     return Rerun(run, settings, options, function, settle_pending)
 
 
-@each_warning_once()
-def ablate(
-    run: Run,
-    flags: Mapping[str, Any],
-    *,
-    size: int | None = SAMPLE_SIZE,
-    matched: bool = False,
-    seed: int = 0,
-    function: ModelFunction | None = None,
-) -> AblationResult:
+def ablate(rerun: Rerun, size: int | None, seed: int, *, matched: bool) -> AblationResult:
     """A `size` of None takes every eligible item. Each ablation is a run folder of its own."""
-    rerun = rerun_of(run, flags, function)
-    settings = rerun.settings
+    run, settings = rerun.run, rerun.settings
     if settings.mode == "viewer":
         raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
     eligible = _eligible(run, run.info.item_list(settings))

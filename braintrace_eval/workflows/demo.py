@@ -25,7 +25,7 @@ from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.ablate import AblationResult
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.run import RunSpec, run
-from braintrace_eval.workflows.twins import ablate_twins
+from braintrace_eval.workflows.twins import ablate_or_twins
 
 _MARKER = ".braintrace-demo"
 _ITEMS_PER_TEMPLATE = 14
@@ -94,6 +94,6 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
         rows[config] = len(builder.as_dataset("test"))
     result = _run_baseline(next(iter(BASELINES)), settings, out / "run", phantom.tables)
     with without_progress():
-        twins = None if settings.ablation else ablate_twins(result, {})
+        twins = None if settings.ablation else ablate_or_twins(result, {"twins": True}, size=None)
     board = None if settings.ablation else _leaderboard(settings, out)
     return Demo(result, places["items"], places["scans"], rows, board, twins)

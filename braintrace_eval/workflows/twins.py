@@ -20,7 +20,7 @@ from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.ablate import AblationResult, ablate, rerun_of
+from braintrace_eval.workflows.ablate import AblationResult, Rerun, ablate, rerun_of
 from braintrace_eval.workflows.report import write_reports
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
@@ -82,18 +82,11 @@ def _alike(
     return Ablated(taken, twins.left_out | unlike)
 
 
-@each_warning_once()
-def ablate_twins(
-    run: Run,
-    flags: Mapping[str, Any],
-    *,
-    sample: int | None = None,
-    seed: int = 0,
-    function: ModelFunction | None = None,
+def _ablate_twins(
+    rerun: Rerun, flags: Mapping[str, Any], sample: int | None, seed: int
 ) -> AblationResult:
     """Each twin is a run folder of its own. The run's report is written again, with the pairs."""
-    rerun = rerun_of(run, flags, function)
-    settings = rerun.settings
+    run, settings = rerun.run, rerun.settings
     items = run.info.item_list(settings)
     originals = _originals(run, items, sample, seed)
     questions = [each.question for each in originals]
@@ -132,18 +125,20 @@ def ablate_twins(
     return result
 
 
+@each_warning_once()
 def ablate_or_twins(
     run: Run, given: Mapping[str, Any], size: int | None, function: ModelFunction | None = None
 ) -> AblationResult:
     """Whichever the flags of `braintrace ablate` ask for."""
     flags = dict(given)
-    matched, sample, seed = flags.pop("matched"), flags.pop("sample", None), flags.pop("seed")
+    sample, seed = flags.pop("sample", None), flags.pop("seed", 0)
+    matched = flags.pop("matched", False)
     if flags.pop("twins"):
         if matched:
             raise InputError(
                 "--matched chooses the ablations' sample, so it does not go with --twins."
             )
-        return ablate_twins(run, flags, sample=sample, seed=seed, function=function)
+        return _ablate_twins(rerun_of(run, flags, function), flags, sample, seed)
     if sample:
         raise InputError("--sample goes with --twins. Without it, use --size.")
-    return ablate(run, flags, size=size, matched=matched, seed=seed, function=function)
+    return ablate(rerun_of(run, flags, function), size, seed, matched=matched)

@@ -16,10 +16,7 @@ from braintrace_eval.leaderboard import building
 from braintrace_eval.leaderboard.format import schemas
 from tests.support.chat_server import graded, verdict
 from tests.support.commands import spawn
-from tests.support.data import (
-    SECRET,
-    summary,
-)
+from tests.support.data import SECRET, summary
 from tests.support.hub_server import HubServer
 
 MARKUP = "=HYPERLINK(1)<img src=x onerror=alert(1)>"

@@ -21,11 +21,7 @@ from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.failures import FILTER_NOTE
-from braintrace_eval.models.hosted import (
-    REFUSES_TEMPERATURE,
-    HostedChat,
-    Parameters,
-)
+from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings

@@ -13,11 +13,7 @@ from braintrace_eval.evidence.cached_images import as_data_uri
 from braintrace_eval.models.batch.jobs import Job
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.completions import read_completion, read_tool_calls
-from braintrace_eval.models.hosted import (
-    REFUSES_TEMPERATURE,
-    HostedChat,
-    Parameters,
-)
+from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 
 _ENDED = ("completed", "failed", "expired", "cancelled")

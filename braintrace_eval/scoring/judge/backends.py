@@ -7,14 +7,7 @@ from datetime import date
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
-from braintrace_eval.models import (
-    Endpoint,
-    Failure,
-    Message,
-    Model,
-    ModelOptions,
-    Request,
-)
+from braintrace_eval.models import Endpoint, Failure, Message, Model, ModelOptions, Request
 from braintrace_eval.models.failures import BUSY, UnknownModelError
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.identity import Pin

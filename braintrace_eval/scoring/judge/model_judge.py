@@ -9,11 +9,7 @@ from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import digest
 from braintrace_eval.items import Reference, Rubric
-from braintrace_eval.models import (
-    Budget,
-    Model,
-    Request,
-)
+from braintrace_eval.models import Budget, Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.failures import UnknownModelError
 from braintrace_eval.models.identity import Pin
