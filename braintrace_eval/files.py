@@ -35,8 +35,7 @@ def write_atomically(
 ) -> None:
     """Readers see the old file or the whole new one, whenever the writer dies."""
     folder = os.path.dirname(os.path.abspath(path))
-    if not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
+    os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
     try:
         with open(temporary, "wb") as file:

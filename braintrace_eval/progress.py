@@ -45,21 +45,19 @@ def each_warning_once() -> Iterator[None]:
 
 
 class Progress:
-    """Counts for stages that run side by side. Any thread may advance them."""
+    """Counts for stages that run side by side."""
 
     def __init__(self, totals: Mapping[str, int], remark: Callable[[], str] | None) -> None:
         self._totals = {stage: total for stage, total in totals.items() if total}
         self._done = dict.fromkeys(totals, 0)
         self._remark = remark
-        self._lock = threading.Lock()
         self._started = time.monotonic()
         self._settled = dict(self._done)
 
     def advance(self, stage: str, count: int = 1) -> None:
-        with self._lock:
-            self._done[stage] += count
-            if time.monotonic() - self._started < _SETTLING_SECONDS:
-                self._settled[stage] += count
+        self._done[stage] += count
+        if time.monotonic() - self._started < _SETTLING_SECONDS:
+            self._settled[stage] += count
 
     def _seconds_left(self) -> float | None:
         """The slowest stage's, at its pace so far."""

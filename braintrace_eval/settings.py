@@ -140,11 +140,6 @@ class Settings(Options):
             raise ValueError("--judge-args goes with --judge-backend hf or vllm")
         return self
 
-    @field_validator("judge_backend", mode="before")
-    @classmethod
-    def _by_either_name(cls, name: object) -> object:
-        return "hf" if name == "transformers" else name
-
     @field_validator("items", "scans", mode="before")
     @classmethod
     def _path_or_address(cls, value: object) -> object:

@@ -1,6 +1,6 @@
 """The item list as typed instances."""
 
-from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Slot, Timepoint
+from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
 from braintrace_eval.items.item_list import ItemList, load_items
 from braintrace_eval.items.sampling import draw_sample, shuffled
 from braintrace_eval.items.taxonomy import CONFIGS, Config, as_configs
@@ -13,7 +13,6 @@ __all__ = [
     "Question",
     "Reference",
     "Rubric",
-    "Slot",
     "Timepoint",
     "as_configs",
     "draw_sample",

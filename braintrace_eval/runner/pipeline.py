@@ -194,7 +194,7 @@ class Pipeline:
             self._asking.send_what_fits()
 
     def _next_requests(self, steps: Steps) -> list[Request]:
-        """The item's turns that can be taken now. By default, each instance is one turn."""
+        """The item's next turns. By default an instance is one: its prompts and its images."""
         try:
             turns = self._mode.next(steps, self._answers.transcript_of(steps))
         except IncompleteError as error:  # the viewer draws as it goes

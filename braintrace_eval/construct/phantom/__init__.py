@@ -1,9 +1,5 @@
 """A synthetic longitudinal cohort. It knows nothing of items."""
 
-from braintrace_eval.construct.phantom.writer import (
-    PhantomFiles,
-    write_cohort,
-    write_table_of_scans,
-)
+from braintrace_eval.construct.phantom.writer import write_cohort, write_table_of_scans
 
-__all__ = ["PhantomFiles", "write_cohort", "write_table_of_scans"]
+__all__ = ["write_cohort", "write_table_of_scans"]
