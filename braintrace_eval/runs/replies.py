@@ -133,8 +133,8 @@ class Log(Generic[Stored]):
     def read(self) -> list[Stored]:
         return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
 
-    def append(self, entry: Stored) -> None:
-        unwritten = entry.model_dump_json().encode() + b"\n"
+    def append(self, *entries: Stored) -> None:
+        unwritten = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
         try:
             with self.path.open("ab", buffering=0) as file:
                 if not self._ends_whole:
