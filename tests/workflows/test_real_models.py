@@ -78,7 +78,8 @@ def test_smolvlm_answers_through_hf_multimodal(demo, smolvlm, braintrace, tmp_pa
         "run", "--backend", "hf-multimodal", "--model", smolvlm, *places, *small, "--out", tmp_path
     )
     records = read_jsonl(tmp_path / "records.jsonl")
-    assert records and all(record["prediction"].strip() for record in records)
+    # Of the sample, the cap leaves out all but one instance.
+    assert len(records) == 1 and all(record["prediction"].strip() for record in records)
 
 
 def test_hf_multimodal_says_why_a_reply_ended_and_never_cuts_a_prompt(
