@@ -27,6 +27,8 @@ def build(
         Path | None, Option(help="Your own cohort table, in place of stage 1.")
     ] = None,
     masks: flag.Masks = None,
+    mask_labels: flag.MaskLabels = None,
+    mask_threshold: flag.MaskThreshold = None,
     model: Annotated[
         str | None, Option(help="The language model that extracts findings from reports.")
     ] = None,
@@ -51,6 +53,7 @@ def build(
     train_share: Annotated[
         float | None, Option(help="The share of patients, from 0 to 1, that go in a train split.")
     ] = None,
+    scheduler: flag.Scheduler = None,
 ) -> None:
     """Build a fresh item list from your own scans and masks, or from MR-RATE and its reports."""
     from braintrace_eval.cli.build_output import show_built

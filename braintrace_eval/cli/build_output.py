@@ -4,24 +4,52 @@ import shlex
 from collections import defaultdict
 from pathlib import Path
 
-from braintrace_eval.cli.printing import say
+from braintrace_eval.cli.printing import say, show_table
+from braintrace_eval.construct import alignment
+from braintrace_eval.construct.alignment import RegisteredPair
+from braintrace_eval.construct.balance import FEWEST_TO_BALANCE, ONE_ANSWER
 from braintrace_eval.construct.build import BuildResult
-from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.review.decisions import CONFLICT, ReviewerPair
 from braintrace_eval.construct.review.page import PAGE
-from braintrace_eval.errors import some
+from braintrace_eval.errors import count, some
+from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.settings import Settings
+from braintrace_eval.sources.own.pseudonyms import KEY_FILE, in_users_names
 
 
-def _show_exclusions(exclusions: list[Exclusion]) -> None:
+def _show_exclusions(built: BuildResult) -> None:
     alike = defaultdict(list)
-    for each in exclusions:
+    for each in built.exclusions:
         alike[each.stage, each.reason].append(each)
     for (stage, reason), own in alike.items():
         say(f"Excluded at {stage}, {len(own):,}: {reason}")
-        if stage == "masks" or reason == CONFLICT:  # the user can mend these
+        if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can mend these
             named = (f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in own)
-            say("  " + some(named, 10, "\n  "))
+            say("  " + in_users_names(some(named, 10, "\n  "), built.users_names))
+
+
+def _show_registrations(pairs: list[RegisteredPair], out: Path) -> None:
+    fits = sorted(pair.fit for pair in pairs if pair.aligned == "yes")
+    span = f", with a fit of {fits[0]:.2f} or more" if fits else ""
+    say(
+        f"Registered {count(len(pairs), 'pair')} of scans. Aligned: {len(fits):,}{span}. "
+        f"See {out / alignment.FILE}."
+    )
+
+
+def _show_guessers(built: BuildResult) -> None:
+    if built.guessed:
+        rows: list[list[Cell]] = [
+            [each.guesser, f"{each.score:.1%}", f"{each.chance:.1%}"] for each in built.guessed
+        ]
+        title = f"With no image, on held-out patients' {built.guessed[0].items:,} closed items"
+        show_table(Table("guessers", title, ["guesser", "score", "chance"], rows))
+    for split in built.pilots:
+        which = f"The {split} split" if built.training else "This"
+        say(
+            f"{which} is a pilot: with under {FEWEST_TO_BALANCE} patients, it is too small to "
+            "balance, so a guesser may pass it."
+        )
 
 
 def _agreement(pair: ReviewerPair) -> str:
@@ -49,7 +77,10 @@ def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
             f"For training, {len(training):,} instances from {others:,} other patients: "
             f"{built.training.path}"
         )
-    _show_exclusions(built.exclusions)
+    if built.registrations:
+        _show_registrations(built.registrations, out)
+    _show_exclusions(built)
+    _show_guessers(built)
     if built.unchecked:
         say(
             f"{built.unchecked:,} items are marked unchecked: their finding's place is not known, "
@@ -61,5 +92,7 @@ def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
         f"A reviewer has accepted {built.accepted:,} of the {total:,} items. "
         f"Review them in {out / PAGE}."
     )
+    if built.users_names:
+        say(f"Patients have pseudonyms. Their key is {out / KEY_FILE}: keep it to yourself.")
     scans = ["--scans", settings.scans] if settings.scans else []
     say(f"Next: braintrace run {shlex.join(['--items', str(out), *scans])} --model NAME --dry-run")

@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
+from braintrace_eval.construct.options import MaskOptions
 from braintrace_eval.errors import IncompleteError, InputError, so_many_are, some
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.evidence.selection import ablated_in_scope
@@ -19,6 +20,7 @@ from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs.twins import write_listing
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.dicom import DICOM
 from braintrace_eval.sources.own.survey import Survey
 from braintrace_eval.workflows.check import Checked, Overlap
 
@@ -84,27 +86,35 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
         f"Patients: {len(studies_of):,}. With one study: {lengths[1]:,}; with two: {lengths[2]:,}; "
         f"with more: {lengths[3]:,}."
     )
-    say(f"Studies: {len(visits):,}. With a mask: {sum(bool(visit.masks) for visit in visits):,}.")
+    masked, changed = sum(bool(v.masks) for v in visits), sum(bool(v.change_masks) for v in visits)
+    with_changes = f" With a change mask: {changed:,}." * bool(changed)
+    say(f"Studies: {len(visits):,}. With a mask: {masked:,}.{with_changes}")
     say(f"Scans: {', '.join(f'{kind} {count:,}' for kind, count in sorted(kinds.items()))}.")
     if orders := own.assumed_orders():
         say(orders)
-    for study, fault in surveyed.unusable_masks.items():
-        say(f"`build` will leave out {study}: {fault}.")
-    for patient, groups in surveyed.off_grid.items():
-        say(f"Not on one grid, {patient}: {' | '.join(', '.join(labels) for labels in groups)}")
-    if surveyed.off_grid:
-        say("Lesions are followed only on one grid. Register and resample each study to the first.")
-    elif len(visits) > len(studies_of) and not surveyed.faults:
-        say("Each patient's studies share a grid. `build` also looks for a shift between them.")
+    for series in own.left_out:
+        say(f"Left out: {series}.")
+    for fault in surveyed.unusable_masks:
+        say(f"`build` will leave out the mask of {fault}.")
 
 
-def conclude_without_items(own: OwnScans, surveyed: Survey, masks: Path | None) -> None:
+def conclude_without_items(
+    own: OwnScans, surveyed: Survey, settings: Settings, of_masks: MaskOptions
+) -> None:
     surveyed.require_no_fault()
-    flags = ["--scans", own.root, *(["--masks", str(masks)] if masks else [])]
-    if not own.has_masks:
+    if own.kind == DICOM:
+        say(
+            f"Items about lesions need masks. Copy the folder {Path(own.root).parent}, draw them "
+            "on its NIfTI files, and name them in its scans.csv. Then give that to --scans."
+        )
+    elif not own.has_masks:
         where = "--masks, a folder of derivatives" if own.kind == "BIDS" else "a column mask"
         say(f"No masks were given. Items about lesions need them, in {where}.")
-    say(f"\nNext: braintrace build {shlex.join(flags)} --out items")
+    flags = shlex.join(["--scans", str(settings.scans), *of_masks.as_flags])
+    first = "see to the masks above and check again, or go on without them: " * bool(
+        surveyed.unusable_masks
+    )
+    say(f"\nNext: {first}braintrace build {flags} --out items")
 
 
 def show_studies(checked: Checked, settings: Settings) -> None:

@@ -13,6 +13,8 @@ from braintrace_eval.cli.flags import IMAGES, PLACES, PROMPT, SCOPE, SECTIONS, t
 def check(
     context: Context,
     masks: flag.Masks = None,
+    mask_labels: flag.MaskLabels = None,
+    mask_threshold: flag.MaskThreshold = None,
     deep: Annotated[
         bool, Option("--deep", help="Read every needed file, to find damaged ones.")
     ] = False,
@@ -35,7 +37,9 @@ def check(
 ) -> None:
     """Say what was found of the item list and the scans, and what to do next."""
     from braintrace_eval.cli import check_output
+    from braintrace_eval.construct.options import MaskOptions
     from braintrace_eval.evidence import Selection
+    from braintrace_eval.evidence.store import Store
     from braintrace_eval.items import as_configs, load_items
     from braintrace_eval.sources.own import open_cohort
     from braintrace_eval.sources.own.survey import survey
@@ -46,11 +50,13 @@ def check(
         return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
     if list_twins:
         return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
-    if own := open_cohort(settings.scans, masks):
-        surveyed = survey(own, deep=deep and not settings.items)
+    of_masks, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root
+    if own := open_cohort(settings.scans, cache, masks, of_masks.mask_meaning):
+        # Once a list is built, its masks no longer matter.
+        surveyed = survey(own) if settings.items else survey(own, of_masks.mask_meaning, deep=deep)
         check_output.show_own_scans(own, surveyed)
         if not settings.items:  # the released list is about other patients
-            return check_output.conclude_without_items(own, surveyed, masks)
+            return check_output.conclude_without_items(own, surveyed, settings, of_masks)
     listed = load_items(settings.items)
     check_output.show_items(listed)
     checked = checking.check(
@@ -66,9 +72,7 @@ def render(
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Render one of N parts. Count from 0 or from 1.")
     ] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Render on this Dask cluster.")
-    ] = None,
+    scheduler: flag.Scheduler = None,
 ) -> None:
     """Fill the image cache ahead of a run."""
     from braintrace_eval.cli.printing import say

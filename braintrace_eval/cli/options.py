@@ -15,6 +15,14 @@ Seed = Annotated[int, Option(help="Seed of the draw.")]
 Masks = Annotated[
     Path | None, Option(help="The folder of a BIDS cohort's derivatives that has its lesion masks.")
 ]
+MaskLabels = Annotated[
+    str | None,
+    Option(metavar="1,4", help="The labels that are lesion: numbers, or names from a dseg.tsv."),
+]
+MaskThreshold = Annotated[
+    float | None, Option(metavar="X", help="The lowest value of a probability map that is lesion.")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
 Shareable = Annotated[
     bool,
     Option("--shareable", help="Leave out pixels, all that comes from reports, and local paths."),

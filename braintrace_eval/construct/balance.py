@@ -1,24 +1,61 @@
 """Choosing among candidates so that neither an answer nor a letter is a good guess."""
 
 import json
+import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import chain, zip_longest
 
+from braintrace_eval.construct.facts import MASK, Exclusion
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
-from braintrace_eval.items.sampling import taken_in_turn
 
-Pools = dict[tuple[str, str], dict[str, dict[str, Row]]]  # by track and template, answer, and id
+Pool = dict[str, dict[str, Row]]  # by answer, and by id
+
+FEWEST_TO_BALANCE = 10  # patients
+ONE_ANSWER = "a question whose candidates all have one answer would be passed by a constant"
+SURPLUS = "candidates with a common answer, or a very rare one, are left out to balance the others"
 
 _SLACK = 1.1  # so that a pool is not sorted for every candidate
+_MOST_OPTIONS = 5
+_SIDE = re.compile(r"\b(left|right|midline) ")
 
 
-def _with_answer_at(row: Row, position: int, seed: int) -> Row:
-    options = shuffled(
-        (o for o in row["options"] if o != row["gt_value"]), f"{seed}:{row['item_id']}"
-    )
+def _answer(row: Row, hidden: Row) -> str:
+    """The right option; or the critical fact, of a case that of its course."""
+    if row["gt_value"]:
+        return str(row["gt_value"])
+    rubric = hidden["step_ground_truth"][3] if "step_ground_truth" in hidden else hidden
+    return str(rubric["rubric_slots"][0]["expected_keywords_regex"])
+
+
+def _wording(row: Row, hidden: Row) -> str:
+    """What a guesser can read of a closed question, as far as it takes few forms."""
+    if not row["gt_value"]:
+        return ""
+    words = _SIDE.sub("", row["question"]) if hidden["evidence_source"] == MASK else ""
+    return f"{row['n_shown_tps']} {words}"
+
+
+def _as_dealt(row: Row, answers: list[str] | None, position: int, seed: int) -> Row:
+    """With its answer at a position, among the `answers` if they are given."""
+    offered = answers or row["options"]
+    options = shuffled((o for o in offered if o != row["gt_value"]), f"{seed}:{row['item_id']}")
     options.insert(position, row["gt_value"])
     hidden = json.loads(row["rubric_json"]) | {"gt_option_index": position}
     return row | {"options": options, "rubric_json": json.dumps(hidden)}
+
+
+def _quotas(counts: Mapping[str, int], *, is_closed: bool) -> dict[str, int]:
+    """How many to take of each answer."""
+    ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
+    if len(ranked) < 2:
+        return {}
+    if not is_closed:
+        return {answer: min(counts[answer], counts[ranked[1]]) for answer in ranked}
+    # Equally many of the commonest answers: of as many as give the most items.
+    kept = max(range(2, len(ranked) + 1), key=lambda n: (n * counts[ranked[n - 1]], n))
+    return dict.fromkeys(ranked[:kept], counts[ranked[kept - 1]])
 
 
 class Shortlist:
@@ -26,27 +63,71 @@ class Shortlist:
 
     def __init__(self, per_template: int, seed: int) -> None:
         self._per_template, self._seed = per_template, seed
-        self._pools: Pools = defaultdict(lambda: defaultdict(dict))
+        # By track and template, and by wording.
+        self._pools: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
+        self._patients: set[str] = set()
+
+    @property
+    def is_a_pilot(self) -> bool:
+        return len(self._patients) < FEWEST_TO_BALANCE
 
     def add(self, row: Row) -> None:
-        pool = self._pools[row["track"], row["template"]][row["gt_value"] or ""]
-        pool[row["item_id"]] = row
-        if len(pool) > self._per_template * _SLACK:
-            for id_ in shuffled(pool, self._seed)[self._per_template :]:
-                del pool[id_]
+        self._patients.add(row["patient_id_anon"])
+        hidden = json.loads(row["rubric_json"])
+        pool = self._pools[row["track"], row["template"]].setdefault(_wording(row, hidden), {})
+        alike = pool.setdefault(_answer(row, hidden), {})
+        alike[row["item_id"]] = row
+        if len(alike) > self._per_template * _SLACK:
+            for id_ in shuffled(alike, self._seed)[self._per_template :]:
+                del alike[id_]
 
-    def balanced(self) -> list[Row]:
-        """The chosen rows. In each track and template, answers and right letters take turns."""
-        chosen, seed = [], self._seed
-        for key, by_answer in sorted(self._pools.items()):
-            rows = {id_: row for pool in by_answer.values() for id_, row in pool.items()}
-            taken = taken_in_turn(by_answer, self._per_template, seed)
-            dealt: dict[int, int] = defaultdict(int)
-            for id_ in shuffled(taken, f"{seed}:letters"):
-                row = rows[id_]
-                if count := len(row["options"] or ()):
-                    letters = shuffled(map(str, range(count)), f"{seed}:{key}")
-                    row = _with_answer_at(row, int(letters[dealt[count] % count]), seed)
-                    dealt[count] += 1
-                chosen.append(row)
-        return sorted(chosen, key=lambda row: row["item_id"])
+    def _rounds(self, pool: Pool) -> Iterator[list[tuple[Row, list[str] | None]]]:
+        """One row of each answer at a time, each with the answers that are to be its options."""
+        counts = {answer: min(len(rows), self._per_template) for answer, rows in pool.items()}
+        is_closed = any(row["gt_value"] for rows in pool.values() for row in rows.values())
+        quotas = counts if self.is_a_pilot else _quotas(counts, is_closed=is_closed)
+        # An option that is never right would let a guesser beat chance.
+        options = None if self.is_a_pilot or len(quotas) > _MOST_OPTIONS else list(quotas)
+        queues = (
+            [pool[answer][id_] for id_ in shuffled(pool[answer], self._seed)[: quotas[answer]]]
+            for answer in shuffled(quotas, self._seed)
+        )
+        for rows in zip_longest(*queues):
+            yield [(row, options) for row in rows if row]
+
+    def _taken(self, pools: Mapping[str, Pool]) -> list[tuple[Row, list[str] | None]]:
+        taken: list[tuple[Row, list[str] | None]] = []
+        in_turn = zip_longest(*(self._rounds(pools[w]) for w in shuffled(pools, self._seed)))
+        for round_ in filter(None, chain.from_iterable(in_turn)):
+            if len(taken) + len(round_) <= self._per_template or self.is_a_pilot or not taken:
+                taken += round_
+        return taken[: self._per_template]
+
+    def _with_letters(
+        self, taken: list[tuple[Row, list[str] | None]], key: object
+    ) -> Iterator[Row]:
+        by_id, dealt = (
+            {row["item_id"]: (row, answers) for row, answers in taken},
+            defaultdict[int, int](int),
+        )
+        for id_ in shuffled(by_id, f"{self._seed}:letters"):
+            row, answers = by_id[id_]
+            if not row["options"]:
+                yield row
+                continue
+            count = len(answers or row["options"])
+            letters = shuffled(map(str, range(count)), f"{self._seed}:{key}")
+            yield _as_dealt(row, answers, int(letters[dealt[count] % count]), self._seed)
+            dealt[count] += 1
+
+    def balanced(self) -> tuple[list[Row], list[Exclusion]]:
+        """The chosen rows, and what balancing left out. Answers and right letters take turns."""
+        chosen, left_out = list[Row](), []
+        for (track, template), pools in sorted(self._pools.items()):
+            taken = self._taken(pools)
+            chosen += self._with_letters(taken, (track, template))
+            held = sum(len(rows) for pool in pools.values() for rows in pool.values())
+            if len(taken) < min(held, self._per_template):
+                reason, detail = SURPLUS if taken else ONE_ANSWER, f"{len(taken)} of {held} kept"
+                left_out.append(Exclusion("balance", f"{template} in {track}", reason, detail))
+        return sorted(chosen, key=lambda row: row["item_id"]), left_out

@@ -1,17 +1,21 @@
 """`braintrace build`: the stages in order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX, Exclusion
 from braintrace_eval.construct.generate import ItemGenerator
+from braintrace_eval.construct.guessers import Guessed, try_guessers
 from braintrace_eval.construct.load_cohort import load_cohort
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
 from braintrace_eval.construct.review.folder import ReviewSheets
+from braintrace_eval.construct.review.history import History
 from braintrace_eval.construct.review.page import PAGE, write_page
 from braintrace_eval.construct.splitting import TEST, TRAIN, split_patients
 from braintrace_eval.construct.stage_files import BuildFolder
@@ -19,6 +23,7 @@ from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.items import ItemList, load_items, release
 from braintrace_eval.items.columns import EVIDENCE_CHECK
 from braintrace_eval.settings import Settings
+from braintrace_eval.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,36 @@ class BuildResult:
     accepted: int  # items
     unchecked: int  # items whose evidence is not known to be in their images
     agreement: list[ReviewerPair]
+    registrations: list[RegisteredPair]
+    guessed: list[Guessed]
+    pilots: list[str]  # the splits that have too few patients to balance
+    users_names: Mapping[str, str]  # by pseudonym
 
 
 def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> BuildResult:
     sheets = ReviewSheets(folder, options.review)  # first, since a fault in one is quick to find
     cohort = load_cohort(folder, options, settings)
+    names = cohort.names
     patients = [patient.studies[0].patient_uid for patient in cohort.patients]
-    split_of = split_patients(folder.path, patients, options.train_share, options.seed)
+    split_of = split_patients(
+        folder.path, patients, options.train_share, options.seed, names.patient
+    )
+    history = History(folder.path / PAGE, names.study)
     with TemporaryDirectory() as scratch:
-        generator = ItemGenerator(cohort, folder, settings, Path(scratch))
-        chosen = generator.chosen_rows(options, split_of)
+        generator = ItemGenerator(cohort, folder, options, settings, Path(scratch))
+        chosen = generator.chosen_rows(split_of)
         cards = generator.review_cards(chosen)
     rows = [row for row in chosen if row["item_id"] in cards]
 
     steps = {row["item_id"]: [each.reference for each in instances_of(row)] for row in rows}
-    check_against_items(sheets.current, steps)
-    decisions = Decisions.of(sheets.remembered, sheets.current)
+    check_against_items(sheets.current, steps, history.items)
+    history.add(rows)
+    decisions = Decisions.of(sheets.remembered, sheets.current).carried_over(history.items)
     sheets.remember()
     sheets.write_blank(steps)
-    write_page(folder.path / PAGE, rows, cards, decisions, folder.review_key)
+    write_page(
+        folder.path / PAGE, rows, cards, decisions, folder.review_key, generator.registrations
+    )
     held_back = {
         id_: decisions.exclusion(id_, accepted_only=options.accepted_only) for id_ in steps
     }
@@ -61,10 +77,12 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
             f"No {'test ' * bool(train)}item is left, so no item list was written. "
             f"See {folder.path / 'exclusions.csv'}."
         )
-    studies = (study for patient in cohort.patients for study in patient.studies)
-    synthetic = all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies)
+    uids = (study.study_uid for patient in cohort.patients for study in patient.studies)
+    synthetic = all(names.users_names.get(uid, uid).startswith(SYNTHETIC_PREFIX) for uid in uids)
     items = load_items(str(folder.write_items(test, train, synthetic=synthetic)))
     folder.write_tables(items.references)
+    guessed = try_guessers(items.instances, options.seed)
+    write_table(folder.path / "guessers.csv", Guessed._fields, guessed)
     return BuildResult(
         items,
         load_items(str(items.training_file)) if items.training_file else None,
@@ -72,6 +90,10 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
         accepted=sum(map(decisions.is_accepted, steps)),
         unchecked=sum(row[EVIDENCE_CHECK] == UNCHECKED for row in kept),
         agreement=decisions.agreement(steps),
+        registrations=generator.registrations,
+        guessed=guessed,
+        pilots=[split for split, listed in generator.shortlists.items() if listed.is_a_pilot],
+        users_names=names.users_names,
     )
 
 

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import quantiles
-from typing import Any
+from typing import Any, TypeVar
 
 from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
 from braintrace_eval.construct.quotes import quotes_for, source_of
@@ -22,6 +22,7 @@ from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.sources.source import Study
 
 Answer = str | WrittenAnswer | list[Step]
+Known = TypeVar("Known")
 
 QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
@@ -130,6 +131,10 @@ def _with_views(row: Row, shown: Shown) -> Row:
     }
 
 
+def _only(by_study: Mapping[str, Known], studies: Iterable[CohortStudy]) -> dict[str, Known]:
+    return {s.study_uid: by_study[s.study_uid] for s in studies if s.study_uid in by_study}
+
+
 def assemble(
     cohort: Mapping[str, tuple[CohortStudy, ...]],
     findings: Iterable[Finding],
@@ -157,10 +162,12 @@ def assemble(
     of_patient = defaultdict(list)
     for finding in findings:
         of_patient[finding.patient_uid].append(finding)
-    return [
-        Patient(studies, of_patient[uid], dict(volumes), cuts, files, reports)
-        for uid, studies in cohort.items()
-    ]
+    patients = []
+    for uid, studies in cohort.items():
+        own = {structure: _only(of_study, studies) for structure, of_study in volumes.items()}
+        known = _only(files, studies), _only(reports, studies)
+        patients.append(Patient(studies, of_patient[uid], own, cuts, *known))
+    return patients
 
 
 def _fits_another_finding(question: str, subject: Subject) -> bool:

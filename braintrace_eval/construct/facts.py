@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from braintrace_eval.imaging.change import Change as Change
 from braintrace_eval.imaging.grid import Box, Point
 from braintrace_eval.items.rows import SAFE_NAME
 from braintrace_eval.tables import id_in
@@ -20,7 +21,6 @@ Side = Literal["left", "right", "midline", "bilateral"]
 Signal = Literal["hyperintense", "hypointense", "isointense", "heterogeneous"]
 Enhancement = Literal["none", "solid", "ring", "patchy"]
 MassEffect = Literal["none", "mild", "marked"]
-Change = Literal["new", "increased", "decreased", "stable", "resolved"]
 Shape = Literal["round", "ovoid", "irregular"]
 Margin = Literal["well-defined", "ill-defined"]
 Region = Literal[
@@ -30,6 +30,15 @@ Region = Literal[
 ]  # fmt: skip
 
 Plane = Literal["axial", "sagittal", "coronal"]
+# What a finding from masks is about.
+Scope = Literal[
+    "study",  # one study's lesions, and the largest of them
+    "course",  # one lesion over time
+    "signal",  # one region of a change mask
+    "activity",  # how many lesions are new or larger than at the study before
+    "target",  # the largest measurable lesion that enhances
+    "response",  # all that enhances, from the first study on
+]
 
 SYNTHETIC_PREFIX = "SYN"  # of every study id of the phantom
 MASK = "mask"  # the source of a finding that was measured in a lesion mask
@@ -94,6 +103,8 @@ class Section(_Fact):
     plane: Plane
     point: Point
     diameter_mm: float
+    by_pixels_mm: float | None = _unless_given()  # if the scan's edge is not the mask's
+    perpendicular_mm: float | None = _unless_given()
 
 
 class Place(_Fact):
@@ -105,6 +116,7 @@ class Place(_Fact):
     foci: tuple[Point, ...] | None = _unless_given()  # slices through these cut all that is counted
     # The rest comes only from a mask.
     series: str | None = _unless_given()  # the name of the scan that it was drawn on
+    frame: str | None = _unless_given()  # the scan in which the points lie, if it is another
     voxel_mm: float | None = _unless_given()
     shown_mm: float | None = _unless_given()  # its diameter in the slice through `point`
     widest: Section | None = _unless_given()
@@ -117,6 +129,9 @@ class Observation(Appearance):
     study_uid: Name
     volume_ml: float | None = _unless_given()
     place: Place | None = _unless_given()
+    # These come only from masks. By earlier study, the change in size that the pixels bear out:
+    in_pixels: dict[str, Change] | None = _unless_given()
+    responses: dict[str, str] | None = _unless_given()  # by the name of the rule
 
 
 class FindingIdentity(_Fact):
@@ -132,11 +147,10 @@ class Finding(FindingIdentity):
 
     model_config = ConfigDict(extra="forbid")
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     patient_uid: PatientName
     source: str = "user"  # or "model-extracted", "mask" or "phantom"
-    # "study" sums up one study's lesions. "course" follows one lesion over time.
-    scope: Literal["study", "course"] | None = _unless_given()
+    scope: Scope | None = _unless_given()
     observations: tuple[Observation, ...]
 
     def at(self, study: CohortStudy) -> Observation | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from braintrace_eval.construct import cohort as cohorts
 from braintrace_eval.construct.candidates import assemble
@@ -13,12 +14,13 @@ from braintrace_eval.construct.facts import (
     Exclusion,
     Finding,
     Measurement,
+    Observation,
 )
 from braintrace_eval.construct.measurements import measure, read_label_map
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
-from braintrace_eval.errors import BrainTraceError, InputError
+from braintrace_eval.errors import BrainTraceError, InputError, some
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.items import load_items
 from braintrace_eval.models import ModelOptions
@@ -26,6 +28,7 @@ from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
+from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms
 from braintrace_eval.sources.own.survey import survey
 from braintrace_eval.tables import write_table
 
@@ -39,6 +42,7 @@ class LoadedCohort:
     patients: list[Patient]
     catalogue: Catalogue
     own_scans: OwnScans | None
+    names: Pseudonyms
     findings: list[Finding]  # as they were given
     takes_masks: bool  # unless the user's own file already has findings from them
 
@@ -57,14 +61,22 @@ def _released_patients(studies: list[CohortStudy]) -> set[str]:
 
 
 def _cohort(
-    folder: BuildFolder, options: BuildOptions, settings: Settings, own: OwnScans | None
+    folder: BuildFolder,
+    options: BuildOptions,
+    settings: Settings,
+    own: OwnScans | None,
+    names: Pseudonyms,
 ) -> Cohort:
     splits, keep = options.splits or options.metadata, None
     if options.split:
         if splits is None:
             raise InputError("--split needs splits.csv. Give it with --splits.")
-        keep = cohorts.patients_in_split(splits, options.split)
-    leave_out = load_items(options.exclude_items).patients if options.exclude_items else set()
+        keep = set(map(names.patient, cohorts.patients_in_split(splits, options.split)))
+    leave_out = set()
+    if options.exclude_items:
+        other = load_items(options.exclude_items)
+        uids = (uid for reference in other.references for uid in reference.study_uids)
+        leave_out = names.patients_with(other.patients, uids)
 
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         if not options.metadata:
@@ -79,9 +91,18 @@ def _cohort(
     )
     if studies is None:
         raise InputError(
-            "Give --scans a BIDS folder or a table of scans that exists. For MR-RATE, also give "
+            "Give --scans a table of scans, or a folder of BIDS or DICOM. For MR-RATE, also give "
             "its tables with --metadata, or a table of studies with --cohort."
         )
+    studies = [
+        study.model_copy(
+            update={
+                "patient_uid": names.patient(study.patient_uid),
+                "study_uid": names.study(study.study_uid, study.patient_uid),
+            }
+        )
+        for study in studies
+    ]
     if options.train_share and not (options.exclude_items or own):
         leave_out = _released_patients(studies)
     # The table may be the user's own, so it is narrowed here too.
@@ -105,15 +126,23 @@ def _days_followed(studies: Sequence[CohortStudy]) -> int | None:
     return None if first is None or last is None else last - first
 
 
-def _under_our_ids(finding: Finding, own: OwnScans) -> Finding:
-    """The finding with our study ids, in place of the names in the user's table or BIDS folder."""
-    seen = tuple(
-        o.model_copy(
-            update={"study_uid": own.uid_of(finding.patient_uid, o.study_uid) or o.study_uid}
-        )
-        for o in finding.observations
-    )
-    return finding.model_copy(update={"observations": seen})
+def _under_our_ids(finding: Finding, names: Pseudonyms) -> Finding:
+    """The finding with our ids, in place of the names in the user's table or BIDS folder."""
+
+    def renamed(seen: Observation) -> Observation:
+        uid, place = names.study(seen.study_uid, finding.patient_uid), seen.place
+        if place and place.series:  # a scan's name starts with its study's
+            series = place.series.replace(names.users_names.get(uid, uid), uid, 1)
+            place = place.model_copy(update={"series": series})
+        return seen.model_copy(update={"study_uid": uid, "place": place})
+
+    observations = tuple(map(renamed, finding.observations))
+    patient = names.patient(finding.patient_uid)
+    return finding.model_copy(update={"patient_uid": patient, "observations": observations})
+
+
+def _renamed(measurements: Sequence[Measurement], names: Pseudonyms) -> list[Measurement]:
+    return [m.model_copy(update={"study_uid": names.study(m.study_uid)}) for m in measurements]
 
 
 def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder) -> list[Finding]:
@@ -173,41 +202,63 @@ def _findings(
     return findings, False
 
 
+def _own_scans(
+    folder: BuildFolder, options: BuildOptions, address: str | None, cache: Path
+) -> tuple[OwnScans | None, Pseudonyms]:
+    """The user's own cohort under its pseudonyms, if `address` names one."""
+    own = open_cohort(address, cache, options.masks, options.mask_meaning)
+    if own is None:
+        return None, Pseudonyms()
+    survey(own).require_no_fault()
+    if orders := own.assumed_orders():
+        log.warning("%s", orders)
+    if own.left_out:
+        log.warning("These series are left out:\n  %s", some(own.left_out, 10, "\n  "))
+    names = Pseudonyms.of(own, folder.path / KEY_FILE)
+    names.write(folder.path / KEY_FILE)
+    return names.applied_to(own), names
+
+
 def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> LoadedCohort:
     if bool(options.segmentations) != bool(options.labels):
         raise InputError(
             "--segmentations and --labels go together: label numbers are never guessed."
         )
     structures = read_label_map(options.labels) if options.labels else {}
-    if own := open_cohort(settings.scans, options.masks):
-        survey(own).require_no_fault()
-        if orders := own.assumed_orders():
-            log.warning("%s", orders)
-    patients = _cohort(folder, options, settings, own)
+    cache = Store(settings.cache).root
+    own, names = _own_scans(folder, options, settings.scans, cache)
+    patients = _cohort(folder, options, settings, own, names)
     patient_of = {study.study_uid: patient for patient, each in patients.items() for study in each}
 
     # The images first: without them there is no point in paying for extraction.
-    cache = Store(settings.cache).root
     if own:
         catalogue = Catalogue.in_source(own, cache, patient_of)
     else:
         catalogue = Catalogue.of_cohort(settings.scans, cache, patient_of)
     catalogue.list(set(patient_of))
     tables = options.reports or options.metadata
-    reports = cohorts.read_reports(tables, patient_of) if tables else {}
+    users_name = names.users_names
+    wanted = {*patient_of, *(users_name.get(uid, uid) for uid in patient_of)}
+    read = cohorts.read_reports(tables, wanted) if tables else {}
+    reports = {names.study(uid): text for uid, text in read.items()}
     has_masks = own is not None and own.has_masks
     given, takes_masks = _findings(
         folder, options, settings, patients, reports, has_masks=has_masks
     )
-    findings = _lined_up(
-        [_under_our_ids(f, own) for f in given] if own else given, patients, folder
-    )
+    given = [_under_our_ids(finding, names) for finding in given]
+    findings = _lined_up(given, patients, folder)
 
     def segment() -> tuple[list[Measurement], list[Exclusion]]:
         assert options.segmentations
-        return measure(options.segmentations, patient_of, structures, settings.workers)
+        uids = [users_name.get(uid, uid) for uid in patient_of]
+        measured, faults = measure(options.segmentations, uids, structures, settings.workers)
+        return _renamed(measured, names), [
+            f._replace(subject=names.study(f.subject)) for f in faults
+        ]
 
     make = segment if options.segmentations else None
     measurements = folder.stage("measurements.csv", Measurement, options.measurements, make)
-    assembled = assemble(patients, findings, measurements or [], catalogue.studies, reports)
-    return LoadedCohort(assembled, catalogue, own, given, takes_masks)
+    assembled = assemble(
+        patients, findings, _renamed(measurements or [], names), catalogue.studies, reports
+    )
+    return LoadedCohort(assembled, catalogue, own, names, given, takes_masks)

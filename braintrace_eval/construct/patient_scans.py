@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import (
     HEADER_WITHIN,
     DamagedFileError,
-    Volume,
+    Header,
     read_header,
     read_volume,
 )
@@ -17,8 +18,8 @@ from braintrace_eval.sources.source import Series
 class PatientScans:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._grids: dict[Series, Grid | None] = {}
-        self.loaded: dict[Series, Volume] = {}
+        self._headers: dict[Series, Header | None] = {}
+        self.loaded: dict[Series, Head] = {}
 
     def _read(self, uid: str, series: Series, limit: int | None = None) -> bytes:
         source, location = self._catalogue.source, self._catalogue.studies[uid].location
@@ -26,15 +27,21 @@ class PatientScans:
             raise DamagedFileError("only the image cache remembers it")
         return source.read(location, series, limit)
 
-    def grid(self, uid: str, series: Series) -> Grid | None:
-        """The series' grid, or None if its header cannot be read."""
-        if series not in self._grids:
-            self._grids[series] = None
+    def header(self, uid: str, series: Series) -> Header | None:
+        """None if it cannot be read, or has no orientation."""
+        if series not in self._headers:
+            self._headers[series] = None
             with suppress(DamagedFileError):
-                self._grids[series] = Grid.of(read_header(self._read(uid, series, HEADER_WITHIN)))
-        return self._grids[series]
+                header = read_header(self._read(uid, series, HEADER_WITHIN))
+                Grid.of(header)
+                self._headers[series] = header
+        return self._headers[series]
 
-    def volume(self, uid: str, series: Series) -> Volume:
+    def grid(self, uid: str, series: Series) -> Grid | None:
+        header = self.header(uid, series)
+        return Grid.of(header) if header else None
+
+    def head(self, uid: str, series: Series) -> Head:
         if series not in self.loaded:
-            self.loaded[series] = read_volume(self._read(uid, series))
+            self.loaded[series] = Head(read_volume(self._read(uid, series)))
         return self.loaded[series]

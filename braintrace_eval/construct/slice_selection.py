@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from braintrace_eval.choices import IMAGE_CAP
+from braintrace_eval.construct.alignment import NOT_ALIGNED, StudyScan
+from braintrace_eval.construct.displays import Displays, Drawn, unstretching
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
-from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.stacks import filled_up, outwards, step_in
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.evidence.built_views import choose_series
-from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point
+from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point, transformed
 from braintrace_eval.items import Config
 from braintrace_eval.items.taxonomy import ASKS_PLANE
-from braintrace_eval.items.view_spec import PlannedSlice, ViewSpec
-from braintrace_eval.sources.source import Series
+from braintrace_eval.items.view_spec import Display, PlannedSlice, ViewSpec
+from braintrace_eval.sources.source import ANY_PLANE, Series
 
 NO_IMAGES = "its images are unavailable"
 NO_CONTRAST = "it asks about enhancement, and the T1 is not known to be after contrast"
@@ -24,6 +25,7 @@ TOO_MANY_SLICES = f"its evidence needs more than {IMAGE_CAP} images"
 NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
 _SMALLEST_SEEN_MM = 2
+_MAIN_SEQUENCES = ("flair", "t1w", "t2w")
 
 
 class CannotShowError(Exception):
@@ -40,10 +42,14 @@ class Shown(NamedTuple):
 class _Slice(NamedTuple):
     study: int
     series: Series
-    grid: Grid
+    drawn: Drawn
     plane: str
     position: int
     priority: int
+
+    @property
+    def grid(self) -> Grid:
+        return self.drawn.grid
 
 
 def _as_a_reader_measures(seen: Observation, template: Template) -> Observation:
@@ -67,54 +73,120 @@ def _require_same_answer_as_shown(template: Template, subject: Subject, config: 
         raise CannotShowError(NOT_IN_ONE_SLICE)
 
 
+def _series(s: Subject, study: CohortStudy, sequence: str) -> Series | None:
+    files = s.patient.files[study.study_uid]
+    if s.finding and (seen := s.finding.at(study)) and seen.place and seen.place.series:
+        return next((each for each in files.series if each.name == seen.place.series), None)
+    if s.plane:
+        return files.in_plane(sequence, [s.plane])
+    after_contrast = s.patient.t1_after_contrast(study) if sequence == "t1w" else None
+    return after_contrast or choose_series(files, sequence, ["axial"])
+
+
+def _scan(s: Subject, study: CohortStudy, sequence: str) -> StudyScan | None:
+    series = _series(s, study, sequence)
+    return series and StudyScan(study, series)
+
+
+def _leading(s: Subject) -> int:
+    """The position of the study whose level the others are drawn at: the last with the finding."""
+    present = [at for at, seen in enumerate(s.seen) if seen.present] if s.finding else []
+    return present[-1] if present else len(s.studies) - 1
+
+
+def _anchor(s: Subject, sequence: str) -> StudyScan | None:
+    """The scan on whose grid a sequence is drawn, in every study."""
+    if not (frame := s.finding and s.now.place and s.now.place.frame):
+        return _scan(s, s.studies[_leading(s)], sequence)
+    listed = (study for study in s.patient.studies if study.study_uid in s.patient.files)
+    scans = (StudyScan(st, e) for st in listed for e in s.patient.files[st.study_uid].series)
+    return next((scan for scan in scans if scan.series.name == frame), None)
+
+
+def _points(template: Template, s: Subject) -> list[list[Point]] | None:
+    """For each study, the points whose slices the answer needs. None if one is not known."""
+    if s.structure:
+        of_studies = [s.patient.volumes[name] for name in s.structures]
+        known = [[of[study.study_uid].point for of in of_studies] for study in s.studies]
+        return cast(list[list[Point]], known) if all(map(all, known)) else None
+    places = [seen.place for seen in s.seen if seen.place]
+    if len(places) < len(s.studies):
+        return None
+    if template.shows_every_focus and (places[0].foci or s.now.count != 1):
+        return [list(places[0].foci)] * len(places) if places[0].foci else None
+    if template.needs == "scale" and places[0].widest:
+        return [[places[0].widest.point]]
+    return [[place.point] for place in places]
+
+
+def _wanted(template: Template, s: Subject) -> Shown:
+    if s.sequence:
+        return Shown(None, [s.sequence], [s.plane], is_checked=True)
+    if not (s.finding and s.now.place and s.now.place.series):
+        return Shown(None, template.sequences, template.planes, is_checked=False)
+    if not (series := _series(s, s.studies[-1], "")):
+        raise CannotShowError(NO_IMAGES)
+    widest = s.now.place.widest if template.needs == "scale" else None
+    return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
+
+
 @dataclass(frozen=True)
 class SliceSelector:
-    scans: PatientScans
-    has_own_scans: bool  # then the paper's protocol has no standing, and ids may not be unique
+    displays: Displays
 
-    def _series(self, s: Subject, study: CohortStudy, sequence: str) -> Series | None:
-        files = s.patient.files[study.study_uid]
-        if s.finding and (seen := s.finding.at(study)) and seen.place and seen.place.series:
-            return next((each for each in files.series if each.name == seen.place.series), None)
-        if s.plane:
-            return files.in_plane(sequence, [s.plane])
-        after_contrast = s.patient.t1_after_contrast(study) if sequence == "t1w" else None
-        return after_contrast or choose_series(files, sequence, ["axial"])
+    @property
+    def _has_own_scans(self) -> bool:
+        """Then the paper's protocol has no standing, and the studies are registered."""
+        return self.displays.aligner is not None
 
-    def _points(self, template: Template, s: Subject) -> list[list[Point]] | None:
-        """For each study, the points whose slices the answer needs. None if one is not known."""
-        if s.structure:
-            of_studies = [s.patient.volumes[name] for name in s.structures]
-            known = [[of[study.study_uid].point for of in of_studies] for study in s.studies]
-            return cast(list[list[Point]], known) if all(map(all, known)) else None
-        places = [seen.place for seen in s.seen if seen.place]
-        if len(places) < len(s.studies):
-            return None
-        if template.needs == "every focus" and (places[0].foci or s.now.count != 1):
-            return [list(places[0].foci)] if places[0].foci else None
-        if template.needs == "scale" and places[0].widest:
-            return [[places[0].widest.point]]
-        return [[place.point] for place in places]
+    def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> tuple[Series, Drawn] | None:
+        scan = _scan(s, study, sequence)
+        anchor = _anchor(s, sequence) if self._has_own_scans else scan
+        drawn = scan and anchor and self.displays.of(scan, anchor)
+        return (scan.series, drawn) if scan and drawn else None
+
+    def _require_every_study(self, s: Subject, sequence: str) -> None:
+        for study in s.studies:
+            if not self._drawn(s, study, sequence):
+                scans = (_scan(s, each, sequence) for each in s.studies)
+                are_there = all(
+                    scan and self.displays.scans.header(scan.study.study_uid, scan.series)
+                    for scan in scans
+                )
+                raise CannotShowError(NOT_ALIGNED if are_there else NO_IMAGES)
+
+    def _in_anchor(self, s: Subject, sequence: str, points: list[Point]) -> list[Point]:
+        """A user's points, which lie in the study's main scan, in that of another sequence."""
+        aligner, anchor = self.displays.aligner, _anchor(s, sequence)
+        if s.is_from_masks or s.sequence or not (aligner and anchor):
+            return points
+        scans = filter(None, (_scan(s, anchor.study, name) for name in _MAIN_SEQUENCES))
+        main = next(scans, anchor)
+        header = self.displays.scans.header(main.study.study_uid, main.series)
+        if not header or (transform := aligner.transform(main, anchor)) is None:
+            return []
+        return [as_point(transformed(point, transform @ unstretching(header))) for point in points]
 
     def _middles(self, s: Subject) -> list[list[Point]]:
-        series = self._series(s, s.studies[0], s.sequence)
-        if not (series and (grid := self.scans.grid(s.studies[0].study_uid, series))):
-            raise CannotShowError(NO_IMAGES)
+        found = self._drawn(s, s.studies[0], s.sequence)
+        assert found
+        grid = found[1].grid
         return [[as_point(grid.positions([length // 2 for length in grid.shape]))]]
 
     def _through(
         self, s: Subject, sequence: str, planes: Sequence[str], points: list[list[Point]]
     ) -> Iterator[_Slice]:
+        if self._has_own_scans:
+            points = [self._in_anchor(s, sequence, points[_leading(s)])] * len(points)
         for at, study in enumerate(s.studies):
-            series = self._series(s, study, sequence)
-            grid = series and self.scans.grid(study.study_uid, series)
-            if not (series and grid):
+            if not (found := self._drawn(s, study, sequence)):
                 continue
+            series, drawn = found
             for plane in planes:
-                found = (grid.slice_through(point, RAS_AXIS[plane]) for point in points[at])
-                for position in dict.fromkeys(found):
+                cut = (drawn.grid.slice_through(point, RAS_AXIS[plane]) for point in points[at])
+                for position in dict.fromkeys(cut):
                     if position is not None:
-                        yield _Slice(at, series, grid, plane, position, 0)
+                        yield _Slice(at, series, drawn, plane, position, 0)
 
     def _key_slices(
         self, s: Subject, shown: Shown, points: list[list[Point]], config: Config
@@ -152,21 +224,36 @@ class SliceSelector:
                         through=each.grid.middle_of_slice(each.position, axis),
                         level=level if len(stack) > 1 else None,
                         priority=each.priority,
-                        fingerprint=series.fingerprint if self.has_own_scans else None,
+                        fingerprint=each.drawn.display.fingerprint,
                     )
                 )
         corners = s.now.place.corners if s.finding and s.now.place else None
-        return ViewSpec(tuple(planned), ruler=template.needs == "scale", corners=corners)
+        displays = tuple(dict.fromkeys(each.drawn.display for each in slices))
+        return ViewSpec(tuple(planned), template.has_ruler, corners, displays)
 
-    def _wanted(self, template: Template, s: Subject) -> Shown:
-        if s.sequence:
-            return Shown(None, [s.sequence], [s.plane], is_checked=True)
-        if not (s.finding and s.now.place and s.now.place.series):
-            return Shown(None, template.sequences, template.planes, is_checked=False)
-        if not (series := self._series(s, s.studies[-1], "")):
-            raise CannotShowError(NO_IMAGES)
-        widest = s.now.place.widest if template.needs == "scale" else None
-        return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
+    def _by_rule(self, template: Template, s: Subject, shown: Shown) -> Shown:
+        """For a finding with no place: the release's slices, of the scans that can be compared."""
+        if not (self._has_own_scans or template.has_ruler):
+            return shown
+        displays, sequences = list[Display | None](), []
+        for sequence in shown.sequences:
+            listed = [study for study in s.studies if _series(s, study, sequence)]
+            if len(s.studies) == 1:  # each plane may come from another series
+                files = s.patient.files[s.studies[0].study_uid]
+                chosen = filter(None, (choose_series(files, sequence, [p]) for p in ANY_PLANE))
+                scans = (StudyScan(s.studies[0], series) for series in chosen)
+                drawn = [self.displays.of(scan, scan) for scan in scans]
+            else:
+                drawn = [
+                    found and found[1] for found in (self._drawn(s, st, sequence) for st in listed)
+                ]
+            if all(drawn):
+                sequences.append(sequence)
+                displays += [each and each.display for each in drawn]
+        kept = tuple(dict.fromkeys(filter(None, displays)))
+        return shown._replace(
+            view_spec=ViewSpec(ruler=template.has_ruler, displays=kept), sequences=sequences
+        )
 
     def shown(self, template: Template, s: Subject, config: Config) -> Shown:
         """What the item shows. Raises `CannotShowError` where no choice of slices would do."""
@@ -176,18 +263,18 @@ class SliceSelector:
             raise CannotShowError(NO_CONTRAST)
         if s.is_from_masks:
             _require_same_answer_as_shown(template, s, config)
-        shown = self._wanted(template, s)
-        if s.sequence and not (self.has_own_scans or template.id == ASKS_PLANE):
+        shown = _wanted(template, s)
+        if s.sequence and not (self._has_own_scans or template.id == ASKS_PLANE):
             return shown
-        points = self._middles(s) if s.sequence else self._points(template, s)
+        if self._has_own_scans or s.sequence:
+            self._require_every_study(s, shown.sequences[0])
+        points = self._middles(s) if s.sequence else _points(template, s)
         if points is None:
-            has_ruler = template.needs == "scale"
-            is_upright = self.has_own_scans or has_ruler
-            return shown._replace(view_spec=ViewSpec(ruler=has_ruler) if is_upright else None)
+            return self._by_rule(template, s, shown)
         if config == "3D" and len(shown.planes) > 1:
             shown = shown._replace(planes=["axial"])
         slices = self._key_slices(s, shown, points, config)
-        if template.needs == "every focus":
+        if template.shows_every_focus:
             slices += _among_others(slices, f"{config}:{s.studies[0].study_uid}")
         elif config == "3D":
             slices += _neighbours(slices)
@@ -195,10 +282,16 @@ class SliceSelector:
 
 
 def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
-    """Slices that fill a count's stack up to the cap, so that their number gives nothing away."""
-    first, positions = needed[0], [each.position for each in needed]
-    others = filled_up(positions, IMAGE_CAP, first.grid, RAS_AXIS[first.plane], seed)
-    return [first._replace(position=p, priority=rank) for rank, p in enumerate(others, 1)]
+    """Slices that fill each study's stack up, so that their number gives nothing away."""
+    first, of_study = needed[0], {each.study: each for each in needed}
+    positions = [each.position for each in needed if each.study == first.study]
+    depth = IMAGE_CAP // len(of_study)
+    others = filled_up(positions, depth, first.grid, RAS_AXIS[first.plane], seed)
+    return [
+        each._replace(position=position, priority=rank)
+        for rank, position in enumerate(others, 1)
+        for each in of_study.values()
+    ]
 
 
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:

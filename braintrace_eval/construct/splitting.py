@@ -1,6 +1,6 @@
 """Which patients are for training. Once a patient is on one side, they stay there."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from braintrace_eval.errors import InputError
@@ -13,14 +13,14 @@ TRAIN, TEST = "train", "test"
 FILE = "patient_splits.csv"
 
 
-def _earlier(path: Path) -> dict[str, str]:
+def _earlier(path: Path, patient_id: Callable[[str], str]) -> dict[str, str]:
     split_of: dict[str, str] = {}
     for line, row in read_table(read_text(path, 64 * MIB), path, ["patient_uid"]):
         split = row.get("split", "").strip().lower()
         try:
             if (
                 split not in (TRAIN, TEST)
-                or split_of.setdefault(id_in(row["patient_uid"]), split) != split
+                or split_of.setdefault(patient_id(id_in(row["patient_uid"])), split) != split
             ):
                 raise ValueError("each patient needs one split, train or test")
         except ValueError as error:
@@ -29,11 +29,15 @@ def _earlier(path: Path) -> dict[str, str]:
 
 
 def split_patients(
-    folder: Path, patients: Collection[str], share: float | None, seed: int
+    folder: Path,
+    patients: Collection[str],
+    share: float | None,
+    seed: int,
+    patient_id: Callable[[str], str],
 ) -> dict[str, str]:
     """Each patient's split. Only new ones are dealt out: a model may be trained on the others."""
     path = folder / FILE
-    earlier = _earlier(path) if path.exists() else {}
+    earlier = _earlier(path, patient_id) if path.exists() else {}
     new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")
     if earlier:
         log.warning("Patients keep the split that they have in %s. Delete it to split anew.", path)
@@ -46,6 +50,6 @@ def split_patients(
     split_of = earlier | {
         patient: TRAIN if at < lacking else TEST for at, patient in enumerate(new)
     }
-    if new and (earlier or share):
+    if earlier or share:
         write_table(path, ["patient_uid", "split"], sorted(split_of.items()))
     return split_of

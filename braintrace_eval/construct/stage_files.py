@@ -4,7 +4,8 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -89,18 +90,31 @@ class BuildFolder:
         self.review_key: str = self._state.setdefault("review_key", os.urandom(8).hex())
 
     def is_edited(self, name: str) -> bool:
-        path, written = self.path / name, self._stages.get(name, {}).get("sha256")
-        return path.exists() and sha256(path.read_bytes()) != written
+        path, stage = self.path / name, self._stages.get(name, {})
+        ours = stage.get("sha256"), stage.get("replacing")
+        return path.exists() and sha256(path.read_bytes()) not in ours
 
-    def note_as_ours(self, name: str, **more: Any) -> None:
-        """Records the checksum of a file that was just written, so that an edit of it will show."""
-        checksum = sha256((self.path / name).read_bytes())
-        self._stages[name] = self._stages.get(name, {}) | {"sha256": checksum, **more}
+    def _note(self, name: str, **fields: Any) -> None:
+        self._stages[name] = self._stages.get(name, {}) | fields
         write_json(self.path / "build.json", self._state)
 
+    @contextmanager
+    def writing(self, name: str, **more: Any) -> Iterator[Path]:
+        """Where to write a file of ours, so that an edit of it will show.
+
+        Its checksum is recorded before it takes its place. So wherever a build is killed, the next
+        knows the file for ours, be it the old or the new.
+        """
+        path, draft = self.path / name, self.path / f".new.{name}"
+        yield draft
+        replacing = sha256(path.read_bytes()) if path.exists() else None
+        self._note(name, sha256=sha256(draft.read_bytes()), replacing=replacing)
+        draft.replace(path)
+        self._note(name, replacing=None, **more)
+
     def keep(self, name: str, model: type[Stored], facts: Sequence[Stored], **more: Any) -> None:
-        _write_facts(self.path / name, model, facts)
-        self.note_as_ours(name, **more)
+        with self.writing(name, **more) as path:
+            _write_facts(path, model, facts)
 
     def stage(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from braintrace_eval.evidence import corrected
+from braintrace_eval.evidence.displays import display_named, display_of, displayed
 from braintrace_eval.evidence.views import Finder, View, thin
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question
@@ -62,10 +63,11 @@ def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: in
     view_spec = question.view_spec
     assert view_spec
     if not view_spec.slices:
-        return [
+        upright = (
             view._replace(cut=view.cut._replace(upright=True, ruler=view_spec.ruler))
             for view in corrected.plan(question, find, cap)
-        ]
+        )
+        return [displayed(view, display_of(view_spec, view.series)) for view in upright]
     timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}
     style = Cut("", upright=True, ruler=view_spec.ruler, corners=view_spec.corners)
     views = []
@@ -76,5 +78,6 @@ def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: in
         cut = style._replace(plane=planned.plane, through=planned.through)
         number = view_spec.slices.index(planned)
         name = f"TP{planned.study}_{number:02}_{planned.sequence}_{planned.plane}.png"
-        views.append(View(timepoint, planned.sequence, series, cut, name, planned.level))
+        view = View(timepoint, planned.sequence, series, cut, name, planned.level)
+        views.append(displayed(view, display_named(view_spec, planned.series)))
     return views

@@ -44,7 +44,7 @@ class Evidence:
         self._planner = Planner(settings)
         if not isinstance(scope, Catalogue):
             patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
-            scope = Catalogue.open(settings.scans, self.store.root, patient_of)
+            scope = Catalogue.open(settings.scans, self.store.root, patient_of, settings.items)
         self.catalogue = scope
 
     @property
@@ -134,9 +134,9 @@ class Evidence:
                     uid
                 ):
                     job(uid, view.series).images[view.cut] = path
-            for uid, series in (part for row in plan.volume for part in row if part):
-                if (path := self.store.series_volume(uid, series)) not in held(uid):
-                    job(uid, series).volume = path
+            for part in (part for row in plan.volume for part in row if part):
+                if (path := self.store.series_volume(part)) not in held(part.study_uid):
+                    job(part.study_uid, part.series).volumes[part.frame] = path
         source, studies = self.catalogue.source, self.catalogue.studies
         jobs = [
             StudyJob(source, protocol, uid, location, files)
@@ -157,7 +157,7 @@ class Evidence:
 
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol
-        parts = [[part and store.series_volume(*part) for part in row] for row in plan.volume]
+        parts = [[part and store.series_volume(part) for part in row] for row in plan.volume]
         has_legend = self._protocol.has_legend or bool(question.view_spec)
         return Presentation(
             self.system_prompt,

@@ -6,6 +6,7 @@ from braintrace_eval.errors import IncompleteError, some
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.items import Question
 from braintrace_eval.progress import log
+from braintrace_eval.sources.own.pseudonyms import is_pseudonym
 from braintrace_eval.sources.source import Damage
 
 
@@ -20,6 +21,13 @@ class DamagedStudiesError(IncompleteError):
 
     def __reduce__(self) -> tuple[type, tuple[list[Damage]]]:
         return type(self), (self.damage,)
+
+
+def note_for_a_record(damage: Damage) -> str:
+    """What a run folder may keep. The path of a lab's own file can hold the patient's name."""
+    if is_pseudonym(damage.study_uid):
+        return f"study {damage.study_uid}: a scan is damaged, or not the file that was built from"
+    return str(damage)
 
 
 def damage_by_item(

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from braintrace_eval.evidence import built_views
 from braintrace_eval.evidence.ablations import Ablation, ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
+from braintrace_eval.evidence.displays import display_of, frame_of
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.viewer.tool import suits_viewer, viewable
-from braintrace_eval.evidence.views import Finder, View, drawn_timepoints
-from braintrace_eval.items import Question
+from braintrace_eval.evidence.views import Finder, View, VolumePart, drawn_timepoints
+from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.settings import Settings
-from braintrace_eval.sources.source import Series, Study
+from braintrace_eval.sources.source import Study
 
 _NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put with the viewer"
 
@@ -56,20 +57,21 @@ class Planner:
             return [view._replace(cut=view.cut._replace(mirrored=True)) for view in views]
         return views
 
-    def _volume(self, question: Question, find: Finder) -> list[list[tuple[str, Series] | None]]:
+    def _volume(self, question: Question, find: Finder) -> list[list[VolumePart | None]]:
         if not (self._settings.volumes and (question.volume_relpath or question.step_id)):
             return []
         narrowed, plane = (
             self.narrow(question._replace(chat=None)),
             question.planes[:1] or ("axial",),
         )
-        return [
-            [
-                (timepoint.study_uid, series) if (series := find(timepoint, name, plane)) else None
-                for timepoint in drawn_timepoints(narrowed)
-            ]
-            for name in narrowed.sequences
-        ]
+
+        def part(timepoint: Timepoint, sequence: str) -> VolumePart | None:
+            series = find(timepoint, sequence, plane)
+            frame = series and frame_of(display_of(question.view_spec, series))
+            return series and VolumePart(timepoint.study_uid, series, frame)
+
+        timepoints = drawn_timepoints(narrowed)
+        return [[part(each, name) for each in timepoints] for name in narrowed.sequences]
 
     def plan(self, question: Question, studies: Mapping[str, Study]) -> Plan:
         settings, narrowed = self._settings, self.narrow(question)

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest
 from braintrace_eval.choices import AblationName, ProtocolName
 from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
 from braintrace_eval.evidence.viewer.tool import Viewable
-from braintrace_eval.evidence.views import AbsentSeries, View
+from braintrace_eval.evidence.views import AbsentSeries, View, VolumePart
 from braintrace_eval.files import digest
 from braintrace_eval.sources.source import Series
 
@@ -72,7 +72,7 @@ class TurnInput(ModelInput):
 class Plan(NamedTuple):
     views: list[View]
     absent: tuple[AbsentSeries, ...]
-    volume: list[list[tuple[str, Series] | None]]  # by sequence and study; study id and series
+    volume: list[list[VolumePart | None]]  # by sequence and study
     no_evidence: bool
     earlier: Sequence[View] = ()  # those that a conversation has sent already
     viewable: Viewable | None = None  # in place of views, if the model is to choose them
@@ -81,7 +81,7 @@ class Plan(NamedTuple):
     def files(self) -> list[tuple[str, Series]]:
         """Every file that it reads, with its study."""
         drawn = [(view.timepoint.study_uid, view.series) for view in self.views]
-        return drawn + [part for row in self.volume for part in row if part]
+        return drawn + [(p.study_uid, p.series) for row in self.volume for p in row if p]
 
 
 class Presentation(NamedTuple):
@@ -108,7 +108,7 @@ class Presentation(NamedTuple):
 
     def _fingerprint(self, images: list[str]) -> str:
         files = images + self._viewable_files
-        volume = [[part and part[1].fingerprint for part in row] for row in self.plan.volume]
+        volume = [[part and part.name for part in row] for row in self.plan.volume]
         return digest(self.system_prompt, self.prompt, files, volume, self.plan.no_evidence)[:32]
 
     @property

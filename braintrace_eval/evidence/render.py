@@ -14,6 +14,7 @@ from braintrace_eval.imaging.native import resample
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume, read_volume
 from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.imaging.png import encode_png
+from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut, draw_upright
 from braintrace_eval.sources.source import Damage, Series, Source
 
@@ -21,7 +22,7 @@ from braintrace_eval.sources.source import Damage, Series, Source
 @dataclass
 class FileJob:
     images: dict[Cut, str] = field(default_factory=dict)
-    volume: str | None = None
+    volumes: dict[Frame | None, str] = field(default_factory=dict)
     geometry: str | None = None
     loaded: Volume | None = None  # if the caller has read the file already
 
@@ -68,8 +69,8 @@ def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
             write_atomically(job.images[cut], content, sync=False)
     if job.geometry:
         save_geometry(job.geometry, volume.header)
-    if job.volume:
-        save_array(job.volume, resample(volume))
+    for frame, path in job.volumes.items():
+        save_array(path, resample(volume, frame))
 
 
 def render_study(study: StudyJob) -> list[Damage]:

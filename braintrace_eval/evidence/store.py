@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from braintrace_eval.evidence.views import VolumePart
 from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.native import SHAPE
@@ -57,12 +58,14 @@ class Store:
         place = "mip" if cut.projection else f"{cut.step}of{cut.steps}" if cut.steps else "middle"
         if cut.through or cut.ruler or cut.corners:
             place = digest(place, cut.through, cut.ruler, cut.corners)[:16]
+        if cut.white or cut.frame:
+            place = digest(place, cut.white, cut.frame)[:16]
         place += "-mirrored" * cut.mirrored
         drawn_as = "corrected" if cut.upright else protocol
         return f"{self._studies}/{uid}/{series.fingerprint}.{drawn_as}.{cut.plane}.{place}.png"
 
-    def series_volume(self, uid: str, series: Series) -> str:
-        return f"{self._studies}/{uid}/{series.fingerprint}.npy"
+    def series_volume(self, part: VolumePart) -> str:
+        return f"{self._studies}/{part.study_uid}/{part.name}.npy"
 
     def geometry(self, uid: str, series: Series) -> str:
         return f"{self._studies}/{uid}/{series.fingerprint}.geometry.json"

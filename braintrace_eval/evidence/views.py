@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from braintrace_eval.files import digest
+from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import PER_PLANE_RULES, SINGLE_STUDY_RULE
@@ -26,6 +28,19 @@ class View(NamedTuple):
     cut: Cut
     name: str
     level: int | None = None  # mm from the first slice of a planned stack
+
+
+class VolumePart(NamedTuple):
+    """One series of the volume that a 3D model gets."""
+
+    study_uid: str
+    series: Series
+    frame: Frame | None = None
+
+    @property
+    def name(self) -> str:
+        """All that determines its voxels."""
+        return self.series.fingerprint + (f".{digest(self.frame)[:16]}" if self.frame else "")
 
 
 class AbsentSeries(NamedTuple):

@@ -1,5 +1,6 @@
 """Where a volume's voxels lie in the patient, whatever order the file stores them in."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,16 +11,21 @@ from braintrace_eval.imaging.nifti import Header
 
 Point = tuple[float, float, float]  # mm towards the patient's right, front and top
 Box = tuple[Point, Point]  # two opposite corners
+Matrix = NDArray[np.floating[Any]]  # 4 × 4, which maps points to points
 
 RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 
-_TOLERANCE = 0.05  # of a voxel: headers hold single precision, and tools round them
+_TOLERANCE = 0.4  # of a voxel, at the far corner: tools round an affine to three or four decimals
 
 
 def as_point(position: ArrayLike) -> Point:
     """A position as a `Point`, rounded so that one place has one spelling."""
     x, y, z = (np.asarray(position, float).round(2) + 0.0).tolist()
     return x, y, z
+
+
+def transformed(positions: ArrayLike, matrix: Matrix) -> NDArray[np.float64]:
+    return np.asarray(np.asarray(positions) @ matrix[:3, :3].T + matrix[:3, 3])
 
 
 class Grid(NamedTuple):
@@ -33,13 +39,22 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, header: Header) -> "Grid":
+        return cls.of_array(header.shape, header.affine)
+
+    @classmethod
+    def true_to_size(cls, header: Header) -> "Grid":
+        """The grid on which to measure, even if the header stretches the head onto a template."""
+        return cls.of_array(header.shape, header.scanner_affine)
+
+    @classmethod
+    def of_array(cls, shape: Sequence[int], affine: Matrix) -> "Grid":
         from nibabel.orientations import inv_ornt_aff, io_orientation
 
-        orientation = io_orientation(header.affine)
+        orientation = io_orientation(affine)
         axes = tuple(int(axis) for axis in np.argsort(orientation[:, 0]))
         return cls(
-            tuple(header.shape[axis] for axis in axes),
-            header.affine @ inv_ornt_aff(orientation, header.shape),
+            tuple(shape[axis] for axis in axes),
+            affine @ inv_ornt_aff(orientation, shape),
             axes,
             tuple(bool(orientation[axis, 1] < 0) for axis in axes),
         )
@@ -80,16 +95,38 @@ class Grid(NamedTuple):
         return np.array([(length - 1) / 2 for length in self.shape])
 
     def positions(self, indices: ArrayLike) -> NDArray[np.float64]:
-        return np.asarray(np.asarray(indices) @ self.affine[:3, :3].T + self.affine[:3, 3])
+        return transformed(indices, self.affine)
 
     def indices(self, positions: ArrayLike) -> NDArray[np.float64]:
-        inverse = np.linalg.inv(self.affine)
-        return np.asarray(np.asarray(positions) @ inverse[:3, :3].T + inverse[:3, 3])
+        return transformed(positions, np.linalg.inv(self.affine))
+
+    def contains(self, indices: ArrayLike) -> NDArray[np.bool_]:
+        rounded = np.asarray(indices).round()
+        return np.asarray(((rounded >= 0) & (rounded < self.shape)).all(-1))
+
+    def moved(self, transform: Matrix) -> "Grid":
+        """The same voxels, at the places that a transform takes them to."""
+        return Grid(self.shape, transform @ self.affine)
+
+    def part(self, low: ArrayLike, high: ArrayLike) -> "Grid":
+        """The voxels from index `low` up to, and without, `high`."""
+        shape = tuple((np.asarray(high) - np.asarray(low)).tolist())
+        return Grid(shape, self.affine).starting_at(self.positions(low))
+
+    def starting_at(self, position: ArrayLike) -> "Grid":
+        affine = self.affine.copy()
+        affine[:3, 3] = position
+        return Grid(self.shape, affine)
 
     def slice_through(self, point: Point, axis: int) -> int | None:
         """The index of the slice through a point. None if the volume does not reach that far."""
         index = round(float(self.indices(point)[axis]))
         return index if 0 <= index < self.shape[axis] else None
+
+    def slice_at(self, index: int, axis: int) -> "Grid":
+        low, high = np.zeros(3, int), np.array(self.shape)
+        low[axis], high[axis] = index, index + 1
+        return self.part(low, high)
 
     def middle_of_slice(self, index: int, axis: int) -> Point:
         """The slice's centre, which names the slice without telling where in it a lesion lies."""

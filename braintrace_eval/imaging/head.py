@@ -1,45 +1,111 @@
-"""A scan at low resolution, for finding how the head lies."""
+"""A scan as a head: where the brain is in it, and how bright its tissue is."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import ndimage
 
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.resampling import Values, resampled
 
 _COARSE_MM = 3
 _SMALLEST_HEAD = 200  # mL
-_ALIKE, _CLEARLY_BETTER = 0.8, 0.02  # correlations
+_SCALP_AND_SKULL_MM = 20
+_HEIGHT_OF_A_CRANIUM_MM = 120  # a sagittal scan goes on down the neck
 
 
-class CoarseHead(NamedTuple):
-    clipped: NDArray[np.float32]  # so that a bright lesion or a ring of fat decides nothing
-    in_head: NDArray[np.bool_]
+@dataclass(frozen=True, eq=False)
+class CoarseHead:
+    """A scan in voxels of about 3 mm.
+
+    Built lists state their windows in terms of `black` and `tissue`, so a change to either would
+    change the pixels of lists that are already built.
+    """
+
+    values: Values
     grid: Grid
 
     @classmethod
-    def of(cls, volume: Volume) -> "CoarseHead":
-        grid = Grid.of(volume.header)
+    def of(cls, volume: Volume, grid: Grid) -> "CoarseHead":
         steps = np.maximum(1, (_COARSE_MM / grid.spacing + 0.01).astype(int))
         ras = grid.in_ras(volume.stored)
         values = volume.scaled(ras[:: steps[0], :: steps[1], :: steps[2]]).astype(np.float32)
-        values = np.nan_to_num(values, posinf=0, neginf=0)
-        in_head = values > 0.1 * np.percentile(values, 90)
-        brightest = np.percentile(values[in_head], 80) if in_head.any() else 0
         coarse = Grid(values.shape, grid.affine @ np.diag([*steps, 1]))
-        return cls(values.clip(0, brightest), in_head, coarse)
+        return cls(np.nan_to_num(values, posinf=0, neginf=0), coarse)
+
+    @cached_property
+    def black(self) -> float:
+        return float(np.percentile(self.values, 0.5))
+
+    @cached_property
+    def in_head(self) -> NDArray[np.bool_]:
+        """The voxels with signal. Zero is padding, even where a normalised brain is below it."""
+        signal = self.values - self.black
+        return np.asarray((signal > 0.1 * np.percentile(signal, 98)) & (self.values != 0))
+
+    @cached_property
+    def _depth(self) -> NDArray[np.float64]:
+        """Each voxel's distance from the outside of the head, in mm."""
+        closed = ndimage.binary_closing(np.pad(self.in_head, 2), iterations=2)[2:-2, 2:-2, 2:-2]
+        within_slices = np.zeros((3, 3, 3), bool)
+        within_slices[:, :, 1] = ndimage.generate_binary_structure(2, 1)
+        filled = ndimage.binary_fill_holes(closed, within_slices)
+        if filled.all():
+            return np.full(filled.shape, 2.0 * _SCALP_AND_SKULL_MM)
+        return np.asarray(ndimage.distance_transform_edt(filled, self.grid.spacing))
+
+    def deeper_than(self, depth_mm: float) -> NDArray[np.bool_]:
+        """The voxels of the cranium that lie so far inside it."""
+        deep = self._depth > min(depth_mm, self._depth.max() / 2)
+        top = np.flatnonzero(deep.any((0, 1))).max(initial=0)
+        height = (_HEIGHT_OF_A_CRANIUM_MM - depth_mm) / self.grid.spacing[2]
+        deep[:, :, : max(0, int(top - height))] = False
+        return np.asarray(deep)
+
+    @cached_property
+    def in_brain(self) -> NDArray[np.bool_]:
+        """Deep enough to be brain, whether or not the skull was stripped."""
+        return self.deeper_than(_SCALP_AND_SKULL_MM)
+
+    @cached_property
+    def tissue(self) -> float:
+        """How far the brain's median lies above black."""
+        deep = self.values[self.in_brain & self.in_head]
+        return max(float(np.median(deep) if deep.size else self.values.max()) - self.black, 1e-6)
 
     @property
     def is_whole(self) -> bool:
         return int(np.count_nonzero(self.in_head)) * self.grid.voxel_ml >= _SMALLEST_HEAD
 
-    def is_shifted_from(self, other: "CoarseHead") -> bool:
-        """Whether, on their one grid, the two would clearly match better a voxel or more apart."""
-        first, second = (head.clipped - head.clipped.mean() for head in (self, other))
-        scale = float(np.linalg.norm(first) * np.linalg.norm(second))
-        if not (self.is_whole and other.is_whole and scale):
-            return False
-        by_shift = fft.irfftn(fft.rfftn(first) * fft.rfftn(second).conj(), first.shape) / scale
-        return bool(by_shift.max() > max(_ALIKE, by_shift[0, 0, 0] + _CLEARLY_BETTER))
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A scan at its true size. Its brightness is 0 for black, and 1 for the brain's median."""
+
+    volume: Volume
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.true_to_size(self.volume.header)
+
+    @cached_property
+    def coarse(self) -> CoarseHead:
+        return CoarseHead.of(self.volume, self.grid)
+
+    @property
+    def stored(self) -> NDArray[Any]:
+        return self.grid.in_ras(self.volume.stored)
+
+    def brightness(self, stored: NDArray[Any]) -> Values:
+        values = self.volume.scaled(stored).astype(np.float32)
+        return np.asarray((values - self.coarse.black) / self.coarse.tissue)
+
+    def on(self, grid: Grid) -> Values:
+        """The brightness at another grid's voxels. NaN beyond the scan, or in its padding."""
+        stored = resampled(self.stored, self.grid, grid)
+        stored[self.volume.scaled(stored) == 0] = np.nan
+        return self.brightness(stored)

@@ -1,5 +1,6 @@
 """Lesions in a mask, and their sizes in the patient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,23 +8,44 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import ConvexHull
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 from braintrace_eval.imaging.grid import Grid, Point, as_point
-from braintrace_eval.imaging.nifti import DamagedFileError, Volume
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.imaging.resampling import resampled
 
 Voxels = NDArray[np.intp]  # (n, 3) indices in a `Grid`
 
 _MOST_LESIONS = 2000
-_LARGEST_LOAD = 700  # mL; a brain has over 1,000
+_LARGEST_LOAD, _LARGEST_WIDE_LOAD = 450, 250  # mL; a brain has over 1,000, and half is white
+_WIDTH_OF_A_BRAIN_MM = 100
 _FEW_POINTS = 64
+
+
+def _outermost(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+    if len(positions) <= _FEW_POINTS:
+        return positions
+    hull = ConvexHull(positions, qhull_options="QJ")  # "QJ" lets the points lie in one plane
+    return np.asarray(positions[hull.vertices])
 
 
 def widest_span(positions: NDArray[np.float64]) -> float:
     """The greatest distance between two of `(n, 3)` points."""
-    if len(positions) > _FEW_POINTS:  # "QJ" lets the points lie in one plane
-        positions = positions[ConvexHull(positions, qhull_options="QJ").vertices]
-    return float(pdist(positions).max(initial=0))
+    return float(pdist(_outermost(positions)).max(initial=0))
+
+
+def perpendicular_span(positions: NDArray[np.float64], voxel_mm: float) -> float:
+    """Of points in one slice: the longest chord at right angles to their longest."""
+    ends = _outermost(positions)
+    distances = squareform(pdist(ends))
+    if not distances.any():
+        return 0
+    first, second = np.unravel_index(distances.argmax(), distances.shape)
+    along = (ends[second] - ends[first]) / distances.max()
+    offsets = (positions - ends[first]) @ along
+    flattened = positions - np.outer(offsets, along)
+    strips = (offsets / voxel_mm).round()
+    return max(float(pdist(flattened[strips == n]).max(initial=0)) for n in np.unique(strips))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +83,29 @@ class Lesion:
         found = ((i, self.section(axis, i)) for i in np.flatnonzero(self.areas(axis)).tolist())
         return {index: section for index, section in found if section}
 
+    def bounds(self, margin_mm: float = 0) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The first index of a box around it, and the one past its last."""
+        margin = np.ceil(margin_mm / self.grid.spacing).astype(int)
+        return self.voxels.min(0) - margin, self.voxels.max(0) + margin + 1
+
+    def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
+        """Which voxels of another grid have their centre in it."""
+        low, high = self.bounds()
+        own = np.zeros(high - low, np.uint8)
+        own[tuple((self.voxels - low).T)] = 1
+        return resampled(own, self.grid.part(low, high), grid, nearest=True) > 0
+
+    def on(self, grid: Grid) -> "Lesion | None":
+        """The same lesion on another grid, even between its slices. None if that misses it."""
+        indices = grid.indices(self.positions)
+        nearest = indices[grid.contains(indices)].round().astype(int)
+        if not len(nearest):
+            return None
+        low, high = Lesion(nearest, grid).bounds(self.grid.spacing.max())
+        low, high = np.maximum(low, 0), np.minimum(high, grid.shape)
+        voxels = np.argwhere(self.mask_on(grid.part(low, high))) + low
+        return Lesion(voxels if len(voxels) else np.unique(nearest, axis=0), grid)
+
     @property
     def inner_point(self) -> Point:
         """The voxel nearest to the centre, which a curved shape may not contain."""
@@ -68,42 +113,46 @@ class Lesion:
         return as_point(self.positions[distances.round(3).argmin()])
 
 
-def _marked(mask: Volume, onto: Grid) -> NDArray[np.bool_]:
-    own = Grid.of(mask.header)
-    values = mask.scaled(own.in_ras(mask.stored))
-    marked: NDArray[np.bool_] = values > (0.01 if mask.is_scaled else 0)  # a slope may round
-    labels = values[marked]
-    if np.abs(labels - labels.round()).max(initial=0) > 0.01:
-        raise DamagedFileError("it holds fractions. Threshold it, so that it holds 0 and 1")
-    if own.is_same(onto):
-        return marked
-    to_own = np.linalg.inv(own.affine) @ onto.affine
-    moved = ndimage.affine_transform(
-        marked.view(np.uint8), to_own, output_shape=onto.shape, order=0, mode="grid-constant"
-    )
-    return np.asarray(moved, bool)
+def _require_no_organ(lesions: list[Lesion]) -> None:
+    load = sum(lesion.volume_ml for lesion in lesions)
+    spans_a_brain = np.ptp(lesions[0].positions, axis=0)[:2].min() > _WIDTH_OF_A_BRAIN_MM
+    if load > (_LARGEST_WIDE_LOAD if spans_a_brain else _LARGEST_LOAD):
+        raise DamagedFileError(
+            f"it marks {load:,.0f} mL, like a whole brain, so it is no mask of lesions. "
+            "Give another, or pick its lesions with --mask-labels"
+        )
 
 
-def lesions_in(mask: Volume, onto: Grid) -> list[Lesion]:
-    """The mask's lesions on `onto`, the largest first. Voxels join even at a corner."""
-    marked = _marked(mask, onto)
-    if (load := np.count_nonzero(marked) * onto.voxel_ml) > _LARGEST_LOAD:
-        raise DamagedFileError(f"it marks {load:,.0f} mL, so it is no mask of lesions")
+def lesions_in(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
+    """The lesions in a mask on `grid`, the largest first. Voxels join even at a corner."""
     voxels = np.argwhere(marked)
     if not len(voxels):
         return []
     low, high = voxels.min(0), voxels.max(0) + 1
-    labels, count = ndimage.label(marked[tuple(map(slice, low, high))], np.ones((3, 3, 3)))
-    if count > _MOST_LESIONS:
-        raise DamagedFileError(
-            f"it has {count:,} separate parts, over the limit of {_MOST_LESIONS:,}"
-        )
+    labels, _ = ndimage.label(marked[tuple(map(slice, low, high))], np.ones((3, 3, 3)))
     label_of_voxel = labels[tuple((voxels - low).T)]
-    found = [Lesion(voxels[label_of_voxel == label], onto) for label in range(1, count + 1)]
-    return sorted(found, key=lambda lesion: -len(lesion.voxels))
+    ends = np.cumsum(np.bincount(label_of_voxel)[1:-1])
+    found = np.split(voxels[np.argsort(label_of_voxel, kind="stable")], ends)
+    return sorted((Lesion(own, grid) for own in found), key=lambda lesion: -len(lesion.voxels))
 
 
-def slices_cutting_all(lesions: list[Lesion], axis: int, most: int) -> list[int]:
+def lesions_in_mask(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
+    """As `lesions_in`, but refuses what no one would mark as lesions."""
+    lesions = lesions_in(marked, grid)
+    if len(lesions) > _MOST_LESIONS:
+        raise DamagedFileError(
+            f"it has {len(lesions):,} separate parts, over the limit of {_MOST_LESIONS:,}"
+        )
+    if lesions:
+        _require_no_organ(lesions)
+    return lesions
+
+
+def as_one(parts: Sequence[Lesion]) -> Lesion:
+    return Lesion(np.concatenate([part.voxels for part in parts]), parts[0].grid)
+
+
+def slices_cutting_all(lesions: Sequence[Lesion], axis: int, most: int) -> list[int]:
     """Few slices that together cut every lesion: each where it is wide, if `most` are enough."""
     areas, chosen = [lesion.areas(axis) for lesion in lesions], list[int]()
     for share_of_widest in (0.75, 0.5, 0.25, 0):

@@ -25,10 +25,12 @@ class Midline(NamedTuple):
 
 def find_midline(head: CoarseHead) -> Midline:
     """The plane in which the head is most like its own mirror image."""
-    clipped, in_head, grid = head
+    in_head, grid = head.in_head, head.grid
     right, front, up = (grid.affine[:3, :3] / grid.spacing).T
     if not head.is_whole:
         return Midline(grid.positions(grid.middle), right)
+    # Clipped, so that a bright lesion or a ring of fat decides nothing.
+    clipped = head.values.clip(0, np.percentile(head.values[in_head], 80))
     smooth = ndimage.gaussian_filter(clipped, _BLUR_MM / grid.spacing)
     voxels = np.argwhere(in_head)
     centre = grid.positions(voxels.mean(0))

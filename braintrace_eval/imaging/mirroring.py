@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from braintrace_eval.imaging.grid import Grid, Point, as_point
+from braintrace_eval.imaging.grid import Grid, Matrix, Point, as_point, transformed
 from braintrace_eval.imaging.nifti import Volume
+from braintrace_eval.imaging.resampling import Frame, as_matrix, as_rows
 from braintrace_eval.imaging.slices import Cut
 
 
@@ -13,13 +14,27 @@ def mirror_image(volume: Volume) -> Volume:
     return Volume(np.flip(volume.stored, left_to_right), volume.header)
 
 
-def _opposite(point: Point, grid: Grid) -> Point:
-    indices = grid.indices(point)
-    indices[0] = grid.shape[0] - 1 - indices[0]
-    return as_point(grid.positions(indices))
+def _reflection(grid: Grid) -> Matrix:
+    """Takes each point to its opposite across the middle of the grid."""
+    flip = np.diag([-1.0, 1, 1, 1])
+    flip[0, 3] = grid.shape[0] - 1
+    return np.asarray(grid.affine @ flip @ np.linalg.inv(grid.affine))
 
 
-def in_mirror_image(cut: Cut, grid: Grid) -> Cut:
-    """The cut with its point and corners moved to where they lie in the mirror image."""
-    corners = cut.corners and (_opposite(cut.corners[0], grid), _opposite(cut.corners[1], grid))
-    return cut._replace(through=cut.through and _opposite(cut.through, grid), corners=corners)
+def _mirrored_frame(frame: Frame, scan: Grid) -> Frame:
+    transform = _reflection(scan) @ as_matrix(frame.transform) @ _reflection(frame.grid)
+    return frame._replace(transform=as_rows(transform))
+
+
+def in_mirror_image(cut: Cut, scan: Grid) -> Cut:
+    """The cut with its point, corners and frame moved to where they lie in the mirror image."""
+    reflection = _reflection(cut.grid_for(scan))
+
+    def opposite(point: Point) -> Point:
+        return as_point(transformed(point, reflection))
+
+    return cut._replace(
+        through=cut.through and opposite(cut.through),
+        corners=cut.corners and (opposite(cut.corners[0]), opposite(cut.corners[1])),
+        frame=cut.frame and _mirrored_frame(cut.frame, scan),
+    )

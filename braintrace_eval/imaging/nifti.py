@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ HEADER_WITHIN = 4096  # bytes of a file, gzipped or not, that hold its header
 GZIP_MAGIC = b"\x1f\x8b"
 _BEST_DEFLATE_RATIO = 1032
 _NIFTI_1, _NIFTI_2 = 348, 540
+_SAME_SIZE = 0.01
 
 
 class DamagedFileError(Exception):
@@ -42,6 +44,19 @@ class Header:
         if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
             raise DamagedFileError("the header's orientation is invalid")
         return affine
+
+    @property
+    def scanner_affine(self) -> NDArray[np.float64]:
+        """The affine, unless an sform stretches the voxels: then the qform, which cannot."""
+        affine, parsed = self.affine, self.parsed
+        stretch = np.linalg.norm(affine[:3, :3], axis=0) / parsed.get_zooms()[:3]
+        if not parsed["sform_code"] or np.abs(stretch - 1).max() < _SAME_SIZE:
+            return affine
+        with suppress(ValueError):  # of a bad quaternion
+            qform = np.asarray(parsed.get_qform(), np.float64)
+            if parsed["qform_code"] and np.linalg.det(qform) * np.linalg.det(affine) > 0:
+                return qform
+        raise DamagedFileError("its sform disagrees with its voxel size, and no qform settles it")
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,12 @@ def to_unit_range(values: NDArray[Any], low: float, high: float, dtype: type) ->
     return unit
 
 
+def grey_levels(values: NDArray[Any], black: float, white: float) -> Pixels:
+    unit = to_unit_range(values, black, white, np.float64)
+    unit *= 255
+    return unit.astype(np.uint8)
+
+
 def window(values: NDArray[Any]) -> Pixels:
     """A 2D array scaled between the 1st and 99th percentiles of its values above zero."""
     # One contiguous copy in the stored type makes each later pass cheap.
@@ -51,9 +57,7 @@ def window(values: NDArray[Any]) -> Pixels:
         low, high = percentile(positive, 1), percentile(positive, 99)
     else:
         low, high = float(flat.min()), float(flat.max())
-    unit = to_unit_range(values, low, high, np.float64)
-    unit *= 255
-    return unit.astype(np.uint8)
+    return grey_levels(values, low, high)
 
 
 def project(volume: Volume, axis: int, *, skip_nan: bool) -> NDArray[Any]:

@@ -1,15 +1,19 @@
 """Cutting pictures from a volume: along its array's axes, or upright in the patient."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from braintrace_eval.imaging.grid import Box, Grid, Point
+from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume
-from braintrace_eval.imaging.overlays import with_corners, with_ruler
-from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, project, window
+from braintrace_eval.imaging.overlays import in_plane, with_corners, with_ruler
+from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, grey_levels, project, window
+from braintrace_eval.imaging.resampling import Frame, resampled
 
 ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
 
@@ -26,7 +30,13 @@ class Cut(NamedTuple):
     through: Point | None = None  # in place of a depth
     ruler: bool = False
     corners: Box | None = None
+    white: float | None = None  # the window's top, as a multiple of the brain's median
+    frame: Frame | None = None  # in which `through`, `corners` and the depth then lie
     mirrored: bool = False  # see `mirroring`
+
+    def grid_for(self, scan: Grid) -> Grid:
+        """The grid on which it is drawn, given the scan's own."""
+        return self.frame.grid if self.frame else scan
 
     def slice_at(self, length: int) -> int:
         return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
@@ -75,26 +85,50 @@ def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:
     return min(max(position, 1), length - 2) if cut.steps and length > 2 else position
 
 
+def _stored_values(volume: Volume, grid: Grid, axis: int, position: int | None) -> NDArray[Any]:
+    if position is not None:
+        return grid.in_ras(volume.stored)[(slice(None),) * axis + (position,)]
+    stored_axis = grid.array_axes[axis]
+    flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
+    return grid.in_ras(flat).squeeze(axis)
+
+
+def _values_in_frame(
+    volume: Volume, grid: Grid, frame: Frame, axis: int, position: int | None
+) -> NDArray[Any]:
+    positions = range(frame.shape[axis]) if position is None else [position]
+    ras, onto = grid.in_ras(volume.stored), frame.in_scan
+    slices = [volume.scaled(resampled(ras, grid, onto.slice_at(at, axis))) for at in positions]
+    return np.asarray(np.fmax.reduce(slices).squeeze(axis))
+
+
 def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
     """Each distinct picture, with the cuts that give it, in the radiological convention."""
-    grid = Grid.of(volume.header)
-    ras = grid.in_ras(volume.stored)
-    places: dict[tuple[int, int | None, bool, Box | None], list[Cut]] = {}
-    for cut in cuts:
-        axis = grid.across(cut.plane)
-        place = axis, upright_position(cut, grid, axis), cut.ruler, cut.corners
-        places.setdefault(place, []).append(cut)
-    for (axis, position, has_ruler, corners), alike in places.items():
-        if position is None:
-            stored_axis = grid.array_axes[axis]
-            flat = np.expand_dims(project(volume, stored_axis, skip_nan=True), stored_axis)
-            values = grid.in_ras(flat).squeeze(axis)
+    own = Grid.of(volume.header)
+    head = cache(partial(CoarseHead.of, volume, own))
+
+    @cache
+    def unmarked(frame: Frame | None, white: float | None, axis: int, at: int | None) -> Pixels:
+        if frame:
+            values = _values_in_frame(volume, own, frame, axis, at)
         else:
-            values = ras[(slice(None),) * axis + (position,)]
+            values = volume.scaled(_stored_values(volume, own, axis, at))
+        if white:
+            pixels = grey_levels(values, head().black, head().black + white * head().tissue)
+        else:
+            pixels = window(values)
+        spacing = (frame.grid if frame else own).rounded_spacing
         # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
-        pixels = window(volume.scaled(values)).T[::-1, ::-1]
-        spacing = [step for other, step in enumerate(grid.rounded_spacing) if other != axis]
-        pixels = _with_square_pixels(pixels, spacing)
+        return _with_square_pixels(pixels.T[::-1, ::-1], [spacing[a] for a in in_plane(axis)])
+
+    places: dict[tuple[Any, ...], list[Cut]] = {}
+    for cut in cuts:
+        grid = cut.grid_for(own)
+        axis = grid.across(cut.plane)
+        look = cut.frame, cut.white, cut.ruler, cut.corners
+        places.setdefault((axis, upright_position(cut, grid, axis), *look), []).append(cut)
+    for (axis, position, frame, white, has_ruler, corners), alike in places.items():
+        pixels, grid = unmarked(frame, white, axis, position), alike[0].grid_for(own)
         if corners:
             pixels = with_corners(pixels, grid, axis, corners)
         yield alike, with_ruler(pixels, grid, axis) if has_ruler else pixels

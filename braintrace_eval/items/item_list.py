@@ -18,7 +18,7 @@ Origin = Literal["released", "synthetic", "built", "other"]
 
 # Lists that `braintrace build` writes say so under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROWS_AT_ONCE = 200
 _SIZE_LIMIT = 256 * MIB
 

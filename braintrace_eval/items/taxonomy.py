@@ -95,10 +95,11 @@ GROUP_NAMES = {
         "L1.4": "Finding present", "L1.6": "One-sentence description",
         "L2.1": "Lesion count", "L2.2": "Region", "L2.3": "Lesion size", "L2.4": "Signal",
         "L2.5": "Enhancement", "L2.6": "Shape and margin", "L2.7": "Structure volume",
-        "L2.8": "Left-right asymmetry",
+        "L2.8": "Left-right asymmetry", "L2.9": "Perpendicular diameters",
         "L3.1": "Size change", "L3.2": "New finding", "L3.3": "Resolution",
         "L3.4": "Enhancement change", "L3.5": "Mass effect change", "L3.6": "Interval change",
-        "L3.7": "Structure volume change",
+        "L3.7": "Structure volume change", "L3.8": "New or enlarging lesions",
+        "L3.9": "Signal change", "L3.10": "Response at first follow-up",
         "L4.1": "Trajectory class", "L4.2": "First appearance", "L4.3": "Peak",
         "L4.4": "Trajectory summary", "L4.5": "Treatment response",
         "L4.6": "Structure volume trajectory",
@@ -159,7 +160,7 @@ def evidence_demands(
         "longitudinal": studies > 1,
         "multi-sequence": sequences > 1,
         "volumetric": config == "3D" or rule in _PSEUDO_3D_RULES or several_planes,
-        "clinical": template == "L4.5" or template.startswith("L5"),
+        "clinical": template in ("L3.10", "L4.5") or template.startswith("L5"),
     }
     return tuple(name for name, holds in demanded.items() if holds)
 

@@ -16,6 +16,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.evidence.cached_images import read_head
 from braintrace_eval.evidence.collection import Rendered
+from braintrace_eval.evidence.damage import note_for_a_record
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
@@ -259,6 +260,6 @@ class Pipeline:
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):
-            return Answer(None, "error", note=str(damage[0]))
+            return Answer(None, "error", note=note_for_a_record(damage[0]))
         why = self._asking.why_unanswered(question.id, "an earlier step is pending")
         return Answer(None, "error", note=why)

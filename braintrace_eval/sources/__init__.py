@@ -14,4 +14,4 @@ def open_source(address: str, cache: Path) -> Source:
         return HubSource(address, cache / "hub")
     from braintrace_eval.sources.mr_rate.disk import DiskSource
 
-    return open_own_scans(Path(os.path.abspath(address))) or DiskSource(address)
+    return open_own_scans(Path(os.path.abspath(address)), cache) or DiskSource(address)

@@ -4,20 +4,24 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
 from braintrace_eval.sources.listings import Listing, Listings, told_apart
 from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.pseudonyms import Pseudonyms, is_pseudonym, key_beside
 from braintrace_eval.sources.source import Damage, Found, Source, Study
 from braintrace_eval.tables import TABLES
 from braintrace_eval.threads import in_threads
 
+Known = TypeVar("Known")
+
 HOW_TO_GET_MR_RATE = (
     "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
     "BRAINTRACE_SCANS (or --scans, or scans=) to your copy, or to "
-    "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as a BIDS folder or "
+    "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as BIDS, DICOM or "
     "a table. `braintrace demo` needs no data."
 )
 
@@ -39,9 +43,13 @@ class Catalogue:
     damaged: dict[str, Damage] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]) -> "Catalogue":
-        """Finds where the studies are. Opens none of them."""
+    def open(
+        cls, scans: str | None, cache: Path, patient_of: Mapping[str, str], items: str | None = None
+    ) -> "Catalogue":
+        """Finds where the studies are. The item list's folder may have the key to their ids."""
         source = open_source(scans, cache) if scans and patient_of else None
+        if isinstance(source, OwnScans) and any(map(is_pseudonym, patient_of)):
+            source = Pseudonyms.of(source, key_beside(items)).applied_to(source)
         return cls.in_source(source, cache, patient_of)
 
     @classmethod
@@ -58,6 +66,20 @@ class Catalogue:
         if found.native and not found.locations:
             raise InputError(_native_space_message(source.root, found.native))
         return cls(source, listings, found)
+
+    def of_one_patient(self, uids: Collection[str]) -> "Catalogue":
+        """All that it knows of these studies, and nothing of others."""
+
+        def only(known: Mapping[str, Known]) -> dict[str, Known]:
+            return {uid: known[uid] for uid in sorted(uids) if uid in known}
+
+        source = (
+            self.source.of_patients_with(uids) if isinstance(self.source, OwnScans) else self.source
+        )
+        found = Found(only(self.found.locations), set(), self.found.holds_studies)
+        return Catalogue(
+            source, self.listings, found, self.outage, only(self.studies), only(self.damaged)
+        )
 
     def _recall_absent(self, uid: str) -> Listing | None:
         """An absent study's cached listing, unless it came from another copy of MR-RATE."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from braintrace_eval.cluster import on_cluster
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
-from braintrace_eval.evidence.cluster import on_cluster
+from braintrace_eval.evidence.render import render_study
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config
 from braintrace_eval.settings import Settings
@@ -57,7 +58,8 @@ def render(
     questions = evidence.obtainable(questions)
     plans = evidence.plan_available(questions)
     jobs = [job for job in evidence.jobs(plans.values())[0] if owns(job.uid)]
-    damage = evidence.render(jobs, partial(on_cluster, scheduler) if scheduler and jobs else None)
+    executor = partial(on_cluster, scheduler, render_study) if scheduler else None
+    damage = evidence.render(jobs, executor)
     sound = evidence.without_damaged(questions, evidence.damage_by_item(questions, plans, damage))
     if scheduler and any(owns(job.uid) for job in evidence.jobs(plans[q.id] for q in sound)[0]):
         raise IncompleteError(

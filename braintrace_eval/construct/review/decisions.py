@@ -1,13 +1,14 @@
 """What all the sheets together decide, and how far their reviewers agree."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
 from braintrace_eval.analysis.agreement import kappa
 from braintrace_eval.construct.facts import Exclusion
+from braintrace_eval.construct.review.history import Offered
 from braintrace_eval.construct.review.sheets import (
     ACCEPT,
     REJECT,
@@ -22,6 +23,7 @@ from braintrace_eval.progress import log
 
 CONFLICT = "the reviewers' decisions conflict, so it is held back"
 
+_EARLIER = "On an earlier form of this item."
 _STRENGTH = ("", WITHDRAWN, ACCEPT, REJECT)  # one rejected step rejects its case
 
 
@@ -92,6 +94,35 @@ class Decisions:
                 found[item_id].append(said)
         return cls({item_id: _standing(said) for item_id, said in found.items()})
 
+    def carried_over(self, history: Mapping[str, Offered]) -> "Decisions":
+        """With each undecided item under its earlier forms' decisions.
+
+        A rejection stands until someone decides on the item anew. An acceptance holds only for
+        the same question and answer.
+        """
+        opinions = dict(self.opinions)
+        for item in history.values():
+            if any(opinion.decision for opinion in opinions.get(item.item_id, ())):
+                continue
+            standing: list[Opinion] = []
+            for earlier in (history[id_] for id_ in item.replaces):
+                if item.says_the_same_as(earlier):
+                    standing += self._decided(earlier.item_id)
+                elif not self._was_settled_since(earlier, item, history):
+                    rejections = (o for o in self._decided(earlier.item_id) if o.decision == REJECT)
+                    standing += [
+                        o._replace(comment=f"{_EARLIER} {o.comment}".strip()) for o in rejections
+                    ]
+            if standing:
+                opinions[item.item_id] = [*opinions.get(item.item_id, ()), *dict.fromkeys(standing)]
+        return Decisions(opinions)
+
+    def _was_settled_since(
+        self, earlier: Offered, item: Offered, history: Mapping[str, Offered]
+    ) -> bool:
+        between = (id_ for id_ in item.replaces if earlier.item_id in history[id_].replaces)
+        return any(map(self.is_accepted, between))
+
     def _decided(self, item_id: str) -> list[Opinion]:
         return [o for o in self.opinions.get(item_id, ()) if o.decision in (ACCEPT, REJECT)]
 
@@ -129,15 +160,15 @@ class Decisions:
         return pairs
 
 
-def check_against_items(sheets: Sequence[Sheet], items: Mapping[str, Sequence[Reference]]) -> None:
+def check_against_items(
+    sheets: Sequence[Sheet], items: Mapping[str, Sequence[Reference]], offered: Collection[str]
+) -> None:
     for sheet in sheets:
         for vote in (vote for vote in sheet.votes if vote.item_id in items):
             refuse_corrections(vote, items[vote.item_id])
-        if strays := sheet.decided_ids - items.keys():
+        if strays := sheet.decided_ids - {*items, *offered}:
             log.warning(
-                "%s decides on %d items that are not in this build: %s. One whose finding "
-                "changed is back under a new id, undecided even if it was rejected: review the "
-                "undecided items, or use --accepted-only.",
+                "%s decides on %d items that this folder never had: %s. Is it another build's?",
                 sheet.path,
                 len(strays),
                 some(sorted(strays)),

@@ -71,8 +71,8 @@ class ReviewSheets:
             listed |= edited[name].item_ids if name in edited else set()
         others = [steps for item_id, steps in items.items() if item_id not in listed]
         if others or name == "review.csv":
-            write_blank_sheet(folder.path / name, others)
-            folder.note_as_ours(name)
+            with folder.writing(name) as path:
+                write_blank_sheet(path, others)
         else:
             (folder.path / name).unlink(missing_ok=True)
         if others and name != "review.csv":

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import CHECKED, QUOTES
 from braintrace_eval.construct.quotes import Quote
 from braintrace_eval.construct.review.decisions import Decisions
@@ -34,7 +35,32 @@ def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
     }
 
 
-def card(row: Row, instances: Sequence[Instance], stacks: Sequence[Mapping[str, Any]]) -> str:
+def _fits(row: Row, pairs: Sequence[RegisteredPair]) -> list[str]:
+    """The registrations by which the item's studies are drawn at one level."""
+    names = {uid: f"TP{at}" for at, uid in enumerate(row["study_uids"])}
+    shown = [
+        pair
+        for pair in pairs
+        if pair.aligned == "yes" and pair.to_sequence.removesuffix("-ce") in row["input_modalities"]
+    ]
+    among_its_own = [p for p in shown if {p.study_uid, p.to_study_uid} <= names.keys()]
+    through_another = [p for p in shown if names.keys() & {p.study_uid, p.to_study_uid}]
+    are_direct = names.keys() <= {u for p in among_its_own for u in (p.study_uid, p.to_study_uid)}
+    lines = []
+    for pair in among_its_own if are_direct else through_another:
+        if len(names) > 1 and pair.study_uid != pair.to_study_uid:
+            both = (names.get(uid, "another study") for uid in (pair.to_study_uid, pair.study_uid))
+            moved = f"a move of {pair.shift_mm:g} mm and {pair.rotation_degrees:g}°"
+            lines.append(f"Registered, {' and '.join(both)}: fit {pair.fit:.2f}, after {moved}.")
+    return lines
+
+
+def card(
+    row: Row,
+    instances: Sequence[Instance],
+    stacks: Sequence[Mapping[str, Any]],
+    pairs: Sequence[RegisteredPair],
+) -> str:
     """An item's card as JSON text, which takes far less memory until the page is written."""
     days = row[BUILT_DAYS] if len(row["study_uids"]) > 1 else []
     made = {
@@ -50,6 +76,7 @@ def card(row: Row, instances: Sequence[Instance], stacks: Sequence[Mapping[str, 
             for at, uid in enumerate(row["study_uids"])
         ],
         "parts": [_part(instance, row[QUOTES]) for instance in instances],
+        "fits": _fits(row, pairs),
         "stacks": stacks,
     }
     return json.dumps(made, separators=(",", ":"))
@@ -64,7 +91,12 @@ def _in_review_order(rows: Sequence[Row]) -> list[Row]:
 
 
 def write_page(
-    page: Path, rows: Sequence[Row], cards: Mapping[str, str], decisions: Decisions, key: str
+    page: Path,
+    rows: Sequence[Row],
+    cards: Mapping[str, str],
+    decisions: Decisions,
+    key: str,
+    pairs: Sequence[RegisteredPair],
 ) -> None:
     def items() -> Iterator[dict[str, Any]]:
         for item_id in (row["item_id"] for row in _in_review_order(rows)):
@@ -74,6 +106,11 @@ def write_page(
     templates = {t: plain_name("template", t) for t in in_usual_order("template", counts)}
     patients = sorted({row["patient_id_anon"] for row in rows})
     parts = fill_template(
-        "review.html", items=items(), templates=templates, patients=patients, settings={"key": key}
+        "review.html",
+        items=items(),
+        templates=templates,
+        patients=patients,
+        pairs=sorted(pairs, key=lambda pair: pair.fit),
+        settings={"key": key},
     )
     write_atomically(page, parts)

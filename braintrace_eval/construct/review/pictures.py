@@ -1,14 +1,13 @@
 """What a reviewer is shown of an item: the model's images, and the slices around them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from braintrace_eval.construct.masks.studies import MaskedStudy
 from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.construct.quality import instances_of
+from braintrace_eval.construct.review.outlines import Outlines
 from braintrace_eval.construct.stacks import outwards, step_in
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.presentation import Plan
@@ -16,11 +15,13 @@ from braintrace_eval.evidence.prompts import slice_caption
 from braintrace_eval.evidence.render import render_study
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid
-from braintrace_eval.imaging.overlays import extent_mm, outline_svg
+from braintrace_eval.imaging.overlays import extent_mm
 from braintrace_eval.imaging.slices import Cut, upright_position
-from braintrace_eval.items import Question
+from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
 from braintrace_eval.report.inputs import Gallery
+from braintrace_eval.settings import Settings
+from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Series
 
 _FEWEST_SLICES = 7  # in a stack to step through
@@ -32,7 +33,7 @@ class Stack(NamedTuple):
     views: list[View]
     sent: set[Cut]  # those that the model gets
     start: Cut
-    grid: Grid | None
+    scan: Grid | None  # its own grid
 
 
 def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
@@ -40,6 +41,7 @@ def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
     first, axis = sent[0].cut, RAS_AXIS[sent[0].cut.plane]
     if not first.through:
         spread = Cut(first.plane, steps=_FEWEST_SLICES + 1, upright=True)
+        spread = spread._replace(white=first.white, frame=first.frame)
         return [spread._replace(step=step) for step in range(1, _FEWEST_SLICES + 1)]
     middle = upright_position(sent[len(sent) // 2].cut, grid, axis) or 0
     near = (middle + offset * step_in(grid, axis) for offset in outwards(_FEWEST_SLICES))
@@ -50,38 +52,30 @@ def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
     ]
 
 
-def _stack(sent: list[View], grid: Grid | None, *, with_context: bool) -> Stack:
+def _stack(sent: list[View], scan: Grid | None, *, with_context: bool) -> Stack:
     cuts = {view.cut for view in sent}
-    if grid is None:
-        return Stack(sent, cuts, sent[len(sent) // 2].cut, grid)
-    axis = RAS_AXIS[sent[0].cut.plane]
+    if scan is None:
+        return Stack(sent, cuts, sent[len(sent) // 2].cut, scan)
+    grid, axis = sent[0].cut.grid_for(scan), RAS_AXIS[sent[0].cut.plane]
     sent = list({upright_position(view.cut, grid, axis): view for view in sent}.values())
     start = sent[(len(sent) - 1) // 2].cut
     more = _context(sent, grid) if with_context and len(sent) < _FEWEST_SLICES else []
     views = [*(sent[0]._replace(cut=cut) for cut in more), *sent]
     at = {upright_position(view.cut, grid, axis): view for view in views}
     return Stack(
-        [at[p] for p in sorted(at, key=lambda p: -1 if p is None else p)], cuts, start, grid
+        [at[p] for p in sorted(at, key=lambda p: -1 if p is None else p)], cuts, start, scan
     )
 
 
 class Pictures:
-    """Draws a review's images. `evidence` is in protocol `corrected`, so sides can be checked."""
+    """Draws a review's images. They are under protocol `corrected`, so sides can be checked."""
 
-    def __init__(self, evidence: Evidence, masks: Path) -> None:
-        """Measured masks wait in `masks` until the items are chosen, and are not read twice."""
-        self._evidence, self._masks = evidence, masks
+    def __init__(self, catalogue: Catalogue, cache: Path) -> None:
+        self._evidence = Evidence(Settings(cache=cache, protocol="corrected"), catalogue)
 
-    def _mask_file(self, uid: str, series: Series) -> Path:
-        return self._masks / f"{uid}.{series.fingerprint}.npy"
-
-    def keep_masks(self, studies: Iterable[MaskedStudy]) -> None:
-        for masked in (masked for masked in studies if masked.lesions):
-            voxels = np.concatenate([lesion.voxels for lesion in masked.lesions])
-            np.save(self._mask_file(masked.study.study_uid, masked.series), voxels.astype(np.int16))
-
-    def stacks(self, steps: Sequence[Question], scans: PatientScans) -> list[Stack]:
-        """The stacks that show one item, given its question or its case's steps."""
+    def stacks(self, row: Row, scans: PatientScans) -> list[Stack]:
+        """The stacks that show one item."""
+        steps = [instance.question for instance in instances_of(row)]
         sent: dict[tuple[int, Series, str], dict[Cut, View]] = defaultdict(dict)
         for plan in self._evidence.plan_available(steps).values():
             for view in plan.views:
@@ -100,8 +94,9 @@ class Pictures:
         plans = (Plan(stack.views, (), [], no_evidence=False) for stack in stacks)
         for job in self._evidence.jobs(plans)[0]:
             for series in list(job.files):
-                job.files[series].loaded = scans.loaded.get(series)
-                if only_loaded and series not in scans.loaded:
+                if series in scans.loaded:
+                    job.files[series].loaded = scans.loaded[series].volume
+                elif only_loaded:
                     del job.files[series]
             render_study(job)
 
@@ -113,32 +108,23 @@ class Pictures:
         paths = [self._path(view) for stack in stacks for view in stack.views]
         return bool(paths) and all(Path(path).exists() for path in paths)
 
-    def _outlines(self, stack: Stack, gallery: Gallery) -> Iterator[str | None]:
-        first, grid = stack.views[0], stack.grid
-        file = self._mask_file(first.timepoint.study_uid, first.series)
-        voxels = np.load(file) if file.exists() else np.empty((0, 3), np.int16)
-        axis = RAS_AXIS[first.cut.plane]
-        for view in stack.views:
-            position = grid and upright_position(view.cut, grid, axis)
-            inside = voxels[voxels[:, axis] == position]
-            yield gallery.add_svg(outline_svg(inside, grid, axis)) if grid and len(inside) else None
-
-    def for_page(self, stack: Stack, gallery: Gallery) -> Mapping[str, Any]:
+    def for_page(self, stack: Stack, outlines: Outlines, gallery: Gallery) -> Mapping[str, Any]:
         first, axis = stack.views[0], RAS_AXIS[stack.start.plane]
-        outlines = self._outlines(stack, gallery)
+        svgs = [stack.scan and outlines.svg(view, stack.scan) for view in stack.views]
+        grid = stack.scan and first.cut.grid_for(stack.scan)
         return {
             "study": first.timepoint.position,
             "series": slice_caption(first._replace(cut=Cut(first.cut.plane), level=None)),
             "plane": first.cut.plane,
-            "size": stack.grid and [round(mm, 1) for mm in extent_mm(stack.grid, axis)],
+            "size": grid and [round(mm, 1) for mm in extent_mm(grid, axis)],
             "start": [view.cut for view in stack.views].index(stack.start),
             "slices": [
                 [
                     gallery.add(self._path(view)),
                     int(view.cut in stack.sent),
-                    outline,
+                    gallery.add_svg(svg) if svg else None,
                     int(view.cut.projection),
                 ]
-                for view, outline in zip(stack.views, outlines, strict=True)
+                for view, svg in zip(stack.views, svgs, strict=True)
             ],
         }

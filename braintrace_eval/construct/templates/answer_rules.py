@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
-from math import cbrt
 
 from braintrace_eval.construct.facts import Observation
 from braintrace_eval.construct.templates.subjects import Subject
@@ -14,6 +13,9 @@ GROWING, SHRINKING, UNCHANGED, FLUCTUATING = COURSES = (
 )  # fmt: skip
 SIZES = ("under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more")
 MANY = 4  # foci
+COUNTS = ("0", "1", "2", "3", "4 or more")
+PRODUCTS = ("under 250 mm²", "250 to 499 mm²", "500 to 999 mm²", "1,000 mm² or more")
+RANO, RANO_BM = "RANO 2.0", "RANO-BM"
 QUARTILES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
 RESPONSES = (
     "complete response (CR)", "partial response (PR)", "stable disease (SD)",
@@ -22,6 +24,7 @@ RESPONSES = (
 
 # A ratio between the two margins is too close to call, and makes no item.
 _LESION_MARGINS = (1.1, 1.2)
+_VOLUME_MARGINS = (1.2, 1.3)  # of a lesion
 _STRUCTURE_MARGINS = (1.05, 1.1)
 _MASS_EFFECT = ("none", "mild", "marked")
 
@@ -33,19 +36,12 @@ def _direction(before: float, after: float, margins: tuple[float, float]) -> str
     return None if ratio < margins[1] else INCREASED if after > before else DECREASED
 
 
-def _masks_agree(before: Observation, after: Observation) -> bool:
-    """Whether masks bear out the diameters: a change exceeds a voxel, and the volume agrees."""
-    voxel_mm = after.place and after.place.voxel_mm
-    if not (voxel_mm and before.size_mm and after.size_mm and before.volume_ml and after.volume_ml):
-        return True
-    by_diameter = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
-    by_volume = _direction(cbrt(before.volume_ml), cbrt(after.volume_ml), _LESION_MARGINS)
-    if by_diameter == STABLE:
-        return by_volume in (None, STABLE)
-    has_grown = after.volume_ml > before.volume_ml
-    return abs(after.size_mm - before.size_mm) > voxel_mm and has_grown == (
-        by_diameter == INCREASED
-    )
+def size_change_in_masks(
+    diameters: tuple[float, float], volumes: tuple[float, float]
+) -> str | None:
+    """The direction of change by a lesion's diameter, if its volume agrees."""
+    by_diameter = _direction(*diameters, _LESION_MARGINS)
+    return by_diameter if by_diameter == _direction(*volumes, _VOLUME_MARGINS) else None
 
 
 def size_change(before: Observation, after: Observation) -> str | None:
@@ -55,8 +51,13 @@ def size_change(before: Observation, after: Observation) -> str | None:
     stated = after.change if after.change in DIRECTIONS else None
     if before.size_mm is None or after.size_mm is None:
         return stated
-    measured = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
-    return measured if stated in (None, measured) and _masks_agree(before, after) else None
+    if before.volume_ml and after.volume_ml:
+        volumes = before.volume_ml, after.volume_ml
+        measured = size_change_in_masks((before.size_mm, after.size_mm), volumes)
+    else:
+        measured = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
+    is_borne_out = after.in_pixels is None or after.in_pixels.get(before.study_uid) == measured
+    return measured if stated in (None, measured) and is_borne_out else None
 
 
 def interval_change(before: Observation, after: Observation) -> str | None:
@@ -88,6 +89,8 @@ def lesion_course(s: Subject) -> str | None:
     sizes = [seen.size_mm for seen in s.seen if seen.present and seen.size_mm]
     if len(sizes) < 2 or not (s.seen[0].present and s.now.present):
         return course
+    if s.is_from_masks:
+        return _without_drift(course, size_change(s.seen[0], s.now))
     return _without_drift(course, _direction(sizes[0], sizes[-1], _LESION_MARGINS))
 
 
@@ -113,17 +116,38 @@ def quartile(s: Subject) -> str | None:
     return QUARTILES[bisect_right(cuts, volume)]
 
 
+def _one_of(ranges: Sequence[str], bounds: Sequence[float], values: Sequence[float]) -> str | None:
+    """The range in which all the values lie, if there is one."""
+    found = {ranges[bisect_right(bounds, value)] for value in values}
+    return found.pop() if len(found) == 1 else None
+
+
 def size_bucket(s: Subject) -> str | None:
-    """The lesion's size range. None if a voxel more, as a mask's edge may be, would change it."""
+    """The lesion's size range. None if a voxel more, or the scan's own edge, would change it."""
     if not (size := s.now.size_mm):
         return None
-    at_most = size + ((s.now.place and s.now.place.voxel_mm) or 0) * 0.99
-    buckets = {SIZES[bisect_right((10, 20, 30), mm)] for mm in (size, at_most)}
-    return buckets.pop() if len(buckets) == 1 else None
+    place = s.now.place
+    at_most = size + ((place and place.voxel_mm) or 0) * 0.99
+    by_pixels = (place and place.widest and place.widest.by_pixels_mm) or size
+    return _one_of(SIZES, (10, 20, 30), (size, at_most, by_pixels))
+
+
+def product_bucket(s: Subject) -> str | None:
+    """The range of the product of two perpendicular diameters, with the same margins."""
+    place = s.now.place
+    if not (place and place.widest and place.widest.perpendicular_mm):
+        return None
+    longest, across = place.widest.diameter_mm, place.widest.perpendicular_mm
+    edges = 0, place.voxel_mm or 0, (place.widest.by_pixels_mm or longest) - longest
+    return _one_of(PRODUCTS, (250, 500, 1000), [(longest + mm) * (across + mm) for mm in edges])
 
 
 def count_bucket(s: Subject) -> str | None:
-    return None if not s.now.count else str(s.now.count) if s.now.count < MANY else "4 or more"
+    return COUNTS[min(s.now.count, MANY)] if s.now.count else None
+
+
+def activity_bucket(s: Subject) -> str | None:
+    return None if s.now.count is None else COUNTS[min(s.now.count, MANY)]
 
 
 def enhancement_change(s: Subject) -> str | None:
@@ -159,7 +183,14 @@ def peak(s: Subject) -> str | None:
     if (sizes := _sizes(s)) is None:
         return None
     runner_up, largest = sorted(sizes)[-2:]
-    return f"TP{sizes.index(largest)}" if largest >= runner_up * _LESION_MARGINS[1] else None
+    at = sizes.index(largest)
+    rises = (interval_change(seen, s.seen[at]) in (INCREASED, "new") for seen in s.seen[:at])
+    falls = (
+        interval_change(s.seen[at], seen) in (DECREASED, "resolved") for seen in s.seen[at + 1 :]
+    )
+    if s.is_from_masks and not (all(rises) and all(falls)):
+        return None
+    return f"TP{at}" if largest >= runner_up * _LESION_MARGINS[1] else None
 
 
 def response(s: Subject) -> str | None:

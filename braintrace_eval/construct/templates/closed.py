@@ -50,12 +50,13 @@ CLOSED = [
     Template(
         "L1.4", "Det", subjects.each_mention, "Does this study show any {s.name}?",
         lambda s: answer_rules.yes_or_no(s.now.present), _YES_NO,
-        question_on_masks="Does this study show any lesion?",
+        question_on_masks="Does this study show any {s.noun}?",
     ),
     Template(
         "L2.1", "Burd", subjects.each_sighting, "How many separate foci make up the {s.name}?",
-        answer_rules.count_bucket, ("1", "2", "3", "4 or more"), has_3d_variant=True,
-        needs="every focus", question_on_masks="How many separate lesions does this study show?",
+        answer_rules.count_bucket, answer_rules.COUNTS[1:], has_3d_variant=True,
+        needs="every focus",
+        question_on_masks="How many separate {s.noun}s, at least 3 mm long, does this study show?",
     ),
     Template(
         "L2.2", "Loc", subjects.each_sighting, "In which region is the {s.lesion.what} centred?",

@@ -44,5 +44,15 @@ class Template:
     rule: str = PER_STUDY
     planes: tuple[str, ...] = ("axial",)
     has_3d_variant: bool = False
-    needs: Literal["scale", "every focus", "contrast"] | None = None  # to be answerable
+    needs: Literal["scale", "every focus", "every size", "contrast"] | None = (
+        None  # to be answerable
+    )
     question_on_masks: str | None = None  # where it must be worded otherwise
+
+    @property
+    def has_ruler(self) -> bool:
+        return self.needs in ("scale", "every size")
+
+    @property
+    def shows_every_focus(self) -> bool:
+        return self.needs in ("every focus", "every size")

@@ -1,10 +1,17 @@
 """What a question can be about. A template names one of these generators."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from braintrace_eval.construct.facts import MASK, CohortStudy, Finding, Measurement, Observation
+from braintrace_eval.construct.facts import (
+    MASK,
+    CohortStudy,
+    Finding,
+    Measurement,
+    Observation,
+    Scope,
+)
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
 from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
@@ -13,7 +20,7 @@ from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 class Patient:
     studies: tuple[CohortStudy, ...]
     findings: Sequence[Finding]
-    volumes: Mapping[str, Mapping[str, Measurement]]  # by structure and study id; whole cohort
+    volumes: Mapping[str, Mapping[str, Measurement]]  # by structure and study id
     quartiles: Mapping[str, Sequence[float]]  # structure to the cohort's three cut points
     files: Mapping[str, Study]
     reports: Mapping[str, str] = field(default_factory=dict)  # by study id
@@ -64,9 +71,14 @@ class Subject:
         if self.is_from_masks:  # "the largest left lesion" would be another one
             is_sided = self.lesion.scope == "course" and self.lesion.side
             return self.lesion.what.replace(
-                "lesion", f"{self.site} lesion" if is_sided else "lesion"
+                self.noun, f"{self.site} {self.noun}" if is_sided else self.noun
             )
         return f"{self.site} {self.lesion.what}".strip()
+
+    @property
+    def noun(self) -> str:
+        """What a mask marks."""
+        return "enhancing lesion" if "enhancing" in self.lesion.what else "lesion"
 
     @property
     def unsided_name(self) -> str:
@@ -110,17 +122,16 @@ def _whole(patient: Patient) -> Span:
     return [patient.studies] if len(patient.studies) >= 3 else []
 
 
-def _findings(patient: Patient, spans: Span) -> Subjects:
+def _findings(patient: Patient, spans: Span, scope: Scope) -> Subjects:
     """Each finding over each span with an observation at every study: silence is not absence."""
-    for finding in patient.findings:
+    for finding in (each for each in patient.findings if each.scope in (None, scope)):
         for studies in spans:
             if all(finding.at(study) for study in studies):
                 yield Subject(patient, studies, finding)
 
 
 def each_mention(patient: Patient) -> Subjects:
-    mentions = _findings(patient, _singles(patient))
-    return (subject for subject in mentions if subject.lesion.scope != "course")
+    return _findings(patient, _singles(patient), "study")
 
 
 def each_sighting(patient: Patient) -> Subjects:
@@ -128,13 +139,25 @@ def each_sighting(patient: Patient) -> Subjects:
 
 
 def each_interval(patient: Patient) -> Subjects:
-    pairs = _findings(patient, list(pairwise(patient.studies)))
+    pairs = _findings(patient, list(pairwise(patient.studies)), "course")
     return (subject for subject in pairs if any(seen.present for seen in subject.seen))
 
 
 def each_course(patient: Patient) -> Subjects:
-    courses = _findings(patient, _whole(patient))
+    courses = _findings(patient, _whole(patient), "course")
     return (subject for subject in courses if any(seen.present for seen in subject.seen))
+
+
+def each_of(scope: Scope, fewest: int = 1, most: int = 100) -> Callable[[Patient], Subjects]:
+    """The findings from masks that are about just the studies at which they are observed."""
+
+    def subjects(patient: Patient) -> Subjects:
+        for finding in (each for each in patient.findings if each.scope == scope):
+            studies = tuple(study for study in patient.studies if finding.at(study))
+            if len(studies) == len(finding.observations) and fewest <= len(studies) <= most:
+                yield Subject(patient, studies, finding)
+
+    return subjects
 
 
 def _structures(patient: Patient, spans: Span) -> Subjects:

@@ -6,10 +6,12 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from braintrace_eval.evidence.corrected import choose_series
+from braintrace_eval.evidence.displays import display_of, displayed
 from braintrace_eval.evidence.views import View, drawn_timepoints
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, SEQUENCE_NAMES
+from braintrace_eval.items.view_spec import ViewSpec
 from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
 TOOL_NAME = "view"
@@ -48,6 +50,7 @@ class Viewable(NamedTuple):
     studies: dict[Timepoint, dict[str, Study]]  # each `Study` has only that sequence's series
     limit: int  # of images
     is_mirrored: bool
+    view_spec: ViewSpec | None = None
 
     @property
     def files(self) -> list[tuple[str, Series]]:
@@ -77,7 +80,7 @@ def viewable(
         t: _by_sequence(studies[t.study_uid], only) for t in sorted(drawn_timepoints(question))
     }
     held = {timepoint: sequences for timepoint, sequences in offered.items() if sequences}
-    return Viewable(question.item_id, held, limit, question.is_mirrored)
+    return Viewable(question.item_id, held, limit, question.is_mirrored, question.view_spec)
 
 
 def _plain(name: object) -> str:
@@ -123,4 +126,5 @@ def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
     step = round(_position(position) * _POSITIONS)
     cut = Cut(plane, step, _POSITIONS, upright=True, mirrored=offered.is_mirrored)
     name = f"{timepoint.label}_{series.sequence}_{plane}-{step}.png"
-    return View(timepoint, series.sequence, series, cut, name)
+    view = View(timepoint, series.sequence, series, cut, name)
+    return displayed(view, display_of(offered.view_spec, series))

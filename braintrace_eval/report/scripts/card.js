@@ -59,5 +59,6 @@ export function cardOf(item) {
     make("p", { className: "muted" }, `Patient ${item.patient}. ${source}. `, item.id),
     ...(item.isChecked ? [] : [make("p", { className: "notice" }, unchecked)]),
     ...item.parts.map(partOfCard),
+    ...item.fits.map((fit) => make("p", { className: "fit" }, make("small", {}, fit))),
   ];
 }

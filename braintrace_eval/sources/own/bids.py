@@ -14,7 +14,9 @@ from typing import Any
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import MIB, read_text
+from braintrace_eval.imaging.masks import OF_A_LESION, MaskMeaning
 from braintrace_eval.sources.loose_files import is_volume
+from braintrace_eval.sources.own.mask_files import is_mask_file, label_names
 from braintrace_eval.sources.own.names import contrast_in_label, contrast_of_agent
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
 from braintrace_eval.sources.own.sessions import UnknownOrderError, in_time_order
@@ -24,7 +26,10 @@ _SEQUENCE_OF_SUFFIX = {
     "angio": "mra",
 }  # fmt: skip
 _AGENT_FIELDS = ("ContrastBolusIngredient", "ContrastBolusAgent")
-_OF_A_LESION = re.compile(r"lesion|tumou?r|wmh|label-l_", re.IGNORECASE)
+_OF_A_FILLED_SCAN = re.compile(r"fill|inpaint|free|excl", re.IGNORECASE)
+_OF_ANATOMY = re.compile(r"brain|aseg|aparc|tissue|ribbon", re.IGNORECASE)
+_OF_ITS_MAKER = re.compile(r"manual|rater|reader|expert|consensus|auto|pred|final", re.IGNORECASE)
+_OWN_SPACES = ("orig", "native", "individual", *_SEQUENCE_OF_SUFFIX)
 _MASK_SUFFIXES = ("mask", "dseg", "seg", "roi")
 
 
@@ -112,18 +117,44 @@ def read_bids(root: Path) -> OwnScans:
     return OwnScans(root, "BIDS", visits, time_faults)
 
 
-def _lesion_masks(files: Sequence[Path]) -> list[Path]:
+def _is_named_for_a_lesion(path: Path) -> bool:
+    entities = _entities(path)
+    about = "_".join(
+        part for part in _stem(path).split("_") if not part.startswith(("sub-", "ses-"))
+    )
+    is_a_scan = entities["suffix"] in _SEQUENCE_OF_SUFFIX or _OF_A_FILLED_SCAN.search(about)
+    return bool(OF_A_LESION.search(about) or entities.get("label") in ("L", "l")) and not is_a_scan
+
+
+def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
+    """Whether a mask whose name says nothing of lesions is to be read as theirs."""
+    entities = _entities(path)
+    if entities["suffix"] not in _MASK_SUFFIXES:
+        return False
+    if any(OF_A_LESION.search(own[0]) for own in label_names(path, top).values()):
+        return True
+    if _OF_ANATOMY.search(path.name.partition("_")[2]) or entities.keys() & {"label", "atlas"}:
+        return False
+    if meaning.labels:
+        return True
+    by_whom = (_OF_ITS_MAKER.match(entities[key]) for key in entities.keys() & {"desc", "seg"})
+    return entities["suffix"] != "dseg" and all(by_whom)  # BIDS uses dseg for anatomy
+
+
+def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> list[Path]:
     """The files named for a lesion; else the masks whose names do not say what they mark."""
-    named = [path for path in files if _OF_A_LESION.search(path.name)]
-    if named := [path for path in named if _entities(path)["suffix"] != "probseg"]:
-        return named
-    return [
-        path
-        for path in files
-        if _entities(path)["suffix"] in _MASK_SUFFIXES
-        and "label" not in _entities(path)
-        and not re.search("brain|aseg|aparc|tissue|ribbon", path.name, re.IGNORECASE)
+    found = list(filter(_is_named_for_a_lesion, files)) or [
+        path for path in files if _may_mark_lesions(path, top, meaning)
     ]
+
+    def unfitness(path: Path) -> tuple[bool, bool]:
+        entities = _entities(path)
+        is_on_a_template = entities.get("space", "orig").lower() not in _OWN_SPACES
+        return is_on_a_template, (entities["suffix"] == "probseg") != (
+            meaning.threshold is not None
+        )
+
+    return [path for path in found if unfitness(path) == min(map(unfitness, found))]
 
 
 def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
@@ -143,21 +174,21 @@ def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
     return tuple(sorted(found, key=likeliest_for_lesions))
 
 
-def with_masks(cohort: OwnScans, folder: Path) -> OwnScans:
+def with_masks(cohort: OwnScans, folder: Path, meaning: MaskMeaning) -> OwnScans:
     of_study = defaultdict(list)
-    for path in (path for path in sorted(folder.rglob("sub-*")) if is_volume(path.name)):
+    for path in (path for path in sorted(folder.rglob("sub-*")) if is_mask_file(path.name)):
         entities = _entities(path)
         names = (f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities)
         of_study["_".join(names)].append(path)
-    visits = [
-        visit._replace(
-            masks=tuple(Mask(p, _drawn_on(p, visit.scans)) for p in _lesion_masks(of_study[uid]))
-        )
-        for uid, visit in cohort.visits.items()
-    ]
+    visits = []
+    for uid, visit in cohort.visits.items():
+        paths = _lesion_masks(of_study[uid], folder, meaning)
+        masks = tuple(Mask(path, _drawn_on(path, visit.scans), folder) for path in paths)
+        visits.append(visit._replace(masks=masks))
     if not any(visit.masks for visit in visits):
         raise InputError(
             f"{folder} has no lesion mask of these scans. One is named like "
-            f"{visits[0].uid}_label-lesion_mask.nii.gz."
+            f"{visits[0].uid}_label-lesion_mask.nii.gz. For a dseg file, say which of its labels "
+            "are lesion with --mask-labels."
         )
-    return OwnScans(Path(cohort.root), cohort.kind, visits, cohort.time_faults)
+    return cohort.with_visits(visits)

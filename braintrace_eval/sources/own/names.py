@@ -3,7 +3,7 @@
 import re
 
 _SEQUENCES = {
-    "flair": r"(t2w?)?(flair|darkfluid)",
+    "flair": r"(t2w?)?(flair|darkfluid)|t2f",
     "t1w": r"t1(wi?)?|(t1w?)?(mprage|spgr|bravo)",
     "t2w": r"t2(wi?)?",
     "swi": r"swi",

@@ -3,14 +3,14 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from braintrace_eval.errors import some
 from braintrace_eval.files import digest
 from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header
+from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
 from braintrace_eval.sources.loose_files import (
     as_damage,
     first_bytes,
@@ -19,8 +19,8 @@ from braintrace_eval.sources.loose_files import (
 )
 from braintrace_eval.sources.source import Found, Series
 
-_DICOM_MARK = slice(128, 132)
-_CONVERT = "Convert it to NIfTI, as dcm2niix does"
+DICOM_MARK = slice(128, 132)
+_CONVERT = "Give --scans the folder of all DICOM studies, or convert it with dcm2niix"
 _MILLIMETRES = (0, 2)  # NIfTI's codes for no stated unit, and for mm
 _FOR_LESIONS = ("flair", "t1w", "t2w")  # the likeliest scan for a mask to be drawn on comes first
 
@@ -35,6 +35,7 @@ class Scan(NamedTuple):
 class Mask(NamedTuple):
     path: Path
     scans: tuple[Scan, ...]  # that it may have been drawn on, the likeliest first
+    top: Path  # the highest folder in which a table may name its labels
     place: str = ""
 
 
@@ -47,6 +48,11 @@ class Visit(NamedTuple):
     day: int | None  # since the patient's first study
     scans: tuple[Scan, ...]
     masks: tuple[Mask, ...] = ()
+    change_masks: tuple[Mask, ...] = ()  # of what changed since the study before
+
+    @property
+    def all_masks(self) -> tuple[Mask, ...]:
+        return self.masks + self.change_masks
 
 
 def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
@@ -55,7 +61,7 @@ def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
     return _FOR_LESIONS.index(scan.sequence) if shows_lesions else len(_FOR_LESIONS), scan.path
 
 
-def _grid(path: Path) -> Grid:
+def _header(path: Path) -> Header:
     if path.is_dir():
         raise DamagedFileError(f"is a folder, perhaps of DICOM files. {_CONVERT}")
     if path.is_symlink() and not path.exists():
@@ -63,11 +69,11 @@ def _grid(path: Path) -> Grid:
     if not path.exists():
         raise DamagedFileError("does not exist. Correct the path, which starts at the table")
     head = first_bytes(path, HEADER_WITHIN)
-    if head[_DICOM_MARK] == b"DICM" or path.suffix.lower() in (".dcm", ".ima"):
+    if head[DICOM_MARK] == b"DICM" or path.suffix.lower() in (".dcm", ".ima"):
         raise DamagedFileError(f"is DICOM. {_CONVERT}")
     try:
         header = read_header(head)
-        grid = Grid.of(header)
+        Grid.of(header)
     except DamagedFileError as error:
         raise DamagedFileError(f"cannot be read: {error}. Give a .nii or .nii.gz file") from None
     parsed = header.parsed
@@ -79,13 +85,13 @@ def _grid(path: Path) -> Grid:
         raise DamagedFileError("has no orientation, so left and right are unknown. Convert it anew")
     if int(parsed["xyzt_units"]) % 8 not in _MILLIMETRES:
         raise DamagedFileError("does not give its lengths in millimetres. Convert it anew")
-    return grid
+    return header
 
 
-def checked_grid(file: Scan | Mask) -> Grid:
-    """The grid in a file's header. An error names the row, the cause and the remedy."""
+def checked_header(file: Scan | Mask) -> Header:
+    """A NIfTI file's header. An error names the row, the cause and the remedy."""
     try:
-        return _grid(file.path)
+        return _header(file.path)
     except DamagedFileError as error:
         raise DamagedFileError(f"{file.place}: {file.path} {error}".removeprefix(": ")) from None
 
@@ -96,15 +102,33 @@ class OwnScans:
     listing_threads = 4
 
     def __init__(
-        self, root: Path, kind: str, visits: Sequence[Visit], time_faults: Sequence[str] = ()
+        self,
+        root: Path,
+        kind: str,
+        visits: Sequence[Visit],
+        time_faults: Sequence[str] = (),
+        left_out: Sequence[str] = (),
     ) -> None:
         """Each patient's visits come oldest first, but for those that `time_faults` names."""
-        self.root, self.kind, self.time_faults = str(root), kind, time_faults
+        self.root, self.kind = str(root), kind
+        self.time_faults, self.left_out = time_faults, left_out
         self.visits = {visit.uid: visit for visit in visits}
-        self.has_masks = any(visit.masks for visit in visits)
-        self.studies_of_mask = Counter(mask.path for visit in visits for mask in visit.masks)
+        self.has_masks = any(visit.all_masks for visit in visits)
+        self.studies_of_mask = Counter(mask.path for visit in visits for mask in visit.all_masks)
         self._folder = root if root.is_dir() else root.parent
         self._by_label = {(visit.patient, visit.label): visit.uid for visit in visits}
+
+    def with_visits(self, visits: Sequence[Visit]) -> "OwnScans":
+        return OwnScans(Path(self.root), self.kind, visits, self.time_faults, self.left_out)
+
+    def of_patients_with(self, uids: Collection[str]) -> "OwnScans":
+        """Only the patients who have these studies. What it says of masks holds for the cohort."""
+        patients = {self.visits[uid].patient for uid in uids if uid in self.visits}
+        visits = [visit for visit in self.visits.values() if visit.patient in patients]
+        part = OwnScans(Path(self.root), self.kind, visits)
+        part.has_masks = self.has_masks
+        part.studies_of_mask = Counter({p: self.studies_of_mask[p] for p in part.studies_of_mask})
+        return part
 
     def assumed_orders(self) -> str | None:
         """What to tell the user of sessions that have no dates, if any patient has several."""
@@ -141,7 +165,7 @@ class OwnScans:
         )
 
     def _unnamed(self, scan: Scan) -> Series:
-        plane = checked_grid(scan).acquired_plane
+        plane = Grid.of(checked_header(scan)).acquired_plane
         with as_damage():
             size, fingerprint = size_and_fingerprint(scan.path)
         return Series(

@@ -24,11 +24,14 @@ _OTHER_TITLES = {
     "sequence": ("modality",),
     "path": ("file", "file_path", "filename", "image"),
     "mask": ("mask_path", "lesion_mask"),
+    "change_mask": (),
     "contrast": (),
 }
+_MASKS = ("mask", "change_mask")
 _REQUIRED = ("patient", "study", "sequence", "path")
 _COLUMNS = "It needs patient, study, date or day, sequence and path."
 _EMPTY = ("", "na", "n/a", "nan", "none", "null", "-", "#n/a")
+_SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+?(\d+)")
 _LONGEST_NAME = 49  # two of them make a study's id, which becomes a folder's name
 
 
@@ -36,7 +39,7 @@ class _Listed(NamedTuple):
     patient: str
     study: str
     scan: Scan
-    mask: Path | None
+    masks: dict[str, Path]  # by column
 
 
 def _under_our_titles(row: TableRow, table: Path) -> TableRow:
@@ -67,12 +70,27 @@ def _listed(place: str, row: TableRow, folder: Path) -> _Listed:
         scan = Scan(
             _file(row["path"], folder), sequence, by_name if stated is None else stated, place
         )
-        mask = _file(row["mask"], folder) if row.get("mask") else None
+        masks = {name: _file(row[name], folder) for name in _MASKS if row.get(name)}
         # macOS writes an accent as a character of its own.
         patient, study = (unicodedata.normalize("NFC", row[name]) for name in ("patient", "study"))
-        return _Listed(id_in(patient), id_in(study, "study"), scan, mask)
+        return _Listed(id_in(patient), id_in(study, "study"), scan, masks)
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from None
+
+
+def _day(cell: str, place: str) -> int:
+    number = cell.lstrip("+-−")
+    if scientific := _SCIENTIFIC.fullmatch(number):
+        digits, length = scientific[1] + (scientific[2] or ""), int(scientific[3]) + 1
+        if len(digits) < length and digits.strip("0"):
+            raise InputError(
+                f"{place}: the day {cell!r} was rounded by a spreadsheet. Write it in full."
+            )
+        number = f"{digits[:length]}.{digits[length:].rstrip('0') or 0}"
+    digits = id_in(number, "day")
+    if not digits.isdecimal():
+        raise InputError(f"{place}: the day {cell!r} should be a whole number of days.")
+    return -int(digits) if cell[0] in "-−" else int(digits)
 
 
 def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
@@ -81,13 +99,7 @@ def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
     days = {place: row["day"] for place, row in rows.items() if row.get("day")}
     if len(dates) >= len(days):
         return {place: day.toordinal() for place, day in read_dates(dates).items()}
-    times = {}
-    for place, cell in days.items():
-        digits = id_in(cell.lstrip("+-−"), "day")
-        if not digits.isdecimal():
-            raise InputError(f"{place}: the day {cell!r} should be a whole number of days.")
-        times[place] = -int(digits) if cell[0] in "-−" else int(digits)
-    return times
+    return {place: _day(cell, place) for place, cell in days.items()}
 
 
 def _plain_name(name: str) -> str:
@@ -126,11 +138,15 @@ def _time_of(rows: Sequence[_Listed], times: Mapping[str, int]) -> int | None:
     return times[timed[0]] if timed else None
 
 
-def _visit(rows: Sequence[_Listed], day: int | None) -> Visit:
+def _masks(rows: Sequence[_Listed], column: str, folder: Path) -> tuple[Mask, ...]:
     drawn_on = defaultdict(list)
     for row in sorted(rows, key=lambda row: likeliest_for_lesions(row.scan)):
-        if row.mask:
-            drawn_on[row.mask].append(row.scan)
+        if column in row.masks:
+            drawn_on[row.masks[column]].append(row.scan)
+    return tuple(Mask(path, tuple(on), folder, on[0].place) for path, on in drawn_on.items())
+
+
+def _visit(rows: Sequence[_Listed], day: int | None, folder: Path) -> Visit:
     patient, study = _plain_name(rows[0].patient), rows[0].study
     return Visit(
         patient=patient,
@@ -138,11 +154,14 @@ def _visit(rows: Sequence[_Listed], day: int | None) -> Visit:
         label=study,
         day=day,
         scans=tuple({row.scan.path: row.scan for row in rows}.values()),
-        masks=tuple(Mask(path, tuple(scans), scans[0].place) for path, scans in drawn_on.items()),
+        masks=_masks(rows, "mask", folder),
+        change_masks=_masks(rows, "change_mask", folder),
     )
 
 
-def _visits(studies: Mapping[str, Sequence[_Listed]], times: Mapping[str, int]) -> list[Visit]:
+def _visits(
+    studies: Mapping[str, Sequence[_Listed]], times: Mapping[str, int], folder: Path
+) -> list[Visit]:
     """One patient's visits, oldest first."""
     timed = {}
     for study, rows in studies.items():
@@ -154,9 +173,14 @@ def _visits(studies: Mapping[str, Sequence[_Listed]], times: Mapping[str, int]) 
             )
         timed[study] = time or 0
     first = min(timed.values())
-    return [
-        _visit(studies[s], timed[s] - first) for s in sorted(timed, key=lambda s: (timed[s], s))
-    ]
+    in_order = sorted(timed, key=lambda study: (timed[study], study))
+    visits = [_visit(studies[study], timed[study] - first, folder) for study in in_order]
+    for mask in visits[0].change_masks:
+        raise InputError(
+            f"{mask.place}: this is the patient's first study. A change mask goes in the row of "
+            "the later study, on whose grid it lies."
+        )
+    return visits
 
 
 def read_scan_table(table: Path) -> OwnScans:
@@ -174,5 +198,7 @@ def read_scan_table(table: Path) -> OwnScans:
     for row in listed:
         patients[row.patient][row.study].append(row)
     times = _times(rows)
-    visits = [visit for name in sorted(patients) for visit in _visits(patients[name], times)]
+    visits = [
+        visit for name in sorted(patients) for visit in _visits(patients[name], times, table.parent)
+    ]
     return OwnScans(table, "table", visits)

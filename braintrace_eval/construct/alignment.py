@@ -1,0 +1,109 @@
+"""The registrations between one patient's scans. Each is made once, and kept in the cache."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from braintrace_eval.construct.facts import CohortStudy
+from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.files import digest, write_json
+from braintrace_eval.imaging import registration
+from braintrace_eval.imaging.grid import Matrix
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.imaging.registration import Registration
+from braintrace_eval.sources.source import Series
+
+FILE = "registration.csv"
+NOT_ALIGNED = "its scans could not be shown to match, even once registered"
+
+
+class StudyScan(NamedTuple):
+    study: CohortStudy
+    series: Series
+
+    @property
+    def kind(self) -> str:
+        return f"{self.series.sequence}{'-ce' if self.series.contrast else ''}"
+
+
+class RegisteredPair(NamedTuple):
+    """A row of registration.csv."""
+
+    patient_uid: str
+    study_uid: str
+    sequence: str
+    to_study_uid: str
+    to_sequence: str
+    aligned: str
+    fit: float
+    shift_mm: float
+    rotation_degrees: float
+    transform: str  # takes a point of the study to the other, in RAS mm
+
+
+class Aligner:
+    def __init__(self, studies: Sequence[CohortStudy], scans: PatientScans, cache: Path) -> None:
+        self._studies, self._scans, self._cache = list(studies), scans, cache / "registrations"
+        self._made: dict[tuple[StudyScan, StudyScan], Registration] = {}
+
+    def _register(self, later: StudyScan, earlier: StudyScan) -> Registration:
+        same_sequence = later.kind == earlier.kind
+        files = later.series.fingerprint, earlier.series.fingerprint
+        path = self._cache / f"{digest(registration.METHOD, files, same_sequence)[:32]}.json"
+        with suppress(OSError, ValueError, TypeError):
+            transform, *others = json.loads(path.read_bytes())
+            return Registration(np.array(transform), *others)
+        try:
+            fixed, moving = (
+                self._scans.head(s.study.study_uid, s.series) for s in (later, earlier)
+            )
+            made = registration.register(fixed, moving, same_sequence=same_sequence)
+        except DamagedFileError:
+            return registration.FAILED
+        write_json(path, [made.transform.tolist(), *made[1:]])
+        return made
+
+    def _latest_first(self, first: StudyScan, second: StudyScan) -> tuple[StudyScan, StudyScan]:
+        later, earlier = sorted(
+            (first, second), key=lambda scan: (-self._studies.index(scan.study), scan.series.name)
+        )
+        return later, earlier
+
+    def registration(self, first: StudyScan, second: StudyScan) -> Registration:
+        """The same, whichever is named first."""
+        pair = self._latest_first(first, second)
+        if pair not in self._made:
+            self._made[pair] = self._register(*pair)
+        return self._made[pair]
+
+    def transform(self, source: StudyScan, target: StudyScan) -> Matrix | None:
+        """Takes a point of one scan to the other. None if they cannot be shown to match."""
+        if source == target:
+            return np.eye(4)
+        made = self.registration(source, target)
+        if not made.is_aligned:
+            return None
+        is_forwards = (source, target) in self._made
+        return made.transform if is_forwards else np.linalg.inv(made.transform)
+
+    @property
+    def pairs(self) -> list[RegisteredPair]:
+        return [
+            RegisteredPair(
+                later.study.patient_uid,
+                later.study.study_uid,
+                later.kind,
+                earlier.study.study_uid,
+                earlier.kind,
+                "yes" if made.is_aligned else "no",
+                made.fit,
+                round(made.shift_mm, 1),
+                round(made.rotation_degrees, 1),
+                json.dumps((made.transform + 0.0).tolist()),
+            )
+            for (later, earlier), made in self._made.items()
+        ]

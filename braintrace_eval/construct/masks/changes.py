@@ -1,0 +1,174 @@
+"""Findings from a change mask, which says where something changed. The pixels say how."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from braintrace_eval.construct.facts import MASK, Change, Finding, Observation
+from braintrace_eval.construct.masks.activity import activity_finding
+from braintrace_eval.construct.masks.courses import (
+    MOST_OF_A_KIND,
+    corners_around,
+    course_finding,
+    voxels_within,
+)
+from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
+from braintrace_eval.construct.masks.tracks import Timeline, Track
+from braintrace_eval.imaging.change import Comparison
+from braintrace_eval.imaging.contrast import LEAST_CONTRAST, Surroundings, widened
+from braintrace_eval.imaging.lesions import Lesion, lesions_in
+
+_REACH_MM = 12  # within which the rest of a lesion that grew or shrank is looked for
+_SMALLEST_ASKED_MM = 5
+_TOLERATED_NEIGHBOURS = 0.25  # of the region's own area
+
+
+@dataclass(frozen=True, eq=False)
+class ChangedRegion:
+    """One part of a change mask. Its timeline is two scans, on the grid of the later."""
+
+    region: Lesion
+    timeline: Timeline
+
+    @cached_property
+    def seen(self) -> Comparison:
+        seen = Comparison.around(self.region, self.timeline.pair(0, 1), margin_mm=_REACH_MM)
+        is_dark = self.timeline.reference.scan.kind == "t1w"
+        return seen.inverted() if is_dark else seen
+
+    @cached_property
+    def level(self) -> int:
+        return int(self.region.areas(AXIAL).argmax())
+
+    @cached_property
+    def direction(self) -> Change | None:
+        """Whether there is more lesion there or less. Fluid that has moved is neither."""
+        ways: dict[Change, Comparison] = {"increased": self.seen, "decreased": self.seen.reversed()}
+        for direction, seen in ways.items():
+            in_slice = seen.place & seen.in_slice(self.level)
+            if (
+                seen.is_covered
+                and np.nanmedian(seen.after[in_slice]) >= LEAST_CONTRAST
+                and seen.has_brightened()
+                and seen.has_brightened(self.level)
+            ):
+                return direction
+        return None
+
+    def _lesions(self, at: int) -> list[Lesion] | None:
+        """The whole of what is bright in the region at a study. None if it runs into the cortex."""
+        seen = self.seen
+        values, brighter = (
+            (seen.before, seen.after)[at],
+            (seen.before, seen.after)[self.direction == "increased"],
+        )
+        is_bright = values > np.nanmedian(brighter[seen.place]) / 2
+        if (is_bright & seen.place).sum() < 0.1 * seen.place.sum():
+            return []
+        whole = ndimage.binary_propagation(is_bright & widened(seen.place), mask=is_bright)
+        if whole.sum() > whole[1:-1, 1:-1, 1:-1].sum():
+            return None
+        parts = (
+            Lesion(part.voxels + seen.low, self.region.grid)
+            for part in lesions_in(whole, seen.patch)
+        )
+        return [part for part in parts if not is_speck(part)]
+
+    @cached_property
+    def track(self) -> Track | None:
+        """The lesion as the pixels outline it, to be followed like one that has masks."""
+        if not self.direction:
+            return None
+        brighter = int(self.direction == "increased")
+        outlines = {at: self._lesions(at) for at in (0, 1)}
+        if outlines[1 - brighter] == []:
+            outlines[brighter] = [self.region]
+        if None in outlines.values() or not outlines[brighter]:
+            return None
+        scans = []
+        for at, masked in enumerate(self.timeline.scans):
+            in_scan = self.region.grid.moved(self.timeline.transforms[at])
+            scans.append(
+                replace(masked, lesions=[Lesion(e.voxels, in_scan) for e in outlines[at] or ()])
+            )
+        timeline = replace(self.timeline, scans=scans)
+        return Track(timeline, timeline.placed) if any(timeline.placed) else None
+
+
+def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Finding | None:
+    timeline, region = changed.timeline, changed.region
+    section = region.section(AXIAL, changed.level)
+    assert section
+    corners = corners_around(section, changed.level)
+    rivals = [other.region for other in others if other.direction != changed.direction]
+    is_crowded = voxels_within(corners, rivals) > _TOLERATED_NEIGHBOURS * len(section.voxels)
+    if not changed.direction or section.diameter_mm < _SMALLEST_ASKED_MM or is_crowded:
+        return None
+    observations = []
+    for at, masked in enumerate(timeline.scans):
+        in_scan = Lesion(region.voxels, region.grid.moved(timeline.transforms[at]))
+        brightness = Surroundings.of(in_scan, masked.head).contrast.inside
+        marked = f"The change mask's region is {in_words(region)}. " * at
+        observations.append(
+            Observation(
+                study_uid=masked.study.study_uid,
+                present=True,
+                quote=f"{marked}The scan is {brightness:.2f} times the brain's median there.",
+                change=changed.direction if at else None,
+                place=timeline.place(
+                    at, region.grid.middle_of_slice(changed.level, AXIAL), corners=corners
+                ),
+            )
+        )
+    return Finding(
+        patient_uid=timeline.reference.study.patient_uid,
+        source=MASK,
+        scope="signal",
+        what="abnormal signal",
+        observations=tuple(observations),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ChangeMask:
+    timeline: Timeline
+
+    @cached_property
+    def regions(self) -> list[ChangedRegion]:
+        marked = self.timeline.reference.lesions
+        return [ChangedRegion(each, self.timeline) for each in marked if not is_speck(each)]
+
+    @property
+    def _worth_asking_about(self) -> list[ChangedRegion]:
+        return [each for each in self.regions if each.direction][: 2 * MOST_OF_A_KIND]
+
+    def signal_findings(self) -> Iterator[Finding]:
+        found = (_signal_finding(each, self.regions) for each in self._worth_asking_about)
+        return filter(None, found)
+
+    def course_findings(self) -> Iterator[Finding]:
+        tracks = [each.track for each in self.regions if each.track]
+        for track in filter(None, (each.track for each in self._worth_asking_about)):
+            corners = corners_around(track.whole, track.level)
+            rivals = [each.region for each in self.regions if each.track is not track]
+            area = track.whole.areas(AXIAL)[track.level]
+            if voxels_within(corners, rivals) <= _TOLERATED_NEIGHBOURS * area:
+                yield course_finding(track, tracks, is_alone=False)
+
+    def activity(self) -> Finding | None:
+        active: list[Track] = []
+        in_doubt = self.timeline.count_unmarked_changes(1)
+        for each in (each for each in self.regions if each.direction != "decreased"):
+            track = each.track if is_large_enough(each.region) else None
+            if not (track and track.change(0, 1) in ("new", "increased")):
+                in_doubt += 1
+            elif not any(
+                track.whole.mask_on(other.comparison(0, 1).patch).any() for other in active
+            ):
+                active.append(track)
+            else:  # two regions may be the two ends of one lesion
+                in_doubt += 1
+        return activity_finding(self.timeline, 1, active, in_doubt)

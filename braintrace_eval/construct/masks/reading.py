@@ -1,0 +1,101 @@
+"""One patient's masks, each on the scan that is to show it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from braintrace_eval.construct.alignment import StudyScan
+from braintrace_eval.construct.facts import CohortStudy, Exclusion
+from braintrace_eval.construct.masks.scans import MaskedScan
+from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.imaging.masks import MaskMeaning
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.masks import mask_to_use, read_mask
+from braintrace_eval.sources.own.scans import Mask
+from braintrace_eval.sources.source import Study
+
+NO_MASK = "it has no mask, which is not taken for an empty one"
+DOES_NOT_FIT = (
+    "what its mask marks does not stand out in its scan. The mask may be mirrored, of another "
+    "scan, or a change mask, which goes in the column change_mask"
+)
+
+
+@dataclass
+class MaskReader:
+    cohort: OwnScans
+    meaning: MaskMeaning
+    files: Mapping[str, Study]
+    scans: PatientScans
+    exclusions: list[Exclusion] = field(default_factory=list)
+
+    def exclude(self, study: CohortStudy, reason: str, detail: str = "") -> None:
+        self.exclusions.append(Exclusion("masks", study.study_uid, reason, detail))
+
+    def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
+        """The mask on its likeliest scan. Chosen labels may show only on another, so on each."""
+        mask = mask_to_use(masks)
+        outlined = read_mask(mask, self.meaning)
+        if outlined.lesions and self.cohort.studies_of_mask[mask.path] > 1:
+            raise DamagedFileError("it is listed for several studies. Give each its own")
+        if len(masks) > 1:
+            self.exclude(
+                study, "only one of its masks is used", f"that on {mask.scans[0].sequence}"
+            )
+        by_path = {series.path: series for series in self.files[study.study_uid].series}
+        is_a_choice = self.meaning.labels or outlined.may_enhance
+        found = []
+        for scan in outlined.scans if is_a_choice else outlined.scans[:1]:
+            series = by_path[self.cohort.path_of(scan)]
+            is_enhancement = outlined.may_enhance and series.sequence == "t1w" and series.contrast
+            head = self.scans.head(study.study_uid, series)
+            labels = outlined.has_other_labels, bool(is_enhancement)
+            found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
+        return found
+
+    def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
+        """Each on the kind of scan in which the patient's lesions stand out most."""
+        choices, conspicuity = [], Counter[str]()
+        for study, masks in masks_of.items():
+            try:
+                choices.append(self._on_each_scan(study, masks))
+            except DamagedFileError as error:
+                self.exclude(study, "its mask cannot be used", str(error))
+        for masked in (masked for own in choices if len(own) > 1 for masked in own):
+            for lesion in filter(masked.shows, masked.lesions):
+                strength = abs(masked.contrasts[lesion].difference)
+                conspicuity[masked.scan.kind] += round(1000 * strength * lesion.volume_ml)
+        return [max(own, key=lambda masked: conspicuity[masked.scan.kind]) for own in choices]
+
+    def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
+        masks_of = {study: self.cohort.visits[study.study_uid].masks for study in studies}
+        if not any(self.cohort.visits[study.study_uid].change_masks for study in studies):
+            for study in (study for study in studies if not masks_of[study]):
+                self.exclude(study, NO_MASK)
+        read = self._read({study: masks for study, masks in masks_of.items() if masks})
+        for masked in (masked for masked in read if not masked.fits_its_mask):
+            self.exclude(masked.study, DOES_NOT_FIT)
+        return [masked for masked in read if masked.fits_its_mask]
+
+    def change_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
+        masks_of = {study: self.cohort.visits[study.study_uid].change_masks for study in studies}
+        return self._read({study: masks for study, masks in masks_of.items() if masks})
+
+    def scan_before(self, later: MaskedScan, studies: Sequence[CohortStudy]) -> MaskedScan | None:
+        """The scan that a change mask was compared with: of its kind, in the study before."""
+        visits = [
+            uid for uid, v in self.cohort.visits.items() if v.patient == later.study.patient_uid
+        ]
+        uid = visits[visits.index(later.study.study_uid) - 1]
+        for study in (study for study in studies if study.study_uid == uid):
+            alike = (
+                s for s in self.files[uid].series if StudyScan(study, s).kind == later.scan.kind
+            )
+            if series := next(alike, None):
+                try:
+                    return MaskedScan(study, series, self.scans.head(uid, series), [])
+                except DamagedFileError as error:
+                    self.exclude(study, "its scan is damaged", str(error))
+        self.exclude(later.study, "the study before has no scan like that of its change mask")
+        return None

@@ -1,0 +1,193 @@
+"""Lesions followed across registered studies, and what the pixels make of each step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
+
+from braintrace_eval.construct.facts import Change, Place
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, is_large_enough, is_speck
+from braintrace_eval.imaging.change import Comparison, RegisteredScan, change_shown
+from braintrace_eval.imaging.grid import Grid, Matrix, Point
+from braintrace_eval.imaging.lesions import Lesion, as_one
+
+MARGIN_MM = 4  # around a lesion, within which no other may lie
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Scans of one kind, oldest first, that are registered to the grid of one of them."""
+
+    scans: Sequence[MaskedScan]
+    reference: MaskedScan
+    transforms: Sequence[Matrix]  # each takes a point of the reference to that scan
+
+    @property
+    def grid(self) -> Grid:
+        return self.reference.grid
+
+    @cached_property
+    def placed(self) -> list[dict[Lesion, Lesion]]:
+        """For each scan, where its lesions lie on the common grid. Some may lie beyond it."""
+        return [
+            {
+                lesion: Lesion(moved.voxels, self.grid)
+                for lesion in masked.lesions
+                if not is_speck(lesion) and (moved := lesion.on(self.grid.moved(transform)))
+            }
+            for masked, transform in zip(self.scans, self.transforms, strict=True)
+        ]
+
+    @property
+    def holds_every_lesion(self) -> bool:
+        return all(
+            lesion in placed or not masked.might_show(lesion)
+            for masked, placed in zip(self.scans, self.placed, strict=True)
+            for lesion in masked.lesions
+        )
+
+    def pair(self, earlier: int, later: int) -> tuple[RegisteredScan, RegisteredScan]:
+        first, second = (
+            RegisteredScan(self.scans[n].head, self.transforms[n]) for n in (earlier, later)
+        )
+        return first, second
+
+    def count_unmarked_changes(self, at: int) -> int:
+        """The plain spots that a study's mask leaves out, and that the study before lacks."""
+        grid, pair = self.grid.moved(self.transforms[at]), self.pair(at - 1, at)
+        spots = filter(None, (spot.on(grid) for spot in self.scans[at].unmarked_spots))
+        placed = (Lesion(spot.voxels, self.grid) for spot in spots)
+        return sum(Comparison.around(spot, pair).has_brightened() for spot in placed)
+
+    def place(self, at: int, point: Point, **more: object) -> Place:
+        return self.scans[at].place(point, frame=self.reference.series.name, **more)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One lesion. At each study it has no part, one, or several that merge or split."""
+
+    timeline: Timeline
+    parts: Sequence[Mapping[Lesion, Lesion]]  # each on its own scan's grid, and on the common one
+
+    def own(self, at: int) -> list[Lesion]:
+        return list(self.parts[at])
+
+    def placed(self, at: int) -> list[Lesion]:
+        return list(self.parts[at].values())
+
+    @cached_property
+    def whole(self) -> Lesion:
+        """All that it ever covers, on the common grid."""
+        together = as_one([part for parts in self.parts for part in parts.values()])
+        return Lesion(np.unique(together.voxels, axis=0), together.grid)
+
+    @cached_property
+    def volumes(self) -> list[float]:
+        return [sum(part.volume_ml for part in parts) for parts in self.parts]
+
+    @cached_property
+    def level(self) -> int:
+        """The axial slice that shows the most of it at the study where it shows the least."""
+        areas = np.array([as_one([*parts.values()]).areas(AXIAL) for parts in self.parts if parts])
+        shares = areas / areas.max(1, keepdims=True)
+        return int(np.lexsort((shares.sum(0), shares.min(0), (shares > 0).sum(0)))[-1])
+
+    def is_shown(self, at: int) -> bool:
+        """Whether it is there beyond doubt: its largest part is large enough, and stands out."""
+        largest = self.own(at)[:1]
+        return any(is_large_enough(e) and self.timeline.scans[at].shows(e) for e in largest)
+
+    def might_be_seen(self, at: int) -> bool:
+        return any(map(self.timeline.scans[at].might_show, self.parts[at]))
+
+    def _has_a_speck(self, at: int) -> bool:
+        """Whether the mask has a speck in its place, so that it may be there and tiny."""
+        grid = self.timeline.grid.moved(self.timeline.transforms[at])
+        tree = KDTree(grid.positions(self.whole.voxels))
+        specks = filter(is_speck, self.timeline.scans[at].lesions)
+        return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
+
+    def comparison(self, earlier: int, later: int) -> Comparison:
+        others = [
+            placed
+            for at in (earlier, later)
+            for own, placed in self.timeline.placed[at].items()
+            if own not in self.parts[at]
+        ]
+        place = as_one(self.placed(earlier) + self.placed(later))
+        return Comparison.around(place, self.timeline.pair(earlier, later), others)
+
+    @cached_property
+    def _changes(self) -> dict[tuple[int, int], Change | None]:
+        return {}
+
+    def change(self, earlier: int, later: int) -> Change | None:
+        """What the pixels bear out. None if one cannot tell."""
+        if (earlier, later) not in self._changes:
+            marked = [at for at in (earlier, later) if self.parts[at]]
+            self._changes[earlier, later] = None
+            is_a_speck = any(self._has_a_speck(at) for at in (earlier, later) if at not in marked)
+            if marked and all(map(self.is_shown, marked)) and not is_a_speck:
+                self._changes[earlier, later] = change_shown(
+                    self.comparison(earlier, later),
+                    self.placed(earlier),
+                    self.placed(later),
+                    self.level,
+                )
+        return self._changes[earlier, later]
+
+    def is_absent(self, at: int) -> bool:
+        """Whether the pixels bear out that it is not there, against the studies on either side."""
+        shown = [other for other in range(len(self.parts)) if self.is_shown(other)]
+        before, after = [n for n in shown if n < at][-1:], [n for n in shown if n > at][:1]
+        return (
+            bool(shown and not self.parts[at])
+            and all(self.change(other, at) == "resolved" for other in before)
+            and all(self.change(at, other) == "new" for other in after)
+        )
+
+    def may_have_moved(self, tracks: Sequence["Track"]) -> set[int]:
+        """The studies at which a near lesion, never seen together with this one, may be it."""
+        tree, studies = KDTree(self.whole.positions), set[int]()
+        for other in tracks:
+            are_apart = not any(map(all, zip(self.parts, other.parts, strict=True)))
+            if are_apart and tree.query(other.whole.positions)[0].min().round(1) <= MARGIN_MM:
+                studies.update(at for at in range(len(self.parts)) if other.might_be_seen(at))
+        return studies
+
+
+def _numbered_voxels(
+    lesions: Sequence[Lesion], grid: Grid
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each lesion voxel as one number, and the lesion that it is in."""
+    voxels = np.concatenate([np.empty((0, 3), np.intp), *(each.voxels for each in lesions)])
+    owners = np.repeat(np.arange(len(lesions)), [len(each.voxels) for each in lesions])
+    return np.asarray(np.ravel_multi_index(tuple(voxels.T), grid.shape)), owners
+
+
+def tracks_in(timeline: Timeline) -> list[Track]:
+    """Each lesion's track, the largest first. Lesions that ever share a voxel are one lesion."""
+    lesions = [list(placed.items()) for placed in timeline.placed]
+    joined = DisjointSet((at, n) for at, own in enumerate(lesions) for n in range(len(own)))
+    numbered = [_numbered_voxels([*placed.values()], timeline.grid) for placed in timeline.placed]
+    for a, b in combinations(range(len(lesions)), 2):
+        (voxels_a, owners_a), (voxels_b, owners_b) = numbered[a], numbered[b]
+        _, in_a, in_b = np.intersect1d(voxels_a, voxels_b, return_indices=True)
+        for first, second in set(
+            zip(owners_a[in_a].tolist(), owners_b[in_b].tolist(), strict=True)
+        ):
+            joined.merge((a, first), (b, second))
+    tracks = [
+        Track(
+            timeline,
+            [dict(own[n] for where, n in members if where == at) for at, own in enumerate(lesions)],
+        )
+        for members in sorted(map(sorted, joined.subsets()))
+    ]
+    return sorted(tracks, key=lambda track: -max(track.volumes))

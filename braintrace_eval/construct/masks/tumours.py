@@ -1,0 +1,237 @@
+"""Enhancing tumour, measured in axial slices, and its response by size.
+
+The rules are RANO's for glioma (Wen et al., 2010; kept in RANO 2.0, 2023), and RANO-BM's for
+metastases (Lin et al., 2015).
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from braintrace_eval.construct.facts import MASK, Finding, Observation, Section
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan
+from braintrace_eval.construct.masks.tracks import Timeline, Track
+from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM, RESPONSES
+from braintrace_eval.imaging.contrast import as_the_pixels_show
+from braintrace_eval.imaging.lesions import Lesion, perpendicular_span, widest_span
+
+COMPLETE, PARTIAL, STABLE, PROGRESSIVE = RESPONSES
+
+_MEASURABLE_MM, _THICK_SLICE_MM = 10, 5
+_LEAST_SOLID = 0.4  # less is a rim around a cyst or cavity, which is not measurable
+_MARGIN = 1.04  # by which a reader's diameters may differ from ours
+_CLEARLY_LARGER = 1.2
+
+
+class Diameters(NamedTuple):
+    longest: float
+    perpendicular: float
+    solid: float = 1  # the share of its outline that enhances
+    level: int = 0
+
+    def times(self, factor: float) -> "Diameters":
+        return self._replace(
+            longest=self.longest * factor, perpendicular=self.perpendicular * factor
+        )
+
+    def plus(self, mm: float) -> "Diameters":
+        return self._replace(longest=self.longest + mm, perpendicular=self.perpendicular + mm)
+
+    @property
+    def product(self) -> float:
+        return self.longest * self.perpendicular
+
+
+class Rule(NamedTuple):
+    size: Callable[[Diameters], float]
+    narrowest_mm: float  # of a measurable lesion
+    most_targets: int
+    partial: float  # of the baseline's sum
+    progressive: float  # of the smallest sum so far
+    least_growth_mm: float
+
+
+RULES = {
+    RANO: Rule(lambda each: each.product, 10, 3, 0.5, 1.25, 0),
+    RANO_BM: Rule(lambda each: each.longest, 5, 5, 0.7, 1.2, 5),
+}
+Sizes = Sequence[Sequence[Diameters]]  # by study, and by target
+
+
+def _solid_share(section: Lesion) -> float:
+    corners = section.voxels[:, None, :AXIAL] + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    return float(len(section.voxels) / ConvexHull(corners.reshape(-1, 2)).volume)
+
+
+def diameters_of(lesion: Lesion) -> Diameters:
+    """In the axial slice where their product is greatest, between the centres of voxels."""
+    voxel_mm = float(lesion.grid.spacing[:AXIAL].max())
+    sections = lesion.sections(AXIAL)
+    found = (
+        Diameters(
+            widest_span(each.positions), perpendicular_span(each.positions, voxel_mm), level=at
+        )
+        for at, each in sections.items()
+    )
+    widest = max(found, key=lambda each: (round(each.product, 1), len(sections[each.level].voxels)))
+    return widest._replace(solid=_solid_share(sections[widest.level]))
+
+
+def _is_measurable(lesion: Lesion, rule: Rule) -> bool | None:
+    """None if a voxel more or less would decide it."""
+    *in_plane, thickness = lesion.grid.spacing
+    least = 2 * thickness if thickness > _THICK_SLICE_MM else _MEASURABLE_MM
+    inner = diameters_of(lesion)
+    if inner.solid < _LEAST_SOLID or len(lesion.sections(AXIAL)) < 2:
+        return None if inner.longest + max(in_plane) >= least else False
+    verdicts = {
+        bool(
+            each.longest >= least
+            and each.perpendicular >= rule.narrowest_mm * least / _MEASURABLE_MM
+        )
+        for each in (inner, inner.plus(max(in_plane)))
+    }
+    return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _by_size(sizes: Sizes, rule: Rule) -> str:
+    sums = [sum(map(rule.size, targets)) for targets in sizes]
+    nadir = int(np.argmin(sums[:-1]))
+    growth = max(
+        now.longest - then.longest for now, then in zip(sizes[-1], sizes[nadir], strict=True)
+    )
+    is_longer = growth >= rule.least_growth_mm or not rule.least_growth_mm
+    if sums[-1] and sums[-1] >= rule.progressive * sums[nadir] and is_longer:
+        return PROGRESSIVE
+    return PARTIAL if sums[-1] <= rule.partial * sums[0] else STABLE
+
+
+def _measured(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
+    """By the mask, by the pixels, and by the mask without its necrosis."""
+    masked = track.timeline.scans[at]
+    if not track.parts[at]:
+        return Diameters(0, 0), Diameters(0, 0), Diameters(0, 0)
+    (lesion,), half_voxel = track.own(at), float(masked.grid.spacing[:AXIAL].mean()) / 2
+    by_mask = diameters_of(lesion).plus(half_voxel)
+    by_pixels = diameters_of(as_the_pixels_show(lesion, masked.head, masked.lesions))
+    return by_mask, by_pixels.plus(half_voxel), by_mask.times(by_mask.solid**0.5)
+
+
+def _beyond_doubt(targets: Sequence[Track], last: int, rule: Rule) -> str | None:
+    """The category, if every way of measuring gives it, and the pixels bear it out."""
+    if any(len(track.parts[at]) > 1 for track in targets for at in range(last + 1)):
+        return None
+    ways = [[_measured(track, at) for track in targets] for at in range(last + 1)]
+    categories = set()
+    for way, margin in product(range(3), (1 / _MARGIN, _MARGIN)):
+        *earlier, latest = ([each[way] for each in study] for study in ways)
+        categories.add(_by_size([*earlier, [each.times(margin) for each in latest]], rule))
+    if len(categories) > 1:
+        return None
+    category = categories.pop()
+    if category == PROGRESSIVE:
+        has_grown = any(t.change(at, last) == "increased" for t in targets for at in range(last))
+        return category if has_grown else None
+    changes = {track.change(0, last) for track in targets}
+    if category == PARTIAL:
+        return category if changes & {"decreased", "resolved"} else None
+    return None if None in changes else category
+
+
+def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
+    at_baseline = {
+        track: _is_measurable(track.own(0)[0], rule) for track in tracks if track.parts[0]
+    }
+    targets = [track for track, is_measurable in at_baseline.items() if is_measurable]
+    if None in at_baseline.values() or not 0 < len(targets) <= rule.most_targets:
+        return None
+    present = [track for track in tracks if track.parts[last]]
+    if any(not track.parts[at] for track in present for at in range(last)):
+        return PROGRESSIVE  # a new lesion
+    if not present:
+        return COMPLETE
+    others = (track for track in present if track not in targets)
+    if any(track.change(0, last) not in ("stable", "decreased") for track in others):
+        return None  # whether a lesion that is no target has progressed is a judgement
+    return _beyond_doubt(targets, last, rule)
+
+
+def _in_words(tracks: Sequence[Track], at: int) -> str:
+    sizes = [diameters_of(part) for track in tracks for part in track.own(at)]
+    listed = "; ".join(f"{each.longest:.0f} × {each.perpendicular:.0f} mm" for each in sizes)
+    return f"Enhancing: {listed or 'nothing'}."
+
+
+def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding | None:
+    """The response at the study `last`, against the timeline's first."""
+    studies = range(last + 1)
+    seen = [track for track in tracks if any(map(track.might_be_seen, studies))]
+    are_settled = all(
+        (track.is_shown(at) or track.is_absent(at)) and not track.may_have_moved(seen)
+        for track in seen
+        for at in studies
+    )
+    if not (are_settled and timeline.holds_every_lesion):
+        return None
+    responses = {name: _response(seen, last, rule) for name, rule in RULES.items()}
+    if not any(responses.values()):
+        return None
+    levels = sorted(
+        {diameters_of(part).level for t in seen for at in studies for part in t.placed(at)}
+    )
+    foci = [timeline.grid.middle_of_slice(level, AXIAL) for level in levels]
+    return Finding(
+        patient_uid=timeline.reference.study.patient_uid,
+        source=MASK,
+        scope="response",
+        what="enhancing lesion",
+        observations=tuple(
+            Observation(
+                study_uid=timeline.scans[at].study.study_uid,
+                present=any(track.parts[at] for track in seen),
+                quote=_in_words(seen, at),
+                place=timeline.place(at, foci[0], foci=foci),
+                responses={name: r for name, r in responses.items() if r} if at == last else None,
+            )
+            for at in studies
+        ),
+    )
+
+
+def target_finding(masked: MaskedScan) -> Finding | None:
+    """The study's largest lesion, if it is measurable, and has no rival in its slice."""
+    if not (masked.lesions and masked.shows(largest := masked.lesions[0])):
+        return None
+    if not _is_measurable(largest, RULES[RANO]):
+        return None
+    sizes = diameters_of(largest)
+    rivals = filter(None, (other.section(AXIAL, sizes.level) for other in masked.lesions[1:]))
+    by_pixels = as_the_pixels_show(largest, masked.head, masked.lesions).section(AXIAL, sizes.level)
+    if not by_pixels or any(
+        diameters_of(r).product * _CLEARLY_LARGER > sizes.product for r in rivals
+    ):
+        return None
+    point = masked.grid.middle_of_slice(sizes.level, AXIAL)
+    section = Section(
+        plane="axial",
+        point=point,
+        diameter_mm=round(sizes.longest, 1),
+        perpendicular_mm=round(sizes.perpendicular, 1),
+        by_pixels_mm=by_pixels.diameter_mm,
+    )
+    seen = Observation(
+        study_uid=masked.study.study_uid,
+        present=True,
+        quote=f"It is {sizes.longest:.0f} × {sizes.perpendicular:.0f} mm in this slice.",
+        place=masked.place(point, widest=section),
+    )
+    return Finding(
+        patient_uid=masked.study.patient_uid,
+        source=MASK,
+        scope="target",
+        what="largest enhancing lesion",
+        observations=(seen,),
+    )

@@ -1,0 +1,102 @@
+"""The items that a build folder has offered for review, so that a decision outlives an id.
+
+An id follows its item's content. When a mask is edited, the question comes back under a new one.
+"""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from braintrace_eval.construct.facts import MASK
+from braintrace_eval.construct.quality import instances_of
+from braintrace_eval.files import MIB, digest, parse_lines, read_text, write_lines
+from braintrace_eval.imaging.grid import Point, as_point
+from braintrace_eval.items.rows import Row
+
+FILE = "item-history.jsonl"
+
+_LIMIT = 512 * MIB
+_SAME_LESION_MM = 12
+_CARDS = re.compile(r'<script type="application/json" id="items">(.*?)</script>', re.DOTALL)
+
+
+class Offered(BaseModel):
+    format_version: Literal[1] = 1
+    item_id: str
+    kind: str  # a hash of its template, track and studies
+    question: str  # a hash
+    answer: str  # likewise
+    is_from_masks: bool
+    is_marked: bool  # by corners
+    point: Point | None = None  # between them
+    replaces: tuple[str, ...] = ()  # the ids that it had before, the oldest first
+
+    def is_about_the_same_as(self, other: "Offered") -> bool:
+        if self.point and other.point:
+            return math.dist(self.point, other.point) <= _SAME_LESION_MM
+        return self.question == other.question or (self.is_from_masks and other.is_from_masks)
+
+    def says_the_same_as(self, other: "Offered") -> bool:
+        """Corners that have moved may mark another lesion, in the same words."""
+        is_alike = (self.question, self.answer) == (other.question, other.answer)
+        return is_alike and not (self.is_marked or other.is_marked)
+
+
+def _offered(row: Row) -> Offered:
+    steps = instances_of(row)
+    question, reference, _ = steps[0]
+    corners = question.view_spec and question.view_spec.corners
+    return Offered(
+        item_id=reference.item_id,
+        kind=digest(reference.template, reference.config == "3D", row["study_uids"])[:16],
+        question=digest([step.question.text for step in steps])[:16],
+        answer=digest([step.reference.answer_text for step in steps])[:16],
+        is_from_masks=json.loads(row["rubric_json"])["evidence_source"] == MASK,
+        is_marked=bool(corners),
+        point=as_point(np.mean(corners, axis=0)) if corners else None,
+    )
+
+
+def _on_the_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered]:
+    """A folder from before 0.6.0 has no history, but its review page lists what it offered."""
+    found = _CARDS.search(read_text(page, _LIMIT)) if page.exists() else None
+    for card in json.loads(found[1]) if found else ():
+        studies = [study_id(uid) for _, uid in card["studies"]]
+        questions = [part["question"] for part in card["parts"]]
+        yield Offered(
+            item_id=card["id"],
+            kind=digest(card["template"], card["is3d"], studies)[:16],
+            question=digest(questions)[:16],
+            answer=digest([part["answer"] for part in card["parts"]])[:16],
+            is_from_masks=card["source"] == MASK,
+            is_marked="the marked " in questions[0],
+        )
+
+
+class History:
+    def __init__(self, page: Path, study_id: Callable[[str], str]) -> None:
+        self._path = page.with_name(FILE)
+        if self._path.exists():
+            lines = read_text(self._path, _LIMIT).split("\n")
+            known = parse_lines(lines, Offered, self._path)
+        else:
+            known = list(_on_the_page(page, study_id))
+        self.items = {each.item_id: each for each in known}
+
+    def add(self, rows: Sequence[Row]) -> None:
+        """Notes this build's items, and which earlier ones they replace."""
+        items, gone = {row["item_id"]: row for row in rows}, defaultdict(list)
+        for earlier in (each for each in self.items.values() if each.item_id not in items):
+            gone[earlier.kind].append(earlier)
+        for item_id in (item_id for item_id in items if item_id not in self.items):
+            new = _offered(items[item_id])
+            new.replaces = tuple(e.item_id for e in gone[new.kind] if new.is_about_the_same_as(e))
+            self.items[item_id] = new
+        write_lines(self._path, self.items.values())

@@ -1,0 +1,163 @@
+"""Rigid registration of two scans of one head, and the evidence that it worked."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from braintrace_eval.imaging.grid import Grid, Matrix, transformed
+from braintrace_eval.imaging.head import Head
+from braintrace_eval.imaging.resampling import Values, resampled
+
+METHOD = 1  # rises when the same scans can give another result
+
+_VOXEL_MM = 2
+_BRIGHTEST = 2.5  # so that fat does not take most of the histogram
+_STAGES = ((8, 4000), (4, 8000), (_VOXEL_MM, 30_000))  # a voxel's size in mm, and points to sample
+_NO_MOVE_MM = 0.15
+_DETAIL_MM = (1.5, 5)  # the blurs whose difference keeps sulci and edges
+_BLOCK_MM = 24
+_FEWEST_BLOCKS = 12
+# docs/measurements.md has the fits of true pairs, of mirrored ones and of strangers.
+_LEAST_FIT, _LEAST_FIT_ACROSS_SEQUENCES = 0.8, 0.33
+
+
+class Registration(NamedTuple):
+    transform: Matrix  # takes a point of the fixed scan to the moving one, in RAS mm
+    fit: float  # from 0 to 1
+    is_aligned: bool
+    shift_mm: float  # of the brain's centre
+
+    @property
+    def rotation_degrees(self) -> float:
+        return float(np.degrees(Rotation.from_matrix(self.transform[:3, :3]).magnitude()))
+
+
+FAILED = Registration(np.eye(4), 0, False, 0)
+
+
+class _Picture(NamedTuple):
+    values: Values
+    grid: Grid
+
+    def shrunk(self, voxel_mm: float) -> "_Picture":
+        """Averaged in blocks of about this size."""
+        steps = np.clip((voxel_mm / self.grid.spacing).round().astype(int), 1, self.grid.shape)
+        (a, b, c), (i, j, k) = self.grid.shape // steps, steps
+        blocks = self.values[: a * i, : b * j, : c * k].reshape(a, i, b, j, c, k)
+        to_fine = np.diag([*steps, 1.0])
+        to_fine[:3, 3] = (steps - 1) / 2
+        means = blocks.mean((1, 3, 5), dtype=np.float32)
+        return _Picture(means, Grid(means.shape, self.grid.affine @ to_fine))
+
+
+def _picture(head: Head) -> _Picture:
+    stored, grid = _Picture(head.stored, head.grid).shrunk(_VOXEL_MM)
+    return _Picture(np.nan_to_num(head.brightness(stored)).clip(0, _BRIGHTEST), grid)
+
+
+def _for_itk(picture: _Picture) -> Any:
+    """ITK's own axes are LPS, but it only needs both images to use the same."""
+    import SimpleITK
+
+    values, grid = picture
+    image = SimpleITK.GetImageFromArray(ndimage.gaussian_filter(values, 0.6).T)
+    image.SetSpacing(grid.spacing.tolist())
+    image.SetOrigin(grid.affine[:3, 3].tolist())
+    image.SetDirection((grid.affine[:3, :3] / grid.spacing).ravel().tolist())
+    return image
+
+
+def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[int, int]) -> Matrix:
+    """The best transform near `start`, by mutual information, which suits any two sequences."""
+    import SimpleITK
+
+    voxel_mm, samples = stage
+    fixed, moving = fixed.shrunk(voxel_mm), moving.shrunk(voxel_mm)
+    centre = fixed.grid.positions(fixed.grid.middle)
+    rigid = SimpleITK.Euler3DTransform()
+    rigid.SetCenter(centre.tolist())
+    rigid.SetMatrix(start[:3, :3].ravel().tolist(), 1e-6)
+    rigid.SetTranslation((transformed(centre, start) - centre).tolist())
+
+    method = SimpleITK.ImageRegistrationMethod()
+    method.SetNumberOfThreads(1)  # sums made in another order would give another list
+    method.SetNumberOfWorkUnits(1)
+    method.SetMetricAsMattesMutualInformation(32)
+    method.SetMetricSamplingStrategy(method.RANDOM)
+    method.SetMetricSamplingPercentage(min(1, samples / fixed.values.size), seed=1)
+    method.MetricUseFixedImageGradientFilterOff()
+    method.MetricUseMovingImageGradientFilterOff()
+    method.SetInterpolator(SimpleITK.sitkLinear)
+    method.SetOptimizerAsRegularStepGradientDescent(
+        voxel_mm / 2, voxel_mm / 200, 60, relaxationFactor=0.6, gradientMagnitudeTolerance=1e-8
+    )
+    method.SetOptimizerScales([70.0**2] * 3 + [1.0] * 3)  # a radian moves the cortex by 70 mm
+    method.SetInitialTransform(rigid, inPlace=True)
+    try:
+        method.Execute(_for_itk(fixed), _for_itk(moving))
+    except RuntimeError:  # the scans do not overlap, or one is blank: their fit will show it
+        return start
+    found = np.eye(4)
+    found[:3, :3] = np.reshape(rigid.GetMatrix(), (3, 3))
+    found[:3, 3] = rigid.TransformPoint((0.0, 0.0, 0.0))
+    return found
+
+
+def _detail(values: Values, grid: Grid) -> Values:
+    fine, broad = (ndimage.gaussian_filter(values, mm / grid.spacing) for mm in _DETAIL_MM)
+    return np.asarray(fine - broad)
+
+
+def _fit(fixed: _Picture, moving: _Picture, transform: Matrix, head: Head) -> list[float]:
+    """How well fine detail correlates, in each block of the brain that both scans reach."""
+    grid = fixed.grid
+    moved = resampled(moving.values, moving.grid, grid.moved(transform))
+    in_brain = resampled(head.coarse.in_brain, head.coarse.grid, grid, nearest=True) > 0
+    compared = in_brain & (moved > 0) & (fixed.values > 0)
+    # Where one scan ends the other is cut too, or that edge would count against them.
+    first, second = (
+        _detail(np.where(np.isnan(moved), 0, values), grid)[compared]
+        for values in (fixed.values, moved)
+    )
+    corners = (np.argwhere(compared) * grid.spacing // _BLOCK_MM).astype(int)
+    block = np.ravel_multi_index(tuple(corners.T), corners.max(0, initial=0) + 1)
+    both, own, other = (
+        np.bincount(block, a * b) for a, b in ((first, second), (first, first), (second, second))
+    )
+    is_filled = np.bincount(block) * grid.voxel_ml > _BLOCK_MM**3 / 1000 / 4
+    return list((both / np.sqrt(own * other + 1e-12))[is_filled])
+
+
+def _centre(head: Head) -> Any:
+    voxels = np.argwhere(head.coarse.in_brain)
+    return head.coarse.grid.positions(voxels.mean(0) if len(voxels) else head.coarse.grid.middle)
+
+
+def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
+    """Aligns two scans. They count as aligned only if the brain's fine detail then matches."""
+    if not (fixed.coarse.in_brain.any() and moving.coarse.in_brain.any()):
+        return FAILED
+    pictures, centre = (_picture(fixed), _picture(moving)), _centre(fixed)
+    brain = fixed.coarse.grid.positions(np.argwhere(fixed.coarse.in_brain))
+
+    def from_start(transform: Matrix) -> Registration:
+        for stage in _STAGES:
+            transform = _optimised(*pictures, transform, stage)
+        if np.linalg.norm(transformed(brain, transform) - brain, axis=1).mean() < _NO_MOVE_MM:
+            transform = np.eye(4)  # scans that are registered already keep their pixels
+        transform = transform.round(6)
+        blocks = _fit(*pictures, transform, fixed)
+        # What is bright in one sequence may be dark in another.
+        alike = blocks if same_sequence else np.abs(blocks)
+        fit = max(0, round(float(np.median(alike)), 2)) if len(blocks) >= _FEWEST_BLOCKS else 0
+        least = _LEAST_FIT if same_sequence else _LEAST_FIT_ACROSS_SEQUENCES
+        shift = float(np.linalg.norm(transformed(centre, transform) - centre))
+        return Registration(transform, fit, fit >= least, shift)
+
+    centres_together = np.eye(4)
+    centres_together[:3, 3] = _centre(moving) - centre
+    found = from_start(centres_together)
+    # The centres mislead where one scan covers only part of the brain.
+    return found if found.is_aligned else max(found, from_start(np.eye(4)), key=lambda r: r.fit)

@@ -1,0 +1,173 @@
+"""A folder of DICOM studies, converted once by dcm2niix into a table of scans in the cache."""
+
+import json
+import os
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.files import digest, write_json
+from braintrace_eval.imaging.nifti import DamagedFileError
+from braintrace_eval.progress import counting
+from braintrace_eval.sources.loose_files import first_bytes, stamp_of
+from braintrace_eval.sources.own import dicom_headers
+from braintrace_eval.sources.own.dicom_headers import TAGS, Tags, UnusableSeriesError
+from braintrace_eval.sources.own.scans import DICOM_MARK, OwnScans, Scan, checked_header
+from braintrace_eval.sources.own.table import read_scan_table
+from braintrace_eval.tables import write_table
+from braintrace_eval.threads import in_threads, usable_cores
+
+DICOM = "DICOM"
+
+_VERSION = 1  # rises when the same files can give another table
+_FILES_TO_TRY = 100
+_FEWEST_SLICES = 8
+_UNEVEN = re.compile(r"distance varies|missing (images|slices)", re.IGNORECASE)
+_COLUMNS = ("patient", "study", "date", "sequence", "contrast", "path", "mask")
+_STATED = {True: "yes", False: "no", None: ""}
+
+
+class _DicomSeries(NamedTuple):
+    tags: Tags
+    files: list[Path]
+
+    @property
+    def patient(self) -> str:
+        return self.tags["PatientID"] or self.tags["PatientName"]
+
+    @property
+    def date(self) -> str:
+        return self.tags["StudyDate"] or self.tags["SeriesDate"] or self.tags["AcquisitionDate"]
+
+    def __str__(self) -> str:
+        name = self.tags["SeriesDescription"] or self.tags["ProtocolName"]
+        return f"{self.patient}, {self.date}, series {self.tags['SeriesNumber']} {name!r}"
+
+
+def _files(root: Path) -> Iterator[Path]:
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        is_a_loop = os.path.realpath(folder) in seen
+        seen.add(os.path.realpath(folder))
+        folders[:] = [] if is_a_loop else sorted(name for name in folders if name[0] != ".")
+        paths = (Path(folder, name) for name in sorted(names) if name[0] != "." and not is_a_loop)
+        yield from filter(Path.is_file, paths)
+
+
+def _is_dicom(path: Path) -> bool:
+    with suppress(DamagedFileError):
+        return first_bytes(path, DICOM_MARK.stop)[DICOM_MARK] == b"DICM"
+    return False
+
+
+def holds_dicom(root: Path) -> bool:
+    return any(map(_is_dicom, islice(_files(root), _FILES_TO_TRY)))
+
+
+def _tags(path: Path) -> Tags | None:
+    from pydicom import dcmread
+
+    if not _is_dicom(path):
+        return None
+    try:
+        header = dcmread(path, stop_before_pixels=True, specific_tags=list(TAGS))
+        return {name: str(header.get(name) or "").strip() for name in TAGS}
+    except Exception as error:  # pydicom raises whatever a broken element leads it to
+        raise InputError(f"{path} is damaged ({type(error).__name__}). Export it again.") from None
+
+
+def _series_in(files: Sequence[Path]) -> list[_DicomSeries]:
+    found: dict[str, _DicomSeries] = {}
+    for path in counting(iter(files), "DICOM files read", len(files)):
+        if (tags := _tags(path)) and (uid := tags["SeriesInstanceUID"]):
+            found.setdefault(uid, _DicomSeries(tags, [])).files.append(path)
+    return list(found.values())
+
+
+def _convert(files: Sequence[Path], target: Path) -> None:
+    import dcm2niix
+
+    with TemporaryDirectory(dir=target.parent) as scratch:
+        listing = Path(scratch, "files.txt")
+        listing.write_bytes(b"".join(os.fsencode(path) + b"\n" for path in files))
+        # No defaults of the user's, no sidecar and no comment: each could carry the patient's name.
+        flags = ["-g", "i", "-b", "n", "-c", "", "-z", "i", "-f", "scan", "-s", "y"]
+        command = [dcm2niix.bin, *flags, "-o", scratch, str(listing)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        made = sorted(Path(scratch).glob("*.nii.gz"))
+        if _UNEVEN.search(done.stdout + done.stderr):
+            raise UnusableSeriesError("some of its slices are missing, or unevenly spaced")
+        if done.returncode or len(made) != 1:
+            raise UnusableSeriesError(f"dcm2niix made {len(made)} volumes of it, not one")
+        try:
+            header = checked_header(Scan(made[0], "", None))
+        except DamagedFileError:
+            raise UnusableSeriesError("it is not one 3D volume with an orientation") from None
+        if min(header.shape) < _FEWEST_SLICES:
+            raise UnusableSeriesError(f"it has fewer than {_FEWEST_SLICES} slices")
+        made[0].replace(target)
+
+
+def _study_labels(found: Sequence[_DicomSeries]) -> dict[str, str]:
+    """Each study's label, by its UID: the date, with a number for a further study on one day."""
+    on_one_day = defaultdict(set)
+    for series in found:
+        on_one_day[series.patient, series.date].add(series.tags["StudyInstanceUID"])
+    return {
+        uid: f"{date or 'undated'}{f'-{number}' if number > 1 else ''}"
+        for (_, date), uids in on_one_day.items()
+        for number, uid in enumerate(sorted(uids), 1)
+    }
+
+
+def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
+    """Converts what is new. Returns why each series that is not in the table is left out."""
+    found = _series_in(list(stamps))
+    labels, folder = _study_labels(found), table.parent
+
+    def row_of(series: _DicomSeries) -> list[str] | str:
+        of_files = digest([(str(path), stamps[path]) for path in series.files])
+        name = f"{digest(series.tags['SeriesInstanceUID'])[:8]}-{of_files[:8]}.nii.gz"
+        try:
+            sequence = dicom_headers.sequence_of(series.tags)
+            if not series.patient:
+                raise UnusableSeriesError("it has no patient's id or name")
+            if not (folder / name).exists():
+                _convert(series.files, folder / name)
+        except UnusableSeriesError as error:
+            return f"{series}: {error}"
+        study, contrast = (
+            labels[series.tags["StudyInstanceUID"]],
+            dicom_headers.contrast_of(series.tags),
+        )
+        return [series.patient, study, series.date, sequence, _STATED[contrast], name, ""]
+
+    folder.mkdir(parents=True, exist_ok=True)
+    made = list(counting(in_threads(row_of, found, usable_cores()), "Series converted", len(found)))
+    rows = [each for each in made if isinstance(each, list)]
+    left_out = [each for each in made if isinstance(each, str)]
+    if not rows:
+        raise InputError(f"No DICOM series is a usable brain MRI. {some(left_out, 10, '; ')}.")
+    write_table(table, _COLUMNS, rows)
+    return left_out
+
+
+def read_dicom(root: Path, cache: Path) -> OwnScans:
+    folder = cache / "dicom" / digest(str(root))[:16]
+    table, state = folder / "scans.csv", folder / "converted.json"
+    stamps = {path: stamp_of(path) for path in _files(root)}
+    stamp, converted = digest(_VERSION, [(str(path), each) for path, each in stamps.items()]), {}
+    with suppress(OSError, ValueError):
+        converted = json.loads(state.read_bytes())
+    if converted.get("stamp") != stamp or not table.exists():
+        converted = {"stamp": stamp, "left_out": _write_table(stamps, table)}
+        write_json(state, converted)
+    visits = list(read_scan_table(table).visits.values())
+    return OwnScans(table, DICOM, visits, left_out=converted["left_out"])

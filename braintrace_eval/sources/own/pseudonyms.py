@@ -1,0 +1,131 @@
+"""Ids that say nothing of a patient, and the key that leads back to the user's names.
+
+A pseudonym is a hash of the name together with bytes of the scan. So the same cohort gets the same
+ids anywhere, yet nobody without the scans can try out names or record numbers against them.
+"""
+
+import base64
+import hmac
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.sources.own.scans import OwnScans, Visit, likeliest_for_lesions
+from braintrace_eval.tables import read_table, write_table
+
+KEY_FILE = "pseudonyms.csv"
+
+_PSEUDONYM = re.compile(r"[PS]-[a-z2-7]{10}")
+_SECRET_BYTES = 2**16
+
+
+class KeyRow(NamedTuple):
+    patient_uid: str
+    study_uid: str
+    patient: str  # as the user calls them
+    study: str  # the patient's name and the study's, joined
+
+
+def is_pseudonym(name: str) -> bool:
+    return bool(_PSEUDONYM.fullmatch(name))
+
+
+def in_users_names(text: str, users_names: Mapping[str, str]) -> str:
+    return _PSEUDONYM.sub(lambda found: users_names.get(found[0], found[0]), text)
+
+
+def key_beside(items: str | None) -> Path | None:
+    """The key in the build folder of an item list, if the list is still in that folder."""
+    listed = Path(items or "")
+    folder = listed.absolute().parents[1] if listed.is_file() else listed
+    return folder / KEY_FILE if items and (folder / KEY_FILE).is_file() else None
+
+
+def _secret(visit: Visit) -> bytes:
+    """Bytes from the middle of the study's main scan. A list's fingerprints do not reveal them."""
+    with suppress(OSError), open(min(visit.scans, key=likeliest_for_lesions).path, "rb") as file:
+        file.seek(max(0, (file.seek(0, os.SEEK_END) - _SECRET_BYTES) // 2))
+        return file.read(_SECRET_BYTES)
+    return b""  # a scan that cannot be read is in no list
+
+
+def _derived(kind: str, name: str, visit: Visit) -> str:
+    code = hmac.digest(_secret(visit), f"{kind}:{name}".encode(), "sha256")
+    return f"{kind}-{base64.b32encode(code)[:10].decode().lower()}"
+
+
+def _read_key(path: Path) -> list[KeyRow]:
+    rows = []
+    for line, cells in read_table(read_text(path, 64 * MIB), path, ["study_uid"]):
+        row = KeyRow(*(cells.get(name, "").strip() for name in KeyRow._fields))
+        if not (is_pseudonym(row.patient_uid) and is_pseudonym(row.study_uid) and all(row)):
+            raise InputError(
+                f"{path}, line {line}: this is not a row that `build` wrote. Restore it."
+            )
+        rows.append(row)
+    return rows
+
+
+@dataclass
+class Pseudonyms:
+    """Empty for a cohort that has anonymous ids already: every name then stands for itself."""
+
+    rows: dict[str, KeyRow] = field(default_factory=dict)  # by the user's name for the study
+    _of_patient: dict[str, str] = field(default_factory=dict)
+    _of_label: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cohort: OwnScans, key: Path | None) -> "Pseudonyms":
+        """Those in the key stay, whatever has happened to the scans since."""
+        recorded = _read_key(key) if key and key.exists() else []
+        names = cls({row.study: row for row in recorded})
+        names._of_patient = {row.patient: row.patient_uid for row in recorded}
+        for visit in cohort.visits.values():  # a spreadsheet may have made 7 of the name 007
+            if visit.uid in names.rows:
+                names._of_patient[visit.patient] = names.rows[visit.uid].patient_uid
+        for visit in cohort.visits.values():
+            if visit.patient not in names._of_patient:
+                names._of_patient[visit.patient] = _derived("P", visit.patient, visit)
+            patient, known = names._of_patient[visit.patient], names.rows.get(visit.uid)
+            study = known.study_uid if known else _derived("S", visit.uid, visit)
+            names.rows[visit.uid] = KeyRow(patient, study, visit.patient, visit.uid)
+            names._of_label[patient, visit.label] = study
+        return names
+
+    def patient(self, name: str) -> str:
+        """A patient's id, given that id or the user's name for them."""
+        return self._of_patient.get(name, name)
+
+    def study(self, name: str, patient: str = "") -> str:
+        """A study's id, given that id or the user's name, which may hold only for `patient`."""
+        if name in self.rows:
+            return self.rows[name].study_uid
+        return self._of_label.get((self.patient(patient), name), name)
+
+    def patients_with(self, patients: Iterable[str], studies: Iterable[str]) -> set[str]:
+        """The ids of these patients, and of any who has one of these studies."""
+        uids = set(map(self.study, studies))
+        by_study = {row.patient_uid for row in self.rows.values() if row.study_uid in uids}
+        return by_study | set(map(self.patient, patients))
+
+    @cached_property
+    def users_names(self) -> Mapping[str, str]:
+        """By id, for messages that stay in the user's terminal."""
+        studies = {row.study_uid: row.study for row in self.rows.values()}
+        return studies | {row.patient_uid: row.patient for row in self.rows.values()}
+
+    def applied_to(self, cohort: OwnScans) -> OwnScans:
+        visits = cohort.visits.values()
+        return cohort.with_visits(
+            [v._replace(patient=self.patient(v.patient), uid=self.study(v.uid)) for v in visits]
+        )
+
+    def write(self, key: Path) -> None:
+        write_table(key, KeyRow._fields, self.rows.values())
