@@ -24,7 +24,8 @@ _AXIAL = RAS_AXIS["axial"]
 _LEAST_BORDER_MM = 1  # registration is no better
 _SLICES_TO_BE_SURE = 1.5  # a lesion that is fewer slices wide may be lost between two
 _LEAST_CONTRAST = 0.1  # that is left of a lesion, once it is seen as the thicker slices see it
-_LEAST_CHANGE, _MOST_NOISE = 0.1, 0.04  # shares of the lesion
+LEAST_CHANGE, _MOST_NOISE = 0.1, 0.04  # shares of the lesion
+_MOST_TOUCHING = 0.02
 _MOST_FADING = 1.4  # the ratio of two contrasts of a stable lesion
 _SAME_EXTENT = 1.25  # and of its two volumes in the pixels
 
@@ -102,13 +103,22 @@ class Comparison:
         chosen[:, :, slice(None) if level is None else level - self.low[_AXIAL]] = True
         return chosen
 
+    def share_gained(self, level: int | None = None) -> float:
+        """The share of the place that is brighter than a border could explain."""
+        gain = np.nan_to_num(self.after - self.most_before)[self.place & self.in_slice(level)]
+        return float(np.mean(gain > _LEAST_CONTRAST))
+
+    @property
+    def may_have_grown(self) -> bool:
+        """Whether the place is still nearly as bright, or has become one with what is around it."""
+        before, after = (np.nanmedian(each[self.place]) for each in (self.before, self.after))
+        return not (self.is_covered and after + self.backgrounds_differ_by < 0.75 * before)
+
     def has_brightened(self, level: int | None = None) -> bool:
-        """Whether the place is brighter, and in part beyond what a border could explain."""
-        place = self.place & self.in_slice(level)
-        gain = np.nan_to_num(self.after - self.before)[place]
-        beyond = np.nan_to_num(self.after - self.most_before)[place] > _LEAST_CONTRAST
+        """Whether nearly all of the place is brighter, and some of it beyond doubt."""
+        gain = np.nan_to_num(self.after - self.before)[self.place & self.in_slice(level)]
         is_brighter = np.median(gain) >= 2 * _LEAST_CONTRAST and np.mean(gain > 0) >= 0.9
-        return bool(is_brighter and beyond.mean() >= _LEAST_CHANGE)
+        return bool(is_brighter and self.share_gained(level) >= LEAST_CHANGE)
 
     def is_too_small(self, lesion: Lesion) -> bool:
         """Whether the thicker slices could miss it."""
@@ -134,6 +144,9 @@ def _is_new(seen: Comparison, lesion: Lesion, level: int | None) -> bool:
     core = region & (seen.after > strength / 2)
     trace = np.nan_to_num(seen.before[core])
     was_clear = np.median(trace) < 0.3 * strength and np.percentile(trace, 90) < 0.6 * strength
+    # A rim that has grown on an old lesion is not a new one.
+    touching = widened(region) & (seen.before > 0.75 * strength)
+    was_clear &= touching.sum() <= _MOST_TOUCHING * core.sum()
     gained = core & (seen.after - seen.most_before > strength / 4)
     is_shown = (gained & seen.in_slice(level)).any()
     return bool(was_clear and gained.sum() > core.sum() / 4 and is_shown) and not seen.is_too_small(
@@ -166,7 +179,7 @@ def _size_change(
     def within(where: Region) -> Change | None:
         smaller, larger = sorted(int((extent & where).sum()) for extent in extents)
         gained, lost = ((change & where).sum() / max(larger, 1) for change in changes)
-        if max(gained, lost) >= _LEAST_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
+        if max(gained, lost) >= LEAST_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
             return "increased" if gained > lost else "decreased"
         is_alike = max(gained, lost) <= _MOST_NOISE and 0 < larger <= _SAME_EXTENT * smaller
         return "stable" if is_alike and can_be_stable else None

@@ -22,6 +22,7 @@ RING_MM = 5  # how far the tissue around a lesion reaches
 _MOST_NOT_OUTSHONE = 0.12
 _PLAINLY_BRIGHT, _PLAIN_CONTRAST, _PLAINLY_OUTSHONE = 1.35, 0.3, 0.97
 _SMALLEST_PLAIN_ML = 0.03
+_LEAST_BULK = 0.05  # of the cube of its diameter: a ribbon of cortex has less
 _BRAIN_TISSUE = (0.75, 1.25)  # fat is as bright as a lesion, but lies among darker things
 _UNDER_THE_SCALP_MM = 10
 _TOUCHING = np.ones((3, 3, 3), bool)
@@ -105,7 +106,7 @@ def as_the_pixels_show(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> 
     return Lesion(np.argwhere(shown) + near.low, lesion.grid) if shown.any() else lesion
 
 
-def plain_bright_spots(head: Head) -> list[Lesion]:
+def plain_bright_spots(head: Head, least_contrast: float = 0) -> list[Lesion]:
     """What any reader of a FLAIR would call lesions, marked or not. It misses faint ones."""
     slices = (head.brightness(head.stored[:, :, at]) for at in range(head.grid.shape[2]))
     bright = np.dstack([values >= _PLAINLY_BRIGHT for values in slices])
@@ -114,13 +115,16 @@ def plain_bright_spots(head: Head) -> list[Lesion]:
     def is_plain(spot: Lesion) -> bool:
         if spot.volume_ml < _SMALLEST_PLAIN_ML:
             return False
+        if spot.volume_ml * 1000 < _LEAST_BULK * spot.diameter_mm**3:
+            return False
         within = coarse.indices(spot.positions).round().astype(int).clip(0, np.add(deep.shape, -1))
         if deep[tuple(within.T)].mean() < 0.5:
             return False
         contrast = Surroundings.of(spot, head).contrast
         is_in_brain = _BRAIN_TISSUE[0] < contrast.around < _BRAIN_TISSUE[1]
         is_distinct = (
-            contrast.difference >= _PLAIN_CONTRAST and contrast.outshines >= _PLAINLY_OUTSHONE
+            contrast.difference >= max(_PLAIN_CONTRAST, least_contrast)
+            and contrast.outshines >= _PLAINLY_OUTSHONE
         )
         return is_in_brain and is_distinct
 

@@ -32,7 +32,7 @@ class Grid(NamedTuple):
     """A volume's shape and affine. Indices, `(..., 3)`, are in its closest RAS orientation."""
 
     shape: tuple[int, ...]
-    affine: NDArray[np.float64]
+    affine: Matrix
     # How the file stores each RAS axis: as which of its array's, and whether backwards.
     array_axes: tuple[int, ...] = (0, 1, 2)
     reversed: tuple[bool, ...] = (False, False, False)

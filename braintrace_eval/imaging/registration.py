@@ -12,6 +12,9 @@ from braintrace_eval.imaging.resampling import Values, resampled
 
 METHOD = 1  # rises when the same scans can give another result
 
+# ITK gets lengths in this unit, by which a radian moves the cortex. A step of its optimiser is
+# then as long for a turn as for a shift; in millimetres, one step could turn the head right round.
+_UNIT_MM = 70
 _VOXEL_MM = 2
 _BRIGHTEST = 2.5  # so that fat does not take most of the histogram
 _STAGES = ((8, 4000), (4, 8000), (_VOXEL_MM, 30_000))  # a voxel's size in mm, and points to sample
@@ -63,8 +66,8 @@ def _for_itk(picture: _Picture) -> Any:
 
     values, grid = picture
     image = SimpleITK.GetImageFromArray(ndimage.gaussian_filter(values, 0.6).T)
-    image.SetSpacing(grid.spacing.tolist())
-    image.SetOrigin(grid.affine[:3, 3].tolist())
+    image.SetSpacing((grid.spacing / _UNIT_MM).tolist())
+    image.SetOrigin((grid.affine[:3, 3] / _UNIT_MM).tolist())
     image.SetDirection((grid.affine[:3, :3] / grid.spacing).ravel().tolist())
     return image
 
@@ -77,9 +80,9 @@ def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[in
     fixed, moving = fixed.shrunk(voxel_mm), moving.shrunk(voxel_mm)
     centre = fixed.grid.positions(fixed.grid.middle)
     rigid = SimpleITK.Euler3DTransform()
-    rigid.SetCenter(centre.tolist())
+    rigid.SetCenter((centre / _UNIT_MM).tolist())
     rigid.SetMatrix(start[:3, :3].ravel().tolist(), 1e-6)
-    rigid.SetTranslation((transformed(centre, start) - centre).tolist())
+    rigid.SetTranslation(((transformed(centre, start) - centre) / _UNIT_MM).tolist())
 
     method = SimpleITK.ImageRegistrationMethod()
     method.SetNumberOfThreads(1)  # sums made in another order would give another list
@@ -90,10 +93,10 @@ def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[in
     method.MetricUseFixedImageGradientFilterOff()
     method.MetricUseMovingImageGradientFilterOff()
     method.SetInterpolator(SimpleITK.sitkLinear)
+    step = voxel_mm / 2 / _UNIT_MM
     method.SetOptimizerAsRegularStepGradientDescent(
-        voxel_mm / 2, voxel_mm / 200, 60, relaxationFactor=0.6, gradientMagnitudeTolerance=1e-8
+        step, step / 100, 60, relaxationFactor=0.6, gradientMagnitudeTolerance=1e-8
     )
-    method.SetOptimizerScales([70.0**2] * 3 + [1.0] * 3)  # a radian moves the cortex by 70 mm
     method.SetInitialTransform(rigid, inPlace=True)
     try:
         method.Execute(_for_itk(fixed), _for_itk(moving))
@@ -101,7 +104,7 @@ def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[in
         return start
     found = np.eye(4)
     found[:3, :3] = np.reshape(rigid.GetMatrix(), (3, 3))
-    found[:3, 3] = rigid.TransformPoint((0.0, 0.0, 0.0))
+    found[:3, 3] = np.multiply(rigid.TransformPoint((0.0, 0.0, 0.0)), _UNIT_MM)
     return found
 
 

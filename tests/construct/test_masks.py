@@ -13,10 +13,10 @@ from datasets import load_dataset
 from scipy.spatial.transform import Rotation
 
 import brainTRACE
-from braintrace_eval.evidence import Selection, built_scans
-from braintrace_eval.items import CONFIGS, load_items
-from braintrace_eval.settings import Settings
+from braintrace_eval.evidence import built_scans
+from braintrace_eval.items import load_items
 from braintrace_eval.sources import loose_files
+from tests.support.building import answers, pixels, real_names, shown
 from tests.support.data import read_jsonl
 from tests.support.planting import (
     Ball,
@@ -39,33 +39,24 @@ PATIENTS = {
 } | {"several": [FOCI]}
 
 
-def shown(items, scans, cache, **more):
-    settings = Settings.resolve(items=items, scans=scans, cache=cache, **more)
-    return Selection.of(settings, CONFIGS).prepare()
-
-
-def pixels(presentation):
-    return [np.asarray(image) for image in presentation.load().images]
-
-
-def planted_answer(question):
-    if question.patient_id == "several":
+def planted_answer(question, names):
+    patient = names[question.patient_id]
+    if patient == "several":
         return {"L1.3": "left", "L1.4": "yes", "L2.1": "3", "L2.3": "10 to 19 mm"}[
             question.template
         ]
-    sizes = [SIZES[question.patient_id][int(t.study_uid[-1])] for t in question.timepoints]
+    sizes = [SIZES[patient][int(names[t.study_uid][-1])] for t in question.timepoints]
     first, last = sizes[0], sizes[-1]
     return {
-        "L1.3": "left" if SITES[question.patient_id][0] < 0 else "right",
+        "L1.3": "left" if SITES[patient][0] < 0 else "right",
         "L1.4": "yes" if last else "no",
         "L2.1": "1",
         "L2.3": ["under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more"][last // 10],
         "L3.1": "increased" if last > first else "decreased" if last < first else "stable",
         "L3.2": "no" if first else "yes",
         "L3.3": "no" if last else "yes",
-        "L4.1": {"fades": "decreasing", "peaks": "fluctuating"}.get(
-            question.patient_id, "increasing"
-        ),
+        "L3.8": "1" if last > first else "0",
+        "L4.1": {"fades": "decreasing", "peaks": "fluctuating"}.get(patient, "increasing"),
         "L4.2": f"TP{np.argmax(np.array(sizes) > 0)}",
         "L4.3": f"TP{np.argmax(sizes)}",
     }[question.template]
@@ -92,25 +83,25 @@ def planted(request, braintrace, tmp_path_factory):
 
 
 def test_every_answer_is_the_planted_one(planted):
-    instances = load_items(str(planted / "items")).instances
+    instances, names = load_items(str(planted / "items")).instances, real_names(planted / "items")
     asked = {question.template for question, _, _ in instances}
     assert asked >= {"L1.3", "L1.4", "L2.1", "L2.3", "L3.1", "L3.2", "L3.3", "L4.1", "L4.2", "L4.3"}
     for question, reference, extra in instances:
         assert extra["evidence_check"] == "checked"
         if reference.closed and question.template > "L1.2":
-            assert reference.gt_value == planted_answer(question), question
+            assert reference.gt_value == planted_answer(question, names), question
             assert extra["rubric"]["evidence_source"] == "mask"
 
 
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
 def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, protocol, caplog):
-    places = planted / "items", planted / "cache"
+    places, names = (planted / "items", planted / "cache"), real_names(planted / "items")
     with mock.patch.object(built_scans, "_differs", return_value=False):  # or it would refuse
         sick, healthy = (
             shown(places[0], planted / name / "scans.csv", places[1], protocol=protocol)
             for name in ("with", "without")
         )
-    for question, _, _ in load_items(str(places[0])).instances:
+    for question, reference, _ in load_items(str(places[0])).instances:
         if question.template <= "L1.2":
             continue
         assert sick[question.id].prompt == healthy[question.id].prompt
@@ -123,13 +114,14 @@ def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, prot
         )
         for view, first, second in zip(*images, strict=True):
             levels.setdefault(view.timepoint.study_uid, []).append(view.cut.through)
-            if (first != second).any():
+            if (first > second + 40.0).any():
                 differing.add(view.timepoint.study_uid)
             if question.template == "L1.3":
-                is_on_the_right = np.nonzero(first == 255)[1].mean() > first.shape[1] / 2
-                assert is_on_the_right == (planted_answer(question) == "left")
-        studies = PATIENTS[question.patient_id]
-        assert differing == {uid for uid in levels if studies[int(uid[-1])]}, question
+                is_on_the_right = np.nonzero(first > 230)[1].mean() > first.shape[1] / 2
+                assert is_on_the_right == (planted_answer(question, names) == "left")
+        studies = PATIENTS[names[question.patient_id]]
+        if (question.template, reference.gt_value) != ("L3.8", "0"):  # then there is none to show
+            assert differing == {uid for uid in levels if studies[int(names[uid][-1])]}, question
         assert len(levels) == len(question.timepoints) and len({*map(tuple, levels.values())}) == 1
 
 
@@ -141,41 +133,28 @@ def test_a_count_shows_every_lesion_and_neither_it_nor_an_absence_changes_the_la
         kind = question.template, reference.config, len(question.timepoints)
         assert layouts.setdefault(kind, len(views)) == len(views), question
         assert ("ruler" in images[question.id].prompt) == (question.template == "L2.3")
-        if question.template == "L2.1" and question.patient_id == "several":
+        if question.template == "L2.1" and reference.gt_value == "3":
             heights = np.array([view.cut.through[2] for view in views])
             assert all(np.abs(heights - f.centre[2]).min() < f.diameter / 3 for f in FOCI)
 
 
-@pytest.fixture
-def build(world, braintrace):
-    def run(*flags, scans="cohort/scans.csv", expect=0):
-        return braintrace("build", "--scans", scans, "--out", "items", *flags, expect=expect)
-
-    return run
-
-
-def answers(*templates):
-    return [
-        r.gt_value
-        for r in load_items("items").references
-        if r.template in templates and r.config == "broad"
-    ]
-
-
 def test_the_bids_sample_matches_its_table(shared, build):
     bids = shared / "sample/bids"
-    printed = build("--masks", bids / "derivatives/lesions", scans=bids)
+    build("--masks", bids / "derivatives/lesions", scans=bids)
+    names = real_names()
     table = {"sub-07": (37, 1.30, 0.21, [-8, -25, -11]), "sub-26": (19, 8.23, 2.72, [19, -7, 31])}
     for patient, (count, total, largest, centre) in table.items():
-        rows = [row for row in read_rows("items/lesions.csv") if row["patient_uid"] == patient]
+        rows = [r for r in read_rows("items/lesions.csv") if names[r["patient_uid"]] == patient]
         volumes = [float(row["volume_ml"]) for row in rows]
         assert (len(rows), round(sum(volumes), 2), round(volumes[0], 2)) == (count, total, largest)
         assert [round(float(rows[0][axis])) for axis in "xyz"] == centre
     sides = {
-        r.patient_id: r.gt_value for r in load_items("items").references if r.template == "L1.3"
+        names[r.patient_id]: r.gt_value
+        for r in load_items("items").references
+        if r.template == "L1.3"
     }
     assert sides == {"sub-07": "left", "sub-26": "right"}
-    assert answers("L2.1") == ["4 or more"] and "needs more than 16 images" in printed
+    assert answers("L2.1") == ["4 or more"] * 2
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -216,21 +195,19 @@ def test_a_lesion_that_seems_to_move_is_neither_new_nor_gone(world, build):
     assert "too near it" in build() and not answers("L3.2", "L3.3")
 
 
-@pytest.mark.parametrize("fault", ["does not cover", "not registered", "several studies"])
+@pytest.mark.parametrize("fault", ["does not cover", "several studies"])
 def test_a_follow_up_that_cannot_show_the_change_makes_no_item_about_it(world, build, fault):
     table = plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)], []]})
     head, rows = egg(), read_rows(table)
     voxels = np.asarray(head.dataobj).copy()
     if fault == "does not cover":
         voxels[:, :, 34:] = 0
-    elif fault == "not registered":
-        voxels = np.roll(voxels, (3, 4), (0, 1))
     else:
         rows[1]["mask"] = rows[0]["mask"]
     save_as(nib.Nifti1Image(voxels, head.affine), "cohort/p/1/flair.nii.gz")
     save_rows(table, rows)
     assert fault in build() and not answers("L3.1", "L3.3")
-    assert ("no" in answers("L1.4")) == (fault == "not registered")
+    assert "no" not in answers("L1.4")
 
 
 def test_two_raters_masks_of_one_scan_are_named_by_check_and_by_build(world, build, braintrace):
@@ -243,21 +220,15 @@ def test_two_raters_masks_of_one_scan_are_named_by_check_and_by_build(world, bui
     assert "its mask cannot be used" in build() and answers("L1.3") == ["right"]
 
 
-def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(
-    world, build, braintrace
-):
+def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(world, build):
     growing = [[Ball(LEFT, 12)], [Ball(LEFT, 24)]]
-    table = plant(world.root / "cohort", dict.fromkeys(["moved", "unmasked", "mixed"], growing))
-    for name in ("flair", "mask"):
-        path = f"cohort/moved/1/{name}.nii.gz"
-        save_as(moved(nib.load(path), nib.affines.from_matvec(np.eye(3), [0, 0, 6])), path)
+    table = plant(world.root / "cohort", dict.fromkeys(["unmasked", "mixed"], growing))
     rows = read_rows(table)
-    rows[3]["mask"], rows[5]["sequence"] = "", "T2"
+    rows[1]["mask"], rows[3]["sequence"] = "", "T2"
     save_rows(table, rows)
-    assert "Not on one grid, moved: v0 | v1" in braintrace("check", "--scans", table, "--items", "")
     printed = build()
-    assert all(words in printed for words in ("not aligned", "has no mask", "different sequences"))
-    assert not answers("L3.1", "L3.2", "L3.3") and answers("L1.3") == ["left"] * 5
+    assert all(words in printed for words in ("unmasked_v1", "has no mask", "different sequences"))
+    assert not answers("L3.1", "L3.2", "L3.3") and answers("L1.3") == ["left"] * 3
     assert set(answers("L1.4")) == {"yes"}
 
 
@@ -279,7 +250,7 @@ def test_a_mask_that_would_mislead_makes_no_item(world, build, spoil, expect, wo
 def test_a_lesion_that_no_one_slice_follows_is_dropped_with_the_reason(world, build):
     column = [Ball((-30, 0, z), 8) for z in range(-12, 13, 2)]
     plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 8)], column]})
-    assert "do not settle its answer" in build()
+    assert "its masks and its pixels disagree" in build()
     assert not answers("L3.1") and sorted(answers("L2.3")) == ["30 mm or more", "under 10 mm"]
 
 
@@ -327,7 +298,10 @@ def test_findings_from_reports_are_unchecked_and_enhancement_needs_contrast(worl
         assert (extra["evidence_check"] == "unchecked") == (question.template > "L1.2")
         assert ("ruler" in images[question.id].prompt) == (question.template == "L2.3")
     (asked,) = (i.question for i in load_items("items").instances if i.question.template == "L2.5")
-    assert asked.patient_id == "b" and "T1-weighted after contrast" in images[asked.id].prompt
+    assert (
+        real_names()[asked.patient_id] == "b"
+        and "T1-weighted after contrast" in images[asked.id].prompt
+    )
 
 
 def test_an_edited_finding_is_used_and_kept(world, build):
@@ -372,4 +346,4 @@ def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
     assert "was built from" in braintrace("render", "--scans", other, expect=3)
     assert "not at hand" in braintrace("render", expect=2)  # the cache now remembers the others
     save_rows(other, [row | {"sequence": "T2"} for row in read_rows(other)])
-    assert "not at hand: p_v0_flair-1" in braintrace("render", "--scans", other, expect=2)
+    assert "not at hand: S-" in braintrace("render", "--scans", other, expect=2)

@@ -1,5 +1,6 @@
 """From the review page and sheets to the next build."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from braintrace_eval.items import load_items
-from tests.support.planting import Ball, plant, read_rows, save_rows
+from tests.support.planting import Ball, egg, plant, read_rows, save_as, save_rows, with_balls
 
 
 @pytest.fixture(scope="module")
@@ -228,3 +229,58 @@ def test_the_page_steps_through_slices_and_studies_and_shows_the_sheets(world, b
     assert len(sources) == 6  # three slices, and the outline on each
     frame, scale = (picture.locator(name).bounding_box()["width"] for name in (".frame", ".scale"))
     assert frame > 400 and scale / frame == pytest.approx(20 / 144, rel=0.02)
+
+
+def test_a_rejected_item_stays_rejected_under_a_new_id_until_it_is_accepted(world, braintrace):
+    def build_with(diameter, *flags):
+        for name, image in zip(
+            ("flair", "mask"), with_balls(egg(), [Ball((30, 0, 0), diameter)]), strict=True
+        ):
+            save_as(image, f"cohort/p/0/{name}.nii.gz")
+        braintrace("build", "--scans", "cohort/scans.csv", "--out", "items", *flags)
+        return next(
+            r["item_id"] for r in read_rows("items/review.csv") if "broad_L2_3" in r["item_id"]
+        )
+
+    plant(world.root / "cohort", {"p": [[]]})
+    first = build_with(14)
+    save_rows("no.csv", [{"item_id": first, "decision": "reject", "comment": "too large"}])
+    second = build_with(24, "--review", "no.csv")
+    assert second != first and second not in built() and any("3D_L2_3" in id_ for id_ in built())
+    assert "earlier form of this item. too large" in Path("items/exclusions.csv").read_text()
+    save_rows("yes.csv", [{"item_id": second, "decision": "accept"}])
+    assert build_with(24, "--review", "yes.csv") in built()
+    third = build_with(34)
+    assert third in built()
+    braintrace(
+        "build", "--scans", "cohort/scans.csv", "--out", "items", "--accepted-only", expect=2
+    )
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("name", ["findings.jsonl", "review.csv"])
+def test_a_build_that_is_killed_as_a_file_appears_leaves_it_ours(
+    world, braintrace, monkeypatch, name, moment
+):
+    def replace(source, target):
+        if Path(target).name == name:
+            if moment == "after":
+                os.rename(source, target)
+            raise SystemExit(137)
+        os.rename(source, target)
+
+    flags = [
+        "build",
+        "--scans",
+        plant(world.root / "cohort", {"p": [[Ball((30, 0, 0), 14)]]}),
+        "--out",
+        "items",
+    ]
+    braintrace(*flags)
+    plant(world.root / "cohort", {"p": [[Ball((30, 0, 0), 24)]]})
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "replace", replace)
+        braintrace(*flags, expect=137)
+    plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 14)]]})
+    assert "as it stands" not in braintrace(*flags) and not Path("items/review-2.csv").exists()
+    assert "left" in {r.gt_value for r in load_items("items").references}

@@ -13,12 +13,13 @@ from scipy import ndimage
 
 from braintrace_eval.construct.phantom import anatomy
 from braintrace_eval.construct.phantom.histories import history
-from braintrace_eval.construct.templates import TEMPLATES
+from braintrace_eval.construct.templates import CLINICAL, TEMPLATES
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS, load_items
 from braintrace_eval.scoring import Answer, make_judge, score
 from braintrace_eval.settings import Settings
 
+THE_PAPERS = [template for template in TEMPLATES if template not in CLINICAL]
 HISTORIES = {h.patient_uid: h for h in (history(number, 0) for number in range(14))}
 VISITS = {visit.study_uid: visit for h in HISTORIES.values() for visit in h.visits}
 
@@ -171,12 +172,12 @@ def truth(question, millilitres):
     }[question.template]()
 
 
-@pytest.mark.parametrize("template", [template.id for template in TEMPLATES])
+@pytest.mark.parametrize("template", [template.id for template in THE_PAPERS])
 def test_a_template_yields_items_whose_answers_follow_from_what_was_drawn(
     instances, millilitres, template
 ):
     own = [instance for instance in instances if instance.question.template == template]
-    assert own and len(TEMPLATES) == 31
+    assert own and len(THE_PAPERS) == 31
     for question, reference, _ in own:
         expected = truth(question, millilitres)
         if reference.closed:

@@ -10,8 +10,13 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.head import CoarseHead
-from braintrace_eval.imaging.lesions import lesions_in, slices_cutting_all, widest_span
+from braintrace_eval.imaging.head import Head
+from braintrace_eval.imaging.lesions import (
+    lesions_in,
+    perpendicular_span,
+    slices_cutting_all,
+    widest_span,
+)
 from braintrace_eval.imaging.midline import find_midline
 from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.overlays import with_ruler
@@ -21,6 +26,10 @@ from tests.support.planting import ORDERS
 def stored(image, order):
     turn = ornt_transform(io_orientation(image.affine), axcodes2ornt(order))
     return read_volume(image.as_reoriented(turn).to_bytes())
+
+
+def marked(mask):
+    return Grid.of(mask.header).in_ras(mask.stored) > 0
 
 
 def speckled(seed):
@@ -38,14 +47,14 @@ def test_lesions_lie_where_nibabel_says_in_any_storage_order(seed):
     for order in ORDERS:
         mask = stored(image, order)
         assert grid.is_same(Grid.of(mask.header))
-        found = np.concatenate([lesion.positions for lesion in lesions_in(mask, grid)])
+        found = np.concatenate([lesion.positions for lesion in lesions_in(marked(mask), grid)])
         assert np.sort(found, 0) == pytest.approx(np.sort(expected, 0), abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(7))
 def test_the_slices_for_a_count_cut_every_lesion_and_are_the_fewest(seed):
     mask = stored(speckled(seed), "RAS")
-    lesions = lesions_in(mask, Grid.of(mask.header))[:6]
+    lesions = lesions_in(marked(mask), Grid.of(mask.header))[:6]
 
     def cut_all(slices):
         return all(lesion.areas(2)[list(slices)].any() for lesion in lesions)
@@ -59,6 +68,18 @@ def test_a_span_is_the_greatest_of_all_distances(flat_axes):
     points = np.random.default_rng(flat_axes).integers(0, 30, (400, 3)).astype(float)
     points[:, :flat_axes] = 7
     assert widest_span(points) == pytest.approx(pdist(points).max())
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_perpendicular_diameters_are_an_ellipses_axes_however_it_is_turned(seed):
+    rng = np.random.default_rng(seed)
+    long, short, angle = rng.uniform(25, 50), rng.uniform(8, 18), rng.uniform(0, np.pi)
+    points = np.insert(np.indices((120, 120)).reshape(2, -1).T / 2 - 30, 2, 5, axis=1)
+    along, across, _ = Rotation.from_euler("z", angle).apply(points).T
+    inside = points[(2 * along / long) ** 2 + (2 * across / short) ** 2 <= 1]
+    assert (widest_span(inside), perpendicular_span(inside, 0.5)) == pytest.approx(
+        (long, short), abs=1
+    )
 
 
 def test_a_rulers_ticks_are_ten_millimetres_apart():
@@ -80,5 +101,5 @@ def test_the_midline_of_a_real_brain_is_found_when_it_is_turned_and_shifted(shar
         nib.Nifti1Image(brain.dataobj[...], move @ brain.affine), target, order=1
     )
     in_mni_midline = np.array([[0, 55, 10], [0, -85, 5], [0, -20, 65], [0, -30, -40]])
-    midline = find_midline(CoarseHead.of(stored(image, "PSR")))
+    midline = find_midline(Head(stored(image, "PSR")).coarse)
     assert np.abs(midline.distances(nib.affines.apply_affine(move, in_mni_midline))).max() < 2.5

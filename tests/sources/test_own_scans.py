@@ -11,11 +11,13 @@ import pytest
 import xlsxwriter
 
 from braintrace_eval.errors import InputError
+from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.sources.own import open_cohort
 from braintrace_eval.sources.own.dates import read_dates
 from braintrace_eval.sources.own.names import sequence_called
 from tests.support.planting import save_as, save_rows
 
+CACHE = Path("cache")
 TINY = nib.Nifti1Image(np.ones((4, 5, 6), np.uint8), np.eye(4))
 
 
@@ -25,7 +27,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def timeline(address):
-    return [(visit.uid, visit.day) for visit in open_cohort(address, None).visits.values()]
+    return [(visit.uid, visit.day) for visit in open_cohort(address, CACHE).visits.values()]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,7 @@ def timeline(address):
         ("T1c;T1-post;t1ce;T1+C;T1 Gd;T1w_post_contrast;CE-T1;Ax T1 post;MPRAGE+C", ("t1w", True)),
         ("T1 pre;T1-precontrast;t1n;T1 non-contrast;T1 w/o contrast;T1 -C", ("t1w", False)),
         ("T1;t1w;T1-weighted;3D MPRAGE;T1WI", ("t1w", None)),
-        ("FLAIR;T2-FLAIR;t2_flair_tra;Sag 3D Flair", ("flair", None)),
+        ("FLAIR;t2f;T2-FLAIR;t2_flair_tra;Sag 3D Flair", ("flair", None)),
         ("T2;T2w;t2_tse", ("t2w", None)),
         ("T2*;T2star", ("t2star", None)),
     ],
@@ -107,7 +109,7 @@ def test_a_table_is_read_as_it_is_saved():
             sheet.write_datetime(at, 4, day, as_date)
     for name in ("typed.txt", "scans.xlsx"):
         assert timeline(f"cohort/{name}") == expected
-        assert open_cohort(f"cohort/{name}", None).series("P_1_late")[0].sequence == "flair"
+        assert open_cohort(f"cohort/{name}", CACHE).series("P_1_late")[0].sequence == "flair"
 
 
 @pytest.mark.parametrize("command", [["check"], ["build", "--out", "items"]])
@@ -126,6 +128,7 @@ def test_a_table_is_read_as_it_is_saved():
         ({"path": "a"}, "dcm2niix"),
         ({"path": "bold.nii"}, "4D series of 3"),
         ({"path": "lost.nii"}, "no orientation"),
+        ({"change_mask": "a/early.nii"}, "the patient's first study"),
         ({"sequence": "T1 FLAIR"}, "Write one of"),
         ({"sequence": "T1c", "contrast": "no"}, "disagree"),
     ],
@@ -184,7 +187,7 @@ def test_contrast_comes_from_entities_and_from_inherited_sidecars():
     agent = json.dumps({"ContrastBolusIngredient": "GADOLINIUM"})
     Path("bids/sub-a/ses-1/anat/sub-a_ses-1_run-2_T1w.json").write_text(agent)
     Path("bids/acq-late_T1w.json").write_text(agent)
-    series = open_cohort("bids", None).series("sub-a_ses-1")
+    series = open_cohort("bids", CACHE).series("sub-a_ses-1")
     assert {s.file_name[12:-7]: s.contrast for s in series} == expected
 
 
@@ -192,9 +195,56 @@ def test_a_mask_is_matched_to_its_scan_and_a_brain_mask_is_not_one():
     bids(["1", "2", "3"], "FLAIR.nii", "T1w.nii", "ce-gad_T1w.nii")
     for name in ("1_desc-brain_mask", "1_label-lesion_mask", "2_ce-gad_T1w_seg", "3_label-GM_mask"):
         save_as(TINY, f"bids/derivatives/x/sub-a/anat/sub-a_ses-{name}.nii.gz")
-    visits = open_cohort("bids", Path("bids/derivatives")).visits.values()
+    visits = open_cohort("bids", CACHE, Path("bids/derivatives")).visits.values()
     assert [[mask.scans[0].path.name[12:] for mask in visit.masks] for visit in visits] == [
         ["FLAIR.nii"], ["ce-gad_T1w.nii"], [],
     ]  # fmt: skip
     with pytest.raises(InputError, match="no lesion mask"):
-        open_cohort("bids", Path("bids/sub-a"))
+        open_cohort("bids", CACHE, Path("bids/sub-a"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["seg-eyes_dseg", "dseg", "desc-lesionfilled_FLAIR", "desc-lesionFilled_T1w", "desc-eyes_mask",
+     "label-CSF_probseg", "FLAIR_lesioninpainted", "desc-preproc_FLAIR"],
+)  # fmt: skip
+def test_other_derivatives_are_not_taken_for_lesion_masks(name):
+    bids(["1"])
+    save_as(TINY, f"bids/derivatives/sub-a/anat/sub-a_ses-1_{name}.nii.gz")
+    with pytest.raises(InputError, match="no lesion mask"):
+        open_cohort("bids", CACHE, Path("bids/derivatives"))
+
+
+def test_the_mask_in_the_scans_own_space_goes_before_a_map_or_a_templates():
+    bids(["1"])
+    names = ["label-lesion_mask", "label-lesion_probseg", "space-MNI152_label-lesion_mask"]
+    for name in names:
+        save_as(TINY, f"bids/derivatives/sub-a/anat/sub-a_ses-1_{name}.nii.gz")
+    for meaning, name in ((MaskMeaning(), names[0]), (MaskMeaning(threshold=0.5), names[1])):
+        (visit,) = open_cohort("bids", CACHE, Path("bids/derivatives"), meaning).visits.values()
+        assert [mask.path.name[12:-7] for mask in visit.masks] == [name]
+
+
+@pytest.mark.parametrize(
+    ("cell", "day"),
+    [
+        ("1.30E+02", 130),
+        ("1,30E+02", 130),
+        ("5.00E+00", 5),
+        ("1.300e2", 130),
+        ("1.23E+03", "rounded"),
+        ("1.305E+02", "whole number"),
+        ("1E+999999", "rounded"),
+    ],
+)
+def test_a_day_in_scientific_notation_is_read_unless_digits_were_lost(cell, day):
+    rows = [
+        {"patient": "p", "study": study, "day": when, "sequence": "T2", "path": f"{study}.nii"}
+        for study, when in (("a", "0.00E+00"), ("b", cell))
+    ]
+    save_rows("scans.csv", rows)
+    if isinstance(day, int):
+        assert timeline("scans.csv") == [("p_a", 0), ("p_b", day)]
+    else:
+        with pytest.raises(InputError, match=f"line 3: .*{day}"):
+            timeline("scans.csv")

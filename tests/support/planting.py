@@ -7,6 +7,9 @@ from typing import NamedTuple
 import nibabel as nib
 import numpy as np
 from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+from nibabel.processing import resample_from_to
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 ORDERS = ("RAS", "LAS", "PSR", "LPI", "SAL", "ILP", "LSP")
 
@@ -48,6 +51,48 @@ def egg(spacing=(1.5, 1.5, 2), shape=(96, 112, 56)):
 
 def moved(image, matrix):
     return nib.Nifti1Image(np.asarray(image.dataobj), matrix @ image.affine)
+
+
+def turn(degrees, shift):
+    rotation = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+    return nib.affines.from_matvec(rotation, shift)
+
+
+def rescanned(image, matrix, spacing=None, *, order=1):
+    """The head moved within the scanner, and taken again. Thick slices average what they hold."""
+    own = np.array(image.header.get_zooms())
+    spacing = own if spacing is None else np.array(spacing)
+    middle = nib.affines.apply_affine(image.affine, (np.array(image.shape) - 1) / 2)
+    shape = ((image.shape * own + 30) / spacing).astype(int)
+    affine = nib.affines.from_matvec(np.diag(spacing), middle - (shape - 1) / 2 * spacing)
+    voxels = np.asarray(image.dataobj, np.float32)
+    if order:
+        voxels = ndimage.gaussian_filter1d(voxels, 0.3 * spacing[2] / own[2], 2)
+    source = nib.Nifti1Image(voxels, matrix @ image.affine)
+    taken = resample_from_to(source, (shape, affine), order=order)
+    return nib.Nifti1Image(np.asarray(taken.dataobj).round().astype(np.int16), affine)
+
+
+def save_cohort(root, patients, sequence="FLAIR", column="mask"):
+    """`patients` has each study's scan, and its mask or None."""
+    rows = []
+    for patient, studies in patients.items():
+        for at, images in enumerate(studies):
+            paths = [image and f"{patient}/{at}-{n}.nii.gz" for n, image in enumerate(images)]
+            (root / patient).mkdir(parents=True, exist_ok=True)
+            for image, path in zip(images, paths, strict=True):
+                if image:
+                    nib.save(image, root / path)
+            when = {"patient": patient, "study": f"v{at}", "day": 200 * at, "sequence": sequence}
+            rows.append(when | {"path": paths[0], column: paths[1]})
+    save_rows(root / "scans.csv", rows)
+    return root / "scans.csv"
+
+
+def like(image, voxels):
+    return nib.Nifti1Image(
+        voxels.astype(np.uint8) if voxels.dtype == bool else voxels, image.affine
+    )
 
 
 def with_balls(brain, balls):

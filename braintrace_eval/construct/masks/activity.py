@@ -14,8 +14,9 @@ COUNTED_ON = ("flair", "t2w")
 
 def _is_active(track: Track, at: int, tracks: Sequence[Track]) -> bool | None:
     """Whether the lesion is new or larger at a study. None if one cannot tell."""
-    if not track.might_be_seen(at):
-        return False
+    if not track.might_be_seen(at):  # unless the mask has lost it, and it may have grown
+        is_lost = track.is_shown(at - 1) and not track.parts[at] and not track.is_absent(at)
+        return None if is_lost and track.comparison(at - 1, at).may_have_grown else False
     change = track.change(at - 1, at)
     if change == "new":
         return None if track.may_have_moved(tracks) or len(track.parts[at]) > 1 else True

@@ -1,6 +1,6 @@
 """Findings from a change mask, which says where something changed. The pixels say how."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,44 +58,47 @@ class ChangedRegion:
                 return direction
         return None
 
-    def _lesions(self, at: int) -> list[Lesion] | None:
-        """The whole of what is bright in the region at a study. None if it runs into the cortex."""
+    def _lesions(self, at: int) -> list[Lesion]:
+        """All that is bright in and around the region. Empty if that runs into the cortex."""
         seen = self.seen
         values, brighter = (
             (seen.before, seen.after)[at],
             (seen.before, seen.after)[self.direction == "increased"],
         )
         is_bright = values > np.nanmedian(brighter[seen.place]) / 2
-        if (is_bright & seen.place).sum() < 0.1 * seen.place.sum():
-            return []
         whole = ndimage.binary_propagation(is_bright & widened(seen.place), mask=is_bright)
         if whole.sum() > whole[1:-1, 1:-1, 1:-1].sum():
-            return None
+            return []
         parts = (
             Lesion(part.voxels + seen.low, self.region.grid)
             for part in lesions_in(whole, seen.patch)
         )
         return [part for part in parts if not is_speck(part)]
 
-    @cached_property
-    def track(self) -> Track | None:
-        """The lesion as the pixels outline it, to be followed like one that has masks."""
-        if not self.direction:
-            return None
-        brighter = int(self.direction == "increased")
-        outlines = {at: self._lesions(at) for at in (0, 1)}
-        if outlines[1 - brighter] == []:
-            outlines[brighter] = [self.region]
-        if None in outlines.values() or not outlines[brighter]:
-            return None
+    def _track(self, outlines: Sequence[list[Lesion]], change: Change) -> Track | None:
+        """The lesion that has these outlines, if the pixels bear out that change."""
         scans = []
         for at, masked in enumerate(self.timeline.scans):
             in_scan = self.region.grid.moved(self.timeline.transforms[at])
-            scans.append(
-                replace(masked, lesions=[Lesion(e.voxels, in_scan) for e in outlines[at] or ()])
-            )
+            scans.append(replace(masked, lesions=[Lesion(e.voxels, in_scan) for e in outlines[at]]))
         timeline = replace(self.timeline, scans=scans)
-        return Track(timeline, timeline.placed) if any(timeline.placed) else None
+        track = Track(timeline, timeline.placed)
+        is_borne_out = any(timeline.placed) and track.change(0, 1) == change
+        return track if is_borne_out and self.region.section(AXIAL, track.level) else None
+
+    @cached_property
+    def track(self) -> Track | None:
+        """The lesion, if it comes, goes, grows or shrinks beyond doubt."""
+        if self.direction is None:
+            return None
+        if self.direction == "increased":
+            whole = self._track([[], [self.region]], "new")
+        else:
+            whole = self._track([[self.region], []], "resolved")
+        if whole:
+            return whole
+        before, after = self._lesions(0), self._lesions(1)
+        return self._track([before, after], self.direction) if before and after else None
 
 
 def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Finding | None:
@@ -163,7 +166,7 @@ class ChangeMask:
         in_doubt = self.timeline.count_unmarked_changes(1)
         for each in (each for each in self.regions if each.direction != "decreased"):
             track = each.track if is_large_enough(each.region) else None
-            if not (track and track.change(0, 1) in ("new", "increased")):
+            if not track:
                 in_doubt += 1
             elif not any(
                 track.whole.mask_on(other.comparison(0, 1).patch).any() for other in active

@@ -19,6 +19,7 @@ SMALLEST_MM = 3  # from which a lesion counts, by the convention of multiple scl
 
 _ON_THE_MIDLINE_MM, _CLEAR_OF_IT_MM = 1.5, 4
 _SHARE_ON_ITS_SIDE = 0.85
+_AS_BRIGHT = 0.6  # of the contrast of the faintest lesion that is marked
 _FAINT = 2  # how much more leniently a lesion is judged that a reader might see
 
 
@@ -95,13 +96,16 @@ class MaskedScan:
 
     @cached_property
     def unmarked_spots(self) -> list[Lesion]:
-        """What looks like a lesion and is not in the mask. Only on FLAIR is little else bright."""
+        """What looks like its lesions and is not in the mask. Only FLAIR has little else bright."""
         if self.series.sequence != "flair":
             return []
         marked = np.zeros(self.grid.shape, bool)
         for lesion in self.lesions:
             marked[tuple(lesion.voxels.T)] = True
-        spots = plain_bright_spots(self.head)
+        faintest = min(
+            (c.difference for e, c in self.contrasts.items() if self.shows(e)), default=0
+        )
+        spots = plain_bright_spots(self.head, _AS_BRIGHT * faintest)
         return [spot for spot in spots if not marked[tuple(spot.voxels.T)].any()]
 
     def side_of(self, lesion: Lesion) -> Side | None:

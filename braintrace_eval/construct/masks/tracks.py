@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from braintrace_eval.construct.facts import Change, Place
 from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, is_large_enough, is_speck
-from braintrace_eval.imaging.change import Comparison, RegisteredScan, change_shown
+from braintrace_eval.imaging.change import LEAST_CHANGE, Comparison, RegisteredScan, change_shown
 from braintrace_eval.imaging.grid import Grid, Matrix, Point
 from braintrace_eval.imaging.lesions import Lesion, as_one
 
@@ -62,7 +62,7 @@ class Timeline:
         grid, pair = self.grid.moved(self.transforms[at]), self.pair(at - 1, at)
         spots = filter(None, (spot.on(grid) for spot in self.scans[at].unmarked_spots))
         placed = (Lesion(spot.voxels, self.grid) for spot in spots)
-        return sum(Comparison.around(spot, pair).has_brightened() for spot in placed)
+        return sum(Comparison.around(spot, pair).share_gained() >= LEAST_CHANGE for spot in placed)
 
     def place(self, at: int, point: Point, **more: object) -> Place:
         return self.scans[at].place(point, frame=self.reference.series.name, **more)

@@ -28,7 +28,7 @@ DICOM = "DICOM"
 
 _VERSION = 1  # rises when the same files can give another table
 _FILES_TO_TRY = 100
-_FEWEST_SLICES = 8
+_FEWEST_SLICES = 4
 _UNEVEN = re.compile(r"distance varies|missing (images|slices)", re.IGNORECASE)
 _COLUMNS = ("patient", "study", "date", "sequence", "contrast", "path", "mask")
 _STATED = {True: "yes", False: "no", None: ""}
@@ -154,7 +154,7 @@ def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
     rows = [each for each in made if isinstance(each, list)]
     left_out = [each for each in made if isinstance(each, str)]
     if not rows:
-        raise InputError(f"No DICOM series is a usable brain MRI. {some(left_out, 10, '; ')}.")
+        raise InputError("No DICOM series is a usable brain MRI:\n  " + some(left_out, 10, "\n  "))
     write_table(table, _COLUMNS, rows)
     return left_out
 

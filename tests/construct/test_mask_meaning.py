@@ -1,0 +1,158 @@
+"""A mask's meaning is known or asked for, and its lesions must be in the scan."""
+
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+import SimpleITK
+from scipy import ndimage
+
+from tests.support.building import answers, pixels, shown
+from tests.support.planting import (
+    Ball,
+    egg,
+    like,
+    moved,
+    read_rows,
+    save_cohort,
+    save_rows,
+    with_balls,
+)
+
+LEFT = (-28, 12, 16)
+SCAN, MASK = with_balls(egg(), [Ball(LEFT, 26)])
+MARKED = np.asarray(MASK.dataobj)
+CORE = np.asarray(with_balls(egg(), [Ball(LEFT, 14)])[1].dataobj)
+GRADES = ndimage.gaussian_filter(MARKED.astype(np.float32), 3)
+RIGHT_ANSWERS = ["left", "1", "20 to 29 mm"]
+
+
+@pytest.fixture
+def with_mask(world):
+    def save(mask, scan=SCAN):
+        image = like(MASK, mask) if isinstance(mask, np.ndarray) else mask
+        return save_cohort(world.root / "cohort", {"p": [(scan, image)]})
+
+    return save
+
+
+def measured():
+    return answers("L1.3", "L2.1", "L2.3")
+
+
+@pytest.mark.parametrize(
+    ("values", "cause", "flags"),
+    [
+        (MARKED + 3 * CORE, "labels 1, 4, which touch", ["--mask-labels", "1, 4"]),
+        ((GRADES * 255).astype(np.uint8), "grades from 1 to", ["--mask-threshold", 100]),
+        (GRADES, "fractions", ["--mask-threshold", 0.4]),
+        (-MARKED.astype(np.int16), "negative values", ["--mask-labels", -1]),
+        (np.where(MARKED, 1, np.nan).astype(np.float32), "NaN values", ["--mask-labels", 1]),
+        ((np.asarray(SCAN.dataobj) > 0) * MARKED.dtype.type(1), "whole brain", ["--mask-labels"]),
+    ],
+)
+def test_what_is_not_plain_is_named_with_its_flag_which_then_settles_it(
+    with_mask, build, braintrace, values, cause, flags
+):
+    check = ["check", "--items", "", "--scans", with_mask(values)]
+    for printed in (braintrace(*check), build()):
+        assert cause in printed and flags[0] in printed and "p_v0" in printed
+    assert not measured() and not answers("L1.4")
+    if len(flags) > 1:
+        printed = braintrace(*check, *flags)
+        assert "leave out" not in printed and flags[0] in printed.splitlines()[-1]
+        build(*flags)
+        assert measured() == RIGHT_ANSWERS
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "cause"),
+    [
+        ((GRADES * 255).astype(np.uint8), ["--mask-threshold", 0.5], "on that scale"),
+        (GRADES, ["--mask-threshold", 128], "on that scale"),
+        (np.full(MARKED.shape, np.nan, np.float32), ["--mask-labels", 1], "NaN values, and none"),
+        (-MARKED.astype(np.int16), ["--mask-threshold", 0.5], "negative values, and none"),
+        (MARKED, ["--mask-labels", "oedema"], "no label named"),
+        (MARKED, ["--mask-labels", 7], "it has other labels"),
+        (MARKED[::-1], [], "may be mirrored"),
+    ],
+)
+def test_a_flag_or_mask_that_does_not_fit_gives_no_item(with_mask, build, values, flags, cause):
+    with_mask(values)
+    assert cause in build(*flags) and not measured() and not answers("L1.4")
+
+
+def test_labels_are_picked_by_name_and_a_name_that_is_no_lesion_is_not_guessed(with_mask, build):
+    with_mask(2 * MARKED)
+    Path("cohort/dseg.tsv").write_text(
+        "index\tname\tabbreviation\n1\tNecrosis\t\n2\tFLAIR change\tSNFH\n"
+    )
+    assert "labels 2 (FLAIR change)" in build() and not measured()
+    for spelling in ("flair_change", "Necrosis,snfh"):
+        build("--mask-labels", spelling)
+        assert measured() == RIGHT_ANSWERS
+
+
+def test_numbered_lesions_count_and_specks_do_not(with_mask, build):
+    scan, mask = with_balls(
+        egg(), [Ball(LEFT, 14), Ball((30, -20, 0), 8), Ball((20.2, 30.7, -11), 1)]
+    )
+    with_mask(ndimage.label(mask.dataobj)[0].astype(np.int16), scan)
+    build()
+    assert answers("L2.1") == ["2"] and len(read_rows("items/lesions.csv")) == 3
+    assert "at least 3 mm long" in Path("items/review.csv").read_text()
+
+
+@pytest.mark.parametrize("suffix", ["mgz", "nrrd", "seg.nrrd", "rounded.nii"])
+def test_a_mask_as_other_tools_save_it_gives_the_same_answers(with_mask, build, suffix):
+    tilt = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.1, 0.2, -0.1), [3, 4, 5])
+    mask = moved(MASK, tilt).as_reoriented([[2, -1], [0, 1], [1, -1]])
+    table, path = with_mask(mask, moved(SCAN, tilt)), f"cohort/mask.{suffix}"
+    if suffix == "mgz":
+        nib.save(nib.MGHImage(np.asarray(mask.dataobj), mask.affine), path)
+    elif suffix == "rounded.nii":
+        nib.save(
+            nib.Nifti1Image(
+                np.asarray(mask.dataobj), mask.affine.round(3) + np.diag([9e-4] * 3 + [0])
+            ),
+            path,
+        )
+    else:
+        image = SimpleITK.ReadImage("cohort/p/0-1.nii.gz")
+        if suffix == "seg.nrrd":
+            image.SetMetaData("Segment0_Name", "Cyst wall")
+            image.SetMetaData("Segment0_LabelValue", "1")
+        SimpleITK.WriteImage(image, path, useCompression=True)
+    save_rows(table, [read_rows(table)[0] | {"mask": Path(path).name}])
+    build(*(["--mask-labels", "cyst wall"] if suffix == "seg.nrrd" else []))
+    assert measured() == RIGHT_ANSWERS
+    Path(path).write_bytes(Path(path).read_bytes()[:30])
+    assert "line 2: " in build(expect=2)
+
+
+@pytest.mark.parametrize("mask_is_stretched", [True, False])
+def test_a_head_that_an_sform_stretches_is_measured_and_drawn_at_its_true_size(
+    world, with_mask, build, mask_is_stretched
+):
+    scan, mask = with_balls(egg(), [Ball(LEFT, 16)])
+    onto_a_template = nib.affines.from_matvec(1.3 * np.eye(3), [2, -9, 14]) @ scan.affine
+    header = scan.header.copy()
+    header.set_qform(scan.affine, 1)
+    header.set_sform(onto_a_template, 4)
+    if mask_is_stretched:
+        mask = nib.Nifti1Image(mask.dataobj, onto_a_template)
+    table = with_mask(mask, nib.Nifti1Image(scan.dataobj, None, header))
+    build()
+    assert measured() == ["left", "1", "10 to 19 mm"]
+    assert float(read_rows("items/lesions.csv")[0]["volume_ml"]) == pytest.approx(2.14, rel=0.05)
+    (image,) = pixels(
+        next(p for id_, p in shown("items", table, world.cache).items() if "broad_L2_3" in id_)
+    )
+    ticks = np.flatnonzero(image[-5, : image.shape[1] // 3] == 255)
+    width = np.ptp(np.nonzero(image[:-12] > 200)[1]) + 1
+    assert 10 * width / np.diff(ticks).mean() == pytest.approx(16, abs=2)
+
+    header["qform_code"] = 0
+    with_mask(mask, nib.Nifti1Image(scan.dataobj, None, header))
+    assert "sform disagrees with its voxel size" in build(expect=2)

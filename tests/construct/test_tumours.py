@@ -1,0 +1,96 @@
+"""Perpendicular diameters and the response by size, on tumours with BraTS's labels."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from braintrace_eval.items import load_items
+from tests.support.building import answers, real_names
+from tests.support.planting import Ball, egg, like, save_as, save_rows, with_balls
+
+SITE, ELSEWHERE = (-24, 10, 8), (30, -30, -10)
+CR, PR, SD, PD = "CR", "PR", "SD", "PD"
+
+
+def ball(site, diameter):
+    return np.asarray(with_balls(egg(), [Ball(site, diameter)] * bool(diameter))[1].dataobj) > 0
+
+
+def plant_tumours(patients):
+    """Each study has the diameters of its oedema, enhancement, necrosis and a second focus."""
+    rows, brain = [], egg().get_fdata()
+    for patient, studies in patients.items():
+        for at, (oedema, enhancing, necrosis, second) in enumerate(studies):
+            labels = np.zeros(brain.shape, np.uint8)
+            for label, diameter in ((2, oedema), (4, enhancing), (1, necrosis)):
+                labels[ball(SITE, diameter)] = label
+            labels[ball(ELSEWHERE, second)] = 4
+            t1c = np.select([labels == 4, labels == 1, labels == 2], [200, 40, 75], brain)
+            images = {"t1c": t1c, "t2f": np.where(labels, 160, brain), "seg": labels}
+            for name, voxels in images.items():
+                save_as(like(egg(), voxels.astype(np.uint8)), f"cohort/{patient}{at}-{name}.nii.gz")
+            when = {
+                "patient": patient,
+                "study": at,
+                "day": 90 * at,
+                "mask": f"{patient}{at}-seg.nii.gz",
+            }
+            rows += [
+                when | {"sequence": n, "path": f"{patient}{at}-{n}.nii.gz"} for n in ("t2f", "t1c")
+            ]
+    save_rows("cohort/scans.csv", rows)
+
+
+def responses():
+    names = real_names()
+    return {
+        (
+            names[r.patient_id],
+            len(r.study_uids),
+            "BM" if "RANO-BM" in r.question else "RANO",
+        ): r.gt_value[-3:-1]
+        for r in load_items("items").references
+        if "response by size" in r.question
+    }
+
+
+def test_enhancement_that_doubles_as_oedema_falls_has_increased(world, build):
+    plant_tumours({"p": [(44, 20, 6, 0), (34, 27, 6, 0)]})
+    assert "labels 1, 2, 4, which touch" in build() and not answers("L2.1", "L3.1")
+    build("--mask-labels", 4)
+    assert answers("L2.1", "L3.1") == ["1", "increased", "1"]
+    assert answers("L2.9") == ["250 to 499 mm²", "500 to 999 mm²"]
+    assert responses() == {("p", 2, "RANO"): PD, ("p", 2, "BM"): PD}
+    asked = [q for q, _, _ in load_items("items").instances if q.template > "L1.2"]
+    assert all(q.sequences == ("t1w",) and "enhancing" in q.text for q in asked)
+
+    build("--mask-labels", "1,2,4")
+    assert answers("L3.1") == ["decreased"] and not responses() and not answers("L2.9")
+
+
+@pytest.mark.slow
+def test_each_category_follows_its_rule_and_a_close_call_is_not_made(world, build):
+    plant_tumours(
+        {
+            "shrinks": [(40, 32, 0, 0), (40, 18, 0, 0), (40, 0, 0, 0)],
+            "rebounds": [(40, 34, 0, 0), (40, 12, 0, 0), (40, 21, 0, 0)],  # still half of baseline
+            "steady": [(40, 24, 0, 0), (40, 24, 0, 0), (40, 24, 0, 8)],
+            "close": [(40, 30, 0, 0), (40, 21.2, 0, 0)],
+            "small": [(20, 7, 0, 0), (20, 14, 0, 0)],
+            "cavity": [(40, 34, 31, 0), (40, 20, 17, 0)],
+        }
+    )
+    Path("cohort/dseg.tsv").write_text(
+        "index\tname\n1\tnon-enhancing core\n2\toedema\n4\tenhancing tumour\n"
+    )
+    build("--mask-labels", "enhancing tumour")
+    expected = {"shrinks": (PR, CR), "rebounds": (PR, PD), "steady": (SD, PD)}
+    assert responses() == {
+        (patient, studies, rule): category
+        for patient, categories in expected.items()
+        for studies, category in enumerate(categories, 2)
+        for rule in ("RANO", "BM")
+    }
+    build("--mask-labels", "non-enhancing core")
+    assert not responses()
