@@ -1,7 +1,6 @@
 """Choosing among candidates so that neither an answer nor a letter is a good guess."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
@@ -18,7 +17,6 @@ SURPLUS = "candidates with a common answer, or a very rare one, are left out to 
 
 _SLACK = 1.1  # so that a pool is not sorted for every candidate
 _MOST_OPTIONS = 5
-_SIDE = re.compile(r"\b(left|right|midline) ")
 
 
 def _answer(row: Row, hidden: Row) -> str:
@@ -33,7 +31,7 @@ def _wording(row: Row, hidden: Row) -> str:
     """What a guesser can read of a closed question, as far as it takes few forms."""
     if not row["gt_value"]:
         return ""
-    words = _SIDE.sub("", row["question"]) if hidden["evidence_source"] == MASK else ""
+    words = row["question"] if hidden["evidence_source"] == MASK else ""
     return f"{row['n_shown_tps']} {words}"
 
 

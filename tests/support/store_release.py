@@ -25,6 +25,16 @@ from tests.support.chat_server import (
 from tests.support.commands import python, spawn
 from tests.support.data import A, B, C, D, World, gzipped, nifti, noise, study_files, write_study
 
+PIXELS = """
+import hashlib, json
+from braintrace_eval.evidence import Selection
+from braintrace_eval.settings import Settings
+settings = Settings.resolve(items="items", scans="cohort/scans.csv", cache="cache")
+shown = Selection.of(settings, ("broad", "3D")).prepare()
+images = {id_: b"".join(i.tobytes() for i in each.load().images) for id_, each in shown.items()}
+hashes = {id_: hashlib.sha256(pixels).hexdigest() for id_, pixels in images.items()}
+json.dump(hashes, open("pixels.json", "w"))
+"""
 FUNCTION = """
 import brainTRACE
 brainTRACE.run(lambda given: "A", name="f", out="function", config="3D", volumes=True, judge="none")
@@ -101,13 +111,42 @@ def store_12a2752(root, server):
         shutil.rmtree(large)
 
 
+def store_12a2752_build(root, server):
+    """A reviewed build folder with its cohort, and the pixels of each item."""
+    from tests.support.planting import Ball, egg, plant, read_rows, save_rows
+
+    steady = Ball((-25, -30, 10), 22)
+    patients = {
+        "MRN1": [[steady], [steady, Ball((28, 30, 10), 16)]],
+        "MRN2": [[Ball((30, 0, 0), 15)]],
+        "MRN3": [[Ball((30, 0, 0), 25)]],
+    }
+    plant(root / "cohort", patients, egg((2, 2, 3), (72, 84, 38)))
+    build = ["build", "--scans", "cohort/scans.csv", "--cache", "cache", "--out", "items"]
+    spawn(*build, "--train-share", 0.3)
+    rows = read_rows("items/review.csv")
+    for row in rows:
+        if "broad_L3_2" in row["item_id"] and row["answer"] == "yes":
+            row["decision"] = "reject"
+        elif "broad_L2_3" in row["item_id"]:
+            row["decision"] = "accept" if row["answer"] == "10 to 19 mm" else "reject"
+    save_rows("items/review.csv", rows)
+    spawn(*build)
+    python("-c", PIXELS)
+    for large in ("cache", "items/review-images"):
+        shutil.rmtree(large)
+
+
 def main(root):
     root.mkdir()
     os.chdir(root)
     with ChatServer() as server:
-        {"release-1d03dff": store_1d03dff, "release-12a2752": store_12a2752}[root.name](
-            root, server
-        )
+        stores = {
+            "release-1d03dff": store_1d03dff,
+            "release-12a2752": store_12a2752,
+            "release-12a2752-build": store_12a2752_build,
+        }
+        stores[root.name](root, server)
     shutil.make_archive(str(root), "gztar", root)
 
 
