@@ -28,7 +28,7 @@ from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
-from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms
+from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, names_beside
 from braintrace_eval.sources.own.survey import survey
 from braintrace_eval.tables import write_table
 
@@ -75,8 +75,9 @@ def _cohort(
     leave_out = set()
     if options.exclude_items:
         other = load_items(options.exclude_items)
-        uids = (uid for reference in other.references for uid in reference.study_uids)
-        leave_out = names.patients_with(other.patients, uids)
+        ids = other.patients.union(*(reference.study_uids for reference in other.references))
+        their_names = names_beside(options.exclude_items)
+        leave_out = names.patients_named(ids | {their_names.get(id_, id_) for id_ in ids})
 
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         if not options.metadata:

@@ -40,10 +40,10 @@ Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
 
 
 def _as_they_lie(
-    protocol: str, volume: Volume, cuts: Collection[Cut]
+    protocol: str, volume: Volume, cuts: Collection[Cut], original: Volume | None = None
 ) -> Iterator[tuple[list[Cut], Pixels]]:
     if upright := [cut for cut in cuts if cut.upright]:
-        yield from draw_upright(volume, upright)
+        yield from draw_upright(volume, upright, original)
     if others := [cut for cut in cuts if not cut.upright]:
         yield from PROTOCOLS[protocol].draw(volume, others)
 
@@ -57,7 +57,7 @@ def pictures(
         grid, asked_as = Grid.of(volume.header), defaultdict(list)
         for cut in mirrored:
             asked_as[in_mirror_image(cut, grid)].append(cut)
-        for moved, pixels in _as_they_lie(protocol, mirror_image(volume), asked_as):
+        for moved, pixels in _as_they_lie(protocol, mirror_image(volume), asked_as, volume):
             yield [cut for each in moved for cut in asked_as[each]], pixels
 
 

@@ -12,10 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from braintrace_eval.imaging.contrast import RING_MM, Region, ring_around, union_on, widened
+from braintrace_eval.imaging.contrast import (
+    RING_MM,
+    Region,
+    rim_of,
+    ring_around,
+    union_on,
+    widened,
+)
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Matrix
 from braintrace_eval.imaging.head import Head
-from braintrace_eval.imaging.lesions import Lesion, as_one
+from braintrace_eval.imaging.lesions import Lesion, as_one, filled_in_slices, lesions_in
 from braintrace_eval.imaging.resampling import Values
 
 Change = Literal["new", "increased", "decreased", "stable", "resolved"]
@@ -24,8 +31,10 @@ _AXIAL = RAS_AXIS["axial"]
 _LEAST_BORDER_MM = 1  # registration is no better
 _SLICES_TO_BE_SURE = 1.5  # a lesion that is fewer slices wide may be lost between two
 _LEAST_CONTRAST = 0.1  # that is left of a lesion, once it is seen as the thicker slices see it
-LEAST_CHANGE, _MOST_NOISE = 0.1, 0.04  # shares of the lesion
-_MOST_TOUCHING = 0.02
+_LEAST_CHANGE, _MOST_NOISE = 0.1, 0.04  # shares of the lesion
+_MOST_TRACE, _LARGEST_TRACE_ML = 0.3, 0.03  # of a lesion that is not there: its contrast, its size
+_SMALLEST_LESION_ML = 0.014  # a ball of 3 mm
+_MOST_GAINED_ML = 0.1  # by a lesion that is no larger, however large it is
 _MOST_FADING = 1.4  # the ratio of two contrasts of a stable lesion
 _SAME_EXTENT = 1.25  # and of its two volumes in the pixels
 
@@ -103,54 +112,90 @@ class Comparison:
         chosen[:, :, slice(None) if level is None else level - self.low[_AXIAL]] = True
         return chosen
 
-    def share_gained(self, level: int | None = None) -> float:
-        """The share of the place that is brighter than a border could explain."""
-        gain = np.nan_to_num(self.after - self.most_before)[self.place & self.in_slice(level)]
-        return float(np.mean(gain > _LEAST_CONTRAST))
+    @cached_property
+    def _strength(self) -> float:
+        return max(_strength_of(each, self.place, self.patch) for each in (self.before, self.after))
+
+    def _bright_ml(self, values: Values) -> float:
+        return int((self.near & (values > self._strength / 2)).sum()) * self.patch.voxel_ml
 
     @property
-    def may_have_grown(self) -> bool:
-        """Whether the place is still nearly as bright, or has become one with what is around it."""
-        before, after = (np.nanmedian(each[self.place]) for each in (self.before, self.after))
-        return not (self.is_covered and after + self.backgrounds_differ_by < 0.75 * before)
+    def may_have_gained(self) -> bool:
+        """Whether anything here is new beyond a border, or the scans cannot be compared."""
+        if not self.is_covered or self.backgrounds_differ_by > max(
+            self._strength / 2, _LEAST_CONTRAST
+        ):
+            return True
+        is_gain = self.after - self.most_before > self._strength / 4
+        gained_ml = self._bright_ml(self.after * is_gain)
+        return gained_ml > min(_LEAST_CHANGE * self._bright_ml(self.after), _MOST_GAINED_ML)
+
+    @property
+    def is_no_larger(self) -> bool:
+        """Whether what is bright here has plainly not grown, even by its border."""
+        before, after = self._bright_ml(self.before), self._bright_ml(self.after)
+        is_alike = after <= max(_SAME_EXTENT * before, before + _SMALLEST_LESION_ML)
+        return is_alike and not self.may_have_gained
 
     def has_brightened(self, level: int | None = None) -> bool:
         """Whether nearly all of the place is brighter, and some of it beyond doubt."""
-        gain = np.nan_to_num(self.after - self.before)[self.place & self.in_slice(level)]
+        place = self.place & self.in_slice(level)
+        gain = np.nan_to_num(self.after - self.before)[place]
+        beyond_a_border = np.nan_to_num(self.after - self.most_before)[place] > _LEAST_CONTRAST
         is_brighter = np.median(gain) >= 2 * _LEAST_CONTRAST and np.mean(gain > 0) >= 0.9
-        return bool(is_brighter and self.share_gained(level) >= LEAST_CHANGE)
+        return bool(is_brighter and beyond_a_border.mean() >= _LEAST_CHANGE)
 
     def is_too_small(self, lesion: Lesion) -> bool:
         """Whether the thicker slices could miss it."""
         axis = int(self.voxel_mm.argmax())
-        height = (
-            np.ptp(lesion.voxels[:, axis]) * lesion.grid.spacing[axis] + lesion.grid.spacing[axis]
-        )
+        height = (np.ptp(lesion.voxels[:, axis]) + 1) * lesion.grid.spacing[axis]
         is_flat = height < 0.7 * self.voxel_mm[axis]
         return bool(is_flat or lesion.diameter_mm < _SLICES_TO_BE_SURE * self.voxel_mm[axis])
 
 
-def _strength(values: Values, region: Region) -> float:
-    """A lesion's contrast. The upper quartile, since a mask may be drawn too wide."""
-    inside = values[region & np.isfinite(values)]
-    return float(np.percentile(inside, 75)) if len(inside) else 0
+def _strength_of(excess: Values, region: Region, patch: Grid) -> float:
+    """A lesion's full contrast: the upper quartile, since a mask may be too wide, or its rim's."""
+    parts = (excess[each & np.isfinite(excess)] for each in (region, rim_of(region, patch)))
+    return max((float(np.percentile(each, 75)) for each in parts if len(each)), default=0)
+
+
+def _as_if_solid(values: Values, strength: float, region: Region) -> Values:
+    """With the inside of a ring as bright as the ring."""
+    is_bright = (values > strength / 2) & widened(region)
+    return np.where(filled_in_slices(is_bright) & ~is_bright, strength, values)
+
+
+def _hull(region: Region) -> Region:
+    """In each axial slice, all that lies between two of its voxels in a row or a column."""
+
+    def between(axis: int) -> Region:
+        ahead = np.flip(np.logical_or.accumulate(np.flip(region, axis), axis), axis)
+        return np.asarray(np.logical_or.accumulate(region, axis) & ahead)
+
+    return between(0) | between(1)
+
+
+def _has_a_remnant(seen: Comparison, region: Region, strength: float) -> bool:
+    """Whether the earlier scan has a small lesion within this one, or one that it has grown on."""
+    around = widened(_hull(region))
+    bright = (region & (seen.before > 0.6 * strength)) | (around & (seen.before > 0.75 * strength))
+    largest = max((each.volume_ml for each in lesions_in(bright, seen.patch)), default=0)
+    return largest > min(_LARGEST_TRACE_ML, _LEAST_CHANGE * region.sum() * seen.patch.voxel_ml)
 
 
 def _is_new(seen: Comparison, lesion: Lesion, level: int | None) -> bool:
     region = lesion.mask_on(seen.patch)
-    strength = _strength(seen.after, region)
+    strength = _strength_of(seen.after, region, seen.patch)
     if strength < _LEAST_CONTRAST or seen.backgrounds_differ_by > strength / 2:
         return False
     core = region & (seen.after > strength / 2)
-    trace = np.nan_to_num(seen.before[core])
-    was_clear = np.median(trace) < 0.3 * strength and np.percentile(trace, 90) < 0.6 * strength
-    # A rim that has grown on an old lesion is not a new one.
-    touching = widened(region) & (seen.before > 0.75 * strength)
-    was_clear &= touching.sum() <= _MOST_TOUCHING * core.sum()
     gained = core & (seen.after - seen.most_before > strength / 4)
-    is_shown = (gained & seen.in_slice(level)).any()
-    return bool(was_clear and gained.sum() > core.sum() / 4 and is_shown) and not seen.is_too_small(
-        lesion
+    return bool(
+        np.median(np.nan_to_num(seen.before[core])) < _MOST_TRACE * strength
+        and not _has_a_remnant(seen, region, strength)
+        and gained.sum() > core.sum() / 4
+        and (gained & seen.in_slice(level)).any()
+        and not seen.is_too_small(lesion)
     )
 
 
@@ -164,12 +209,18 @@ def _gained(seen: Comparison, earlier: float, later: float) -> Region:
 def _size_change(
     seen: Comparison, lesions: tuple[Lesion, Lesion], level: int | None
 ) -> Change | None:
+    first, second = (lesion.mask_on(seen.patch) for lesion in lesions)
     earlier, later = (
-        _strength(values, lesion.mask_on(seen.patch))
-        for values, lesion in zip((seen.before, seen.after), lesions, strict=True)
+        _strength_of(seen.before, first, seen.patch),
+        _strength_of(seen.after, second, seen.patch),
     )
     if min(earlier, later) < _LEAST_CONTRAST:
         return None
+    before, after = (
+        _as_if_solid(seen.before, earlier, first),
+        _as_if_solid(seen.after, later, second),
+    )
+    seen = replace(seen, before=before, after=after)
     extents = seen.near & (seen.before > earlier / 2), seen.near & (seen.after > later / 2)
     changes = _gained(seen, earlier, later), _gained(seen.reversed(), later, earlier)
     can_be_stable = max(earlier, later) < _MOST_FADING * min(earlier, later) and not any(
@@ -179,7 +230,7 @@ def _size_change(
     def within(where: Region) -> Change | None:
         smaller, larger = sorted(int((extent & where).sum()) for extent in extents)
         gained, lost = ((change & where).sum() / max(larger, 1) for change in changes)
-        if max(gained, lost) >= LEAST_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
+        if max(gained, lost) >= _LEAST_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
             return "increased" if gained > lost else "decreased"
         is_alike = max(gained, lost) <= _MOST_NOISE and 0 < larger <= _SAME_EXTENT * smaller
         return "stable" if is_alike and can_be_stable else None
@@ -197,9 +248,6 @@ def change_shown(
     """
     if not (seen.is_covered and (before or after)):
         return None
-    values, parts = (seen.after, after) if after else (seen.before, before)
-    if np.nanmedian(values[as_one(parts).mask_on(seen.patch)]) < 0:
-        seen = seen.inverted()
     if before and after:
         return _size_change(seen, (as_one(before), as_one(after)), level)
     if after:

@@ -20,11 +20,7 @@ Region = NDArray[np.bool_]
 LEAST_CONTRAST = 0.12
 RING_MM = 5  # how far the tissue around a lesion reaches
 _MOST_NOT_OUTSHONE = 0.12
-_PLAINLY_BRIGHT, _PLAIN_CONTRAST, _PLAINLY_OUTSHONE = 1.35, 0.3, 0.97
-_SMALLEST_PLAIN_ML = 0.03
-_LEAST_BULK = 0.05  # of the cube of its diameter: a ribbon of cortex has less
-_BRAIN_TISSUE = (0.75, 1.25)  # fat is as bright as a lesion, but lies among darker things
-_UNDER_THE_SCALP_MM = 10
+_RIM_MM = 2.5
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
@@ -64,7 +60,13 @@ def union_on(lesions: Iterable[Lesion], patch: Grid) -> Region:
     return region
 
 
-def contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
+def rim_of(region: Region, grid: Grid) -> Region:
+    """The outer layer of a region, which is all that is bright of a necrotic tumour."""
+    depth = ndimage.distance_transform_edt(np.pad(region, 1), grid.spacing)[1:-1, 1:-1, 1:-1]
+    return np.asarray(region & (depth <= max(_RIM_MM, 1.01 * grid.spacing.min())))
+
+
+def _contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
     """None of it, where the scan does not cover the region or what lies around it."""
     inside, around = (values[where & np.isfinite(values)] for where in (region, ring))
     if not (2 * len(inside) > region.sum() and len(around)):
@@ -77,6 +79,7 @@ def contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
 class Surroundings(NamedTuple):
     """A lesion and the tissue around it, on a small part of its scan's grid."""
 
+    patch: Grid
     values: Values
     region: Region
     ring: Region
@@ -88,44 +91,24 @@ class Surroundings(NamedTuple):
         patch = lesion.grid.part(low, high)
         region = lesion.mask_on(patch)
         ring = ring_around(region, patch) & ~union_on(others, patch)
-        return cls(head.on(patch), region, ring, low)
+        return cls(patch, head.on(patch), region, ring, low)
 
     @property
     def contrast(self) -> Contrast:
-        return contrast_in(self.values, self.region, self.ring)
+        """Of the whole lesion, or of its rim if only that is bright."""
+        whole = _contrast_in(self.values, self.region, self.ring)
+        if whole.stands_out(may_be_dark=False):
+            return whole
+        rim = _contrast_in(self.values, rim_of(self.region, self.patch), self.ring)
+        return rim if rim.stands_out(may_be_dark=False) else whole
 
 
 def as_the_pixels_show(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
-    """The lesion with its edge moved, by a voxel at most, to half of its contrast."""
+    """The largest piece in the mask that has half of its contrast, up to a voxel beyond it."""
     near = Surroundings.of(lesion, head, others)
-    contrast = near.contrast
-    is_lesion = (near.values - contrast.around) * contrast.difference > contrast.difference**2 / 2
-    patch = lesion.grid.part(near.low, near.low + near.region.shape)
-    allowed = is_lesion & widened(near.region) & ~(union_on(others, patch) & ~near.region)
-    shown = ndimage.binary_propagation(allowed & near.region, _TOUCHING, allowed)
-    return Lesion(np.argwhere(shown) + near.low, lesion.grid) if shown.any() else lesion
-
-
-def plain_bright_spots(head: Head, least_contrast: float = 0) -> list[Lesion]:
-    """What any reader of a FLAIR would call lesions, marked or not. It misses faint ones."""
-    slices = (head.brightness(head.stored[:, :, at]) for at in range(head.grid.shape[2]))
-    bright = np.dstack([values >= _PLAINLY_BRIGHT for values in slices])
-    coarse, deep = head.coarse.grid, head.coarse.deeper_than(_UNDER_THE_SCALP_MM)
-
-    def is_plain(spot: Lesion) -> bool:
-        if spot.volume_ml < _SMALLEST_PLAIN_ML:
-            return False
-        if spot.volume_ml * 1000 < _LEAST_BULK * spot.diameter_mm**3:
-            return False
-        within = coarse.indices(spot.positions).round().astype(int).clip(0, np.add(deep.shape, -1))
-        if deep[tuple(within.T)].mean() < 0.5:
-            return False
-        contrast = Surroundings.of(spot, head).contrast
-        is_in_brain = _BRAIN_TISSUE[0] < contrast.around < _BRAIN_TISSUE[1]
-        is_distinct = (
-            contrast.difference >= max(_PLAIN_CONTRAST, least_contrast)
-            and contrast.outshines >= _PLAINLY_OUTSHONE
-        )
-        return is_in_brain and is_distinct
-
-    return list(filter(is_plain, lesions_in(bright, head.grid)))
+    excess = (near.values - near.contrast.around) * np.sign(near.contrast.difference)
+    # The brightest tenth, so that a faint bridge does not join two lesions in a mask that is wide.
+    is_lesion = excess > np.percentile(np.nan_to_num(excess[near.region]), 90) / 2
+    allowed = widened(near.region) & ~(union_on(others, near.patch) & ~near.region)
+    pieces = lesions_in(is_lesion & allowed, near.patch)
+    return Lesion(pieces[0].voxels + near.low, lesion.grid) if pieces else lesion

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.imaging.lesions import filled_in_slices
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.resampling import Values, resampled
 
@@ -51,9 +52,7 @@ class CoarseHead:
     def _depth(self) -> NDArray[np.float64]:
         """Each voxel's distance from the outside of the head, in mm."""
         closed = ndimage.binary_closing(np.pad(self.in_head, 2), iterations=2)[2:-2, 2:-2, 2:-2]
-        within_slices = np.zeros((3, 3, 3), bool)
-        within_slices[:, :, 1] = ndimage.generate_binary_structure(2, 1)
-        filled = ndimage.binary_fill_holes(closed, within_slices)
+        filled = filled_in_slices(closed)
         if filled.all():
             return np.full(filled.shape, 2.0 * _SCALP_AND_SKULL_MM)
         return np.asarray(ndimage.distance_transform_edt(filled, self.grid.spacing))

@@ -48,6 +48,14 @@ def perpendicular_span(positions: NDArray[np.float64], voxel_mm: float) -> float
     return max(float(pdist(flattened[strips == n]).max(initial=0)) for n in np.unique(strips))
 
 
+def filled_in_slices(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """With all that it encloses in any axial slice."""
+    within_slices = np.zeros((3, 3, 3), bool)
+    within_slices[:, :, 1] = ndimage.generate_binary_structure(2, 1)
+    gaps, _ = ndimage.label(~np.pad(region, ((1, 1), (1, 1), (0, 0))), within_slices)
+    return np.asarray(gaps != gaps[0, 0])[1:-1, 1:-1]
+
+
 @dataclass(frozen=True, eq=False)
 class Lesion:
     """Any set of voxels. Sizes run between their centres, and are never under one voxel."""
@@ -88,12 +96,30 @@ class Lesion:
         margin = np.ceil(margin_mm / self.grid.spacing).astype(int)
         return self.voxels.min(0) - margin, self.voxels.max(0) + margin + 1
 
+    def _in_its_box(self) -> NDArray[np.bool_]:
+        low, high = self.bounds()
+        own = np.zeros(high - low, bool)
+        own[tuple((self.voxels - low).T)] = True
+        return own
+
+    @property
+    def filled(self) -> "Lesion":
+        """With its necrosis. Two rings of one tumour may share no voxel, but their insides do."""
+        return Lesion(
+            np.argwhere(filled_in_slices(self._in_its_box())) + self.bounds()[0], self.grid
+        )
+
+    @property
+    def pieces(self) -> list["Lesion"]:
+        """Those that do not touch, the largest first."""
+        low, high = self.bounds()
+        found = lesions_in(self._in_its_box(), self.grid.part(low, high))
+        return [Lesion(each.voxels + low, self.grid) for each in found]
+
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
         """Which voxels of another grid have their centre in it."""
-        low, high = self.bounds()
-        own = np.zeros(high - low, np.uint8)
-        own[tuple((self.voxels - low).T)] = 1
-        return resampled(own, self.grid.part(low, high), grid, nearest=True) > 0
+        box = self.grid.part(*self.bounds())
+        return resampled(self._in_its_box(), box, grid, nearest=True) > 0
 
     def on(self, grid: Grid) -> "Lesion | None":
         """The same lesion on another grid, even between its slices. None if that misses it."""

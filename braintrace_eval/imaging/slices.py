@@ -102,10 +102,15 @@ def _values_in_frame(
     return np.asarray(np.fmax.reduce(slices).squeeze(axis))
 
 
-def draw_upright(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it, in the radiological convention."""
+def draw_upright(
+    volume: Volume, cuts: Sequence[Cut], original: Volume | None = None
+) -> Iterator[tuple[list[Cut], Pixels]]:
+    """Each distinct picture, with the cuts that give it, in the radiological convention.
+
+    A mirror image takes its window from its `original`, so that nothing but the sides differs.
+    """
     own = Grid.of(volume.header)
-    head = cache(partial(CoarseHead.of, volume, own))
+    head = cache(partial(CoarseHead.of, original or volume, own))
 
     @cache
     def unmarked(frame: Frame | None, white: float | None, axis: int, at: int | None) -> Pixels:

@@ -1,7 +1,7 @@
 """`braintrace check`: what is there, before any long job."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.progress import counting
 from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
+from braintrace_eval.sources.own.pseudonyms import names_beside
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores
 
@@ -138,15 +139,22 @@ def _with_training(source: str | None) -> list[ItemList]:
     return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
 
 
+def _with_names(ids: Iterable[str], users_names: Mapping[str, str]) -> set[str]:
+    return {name for id_ in ids for name in (id_, users_names.get(id_, id_))}
+
+
 def shared_patients(source: str | None, other: str) -> list[Overlap]:
-    """By a patient's id, and by any study's, which holds even if patients were renamed."""
-    theirs = _with_training(other)
-    patients = {patient for items in theirs for patient in items.patients}
-    studies = {uid for items in theirs for r in items.references for uid in r.study_uids}
+    """By a patient's id or name, and by any study's, which holds even if patients were renamed."""
+    theirs, their_names, names = _with_training(other), names_beside(other), names_beside(source)
+    patients = _with_names((patient for each in theirs for patient in each.patients), their_names)
+    uids = (uid for each in theirs for r in each.references for uid in r.study_uids)
+    studies = _with_names(uids, their_names)
     overlaps = []
     for items in _with_training(source):
-        by_study = {r.patient_id for r in items.references if not studies.isdisjoint(r.study_uids)}
-        overlaps.append(
-            Overlap(items.split, len(items.patients), sorted(items.patients & patients | by_study))
-        )
+        shared = {patient for patient in items.patients if patients & _with_names([patient], names)}
+        shared |= {
+            r.patient_id for r in items.references if studies & _with_names(r.study_uids, names)
+        }
+        named = sorted(names.get(patient, patient) for patient in shared)
+        overlaps.append(Overlap(items.split, len(items.patients), named))
     return overlaps

@@ -156,3 +156,23 @@ def test_a_head_that_an_sform_stretches_is_measured_and_drawn_at_its_true_size(
     header["qform_code"] = 0
     with_mask(mask, nib.Nifti1Image(scan.dataobj, None, header))
     assert "sform disagrees with its voxel size" in build(expect=2)
+
+
+def test_a_larger_lesion_that_the_mask_misses_leaves_only_the_presence(with_mask, build):
+    small = Ball((30, -20, 16), 10)
+    with_mask(with_balls(egg(), [small])[1], with_balls(egg(), [small, Ball(LEFT, 26)])[0])
+    build()
+    assert not measured() and answers("L1.4") == ["yes"]
+
+
+@pytest.mark.slow
+def test_a_real_patient_has_lesions_whatever_an_empty_or_a_swollen_mask_says(
+    with_mask, build, shared
+):
+    scan = nib.load(shared / "sample/bids/sub-26/ses-01/anat/sub-26_ses-01_FLAIR.nii.gz")
+    mask = nib.load(next(shared.glob("sample/bids/derivatives/lesions/sub-26/*/anat/*.nii.gz")))
+    with_mask(like(scan, np.zeros(scan.shape, bool)), scan)
+    assert "seems to show a lesion" in build() and not answers("L1.4")
+    with_mask(like(scan, ndimage.binary_dilation(mask.dataobj, iterations=2)), scan)
+    build()
+    assert answers("L2.3") in ([], ["20 to 29 mm"])

@@ -88,7 +88,7 @@ def test_a_mirrored_twin_and_a_volume_are_registered_too(unregistered):
     cut = presented[question.id].plan.views[1].cut
     volume = read_volume((unregistered[1].parent / "p/1-0.nii.gz").read_bytes())
     (_, plain), (_, mirrored) = pictures("corrected", volume, [cut, cut._replace(mirrored=True)])
-    assert cut.frame and np.mean(np.abs(plain[:, ::-1] - mirrored.astype(int)) > 3) < 0.01
+    assert cut.frame and np.abs(plain[:, ::-1] - mirrored.astype(int)).max() <= 1
 
     in_3d = next(p for id_, p in presented.items() if "3D_L3_1" in id_)
     before, after = in_3d.load().volume[0] > 0.05
@@ -238,10 +238,15 @@ def test_a_lesion_that_thick_slices_could_miss_has_not_gone(world, build, diamet
 
 def test_masks_that_disagree_with_the_pixels_settle_nothing(world, build):
     small, large, none = (with_balls(egg(), [Ball(LEFT, d)] * bool(d)) for d in (12, 24, 0))
-    patients = {"copied": [small, (large[0], small[1])], "forgotten": [small, (large[0], none[1])]}
+    patients = {
+        "copied": [small, (large[0], small[1])],
+        "forgotten": [small, (large[0], none[1])],
+        "remnant": [large, (with_balls(egg(), [Ball(LEFT, 6)])[0], none[1])],
+    }
     save_cohort(world.root / "cohort", patients)
     build()
-    assert not answers("L3.1", "L3.8") and "yes" not in answers("L3.3")
+    assert not answers("L3.1") and "yes" not in answers("L3.3")
+    assert answers("L3.8") == answers("L3.8", patient="remnant")
     assert "no" not in answers("L1.4")
 
 

@@ -59,6 +59,7 @@ def test_a_name_alone_does_not_give_the_pseudonym_and_the_key_keeps_it(table, bu
 def test_a_patient_is_known_again_in_another_cohort(table, build, braintrace):
     save_rows("cohort/one.csv", read_rows(table)[:1])
     braintrace("build", "--scans", "cohort/one.csv", "--out", "other")
+    Path("other/pseudonyms.csv").unlink()  # as when only the list was sent
     build()
     assert "1 of its 2 patients" in braintrace("check", "--against", "other", expect=2)
     build("--exclude-items", "other")

@@ -32,12 +32,15 @@ def test_its_review_and_its_split_carry_over_to_the_pseudonyms(build):
     assert {
         names[r["patient_uid"]]: r["split"] for r in read_rows("items/patient_splits.csv")
     } == splits
+    Path("items/patient_splits.csv").unlink()
+    build()
     assert answers("L3.2") == ["no"] and set(answers("L2.3")) == {"10 to 19 mm"}
     build("--accepted-only")
     assert {r.gt_value for r in load_items("items").references} == {"10 to 19 mm"}
 
 
 def test_its_edited_findings_are_still_used(build):
+    Path("items/patient_splits.csv").unlink()
     findings = Path("items/findings.jsonl")
     findings.write_text(findings.read_text().replace('"side":"left"', '"side":"midline"'))
     assert "as it stands" in build()

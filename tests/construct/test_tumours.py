@@ -94,3 +94,19 @@ def test_each_category_follows_its_rule_and_a_close_call_is_not_made(world, buil
     }
     build("--mask-labels", "non-enhancing core")
     assert not responses()
+
+
+def test_a_ring_that_shrinks_into_its_own_necrosis_is_one_lesion(world, build):
+    plant_tumours({"p": [(44, 38, 27, 0), (30, 16, 8, 0)]})
+    for labels in ("4", "1,4"):
+        build("--mask-labels", labels)
+        assert answers("L3.1", "L3.2", "L3.3") == ["decreased", "no", "no"]
+
+
+@pytest.mark.parametrize("later", [(40, 24, 0, 12), (40, 10, 0, 0)], ids=["new", "remnant"])
+def test_enhancement_that_the_mask_misses_leaves_no_response(world, build, later):
+    plant_tumours({"p": [(40, 24, 0, 0), later]})
+    kept = ball(SITE, 24) if later[3] else np.zeros(egg().shape, bool)
+    save_as(like(egg(), 4 * kept.astype(np.uint8)), "cohort/p1-seg.nii.gz")
+    assert "or is not marked" in build("--mask-labels", 4)
+    assert not responses() and answers("L2.1") == ["1"] and "no" not in answers("L1.4")

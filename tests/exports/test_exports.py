@@ -11,6 +11,7 @@ from PIL import Image
 
 import brainTRACE
 from braintrace_eval.items import load_items, release
+from tests.support.building import real_names
 from tests.support.chat_server import images_of, prompt_of
 from tests.support.commands import python
 from tests.support.data import SECRET, closed, summary, write_items, write_jsonl
@@ -169,6 +170,7 @@ def test_test_items_are_never_exported_for_training(world, braintrace, monkeypat
 
 def test_a_built_list_is_checked_against_another_for_shared_patients(world, build, braintrace):
     (trained, *_), _ = map(sorted, build(3, "--train-share", 0.6))
+    trained = real_names()[trained]  # as a list from before pseudonyms has it
     write_items(world.root / "apart", [closed("x", patient_id_anon="q")])
     write_items(world.root / "renamed", [closed("x", [f"{trained}_v0"], patient_id_anon="q")])
     assert "train: 0 of its 2 patients" in braintrace("check", "--against", "apart")

@@ -193,7 +193,7 @@ def test_pending_steps_are_drawn_as_bounds_and_never_as_a_value(demo, braintrace
     expect(attrition.locator(".dot")).to_have_count(0)
     expect(attrition.locator("a.bar .pending")).to_have_text(["pending 0.0–100.0"] * 6)
     control(page, "Outcome").select_option("pending")
-    expect_instances(page, 10)
+    expect_instances(page, len(answers) // 6)
 
 
 def test_at_full_size_the_comparison_lists_each_instance_that_differs(full_size, braintrace, page):

@@ -261,9 +261,9 @@ def test_the_viewer_finds_a_lesion_that_the_middle_slice_misses(world, braintrac
 
     def scrolls(given):
         for image in given.images:
-            pixels = np.asarray(image)
-            if np.median(pixels[pixels > 0]) < 100:  # only a lesion leaves the brain this dark
-                return "left" if np.nonzero(pixels == 255)[1].mean() > image.width / 2 else "right"
+            _, columns = np.nonzero(np.asarray(image) == 255)  # only a lesion is white
+            if len(columns):
+                return "left" if columns.mean() > image.width / 2 else "right"
         return (
             VIEW | {"position": 0.25 + 0.25 * len(given.history)} if given.can_view else "midline"
         )

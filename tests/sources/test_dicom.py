@@ -57,6 +57,17 @@ def brightest_side(given):
     return "left" if np.nonzero(image == image.max())[1].mean() > image.shape[1] / 2 else "right"
 
 
+def sides_in_a_run():
+    sides = set()
+
+    def looks(given):
+        sides.add(brightest_side(given))
+        return "A"
+
+    brainTRACE.run(looks, scans="dicom", out="run", judge="none")
+    return sides
+
+
 def test_a_folder_of_studies_reaches_a_run_and_is_converted_once(world, braintrace, monkeypatch):
     write_series("dicom/a/1", "20210315", "series 1", **FLAIR)
     write_series(
@@ -79,15 +90,9 @@ def test_a_folder_of_studies_reaches_a_run_and_is_converted_once(world, braintra
     cohort = open_cohort("dicom", world.cache / "evidence/v1")
     assert [visit.day for visit in cohort.visits.values()] == [0, 72]
     braintrace("build", "--scans", "dicom", "--out", "items")
-    sides = []
-    brainTRACE.run(
-        lambda given: sides.append(brightest_side(given)) or "A",
-        name="m",
-        scans="dicom",
-        out="run",
-        judge="none",
+    assert (
+        sides_in_a_run() == {"left"} and b"MRN" not in Path("items/data/test.parquet").read_bytes()
     )
-    assert set(sides) == {"left"} and b"MRN" not in Path("items/data/test.parquet").read_bytes()
 
     shutil.copytree(Path(cohort.root).parent, "converted")  # as `check` advises, to add masks
     save_as(MASK, "converted/mask.nii.gz")
@@ -114,15 +119,7 @@ def test_a_philips_series_of_nibabels_test_set_keeps_its_side(world, braintrace)
     file.save_as("dicom/IM1")
     braintrace("build", "--scans", "dicom", "--out", "items")
     assert answers("L1.1") == ["T1-weighted"]
-    sides = []
-    brainTRACE.run(
-        lambda given: sides.append(brightest_side(given)) or "A",
-        name="m",
-        scans="dicom",
-        out="run",
-        judge="none",
-    )
-    assert set(sides) == {"left"}
+    assert sides_in_a_run() == {"left"}
 
 
 def tags(name, **more):
@@ -152,6 +149,7 @@ def test_scanners_names_for_series(name, sequence, contrast):
     [
         tags("T1", **FLAIR),
         tags("series 7"),
+        tags("DIR tra", **FLAIR),
         tags("Sag T2 C-SPINE"),
         tags("T1 SUB"),
         tags("T1", Modality="CT"),

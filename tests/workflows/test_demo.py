@@ -67,9 +67,10 @@ def reader(given):
     (before, _), (after, column) = lesion(flair[0]), lesion(flair[-1])
     if "left" in options:
         return options["left" if column > flair[-1].width / 2 else "right"]
-    return options[
+    seen = (
         "increased" if after > 1.2 * before else "decreased" if before > 1.2 * after else "stable"
-    ]
+    )
+    return options.get(seen, "None of these.")
 
 
 @pytest.fixture(scope="module")

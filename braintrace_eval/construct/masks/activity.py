@@ -4,35 +4,41 @@ from collections.abc import Sequence
 
 from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import MASK, Finding, Observation
+from braintrace_eval.construct.masks.doubts import NO_COUNT, NOT_COVERED, CannotTellError
 from braintrace_eval.construct.masks.scans import AXIAL, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.construct.templates.answer_rules import MANY, size_change_in_masks
-from braintrace_eval.imaging.lesions import as_one
+from braintrace_eval.imaging.lesions import Lesion, as_one
 
 COUNTED_ON = ("flair", "t2w")
 
 
 def _is_active(track: Track, at: int, tracks: Sequence[Track]) -> bool | None:
     """Whether the lesion is new or larger at a study. None if one cannot tell."""
-    if not track.might_be_seen(at):  # unless the mask has lost it, and it may have grown
-        is_lost = track.is_shown(at - 1) and not track.parts[at] and not track.is_absent(at)
-        return None if is_lost and track.comparison(at - 1, at).may_have_grown else False
-    change = track.change(at - 1, at)
+    if not (track.might_be_seen(at) or track.might_be_seen(at - 1)):
+        return False
+    change, is_whole = track.change(at - 1, at), len(track.parts[at]) == 1
+    if change is None:
+        return False if track.comparison(at - 1, at).is_no_larger else None
     if change == "new":
-        return None if track.may_have_moved(tracks) or len(track.parts[at]) > 1 else True
-    if change != "increased":
-        return None if change is None else False
-    before, after = as_one(track.own(at - 1)), as_one(track.own(at))
-    sizes = (before.diameter_mm, after.diameter_mm), (before.volume_ml, after.volume_ml)
-    return (size_change_in_masks(*sizes) == change and len(track.parts[at]) == 1) or None
+        return (is_whole and not track.may_have_moved(tracks)) or None
+    if change == "increased":
+        before, after = as_one(track.own(at - 1)), as_one(track.own(at))
+        sizes = (before.diameter_mm, after.diameter_mm), (before.volume_ml, after.volume_ml)
+        return (is_whole and size_change_in_masks(*sizes) == change) or None
+    return False
 
 
 def activity_finding(
-    timeline: Timeline, at: int, active: Sequence[Track], in_doubt: int
-) -> Finding | None:
-    """The count, if the lesions that are `in_doubt` could not change it."""
-    if len(active) < MANY and (in_doubt or not timeline.holds_every_lesion):
-        return None
+    timeline: Timeline, at: int, active: Sequence[Track], in_doubt: Sequence[Lesion]
+) -> Finding:
+    """The count. Raises if a lesion that is `in_doubt`, or is not marked, could change it."""
+    if len(active) < MANY:
+        for lesion in in_doubt or timeline.unmarked_growth(at):
+            kind = "marked" if in_doubt else "unmarked"
+            raise CannotTellError(NO_COUNT, f"The {kind} one that is {in_words(lesion)}.")
+        if not timeline.holds_every_lesion:
+            raise CannotTellError(NOT_COVERED)
     levels = list(dict.fromkeys(track.level for track in active))[: IMAGE_CAP // 2]
     foci = [timeline.grid.middle_of_slice(level, AXIAL) for level in levels]
     middle = timeline.grid.middle_of_slice(timeline.grid.shape[AXIAL] // 2, AXIAL)
@@ -56,8 +62,8 @@ def activity_finding(
     )
 
 
-def activity_in_masks(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding | None:
-    verdicts = [_is_active(track, at, tracks) for track in tracks]
-    active = [track for track, is_active in zip(tracks, verdicts, strict=True) if is_active]
-    in_doubt = verdicts.count(None) + timeline.count_unmarked_changes(at)
+def activity_in_masks(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:
+    verdicts = {track: _is_active(track, at, tracks) for track in tracks}
+    active = [track for track in tracks if verdicts[track]]
+    in_doubt = [(t.own(at) or t.own(at - 1))[0] for t in tracks if verdicts[t] is None]
     return activity_finding(timeline, at, active, in_doubt)

@@ -12,7 +12,6 @@ from braintrace_eval.construct.masks.activity import activity_finding
 from braintrace_eval.construct.masks.courses import (
     MOST_OF_A_KIND,
     corners_around,
-    course_finding,
     voxels_within,
 )
 from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
@@ -152,26 +151,28 @@ class ChangeMask:
         found = (_signal_finding(each, self.regions) for each in self._worth_asking_about)
         return filter(None, found)
 
-    def course_findings(self) -> Iterator[Finding]:
-        tracks = [each.track for each in self.regions if each.track]
+    def tracks(self) -> Iterator[Track]:
+        """Those whose corners would hold no other change."""
         for track in filter(None, (each.track for each in self._worth_asking_about)):
             corners = corners_around(track.whole, track.level)
             rivals = [each.region for each in self.regions if each.track is not track]
             area = track.whole.areas(AXIAL)[track.level]
             if voxels_within(corners, rivals) <= _TOLERATED_NEIGHBOURS * area:
-                yield course_finding(track, tracks, is_alone=False)
+                yield track
 
-    def activity(self) -> Finding | None:
+    def activity(self) -> Finding:
         active: list[Track] = []
-        in_doubt = self.timeline.count_unmarked_changes(1)
-        for each in (each for each in self.regions if each.direction != "decreased"):
+        in_doubt = []
+        if not any(each.direction for each in self.regions):  # the mask is not borne out at all
+            return activity_finding(self.timeline, 1, [], [each.region for each in self.regions])
+        for each in self.regions:
+            if each.direction == "decreased" or each.seen.is_no_larger:
+                continue
             track = each.track if is_large_enough(each.region) else None
-            if not track:
-                in_doubt += 1
-            elif not any(
-                track.whole.mask_on(other.comparison(0, 1).patch).any() for other in active
-            ):
+            # Two regions may be the two ends of one lesion.
+            patches = (other.comparison(0, 1).patch for other in active)
+            if track and not any(track.whole.mask_on(patch).any() for patch in patches):
                 active.append(track)
-            else:  # two regions may be the two ends of one lesion
-                in_doubt += 1
+            else:
+                in_doubt.append(each.region)
         return activity_finding(self.timeline, 1, active, in_doubt)

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from braintrace_eval.construct.facts import MASK, Finding, Observation
+from braintrace_eval.construct.masks.doubts import CROWDED, FAINT_HERE
 from braintrace_eval.construct.masks.scans import AXIAL, in_words
 from braintrace_eval.construct.masks.tracks import MARGIN_MM, Track
 from braintrace_eval.imaging.grid import Box, as_point
@@ -76,10 +77,19 @@ def _observation(track: Track, at: int, corners: Box | None) -> Observation:
     )
 
 
+def why_not_followed(track: Track, at: int, tracks: Sequence[Track]) -> str | None:
+    """Why nothing can be said of a lesion at a study, if that is so."""
+    if track.parts[at] and not track.is_shown(at):
+        return FAINT_HERE
+    corners = corners_around(track.whole, track.level)
+    if at in track.may_have_moved(tracks) or _shares_its_marks(track, at, corners):
+        return CROWDED
+    return track.why_not_absent(at) if not track.parts[at] else None
+
+
 def course_finding(track: Track, tracks: Sequence[Track], *, is_alone: bool) -> Finding:
     """It has an observation only at the studies whose pixels bear their mask out."""
-    scans, in_doubt = track.timeline.scans, track.may_have_moved(tracks)
-    corners = corners_around(track.whole, track.level)
+    scans, corners = track.timeline.scans, corners_around(track.whole, track.level)
     sides = {
         masked.side_of(as_one(track.own(at))) for at, masked in enumerate(scans) if track.parts[at]
     }
@@ -92,8 +102,6 @@ def course_finding(track: Track, tracks: Sequence[Track], *, is_alone: bool) -> 
         observations=tuple(
             _observation(track, at, None if is_alone else corners)
             for at in range(len(scans))
-            if at not in in_doubt
-            and (track.is_shown(at) or track.is_absent(at))
-            and not _shares_its_marks(track, at, corners)
+            if not why_not_followed(track, at, tracks)
         ),
     )

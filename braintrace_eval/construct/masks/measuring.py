@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 
@@ -9,9 +10,14 @@ from braintrace_eval.construct.alignment import NOT_ALIGNED, Aligner
 from braintrace_eval.construct.facts import CohortStudy, Exclusion, Finding
 from braintrace_eval.construct.masks.activity import COUNTED_ON, activity_in_masks
 from braintrace_eval.construct.masks.changes import ChangeMask
-from braintrace_eval.construct.masks.courses import course_finding, worth_asking_about
+from braintrace_eval.construct.masks.courses import (
+    course_finding,
+    why_not_followed,
+    worth_asking_about,
+)
+from braintrace_eval.construct.masks.doubts import NO_DIRECTION, UNSETTLED, CannotTellError
 from braintrace_eval.construct.masks.reading import MaskReader
-from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_round_mm
 from braintrace_eval.construct.masks.studies import absence_finding, study_finding
 from braintrace_eval.construct.masks.tracks import Timeline, Track, tracks_in
 from braintrace_eval.construct.masks.tumours import response_finding, target_finding
@@ -25,20 +31,6 @@ LESION_COLUMNS = (
     "stands_out",
 )  # fmt: skip
 OTHER_SEQUENCE = "its masks were drawn on different sequences, so lesions are not followed"
-# Each of these is one way in which the builder cannot tell.
-TOO_FAINT = "its largest lesion is under 3 mm, or does not stand out from the tissue around it"
-NOT_CLEAR = (
-    "its mask marks no lesion, but it has other labels, or the scan shows one, does not cover the "
-    "place or could miss it"
-)
-UNTOLD = (
-    "a lesion is not followed where the pixels do not bear out its mask, the scan does not cover "
-    "it or could miss it, or another lies too near it"
-)
-UNSETTLED = "a lesion's change in size is too small to call, or its masks and its pixels disagree"
-NO_COUNT = "the count of new or enlarging lesions turns on one that cannot be told"
-NO_RESPONSE = "the response by size is too close to call, or no lesion is plainly measurable"
-NO_DIRECTION = "the pixels do not show plainly which way a region of the change mask changed"
 
 _AS_THICK = 0.8  # of the thickest slices
 
@@ -53,12 +45,13 @@ class Measured:
     def cannot_tell(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
         self.exclusions.append(Exclusion("findings", masked.study.study_uid, reason, detail))
 
-    def add(self, finding: Finding | None, masked: MaskedScan, reason: str) -> None:
-        """Keeps the finding, or else the reason why there is none."""
-        if finding:
-            self.findings.append(finding)
-        else:
-            self.cannot_tell(masked, reason)
+    @contextmanager
+    def unless_in_doubt(self, masked: MaskedScan) -> Iterator[None]:
+        """Keeps the reason why there is no finding."""
+        try:
+            yield
+        except CannotTellError as doubt:
+            self.cannot_tell(masked, doubt.reason, doubt.detail)
 
     def not_followed(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
         self.exclusions.append(Exclusion("masks", masked.study.study_uid, reason, detail))
@@ -113,28 +106,33 @@ def _missed(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion
     ]
 
 
+def _study_finding(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:
+    masked = timeline.scans[at]
+    if masked.lesions:
+        return study_finding(masked, masked.unmarked_spots + _missed(timeline, at, tracks))
+    for reason in filter(None, (track.why_not_absent(at) for track in tracks)):
+        raise CannotTellError(reason)
+    return absence_finding(masked, _likely_place(timeline, at, tracks))
+
+
 def _add_studies(timeline: Timeline, tracks: Sequence[Track], into: Measured) -> None:
     real = [track for track in tracks if any(map(track.is_shown, range(len(timeline.scans))))]
     for at, masked in enumerate(timeline.scans):
-        if masked.lesions:
-            unmarked = masked.unmarked_spots + _missed(timeline, at, real)
-            into.add(study_finding(masked, unmarked), masked, TOO_FAINT)
-        elif (masked.has_other_labels and not masked.is_enhancement) or not all(
-            track.is_absent(at) for track in real
-        ):
-            into.cannot_tell(masked, NOT_CLEAR)
-        else:
-            into.add(absence_finding(masked, _likely_place(timeline, at, real)), masked, NOT_CLEAR)
+        with into.unless_in_doubt(masked):
+            into.findings.append(_study_finding(timeline, at, real))
         if masked.is_enhancement and (target := target_finding(masked)):
             into.findings.append(target)
 
 
-def _add_course(finding: Finding, scans: Sequence[MaskedScan], into: Measured) -> None:
+def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alone: bool) -> None:
+    finding, scans = course_finding(track, tracks, is_alone=is_alone), track.timeline.scans
     if len(finding.observations) > 1:
         into.findings.append(finding)
-    where = next((seen.quote for seen in finding.observations if seen.present), "")
-    for masked in (masked for masked in scans if not finding.at(masked.study)):
-        into.cannot_tell(masked, UNTOLD, where)
+    for at, masked in enumerate(scans):
+        if not finding.at(masked.study):
+            in_scan = track.timeline.grid.moved(track.timeline.transforms[at])
+            place = f"At RAS {in_round_mm(Lesion(track.whole.voxels, in_scan).centre)}."
+            into.cannot_tell(masked, str(why_not_followed(track, at, tracks)), place)
     for earlier, later in pairwise(scans):
         before, after = finding.at(earlier.study), finding.at(later.study)
         if before and after and not interval_change(before, after):
@@ -148,23 +146,26 @@ def _add_over_time(
     scans = timeline.scans
     is_alone = len(tracks) == 1 and not any(masked.unmarked_spots for masked in scans)
     for track in worth_asking_about(tracks):
-        _add_course(course_finding(track, tracks, is_alone=is_alone), scans, into)
-    for at, masked in list(enumerate(scans))[1:]:
-        if masked.is_enhancement:
-            into.add(response_finding(timeline, tracks, at), masked, NO_RESPONSE)
-        elif masked.series.sequence in COUNTED_ON and masked.study not in counted:
-            into.add(activity_in_masks(timeline, at, tracks), masked, NO_COUNT)
+        _add_course(track, tracks, into, is_alone=is_alone)
+    for at, masked in enumerate(scans[1:], 1):
+        with into.unless_in_doubt(masked):
+            if masked.is_enhancement:
+                into.findings.append(response_finding(timeline, tracks, at))
+            elif masked.series.sequence in COUNTED_ON and masked.study not in counted:
+                into.findings.append(activity_in_masks(timeline, at, tracks))
 
 
 def _add_changes(timeline: Timeline, into: Measured, *, with_courses: bool) -> None:
     changes, later = ChangeMask(timeline), timeline.reference
     into.findings += changes.signal_findings()
-    for finding in changes.course_findings() if with_courses else ():
-        _add_course(finding, timeline.scans, into)
+    tracks = list(changes.tracks()) if with_courses else []
+    for track in tracks:
+        _add_course(track, tracks, into, is_alone=False)
     if untold := sum(not region.direction for region in changes.regions):
-        into.cannot_tell(later, NO_DIRECTION, f"{untold} of {len(changes.regions)} regions")
+        into.cannot_tell(later, NO_DIRECTION, f"{untold} of {len(changes.regions)} regions.")
     if later.series.sequence in COUNTED_ON:
-        into.add(changes.activity(), later, NO_COUNT)
+        with into.unless_in_doubt(later):
+            into.findings.append(changes.activity())
 
 
 def _table_rows(

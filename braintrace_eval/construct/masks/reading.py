@@ -8,12 +8,13 @@ from braintrace_eval.construct.alignment import StudyScan
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask
 from braintrace_eval.sources.own.scans import Mask
-from braintrace_eval.sources.source import Study
+from braintrace_eval.sources.source import Series, Study
 
 NO_MASK = "it has no mask, which is not taken for an empty one"
 DOES_NOT_FIT = (
@@ -33,6 +34,13 @@ class MaskReader:
     def exclude(self, study: CohortStudy, reason: str, detail: str = "") -> None:
         self.exclusions.append(Exclusion("masks", study.study_uid, reason, detail))
 
+    def _head(self, study: CohortStudy, series: Series) -> Head | None:
+        try:
+            return self.scans.head(study.study_uid, series)
+        except DamagedFileError as error:
+            self.exclude(study, "its scan is damaged", f"{series.sequence}: {error}")
+            return None
+
     def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
         """The mask on its likeliest scan. Chosen labels may show only on another, so on each."""
         mask = mask_to_use(masks)
@@ -49,9 +57,9 @@ class MaskReader:
         for scan in outlined.scans if is_a_choice else outlined.scans[:1]:
             series = by_path[self.cohort.path_of(scan)]
             is_enhancement = outlined.may_enhance and series.sequence == "t1w" and series.contrast
-            head = self.scans.head(study.study_uid, series)
-            labels = outlined.has_other_labels, bool(is_enhancement)
-            found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
+            if head := self._head(study, series):
+                labels = outlined.has_other_labels, bool(is_enhancement)
+                found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
         return found
 
     def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
@@ -66,7 +74,9 @@ class MaskReader:
             for lesion in filter(masked.shows, masked.lesions):
                 strength = abs(masked.contrasts[lesion].difference)
                 conspicuity[masked.scan.kind] += round(1000 * strength * lesion.volume_ml)
-        return [max(own, key=lambda masked: conspicuity[masked.scan.kind]) for own in choices]
+        return [
+            max(own, key=lambda masked: conspicuity[masked.scan.kind]) for own in choices if own
+        ]
 
     def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
         masks_of = {study: self.cohort.visits[study.study_uid].masks for study in studies}
@@ -92,10 +102,7 @@ class MaskReader:
             alike = (
                 s for s in self.files[uid].series if StudyScan(study, s).kind == later.scan.kind
             )
-            if series := next(alike, None):
-                try:
-                    return MaskedScan(study, series, self.scans.head(uid, series), [])
-                except DamagedFileError as error:
-                    self.exclude(study, "its scan is damaged", str(error))
+            if (series := next(alike, None)) and (head := self._head(study, series)):
+                return MaskedScan(study, series, head, [])
         self.exclude(later.study, "the study before has no scan like that of its change mask")
         return None

@@ -7,11 +7,12 @@ import numpy as np
 
 from braintrace_eval.construct.alignment import StudyScan
 from braintrace_eval.construct.facts import CohortStudy, Place, Side
-from braintrace_eval.imaging.contrast import Contrast, Surroundings, plain_bright_spots
+from braintrace_eval.imaging.contrast import Contrast, Surroundings
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.lesions import Lesion, widest_span
 from braintrace_eval.imaging.midline import Midline, find_midline
+from braintrace_eval.imaging.spots import LARGE_ML, bright_spots
 from braintrace_eval.sources.source import Series
 
 AXIAL = RAS_AXIS["axial"]
@@ -35,12 +36,13 @@ def is_large_enough(lesion: Lesion) -> bool:
     return any(widest_span(section.positions) >= SMALLEST_MM for section in sections)
 
 
+def in_round_mm(point: Point) -> str:
+    return "{:.0f}, {:.0f}, {:.0f} mm".format(*point)
+
+
 def in_words(lesion: Lesion) -> str:
-    x, y, z = lesion.centre
-    return (
-        f"{lesion.diameter_mm:g} mm across and {lesion.volume_ml:.3f} mL, "
-        f"centred at RAS {x:.0f}, {y:.0f}, {z:.0f} mm"
-    )
+    size = f"{lesion.diameter_mm:g} mm across and {lesion.volume_ml:.3f} mL"
+    return f"{size}, centred at RAS {in_round_mm(lesion.centre)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,18 +97,25 @@ class MaskedScan:
         return 2 * shown >= sum(lesion.volume_ml for lesion in self.contrasts)
 
     @cached_property
+    def spots(self) -> dict[Lesion, float]:
+        """What looks like a lesion and is not marked, with its contrast. On T2, fluid would."""
+        if self.scan.kind == "flair":
+            return bright_spots(self.head, self.lesions, may_be_rings=False)
+        if self.scan.kind != "t1w-ce":
+            return {}
+        return {  # veins enhance too, and the large ones run along the midline
+            spot: contrast
+            for spot, contrast in bright_spots(self.head, self.lesions, may_be_rings=True).items()
+            if spot.volume_ml >= LARGE_ML and self.side_of(spot) in ("left", "right")
+        }
+
+    @property
     def unmarked_spots(self) -> list[Lesion]:
-        """What looks like its lesions and is not in the mask. Only FLAIR has little else bright."""
-        if self.series.sequence != "flair":
-            return []
-        marked = np.zeros(self.grid.shape, bool)
-        for lesion in self.lesions:
-            marked[tuple(lesion.voxels.T)] = True
+        """The spots that look like the mask's own lesions."""
         faintest = min(
             (c.difference for e, c in self.contrasts.items() if self.shows(e)), default=0
         )
-        spots = plain_bright_spots(self.head, _AS_BRIGHT * faintest)
-        return [spot for spot in spots if not marked[tuple(spot.voxels.T)].any()]
+        return [spot for spot, contrast in self.spots.items() if contrast >= _AS_BRIGHT * faintest]
 
     def side_of(self, lesion: Lesion) -> Side | None:
         """The patient's side that a lesion is on. None if it is too near the midline to call."""

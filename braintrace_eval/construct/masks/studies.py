@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import MASK, Finding, Observation, Plane, Section, Side
+from braintrace_eval.construct.masks.doubts import (
+    NOT_COVERED,
+    OTHER_LABELS,
+    TOO_FAINT,
+    UNMARKED,
+    CannotTellError,
+)
 from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_words, is_large_enough
 from braintrace_eval.construct.templates.answer_rules import MANY
 from braintrace_eval.imaging.contrast import as_the_pixels_show
 from braintrace_eval.imaging.grid import RAS_AXIS, Point
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
+from braintrace_eval.imaging.spots import LARGE_ML
 
 _CLEARLY_LARGER = 1.2
 _PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
@@ -43,7 +51,7 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
                 plane=plane,
                 point=section.inner_point,
                 diameter_mm=section.diameter_mm,
-                by_pixels_mm=shown.diameter_mm,
+                by_pixels_mm=shown.pieces[0].diameter_mm,
             )
     return None
 
@@ -86,18 +94,23 @@ def _finding(masked: MaskedScan, side: Side | None, seen: Observation) -> Findin
     )
 
 
-def study_finding(masked: MaskedScan, unmarked: Sequence[Lesion]) -> Finding | None:
-    """None if the largest lesion is too small or faint. `unmarked` is what the mask may miss."""
-    if not (masked.shows(masked.lesions[0]) and is_large_enough(masked.lesions[0])):
-        return None
+def study_finding(masked: MaskedScan, unmarked: Sequence[Lesion]) -> Finding:
+    """`unmarked` is what the mask may have missed."""
+    largest = masked.lesions[0]
+    if not (masked.shows(largest) and is_large_enough(largest)):
+        raise CannotTellError(TOO_FAINT, f"It is {in_words(largest)}.")
     return _finding(masked, *_summed_up(masked, unmarked))
 
 
-def absence_finding(masked: MaskedScan, point: Point) -> Finding | None:
-    """That a study has no lesion, shown at a point. None if that slice seems to have one."""
-    level = masked.grid.slice_through(point, AXIAL)
-    if level is None or any(spot.section(AXIAL, level) for spot in masked.unmarked_spots):
-        return None
+def absence_finding(masked: MaskedScan, point: Point) -> Finding:
+    """That a study has no lesion, shown in the slice through a point."""
+    if masked.has_other_labels and not masked.is_enhancement:
+        raise CannotTellError(OTHER_LABELS)
+    if (level := masked.grid.slice_through(point, AXIAL)) is None:
+        raise CannotTellError(NOT_COVERED)
+    for spot in masked.unmarked_spots:
+        if spot.volume_ml >= LARGE_ML or spot.section(AXIAL, level):
+            raise CannotTellError(UNMARKED, f"It is {in_words(spot)}.")
     uid, place = masked.study.study_uid, masked.place(point)
     seen = Observation(study_uid=uid, present=False, quote="The mask is empty.", place=place)
     return _finding(masked, None, seen)

@@ -11,8 +11,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from braintrace_eval.construct.facts import Change, Place
+from braintrace_eval.construct.masks.doubts import NOT_ABSENT, NOT_COVERED
 from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, is_large_enough, is_speck
-from braintrace_eval.imaging.change import LEAST_CHANGE, Comparison, RegisteredScan, change_shown
+from braintrace_eval.imaging.change import Comparison, RegisteredScan, change_shown
 from braintrace_eval.imaging.grid import Grid, Matrix, Point
 from braintrace_eval.imaging.lesions import Lesion, as_one
 
@@ -33,12 +34,12 @@ class Timeline:
 
     @cached_property
     def placed(self) -> list[dict[Lesion, Lesion]]:
-        """For each scan, where its lesions lie on the common grid. Some may lie beyond it."""
+        """For each scan, where its lesions lie on the common grid, filled. Some may lie beyond."""
         return [
             {
                 lesion: Lesion(moved.voxels, self.grid)
                 for lesion in masked.lesions
-                if not is_speck(lesion) and (moved := lesion.on(self.grid.moved(transform)))
+                if not is_speck(lesion) and (moved := lesion.filled.on(self.grid.moved(transform)))
             }
             for masked, transform in zip(self.scans, self.transforms, strict=True)
         ]
@@ -57,12 +58,15 @@ class Timeline:
         )
         return first, second
 
-    def count_unmarked_changes(self, at: int) -> int:
-        """The plain spots that a study's mask leaves out, and that the study before lacks."""
+    def unmarked_growth(self, at: int) -> list[Lesion]:
+        """The spots that a study's mask leaves out, and that may have come or grown."""
         grid, pair = self.grid.moved(self.transforms[at]), self.pair(at - 1, at)
-        spots = filter(None, (spot.on(grid) for spot in self.scans[at].unmarked_spots))
-        placed = (Lesion(spot.voxels, self.grid) for spot in spots)
-        return sum(Comparison.around(spot, pair).share_gained() >= LEAST_CHANGE for spot in placed)
+        return [
+            spot
+            for spot in self.scans[at].spots
+            if not (placed := spot.on(grid))
+            or Comparison.around(Lesion(placed.voxels, self.grid), pair).may_have_gained
+        ]
 
     def place(self, at: int, point: Point, **more: object) -> Place:
         return self.scans[at].place(point, frame=self.reference.series.name, **more)
@@ -121,7 +125,11 @@ class Track:
             if own not in self.parts[at]
         ]
         place = as_one(self.placed(earlier) + self.placed(later))
-        return Comparison.around(place, self.timeline.pair(earlier, later), others)
+        seen = Comparison.around(place, self.timeline.pair(earlier, later), others)
+        at = later if self.parts[later] else earlier
+        masked = self.timeline.scans[at]
+        is_dark = masked.lesions_may_be_dark and masked.contrasts[self.own(at)[0]].difference < 0
+        return seen.inverted() if is_dark else seen
 
     @cached_property
     def _changes(self) -> dict[tuple[int, int], Change | None]:
@@ -151,6 +159,12 @@ class Track:
             and all(self.change(other, at) == "resolved" for other in before)
             and all(self.change(at, other) == "new" for other in after)
         )
+
+    def why_not_absent(self, at: int) -> str | None:
+        if self.is_absent(at):
+            return None
+        marked = next(other for other, parts in enumerate(self.parts) if parts)
+        return NOT_ABSENT if self.comparison(marked, at).is_covered else NOT_COVERED
 
     def may_have_moved(self, tracks: Sequence["Track"]) -> set[int]:
         """The studies at which a near lesion, never seen together with this one, may be it."""

@@ -12,7 +12,14 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from braintrace_eval.construct.facts import MASK, Finding, Observation, Section
-from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan
+from braintrace_eval.construct.masks.doubts import (
+    LOST_TRACK,
+    NO_TARGET,
+    NOT_COVERED,
+    TOO_CLOSE,
+    CannotTellError,
+)
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM, RESPONSES
 from braintrace_eval.imaging.contrast import as_the_pixels_show
@@ -21,7 +28,8 @@ from braintrace_eval.imaging.lesions import Lesion, perpendicular_span, widest_s
 COMPLETE, PARTIAL, STABLE, PROGRESSIVE = RESPONSES
 
 _MEASURABLE_MM, _THICK_SLICE_MM = 10, 5
-_LEAST_SOLID = 0.4  # less is a rim around a cyst or cavity, which is not measurable
+_MEASURABLE_ML = 0.5  # a ball of 10 mm
+_LEAST_SOLID = 0.3  # less is a rim around a cyst or cavity, which is not measurable
 _MARGIN = 1.04  # by which a reader's diameters may differ from ours
 _CLEARLY_LARGER = 1.2
 
@@ -141,12 +149,15 @@ def _beyond_doubt(targets: Sequence[Track], last: int, rule: Rule) -> str | None
     return None if None in changes else category
 
 
-def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
-    at_baseline = {
-        track: _is_measurable(track.own(0)[0], rule) for track in tracks if track.parts[0]
-    }
+def _targets(tracks: Sequence[Track], rule: Rule) -> list[Track]:
+    """Empty if a reader might choose others."""
+    at_baseline = {t: _is_measurable(t.own(0)[0], rule) for t in tracks if t.parts[0]}
     targets = [track for track, is_measurable in at_baseline.items() if is_measurable]
-    if None in at_baseline.values() or not 0 < len(targets) <= rule.most_targets:
+    return [] if None in at_baseline.values() or len(targets) > rule.most_targets else targets
+
+
+def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
+    if not (targets := _targets(tracks, rule)):
         return None
     present = [track for track in tracks if track.parts[last]]
     if any(not track.parts[at] for track in present for at in range(last)):
@@ -159,26 +170,36 @@ def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
     return _beyond_doubt(targets, last, rule)
 
 
-def _in_words(tracks: Sequence[Track], at: int) -> str:
+def _sizes_in_words(tracks: Sequence[Track], at: int) -> str:
     sizes = [diameters_of(part) for track in tracks for part in track.own(at)]
     listed = "; ".join(f"{each.longest:.0f} × {each.perpendicular:.0f} mm" for each in sizes)
     return f"Enhancing: {listed or 'nothing'}."
 
 
-def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding | None:
+def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) -> None:
+    for track, at in product(seen, range(last + 1)):
+        if track.may_have_moved(seen) or not (track.is_shown(at) or track.is_absent(at)):
+            raise CannotTellError(LOST_TRACK, f"It is at most {max(track.volumes):.3f} mL.")
+    has_none = not any(track.parts[last] for track in seen)
+    for spot in timeline.scans[last].unmarked_spots if has_none else ():
+        if spot.volume_ml >= _MEASURABLE_ML:  # a smaller one that has not grown is likely a vein
+            raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
+    for spot in (spot for at in range(1, last + 1) for spot in timeline.unmarked_growth(at)):
+        raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
+    if not timeline.holds_every_lesion:
+        raise CannotTellError(NOT_COVERED)
+
+
+def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding:
     """The response at the study `last`, against the timeline's first."""
     studies = range(last + 1)
     seen = [track for track in tracks if any(map(track.might_be_seen, studies))]
-    are_settled = all(
-        (track.is_shown(at) or track.is_absent(at)) and not track.may_have_moved(seen)
-        for track in seen
-        for at in studies
-    )
-    if not (are_settled and timeline.holds_every_lesion):
-        return None
+    if not any(_targets(seen, rule) for rule in RULES.values()):
+        raise CannotTellError(NO_TARGET)
+    _require_every_lesion(timeline, seen, last)
     responses = {name: _response(seen, last, rule) for name, rule in RULES.items()}
     if not any(responses.values()):
-        return None
+        raise CannotTellError(TOO_CLOSE)
     levels = sorted(
         {diameters_of(part).level for t in seen for at in studies for part in t.placed(at)}
     )
@@ -192,7 +213,7 @@ def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> 
             Observation(
                 study_uid=timeline.scans[at].study.study_uid,
                 present=any(track.parts[at] for track in seen),
-                quote=_in_words(seen, at),
+                quote=_sizes_in_words(seen, at),
                 place=timeline.place(at, foci[0], foci=foci),
                 responses={name: r for name, r in responses.items() if r} if at == last else None,
             )
@@ -208,7 +229,10 @@ def target_finding(masked: MaskedScan) -> Finding | None:
     if not _is_measurable(largest, RULES[RANO]):
         return None
     sizes = diameters_of(largest)
-    rivals = filter(None, (other.section(AXIAL, sizes.level) for other in masked.lesions[1:]))
+    rivals = filter(
+        None,
+        (other.section(AXIAL, sizes.level) for other in masked.lesions[1:] + masked.unmarked_spots),
+    )
     by_pixels = as_the_pixels_show(largest, masked.head, masked.lesions).section(AXIAL, sizes.level)
     if not by_pixels or any(
         diameters_of(r).product * _CLEARLY_LARGER > sizes.product for r in rivals

@@ -41,6 +41,8 @@ class Offered(BaseModel):
     def is_about_the_same_as(self, other: "Offered") -> bool:
         if self.point and other.point:
             return math.dist(self.point, other.point) <= _SAME_LESION_MM
+        if self.is_marked and other.is_marked:  # a page from before 0.6.0 does not say where
+            return self.question == other.question
         return self.question == other.question or (self.is_from_masks and other.is_from_masks)
 
     def says_the_same_as(self, other: "Offered") -> bool:

@@ -30,6 +30,7 @@ _BY_NAME = (
     ("pd", r"pdw?"),
     ("t2w", r"(3d|[se])?t2(wi?)?"),
 )
+_OTHER_INVERSION = re.compile(r"\b(dir|stir|psir|fgatir)\b")  # their timings can be a FLAIR's
 _BEFORE_CONTRAST = re.compile(r"\b(pre\w*|non ?contrast|native?|wo|w o|without)\b")
 _AFTER_CONTRAST = re.compile(
     r"\b(gd|gado?|km|ce|t1(c|ce|gd)|contrast|post ?(con\w*|ga?d\w*)|plus c|c plus)\b"
@@ -78,6 +79,8 @@ def sequence_of(tags: Tags) -> str:
         raise UnusableSeriesError("it is not MRI")
     if _NO_SCAN_OF_A_BRAIN.search(_words(_name(tags), tags["ImageType"], tags["BodyPartExamined"])):
         raise UnusableSeriesError("it is a localiser, a derived picture or another body part")
+    if _OTHER_INVERSION.search(_name(tags)):
+        raise UnusableSeriesError("it is an inversion recovery that no item is about")
     names = (name for name, words in _BY_NAME if re.search(rf"\b({words})\b", _name(tags)))
     by_name, by_timing = next(names, None), _by_timing(tags)
     # Some scanners give a FLAIR no inversion time, and its other timings are a T2's.

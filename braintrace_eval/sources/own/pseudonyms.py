@@ -8,7 +8,7 @@ import base64
 import hmac
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,6 +46,16 @@ def key_beside(items: str | None) -> Path | None:
     listed = Path(items or "")
     folder = listed.absolute().parents[1] if listed.is_file() else listed
     return folder / KEY_FILE if items and (folder / KEY_FILE).is_file() else None
+
+
+def names_beside(items: str | None) -> dict[str, str]:
+    """The user's own names for a list's ids, if its key is at hand."""
+    key = key_beside(items)
+    return _users_names(_read_key(key) if key else [])
+
+
+def _users_names(rows: Collection[KeyRow]) -> dict[str, str]:
+    return {r.study_uid: r.study for r in rows} | {r.patient_uid: r.patient for r in rows}
 
 
 def _secret(visit: Visit) -> bytes:
@@ -109,17 +119,15 @@ class Pseudonyms:
             return self.rows[name].study_uid
         return self._of_label.get((self.patient(patient), name), name)
 
-    def patients_with(self, patients: Iterable[str], studies: Iterable[str]) -> set[str]:
-        """The ids of these patients, and of any who has one of these studies."""
-        uids = set(map(self.study, studies))
-        by_study = {row.patient_uid for row in self.rows.values() if row.study_uid in uids}
-        return by_study | set(map(self.patient, patients))
+    def patients_named(self, names: Iterable[str]) -> set[str]:
+        """The ids of the patients whom these name, or any of whose studies they do."""
+        ids = {self.study(self.patient(name)) for name in names}
+        return ids | {row.patient_uid for row in self.rows.values() if row.study_uid in ids}
 
     @cached_property
     def users_names(self) -> Mapping[str, str]:
         """By id, for messages that stay in the user's terminal."""
-        studies = {row.study_uid: row.study for row in self.rows.values()}
-        return studies | {row.patient_uid: row.patient for row in self.rows.values()}
+        return _users_names(self.rows.values())
 
     def applied_to(self, cohort: OwnScans) -> OwnScans:
         visits = cohort.visits.values()
