@@ -23,7 +23,7 @@ _DETAIL_MM = (1.5, 5)  # the blurs whose difference keeps sulci and edges
 _BLOCK_MM = 24
 _FEWEST_BLOCKS = 12
 # docs/measurements.md has the fits of true pairs, of mirrored ones and of strangers.
-_LEAST_FIT, _LEAST_FIT_ACROSS_SEQUENCES = 0.8, 0.33
+_LEAST_FIT, _LEAST_FIT_ACROSS_SEQUENCES = 0.8, 0.4
 
 
 class Registration(NamedTuple):

@@ -62,7 +62,7 @@ def planted_answer(question, names):
     }[question.template]
 
 
-@pytest.fixture(scope="module", params=["drawn", "real"])
+@pytest.fixture(scope="module", params=["drawn", pytest.param("real", marks=pytest.mark.slow)])
 def planted(request, braintrace, tmp_path_factory):
     root, brain = tmp_path_factory.mktemp("planted"), None
     if request.param == "real":
