@@ -2,7 +2,12 @@
 
 import errno
 import logging
+import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -10,6 +15,8 @@ import typer
 from braintrace_eval import __version__
 from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, export
 from braintrace_eval.cli.flags import SectionedCommand
+
+_SHOW_THE_CURSOR = b"\x1b[?25h\n"  # which a progress bar hides
 
 app = typer.Typer(
     help="Run BrainTRACE, the benchmark of vision-language models on longitudinal brain MRI.",
@@ -49,13 +56,38 @@ class _Printer(logging.Handler):
         say(self.format(record), error=True)
 
 
+def _leave_at_once(*_: object) -> None:
+    """As a kill, which loses nothing that is saved. Python's own exit can crash a busy thread."""
+    if os.isatty(2):
+        os.write(2, _SHOW_THE_CURSOR)
+    os._exit(128 + signal.SIGINT)
+
+
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGINT, _leave_at_once)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _second_interrupt_leaves() -> Iterator[None]:
+    is_ours = threading.current_thread() is threading.main_thread()
+    if is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _stop)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is _stop:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def main() -> None:
     from braintrace_eval.errors import BrainTraceError, IncompleteError
     from braintrace_eval.progress import log
 
     log.handlers, log.propagate = [_Printer()], False
     try:
-        app()
+        with _second_interrupt_leaves():
+            app()
     except BrainTraceError as error:
         log.error("Error: %s", error)
         sys.exit(error.exit_code)

@@ -15,6 +15,7 @@ from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
     "base_url",
     "price_in",
     "price_out",
+    "image_tokens",
     "concurrency",
     *PATIENCE,
     "local_only",
@@ -40,7 +41,9 @@ def ablate(
         int | None, Option(min=1, help="With --twins: only this many items from each track.")
     ] = None,
     seed: flag.Seed = 0,
-    max_cost: Annotated[float | None, Option(help="A limit in dollars on each ablation.")] = None,
+    max_cost: Annotated[
+        float | None, Option(help="A limit in dollars on all the ablations or twins together.")
+    ] = None,
 ) -> None:
     """Ask a run's model again with evidence withheld or changed, and pair the answers."""
     from braintrace_eval.cli.printing import show_result

@@ -18,13 +18,9 @@ def _cost(prices: Pricing | None, total: Usage, requests: int) -> float | None:
     """By the mean request: a provider charges more per token for one that is very long."""
     if prices is None:
         return None
-    count = max(requests, 1)
-    (given, more_given), (written, more_written) = (
-        divmod(total.input_tokens, count),
-        divmod(total.output_tokens, count),
-    )
-    mean = total.model_copy(update={"input_tokens": given, "output_tokens": written})
-    rest = total.model_copy(update={"input_tokens": more_given, "output_tokens": more_written})
+    count, names = max(requests, 1), ("input_tokens", "cache_write_tokens", "output_tokens")
+    mean = total.model_copy(update={name: getattr(total, name) // count for name in names})
+    rest = total.model_copy(update={name: getattr(total, name) % count for name in names})
     return count * prices.of(mean) + prices.of(rest)
 
 
@@ -43,6 +39,8 @@ def show_estimate(estimate: Estimate) -> None:
     ):
         prices = estimate.prices.get(usage.role)
         in_batch = usage.model_copy(update={"batch": True})
+        if usage.role == "model" and not estimate.caches_in_batches:
+            in_batch.cache_write_tokens = 0
         costs = [_dollars(_cost(prices, each, requests)) for each in (usage, in_batch)]
         costs[1] = costs[1] if is_single else "not in this mode"
         rows.append([name, requests, usage.input_tokens, usage.output_tokens, *costs])
@@ -53,7 +51,8 @@ def show_estimate(estimate: Estimate) -> None:
         f"instances are already answered, and {estimate.no_evidence:,} have no evidence."
     )
     if not is_single:
-        say("Each turn sends the earlier ones again. A provider's cache makes that cheaper.")
+        say("Each turn sends the earlier ones again.")
+    say("The cost includes writes to the provider's cache, but no saving from reading it.")
     if estimate.moved:
         say(
             f"{estimate.moved:,} of those requests have a saved reply from other copies of the "
@@ -69,10 +68,12 @@ def show_estimate(estimate: Estimate) -> None:
 
 
 def show_usage(folder: RunFolder) -> None:
-    if totals := folder.usage_totals():
+    if totals := folder.ledger.totals():
         rows: list[list[Cell]] = [
             [
-                role + (" (partly estimated)" if t.estimated_requests else ""),
+                f"{role} ({t.estimated_requests:,} at their worst case)"
+                if t.estimated_requests
+                else role,
                 t.requests,
                 t.input_tokens,
                 t.output_tokens,

@@ -46,14 +46,6 @@ def run(
         bool,
         Option("--dry-run", help="Show the requests, tokens, cost and one prompt. Send nothing."),
     ] = False,
-    image_tokens: Annotated[
-        int | None,
-        Option(
-            min=0,
-            help="Tokens per image, for the estimate. Default: its family's.",
-            rich_help_panel="Cost",
-        ),
-    ] = None,
     report: Annotated[bool, Option(help="Write report.html.", rich_help_panel="Results")] = True,
 ) -> None:
     """Render, ask a model, judge, and write the run folder."""
@@ -64,10 +56,10 @@ def run(
     from braintrace_eval.workflows import run as running
     from braintrace_eval.workflows.estimate import estimate
 
-    given = flag.given(context, without=("out", "dry_run", "image_tokens", "report"))
+    given = flag.given(context, without=("out", "dry_run", "report"))
     spec = running.spec_from(given, RunFolder(out) if out else None)
     if dry_run:
-        cost_output.show_estimate(estimate(spec, out, image_tokens))
+        cost_output.show_estimate(estimate(spec, out))
         return
     if out is None:
         raise InputError("Name the run folder with --out.")

@@ -72,11 +72,14 @@ SECTIONS = {
         "accept_judge": Flag(bool, "Go on with a judge that fails its trial. It is never ranked."),
     },
     "Cost": {
-        "max_cost": Flag(float, "Stop before the run folder's total cost passes so many dollars."),
+        "max_cost": Flag(
+            float, "Send nothing that could take the folder's cost past so many dollars."
+        ),
         "batch": Flag(bool, "Use the provider's batch API: half the price, within a day."),
         "no_wait": Flag(bool, "With --batch: submit or collect, and exit 3 if jobs remain."),
         "price_in": Flag(float, "Dollars per million input tokens. Default: the listed price."),
         "price_out": Flag(float, "Dollars per million output tokens."),
+        "image_tokens": Flag(int, "Tokens that an image takes. Default: its model family's."),
         "judge_price_in": Flag(float, "Dollars per million of the judge's input tokens."),
         "judge_price_out": Flag(float, "Dollars per million of its output tokens."),
     },

@@ -13,8 +13,11 @@ _DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMU
 
 
 def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Writes VLMEvalKit's table, with all text in `question`: option columns would reword it."""
-    text, files = io.StringIO(), {}
+    """Writes VLMEvalKit's table, with all text in `question`: option columns would reword it.
+
+    It opens each `image_path` as written, from whatever folder it runs in, so those are absolute.
+    """
+    text, files, root = io.StringIO(), {}, folder.root.resolve()
     table = csv.writer(text, delimiter="\t", lineterminator="\n")
     table.writerow(["index", "image_path", "question", *(["answer"] * folder.has_references)])
     for example in counting(examples, "Instances exported", len(examples)):
@@ -23,7 +26,12 @@ def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str,
         files[example.question.id] = [f"images/{_DATA_SET}/{name}" for name in names]
         for name, path in zip(files[example.question.id], shown.images, strict=True):
             folder.write(name, read_png(path))
-        row = [example.question.id, json.dumps(names), f"{shown.system_prompt}\n\n{shown.prompt}"]
+        paths = [str(root / name) for name in files[example.question.id]]
+        row = [
+            example.question.id,
+            json.dumps(paths, ensure_ascii=False),
+            f"{shown.system_prompt}\n\n{shown.prompt}",
+        ]
         table.writerow(row + [example.reference.answer_text] * folder.has_references)
     folder.write(f"{_DATA_SET}.tsv", text.getvalue())
     return files

@@ -1,7 +1,12 @@
-"""Tokens, their cost, and stopping before a limit."""
+"""Tokens, their cost, and the one rule that keeps a bill under its limit.
 
+A request reserves its worst case before it is sent. Stated usage then takes the reservation's
+place. If the request's fate stays unknown, the reservation itself counts.
+"""
+
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
@@ -10,6 +15,8 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models.endpoint import Role
 
 BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic
+
+_DECIMALS = 10  # of a dollar, beyond which sums of floats hold only their error
 
 
 def _only_if_set(default: object) -> Any:
@@ -21,10 +28,11 @@ class Usage(BaseModel):
     role: Role
     input_tokens: int  # those read from a cache, or written to one, included
     output_tokens: int
-    estimated: bool = False  # the server reported none
+    estimated: bool = False  # it is the worst case, since the server has stated none
     cache_read_tokens: int = _only_if_set(0)
     cache_write_tokens: int = _only_if_set(0)
     batch: bool = _only_if_set(False)
+    image_tokens: int = _only_if_set(0)  # for one image, as far as the stated input shows
 
 
 class Pricing(Protocol):
@@ -46,25 +54,29 @@ class Prices(NamedTuple):
 class UsageTotal(BaseModel):
     """An entry of `usage.json`."""
 
-    requests: int
-    input_tokens: int
-    output_tokens: int
-    estimated_requests: int
-    cost: float | None
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated_requests: int = 0
+    cost: float | None = None
 
 
-def usage_totals(usages: Sequence[Usage], prices: Mapping[Role, Pricing]) -> dict[Role, UsageTotal]:
-    totals = {}
-    for role in dict.fromkeys(usage.role for usage in usages):
-        own = [usage for usage in usages if usage.role == role]
-        totals[role] = UsageTotal(
-            requests=len(own),
-            input_tokens=sum(usage.input_tokens for usage in own),
-            output_tokens=sum(usage.output_tokens for usage in own),
-            estimated_requests=sum(usage.estimated for usage in own),
-            cost=sum(map(prices[role].of, own)) if role in prices else None,
-        )
-    return totals
+class Reservation(NamedTuple):
+    id: str
+    most: Usage
+
+
+class Ledger:
+    """Where a budget writes down what it does, before it does it. This one keeps nothing."""
+
+    def open(self, reservation: Reservation) -> None:
+        """The request is about to be sent."""
+
+    def close(self, reservation: Reservation, charged: Usage | None) -> None:
+        """The request has ended."""
+
+    def save_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
+        """All that may have been billed, reservations included."""
 
 
 def dollars(cost: float) -> str:
@@ -72,47 +84,107 @@ def dollars(cost: float) -> str:
 
 
 class Budget:
-    """Admits a request while all those in flight, at the dearest cost yet seen, fit the limit."""
+    """Admits a request only if its worst case fits the limit, with all that may be billed."""
 
     def __init__(
         self,
         prices: Mapping[Role, Pricing] | None = None,
         limit: float | None = None,
         past: Iterable[Usage] = (),
-        record: Callable[[Usage], None] = lambda _: None,
+        ledger: Ledger | None = None,
         remedy: str = "Run again with a higher limit to go on.",
     ) -> None:
-        self._remedy = remedy
-        self._prices, self._limit, self._record = prices or {}, limit, record
-        self._dearest: dict[Role, float] = {}
-        self._in_flight: Counter[Role] = Counter()  # of the roles that the limit covers
-        self._unpriced_tokens = 0
-        self._held = 0.0  # for requests in batch jobs
+        self._prices, self._limit = prices or {}, limit
+        self._ledger, self._remedy = ledger or Ledger(), remedy
+        self.totals: dict[Role, UsageTotal] = {}  # with what is reserved or held
+        self.image_tokens = Counter[Role]()  # the most that one image has been seen to take
         self.spent = 0.0
+        self._reserved = self._held = 0.0  # for requests in flight, and for those in batch jobs
+        self._unpriced_tokens = 0
+        self._in_flight = Counter[Role]()
+        self._has_been_charged: set[Role] = set()
+        self._last_refused = 0.0
         for usage in past:
-            self._count(usage)
-
-    def _count(self, usage: Usage) -> None:
-        if prices := self._prices.get(usage.role):
-            cost = prices.of(usage)
-            self.spent += cost
-            self._dearest[usage.role] = max(cost, self._dearest.get(usage.role, 0))
-        else:
-            self._unpriced_tokens += usage.input_tokens + usage.output_tokens
-
-    def _reserved(self) -> float:
-        return self._held + sum(
-            self._in_flight[role] * cost for role, cost in self._dearest.items()
-        )
+            self._charge(usage)
 
     def _cost(self, usage: Usage) -> float:
         return self._prices[usage.role].of(usage) if usage.role in self._prices else 0
 
-    def _has_room(self, role: Role, limit: float) -> bool:
-        reserved = self._reserved()
-        if role not in self._dearest:  # its first request goes alone, and shows what one costs
-            return not self._in_flight[role] and self.spent + reserved < limit
-        return self.spent + reserved + self._dearest[role] <= limit
+    def _add(self, usage: Usage, sign: int = 1) -> float:
+        """Adds it to the totals, or takes it out again, and gives the change in their cost."""
+        total, cost = self.totals.setdefault(usage.role, UsageTotal()), sign * self._cost(usage)
+        total.requests += sign
+        total.input_tokens += sign * usage.input_tokens
+        total.output_tokens += sign * usage.output_tokens
+        total.estimated_requests += sign * usage.estimated
+        if usage.role in self._prices:
+            total.cost = round((total.cost or 0) + cost, _DECIMALS)
+        if not total.requests:
+            del self.totals[usage.role]
+        return cost
+
+    def _learn_from(self, usage: Usage) -> None:
+        self._has_been_charged.add(usage.role)
+        self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
+
+    def count_against_the_limit(self, elsewhere: Iterable[Usage]) -> None:
+        """For what another ledger holds, which is no part of these totals."""
+        for usage in elsewhere:
+            self.spent += self._cost(usage)
+            self._learn_from(usage)
+
+    def _charge(self, usage: Usage) -> None:
+        self.spent += self._add(usage)
+        self._learn_from(usage)
+        if usage.role not in self._prices:
+            self._unpriced_tokens += usage.input_tokens + usage.output_tokens
+
+    def _fits(self, most: Usage) -> bool:
+        if self._limit is None or not (cost := self._cost(most)):
+            return True
+        # A first request goes alone, and shows how its server counts images.
+        if self._in_flight[most.role] and most.role not in self._has_been_charged:
+            return False
+        if round(self.spent + self._reserved + self._held + cost, _DECIMALS) <= self._limit:
+            return True
+        self._last_refused = cost
+        return False
+
+    def save_totals(self) -> None:
+        self._ledger.save_totals(self.totals)
+
+    def reserve(self, most: Usage) -> Reservation | None:
+        """Takes room for one request's worst case, if there is any now."""
+        if not self._fits(most):
+            return None
+        reservation = Reservation(os.urandom(8).hex(), most)
+        self._ledger.open(reservation)
+        self._reserved += self._add(most)
+        self._in_flight[most.role] += 1
+        self.save_totals()
+        return reservation
+
+    def settle(self, reservation: Reservation, charged: Usage | None) -> None:
+        """Puts what the request is charged, if anything, in its reservation's place."""
+        self._ledger.close(reservation, charged)
+        if charged:
+            self._charge(charged)
+        self._reserved += self._add(reservation.most, -1)
+        self._in_flight[reservation.most.role] -= 1
+
+    def hold(self, most: Usage, *, regardless: bool = False) -> bool:
+        """As `reserve`, for a request in a batch job, whose own file is its record."""
+        if not (regardless or self._fits(most)):
+            return False
+        self._held += self._add(most)
+        return True
+
+    def replace_held(self, held: Iterable[Usage], charged: Iterable[Usage] = ()) -> None:
+        """As `settle`, for a whole job."""
+        for usage in charged:
+            self._charge(usage)
+        freed = sum(self._add(most, -1) for most in held)
+        self._held = max(0.0, round(self._held + freed, _DECIMALS))
 
     def exhausted(self) -> IncompleteError:
         stopped = f"Stopped at ${self.spent:,.4f} of --max-cost ${self._limit:g}"
@@ -121,34 +193,10 @@ class Budget:
                 f"{stopped}, with {dollars(self._held)} held for batch jobs. Run again once they "
                 "have ended, or with a higher limit."
             )
-        return IncompleteError(f"{stopped}. {self._remedy}")
-
-    def hold(self, most: Usage, *, regardless: bool = False) -> bool:
-        """Sets aside the most that a request in a batch job can cost, if that fits the limit."""
-        cost = self._cost(most)
-        fits = not (cost and self._limit) or self.spent + self._reserved() + cost <= self._limit
-        self._held += cost if fits or regardless else 0
-        return fits
-
-    def replace_held(self, held: Iterable[Usage], paid: Iterable[Usage]) -> None:
-        """Frees what a job held, and counts what it cost. Its own file records that."""
-        self._held = max(0.0, round(self._held - sum(map(self._cost, held)), 9))
-        for usage in paid:
-            self._count(usage)
-
-    def reserve(self, role: Role) -> bool:
-        """Takes room for one request, if there is any now. `settle` gives it back."""
-        if self._limit is None or role not in self._prices:
-            return True
-        has_room = self._has_room(role, self._limit)
-        self._in_flight[role] += has_room
-        return has_room
-
-    def settle(self, role: Role, usage: Usage | None) -> None:
-        if usage:
-            self._record(usage)
-            self._count(usage)
-        self._in_flight[role] = max(0, self._in_flight[role] - 1)
+        return IncompleteError(
+            f"{stopped}, since the next request could cost {dollars(self._last_refused)}. "
+            f"{self._remedy}"
+        )
 
     def describe(self) -> str:
         parts = [dollars(self.spent)] if self._prices else []

@@ -1,9 +1,9 @@
 """Reading a chat completion, live or from a batch's output. An answer needs positive evidence."""
 
 import json
+import re
 from typing import Any
 
-from braintrace_eval.files import well_formed
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.failures import (
@@ -13,7 +13,7 @@ from braintrace_eval.models.failures import (
     classify,
     rule_for,
 )
-from braintrace_eval.models.model import Failure, Reply, ToolCall
+from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Reply, ToolCall
 
 FINISHED, CUT_OFF, FILTERED = "stop", "length", "content_filter"
 
@@ -24,12 +24,16 @@ _ENDINGS = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), CUT_OFF),
     **dict.fromkeys(("content_filter", "safety", "prohibited_content", "refusal"), FILTERED),
 }
+_MALFORMED_CALL = re.compile("malformed.function.call|unexpected.tool.call", re.I)  # Gemini's
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
 _CONTEXT_STEP = 256  # tokens; servers' contexts are multiples of it
+_NEAR_THE_LIMIT = 4  # tokens; Gemini stops one short of it
 
 
 def ending_of(finish_reason: str | None) -> str | None:
     """Our name for a server's finish reason, if we know it. Gemini adds a cause after a colon."""
+    if _MALFORMED_CALL.search(finish_reason or ""):  # the model's own doing
+        return FINISHED
     return _ENDINGS.get((finish_reason or "").partition(":")[0].lower())
 
 
@@ -41,10 +45,10 @@ def read_error(
     return classify(status, body, role, model, has_answered=has_answered)
 
 
-def _usage(body: dict[str, Any], role: Role) -> Usage | None:
+def stated_usage(body: dict[str, Any], role: Role) -> Usage | None:
     counted = body.get("usage") or {}
     given, written = counted.get("prompt_tokens"), counted.get("completion_tokens") or 0
-    if not given:
+    if not given or min(given, written) < 0:
         return None
     # Some servers count reasoning in the total alone.
     written = max(written, (counted.get("total_tokens") or 0) - given)
@@ -60,7 +64,7 @@ def _usage(body: dict[str, Any], role: Role) -> Usage | None:
 
 def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:
     """Servers say `length` for that too, but the count then ends on the context's round size."""
-    if not usage or not max_tokens or usage.output_tokens >= max_tokens:
+    if not usage or not max_tokens or usage.output_tokens >= max_tokens - _NEAR_THE_LIMIT:
         return False
     return (usage.input_tokens + usage.output_tokens + 1) % _CONTEXT_STEP <= 2
 
@@ -71,7 +75,7 @@ def _text_and_reasoning(message: dict[str, Any]) -> tuple[str, bool]:
     if isinstance(content, list):
         has_reasoning |= any(part["type"] in _REASONING_FIELDS for part in content)
         content = "".join(part["text"] for part in content if part["type"] == "text")
-    return well_formed(content), has_reasoning
+    return content, has_reasoning
 
 
 def _provider(body: dict[str, Any]) -> str | None:
@@ -87,30 +91,30 @@ def read_completion(
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) and code in range(400, 600) else 200
         return read_error(status, json.dumps(error), role, model, has_answered=has_answered)
-    choice, usage = body["choices"][0], _usage(body, role)
+    choice = body["choices"][0]
     stated = choice.get("finish_reason")
     ending = ending_of(stated)
-    message = (choice.get("message") or {}) if ending == FILTERED else choice["message"]
+    may_lack_one = ending == FILTERED or _MALFORMED_CALL.search(stated or "")
+    message = (choice.get("message") or {}) if may_lack_one else choice["message"]
     text, has_reasoning = _text_and_reasoning(message)
     is_blank = not text.strip()
     if ending == FILTERED and is_blank:
-        return Failure(FILTER_NOTE, "rejected", usage=usage)
+        return Failure(FILTER_NOTE, "rejected")
     if ending is None and (stated or is_blank):  # with text, many servers state no ending
-        return Failure(f"the reply ended for an unknown reason ({stated!r:.80})", usage=usage)
-    if ending == CUT_OFF and _ran_out_of_context(usage, max_tokens):
+        return Failure(f"the reply ended for an unknown reason ({stated!r:.80})")
+    if ending == CUT_OFF and _ran_out_of_context(stated_usage(body, role), max_tokens):
         reason = f"The {role}'s reply filled the context. {CONTEXT_REMEDY}, and run again."
-        return Failure(reason, "limit", usage=usage)
+        return Failure(reason, "limit")
     if ending == FINISHED and is_blank and (has_reasoning or message.get("tool_calls")):
         reason = (
             "the text is in a reasoning or tool field alone; check the server's reasoning parser"
         )
-        return Failure(reason, "outage", usage=usage)
+        return Failure(reason, "outage")
     return Reply(
         text=text,
         finish_reason=ending,
         model_version=body.get("model"),
         provider=_provider(body),
-        usage=usage,
     )
 
 
@@ -119,23 +123,25 @@ def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
     arguments = call["function"].get("arguments") or "{}"
     return ToolCall(
         id=call.get("id") or f"call{number:05}",
-        name=well_formed(call["function"]["name"]),
-        arguments=well_formed(arguments) if isinstance(arguments, str) else json.dumps(arguments),
+        name=call["function"]["name"],
+        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
         signature=call.get("extra_content"),
     )
 
 
-def read_tool_calls(body: Any, role: Role) -> Reply | None:
+def read_tool_calls(body: Any) -> Reply | None:
     """The reply with its tool calls; None if it has no call, or has an error."""
     choice = {} if body.get("error") else body["choices"][0]
     message = choice.get("message") or {}
-    if choice.get("error") or not message.get("tool_calls"):
+    calls = tuple(_tool_call(call, n) for n, call in enumerate(message.get("tool_calls") or ()))
+    if _MALFORMED_CALL.search(choice.get("finish_reason") or ""):
+        calls = (UNREADABLE_CALL,)
+    if choice.get("error") or not calls:
         return None
     return Reply(
         text=_text_and_reasoning(message)[0],
         finish_reason=ending_of(choice.get("finish_reason")) or FINISHED,
         model_version=body.get("model"),
         provider=_provider(body),
-        usage=_usage(body, role),
-        calls=tuple(_tool_call(call, n) for n, call in enumerate(message["tool_calls"])),
+        calls=calls,
     )

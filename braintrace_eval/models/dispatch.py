@@ -6,11 +6,11 @@ from functools import cached_property, partial
 from threading import Event
 
 from braintrace_eval.errors import IncompleteError
-from braintrace_eval.models.budget import Budget
+from braintrace_eval.models.budget import Budget, Reservation
 from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
 from braintrace_eval.models.retries import LAST_ROUNDS, Retries
 from braintrace_eval.progress import log
 from braintrace_eval.threads import Workers
@@ -24,7 +24,7 @@ def _generate(
 ) -> list[Response]:
     """A worker's whole task."""
     if halted.wait(pause):
-        return [(request, Failure("", "deferred")) for request in batch]
+        return [(request, Failure("", "deferred", is_free=True)) for request in batch]
     try:
         return model.generate(batch)
     except Exception as error:  # raised again once the other replies in flight are saved
@@ -50,12 +50,13 @@ class Dispatcher:
     ) -> None:
         """`has_replied` says that these settings have brought a reply before."""
         self._role, self._connect, self._workers, self._pin = role, connect, workers, pin
-        self._shared_budget, self._has_replied = budget, has_replied
+        self._budget, self._has_replied = budget, has_replied
         self.waiting: deque[Request] = deque()
         self.stop: BaseException | None = None  # why nothing more is sent
         self.to_withdraw: set[str] = set()  # the keys of replies that may have lost images
         self._has_stopped = Event()  # ends the workers' pauses
         self._batches: dict[Hashable, list[Request]] = defaultdict(list)  # not yet full
+        self._reservations: dict[str, Reservation] = {}  # by key
         self._pauses: dict[str, float] = {}  # by key, before a retry
         self._reasons: dict[str, str] = {}  # by key, of its latest failure
         self._failed: dict[str, tuple[Request, Failure]] = {}  # with no retry left
@@ -67,10 +68,6 @@ class Dispatcher:
     def _model(self) -> Model:
         """Opened for the first request, so that a full cache needs no key or network."""
         return self._connect()
-
-    @cached_property
-    def _budget(self) -> Budget:
-        return Budget() if self._model.pays_by_the_job else self._shared_budget
 
     @cached_property
     def _retries(self) -> Retries:
@@ -92,6 +89,21 @@ class Dispatcher:
         if isinstance(cause, ImagesDroppedError):
             self.to_withdraw |= cause.keys
         self._has_stopped.set()
+        while self._batches:
+            for request in self._batches.popitem()[1]:
+                self._settle(request, Failure("", "deferred", is_free=True))
+
+    def _reserve(self, request: Request) -> bool:
+        """False if the budget has no room for it now."""
+        if most := self._model.worst_case(request, self._budget):
+            if not (reservation := self._budget.reserve(most)):
+                return False
+            self._reservations[request.key] = reservation
+        return True
+
+    def _settle(self, request: Request, result: Reply | Failure) -> None:
+        if reservation := self._reservations.pop(request.key, None):
+            self._budget.settle(reservation, charge_for(result, reservation.most))
 
     def _start(self, batch: list[Request]) -> None:
         self._has_sent = True
@@ -106,7 +118,7 @@ class Dispatcher:
         """Hands waiting requests to workers. After a fault such as a wrong key, it raises that."""
         if self.stop and not isinstance(self.stop, IncompleteError):
             raise self.stop
-        while self.waiting and self.has_room() and self._budget.reserve(self._role):
+        while self.waiting and self.has_room() and self._reserve(self.waiting[0]):
             request = self.waiting.popleft()
             if self._pin:
                 request = request._replace(provider=self._pin.provider)
@@ -118,18 +130,18 @@ class Dispatcher:
     def _checked(self, request: Request, reply: Reply) -> Reply | Failure:
         """The reply, unless its server dropped images or another model gave it."""
         try:
-            result = self._model.checked(request, reply)
+            result = self._model.checked(request, reply, self._budget)
         except KeyboardInterrupt as interrupt:  # a test takes requests, and this reply is paid for
             if isinstance(self.stop, KeyboardInterrupt):
                 raise
             self.halt(interrupt)
-            result = self._model.checked(request, reply)
+            result = self._model.checked(request, reply, self._budget)
         return self._pin.checked(request, reply) if self._pin and result is reply else result
 
     def accept(self, responses: Iterable[Response]) -> Iterator[Response]:
         """The replies, and a content filter's refusals. Any other failure is dealt with here."""
         for request, result in responses:
-            self._budget.settle(self._role, result.usage)
+            self._settle(request, result)
             if isinstance(result, Reply):
                 result = self._checked(request, result)
             if isinstance(result, Failure) and result.kind != "rejected":

@@ -12,7 +12,7 @@ from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence.cached_images import png_size
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
-from braintrace_eval.models.model import Message, Request
+from braintrace_eval.models.model import Failure, Message, Request
 from braintrace_eval.models.sight_test import Ask, Sight, sight_of
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
 from braintrace_eval.progress import log
@@ -63,8 +63,9 @@ def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
 
 
 class ImageWatch:
-    def __init__(self, ask: Ask) -> None:
-        self._ask = ask
+    _ask: Ask  # that of the check under way
+
+    def __init__(self) -> None:
         self._tokens_of: dict[str, int] = {}  # by key; 0 where the server gave no count
         self._totals: set[int] = set()
         self._text_lengths: set[int] = set()
@@ -80,6 +81,8 @@ class ImageWatch:
         result = self._ask(
             Request("", messages, _TOKENS_TO_COUNT_BY, provider=like.request.provider)
         )
+        if isinstance(result, Failure) and result.kind == "deferred" and result.stop:
+            raise result.stop
         return result.usage.input_tokens if result.usage else None
 
     def _suspects(self, latest: _Counted, *, is_ollama: bool) -> list[_Counted]:
@@ -151,7 +154,13 @@ class ImageWatch:
             self._largest[len(latest.images)] = max(same_number, latest, key=lambda c: c.area)
 
     def check(
-        self, request: Request, usage: Usage | None, *, is_ollama: bool, by_counts_alone: bool
+        self,
+        request: Request,
+        usage: Usage | None,
+        ask: Ask,
+        *,
+        is_ollama: bool,
+        by_counts_alone: bool,
     ) -> None:
         """Raises `ImagesDroppedError` if this request, or an earlier one, lost an image.
 
@@ -160,6 +169,7 @@ class ImageWatch:
         images = [path for message in request.messages for path in message.images]
         if not images:
             return
+        self._ask = ask
         if not usage and is_ollama and not self._has_warned:
             self._has_warned = True
             log.warning("Ollama drops the images that its context cannot hold. %s.", CONTEXT_REMEDY)

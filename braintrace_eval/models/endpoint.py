@@ -1,17 +1,22 @@
 """Which server is asked, whether it is on this machine, and which key it may be sent."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.models.providers import OPENAI, PROVIDERS, Provider
 
 Role = Literal["model", "judge"]
 
+RESPONSES = "/responses"
+
+_AZURES_QUERY = re.compile(r"api-version=[\w.-]+")
+_AZURES_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 _SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
 _URL_FLAGS = {"model": "--base-url", "judge": "--judge-url"}
 _IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backend hf"}
@@ -43,25 +48,47 @@ class Endpoint:
             valid = False
         if not valid:
             raise InputError(f"The {self.role}'s URL should read like http://localhost:8000/v1.")
-        if parts.username or parts.query:
+        if parts.username or (parts.query and not _AZURES_QUERY.fullmatch(parts.query)):
             raise InputError(
-                f"The {self.role}'s URL is recorded, so it cannot hold a login or a query. "
-                f"Put the key in {self.key_variable}."
+                f"The {self.role}'s URL is recorded, so it cannot hold a login, or any query but "
+                f"Azure's api-version. Put the key in {self.key_variable}."
             )
         # lm-eval's own backends take the full path, so users type it.
-        url = self.url.rstrip("/").removesuffix("/chat/completions")
+        url = self.url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
         for path in self.provider.added_paths:
             url = url.removesuffix(path)
-        object.__setattr__(self, "url", url)
+        object.__setattr__(self, "url", f"{url}?{parts.query}" if parts.query else url)
 
     @property
     def key_variable(self) -> str:
         return f"BRAINTRACE_{self.role.upper()}_KEY"
 
     @property
-    def address(self) -> str:
-        """Where requests go. A provider's variable, such as OPENAI_BASE_URL, can move it."""
+    def _given(self) -> str:
+        """A provider's variable, such as OPENAI_BASE_URL, can move its address."""
         return self.url or os.environ.get(self.provider.url_variable) or self.provider.url
+
+    @property
+    def api_version(self) -> str | None:
+        return next(iter(parse_qs(urlsplit(self._given).query).get("api-version", ())), None)
+
+    @property
+    def is_azure(self) -> bool:
+        return bool(self.api_version or _AZURES_HOST.fullmatch(self.host or ""))
+
+    @property
+    def names_responses(self) -> bool:
+        """Whether its URL asks for the Responses API."""
+        return urlsplit(self._given).path.rstrip("/").endswith(RESPONSES)
+
+    @property
+    def address(self) -> str:
+        """What a client's paths are added to. Azure's portal shows a host alone."""
+        base = self._given.partition("?")[0].rstrip("/").removesuffix(RESPONSES)
+        if self.is_azure and not urlsplit(base).path:
+            dated = f"deployments/{quote(self.model, safe='')}"
+            return f"{base}/openai/{dated if self.api_version else 'v1'}"
+        return base
 
     @property
     def server(self) -> str:
@@ -70,7 +97,7 @@ class Endpoint:
 
     @property
     def host(self) -> str | None:
-        return urlsplit(self.address).hostname
+        return urlsplit(self._given).hostname
 
     @property
     def is_on_this_machine(self) -> bool:

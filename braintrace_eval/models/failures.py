@@ -39,7 +39,9 @@ CONTEXT_REMEDY = (
 )
 _ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
 BUSY = (408, 409, 429)  # the statuses below 500 that do not blame the request
+NO_SUCH_PATH = (404, 405, 501)
 _NOT_IMPLEMENTED = 501
+_GATEWAY_GAVE_UP = (408, 499, 502, 504, *range(520, 528))  # the model may have gone on behind it
 _SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
 _BAD_KEY = "refuses the key. Check BRAINTRACE_{ROLE}_KEY"
 _NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
@@ -137,6 +139,12 @@ def rule_for(status: int, body: str) -> FailureRule:
 def is_transient(status: int, body: str) -> bool:
     is_passing = rule_for(status, body).consequence in (Consequence.PASSING, Consequence.OUTAGE)
     return is_passing and (status in BUSY or (status >= 500 and status != _NOT_IMPLEMENTED))
+
+
+def is_free(status: int, body: str) -> bool:
+    """Whether an error shows that no model ran. A filter's or a gateway's does not."""
+    has_run = rule_for(status, body).consequence in (Consequence.FILTERED, Consequence.CUT_OFF)
+    return not (has_run or status in _GATEWAY_GAVE_UP)
 
 
 def quoted(body: str) -> str:

@@ -5,38 +5,42 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import httpx2
 from pydantic_core import to_json
 
 from braintrace_eval.errors import BrainTraceError
-from braintrace_eval.models.budget import Usage
-from braintrace_eval.models.completions import CUT_OFF, read_error
+from braintrace_eval.files import well_formed
+from braintrace_eval.models.budget import Budget, Usage
+from braintrace_eval.models.completions import read_error
 from braintrace_eval.models.dropped_images import ImageWatch
 from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.models.failures import Consequence, is_transient, quoted, rule_for
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
-from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.models.failures import is_free, is_transient, quoted
+from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
+from braintrace_eval.models.options import ModelOptions, ignores_temperature
+from braintrace_eval.models.refused_settings import (
+    may_refuse_a_setting,
+    refusal_of,
+    refused_setting,
+)
 from braintrace_eval.models.retries import Retries
-from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, input_tokens
+from braintrace_eval.models.tokens import MOST_IMAGE_TOKENS, with_image_tokens, worst_case
 from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 
 Parameters = dict[str, Any]  # a request's fields, without its messages
 
-GARBAGE = (ValueError, LookupError, TypeError, AttributeError)  # what reading a non-reply raises
 REFUSES_TEMPERATURE = re.compile(r"temperature(?!\W{0,3}: ?\d)", re.I)  # not an echoed request
 
+_GARBAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # from a non-reply
+_NO_REPLY = Failure("the server's reply is not a chat completion", is_transient=True)
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _CONCURRENCY = 8
-_NOT_ABOUT_A_FIELD = (
-    Consequence.SETTING,
-    Consequence.LIMIT,
-    Consequence.CUT_OFF,
-    Consequence.FILTERED,
-)
 _UNPARSED_CALL = re.compile(
     r"""<\|?tool.?call|\[TOOL_CALLS\]|<function=|<\|python_tag|["']name["']\s*:\s*["']\w+["']"""
     r"""|\w\(\s*study\s*=|["']study["']\s*:"""
@@ -65,16 +69,24 @@ def _client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -
         "timeout": sdk.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
     }
     if settings.local_only:
-        import httpx2
-
         endpoint.refuse_if_remote()
         # A proxy from the environment, or a redirect, could still lead to another machine.
         arguments["http_client"] = httpx2.Client(trust_env=False, follow_redirects=False)
-    return arguments | {"api_key": endpoint.key()}
+    key = endpoint.key()
+    if version := endpoint.api_version:  # Azure's dated API, which takes a key in its own header
+        arguments |= {"default_query": {"api-version": version}}
+        arguments |= {"default_headers": {"api-key": key}}
+    return arguments | {"api_key": key}
+
+
+def _without_a_reply(cause: BaseException) -> Failure:
+    is_timeout = isinstance(cause, httpx2.TimeoutException)
+    reason = "the request timed out" if is_timeout else f"no connection: {quoted(str(cause))}"
+    return Failure(reason, "outage", is_transient=True, is_free=isinstance(cause, _NEVER_SENT))
 
 
 class HostedChat(Model):
-    """It learns which of our parameters a server refuses, and stops sending them."""
+    """It learns which forms of a request its server refuses, and stops sending them."""
 
     sdk: ModuleType
     client_class: Callable[..., Any]
@@ -87,28 +99,34 @@ class HostedChat(Model):
         self.concurrency, self.retries = options.concurrency or _CONCURRENCY, settings.retries
         self.refused = set(self.refused_with_reasoning if options.takes_reasoning_form else ())
         self.has_answered = False
+        self._timeout = settings.timeout
+        self._taken: Parameters = {}  # as they were in a request that was answered
         self._is_ollama = False
-        self._image_watch = ImageWatch(self.ask_aside)
+        self._image_watch = ImageWatch()
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
         """A request's parameters, without those in `refused`."""
 
     @abstractmethod
-    def _conversation(self, request: Request) -> dict[str, Any]:
+    def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
         """The fields that hold the words and the images."""
 
     @abstractmethod
-    def _post(self, body: bytes) -> bytes:
-        """Sends it once. Raises the client's error for a status other than 200."""
+    def path(self, parameters: Parameters) -> str:
+        """Where a request with these parameters is posted."""
 
     @abstractmethod
-    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
-        """The reply in a 200's JSON. Raises one of `GARBAGE` if it is no reply."""
+    def _stated_usage(self, body: Any) -> Usage | None:
+        """This and the next two read JSON, and raise one of `_GARBAGE` if it is not of its kind."""
+
+    @abstractmethod
+    def _read(self, body: Any, max_tokens: int) -> Reply | Failure:
+        """The reply in a 200."""
 
     @abstractmethod
     def _read_calls(self, body: Any) -> Reply | None:
-        """As `read`, for a reply that calls a tool. None for any other."""
+        """As `_read`, for a reply that calls a tool. None for any other."""
 
     @abstractmethod
     def as_recorded(self, parameters: Parameters) -> Parameters:
@@ -125,28 +143,64 @@ class HostedChat(Model):
 
     def body(self, request: Request, parameters: Parameters) -> bytes:
         """Encoded here: a client's typed method walks over megabytes of base64, and copies them."""
-        return to_json(parameters | self._conversation(request))
+        return to_json(parameters | self._conversation(request, parameters))
+
+    def worst_case(self, request: Request, budget: Budget) -> Usage:
+        role, known = self.endpoint.role, self.options.known_image_tokens
+        assumed = MOST_IMAGE_TOKENS if known is None else known
+        return worst_case(request, role, max(assumed, budget.image_tokens[role]))
+
+    def _droppable(self, sent: Parameters) -> set[str]:
+        """The keys of `refusals` that this request has."""
+        return sent.keys() & self.refusals.keys() - self.options.request.keys()
 
     def learn(self, status: int, body: str, sent: Parameters) -> bool:
-        """Whether the server's complaint is about a parameter that can be left out."""
-        if status not in (400, 422) or rule_for(status, body).consequence in _NOT_ABOUT_A_FIELD:
+        """Whether the server's complaint is about something that can be sent in another form."""
+        if not may_refuse_a_setting(status, body):
             return False
-        ours = self._droppable(sent) - self.options.request.keys()
-        refused = {name for name in ours if self.refusals[name].search(quoted(body))}
+        refused = {n for n in self._droppable(sent) if self.refusals[n].search(quoted(body))}
         if "temperature" in refused - self.refused:
             log.warning("%s takes no temperature, so its replies can vary.", self.endpoint.model)
         self.refused |= refused
         return bool(refused)
 
-    def _droppable(self, sent: Parameters) -> set[str]:
-        return sent.keys() & self.refusals.keys()
-
-    def read_error(self, status: int, body: str) -> Reply | Failure:
+    def read_error(self, status: int, body: str, sent: Parameters | None = None) -> Reply | Failure:
         role, model = self.endpoint.role, self.endpoint.model
-        return read_error(status, body, role, model, has_answered=self.has_answered)
+        untried = {n: value for n, value in (sent or {}).items() if self._taken.get(n) != value}
+        result: Reply | Failure
+        if name := refused_setting(status, body, untried):
+            quote, is_users = f"HTTP {status}: {quoted(body)}", name in self.options.request
+            result = Failure.stopping(refusal_of(name, role, quote, is_users_own=is_users))
+        else:
+            result = read_error(status, body, role, model, has_answered=self.has_answered)
+        if isinstance(result, Failure):
+            result = result._replace(is_free=is_free(status, body))
+        return self._with_stated_usage(result, body)
 
-    def _read_for(self, request: Request, body: Any) -> Reply | Failure:
-        result = (request.tool and self._read_calls(body)) or self.read(body, request.max_tokens)
+    def _with_stated_usage(self, result: Reply | Failure, body: str | bytes) -> Reply | Failure:
+        """Stated usage counts, whatever else is wrong with a reply."""
+        try:
+            usage = self._stated_usage(json.loads(body))
+        except _GARBAGE:
+            return result
+        if isinstance(result, Failure):
+            return result._replace(usage=usage)
+        return result.model_copy(update={"usage": usage})
+
+    def read(
+        self, content: str | bytes, max_tokens: int, *, has_tool: bool = False
+    ) -> Reply | Failure:
+        """What a 200 holds."""
+        try:
+            # Through text again, so that no field keeps half a surrogate pair.
+            body = json.loads(well_formed(json.dumps(json.loads(content), ensure_ascii=False)))
+            result = (has_tool and self._read_calls(body)) or self._read(body, max_tokens)
+        except _GARBAGE:
+            result = _NO_REPLY
+        return self._with_stated_usage(result, content)
+
+    def _read_for(self, request: Request, content: bytes) -> Reply | Failure:
+        result = self.read(content, request.max_tokens, has_tool=bool(request.tool))
         may_call = request.tool and not request.must_answer
         if not may_call or isinstance(result, Failure) or result.calls:
             return result
@@ -154,66 +208,76 @@ class HostedChat(Model):
             return Failure(_NO_TOOL_PARSER, "limit", usage=result.usage)
         return result
 
-    def _failed(self, response: Any) -> Reply | Failure:
-        result = self.read_error(response.status_code, response.text)
+    def _failed(self, response: httpx2.Response, sent: Parameters) -> Reply | Failure:
+        result = self.read_error(response.status_code, response.text, sent)
         if isinstance(result, Failure) and is_transient(response.status_code, response.text):
             return result._replace(is_transient=True, retry_after=_retry_after(response.headers))
         return result
+
+    def _post(self, path: str, body: bytes) -> bytes:
+        """Sends it once. The client's own time-out starts anew with each byte that arrives."""
+        deadline, chunks = time.monotonic() + self._timeout, list[bytes]()
+        response = self.client.post(
+            path, content=body, cast_to=httpx2.Response, stream=True, options={"max_retries": 0}
+        )
+        with closing(response):
+            for chunk in response.iter_bytes():
+                if chunks and time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("the reply takes too long")
+                chunks.append(chunk)
+        return b"".join(chunks)
 
     def _exchange(self, request: Request) -> tuple[Reply | Failure, Parameters]:
         """One attempt's result, and the parameters that brought it."""
         sent = self.parameters(request)
         try:
-            content = self._post(self.body(request, sent))
-        except self.sdk.APITimeoutError:
-            return Failure("the request timed out", "outage", is_transient=True), sent
+            content = self._post(self.path(sent), self.body(request, sent))
         except self.sdk.APIConnectionError as error:
-            reason = f"no connection: {quoted(str(error.__cause__ or error))}"
-            return Failure(reason, "outage", is_transient=True), sent
+            return _without_a_reply(error.__cause__ or error), sent
+        except httpx2.HTTPError as error:
+            return _without_a_reply(error), sent
         except self.sdk.APIStatusError as error:
             if self.learn(error.status_code, error.response.text, sent):
-                return self._exchange(request)  # without the parameter that it refused
-            return self._failed(error.response), sent
-        try:
-            return self._read_for(request, json.loads(content)), sent
-        except GARBAGE:
-            return Failure("the server's reply is not a chat completion", is_transient=True), sent
-
-    def ask_aside(self, request: Request) -> Reply | Failure:
-        """For a test of the server: it is asked on this thread, which waits out any retries."""
-        retries = Retries(self.retries)
-        while isinstance(result := self._exchange(request)[0], Failure):
-            if (pause := retries.pause_after(request.key, result)) is None:
-                break
-            time.sleep(pause)
-        return result
-
-    def _estimated_usage(self, request: Request, reply: Reply) -> Usage:
-        is_cut_off = reply.finish_reason == CUT_OFF
-        written = request.max_tokens if is_cut_off else len(reply.text) // CHARACTERS_PER_TOKEN
-        given = input_tokens(request, self.endpoint.model)
-        role = self.endpoint.role
-        return Usage(role=role, input_tokens=given, output_tokens=written, estimated=True)
+                return self._exchange(request)  # in another form
+            return self._failed(error.response, sent), sent
+        self._taken = self._taken | sent
+        return self._read_for(request, content), sent
 
     def _ask(self, request: Request) -> Reply | Failure:
         result, sent = self._exchange(request)
         if isinstance(result, Failure):
             return result
         self.has_answered = True
-        usage = result.usage or self._estimated_usage(request, result)
-        return result.model_copy(update={"parameters": self.as_recorded(sent), "usage": usage})
+        recorded = dict(self.as_recorded(sent))
+        if ignores_temperature(result.model_version or self.endpoint.model):
+            recorded.pop("temperature", None)
+        usage = result.usage and with_image_tokens(result.usage, request)
+        return result.model_copy(update={"parameters": recorded, "usage": usage})
+
+    def ask_aside(self, request: Request, budget: Budget) -> Reply | Failure:
+        """For a test of the server: it is asked on this thread, which waits out any retries."""
+        retries = Retries(self.retries)
+        while reservation := budget.reserve(self.worst_case(request, budget)):
+            result = self._ask(request)
+            budget.settle(reservation, charge_for(result, reservation.most))
+            pause = retries.pause_after("", result) if isinstance(result, Failure) else None
+            if pause is None:
+                return result
+            time.sleep(pause)
+        return Failure.stopping(budget.exhausted())._replace(kind="deferred")
 
     def generate(self, batch: Sequence[Request]) -> list[Response]:
         return [(request, self._ask(request)) for request in batch]
 
     def checked(
-        self, request: Request, reply: Reply, *, by_counts_alone: bool = False
+        self, request: Request, reply: Reply, budget: Budget, *, by_counts_alone: bool = False
     ) -> Reply | Failure:
         """The reply, unless a test shows that the server drops images."""
         counted = reply.usage if reply.usage and not reply.usage.estimated else None
+        ask = partial(self.ask_aside, budget=budget)
         try:
             self._image_watch.check(
-                request, counted, is_ollama=self._is_ollama, by_counts_alone=by_counts_alone
+                request, counted, ask, is_ollama=self._is_ollama, by_counts_alone=by_counts_alone
             )
         except BrainTraceError as error:
             return Failure.stopping(error)

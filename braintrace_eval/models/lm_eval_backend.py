@@ -13,6 +13,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
+from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.models.options import ModelOptions
@@ -93,6 +94,7 @@ class LmEvalBackend(Model):
             if options.backend.startswith("vllm"):  # lm-eval's default, 1, would idle the GPU
                 arguments.setdefault("batch_size", "auto")
             self._backend = _start(options, arguments, local_only=local_only)
+            pass_on_thinking(self._backend)
             self._placeholders = needs_placeholders(self._backend.apply_chat_template)
         except InputError:
             raise
@@ -105,7 +107,8 @@ class LmEvalBackend(Model):
         self.batch_size = _batch_size(arguments, is_vllm=self._is_vllm)
         if arguments.get("data_parallel_size", 1) > 1:
             log.warning(
-                "With data_parallel_size, lm-eval loads the model anew for every batch. Prefer "
+                "With data_parallel_size, lm-eval loads the model anew for every batch, and "
+                "Gemma's prompts get a second BOS token. Prefer "
                 "`vllm serve --data-parallel-size N` and --base-url."
             )
         self._gpu = threading.Lock()

@@ -3,6 +3,7 @@
 Their own methods are wrapped for the length of one call, to see why each reply ended.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,14 +11,19 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from braintrace_eval.errors import InputError
 from braintrace_eval.files import well_formed
 from braintrace_eval.models.completions import CUT_OFF, FINISHED, ending_of
+from braintrace_eval.models.lm_eval_prompts import (
+    PromptTooLongError,
+    as_too_long,
+    encode_whole,
+    encode_with_one_bos,
+    generate_as_in_a_chat,
+    never_truncate,
+)
 from braintrace_eval.models.model import Failure, Reply
 
-
-class _PromptTooLongError(InputError):
-    pass
+_VLLM_MODULE = "lm_eval.models.vllm_causallms"
 
 
 def lineage(backend: Any) -> set[str]:
@@ -25,19 +31,6 @@ def lineage(backend: Any) -> set[str]:
     return {
         cls.__name__ for cls in (backend if isinstance(backend, type) else type(backend)).__mro__
     }
-
-
-def _whole_prompts(encode: Callable[..., Any], *given: Any, **named: Any) -> Any:
-    room = named.pop("left_truncate_len", None)
-    encoded = encode(*given, **named | {"truncation": False})
-    length = (encoded[0] if isinstance(encoded, tuple) else encoded["input_ids"]).shape[1]
-    if room is not None and length > room:
-        raise _PromptTooLongError(
-            f"A prompt has {length:,} tokens, and the model's context has room for "
-            f"{max(room, 0):,} beside the reply. If it can take more, add max_length=N to its "
-            "arguments. Otherwise lower the image cap or the token limit, in a new run."
-        )
-    return encoded
 
 
 class _Endings:
@@ -62,7 +55,10 @@ class _Endings:
         return made
 
     def of_vllm(self, generate: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        made = generate(*given, **named)
+        try:
+            made = generate(*given, **named)
+        except Exception as error:  # vLLM's own, whose class differs by version
+            raise as_too_long(error) or error from None
         self._of_batch += (ending_of(each.outputs[0].finish_reason) for each in made)
         return made
 
@@ -85,8 +81,8 @@ def _watched(backend: Any) -> Iterator[_Endings]:
     wrappers: dict[str, Callable[..., Any]] = {}
     if "HFLM" in kinds:
         wrappers = {
-            "tok_batch_encode": _whole_prompts,
-            "tok_batch_multimodal_encode": _whole_prompts,
+            "tok_batch_encode": encode_whole,
+            "tok_batch_multimodal_encode": partial(encode_with_one_bos, backend.tokenizer),
             "_model_generate": endings.of_transformers,
             "_model_multimodal_generate": endings.of_transformers,
         }
@@ -95,6 +91,10 @@ def _watched(backend: Any) -> Iterator[_Endings]:
     elif "TemplateAPI" in kinds:
         wrappers = {"parse_generations": endings.of_server}
     wrapped = [(backend, name, wrapper) for name, wrapper in wrappers.items()]
+    if "VLLM" in kinds:
+        wrapped += [(sys.modules.get(_VLLM_MODULE), "maybe_truncate", never_truncate)]
+        if getattr(backend, "chat_applied", False):
+            wrapped += [(getattr(backend, "model", None), "generate", generate_as_in_a_chat)]
     with ExitStack() as stack:
         for owner, name, wrapper in [
             *wrapped,
@@ -109,10 +109,11 @@ def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Rep
     """As `whole_replies`, but a prompt that is too long fails alone."""
     try:
         return whole_replies(backend, instances, **named)
-    except _PromptTooLongError as error:
+    except PromptTooLongError as error:
         if len(instances) == 1:
             return [Failure(str(error), "limit")]
-        return [each for one in instances for each in replies_to(backend, [one], **named)]
+        halves = instances[: len(instances) // 2], instances[len(instances) // 2 :]
+        return [each for half in halves for each in replies_to(backend, half, **named)]
 
 
 def whole_replies(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:

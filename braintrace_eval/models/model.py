@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from braintrace_eval.errors import explain
-from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.budget import Budget, Usage
 
 
 class ToolCall(BaseModel):
@@ -19,12 +19,15 @@ class ToolCall(BaseModel):
     signature: Any = None  # that its provider wants back with it, as Gemini does
 
 
+UNREADABLE_CALL = ToolCall(id="", name="", arguments="")  # one that its provider has discarded
+
+
 class Message(NamedTuple):
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     images: tuple[str, ...] = ()  # PNG files, which go before the text. Read them only to send.
     calls: tuple[ToolCall, ...] = ()  # an assistant's; or the one that a tool's message answers
-    thinking: tuple[dict[str, Any], ...] = ()  # that Anthropic wants back with the calls
+    content: tuple[dict[str, Any], ...] = ()  # of the reply that made those calls
 
 
 class Request(NamedTuple):
@@ -57,7 +60,8 @@ class Reply(BaseModel):
     parameters: dict[str, Any] = {}  # as sent, without the messages
     usage: Usage | None = None
     calls: tuple[ToolCall, ...] = ()  # only ever in reply to a request with a tool
-    thinking: tuple[dict[str, Any], ...] = ()
+    # With calls: its reasoning, text and calls in the provider's own form, to be sent back so.
+    content: tuple[dict[str, Any], ...] = ()
 
     @property
     def identity(self) -> Identity:
@@ -76,6 +80,7 @@ class Failure(NamedTuple):
     stop: Exception | None = None  # set if no further request should be sent
     status: int | None = None  # HTTP
     usage: Usage | None = None
+    is_free: bool = False  # it is known that nothing was billed
     is_transient: bool = False  # the same request may well succeed in a moment
     retry_after: float | None = None  # seconds, if the server says
 
@@ -88,6 +93,12 @@ class Failure(NamedTuple):
 Response = tuple[Request, Reply | Failure]
 
 
+def charge_for(result: Reply | Failure, most: Usage) -> Usage | None:
+    """What its server stated; else its worst case, unless it is known to be free."""
+    is_free = isinstance(result, Failure) and result.is_free
+    return result.usage or (None if is_free else most)
+
+
 class Model(ABC):
     """It only sends. Budgets, retries and saving are the `Dispatcher`'s and its caller's."""
 
@@ -95,11 +106,14 @@ class Model(ABC):
     batch_size = 1  # the most requests in one call
     needs_callers_thread = False  # else it is called on a worker
     retries = 0  # of a transient failure
-    pays_by_the_job = False  # then it keeps to the budget itself
 
     @abstractmethod
     def generate(self, batch: Sequence[Request]) -> list[Response]:
         """A response for each request, but for any that it keeps for `collect`."""
+
+    def worst_case(self, request: Request, budget: Budget) -> Usage | None:
+        """What to reserve for it. None if it counts no tokens, or keeps to the budget itself."""
+        return None
 
     def batch_of(self, request: Request) -> Hashable:
         """Requests go into one call only if this is the same for them."""
@@ -109,7 +123,7 @@ class Model(ABC):
         """The cause and remedy, if it would drop or refuse this many images in one request."""
         return None
 
-    def checked(self, request: Request, reply: Reply) -> Reply | Failure:
+    def checked(self, request: Request, reply: Reply, budget: Budget) -> Reply | Failure:
         """The reply, unless it proves unsound. Called on the loop's thread, before it is saved."""
         return reply
 

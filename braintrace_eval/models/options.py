@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -19,6 +20,7 @@ from pydantic import (
 from braintrace_eval.models.budget import Prices
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.providers import OWN_BACKEND, PROVIDERS
+from braintrace_eval.models.tokens import family_image_tokens
 from braintrace_eval.settings import Options, arguments_in, refuse_secrets
 
 FUNCTION_BACKEND = "function"
@@ -27,6 +29,7 @@ MAX_TOKENS = 2048
 
 RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
+_IGNORES_TEMPERATURE = re.compile(r"gemini-(3\.([6-9]|\d\d)|[4-9])(?![\db])", re.I)
 _OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
 _OPENAI_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
 _OPENAI_HOST = re.compile(r"//([\w-]+\.)*(openai\.com|openai\.azure\.com)(:\d+)?(/|$)")
@@ -34,6 +37,9 @@ _OPENAI_HOST = re.compile(r"//([\w-]+\.)*(openai\.com|openai\.azure\.com)(:\d+)?
 _NOT_BY_REQUEST = {
     "model": "use --model",
     "messages": "the benchmark sets them",
+    "input": "the benchmark sets it",
+    "instructions": "use --system-prompt",
+    "max_output_tokens": "use --max-tokens",
     "system": "use --system-prompt",
     "max_tokens": "use --max-tokens",
     "max_completion_tokens": "use --max-tokens",
@@ -42,6 +48,11 @@ _NOT_BY_REQUEST = {
     "stream": "replies are read whole",
     "n": "one reply is scored",
 }
+
+
+def ignores_temperature(model: str) -> bool:
+    """Gemini 3.6 and later take a temperature without a word, and sample all the same."""
+    return bool(_IGNORES_TEMPERATURE.search(model))
 
 
 class Decoding(BaseModel):
@@ -93,6 +104,7 @@ class ModelOptions(Spending):
     temperature: NonNegativeFloat | None = 0
     reasoning_effort: str | None = None
     request: dict[str, Any] = {}  # more fields for each request
+    image_tokens: NonNegativeInt | None = None
     concurrency: PositiveInt | None = None
     batch: bool = False
     no_wait: bool = False
@@ -139,6 +151,15 @@ class ModelOptions(Spending):
         return bool(_OPENAI_REASONING_MODEL.search(self.model))
 
     @property
+    def is_openais_model(self) -> bool:
+        return bool(_OPENAI_MODEL.search(self.model))
+
+    @property
+    def known_image_tokens(self) -> int | None:
+        """What an image takes, as the user says, or else as the model's family is known to."""
+        return family_image_tokens(self.model) if self.image_tokens is None else self.image_tokens
+
+    @property
     def _is_at_openai(self) -> bool:
         return self.backend == OWN_BACKEND and not self.base_url
 
@@ -146,7 +167,7 @@ class ModelOptions(Spending):
     def may_reach_openai(self) -> bool:
         """Whether requests may go to OpenAI, directly or through a gateway to its models."""
         is_their_host = self._is_at_openai or _OPENAI_HOST.search(self.base_url or "")
-        return bool(is_their_host or _OPENAI_MODEL.search(self.model))
+        return bool(is_their_host or self.is_openais_model)
 
     @property
     def takes_reasoning_form(self) -> bool:

@@ -1,11 +1,17 @@
 """How many tokens a request will be, before any server has counted it."""
 
+import json
 import re
 
+from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Request
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
+MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below, but for gpt-4o-mini
+
+_ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
 
 # For a 512 × 512 image, the largest that is sent. The first family that fits decides.
 _IMAGE_TOKENS = {
@@ -13,7 +19,7 @@ _IMAGE_TOKENS = {
     r"gpt-4o": 255,
     r"gpt-(5\.([4-9]|\d\d)|[6-9])": 308,
     r"claude": 361,
-    r"gemini-3": 1120,
+    r"gemini-(3|2\.5-pro)": 1120,  # Gemini 3.8 answers for 2.5 Pro
 }
 
 
@@ -23,9 +29,37 @@ def family_image_tokens(model: str) -> int | None:
     return next(found, None)
 
 
-def input_tokens(request: Request, model: str) -> int:
-    per_image = family_image_tokens(model) or USUAL_IMAGE_TOKENS
-    return sum(
-        len(message.text) // CHARACTERS_PER_TOKEN + len(message.images) * per_image
-        for message in request.messages
+def _images(request: Request) -> int:
+    return sum(len(message.images) for message in request.messages)
+
+
+def usual_input_tokens(request: Request, image_tokens: int) -> int:
+    characters = sum(len(message.text) for message in request.messages)
+    return characters // CHARACTERS_PER_TOKEN + _images(request) * image_tokens
+
+
+def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
+    """A token for each byte, all of them written to a cache, and the longest reply."""
+    turns = [
+        (m.role, m.text, m.content or [call.model_dump() for call in m.calls])
+        for m in request.messages
+    ]
+    text = json.dumps([turns, request.tool, request.schema], ensure_ascii=False)
+    given = len(text.encode(errors="replace")) + _images(request) * image_tokens
+    given += _ADDED_BY_A_SERVER
+    return Usage(
+        role=role,
+        input_tokens=given,
+        cache_write_tokens=given,
+        output_tokens=request.max_tokens,
+        estimated=True,
     )
+
+
+def with_image_tokens(stated: Usage, request: Request) -> Usage:
+    """Adds what an image took. Where reasoning is sent back, the count says nothing of that."""
+    images = _images(request)
+    if not images or any(message.calls for message in request.messages):
+        return stated
+    of_images = max(0, stated.input_tokens - usual_input_tokens(request, 0))
+    return stated.model_copy(update={"image_tokens": -(-of_images // images)})

@@ -96,7 +96,7 @@ class ChatLM(LM):
             path, options = session.folder.path, self._options(decoding, session.folder)
             log.warning("Replies go to %s. `braintrace score` on it writes the summary.", path)
             settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
-            model = open_model(options, settings)
+            model = session.after_collected_results(open_model(options, settings))
             session.check_servers(with_judge=False)
             scope = list(dict.fromkeys([*session.saved.scope, *presented]))
             session.begin(scope)

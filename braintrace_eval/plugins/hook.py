@@ -1,7 +1,7 @@
 """Makes `load_dataset("brainTRACE")` and `lm_eval --tasks brainTRACE` work as typed.
 
 Neither library has a plugin interface. A `.pth` file runs `install` when Python starts, and this
-module then acts only if one of the three modules in `_PATCHES` is imported. It imports only what
+module then acts only if one of the modules in `_PATCHES` is imported. It imports only what
 Python has already loaded, and does nothing where a name that it needs has gone.
 """
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 DATASET_NAME = "brainTRACE"
+
+_EXTRAS = {"torch": "hf", "transformers": "hf", "accelerate": "hf", "vllm": "vllm", "ray": "vllm"}
 
 
 def shipped(folder: str) -> str:
@@ -64,10 +66,37 @@ def _register_backend(_: "Any") -> None:
         model_registry.register("braintrace", target="braintrace_eval.plugins.chat_backend:ChatLM")
 
 
+def _name_what_is_lacking(evaluator: "Any") -> None:
+    """lm-eval's default backend needs torch, which our base install leaves out."""
+    from functools import wraps
+    from inspect import signature
+
+    evaluate = evaluator.simple_evaluate
+
+    @wraps(evaluate)
+    def simple_evaluate(*args: "Any", **kwargs: "Any") -> "Any":
+        try:
+            return evaluate(*args, **kwargs)
+        except ModuleNotFoundError as error:
+            given = signature(evaluate).bind(*args, **kwargs).arguments
+            extra = _EXTRAS.get((error.name or "").partition(".")[0])
+            if not (extra and DATASET_NAME in str(given.get("tasks"))):
+                raise
+            extra = "vllm" if str(given["model"]).startswith("vllm") else extra
+            raise SystemExit(
+                f"lm-eval's backend {given['model']} needs {error.name}. In braintrace-eval's "
+                f'clone, run: pip install ".[{extra}]". Or ask a server, with --model braintrace '
+                "--model_args model=NAME,base_url=URL."
+            ) from None
+
+    evaluator.simple_evaluate = simple_evaluate
+
+
 _PATCHES = {
     "datasets.load": _route_dataset,
     "lm_eval.tasks.manager": _include_tasks,
     "lm_eval.models": _register_backend,
+    "lm_eval.evaluator": _name_what_is_lacking,
 }
 
 

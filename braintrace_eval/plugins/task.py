@@ -23,6 +23,7 @@ from braintrace_eval.models.lm_eval_backend import (
     needs_placeholders,
     refuse_unless_in_process,
 )
+from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage
 from braintrace_eval.models.options import MAX_TOKENS, ModelOptions
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
@@ -142,6 +143,7 @@ class BrainTraceTask(ConfigurableTask):
             self._resume(self._backend.folder(self._settings))
         elif self._settings.local_only:
             refuse_unless_in_process(backend)
+        pass_on_thinking(backend)
         check_backend(model, 0, chat_template=bool(template))
 
         # Every rank looks at all the selected documents, so that all name the same metrics.

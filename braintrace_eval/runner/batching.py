@@ -2,16 +2,15 @@
 
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.models import Model
-from braintrace_eval.models.batch.manager import BatchJobManager
+from braintrace_eval.models.batch.manager import NO_BATCH_API, BatchJobManager
 from braintrace_eval.models.batch.model import BatchModel
 from braintrace_eval.models.batch.service import BatchService
+from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.progress import log
 from braintrace_eval.runner.session import Session
 from braintrace_eval.scoring.judge.backends import ServedJudge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
-
-_NO_SUCH_PATH = (404, 405, 501)
 
 
 class Batching:
@@ -23,9 +22,9 @@ class Batching:
         if any(job.role == chat.endpoint.role for job in self._session.folder.jobs.unfinished()):
             return True
         try:
-            service.newest(retries=0)
+            service.check()
         except chat.sdk.APIError as error:  # any other fault shows when a job is submitted
-            return getattr(error, "status_code", None) not in _NO_SUCH_PATH
+            return getattr(error, "status_code", None) not in NO_SUCH_PATH
         return True
 
     def _batched(self, chat: HostedChat) -> BatchModel | None:
@@ -37,7 +36,7 @@ class Batching:
             manager.collect()
             return BatchModel(manager, budget, waits=self._waits)
         if endpoint.role == "model" and not endpoint.is_on_this_machine:  # it would cost double
-            raise InputError("The model's server has no batch API. Leave out --batch.")
+            raise InputError(NO_BATCH_API.format(role="model"))
         log.warning("The %s's server has no batch API, so it is asked live.", endpoint.role)
         return None
 
@@ -46,7 +45,8 @@ class Batching:
         batched = self._batched(model) if isinstance(model, HostedChat) else None
         judge = self._session.judge
         if with_judge and isinstance(judge, ModelJudge) and isinstance(judge.model, ServedJudge):
-            judge.batched = self._batched(judge.model.open())
+            of_judge = self._batched(judge.model.open())
+            judge.through_jobs = (lambda: of_judge) if of_judge else judge.through_jobs
         if not self._managers:
             raise InputError("Neither the model nor the judge has a batch API. Leave out --batch.")
         return batched or model

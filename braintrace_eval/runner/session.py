@@ -14,15 +14,16 @@ from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Condition, Selection
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import ItemList, Reference
-from braintrace_eval.models import Budget, Endpoint, Identity, ModelOptions, Role
-from braintrace_eval.models.budget import UsageTotal, usage_totals
+from braintrace_eval.models import Budget, Endpoint, Identity, Model, ModelOptions, Role
+from braintrace_eval.models.batch.results import JobResults, LiveAfterBatch
+from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.options import Spending
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
-from braintrace_eval.progress import log
 from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring import Audit, Judge, Record, make_judge
 from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
+from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.settings import Settings
 
 
@@ -40,6 +41,7 @@ class Work:
     source: RunInfo | None = None  # the run whose answers it scores
     is_in_place: bool = False  # that run is this folder's own
     offered: Sequence[Audit] = ()  # verdicts from elsewhere, which its judge may take
+    shares_limit_with: Sequence[RunFolder] = ()  # the same command's other folders
 
     @classmethod
     def asking(cls, selection: Selection, options: ModelOptions, **about: Any) -> Self:
@@ -80,17 +82,21 @@ class Session:
             try:
                 yield session
             finally:
-                if (totals := session._usage_totals()) or folder.exists():
-                    folder.save_usage_totals(totals)
+                folder.ledger.drop_closed_reservations()
+                if session.budget.totals or folder.exists():
+                    session.budget.save_totals()
 
     @cached_property
     def judge(self) -> Judge:
         """The folder's judge, which saves each verdict there at once."""
         folder, work = self.folder, self._work
         earlier = folder.audits(self.saved.records)
-        return make_judge(
+        judge = make_judge(
             self.settings, work.items.references, earlier, folder.verdicts.append, work.offered
         )
+        if isinstance(judge, ModelJudge) and self._has_unused_results("judge"):
+            judge.through_jobs = lambda: self.after_collected_results(judge.model.open())
+        return judge
 
     @cached_property
     def info(self) -> RunInfo:
@@ -162,14 +168,20 @@ class Session:
         """What is in a batch job must not be asked live as well."""
         if self._model_options and self._model_options.batch:
             return
-        path, jobs = self.folder.path, self.folder.jobs.read()
-        if not all(job.is_deleted for job in jobs):
+        if self.folder.jobs.unfinished():
             raise InputError(
-                f"{path} has batch jobs outstanding. Collect them with the same "
+                f"{self.folder.path} has batch jobs outstanding. Collect them with the same "
                 "`braintrace run --batch`."
             )
-        if any(job.results for job in jobs):
-            log.warning("%s holds results of batch jobs that only `run --batch` reads.", path)
+
+    def _has_unused_results(self, role: Role) -> bool:
+        return any(job.results for job in self.folder.jobs.read() if job.role == role)
+
+    def after_collected_results(self, model: Model) -> Model:
+        """The model, which is asked live only for what no collected batch job has answered."""
+        if isinstance(model, HostedChat) and self._has_unused_results(model.endpoint.role):
+            return LiveAfterBatch(model, JobResults(model, self.folder.jobs))
+        return model
 
     def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
         """The servers that this command asks."""
@@ -180,32 +192,23 @@ class Session:
     def _open_budget(self) -> None:
         """The limit is on all that the folder has cost, and all that its jobs may yet cost."""
         folder, options, past = self.folder, self._work.options, self.folder.all_usage()
-        self._last_totals = folder.usage_totals()
-        known_costs = self._known_costs(usage_totals(past, {}))
+        unpriced = Budget(past=past).totals
+        known_costs = {
+            role: total.cost
+            for role, total in folder.ledger.with_known_costs(unpriced).items()
+            if total.cost is not None
+        }
         endpoints = self._endpoints(with_judge=True)
         if self._earlier and not self._model_options and "model" not in known_costs:
             endpoints += filter(None, [self._earlier.endpoint])
         self.prices = prices_for(options, endpoints)
-        self.budget = Budget(self.prices, options.max_cost, past, folder.usage.append)
-        self.budget.spent += sum(c for role, c in known_costs.items() if role not in self.prices)
+        self.budget = budget = Budget(self.prices, options.max_cost, past, folder.ledger)
+        budget.spent += sum(cost for role, cost in known_costs.items() if role not in self.prices)
+        for other in self._work.shares_limit_with:
+            budget.count_against_the_limit(other.all_usage())
         for job in folder.jobs.unfinished():
             for line in job.lines:
-                self.budget.hold(line.most, regardless=True)
-
-    def _known_costs(self, totals: Mapping[Role, UsageTotal]) -> dict[Role, float]:
-        """The costs in usage.json that still hold: an earlier command may have had prices."""
-        return {
-            role: last.cost
-            for role, last in self._last_totals.items()
-            if last.cost is not None and role in totals and last.requests == totals[role].requests
-        }
-
-    def _usage_totals(self) -> dict[Role, UsageTotal]:
-        totals = usage_totals(self.folder.all_usage(), self.prices)
-        for role, cost in self._known_costs(totals).items():
-            if role not in self.prices:
-                totals[role].cost = cost
-        return totals
+                budget.hold(line.most, regardless=True)
 
     def check_servers(self, *, with_judge: bool) -> None:
         """Refuses what --local-only forbids, and names what --max-cost cannot cover."""

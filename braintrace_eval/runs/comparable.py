@@ -53,19 +53,21 @@ def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
     return next(filter(None, (never_ranked(info, judged=judged) for info in infos)), None)
 
 
-def _what_decides_replies(info: RunInfo) -> RunInfo:
+def _what_decides_replies(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:
     """The run without its limits on size, which decide only whether a reply comes."""
     arguments = arguments_in(info.model_args).items()
     kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _CHANGE_NO_REPLY)
     decoding = info.decoding and info.decoding.model_copy(update={"max_tokens": 0})
-    return info.model_copy(update={"model_args": kept, "decoding": decoding})
+    deciding = {"model_args": kept, "decoding": decoding, "answered_by": answered_by}
+    return info.model_copy(update=deciding).without_ignored_temperature()
 
 
 def changes(first: RunInfo, second: RunInfo, *, but_for: Sequence[str] = ()) -> list[str]:
     """Why the two are not one model at one task, so that their replies cannot be pooled."""
     names = [*_TASK, "volumes", "model", "backend", "model_args", "decoding"]
     names += ["function_sha256"] if first.function_sha256 and second.function_sha256 else []
-    a, b = _what_decides_replies(first), _what_decides_replies(second)
+    answered_by = (*first.answered_by, *second.answered_by)
+    a, b = (_what_decides_replies(info, answered_by) for info in (first, second))
     differing = (n for n in names if n not in but_for and getattr(a, n) != getattr(b, n))
     return first.differences(second, tuple(differing))
 

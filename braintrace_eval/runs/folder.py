@@ -19,9 +19,8 @@ from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
 from braintrace_eval.items import Reference
 from braintrace_eval.models import ModelOptions, Usage
 from braintrace_eval.models.batch.jobs import JobLog
-from braintrace_eval.models.budget import UsageTotal
-from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.info import RunInfo
+from braintrace_eval.runs.ledger import FolderLedger
 from braintrace_eval.runs.replies import (
     Log,
     SavedReply,
@@ -34,7 +33,7 @@ from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
-_SUBGROUPS, _USAGE = "subgroups.json", "usage.json"
+_SUBGROUPS = "subgroups.json"
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
 
 
@@ -93,7 +92,7 @@ class RunFolder:
         self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
         self.turns = Log(self.path / "turns.jsonl", SavedTurn, sync=True)
         self.verdicts = Log(self.path / "verdicts.jsonl", Audit, sync=True)
-        self.usage = Log(self.path / "usage.jsonl", Usage, sync=False)
+        self.ledger = FolderLedger(self.path)
         self.jobs = JobLog(self.path / "jobs")
 
     def exists(self) -> bool:
@@ -122,7 +121,7 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no run.json. "
                 "`braintrace run` and `braintrace score` make one."
             )
-        return self.stored("run.json", RunInfo)
+        return self.stored("run.json", RunInfo).without_ignored_temperature()
 
     def has_begun(self) -> bool:
         """Whether it holds any work. Until then, its settings bind nobody."""
@@ -205,21 +204,18 @@ class RunFolder:
         # Until the run is scored again, no figure in the folder describes it.
         for name in ("summary.json", _SUBGROUPS, REPORT, SHAREABLE_REPORT):
             (self.path / name).unlink(missing_ok=True)
-        write_json(self.path / "run.json", info.model_dump(mode="json"))
+        write_json(
+            self.path / "run.json", info.without_ignored_temperature().model_dump(mode="json")
+        )
 
     def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
         self._restart(info)
         write_json(self.path / "scope.json", list(ids))
 
     def all_usage(self) -> list[Usage]:
-        return [*self.usage.read(), *(usage for job in self.jobs.read() for usage in job.usage)]
-
-    def save_usage_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
-        write_json(self.path / _USAGE, {role: total.model_dump() for role, total in totals.items()})
-
-    def usage_totals(self) -> dict[Role, UsageTotal]:
-        stored = self._json(_USAGE) if (self.path / _USAGE).exists() else {}
-        return {role: UsageTotal(**total) for role, total in stored.items()}
+        """What its live requests and its ended batch jobs are charged."""
+        in_jobs = (usage for job in self.jobs.read() for usage in job.usage)
+        return [*self.ledger.charges(), *in_jobs]
 
     def finish(
         self,
@@ -228,6 +224,7 @@ class RunFolder:
         subgroups: Mapping[str, Dimension],
         whole_list: Sequence[Reference] = (),
     ) -> Run:
+        info = info.without_ignored_temperature()
         labels = info.model_dump(include={"origin", "protocol", "ablation"})
         if_any = ("warnings", "answered_by", "provider", "left_out")
         labels |= {name: value for name in if_any if (value := getattr(info, name))}

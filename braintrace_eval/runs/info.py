@@ -14,7 +14,7 @@ from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
 from braintrace_eval.models import Decoding, Endpoint, Identity, ModelOptions
 from braintrace_eval.models.identity import are_one_model, is_form_of, models_in
-from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND, ignores_temperature
 from braintrace_eval.models.providers import PROVIDERS
 from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
@@ -127,6 +127,13 @@ class RunInfo(Condition):
             "judge_answered_by": models_in(r.audit.identity for r in records if r.audit),
         }
         return self.model_copy(update=found)
+
+    def without_ignored_temperature(self) -> Self:
+        """A copy that does not pass for greedy, if its model samples whatever it is told."""
+        if self.decoding and any(map(ignores_temperature, (self.model, *self.answered_by))):
+            sampled = self.decoding.model_copy(update={"temperature": None})
+            return self.model_copy(update={"decoding": sampled})
+        return self
 
     @property
     def endpoint(self) -> Endpoint | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
@@ -16,7 +16,8 @@ from braintrace_eval.models.completions import CUT_OFF, ending_of
 from braintrace_eval.models.failures import was_filtered
 from braintrace_eval.scoring import Answer, Status
 
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_gen_toks")  # as backends name it
+# As backends name it.
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks")
 
 
 def without_servers_faults(answer: Answer) -> Answer:
@@ -104,11 +105,21 @@ def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
 class SavedTurn(BaseModel):
     """A line of `turns.jsonl`: a reply that called the viewer."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     id: str
     fingerprint: str
     number: int  # from 0; it replaces any turns from that number on
     reply: Reply | None  # None only withdraws them
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, saved: Any) -> Any:
+        """It kept only Claude's thinking. The text and calls are added when that is sent."""
+        if not isinstance(saved, dict) or saved.get("format_version") != 1:
+            return saved
+        reply = saved.get("reply")
+        reply = reply and reply | {"content": reply.get("thinking", [])}
+        return saved | {"format_version": 2, "reply": reply}
 
 
 def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:

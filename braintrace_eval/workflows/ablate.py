@@ -137,8 +137,14 @@ class Rerun(NamedTuple):
     function: ModelFunction | None
     settle_pending: bool
 
-    def ask(self, settings: Settings, ids: Collection[str], folder: RunFolder) -> list[Record]:
-        """The records of these closed items. What the folder was asked before stays in it."""
+    def ask(
+        self, settings: Settings, ids: Collection[str], folders: Mapping[str, RunFolder]
+    ) -> list[Record]:
+        """The records of these closed items. What their folder was asked before stays in it.
+
+        `folders` has each of the command's, by its ablation. They share one --max-cost.
+        """
+        folder = folders[str(settings.ablation)]
         scope = {*ids, *folder.contents().answered}
         spec = running.RunSpec(
             settings.model_copy(update={"item_ids": tuple(sorted(scope))}),
@@ -147,6 +153,7 @@ class Rerun(NamedTuple):
             settle_pending=self.settle_pending,
             function=self.function,
             held_to=self.run.info.identities,
+            shares_limit_with=[other for other in folders.values() if other is not folder],
         )
         asked = running.run(spec, folder.path, report=False)
         remedy = (
@@ -187,13 +194,14 @@ def ablate(rerun: Rerun, size: int | None, seed: int, *, matched: bool) -> Ablat
         )
     ids, sample_name = _sample(eligible, size, seed, matched=matched)
     folder = run.path / "ablations" / sample_name
+    folders: dict[str, RunFolder] = {name: RunFolder(folder / name) for name in WITHHOLDING}
     drawn = set(ids)
     records = {"full": [record for record in eligible if record.id in drawn]}
     full, tests = [outcome(record, record.correct) for record in eligible], {}
     for name in WITHHOLDING:
         # A closed item is asked alike in a conversation.
         withheld = settings.model_copy(update={"ablation": name, "mode": "single"})
-        records[name] = rerun.ask(withheld, ids, RunFolder(folder / name))
+        records[name] = rerun.ask(withheld, ids, folders)
         test = paired(full, [outcome(record, record.correct) for record in records[name]])
         assert test
         tests[name] = test

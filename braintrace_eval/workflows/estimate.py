@@ -1,24 +1,21 @@
 """`braintrace run --dry-run`: what a run would send, from file names alone."""
 
 import os
-from collections.abc import Container, Sequence
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.models import Role, Usage
+from braintrace_eval.models import Endpoint, Role, Usage
 from braintrace_eval.models.budget import Pricing
-from braintrace_eval.models.tokens import (
-    CHARACTERS_PER_TOKEN,
-    USUAL_IMAGE_TOKENS,
-    family_image_tokens,
-)
+from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, USUAL_IMAGE_TOKENS
 from braintrace_eval.progress import log
 from braintrace_eval.runner.modes import Mode, RequestSize, by_item, open_mode
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder
-from braintrace_eval.scoring.judge.backends import UnnamedJudgeError
+from braintrace_eval.scoring.judge.backends import UnnamedJudgeError, served_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.workflows.run import RunSpec
@@ -40,6 +37,7 @@ class Estimate:
     model_at_most: Usage  # if every reply runs to `max_tokens`, as a reasoning model's can
     judge_requests: int
     judge: Usage
+    caches_in_batches: bool  # of the model: we never ask for that
     tokens_per_image: int
     image_tokens_are_guessed: bool
     prices: dict[Role, Pricing]
@@ -59,6 +57,17 @@ def _input_tokens(request_sizes: Sequence[RequestSize], per_image: int, per_repl
     )
 
 
+def _first_with_shared_images(sent: Mapping[str, Presentation]) -> set[str]:
+    alike = defaultdict(list)
+    for id_, shown in sent.items():
+        alike[tuple(shown.images)].append(id_)
+    return {ids[0] for images, ids in alike.items() if images and len(ids) > 1}
+
+
+def _caches_unasked(endpoint: Endpoint | None) -> bool:
+    return bool(endpoint and not endpoint.provider.caches_on_request)
+
+
 def _session(folder: RunFolder, work: Work) -> Session:
     """A dry run sends nothing, so it only warns that the run itself would want a judge named."""
     try:
@@ -69,7 +78,7 @@ def _session(folder: RunFolder, work: Work) -> Session:
         return Session(folder, replace(work, settings=unjudged))
 
 
-def estimate(spec: RunSpec, out: Path | None, image_tokens: int | None) -> Estimate:
+def estimate(spec: RunSpec, out: Path | None) -> Estimate:
     folder = RunFolder(out or os.devnull)  # with no --out, one that holds nothing
     selection, options = spec.selection(folder), folder.with_its_options(spec.options)
     session = _session(folder, Work.asking(selection, options))
@@ -100,15 +109,25 @@ def estimate(spec: RunSpec, out: Path | None, image_tokens: int | None) -> Estim
         ]
         for at_most in (False, True)
     )
-    known = family_image_tokens(options.model) if image_tokens is None else image_tokens
+    known = options.known_image_tokens
     per_image = USUAL_IMAGE_TOKENS if known is None else known
     closed, longest = {r.id for r in references if r.closed}, options.max_tokens
     of_earlier = CALL if mode.calls_a_tool else OPEN_REPLY
     written = sum(min(longest, _usual_reply(size, closed)) for size in usual)
+    given, most = (
+        _input_tokens(usual, per_image, min(longest, of_earlier)),
+        _input_tokens(largest, per_image, longest),
+    )
+    cached, caches_unasked = given, _caches_unasked(options.endpoint())
+    if not (caches_unasked or mode.takes_turns):
+        first = _first_with_shared_images(sent)
+        cached = _input_tokens([size for size in usual if size.instance_id in first], per_image, 0)
 
     judged = [r for r in references if not r.closed] if judges else []
     prompt = JudgePrompt(settings.judge_prompt)
     audit_text = sum(len(m.text) for r in judged for m in prompt.messages(material(r, "")))
+    to_judge = audit_text // CHARACTERS_PER_TOKEN + len(judged) * OPEN_REPLY
+    served = served_judge(settings)
     return Estimate(
         requests=len(usual),
         requests_at_most=len(largest),
@@ -118,21 +137,25 @@ def estimate(spec: RunSpec, out: Path | None, image_tokens: int | None) -> Estim
         images=sum(size.images for size in usual),
         model=Usage(
             role="model",
-            input_tokens=_input_tokens(usual, per_image, min(longest, of_earlier)),
+            input_tokens=given,
+            cache_write_tokens=cached,
             output_tokens=written,
         ),
         model_at_most=Usage(
             role="model",
-            input_tokens=_input_tokens(largest, per_image, longest),
+            input_tokens=most,
+            cache_write_tokens=most,
             output_tokens=len(largest) * longest,
         ),
         mode=mode,
         judge_requests=len(judged),
         judge=Usage(
             role="judge",
-            input_tokens=audit_text // CHARACTERS_PER_TOKEN + len(judged) * OPEN_REPLY,
+            input_tokens=to_judge,
+            cache_write_tokens=to_judge * _caches_unasked(served.endpoint if served else None),
             output_tokens=len(judged) * VERDICT,
         ),
+        caches_in_batches=caches_unasked,
         tokens_per_image=per_image,
         image_tokens_are_guessed=known is None,
         prices=session.prices,

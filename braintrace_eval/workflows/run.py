@@ -1,5 +1,6 @@
 """`braintrace run`: from the settings to a scored run folder, step by step."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from braintrace_eval.models.function import FunctionModel, ModelFunction
 from braintrace_eval.progress import log
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.batching import Batching
-from braintrace_eval.runner.modes import open_mode
+from braintrace_eval.runner.modes import Mode, by_item, open_mode
 from braintrace_eval.runner.pipeline import Pipeline
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work
@@ -41,6 +42,7 @@ class RunSpec(NamedTuple):
     function: ModelFunction | None = None  # if that is the model
     function_sha256: str | None = None
     held_to: Sequence[Identity] = ()  # the model that must answer, if another run has settled that
+    shares_limit_with: Sequence[RunFolder] = ()  # the same command's other folders
 
     def selection(self, folder: RunFolder) -> Selection:
         answered = folder.contents().answered
@@ -76,6 +78,7 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
     groups = subgroups(Path(spec.metadata), list(references.values())) if spec.metadata else {}
     options = folder.with_its_options(spec.options)
     work = Work.asking(selection, options, function_sha256=spec.function_sha256)
+    work = replace(work, shares_limit_with=spec.shares_limit_with)
 
     with Session.open(folder, work) as session:
         mode = open_mode(evidence, options)
@@ -90,10 +93,11 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
         needs_trial = asks and judges and not has_jobs_out
         if needs_trial and session.settings.judge_is_in_process:
             session.try_judge()  # before the model is loaded, since one GPU may not hold both
-        model = _open_model(spec, options, selection)
+        model = _open_model(spec, options, selection, mode)
         batching = Batching(session, waits=not options.no_wait)
         if options.batch and (asks or has_jobs_out or (judges and served_judge(session.settings))):
             model = batching.start(model, with_judge=judges or has_jobs_out)
+        model = session.after_collected_results(model)
         if needs_trial:
             session.try_judge()
 
@@ -125,15 +129,23 @@ def _needs_verdicts(session: Session, selection: Selection, answers: Answers) ->
     return any(r.rubric and r.id not in done for _, r, _ in selection.instances)
 
 
-def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection) -> Model:
-    """Raises if the model cannot take all of an instance's images."""
+def _most_images(selection: Selection, mode: Mode) -> int:
+    """In any one request."""
+    questions = selection.questions
+    items = by_item(questions, selection.evidence.present_unrendered(questions))
+    sizes = (size for steps in items for size in mode.request_sizes(steps, at_most=True))
+    return max((size.images for size in sizes), default=0)
+
+
+def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection, mode: Mode) -> Model:
+    """Raises if the model cannot take all of a request's images."""
     if spec.function:
         return FunctionModel(spec.function, options.concurrency)
     model = open_model(options, spec.settings)
-    if model.cannot_take(spec.settings.image_cap):  # only then is it worth opening every study
-        plans = selection.evidence.plan_available(selection.questions).values()
-        if fault := model.cannot_take(max((len(plan.views) for plan in plans), default=0)):
-            raise InputError(fault)
+    # Only if it may not is it worth opening every study.
+    may_not = model.cannot_take(sys.maxsize if mode.takes_turns else spec.settings.image_cap)
+    if may_not and (fault := model.cannot_take(_most_images(selection, mode))):
+        raise InputError(fault)
     return model
 
 

@@ -103,9 +103,10 @@ def _ablate_twins(
 
     pairs, reasons, drawn = {}, {}, set(ids)
     records = {"original": [record for record in run.records if record.id in drawn]}
+    folders = {name: stored.folder_of(run, name, seed) for name in chosen}
     for name, (taken, left_out) in chosen.items():
-        folder, asked = stored.folder_of(run, name, seed), [twin.question.id for twin in taken]
-        records[name] = rerun.ask(of_twin[name], asked, folder) if taken else []
+        asked = [twin.question.id for twin in taken]
+        records[name] = rerun.ask(of_twin[name], asked, folders) if taken else []
         pairs[name] = pairs_of(run.records, records[name])
         unanswered = [_NO_REPLY[r.status] for r in records[name] if r.status in _NO_REPLY]
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())

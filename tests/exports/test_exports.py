@@ -44,10 +44,11 @@ assert not any(name.startswith("braintrace_eval") for name in sys.modules)
 def through_vlmevalkit():
     """As its CustomVQADataset reads a table, and its inference writes one."""
     table = pd.read_csv("export/brainTRACE.tsv", sep="\t")
+    assert all(Path(name).is_absolute() for row in table["image_path"] for name in json.loads(row))
     table["prediction"] = [
         reply(
             question.partition("\n\n")[2],
-            [Image.open(f"export/images/brainTRACE/{n}") for n in json.loads(names)],
+            list(map(Image.open, json.loads(names))),
         )
         for question, names in zip(table["question"], table["image_path"], strict=True)
     ]

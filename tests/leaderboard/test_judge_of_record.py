@@ -156,9 +156,9 @@ def test_what_a_submitter_settled_is_judged_and_the_boards_pending_is_never_sett
 
 def test_max_cost_stops_a_build_and_the_next_goes_on(add, build, strict):
     add("model")
-    a_dollar_each = ["--judge-price-in", 1000, "--judge-price-out", 0]
+    a_dollar_each = ["--judge-price-in", 0, "--judge-price-out", 10_000]  # and at most $20.48
     assert "needs --judge-price-in" in build("--max-cost", 5, expect=2)
-    assert "--max-cost $5" in build(*a_dollar_each, "--max-cost", 5, expect=3)
+    assert "--max-cost $25" in build(*a_dollar_each, "--max-cost", 25, expect=3)
     first = [json.dumps(body) for body in strict.requests]
     assert len(first) == 5 and rows()["model"]["open_broad"] == ""
     assert "test of the judge of record is not finished" in Path("site/index.html").read_text()
@@ -258,7 +258,7 @@ def test_the_pages_workflows_own_steps_keep_the_verdicts_on_their_branch(world, 
         return [json.dumps(body) for body in strict.requests]
 
     shell("git init -qb main; git add .; git -c user.name=t -c user.email= commit -qm t", "origin")
-    cut_short = publish("one", "--judge-price-in 1000 --judge-price-out 0 --max-cost 3")
+    cut_short = publish("one", "--judge-price-in 0 --judge-price-out 10000 --max-cost 23")
     finished = publish("two", "")
     assert len(cut_short) == 3 and finished and not set(cut_short) & set(finished)
     assert not publish("three", "")

@@ -11,7 +11,16 @@ from braintrace_eval.models.batch import manager, model
 from braintrace_eval.models.providers import anthropic_api
 from braintrace_eval.models.providers.anthropic_api import AnthropicBatches
 from braintrace_eval.models.providers.openai_api import OpenAIBatches
-from tests.support.chat_server import DROP, answer, completion, failure, graded, is_probe, prompt_of
+from tests.support.chat_server import (
+    DROP,
+    answer,
+    completion,
+    failure,
+    graded,
+    images_of,
+    is_probe,
+    prompt_of,
+)
 from tests.support.commands import BRAINTRACE
 from tests.support.data import read_jsonl, summary
 from tests.support.provider_server import EXPIRED
@@ -78,10 +87,13 @@ def test_a_batch_run_and_a_live_run_give_the_same_summary_at_half_the_price(
 ):
     prices = ["--price-in", 2, "--price-out", 8, "--judge-price-in", 1, "--judge-price-out", 4]
     batch(*prices)
-    in_batch = cost()
+    in_batch, tests_before_jobs = cost(), list(provider.requests)
     assert not provider.questions and len(provider.jobs) == 2
     assert [is_probe(graded(body)) for body in provider.audits] == [True] * 8  # its trial is live
-    in_batch -= 0.5 * sum(len(prompt_of(body)) // 4 + 100 * 4 for body in provider.audits) / 1e6
+    for body in tests_before_jobs:
+        price = (len(prompt_of(body)) // 4 + 300 * len(images_of(body)) + 100 * 4) / 1e6
+        is_for_jobs_alone = not graded(body) and body is not tests_before_jobs[0]  # the greeting
+        in_batch -= price * (2 if body["model"] == "m" else 1) * (1 if is_for_jobs_alone else 0.5)
     assert provider.holds_nothing and set(times_sent(provider).values()) == {1}
     assert not any("closed_" in id_ for job in provider.jobs.values() for id_ in job.lines)
     Path("run").rename("batched")
@@ -137,7 +149,7 @@ def test_only_the_lines_that_failed_or_expired_are_sent_again(batch, provider, f
 
 
 def test_a_job_that_expired_whole_is_sent_again_but_not_for_ever(world, batch, provider):
-    provider.respond = lambda _: EXPIRED
+    provider.respond = lambda body: EXPIRED if about("Question:")(body) else answer(body)
     assert "ended without it" in batch("--judge", "none", expect=3)
     assert len(provider.jobs) == 2 and provider.holds_nothing
     provider.respond = answer
@@ -186,23 +198,31 @@ def test_lines_are_classified_as_live_replies_are(world, batch, provider):
 def test_a_wrong_setting_or_a_spent_quota_stops_it_until_the_next_run(
     batch, provider, fault, code, words
 ):
-    provider.respond = lambda _: fault
+    provider.respond = lambda body: fault if about("Question:")(body) else answer(body)
     assert words in batch("--judge", "none", expect=code) and len(provider.jobs) == 1
     provider.respond = answer
     batch("--judge", "none")
 
 
-def test_a_parameter_that_a_job_showed_to_be_refused_is_left_out_from_then_on(batch, provider):
+def test_one_live_request_shows_what_is_refused_before_any_job_and_for_later_runs(batch, provider):
     refusal = failure(400, "`temperature` is deprecated for this model")
     provider.respond = lambda body: refusal if "temperature" in body else answer(body)
     batch("--judge", "none", "--sample", 1, "--no-wait", expect=3)
     batch("--judge", "none", "--sample", 1)
     batch("--judge", "none")
-    assert ["temperature" in next(iter(job.lines.values())) for job in provider.jobs.values()] == [
-        True,
-        False,
-        False,
-    ]
+    assert ["temperature" in body for body in provider.requests] == [True, False]
+    assert len(provider.batched) == ASKED and "temperature" not in json.dumps(provider.batched)
+
+
+def test_a_parameter_that_only_a_job_refuses_is_left_out_from_then_on(batch, provider):
+    refusal = failure(400, "`temperature` is deprecated for this model")
+    is_question = about("Question:")
+    provider.respond = lambda b: refusal if "temperature" in b and is_question(b) else answer(b)
+    batch("--judge", "none", "--sample", 1, "--no-wait", expect=3)
+    batch("--judge", "none", "--sample", 1)
+    batch("--judge", "none")
+    firsts = [next(iter(job.lines.values())) for job in provider.jobs.values()]
+    assert ["temperature" in body for body in firsts] == [True, False, False]
 
 
 def test_an_unreadable_verdict_is_asked_for_again_across_runs_that_do_not_wait(
@@ -225,7 +245,7 @@ def test_an_unreadable_verdict_is_asked_for_again_across_runs_that_do_not_wait(
 
 
 def test_max_cost_counts_the_most_that_a_job_can_cost_when_it_is_submitted(batch, provider):
-    """A request can cost $1 at most, and turns out to cost 10 cents."""
+    """A request can cost $1 at most, and turns out to cost 10 cents. The live one costs 20."""
     prices = ["--judge", "none", "--price-in", 0, "--price-out", 2000, "--max-tokens", 1000]
     provider.is_paused = True
     for _ in range(2):
@@ -235,7 +255,7 @@ def test_max_cost_counts_the_most_that_a_job_can_cost_when_it_is_submitted(batch
     assert "--max-cost $2" in batch(*prices, "--max-cost", 2.05, expect=3)
     assert cost() == pytest.approx(1.1)
     batch(*prices, "--max-cost", 5.5)
-    assert cost() == pytest.approx(2.6) and len(provider.batched) == ASKED
+    assert cost() == pytest.approx(2.6 + 0.2) and len(provider.batched) == ASKED
 
 
 @pytest.mark.slow
@@ -251,7 +271,7 @@ def test_a_kill_at_any_step_submits_nothing_twice(api, world, flags, batch, prov
     batch()
     assert len(provider.jobs) == 2 and set(times_sent(provider).values()) == {1}
     assert provider.holds_nothing and len(read_jsonl(world.root / "run/replies.jsonl")) == ASKED + 1
-    assert json.loads(Path("run/usage.json").read_text())["model"]["requests"] == ASKED
+    assert json.loads(Path("run/usage.json").read_text())["model"]["requests"] == ASKED + 1
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -301,22 +321,14 @@ def test_a_job_that_the_provider_does_not_know_is_never_quietly_sent_again(batch
 
 
 @pytest.mark.parametrize("api", ["openai"], indirect=True)
-def test_a_job_over_the_queues_limit_is_sent_again_once_others_have_ended(
-    batch, provider, monkeypatch
+@pytest.mark.parametrize("is_noticed_at_first", [True, False])
+def test_a_server_that_lists_batches_but_takes_no_files_is_refused_and_can_be_asked_live(
+    flags, batch, braintrace, provider, is_noticed_at_first
 ):
-    monkeypatch.setattr(OpenAIBatches, "layout", OpenAIBatches.layout._replace(most_requests=7))
-    said = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached for m."}
-
-    def limit_the_queue(step):
-        running = [job for job in provider.jobs.values() if job.replies is None]
-        for job in running[1:] if step == "create" else ():
-            job.ending, job.replies, job.fields["errors"] = "failed", {}, {"data": [said]}
-
-    provider.after = limit_the_queue
-    batch("--judge", "none")
-    assert (
-        sum(len(job.replies) for job in provider.jobs.values()) == ASKED and provider.holds_nothing
-    )
+    absent = ["upload", "list_files"] if is_noticed_at_first else ["upload"]
+    provider.before = lambda step: step in absent and failure(404, "Not Found")
+    assert "Leave out --batch" in batch(expect=2)
+    braintrace(*flags)
 
 
 @pytest.mark.parametrize("api", ["openai"], indirect=True)

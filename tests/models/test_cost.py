@@ -1,9 +1,11 @@
+import socket
+
 import pytest
 
 from braintrace_eval.models import Budget, Prices, Usage
-from braintrace_eval.models.budget import dollars, usage_totals
+from braintrace_eval.models.budget import dollars
 from tests.models.test_openai_chat import HELLO, ask, client
-from tests.support.chat_server import completion
+from tests.support.chat_server import DROP, completion, failure
 
 DOLLAR_A_TOKEN = Prices(1e6, 1e6)
 
@@ -14,7 +16,7 @@ def usage(tokens, role="model", **more):
 
 def test_totals_and_cost():
     usages = [usage(3), usage(5, estimated=True), usage(7, "judge")]
-    totals = usage_totals(usages, {"model": Prices(1e6, 10e6)})
+    totals = Budget({"model": Prices(1e6, 10e6)}, past=usages).totals
     assert [tuple(dict(total).values()) for total in totals.values()] == [
         (2, 6, 2, 1, 26),
         (1, 6, 1, 0, None),
@@ -26,24 +28,51 @@ def test_totals_and_cost():
     assert (dollars(0.5), Budget().describe()) == ("$0.5000", "")
 
 
-def test_requests_in_flight_reserve_the_dearest_cost_up_to_the_very_limit():
+def test_requests_in_flight_reserve_their_worst_case_up_to_the_very_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 10, [usage(3), usage(1)])
-    assert budget.reserve("model") and budget.reserve("model")
-    assert not budget.reserve("judge")
+    assert budget.reserve(usage(4)) and not budget.reserve(usage(3)) and budget.reserve(usage(2))
+    assert not budget.reserve(usage(1, "judge")) and budget.totals["model"].cost == 10
 
 
 def test_nothing_is_admitted_past_the_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 3, [usage(3)])
-    assert not budget.reserve("model") and not budget.reserve("judge")
-    assert "Stopped at $3" in str(budget.exhausted())
+    assert not budget.reserve(usage(1)) and not budget.reserve(usage(2, "judge"))
+    assert "Stopped at $3" in (said := str(budget.exhausted())) and "could cost $2" in said
 
 
-@pytest.mark.parametrize(("ending", "written"), [("stop", 2), ("length", 9)])
-def test_usage_is_estimated_where_the_server_reports_none(server, ending, written):
-    server.respond = lambda _: completion("12345678", ending) | {"usage": None}
-    assert ask(client(server.url)).usage == Usage(
-        role="model", input_tokens=1, output_tokens=written, estimated=True
-    )
+STATED = {"usage": completion("")["usage"]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "written"),
+    [
+        (completion("A") | {"usage": None}, 9),
+        (STATED, 100),
+        (STATED | {"error": {"message": "The upstream failed."}}, 100),
+        ((400, STATED | {"error": "Odd."}, {}), 100),
+        ((200, b"<html>", {}), 9),
+        (DROP, 9),
+        (failure(504), 9),
+        (failure(400, "content_policy_violation"), 9),
+        (failure(500), None),
+        (failure(429), None),
+        (failure(400), None),
+    ],
+)
+def test_a_request_counts_as_stated_or_else_as_its_worst_case_unless_it_is_known_to_be_free(
+    server, reply, written
+):
+    server.respond, budget = lambda _: reply, Budget()
+    client(server.url, retries=0).ask_aside(HELLO, budget)
+    counted = [(total.output_tokens, total.estimated_requests) for total in budget.totals.values()]
+    assert counted == ([(written, written == 9)] if written else [])
+
+
+def test_a_server_that_cannot_be_reached_costs_nothing():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        model, budget = client(f"http://127.0.0.1:{closed.getsockname()[1]}", retries=0), Budget()
+        assert "no connection" in model.ask_aside(HELLO, budget).reason and not budget.totals
 
 
 def test_reasoning_that_is_counted_only_in_the_total_is_paid_for(server):
@@ -60,6 +89,7 @@ def test_reasoning_that_is_counted_only_in_the_total_is_paid_for(server):
         (1025, 200, True),
         (1026, 200, False),
         (1024, 100, False),
+        (1024, 101, False),  # as Gemini ends
     ],
 )
 def test_a_reply_that_ends_on_a_round_total_below_its_limit_filled_the_context(
@@ -72,7 +102,8 @@ def test_a_reply_that_ends_on_a_round_total_below_its_limit_filled_the_context(
 
 def test_an_unpriced_role_is_outside_the_limit_and_released_room_is_free_again():
     budget = Budget({"model": DOLLAR_A_TOKEN}, 6, [usage(3)])
-    assert budget.reserve("model") and not budget.reserve("model")
-    assert budget.reserve("judge")
-    budget.settle("model", None)
-    assert budget.reserve("model")
+    first = budget.reserve(usage(3))
+    assert first and not budget.reserve(usage(3))
+    assert budget.reserve(usage(99, "judge"))
+    budget.settle(first, None)
+    assert budget.reserve(usage(3))

@@ -24,7 +24,7 @@ from tests.support.chat_server import failure, prompt_of
 
 
 def requests(count):
-    return (Request(str(n), (Message("user", f"Hello {n}"),), 9) for n in range(count))
+    return (Request(str(n), (Message("user", f"Hello {n}"),), 100) for n in range(count))
 
 
 def served(url):
@@ -58,7 +58,7 @@ def dispatch(model, count, budget=None, has_replied=False, on_reply=lambda _: No
 
 
 def test_concurrency_is_bounded_and_a_budget_is_never_passed(server):
-    server.latency, budget = 0.05, Budget({"model": Prices(1000, 0)}, limit=12.5)
+    server.latency, budget = 0.05, Budget({"model": Prices(0, 10_000)}, limit=12.5)
     unanswered, received = dispatch(served(server.url), 30, budget)
     assert (len(received), budget.spent) == (12, 12) and 1 < server.most_at_once <= 4
     assert "--max-cost" in unanswered.why_unanswered("29", "")
@@ -74,11 +74,12 @@ def test_a_wrong_key_is_raised_though_other_requests_wait_for_the_budget(server)
 def test_model_and_judge_share_one_limit():
     past = [Usage(role="model", input_tokens=2, output_tokens=0)]
     budget = Budget({"model": Prices(1e6, 0), "judge": Prices(1e6, 0)}, limit=7.5, past=past)
-    assert budget.reserve("model")
-    assert budget.reserve("judge")  # a first request, which does not wait for the other role
-    budget.settle("judge", Usage(role="judge", input_tokens=3, output_tokens=0))
-    budget.settle("model", past[0])
-    unanswered, received = dispatch(Scripted(lambda _: Reply(text="A")), 1, budget)
+    # The judge's is a first request, which does not wait for the other role.
+    both = [past[0], Usage(role="judge", input_tokens=3, output_tokens=0)]
+    for reservation in list(map(budget.reserve, both)):
+        budget.settle(reservation, reservation.most)
+    model = Scripted(lambda _: Reply(text="A"), worst_case=lambda *_: past[0])
+    unanswered, received = dispatch(model, 1, budget)
     assert (budget.spent, received) == (7, []) and unanswered.stop
 
 
@@ -185,7 +186,7 @@ def test_dropped_images_are_raised_and_withdrawn_though_a_quota_stopped_the_aski
 def test_an_interrupt_while_a_reply_is_checked_does_not_lose_it():
     interrupts, saved = [KeyboardInterrupt], []
 
-    def checked(_, reply):
+    def checked(_, reply, budget):
         if interrupts:
             raise interrupts.pop()
         return reply

@@ -1,10 +1,13 @@
 """lm-eval's own backends as a `Model`, through its registry."""
 
+from argparse import Namespace
+
 import lm_eval.models  # noqa: F401 (lm-eval lists its own backends only in an empty registry)
 import pytest
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 
+from braintrace_eval.errors import InputError
 from braintrace_eval.models import Budget, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.settings import Settings
@@ -99,3 +102,66 @@ def test_a_batch_holds_requests_with_equally_many_images(world):
 def test_request_fields_are_added_to_the_decoding():
     list(opened(request={"top_p": 0.5}).generate([request("a")]))
     assert Local.batches[-1][0][1]["top_p"] == 0.5
+
+
+class Processor:
+    def __init__(self, can_think):
+        self.can_think = can_think
+
+    def apply_chat_template(self, chat, add_generation_prompt=True, enable_thinking=True):
+        return f"<bos>{chat[-1]['content']}" + "<think>" * (self.can_think and enable_thinking)
+
+
+class Engine:
+    """As vLLM's `LLM`: it adds a BOS token, and refuses a whole call for one long prompt."""
+
+    def __init__(self):
+        self.prompts = []
+
+    def generate(self, prompts, tokenization_kwargs=None):
+        if any("long" in prompt for prompt in prompts):
+            raise ValueError(
+                "The decoder prompt (length 9000) is longer than the maximum model length of 8192. "
+                "Make sure that `max_model_len` is no smaller."
+            )
+        adds = (tokenization_kwargs or {}).get("add_special_tokens", True)
+        self.prompts += ["<bos>" * adds + prompt for prompt in prompts]
+        return [Namespace(outputs=[Namespace(text="A", finish_reason="stop")]) for _ in prompts]
+
+
+@register_model("vllm-for-tests")
+class VLLM(Local):
+    """Takes its requests as vllm-vlm does."""
+
+    chat_applied = True
+
+    def __init__(self, pretrained, batch_size, enable_thinking=None, can_think=True):
+        super().__init__(pretrained)
+        self.model, self.processor = Engine(), Processor(can_think)
+        self.enable_thinking = enable_thinking
+
+    def apply_chat_template(self, chat):
+        return self.processor.apply_chat_template(chat)
+
+    def _multimodal_model_generate(self, prompts):
+        return self.model.generate(prompts)
+
+    def generate_until(self, requests, disable_tqdm):
+        made = self._multimodal_model_generate([request.args[0] for request in requests])
+        return [each.outputs[0].text for each in made]
+
+
+def test_on_vllm_a_long_prompt_fails_alone_and_the_others_get_one_bos_token():
+    model, words = opened("vllm-for-tests"), ["a", "b", "long", "c", "d"]
+    results = [result for _, result in model.generate(list(map(request, words)))]
+    assert [getattr(result, "text", None) for result in results] == ["A", "A", None, "A", "A"]
+    assert results[2].kind == "limit" and "max_model_len=N" in results[2].reason
+    assert model._backend.model.prompts == [f"<bos>{word}<think>" for word in "abcd"]
+
+
+def test_enable_thinking_takes_effect_or_is_refused():
+    model = opened("vllm-for-tests", model_args="enable_thinking=False")
+    model.generate([request("a")])
+    assert model._backend.model.prompts == ["<bos>a"]
+    with pytest.raises(InputError, match="has no enable_thinking"):
+        opened("vllm-for-tests", model_args="enable_thinking=False,can_think=False")

@@ -31,7 +31,7 @@ def test_the_default_judge_is_sent_only_what_a_reasoning_model_takes(server, bra
     assert judges(server) == {DEFAULT} and len(sent) == len(server.audits) + 1
     for body in sent:
         assert not body.keys() & {"max_tokens", "temperature"}
-        assert (body["max_completion_tokens"], body["reasoning_effort"]) == (8192, "low")
+        assert (body["max_output_tokens"], body["reasoning"]) == (8192, {"effort": "low"})
 
 
 def test_a_run_resumes_with_the_judge_that_it_recorded(world, server, braintrace, run):

@@ -11,7 +11,9 @@ from tests.plugins.test_lm_eval import simple_evaluate
 from tests.support.chat_server import answer, failure, graded, is_probe
 from tests.support.data import read_jsonl, summary
 
-JUDGE_PRICES = ["--judge-price-in", 1000, "--judge-price-out", 0]  # a dollar a request
+# A request costs a dollar, and could cost $20.48. Each command greets the judge, and a run
+# takes two requests to test its model's sight.
+JUDGE_PRICES = ["--judge-price-in", 0, "--judge-price-out", 10_000]
 
 
 def totals(folder="run"):
@@ -25,10 +27,10 @@ def test_score_keeps_to_a_limit_on_the_folders_whole_cost_and_goes_on(world, ser
     braintrace("run", *model, "--judge", "none", "--out", "run")
     score = ["score", "run", "--judge", "j", "--judge-url", server.url]
     assert "No price is known for the judge" in braintrace(*score, "--max-cost", 99, expect=2)
-    printed = braintrace(*score, *JUDGE_PRICES, "--max-cost", 36.5, expect=3)
-    assert "Stopped at $36" in printed and totals() == {"model": (26, 26), "judge": (10, 10)}
+    printed = braintrace(*score, *JUDGE_PRICES, "--max-cost", 57.5, expect=3)
+    assert "Stopped at $38" in printed and totals() == {"model": (28, 28), "judge": (10, 10)}
     braintrace(*score, *JUDGE_PRICES, "--max-cost", 99)
-    paid = {"model": (26, 26), "judge": (len(server.audits),) * 2}
+    paid = {"model": (28, 28), "judge": (len(server.audits) + 2,) * 2}
     assert totals() == paid and not summary(world.root / "run")["counts"]["pending"]
     braintrace("score", "run")  # with no prices, the costs that are known stay
     assert totals() == paid
@@ -58,7 +60,7 @@ def test_lm_evals_judge_is_in_the_folders_budget_and_totals(world, server, monke
     world.fill()
     monkeypatch.setenv("BRAINTRACE_JUDGE", "j")
     monkeypatch.setenv("BRAINTRACE_JUDGE_URL", server.url)
-    prices = {"price_in": 0, "price_out": 0, "judge_price_in": 1000, "judge_price_out": 0}
+    prices = {"price_in": 0, "price_out": 0, "judge_price_in": 0, "judge_price_out": 10_000}
     arguments = {"model": "m", "base_url": server.url, "out": "run", **prices}
 
     def evaluate(limit):
@@ -66,12 +68,12 @@ def test_lm_evals_judge_is_in_the_folders_budget_and_totals(world, server, monke
         simple_evaluate("braintrace", given, ["brainTRACE_case"], {"judge": None})
 
     with pytest.raises(brainTRACE.IncompleteError, match="--max-cost"):
-        evaluate(10.5)
-    assert totals() == {"judge": (10, 10), "model": (12, 0)}
+        evaluate(29.5)
+    assert totals() == {"judge": (10, 10), "model": (14, 0)}
     evaluate(99)
     judged = [body for body in server.audits if not is_probe(graded(body))]
     assert (
-        totals()["judge"][0]
+        totals()["judge"][0] - 2
         == len(server.audits)
         == len(read_jsonl(world.root / "run/verdicts.jsonl"))
     )

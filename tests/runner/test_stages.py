@@ -66,7 +66,7 @@ def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_m
     world, server, braintrace
 ):
     cohort(world, 40, closed)
-    limits = ["--price-in", 1000, "--price-out", 0, "--max-cost", 8.5, "--workers", 1]
+    limits = ["--price-in", 0, "--price-out", 10_000, "--max-cost", 27.5, "--workers", 1]
 
     def answered(out, seed):
         braintrace(*flags(server, out), *limits, "--seed", seed, expect=3)

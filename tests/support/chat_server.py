@@ -119,7 +119,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.send(self.server.handle(body, self.headers))
+        self.server.asked_at.append((self.path, self.headers))
+        if "input" not in body:
+            return self.send(self.server.handle(body, self.headers))
+        from tests.support.responses_api import as_chat, as_response, refusal
+
+        assert self.path.partition("?")[0].endswith("/responses")
+        reply = refusal(body) or self.server.handle(as_chat(body), self.headers)
+        return self.send(as_response(reply, body))
 
     def send(self, reply):
         if reply is DROP:
@@ -155,6 +162,7 @@ class ChatServer(ThreadingHTTPServer):
         self.respond, self.latency = respond, latency
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.keys, self.most_at_once = [], set(), 0
+        self.asked_at = []  # each request's path and headers
         self._at_once, self._lock = 0, threading.Lock()
 
     @property

@@ -13,6 +13,7 @@ from anthropic.types.message_create_params import MessageCreateParamsNonStreamin
 from anthropic.types.messages import MessageBatch, MessageBatchIndividualResponse
 from openai.types import Batch, FileObject
 
+from tests.support import responses_api
 from tests.support.chat_server import ChatServer, Handler, completion, images_of, prompt_of
 
 EXPIRED = object()  # as a reply: the line never runs
@@ -81,6 +82,7 @@ class Job:
     replies: dict | None = None  # once it has ended
     ending: str = "completed"
     is_deleted: bool = False
+    looks: int = 0
 
 
 class _Handler(Handler):
@@ -105,11 +107,13 @@ class _Handler(Handler):
 
 
 class ProviderServer(ChatServer):
-    """A job ends when next looked at, unless `is_paused`. `before` and `after` see each step."""
+    """A job ends at a second look, unless `is_paused`. `before` and `after` see each step."""
 
+    looks_before_ending = 1
     handler = _Handler
     routes = {
         ("POST", "/v1/chat/completions"): "chat",
+        ("POST", "/v1/responses"): "response",
         ("POST", "/v1/files"): "upload",
         ("GET", "/v1/files"): "list_files",
         ("GET", r"/v1/files/(.+)/content"): "download",
@@ -142,16 +146,24 @@ class ProviderServer(ChatServer):
 
     def _reply(self, body):
         """`(status, body)`. Its prompt tokens grow with the images, as a real server's do."""
-        reply = self.respond(body)
+        own = {name: value for name, value in body.items() if name != "messages"}
+        refusal = responses_api.refusal(own) if "input" in body else None
+        reply = refusal or self.respond(body)
         if isinstance(reply, str):
             tokens = len(prompt_of(body)) // 4 + 300 * len(images_of(body))
             reply = completion(reply, prompt_tokens=tokens)
+        if "input" in body:
+            reply = responses_api.as_response(reply, body)
         return (
             reply if reply is EXPIRED else reply[:2] if isinstance(reply, tuple) else (200, reply)
         )
 
     def chat(self, content, _):
         self.requests.append(body := json.loads(content))
+        return responses_api.refusal_of_chat(body) or (*self._reply(body), {})
+
+    def response(self, content, _):
+        self.requests.append(body := responses_api.as_chat(json.loads(content)))
         return *self._reply(body), {}
 
     def message(self, content, _):
@@ -169,7 +181,8 @@ class ProviderServer(ChatServer):
         return job
 
     def _advance(self, job):
-        if job.replies is None and not self.is_paused:
+        job.looks += 1
+        if job.replies is None and not self.is_paused and job.looks > self.looks_before_ending:
             ran = [] if job.ending == "failed" else reversed(job.lines.items())
             job.replies = {id_: self._reply(body) for id_, body in ran}
             if EXPIRED in job.replies.values() and job.ending == "completed":
@@ -223,7 +236,9 @@ class ProviderServer(ChatServer):
         fields = json.loads(content)
         lines = list(map(json.loads, self.files[fields["input_file_id"]][1].splitlines()))
         assert {(line["method"], line["url"]) for line in lines} == {("POST", fields["endpoint"])}
-        return self._batch(self.add_job([(x["custom_id"], x["body"]) for x in lines], **fields))
+        read = responses_api.as_chat if fields["endpoint"] == "/v1/responses" else dict
+        job = self.add_job([(line["custom_id"], read(line["body"])) for line in lines], **fields)
+        return self._batch(job) | {"status": "validating"}
 
     def _write_results(self, job):
         files = {"output_file_id": [], "error_file_id": []}
@@ -314,4 +329,5 @@ class ProviderServer(ChatServer):
     def end_jobs(self):
         self.is_paused = False
         for job in list(self.jobs.values()):
+            job.looks = self.looks_before_ending
             self._advance(job)

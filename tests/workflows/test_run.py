@@ -207,7 +207,7 @@ def test_cut_off_replies_are_warned_of_and_counted(world, server, braintrace, fl
 def test_a_dry_run_sends_and_draws_nothing_and_a_cost_limit_resumes(
     world, server, braintrace, flags, clean
 ):
-    prices = ["--price-in", 1000, "--price-out", 0, "--out", "run"]
+    prices = ["--price-in", 0, "--price-out", 10_000, "--out", "run"]  # $1, and at most $20.48
     printed = braintrace(*flags, *prices, "--dry-run")
     images = sum(
         len(shown.images) for shown in world.prepare(cache=world.root / "clean-cache").values()
@@ -223,7 +223,7 @@ def test_a_dry_run_sends_and_draws_nothing_and_a_cost_limit_resumes(
         and not (world.root / "run").exists()
     )
     for _ in range(2):
-        assert "Stopped at $10.0000" in braintrace(*flags, *prices, "--max-cost", 10.5, expect=3)
+        assert "Stopped at $10.0000" in braintrace(*flags, *prices, "--max-cost", 29.5, expect=3)
         assert len(server.questions) == 10
     assert "16 requests" in braintrace(*flags, *prices, "--dry-run")
     braintrace(*flags, *prices, "--max-cost", 99)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import write_atomically
+from braintrace_eval.models.batch.queue import QueueRoom
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Reply
@@ -16,6 +17,7 @@ class JobLine(BaseModel):
     request: str  # a hash of all that is asked, and of whom
     parameters: dict[str, Any]
     most: Usage  # that it can cost
+    tokens: int = 0  # of input, as we expect them; format 1 has those in `most`
 
 
 class BatchError(BaseModel):
@@ -26,11 +28,12 @@ class BatchError(BaseModel):
 
 
 class Job(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     name: str  # ours, which is in each line's custom_id
     role: Role
     created: float
     lines: list[JobLine]  # emptied once the job has ended
+    path: str = "/chat/completions"  # to which each line is posted, where a job must say
     newest_before: float | None = None  # when the provider's last job before this one was made
     id: str | None = None  # the provider's; until it is known, the job may or may not exist
     has_ended: bool = False
@@ -39,6 +42,12 @@ class Job(BaseModel):
     usage: list[Usage] = []
     refused: list[str] = []  # parameters that the server turned out not to take
     asked_of: str = ""  # a hash of the model and its settings
+    queued_before: int = 0  # the tokens of our other jobs that were out when it was submitted
+    room: QueueRoom | None = None  # if it was refused for want of room
+
+    @property
+    def tokens(self) -> int:
+        return sum(line.tokens or line.most.input_tokens for line in self.lines)
 
     def custom_id(self, position: int) -> str:
         return f"{self.name}-{position}"
@@ -68,6 +77,9 @@ class JobLog:
 
     def remove(self, job: Job) -> None:
         self.path(job).unlink(missing_ok=True)
+
+    def of(self, role: Role) -> dict[str, Job]:
+        return {job.name: job for job in self.read() if job.role == role}
 
     def unfinished(self) -> list[Job]:
         """The jobs that the provider may still hold."""

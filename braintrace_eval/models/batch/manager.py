@@ -3,46 +3,52 @@
 import json
 import os
 import time
-from collections.abc import Collection
 from tempfile import TemporaryFile
 
 import httpx2
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError, explain
-from braintrace_eval.files import digest
-from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine, JobLog
+from braintrace_eval.models.batch.jobs import Job, JobLine, JobLog
 from braintrace_eval.models.batch.outcomes import as_ended
-from braintrace_eval.models.batch.service import BatchService, Layout
+from braintrace_eval.models.batch.queue import current_room, is_refusal_for_room
+from braintrace_eval.models.batch.results import JobResults
+from braintrace_eval.models.batch.service import BatchService, Layout, Status
 from braintrace_eval.models.budget import Budget
-from braintrace_eval.models.failures import quoted
+from braintrace_eval.models.failures import NO_SUCH_PATH, quoted
 from braintrace_eval.models.hosted import HostedChat
-from braintrace_eval.models.model import Failure, Reply
+from braintrace_eval.models.model import Failure
 from braintrace_eval.progress import log
 
 _SUBMISSIONS = 3  # attempts at one job
 _PAUSE = 1.0  # seconds, times the attempt
+_LOOKS_AT_A_NEW_JOB = 7  # which take 21 s, if the provider is still checking it
+
+NO_BATCH_API = "The {role}'s server takes no batch jobs. Leave out --batch."
 
 
 class JobFile:
     """A job being written, to a file that has no name and so goes when the process does."""
 
     def __init__(self, job: Job, layout: Layout, log_: JobLog) -> None:
-        self.job, self._layout = job, layout
+        self.job, self._layout, self._tokens = job, layout, 0
         log_.folder.mkdir(exist_ok=True)
-        self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (`BatchJobManager.submit` closes it)
+        self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (its manager closes it)
         self.file.write(layout.start)
 
-    def add(self, line: JobLine, body: bytes) -> bool:
+    def add(self, line: JobLine, path: str, body: bytes, room: int | None) -> bool:
         """Adds a request, unless that would pass a limit. A first one is always taken."""
         layout, count = self._layout, len(self.job.lines)
-        text = layout.line % (self.job.custom_id(count).encode(), body)
+        fields = {b"id": self.job.custom_id(count).encode(), b"path": path.encode(), b"body": body}
+        text = layout.line % fields
         if count:
             text = layout.between + text
             size = self.file.tell() + len(text) + len(layout.end)
-            if count == layout.most_requests or size > layout.most_bytes:
+            is_full = count == layout.most_requests or size > layout.most_bytes
+            if is_full or path != self.job.path or (room and self._tokens + line.tokens > room):
                 return False
         self.file.write(text)
         self.job.lines.append(line)
+        self.job.path, self._tokens = path, self._tokens + line.tokens
         return True
 
 
@@ -50,59 +56,75 @@ class BatchJobManager:
     def __init__(
         self, chat: HostedChat, service: BatchService, jobs: JobLog, budget: Budget
     ) -> None:
-        self.chat, self._service, self._log, self._budget = chat, service, jobs, budget
-        options = chat.options
-        self.asked_of = digest(options.backend, options.model, options.decoding.model_dump())
-        self._jobs = {job.name: job for job in jobs.read() if job.role == chat.endpoint.role}
+        self.chat, self._service, self._budget = chat, service, budget
+        self.saved = JobResults(chat, jobs)
         self._descriptions: dict[str, str] = {}
-        self.outstanding: dict[str, Job] = {}  # by request
-        self.results: dict[str, Reply | BatchError] = {}  # by request
-        for job in self._jobs.values():
-            self._index(job)
-            if job.asked_of == self.asked_of:
-                chat.refused.update(job.refused)
-                chat.has_answered |= bool(job.usage)
+        self._being_checked: set[str] = set()  # the jobs that may yet be refused, by name
+        own = [job for job in self.saved.jobs.values() if job.asked_of == self.saved.asked_of]
+        chat.refused.update(name for job in own for name in job.refused)
+        chat.has_answered |= any(job.usage for job in own)
+        self.knows_the_form = any(job.usage or job.lines for job in own)
 
-    def _index(self, job: Job) -> None:
-        for line in job.lines:
-            self.outstanding[line.request] = job
-            self.results.pop(line.request, None)
-        for request, result in job.results.items():
-            self.outstanding.pop(request, None)
-            self.results[request] = result
+    @property
+    def room(self) -> int | None:
+        """The tokens that may be queued at once, if a refusal has shown a limit."""
+        return current_room(job.room for job in self.saved.jobs.values() if job.room)
 
-    def _save(self, job: Job) -> None:
-        self._log.save(job)
-        self._jobs[job.name] = job
+    @property
+    def queued(self) -> int:
+        return sum(job.tokens for job in self.saved.jobs.values())
+
+    def has_room_for(self, job: Job) -> bool:
+        room, queued = self.room, self.queued
+        return not (room and queued) or queued + job.tokens <= room
+
+    def job_file(self) -> JobFile:
+        role, name, asked_of = self.chat.endpoint.role, os.urandom(8).hex(), self.saved.asked_of
+        job = Job(name=name, role=role, created=time.time(), lines=[], asked_of=asked_of)
+        return JobFile(job, self._service.layout, self.saved.log)
+
+    def discard(self, job_file: JobFile) -> None:
+        job_file.file.close()
+        self._budget.replace_held(line.most for line in job_file.job.lines)
 
     def _drop(self, job: Job) -> None:
         """Forgets a job that the provider never made."""
-        self._log.remove(job)
-        del self._jobs[job.name]
-        for line in job.lines:
-            self.outstanding.pop(line.request, None)
-        self._budget.replace_held((line.most for line in job.lines), ())
+        self.saved.remove(job)
+        self._budget.replace_held(line.most for line in job.lines)
 
-    def job_file(self) -> JobFile:
-        role, name = self.chat.endpoint.role, os.urandom(8).hex()
-        job = Job(name=name, role=role, created=time.time(), lines=[], asked_of=self.asked_of)
-        return JobFile(job, self._service.layout, self._log)
-
-    def _as_our_error(self, error: Exception, doing: str) -> BrainTraceError:
+    def _as_our_error(self, error: Exception) -> BrainTraceError:
         if isinstance(error, self.chat.sdk.APIStatusError):
+            if error.status_code in NO_SUCH_PATH:
+                return InputError(NO_BATCH_API.format(role=self.chat.endpoint.role))
             result = self.chat.read_error(error.status_code, error.response.text)
             stop = result.stop if isinstance(result, Failure) else None
             if isinstance(stop, BrainTraceError):
                 return stop
-        return IncompleteError(f"Cannot {doing}: {quoted(explain(error))}.")
+        return IncompleteError(f"Cannot submit a batch job: {quoted(explain(error))}.")
 
     def _confirm(self, job: Job) -> bool:
         """Learns whether a job that may or may not exist does. False if it is certain not to."""
-        known_ids = {each.id for each in self._jobs.values() if each.id}
+        known_ids = {each.id for each in self.saved.jobs.values() if each.id}
         job.id, is_certain = self._service.search(job, known_ids)
         if job.id:
-            self._save(job)
+            self.saved.save(job)
         return bool(job.id) or not is_certain
+
+    def _end(self, job: Job, status: Status) -> Job:
+        results = self._service.results(job.id) if job.id else ()
+        ended = as_ended(self.chat, job, status, results)
+        self.saved.save(ended)
+        self.saved.index(ended)
+        self._budget.replace_held((line.most for line in job.lines), ended.usage)
+        self._being_checked.discard(job.name)
+        if ended.room and not ended.room.is_taken_by_others:
+            log.warning(
+                "The provider refused a batch job (%s). From now on about %s tokens are queued at "
+                "a time.",
+                quoted(status.error or ""),
+                f"{self.room:,}",
+            )
+        return ended
 
     def _send(self, job_file: JobFile) -> None:
         job, errors = job_file.job, self.chat.sdk.APIError
@@ -110,11 +132,15 @@ class BatchJobManager:
             try:
                 job_file.file.seek(0)
                 job.id = self._service.submit(job, job_file.file)
-                return self._save(job)
+                return self.saved.save(job)
             except errors as error:
                 if self._confirm(job):
                     return None
-                failure = self._as_our_error(error, "submit a batch job")
+                if is_refusal_for_room(explain(error)):  # Azure says so at once
+                    job.is_deleted = True
+                    self._end(job, Status(True, "refused", error=explain(error)))
+                    return None
+                failure = self._as_our_error(error)
                 if attempt == _SUBMISSIONS or not isinstance(failure, IncompleteError):
                     self._drop(job)
                     raise failure from None
@@ -124,59 +150,67 @@ class BatchJobManager:
     def submit(self, job_file: JobFile) -> None:
         """The record comes first, so that whatever happens next, the job can be looked for."""
         job = job_file.job
+        job.queued_before, job.refused = self.queued, sorted(self.chat.refused)
         with job_file.file:
             job_file.file.write(self._service.layout.end)
             try:
                 job.newest_before = self._service.newest(self.chat.retries)
-                self._save(job)
-                self._index(job)
+                self.saved.save(job)
+                self.saved.index(job)
+                self._budget.save_totals()
                 self._send(job_file)
             except self.chat.sdk.APIError as error:
-                if job.name not in self._jobs:
-                    self._budget.replace_held((line.most for line in job.lines), ())
-                raise self._as_our_error(error, "submit a batch job") from None
-        log.warning("Submitted %s.", self._describe(job))
+                if job.name not in self.saved.jobs:
+                    self.discard(job_file)
+                raise self._as_our_error(error) from None
+        if job.id:
+            log.warning("Submitted %s.", self._describe(job))
+            self._being_checked.add(job.name)
+            self._wait_for_refusals()
 
-    def _follow(self, job: Job) -> None:
+    def _wait_for_refusals(self) -> None:
+        """A provider checks a job before it queues it. Meanwhile, another upload may be wasted."""
+        for look in range(_LOOKS_AT_A_NEW_JOB):
+            time.sleep(_PAUSE * look)
+            for job in [job for job in self.saved.jobs.values() if job.name in self._being_checked]:
+                self._follow(job, only_if_refused=True)
+            if not self._being_checked:
+                return
+
+    def _bring_up_to_date(self, job: Job, *, only_if_refused: bool) -> None:
         if job.id is None and not self._confirm(job):
             self._drop(job)
-        if job.id is None:
+        if not (job_id := job.id):
             return
-        job_id = job.id
         if not job.has_ended:
             status = self._service.status(job_id)
             self._descriptions[job.name] = status.description
-            if not status.has_ended:
+            if not status.is_being_checked:
+                self._being_checked.discard(job.name)
+            if not status.has_ended or (only_if_refused and not status.error):
                 return
-            held = [line.most for line in job.lines]
-            job = as_ended(self.chat, job, status, self._service.results(job_id))
-            self._save(job)
-            self._index(job)
-            self._budget.replace_held(held, job.usage)
+            job = self._end(job, status)
         self._service.delete(job_id)
-        self._save(job.model_copy(update={"is_deleted": True}))
+        self.saved.save(job.model_copy(update={"is_deleted": True}))
+
+    def _follow(self, job: Job, *, only_if_refused: bool = False) -> None:
+        sdk = self.chat.sdk
+        try:
+            self._bring_up_to_date(job, only_if_refused=only_if_refused)
+        except (sdk.NotFoundError, sdk.AuthenticationError) as error:
+            raise InputError(
+                f"The provider does not give {self._describe(job)} ({quoted(explain(error))}). "
+                "Use the server and the key that submitted it. If it is lost, delete "
+                f"{self.saved.log.path(job)}, and its requests are sent again."
+            ) from None
+        except (sdk.APIError, httpx2.HTTPError, json.JSONDecodeError) as error:
+            self._being_checked.discard(job.name)
+            log.warning("Cannot follow %s now: %s", self._describe(job), quoted(explain(error)))
 
     def collect(self) -> None:
         """Saves the results of each job that has ended, and then deletes it at the provider."""
-        sdk = self.chat.sdk
-        for job in [job for job in self._jobs.values() if not job.is_deleted]:
-            try:
-                self._follow(job)
-            except (sdk.NotFoundError, sdk.AuthenticationError) as error:
-                raise InputError(
-                    f"The provider does not give {self._describe(job)} ({quoted(explain(error))}). "
-                    "Use the server and the key that submitted it. If it is lost, delete "
-                    f"{self._log.path(job)}, and its requests are sent again."
-                ) from None
-            except (sdk.APIError, httpx2.HTTPError, json.JSONDecodeError) as error:
-                log.warning("Cannot follow %s now: %s", self._describe(job), quoted(explain(error)))
-
-    def forget(self, requests: Collection[str]) -> None:
-        """Deletes results that have been used, so that asking again really asks again."""
-        for job in list(self._jobs.values()):
-            kept = {key: result for key, result in job.results.items() if key not in requests}
-            if len(kept) < len(job.results):
-                self._save(job.model_copy(update={"results": kept}))
+        for job in [job for job in self.saved.jobs.values() if not job.is_deleted]:
+            self._follow(job)
 
     def _describe(self, job: Job) -> str:
         if job.has_ended:
@@ -186,4 +220,4 @@ class BatchJobManager:
         return f"the {job.role}'s batch job {name} ({', '.join(filter(None, state))})"
 
     def unfinished(self) -> list[str]:
-        return [self._describe(job) for job in self._jobs.values() if not job.is_deleted]
+        return [self._describe(job) for job in self.saved.jobs.values() if not job.is_deleted]

@@ -1,80 +1,130 @@
 """Requests into jobs, and results out of them, for as many runs of the command as that takes."""
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
-from braintrace_eval.evidence.cached_images import pixel_hash
-from braintrace_eval.files import digest
-from braintrace_eval.models.batch.jobs import BatchError, JobLine
+from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine
 from braintrace_eval.models.batch.manager import BatchJobManager, JobFile
-from braintrace_eval.models.budget import Budget, Usage
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
-from braintrace_eval.models.tokens import input_tokens
+from braintrace_eval.models.budget import Budget
+from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response
+from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, usual_input_tokens
 from braintrace_eval.progress import log
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
 _FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
 _STOPS_WITH = {"stops": IncompleteError, "wrong_setting": InputError}
+_QUEUE_IS_FULL = "The provider's batch queue is full. Run this again once a job has ended."
 
 
 class BatchModel(Model):
     """A request is answered from a saved result, waited for if it is in a job, and else sent."""
 
     needs_callers_thread = True  # it writes to the run folder
-    pays_by_the_job = True
 
     def __init__(self, manager: BatchJobManager, budget: Budget, *, waits: bool) -> None:
-        self.manager, self._budget, self._waits = manager, budget, waits
-        self._unclaimed = {*manager.outstanding, *manager.results}  # requests in earlier jobs
+        self._manager, self._budget, self._waits = manager, budget, waits
+        self._chat, self._saved = manager.chat, manager.saved
+        self._unclaimed = {*self._saved.outstanding, *self._saved.results}  # in earlier jobs
         self._used: set[str] = set()  # the requests whose results this run has taken
-        self._job_file: JobFile | None = None
         self._held: dict[str, Request] = {}  # taken, and not yet answered
+        self._unsent: deque[str] = deque()  # of those, the ones to put in a job
+        self._job_file: JobFile | None = None
         self._stop: BrainTraceError | None = None
         self._is_over_budget = self._has_said_so = False
         self._rounds_since_progress = 1  # this one included
 
-    def _identity(self, request: Request) -> str:
-        said = [(m.role, m.text, list(map(pixel_hash, m.images))) for m in request.messages]
-        asked = self.manager.asked_of, request.key, said, request.max_tokens, request.schema
-        return digest(*asked)[:32]
+    def _learn_the_form(self, like: Request) -> None:
+        """One live request shows what the model refuses, which a job would take a day to."""
+        self._manager.knows_the_form = True
+        images = tuple(path for message in like.messages for path in message.images)[:1]
+        messages = (Message("user", "Reply with the word OK.", images),)
+        test = like._replace(key="", messages=messages, shares_images=False)
+        result = self._chat.ask_aside(test, self._budget)
+        self._chat.has_answered = False  # a model that answers live may be unknown to jobs
+        stop = result.stop if isinstance(result, Failure) and result.kind != "deferred" else None
+        if isinstance(stop, BrainTraceError):
+            self._stop = stop
 
-    def _submit_job_file(self) -> None:
-        job_file, self._job_file = self._job_file, None
-        if job_file:
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
+        pause = _FIRST_PAUSE
+        while not is_done():
+            if not self._has_said_so:
+                log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
+                self._has_said_so = True
+            time.sleep(pause)
+            pause = min(_LONGEST_PAUSE, 1.5 * pause)
+            self._manager.collect()
+
+    def _has_found_room_for(self, job: Job) -> bool:
+        if self._waits:
+            self._wait_until(lambda: self._manager.has_room_for(job))
+        elif not self._manager.has_room_for(job):
+            self._stop = IncompleteError(_QUEUE_IS_FULL)
+            return False
+        return len(job.lines) == 1 or job.tokens <= (self._manager.room or job.tokens)
+
+    def _submit(self, job_file: JobFile) -> None:
+        """What the queue has no room for goes back to the front, for a smaller or a later job."""
+        self._job_file, job = None, job_file.job
+        requests = [line.request for line in job.lines]
+        if self._stop or not self._has_found_room_for(job):
+            self._manager.discard(job_file)
+        else:
             try:
-                self.manager.submit(job_file)
+                self._manager.submit(job_file)
             except BrainTraceError as error:
-                self._stop = self._stop or error
+                self._stop = error
+                return
+            if not self._saved.jobs[job.name].room:
+                return
+            self._final_result(requests[0])  # which may be to stop
+        self._is_over_budget = False
+        self._unsent.extendleft(reversed(requests))
 
-    def _send(self, identity: str, request: Request) -> None:
-        chat = self.manager.chat
+    def _add(self, identity: str) -> bool:
+        """Puts a request in the job being written. False if that is full, or the budget is."""
+        request, chat = self._held[identity], self._chat
         parameters = chat.parameters(request)
         # Lines run in any order, so marking images for the cache might only add its surcharge.
         body = chat.body(request._replace(shares_images=False), parameters)
-        most = Usage(
-            role=chat.endpoint.role,
-            input_tokens=input_tokens(request, chat.endpoint.model),
-            output_tokens=request.max_tokens,
-            estimated=True,
-            batch=True,
-        )
+        most = chat.worst_case(request, self._budget).model_copy(update={"batch": True})
         if not self._budget.hold(most):
             self._is_over_budget = True
-            return
-        line = JobLine(request=identity, parameters=chat.as_recorded(parameters), most=most)
-        if self._job_file and self._job_file.add(line, body):
-            return
-        self._submit_job_file()
-        if self._stop:
-            self._budget.replace_held([most], ())
-        else:
-            self._job_file = self.manager.job_file()
-            self._job_file.add(line, body)
+            return False
+        measured = self._budget.image_tokens[chat.endpoint.role]
+        per_image = chat.options.known_image_tokens or measured or USUAL_IMAGE_TOKENS
+        line = JobLine(
+            request=identity,
+            parameters=chat.as_recorded(parameters),
+            most=most,
+            tokens=usual_input_tokens(request, per_image),
+        )
+        self._job_file = self._job_file or self._manager.job_file()
+        if self._job_file.add(line, chat.path(parameters), body, self._manager.room):
+            return True
+        self._budget.replace_held([most])
+        return False
+
+    def _send(self, *, to_the_last: bool) -> None:
+        """Submits each job as it fills, and `to_the_last`, also one that is part full."""
+        if self._unsent and not (self._manager.knows_the_form or self._stop):
+            self._learn_the_form(self._held[self._unsent[0]])
+        while True:
+            while self._unsent and self._can_send() and self._add(self._unsent[0]):
+                self._unsent.popleft()
+            is_full = self._unsent and self._can_send()
+            if not (self._job_file and (is_full or to_the_last)):
+                return
+            self._submit(self._job_file)
+
+    def _can_send(self) -> bool:
+        return not (self._stop or self._is_over_budget)
 
     def _final_result(self, identity: str) -> Reply | Failure | None:
         """None if there is no result, or one that calls for sending the request again."""
-        result = self.manager.results.get(identity)
+        result = self._saved.results.get(identity)
         if not isinstance(result, BatchError):
             return result
         self._used.add(identity)
@@ -84,81 +134,88 @@ class BatchModel(Model):
             self._stop = self._stop or error(result.reason)
         return None
 
+    def _take_results(self) -> list[Response]:
+        ended = [identity for identity in self._held if identity in self._saved.results]
+        results = {identity: self._final_result(identity) for identity in ended}
+        return [(self._held.pop(key), result) for key, result in results.items() if result]
+
     def generate(self, batch: Sequence[Request]) -> list[Response]:
-        responses = []
+        responses, jobs = [], len(self._saved.jobs)
         for request in batch:
-            self._unclaimed.discard(identity := self._identity(request))
+            self._unclaimed.discard(identity := self._saved.identity(request))
             if result := self._final_result(identity):
                 responses.append((request, result))
                 continue
             self._held[identity] = request
-            if not (identity in self.manager.outstanding or self._stop or self._is_over_budget):
-                self._send(identity, request)
-        return responses
+            if identity not in self._saved.outstanding:
+                self._unsent.append(identity)
+        self._send(to_the_last=False)
+        has_submitted = len(self._saved.jobs) > jobs  # perhaps after waiting for others to end
+        return responses + self._take_results() if has_submitted else responses
 
-    def checked(self, request: Request, reply: Reply) -> Reply | Failure:
-        result = self.manager.chat.checked(request, reply, by_counts_alone=True)
-        self._used.add(self._identity(request))
+    def checked(self, request: Request, reply: Reply, budget: Budget) -> Reply | Failure:
+        result = self._chat.checked(request, reply, budget, by_counts_alone=True)
+        is_untested = isinstance(result, Failure) and isinstance(result.stop, IncompleteError)
+        if not is_untested:
+            self._used.add(self._saved.identity(request))
         return result
 
     def takes_more(self) -> bool:
         """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""
-        return bool(self._unclaimed) or not (self._stop or self._is_over_budget)
+        return bool(self._unclaimed) or self._can_send()
 
     def has_requests_to_collect(self) -> bool:
         return bool(self._held)
 
     def _is_waiting(self) -> bool:
-        return not self._held.keys().isdisjoint(self.manager.outstanding)
-
-    def _wait_for_results(self) -> list[Response]:
-        if not self._has_said_so:
-            log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
-            self._has_said_so = True
-        pause, responses = _FIRST_PAUSE, list[Response]()
-        while self._is_waiting() and not responses:
-            time.sleep(pause)
-            pause = min(_LONGEST_PAUSE, 1.5 * pause)
-            self.manager.collect()
-            results = {identity: self._final_result(identity) for identity in self._held}
-            responses = [(self._held.pop(key), result) for key, result in results.items() if result]
-        return responses
+        return not self._held.keys().isdisjoint(self._saved.outstanding)
 
     def _why_unanswered(self, identity: str) -> str:
-        if job := self.manager.outstanding.get(identity):
+        if job := self._saved.outstanding.get(identity):
             return f"it is in the batch job {job.id or job.name}"
-        result = self.manager.results.get(identity)
+        result = self._saved.results.get(identity)
         return result.reason if isinstance(result, BatchError) else f"not asked: {self._stop}"
 
     def _give_up(self) -> list[Response]:
         if self._is_over_budget:
             self._stop = self._stop or self._budget.exhausted()
         held, self._held = self._held, {}
+        self._unsent.clear()
         return [
             (request, Failure(self._why_unanswered(identity), "deferred", self._stop))
             for identity, request in held.items()
         ]
 
+    def _lessons(self) -> tuple[int, int | None]:
+        return len(self._chat.refused), self._manager.room
+
     def collect(self) -> list[Response]:
         """Submits and waits. Once every job has ended, what they left goes into the next."""
-        self._submit_job_file()
-        if not (self._waits and self._is_waiting()):
-            return self._give_up()
-        refused = len(self.manager.chat.refused)
-        responses = self._wait_for_results()
-        if responses or len(self.manager.chat.refused) > refused:
+        self._send(to_the_last=True)
+        responses, lessons = self._take_results(), self._lessons()
+        if not (self._waits and (responses or self._is_waiting())):
+            return responses + self._give_up()
+
+        def has_news() -> bool:
+            responses.extend(self._take_results())
+            return bool(responses) or not self._is_waiting()
+
+        self._wait_until(has_news)
+        if responses or self._lessons() != lessons:
             self._rounds_since_progress = 0
         if self._is_waiting():
             return responses
         self._rounds_since_progress += 1
         if self._rounds_since_progress > _FRUITLESS_ROUNDS:
             return responses + self._give_up()
-        left, self._held, self._is_over_budget = list(self._held.values()), {}, False
-        return responses + self.generate(left)
+        self._unsent, self._is_over_budget = deque(self._held), False
+        return responses
 
     def close(self) -> None:
         """While a judge has jobs out, its unreadable replies are kept: they lead to those jobs."""
-        keeps_replies = self.manager.chat.endpoint.role == "judge" and self.manager.outstanding
-        results = self.manager.results
+        if self._job_file:
+            self._manager.discard(self._job_file)
+        keeps_replies = self._chat.endpoint.role == "judge" and self._saved.outstanding
+        results = self._saved.results
         kept = {key for key in self._used if keeps_replies and isinstance(results.get(key), Reply)}
-        self.manager.forget(self._used - kept)
+        self._saved.forget(self._used - kept)

@@ -11,7 +11,7 @@ class Layout(NamedTuple):
 
     most_requests: int
     most_bytes: int
-    line: bytes  # with %b for the custom_id and for the request's body
+    line: bytes  # with %(id)b, %(body)b and, if it takes one, %(path)b
     start: bytes = b""
     between: bytes = b""
     end: bytes = b""
@@ -21,6 +21,8 @@ class Status(NamedTuple):
     has_ended: bool
     description: str
     was_cancelled: bool = False
+    is_being_checked: bool = False  # so it may yet be refused
+    ran_every_line: bool = False
     error: str | None = None  # why the job as a whole was refused
 
 
@@ -43,6 +45,9 @@ class BatchService(Protocol):
     """Methods raise the errors of the provider's client."""
 
     layout: Layout
+
+    def check(self) -> None:
+        """Touches each part of the API that a job needs, and changes nothing."""
 
     def newest(self, retries: int) -> float | None:
         """When the provider's latest job was made, by the provider's clock."""

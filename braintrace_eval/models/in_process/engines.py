@@ -10,9 +10,10 @@ from typing import Any
 
 from braintrace_eval.errors import explain
 from braintrace_eval.files import well_formed
-from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.budget import Budget, Usage
 from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
+from braintrace_eval.models.tokens import worst_case
 from braintrace_eval.progress import log
 from braintrace_eval.settings import arguments_in
 
@@ -71,6 +72,9 @@ class Engine(Model):
     def _complete(self, batch: Sequence[Request]) -> list[Reply | Failure]:
         """A result for each request, in the batch's order."""
 
+    def worst_case(self, request: Request, budget: Budget) -> Usage:
+        return worst_case(request, "judge", image_tokens=0)
+
     def _results(self, batch: Sequence[Request]) -> list[Reply | Failure]:
         try:
             return self._complete(batch)
@@ -78,7 +82,7 @@ class Engine(Model):
             reason = f"{type(error).__name__}: {explain(error)[:300]}"
         if len(batch) == 1:
             log.warning("The judge failed: %s", reason)
-            return [Failure(reason, "outage")]
+            return [Failure(reason, "outage", is_free=True)]
         # One request may be too long, or all of them together too much for the memory.
         middle = len(batch) // 2
         return self._results(batch[:middle]) + self._results(batch[middle:])

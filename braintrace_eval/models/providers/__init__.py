@@ -22,6 +22,7 @@ class Provider(NamedTuple):
     extra: str | None = None  # of ours, which installs the SDK of the same name
     added_paths: tuple[str, ...] = ()  # that its client appends, so a URL must not end in them
     refuses_temperature_with_reasoning: bool = False  # on any server
+    caches_on_request: bool = False  # else all input may be written to its cache, unasked
 
     def chat_class(self) -> "type[HostedChat]":
         if self.extra:
@@ -55,6 +56,7 @@ PROVIDERS = {
         extra="anthropic",
         added_paths=("/messages", "/v1"),
         refuses_temperature_with_reasoning=True,
+        caches_on_request=True,
     ),
 }
 OPENAI = PROVIDERS[OWN_BACKEND]

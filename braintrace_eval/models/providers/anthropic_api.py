@@ -10,24 +10,26 @@ from itertools import takewhile
 from typing import IO, Any
 
 import anthropic
-import httpx2
 from anthropic.types.messages import MessageBatch
 
 from braintrace_eval.evidence.cached_images import as_base64
-from braintrace_eval.files import well_formed
 from braintrace_eval.models.batch.jobs import Job
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
-from braintrace_eval.models.endpoint import Endpoint, Role
+from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
-from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
+from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.settings import Settings
 
 _PAGE = 100
 _SECONDS_TO_APPEAR = 3.0  # for a job whose request was still on its way when we were killed
+_THINKS_BY_BUDGET = re.compile(r"claude-(3|4|[a-z]+-4([-.][015])?(?![-.]?\d\d?\b))")  # before 4.6
+_REFUSES_DISABLED = re.compile(r"claude-(opus|sonnet)-(5[-.][5-9]\b|[6-9])")
+# A budget is at least 1,024 tokens. Beyond that it leaves half of the limit for the answer.
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
 # A line's error has no status of its own. These are what the same errors have when live.
 _STATUS_OF = {
     "invalid_request_error": 400,
@@ -46,13 +48,15 @@ def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
         return [
             {"type": "tool_result", "tool_use_id": message.calls[0].id, "content": message.text}
         ]
+    if any(block["type"] == "tool_use" for block in message.content):
+        return list(message.content)  # thinking is refused anywhere but in its own place
     if message.calls:
         said = [{"type": "text", "text": message.text}] if message.text else []
         calls = [
             {"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)}
             for c in message.calls
         ]
-        return [*message.thinking, *said, *calls]
+        return [*message.content, *said, *calls]
     encoded = map(as_base64, message.images)
     images: list[dict[str, Any]] = [
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png}}
@@ -75,19 +79,6 @@ def _as_sent(turns: Sequence[Message], *, is_cached: bool) -> list[dict[str, Any
     return sent
 
 
-def _usage(counted: dict[str, Any], role: Role) -> Usage:
-    """Anthropic leaves cached tokens out of `input_tokens`."""
-    read = counted.get("cache_read_input_tokens") or 0
-    written = counted.get("cache_creation_input_tokens") or 0
-    return Usage(
-        role=role,
-        input_tokens=counted["input_tokens"] + read + written,
-        output_tokens=counted["output_tokens"],
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-    )
-
-
 class AnthropicChat(HostedChat):
     sdk, client_class = anthropic, anthropic.Anthropic
     client: anthropic.Anthropic
@@ -95,11 +86,26 @@ class AnthropicChat(HostedChat):
     refusals = {
         "temperature": REFUSES_TEMPERATURE,
         "format": re.compile(r"output.(config\.)?format|json_schema|structured", re.I),
+        "adaptive": re.compile(r"adaptive|effort parameter", re.I),
+        "disabled": re.compile(r"thinking.{0,80}disabled|disabl.{0,80}thinking", re.I),
     }
 
     def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(options, endpoint, settings)
         self._in_cache: dict[tuple[str, ...], threading.Event] = {}  # by the images
+        if _THINKS_BY_BUDGET.search(endpoint.model):
+            self.refused.add("adaptive")
+        if _REFUSES_DISABLED.search(endpoint.model):
+            self.refused.add("disabled")
+
+    def _thinking(self, effort: str, max_tokens: int) -> Parameters:
+        """In the form that this model takes. One that always thinks refuses both forms of none."""
+        if effort == "none":
+            return {"type": "between_tools" if "disabled" in self.refused else "disabled"}
+        if "adaptive" not in self.refused:
+            return {"type": "adaptive"}
+        budget = min(_BUDGETS.get(effort, max_tokens), max_tokens // 2)
+        return {"type": "enabled", "budget_tokens": max(budget, _BUDGETS["minimal"])}
 
     def _own_parameters(self, request: Request) -> Parameters:
         parameters: Parameters = {"model": self.endpoint.model, "max_tokens": request.max_tokens}
@@ -107,11 +113,10 @@ class AnthropicChat(HostedChat):
         # The client no longer offers it, but the models that take it are greedy only with it.
         if self.options.temperature is not None and "temperature" not in self.refused:
             parameters["temperature"] = self.options.temperature
-        if self.options.reasoning_effort == "none":
-            parameters["thinking"] = {"type": "disabled"}
-        elif self.options.reasoning_effort:
-            parameters["thinking"] = {"type": "adaptive"}
-            output["effort"] = self.options.reasoning_effort
+        if effort := self.options.reasoning_effort:
+            parameters["thinking"] = self._thinking(effort, request.max_tokens)
+            if parameters["thinking"]["type"] == "adaptive":
+                output["effort"] = effort
         if request.schema and "format" not in self.refused:
             schema = anthropic.transform_schema(request.schema)
             output["format"] = {"type": "json_schema", "schema": schema}
@@ -125,10 +130,17 @@ class AnthropicChat(HostedChat):
         return super().parameters(request) | {k: given[k] for k in given.keys() & {"thinking"}}
 
     def _droppable(self, sent: Parameters) -> set[str]:
-        is_ours = "format" not in self.options.request.get("output_config", ())
-        return super()._droppable(sent | sent.get("output_config", {}) if is_ours else sent)
+        given, ours = self.options.request, dict(sent)
+        if "format" not in given.get("output_config", ()):
+            ours |= sent.get("output_config", {})
+        if "thinking" in sent.keys() - given.keys():
+            ours[sent["thinking"]["type"]] = True
+        return super()._droppable(ours)
 
-    def _conversation(self, request: Request) -> dict[str, Any]:
+    def path(self, parameters: Parameters) -> str:
+        return "/v1/messages"
+
+    def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
         """Writing to the cache costs a quarter more, so only images that will be reused go in."""
         system = [message.text for message in request.messages if message.role == "system"]
         turns = [message for message in request.messages if message.role != "system"]
@@ -143,31 +155,37 @@ class AnthropicChat(HostedChat):
             return parameters | {"output_config": output | {"format": "json_schema"}}
         return parameters
 
-    def _post(self, body: bytes) -> bytes:
-        response = self.client.post(
-            "/v1/messages", content=body, cast_to=httpx2.Response, options={"max_retries": 0}
+    def _stated_usage(self, body: Any) -> Usage:
+        """Anthropic leaves cached tokens out of `input_tokens`."""
+        counted = body["usage"]
+        read = counted.get("cache_read_input_tokens") or 0
+        written = counted.get("cache_creation_input_tokens") or 0
+        return Usage(
+            role=self.endpoint.role,
+            input_tokens=counted["input_tokens"] + read + written,
+            output_tokens=counted["output_tokens"],
+            cache_read_tokens=read,
+            cache_write_tokens=written,
         )
-        return response.content
 
     def _reply(self, body: Any) -> Reply:
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
         return Reply(
-            text=well_formed(text),
+            text=text,
             finish_reason=ending_of(body["stop_reason"]),
             model_version=body.get("model"),
-            usage=_usage(body["usage"], self.endpoint.role),
         )
 
-    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
+    def _read(self, body: Any, max_tokens: int) -> Reply | Failure:
         reply, stated = self._reply(body), body["stop_reason"]
         if stated == "model_context_window_exceeded":
             reason = f"The {self.endpoint.role}'s reply filled its context. Lower --image-cap."
-            return Failure(reason, "limit", usage=reply.usage)
+            return Failure(reason, "limit")
         if reply.finish_reason is None:
             reason = f"the reply ended for an unknown reason ({stated!r:.80})"
-            return Failure(reason, usage=reply.usage)
+            return Failure(reason)
         if reply.finish_reason == FILTERED and not reply.text.strip():
-            return Failure(FILTER_NOTE, "rejected", usage=reply.usage)
+            return Failure(FILTER_NOTE, "rejected")
         return reply
 
     def _read_calls(self, body: Any) -> Reply | None:
@@ -177,7 +195,9 @@ class AnthropicChat(HostedChat):
             for block in blocks
             if block["type"] == "tool_use"
         )
-        reply.thinking = tuple(block for block in blocks if block["type"].endswith("thinking"))
+        reply.content = tuple(block for block in blocks if block.get("text") != "")
+        if body["stop_reason"] == "schema_enforcement_failed":  # its calls are not to be run
+            reply.calls, reply.content = (UNREADABLE_CALL,), ()
         reply.finish_reason = reply.finish_reason or FINISHED
         return reply if reply.calls else None
 
@@ -204,7 +224,7 @@ class AnthropicBatches:
     layout = Layout(
         most_requests=100_000,
         most_bytes=256_000_000,
-        line=b'{"custom_id":"%b","params":%b}',
+        line=b'{"custom_id":"%(id)b","params":%(body)b}',
         start=b'{"requests":[',
         between=b",",
         end=b"]}",
@@ -212,6 +232,9 @@ class AnthropicBatches:
 
     def __init__(self, chat: AnthropicChat) -> None:
         self._client, self._batches = chat.client, chat.client.messages.batches
+
+    def check(self) -> None:
+        self.newest(retries=0)
 
     def newest(self, retries: int) -> float | None:
         listed = self._client.with_options(max_retries=retries).messages.batches.list(limit=1)
@@ -253,6 +276,7 @@ class AnthropicBatches:
             has_ended=batch.processing_status == "ended",
             description=batch.processing_status.replace("_", " "),
             was_cancelled=bool(batch.cancel_initiated_at or batch.request_counts.canceled),
+            ran_every_line=not (batch.request_counts.canceled or batch.request_counts.expired),
         )
 
     def results(self, job_id: str) -> Iterator[LineResult]:

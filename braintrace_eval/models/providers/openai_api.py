@@ -8,14 +8,25 @@ from itertools import takewhile
 from typing import IO, Any
 
 import openai
+from openai.types import FileObject
 
 from braintrace_eval.evidence.cached_images import as_data_uri
 from braintrace_eval.models.batch.jobs import Job
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
-from braintrace_eval.models.completions import read_completion, read_tool_calls
+from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.completions import read_completion, read_tool_calls, stated_usage
+from braintrace_eval.models.endpoint import RESPONSES, Endpoint
+from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
+from braintrace_eval.models.options import ModelOptions
+from braintrace_eval.models.providers import openai_responses as responses
+from braintrace_eval.settings import Settings
 
+_CHAT = "/chat/completions"
+_OPENAIS_HOST = re.compile(r"([\w-]+\.)*openai\.com")
+_POINTS_TO_RESPONSES = re.compile(r"v1/responses|Responses API", re.I)
+_OF_AZURES_IMAGE_LIMIT, _AZURES_IMAGE_LIMIT = re.compile(r"gpt-?4(o|\.?1)", re.I), 50
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NEVER_RAN = ("batch_expired", "batch_cancelled")
 _MARK = "braintrace_job"
@@ -40,7 +51,18 @@ def _as_sent(message: Message) -> dict[str, Any]:
     return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
 
 
+def _has_a_field_of_chat_alone(fields: Collection[str]) -> bool:
+    """Such as seed, which the Responses API lacks."""
+    from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+    from openai.types.responses.response_create_params import ResponseCreateParamsBase
+
+    of_chat, of_responses = CompletionCreateParamsBase, ResponseCreateParamsBase
+    return not (of_chat.__annotations__.keys() - of_responses.__annotations__).isdisjoint(fields)
+
+
 class OpenAIChat(HostedChat):
+    """OpenAI itself is asked through its Responses API, and other servers for chat completions."""
+
     sdk, client_class = openai, openai.OpenAI
     client: openai.OpenAI
     refused_with_reasoning = ("max_tokens", "temperature")
@@ -50,23 +72,67 @@ class OpenAIChat(HostedChat):
         "response_format": re.compile(
             "response_format|json_schema|json_object|structured|guided", re.I
         ),
+        "text": re.compile(r"text\.format|json_schema", re.I),
+        "include": re.compile(r"encrypted.content is not|'include'", re.I),
+        "context": re.compile(r"reasoning\.context|all_turns"),
         "store": re.compile(r"""["'`]store\\?["'`](?!: ?false)|\bstore\b\W*$|: store\b""", re.I),
     }
 
-    def _own_parameters(self, request: Request) -> Parameters:
+    def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
+        super().__init__(options, endpoint, settings)
+        self._is_at_openai = bool(_OPENAIS_HOST.fullmatch(endpoint.host or ""))
+        # OPENAI_BASE_URL may lead to a proxy of OpenAI's, or to any other server.
+        is_proxied = not (endpoint.url or endpoint.is_azure) and options.is_openais_model
+        self._prefers_responses = endpoint.names_responses or (
+            (self._is_at_openai or is_proxied)
+            and not (options.request and _has_a_field_of_chat_alone(options.request))
+        )
+
+    def cannot_take(self, images: int) -> str | None:
+        has_limit = self.endpoint.is_azure and _OF_AZURES_IMAGE_LIMIT.search(self.endpoint.model)
+        if not has_limit or images <= _AZURES_IMAGE_LIMIT:
+            return None
+        return (
+            f"On Azure, {self.endpoint.model} takes {_AZURES_IMAGE_LIMIT} images in a request, and "
+            f"one of this run's has {images}. Lower --image-cap, or for the viewer --views."
+        )
+
+    def _for_chat(self, request: Request) -> Parameters:
         limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
-        parameters: Parameters = {"model": self.endpoint.model, limit: request.max_tokens}
-        if self.options.temperature is not None and "temperature" not in self.refused:
-            parameters["temperature"] = self.options.temperature
+        parameters: Parameters = {limit: request.max_tokens}
         if self.options.reasoning_effort:
             parameters["reasoning_effort"] = self.options.reasoning_effort
         if request.schema and "response_format" not in self.refused:
             constraint = {"name": "reply", "strict": True, "schema": request.schema}
             parameters["response_format"] = {"type": "json_schema", "json_schema": constraint}
+        return parameters
+
+    def _for_responses(self, request: Request) -> Parameters:
+        parameters: Parameters = {"max_output_tokens": request.max_tokens}
+        effort = self.options.reasoning_effort
+        reasoning = {"effort": effort} if effort else {}
+        if request.tool and "include" not in self.refused:
+            parameters["include"] = ["reasoning.encrypted_content"]
+        # Each view comes in a user's message, at which GPT-5.5 and earlier would drop reasoning.
+        may_reason = self.options.is_openais_reasoning_model and effort != "none"
+        if request.tool and may_reason and "context" not in self.refused:
+            reasoning["context"] = "all_turns"
+        if request.schema and "text" not in self.refused:
+            constraint = {"name": "reply", "strict": True, "schema": request.schema}
+            parameters["text"] = {"format": {"type": "json_schema", **constraint}}
+        return parameters | ({"reasoning": reasoning} if reasoning else {})
+
+    def _own_parameters(self, request: Request) -> Parameters:
+        is_wanted = self._prefers_responses or _CHAT in self.refused
+        is_response = is_wanted and RESPONSES not in self.refused
+        parameters: Parameters = {"model": self.endpoint.model}
+        parameters |= self._for_responses(request) if is_response else self._for_chat(request)
+        if self.options.temperature is not None and "temperature" not in self.refused:
+            parameters["temperature"] = self.options.temperature
         if request.tool:
             parameters["tool_choice"] = "none" if request.must_answer else "auto"
-        if self.options.may_reach_openai and "store" not in self.refused:
-            parameters["store"] = False  # else a project that logs by default keeps the images
+        if (is_response or self.options.may_reach_openai) and "store" not in self.refused:
+            parameters["store"] = False  # else the images are kept there
         return parameters
 
     def parameters(self, request: Request) -> Parameters:
@@ -77,28 +143,58 @@ class OpenAIChat(HostedChat):
             parameters["provider"] = parameters.get("provider", {}) | only
         return parameters
 
-    def _conversation(self, request: Request) -> dict[str, Any]:
+    def path(self, parameters: Parameters) -> str:
+        return RESPONSES if "max_output_tokens" in parameters else _CHAT
+
+    def _droppable(self, sent: Parameters) -> set[str]:
+        is_ours = "context" not in self.options.request.get("reasoning", ())
+        names = super()._droppable(sent | sent.get("reasoning", {}) if is_ours else sent)
+        return names - {"store"} if self.path(sent) == RESPONSES else names  # it stores by default
+
+    def learn(self, status: int, body: str, sent: Parameters) -> bool:
+        """Also which of the two APIs a gateway, or its model, has."""
+        if (path := self.path(sent)) == _CHAT:
+            takes_the_other = RESPONSES not in self.refused and bool(
+                _POINTS_TO_RESPONSES.search(body)
+            )
+        else:
+            is_settled = self._is_at_openai or self.endpoint.names_responses or self.has_answered
+            takes_the_other = status in NO_SUCH_PATH and not is_settled
+        if takes_the_other and status in (400, *NO_SUCH_PATH):
+            self.refused.add(path)
+            return True
+        return super().learn(status, body, sent)
+
+    def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
+        if self.path(parameters) == RESPONSES:
+            return responses.conversation(request)
         tools = {"tools": [{"type": "function", "function": request.tool}]} if request.tool else {}
         return {"messages": list(map(_as_sent, request.messages))} | tools
 
     def as_recorded(self, parameters: Parameters) -> Parameters:
         if "response_format" in parameters.keys() - self.options.request.keys():
             return parameters | {"response_format": "json_schema"}
+        if "text" in parameters.keys() - self.options.request.keys():
+            return parameters | {"text": {"format": "json_schema"}}
         return parameters
 
-    def _post(self, body: bytes) -> bytes:
-        return self.client.post(
-            "/chat/completions", content=body, cast_to=bytes, options={"max_retries": 0}
-        )
-
-    def read(self, body: Any, max_tokens: int) -> Reply | Failure:
+    def _as_completion(self, body: Any) -> Any:
         self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
-        role, model = self.endpoint.role, self.endpoint.model
-        return read_completion(body, role, model, max_tokens, has_answered=self.has_answered)
+        return responses.as_completion(body) if responses.is_response(body) else body
+
+    def _stated_usage(self, body: Any) -> Usage | None:
+        role, of_response = self.endpoint.role, {"usage": responses.usage_as_in_a_completion(body)}
+        return stated_usage(body, role) or stated_usage(of_response, role)
+
+    def _read(self, body: Any, max_tokens: int) -> Reply | Failure:
+        role, model, completion = self.endpoint.role, self.endpoint.model, self._as_completion(body)
+        return read_completion(completion, role, model, max_tokens, has_answered=self.has_answered)
 
     def _read_calls(self, body: Any) -> Reply | None:
-        self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
-        return read_tool_calls(body, self.endpoint.role)
+        reply = read_tool_calls(self._as_completion(body))
+        if reply and responses.is_response(body):
+            reply.content = tuple(body["output"])
+        return reply
 
 
 def _file_name(job: Job) -> str:
@@ -109,13 +205,16 @@ class OpenAIBatches:
     layout = Layout(
         most_requests=50_000,
         most_bytes=200_000_000,
-        line=b'{"custom_id":"%b","method":"POST","url":"/v1/chat/completions","body":%b}\n',
+        line=b'{"custom_id":"%(id)b","method":"POST","url":"/v1%(path)b","body":%(body)b}\n',
     )
 
     def __init__(self, chat: OpenAIChat) -> None:
         self._client = chat.client
-        if chat.options.is_openais_reasoning_model:  # a job would take hours to tell us this
-            chat.refused.add("max_tokens")
+
+    def check(self) -> None:
+        """Gemini lists batches, but takes no files."""
+        self.newest(retries=0)
+        self._client.with_options(max_retries=0).files.list(purpose="batch", limit=1)
 
     def newest(self, retries: int) -> float | None:
         listed = self._client.with_options(max_retries=retries).batches.list(limit=1)
@@ -126,7 +225,7 @@ class OpenAIBatches:
         file = once.files.create(file=(_file_name(job), content), purpose="batch")
         batch = once.batches.create(
             input_file_id=file.id,
-            endpoint="/v1/chat/completions",
+            endpoint="/v1/responses" if job.path == RESPONSES else "/v1/chat/completions",
             completion_window="24h",
             metadata={_MARK: job.name},
         )
@@ -137,10 +236,18 @@ class OpenAIBatches:
         since = takewhile(lambda batch: batch.created_at >= (job.newest_before or 0), newest_first)
         return next((b.id for b in since if (b.metadata or {}).get(_MARK) == job.name), None)
 
+    def _files(self) -> list[FileObject]:
+        try:
+            return list(self._client.files.list(purpose="batch"))
+        except openai.APIStatusError as error:
+            if error.status_code in NO_SUCH_PATH:
+                return []
+            raise
+
     def search(self, job: Job, known_ids: Collection[str]) -> Search:
         if found := self._id_of(job):
             return Search(found)
-        for file in list(self._client.files.list(purpose="batch")):
+        for file in self._files():
             if file.filename == _file_name(job):
                 self._delete_file(file.id)
         # A request that was still on its way has now either made the job, or lost its file.
@@ -155,6 +262,8 @@ class OpenAIBatches:
             has_ended=batch.status in _ENDED,
             description=f"{batch.status.replace('_', ' ')}{done}",
             was_cancelled=batch.status == "cancelled",
+            is_being_checked=batch.status == "validating",
+            ran_every_line=batch.status == "completed",
             error=(said or "no cause was given") if batch.status == "failed" else None,
         )
 

@@ -10,7 +10,7 @@ from braintrace_eval.evidence.viewer.tool import TOOL, BadCallError, Viewable, v
 from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
 from braintrace_eval.models import Message, Reply
-from braintrace_eval.models.model import ToolCall
+from braintrace_eval.models.model import UNREADABLE_CALL, ToolCall
 from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, opening
 from braintrace_eval.scoring.reasoning import final_answer
 
@@ -37,6 +37,8 @@ def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerC
             try:
                 if used == offered.limit or number >= offered.limit + _SPARE_TURNS:
                     raise BadCallError("no views are left.")
+                if call == UNREADABLE_CALL:
+                    raise BadCallError("your call was malformed.")
                 view = view_asked_for(offered, call.name, call.arguments)
                 used += 1
                 own.append(ViewerCall(call, f"Image {used} follows: {caption(view)}.", view))
@@ -69,17 +71,20 @@ class ViewerMode(Mode):
         for number, (reply, own) in enumerate(
             zip(earlier, viewer_calls(offered, earlier), strict=True), 1
         ):
-            calls = tuple(map(_sendable, reply.calls))
-            messages.append(
-                Message("assistant", final_answer(reply.text), (), calls, reply.thinking)
-            )
-            messages += [Message("tool", look.result, calls=(look.call,)) for look in own]
+            is_unreadable = UNREADABLE_CALL in reply.calls  # so there is none to send back
+            if not is_unreadable:
+                calls = tuple(map(_sendable, reply.calls))
+                said = final_answer(reply.text)
+                messages.append(Message("assistant", said, (), calls, reply.content))
+                messages += [Message("tool", look.result, calls=(look.call,)) for look in own]
             images = tuple(self._volumes.image(look.view) for look in own if look.view)
             used += len(images)
             must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
             told += must_answer
-            left = f"Views left: {offered.limit - used}."
-            messages.append(Message("user", _ANSWER_NOW if must_answer else left, images))
+            words = _ANSWER_NOW if must_answer else f"Views left: {offered.limit - used}."
+            if is_unreadable:
+                words = f"{own[0].result} {words}"
+            messages.append(Message("user", words, images))
         return Turn(
             id_,
             tuple(messages),

@@ -7,7 +7,7 @@ from datetime import date
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
-from braintrace_eval.models import Endpoint, Failure, Message, Model, ModelOptions, Request
+from braintrace_eval.models import Budget, Endpoint, Failure, Message, Model, ModelOptions, Request
 from braintrace_eval.models.failures import BUSY, UnknownModelError
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.identity import Pin
@@ -34,7 +34,7 @@ class JudgeModel(ABC):
     @abstractmethod
     def open(self) -> Model: ...
 
-    def check(self, pin: Pin) -> None:  # noqa: B027
+    def check(self, pin: Pin, budget: Budget) -> None:  # noqa: B027
         """Raises if no verdict can come, or none from the model that the pin holds."""
 
     def release(self) -> None:  # noqa: B027
@@ -85,17 +85,17 @@ class ServedJudge(JudgeModel):
                 self.endpoint.host,
             )
 
-    def check(self, pin: Pin) -> None:
+    def check(self, pin: Pin, budget: Budget) -> None:
         """One tiny request: only the server can say whether the key and the name are right."""
         self._check_retirement()
         model = self.open(retries=1, timeout=min(60, self._settings.timeout))
         self._say_where_text_goes()
         messages = (Message("user", "Reply with the word OK."),)
         hello = Request("", messages, self.max_tokens, provider=pin.provider)
-        result = model.ask_aside(hello)
+        result = model.ask_aside(hello, budget)
         if not isinstance(result, Failure):
             result = pin.checked(hello, result)
-        if not isinstance(result, Failure):
+        if not isinstance(result, Failure) or result.kind == "deferred":  # by the budget
             return
         if result.stop:
             raise result.stop
@@ -126,7 +126,7 @@ class InProcessJudge(JudgeModel):
             self._loaded.close()
         self._loaded = None
 
-    def check(self, pin: Pin) -> None:
+    def check(self, pin: Pin, budget: Budget) -> None:
         require_engine(self._settings)
         find_weights(self._settings)
 

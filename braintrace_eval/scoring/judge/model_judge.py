@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
@@ -166,7 +166,7 @@ class ModelJudge(Judge):
         self.model = model or judge_model(settings)
         self.name = self.model.name
         self.prompt_hash = self.prompt.sha256
-        self.batched: Model | None = None  # if set, all but the trial goes through this
+        self.through_jobs: Callable[[], Model] | None = None  # if set, it gives all but the trial
         self.why_stopped: str | None = None  # the budget, a quota or an outage
         self._is_checked = False
         self._save, self._how_to_change = save, how_to_change
@@ -188,7 +188,7 @@ class ModelJudge(Judge):
     @property
     def can_work_beside_the_model(self) -> bool:
         """False if it needs the model's GPU, takes answers in one job, or is not yet tried."""
-        return self._is_checked and self.model.endpoint is not None and self.batched is None
+        return self._is_checked and self.model.endpoint is not None and not self.through_jobs
 
     def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
         return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
@@ -249,7 +249,7 @@ class ModelJudge(Judge):
                 return
             try:
                 if self.cache:  # which may hold the verdicts of another model under this name
-                    self.model.check(self._pin)
+                    self.model.check(self._pin, budget)
             except UnknownModelError as error:
                 raise self.with_remedy(error) from None
             self._hold_trial(budget, asks=True)
@@ -278,10 +278,9 @@ class ModelJudge(Judge):
         at_hand = {} if self._is_checked else self.recall(answers)
         if not all(isinstance(audit, Audit) for audit in at_hand.values()):
             self._check(budget)
-        batched = self.batched
-        grading = self.grading(
-            Workers(), budget, on_verdict, (lambda: batched) if batched else None
-        )
-        with closing(batched) if batched else nullcontext():
+        with ExitStack() as opened:
+            jobs = self.through_jobs
+            connect = (lambda: opened.enter_context(closing(jobs()))) if jobs else None
+            grading = self.grading(Workers(), budget, on_verdict, connect)
             self._grade(grading, answers, asks=True)
         return grading.finish(budget)

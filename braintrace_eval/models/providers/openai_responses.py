@@ -1,0 +1,101 @@
+"""OpenAI's Responses API: a request in its form, and its reply as a chat completion."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from braintrace_eval.evidence.cached_images import as_data_uri
+from braintrace_eval.models.completions import CUT_OFF, FILTERED, FINISHED
+from braintrace_eval.models.model import Message, Request
+
+Item = dict[str, Any]
+
+_ENDINGS = {"completed": FINISHED, "max_output_tokens": CUT_OFF, "content_filter": FILTERED}
+
+
+def _as_it_came(message: Message) -> Iterator[Item]:
+    """Nothing is stored at the server, so reasoning can return only with its content."""
+    reasoning = [item for item in message.content if item["type"] == "reasoning"]
+    is_whole = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+    arguments = {call.id: call.arguments for call in message.calls}
+    for item in message.content:
+        if item["type"] == "function_call":
+            item = item | {"arguments": arguments[item["call_id"]]}
+        if is_whole:
+            yield item
+        elif item["type"] != "reasoning":  # an id would tie it to the reasoning that is left out
+            yield {name: value for name, value in item.items() if name != "id"}
+
+
+def _items(message: Message) -> Iterator[Item]:
+    if message.role == "tool":
+        yield {
+            "type": "function_call_output",
+            "call_id": message.calls[0].id,
+            "output": message.text,
+        }
+    elif message.content:
+        yield from _as_it_came(message)
+    elif message.images:
+        urls = map(as_data_uri, message.images)
+        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+        text = {"type": "input_text", "text": message.text}
+        yield {"role": message.role, "content": [*images, text]}
+    else:
+        if message.text or not message.calls:
+            yield {"role": message.role, "content": message.text}
+        for call in message.calls:  # of a turn that was asked as a chat completion
+            fields = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
+            yield {"type": "function_call", **fields}
+
+
+def conversation(request: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {"input": [i for message in request.messages for i in _items(message)]}
+    if request.tool:  # strict by default, unlike a chat completion's
+        fields["tools"] = [{"type": "function", "strict": False, **request.tool}]
+    return fields
+
+
+def is_response(body: Any) -> bool:
+    return "choices" not in body and ("output" in body or body.get("object") == "response")
+
+
+def _text(output: list[Item]) -> str:
+    """The final answer, without the commentary before it."""
+    messages = [item for item in output if item["type"] == "message"]
+    final = [item for item in messages if item.get("phase") != "commentary"]
+    parts = (part for item in final for part in item["content"])
+    return "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+
+
+def usage_as_in_a_completion(body: Any) -> dict[str, Any]:
+    counted = body.get("usage") or {}
+    return {
+        "prompt_tokens": counted.get("input_tokens"),
+        "completion_tokens": counted.get("output_tokens"),
+        "total_tokens": counted.get("total_tokens"),
+        "prompt_tokens_details": counted.get("input_tokens_details"),
+    }
+
+
+def as_completion(body: Any) -> dict[str, Any]:
+    """So that both APIs' replies are judged by the same rules. Garbage raises."""
+    if body.get("error"):
+        return {"error": body["error"]}
+    output, why = body["output"], (body.get("incomplete_details") or {}).get("reason")
+    stated = why or body["status"]
+    calls = [
+        {"id": item["call_id"], "function": item}
+        for item in output
+        if item["type"] == "function_call"
+    ]
+    message = {
+        "content": _text(output),
+        "reasoning": any(item["type"] == "reasoning" for item in output),
+        "tool_calls": calls,
+    }
+    choice = {"message": message, "finish_reason": _ENDINGS.get(stated, f"status {stated}")}
+    return {
+        "model": body.get("model"),
+        "choices": [choice],
+        "usage": usage_as_in_a_completion(body),
+    }

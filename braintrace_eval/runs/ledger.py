@@ -1,0 +1,75 @@
+"""What a run folder has cost. A request is written down before it is sent, so a kill hides none."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from braintrace_eval.errors import InputError, explain
+from braintrace_eval.files import write_atomically, write_lines
+from braintrace_eval.models.budget import Ledger, Reservation, Usage, UsageTotal
+from braintrace_eval.models.endpoint import Role
+from braintrace_eval.runs.replies import Log
+
+_TOTALS = TypeAdapter(dict[Role, UsageTotal])
+
+
+class _Reserved(BaseModel):
+    """A line of `reservations.jsonl`."""
+
+    format_version: Literal[1] = 1
+    id: str
+    most: Usage | None  # None: the request with this id has ended
+
+
+class FolderLedger(Ledger):
+    def __init__(self, folder: Path) -> None:
+        self._charges = Log(folder / "usage.jsonl", Usage, sync=False)
+        self._reservations = Log(folder / "reservations.jsonl", _Reserved, sync=False)
+        self._totals = folder / "usage.json"
+        self._last_totals: Mapping[Role, UsageTotal] | None = None
+
+    def open(self, reservation: Reservation) -> None:
+        self._reservations.append(_Reserved(id=reservation.id, most=reservation.most))
+
+    def close(self, reservation: Reservation, charged: Usage | None) -> None:
+        if charged:  # first, so that a kill in between counts too much and never too little
+            self._charges.append(charged)
+        self._reservations.append(_Reserved(id=reservation.id, most=None))
+
+    def _never_closed(self) -> list[_Reserved]:
+        latest = {line.id: line for line in self._reservations.read()}
+        return [line for line in latest.values() if line.most]
+
+    def charges(self) -> list[Usage]:
+        """Of the live requests. One that was in flight at a kill counts as its reservation."""
+        return [*self._charges.read(), *(line.most for line in self._never_closed() if line.most)]
+
+    def drop_closed_reservations(self) -> None:
+        if kept := self._never_closed():
+            write_lines(self._reservations.path, kept)
+        else:
+            self._reservations.path.unlink(missing_ok=True)
+
+    def totals(self) -> dict[Role, UsageTotal]:
+        try:
+            return _TOTALS.validate_json(self._totals.read_bytes()) if self._totals.exists() else {}
+        except ValidationError as error:
+            raise InputError(
+                f"{self._totals} is damaged ({explain(error)}). Delete it, and it is added up anew."
+            ) from None
+
+    def with_known_costs(self, totals: Mapping[Role, UsageTotal]) -> dict[Role, UsageTotal]:
+        """An earlier command may have had prices. Its costs hold until a role is asked again."""
+        if self._last_totals is None:
+            self._last_totals = self.totals()
+        known = dict(totals)
+        for role, last in self._last_totals.items():
+            if role in known and known[role].cost is None and known[role].requests == last.requests:
+                known[role] = known[role].model_copy(update={"cost": last.cost})
+        return known
+
+    def save_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
+        content = _TOTALS.dump_json(self.with_known_costs(totals), indent=2)
+        write_atomically(self._totals, content + b"\n", sync=False)
