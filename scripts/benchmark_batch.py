@@ -15,15 +15,21 @@ from stand_in_items import write_items
 
 _CHUNK = 2**20
 _SIZES: list[int] = []
+_UPLOADS = ("/v1/files", "/v1/messages/batches")
+_ANSWER = {  # to the live request that comes before the first job
+    "choices": [{"message": {"content": "A"}, "finish_reason": "stop"}],
+    "content": [{"type": "text", "text": "A"}],
+    "stop_reason": "end_turn",
+}
 
 
 class Provider(BaseHTTPRequestHandler):
-    """One reply serves as a file, a job or an empty list, for either client."""
+    """One reply serves as an answer, a file, a job or an empty list, for either client."""
 
     protocol_version = "HTTP/1.1"
 
     def do_GET(self) -> None:
-        reply = json.dumps({"id": f"job-{len(_SIZES)}", "data": []}).encode()
+        reply = json.dumps({"id": f"job-{len(_SIZES)}", "data": [], **_ANSWER}).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(reply)))
@@ -34,7 +40,7 @@ class Provider(BaseHTTPRequestHandler):
         size = int(self.headers["content-length"])
         for start in range(0, size, _CHUNK):
             self.rfile.read(min(_CHUNK, size - start))
-        if self.path != "/v1/batches":
+        if self.path in _UPLOADS:
             _SIZES.append(size)
         self.do_GET()
 

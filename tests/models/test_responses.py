@@ -130,14 +130,17 @@ def response(text="A", ending="stop", **changes):
 )
 def test_only_the_models_own_endings_become_answers_and_all_are_paid_for(server, reply, outcome):
     server.respond = lambda _: reply
-    result = ask(client(f"{server.url}/responses", retries=0))
+    result = ask(client(f"{server.url}/responses", retries=0), HELLO._replace(max_tokens=200))
     assert (getattr(result, "kind", None) or result.finish_reason) == outcome
     assert result.usage.output_tokens == 100
 
 
-def test_a_cut_off_response_is_asked_again_only_under_a_higher_limit(world, openai, braintrace):
+@pytest.mark.parametrize("stated", ["length", "stop"])  # llama.cpp never states the first
+def test_a_cut_off_response_is_asked_again_only_under_a_higher_limit(
+    world, openai, braintrace, stated
+):
     world.fill([closed("x")])
-    openai.respond = lambda _: completion("A", "length")
+    openai.respond = lambda _: completion("A", stated)  # of 100 tokens
     for limit, asked in ((100, 1), (100, 1), (200, 2)):
         braintrace("run", "--model", "gpt-4.1", "--max-tokens", limit, "--out", "run")
         assert len(openai.questions) == asked

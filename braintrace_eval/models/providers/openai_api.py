@@ -178,16 +178,17 @@ class OpenAIChat(HostedChat):
             return parameters | {"text": {"format": "json_schema"}}
         return parameters
 
-    def _as_completion(self, body: Any) -> Any:
+    def _as_completion(self, body: Any, max_tokens: int | None = None) -> Any:
         self._is_ollama |= body.get("system_fingerprint") == "fp_ollama"
-        return responses.as_completion(body) if responses.is_response(body) else body
+        return responses.as_completion(body, max_tokens) if responses.is_response(body) else body
 
     def _stated_usage(self, body: Any) -> Usage | None:
         role, of_response = self.endpoint.role, {"usage": responses.usage_as_in_a_completion(body)}
         return stated_usage(body, role) or stated_usage(of_response, role)
 
     def _read(self, body: Any, max_tokens: int) -> Reply | Failure:
-        role, model, completion = self.endpoint.role, self.endpoint.model, self._as_completion(body)
+        role, model = self.endpoint.role, self.endpoint.model
+        completion = self._as_completion(body, max_tokens)
         return read_completion(completion, role, model, max_tokens, has_answered=self.has_answered)
 
     def _read_calls(self, body: Any) -> Reply | None:

@@ -77,12 +77,14 @@ def usage_as_in_a_completion(body: Any) -> dict[str, Any]:
     }
 
 
-def as_completion(body: Any) -> dict[str, Any]:
+def as_completion(body: Any, max_tokens: int | None = None) -> dict[str, Any]:
     """So that both APIs' replies are judged by the same rules. Garbage raises."""
     if body.get("error"):
         return {"error": body["error"]}
     output, why = body["output"], (body.get("incomplete_details") or {}).get("reason")
-    stated = why or body["status"]
+    stated, usage = why or body["status"], usage_as_in_a_completion(body)
+    if stated == "completed" and max_tokens and (usage["completion_tokens"] or 0) >= max_tokens:
+        stated = "max_output_tokens"  # llama.cpp calls every response completed
     calls = [
         {"id": item["call_id"], "function": item}
         for item in output
@@ -94,8 +96,4 @@ def as_completion(body: Any) -> dict[str, Any]:
         "tool_calls": calls,
     }
     choice = {"message": message, "finish_reason": _ENDINGS.get(stated, f"status {stated}")}
-    return {
-        "model": body.get("model"),
-        "choices": [choice],
-        "usage": usage_as_in_a_completion(body),
-    }
+    return {"model": body.get("model"), "choices": [choice], "usage": usage}
