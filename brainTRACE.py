@@ -17,8 +17,10 @@ from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins import hook as _hook
 from braintrace_eval.plugins.reward import rewards
 from braintrace_eval.runs import RunFolder
+from braintrace_eval.runs import load_run as _load_run
 from braintrace_eval.workflows import run as _running
 from braintrace_eval.workflows.ablate import AblationResult
+from braintrace_eval.workflows.repeats import run_with_repeats
 from braintrace_eval.workflows.results import ComparisonResult, RunResult
 from braintrace_eval.workflows.score import score_files
 from braintrace_eval.workflows.twins import ablate_or_twins
@@ -98,6 +100,7 @@ def run(
     temperature: float | None = None,
     reasoning_effort: str | None = None,
     request: Mapping[str, Any] | str | None = None,
+    repeats: int | None = None,
     concurrency: int | None = None,
     retry_rejected: bool = False,
     batch: bool = False,
@@ -136,14 +139,14 @@ def run(
     spec = _running.spec_from(given, RunFolder(os.fspath(out)))
     sha256 = code_hash(function) if function and not name else None
     spec = spec._replace(function=function, function_sha256=sha256)
-    finished = _running.run(spec, os.fspath(out), report=report)
+    finished = run_with_repeats(spec, os.fspath(out), report=report)
     finished.require_finished()
     return RunResult(finished)
 
 
 def load_run(folder: AnyPath) -> RunResult:
     """The result in a run folder, as it was last scored. A figure that is pending has no value."""
-    return RunResult(RunFolder(os.fspath(folder)).load())
+    return RunResult(_load_run(os.fspath(folder)))
 
 
 def score(
@@ -193,6 +196,7 @@ def compare(
     *runs: AnyPath | Sequence[AnyPath],
     baseline: AnyPath | None = None,
     out: AnyPath | None = None,
+    graded: Sequence[AnyPath] = (),
     shareable: bool = False,
 ) -> ComparisonResult:
     """Paired tests between runs, or of each against a `baseline`, as `braintrace compare` makes.
@@ -204,13 +208,15 @@ def compare(
     listed = ([each] if isinstance(each, str | os.PathLike) else each for each in runs)
     paths = [Path(path) for each in listed for path in each]
     against, folder = Path(baseline) if baseline else None, Path(out) if out else None
-    return ComparisonResult(compare_runs(paths, against, folder, shareable=shareable))
+    sheets = list(map(Path, graded))
+    return ComparisonResult(compare_runs(paths, against, folder, sheets, shareable=shareable))
 
 
 def ablate(
     run: AnyPath,
     *,
     model: ModelFunction | None = None,
+    ablation: str | Sequence[str] | None = None,
     size: int | None = 120,
     matched: bool = False,
     twins: bool = False,
@@ -238,7 +244,7 @@ def ablate(
     A `size` of None takes every eligible item. `twins` takes every closed item, or a `sample`.
     """
     given = _given(locals(), without=("run", "model", "size"))
-    return ablate_or_twins(RunFolder(os.fspath(run)).load(), given, size, model)
+    return ablate_or_twins(_load_run(os.fspath(run)), given, size, model)
 
 
 def reward(completions: Sequence[Any], reference: Sequence[str], **_: Any) -> list[float | None]:

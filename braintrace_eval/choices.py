@@ -4,7 +4,7 @@ from typing import Literal
 
 ProtocolName = Literal["paper", "corrected"]
 TwinName = Literal["reversed", "mirrored", "other_patient", "unchanged"]
-AblationName = Literal["latest_only", "t2_only", "no_image", TwinName]
+AblationName = Literal["latest_only", "t2_only", "no_image", "rotated", TwinName]
 ModeName = Literal["single", "conversation", "viewer"]
 
 IMAGE_CAP = 16

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,12 +80,16 @@ def read_text(path: Path, limit: int) -> str:
         ) from None
 
 
-def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
-    records = []
+def each_line(
+    lines: Iterable[str | bytes], shape: type[Stored], source: object
+) -> Iterator[Stored]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                records.append(shape.model_validate_json(line))
+                yield shape.model_validate_json(line)
             except ValidationError as error:
                 raise InputError(f"{source}, line {number}: {explain(error)}") from None
-    return records
+
+
+def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
+    return list(each_line(lines, shape, source))

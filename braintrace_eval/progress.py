@@ -19,6 +19,7 @@ log = logging.getLogger("braintrace")
 _SETTLING_SECONDS = 2  # what is only read back from disk comes at once, and is no guide to the pace
 _FIRST_LINE_AFTER, _LONGEST_SILENCE = 10, 120  # seconds, where there is no terminal
 _is_hidden = ContextVar("progress_is_hidden", default=False)
+_part: ContextVar[tuple["Overview", str] | None] = ContextVar("progress_part", default=None)
 
 
 def _duration(seconds: float) -> str:
@@ -30,11 +31,13 @@ def _duration(seconds: float) -> str:
 @contextmanager
 def each_warning_once() -> Iterator[None]:
     """For a command that makes several runs, each of which would warn of the same."""
-    said: set[str] = set()
+    said: set[tuple[str | None, str]] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        was_said = record.getMessage() in said
-        said.add(record.getMessage())
+        part, message = _part.get(), record.getMessage()
+        own = part and part[1], message
+        was_said = own in said or (None, message) in said
+        said.add(own)
         return not was_said
 
     log.addFilter(is_new)
@@ -95,8 +98,50 @@ class Progress:
         return Group(grid, Text(self._status(finished=False)))
 
 
+class Overview:
+    """The progress of runs that go on side by side: a line for each."""
+
+    def __init__(self) -> None:
+        self.under_way: dict[str, Progress] = {}  # by name
+
+    def line(self) -> str:
+        return "\n".join(f"{name}: {own.line()}" for name, own in self.under_way.copy().items())
+
+    def bars(self) -> "Group":
+        from rich.console import Group
+        from rich.text import Text
+
+        return Group(Text(self.line()))
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        """Within it, this thread's progress and warnings go under that name."""
+        earlier = _part.set((self, name))
+        try:
+            yield
+        finally:
+            _part.reset(earlier)
+
+
+def _name_the_part(record: logging.LogRecord) -> bool:
+    if part := _part.get():
+        record.msg, record.args = f"{part[1]}: {record.getMessage()}", ()
+    return True
+
+
 @contextmanager
-def _as_bars(shown: Progress) -> Iterator[None]:
+def overview() -> Iterator[Overview]:
+    shown = Overview()
+    log.addFilter(_name_the_part)
+    try:
+        with (_as_bars if sys.stderr.isatty() else _as_lines)(shown):
+            yield shown
+    finally:
+        log.removeFilter(_name_the_part)
+
+
+@contextmanager
+def _as_bars(shown: Progress | Overview) -> Iterator[None]:
     from rich.console import Console
     from rich.live import Live
 
@@ -111,13 +156,14 @@ def _as_bars(shown: Progress) -> Iterator[None]:
 
 
 @contextmanager
-def _as_lines(shown: Progress) -> Iterator[None]:
+def _as_lines(shown: Progress | Overview) -> Iterator[None]:
     ended = threading.Event()
 
     def print_now_and_then() -> None:
         silence = _FIRST_LINE_AFTER
         while not ended.wait(silence):
-            print(shown.line(), file=sys.stderr, flush=True)
+            if line := shown.line():
+                print(line, file=sys.stderr, flush=True)
             silence = min(_LONGEST_SILENCE, silence + _FIRST_LINE_AFTER)
 
     threading.Thread(target=print_now_and_then, daemon=True).start()
@@ -135,6 +181,15 @@ def progress(
     shown = Progress(totals, remark)
     if _is_hidden.get() or not any(totals.values()):
         yield shown
+        return
+    if part := _part.get():
+        whole, name = part
+        whole.under_way[name] = shown
+        try:
+            with without_progress():
+                yield shown
+        finally:
+            del whole.under_way[name]
         return
     with (_as_bars if sys.stderr.isatty() else _as_lines)(shown), without_progress():
         yield shown

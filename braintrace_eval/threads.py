@@ -9,11 +9,51 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from queue import SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")
+
+
+_interrupted = Event()  # Python gives Ctrl-C to the main thread alone
+
+
+def pause(seconds: float = 0) -> None:
+    """Sleeps. On any thread of `side_by_side`, this is where Ctrl-C arrives."""
+    if _interrupted.wait(seconds):
+        raise KeyboardInterrupt
+
+
+def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
+    """Runs the first task here, and each other on a thread. An error waits for all to end."""
+    errors: list[BaseException] = []
+
+    def attempt(task: Callable[[], None], ended: Event) -> None:
+        try:
+            task()
+        except BaseException as error:
+            errors.append(error)
+            if isinstance(error, KeyboardInterrupt):
+                _interrupted.set()
+        ended.set()
+
+    first, *others = [(task, Event()) for task in tasks]
+    try:
+        for each in others:
+            Thread(target=attempt, args=each, daemon=True).start()
+        attempt(*first)
+        for _, ended in others:
+            ended.wait()
+    except KeyboardInterrupt:
+        _interrupted.set()
+        for _, ended in others:
+            ended.wait()
+        raise
+    finally:
+        _interrupted.clear()
+    if errors:
+        raise errors[0]
 
 
 def usable_cores() -> int:

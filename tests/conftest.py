@@ -46,7 +46,7 @@ def _quick(request, monkeypatch):
     """Only slow tests wait for the disk, and draw a comparison's figures, which takes seconds."""
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr(os, "fsync", lambda _: None)
-        monkeypatch.setattr("braintrace_eval.workflows.compare.write_plots", lambda *_: [])
+        monkeypatch.setattr("braintrace_eval.workflows.compare.write_plots", lambda *_: {})
 
 
 @pytest.fixture(scope="session")

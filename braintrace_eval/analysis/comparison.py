@@ -1,14 +1,17 @@
 """Paired comparisons between runs, and ranks."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from itertools import combinations, permutations
+from itertools import combinations
+from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from braintrace_eval.analysis.figures import Outcome
+from braintrace_eval.analysis.figures import Outcome, seed_variance_of
 from braintrace_eval.analysis.intervals import Interval, by_patient, mean
+from braintrace_eval.analysis.repeats import raised_p, widened
 from braintrace_eval.analysis.sign_flip import (
     SIGNIFICANCE,
     detectable,
@@ -17,6 +20,8 @@ from braintrace_eval.analysis.sign_flip import (
 )
 
 Key = TypeVar("Key", bound=Hashable)
+
+MOSTLY = 0.5  # a run with repeats has an instance right if more than this share of them do
 
 
 class Difference(NamedTuple):
@@ -48,24 +53,40 @@ class Difference(NamedTuple):
         return detectable(self.ci95, self.n)
 
 
+def mean_over_repeats(observed: Sequence[Outcome]) -> dict[str, float]:
+    """Each instance's score, by its id."""
+    if not (observed and observed[0].repeat):
+        return {each.id: each.value for each in observed}
+    values = defaultdict(list)
+    for each in observed:
+        values[each.id].append(each.value)
+    return {id_: fmean(own) for id_, own in values.items()}
+
+
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
     """The paired difference. None if the runs share no instance, or a shared one is pending."""
-    others = {each.id: each for each in second}
-    pairs = [(each, others[each.id]) for each in first if each.id in others]
-    if not pairs or any(each.best is not None for pair in pairs for each in pair):
+    patient_of = {each.id: each.patient for each in first}
+    shared = patient_of.keys() & {each.id for each in second}
+    sides = [[each for each in observed if each.id in shared] for observed in (first, second)]
+    if not shared or any(each.best is not None for side in sides for each in side):
         return None
-    clusters = by_patient((a.patient, a.value - b.value) for a, b in pairs)
-    p = sign_flip_p([round(lead) for lead, _ in clusters])
+    a, b = map(mean_over_repeats, sides)
+    # Leads are counted in parts of a right answer so small that they are whole numbers.
+    parts = math.lcm(*(len(side) // len(shared) for side in sides))
+    leads = by_patient((patient_of[id_], round(parts * (a[id_] - b[id_]))) for id_ in a)
+    clusters = [(lead / parts, count) for lead, count in leads]
+    difference, p = mean(clusters), sign_flip_p([lead for lead, _ in leads])
+    ends, seeds = sign_flip_interval(clusters, p), list(map(seed_variance_of, sides))
     return Difference(
-        first=sum(a.value for a, _ in pairs) / len(pairs),
-        second=sum(b.value for _, b in pairs) / len(pairs),
-        difference=mean(clusters),
-        ci95=sign_flip_interval(clusters, p),
-        p=p,
-        n=len(pairs),
+        first=fmean(a.values()),
+        second=fmean(b.values()),
+        difference=difference,
+        ci95=widened(difference, ends, seeds, (-1, 1)),
+        p=raised_p(p, difference, ends, seeds),
+        n=len(shared),
         patients=len(clusters),
-        only_first=sum(a.value > b.value for a, b in pairs),
-        only_second=sum(a.value < b.value for a, b in pairs),
+        only_first=sum(a[id_] > MOSTLY >= b[id_] for id_ in a),
+        only_second=sum(b[id_] > MOSTLY >= a[id_] for id_ in a),
     )
 
 
@@ -119,21 +140,49 @@ def significant_leads(totals: Mapping[Key, Sequence[int]]) -> list[tuple[Key, Ke
     return significant(p_values)
 
 
-def ranks_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, int]:
-    """Ranks by score alone on the instances that all runs share. Empty if any is pending."""
+class Place(NamedTuple):
+    """The places that a run and those tied with it take."""
+
+    best: int
+    worst: int
+
+    @property
+    def rank(self) -> float:
+        """The mean of those places."""
+        whole, half = divmod(self.best + self.worst, 2)
+        return whole + 0.5 if half else whole
+
+    def __str__(self) -> str:
+        return str(self.best) if self.best == self.worst else f"{self.best}–{self.worst}"
+
+
+def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, Place]:
+    """By score alone, on the instances that all runs share. Empty if any is pending, or all tie."""
     shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
-    kept = {run: [each for each in observed if each.id in shared] for run, observed in runs.items()}
-    if not shared or any(each.best is not None for observed in kept.values() for each in observed):
+    scores = {}
+    for run, observed in runs.items():
+        kept = [each for each in observed if each.id in shared]
+        if not kept or any(each.best is not None for each in kept):
+            return {}
+        scores[run] = sum(each.value for each in kept) / len(kept)
+    ordered = sorted(scores.values(), reverse=True)
+    if ordered[0] == ordered[-1]:
         return {}
-    totals = {run: sum(each.value for each in observed) for run, observed in kept.items()}
-    leads = [(a, b) for a, b in permutations(totals, 2) if totals[a] > totals[b]]
-    return {run: standing.rank for run, standing in standings(totals, leads).items()}
+    return {
+        run: Place(ordered.index(score) + 1, ordered.index(score) + ordered.count(score))
+        for run, score in scores.items()
+    }
 
 
-def rank_correlation(first: Mapping[Key, int], second: Mapping[Key, int]) -> float | None:
+def spread(places: Collection[Place]) -> int:
+    """How far a run must move between figures, however its ties are broken."""
+    return max(0, max(each.best for each in places) - min(each.worst for each in places))
+
+
+def rank_correlation(first: Mapping[Key, Place], second: Mapping[Key, Place]) -> float | None:
     """Kendall's tau-b over the runs ranked in both; None if either ranks them all alike."""
     from scipy.stats import kendalltau
 
     runs = [run for run in first if run in second]
-    columns = [[ranks[run] for run in runs] for ranks in (first, second)]
+    columns = [[places[run].rank for run in runs] for places in (first, second)]
     return float(kendalltau(*columns).statistic) if all(len({*c}) > 1 for c in columns) else None

@@ -1,11 +1,15 @@
 """The headline figures, each defined by the outcomes that it averages."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
+from braintrace_eval.analysis.orders import one_for_each_item
+from braintrace_eval.analysis.repeats import SeedVariance, seed_variance, widened
 from braintrace_eval.analysis.results import HeadlineValue, MetricValue
 from braintrace_eval.items import Config, Reference
+from braintrace_eval.items.orders import original_id
 from braintrace_eval.items.taxonomy import FIGURE_NAMES
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.chains import Case, whole_cases
@@ -56,6 +60,7 @@ class Outcome(NamedTuple):
     patient: str
     value: float
     best: float | None = None
+    repeat: int = 0
 
 
 def axis_of(reference: Reference) -> str:
@@ -63,12 +68,8 @@ def axis_of(reference: Reference) -> str:
 
 
 def outcome(record: Record, verdict: float | None) -> Outcome:
-    patient = record.reference.patient_id
-    return (
-        Outcome(record.id, patient, 0, 1)
-        if verdict is None
-        else Outcome(record.id, patient, verdict)
-    )
+    worst, best = (0, 1) if verdict is None else (verdict, None)
+    return Outcome(record.id, record.reference.patient_id, worst, best, record.repeat)
 
 
 def at_least(steps: Case, needed: int) -> Outcome:
@@ -76,15 +77,14 @@ def at_least(steps: Case, needed: int) -> Outcome:
     passed = sum(step.passed is True for step in steps)
     waiting = sum(step.passed is None for step in steps)
     best = passed + waiting >= needed if waiting else None
-    return Outcome(
-        steps[0].reference.item_id, steps[0].reference.patient_id, passed >= needed, best
-    )
+    case = steps[0].reference
+    return Outcome(case.item_id, case.patient_id, passed >= needed, best, steps[0].repeat)
 
 
 def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:
     """The records behind each instance-level figure. With no judge, the judged ones are absent."""
     groups: dict[str, list[Record]] = {name: [] for name in _AXIS_OF.values()}
-    for record in records:
+    for record in one_for_each_item(records):
         groups[axis_of(record.reference)].append(record)
     groups |= {exact: groups[parsed] for parsed, exact in EXACT_MATCH.items()}
     return {n: g for n, g in groups.items() if g and not (judge == NONE and AXES[n].judged)}
@@ -103,28 +103,43 @@ def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
     return found
 
 
+def seed_variance_of(observed: Sequence[Outcome]) -> SeedVariance:
+    return seed_variance(
+        [(each.patient, each.repeat, each.value) for each in observed if each.repeat]
+    )
+
+
+def _instances(observed: Sequence[Outcome]) -> int:
+    """An instance counts once, however often it was repeated."""
+    return len({each.id for each in observed}) if observed[0].repeat else len(observed)
+
+
 def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> MetricValue:
     """A mean with its interval; with anything pending, no value but its bounds."""
-    clusters = by_patient((patient, value) for _, patient, value, _ in observed)
-    n, patients, value = len(observed), len(clusters), mean(clusters)
+    clusters = by_patient((each.patient, each.value) for each in observed)
+    n, patients, value = _instances(observed), len(clusters), mean(clusters)
     if waiting := [each for each in observed if each.best is not None]:
-        best = value + sum((each.best or 0) - each.value for each in waiting) / n
+        best = value + sum((each.best or 0) - each.value for each in waiting) / len(observed)
         return MetricValue(
             value=None,
             ci95=None,
             n=n,
             patients=patients,
-            pending=len(waiting),
+            pending=_instances(waiting),
             bounds=(value, best),
         )
     ends, stderr = interval(clusters, scale), standard_error(clusters)
+    if (seeds := seed_variance_of(observed)).variance:
+        ends = widened(value, ends, [seeds], scale)
+        stderr = stderr and math.sqrt(stderr**2 + seeds.variance)
     return MetricValue(value=value, ci95=ends, n=n, patients=patients, stderr=stderr)
 
 
 def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
     """For each track with an instance here, whether some of its instances are not."""
     lacking: dict[Config, int] = {}
-    for reference in references:
+    distinct = {original_id(r.id) if r.orders > 1 else r.id: r for r in references}
+    for reference in distinct.values():
         lacking[reference.config] = lacking.get(reference.config, reference.track_size) - 1
     return {config: count != 0 for config, count in lacking.items()}
 

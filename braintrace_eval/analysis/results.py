@@ -42,6 +42,7 @@ class GroupValue(MetricValue):
 
     chance: float | None = None
     majority: float | None = None
+    balanced: float | None = None  # the accuracy if a template's right answers were equally common
     calibrated: float | None = None
     calibrated_ci95: Interval | None = None
 
@@ -63,6 +64,13 @@ class ChainSummary(Result):
     steps: dict[str, MetricValue] = {}
     survival: dict[str, MetricValue] = {}  # by k: steps 1 to k all pass
     at_least: dict[str, MetricValue] = {}  # by k: k steps or more pass
+
+
+class LetterValue(MetricValue):
+    """A letter's pull: the share of replies that choose it, less the share in which it is right."""
+
+    chosen: float
+    right: float
 
 
 class Counts(Result):
@@ -106,3 +114,9 @@ class Summary(Result):
     views: int | None = None
     carry_over: dict[str, MetricValue] = {}  # Step Pass "after_passed" and "after_failed"
     by_views: dict[str, dict[str, MetricValue]] = {}  # by figure, then by the number of views used
+    # Only under the ablation `rotated`.
+    each_order: dict[str, MetricValue] = {}  # by figure, with each order as an instance
+    letters: dict[str, LetterValue] = {}
+    # Only where repeats are pooled. Its `counts` are totals over them.
+    repeats: int | None = None
+    changes: dict[str, MetricValue] = {}  # by figure: the option, or the verdict, is not the same

@@ -7,6 +7,7 @@ from statistics import fmean
 from braintrace_eval.analysis.figures import (
     AXES,
     EXACT_MATCH,
+    Outcome,
     at_least,
     by_axis,
     figure,
@@ -25,6 +26,7 @@ from braintrace_eval.analysis.results import (
     MetricValue,
     Summary,
 )
+from braintrace_eval.analysis.steadiness import figures_of_orders
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPEN_BUCKETS
 from braintrace_eval.scoring import Record
@@ -57,10 +59,22 @@ def calibrated(accuracy: float, chance: float) -> float:
     return (accuracy - chance) / (1 - chance)
 
 
+def balanced_accuracy(references: Sequence[Reference], observed: Sequence[Outcome]) -> float:
+    """Each template's mean recall over its right answers. Templates weigh by their size."""
+    templates: dict[str, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for reference, each in zip(references, observed, strict=True):
+        templates[reference.template][reference.gt_value].append(each.value)
+    recalls = [fmean(map(fmean, answers.values())) for answers in templates.values()]
+    return fmean(recalls, [sum(map(len, answers.values())) for answers in templates.values()])
+
+
 def _with_baselines(
-    accuracy: MetricValue, references: Sequence[Reference], commonest: Mapping[str, str | None]
+    observed: Sequence[Outcome],
+    references: Sequence[Reference],
+    commonest: Mapping[str, str | None],
 ) -> GroupValue:
-    chance = fmean([1 / len(r.options) if r.options else 0 for r in references])
+    accuracy = figure(observed)
+    chance = fmean([1 / len(r.options) ** r.orders if r.options else 0 for r in references])
     above_chance, ends = None, None
     if accuracy.value is not None and accuracy.ci95 and chance < 1:
         above_chance = calibrated(accuracy.value, chance)
@@ -69,6 +83,7 @@ def _with_baselines(
         accuracy,
         chance=chance,
         majority=fmean([r.gt_value == commonest[r.template] for r in references]),
+        balanced=None if accuracy.pending else balanced_accuracy(references, observed),
         calibrated=above_chance,
         calibrated_ci95=ends,
     )
@@ -99,10 +114,10 @@ def _breakdown(
     commonest = commonest_answers(track or references) if closed else {}
 
     def describe(members: list[int]) -> GroupValue:
-        accuracy = figure([observed[position] for position in members])
+        own = [observed[position] for position in members]
         if not closed:
-            return GroupValue.extending(accuracy)
-        return _with_baselines(accuracy, [references[p] for p in members], commonest)
+            return GroupValue.extending(figure(own))
+        return _with_baselines(own, [references[p] for p in members], commonest)
 
     tables = {}
     for dimension, groups_of in dimensions.items():
@@ -202,4 +217,5 @@ def summarise(
         breakdowns=breakdowns(axes, more_dimensions or {}, whole_list),
         audit={name: audit for name, group in axes.items() if (audit := _audit(group))},
         chains=_chains(axes["step_pass"]) if "step_pass" in axes else ChainSummary(),
+        **figures_of_orders(records),
     )

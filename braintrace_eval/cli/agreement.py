@@ -13,6 +13,7 @@ app = Typer(
 )
 
 Size = Annotated[int, Option(min=1, help="How many answers.")]
+Steps = Annotated[bool, Option("--steps", help="Only the steps of cases.")]
 
 
 @app.command()
@@ -20,22 +21,27 @@ def sheet(
     runs: flag.RunPaths,
     out: Annotated[Path, Option(help="The CSV file to write.")],
     size: Size = 60,
+    steps: Steps = False,
     seed: flag.Seed = 0,
 ) -> None:
     """Write a blinded sheet of open answers for a clinician to grade."""
     from braintrace_eval.cli.printing import say
     from braintrace_eval.runs.grades import write_sheet
 
-    count = write_sheet(out, [r for path in runs for r in flag.load_run(path).records], size, seed)
+    records = (record for path in runs for record in flag.load_run(path).records)
+    count = write_sheet(out, [r for r in records if r.reference.step_id or not steps], size, seed)
     say(f"Wrote {count} answers to {out}. Fill in pass (yes or no) and quality (1 to 5).")
 
 
 @app.command()
 def between(
-    tested: Annotated[Path, Argument(help="A run folder, for its judge; or a graded sheet.")],
+    tested: Annotated[
+        list[Path], Argument(help="Run folders with one judge, for that judge; or graded sheets.")
+    ],
     standard: Annotated[
         Path, Argument(help="Another, taken as the truth for sensitivity and specificity.")
     ],
+    steps: Steps = False,
     out: flag.JsonOut = None,
 ) -> None:
     """Agreement between two judges or graders, on the answers that both graded."""
@@ -43,20 +49,18 @@ def between(
     from braintrace_eval.cli.printing import show_agreement
     from braintrace_eval.errors import InputError
     from braintrace_eval.files import write_json
-    from braintrace_eval.runs.grades import judge_grades, read_sheet
+    from braintrace_eval.runs.grades import grades_in
 
-    first, second = (
-        judge_grades(flag.load_run(p).records) if p.is_dir() else read_sheet(p)
-        for p in (tested, standard)
-    )
+    first, second = (grades_in(paths, steps_only=steps) for paths in (tested, [standard]))
+    named = ", ".join(map(str, tested))
     result = agreement(first, second)
     if not result.n:
         raise InputError(
-            f"No answer is graded in both: {tested} has {len(first)} grades, "
+            f"No answer is graded in both: {named} has {len(first)} grades, "
             f"and {standard} has {len(second)}."
         )
     show_agreement(
-        f"{tested} ({len(first):,} grades) against {standard} ({len(second):,}): "
+        f"{named} ({len(first):,} grades) against {standard} ({len(second):,}): "
         f"{result.n:,} in common",
         result,
     )

@@ -1,4 +1,4 @@
-"""Commands on finished runs: ablate, report, compare."""
+"""Commands that analyse: ablate, report, compare, describe."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +24,13 @@ from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
 def ablate(
     context: Context,
     run: flag.RunPath,
+    ablation: Annotated[
+        list[str] | None,
+        Option(
+            help="latest_only, t2_only, no_image or rotated. Repeat it for several. Default: the "
+            "first three."
+        ),
+    ] = None,
     size: Annotated[int, Option(min=2, help="Items in the sample.")] = 120,
     every: Annotated[bool, Option("--all", help="Take every eligible item.")] = False,
     matched: Annotated[
@@ -66,7 +73,7 @@ def report(
     from braintrace_eval.cli.printing import say
     from braintrace_eval.workflows.report import write_reports
 
-    loaded = [flag.load_run(path) for path in runs]
+    loaded = [each for run in map(flag.load_run, runs) for each in run.repeats or [run]]
     for page in write_reports(loaded, out, flag.setting_flags(context), shareable=shareable):
         say(f"Wrote {page}" + ("" if shareable else ". It must not be shared; see --shareable."))
 
@@ -79,6 +86,10 @@ def compare(
     baseline: Annotated[
         Path | None, Option(metavar="RUN", help="Test each run against this one, and no other.")
     ] = None,
+    graded: Annotated[
+        list[Path] | None,
+        Option(metavar="SHEET", help="A reviewer's graded sheet, to set the judges against."),
+    ] = None,
     shareable: flag.Shareable = False,
 ) -> None:
     """Write a paper's results section, and a page of where the runs differ."""
@@ -86,6 +97,19 @@ def compare(
     from braintrace_eval.workflows import compare as comparing
     from braintrace_eval.workflows.results import ComparisonResult
 
-    comparison = comparing.compare(runs, baseline, out, shareable=shareable)
+    comparison = comparing.compare(runs, baseline, out, graded or (), shareable=shareable)
     show_result(ComparisonResult(comparison))
     say(f"Wrote results.tex and the other tables and figures. Open {out / comparing.PAGE}")
+
+
+@takes("items", "metadata")
+def describe(
+    context: Context,
+    out: Annotated[Path, Option(help="A folder for the tables.")] = Path("description"),
+) -> None:
+    """Write the design matrix and the cohort of an item list, as tables for a paper."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.workflows.describe import describe_items
+
+    describe_items(flag.settings_of(context), context.params["metadata"], out)
+    say(f"Wrote design and cohort in {out}, as LaTeX, Markdown and CSV.")

@@ -48,11 +48,12 @@ def submit(
     from braintrace_eval.leaderboard import submit as submitting
     from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails, slug
     from braintrace_eval.leaderboard.hub import open_pull_request
+    from braintrace_eval.runs import RunFolder
 
     if to and flag.settings_of(context).local_only:
         raise InputError("--to sends the answers to the Hub, which --local-only refuses.")
     details = flag.options_of(context, ModelDetails)
-    loaded = flag.load_run(run)
+    loaded = RunFolder(run).load()
     manifest = submitting.submit(loaded, details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
     if silent := [field for field, value in details if value == "undisclosed"]:

@@ -1,8 +1,7 @@
 """Tokens and dollars, before and after a run."""
 
 from braintrace_eval.cli.printing import say, show_input, show_table
-from braintrace_eval.models import Usage
-from braintrace_eval.models.budget import Pricing, dollars
+from braintrace_eval.models.budget import dollars
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.workflows.estimate import Estimate
@@ -10,18 +9,8 @@ from braintrace_eval.workflows.estimate import Estimate
 _HEADER = ["", "requests", "input tokens", "output tokens", "cost"]
 
 
-def _dollars(cost: float | None) -> str:
+def in_dollars(cost: float | None) -> str:
     return "no known price" if cost is None else dollars(cost)
-
-
-def _cost(prices: Pricing | None, total: Usage, requests: int) -> float | None:
-    """By the mean request: a provider charges more per token for one that is very long."""
-    if prices is None:
-        return None
-    count, names = max(requests, 1), ("input_tokens", "cache_write_tokens", "output_tokens")
-    mean = total.model_copy(update={name: getattr(total, name) // count for name in names})
-    rest = total.model_copy(update={name: getattr(total, name) % count for name in names})
-    return count * prices.of(mean) + prices.of(rest)
 
 
 def show_estimate(estimate: Estimate) -> None:
@@ -37,11 +26,7 @@ def show_estimate(estimate: Estimate) -> None:
         (bound, estimate.requests_at_most, estimate.model_at_most),
         ("judge", estimate.judge_requests, estimate.judge),
     ):
-        prices = estimate.prices.get(usage.role)
-        in_batch = usage.model_copy(update={"batch": True})
-        if usage.role == "model" and not estimate.caches_in_batches:
-            in_batch.cache_write_tokens = 0
-        costs = [_dollars(_cost(prices, each, requests)) for each in (usage, in_batch)]
+        costs = [in_dollars(estimate.cost(usage, requests, in_batches=b)) for b in (False, True)]
         costs[1] = costs[1] if is_single else "not in this mode"
         rows.append([name, requests, usage.input_tokens, usage.output_tokens, *costs])
     show_table(Table("estimate", "Estimate. Nothing was sent.", [*_HEADER, "with --batch"], rows))
@@ -67,7 +52,9 @@ def show_estimate(estimate: Estimate) -> None:
         say("The model's server will receive the scans' images, which your data agreement governs.")
 
 
-def show_usage(folder: RunFolder) -> None:
+def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
+    for each in folder.repeats():
+        show_usage(each, each.path.name)
     if totals := folder.ledger.totals():
         rows: list[list[Cell]] = [
             [
@@ -77,8 +64,8 @@ def show_usage(folder: RunFolder) -> None:
                 t.requests,
                 t.input_tokens,
                 t.output_tokens,
-                _dollars(t.cost),
+                in_dollars(t.cost),
             ]
             for role, t in totals.items()
         ]
-        show_table(Table("usage", "Usage of this run folder so far", _HEADER, rows))
+        show_table(Table("usage", f"Usage of {name} so far", _HEADER, rows))

@@ -16,15 +16,18 @@ def demo(
     out: Annotated[Path, Option(help="A folder for the demo alone.")] = Path("braintrace-demo"),
 ) -> None:
     """Run everything on a synthetic cohort. Needs no data, key or download."""
-    from braintrace_eval.cli.printing import say, show_result, show_run
+    from braintrace_eval.cli.printing import say, show_run, show_table
+    from braintrace_eval.report.twins import TWIN_MEANING, twin_table
     from braintrace_eval.workflows import demo as demonstration
 
     done = demonstration.demo(out, context.params["protocol"], context.params["ablation"])
     say("Loaded " + ", ".join(f"{config} ({rows} rows)" for config, rows in done.rows.items()))
     show_run(done.run)
     if done.twins:
-        show_result(done.twins)
+        show_table(twin_table(done.twins))
+        say(TWIN_MEANING)
     say(f"\nReport: {done.run.path / 'report.html'}")
+    say(f"Comparison, from {out / demonstration.STUDY}: {out / 'comparison' / 'index.html'}")
     if done.leaderboard:
         say(f"Leaderboard: {done.leaderboard}")
     cohort = shlex.join(["--items", str(done.items), "--scans", str(done.scans)])
@@ -54,16 +57,17 @@ def run(
     from braintrace_eval.errors import InputError
     from braintrace_eval.runs import RunFolder
     from braintrace_eval.workflows import run as running
-    from braintrace_eval.workflows.estimate import estimate
+    from braintrace_eval.workflows.estimate import estimate_with_repeats
+    from braintrace_eval.workflows.repeats import run_with_repeats
 
     given = flag.given(context, without=("out", "dry_run", "report"))
     spec = running.spec_from(given, RunFolder(out) if out else None)
     if dry_run:
-        cost_output.show_estimate(estimate(spec, out))
+        cost_output.show_estimate(estimate_with_repeats(spec, out))
         return
     if out is None:
         raise InputError("Name the run folder with --out.")
-    result = running.run(spec, out, report=report)
+    result = run_with_repeats(spec, out, report=report)
     show_run(result)
     cost_output.show_usage(RunFolder(out))
     show_next_step(result)

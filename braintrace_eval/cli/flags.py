@@ -41,7 +41,7 @@ SECTIONS = {
     },
     "What the model is shown": {
         "protocol": Flag(str, "corrected, or paper for the authors' images. Default: corrected."),
-        "ablation": Flag(str, f"Withhold or change evidence: {', '.join(get_args(AblationName))}."),
+        "ablation": Flag(str, f"Change the input: {', '.join(get_args(AblationName))}."),
         "image_cap": Flag(int, "Most images per instance. Default: 16."),
         "mode": Flag(str, "single, as in the paper; conversation, a case as one chat; or viewer."),
         "views": Flag(int, "The most slices that the viewer shows. Default: 16."),
@@ -57,6 +57,7 @@ SECTIONS = {
         "max_tokens": Flag(int, "The longest reply, reasoning included. Default: 2048."),
         "temperature": Flag(float, "Default: 0."),
         "reasoning_effort": Flag(str, "For reasoning models, such as low, medium or high."),
+        "repeats": Flag(int, "Run it so many times, each with its own seed, and pool the results."),
         "request": Flag(str, "More fields for each request, such as top_p.", metavar="JSON"),
     },
     "Judge": {

@@ -57,6 +57,6 @@ def settings_of(context: Context) -> "Settings":
 
 
 def load_run(path: Path) -> "Run":
-    from braintrace_eval.runs import RunFolder
+    from braintrace_eval import runs
 
-    return RunFolder(path).load()
+    return runs.load_run(path)

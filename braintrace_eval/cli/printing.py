@@ -53,15 +53,17 @@ def show_run(run: Run) -> None:
 
 def show_next_step(run: Run) -> None:
     """With instances pending there is none here: the error that follows gives it."""
-    folder, page = shlex.quote(str(run.path)), run.path / REPORT
+    folder, page = shlex.quote(str(run.path)), run.first.path / REPORT
     say(f"Report: {page}" if page.exists() else f"Run folder: {run.path}")
     if run.summary.counts.pending:
         return
+    summary = run.summary
+    is_apart = (summary.partial, run.info.ablation, summary.mode, summary.repeats)
     if not page.exists():
         say(f"Next: braintrace report {folder}")
     elif run.info.judge_failed:
         say(f"Next: braintrace score {folder} --judge ANOTHER --out NEW")
-    elif run.summary.partial or run.info.ablation or run.info.judge == KEYWORDS or run.summary.mode:
+    elif any(is_apart) or run.info.judge == KEYWORDS:
         say(f"Next: open the report, or braintrace compare {folder} OTHER_RUN")
     else:
         say(f"Next: braintrace submit {folder} --name NAME --out SUBMISSION")

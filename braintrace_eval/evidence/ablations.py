@@ -5,23 +5,25 @@ from typing import NamedTuple
 
 from braintrace_eval.evidence.views import drawn_sequences, drawn_timepoints
 from braintrace_eval.items import Instance, Question, twins
+from braintrace_eval.items.orders import in_each_order
 from braintrace_eval.items.twins.donors import donors_for
 from braintrace_eval.items.twins.wording import NoTwinError
 
 
 class Ablation(NamedTuple):
-    """It either withholds some of a question's evidence, or replaces an instance by its twin."""
+    """It withholds some evidence, or replaces an instance by its twin, or by several variants."""
 
     title: str
     applies: Callable[[Question], bool] = lambda _: True
     narrow: Callable[[Question], Question] = lambda question: question
     twin: Callable[[Instance, twins.Donors], Instance] | None = None
+    variants: Callable[[Instance], list[Instance]] = lambda instance: [instance]
     shows_images: bool = True
     limits_sequences: bool = False  # the viewer then offers no others
     uses_donors: bool = False  # other patients' scans, which the seed chooses
 
 
-CONTROL = "unchanged"
+CONTROL, ROTATED = "unchanged", "rotated"
 ABLATIONS = {
     "latest_only": Ablation(
         "latest study only",
@@ -37,6 +39,7 @@ ABLATIONS = {
     "no_image": Ablation(
         "no image", narrow=lambda question: question._replace(timepoints=()), shows_images=False
     ),
+    ROTATED: Ablation("every order of the options", variants=in_each_order),
     "reversed": Ablation("Studies reversed", twin=twins.in_reverse_order),
     "mirrored": Ablation("Left and right mirrored", twin=twins.mirrored),
     "other_patient": Ablation(
@@ -44,7 +47,8 @@ ABLATIONS = {
     ),
     CONTROL: Ablation("Control: the same images", twin=twins.unchanged),
 }
-WITHHOLDING = {name: each for name, each in ABLATIONS.items() if not each.twin}
+WITH_A_DROP = {name: each for name, each in ABLATIONS.items() if not each.twin}
+WITHHOLDING = tuple(name for name in WITH_A_DROP if name != ROTATED)
 TWIN_NAMES = {name: each.title for name, each in ABLATIONS.items() if each.twin}
 
 
@@ -70,7 +74,8 @@ def ablated(
             result.left_out[instance.question.id] = ""
             continue
         try:
-            result.taken.append(ablation.twin(instance, donors) if ablation.twin else instance)
+            changed = ablation.twin(instance, donors) if ablation.twin else instance
+            result.taken.extend(ablation.variants(changed))
         except NoTwinError as error:
             result.left_out[instance.question.id] = str(error)
     return result

@@ -13,6 +13,7 @@ from braintrace_eval.evidence.presentation import Condition, Presentation
 from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
 from braintrace_eval.items.columns import check_may_be_shown
+from braintrace_eval.items.orders import original_id
 from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 
@@ -46,7 +47,7 @@ def eligible(
             "%s does not apply to %d of %d instances, which are left out%s.",
             settings.ablation,
             left_out.total(),
-            len(kept) + left_out.total(),
+            len({original_id(each.question.id) for each in kept}) + left_out.total(),
             reasons and f": {reasons}",
         )
     if not kept:

@@ -135,6 +135,8 @@ class Reference(BaseModel):
     rubric: Rubric | None = None
     evidence_quote: str | None = None
     no_evidence: bool = False
+    # Under the ablation `rotated`: in how many orders of its options the item is asked.
+    orders: int = Field(default=1, exclude_if=lambda value: value == 1)
     # Only in a dataset's rows, for the metric, which never sees the list.
     is_released: bool = Field(default=False, exclude_if=lambda value: not value)
 

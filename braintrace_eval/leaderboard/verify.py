@@ -144,11 +144,15 @@ def _records(
     return records
 
 
+_NOT_IN_EVERY_RELEASE = {"balanced"}  # fields of a summary
+
+
 def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
     if isinstance(given, list) and isinstance(recomputed, list):
         given, recomputed = dict(enumerate(given)), dict(enumerate(recomputed))
     if isinstance(given, dict) and isinstance(recomputed, dict):
-        for key in {**recomputed, **given}:
+        unclaimed = _NOT_IN_EVERY_RELEASE - given.keys()
+        for key in (key for key in {**recomputed, **given} if key not in unclaimed):
             yield from _differences(given.get(key), recomputed.get(key), f"{path}.{key}")
     elif given != recomputed and not (
         isinstance(given, float)

@@ -5,8 +5,9 @@ place. If the request's fate stays unknown, the reservation itself counts.
 """
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
@@ -83,18 +84,33 @@ def dollars(cost: float) -> str:
     return f"${cost:,.{2 if cost >= 1 else 4}f}"
 
 
+class Limit:
+    """One `--max-cost`. Budgets that share it may each be on a thread of their own."""
+
+    def __init__(self, most: float | None, taken: Mapping[Any, float] | None = None) -> None:
+        self.most, self.changed = most, threading.Condition()
+        # By the budget's owner, such as a run folder. Both are used only under `changed`.
+        self.taken = dict(taken or {})  # dollars, spent or reserved
+        self.in_flight = Counter[Hashable]()
+
+    def has_room_for(self, cost: float) -> bool:
+        return self.most is None or round(sum(self.taken.values()) + cost, _DECIMALS) <= self.most
+
+
 class Budget:
     """Admits a request only if its worst case fits the limit, with all that may be billed."""
 
     def __init__(
         self,
         prices: Mapping[Role, Pricing] | None = None,
-        limit: float | None = None,
+        limit: Limit | float | None = None,
         past: Iterable[Usage] = (),
         ledger: Ledger | None = None,
         remedy: str = "Run again with a higher limit to go on.",
+        owner: Hashable = None,
     ) -> None:
-        self._prices, self._limit = prices or {}, limit
+        self._prices, self._owner = prices or {}, owner
+        self._limit = limit if isinstance(limit, Limit) else Limit(limit)
         self._ledger, self._remedy = ledger or Ledger(), remedy
         self.totals: dict[Role, UsageTotal] = {}  # with what is reserved or held
         self.image_tokens = Counter[Role]()  # the most that one image has been seen to take
@@ -106,6 +122,7 @@ class Budget:
         self._last_refused = 0.0
         for usage in past:
             self._charge(usage)
+        self._tell_the_limit()
 
     def _cost(self, usage: Usage) -> float:
         return self._prices[usage.role].of(usage) if usage.role in self._prices else 0
@@ -123,44 +140,59 @@ class Budget:
             del self.totals[usage.role]
         return cost
 
-    def _learn_from(self, usage: Usage) -> None:
-        self._has_been_charged.add(usage.role)
-        self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
+    def _tell_the_limit(self) -> None:
+        limit = self._limit
+        with limit.changed:
+            limit.taken[self._owner] = self.spent + self._reserved + self._held
+            limit.in_flight[self._owner] = self._in_flight.total()
+            limit.changed.notify_all()
 
-    def count_against_the_limit(self, elsewhere: Iterable[Usage]) -> None:
-        """For what another ledger holds, which is no part of these totals."""
-        for usage in elsewhere:
-            self.spent += self._cost(usage)
-            self._learn_from(usage)
+    def add_known_cost(self, cost: float) -> None:
+        """For past usage that only an earlier command had the prices of."""
+        self.spent += cost
+        self._tell_the_limit()
 
     def _charge(self, usage: Usage) -> None:
         self.spent += self._add(usage)
-        self._learn_from(usage)
+        self._has_been_charged.add(usage.role)
+        self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
         if usage.role not in self._prices:
             self._unpriced_tokens += usage.input_tokens + usage.output_tokens
 
-    def _fits(self, most: Usage) -> bool:
-        if self._limit is None or not (cost := self._cost(most)):
+    def _take_room_for(self, most: Usage) -> bool:
+        limit = self._limit
+        if limit.most is None or not (cost := self._cost(most)):
             return True
         # A first request goes alone, and shows how its server counts images.
         if self._in_flight[most.role] and most.role not in self._has_been_charged:
             return False
-        if round(self.spent + self._reserved + self._held + cost, _DECIMALS) <= self._limit:
-            return True
-        self._last_refused = cost
-        return False
+        with limit.changed:
+            while not limit.has_room_for(cost):
+                # Another budget's reservations will shrink to what they cost, so they are awaited.
+                if self._in_flight.total() or not limit.in_flight.total():
+                    self._last_refused = cost
+                    return False
+                limit.changed.wait()
+            limit.taken[self._owner] += cost
+        return True
+
+    def close(self) -> None:
+        """What is still reserved stays counted, and no other budget waits for it."""
+        self._in_flight.clear()
+        self._tell_the_limit()
 
     def save_totals(self) -> None:
         self._ledger.save_totals(self.totals)
 
     def reserve(self, most: Usage) -> Reservation | None:
         """Takes room for one request's worst case, if there is any now."""
-        if not self._fits(most):
+        if not self._take_room_for(most):
             return None
         reservation = Reservation(os.urandom(8).hex(), most)
         self._ledger.open(reservation)
         self._reserved += self._add(most)
         self._in_flight[most.role] += 1
+        self._tell_the_limit()
         self.save_totals()
         return reservation
 
@@ -171,12 +203,14 @@ class Budget:
             self._charge(charged)
         self._reserved += self._add(reservation.most, -1)
         self._in_flight[reservation.most.role] -= 1
+        self._tell_the_limit()
 
     def hold(self, most: Usage, *, regardless: bool = False) -> bool:
         """As `reserve`, for a request in a batch job, whose own file is its record."""
-        if not (regardless or self._fits(most)):
+        if not (regardless or self._take_room_for(most)):
             return False
         self._held += self._add(most)
+        self._tell_the_limit()
         return True
 
     def replace_held(self, held: Iterable[Usage], charged: Iterable[Usage] = ()) -> None:
@@ -185,9 +219,12 @@ class Budget:
             self._charge(usage)
         freed = sum(self._add(most, -1) for most in held)
         self._held = max(0.0, round(self._held + freed, _DECIMALS))
+        self._tell_the_limit()
 
     def exhausted(self) -> IncompleteError:
-        stopped = f"Stopped at ${self.spent:,.4f} of --max-cost ${self._limit:g}"
+        with self._limit.changed:
+            spent = sum(self._limit.taken.values()) - self._held
+        stopped = f"Stopped at ${spent:,.4f} of --max-cost ${self._limit.most:g}"
         if self._held:
             return IncompleteError(
                 f"{stopped}, with {dollars(self._held)} held for batch jobs. Run again once they "

@@ -13,17 +13,17 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
 from braintrace_eval.models.retries import LAST_ROUNDS, Retries
 from braintrace_eval.progress import log
-from braintrace_eval.threads import Workers
+from braintrace_eval.threads import Workers, pause
 
 _OUTAGES_IN_A_ROW = 16
 _FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
 
 
 def _generate(
-    model: Model, batch: Sequence[Request], pause: float, halted: Event
+    model: Model, batch: Sequence[Request], delay: float, halted: Event
 ) -> list[Response]:
     """A worker's whole task."""
-    if halted.wait(pause):
+    if halted.wait(delay):
         return [(request, Failure("", "deferred", is_free=True)) for request in batch]
     try:
         return model.generate(batch)
@@ -107,8 +107,8 @@ class Dispatcher:
 
     def _start(self, batch: list[Request]) -> None:
         self._has_sent = True
-        pause = max(self._pauses.pop(request.key, 0) for request in batch)
-        task = partial(_generate, self._model, batch, pause, self._has_stopped)
+        delay = max(self._pauses.pop(request.key, 0) for request in batch)
+        task = partial(_generate, self._model, batch, delay, self._has_stopped)
         if self._model.needs_callers_thread:
             self._workers.report(self._role, task())
         else:
@@ -116,6 +116,7 @@ class Dispatcher:
 
     def send_what_fits(self) -> None:
         """Hands waiting requests to workers. After a fault such as a wrong key, it raises that."""
+        pause()
         if self.stop and not isinstance(self.stop, IncompleteError):
             raise self.stop
         while self.waiting and self.has_room() and self._reserve(self.waiting[0]):
@@ -156,11 +157,11 @@ class Dispatcher:
         if failure.reason:
             self._reasons[request.key] = failure.reason
         try:
-            pause = self._retries.pause_after(request.key, failure)
+            delay = self._retries.pause_after(request.key, failure)
         except IncompleteError as too_long:
             return self.halt(too_long)
-        if pause is not None:
-            self._pauses[request.key] = pause
+        if delay is not None:
+            self._pauses[request.key] = delay
             return self.waiting.appendleft(request)
         if failure.stop:
             self.halt(failure.stop)

@@ -1,5 +1,6 @@
 """One of lm-eval's own backends as the model, such as hf-multimodal or vllm-vlm."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,7 +62,12 @@ def _start(options: ModelOptions, arguments: dict[str, Any], *, local_only: bool
         refuse_unless_in_process(backend)
         keep_engines_quiet()
     is_api = "TemplateAPI" in lineage(backend)
-    defaults = {"model" if is_api else "pretrained": options.model}
+    defaults: dict[str, Any] = {"model" if is_api else "pretrained": options.model}
+    if (seed := options.sampling_seed) is not None:
+        if is_api or "VLLM" in lineage(backend):  # their default would make all repeats alike
+            defaults["seed"] = seed
+        elif torch := sys.modules.get("torch"):
+            torch.manual_seed(seed)
     if options.backend.startswith("hf"):
         defaults["device"] = ""  # unnamed: a GPU if there is one
     return backend(**defaults | arguments)

@@ -65,6 +65,7 @@ class Decoding(BaseModel):
     reasoning_effort: str | None = None
     # Absent when empty, since submissions hash these fields.
     request: dict[str, Any] = Field(default={}, exclude_if=lambda fields: not fields)
+    sampling_seed: int | None = Field(default=None, exclude_if=lambda seed: seed is None)
 
 
 class Spending(Options):
@@ -104,6 +105,7 @@ class ModelOptions(Spending):
     temperature: NonNegativeFloat | None = 0
     reasoning_effort: str | None = None
     request: dict[str, Any] = {}  # more fields for each request
+    sampling_seed: int | None = None  # a repeat's
     image_tokens: NonNegativeInt | None = None
     concurrency: PositiveInt | None = None
     batch: bool = False
@@ -178,10 +180,13 @@ class ModelOptions(Spending):
         return is_openais or PROVIDERS[self.backend].refuses_temperature_with_reasoning
 
     def going_on_from(self, recorded: Decoding | None) -> Self:
-        """A run that began without a temperature goes on without one."""
-        if recorded and recorded.temperature is None and self.reasoning_effort:
-            return self.model_copy(update={"temperature": None})
-        return self
+        """A run keeps its seed; and if it began without a temperature, it goes on without one."""
+        if not recorded:
+            return self
+        kept: dict[str, object] = {"sampling_seed": recorded.sampling_seed}
+        if recorded.temperature is None and self.reasoning_effort:
+            kept["temperature"] = None
+        return self.model_copy(update=kept)
 
     @property
     def decoding(self) -> Decoding:
@@ -190,4 +195,5 @@ class ModelOptions(Spending):
             temperature=None if self.takes_reasoning_form else self.temperature,
             reasoning_effort=self.reasoning_effort,
             request=self.request,
+            sampling_seed=self.sampling_seed,
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import count, so_many_are, that_apply
-from braintrace_eval.evidence.ablations import TWIN_NAMES
+from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import public_name
@@ -68,6 +68,8 @@ def _ablation_caveat(ablation: str | None) -> str | None:
         return (
             f"Ablation {ablation}: these are twins of the items ({TWIN_NAMES[ablation].lower()})."
         )
+    if ablation == ROTATED:
+        return "Ablation rotated: an item is right only if it is so in every order of its options."
     return None if ablation in (None, "unknown") else f"Ablation {ablation}: evidence was withheld."
 
 

@@ -1,22 +1,22 @@
 """Several runs side by side: their names, the paired tests, and what must be said of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from braintrace_eval.analysis.comparison import (
     Difference,
+    Place,
     holm,
     paired,
-    ranks_by_value,
-    significant,
+    places_by_value,
     standings,
 )
 from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
-from braintrace_eval.errors import InputError, some, that_apply
+from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.report.caveats import caveats, decoding_labels, who_answered
 from braintrace_eval.report.formats import run_name, short_name
@@ -36,6 +36,14 @@ _SETTINGS = (
     "scorer_version",
     "settle_pending",
 )
+
+
+class Labels(NamedTuple):
+    """What a study says of a run. The checkpoints of one training are a `series`."""
+
+    group: str | None = None
+    series: str | None = None
+    step: float | None = None
 
 
 class PairTest(NamedTuple):
@@ -75,10 +83,15 @@ def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
 
 
 class Comparison:
-    """Runs and their paired tests: every pair, or each against `baseline`, one of `runs`."""
+    """Runs and their paired tests. `baseline` is one of `runs`, and `labels` go with them."""
 
     def __init__(
-        self, runs: Sequence[Run], baseline: Run | None = None, *, shareable: bool = False
+        self,
+        runs: Sequence[Run],
+        baseline: Run | None = None,
+        labels: Sequence[Labels] = (),
+        *,
+        shareable: bool = False,
     ) -> None:
         first = runs[0]
         if other := next((r for r in runs if r.info.items_sha256 != first.info.items_sha256), None):
@@ -88,26 +101,46 @@ class Comparison:
             )
         self.origin, self.shareable = first.info.origin, shareable
         self.runs = _named(runs, shareable=shareable)
-        self.baseline = baseline and self.name_of(baseline)
+        self.baseline = self.name_of(baseline) if baseline else None
         of_run = {name: outcomes(run.records, run.info.judge) for name, run in self.runs.items()}
-        self._observed = {
+        self.labels = dict(zip(self.runs, labels or [Labels()] * len(runs), strict=True))
+        self.observed = {
             figure: {name: own[figure] for name, own in of_run.items() if figure in own}
             for figure in HEADLINE
         }
-        tried = {
-            (figure, a, b): paired(observed[a], observed[b])
-            for figure, observed in self._observed.items()
-            for a, b in self._pairs(list(observed))
-        }
-        results = {key: result for key, result in tried.items() if result}
-        adjusted = holm({key: result.p for key, result in results.items()})
-        self.tests = [PairTest(*key, result, adjusted[key]) for key, result in results.items()]
+        self.tests = [test for figure in HEADLINE for test in self._tests_on(figure)]
 
-    def _pairs(self, names: list[str]) -> list[tuple[str, str]]:
-        if self.baseline is None:
-            return list(combinations(names, 2))
-        others = [name for name in names if name != self.baseline]
-        return [(name, self.baseline) for name in others] if self.baseline in names else []
+    @cached_property
+    def series(self) -> dict[str, list[str]]:
+        """The names in each series, by step."""
+        found = defaultdict(list)
+        for name in sorted(self.runs, key=lambda name: self.labels[name].step or 0):
+            if series := self.labels[name].series:
+                found[series].append(name)
+        return dict(found)
+
+    def _pairs(self) -> list[tuple[str, str]]:
+        """Each run against the baseline, or else every pair; and each step of a series."""
+        in_turn = [
+            (later, before) for own in self.series.values() for before, later in pairwise(own)
+        ]
+        if self.baseline:
+            pairs = [(name, self.baseline) for name in self.runs if name != self.baseline]
+        else:
+            unfinished = {before for _, before in in_turn}
+            pairs = list(combinations([name for name in self.runs if name not in unfinished], 2))
+        return pairs + [pair for pair in in_turn if pair not in pairs and pair[::-1] not in pairs]
+
+    def _tests_on(self, figure: str) -> list[PairTest]:
+        """Holm's method corrects within a figure, as on a leaderboard."""
+        observed = self.observed[figure]
+        results = {
+            (a, b): result
+            for a, b in self._pairs()
+            if a in observed and b in observed and (result := paired(observed[a], observed[b]))
+        }
+        adjusted = holm({pair: result.p for pair, result in results.items()})
+        return [PairTest(figure, *pair, result, adjusted[pair]) for pair, result in results.items()]
 
     def name_of(self, run: Run) -> str:
         return next(name for name, own in self.runs.items() if own is run)
@@ -124,12 +157,12 @@ class Comparison:
 
     def obstacle(self, figure: str, *names: str) -> str | None:
         """Why these runs, by default all that have the figure, cannot be ranked on it."""
-        infos = [self.runs[name].info for name in names or self._observed[figure]]
+        infos = [self.runs[name].info for name in names or self.observed[figure]]
         return comparable.obstacle(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
         """The run that is significantly ahead of every other, if there is one."""
-        scores = {name: self.runs[name].summary.headline[figure] for name in self._observed[figure]}
+        scores = {name: self.runs[name].summary.headline[figure] for name in self.observed[figure]}
         if not scores or self.obstacle(figure):
             return None
         top = max(scores, key=lambda name: scores[name].value or 0)
@@ -137,19 +170,24 @@ class Comparison:
         return top if standings(scores, leads)[top].leads_all else None
 
     @cached_property
-    def ranks(self) -> dict[str, dict[str, int]]:
-        """The ranks by score alone, by figure and then by run."""
+    def places(self) -> dict[str, dict[str, Place]]:
+        """By score alone: by figure, and then by run."""
         return {
             figure: ranked
-            for figure, observed in self._observed.items()
+            for figure, observed in self.observed.items()
             if len(observed) > 1
             and not self.obstacle(figure)
-            and (ranked := ranks_by_value(observed))
+            and (ranked := places_by_value(observed))
         }
 
     def remarks(self, name: str) -> list[str]:
         """The short remarks that must stand beside the run's name."""
         return self._remarks[name]
+
+    def remarks_on_first(self, name: str) -> list[str]:
+        """For a row that rests on the first of a run's repeats alone."""
+        pooled = f"{len(self.runs[name].repeats)} repeats"
+        return ["first repeat" if each == pooled else each for each in self.remarks(name)]
 
     @cached_property
     def _remarks(self) -> dict[str, list[str]]:
@@ -158,8 +196,10 @@ class Comparison:
     def _remarks_of(self, name: str) -> list[str]:
         run, infos = self.runs[name], [run.info for run in self.runs.values()]
         info, judges = self.shown(run.info), {each.judge for each in infos} - {NONE}
+        decodings = (shareable_decoding(each.decoding) for each in infos)
         found = [
             name == self.baseline and "baseline",
+            run.repeats and f"{len(run.repeats)} repeats",
             run.summary.partial and "partial",
             info.ablation not in (None, "unknown") and f"ablation {info.ablation}",
             info.mode_in_words,
@@ -169,7 +209,7 @@ class Comparison:
             and f"system prompt {info.system_prompt_sha256[:8]}",
             len({each.show_columns for each in infos}) > 1
             and f"also shown {' and '.join(info.show_columns) or 'no column'}",
-            *decoding_labels(info.decoding, (shareable_decoding(each.decoding) for each in infos)),
+            *decoding_labels(info.decoding, decodings, with_defaults=False),
             *who_answered(run.info),
             (len(judges) > 1 or info.judge == KEYWORDS) and f"judge {info.judge}",
             info.judge_failed and "judge failed its trial",
@@ -183,49 +223,27 @@ class Comparison:
             f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
         )
 
-    @property
-    def setting(self) -> str:
-        """What the runs were made with, for a caption."""
-        infos = [self.shown(run.info) for run in self.runs.values()]
+    def _setting(self, names: Collection[str]) -> str:
+        infos = [self.shown(self.runs[name].info) for name in names]
         titles = {"protocol": "Protocol", "image_cap": "image cap", "judge": "judge"}
         values = {f: dict.fromkeys(str(getattr(info, f)) for info in infos) for f in titles}
         return ", ".join(f"{titles[f]} {' or '.join(values[f])}" for f in titles) + "."
 
-    @property
-    def method(self) -> str:
-        family = f"against {self.baseline}" if self.baseline else "of these runs"
-        return (
-            "The test is the exact paired sign-flip test over patients, at 5%, with Holm's "
-            f"correction over all {len(self.tests):,} tests {family}."
-        )
-
-    def _setting_notes(self) -> list[str]:
-        (first_name, first), *others = self.runs.items()
-        notes = []
-        for name, run in others:
-            changes = self.shown(first.info).differences(self.shown(run.info), _SETTINGS)
-            if first.info.model_args != run.info.model_args:
-                changes.append("model_args")  # their values can be local paths
-            if changes:
-                notes.append(f"{first_name} and {name} differ in {', '.join(changes)}.")
-        return notes
-
-    @cached_property
-    def caveats(self) -> list[str]:
-        """The runs' caveats. One that does not hold for all names those for which it does."""
+    def _caveats(self, names: Collection[str]) -> list[str]:
+        """One that does not hold for all of these runs names those for which it does."""
         holders = defaultdict(list)
-        for name, run in self.runs.items():
-            for caveat in caveats(run.info, run.summary):
+        for name in names:
+            for caveat in caveats(self.runs[name].info, self.runs[name].summary):
                 holders[caveat].append(name)
         own = [
-            caveat if len(names) == len(self.runs) else f"{', '.join(names)}: {caveat}"
-            for caveat, names in holders.items()
+            caveat if len(some) == len(names) else f"{', '.join(some)}: {caveat}"
+            for caveat, some in holders.items()
         ]
-        return [*own, *self._pending_notes()]
+        return [*own, *self._pending_notes(names)]
 
-    def _pending_notes(self) -> Iterator[str]:
-        for name, run in self.runs.items():
-            headline = run.summary.headline
+    def _pending_notes(self, names: Collection[str]) -> Iterator[str]:
+        for name in names:
+            headline = self.runs[name].summary.headline
             if waiting := [
                 a.title for f, a in HEADLINE.items() if f in headline and headline[f].pending
             ]:
@@ -234,34 +252,46 @@ class Comparison:
                     "so no run is marked as best."
                 )
 
+    def notes_on(self, names: Collection[str]) -> list[str]:
+        """What a table or a figure of these runs must say of them."""
+        return [self._setting(names), *self._caveats(names)]
+
+    @property
+    def method(self) -> str:
+        if self.baseline:
+            pairs = f"Each run is tested against {self.baseline}"
+        elif self.series:
+            pairs = "Every pair of models is tested, a series by its last checkpoint"
+        else:
+            pairs = "Every pair of runs is tested"
+        checkpoints = ", and each checkpoint against the one before" if self.series else ""
+        return (
+            f"{pairs}{checkpoints}. The test is the exact paired sign-flip test over patients, at "
+            "5%, with Holm's correction within each figure, as on the leaderboard."
+        )
+
+    def _setting_notes(self) -> list[str]:
+        (first_name, first), *others = self.runs.items()
+        differing = defaultdict(list)
+        for name, run in others:
+            changes = self.shown(first.info).differences(self.shown(run.info), _SETTINGS)
+            if first.info.model_args != run.info.model_args:
+                changes.append("model_args")  # their values can be local paths
+            if changes:
+                differing[", ".join(changes)].append(name)
+        return [
+            f"{first_name} and {', '.join(names)} differ in {changes}."
+            for changes, names in differing.items()
+        ]
+
     @cached_property
     def notes(self) -> list[str]:
-        notes = [*self._setting_notes(), *self.caveats]
+        notes = [*self._setting_notes(), *self._caveats(self.runs)]
         unranked = [
             f"{HEADLINE[figure].title} ({obstacle})"
-            for figure, observed in self._observed.items()
+            for figure, observed in self.observed.items()
             if len(observed) > 1 and (obstacle := self.obstacle(figure))
         ]
         if unranked:
             notes.append(f"Not ranked, and no best is marked: {'; '.join(unranked)}.")
-        return [*notes, *self._board_notes()]
-
-    def _board_notes(self) -> list[str]:
-        """A note on leads that a board would count, since it corrects over fewer tests."""
-        leads = []
-        for figure, axis in HEADLINE.items():
-            tests = [test for test in self.tests if test.figure == figure]
-            on_a_board = significant({test.lead: test.result.p for test in tests})
-            leads += [
-                f"{test.lead[0]} on {axis.title}"
-                for test in tests
-                if test.lead in on_a_board
-                and not test.winner
-                and not self.obstacle(figure, *test.lead)
-            ]
-        if not leads or self.baseline:
-            return []
-        return [
-            "A leaderboard of these runs corrects within each figure, and so would count leads "
-            f"that are not significant here: {some(dict.fromkeys(leads), 6, '; ')}."
-        ]
+        return notes

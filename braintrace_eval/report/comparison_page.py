@@ -2,10 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from braintrace_eval.analysis.comparison import MOSTLY
 from braintrace_eval.analysis.figures import axis_of
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
@@ -17,16 +19,33 @@ from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.publication.tables import Publication
 from braintrace_eval.report.sharing import LEFT_OUT, may_share_replies
 from braintrace_eval.report.verdicts import outcome_of
-from braintrace_eval.runs.folder import REPORT
+from braintrace_eval.runs.folder import REPORT, Run
 from braintrace_eval.tables import write_table
 
 DIFFERING = "differing.csv"
 
 
+def _as_mostly_answered(run: Run) -> Run:
+    """Of each instance's repeats, the first whose verdict is that of most."""
+    repeats = defaultdict(list)
+    for record in run.records if run.repeats else ():
+        repeats[record.id].append(record)
+    records = []
+    for own in repeats.values():
+        verdicts = [record.correct for record in own]
+        verdict = None if None in verdicts else verdicts.count(True) / len(own) > MOSTLY
+        records.append(own[verdicts.index(verdict)])
+    return replace(run, records=records) if run.repeats else run
+
+
+def one_answer_each(comparison: Comparison) -> dict[str, Run]:
+    return {name: _as_mostly_answered(run) for name, run in comparison.runs.items()}
+
+
 def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
     """The references of all runs, and the ids that one run has right and another wrong."""
     references, verdicts = {}, defaultdict(set)
-    for run in comparison.runs.values():
+    for run in one_answer_each(comparison).values():
         for record in run.records:
             references[record.id] = record.reference
             verdicts[record.id].add(record.correct)
@@ -41,7 +60,7 @@ def write_differing(folder: Path, comparison: Comparison) -> None:
         if r.id in differing
     }
     header = ["id", "figure", "template", "question", "right option"]
-    for name, run in comparison.runs.items():
+    for name, run in one_answer_each(comparison).items():
         header += [f"outcome of {name}", f"answer of {name}"]
         records = {record.id: record for record in run.records}
         is_private = comparison.shareable and not may_share_replies(run.info)
@@ -59,7 +78,7 @@ def write_differing(folder: Path, comparison: Comparison) -> None:
 
 
 def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
-    reports = {name: run.path.resolve() / REPORT for name, run in comparison.runs.items()}
+    reports = {name: run.first.path.resolve() / REPORT for name, run in comparison.runs.items()}
     return {
         name: quote(Path(os.path.relpath(report, page.resolve().parent)).as_posix())
         for name, report in reports.items()
@@ -68,13 +87,17 @@ def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
 
 
 def write_comparison_page(
-    page: Path, comparison: Comparison, publications: Sequence[Publication], plots: Sequence[str]
+    page: Path,
+    comparison: Comparison,
+    publications: Sequence[Publication],
+    plots: Mapping[str, str],
+    failures: str | None,
 ) -> None:
     references, differing = _references(comparison)
     items = {reference.item_id for reference in references if reference.id in differing}
     explorer = Explorer(
         comparison.shareable,
-        runs=comparison.runs,
+        runs=one_answer_each(comparison),
         is_about_first=False,
         reports={} if comparison.shareable else _report_addresses(page, comparison),
     )
@@ -84,6 +107,7 @@ def write_comparison_page(
         origin=ORIGINS[comparison.origin],
         publications=publications,
         plots=plots,
+        failures=failures,
         explorer=explorer.of(reference for reference in references if reference.item_id in items),
     )
     write_atomically(page, html)

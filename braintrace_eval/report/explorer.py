@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from braintrace_eval.items import Reference
-from braintrace_eval.items.taxonomy import plain_name
+from braintrace_eval.items.taxonomy import OPTION_LETTERS, plain_name
 from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
 from braintrace_eval.report.inputs import IMAGE_FAULTS, Gallery, Inputs
 from braintrace_eval.report.sharing import may_share_replies, shareable_part
@@ -14,6 +14,13 @@ from braintrace_eval.report.verdicts import outcome_of, verdict_for_page
 from braintrace_eval.runs import Run
 
 Part = dict[str, Any]
+
+
+def _step_name(reference: Reference) -> str | None:
+    """What tells an item's parts apart: a case's steps, or the orders of its options."""
+    if reference.orders > 1:
+        return f"Right answer at {OPTION_LETTERS[reference.options.index(reference.answer_text)]}"
+    return reference.step_id and plain_name("step", reference.step_id)
 
 
 @dataclass
@@ -66,7 +73,7 @@ class Explorer:
                     *self.twins.tags(reference.id),
                 ]
             ),
-            "step": reference.step_id and plain_name("step", reference.step_id),
+            "step": _step_name(reference),
             "question": reference.question,
             "options": reference.options,
             "reference": reference.gt_value,

@@ -1,13 +1,18 @@
 """A run's main figures as a plain table, for the terminal and for a notebook."""
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.errors import that_apply
 from braintrace_eval.report.caveats import caveats, who_answered
-from braintrace_eval.report.formats import Cell, Table, run_name, span, with_interval
+from braintrace_eval.report.formats import Cell, Table, points, run_name, span, with_interval
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring.judge.base import KEYWORDS
 
+CHANGES_MEANING = (
+    "Changes is the percentage of instances whose chosen option, or whose verdict, is not the same "
+    "in every repeat."
+)
 _COUNT_NAMES = {
     "scored": "scored",
     "missing": "missing",
@@ -29,7 +34,7 @@ def naming_who_answered(run: Run, table: Table) -> Table:
 def _headline_row(run: Run, name: str) -> list[Cell]:
     summary = run.summary
     figure, axis = summary.headline[name], AXES[name]
-    track = baselines(summary, name)
+    track, changes = baselines(summary, name), summary.changes.get(name)
     remarks = [
         figure.value is None and f"pending: {span(figure.bounds)}",
         figure.partial and "partial",
@@ -42,6 +47,8 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
         span(figure.ci95),
         track.chance if track else None,
         track.majority if track else None,
+        track.balanced if track else None,
+        *([changes.value if changes else None] if summary.repeats else []),
         figure.n,
         ", ".join(that_apply(remarks)),
     ]
@@ -52,11 +59,32 @@ def _headline_table(run: Run) -> Table:
     title = (
         f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
-    header = ["Figure", "%", "95% interval", "Chance", "Majority", "n", ""]
+    header = ["Figure", "%", "95% interval", "Chance", "Majority", "Balanced", "n", ""]
+    if summary.repeats:
+        title += f", mean of {summary.repeats} repeats"
+        header.insert(header.index("n"), "Changes")
     names = [name for name in HEADLINE if name in summary.headline]
     names += [exact for name, exact in EXACT_MATCH.items() if exact_match_apart(summary, name)]
     rows = [_headline_row(run, name) for name in names]
     return naming_who_answered(run, Table("headline", title, header, rows))
+
+
+def tables_of_orders(summary: Summary) -> list[Table]:
+    """What a run under `rotated` adds."""
+    orders: list[list[Cell]] = [
+        [AXES[name].title, with_interval(each), with_interval(summary.headline.get(name))]
+        for name, each in summary.each_order.items()
+    ]
+    letters: list[list[Cell]] = [
+        [letter, each.chosen, each.right, points(each.value or 0), span(each.ci95), each.n]
+        for letter, each in summary.letters.items()
+    ]
+    of_letters = ["Letter", "Chosen (%)", "Right (%)", "Pull", "95% interval", "n"]
+    tables = [
+        Table("orders", "Percent right", ["Figure", "In one order", "In every order"], orders),
+        Table("letters", "The pull of each letter, over all orders", of_letters, letters),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def tables_of_run(run: Run) -> list[Table]:
@@ -70,7 +98,7 @@ def tables_of_run(run: Run) -> list[Table]:
     views = Table(
         "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], rows
     )
-    return [_headline_table(run), views] if rows else [_headline_table(run)]
+    return [_headline_table(run), *([views] if rows else []), *tables_of_orders(run.summary)]
 
 
 def notes_on_run(run: Run) -> list[str]:
@@ -81,5 +109,7 @@ def notes_on_run(run: Run) -> list[str]:
         f"Step Pass {name.replace('_', ' a ')} step: {with_interval(figure)}, n = {figure.n:,}."
         for name, figure in run.summary.carry_over.items()
     )
-    instances = f"{counts.instances:,} instances: {', '.join(parts)}."
-    return [instances, *carry_over, *caveats(run.info, run.summary)]
+    over = " over all repeats" if run.repeats else ""
+    instances = f"{counts.instances:,} instances{over}: {', '.join(parts)}."
+    changes = [CHANGES_MEANING] if run.repeats else []
+    return [instances, *changes, *carry_over, *caveats(run.info, run.summary)]

@@ -26,7 +26,6 @@ from braintrace_eval.items.taxonomy import (
 )
 from braintrace_eval.report import formats
 from braintrace_eval.report.filters import in_address
-from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD
 from braintrace_eval.report.paper import PAPER_CAVEAT
 from braintrace_eval.report.twins import TWIN_MEANING
 from braintrace_eval.report.verdicts import REASON_NAMES
@@ -105,7 +104,6 @@ def _environment() -> Environment:
         "PROBES": PROBES,
         "TWIN_NAMES": TWIN_NAMES,
         "TWIN_MEANING": TWIN_MEANING,
-        "UNLIKE_THE_BOARD": UNLIKE_THE_BOARD,
         "scale_top": _scale_top,
         "zip": zip,
         "script": _script,

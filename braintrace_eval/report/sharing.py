@@ -70,13 +70,17 @@ def shareable_info(info: RunInfo) -> RunInfo:
     )
 
 
+def shareable_group(dimension: str, name: str) -> str:
+    """An unknown vendor's name is hashed, as it is the user's free text."""
+    is_plain = dimension != "vendor" or _MAKERS.fullmatch(name)
+    return name if is_plain else f"Vendor {digest(name)[:4]}"
+
+
 def shareable_summary(summary: Summary) -> Summary:
-    """The summary with unknown vendors' names hashed, as they are the user's free text."""
     breakdowns = {name: dict(tables) for name, tables in summary.breakdowns.items()}
     for tables in (tables for tables in breakdowns.values() if "vendor" in tables):
         tables["vendor"] = {
-            name if _MAKERS.fullmatch(name) else f"Vendor {digest(name)[:4]}": figure
-            for name, figure in tables["vendor"].items()
+            shareable_group("vendor", name): figure for name, figure in tables["vendor"].items()
         }
     return summary.model_copy(update={"breakdowns": breakdowns})
 

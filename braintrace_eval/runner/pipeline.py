@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from threading import Lock
 from typing import Any
 
 from braintrace_eval.errors import IncompleteError
@@ -40,13 +41,15 @@ RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
 
 _PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one study and with nineteen
 _MOST_UNJUDGED = 256  # answers; past this the model waits, so that a stopped run has its verdicts
+_BEING_DRAWN: dict[str, Lock] = {}  # by patient, so that runs side by side draw an image once
 
 
 def _render_patient(
     render: Render, patient: str, questions: Sequence[Question]
 ) -> tuple[str, Rendered | IncompleteError]:
     try:
-        rendered = render(questions)
+        with _BEING_DRAWN.setdefault(patient, Lock()):
+            rendered = render(questions)
         for path in chain(*(shown.images for shown in rendered.presented.values())):
             read_head(path)  # now, so that the loop opens no image to save a reply
         return patient, rendered

@@ -16,6 +16,7 @@ from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import ItemList, Reference
 from braintrace_eval.models import Budget, Endpoint, Identity, Model, ModelOptions, Role
 from braintrace_eval.models.batch.results import JobResults, LiveAfterBatch
+from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.options import Spending
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
@@ -41,7 +42,7 @@ class Work:
     source: RunInfo | None = None  # the run whose answers it scores
     is_in_place: bool = False  # that run is this folder's own
     offered: Sequence[Audit] = ()  # verdicts from elsewhere, which its judge may take
-    shares_limit_with: Sequence[RunFolder] = ()  # the same command's other folders
+    limit: Limit | None = None  # if the command's --max-cost covers other folders too
 
     @classmethod
     def asking(cls, selection: Selection, options: ModelOptions, **about: Any) -> Self:
@@ -82,6 +83,7 @@ class Session:
             try:
                 yield session
             finally:
+                session.budget.close()
                 folder.ledger.drop_closed_reservations()
                 if session.budget.totals or folder.exists():
                     session.budget.save_totals()
@@ -202,10 +204,9 @@ class Session:
         if self._earlier and not self._model_options and "model" not in known_costs:
             endpoints += filter(None, [self._earlier.endpoint])
         self.prices = prices_for(options, endpoints)
-        self.budget = budget = Budget(self.prices, options.max_cost, past, folder.ledger)
-        budget.spent += sum(cost for role, cost in known_costs.items() if role not in self.prices)
-        for other in self._work.shares_limit_with:
-            budget.count_against_the_limit(other.all_usage())
+        limit, owner = self._work.limit or options.max_cost, folder.path.resolve()
+        self.budget = budget = Budget(self.prices, limit, past, folder.ledger, owner=owner)
+        budget.add_known_cost(sum(c for role, c in known_costs.items() if role not in self.prices))
         for job in folder.jobs.unfinished():
             for line in job.lines:
                 budget.hold(line.most, regardless=True)

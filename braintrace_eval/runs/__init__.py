@@ -3,6 +3,7 @@
 from braintrace_eval.runs.folder import Run, RunFolder
 from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.runs.predictions import Predictions, read_predictions
+from braintrace_eval.runs.repeats import load_run
 from braintrace_eval.runs.replies import SavedReply
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "RunFolder",
     "RunInfo",
     "SavedReply",
+    "load_run",
     "read_predictions",
 ]

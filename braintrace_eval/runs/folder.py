@@ -1,9 +1,11 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +17,7 @@ from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, summarise
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import IncompleteError, InputError, explain
-from braintrace_eval.files import Stored, parse_lines, write_json, write_lines
+from braintrace_eval.files import Stored, each_line, write_json, write_lines
 from braintrace_eval.items import Reference
 from braintrace_eval.models import ModelOptions, Usage
 from braintrace_eval.models.batch.jobs import JobLog
@@ -33,7 +35,8 @@ from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.settings import Settings
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
-_SUBGROUPS = "subgroups.json"
+SUMMARY, _SUBGROUPS = "summary.json", "subgroups.json"
+_REPEAT = re.compile(r"repeat-[1-9]\d*")
 NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
 
 
@@ -55,6 +58,12 @@ class Run:
     summary: Summary
     subgroups: Membership = field(default_factory=dict)
     outstanding: IncompleteError | None = None  # batch jobs, as the command that made it left them
+    repeats: Sequence["Run"] = ()  # if it pools those. Its records are then all of theirs.
+
+    @property
+    def first(self) -> "Run":
+        """The run folder that has its twins and ablations."""
+        return self.repeats[0] if self.repeats else self
 
     def require_finished(self, remedy: str = "Run the same command again") -> None:
         if self.outstanding:
@@ -86,6 +95,19 @@ class Contents:
         return {id_ for id_, answer in answers if answer.status in ("scored", "rejected")}
 
 
+def labelled_summary(
+    info: RunInfo,
+    records: Sequence[Record],
+    subgroups: Mapping[str, Dimension],
+    whole_list: Sequence[Reference],
+) -> Summary:
+    labels = info.model_dump(include={"origin", "protocol", "ablation"})
+    if_any = ("warnings", "answered_by", "provider", "left_out")
+    labels |= {name: value for name in if_any if (value := getattr(info, name))}
+    labels |= figures_of_mode(info.mode, info.views, records, info.judge)
+    return summarise(records, info.judge, subgroups, whole_list).model_copy(update=labels)
+
+
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
@@ -99,7 +121,14 @@ class RunFolder:
         return (self.path / "run.json").is_file()
 
     def is_scored(self) -> bool:
-        return (self.path / "summary.json").exists()
+        return (self.path / SUMMARY).exists()
+
+    def repeat(self, number: int) -> "RunFolder":
+        return RunFolder(self.path / f"repeat-{number}")
+
+    def repeats(self) -> list["RunFolder"]:
+        """The run folders within it, if it holds repeats and no run of its own."""
+        return list(takewhile(lambda each: each.path.is_dir(), map(self.repeat, count(1))))
 
     def _json(self, name: str) -> Any:
         try:
@@ -116,6 +145,8 @@ class RunFolder:
             ) from None
 
     def info(self) -> RunInfo:
+        if not self.exists() and (repeats := self.repeats()):
+            raise InputError(f"{self.path} holds repeats. Name one, such as {repeats[0].path}.")
         if not self.exists():
             raise InputError(
                 f"{self.path} is not a run folder: it has no run.json. "
@@ -129,9 +160,11 @@ class RunFolder:
         has_work = self.is_scored() or any(map(Path.exists, logs)) or self.jobs.unfinished()
         return self.exists() and bool(has_work)
 
-    def records(self) -> list[Record]:
-        path = self.path / "records.jsonl"
-        return parse_lines(path.read_bytes().split(b"\n"), Record, path) if path.exists() else []
+    def records(self, lighten: Callable[[Record], Record] = lambda record: record) -> list[Record]:
+        if not (path := self.path / "records.jsonl").exists():
+            return []
+        with path.open("rb") as lines:
+            return list(map(lighten, each_line(lines, Record, path)))
 
     def audits(self, records: Sequence[Record]) -> list[Audit]:
         """Every verdict that the folder holds, whichever judge gave it."""
@@ -171,7 +204,7 @@ class RunFolder:
     def contents(self) -> Contents:
         return Contents(self.scope(), self.records(), self.replies.read())
 
-    def load(self) -> Run:
+    def load(self, lighten: Callable[[Record], Record] = lambda record: record) -> Run:
         info = self.info()
         if not self.is_scored():
             raise InputError(
@@ -179,10 +212,10 @@ class RunFolder:
             )
         has_subgroups = (self.path / _SUBGROUPS).exists()
         groups = self.stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
-        records = self.records()
+        records = self.records(lighten)
         if "answered_by" not in info.model_fields_set:  # an earlier release's
             info = info.with_answerers(identities_in(self.replies.read()).values(), records)
-        summary = with_parsed_breakdowns(self.stored("summary.json", Summary), records, groups)
+        summary = with_parsed_breakdowns(self.stored(SUMMARY, Summary), records, groups)
         return Run(self.path, info, records, summary, groups)
 
     @contextmanager
@@ -202,8 +235,11 @@ class RunFolder:
 
     def _restart(self, info: RunInfo) -> None:
         # Until the run is scored again, no figure in the folder describes it.
-        for name in ("summary.json", _SUBGROUPS, REPORT, SHAREABLE_REPORT):
+        for name in (SUMMARY, _SUBGROUPS, REPORT, SHAREABLE_REPORT):
             (self.path / name).unlink(missing_ok=True)
+        whole = RunFolder(self.path.resolve().parent)
+        if _REPEAT.fullmatch(self.path.resolve().name) and not whole.exists():
+            (whole.path / SUMMARY).unlink(missing_ok=True)
         write_json(
             self.path / "run.json", info.without_ignored_temperature().model_dump(mode="json")
         )
@@ -225,11 +261,7 @@ class RunFolder:
         whole_list: Sequence[Reference] = (),
     ) -> Run:
         info = info.without_ignored_temperature()
-        labels = info.model_dump(include={"origin", "protocol", "ablation"})
-        if_any = ("warnings", "answered_by", "provider", "left_out")
-        labels |= {name: value for name in if_any if (value := getattr(info, name))}
-        labels |= figures_of_mode(info.mode, info.views, records, info.judge)
-        summary = summarise(records, info.judge, subgroups, whole_list).model_copy(update=labels)
+        summary = labelled_summary(info, records, subgroups, whole_list)
         self._restart(info)
         write_lines(self.path / "records.jsonl", records)
         groups = {
@@ -238,5 +270,5 @@ class RunFolder:
         }
         if groups:
             write_json(self.path / _SUBGROUPS, _Subgroups(groups=groups).model_dump())
-        write_json(self.path / "summary.json", summary.as_json())
+        write_json(self.path / SUMMARY, summary.as_json())
         return Run(self.path, info, records, summary, groups)

@@ -1,12 +1,14 @@
 """Grades of open answers: a judge's, from a run, or a clinician's, from a blinded sheet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from braintrace_eval.analysis.agreement import Grade
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, digest, read_text
 from braintrace_eval.items import shuffled
+from braintrace_eval.runs.comparable import judging_of
+from braintrace_eval.runs.repeats import load_run
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.tables import read_table, write_table
@@ -94,3 +96,15 @@ def read_sheet(path: Path) -> dict[str, Grade]:
         if grades.setdefault(row["code"].upper(), grade) != grade:
             raise InputError(f"{path}, line {line}: this answer already has another grade.")
     return grades
+
+
+def grades_in(paths: Sequence[Path], *, steps_only: bool) -> dict[str, Grade]:
+    """One grader's, from run folders or from sheets. An answer's first grade stands."""
+    runs = {path: load_run(path) for path in paths if path.is_dir()}
+    graders = {judging_of(runs[path].info) if path in runs else "a person" for path in paths}
+    if len(graders) > 1:
+        raise InputError("These were not all graded by one judge. Test each grader on its own.")
+    grades: dict[str, Grade] = {}
+    for path in reversed(paths):
+        grades |= judge_grades(runs[path].records) if path in runs else read_sheet(path)
+    return {code: grade for code, grade in grades.items() if grade.step or not steps_only}

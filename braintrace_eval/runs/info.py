@@ -9,7 +9,7 @@ from braintrace_eval import __version__
 from braintrace_eval.choices import PAPER_JUDGE, ModeName
 from braintrace_eval.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
-from braintrace_eval.evidence.ablations import TWIN_NAMES, ablation_named
+from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES, ablation_named
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
 from braintrace_eval.models import Decoding, Endpoint, Identity, ModelOptions
@@ -180,7 +180,7 @@ class RunInfo(Condition):
     def has_papers_setting(self) -> bool:
         """Whether the paper's rows may stand beside its figures."""
         is_theirs = (self.origin, self.protocol, self.mode) == ("released", "paper", "single")
-        return is_theirs and self.ablation not in TWIN_NAMES
+        return is_theirs and self.ablation not in (*TWIN_NAMES, ROTATED)
 
     @property
     def has_papers_judge(self) -> bool:

@@ -1,6 +1,7 @@
 """Inspect's logs of our tasks, as plain records. Only this reading needs Inspect itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,13 +70,14 @@ def _entry(sample: "EvalSample") -> Entry:
     }
 
 
-def _entries(path: Path, header: "EvalLog") -> Iterator[Entry]:
+def _entries(path: Path, header: "EvalLog", epoch: int) -> Iterator[Entry]:
     from inspect_ai.log import read_eval_log_samples
 
     unseen = dict.fromkeys(map(str, header.eval.dataset.sample_ids or ()))
     for sample in read_eval_log_samples(path, all_samples_required=False, resolve_attachments=True):
-        unseen.pop(str(sample.id), None)
-        yield _entry(sample)
+        if sample.epoch == epoch:
+            unseen.pop(str(sample.id), None)
+            yield _entry(sample)
     for id_ in unseen:
         yield {"id": id_, "prediction": None, "status": "error", "note": "Inspect did not reach it"}
 
@@ -95,23 +97,41 @@ def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str
     }
 
 
-def read_log(path: Path) -> InspectLog:
+@contextmanager
+def _reading(path: Path) -> Iterator["EvalLog"]:
+    """Gives the log's header."""
     require_extra("inspect", "inspect_ai")
     from inspect_ai.log import read_eval_log
 
     try:
-        header = read_eval_log(path, header_only=True)
-        if not (ours := (header.eval.metadata or {}).get(OUR_KEY)):
-            raise InputError(
-                f"{path} is a log of {header.eval.task}, which is not one of our tasks."
-            )
-        if (header.eval.config.epochs or 1) > 1:
-            raise InputError(f"{path} has several epochs, and only one reply can be scored.")
-        entries = list(_entries(path, header))
+        yield read_eval_log(path, header_only=True)
     except InputError:
         raise
     except Exception as error:  # Inspect raises its own, its archive's and pydantic's
         raise InputError(f"{path} is not a whole Inspect log ({explain(error)[:200]}).") from None
+
+
+def epochs_in(paths: Iterable[Path]) -> int:
+    """How often each instance was asked in these files, of which only Inspect's can repeat."""
+    counts = set()
+    for path in paths:
+        if not (logs := logs_at(path)):
+            counts.add(1)
+        for log in logs:
+            with _reading(log) as header:
+                counts.add(header.eval.config.epochs or 1)
+    if len(counts) > 1:
+        raise InputError("These files have different numbers of epochs. Score each on its own.")
+    return max(counts, default=1)
+
+
+def read_log(path: Path, epoch: int) -> InspectLog:
+    with _reading(path) as header:
+        if not (ours := (header.eval.metadata or {}).get(OUR_KEY)):
+            raise InputError(
+                f"{path} is a log of {header.eval.task}, which is not one of our tasks."
+            )
+        entries = list(_entries(path, header, epoch))
     judge = next(
         (entry["audit"]["judge"] for entry in entries if entry.get("audit")), ours["judge"]
     )

@@ -1,6 +1,7 @@
 """What a run folder has cost. A request is written down before it is sent, so a kill hides none."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import write_atomically, write_lines
-from braintrace_eval.models.budget import Ledger, Reservation, Usage, UsageTotal
+from braintrace_eval.models.budget import Ledger, Limit, Reservation, Usage, UsageTotal
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.replies import Log
 
@@ -73,3 +74,21 @@ class FolderLedger(Ledger):
     def save_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
         content = _TOTALS.dump_json(self.with_known_costs(totals), indent=2)
         write_atomically(self._totals, content + b"\n", sync=False)
+
+
+def costs_under(roots: Iterable[Path]) -> dict[Path, float]:
+    """What each run folder in these folders has cost, as far as its prices were known."""
+    costs = {}
+    for root in roots:
+        for folder, inner, files in os.walk(root):
+            if "report-images" in inner:  # tens of thousands of files
+                inner.remove("report-images")
+            if "usage.json" in files:
+                totals = FolderLedger(Path(folder)).totals().values()
+                costs[Path(folder).resolve()] = sum(total.cost or 0 for total in totals)
+    return costs
+
+
+def limit_over(roots: Iterable[Path], max_cost: float | None) -> Limit:
+    """One limit for all the run folders in these, with what they have cost so far."""
+    return Limit(max_cost, costs_under(roots) if max_cost else None)

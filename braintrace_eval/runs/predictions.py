@@ -12,6 +12,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.evidence import Condition
 from braintrace_eval.files import well_formed
 from braintrace_eval.items import Reference, cells
+from braintrace_eval.items.orders import original_id
 from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.progress import log
@@ -129,7 +130,7 @@ class _PredictionReader:
         self.read = Predictions()
 
     def _keep(self, id_: str, answer: Answer, place: str) -> None:
-        if id_ not in self._known:
+        if self._known.isdisjoint([id_, original_id(id_)]):
             if id_ in self._left_out or id_.rpartition("/")[0] in self._left_out:
                 return
             is_case = any(known.startswith(f"{id_}/") for known in self._known)
@@ -170,8 +171,8 @@ class _PredictionReader:
         log.warning("Reading the replies in %s %s.", path, chosen)
         self._take(found, fields)
 
-    def add_inspect_log(self, path: Path) -> None:
-        logged = inspect_logs.read_log(path)
+    def add_inspect_log(self, path: Path, epoch: int) -> None:
+        logged = inspect_logs.read_log(path, epoch)
         if self.read.about not in ({}, logged.about):
             raise InputError(
                 f"{path} is of another model, or other settings, than the logs before it. "
@@ -199,12 +200,13 @@ def read_predictions(
     references: Sequence[Reference],
     left_out: Collection[str] = (),
     field: str | None = None,
+    epoch: int = 1,
 ) -> Predictions:
     """`references` are the item list's; answers to its `left_out` rows are passed over."""
     reader = _PredictionReader(references, left_out)
     for path in paths:
         for logged in (logs := inspect_logs.logs_at(path)):
-            reader.add_inspect_log(logged)
+            reader.add_inspect_log(logged, epoch)
         if not logs:
             reader.add(path, field)
     return reader.read

@@ -1,7 +1,7 @@
 """Scanner and patient subgroups, from MR-RATE's metadata."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from braintrace_eval.analysis.summary import Dimension
@@ -60,3 +60,12 @@ def subgroups(metadata: Path, references: Iterable[Reference]) -> dict[str, Dime
         return lambda reference: [of_study.get(uid, "unknown") for uid in reference.study_uids[-1:]]
 
     return {name: dimension(of_study) for name, of_study in values.items() if of_study}
+
+
+def as_dimensions(stored: Mapping[str, Mapping[str, str]]) -> dict[str, Dimension]:
+    """From each instance's group by its id, as a run folder keeps it."""
+
+    def dimension(groups: Mapping[str, str]) -> Dimension:
+        return lambda reference: [groups.get(reference.id)]
+
+    return {name: dimension(groups) for name, groups in stored.items()}

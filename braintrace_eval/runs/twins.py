@@ -29,9 +29,9 @@ class TwinRun(NamedTuple):
     figures: TwinFigures
 
 
-def folder_of(run: Run, name: str, seed: int) -> RunFolder:
+def folder_of(run: Path, name: str, seed: int) -> RunFolder:
     return RunFolder(
-        run.path / FOLDER / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
+        run / FOLDER / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
     )
 
 
@@ -42,7 +42,7 @@ def twins_of_run(run: Run) -> dict[str, TwinRun]:
     stored = RunFolder(run.path / FOLDER).stored(FIGURES, TwinsFile)
     runs, pairs = {}, {}
     for name, earlier in stored.twins.items():
-        folder = folder_of(run, name, stored.seed)
+        folder = folder_of(run.path, name, stored.seed)
         runs[name] = twin = folder.load() if earlier.pairs and folder.is_scored() else None
         is_alike = twin and is_variant_of(run.info, twin.info)
         pairs[name] = pairs_of(run.records, twin.records) if twin and is_alike else []

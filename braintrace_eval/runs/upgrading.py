@@ -1,18 +1,13 @@
 """What a run folder of an earlier release lacks, worked out from what it holds."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, by_axis
 from braintrace_eval.analysis.modes import by_views
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import breakdowns
-from braintrace_eval.items import Reference
+from braintrace_eval.runs.subgroups import as_dimensions
 from braintrace_eval.scoring import Record
-
-
-def _group_in(groups: Mapping[str, str], reference: Reference) -> list[str | None]:
-    return [groups.get(reference.id)]
 
 
 def with_parsed_breakdowns(
@@ -23,7 +18,7 @@ def with_parsed_breakdowns(
     lacking = {n: axes[n] for n in EXACT_MATCH if n in axes and n not in summary.breakdowns}
     if not lacking:
         return summary
-    dimensions = {name: partial(_group_in, groups) for name, groups in subgroups.items()}
+    dimensions = as_dimensions(subgroups)
     added: dict[str, object] = {"breakdowns": breakdowns(lacking, dimensions) | summary.breakdowns}
     if summary.by_views:
         added["by_views"] = by_views(records, summary.judge) | summary.by_views

@@ -10,10 +10,10 @@ Case = Sequence[Record]
 
 def whole_cases(records: Iterable[Record]) -> list[Case]:
     """Each case's steps in order. A case that a limit has cut short is left out."""
-    found: dict[str, dict[str | None, Record]] = defaultdict(dict)
+    found: dict[tuple[str, int], dict[str | None, Record]] = defaultdict(dict)
     for record in records:
         if record.reference.step_id:
-            found[record.reference.item_id][record.reference.step_id] = record
+            found[record.reference.item_id, record.repeat][record.reference.step_id] = record
     cases: list[Case] = []
     for steps in found.values():
         order = next(iter(steps.values())).reference.case_steps

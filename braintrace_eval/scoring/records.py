@@ -66,6 +66,7 @@ class Record(BaseModel):
     views_used: int | None = Field(default=None, exclude_if=lambda value: value is None)
     audit: Audit | None = None
     reference: Reference
+    repeat: int = Field(default=0, exclude=True)  # its number, once several repeats are pooled
 
     @property
     def correct(self) -> bool | None:

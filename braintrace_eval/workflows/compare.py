@@ -1,55 +1,155 @@
 """`braintrace compare`: from run folders to a paper's tables and figures, and a page."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+from braintrace_eval.analysis.orders import one_for_each_item
 from braintrace_eval.errors import InputError
-from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.comparison_page import write_comparison_page, write_differing
-from braintrace_eval.report.pair_tables import PAIR_TABLES, notes_on, pair_tables, with_remarks
-from braintrace_eval.report.publication.ablations import ablation_results
-from braintrace_eval.report.publication.files import write_pair_table, write_publication
+from braintrace_eval.items import Reference
+from braintrace_eval.report.caveats import ORIGIN_CAVEATS
+from braintrace_eval.report.comparison import Comparison, Labels
+from braintrace_eval.report.comparison_page import (
+    DIFFERING,
+    one_answer_each,
+    write_comparison_page,
+    write_differing,
+)
+from braintrace_eval.report.failures import typical_failures, write_failures_page
+from braintrace_eval.report.publication import ablations, controls, design, judges, pairs
+from braintrace_eval.report.publication.breakdowns import breakdowns
+from braintrace_eval.report.publication.files import write_captions, write_publication
+from braintrace_eval.report.publication.grids import as_publication
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
-from braintrace_eval.report.publication.results import BREAKDOWNS, breakdown, headline_results
-from braintrace_eval.runs import RunFolder
+from braintrace_eval.report.publication.results import headline_results
+from braintrace_eval.report.publication.tables import Publication
+from braintrace_eval.runs import comparable, load_run
+from braintrace_eval.runs.grades import read_sheet
+from braintrace_eval.runs.subgroups import as_dimensions
+from braintrace_eval.scoring import Record
+from braintrace_eval.workflows.report import inputs_of
 
-PAGE = "index.html"
+PAGE, _FAILURES = "index.html", "failures.html"
+_TABLES, _FIGURES = "tables", "figures"
+_UNUSED: dict[str, object] = {"messages": [], "raw_reply": None, "parameters": {}, "usage": None}
+_OF_A_TABLE, _OF_A_FIGURE = ("md", "csv", "tex"), ("pdf", "png")
+# What a comparison may have left, as folder, names and suffixes. Once, all lay at the top.
+_WRITTEN = (
+    ("", ("differences", "detectable", "rank-agreement", "ranks"), _OF_A_TABLE),
+    ("", ("by-level", "by-demand", "open-buckets", "ablations"), _OF_A_TABLE),
+    ("", ("levels", "attrition", "ranks-across-axes"), _OF_A_FIGURE),
+    ("", ("failures",), ("html",)),
+    (_FIGURES, PLOTS, _OF_A_FIGURE),
+)
 
 
-def _comparison(paths: Sequence[Path], baseline: Path | None, *, shareable: bool) -> Comparison:
+def _lightener() -> Callable[[Record], Record]:
+    """Runs share their references, and drop the exchange with the judge: most of a record."""
+    references: dict[str, Reference] = {}
+
+    def lighten(record: Record) -> Record:
+        if references.setdefault(record.id, record.reference) == record.reference:
+            record.reference = references[record.id]
+        record.audit = record.audit and record.audit.model_copy(update=_UNUSED)
+        return record
+
+    return lighten
+
+
+def load_comparison(
+    paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
+) -> Comparison:
+    """`baseline` is one of `paths`."""
+    lighten = _lightener()
+    runs = [load_run(path, lighten) for path in paths]
+    against = runs[paths.index(baseline)] if baseline else None
+    return Comparison(runs, against, labels, shareable=shareable)
+
+
+def _remove_earlier(out: Path, tables: Sequence[str]) -> None:
+    """What an earlier comparison wrote, and this one has no data for, must not pass for its."""
+    if not (out / DIFFERING).exists():
+        return
+    for folder, names, suffixes in (*_WRITTEN, (_TABLES, tables, _OF_A_TABLE)):
+        for name, suffix in product(names, suffixes):
+            (out / folder / f"{name}.{suffix}").unlink(missing_ok=True)
+    shutil.rmtree(out / "failures-images", ignore_errors=True)
+
+
+def _description(comparison: Comparison) -> list[Publication]:
+    """Of the instances that any run was asked."""
+    runs = comparison.runs.values()
+    references = {r.id: r.reference for run in runs for r in one_for_each_item(run.first.records)}
+    subgroups = as_dimensions(max((run.subgroups for run in runs), key=len))
+    notes = [
+        "Of the instances in these runs.",
+        *filter(None, [ORIGIN_CAVEATS.get(comparison.origin)]),
+    ]
+    in_order = list(references.values())
+    return [design.design(in_order, notes), design.cohort(in_order, subgroups, notes)]
+
+
+def _write_failures(page: Path, comparison: Comparison) -> bool:
+    """Of the runs that were shown the same as the first."""
+    first = next(iter(comparison.runs.values())).first
+    task = comparable.task_of(first.info)
+    runs = {
+        n: r for n, r in one_answer_each(comparison).items() if comparable.task_of(r.info) == task
+    }
+    if comparison.shareable or not (failures := typical_failures(runs)):
+        return False
+    examples = replace(first, records=[each.first for each in failures])
+    write_failures_page(page, failures, len(runs), *inputs_of(examples, {}, shareable=False))
+    return True
+
+
+def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] = ()) -> None:
+    sheets = {path.stem: read_sheet(path) for path in graded}
+    if len(sheets) < len(graded):
+        raise InputError("A reviewer is called by their sheet's name, so give each another name.")
+    drops, twins = ablations.drops_in(comparison), controls.twins_grid(comparison)
+    results, differences = headline_results(comparison), pairs.differences(comparison)
+    further = [
+        *breakdowns(comparison),
+        pairs.ranks(comparison),
+        ablations.ablation_results(comparison, drops),
+        ablations.pull_of_letters(comparison, drops),
+        as_publication(comparison, "twins", [twins]),
+        as_publication(comparison, "repeats", [controls.repeats_grid(comparison)]),
+        judges.judges_by_models(comparison),
+        judges.judges_against_reviewers(comparison, sheets),
+        *_description(comparison),
+    ]
+    _remove_earlier(out, [each.name for each in further])
+    for folder, publications in ((out, [results, differences]), (out / _TABLES, further)):
+        for publication in publications:
+            if publication.tables:
+                write_publication(folder, publication)
+    write_differing(out, comparison)
+    if captions := write_plots(out / _FIGURES, comparison, drops, twins):
+        write_captions(out / _FIGURES, captions)
+    failures = _FAILURES if _write_failures(out / _FAILURES, comparison) else None
+    shown = [results, *(each for each in further if each.tables)]
+    write_comparison_page(out / PAGE, comparison, shown, captions, failures)
+
+
+def compare(
+    paths: Sequence[Path],
+    baseline: Path | None,
+    out: Path | None,
+    graded: Sequence[Path] = (),
+    *,
+    shareable: bool,
+) -> Comparison:
     if baseline:  # it goes first, whether or not it is also among the others
         paths = [baseline, *(path for path in paths if path.resolve() != baseline.resolve())]
     if len(paths) < 2:
         raise InputError("Give two or more run folders.")
-    runs = [RunFolder(path).load() for path in paths]
-    comparison = Comparison(runs, runs[0] if baseline else None, shareable=shareable)
+    comparison = load_comparison(paths, baseline, shareable=shareable)
     if not comparison.tests:
         raise InputError("These runs share no figure with finished instances in common.")
-    return comparison
-
-
-def compare(
-    paths: Sequence[Path], baseline: Path | None, out: Path | None, *, shareable: bool
-) -> Comparison:
-    comparison = _comparison(paths, baseline, shareable=shareable)
-    if out is None:
-        return comparison
-    publications = [
-        headline_results(comparison),
-        *(breakdown(comparison, file) for file in BREAKDOWNS),
-        ablation_results(comparison),
-    ]
-    # What an earlier comparison wrote, and this one has no data for, must not pass for this one's.
-    tables = [*PAIR_TABLES, *(each.name for each in publications)]
-    for names, suffixes in ((tables, ("md", "csv", "tex")), (PLOTS, ("pdf", "png"))):
-        for stale in (out / f"{name}.{suffix}" for name in names for suffix in suffixes):
-            stale.unlink(missing_ok=True)
-
-    for table in pair_tables(comparison):
-        write_pair_table(out, table, notes_on(table, comparison), with_remarks(table, comparison))
-    publications = [each for each in publications if each.tables]
-    for publication in publications:
-        write_publication(out, publication)
-    write_differing(out, comparison)
-    write_comparison_page(out / PAGE, comparison, publications, write_plots(out, comparison))
+    if out:
+        write_comparison(out, comparison, graded)
     return comparison

@@ -5,31 +5,35 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import datasets
+import yaml
 
+from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.construct.build import build
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.phantom import write_cohort, write_table_of_scans
 from braintrace_eval.errors import InputError
+from braintrace_eval.files import write_atomically
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.leaderboard.building import build_board
 from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.site import INDEX
 from braintrace_eval.leaderboard.submit import submit
-from braintrace_eval.models import ModelOptions
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
 from braintrace_eval.progress import without_progress
-from braintrace_eval.runs import Run
+from braintrace_eval.runs import Run, load_run
+from braintrace_eval.runs.twins import twins_of_run
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.ablate import AblationResult
 from braintrace_eval.workflows.baselines import BASELINES
-from braintrace_eval.workflows.run import RunSpec, run
-from braintrace_eval.workflows.twins import ablate_or_twins
+from braintrace_eval.workflows.score import score_files
+from braintrace_eval.workflows.study import run_study
+from braintrace_eval.workflows.study_file import Study, read_study
 
+STUDY = "study.yaml"
 _MARKER = ".braintrace-demo"
 _ITEMS_PER_TEMPLATE = 14
-_REMADE = ("run", "board-runs", "submissions")
+_REMADE = ("run", "runs", "board-runs", "submissions")
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Demo:
     scans: Path
     rows: dict[str, int]
     leaderboard: Path | None
-    twins: AblationResult | None
+    twins: dict[str, TwinFigures]
 
 
 def _claim(out: Path) -> None:
@@ -51,28 +55,40 @@ def _claim(out: Path) -> None:
         shutil.rmtree(out / name, ignore_errors=True)
 
 
-def _run_baseline(name: str, settings: Settings, out: Path, metadata: Path | None = None) -> Run:
-    options = ModelOptions(model=name, backend=FUNCTION_BACKEND)
-    spec = RunSpec(settings, options, CONFIGS, metadata=metadata, function=BASELINES[name])
-    return run(spec, out, report=bool(metadata))
+def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
+    """Every place is named, so that no real data or paid judge comes in from the environment."""
+    seeing, guessing = BASELINES
+    study = {"out": ".", "items": "items", "scans": "mr-rate", "cache": "cache", "judge": KEYWORDS}
+    study |= settings.model_dump(include={"protocol", "ablation"}, exclude_none=True)
+    study |= {"metadata": metadata.relative_to(out).as_posix(), "baseline": guessing}
+    models = [
+        {
+            "model": seeing,
+            "backend": FUNCTION_BACKEND,
+            "out": "run",
+            "twins": not settings.ablation,
+        },
+        {"model": guessing, "backend": FUNCTION_BACKEND},
+    ]
+    write_atomically(out / STUDY, yaml.safe_dump(study | {"models": models}, sort_keys=False))
+    return out / STUDY
 
 
 @without_progress()
-def _leaderboard(settings: Settings, out: Path) -> Path:
+def _leaderboard(study: Study, settings: Settings, out: Path) -> Path:
     """Builds a board of the baselines, with no judge: the keywords judge is never ranked."""
-    for name in BASELINES:
-        folder = name.replace(" ", "-")
-        unjudged = _run_baseline(
-            name, settings.model_copy(update={"judge": NONE}), out / "board-runs" / folder
+    for entry in study.entries:
+        folder = entry.name.replace(" ", "-")
+        unjudged = score_files([entry.folder], out / "board-runs" / folder, {"judge": NONE})
+        details = ModelDetails(
+            name=entry.name, access="open", input="images", trained_on_mr_rate="no"
         )
-        details = ModelDetails(name=name, access="open", input="images", trained_on_mr_rate="no")
         submit(unjudged, details, out / "submissions" / folder)
     build_board(out / "submissions", out / "leaderboard", [settings.items], settings.cache)
     return out / "leaderboard" / INDEX
 
 
 def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
-    # Every place is named, so that no real data or paid judge comes in from the environment.
     places = {"items": out / "items", "scans": out / "mr-rate", "cache": out / "cache"}
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
     _claim(out)
@@ -92,8 +108,9 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
         builder = BrainTRACE(config, cache_dir=str(settings.cache / "datasets"), **dict(settings))
         builder.download_and_prepare()
         rows[config] = len(builder.as_dataset("test"))
-    result = _run_baseline(next(iter(BASELINES)), settings, out / "run", phantom.tables)
-    with without_progress():
-        twins = None if settings.ablation else ablate_or_twins(result, {"twins": True}, size=None)
-    board = None if settings.ablation else _leaderboard(settings, out)
+    study = read_study(_write_study(out, settings, phantom.tables))
+    run_study(study).require_finished()
+    result = load_run(out / "run")
+    twins = {name: each.figures for name, each in twins_of_run(result).items()}
+    board = None if settings.ablation else _leaderboard(study, settings, out)
     return Demo(result, places["items"], places["scans"], rows, board, twins)

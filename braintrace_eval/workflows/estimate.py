@@ -10,7 +10,7 @@ from braintrace_eval.evidence import Presentation
 from braintrace_eval.models import Endpoint, Role, Usage
 from braintrace_eval.models.budget import Pricing
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, USUAL_IMAGE_TOKENS
-from braintrace_eval.progress import log
+from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.modes import Mode, RequestSize, by_item, open_mode
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work
@@ -18,10 +18,16 @@ from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring.judge.backends import UnnamedJudgeError, served_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
+from braintrace_eval.workflows.repeats import each_repeat
 from braintrace_eval.workflows.run import RunSpec
 
 # Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict, a call.
 CLOSED_REPLY, OPEN_REPLY, VERDICT, CALL = 20, 200, 400, 50
+_TOKENS = ("input_tokens", "cache_write_tokens", "output_tokens")
+_COUNTS = (
+    "requests", "requests_at_most", "already_answered", "moved", "no_evidence", "images",
+    "judge_requests",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,27 @@ class Estimate:
     image_tokens_are_guessed: bool
     prices: dict[Role, Pricing]
     example: tuple[str, Presentation] | None
+
+    def cost(self, usage: Usage, requests: int, *, in_batches: bool) -> float | None:
+        """By the mean request: a provider charges more per token for one that is very long."""
+        if not (prices := self.prices.get(usage.role)):
+            return None
+        total = usage.model_copy(update={"batch": in_batches})
+        if in_batches and usage.role == "model" and not self.caches_in_batches:
+            total.cache_write_tokens = 0
+        count = max(requests, 1)
+        mean = total.model_copy(update={name: getattr(total, name) // count for name in _TOKENS})
+        rest = total.model_copy(update={name: getattr(total, name) % count for name in _TOKENS})
+        return count * prices.of(mean) + prices.of(rest)
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """For the same model and judge."""
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _COUNTS}
+        for name in ("model", "model_at_most", "judge"):
+            both = getattr(self, name), getattr(other, name)
+            tokens = {kind: sum(getattr(usage, kind) for usage in both) for kind in _TOKENS}
+            sums[name] = both[0].model_copy(update=tokens)
+        return replace(self, **sums, example=self.example or other.example)
 
 
 def _usual_reply(size: RequestSize, closed: Container[str]) -> int:
@@ -78,8 +105,14 @@ def _session(folder: RunFolder, work: Work) -> Session:
         return Session(folder, replace(work, settings=unjudged))
 
 
-def estimate(spec: RunSpec, out: Path | None) -> Estimate:
-    folder = RunFolder(out or os.devnull)  # with no --out, one that holds nothing
+@each_warning_once()
+def estimate_with_repeats(spec: RunSpec, out: Path | None) -> Estimate:
+    repeats = each_repeat(spec, out or os.devnull)  # with no --out, a folder that holds nothing
+    first, *others = (estimate(*each) for each in repeats)
+    return sum(others, first)
+
+
+def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
     selection, options = spec.selection(folder), folder.with_its_options(spec.options)
     session = _session(folder, Work.asking(selection, options))
     evidence, settings = selection.evidence, session.settings

@@ -48,7 +48,7 @@ def _as_sent(
     return {id_: each for id_, each in shown.items() if id_ not in sent or is_same(sent[id_], each)}
 
 
-def _inputs(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inputs, list[str]]:
+def inputs_of(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inputs, list[str]]:
     """What the model was shown, and a note on whatever the page must do without."""
     info, ids = run.info, {record.id for record in run.records}
     settings = info.settings(**flags)
@@ -126,7 +126,7 @@ def _twins_for_page(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> P
     twins = twins_of_run(run)
     runs = {name: each.run for name, each in twins.items() if each.run and each.pairs}
     return PageTwins(
-        twins, {name: _inputs(each, flags, shareable=shareable)[0] for name, each in runs.items()}
+        twins, {name: inputs_of(each, flags, shareable=shareable)[0] for name, each in runs.items()}
     )
 
 
@@ -144,7 +144,7 @@ def write_reports(
             page /= SHAREABLE_REPORT if shareable else REPORT
         if out and number > 1:
             page = page.with_stem(f"{page.stem}-{number}")
-        inputs, notes = _inputs(run, flags, shareable=shareable)
+        inputs, notes = inputs_of(run, flags, shareable=shareable)
         twins = _twins_for_page(run, flags, shareable=shareable)
         gallery = None if shareable else Gallery(page)
         values = run_page_values(

@@ -3,22 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.formats import Table, run_name
+from braintrace_eval.report.formats import Cell, Table, p_value, points, run_name, span
 from braintrace_eval.report.headline import notes_on_run, tables_of_run
 from braintrace_eval.report.pages import fill_template
-from braintrace_eval.report.pair_tables import UNLIKE_THE_BOARD, for_terminal
+from braintrace_eval.report.publication.results import main_table
+from braintrace_eval.report.publication.tables import ResultsCell, ResultsTable
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Record
 
 if TYPE_CHECKING:
     import pandas
 
+_MOST_TESTS_SHOWN = 18
+
 
 def _row(run: str, record: Record) -> dict[str, Any]:
     reference = record.reference
     return {
         "run": run,
+        **({"repeat": record.repeat} if record.repeat else {}),
         "id": record.id,
         "track": reference.config,
         "template": reference.template,
@@ -70,11 +75,50 @@ class RunResult(InstanceResults):
         return str(self.path)
 
 
+def _plain(table: ResultsTable) -> Table:
+    def text(cell: ResultsCell) -> str:
+        return f"{cell.text}{cell.mark}{'*' * cell.is_best}" + f" ({cell.interval})" * bool(
+            cell.interval
+        )
+
+    rows = [
+        [row.name, *map(text, row.cells), ", ".join(row.remarks)]
+        for _, own in table.sections
+        for row in own
+    ]
+    return Table(table.key, table.title, [table.first_column, *table.columns, ""], rows)
+
+
+def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
+    """The results; and the tests, if they are few enough to read here."""
+    results, tests = main_table(comparison), comparison.tests
+    tables = [_plain(results)]
+    notes = [*(note.replace("Bold", "*") for note in results.notes), *comparison.notes]
+    if len(tests) > _MOST_TESTS_SHOWN:
+        significant = sum(bool(test.winner) for test in tests)
+        notes.append(f"{significant:,} of {len(tests):,} paired differences are significant.")
+    elif tests:
+        rows: list[list[Cell]] = [
+            [
+                *(HEADLINE[figure].title, a, b, points(t.difference), span(t.ci95)),
+                *(p_value(t.p), p_value(p_holm), t.detectable),
+            ]
+            for figure, a, b, t, p_holm in tests
+        ]
+        header = ["Figure", "A", "B", "A less B", "95% interval", "p", "Holm", "Detectable"]
+        tables.append(Table("differences", "Paired differences, in points", header, rows))
+    return tables, list(dict.fromkeys(notes))
+
+
 class ComparisonResult(InstanceResults):
     """The paired tests as `differences`, and the order by score on each figure as `ranks`."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.differences, self.ranks = comparison.tests, comparison.ranks
+        self.differences = comparison.tests
+        self.ranks = {
+            figure: {name: place.rank for name, place in own.items()}
+            for figure, own in comparison.places.items()
+        }
         differences = [
             {"figure": figure, "A": a, "B": b, **result._asdict(), "p_holm": p_holm}
             for figure, a, b, result, p_holm in comparison.tests
@@ -82,6 +126,5 @@ class ComparisonResult(InstanceResults):
         super().__init__(
             {"differences": differences, "ranks": self.ranks, "notes": comparison.notes},
             {name: run.records for name, run in comparison.runs.items()},
-            for_terminal(comparison),
-            [comparison.method, UNLIKE_THE_BOARD, *comparison.notes],
+            *_tables_and_notes(comparison),
         )

@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
-from braintrace_eval.items import Config, Instance, as_configs
-from braintrace_eval.models import Identity, Model, ModelOptions, open_model
+from braintrace_eval.items import Config, Instance, ItemList, as_configs
+from braintrace_eval.models import Identity, Model, ModelOptions, Request, open_model
+from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import FunctionModel, ModelFunction
+from braintrace_eval.models.model import Response
+from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.progress import log
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.batching import Batching
@@ -25,9 +28,12 @@ from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.scorer import to_records
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import Settings, arguments_in
 from braintrace_eval.sources.source import Damage
+from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.report import write_report_of_new_run
+
+_MOST_REPEATS = 100
 
 
 class RunSpec(NamedTuple):
@@ -42,11 +48,13 @@ class RunSpec(NamedTuple):
     function: ModelFunction | None = None  # if that is the model
     function_sha256: str | None = None
     held_to: Sequence[Identity] = ()  # the model that must answer, if another run has settled that
-    shares_limit_with: Sequence[RunFolder] = ()  # the same command's other folders
+    limit: Limit | None = None  # if the command's --max-cost covers other folders too
+    repeats: int = 1
+    items: ItemList | None = None  # if it is loaded already
 
     def selection(self, folder: RunFolder) -> Selection:
         answered = folder.contents().answered
-        selection = Selection.of(self.settings, self.configs, answered=answered)
+        selection = Selection.of(self.settings, self.configs, self.items, answered)
         return selection.only(self.scope) if self.scope else selection
 
 
@@ -59,14 +67,22 @@ def spec_from(flags: Mapping[str, Any], folder: RunFolder | None) -> RunSpec:
     flags = dict(flags)
     config, metadata = flags.pop("config", None), flags.pop("metadata", None)
     settle_pending = bool(flags.pop("settle_pending", False))
+    held = folder.repeats() if folder else []
+    repeats = flags.pop("repeats", len(held) or 1)
+    if not isinstance(repeats, int) or not 1 <= repeats <= _MOST_REPEATS:
+        raise InputError(f"--repeats must be a whole number from 1 to {_MOST_REPEATS}.")
+    folder = held[0] if held else folder
     given, scope = folder.with_its_flags(flags) if folder else flags, None
     if not given.get("model"):
         raise InputError("Name the model with --model.")
-    if folder and not (flags.get("model") or flags.get("sample") or config):
+    if folder and folder.exists() and not (flags.get("model") or flags.get("sample") or config):
         given["sample"], scope = folder.info().sample, set(folder.scope())
     of_model, others = ModelOptions.separate(given)
     settings, options = Settings.resolve(**others), ModelOptions.resolve(**of_model)
-    return RunSpec(settings, options, as_configs(config), scope, metadata, settle_pending)
+    if repeats > 1 and "seed" in {*options.request, *arguments_in(options.model_args)}:
+        raise InputError("Each repeat gets a seed of its own, so give the model none.")
+    configs = as_configs(config)
+    return RunSpec(settings, options, configs, scope, metadata, settle_pending, repeats=repeats)
 
 
 def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
@@ -78,7 +94,7 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
     groups = subgroups(Path(spec.metadata), list(references.values())) if spec.metadata else {}
     options = folder.with_its_options(spec.options)
     work = Work.asking(selection, options, function_sha256=spec.function_sha256)
-    work = replace(work, shares_limit_with=spec.shares_limit_with)
+    work = replace(work, limit=spec.limit)
 
     with Session.open(folder, work) as session:
         mode = open_mode(evidence, options)
@@ -93,7 +109,8 @@ def run(spec: RunSpec, out: Path | str, *, report: bool = True) -> Run:
         needs_trial = asks and judges and not has_jobs_out
         if needs_trial and session.settings.judge_is_in_process:
             session.try_judge()  # before the model is loaded, since one GPU may not hold both
-        model = _open_model(spec, options, selection, mode)
+        needs_model = asks or options.batch  # one may take minutes to load, or a key
+        model = _open_model(spec, options, selection, mode) if needs_model else _Unasked()
         batching = Batching(session, waits=not options.no_wait)
         if options.batch and (asks or has_jobs_out or (judges and served_judge(session.settings))):
             model = batching.start(model, with_judge=judges or has_jobs_out)
@@ -137,10 +154,27 @@ def _most_images(selection: Selection, mode: Mode) -> int:
     return max((size.images for size in sizes), default=0)
 
 
+class _Unasked(Model):
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        raise AssertionError("every instance has its reply")
+
+
+def function_of(spec: RunSpec) -> ModelFunction | None:
+    """The model, if it is the caller's function or one of the demo's."""
+    if spec.options.backend != FUNCTION_BACKEND:
+        return None
+    if function := spec.function or BASELINES.get(spec.options.model):
+        return function
+    raise InputError(
+        f"The only functions that can be named are {' and '.join(BASELINES)}. Pass your own to "
+        "brainTRACE.run."
+    )
+
+
 def _open_model(spec: RunSpec, options: ModelOptions, selection: Selection, mode: Mode) -> Model:
     """Raises if the model cannot take all of a request's images."""
-    if spec.function:
-        return FunctionModel(spec.function, options.concurrency)
+    if function := function_of(spec):
+        return FunctionModel(function, options.concurrency)
     model = open_model(options, spec.settings)
     # Only if it may not is it worth opening every study.
     may_not = model.cannot_take(sys.maxsize if mode.takes_turns else spec.settings.image_cap)

@@ -15,11 +15,15 @@ from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
 from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Config, Instance, ItemList, as_configs, load_items
+from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.options import Spending
-from braintrace_eval.progress import log
+from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
+from braintrace_eval.runs.inspect_logs import epochs_in
+from braintrace_eval.runs.ledger import limit_over
+from braintrace_eval.runs.repeats import folders_for, pool
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, score
@@ -118,12 +122,12 @@ def _as_exported(read: Predictions, export: Path) -> Predictions:
 
 
 def _from_files(
-    paths: Sequence[Path], flags: Mapping[str, Any], field: str | None, export: Path | None
+    paths: Sequence[Path], flags: Mapping[str, Any], asked: ScoreOptions, epoch: int
 ) -> _Source:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
-    read = read_predictions(paths, items.references, items.left_out, field)
-    read = _as_exported(read, export) if export else read
+    read = read_predictions(paths, items.references, items.left_out, asked.prediction_field, epoch)
+    read = _as_exported(read, asked.export) if asked.export else read
     if read.judge and "judge" not in settings.model_fields_set:
         settings = settings.model_copy(update={"judge": read.judge})
     if read.judge == settings.judge and read.judge_trial:  # if it failed, the user accepted that
@@ -263,19 +267,48 @@ def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
     return answers
 
 
-def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any]) -> Run:
-    """`given` has the command's flags, by the names of their settings."""
+def score_files(
+    paths: Sequence[Path], out: Path | None, given: Mapping[str, Any], limit: Limit | None = None
+) -> Run:
+    """`given` has the command's flags, by the names of their settings.
+
+    A folder of repeats, or a log's epochs, become a folder of repeats.
+    """
+    held = RunFolder(paths[0]).repeats() if len(paths) == 1 else []
+    if unbegun := [each.path for each in held if not each.exists()]:
+        raise InputError(f"{unbegun[0]} has not been run yet. Resume {paths[0]} first.")
+    sources = [[each.path] for each in held] or [list(paths)] * epochs_in(paths)
+    if out is None and not held:
+        return _score(paths, None, given, limit)[0]
+    whole = RunFolder(out or paths[0])
+    folders = folders_for(whole, len(sources))
+    if len(folders) == 1:
+        return _score(sources[0], folders[0].path, given, limit)[0]
+    limit = limit or limit_over(
+        [whole.path], Spending.resolve(**Spending.separate(given)[0]).max_cost
+    )
+    runs = []
+    with each_warning_once():
+        for epoch, (source, folder) in enumerate(zip(sources, folders, strict=True), 1):
+            run, items = _score(source, folder.path, given, limit, epoch)
+            runs.append(run)
+    return pool(whole.path, runs, items.references)
+
+
+def _score(
+    paths: Sequence[Path],
+    out: Path | None,
+    given: Mapping[str, Any],
+    limit: Limit | None,
+    epoch: int = 1,
+) -> tuple[Run, ItemList]:
     flags, spending = Settings.separate(given)[0], Spending.resolve(**Spending.separate(given)[0])
     asked = ScoreOptions.resolve(**ScoreOptions.separate(given)[0])
     first = RunFolder(paths[0].parent if paths[0].name == "records.jsonl" else paths[0])
     is_run = len(paths) == 1 and first.exists()
     if out is None and not is_run:
         raise InputError("Name the run folder to write, with --out.")
-    source = (
-        _from_run(first, flags)
-        if is_run
-        else _from_files(paths, flags, asked.prediction_field, asked.export)
-    )
+    source = _from_run(first, flags) if is_run else _from_files(paths, flags, asked, epoch)
     folder = RunFolder(out or first.path)
     is_in_place = is_run and folder.path.resolve() == first.path.resolve()
     instances, left_out = _in_scope(source, as_configs(asked.config), asked.answered_only)
@@ -299,6 +332,7 @@ def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any
         source=first.info() if is_run else None,
         is_in_place=is_in_place,
         offered=() if is_in_place else source.predictions.audits,
+        limit=limit,
     )
     if not is_in_place and not _keys(folder.replies.read()) <= _keys(source.replies):
         raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
@@ -314,4 +348,5 @@ def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any
         )
         if is_run and not is_in_place:
             _carry_over(source.replies, first, scope, folder)
-        return session.finish(records, pin.identities, groups, settled=asked.settle_pending)
+        run = session.finish(records, pin.identities, groups, settled=asked.settle_pending)
+        return run, source.items

@@ -12,6 +12,7 @@ from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.selection import ablated_in_scope
 from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
+from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.headline import naming_who_answered
@@ -20,7 +21,13 @@ from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.settings import Settings
-from braintrace_eval.workflows.ablate import AblationResult, Rerun, ablate, rerun_of
+from braintrace_eval.workflows.ablate import (
+    AblationResult,
+    Rerun,
+    ablate,
+    ablations_named,
+    rerun_of,
+)
 from braintrace_eval.workflows.report import write_reports
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
@@ -37,7 +44,7 @@ def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list
     if not sample:
         return instances
     # Twins that were asked before stay in, so that another sample only adds to them.
-    chosen = {id_ for name in TWIN_NAMES for id_ in stored.folder_of(run, name, seed).scope()}
+    chosen = {id_ for name in TWIN_NAMES for id_ in stored.folder_of(run.path, name, seed).scope()}
     chosen.update(instance.question.id for instance in draw_sample(instances, sample, seed))
     return [instance for instance in instances if instance.question.id in chosen]
 
@@ -103,10 +110,10 @@ def _ablate_twins(
 
     pairs, reasons, drawn = {}, {}, set(ids)
     records = {"original": [record for record in run.records if record.id in drawn]}
-    folders = {name: stored.folder_of(run, name, seed) for name in chosen}
+    folders = {name: stored.folder_of(run.path, name, seed) for name in chosen}
     for name, (taken, left_out) in chosen.items():
         asked = [twin.question.id for twin in taken]
-        records[name] = rerun.ask(of_twin[name], asked, folders) if taken else []
+        records[name] = rerun.ask(of_twin[name], asked, folders).records if taken else []
         pairs[name] = pairs_of(run.records, records[name])
         unanswered = [_NO_REPLY[r.status] for r in records[name] if r.status in _NO_REPLY]
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
@@ -128,18 +135,21 @@ def _ablate_twins(
 
 @each_warning_once()
 def ablate_or_twins(
-    run: Run, given: Mapping[str, Any], size: int | None, function: ModelFunction | None = None
+    run: Run,
+    given: Mapping[str, Any],
+    size: int | None,
+    function: ModelFunction | None = None,
+    limit: Limit | None = None,
 ) -> AblationResult:
-    """Whichever the flags of `braintrace ablate` ask for."""
-    flags = dict(given)
+    """Whichever the flags of `braintrace ablate` ask for. Of repeats, it takes the first."""
+    flags, run = dict(given), run.first
     sample, seed = flags.pop("sample", None), flags.pop("seed", 0)
-    matched = flags.pop("matched", False)
-    if flags.pop("twins"):
-        if matched:
-            raise InputError(
-                "--matched chooses the ablations' sample, so it does not go with --twins."
-            )
-        return _ablate_twins(rerun_of(run, flags, function), flags, sample, seed)
+    matched, names = flags.pop("matched", False), flags.pop("ablation", None)
+    if flags.pop("twins", False):
+        if matched or names:
+            raise InputError("--matched and --ablation are for ablations, and not for --twins.")
+        return _ablate_twins(rerun_of(run, flags, function, limit), flags, sample, seed)
     if sample:
         raise InputError("--sample goes with --twins. Without it, use --size.")
-    return ablate(rerun_of(run, flags, function), size, seed, matched=matched)
+    rerun = rerun_of(run, flags, function, limit)
+    return ablate(rerun, ablations_named(names), size, seed, matched=matched)

@@ -1,6 +1,5 @@
 """Requests into jobs, and results out of them, for as many runs of the command as that takes."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -11,6 +10,7 @@ from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response
 from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, usual_input_tokens
 from braintrace_eval.progress import log
+from braintrace_eval.threads import pause
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
 _FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
@@ -48,13 +48,13 @@ class BatchModel(Model):
             self._stop = stop
 
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
-        pause = _FIRST_PAUSE
+        seconds = _FIRST_PAUSE
         while not is_done():
             if not self._has_said_so:
                 log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
                 self._has_said_so = True
-            time.sleep(pause)
-            pause = min(_LONGEST_PAUSE, 1.5 * pause)
+            pause(seconds)
+            seconds = min(_LONGEST_PAUSE, 1.5 * seconds)
             self._manager.collect()
 
     def _has_found_room_for(self, job: Job) -> bool:

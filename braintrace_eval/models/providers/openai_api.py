@@ -69,6 +69,7 @@ class OpenAIChat(HostedChat):
     refusals = {
         "max_tokens": re.compile("max_completion_tokens"),
         "temperature": REFUSES_TEMPERATURE,
+        "seed": re.compile(r"\bseed\b(?!\W{0,3}: ?\d)", re.I),
         "response_format": re.compile(
             "response_format|json_schema|json_object|structured|guided", re.I
         ),
@@ -102,6 +103,8 @@ class OpenAIChat(HostedChat):
         parameters: Parameters = {limit: request.max_tokens}
         if self.options.reasoning_effort:
             parameters["reasoning_effort"] = self.options.reasoning_effort
+        if self.options.sampling_seed is not None and "seed" not in self.refused:
+            parameters["seed"] = self.options.sampling_seed
         if request.schema and "response_format" not in self.refused:
             constraint = {"name": "reply", "strict": True, "schema": request.schema}
             parameters["response_format"] = {"type": "json_schema", "json_schema": constraint}

@@ -1,16 +1,21 @@
-"""The table of ablations: the share right with all the evidence, and with some withheld."""
+"""The tables of ablations: the share right as asked, and with the input changed."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Difference, holm, paired
 from braintrace_eval.analysis.figures import Outcome, outcome
-from braintrace_eval.evidence.ablations import WITHHOLDING
+from braintrace_eval.analysis.orders import one_for_each_item
+from braintrace_eval.analysis.results import LetterValue
+from braintrace_eval.evidence.ablations import ROTATED, WITH_A_DROP
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
+from braintrace_eval.report.publication.grids import Grid, as_publication
 from braintrace_eval.report.publication.tables import (
     Publication,
     ResultsCell,
@@ -24,19 +29,25 @@ _NOTES = (
     "Percent right on closed items, and its paired drop in points with a 95% interval "
     "over patients. Holm's method corrects over the ablations of one run and sample.",
 )
+_ROTATED = "With every order of the options, an item is right only if it is so in all."
+_PULL = (
+    "A letter's pull is the percentage of replies that choose it, less the percentage in which it "
+    "is right, over every order of the options. With 95% intervals over patients."
+)
 _MATCHED = (
     "A matched sample is picked by outcome, with about half of it answered right with all the "
     "evidence. That inflates the drop."
 )
 
 
-class _Drop(NamedTuple):
+class Drop(NamedTuple):
     name: str
     sample: str
     ablation: str
     test: Difference
     p_holm: float
     remarks: Sequence[str]
+    letters: Mapping[str, LetterValue]
 
 
 class _Sample(BaseModel):
@@ -46,23 +57,24 @@ class _Sample(BaseModel):
 
 
 def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
-    chosen = (r for r in run.records if r.reference.closed and (ids is None or r.id in ids))
+    items = one_for_each_item(run.records)
+    chosen = (r for r in items if r.reference.closed and (ids is None or r.id in ids))
     return [outcome(record, record.correct) for record in chosen]
 
 
-def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], set[str] | None]]:
-    """What `braintrace ablate` left in the run's folder, and its ablations among the others."""
+def _stored(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """What `ablate` left in the run's folder: the sample, the ablated run, and the run's own."""
     for finished in sorted(run.path.glob("ablations/*/ablations.json")):
-        folders = [RunFolder(finished.parent / name) for name in WITHHOLDING]
-        kind, _, seed = finished.parent.name.partition("-seed-")
+        kind, _, seed = finished.parent.name.rpartition(".")[2].partition("-seed-")
         sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
-        ablated = (folder.load() for folder in folders if folder.is_scored())
-        ids = RunFolder(finished.parent).stored(finished.name, _Sample).ids
-        yield (
-            sample,
-            [each for each in ablated if is_variant_of(run.info, each.info, but_for=["mode"])],
-            ids,
-        )
+        full = _closed(run, RunFolder(finished.parent).stored(finished.name, _Sample).ids)
+        for folder in (RunFolder(finished.parent / name) for name in WITH_A_DROP):
+            if folder.is_scored() and is_variant_of(run.info, folder.info(), but_for=["mode"]):
+                yield sample, folder.load(), full
+
+
+def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """Likewise, its ablations among the runs that are compared."""
     same_model = [
         other
         for other in others
@@ -70,42 +82,49 @@ def _samples(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, list[Run], 
     ]
     is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
     if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
-        yield (
-            "shared items",
-            [other for other in same_model if other.info.ablation in WITHHOLDING],
-            None,
-        )
+        for other in same_model:
+            if other.info.ablation in WITH_A_DROP:
+                yield "shared items", other, _closed(run)
 
 
-def _drops(comparison: Comparison) -> Iterator[_Drop]:
+def drops_in(comparison: Comparison) -> list[Drop]:
     """Each ablation's drop, from the records, so that an older release's gets today's interval."""
+    found = []
     for name, run in comparison.runs.items():
-        for sample, ablated, ids in _samples(run, list(comparison.runs.values())):
-            tried = [
-                (each.info.ablation, paired(_closed(run, ids), _closed(each))) for each in ablated
-            ]
-            tests = [(str(ablation), test) for ablation, test in tried if test]
-            adjusted = holm({position: test.p for position, (_, test) in enumerate(tests)})
-            for position, (ablation, test) in enumerate(tests):
-                yield _Drop(
-                    name, sample, ablation, test, adjusted[position], comparison.remarks(name)
+        of_sample = defaultdict(list)
+        for sample, ablated, full in chain(
+            _stored(run.first), _among(run, [*comparison.runs.values()])
+        ):
+            if test := paired(full, _closed(ablated)):
+                of_sample[sample].append(
+                    (str(ablated.info.ablation), test, ablated.summary.letters)
                 )
+        for sample, tests in of_sample.items():
+            adjusted = holm({position: test.p for position, (_, test, _) in enumerate(tests)})
+            is_of_first = run.repeats and sample != "shared items"
+            remarks = comparison.remarks_on_first(name) if is_of_first else comparison.remarks(name)
+            found += [
+                Drop(name, sample, ablation, test, adjusted[position], remarks, letters)
+                for position, (ablation, test, letters) in enumerate(tests)
+            ]
+    return found
 
 
-def _row(drop: _Drop) -> ResultsRow:
+def _title(ablation: str) -> str:
+    title = WITH_A_DROP[ablation].title
+    return title[0].upper() + title[1:]
+
+
+def _row(drop: Drop) -> ResultsRow:
     test = drop.test
-    before = [
-        WITHHOLDING[drop.ablation].title,
-        f"{test.n:,}",
-        percent(test.first),
-        percent(test.second),
-    ]
+    before = [f"{test.n:,}", percent(test.first), percent(test.second)]
     paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
     cells = [*map(ResultsCell, before), paired_drop, ResultsCell(p_value(drop.p_holm))]
-    return ResultsRow(drop.name, cells, [drop.sample, *drop.remarks])
+    heading = f"{_title(drop.ablation)} ({drop.sample})"
+    return ResultsRow(drop.name, cells, drop.remarks, heading)
 
 
-def _record(drop: _Drop) -> dict[str, object]:
+def _record(drop: Drop) -> dict[str, object]:
     test = drop.test
     return {
         "name": drop.name,
@@ -125,10 +144,26 @@ def _record(drop: _Drop) -> dict[str, object]:
     }
 
 
-def ablation_results(comparison: Comparison) -> Publication:
-    if not (drops := list(_drops(comparison))):
+def pull_of_letters(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+    """From a run's largest sample under `rotated`, or from a run that is itself so."""
+    pulls = {
+        drop.name: drop.letters for drop in sorted(drops, key=lambda d: d.test.n) if drop.letters
+    }
+    letters = {
+        name: run.summary.letters or pulls.get(name, {}) for name, run in comparison.runs.items()
+    }
+    columns = sorted({letter for own in letters.values() for letter in own})
+    of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
+    grid = Grid("letters", "The pull of each letter", [_PULL], columns, of_run)
+    return as_publication(comparison, "letters", [grid])
+
+
+def ablation_results(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+    if not drops:
         return Publication("ablations", [], [])
-    notes, records = [*_NOTES, *comparison.caveats], list(map(_record, drops))
+    notes = [*_NOTES, *comparison.notes_on(dict.fromkeys(drop.name for drop in drops))]
+    notes += [_ROTATED] if any(drop.ablation == ROTATED for drop in drops) else []
+    records = list(map(_record, drops))
     matched = [drop for drop in drops if drop.sample.startswith("matched")]
     if matched:
         notes.append(_MATCHED)
@@ -137,10 +172,12 @@ def ablation_results(comparison: Comparison) -> Publication:
         notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
         for row in PAPER_ABLATIONS:
             scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
-            cells = map(ResultsCell, [WITHHOLDING[row.ablation].title, str(row.n), *scores, ABSENT])
-            reported.append(ResultsRow(row.name, list(cells), ["matched"]))
+            cells = map(ResultsCell, [str(row.n), *scores, ABSENT])
+            reported.append(
+                ResultsRow(row.name, list(cells), [WITH_A_DROP[row.ablation].title, "matched"])
+            )
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
-    columns = ["Ablation", "Items", "Full evidence", "Ablated", "Drop", "p (Holm)"]
+    columns = ["Items", "As asked", "Ablated", "Drop", "p (Holm)"]
     table = ResultsTable(
         "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
     )

@@ -1,15 +1,14 @@
 """Writing a results table in its three formats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from tabulate import tabulate
 
 from braintrace_eval.files import write_atomically
-from braintrace_eval.report.formats import Table, markdown_text
-from braintrace_eval.report.publication.latex import as_latex, pair_table_as_latex
+from braintrace_eval.report.formats import markdown_text
+from braintrace_eval.report.publication.latex import as_latex, figures_as_latex
 from braintrace_eval.report.publication.tables import (
-    PAPERS_ROWS,
     Publication,
     ResultsCell,
     ResultsRow,
@@ -30,14 +29,13 @@ def _markdown_row(row: ResultsRow) -> list[str]:
 
 
 def _as_markdown(table: ResultsTable) -> str:
-    def laid_out(*rows: ResultsRow) -> str:
-        header = ["Model", *map(markdown_text, table.columns)]
-        return tabulate(map(_markdown_row, rows), header, "github", disable_numparse=True)
-
-    parts = [f"## {markdown_text(table.title)}", laid_out(*table.runs, *table.baselines)]
-    if table.reported:
-        parts += [f"### {PAPERS_ROWS}", laid_out(*table.reported)]
-    return "\n\n".join([*parts, markdown_text(" ".join(table.notes))]) + "\n"
+    header, rows = [*map(markdown_text, (table.first_column, *table.columns))], []
+    for heading, own in table.sections:
+        rows += [[f"*{markdown_text(heading)}*", *[""] * len(table.columns)]] if heading else []
+        rows += map(_markdown_row, own)
+    body = tabulate(rows, header, "github", disable_numparse=True)
+    parts = [f"## {markdown_text(table.title)}", body, markdown_text(" ".join(table.notes))]
+    return "\n\n".join(parts) + "\n"
 
 
 def write_publication(folder: Path, publication: Publication) -> None:
@@ -48,12 +46,8 @@ def write_publication(folder: Path, publication: Publication) -> None:
     write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))
 
 
-def write_pair_table(folder: Path, table: Table, notes: Sequence[str], in_full: Table) -> None:
-    """Writes Markdown and LaTeX in percent with the notes, and `in_full` as CSV in fractions."""
-    rows = [map(markdown_text, row) for row in table.text_rows()]
-    body = tabulate(rows, [*map(markdown_text, table.header)], "github", disable_numparse=True)
-    parts = [f"## {markdown_text(table.title)}", body, *map(markdown_text, notes)]
-    write_atomically(folder / f"{table.name}.md", "\n\n".join(parts) + "\n")
-    write_atomically(folder / f"{table.name}.tex", pair_table_as_latex(table, notes))
-    header = [name.removesuffix(" (%)") for name in in_full.header]
-    write_table(folder / f"{table.name}.csv", header, in_full.rows)
+def write_captions(folder: Path, captions: Mapping[str, str]) -> None:
+    """`captions` are by the figure's name."""
+    write_atomically(folder / "captions.tex", figures_as_latex(captions))
+    parts = (f"![{n}]({n}.png)\n\n{markdown_text(caption)}\n" for n, caption in captions.items())
+    write_atomically(folder / "captions.md", "\n".join(parts))

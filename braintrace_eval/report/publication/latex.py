@@ -1,24 +1,24 @@
-"""Tables as LaTeX that fits the line, and needs no package but booktabs."""
+"""Tables and figures as LaTeX that fits a page 5.5 by 9 inches, or a larger one."""
 
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from braintrace_eval.report.formats import Table, latex_text
+from braintrace_eval.report.formats import latex_text
 from braintrace_eval.report.publication.tables import (
     HIGHER,
     LOWER,
-    PAPERS_ROWS,
     ResultsCell,
     ResultsRow,
     ResultsTable,
 )
 
 # LaTeX makes \@nodocument harmless once a document has begun.
-_START = r"""% Compile this file as it is, or \input it in a document that loads booktabs.
+_START = r"""% Compile this file as it is, or \input it in a document that loads PACKAGE.
 \expandafter\ifx\csname @nodocument\endcsname\relax \def\BrainTRACEend{}\else
-\documentclass{article}\usepackage{booktabs}\def\BrainTRACEend{\end{document}}\begin{document}\fi
+\documentclass{article}\usepackage{PACKAGE}\textwidth=5.5in \textheight=9in \voffset=-0.8in
+\def\BrainTRACEend{\end{document}}\begin{document}\fi
 """
 _END = "\\BrainTRACEend\n"
 _STACK = r"\def\stack#1#2{\begin{tabular}[#1]{@{}c@{}}#2\end{tabular}}"
@@ -31,8 +31,11 @@ _NEW_LINE = r"\\[-1pt]"
 _LONGEST_LINE = 11  # characters of a heading or a cell
 _LONGEST_WORD = 20  # characters
 _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
-_NAME_COLUMNS = ("A", "B", "run")
-_MOST_ROOMY_COLUMNS = 6
+_MOST_ROOMY_COLUMNS, _MOST_COLUMNS = 6, 7
+_PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page less a table's head
+_LINE_CHARACTERS, _NOTE_CHARACTERS = 100, 110  # across 5.5 inches
+_MOST_WAITING = 4  # parts of a table; LaTeX stops if too many floats wait for a place
+_AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
 _COLUMN_SHARE = 0.125  # of the line's width
 
 
@@ -88,60 +91,102 @@ def _row(row: ResultsRow) -> str:
     return " & ".join([name, *map(_cell, row.cells)]) + r" \\"
 
 
-def _table(table: ResultsTable) -> str:
+def _height(row: ResultsRow, name_share: float) -> float:
+    """In points, roughly."""
+    name = textwrap.wrap(" ".join([row.name, *row.remarks]), int(name_share * _LINE_CHARACTERS))
+    cells = (
+        len(_wrapped(cell.text)) * _LINE + bool(cell.interval) * _SMALL_LINE for cell in row.cells
+    )
+    return max(len(name) * _LINE, *cells) + 1
+
+
+def _bodies(table: ResultsTable, name_share: float) -> list[list[str]]:
+    """Its rows, in as many parts as it takes for each to fit a page."""
+    room = _PAGE - _SMALL_LINE * len(" ".join(table.notes)) / _NOTE_CHARACTERS
+    bodies, used = [list[str]()], 0.0
+    for heading, rows in table.sections:
+        start = [r"\midrule"]
+        if heading:
+            across = rf"\multicolumn{{{len(table.columns) + 1}}}{{@{{}}p{{\linewidth}}@{{}}}}"
+            start.append(rf"{across}{{\textit{{{_name(heading)}}}}} \\")
+        for row in rows:
+            is_first, height = row is rows[0], _height(row, name_share)
+            if used + height > max(room, _PAGE / 3) and bodies[-1]:
+                bodies.append([])
+                used = 0
+            opening = start if is_first or not bodies[-1] else []
+            bodies[-1] += [*opening, _row(row)]
+            used += height + _LINE * len(opening)
+    return bodies
+
+
+def _in_parts(table: ResultsTable) -> Iterator[ResultsTable]:
+    """As many tables as it takes for each to fit the line."""
+    for start in range(0, len(table.columns), _MOST_COLUMNS):
+        own = slice(start, start + _MOST_COLUMNS)
+        runs, baselines, reported = (
+            [row._replace(cells=row.cells[own]) for row in rows]
+            for rows in (table.runs, table.baselines, table.reported)
+        )
+        yield table._replace(
+            columns=table.columns[own], runs=runs, baselines=baselines, reported=reported
+        )
+
+
+def _tabulars(table: ResultsTable) -> Iterator[list[str]]:
     width = len(table.columns)
-    name_share = min(0.3, max(0.17, 0.98 - _COLUMN_SHARE * width))
+    name_share = min(0.4, max(0.17, 0.98 - _COLUMN_SHARE * width))
     size = r"\scriptsize" if width <= _MOST_ROOMY_COLUMNS else r"\tiny"
     headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in table.columns]
-    body = [" & ".join(["Model", *headings]) + r" \\", r"\midrule", *map(_row, table.runs)]
-    if table.baselines:
-        body += [r"\midrule", *map(_row, table.baselines)]
-    if table.reported:
-        heading = rf"\multicolumn{{{width + 1}}}{{@{{}}l}}{{\textit{{{PAPERS_ROWS}}}}} \\"
-        body += [r"\midrule", heading, *map(_row, table.reported)]
     columns = rf"p{{{name_share:.2f}\linewidth}}{'c' * width}"
-    rules = [r"\toprule", *body, r"\bottomrule"]
-    return _float(table.key, table.title, r"\footnotesize", columns, rules, table.notes)
+    for body in _bodies(table, name_share):
+        yield [
+            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}@{{}}}}",
+            r"\toprule",
+            " & ".join([_text(table.first_column), *headings]) + r" \\",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular*}",
+        ]
 
 
-def _float(
-    key: str, title: str, size: str, columns: str, body: Sequence[str], notes: Sequence[str]
-) -> str:
-    beneath = _text(" ".join(notes))
-    lines = [
-        r"\begin{table}[htbp]",
-        _STACK,
-        *([_UNICODE] if any(r"\unicode{" in line for line in [*body, beneath]) else []),
-        rf"\caption{{{_text(title)}.}}",
-        rf"\label{{tab:braintrace-{key}}}",
-        rf"\smallskip{size}\setlength{{\tabcolsep}}{{1pt}}",
-        rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}@{{}}}}",
-        *body,
-        r"\end{tabular*}",
-        rf"\par\smallskip{{\scriptsize\raggedright {beneath}\par}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+def _floats(table: ResultsTable) -> Iterator[str]:
+    """Starred, so that they span both columns where a page has two."""
+    tabulars = [tabular for part in _in_parts(table) for tabular in _tabulars(part)]
+    for number, tabular in enumerate(tabulars, 1):
+        part = f" ({number} of {len(tabulars)})" if len(tabulars) > 1 else ""
+        lines = [
+            rf"\caption{{{_text(table.title)}{part}.}}",
+            rf"\label{{tab:braintrace-{table.key}{f'-{number}' * (number > 1)}}}",
+            r"\smallskip\footnotesize\setlength{\tabcolsep}{1pt}",
+            *tabular,
+            rf"\par\smallskip{{\scriptsize\raggedright {_name(' '.join(table.notes))}\par}}",
+        ]
+        yield _float("table*", [_STACK, *lines])
+        if number % _MOST_WAITING == 0:
+            yield "\\clearpage\n"
 
 
-def pair_table_as_latex(table: Table, notes: Sequence[str]) -> str:
-    """A pair table as LaTeX without booktabs, which documents that include it may not load."""
-
-    def cell(column: str, text: str) -> str:
-        if column in _NAME_COLUMNS:
-            return rf"\raggedright {_name(text)}"
-        return _with_minus_signs(_text(text))
-
-    columns = "".join(
-        r"p{0.13\linewidth}" if name in _NAME_COLUMNS else "r" if position else "l"
-        for position, name in enumerate(table.header)
-    )
-    headings = (_stacked(list(map(_text, name.split())), "{b}") for name in table.header)
-    rows = [" & ".join(map(cell, table.header, row)) + r" \\" for row in table.text_rows()]
-    body = [r"\hline", " & ".join(headings) + r" \\", r"\hline", *rows, r"\hline"]
-    laid_out = _float(table.name, table.title, r"\scriptsize", columns, body, notes)
-    return "\n".join([_START, laid_out, _END])
+def _float(kind: str, lines: Sequence[str]) -> str:
+    unicode = [_UNICODE] if any(r"\unicode{" in line for line in lines) else []
+    return "\n".join([rf"\begin{{{kind}}}[tp]", *unicode, *lines, rf"\end{{{kind}}}", ""])
 
 
 def as_latex(tables: Sequence[ResultsTable]) -> str:
-    return "\n".join([_START, *map(_table, tables), _END])
+    floats = (each for table in tables for each in _floats(table))
+    return "\n".join([_START.replace("PACKAGE", "booktabs"), *floats, _END])
+
+
+def figures_as_latex(captions: Mapping[str, str]) -> str:
+    floats = (
+        _float(
+            "figure*",
+            [
+                rf"\centering\includegraphics[{_AS_DRAWN}]{{{name}.pdf}}",
+                rf"\caption[{name}]{{{_name(caption)}}}",
+                rf"\label{{fig:braintrace-{name}}}",
+            ],
+        )
+        for name, caption in captions.items()
+    )
+    return "\n".join([_START.replace("PACKAGE", "graphicx"), *floats, _END])

@@ -1,204 +1,179 @@
-"""The paper's figures, at the width of its text, so that they are printed as they are drawn."""
+"""The paper's figures. What must be said of one is in its caption, and not in the picture."""
 
-import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
-import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Plot
 from matplotlib.lines import Line2D
-from matplotlib.typing import LineStyleType
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import MetricValue
-from braintrace_eval.items.taxonomy import GROUP_NAMES, in_usual_order, plain_name
-from braintrace_eval.report.caveats import ORIGIN_CAVEATS
+from braintrace_eval.evidence.ablations import WITH_A_DROP
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.formats import printable
-from braintrace_eval.report.publication.results import groups_by_run
+from braintrace_eval.report.publication import charts
+from braintrace_eval.report.publication.ablations import Drop
+from braintrace_eval.report.publication.breakdowns import (
+    SUBGROUPS,
+    attrition_grids,
+    difficulty_grids,
+    grid_by,
+)
+from braintrace_eval.report.publication.grids import Grid
+from braintrace_eval.report.publication.pairs import notes_on_ranks, ranked_runs
+from braintrace_eval.report.publication.results import headline_grid
 
-_WIDTH, _PANEL_HEIGHT = 5.5, 2.3  # inches
+_OF_SUBGROUPS = {dimension: f"by-{dimension.replace('_', '-')}" for dimension in SUBGROUPS}
+PLOTS = (
+    "results", "checkpoints", "levels", "difficulty", "attrition", "ranks-across-axes", "controls",
+    *_OF_SUBGROUPS.values(),
+)  # fmt: skip
+
 _DPI = 300
-_STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "axes.axisbelow": True,
-    "grid.color": "#e8e8e8",
-    "grid.linewidth": 0.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "text.parse_math": False,  # a run's name is text, even with a $ in it
-}
-# Okabe and Ito's, which colour-blind readers can tell apart. Markers do the same in grey.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv<>PXh"
-_BASELINES: dict[str, tuple[str, LineStyleType]] = {
-    "chance": ("Chance", "solid"),
-    "majority": ("Majority baseline", "dotted"),
-}
-_GREY = "#555555"
-_LEGEND_COLUMN, _FOOTNOTE_LINE = 44, 105  # characters
+_RIGHT = "Right (%)"
+_BANDS = "Bands are 95% intervals over patients."
 
 
-def _look(comparison: Comparison, name: str) -> dict[str, Any]:
-    position = list(comparison.runs).index(name)
-    colour, marker = _COLOURS[position % len(_COLOURS)], _MARKERS[position % len(_MARKERS)]
-    return {"color": colour, "marker": marker, "markersize": 3.5, "linewidth": 1}
+class Drawn(NamedTuple):
+    name: str
+    plot: Plot
+    caption: str
 
 
-def _offsets(count: int, spread: float) -> list[float]:
-    """Offsets that set the runs side by side, so that equal values do not hide each other."""
-    step = spread / max(count, 4)
-    return [step * (position - (count - 1) / 2) for position in range(count)]
+def _caption(comparison: Comparison, names: Collection[str], *notes: str) -> str:
+    remarks = comparison.remarks_on(*names)
+    return " ".join([*notes, *([f"{remarks}."] if remarks else []), *comparison.notes_on(names)])
 
 
-def _draw_runs(
-    axes: Axes,
-    comparison: Comparison,
-    of_run: Mapping[str, Sequence[MetricValue | None]],
-    *,
-    joined: bool,
-) -> None:
-    """Draws each run's points and intervals. A pending figure is a pale bar over its bounds."""
-    offsets = _offsets(len(of_run), 0.5 if joined else 0.75)
-    for offset, (name, figures) in zip(offsets, of_run.items(), strict=True):
-        look, places = _look(comparison, name), np.arange(len(figures)) + offset
-        values = 100 * np.array([figure and figure.value for figure in figures], float)
-        axes.plot(places, values, linestyle="-" if joined else "", clip_on=False, **look)
-        for place, figure in zip(places, figures, strict=True):
-            if figure and (ends := figure.ci95 or figure.bounds):
-                width, alpha = (0.7, 0.7) if figure.ci95 else (4, 0.25)
-                low, high = 100 * np.array(ends)
-                axes.vlines(place, low, high, look["color"], linewidth=width, alpha=alpha)
+def _dots(
+    comparison: Comparison, name: str, title: str, grids: Sequence[Grid], unit: str = _RIGHT
+) -> Iterator[Drawn]:
+    if not (grids := [grid for grid in grids if grid.of_run]):
+        return
+    notes = [f"{title}.", *dict.fromkeys(note for grid in grids for note in grid.notes)]
+    figures = (each for grid in grids for own in grid.of_run.values() for each in own)
+    if any(each and each.bounds for each in figures):
+        notes.append("A pending figure has no point; a pale bar spans its bounds.")
+    names = dict.fromkeys(run for grid in grids for run in grid.of_run)
+    plot = charts.dots(grids, unit, about_zero=unit != _RIGHT)
+    yield Drawn(name, plot, _caption(comparison, names, *notes))
 
 
-def _what_lines_mean(*drawn: Mapping[str, Sequence[MetricValue | None]]) -> str:
-    figures = (figure for of_run in drawn for own in of_run.values() for figure in own)
-    note = "Upright lines are 95% intervals."
-    if any(figure and figure.pending for figure in figures):
-        note += " A pending figure has no point; a pale bar spans its bounds."
-    return note
-
-
-def _finished(
-    plot: Plot, comparison: Comparison, names: Sequence[str], note: str, *keys: Artist
-) -> Plot:
-    """The plot with its legend and caveats beneath, made taller to hold them."""
-    labels = []
-    for name in names:
-        remarks = ", ".join(comparison.remarks(name))
-        label = printable(f"{name} ({remarks})" if remarks else name)
-        labels.append(textwrap.fill(label, _LEGEND_COLUMN))
-    handles = [*(Line2D([], [], **_look(comparison, name)) for name in names), *keys]
-    labels += [str(key.get_label()) for key in keys]
-    note = textwrap.fill(f"{note} {ORIGIN_CAVEATS.get(comparison.origin, '')}", _FOOTNOTE_LINE)
-    columns = 3 if max(map(len, labels)) < _LEGEND_COLUMN * 0.6 else 2
-    legend = plot.legend(
-        handles, labels, loc="outside lower center", ncols=columns, frameon=False, title=note
-    )
-    legend.get_title().set(fontsize=7, color="#444444", multialignment="center")
-    plot.set_figheight(_PANEL_HEIGHT + legend.get_window_extent().height / plot.dpi)
-    return plot
-
-
-def _new_plot(panels: int) -> tuple[Plot, Sequence[Axes]]:
-    plot = Plot(figsize=(_WIDTH, _PANEL_HEIGHT), layout="constrained")
-    return plot, list(plot.subplots(1, panels, sharey=True, squeeze=False)[0])
-
-
-def _levels(comparison: Comparison) -> Plot | None:
-    closed = (name for name, axis in HEADLINE.items() if not axis.judged)
-    panels = {f: found for f in closed if (found := groups_by_run(comparison, f, "level"))[0]}
-    if not panels:
-        return None
-    plot, all_axes = _new_plot(len(panels))
-    for axes, (figure, (levels, of_run)) in zip(all_axes, panels.items(), strict=True):
-        _draw_runs(axes, comparison, of_run, joined=False)
-        for field, (_, style) in _BASELINES.items():
-            marks = {
-                (place, 100 * getattr(each, field))
-                for figures in of_run.values()
-                for place, each in enumerate(figures)
-                if each
-            }
-            places, heights = np.array(sorted(marks)).T
-            axes.hlines(heights, places - 0.45, places + 0.45, _GREY, style, linewidth=1, zorder=1)
-        names = (
-            textwrap.fill(GROUP_NAMES["level"].get(level, ""), 8, break_long_words=False)
-            for level in levels
-        )
-        labels = [f"{level}\n{name}" for level, name in zip(levels, names, strict=True)]
-        axes.set_xticks(range(len(levels)), labels)
-        axes.set_title(HEADLINE[figure].title)
-    all_axes[0].set(ylabel="Right (%)", ylim=(0, None))
-    keys = [Line2D([], [], color=_GREY, linestyle=s, label=t) for t, s in _BASELINES.values()]
-    note = _what_lines_mean(*(of_run for _, of_run in panels.values()))
-    drawn = [name for name in comparison.runs if any(name in own for _, own in panels.values())]
-    return _finished(plot, comparison, drawn, note, *keys)
-
-
-def _attrition(comparison: Comparison) -> Plot | None:
-    chains = {
-        n: run.summary.chains for n, run in comparison.runs.items() if run.summary.chains.steps
-    }
-    if not chains:
-        return None
-    steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
-    numbers = [str(number) for number in range(1, len(steps) + 1)]
-    plot, (each_step, so_far) = _new_plot(2)
-    rates = {name: list(map(own.steps.get, steps)) for name, own in chains.items()}
-    survival = {name: list(map(own.survival.get, numbers)) for name, own in chains.items()}
-    _draw_runs(each_step, comparison, rates, joined=True)
-    _draw_runs(so_far, comparison, survival, joined=True)
-    each_step.set(title="Each step alone", ylabel="Cases that pass (%)", ylim=(0, None))
-    so_far.set(title="Every step so far")
-    for axes in (each_step, so_far):
-        axes.set_xticks(range(len(steps)), numbers)
+def _attrition(comparison: Comparison) -> Iterator[Drawn]:
+    alone, so_far = grids = attrition_grids(comparison)
+    if not alone.of_run:
+        return
+    steps = range(1, len(alone.columns) + 1)
+    is_one_row = len(alone.of_run) <= 4
+    plot, panels = charts.panels(list(alone.of_run), 4, 1.4 if is_one_row else 0.95, share_y=True)
+    for name, axes in zip(alone.of_run, panels, strict=True):
+        for position, grid in enumerate(grids):
+            charts.curve(axes, steps, grid.of_run[name], position)
+        axes.set(xticks=steps, xlim=(0.7, steps[-1] + 0.3))
+    axes.set_ylim(0, min(100, axes.get_ylim()[1]))
+    plot.supylabel("Cases that pass (%)")
+    for axes in plot.axes[-4:]:
         axes.set_xlabel("Step")
-    named = (f"{n} {plain_name('step', step).lower()}" for n, step in enumerate(steps, 1))
-    note = f"Steps: {', '.join(named)}. {_what_lines_mean(rates, survival)}"
-    return _finished(plot, comparison, list(chains), note)
+    keys = [Line2D([], [], label=grid.title, **charts.look(n)) for n, grid in enumerate(grids)]
+    named = "; ".join(column.lower() for column in so_far.columns)
+    caption = _caption(comparison, alone.of_run, f"Cases, step by step: {named}.", _BANDS)
+    yield Drawn("attrition", charts.with_legend(plot, keys), caption)
 
 
-def _ranks(comparison: Comparison) -> Plot | None:
-    ranks = comparison.ranks
-    if len(ranks) < 2:
-        return None
-    names = [name for name in comparison.runs if any(name in own for own in ranks.values())]
-    plot, (axes,) = _new_plot(1)
-    for offset, name in zip(_offsets(len(names), 0.2), names, strict=True):
-        own = np.array([ranked.get(name) for ranked in ranks.values()], float)
-        axes.plot(np.arange(len(ranks)) + offset, own, **_look(comparison, name))
-    axes.set_xticks(range(len(ranks)), [HEADLINE[f].title.replace(", ", ",\n") for f in ranks])
-    axes.set(ylabel="Rank", yticks=range(1, len(names) + 1), ylim=(len(names) + 0.4, 0.6))
-    note = "By score alone: a step in rank need not be a significant difference."
-    if len(ranks) < len(HEADLINE):
-        note += " A figure that is absent, pending or not comparable is left out."
-    return _finished(plot, comparison, names, note)
+def _ranks(comparison: Comparison) -> Iterator[Drawn]:
+    if len(places := comparison.places) < 2:
+        return
+
+    def shaded(name: str, figure: str) -> charts.Shaded | None:
+        place, last = places[figure].get(name), len(places[figure])
+        return place and charts.Shaded(str(place), 0.85 * (last - place.rank) / (last - 1))
+
+    rows = {name: [shaded(name, figure) for figure in places] for name in ranked_runs(comparison)}
+    plot = charts.shaded_table([HEADLINE[figure].title for figure in places], rows)
+    remarks = comparison.remarks_on(*rows)
+    notes = ["Each run's rank on each figure; darker is better.", *notes_on_ranks(comparison)]
+    yield Drawn(
+        "ranks-across-axes", plot, " ".join([*notes, *([f"{remarks}."] if remarks else [])])
+    )
 
 
-PLOTS = {"levels": _levels, "attrition": _attrition, "ranks-across-axes": _ranks}
+def _checkpoints(comparison: Comparison) -> Iterator[Drawn]:
+    names = [name for own in comparison.series.values() for name in own]
+    figures = [f for f, observed in comparison.observed.items() if observed.keys() & names]
+    if not figures:
+        return
+    headline = {name: run.summary.headline for name, run in comparison.runs.items()}
+    baseline = comparison.baseline if comparison.baseline not in names else None
+    level: dict[str, Any] = {"color": charts.GREY, "linestyle": "dotted", "linewidth": 1}
+    plot, panels = charts.panels([HEADLINE[f].title for f in figures], 3, 1.5, share_y=False)
+    for figure, axes in zip(figures, panels, strict=True):
+        for position, own in enumerate(comparison.series.values()):
+            steps = [comparison.labels[name].step or 0 for name in own]
+            charts.curve(axes, steps, [headline[name].get(figure) for name in own], position)
+        if baseline and (base := headline[baseline].get(figure)) and base.value is not None:
+            axes.axhline(100 * base.value, **level)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        if axes.get_xlim()[1] > 1000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    plot.supylabel(_RIGHT)
+    for axes in plot.axes[-3:]:
+        axes.set_xlabel("Step")
+    keys = [
+        Line2D([], [], label=f" {charts.wrapped(series)}", **charts.look(position))
+        for position, series in enumerate(comparison.series)
+    ]
+    keys += [Line2D([], [], label=f" {charts.wrapped(baseline)}", **level)] if baseline else []
+    shown = [baseline, *names] if baseline else names
+    caption = _caption(comparison, shown, "Each series over its steps. The scales differ.", _BANDS)
+    yield Drawn("checkpoints", charts.with_legend(plot, keys), caption)
 
 
-def write_plots(folder: Path, comparison: Comparison) -> list[str]:
-    """Writes each plot for which the runs have data, and returns their names."""
-    written = []
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+def _drops_grid(drops: Sequence[Drop]) -> Grid:
+    """Of each run and ablation, the largest sample. One that is matched would inflate the drop."""
+    fair = sorted((d for d in drops if "matched" not in d.sample), key=lambda drop: drop.test.n)
+    largest = {
+        (d.name, d.ablation): MetricValue(value=d.test.difference, ci95=d.test.ci95, n=d.test.n)
+        for d in fair
+    }
+    ablations = [name for name in WITH_A_DROP if any(drop.ablation == name for drop in fair)]
+    of_run = {d.name: [largest.get((d.name, a)) for a in ablations] for d in drops if d in fair}
+    notes = ["An ablation's effect is the paired drop in percent right, with its 95% interval."]
+    return Grid("ablations", "Ablations", notes, [WITH_A_DROP[a].title for a in ablations], of_run)
+
+
+def _plots(comparison: Comparison, drops: Sequence[Drop], twins: Grid) -> Iterator[Drawn]:
+    levels = [grid_by(comparison, name, "level") for name in EXACT_MATCH]
+    difficulty = list(difficulty_grids(comparison))
+    yield from _dots(comparison, "results", "Results", [headline_grid(comparison)])
+    yield from _checkpoints(comparison)
+    yield from _dots(comparison, "levels", "Closed items by level", levels)
+    yield from _dots(comparison, "difficulty", "Difficulty by level", difficulty, "Calibrated (%)")
+    yield from _attrition(comparison)
+    yield from _ranks(comparison)
+    controls = [_drops_grid(drops), twins]
+    yield from _dots(
+        comparison, "controls", "The effects of ablations and twins", controls, "Effect (points)"
+    )
+    for dimension, file in _OF_SUBGROUPS.items():
+        grids = (grid_by(comparison, name, dimension) for name in HEADLINE)
+        if grid := next((each for each in grids if each.of_run), None):
+            yield from _dots(comparison, file, grid.title, [grid])
+
+
+def write_plots(
+    folder: Path, comparison: Comparison, drops: Sequence[Drop], twins: Grid
+) -> dict[str, str]:
+    """Writes each plot for which the runs have data, and gives their captions by their names."""
+    captions = {}
+    folder.mkdir(parents=True, exist_ok=True)
+    with mpl.rc_context(charts.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, draw in PLOTS.items():
-            if plot := draw(comparison):
-                plot.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-                plot.savefig(folder / f"{name}.png", dpi=_DPI)
-                written.append(name)
-    return written
+        for name, plot, caption in _plots(comparison, drops, twins):
+            plot.savefig(folder / f"{name}.png", dpi=_DPI)
+            plot.set_layout_engine("none")  # laying it out takes most of the time
+            plot.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+            captions[name] = caption
+    return captions

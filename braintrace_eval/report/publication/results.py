@@ -1,21 +1,21 @@
-"""The main table, and those by level, evidence demand and open-ended group."""
+"""The main table, with those of exact match and balanced accuracy."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
-from braintrace_eval.analysis.results import GroupValue, MetricValue
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
-from braintrace_eval.items.taxonomy import (
-    DEMAND_MEANINGS,
-    DIMENSION_NAMES,
-    in_usual_order,
-    plain_name,
-)
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import UNIT, percent
 from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
+from braintrace_eval.report.publication.grids import (
+    BASELINES,
+    IN_PERCENT,
+    Grid,
+    as_table,
+    fields_of,
+    row_of,
+    rows_beneath,
+)
 from braintrace_eval.report.publication.tables import (
     HIGHER,
     LOWER,
@@ -25,32 +25,14 @@ from braintrace_eval.report.publication.tables import (
     ResultsTable,
 )
 
-BREAKDOWNS = {"by-level": "level", "by-demand": "demand", "open-buckets": "bucket"}
-
-_IN_PERCENT = "Percent right, with 95% intervals over patients."
+_BALANCED_MEANING = (
+    "Balanced accuracy is each question type's mean recall over its right answers, so giving the "
+    "commonest answer gains nothing there. In percent."
+)
 _EXACT_MATCH_MEANING = (
     "Exact match is the paper's metric for closed items. It also measures the form of a reply, so "
     "runs are not tested on it."
 )
-_BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
-
-
-def _baseline_rows(of_run: Mapping[str, Sequence[GroupValue | None]]) -> list[ResultsRow]:
-    """The rows of chance and majority. Runs on different instances get rows of their own."""
-    rows = []
-    for field, title in _BASELINES.items():
-        holders = defaultdict(list)
-        for name, figures in of_run.items():
-            values = tuple(getattr(figure, field, None) for figure in figures)
-            if any(value is not None for value in values):
-                holders[values].append(name)
-        rows += [
-            ResultsRow(
-                title, [ResultsCell(percent(v)) for v in values], names if len(holders) > 1 else ()
-            )
-            for values, names in holders.items()
-        ]
-    return rows
 
 
 def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCell:
@@ -58,24 +40,13 @@ def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCel
     mark = ""
     if comparison.baseline not in (None, name):
         for test in comparison.tests_of(name):
-            is_sound = not comparison.obstacle(figure, test.first, test.second)
-            if test.figure == figure and test.winner and is_sound:
+            is_asked = (test.figure, test.second) == (figure, comparison.baseline)
+            if is_asked and test.winner and not comparison.obstacle(figure, *test.lead):
                 mark = HIGHER if test.winner == name else LOWER
     return cell._replace(is_best=comparison.best(figure) == name, mark=mark)
 
 
-def _fields(prefix: str, figure: MetricValue | None) -> dict[str, object]:
-    low, high = (figure and figure.ci95) or (None, None)
-    return {
-        prefix.removesuffix("_") or "value": figure and figure.value,
-        f"{prefix}low": low,
-        f"{prefix}high": high,
-        f"{prefix}n": figure and figure.n,
-        f"{prefix}pending": figure and figure.pending,
-    }
-
-
-def _has_exact_match_apart(comparison: Comparison) -> bool:
+def has_exact_match_apart(comparison: Comparison) -> bool:
     runs = comparison.runs.values()
     return any(exact_match_apart(run.summary, name) for run in runs for name in EXACT_MATCH)
 
@@ -83,16 +54,25 @@ def _has_exact_match_apart(comparison: Comparison) -> bool:
 def _untested_table(
     comparison: Comparison, names: Iterable[str], figures: Sequence[str], key: str, title: str
 ) -> ResultsTable:
-    rows = [
-        ResultsRow(
-            name,
-            [ResultsCell.of(comparison.runs[name].summary.headline.get(each)) for each in figures],
-            comparison.remarks(name),
-        )
-        for name in names
-    ]
-    notes = [_IN_PERCENT, _EXACT_MATCH_MEANING, comparison.setting, *comparison.caveats]
-    return ResultsTable(key, title, notes, [AXES[each].title for each in figures], rows)
+    of_run = {n: list(map(comparison.runs[n].summary.headline.get, figures)) for n in names}
+    columns = [AXES[each].title for each in figures]
+    return as_table(
+        comparison, Grid(key, title, [IN_PERCENT, _EXACT_MATCH_MEANING], columns, of_run)
+    )
+
+
+def _balanced_table(comparison: Comparison) -> ResultsTable:
+    closed = [figure for figure in EXACT_MATCH if comparison.observed[figure]]
+    kinds = {"value": "accuracy", "majority": "majority baseline", "balanced": "balanced accuracy"}
+    rows = []
+    for name, run in comparison.runs.items():
+        tracks = [baselines(run.summary, figure) for figure in closed]
+        if any(track and track.balanced is not None for track in tracks):
+            values = [getattr(track, field, None) for track in tracks for field in kinds]
+            rows.append(row_of(comparison, name, [ResultsCell(percent(v)) for v in values]))
+    columns = [f"{AXES[figure].title}: {kind}" for figure in closed for kind in kinds.values()]
+    notes = [_BALANCED_MEANING, *comparison.notes_on([row.name for row in rows])]
+    return ResultsTable("balanced", "Balanced accuracy", notes, columns, rows)
 
 
 def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> ResultsTable:
@@ -108,18 +88,22 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
     run = comparison.runs[name]
     record: dict[str, object] = {"name": name, "source": "run"}
     for figure in PAPERS_FIGURES:
-        record |= _fields(f"{figure}_", run.summary.headline.get(figure))
+        record |= fields_of(run.summary.headline.get(figure), f"{figure}_")
         if figure in HEADLINE:
             record[f"{figure}_best"] = comparison.best(figure) == name
             continue
         parsed, track = f"{figure}_parsed", baselines(run.summary, figure)
         is_best = comparison.best(parsed) == name
         # Runs are tested on the parsed choice, which speaks for exact match only if they agree.
-        record[f"{figure}_best"] = None if _has_exact_match_apart(comparison) else is_best
-        record |= _fields(f"{parsed}_", run.summary.headline.get(parsed))
+        record[f"{figure}_best"] = None if has_exact_match_apart(comparison) else is_best
+        record |= fields_of(run.summary.headline.get(parsed), f"{parsed}_")
         record[f"{parsed}_best"] = is_best
-        record |= {f"{figure}_{field}": track and getattr(track, field) for field in _BASELINES}
+        record |= {f"{figure}_{field}": track and getattr(track, field) for field in BASELINES}
+        parsed_track = baselines(run.summary, parsed)
+        record[f"{parsed}_balanced"] = parsed_track and parsed_track.balanced
     return record | {
+        **comparison.labels[name]._asdict(),
+        "repeats": len(run.repeats) or 1,
         "unit": UNIT,
         "origin": run.info.origin,
         "protocol": run.info.protocol,
@@ -128,36 +112,43 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
     }
 
 
-def headline_results(comparison: Comparison) -> Publication:
-    marks = "Bold marks a run that is significantly ahead of every other."
-    if comparison.baseline:
-        marks += f" {HIGHER} and {LOWER} mark a significant difference from the baseline."
-    notes = [_IN_PERCENT, comparison.setting, marks, comparison.method, *comparison.caveats]
-    tracks = {
-        name: [baselines(run.summary, figure) for figure in HEADLINE]
+def headline_grid(comparison: Comparison) -> Grid:
+    """With chance and the majority baseline in the closed figures."""
+    figures = [figure for figure in HEADLINE if comparison.observed[figure]]
+    of_run = {
+        name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]
         for name, run in comparison.runs.items()
     }
-    table = ResultsTable(
-        "results",
-        "Results",
-        notes,
-        [axis.title for axis in HEADLINE.values()],
-        [
-            ResultsRow(
-                name,
-                [_headline_cell(comparison, name, figure) for figure in HEADLINE],
-                comparison.remarks(name),
-            )
-            for name in comparison.runs
-        ],
-        _baseline_rows(tracks),
-    )
-    tables = [table]
-    if _has_exact_match_apart(comparison):
+    return Grid("results", "Results", [IN_PERCENT], [AXES[f].title for f in figures], of_run)
+
+
+def main_table(comparison: Comparison) -> ResultsTable:
+    grid, figures = headline_grid(comparison), [f for f in HEADLINE if comparison.observed[f]]
+    notes = [IN_PERCENT]
+    if any(run.repeats for run in comparison.runs.values()):
+        notes.append("Repeats give their mean, and an interval that also covers sampling.")
+    if any(map(comparison.best, figures)):
+        notes.append("Bold marks a run that is significantly ahead of every other.")
+    if comparison.baseline:
+        notes.append(f"{HIGHER} and {LOWER} mark a significant difference from the baseline.")
+    notes += [comparison.method] if comparison.tests else []
+    notes += comparison.notes_on(comparison.runs)
+    rows = [
+        row_of(comparison, name, [_headline_cell(comparison, name, each) for each in figures])
+        for name in comparison.runs
+    ]
+    return ResultsTable(grid.key, grid.title, notes, grid.columns, rows, rows_beneath(grid.of_run))
+
+
+def headline_results(comparison: Comparison) -> Publication:
+    tables = [main_table(comparison)]
+    if has_exact_match_apart(comparison):
         exact = list(EXACT_MATCH.values())
         tables.append(
             _untested_table(comparison, comparison.runs, exact, "exact-match", "Exact match")
         )
+    if (balanced := _balanced_table(comparison)).runs:
+        tables.append(balanced)
     as_the_papers = [name for name, run in comparison.runs.items() if run.info.has_papers_setting]
     if as_the_papers:
         tables.append(_beside_the_paper(comparison, as_the_papers))
@@ -171,47 +162,3 @@ def headline_results(comparison: Comparison) -> Publication:
     records = [_headline_record(comparison, name) for name in comparison.runs]
     records += [{"name": r.model, "remarks": r.group, **reported, **r.figures} for r in paper]
     return Publication("results", tables, records)
-
-
-def groups_by_run(
-    comparison: Comparison, figure: str, dimension: str
-) -> tuple[list[str], dict[str, list[GroupValue | None]]]:
-    """The groups that any run has, and each run's figure in each."""
-    tables = {
-        name: table
-        for name, run in comparison.runs.items()
-        if (table := run.summary.breakdowns.get(figure, {}).get(dimension))
-    }
-    groups = in_usual_order(dimension, (group for table in tables.values() for group in table))
-    return groups, {name: list(map(table.get, groups)) for name, table in tables.items()}
-
-
-def breakdown(comparison: Comparison, file: str) -> Publication:
-    """A table for each figure, since the tracks are never merged."""
-    dimension, tables, records = BREAKDOWNS[file], [], []
-    notes = [_IN_PERCENT, "No difference here is tested.", comparison.setting, *comparison.caveats]
-    if dimension == "demand":
-        notes.insert(0, DEMAND_MEANINGS)
-    for figure in (name for name, axis in AXES.items() if axis.config != "case"):
-        groups, of_run = groups_by_run(comparison, figure, dimension)
-        if not groups:
-            continue
-        title = f"{AXES[figure].title}, by {DIMENSION_NAMES[dimension].lower()}"
-        columns = [plain_name(dimension, group) for group in groups]
-        rows = [
-            ResultsRow(name, list(map(ResultsCell.of, own)), comparison.remarks(name))
-            for name, own in of_run.items()
-        ]
-        if figure in HEADLINE or _has_exact_match_apart(comparison):
-            key = f"{file}-{in_address(figure)}{'' if figure in HEADLINE else '-exact-match'}"
-            tables.append(ResultsTable(key, title, notes, columns, rows, _baseline_rows(of_run)))
-        records += [
-            {"figure": figure, "name": name, dimension: group, "title": column}
-            | _fields("", each)
-            | each.model_dump(include={"chance", "majority", "calibrated"})
-            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks(name))}
-            for name, own in of_run.items()
-            for group, column, each in zip(groups, columns, own, strict=True)
-            if each
-        ]
-    return Publication(file, tables, records)

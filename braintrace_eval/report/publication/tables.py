@@ -29,6 +29,7 @@ class ResultsRow(NamedTuple):
     name: str
     cells: Sequence[ResultsCell]
     remarks: Sequence[str] = ()
+    group: str | None = None  # the heading that it stands under
 
 
 class ResultsTable(NamedTuple):
@@ -39,6 +40,16 @@ class ResultsTable(NamedTuple):
     runs: Sequence[ResultsRow]
     baselines: Sequence[ResultsRow] = ()
     reported: Sequence[ResultsRow] = ()
+    first_column: str = "Model"
+
+    @property
+    def sections(self) -> list[tuple[str | None, Sequence[ResultsRow]]]:
+        """Its rows, under their headings."""
+        groups: dict[str | None, list[ResultsRow]] = {None: []}
+        for row in self.runs:
+            groups.setdefault(row.group, []).append(row)
+        found = [*groups.items(), (None, self.baselines), (PAPERS_ROWS, self.reported)]
+        return [(heading, rows) for heading, rows in found if rows]
 
 
 class Publication(NamedTuple):

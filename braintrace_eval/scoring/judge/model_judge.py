@@ -38,6 +38,8 @@ from braintrace_eval.scoring.records import Audit, OpenAnswer
 from braintrace_eval.settings import Settings
 from braintrace_eval.threads import Workers
 
+# Inspect's samples and a study's runs come on many threads, and one trial serves them all.
+_CHECKING = threading.Lock()
 _ANOTHER_JUDGE = (
     f"Name another with --judge, such as {DEFAULT_JUDGE}. A run that has verdicts keeps its "
     "judge: `braintrace score RUN --judge NAME --out NEW` judges its answers again, and "
@@ -172,7 +174,6 @@ class ModelJudge(Judge):
         self._save, self._how_to_change = save, how_to_change
         self._accepts_failure = accepts_failure(settings)
         self._trial_answers = trial_answers(tried_on)
-        self._checking = threading.Lock()  # Inspect scores its samples on many threads
 
         own = self._its_own(earlier)
         self.known: dict[str, list[Audit]] = defaultdict(list)  # by subject
@@ -244,7 +245,7 @@ class ModelJudge(Judge):
             log.warning(self.trial.warning)
 
     def _check(self, budget: Budget) -> None:
-        with self._checking:
+        with _CHECKING:
             if self._is_checked:
                 return
             try:

@@ -1,0 +1,188 @@
+"""Results by a property of the items, by step of a case, and by group of models."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from braintrace_eval.analysis.comparison import mean_over_repeats
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, Outcome, figure
+from braintrace_eval.analysis.results import GroupValue, MetricValue
+from braintrace_eval.items.taxonomy import (
+    DEMAND_MEANINGS,
+    DIMENSION_NAMES,
+    in_usual_order,
+    plain_name,
+)
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.filters import in_address
+from braintrace_eval.report.formats import UNIT
+from braintrace_eval.report.publication.grids import (
+    IN_PERCENT,
+    UNTESTED,
+    Grid,
+    as_publication,
+    as_table,
+    fields_of,
+    rows_beneath,
+)
+from braintrace_eval.report.publication.results import has_exact_match_apart
+from braintrace_eval.report.publication.tables import (
+    Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
+)
+from braintrace_eval.report.sharing import shareable_summary
+
+BREAKDOWNS = {"by-level": "level", "by-demand": "demand", "open-buckets": "bucket"}
+SUBGROUPS = ("vendor", "field_strength", "age_band", "sex")
+
+_CALIBRATED = (
+    "The calibrated score is (accuracy - chance) / (1 - chance), in percent: 0 is chance, and 100 "
+    "is perfect. With 95% intervals over patients."
+)
+_CONFOUNDED = "Subgroups also differ in their questions, which may explain a gap."
+
+
+def _groups_by_run(
+    comparison: Comparison, name_of_figure: str, dimension: str
+) -> tuple[list[str], dict[str, list[GroupValue | None]]]:
+    """The groups that any run has, and each run's figure in each."""
+    summaries = {name: shareable_summary(run.summary) for name, run in comparison.runs.items()}
+    tables = {
+        name: table
+        for name, summary in summaries.items()
+        if (table := summary.breakdowns.get(name_of_figure, {}).get(dimension))
+    }
+    groups = in_usual_order(dimension, (group for table in tables.values() for group in table))
+    return groups, {name: list(map(table.get, groups)) for name, table in tables.items()}
+
+
+def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> Grid:
+    groups, of_run = _groups_by_run(comparison, name, dimension)
+    meanings = {"demand": DEMAND_MEANINGS} | dict.fromkeys(SUBGROUPS, _CONFOUNDED)
+    return Grid(
+        f"{file or dimension}-{in_address(name)}{'' if name in HEADLINE else '-exact-match'}",
+        f"{AXES[name].title}, by {DIMENSION_NAMES[dimension].lower()}",
+        [IN_PERCENT, *filter(None, [meanings.get(dimension)]), UNTESTED],
+        [plain_name(dimension, group) for group in groups],
+        of_run,
+    )
+
+
+def breakdown(comparison: Comparison, file: str) -> Publication:
+    """A table for each figure, since the tracks are never merged."""
+    dimension, tables, records = BREAKDOWNS[file], [], []
+    for name in (name for name, axis in AXES.items() if axis.config != "case"):
+        groups, of_run = _groups_by_run(comparison, name, dimension)
+        if groups and (name in HEADLINE or has_exact_match_apart(comparison)):
+            tables.append(as_table(comparison, grid_by(comparison, name, dimension, file)))
+        records += [
+            {"figure": name, "name": run, dimension: group, "title": plain_name(dimension, group)}
+            | fields_of(each)
+            | each.model_dump(include={"chance", "majority", "balanced", "calibrated"})
+            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks(run))}
+            for run, own in of_run.items()
+            for group, each in zip(groups, own, strict=True)
+            if each
+        ]
+    return Publication(file, tables, records)
+
+
+def _calibrated(each: GroupValue | None) -> MetricValue | None:
+    return each and MetricValue(
+        value=each.calibrated, ci95=each.calibrated_ci95, n=each.n, pending=each.pending
+    )
+
+
+def difficulty_grids(comparison: Comparison) -> Iterator[Grid]:
+    for name in EXACT_MATCH:
+        levels, of_run = _groups_by_run(comparison, name, "level")
+        yield Grid(
+            f"difficulty-{in_address(name)}",
+            f"{AXES[name].title}: calibrated score by level",
+            [_CALIBRATED, UNTESTED],
+            [plain_name("level", level) for level in levels],
+            {run: list(map(_calibrated, own)) for run, own in of_run.items()},
+        )
+
+
+def attrition_grids(comparison: Comparison) -> tuple[Grid, Grid]:
+    summaries = {name: run.summary for name, run in comparison.runs.items()}
+    chains = {name: each.chains for name, each in summaries.items() if each.chains.steps}
+    steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
+    numbers = [str(number) for number in range(1, len(steps) + 1)]
+    columns = [f"{number}. {plain_name('step', step)}" for number, step in enumerate(steps, 1)]
+    notes = ["Percent of cases that pass, with 95% intervals over patients."]
+    alone = {name: list(map(own.steps.get, steps)) for name, own in chains.items()}
+    so_far = {name: list(map(own.survival.get, numbers)) for name, own in chains.items()}
+    return (
+        Grid("steps", "Each step alone", notes, columns, alone),
+        Grid("survival", "Every step so far", notes, columns, so_far),
+    )
+
+
+def _mean_of_models(
+    comparison: Comparison, name: str, members: Sequence[str]
+) -> MetricValue | None:
+    """On the instances that they all have. None unless they are comparable."""
+    observed = [comparison.observed[name].get(member, []) for member in members]
+    shared = set.intersection(*({each.id for each in own} for own in observed))
+    if not shared or comparison.obstacle(name, *members) not in (None, "keywords judge"):
+        return None
+    if waiting := {each.id for own in observed for each in own if each.best is not None} & shared:
+        return MetricValue(value=None, ci95=None, n=len(shared), pending=len(waiting))
+    scores = list(map(mean_over_repeats, observed))
+    patients = {each.id: each.patient for each in observed[0] if each.id in shared}
+    return figure(
+        [
+            Outcome(id_, patient, sum(own[id_] for own in scores) / len(scores))
+            for id_, patient in patients.items()
+        ]
+    )
+
+
+def by_group(comparison: Comparison) -> Publication:
+    members = defaultdict(list)
+    for run, labels in comparison.labels.items():
+        if labels.group:
+            members[labels.group].append(run)
+    if not members:
+        return Publication("by-group", [], [])
+    names = [name for name in HEADLINE if comparison.observed[name]]
+    of_group = {
+        group: [_mean_of_models(comparison, name, own) for name in names]
+        for group, own in members.items()
+    }
+    rows = [
+        ResultsRow(group, list(map(ResultsCell.of, own)), members[group])
+        for group, own in of_group.items()
+    ]
+    notes = [
+        "The mean of a group's models, in percent, with 95% intervals over patients. It speaks for "
+        "those models, and for no others of their kind.",
+        *comparison.notes_on([run for own in members.values() for run in own]),
+    ]
+    columns = [AXES[name].title for name in names]
+    table = ResultsTable(
+        "by-group", "Results by group", notes, columns, rows, rows_beneath(of_group), (), "Group"
+    )
+    records = [
+        {"group": group, "figure": name, **fields_of(each), "unit": UNIT}
+        | {"models": "; ".join(members[group]), "remarks": comparison.remarks_on(*members[group])}
+        for group, own in of_group.items()
+        for name, each in zip(names, own, strict=True)
+    ]
+    return Publication("by-group", [table], records)
+
+
+def breakdowns(comparison: Comparison) -> list[Publication]:
+    subgroups = [
+        grid_by(comparison, name, dimension) for dimension in SUBGROUPS for name in HEADLINE
+    ]
+    return [
+        *(breakdown(comparison, file) for file in BREAKDOWNS),
+        by_group(comparison),
+        as_publication(comparison, "by-subgroup", subgroups),
+        as_publication(comparison, "difficulty", list(difficulty_grids(comparison))),
+        as_publication(comparison, "attrition", attrition_grids(comparison)),
+    ]

@@ -1,0 +1,190 @@
+"""Kinds of chart that stay readable with twenty runs, and in grey: a run is told by its place."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Plot
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import LineStyleType
+
+from braintrace_eval.analysis.results import MetricValue
+from braintrace_eval.report.formats import printable
+from braintrace_eval.report.publication.grids import BASELINES, Grid
+
+WIDTH = 5.5  # inches: a paper's text, so that they are printed as they are drawn
+STYLE: dict[Any, Any] = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "figure.titlesize": 8,
+    "figure.labelsize": 7,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.parse_math": False,  # a run's name is text, even with a $ in it
+}
+GREY = "#555555"
+
+# Okabe and Ito's, which colour-blind readers can tell apart. Markers and dashes do so in grey.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^Dv<>PXh"
+_DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dashdot")
+_BASELINE_DASHES: dict[str, LineStyleType] = {"chance": "solid", "majority": "dotted"}
+_ROW, _HEAD = 0.125, 0.85  # inches
+_NAME_LINE = 26  # characters
+
+
+def look(position: int) -> dict[str, Any]:
+    """Of one among several curves."""
+    return {
+        "color": _COLOURS[position % len(_COLOURS)],
+        "marker": _MARKERS[position % len(_MARKERS)],
+        "linestyle": _DASHES[position % len(_DASHES)],
+        "markersize": 3,
+        "linewidth": 1,
+    }
+
+
+def wrapped(text: str, width: int = _NAME_LINE) -> str:
+    return textwrap.fill(printable(text), width)
+
+
+def _heading(text: str, columns: int) -> str:
+    width = max(11, 60 // columns)
+    return textwrap.fill(printable(text), width, break_long_words=len(text) > 3 * width)
+
+
+def _height_of_rows(names: Sequence[str]) -> float:
+    lines = max(wrapped(name).count("\n") + 1 for name in names)
+    return _HEAD + _ROW * lines * max(len(names), 3)
+
+
+def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
+    if keys:
+        legend = plot.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3))
+        plot.set_figheight(plot.get_figheight() + legend.get_window_extent().height / plot.dpi)
+    return plot
+
+
+def _stacked(grids: Sequence[Grid]) -> tuple[Plot, list[Any]]:
+    """A plot with a part for each grid, one above the other."""
+    heights = [_height_of_rows(list(grid.of_run)) for grid in grids]
+    plot = Plot(figsize=(WIDTH, sum(heights)), layout="constrained")
+    parts = list(plot.subfigures(len(grids), 1, height_ratios=heights, squeeze=False)[:, 0])
+    for part, grid in zip(parts, grids, strict=True):
+        if len(grids) > 1:
+            part.suptitle(grid.title)
+    return plot, parts
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), list(map(wrapped, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _draw_dots(axes: Axes, figures: Sequence[MetricValue | None]) -> None:
+    known = [(row, each) for row, each in enumerate(figures) if each]
+    for is_pending, width, alpha in ((False, 0.8, 1), (True, 4, 0.25)):
+        spans = [
+            (row, 100 * ends[0], 100 * ends[1])
+            for row, each in known
+            if (ends := each.bounds if is_pending else each.ci95)
+        ]
+        if spans:
+            rows, lows, highs = np.array(spans).T
+            axes.hlines(rows, lows, highs, _COLOURS[0], linewidth=width, alpha=alpha)
+    values = 100 * np.array([each and each.value for each in figures], float)
+    axes.plot(values, range(len(figures)), "o", color=_COLOURS[0], markersize=2.5, clip_on=False)
+    for field, dashes in _BASELINE_DASHES.items():
+        levels = [100 * (getattr(each, field, None) or math.nan) for each in figures]
+        edges = np.repeat(np.arange(len(figures) + 1) - 0.5, 2)[1:-1]
+        axes.plot(
+            np.repeat(levels, 2), edges, color=GREY, linestyle=dashes, linewidth=0.8, zorder=1
+        )
+
+
+def dots(grids: Sequence[Grid], unit: str, *, about_zero: bool = False) -> Plot:
+    """A panel for each column, with a row for each run: its figure, interval and baselines."""
+    plot, parts = _stacked(grids)
+    for part, grid in zip(parts, grids, strict=True):
+        panels = part.subplots(1, len(grid.columns), sharex=True, sharey=True, squeeze=False)[0]
+        for column, axes in enumerate(panels):
+            _draw_dots(axes, [own[column] for own in grid.of_run.values()])
+            axes.set_title(_heading(grid.columns[column], len(panels)))
+            axes.xaxis.set_major_locator(MaxNLocator(max(2, 10 // len(panels)), steps=[1, 2, 4, 5]))
+            axes.tick_params(left=False)
+            axes.grid()
+            if about_zero:
+                axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+        if not about_zero:
+            panels[0].set_xlim(0, min(100, panels[0].get_xlim()[1]))
+        _name_rows(panels[0], list(grid.of_run))
+        part.supxlabel(unit)
+    figures = [each for grid in grids for own in grid.of_run.values() for each in own]
+    keys = [
+        Line2D([], [], color=GREY, linestyle=dashes, linewidth=0.8, label=BASELINES[field])
+        for field, dashes in _BASELINE_DASHES.items()
+        if any(getattr(each, field, None) for each in figures)
+    ]
+    return with_legend(plot, keys)
+
+
+class Shaded(NamedTuple):
+    text: str
+    shade: float  # from 0 to 1
+
+
+def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | None]]) -> Plot:
+    """Each cell says its value, so the shades only help."""
+    plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.1 - 0.4), layout="constrained")
+    axes = plot.subplots()
+    shades = np.array([[cell and cell.shade for cell in own] for own in rows.values()], float)
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for row, own in enumerate(rows.values()):
+        for column, cell in enumerate(own):
+            if cell:
+                colour = "white" if cell.shade > 0.55 else "black"
+                axes.text(column, row, cell.text, ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(columns)), [_heading(each, len(columns)) for each in columns])
+    axes.tick_params(left=False, bottom=False, labelbottom=False, labeltop=True)
+    axes.spines[:].set_visible(False)
+    _name_rows(axes, list(rows))
+    return plot
+
+
+def panels(
+    titles: Sequence[str], across: int, height: float, *, share_y: bool
+) -> tuple[Plot, Iterator[Axes]]:
+    """Small plots in rows, each `height` inches high."""
+    across = min(across, len(titles))
+    rows = math.ceil(len(titles) / across)
+    headings = [wrapped(title, 80 // across) for title in titles]
+    height += _ROW * max(heading.count("\n") for heading in headings)
+    plot = Plot(figsize=(WIDTH, rows * height + 0.5), layout="constrained")
+    made = list(plot.subplots(rows, across, squeeze=False, sharex=True, sharey=share_y).flat)
+    for axes, heading in zip(made, headings, strict=False):
+        axes.set_title(heading)
+        axes.grid(axis="y")
+    for spare in range(len(titles), len(made)):
+        made[spare].remove()
+        made[spare - across].tick_params(labelbottom=True)
+    return plot, iter(made[: len(titles)])
+
+
+def curve(
+    axes: Axes, places: Sequence[float], figures: Sequence[MetricValue | None], position: int
+) -> None:
+    """With its 95% band. A figure that is absent or pending leaves a gap."""
+    values = 100 * np.array([each and each.value for each in figures], float)
+    ends = 100 * np.array([(each and each.ci95) or (None, None) for each in figures], float)
+    axes.fill_between(places, *ends.T, color=look(position)["color"], alpha=0.16, linewidth=0)
+    axes.plot(places, values, clip_on=False, **look(position))

@@ -1,0 +1,131 @@
+"""The tables that describe an item list: its design matrix, and its cohort."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median
+
+from braintrace_eval.analysis.figures import HEADLINE, axis_of
+from braintrace_eval.analysis.summary import Dimension
+from braintrace_eval.items import CONFIGS, Reference
+from braintrace_eval.items.taxonomy import (
+    DEMAND_MEANINGS,
+    DIMENSION_NAMES,
+    GROUP_NAMES,
+    in_usual_order,
+    plain_name,
+)
+from braintrace_eval.report.formats import ABSENT
+from braintrace_eval.report.publication.tables import (
+    Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
+)
+from braintrace_eval.report.sharing import shareable_group
+
+_ALL = "All"
+_TRACKS = {"broad": "Broad", "3D": "3D", "case": "Cases"}
+
+
+def _cell(value: int | str) -> ResultsCell:
+    return ResultsCell(value if isinstance(value, str) else f"{value:,}" if value else ABSENT)
+
+
+def _table_of_counts(
+    key: str,
+    title: str,
+    notes: Sequence[str],
+    dimension: str,
+    references: Sequence[Reference],
+    columns_of: Callable[[Reference], Sequence[str]],
+    columns: Sequence[str],
+) -> tuple[ResultsTable, list[dict[str, object]]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for reference in references:
+        group = reference.template if dimension == "template" else f"L{reference.level}"
+        for row in (group, _ALL):
+            counts[row].update([*columns_of(reference), _ALL])
+    columns = [column for column in (*columns, _ALL) if counts[_ALL][column]]
+    groups = [*in_usual_order(dimension, counts.keys() - {_ALL}), _ALL]
+    *rows, total = (
+        ResultsRow(plain_name(dimension, group), [_cell(counts[group][c]) for c in columns])
+        for group in groups
+    )
+    records: list[dict[str, object]] = [
+        {"table": title, "row": group, "column": column, "instances": counts[group][column]}
+        for group in groups
+        for column in columns
+    ]
+    return ResultsTable(
+        key, title, notes, columns, rows, [total], (), DIMENSION_NAMES[dimension]
+    ), records
+
+
+def design(references: Sequence[Reference], notes: Sequence[str]) -> Publication:
+    kinds = {name: axis.title for name, axis in HEADLINE.items()} | {"step_pass": "Steps of cases"}
+    demands = GROUP_NAMES["demand"]
+    by_demand, of_demands = _table_of_counts(
+        "design",
+        "Instances by level and evidence demand",
+        [DEMAND_MEANINGS, *notes],
+        "level",
+        references,
+        lambda reference: [demands[demand] for demand in reference.demands],
+        list(demands.values()),
+    )
+    by_template, of_templates = _table_of_counts(
+        "templates",
+        "Instances by question type",
+        notes,
+        "template",
+        references,
+        lambda reference: [kinds[axis_of(reference)]],
+        list(kinds.values()),
+    )
+    return Publication("design", [by_demand, by_template], [*of_demands, *of_templates])
+
+
+def _median_and_range(counts: Sequence[int]) -> str:
+    return f"{median(counts):g} ({min(counts)}–{max(counts)})"
+
+
+def _facts(references: Sequence[Reference]) -> dict[str, int | str]:
+    of_patient: dict[str, set[str]] = defaultdict(set)
+    of_item: dict[str, set[str]] = defaultdict(set)
+    for reference in references:
+        of_patient[reference.patient_id].update(reference.study_uids)
+        of_item[reference.item_id].update(reference.study_uids)
+    return {
+        "Patients": len(of_patient),
+        "Studies": len({uid for own in of_patient.values() for uid in own}),
+        "Items": len(of_item),
+        "Instances": len(references),
+        "Studies of a patient": _median_and_range(list(map(len, of_patient.values()))),
+        "Studies in an item": _median_and_range(list(map(len, of_item.values()))),
+    }
+
+
+def cohort(
+    references: Sequence[Reference], subgroups: Mapping[str, Dimension], notes: Sequence[str]
+) -> Publication:
+    tracks = {_TRACKS[c]: own for c in CONFIGS if (own := [r for r in references if r.config == c])}
+    tracks[_ALL] = list(references)
+    facts = [_facts(own) for own in tracks.values()]
+    lines: list[tuple[str | None, str, Sequence[int | str]]] = [
+        (None, name, [own[name] for own in facts]) for name in facts[0]
+    ]
+    for dimension, groups_of in subgroups.items():
+        counts = [
+            Counter(shareable_group(dimension, g) for r in own for g in groups_of(r) if g)
+            for own in tracks.values()
+        ]
+        heading = f"Instances by {DIMENSION_NAMES[dimension].lower()}"
+        lines += [(heading, group, [own[group] for own in counts]) for group in sorted(counts[-1])]
+    rows = [ResultsRow(name, list(map(_cell, own)), (), heading) for heading, name, own in lines]
+    notes = ["Studies of a patient, and in an item, are the median and the range.", *notes]
+    table = ResultsTable("cohort", "The cohort", notes, list(tracks), rows, first_column="")
+    records = [
+        {"group": heading, "row": name, **dict(zip(tracks, own, strict=True))}
+        for heading, name, own in lines
+    ]
+    return Publication("cohort", [table], [dict(record) for record in records])

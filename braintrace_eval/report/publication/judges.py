@@ -1,0 +1,121 @@
+"""The same answers under several judges, and judges against people who graded them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import combinations, product
+
+from braintrace_eval.analysis.agreement import Grade, overall_agreement
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.results import MetricValue
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import digest
+from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.formats import ABSENT, short_name, span
+from braintrace_eval.report.publication.grids import IN_PERCENT, Grid, as_publication, fields_of
+from braintrace_eval.report.publication.tables import (
+    Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
+)
+from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs.grades import judge_grades
+from braintrace_eval.scoring.judge.base import NONE
+
+JUDGES = "judges"  # in a run folder: its answers as other judges scored them
+Grades = Mapping[str, Grade]
+
+_MEASURES = {
+    "agreement": "Agreement (%)",
+    "kappa": "Kappa",
+    "quality_kappa_quadratic": "Quality kappa, quadratic",
+    "quality_kappa_linear": "Quality kappa, linear",
+    "sensitivity": "Sensitivity (%)",
+    "specificity": "Specificity (%)",
+}
+_AGREEMENT = (
+    "On the answers that both graded, from all runs, with 95% intervals over patients. The second "
+    "is the truth for sensitivity and specificity. Quality is on the scale of 1 to 5."
+)
+
+
+def _answers(run: Run) -> str:
+    return digest(sorted((r.id, r.prediction or "") for r in run.records if r.reference.rubric))
+
+
+def _judge_of(run: Run) -> str:
+    return short_name(run.info.judge) + " (failed its trial)" * run.info.judge_failed
+
+
+def _judgings(run: Run) -> Iterator[Run]:
+    """The run, and the folders in it that judge the answers that it now has."""
+    folders = map(RunFolder, sorted(run.path.glob(f"{JUDGES}/*")))
+    others = (folder.load() for folder in folders if folder.is_scored())
+    yield run
+    yield from (other for other in others if _answers(other) == _answers(run))
+
+
+def judges_by_models(comparison: Comparison) -> Publication:
+    """Runs with the very same written answers are one row, under the first's name."""
+    first_with: dict[tuple[str, str], str] = {}
+    headlines: dict[str, dict[str, Mapping[str, MetricValue]]] = defaultdict(dict)
+    for name, run in comparison.runs.items():
+        row = first_with.setdefault((run.info.model, _answers(run.first)), name)
+        for each in _judgings(run.first):
+            if each.info.judge != NONE:
+                headlines[row][_judge_of(each)] = each.summary.headline
+    several = {name: own for name, own in headlines.items() if len(own) > 1}
+    judges = list(dict.fromkeys(judge for own in several.values() for judge in own))
+    notes = [IN_PERCENT, "Each judge grades the same answers; of repeats, those of the first."]
+    grids = []
+    for figure, axis in HEADLINE.items():
+        rows = {
+            n: [own.get(judge, {}).get(figure) for judge in judges] for n, own in several.items()
+        }
+        if axis.judged:
+            of_run = {name: own for name, own in rows.items() if any(own)}
+            grids.append(Grid(f"judges-{figure}", f"{axis.title}, by judge", notes, judges, of_run))
+    return as_publication(comparison, "judges", grids)
+
+
+def _cell(measure: str, figure: MetricValue | None) -> ResultsCell:
+    if "kappa" not in measure:
+        return ResultsCell.of(figure)
+    if not figure:
+        return ResultsCell(ABSENT)
+    return ResultsCell(f"{figure.value:.2f}", span(figure.ci95, 1, 2) if figure.ci95 else "")
+
+
+def _of_steps(grades: Grades) -> Grades:
+    return {code: grade for code, grade in grades.items() if grade.step}
+
+
+def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades]) -> Publication:
+    if not sheets:
+        return Publication("reviewers", [], [])
+    judges: dict[str, dict[str, Grade]] = defaultdict(dict)
+    for run in comparison.runs.values():
+        for each in (*_judgings(run.first), *run.repeats[1:]):
+            judges[_judge_of(each)] |= judge_grades(each.records)
+    for name, sheet in sheets.items():
+        if not any(sheet.keys() & own.keys() for own in judges.values()):
+            raise InputError(
+                f"The sheet {name} grades no answer that these runs have a verdict on."
+            )
+    pairs = [*product(judges.items(), sheets.items()), *combinations(sheets.items(), 2)]
+    tables, records = [], list[dict[str, object]]()
+    for key, answers in (("all", "all written answers"), ("steps", "the steps of cases alone")):
+        rows = []
+        for (first, tested), (second, standard) in pairs:
+            found = overall_agreement(tested, _of_steps(standard) if key == "steps" else standard)
+            if not (found and found.agreement):
+                continue
+            cells = [_cell(measure, getattr(found, measure)) for measure in _MEASURES]
+            n = ResultsCell(f"{found.agreement.n:,}")
+            rows.append(ResultsRow(f"{first} against {second}", [n, *cells]))
+            about = {"answers": key, "tested": first, "standard": second}
+            records += [{**about, "measure": name, **fields_of(each)} for name, each in found]
+        title, columns = f"Judges against reviewers, on {answers}", ["n", *_MEASURES.values()]
+        table = ResultsTable(f"reviewers-{key}", title, [_AGREEMENT], columns, rows)
+        tables += [table._replace(first_column="Graders")] if rows else []
+    return Publication("reviewers", tables, records)

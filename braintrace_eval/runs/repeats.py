@@ -1,0 +1,88 @@
+"""Repeats: sibling run folders of one model, which are read as one run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from braintrace_eval.analysis.results import Summary
+from braintrace_eval.analysis.steadiness import changes_between_repeats
+from braintrace_eval.errors import InputError
+from braintrace_eval.files import write_json
+from braintrace_eval.items import Reference
+from braintrace_eval.runs import comparable
+from braintrace_eval.runs.folder import SUMMARY, Run, RunFolder, labelled_summary
+from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
+from braintrace_eval.runs.subgroups import as_dimensions
+from braintrace_eval.scoring import Record
+
+
+def folders_for(whole: RunFolder, repeats: int) -> list[RunFolder]:
+    """The run folders that so many repeats take. It refuses to mix them with what is there."""
+    held = len(whole.repeats())
+    if repeats < held:
+        raise InputError(f"{whole.path} holds {held} repeats. Ask for as many, or use a new --out.")
+    if repeats == 1 and not held:
+        return [whole]
+    if whole.exists():
+        raise InputError(
+            f"{whole.path} holds a single run. Give the repeats a new folder; this one can be "
+            "moved into that as repeat-1."
+        )
+    return [whole.repeat(number) for number in range(1, repeats + 1)]
+
+
+def _without_seed(info: RunInfo) -> RunInfo:
+    decoding = info.decoding and info.decoding.model_copy(update={"sampling_seed": None})
+    return info.model_copy(update={"decoding": decoding})
+
+
+def _refuse_unless_alike(first: Run, other: Run) -> None:
+    a, b = _without_seed(first.info), _without_seed(other.info)
+    differences = [*comparable.changes(a, b), *a.differences(b, DECIDES_VERDICTS)]
+    if {record.id for record in first.records} != {record.id for record in other.records}:
+        differences.append("their instances")
+    if differences:
+        raise InputError(
+            f"{first.path} and {other.path} cannot be pooled: they differ in "
+            f"{', '.join(differences)}."
+        )
+
+
+def _as_one(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
+    first, records = repeats[0], list[Record]()
+    for number, each in enumerate(repeats, 1):
+        _refuse_unless_alike(first, each)
+        for record in each.records:
+            record.repeat = number
+        records += each.records
+    names = {  # of all the repeats, so that a change of model between them shows
+        field: tuple(dict.fromkeys(name for each in repeats for name in getattr(each.info, field)))
+        for field in ("answered_by", "judge_answered_by")
+    }
+    info = _without_seed(first.info).model_copy(update=names)
+    outstanding = next(filter(None, (each.outstanding for each in repeats)), None)
+    return Run(path, info, records, summary, first.subgroups, outstanding, repeats)
+
+
+def pool(path: Path, repeats: Sequence[Run], whole_list: Sequence[Reference]) -> Run:
+    """Writes the summary of them all."""
+    run = _as_one(path, repeats, repeats[0].summary)
+    summary = labelled_summary(run.info, run.records, as_dimensions(run.subgroups), whole_list)
+    changes = changes_between_repeats(run.records, run.info.judge)
+    summary = summary.model_copy(update={"repeats": len(repeats), "changes": changes})
+    write_json(path / SUMMARY, summary.as_json())
+    return replace(run, summary=summary)
+
+
+def load_run(path: Path | str, lighten: Callable[[Record], Record] = lambda record: record) -> Run:
+    """A run folder, or a folder of repeats."""
+    folder = RunFolder(path)
+    if folder.exists() or not (repeats := folder.repeats()):
+        return folder.load(lighten)
+    summary = folder.stored(SUMMARY, Summary) if folder.is_scored() else None
+    if not summary or summary.repeats != len(repeats):
+        raise InputError(
+            f"The repeats in {folder.path} are not pooled yet. Resume it, or run "
+            f"`braintrace score {folder.path}`."
+        )
+    return _as_one(folder.path, [each.load(lighten) for each in repeats], summary)
