@@ -1,5 +1,6 @@
 """The report and the comparison page of full-size runs, in Chromium: opening, and filtering."""
 
+import argparse
 import shutil
 import tempfile
 import time
@@ -14,7 +15,6 @@ from stand_in_submissions import stand_in_run
 from braintrace_eval.items import load_items
 from braintrace_eval.runs import RunFolder
 
-RUNS = 5
 _TIME_ONE_CHANGE = """async ([name, value]) => {
     const control = document.querySelector(`[name=${name}]`), start = performance.now();
     control.value = value;
@@ -45,18 +45,22 @@ def _measure(page: Page, path: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    runs = parser.parse_args().runs
     with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
         root = Path(temporary)
         stand_in_scans.use_places_under(root)
         uids = write_items(root / "items")
         stand_in_scans.write_mr_rate(root / "mr", uids, stand_in_scans.tiny_studies(1))
-        folders = [root / f"run-{number}" for number in range(RUNS)]
+        folders = [root / f"run-{number}" for number in range(runs)]
         for seed, folder in enumerate(folders):
             run = stand_in_run(load_items(str(root / "items")), 0.3 + seed / 50, seed)
             RunFolder(folder).finish(run.info, run.records, {})
         braintrace("report", folders[0])
-        compared = braintrace("compare", *folders, "--out", root / "comparison")
-        print(f"Comparing {RUNS} runs: {compared}")
+        against = ("--baseline", folders[0])
+        compared = braintrace("compare", *folders, *against, "--out", root / "comparison")
+        print(f"Comparing {runs} runs: {compared}")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for path in (folders[0] / "report.html", root / "comparison" / "index.html"):
             _measure(browser.new_page(), path)

@@ -38,6 +38,11 @@ def show_estimate(estimate: Estimate) -> None:
     if not is_single:
         say("Each turn sends the earlier ones again.")
     say("The cost includes writes to the provider's cache, but no saving from reading it.")
+    if is_single and (held := estimate.cost(estimate.reserved, estimate.requests, in_batches=True)):
+        say(
+            f"Batch jobs count as their worst case until collected: about {dollars(held)} here. "
+            "A lower --max-cost takes several rounds."
+        )
     if estimate.moved:
         say(
             f"{estimate.moved:,} of those requests have a saved reply from other copies of the "

@@ -16,6 +16,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models.endpoint import Role
 
 BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic
+OF_THE_LIMIT = "of --max-cost $"  # in the note of whatever the limit has left pending
 
 _DECIMALS = 10  # of a dollar, beyond which sums of floats hold only their error
 
@@ -119,6 +120,7 @@ class Budget:
         self._unpriced_tokens = 0
         self._in_flight = Counter[Role]()
         self._has_been_charged: set[Role] = set()
+        self._has_sent_images: set[Role] = set()
         self._last_refused = 0.0
         for usage in past:
             self._charge(usage)
@@ -155,7 +157,9 @@ class Budget:
     def _charge(self, usage: Usage) -> None:
         self.spent += self._add(usage)
         self._has_been_charged.add(usage.role)
-        self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
+        if usage.image_tokens and not usage.estimated:
+            self._has_sent_images.add(usage.role)
+            self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
         if usage.role not in self._prices:
             self._unpriced_tokens += usage.input_tokens + usage.output_tokens
 
@@ -163,8 +167,9 @@ class Budget:
         limit = self._limit
         if limit.most is None or not (cost := self._cost(most)):
             return True
-        # A first request goes alone, and shows how its server counts images.
-        if self._in_flight[most.role] and most.role not in self._has_been_charged:
+        # A first request goes alone, as does the first with images, to show how they are counted.
+        tried = self._has_sent_images if most.image_tokens else self._has_been_charged
+        if self._in_flight[most.role] and most.role not in tried:
             return False
         with limit.changed:
             while not limit.has_room_for(cost):
@@ -201,6 +206,8 @@ class Budget:
         self._ledger.close(reservation, charged)
         if charged:
             self._charge(charged)
+        if charged and reservation.most.image_tokens:
+            self._has_sent_images.add(charged.role)
         self._reserved += self._add(reservation.most, -1)
         self._in_flight[reservation.most.role] -= 1
         self._tell_the_limit()
@@ -224,7 +231,7 @@ class Budget:
     def exhausted(self) -> IncompleteError:
         with self._limit.changed:
             spent = sum(self._limit.taken.values()) - self._held
-        stopped = f"Stopped at ${spent:,.4f} of --max-cost ${self._limit.most:g}"
+        stopped = f"Stopped at ${spent:,.4f} {OF_THE_LIMIT}{self._limit.most:g}"
         if self._held:
             return IncompleteError(
                 f"{stopped}, with {dollars(self._held)} held for batch jobs. Run again once they "

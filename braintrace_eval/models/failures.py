@@ -41,7 +41,7 @@ _ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
 BUSY = (408, 409, 429)  # the statuses below 500 that do not blame the request
 NO_SUCH_PATH = (404, 405, 501)
 _NOT_IMPLEMENTED = 501
-_GATEWAY_GAVE_UP = (408, 499, 502, 504, *range(520, 528))  # the model may have gone on behind it
+_MAY_HAVE_RUN = (408, 499, 500, 502, 504, *range(520, 528))  # a server broke, or a gateway gave up
 _SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
 _BAD_KEY = "refuses the key. Check BRAINTRACE_{ROLE}_KEY"
 _NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
@@ -142,9 +142,9 @@ def is_transient(status: int, body: str) -> bool:
 
 
 def is_free(status: int, body: str) -> bool:
-    """Whether an error shows that no model ran. A filter's or a gateway's does not."""
+    """Whether an error shows that no model ran. A filter's, a gateway's or a crash does not."""
     has_run = rule_for(status, body).consequence in (Consequence.FILTERED, Consequence.CUT_OFF)
-    return not (has_run or status in _GATEWAY_GAVE_UP)
+    return not (has_run or status in _MAY_HAVE_RUN)
 
 
 def quoted(body: str) -> str:

@@ -159,9 +159,10 @@ class HostedChat(Model):
         if not may_refuse_a_setting(status, body):
             return False
         refused = {n for n in self._droppable(sent) if self.refusals[n].search(quoted(body))}
-        if "temperature" in refused - self.refused:
+        is_news = "temperature" in refused - self.refused
+        self.refused |= refused  # first, since other threads meet the same refusal
+        if is_news:
             log.warning("%s takes no temperature, so its replies can vary.", self.endpoint.model)
-        self.refused |= refused
         return bool(refused)
 
     def read_error(self, status: int, body: str, sent: Parameters | None = None) -> Reply | Failure:

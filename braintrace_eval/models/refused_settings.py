@@ -11,7 +11,8 @@ from braintrace_eval.models.failures import Consequence, quoted, rule_for
 _MAY_BE_ABOUT_A_SETTING = (Consequence.PASSING, Consequence.UNKNOWN_MODEL)
 _REFUSES = re.compile(
     r"support|unknown|unrecogni[sz]ed|unexpected|invalid(?!.request|.argument)|deprecated|requires"
-    r"|not (be )?(permitted|allowed|available|a valid)|(must|should|cannot|may only|can only) ",
+    r"|not (be )?(permitted|allowed|available|a valid)|(must|should|cannot|may only|can only) "
+    r"|does not match",
     re.I,
 )
 # These words occur in any error, or are about the words and images.
@@ -33,6 +34,8 @@ def _names_in(name: str, value: Any) -> Iterator[str]:
     """A field's name, and those of the fields within it, as patterns."""
     if name not in _NOT_SETTINGS:
         yield "tool.choice|tools" if name == "tool_choice" else re.escape(name)
+        if isinstance(value, str) and name.endswith("effort"):  # OpenAI may name its value alone
+            yield f"value: .{re.escape(value)}"
         for inner in value.items() if isinstance(value, dict) else ():
             yield from _names_in(*inner)
 

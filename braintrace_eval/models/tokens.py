@@ -11,7 +11,7 @@ CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
 MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below, but for gpt-4o-mini
 
-_ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
+ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
 
 # For a 512 × 512 image, the largest that is sent. The first family that fits decides.
 _IMAGE_TOKENS = {
@@ -46,20 +46,22 @@ def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
     ]
     text = json.dumps([turns, request.tool, request.schema], ensure_ascii=False)
     given = len(text.encode(errors="replace")) + _images(request) * image_tokens
-    given += _ADDED_BY_A_SERVER
+    given += ADDED_BY_A_SERVER
     return Usage(
         role=role,
         input_tokens=given,
         cache_write_tokens=given,
         output_tokens=request.max_tokens,
         estimated=True,
+        image_tokens=image_tokens if _images(request) else 0,
     )
 
 
 def with_image_tokens(stated: Usage, request: Request) -> Usage:
-    """Adds what an image took. Where reasoning is sent back, the count says nothing of that."""
-    images = _images(request)
-    if not images or any(message.calls for message in request.messages):
+    """Adds what an image took: its share of all that the text and any reasoning do not explain."""
+    if not (images := _images(request)):
         return stated
-    of_images = max(0, stated.input_tokens - usual_input_tokens(request, 0))
+    sent_back = sum(len(json.dumps(m.content)) for m in request.messages if m.content)
+    words = usual_input_tokens(request, 0) + sent_back // CHARACTERS_PER_TOKEN
+    of_images = max(0, stated.input_tokens - words)
     return stated.model_copy(update={"image_tokens": -(-of_images // images)})

@@ -23,6 +23,7 @@ from braintrace_eval.runs.folder import REPORT, Run
 from braintrace_eval.tables import write_table
 
 DIFFERING = "differing.csv"
+MOST_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's words
 
 
 def _as_mostly_answered(run: Run) -> Run:
@@ -99,6 +100,7 @@ def write_comparison_page(
         comparison.shareable,
         runs=one_answer_each(comparison),
         is_about_first=False,
+        has_checks=len(comparison.runs) <= MOST_RUNS_IN_FULL,
         reports={} if comparison.shareable else _report_addresses(page, comparison),
     )
     html = fill_template(

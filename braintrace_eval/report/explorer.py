@@ -32,6 +32,7 @@ class Explorer:
     gallery: Gallery | None = None
     runs: Mapping[str, Run] = field(default_factory=dict)  # by name
     is_about_first: bool = True  # then that run's verdicts are all given in full
+    has_checks: bool = True  # each line of a judge's audit
     tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # more of them, by instance id
     reports: Mapping[str, str] = field(default_factory=dict)  # addresses, by the run's name
     twins: PageTwins = field(default_factory=PageTwins)
@@ -53,7 +54,10 @@ class Explorer:
             if record is None:
                 verdicts.append(None)
             elif differ or (self.is_about_first and not position):
-                verdicts.append(verdict_for_page(record, judge, shareable=self.shareable))
+                verdict = verdict_for_page(record, judge, shareable=self.shareable)
+                verdicts.append(
+                    {k: v for k, v in verdict.items() if self.has_checks or k != "checks"}
+                )
             else:
                 verdicts.append({"outcome": outcome_of(record, judge)})
         return verdicts

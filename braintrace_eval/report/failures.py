@@ -13,6 +13,7 @@ from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.verdicts import REASON_NAMES, in_words, reasons
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Record
+from braintrace_eval.scoring.judge.findings import WITHHELD
 
 
 class TypicalFailure(NamedTuple):
@@ -60,4 +61,4 @@ def write_failures_page(
     gallery = Gallery(page)
     images = [inputs.for_page(each.first.id, gallery).get("images", []) for each in failures]
     values = {"failures": failures, "images": images, "runs": runs, "notes": notes}
-    write_atomically(page, fill_template("failures.html", **values))
+    write_atomically(page, fill_template("failures.html", **values, WITHHELD=WITHHELD))

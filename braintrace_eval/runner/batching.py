@@ -17,6 +17,7 @@ class Batching:
     def __init__(self, session: Session, *, waits: bool) -> None:
         self._session, self._waits = session, waits
         self._managers: list[BatchJobManager] = []
+        self._live: list[str] = []  # the roles whose servers have no batch API
 
     def _has_batch_api(self, chat: HostedChat, service: BatchService) -> bool:
         if any(job.role == chat.endpoint.role for job in self._session.folder.jobs.unfinished()):
@@ -37,7 +38,7 @@ class Batching:
             return BatchModel(manager, budget, waits=self._waits)
         if endpoint.role == "model" and not endpoint.is_on_this_machine:  # it would cost double
             raise InputError(NO_BATCH_API.format(role="model"))
-        log.warning("The %s's server has no batch API, so it is asked live.", endpoint.role)
+        self._live.append(endpoint.role)
         return None
 
     def start(self, model: Model, *, with_judge: bool) -> Model:
@@ -49,6 +50,8 @@ class Batching:
             judge.through_jobs = (lambda: of_judge) if of_judge else judge.through_jobs
         if not self._managers:
             raise InputError("Neither the model nor the judge has a batch API. Leave out --batch.")
+        for role in self._live:
+            log.warning("The %s's server has no batch API, so it is asked live.", role)
         return batched or model
 
     def outstanding(self) -> IncompleteError | None:

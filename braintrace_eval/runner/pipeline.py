@@ -7,7 +7,7 @@ the requests in its `waiting` queue within the budget, and retries their failure
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from threading import Lock
@@ -41,14 +41,16 @@ RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
 
 _PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one study and with nineteen
 _MOST_UNJUDGED = 256  # answers; past this the model waits, so that a stopped run has its verdicts
-_BEING_DRAWN: dict[str, Lock] = {}  # by patient, so that runs side by side draw an image once
+_BEING_DRAWN: dict[str, Lock] = {}  # by study, so that runs side by side draw an image once
 
 
 def _render_patient(
     render: Render, patient: str, questions: Sequence[Question]
 ) -> tuple[str, Rendered | IncompleteError]:
     try:
-        with _BEING_DRAWN.setdefault(patient, Lock()):
+        with ExitStack() as held:
+            for uid in sorted({each.study_uid for q in questions for each in q.timepoints}):
+                held.enter_context(_BEING_DRAWN.setdefault(uid, Lock()))
             rendered = render(questions)
         for path in chain(*(shown.images for shown in rendered.presented.values())):
             read_head(path)  # now, so that the loop opens no image to save a reply

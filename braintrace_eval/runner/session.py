@@ -21,7 +21,7 @@ from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.options import Spending
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
 from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
-from braintrace_eval.runs.info import DECIDES_VERDICTS
+from braintrace_eval.runs.info import DECIDES_VERDICTS, prices_in
 from braintrace_eval.scoring import Audit, Judge, Record, make_judge
 from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
@@ -70,6 +70,9 @@ class Session:
             work.to_judge,
             is_released=work.items.origin == "released",
         )
+        self._spending = work.options
+        for info in filter(None, (self._earlier, work.source)):
+            self._spending = info.with_its_prices(self._spending, self.settings.judge)
         self._admit()
         self._open_budget()
 
@@ -104,7 +107,9 @@ class Session:
     def info(self) -> RunInfo:
         """What run.json is to say."""
         work, earlier = self._work, self._earlier
-        about = dict(work.about)
+        about = {**work.about, "prices": prices_in(self._spending)}
+        if work.source and (image_tokens := work.source.prices.get("image_tokens")) is not None:
+            about["prices"]["image_tokens"] = image_tokens
         if earlier and self._model_options and self.folder.has_begun():
             about["images_uncounted"] = earlier.images_uncounted
         info = RunInfo.of(
@@ -193,7 +198,7 @@ class Session:
 
     def _open_budget(self) -> None:
         """The limit is on all that the folder has cost, and all that its jobs may yet cost."""
-        folder, options, past = self.folder, self._work.options, self.folder.all_usage()
+        folder, options, past = self.folder, self._spending, self.folder.all_usage()
         unpriced = Budget(past=past).totals
         known_costs = {
             role: total.cost

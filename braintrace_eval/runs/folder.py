@@ -172,7 +172,10 @@ class RunFolder:
 
     def with_its_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A setting that is left out on resuming is the recorded one."""
-        return self.info().resuming(given) if self.has_begun() else dict(given)
+        if not self.has_begun():
+            return dict(given)
+        collects = not given.get("model") and self.jobs.unfinished()
+        return self.info().resuming(given) | ({"batch": True} if collects else {})
 
     def with_its_judge(self, settings: Settings) -> Settings:
         """A run resumes with the judge that it recorded, unless the user names another."""
@@ -190,12 +193,12 @@ class RunFolder:
         return settings.model_copy(update=info.judge_settings(settings) | prompt)
 
     def with_its_options(self, options: ModelOptions) -> ModelOptions:
-        """A run resumes with its decoding, and with its name unless the user gives another."""
+        """A run resumes with its decoding, and with its name and prices unless given others."""
         if not self.exists():
             return options
         info = self.info()
         named = options.model_copy(update={"name": options.name or info.name})
-        return named.going_on_from(info.decoding)
+        return info.with_its_prices(named.going_on_from(info.decoding))
 
     def scope(self) -> list[str]:
         """The ids that a model was, or is to be, asked about."""

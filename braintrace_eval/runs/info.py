@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from braintrace_eval import __version__
 from braintrace_eval.choices import PAPER_JUDGE, ModeName
@@ -14,7 +14,12 @@ from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.item_list import Origin
 from braintrace_eval.models import Decoding, Endpoint, Identity, ModelOptions
 from braintrace_eval.models.identity import are_one_model, is_form_of, models_in
-from braintrace_eval.models.options import FUNCTION_BACKEND, INSPECT_BACKEND, ignores_temperature
+from braintrace_eval.models.options import (
+    FUNCTION_BACKEND,
+    INSPECT_BACKEND,
+    Spending,
+    ignores_temperature,
+)
 from braintrace_eval.models.providers import PROVIDERS
 from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
@@ -23,10 +28,19 @@ from braintrace_eval.settings import Settings, arguments_in, judge_called
 _PLACES = ("items", "scans", "cache", "system_prompt", "judge_prompt", "judge_url")
 _STORED_AS = {"scans": "mr_rate"}  # where a place's key in run.json is not its setting's name
 _NOT_ASKED_BY_NAME = (FUNCTION_BACKEND, INSPECT_BACKEND)
+_OF_THE_MODEL = ("price_in", "price_out", "image_tokens")
+_OF_THE_JUDGE = ("judge_price_in", "judge_price_out")
 _IMAGES_UNCOUNTED = (
     "The server's prompt tokens did not grow with the images sent, so the model may not have seen "
     "them. A new run tests that."
 )
+
+
+AnySpending = TypeVar("AnySpending", bound=Spending)
+
+
+def prices_in(spending: Spending) -> dict[str, Any]:
+    return spending.model_dump(include={*_OF_THE_MODEL, *_OF_THE_JUDGE}, exclude_none=True)
 
 
 def without_own_code(arguments: str) -> str:
@@ -76,6 +90,7 @@ class RunInfo(Condition):
     answered_only: bool = False
     settle_pending: bool = False
     declared: tuple[str, ...] = ()  # fields that the user stated and nothing here observed
+    prices: dict[str, int | float] = {}  # as the user gave them, with the tokens of an image
     places: dict[str, str] = {}  # where things were, for later commands; never shared
 
     @classmethod
@@ -207,6 +222,13 @@ class RunInfo(Condition):
         unsaid: dict[str, Any] = {n: recorded[n] for n in recorded.keys() - given.model_fields_set}
         unsaid["accept_judge"] = given.accept_judge or self.judge_failed
         return unsaid | {"judge": self.judge if is_gone else weights}
+
+    def with_its_prices(self, given: AnySpending, judge: str | None = None) -> AnySpending:
+        """Left out, they would be the listed ones, and all that was spent would be priced anew."""
+        names: tuple[str, ...] = _OF_THE_JUDGE if judge and self.is_judged_by(judge) else ()
+        names += _OF_THE_MODEL if getattr(given, "model", self.model) == self.model else ()
+        unsaid = (name for name in names if getattr(given, name, 0) is None)
+        return given.model_copy(update={name: self.prices.get(name) for name in unsaid})
 
     def is_judged_by(self, judge: str) -> bool:
         weights = self.places.get("judge_weights")

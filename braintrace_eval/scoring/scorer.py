@@ -7,6 +7,7 @@ from typing import Any
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
+from braintrace_eval.models.budget import OF_THE_LIMIT
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.progress import progress
 from braintrace_eval.scoring.exact_match import exact_match, normalise
@@ -151,12 +152,17 @@ def pending(records: Sequence[Record], judge: str) -> list[Record]:
 def require_complete(records: Sequence[Record], judge: str, remedy: str) -> None:
     if waiting := pending(records, judge):
         first = waiting[0]
+        pending_ones = (
+            f"{len(waiting):,} of {len(records):,} instances are pending, and none of them is "
+            "counted as wrong"
+        )
+        if limited := next((r.note for r in waiting if r.note and OF_THE_LIMIT in r.note), None):
+            raise IncompleteError(f"{pending_ones}. {limited.removeprefix('not asked: ')}")
         if cut_off := sum(record.was_cut_off_unanswered for record in waiting):
             remedy = (
                 f"The token limit cut off {cut_off:,} before any answer: for those, raise it "
                 f"(--max-tokens). {remedy}"
             )
         raise IncompleteError(
-            f"{len(waiting):,} of {len(records):,} instances are pending, and none of them is "
-            f"counted as wrong ({first.id} is {first.status}: {first.note}). {remedy}"
+            f"{pending_ones} ({first.id} is {first.status}: {first.note}). {remedy}"
         )

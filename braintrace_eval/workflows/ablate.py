@@ -195,7 +195,8 @@ def rerun_of(
     of_model, others = ModelOptions.separate(flags)
     if run.info.backend == FUNCTION_BACKEND:
         function = function or BASELINES.get(run.info.model)
-    options = _with_measured_images(_model_options(run, of_model, function), run)
+    options = run.info.with_its_prices(_model_options(run, of_model, function))
+    options = _with_measured_images(options, run)
     settings = run.info.settings(**others | {"judge": NONE})
     if sha256(system_prompt(settings.system_prompt)) != run.info.system_prompt_sha256:
         raise InputError("The run had another system prompt. Give its file with --system-prompt.")

@@ -13,6 +13,7 @@ from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.comparison_page import (
     DIFFERING,
+    MOST_RUNS_IN_FULL,
     one_answer_each,
     write_comparison_page,
     write_differing,
@@ -28,12 +29,18 @@ from braintrace_eval.report.publication.tables import Publication
 from braintrace_eval.runs import comparable, load_run
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.subgroups import as_dimensions
-from braintrace_eval.scoring import Record
+from braintrace_eval.scoring import Audit, Record
 from braintrace_eval.workflows.report import inputs_of
 
 PAGE, _FAILURES = "index.html", "failures.html"
 _TABLES, _FIGURES = "tables", "figures"
-_UNUSED: dict[str, object] = {"messages": [], "raw_reply": None, "parameters": {}, "usage": None}
+_UNUSED: dict[str, object] = {
+    "subject": "",
+    "messages": [],
+    "raw_reply": None,
+    "parameters": {},
+    "usage": None,
+}
 _OF_A_TABLE, _OF_A_FIGURE = ("md", "csv", "tex"), ("pdf", "png")
 # What a comparison may have left, as folder, names and suffixes. Once, all lay at the top.
 _WRITTEN = (
@@ -45,14 +52,18 @@ _WRITTEN = (
 )
 
 
-def _lightener() -> Callable[[Record], Record]:
-    """Runs share their references, and drop the exchange with the judge: most of a record."""
+def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
+    """Runs share what they have in common, and drop the exchange with the judge."""
     references: dict[str, Reference] = {}
+    audits: dict[str, Audit] = {}
 
     def lighten(record: Record) -> Record:
         if references.setdefault(record.id, record.reference) == record.reference:
             record.reference = references[record.id]
         record.audit = record.audit and record.audit.model_copy(update=_UNUSED)
+        if record.audit and not with_judges_words:  # then few differ
+            marks = record.audit.without_judges_words()
+            record.audit = audits.setdefault(marks.model_dump_json(), marks)
         return record
 
     return lighten
@@ -62,7 +73,7 @@ def load_comparison(
     paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
 ) -> Comparison:
     """`baseline` is one of `paths`."""
-    lighten = _lightener()
+    lighten = _lightener(with_judges_words=len(paths) <= MOST_RUNS_IN_FULL)
     runs = [load_run(path, lighten) for path in paths]
     against = runs[paths.index(baseline)] if baseline else None
     return Comparison(runs, against, labels, shareable=shareable)
@@ -101,7 +112,8 @@ def _write_failures(page: Path, comparison: Comparison) -> bool:
     if comparison.shareable or not (failures := typical_failures(runs)):
         return False
     examples = replace(first, records=[each.first for each in failures])
-    write_failures_page(page, failures, len(runs), *inputs_of(examples, {}, shareable=False))
+    inputs, notes = inputs_of(examples, {}, shareable=False, advises=False)
+    write_failures_page(page, failures, len(runs), inputs, [*notes, *comparison.notes])
     return True
 
 

@@ -9,7 +9,12 @@ from pathlib import Path
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.models import Endpoint, Role, Usage
 from braintrace_eval.models.budget import Pricing
-from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN, USUAL_IMAGE_TOKENS
+from braintrace_eval.models.tokens import (
+    ADDED_BY_A_SERVER,
+    CHARACTERS_PER_TOKEN,
+    MOST_IMAGE_TOKENS,
+    USUAL_IMAGE_TOKENS,
+)
 from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.modes import Mode, RequestSize, by_item, open_mode
 from braintrace_eval.runner.resuming import EarlierReplies
@@ -41,6 +46,7 @@ class Estimate:
     images: int
     model: Usage
     model_at_most: Usage  # if every reply runs to `max_tokens`, as a reasoning model's can
+    reserved: Usage  # for all of the model's requests at once, as batch jobs are
     judge_requests: int
     judge: Usage
     caches_in_batches: bool  # of the model: we never ask for that
@@ -64,7 +70,7 @@ class Estimate:
     def __add__(self, other: "Estimate") -> "Estimate":
         """For the same model and judge."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in _COUNTS}
-        for name in ("model", "model_at_most", "judge"):
+        for name in ("model", "model_at_most", "reserved", "judge"):
             both = getattr(self, name), getattr(other, name)
             tokens = {kind: sum(getattr(usage, kind) for usage in both) for kind in _TOKENS}
             sums[name] = both[0].model_copy(update=tokens)
@@ -151,6 +157,8 @@ def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
         _input_tokens(usual, per_image, min(longest, of_earlier)),
         _input_tokens(largest, per_image, longest),
     )
+    at_worst = MOST_IMAGE_TOKENS if known is None else known
+    reserved = sum(size.characters + size.images * at_worst + ADDED_BY_A_SERVER for size in largest)
     cached, caches_unasked = given, _caches_unasked(options.endpoint())
     if not (caches_unasked or mode.takes_turns):
         first = _first_with_shared_images(sent)
@@ -178,6 +186,12 @@ def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
             role="model",
             input_tokens=most,
             cache_write_tokens=most,
+            output_tokens=len(largest) * longest,
+        ),
+        reserved=Usage(
+            role="model",
+            input_tokens=reserved,
+            cache_write_tokens=reserved,
             output_tokens=len(largest) * longest,
         ),
         mode=mode,

@@ -11,12 +11,15 @@ from braintrace_eval.workflows.run import RunSpec, run
 
 
 def each_repeat(spec: RunSpec, out: Path | str) -> list[tuple[RunSpec, RunFolder]]:
-    """Later repeats go on with the judge and the name that the first recorded."""
+    """Later repeats go on with the judge, the name and the prices that the first recorded."""
     folders = folders_for(RunFolder(out), spec.repeats)
     if spec.repeats == 1:
         return [(spec, folders[0])]
-    options = folders[0].with_its_options(spec.options)
-    spec = spec._replace(settings=folders[0].with_its_judge(spec.settings))
+    first = folders[0]
+    spec = spec._replace(settings=first.with_its_judge(spec.settings))
+    options = first.with_its_options(spec.options)
+    if first.exists():
+        options = first.info().with_its_prices(options, spec.settings.judge)
     return [
         (spec._replace(options=options.model_copy(update={"sampling_seed": number})), folder)
         for number, folder in enumerate(folders, 1)

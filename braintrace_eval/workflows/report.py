@@ -48,7 +48,9 @@ def _as_sent(
     return {id_: each for id_, each in shown.items() if id_ not in sent or is_same(sent[id_], each)}
 
 
-def inputs_of(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[Inputs, list[str]]:
+def inputs_of(
+    run: Run, flags: Mapping[str, Any], *, shareable: bool, advises: bool = True
+) -> tuple[Inputs, list[str]]:
     """What the model was shown, and a note on whatever the page must do without."""
     info, ids = run.info, {record.id for record in run.records}
     settings = info.settings(**flags)
@@ -61,7 +63,8 @@ def inputs_of(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[I
         else:
             shown = evidence.render_valid(questions).presented
     except BrainTraceError as error:
-        log.warning("The report has no images or prompts. %s", error)
+        if advises:
+            log.warning("The report has no images or prompts. %s", error)
         cause = "The item list or the scans could not be read." if shareable else error
         return Inputs(), [f"This page has no images or prompts. {cause}"]
 
@@ -69,8 +72,9 @@ def inputs_of(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> tuple[I
     if len(shown) < len(questions):
         lacking = f"{len(questions) - len(shown):,} of its {len(questions):,} instances"
         note = f"This page has no images or prompts for {lacking}: {_why_absent(evidence)}."
-        log.warning("%s %s", note, _HOW_TO_ADD_IMAGES)
-        notes.append(note if shareable else f"{note} {_HOW_TO_ADD_IMAGES}")
+        if advises:
+            log.warning("%s %s", note, _HOW_TO_ADD_IMAGES)
+        notes.append(f"{note} {_HOW_TO_ADD_IMAGES}" if advises and not shareable else note)
     if len(same) < len(shown):
         notes.append(
             f"The input of {len(shown) - len(same):,} instances has changed since the run, "

@@ -77,9 +77,12 @@ def _check_runs(entry: Entry, selection: Selection) -> bool:
         work = Work.asking(selection, folder.with_its_options(spec.options))
         session = Session(folder, work)
         session.check_servers(with_judge=has_open_items)
-        judge = served_judge(session.settings) if has_open_items else None
+        is_judged = has_open_items and session.judge.prompt_hash  # which reads its prompt
+        judge = served_judge(session.settings) if is_judged else None
         if not folder.is_scored():
-            for endpoint in filter(None, [spec.options.endpoint(), judge.endpoint if judge else None]):
+            for endpoint in filter(
+                None, [spec.options.endpoint(), judge.endpoint if judge else None]
+            ):
                 endpoint.key()
         has_a_price |= bool(session.prices)
     for name in entry.judges:

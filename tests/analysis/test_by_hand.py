@@ -7,12 +7,14 @@ from sklearn.metrics import cohen_kappa_score
 
 from braintrace_eval.analysis.agreement import Grade, agreement, kappa
 from braintrace_eval.analysis.comparison import (
+    Place,
     holm,
     paired,
     patient_totals,
+    places_by_value,
     rank_correlation,
-    ranks_by_value,
     significant_leads,
+    spread,
     standings,
 )
 from braintrace_eval.analysis.figures import Outcome, figure
@@ -80,11 +82,23 @@ def test_a_paired_difference_is_on_a_scale_from_minus_one_to_one():
 
 def test_ranks_share_ties_and_need_finished_instances_in_common():
     runs = {"a": outcomes("110"), "b": outcomes("011"), "c": outcomes("1001")}
-    assert ranks_by_value(runs) == {"a": 1, "b": 1, "c": 3}
-    assert ranks_by_value(runs | {"d": [Outcome("0", "0", 0, best=1)]}) == {}
-    assert ranks_by_value(runs | {"d": [Outcome("other", "0", 1)]}) == {}
-    assert rank_correlation({"a": 1, "b": 1}, {"a": 1, "b": 2}) is None
-    assert rank_correlation({"a": 2, "b": 1}, {"a": 1, "b": 2}) == pytest.approx(-1)
+    places = places_by_value(runs)
+    assert places == {"a": (1, 2), "b": (1, 2), "c": (3, 3)}
+    assert [(str(place), place.rank) for place in places.values()][1:] == [("1–2", 1.5), ("3", 3)]
+    assert places_by_value(runs | {"d": [Outcome("0", "0", 0, best=1)]}) == {}
+    assert places_by_value(runs | {"d": [Outcome("other", "0", 1)]}) == {}
+    assert places_by_value({"a": outcomes("00"), "b": outcomes("00")}) == {}
+    first, second, tied = Place(1, 1), Place(2, 2), Place(1, 2)
+    assert rank_correlation({"a": tied, "b": tied}, {"a": first, "b": second}) is None
+    assert rank_correlation({"a": second, "b": first}, {"a": first, "b": second}) == pytest.approx(
+        -1
+    )
+
+
+def test_a_tie_adds_nothing_to_the_spread_that_breaking_it_could_avoid():
+    assert spread([Place(8, 8), Place(6, 6), Place(2, 8)]) == 2
+    assert spread([Place(1, 1), Place(3, 20)]) == 2
+    assert spread([Place(1, 3), Place(2, 8)]) == 0
 
 
 def test_pending_instances_bound_a_figure_from_both_sides():

@@ -129,9 +129,9 @@ def test_runs_with_other_settings_are_apart_or_told_apart_in_every_file(
     braintrace("compare", "a", "b", "--out", "compared")
     files = [
         p
-        for p in (world.root / "compared").iterdir()
-        if p.suffix in (".md", ".tex", ".csv", ".html")
+        for p in (world.root / "compared").rglob("*.*")
+        if p.suffix in (".md", ".tex", ".csv", ".html") and p.stem not in ("design", "cohort")
     ]
     difference = re.compile(rf"{flag.replace('-', '.{1,2}')} (\([\d.]+ against )?{settings[1]}")
     assert [path.name for path in files if not difference.search(path.read_text())] == []
-    assert (world.root / "compared/ranks.csv").exists() == is_ranked
+    assert (world.root / "compared/tables/ranks.csv").exists() == is_ranked

@@ -12,6 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from braintrace_eval.analysis.agreement import Grade, agreement
 from braintrace_eval.analysis.comparison import (
+    Place,
     holm,
     paired,
     patient_totals,
@@ -120,9 +121,9 @@ def test_ranks_count_only_significant_leads_on_shared_instances():
     test = paired(runs[50], runs[20][:40])
     assert (test.n, test.first, test.second, test.difference) == (40, 1, 0.5, 0.5)
     assert paired(runs[50], [Outcome("0", "0", 0, best=1)]) is None
-    assert rank_correlation({"a": 1, "b": 2, "c": 3}, {"a": 1, "b": 3, "c": 2}) == pytest.approx(
-        1 / 3
-    )
+    places = [Place(n, n) for n in (1, 2, 3)]
+    first, second = (dict(zip(order, places, strict=True)) for order in ("abc", "acb"))
+    assert rank_correlation(first, second) == pytest.approx(1 / 3)
 
 
 def test_agreement_matches_scikit_learn_and_a_table_by_hand():

@@ -112,7 +112,8 @@ def test_a_substitute_is_named_in_every_table(world, server, braintrace, run):
     braintrace("submit", "run", "--name", "m", "--out", "board/m")
     braintrace("leaderboard", "board", "--out", "site")
     kinds = (".md", ".tex", ".csv", ".html")
-    files = [p for p in (world.root / "compared").iterdir() if p.suffix in kinds]
+    files = [p for p in (world.root / "compared").rglob("*.*") if p.suffix in kinds]
+    files = [p for p in files if p.stem not in ("design", "cohort")]  # those are of the items
     files += [
         world.root / p for p in ("run/report.html", "site/index.html", "site/leaderboard.csv")
     ]

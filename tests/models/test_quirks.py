@@ -69,6 +69,8 @@ def test_one_that_always_thinks_is_not_passed_off_as_not_thinking(world, provide
         ("top_k: Extra inputs are not permitted", "top_k .*Change --request"),
         ('Invalid JSON payload received. Unknown name "top_k": Cannot find field.', "top_k"),
         ("Unsupported value: 'reasoning_effort' does not support 'low'", "--reasoning-effort"),
+        ("Unsupported value: 'low' is not supported with this model.", "--reasoning-effort"),
+        ("reasoning_effort: Input 'low' does not match any of the expected", "--reasoning-effort"),
         ("The image is invalid. Request: {'top_k': 5, 'reasoning_effort': 'low'}", None),
         ("messages.1.content: top_k is not supported here", None),
         ("The upstream took too long. Contact support.", None),

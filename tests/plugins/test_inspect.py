@@ -3,6 +3,7 @@
 import json
 import math
 import zipfile
+from collections import Counter
 
 import pytest
 from inspect_ai import eval as inspect_eval
@@ -94,6 +95,23 @@ def test_the_tasks_send_and_score_as_run_does_and_their_logs_can_be_submitted(
     braintrace("compare", "scored", "run")
     braintrace("submit", "scored", "--name", "m", "--out", "submission")
     braintrace("verify", "submission")
+
+
+def test_epochs_are_scored_as_repeats(world, server, braintrace, evaluate):
+    times = Counter()
+
+    def right_the_first_time(body):
+        times[prompt_of(body)] += 1
+        return "AB"[times[prompt_of(body)] > 1]
+
+    server.respond = right_the_first_time
+    logs = evaluate(TASKS[0], grader=None, limit=4, epochs=3, task_args={"judge": "none"})
+    braintrace("score", "logs", "--out", "scored")
+    pooled = summary(world.root / "scored")
+    figure = pooled["headline"]["closed_broad_parsed"]
+    assert figure["value"] == pytest.approx(1 / 3) == metrics(logs)["closed_broad_parsed"]
+    assert (pooled["repeats"], figure["n"], len(server.questions)) == (3, 4, 12)
+    assert pooled["changes"]["closed_broad_parsed"]["value"] == 1
 
 
 def test_a_limit_renders_only_its_own_and_pixels_are_logged_on_request(

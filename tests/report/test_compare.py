@@ -13,8 +13,10 @@ from playwright.sync_api import expect
 
 import brainTRACE
 from braintrace_eval.items import release
+from braintrace_eval.tables import write_table
 from tests.support.data import case, closed, open_ended, three_d, write_items, write_jsonl
 from tests.support.pages import PHONE, fits_sideways
+from tests.support.planting import read_rows
 
 HOSTILE = '=1 [a]*_b_ 50% $x$ & #1 {\\input{x}} ~^ "é" <模型> Łódź-' + "x" * 40
 
@@ -46,7 +48,8 @@ def scored(world, server, braintrace, monkeypatch):
 
 
 def table(name):
-    with open(f"comparison/{name}.csv", encoding="utf-8-sig", newline="") as file:
+    (path,) = Path("comparison").rglob(f"{name}.csv")
+    with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -74,8 +77,8 @@ def test_results_have_a_row_per_run_and_mark_only_a_significant_best(braintrace,
     assert levels["closed_broad", "b", "Two studies (L3)"] == "0.3"
     assert {row["title"] for row in table("open-buckets")} == {"Interval effect (L3-EFF)"}
     for name in ("levels", "attrition", "ranks-across-axes"):
-        assert Image.open(f"comparison/{name}.png").width == 1650
-        assert Path(f"comparison/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert Image.open(f"comparison/figures/{name}.png").width == 1650
+        assert Path(f"comparison/figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize("flags", [["--judge", "k"], ["--judge", "keywords"]])
@@ -103,12 +106,12 @@ def test_a_baseline_is_tested_against_each_run_and_the_correction_is_for_those_a
     braintrace("compare", *runs, "--baseline", scored("base", 10, "--config", "broad"))
     rows = table("differences")
     assert [(row["A"], row["B"]) for row in rows] == [("a", "base"), ("b", "base")] * 2
-    assert float(rows[0]["p (Holm)"]) == pytest.approx(4 * 2 / 2**10)
+    assert float(rows[0]["p (Holm)"]) == pytest.approx(2 * 2 / 2**10)
     assert re.findall("[↑↓]", text("results.md").partition("Percent")[0]) == [*"↑↑↓↓"]
     before = text("differences.csv")
     braintrace("compare", "a", "./base/", "b", "--baseline", "base")
     assert text("differences.csv") == before
-    assert not Path("comparison/attrition.pdf").exists()
+    assert not Path("comparison/figures/attrition.pdf").exists()
 
 
 def test_a_name_tells_two_checkpoints_apart_and_survives_resuming(world, server, braintrace):
@@ -153,13 +156,15 @@ def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
     own, _, reported = text("results.tex").partition("Reported by the paper")
     assert r"\toprule" in own and "GPT-5.4" in reported and "GPT-5.4" not in own
     assert len(table("results")) == 22 and table("results")[1]["name"] == f"'{HOSTILE}"
-    inputs = "".join(rf"\input{{{path.name}}}" for path in Path("comparison").glob("*.tex"))
+    inputs = "".join(
+        rf"\input{{{path.resolve()}}}" for path in Path("comparison").rglob("[!c]*.tex")
+    )
     Path("comparison/paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\textwidth=5.5in"
         rf"\begin{{document}}{inputs}"
         r"\typeout{WENT ON}\end{document}"
     )
-    for name in ("results", "open-buckets", "paper"):
+    for name in ("results", "tables/open-buckets", "paper"):
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", name]
         done = subprocess.run(command, cwd="comparison", capture_output=True)
         assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-2000:]
@@ -200,12 +205,115 @@ def test_with_three_runs_any_pair_can_be_opened_and_leads_on_to_a_report(braintr
     expect(page.locator(".item[open] .about")).to_contain_text("o7")
 
 
-def test_it_names_a_lead_that_only_the_leaderboards_correction_would_count(braintrace, scored):
-    printed = braintrace("compare", scored("a", 10), scored("b", 4))
-    assert "not significant here: a on Closed, broad; a on Open-ended, broad." in printed
-    for name in "ab":
+def test_it_counts_the_same_leads_as_a_leaderboard(braintrace, scored):
+    runs = [scored(name, right) for name, right in [("a", 17), ("b", 11), ("c", 4)]]
+    braintrace("compare", *runs)
+    for name in runs:
         braintrace("submit", name, "--name", name, "--out", f"board/{name}")
     braintrace("leaderboard", "board", "--out", "site")
     (board,) = json.loads(Path("site/leaderboard.json").read_text())["boards"]
-    assert [entry["figures"]["closed_broad"]["rank"] for entry in board["entries"]] == [1, 2]
-    assert table("results")[0]["closed_broad_best"] == "False"
+    tests = [row for row in table("differences") if row["figure"] == "closed_broad_parsed"]
+    losers = [row["B"] for row in tests if float(row["p (Holm)"]) < 0.05]
+    ranks = [entry["figures"]["closed_broad_parsed"]["rank"] for entry in board["entries"]]
+    assert ranks == [1 + losers.count(name) for name in runs] == [1, 2, 3]
+
+
+def test_a_table_has_n_plain_names_and_notes_on_its_own_runs_alone(braintrace, scored):
+    keywords = scored("other", 3, "--judge", "keywords", "--config", "broad")
+    printed = braintrace("compare", scored("a", 18, in_3d=5), scored("b", 4), keywords)
+    assert re.search(r"\| n +\| 20 +\| 10 +\| 20 ", text("results.md"))
+    assert re.search(r"\na +90.0", printed)
+    for path in Path("comparison").rglob("*.md"):
+        assert "closed\\_" not in path.read_text(), path
+    attrition = text("tables/attrition.md")
+    assert (
+        "keywords" in text("results.md")
+        and "keywords" not in attrition
+        and "other" not in attrition
+    )
+
+
+def test_an_earlier_comparisons_files_go_and_the_users_own_stay(braintrace, scored):
+    braintrace("compare", scored("a", 18), scored("b", 4))
+    for name in ("detectable.csv", "cohort.csv", "tables/mine.tex"):
+        Path("comparison", name).touch()
+    assert Path("comparison/failures.html").exists()
+    runs = [scored(name, 5, "--config", "broad") for name in "cd"]
+    braintrace("compare", *runs, "--shareable")
+    left = {path.relative_to("comparison").as_posix() for path in Path("comparison").rglob("*.*")}
+    assert left >= {"cohort.csv", "tables/mine.tex"}
+    assert not left & {"detectable.csv", "tables/attrition.md", "failures.html"}
+
+
+def test_judges_stand_by_models_and_against_a_reviewer_of_several_runs(braintrace, scored):
+    runs = [scored("a", 20, "--model", "a"), scored("b", 0, "--model", "b")]
+    braintrace("score", "a", "--judge", "keywords", "--out", "a-keywords")
+    braintrace("agreement", "sheet", *runs, "--size", 99, "--out", "sheet.csv")
+    braintrace("agreement", "sheet", *runs, "--steps", "--out", "steps.csv")
+    rows = read_rows(Path("sheet.csv"))
+    assert (len(rows), len(read_rows(Path("steps.csv")))) == (46, 6)
+    write_table(Path("r1.csv"), list(rows[0]), [(row | {"pass": "yes"}).values() for row in rows])
+    assert "46 in common" in braintrace("agreement", "between", *runs, "r1.csv")
+    assert "6 in common" in braintrace("agreement", "between", *runs, "r1.csv", "--steps")
+    assert "one judge" in braintrace("agreement", "between", "a", "a-keywords", "r1.csv", expect=2)
+    braintrace("compare", *runs, "a-keywords", "--graded", "r1.csv")
+    agreed = {
+        row["answers"]: float(row["value"])
+        for row in table("reviewers")
+        if (row["tested"], row["measure"]) == ("j", "agreement")
+    }
+    assert agreed == {"all": pytest.approx(26 / 46), "steps": 1}
+    of_broad = [row for row in table("judges") if row["table"].startswith("Open-ended, broad")]
+    assert [(r["name"], r["column"], r["value"]) for r in of_broad] == [
+        ("a", "j", "1.0"),
+        ("a", "keywords", "0.0"),
+    ]
+
+
+def test_an_item_list_is_described_with_no_run(world, braintrace):
+    world.fill()
+    braintrace("describe", "--out", "comparison")
+    counts = {(row["row"], row["column"]): row["instances"] for row in table("design")}
+    assert [counts[key] for key in [("All", "All"), ("L3.6", "Open-ended, 3D")]] == ["27", "1"]
+    assert counts["L5", "Clinical"] == "12"
+    cohort = {row["row"]: row for row in table("cohort")}
+    assert [cohort[name]["All"] for name in ("Patients", "Studies", "Items")] == ["4", "4", "17"]
+    assert cohort["Studies in an item"]["Cases"] == "3 (3–3)"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+@pytest.mark.slow
+def test_twenty_models_fit_a_page_of_two_columns(braintrace, scored):
+    names = [f"Some-Lab/Vision-{n}B-Instruct-2026" for n in range(20)]
+    runs = [scored(f"r{n}", n, "--name", name, in_3d=n // 2) for n, name in enumerate(names)]
+    printed = braintrace("compare", *runs)
+    assert len(printed.splitlines()) < 50 and names[19] in printed
+    files = [path.relative_to("comparison") for path in Path("comparison").rglob("*.tex")]
+    Path("comparison/paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\graphicspath{{figures/}}"
+        r"\textwidth=6.75in \textheight=9in \begin{document}"
+        + "".join(rf"Text. \input{{{path}}}\clearpage " for path in files)
+        + r"\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]
+    done = subprocess.run(command, cwd="comparison", capture_output=True)
+    assert done.returncode == 0 and len(files) > 8, done.stdout[-2000:]
+    assert not re.search(rb"Overfull|too large|multiply", done.stdout), done.stdout[-2000:]
+
+
+def test_the_failures_page_shows_the_instance_that_most_runs_fail(world, braintrace, page):
+    world.fill()
+    for name, images in (("a", 4), ("b", 2)):  # each is right on instances with more images
+        brainTRACE.run(
+            lambda given, most=images: "AB"[len(given.images) <= most],
+            name=name,
+            out=name,
+            judge="none",
+        )
+    braintrace("compare", "a", "b")
+    page.goto(Path("comparison/index.html").resolve().as_uri())
+    page.get_by_role("link", name="Typical failures").click()
+    expect(page.locator(".notice.stop")).to_contain_text("Do not share")
+    expect(page.locator("#kind-1")).to_contain_text("2 of 2 runs on closed_")
+    expect(page.locator("#kind-1 img")).to_have_count(2)
+    page.wait_for_function("() => document.querySelector('#kind-1 img').naturalWidth > 0")

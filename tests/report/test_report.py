@@ -235,7 +235,7 @@ def test_a_shareable_page_leaks_no_path_and_no_report_text_by_any_route(
     assert SECRET in (world.root / "run/report.html").read_text()
     text = (world.root / "public/report-shareable.html").read_text()
     assert "<h1>ft</h1>" in text and "Left out of it" in text and "wrong anatomy" in text
-    for path in (world.root / "public").iterdir():
+    for path in (world.root / "public").rglob("*.*"):
         for private in (SECRET, "outputs", str(world.root)):
             assert private.encode() not in path.read_bytes(), path
 

@@ -75,7 +75,7 @@ def test_a_shareable_report_and_comparison(world, server, braintrace, run, flags
     braintrace("ablate", first, "--twins", "--items", world.items)
     braintrace("report", first, second, "--shareable", "--items", world.items)
     braintrace("compare", first, second, "--shareable", "--out", "compared")
-    shared = [first / "report-shareable.html", *(world.root / "compared").iterdir()]
+    shared = [first / "report-shareable.html", *(world.root / "compared").rglob("*.*")]
     assert [path.name for path in shared if marked(path)] == []
     assert marked(first / "report.html") and "top_p" in shared[0].read_text()
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -65,7 +66,7 @@ class Meter:
             is_faulty = self._faults and self._random.random() < 0.3
             fault = self._random.choice(self._faults) if is_faulty else None
             if fault == "refused":
-                return EXPIRED if in_batch else failure(self._random.choice([429, 500]))
+                return EXPIRED if in_batch else failure(self._random.choice([429, 503]))
             reply = self._completed(body, in_batch)
         if self.kills() and not in_batch:
             return failure(502)
@@ -74,7 +75,7 @@ class Meter:
         garbled = {
             "no message": {"usage": reply["usage"]},
             "no usage": {"choices": []},
-            "gateway": failure(504),
+            "gateway": failure(self._random.choice([500, 504])),
         }
         return garbled.get(fault, reply)
 
@@ -226,3 +227,34 @@ def test_the_dry_run_counts_cache_writes(world, braintrace, monkeypatch, flags, 
     per_million = {"gpt-5.6-sol": 5, "gpt-5.4": 2.5, "claude-haiku-4-5": 1}[flags[1]]
     plain = int(row[2].replace(",", "")) * per_million / 1e6
     assert float(row[4].lstrip("$")) == pytest.approx(surcharge * plain, rel=0.01)
+
+
+def test_resuming_and_ablating_keep_the_prices_that_were_given(settings, provider, braintrace):
+    meter, listed = Meter(provider), {"model": "gpt-5.4-nano", "judge": "gpt-5.4-nano"}
+    braintrace("run", *as_flags(settings | listed), "--max-cost", 0.05, expect=3)
+    printed = braintrace("run", "--out", "run", "--max-cost", 0.1, expect=3)
+    assert admitted() == pytest.approx(meter.billed) and 0.05 < meter.billed <= 0.1
+    assert "higher limit" in printed.splitlines()[-1] and "same command" not in printed
+    braintrace("run", "--out", "run")
+    braintrace("score", "run")
+    braintrace("ablate", "run", "--twins", "--max-cost", 5)
+    assert admitted() == pytest.approx(meter.billed)
+
+
+def test_the_viewer_learns_what_an_image_takes_from_its_first(settings, provider):
+    meter = Meter(provider, image_tokens=8500)
+    with pytest.raises(brainTRACE.IncompleteError):
+        brainTRACE.run(**settings, mode="viewer", max_cost=0.25, report=False)
+    assert 0.1 < meter.billed <= 0.25
+
+
+def test_a_batch_run_resumes_with_no_flag_and_the_dry_runs_limit_takes_one_round(
+    settings, provider, braintrace
+):
+    flags = as_flags(settings | {"judge": "none", "batch": True})
+    (held,) = re.findall(r"about \$([\d.]+) here", braintrace("run", *flags, "--dry-run"))
+    provider.is_paused = True
+    braintrace("run", *flags, "--no-wait", "--max-cost", 1.1 * float(held), expect=3)
+    provider.end_jobs()
+    braintrace("run", "--out", "run")
+    assert len(provider.jobs) == 1 and len(provider.batched) == 26

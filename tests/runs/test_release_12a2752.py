@@ -44,7 +44,7 @@ def test_what_was_cut_off_is_asked_again_under_a_higher_limit(world, server, bra
 
 def test_a_run_of_two_models_is_labelled_and_mended_by_resuming(world, server, braintrace):
     assert "llama-70b" in braintrace("compare", "swapped", "labelled", "--out", "compared")
-    assert not (world.root / "compared/ranks.csv").exists()
+    assert not (world.root / "compared/tables/ranks.csv").exists()
     braintrace("submit", "swapped", "--name", "m", "--out", "again", expect=2)
     braintrace("run", "--out", "swapped")
     assert len(server.questions) == 7
@@ -54,7 +54,7 @@ def test_a_run_of_two_models_is_labelled_and_mended_by_resuming(world, server, b
 def test_twins_and_ablations_are_kept_and_only_the_control_is_paid_for(world, server, braintrace):
     before = json.loads((world.root / "twinned/twins/twins.json").read_text())["twins"]
     braintrace("compare", "twinned", "labelled", "--out", "compared")
-    assert len(read_rows(world.root / "compared/ablations.csv")) == 3
+    assert len(read_rows(world.root / "compared/tables/ablations.csv")) == 3
     braintrace("ablate", "twinned", "--twins")
     after = json.loads((world.root / "twinned/twins/twins.json").read_text())["twins"]
     assert after["reversed"]["both_right"] == before["reversed"]["both_right"]

@@ -105,7 +105,7 @@ def test_an_accepted_judges_figures_are_never_ranked(world, server, braintrace, 
         )
         braintrace("submit", name, "--name", name, "--out", f"board/{name}")
     braintrace("compare", "a", "b", "--out", "compared")
-    ranks = (world.root / "compared/ranks.csv").read_text()
+    ranks = (world.root / "compared/tables/ranks.csv").read_text()
     assert "Closed" in ranks.title() and "Step" not in ranks.title()
     braintrace("leaderboard", "board", "--out", "site")
     (board,) = json.loads((world.root / "site/leaderboard.json").read_text())["boards"]

@@ -60,9 +60,10 @@ def test_compare_gives_paired_differences_and_ranks_and_keeps_text_as_text(
         f"'{HOSTILE}",
         "0.5",
     )
-    assert (float(row["p"]), float(row["p (Holm)"])) == pytest.approx((2 / 2**10, 4 / 2**10))
-    assert list(table("comparison/ranks.csv")[0].values()) == ["a", "1", "2", "1"]
-    assert table("comparison/rank-agreement.csv")[0]["Kendall tau"] == "-1.0"
+    assert (float(row["p"]), float(row["p (Holm)"])) == pytest.approx((2 / 2**10, 2 / 2**10))
+    ranks = table("comparison/tables/ranks.csv")[0]
+    assert list(ranks.values())[:4] == ["a", "1", "2", "1"]
+    assert ranks["Kendall tau: closed_broad_parsed, open_broad"] == "-1.0"
     assert "[red]" in printed and "\x1b" not in printed
     assert (
         r"\&\_\%\textbackslash{}input\{x\}"
@@ -75,7 +76,7 @@ def test_compare_never_ranks_across_protocols_and_refuses_another_list(world, br
     runs = [scored(name, 9, 9, "--protocol", name) for name in ("paper", "corrected")]
     assert (
         "Not ranked" in braintrace("compare", *runs)
-        and not (world.root / "comparison/ranks.csv").exists()
+        and not (world.root / "comparison/tables/ranks.csv").exists()
     )
     write_items(world.items, [closed("closed_0")])
     braintrace(

@@ -15,6 +15,7 @@ from tests.support.chat_server import (
     failure,
     fingerprints_of,
     graded,
+    images_of,
     prompt_of,
 )
 from tests.support.commands import BRAINTRACE
@@ -55,13 +56,14 @@ def test_a_run_sends_the_planned_images_records_them_and_repeats_nothing(
         server.requests
     )
     run = world.root / "run"
-    assert (run / "report.html").exists() and "Case Success" in printed and "$0.0520" in printed
+    assert (run / "report.html").exists() and "Case Success" in printed
+    assert "$0.0560" in printed  # 26 questions, and two tests of its sight
     reply = next(reply for reply in read_jsonl(run / "replies.jsonl") if reply["text"])
     assert (
         reply["parameters"] == {"model": "m", "max_tokens": 2048, "temperature": 0}
         and reply["finish_reason"] == "stop"
     )
-    assert json.loads((run / "usage.json").read_text())["model"]["input_tokens"] == 26_000
+    assert json.loads((run / "usage.json").read_text())["model"]["input_tokens"] == 28_000
     before, sent = summary(run), len(server.requests)
     braintrace(*flags, "--out", "run")
     braintrace("score", "run", "--cache", "empty", "--out", "again")
@@ -208,6 +210,9 @@ def test_a_dry_run_sends_and_draws_nothing_and_a_cost_limit_resumes(
     world, server, braintrace, flags, clean
 ):
     prices = ["--price-in", 0, "--price-out", 10_000, "--out", "run"]  # $1, and at most $20.48
+    server.respond = lambda body: completion(  # so that its sight needs no test
+        answer(body), prompt_tokens=len(prompt_of(body)) // 4 + 300 * len(images_of(body)) + 90
+    )
     printed = braintrace(*flags, *prices, "--dry-run")
     images = sum(
         len(shown.images) for shown in world.prepare(cache=world.root / "clean-cache").values()

@@ -104,23 +104,25 @@ class Findings(_Part):
     reasoning: Text = ""
 
 
+WITHHELD = "withheld"
+
+
 def without_wording(findings: Findings) -> Findings:
     """All that decides a verdict, and none of the judge's words, which restate the reference."""
-    withheld = "withheld"
     return Findings(
         required_fact_results=[
-            FactResult(fact=withheld, met=fact.met) for fact in findings.required_fact_results
+            FactResult(fact=WITHHELD, met=fact.met) for fact in findings.required_fact_results
         ],
         slot_results=[
             SlotResult(slot_name=slot.slot_name, criterion_met=slot.criterion_met)
             for slot in findings.slot_results
         ],
         critical_errors=[
-            CriticalError(type=error.type, description=withheld)
+            CriticalError(type=error.type, description=WITHHELD)
             for error in findings.critical_errors
         ],
         unsupported_claims=[
-            UnsupportedClaim(claim=withheld, material=claim.material)
+            UnsupportedClaim(claim=WITHHELD, material=claim.material)
             for claim in findings.unsupported_claims
         ],
         clinically_acceptable=findings.clinically_acceptable,
