@@ -26,7 +26,7 @@ class Ablation(NamedTuple):
 CONTROL, ROTATED = "unchanged", "rotated"
 ABLATIONS = {
     "latest_only": Ablation(
-        "latest study only",
+        "Latest study only",
         applies=lambda question: len(drawn_timepoints(question)) > 1,
         narrow=lambda question: question._replace(timepoints=(max(question.timepoints),)),
     ),
@@ -37,9 +37,9 @@ ABLATIONS = {
         limits_sequences=True,
     ),
     "no_image": Ablation(
-        "no image", narrow=lambda question: question._replace(timepoints=()), shows_images=False
+        "No image", narrow=lambda question: question._replace(timepoints=()), shows_images=False
     ),
-    ROTATED: Ablation("every order of the options", variants=in_each_order),
+    ROTATED: Ablation("Every order of the options", variants=in_each_order),
     "reversed": Ablation("Studies reversed", twin=twins.in_reverse_order),
     "mirrored": Ablation("Left and right mirrored", twin=twins.mirrored),
     "other_patient": Ablation(

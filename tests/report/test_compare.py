@@ -292,7 +292,7 @@ def test_twenty_models_fit_a_page_of_two_columns(braintrace, scored):
     Path("comparison/paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\graphicspath{{figures/}}"
         r"\textwidth=6.75in \textheight=9in \begin{document}"
-        + "".join(rf"Text. \input{{{path}}}\clearpage " for path in files)
+        + "".join(rf"\input{{{path}}}" for path in files)
         + r"\end{document}"
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]

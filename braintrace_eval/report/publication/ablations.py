@@ -32,7 +32,8 @@ _NOTES = (
 _ROTATED = "With every order of the options, an item is right only if it is so in all."
 _PULL = (
     "A letter's pull is the percentage of replies that choose it, less the percentage in which it "
-    "is right, over every order of the options. With 95% intervals over patients."
+    "is right, over every order of the options. With 95% intervals over patients. Of repeats, an "
+    "ablation takes the first."
 )
 _MATCHED = (
     "A matched sample is picked by outcome, with about half of it answered right with all the "
@@ -110,17 +111,12 @@ def drops_in(comparison: Comparison) -> list[Drop]:
     return found
 
 
-def _title(ablation: str) -> str:
-    title = WITH_A_DROP[ablation].title
-    return title[0].upper() + title[1:]
-
-
 def _row(drop: Drop) -> ResultsRow:
     test = drop.test
     before = [f"{test.n:,}", percent(test.first), percent(test.second)]
     paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
     cells = [*map(ResultsCell, before), paired_drop, ResultsCell(p_value(drop.p_holm))]
-    heading = f"{_title(drop.ablation)} ({drop.sample})"
+    heading = f"{WITH_A_DROP[drop.ablation].title} ({drop.sample})"
     return ResultsRow(drop.name, cells, drop.remarks, heading)
 
 

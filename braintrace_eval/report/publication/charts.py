@@ -12,6 +12,7 @@ from matplotlib.figure import Figure as Plot
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import LineStyleType
+from numpy.typing import NDArray
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
@@ -39,8 +40,8 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "os^Dv<>PXh"
 _DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dashdot")
 _BASELINE_DASHES: dict[str, LineStyleType] = {"chance": "solid", "majority": "dotted"}
-_ROW, _HEAD = 0.125, 0.85  # inches
-_NAME_LINE = 26  # characters
+_ROW, _HEAD = 0.13, 0.8  # inches
+_NAME_LINE = 28  # characters
 
 
 def look(position: int) -> dict[str, Any]:
@@ -63,9 +64,17 @@ def _heading(text: str, columns: int) -> str:
     return textwrap.fill(printable(text), width, break_long_words=len(text) > 3 * width)
 
 
+def _edges_of_rows(names: Sequence[str]) -> NDArray[np.float64]:
+    """In lines of text, since a long name takes several."""
+    return np.cumsum([0, *(wrapped(name).count("\n") + 1.0 for name in names)])
+
+
+def _middles(edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    return (edges[:-1] + edges[1:]) / 2
+
+
 def _height_of_rows(names: Sequence[str]) -> float:
-    lines = max(wrapped(name).count("\n") + 1 for name in names)
-    return _HEAD + _ROW * lines * max(len(names), 3)
+    return _HEAD + _ROW * max(float(_edges_of_rows(names)[-1]) + 1, 4)
 
 
 def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
@@ -87,12 +96,15 @@ def _stacked(grids: Sequence[Grid]) -> tuple[Plot, list[Any]]:
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), list(map(wrapped, names)))
-    axes.set_ylim(len(names) - 0.5, -0.5)
+    edges = _edges_of_rows(names)
+    axes.set_yticks(_middles(edges), list(map(wrapped, names)))
+    axes.set_ylim(edges[-1], 0)
 
 
-def _draw_dots(axes: Axes, figures: Sequence[MetricValue | None]) -> None:
-    known = [(row, each) for row, each in enumerate(figures) if each]
+def _draw_dots(
+    axes: Axes, figures: Sequence[MetricValue | None], edges: NDArray[np.float64]
+) -> None:
+    known = [(row, each) for row, each in zip(_middles(edges), figures, strict=True) if each]
     for is_pending, width, alpha in ((False, 0.8, 1), (True, 4, 0.25)):
         spans = [
             (row, 100 * ends[0], 100 * ends[1])
@@ -103,13 +115,11 @@ def _draw_dots(axes: Axes, figures: Sequence[MetricValue | None]) -> None:
             rows, lows, highs = np.array(spans).T
             axes.hlines(rows, lows, highs, _COLOURS[0], linewidth=width, alpha=alpha)
     values = 100 * np.array([each and each.value for each in figures], float)
-    axes.plot(values, range(len(figures)), "o", color=_COLOURS[0], markersize=2.5, clip_on=False)
+    axes.plot(values, _middles(edges), "o", color=_COLOURS[0], markersize=2.5, clip_on=False)
     for field, dashes in _BASELINE_DASHES.items():
-        levels = [100 * (getattr(each, field, None) or math.nan) for each in figures]
-        edges = np.repeat(np.arange(len(figures) + 1) - 0.5, 2)[1:-1]
-        axes.plot(
-            np.repeat(levels, 2), edges, color=GREY, linestyle=dashes, linewidth=0.8, zorder=1
-        )
+        levels = np.repeat([100 * (getattr(each, field, None) or math.nan) for each in figures], 2)
+        steps = np.repeat(edges, 2)[1:-1]
+        axes.plot(levels, steps, color=GREY, linestyle=dashes, linewidth=0.8, zorder=1)
 
 
 def dots(grids: Sequence[Grid], unit: str, *, about_zero: bool = False) -> Plot:
@@ -118,10 +128,12 @@ def dots(grids: Sequence[Grid], unit: str, *, about_zero: bool = False) -> Plot:
     for part, grid in zip(parts, grids, strict=True):
         panels = part.subplots(1, len(grid.columns), sharex=True, sharey=True, squeeze=False)[0]
         for column, axes in enumerate(panels):
-            _draw_dots(axes, [own[column] for own in grid.of_run.values()])
+            figures = [own[column] for own in grid.of_run.values()]
+            _draw_dots(axes, figures, _edges_of_rows(list(grid.of_run)))
             axes.set_title(_heading(grid.columns[column], len(panels)))
             axes.xaxis.set_major_locator(MaxNLocator(max(2, 10 // len(panels)), steps=[1, 2, 4, 5]))
             axes.tick_params(left=False)
+            axes.spines.left.set_visible(False)
             axes.grid()
             if about_zero:
                 axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -129,11 +141,11 @@ def dots(grids: Sequence[Grid], unit: str, *, about_zero: bool = False) -> Plot:
             panels[0].set_xlim(0, min(100, panels[0].get_xlim()[1]))
         _name_rows(panels[0], list(grid.of_run))
         part.supxlabel(unit)
-    figures = [each for grid in grids for own in grid.of_run.values() for each in own]
+    drawn = [each for grid in grids for own in grid.of_run.values() for each in own]
     keys = [
         Line2D([], [], color=GREY, linestyle=dashes, linewidth=0.8, label=BASELINES[field])
         for field, dashes in _BASELINE_DASHES.items()
-        if any(getattr(each, field, None) for each in figures)
+        if any(getattr(each, field, None) for each in drawn)
     ]
     return with_legend(plot, keys)
 
@@ -148,8 +160,9 @@ def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | No
     plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.1 - 0.4), layout="constrained")
     axes = plot.subplots()
     shades = np.array([[cell and cell.shade for cell in own] for own in rows.values()], float)
-    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for row, own in enumerate(rows.values()):
+    edges = _edges_of_rows(list(rows))
+    axes.pcolormesh(np.arange(len(columns) + 1) - 0.5, edges, shades, cmap="Blues", vmin=0, vmax=1)
+    for row, own in zip(_middles(edges), rows.values(), strict=True):
         for column, cell in enumerate(own):
             if cell:
                 colour = "white" if cell.shade > 0.55 else "black"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from braintrace_eval.analysis.comparison import paired
 from braintrace_eval.analysis.figures import HEADLINE, figure, outcome
 from braintrace_eval.analysis.pairs import Pair
 from braintrace_eval.analysis.results import MetricValue
@@ -23,12 +24,14 @@ _CHANGES = (
 
 
 def _effect(pairs: Sequence[Pair]) -> MetricValue | None:
-    def of(pair: Pair) -> float:
-        if pair.has_two_answers:
-            return pair.both_right - pair.both_right_by_guessing
-        return bool(pair.original.correct) - bool(pair.twin.correct)
-
-    return figure([outcome(pair.original, of(pair)) for pair in pairs], (-1, 1)) if pairs else None
+    if any(pair.has_two_answers for pair in pairs):
+        gains = [outcome(p.original, p.both_right - p.both_right_by_guessing) for p in pairs]
+        return figure(gains, (-0.5, 0.5))
+    originals, twins = (
+        [outcome(pair[side], pair[side].correct) for pair in pairs] for side in (0, 1)
+    )
+    drop = paired(originals, twins)
+    return drop and MetricValue(value=drop.difference, ci95=drop.ci95, n=drop.n)
 
 
 def twins_grid(comparison: Comparison) -> Grid:

@@ -34,7 +34,6 @@ _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
 _MOST_ROOMY_COLUMNS, _MOST_COLUMNS = 6, 7
 _PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page less a table's head
 _LINE_CHARACTERS, _NOTE_CHARACTERS = 100, 110  # across 5.5 inches
-_MOST_WAITING = 4  # parts of a table; LaTeX stops if too many floats wait for a place
 _AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
 _COLUMN_SHARE = 0.125  # of the line's width
 
@@ -107,8 +106,9 @@ def _bodies(table: ResultsTable, name_share: float) -> list[list[str]]:
     for heading, rows in table.sections:
         start = [r"\midrule"]
         if heading:
-            across = rf"\multicolumn{{{len(table.columns) + 1}}}{{@{{}}p{{\linewidth}}@{{}}}}"
-            start.append(rf"{across}{{\textit{{{_name(heading)}}}}} \\")
+            across = rf"\multicolumn{{{len(table.columns) + 1}}}{{@{{}}l}}"
+            text = rf"\parbox[t]{{\linewidth}}{{\strut\textit{{{_name(heading)}}}\strut}}"
+            start.append(rf"{across}{{\rlap{{{text}}}}} \\")  # so that it widens no column
         for row in rows:
             is_first, height = row is rows[0], _height(row, name_share)
             if used + height > max(room, _PAGE / 3) and bodies[-1]:
@@ -163,8 +163,6 @@ def _floats(table: ResultsTable) -> Iterator[str]:
             rf"\par\smallskip{{\scriptsize\raggedright {_name(' '.join(table.notes))}\par}}",
         ]
         yield _float("table*", [_STACK, *lines])
-        if number % _MOST_WAITING == 0:
-            yield "\\clearpage\n"
 
 
 def _float(kind: str, lines: Sequence[str]) -> str:
@@ -172,9 +170,13 @@ def _float(kind: str, lines: Sequence[str]) -> str:
     return "\n".join([rf"\begin{{{kind}}}[tp]", *unicode, *lines, rf"\end{{{kind}}}", ""])
 
 
+def _file(package: str, floats: Sequence[str]) -> str:
+    room = rf"\extrafloats{{{len(floats)}}}"  # LaTeX stops if too many wait for a place
+    return "\n".join([_START.replace("PACKAGE", package) + room, "", *floats, _END])
+
+
 def as_latex(tables: Sequence[ResultsTable]) -> str:
-    floats = (each for table in tables for each in _floats(table))
-    return "\n".join([_START.replace("PACKAGE", "booktabs"), *floats, _END])
+    return _file("booktabs", [each for table in tables for each in _floats(table)])
 
 
 def figures_as_latex(captions: Mapping[str, str]) -> str:
@@ -189,4 +191,4 @@ def figures_as_latex(captions: Mapping[str, str]) -> str:
         )
         for name, caption in captions.items()
     )
-    return "\n".join([_START.replace("PACKAGE", "graphicx"), *floats, _END])
+    return _file("graphicx", list(floats))
