@@ -16,7 +16,7 @@ from braintrace_eval.analysis.comparison import (
 )
 from braintrace_eval.analysis.figures import HEADLINE, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
-from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.report.caveats import caveats, decoding_labels, who_answered
 from braintrace_eval.report.formats import run_name, short_name
@@ -236,8 +236,8 @@ class Comparison:
             for caveat in caveats(self.runs[name].info, self.runs[name].summary):
                 holders[caveat].append(name)
         own = [
-            caveat if len(some) == len(names) else f"{', '.join(some)}: {caveat}"
-            for caveat, some in holders.items()
+            caveat if len(those) == len(names) else f"{', '.join(those)}: {caveat}"
+            for caveat, those in holders.items()
         ]
         return [*own, *self._pending_notes(names)]
 
@@ -280,7 +280,7 @@ class Comparison:
             if changes:
                 differing[", ".join(changes)].append(name)
         return [
-            f"{first_name} and {', '.join(names)} differ in {changes}."
+            f"{first_name} and {some(names)} differ in {changes}."
             for changes, names in differing.items()
         ]
 

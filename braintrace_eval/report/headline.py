@@ -81,7 +81,12 @@ def tables_of_orders(summary: Summary) -> list[Table]:
     ]
     of_letters = ["Letter", "Chosen (%)", "Right (%)", "Pull", "95% interval", "n"]
     tables = [
-        Table("orders", "Percent right", ["Figure", "In one order", "In every order"], orders),
+        Table(
+            "orders",
+            "Does it read the options, or their places? In percent right",
+            ["Figure", "In one order", "In every order"],
+            orders,
+        ),
         Table("letters", "The pull of each letter, over all orders", of_letters, letters),
     ]
     return [table for table in tables if table.rows]
