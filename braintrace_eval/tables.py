@@ -39,19 +39,41 @@ def _as_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def text_of_table(path: Path, limit: int) -> str:
-    """A text file as it is, and a spreadsheet's first sheet as CSV."""
+def _tabs(path: Path, limit: int) -> dict[str, str]:
+    """The text of a table, by the name of its place: a file as it is, or each tab as CSV."""
     if path.suffix.lower() not in SPREADSHEETS:
-        return read_text(path, limit)
+        return {str(path): read_text(path, limit)}
     from python_calamine import CalamineError, CalamineWorkbook
 
-    content, text = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), io.StringIO()
+    content, texts = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), {}
     try:
-        rows = CalamineWorkbook.from_filelike(content).get_sheet_by_index(0).to_python(False)
+        book = CalamineWorkbook.from_filelike(content)
+        for name in book.sheet_names:
+            rows, text = book.get_sheet_by_name(name).to_python(False), io.StringIO()
+            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_as_text, row) for row in rows)
+            texts[f"{path}, tab {name}" if len(book.sheet_names) > 1 else str(path)] = (
+                text.getvalue()
+            )
     except CalamineError as error:
         raise InputError(f"{path} is not a whole spreadsheet ({explain(error)}).") from None
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue()
+    return texts
+
+
+def read_tables(
+    path: Path, limit: int, keys: Sequence[str], needs_header: re.Pattern[str] | None = None
+) -> Iterator[tuple[str, TableRow]]:
+    """Each row with its place, from a text file or from every tab that has one of `keys`.
+
+    Any other tab is taken for notes, unless `needs_header` is found in it.
+    """
+    tables = {
+        place: text
+        for place, text in _tabs(path, limit).items()
+        if _find_header(io.StringIO(text, newline=""), keys)
+        or (needs_header and needs_header.search(text))
+    }
+    for place, text in (tables or {str(path): ""}).items():
+        yield from ((f"{place}, line {line}", row) for line, row in read_table(text, place, keys))
 
 
 def column_name(cell: str) -> str:

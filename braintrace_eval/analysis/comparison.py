@@ -97,10 +97,21 @@ def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
     return adjusted
 
 
-def patient_totals(observed: Iterable[Outcome]) -> list[int]:
-    """Each patient's right answers: all that the paired test needs if runs share every instance."""
-    in_order = sorted((each.patient, each.value) for each in observed)
-    return [round(total) for total, _ in by_patient(in_order)]
+class Totals(NamedTuple):
+    """Each patient's right answers: all that the paired test needs if runs share every instance.
+
+    The two differ only while something is pending.
+    """
+
+    worst: list[int]
+    best: list[int]
+
+
+def patient_totals(observed: Iterable[Outcome]) -> Totals:
+    in_order = sorted(observed, key=lambda each: each.patient)
+    worst = by_patient((each.patient, each.value) for each in in_order)
+    best = by_patient((each.patient, max(each.value, each.best or 0)) for each in in_order)
+    return Totals(*([round(total) for total, _ in own] for own in (worst, best)))
 
 
 class Standing(NamedTuple):
@@ -130,13 +141,15 @@ def significant(p_values: Mapping[Key, float]) -> list[Key]:
     return [test for test, p in holm(p_values).items() if p < SIGNIFICANCE]
 
 
-def significant_leads(totals: Mapping[Key, Sequence[int]]) -> list[tuple[Key, Key]]:
-    """Each significant `(winner, loser)` among all pairs, from the runs' `patient_totals`."""
+def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
+    """Each significant `(winner, loser)` among all pairs. What is pending goes against the lead."""
     arrays = {run: np.array(own) for run, own in totals.items()}
     p_values = {}
-    for first, second in combinations(arrays, 2):
-        leads = arrays[first] - arrays[second]
-        p_values[(first, second) if leads.sum() > 0 else (second, first)] = sign_flip_p(leads)
+    for pair in combinations(arrays, 2):
+        ahead, behind = sorted(pair, key=lambda run: -arrays[run].sum())
+        (at_worst, _), (_, at_best) = arrays[ahead], arrays[behind]
+        leads = at_worst - at_best
+        p_values[ahead, behind] = sign_flip_p(leads) if leads.sum() > 0 else 1.0
     return significant(p_values)
 
 

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from braintrace_eval.analysis.comparison import significant
 from braintrace_eval.analysis.figures import figure, outcome
+from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import MetricValue, Result
-from braintrace_eval.evidence.ablations import CONTROL
+from braintrace_eval.analysis.sign_flip import sign_flip_p
+from braintrace_eval.evidence.ablations import ABLATIONS, CONTROL
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.reasoning import final_answer
@@ -79,6 +82,47 @@ def twin_figures(
         unmoved_by_guessing=fmean(steady) if steady else None,
         original_right=figure([outcome(original, original.correct) for original, _ in pairs]),
         twin_right=figure([outcome(twin, twin.correct) for _, twin in pairs]),
+    )
+
+
+class Looking(NamedTuple):
+    """Whether a model's answers rest on the images, by paired tests over patients."""
+
+    follows: list[str]  # the twins on which it has both right more often than by guessing
+    needs_the_patient: bool  # it does worse on another patient's scans
+    moves: list[str]  # the twins on which its answer moves more often than in the control
+    patients: int
+
+
+def _p_of_a_gain(gains: Iterable[tuple[Pair, float]]) -> float:
+    totals = by_patient((pair.original.reference.patient_id, gain) for pair, gain in gains)
+    leads = [round(2 * total) for total, _ in totals]  # a guess can be half right
+    return sign_flip_p(leads) if sum(leads) > 0 else 1.0
+
+
+def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
+    """`pairs` are by the twin's name. Holm's method corrects over the tests of each question."""
+    steady = {pair.original.id: pair.is_unmoved for pair in pairs.get(CONTROL, ())}
+    changed = {name: own for name, own in pairs.items() if own and name != CONTROL}
+    rightly, at_all = {}, {}
+    for name, own in changed.items():
+        rightly[name] = _p_of_a_gain(
+            (pair, pair.both_right - pair.both_right_by_guessing)
+            if pair.has_two_answers
+            else (pair, bool(pair.original.correct) - bool(pair.twin.correct))
+            for pair in own
+        )
+        at_all[name] = _p_of_a_gain(
+            (pair, steady[pair.original.id] - pair.is_unmoved)
+            for pair in own
+            if pair.original.id in steady
+        )
+    found = significant(rightly)
+    return Looking(
+        follows=[name for name in found if not ABLATIONS[name].uses_donors],
+        needs_the_patient=any(ABLATIONS[name].uses_donors for name in found),
+        moves=significant(at_all),
+        patients=len({p.original.reference.patient_id for own in changed.values() for p in own}),
     )
 
 

@@ -85,6 +85,7 @@ class Counts(Result):
     settled: int
     unparsed: int
     cut_off: int
+    not_shown: int = 0  # only of a human reader
 
 
 Breakdown = dict[str, dict[str, GroupValue]]  # by dimension, then by group

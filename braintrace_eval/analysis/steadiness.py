@@ -14,7 +14,9 @@ from braintrace_eval.analysis.figures import (
     outcomes,
     outcomes_on,
 )
+from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import LetterValue, MetricValue
+from braintrace_eval.analysis.sign_flip import sign_flip_interval, sign_flip_p
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.scoring import Record
 
@@ -24,7 +26,10 @@ def _pull(place: int, records: Sequence[Record]) -> LetterValue:
     chosen = [r.parsed_choice == r.reference.options[place] for r in offered]
     right = [r.reference.gt_value == r.reference.options[place] for r in offered]
     pulls = [outcome(r, a - b) for r, a, b in zip(offered, chosen, right, strict=True)]
-    return LetterValue.extending(figure(pulls, (-1, 1)), chosen=fmean(chosen), right=fmean(right))
+    leads = by_patient((each.patient, each.value) for each in pulls)
+    ends = sign_flip_interval(leads, sign_flip_p([round(lead) for lead, _ in leads]))
+    pull = figure(pulls, (-1, 1)).model_copy(update={"ci95": ends})  # as for any paired difference
+    return LetterValue.extending(pull, chosen=fmean(chosen), right=fmean(right))
 
 
 def figures_of_orders(records: Sequence[Record]) -> dict[str, Any]:

@@ -184,15 +184,16 @@ def _chains(steps: Sequence[Record]) -> ChainSummary:
 
 def _counts(records: Sequence[Record], judge: str) -> Counts:
     statuses = Counter(record.status for record in records)
+    not_shown = sum(record.is_not_shown for record in records)
+    replies = (r for r in records if r.status == "scored" and not r.is_not_shown)
     return Counts(
         instances=len(records),
         **{status: statuses[status] for status in STATUSES},
         pending=len(pending(records, judge)),
         settled=sum(record.settled for record in records),
-        unparsed=sum(
-            r.status == "scored" and r.parsed_choice is None and r.reference.closed for r in records
-        ),
+        unparsed=sum(r.parsed_choice is None and r.reference.closed for r in replies),
         cut_off=sum(record.finish_reason == "length" for record in records),
+        **({"not_shown": not_shown} if not_shown else {}),
     )
 
 

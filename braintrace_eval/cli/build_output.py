@@ -26,6 +26,11 @@ def _show_exclusions(built: BuildResult) -> None:
         if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can mend these
             named = (f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in own)
             say("  " + in_users_names(some(named, 10, "\n  "), built.users_names))
+        if reason == CONFLICT:
+            say(
+                "  To settle one, its reviewer decides again. Sheets from two computers, or typed "
+                "twice, are one person's only if both give their full name."
+            )
 
 
 def _show_registrations(pairs: list[RegisteredPair], out: Path) -> None:

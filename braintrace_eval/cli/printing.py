@@ -15,6 +15,7 @@ from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.formats import ABSENT, Cell, Table, percent, printable, with_interval
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
+from braintrace_eval.runs.readers import FOR_REVIEW
 from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.workflows.results import InstanceResults, RunResult
 
@@ -59,7 +60,10 @@ def show_next_step(run: Run) -> None:
         return
     summary = run.summary
     is_apart = (summary.partial, run.info.ablation, summary.mode, summary.repeats)
-    if not page.exists():
+    if run.info.is_human:
+        say(f"What they could not answer is in {run.path / FOR_REVIEW}, for build --review.")
+        say(f"Next: braintrace compare MODELS_RUN {folder}")
+    elif not page.exists():
         say(f"Next: braintrace report {folder}")
     elif run.info.judge_failed:
         say(f"Next: braintrace score {folder} --judge ANOTHER --out NEW")

@@ -58,7 +58,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     steps = {row["item_id"]: [each.reference for each in instances_of(row)] for row in rows}
     check_against_items(sheets.current, steps, history.items)
     history.add(rows)
-    decisions = Decisions.of(sheets.remembered, sheets.current).carried_over(history.items)
+    decisions = Decisions.of(sheets.all).carried_over(history.items)
     sheets.remember()
     sheets.write_blank(steps)
     write_page(

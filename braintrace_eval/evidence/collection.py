@@ -155,13 +155,15 @@ class Evidence:
         results = executor(jobs) if executor else in_threads(render_study, jobs, workers)
         return list(chain(*counting(results, "Studies rendered", len(jobs))))
 
+    def has_legend(self, question: Question) -> bool:
+        return self._protocol.has_legend or bool(question.view_spec)
+
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(part) for part in row] for row in plan.volume]
-        has_legend = self._protocol.has_legend or bool(question.view_spec)
         return Presentation(
             self.system_prompt,
-            prompts.user_prompt(question, plan, has_legend=has_legend),
+            prompts.user_prompt(question, plan, has_legend=self.has_legend(question)),
             plan,
             [store.image(v.timepoint.study_uid, v.series, protocol, v.cut) for v in plan.views],
             store.stacked_volume(parts, mirrored=question.is_mirrored) if parts and stack else None,

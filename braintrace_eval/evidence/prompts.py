@@ -9,6 +9,7 @@ from braintrace_eval.evidence.viewer.tool import TOOL_NAME, Viewable
 from braintrace_eval.evidence.views import View
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.overlays import RULER_TICK_MM
+from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, OPTION_LETTERS, SEQUENCE_NAMES
 
@@ -58,17 +59,29 @@ def slice_caption(view: View, template: str | None = None) -> str:
     return ", ".join(parts)
 
 
+def series_caption(view: View, template: str | None = None) -> str:
+    """What a view has in common with the other slices of its series and plane."""
+    return slice_caption(view._replace(cut=Cut(view.cut.plane), level=None), template)
+
+
 def caption(view: View, template: str | None = None) -> str:
     return f"{study_caption(view.timepoint)}, {slice_caption(view, template)}"
 
 
+def conventions(plan: Plan) -> list[str]:
+    """The part of a legend that holds for all its images."""
+    style = plan.views[0].cut
+    return that_apply([_CONVENTION, style.ruler and _RULER, style.corners and _CORNERS])
+
+
 def _legend(question: Question, plan: Plan) -> list[str]:
-    style, numbered = plan.views[0].cut, enumerate(plan.views, len(plan.earlier) + 1)
-    return [
-        _CONVENTION,
-        *that_apply([style.ruler and _RULER, style.corners and _CORNERS]),
-        *(f"image {n}: {caption(view, question.template)}" for n, view in numbered),
-    ]
+    numbered = enumerate(plan.views, len(plan.earlier) + 1)
+    captions = (f"image {n}: {caption(view, question.template)}" for n, view in numbered)
+    return [*conventions(plan), *captions]
+
+
+def metadata_lines(question: Question) -> list[str]:
+    return [f"{name}: {value}" for name, value in question.metadata]
 
 
 def _labels(views: Sequence[View]) -> str:
@@ -98,7 +111,7 @@ def _viewer_guide(offered: Viewable) -> list[str]:
 
 
 def user_prompt(question: Question, plan: Plan, *, has_legend: bool) -> str:
-    lines = [f"{name}: {value}" for name, value in question.metadata]
+    lines = metadata_lines(question)
     if plan.viewable:
         lines += _viewer_guide(plan.viewable)
     if plan.earlier:

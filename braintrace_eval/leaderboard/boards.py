@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from braintrace_eval.analysis.comparison import Standing, significant_leads, standings
+from braintrace_eval.analysis.comparison import (
+    Place,
+    Standing,
+    Totals,
+    significant_leads,
+    standings,
+)
 from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.errors import that_apply
 from braintrace_eval.evidence import Condition
@@ -30,6 +36,12 @@ class RankedScore(Score):
     rank: int | None = None
     rivals: int = 0
     significantly_worse: int = 0  # of its rivals
+    significantly_better: int = 0
+
+    @property
+    def places(self) -> Place:
+        """Those that the tests leave open to it, however its pending verdicts turn out."""
+        return Place(1 + self.significantly_better, 1 + self.rivals - self.significantly_worse)
 
     @property
     def leads_all(self) -> bool:
@@ -80,7 +92,7 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
     """Each member's standing by figure. Judged ones are ranked within one judge and prompt."""
     found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in AXES.items():
-        pools: dict[str | None, dict[int, list[int]]] = defaultdict(dict)
+        pools: dict[str | None, dict[int, Totals]] = defaultdict(dict)
         for position, entry in enumerate(members):
             is_ranked = not comparable.never_ranked(entry.info, judged=axis.judged)
             if name in entry.patient_totals and is_ranked:
@@ -100,7 +112,6 @@ def _caveats(entry: Entry, rivals: Sequence[Entry]) -> list[str]:
         *decoding_labels(own, others, with_defaults=False),  # else one entry would flag them all
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
-        entry.pending and f"{entry.pending:,} verdicts pending",
         entry.missing and f"{entry.missing:,} unanswered",
         entry.settled and f"{entry.settled:,} settled as wrong",
     ]
@@ -112,7 +123,8 @@ def _ranked(score: Score, standing: Standing | None) -> RankedScore:
         return RankedScore(**dict(score))
     return RankedScore(
         **dict(score),
-        rank=standing.rank,
+        rank=None if score.pending else standing.rank,
+        significantly_better=standing.better,
         rivals=standing.rivals,
         significantly_worse=standing.worse,
     )

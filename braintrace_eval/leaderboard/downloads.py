@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.analysis.figures import EXACT_MATCH, PAPERS_FIGURES
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, PAPERS_FIGURES
 from braintrace_eval.files import write_json
 from braintrace_eval.leaderboard.boards import Board, BoardEntry
 from braintrace_eval.leaderboard.tables import board_caveats
@@ -21,6 +21,7 @@ _COLUMNS = (
     "judge_failed", "unit", "group", "judged_by", "pending", "caveats",
     *(f"{name}_rivals" for name in PAPERS_FIGURES),
     *(name + part for name in EXACT_MATCH for part in ("", "_low", "_high", "_rank", "_rivals")),
+    *(name + part for name in AXES for part in ("_worst_rank", "_at_least", "_at_most")),
 )  # fmt: skip
 
 
@@ -32,6 +33,8 @@ def _verified_row(board: Board, entry: BoardEntry) -> dict[str, Any]:
         row[name], row[f"{name}_rank"] = score.value, score.rank
         row[f"{name}_low"], row[f"{name}_high"] = score.ci95 or (None, None)
         row[f"{name}_rivals"] = score.rivals if score.rank else None
+        row[f"{name}_worst_rank"] = score.places.worst if score.rank else None
+        row[f"{name}_at_least"], row[f"{name}_at_most"] = score.bounds or (None, None)
     return row
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreement
-from braintrace_eval.analysis.comparison import patient_totals
+from braintrace_eval.analysis.comparison import Totals, patient_totals
 from braintrace_eval.analysis.figures import AXES, outcomes
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import MetricValue
@@ -18,13 +18,23 @@ from braintrace_eval.scoring.judge.trial import JudgeTrial
 
 
 class Score(BaseModel):
-    """A headline figure. While it is pending it has no value, and cannot be ranked."""
+    """A headline figure. While it is pending it has no value, but bounds."""
 
     value: float | None
     ci95: Interval | None
     n: int
     chance: float | None
     majority: float | None
+    pending: int = 0
+    bounds: Interval | None = None
+
+    @property
+    def at_least(self) -> float:
+        return self.bounds[0] if self.bounds else self.value or 0
+
+    @property
+    def at_most(self) -> float:
+        return self.bounds[1] if self.bounds else self.value or 0
 
 
 class OwnJudging(BaseModel):
@@ -45,7 +55,7 @@ class Entry(BaseModel):
     settled: int
     pending: int
     scores: dict[str, Score]
-    patient_totals: dict[str, list[int]]  # for each score that is not pending
+    patient_totals: dict[str, Totals]
     submitted: OwnJudging | None
 
 
@@ -63,12 +73,8 @@ def _own_judging(submitted: Run, of_record: Run) -> OwnJudging:
 
 def _score(run: Run, name: str) -> Score:
     figure, track = run.summary.headline[name], baselines(run.summary, name)
-    # One pending verdict holds back every judged figure: a model is never ranked on part.
-    waits = AXES[name].judged and run.summary.counts.pending
     return Score(
-        value=None if waits else figure.value,
-        ci95=None if waits else figure.ci95,
-        n=figure.n,
+        **figure.model_dump(include={"value", "ci95", "n", "pending", "bounds"}),
         chance=track.chance if track else None,
         majority=track.majority if track else None,
     )
@@ -89,10 +95,6 @@ def entry_of(verified: Verified, of_record: Run | None, failed_probes: Sequence[
         settled=run.summary.counts.settled,
         pending=run.summary.counts.pending,
         scores=scores,
-        patient_totals={
-            name: patient_totals(observed[name])
-            for name, score in scores.items()
-            if score.value is not None
-        },
+        patient_totals={name: patient_totals(observed[name]) for name in scores},
         submitted=_own_judging(verified.run, of_record) if of_record else None,
     )

@@ -39,7 +39,6 @@ def _notes(entry: Entry) -> list[str]:
         entry.manifest.model.trained_on_mr_rate == "yes"
         and "This model was trained on MR-RATE, which the benchmark's scans and references come "
         "from. Its figures may reflect what it has memorised.",
-        entry.pending and "No judged figure is ranked until every verdict is in.",
         entry.rescored
         and "An older scorer version made this submission. These figures are rescored from its "
         "answers.",

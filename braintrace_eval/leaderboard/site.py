@@ -1,6 +1,5 @@
 """The static site: the board's page, a page for each model, and the downloads."""
 
-import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,7 +60,6 @@ def _write_board(
         probes=probes,
         rejected=rejected,
         repository=repository,
-        shell_word=shlex.quote,
         is_synthetic=is_synthetic,
         other_page=other_page,
         downloads=downloads,

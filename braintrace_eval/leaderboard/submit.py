@@ -66,6 +66,7 @@ def _submittable(run: Run) -> list[Record]:
     ]
     waiting = pending(records, info.judge)
     refusals = [
+        info.is_human and "it is a human reader's, and a board ranks models",
         info.ablation not in (None, "unknown")
         and f"it is the ablation {info.ablation}; submit a run with full evidence",
         info.has_mixed_replies and "several models gave its answers; run it again",

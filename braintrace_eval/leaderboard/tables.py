@@ -1,5 +1,6 @@
 """Boards as the page shows them. In a table, every figure of a column can be compared."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
+from braintrace_eval.scoring.judge.base import NONE
+from braintrace_eval.scoring.judge.prompt import JudgePrompt
 
 _JUDGED = [name for name, axis in HEADLINE.items() if axis.judged]
 
@@ -34,10 +37,13 @@ class BoardTable:
         return exact if differs or self.board.has_papers_setting else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """The entries with a finished score on this figure, the best first."""
-        scored = [(entry, self.score(entry, name)) for entry in self.entries]
-        finished = [(e, score) for e, score in scored if score and score.value is not None]
-        return sorted(finished, key=lambda pair: -(pair[1].value or 0))
+        """The entries with this figure, the best first. A pending one is taken at its worst."""
+        scored = [(entry, score) for entry in self.entries if (score := self.score(entry, name))]
+        return sorted(scored, key=lambda pair: -pair[1].at_least)
+
+    def contenders(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
+        """Those that may be named as its leader."""
+        return [(e, score) for e, score in self.best_first(name) if score.rank or score.pending]
 
     @property
     def sorted_by(self) -> str:
@@ -51,6 +57,44 @@ class BoardTable:
     @property
     def setting(self) -> list[str]:
         return [words for words in _in_words(self.board).values() if words != _NO_COLUMNS]
+
+    def flags_to_join(self, *, has_judge_of_record: bool) -> tuple[str, list[str]]:
+        """The flags of `run` that put a model in this table, and what their placeholders mean."""
+        board, judged = self.board, None if has_judge_of_record else self.judged_by
+        words, notes = ["--judge", judged.judge if judged else NONE], []
+        for flag, value in (("--protocol", board.protocol), ("--image-cap", board.image_cap)):
+            words += [] if value == "unknown" else [flag, str(value)]
+        for column in board.show_columns:
+            words += ["--show-column", column]
+        files = {
+            "--items": ("item list", board.items_sha256, board.origin == "released"),
+            "--system-prompt": (
+                "system prompt",
+                board.system_prompt_sha256,
+                board.system_prompt_sha256 in (OUR_PROMPT_SHA256, "unknown"),
+            ),
+            "--judge-prompt": (
+                "judge prompt",
+                judged and judged.judge_prompt_sha256,
+                not judged or judged.judge_prompt_sha256 == JudgePrompt().sha256,
+            ),
+        }
+        for flag, (name, checksum, is_standard) in files.items():
+            if not is_standard:
+                placeholder = name.upper().replace(" ", "_")
+                words += [flag, placeholder]
+                notes.append(
+                    f"{placeholder} is this table's own {name} ({checksum:.8}): "
+                    "ask the board's owner for it."
+                )
+        if judged:
+            notes.append("If OpenAI does not serve that judge, add its server as `--judge-url`.")
+        if "unknown" in board.setting:
+            notes.append(
+                "That table leaves a setting unknown. A run records them all, "
+                "so it gets a table of its own."
+            )
+        return shlex.join(words), notes
 
 
 _NO_COLUMNS = "no extra column shown"

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import count, so_many_are, that_apply
-from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES
+from braintrace_eval.evidence.ablations import ABLATIONS, ROTATED, TWIN_NAMES
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import public_name
 from braintrace_eval.runs import RunInfo
+from braintrace_eval.runs.info import HUMAN
 from braintrace_eval.scoring import SCORER_VERSION
 from braintrace_eval.scoring.judge.base import KEYWORDS, KEYWORDS_CAVEAT
 
@@ -28,12 +29,16 @@ ORIGIN_CAVEATS = {
 }
 
 
-def who_answered(info: RunInfo) -> list[str]:
-    """Short labels for each model that answered or judged in place of the one asked for."""
+def _substitutes(info: RunInfo) -> list[str]:
     others = {"answered by": info.substitutes, "judged by": info.judge_substitutes}
     return [
         f"{did} {' and '.join(map(public_name, names))}" for did, names in others.items() if names
     ]
+
+
+def who_answered(info: RunInfo) -> list[str]:
+    """Short labels for whoever answered or judged, if that is not simply the model named."""
+    return [*that_apply([info.is_human and HUMAN]), *_substitutes(info)]
 
 
 def decoding_labels(
@@ -42,19 +47,28 @@ def decoding_labels(
     """Labels for the decoding settings of `own` that the others do not all share."""
     known = [each for each in others if each]
     return [
-        f"{name.replace('_', ' ')} {_setting_in_words(value)}"
+        f"{name.replace('_', ' ')} {setting_in_words(value)}"
         for name, value in own or ()
         if any(getattr(other, name) != value for other in known)
         and (with_defaults or value != getattr(Decoding(), name))
     ]
 
 
-def _setting_in_words(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:g}"
-    return (
-        json.dumps(value) if isinstance(value, dict) else "not set" if value is None else str(value)
-    )
+def setting_in_words(value: object) -> str:
+    match value:
+        case None:
+            return "not set"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:g}"
+        case dict():
+            return json.dumps(value)
+        case tuple():
+            return " and ".join(value) or "none"
+        case Decoding():
+            return "recorded"
+    return str(value)
 
 
 def shown_columns_caveat(columns: Sequence[str]) -> str | None:
@@ -65,12 +79,12 @@ def shown_columns_caveat(columns: Sequence[str]) -> str | None:
 
 def _ablation_caveat(ablation: str | None) -> str | None:
     if ablation in TWIN_NAMES:
-        return (
-            f"Ablation {ablation}: these are twins of the items ({TWIN_NAMES[ablation].lower()})."
-        )
+        return f"These are twins of the items ({TWIN_NAMES[ablation].lower()})."
     if ablation == ROTATED:
         return "Ablation rotated: an item is right only if it is so in every order of its options."
-    return None if ablation in (None, "unknown") else f"Ablation {ablation}: evidence was withheld."
+    if ablation in ABLATIONS:
+        return f"Evidence was withheld. Ablation: {ABLATIONS[ablation].title}."
+    return None
 
 
 def _viewing(info: RunInfo, summary: Summary) -> str:
@@ -105,7 +119,11 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         ORIGIN_CAVEATS.get(info.origin),
         summary.partial and "Partial: some tracks were scored on part of their instances.",
         *(f"Left out, {count(n, 'instance')}: {cause}." for cause, n in info.left_out.items()),
-        *(f"By its server's own account, this was {other}." for other in who_answered(info)),
+        *(f"By its server's own account, this was {other}." for other in _substitutes(info)),
+        info.is_human and "A human reader answered, on the models' images.",
+        counts.not_shown
+        and f"The reader said that the images do not show {counts.not_shown:,} of "
+        f"{counts.instances:,} instances, which count as wrong.",
         _ablation_caveat(info.ablation),
         _mode_caveat(info, summary),
         shown_columns_caveat(info.show_columns),
@@ -113,7 +131,7 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
         and "An older scorer made these figures: `braintrace score` updates them.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
-        and f"{so_many_are(counts.pending, 'instance')} pending, so some figures have bounds only.",
+        and f"{so_many_are(counts.pending, 'instance')} pending, so some figures have no value.",
         counts.missing
         and f"Instances with no answer count as wrong: {counts.missing:,} of {counts.instances:,}.",
         counts.settled

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from typing import NamedTuple
 
 from braintrace_eval.analysis.comparison import (
@@ -14,11 +14,11 @@ from braintrace_eval.analysis.comparison import (
     places_by_value,
     standings,
 )
-from braintrace_eval.analysis.figures import HEADLINE, outcomes
+from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
 from braintrace_eval.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
-from braintrace_eval.report.caveats import caveats, decoding_labels, who_answered
+from braintrace_eval.report.caveats import caveats, decoding_labels, setting_in_words, who_answered
 from braintrace_eval.report.formats import run_name, short_name
 from braintrace_eval.report.sharing import shareable_decoding, shareable_info
 from braintrace_eval.runs import Run, RunInfo, comparable
@@ -27,15 +27,23 @@ from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 
 _SETTINGS = (
     *Condition.model_fields,
-    "backend",
     "volumes",
     "mode",
     "views",
-    "decoding",
     *DECIDES_VERDICTS,
     "scorer_version",
     "settle_pending",
 )
+_OF_MODELS_ALONE = ("backend", "decoding")
+_SETTING_NAMES = {
+    "system_prompt_sha256": "system prompt",
+    "show_columns": "columns shown",
+    "volumes": "native volumes",
+    "judge_prompt_sha256": "judge's prompt",
+    "settle_pending": "counting pending instances as wrong",
+    "max_tokens": "token limit",
+    "request": "further request fields",
+}
 
 
 class Labels(NamedTuple):
@@ -101,6 +109,7 @@ class Comparison:
             )
         self.origin, self.shareable = first.info.origin, shareable
         self.runs = _named(runs, shareable=shareable)
+        self.readers = {name: run for name, run in self.runs.items() if run.info.is_human}
         self.baseline = self.name_of(baseline) if baseline else None
         of_run = {name: outcomes(run.records, run.info.judge) for name, run in self.runs.items()}
         self.labels = dict(zip(self.runs, labels or [Labels()] * len(runs), strict=True))
@@ -108,7 +117,20 @@ class Comparison:
             figure: {name: own[figure] for name, own in of_run.items() if figure in own}
             for figure in HEADLINE
         }
-        self.tests = [test for figure in HEADLINE for test in self._tests_on(figure)]
+        # Readers' tests are corrected apart, so that a reader changes no finding among models.
+        self.tests = [
+            test
+            for figure in HEADLINE
+            for pairs in (self._pairs(), self._readers_pairs())
+            for test in self._tests_on(figure, pairs)
+        ]
+
+    @property
+    def models(self) -> list[str]:
+        return [name for name in self.runs if name not in self.readers]
+
+    def _of_models(self, figure: str) -> dict[str, list[Outcome]]:
+        return {n: own for n, own in self.observed[figure].items() if n not in self.readers}
 
     @cached_property
     def series(self) -> dict[str, list[str]]:
@@ -124,19 +146,24 @@ class Comparison:
         in_turn = [
             (later, before) for own in self.series.values() for before, later in pairwise(own)
         ]
-        if self.baseline:
-            pairs = [(name, self.baseline) for name in self.runs if name != self.baseline]
+        if self.baseline in self.readers:
+            pairs = []
+        elif self.baseline:
+            pairs = [(name, self.baseline) for name in self.models if name != self.baseline]
         else:
             unfinished = {before for _, before in in_turn}
-            pairs = list(combinations([name for name in self.runs if name not in unfinished], 2))
+            pairs = list(combinations([name for name in self.models if name not in unfinished], 2))
         return pairs + [pair for pair in in_turn if pair not in pairs and pair[::-1] not in pairs]
 
-    def _tests_on(self, figure: str) -> list[PairTest]:
+    def _readers_pairs(self) -> list[tuple[str, str]]:
+        return [*product(self.readers, self.models), *combinations(self.readers, 2)]
+
+    def _tests_on(self, figure: str, pairs: Sequence[tuple[str, str]]) -> list[PairTest]:
         """Holm's method corrects within a figure, as on a leaderboard."""
         observed = self.observed[figure]
         results = {
             (a, b): result
-            for a, b in self._pairs()
+            for a, b in pairs
             if a in observed and b in observed and (result := paired(observed[a], observed[b]))
         }
         adjusted = holm({pair: result.p for pair, result in results.items()})
@@ -156,26 +183,29 @@ class Comparison:
         return info.model_copy(update=public)
 
     def obstacle(self, figure: str, *names: str) -> str | None:
-        """Why these runs, by default all that have the figure, cannot be ranked on it."""
-        infos = [self.runs[name].info for name in names or self.observed[figure]]
+        """Why these runs, by default all models that have the figure, cannot be ranked on it."""
+        infos = [self.runs[name].info for name in names or self._of_models(figure)]
         return comparable.obstacle(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
-        """The run that is significantly ahead of every other, if there is one."""
-        scores = {name: self.runs[name].summary.headline[figure] for name in self.observed[figure]}
+        """The model that is significantly ahead of every other, if there is one."""
+        scores = {
+            name: self.runs[name].summary.headline[figure] for name in self._of_models(figure)
+        }
         if not scores or self.obstacle(figure):
             return None
         top = max(scores, key=lambda name: scores[name].value or 0)
-        leads = [test.lead for test in self.tests if test.figure == figure and test.winner]
+        won = (test for test in self.tests if test.figure == figure and test.winner)
+        leads = [test.lead for test in won if not self._has_a_reader(test)]
         return top if standings(scores, leads)[top].leads_all else None
 
     @cached_property
     def places(self) -> dict[str, dict[str, Place]]:
-        """By score alone: by figure, and then by run."""
+        """By score alone: by figure, and then by model."""
         return {
             figure: ranked
-            for figure, observed in self.observed.items()
-            if len(observed) > 1
+            for figure in HEADLINE
+            if len(observed := self._of_models(figure)) > 1
             and not self.obstacle(figure)
             and (ranked := places_by_value(observed))
         }
@@ -249,8 +279,21 @@ class Comparison:
             ]:
                 yield (
                     f"{name} is pending on {'; '.join(waiting)}. Its pairs are not tested there, "
-                    "so no run is marked as best."
+                    "so no run is ranked or marked as best."
                 )
+
+    def powerless_notes(self) -> Iterator[str]:
+        """With k patients, the exact test's least p is 2 / 2**k."""
+        titles = []
+        for figure, axis in HEADLINE.items():
+            tests = [t for t in self.tests if t.figure == figure and not self._has_a_reader(t)]
+            least = [len(tests) * 2.0 ** (1 - test.result.patients) for test in tests]
+            titles += [axis.title] if least and min(least) >= SIGNIFICANCE else []
+        if titles:
+            yield f"With so few patients, no difference could be significant on {'; '.join(titles)}."
+
+    def _has_a_reader(self, test: PairTest) -> bool:
+        return not self.readers.keys().isdisjoint(test.lead)
 
     def notes_on(self, names: Collection[str]) -> list[str]:
         """What a table or a figure of these runs must say of them."""
@@ -265,32 +308,44 @@ class Comparison:
         else:
             pairs = "Every pair of runs is tested"
         checkpoints = ", and each checkpoint against the one before" if self.series else ""
+        readers = (
+            " A reader is tested against each model, with a correction apart, and has no rank."
+        )
         return (
             f"{pairs}{checkpoints}. The test is the exact paired sign-flip test over patients, at "
-            "5%, with Holm's correction within each figure, as on the leaderboard."
+            "5%, with Holm's correction within each figure."
+            f"{readers if self.readers else ''}"
         )
 
+    def _changes(self, first: RunInfo, other: RunInfo) -> Iterator[str]:
+        are_models = not (first.is_human or other.is_human)
+        names = _SETTINGS + _OF_MODELS_ALONE * are_models
+        for name, values in self.shown(first).differing(self.shown(other), names).items():
+            title = _SETTING_NAMES.get(name, name.replace("_", " "))
+            yield f"{title} ({' against '.join(map(setting_in_words, values))})"
+        if are_models and first.model_args != other.model_args:
+            yield "the model's arguments"  # their values can be local paths
+
     def _setting_notes(self) -> list[str]:
-        (first_name, first), *others = self.runs.items()
+        first_name, *others = (*self.models, *self.readers)
         differing = defaultdict(list)
-        for name, run in others:
-            changes = self.shown(first.info).differences(self.shown(run.info), _SETTINGS)
-            if first.info.model_args != run.info.model_args:
-                changes.append("model_args")  # their values can be local paths
-            if changes:
-                differing[", ".join(changes)].append(name)
+        for name in others:
+            if changes := ", ".join(
+                self._changes(self.runs[first_name].info, self.runs[name].info)
+            ):
+                differing[changes].append(name)
         return [
-            f"{first_name} and {some(names)} differ in {changes}."
+            f"{first_name} differs from {some(names)} in {changes}."
             for changes, names in differing.items()
         ]
 
     @cached_property
     def notes(self) -> list[str]:
-        notes = [*self._setting_notes(), *self._caveats(self.runs)]
+        notes = [*self._setting_notes(), *self._caveats(self.runs), *self.powerless_notes()]
         unranked = [
             f"{HEADLINE[figure].title} ({obstacle})"
-            for figure, observed in self.observed.items()
-            if len(observed) > 1 and (obstacle := self.obstacle(figure))
+            for figure in HEADLINE
+            if len(self._of_models(figure)) > 1 and (obstacle := self.obstacle(figure))
         ]
         if unranked:
             notes.append(f"Not ranked, and no best is marked: {'; '.join(unranked)}.")

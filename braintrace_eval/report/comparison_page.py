@@ -2,13 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from braintrace_eval.analysis.comparison import MOSTLY
-from braintrace_eval.analysis.figures import axis_of
+from braintrace_eval.analysis.figures import HEADLINE, axis_of
+from braintrace_eval.errors import some, that_apply
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Reference
 from braintrace_eval.report.caveats import ORIGINS
@@ -87,10 +88,39 @@ def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
     }
 
 
+def _in_short(comparison: Comparison) -> Iterator[tuple[str, str]]:
+    """For each figure, the highest score among the models, and the significant differences."""
+    for figure, axis in HEADLINE.items():
+        top = [name for name, place in comparison.places.get(figure, {}).items() if place.best == 1]
+        tests = [test for test in comparison.tests if test.figure == figure]
+        leads = [
+            "{} is ahead of {}".format(*test.lead)
+            for test in tests
+            if test.winner and not comparison.obstacle(figure, *test.lead)
+        ]
+        untested = [
+            name
+            for name in comparison.places.get(figure, ())
+            if len(top) == 1
+            and name not in top
+            and not any({name, *top} == {*t.lead} for t in tests)
+        ]
+        sentences = [
+            top and f"Highest: {some(top)}.",
+            comparison.best(figure) and "It is significantly ahead of every other model.",
+            untested and f"It is not tested against {some(untested)}.",
+            leads and f"Significant: {some(leads, 4, '; ')}.",
+            not any(test.winner for test in tests) and "No tested difference is significant.",
+        ]
+        if tests and (said := that_apply(sentences)):
+            yield axis.title, " ".join(said)
+
+
 def write_comparison_page(
     page: Path,
     comparison: Comparison,
     publications: Sequence[Publication],
+    readers: Publication,
     plots: Mapping[str, str],
     failures: str | None,
 ) -> None:
@@ -108,6 +138,8 @@ def write_comparison_page(
         comparison=comparison,
         origin=ORIGINS[comparison.origin],
         publications=publications,
+        readers=readers,
+        in_short=list(_in_short(comparison)),
         plots=plots,
         failures=failures,
         explorer=explorer.of(reference for reference in references if reference.item_id in items),

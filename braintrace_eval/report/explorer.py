@@ -6,7 +6,13 @@ from typing import Any
 
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPTION_LETTERS, plain_name
-from braintrace_eval.report.filters import Filter, Tag, filters_for, tags_of_reference
+from braintrace_eval.report.filters import (
+    FILTER_TITLES,
+    Filter,
+    Tag,
+    filters_for,
+    tags_of_reference,
+)
 from braintrace_eval.report.inputs import IMAGE_FAULTS, Gallery, Inputs
 from braintrace_eval.report.sharing import may_share_replies, shareable_part
 from braintrace_eval.report.twins import PageTwins
@@ -102,9 +108,13 @@ class Explorer:
                 reference.item_id, {"id": reference.item_id, "kind": kind, "parts": []}
             )
             item["parts"].append(self._part(reference))
+            if reference.orders > 1:
+                item["partsAre"] = "order"
             if reference.case_steps and len(item["parts"]) == len(reference.case_steps):
                 for part in item["parts"]:
                     part["tags"] += self._as_text([("figure", "case_success")])
+                if self.is_about_first:  # a bar of 0% leads to a filter that no case passes
+                    self._as_text(("survived", str(n)) for n, _ in enumerate(item["parts"], 1))
         return self
 
     @property
@@ -123,6 +133,7 @@ class Explorer:
             "reports": [self.reports.get(name) for name in self.runs],
             "isAboutFirst": self.is_about_first,
             "notices": {f"images={fault}": text for fault, (_, text) in IMAGE_FAULTS.items()},
+            "tagKeys": list(FILTER_TITLES),
             "names": {
                 f"{each.key}={value}": name
                 for each in self.filters

@@ -26,7 +26,7 @@ def in_address(figure: str) -> str:
     return EXACT_MATCH.get(figure, figure)
 
 
-_TITLES = {
+FILTER_TITLES = {
     "figure": "Figure",
     "problem": "Problem",
     **DIMENSION_NAMES,
@@ -119,6 +119,6 @@ def filters_for(tags: Iterable[Tag]) -> list[Filter]:
         values[key].add(value)
     return [
         Filter(key, title, _options(key, values[key]))
-        for key, title in _TITLES.items()
+        for key, title in FILTER_TITLES.items()
         if values[key]
     ]

@@ -23,6 +23,7 @@ _COUNT_NAMES = {
     "settled": "settled as wrong",
     "unparsed": "with no readable choice",
     "cut_off": "cut off",
+    "not_shown": "that the images do not show",
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
@@ -66,6 +66,11 @@ def _scale_top(figures: Iterable[Any]) -> float:
     return math.ceil(5 * max(marks)) / 5
 
 
+def with_code(text: str) -> Markup:
+    """A message for the terminal, on a page: what it has in backticks is set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -80,6 +85,7 @@ def _environment() -> Environment:
         for f in (
             count,
             in_address,
+            with_code,
             formats.percent,
             formats.span,
             formats.with_interval,

@@ -1,11 +1,12 @@
 """Twins on a page and in the terminal: their figures, and each pair."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from braintrace_eval.analysis.pairs import Pair, TwinFigures
+from braintrace_eval.analysis.pairs import Pair, TwinFigures, looking
+from braintrace_eval.errors import count, that_apply
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.formats import Cell, Table, with_interval
 from braintrace_eval.report.inputs import Gallery, Inputs
@@ -19,6 +20,43 @@ TWIN_MEANING = (
     "patient's scans keep the answer: what the model still gets right with them needs no look at "
     "this patient."
 )
+
+
+_WITH = {
+    "reversed": "when the studies are reversed",
+    "mirrored": "when left and right are mirrored",
+    "other_patient": "on another patient's scans",
+}
+_FEWEST_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
+
+
+def twins_conclusion(pairs: Mapping[str, Sequence[Pair]]) -> tuple[str, str]:
+    """Whether the model looks, and on what grounds."""
+    found = looking(pairs)
+    moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
+    tally = f"Its answer moved in {sum(moved):,} of {count(len(moved), 'pair')} with other images."
+    signs = [
+        found.follows
+        and f"It follows the images {' and '.join(map(_WITH.__getitem__, found.follows))}.",
+        found.needs_the_patient and "It does worse on another patient's scans.",
+    ]
+    if grounds := that_apply(signs):
+        unshown = [
+            w
+            for n, w in _WITH.items()
+            if pairs.get(n) and pairs[n][0].has_two_answers and n not in found.follows
+        ]
+        grounds += [f"There is no such sign {' or '.join(unshown)}."] if unshown else []
+        return "Yes, the model looks.", " ".join(grounds)
+    if found.moves:
+        return (
+            "The images change its answers, but there is no sign that it reads them rightly.",
+            f"{tally} That is more often than in the control, yet it does no better than by "
+            "guessing.",
+        )
+    if found.patients < _FEWEST_PATIENTS:
+        return "There are too few patients to tell.", f"{tally} They are from {found.patients}."
+    return "There is no sign that the model looks.", f"{tally} It does no better than by guessing."
 
 
 def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
@@ -54,6 +92,10 @@ class PageTwins:
     twins: Mapping[str, TwinRun] = field(default_factory=dict)  # by name
     inputs: Mapping[str, Inputs] = field(default_factory=dict)
 
+    @property
+    def conclusion(self) -> tuple[str, str]:
+        return twins_conclusion({name: each.pairs for name, each in self.twins.items()})
+
     @cached_property
     def _pairs(self) -> dict[str, dict[str, Pair]]:
         return {n: {pair.twin.id: pair for pair in each.pairs} for n, each in self.twins.items()}
@@ -76,6 +118,7 @@ class PageTwins:
                     "title": TWIN_NAMES[name],
                     "reference": pair.twin.reference.gt_value,
                     "answer": pair.twin.prediction,
+                    "choice": pair.twin.parsed_choice,
                     "outcome": "passed" if pair.twin.correct else "failed",
                     "isUnmoved": pair.is_unmoved,
                     **{key: shown[key] for key in shown.keys() & {"images", "looks"}},

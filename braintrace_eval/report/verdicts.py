@@ -22,6 +22,7 @@ REASON_NAMES = {
     "criteria_unmet": "Rubric criteria unmet",
     "unsupported": "Material unsupported claim",
     "not_acceptable": "Not clinically acceptable",
+    "not_shown": "The images do not show it",
     "empty": "Empty answer",
     "cut_off": "Cut off",
     "missing": "Missing from the predictions",
@@ -115,6 +116,8 @@ def _judged_reasons(audit: Audit, rubric: Rubric) -> Iterator[Reason]:
 
 def reasons(record: Record, judge: str) -> list[Reason]:
     rubric = record.reference.rubric
+    if record.is_not_shown:
+        return [Reason("not_shown", "The reader says that the images do not show it.")]
     if record.status == "unjudged" and judge == NONE:
         found = [Reason("unjudged", "This run has no judge.")]
     elif record.was_cut_off_unanswered:
@@ -188,6 +191,8 @@ def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str
         "reason": " ".join(reason.text for reason in reasons(record, judge)),
         "answer": answer,
     }
+    if record.parsed_choice:
+        verdict["choice"] = record.parsed_choice
     if record.note and not shareable and verdict["outcome"] != "unjudged":
         verdict["note"] = record.note
     if audit and rubric:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from braintrace_eval.analysis.agreement import Grade
 from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB, digest, read_text
+from braintrace_eval.files import MIB, digest
 from braintrace_eval.items import shuffled
 from braintrace_eval.runs.comparable import judging_of
 from braintrace_eval.runs.repeats import load_run
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.prompt import material
-from braintrace_eval.tables import read_table, write_table
+from braintrace_eval.tables import read_tables, write_table
 
 COLUMNS = (
     "code",
@@ -80,7 +80,7 @@ def write_sheet(path: Path, records: Iterable[Record], size: int, seed: int) -> 
 def read_sheet(path: Path) -> dict[str, Grade]:
     """Rows with neither a pass nor a quality are not graded yet, and are passed over."""
     grades: dict[str, Grade] = {}
-    for line, written in read_table(read_text(path, 64 * MIB), path, ["code"]):
+    for place, written in read_tables(path, 64 * MIB, ["code"]):
         row = {name: cell.strip() for name, cell in written.items()}
         if missing := {"group", "step", "pass"} - row.keys():
             raise InputError(f"{path} lacks the column {min(missing)}. Keep the sheet's columns.")
@@ -89,12 +89,12 @@ def read_sheet(path: Path) -> dict[str, Grade]:
             continue
         if passed not in _PASS or quality not in _QUALITY:
             raise InputError(
-                f"{path}, line {line}: pass must be yes or no, and quality 1 to 5 or empty "
+                f"{place}: pass must be yes or no, and quality 1 to 5 or empty "
                 f"(not {passed[:20]!r} and {quality[:20]!r})."
             )
         grade = Grade(_PASS[passed], _QUALITY[quality], row["group"].upper(), row["step"].lower())
         if grades.setdefault(row["code"].upper(), grade) != grade:
-            raise InputError(f"{path}, line {line}: this answer already has another grade.")
+            raise InputError(f"{place}: this answer already has another grade.")
     return grades
 
 

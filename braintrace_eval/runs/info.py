@@ -25,6 +25,8 @@ from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.settings import Settings, arguments_in, judge_called
 
+HUMAN = "human"  # the model and the backend of a reader's run
+
 _PLACES = ("items", "scans", "cache", "system_prompt", "judge_prompt", "judge_url")
 _STORED_AS = {"scans": "mr_rate"}  # where a place's key in run.json is not its setting's name
 _NOT_ASKED_BY_NAME = (FUNCTION_BACKEND, INSPECT_BACKEND)
@@ -188,6 +190,10 @@ class RunInfo(Condition):
         return named.get(self.mode)
 
     @property
+    def is_human(self) -> bool:
+        return self.backend == HUMAN
+
+    @property
     def judge_failed(self) -> bool:
         return bool(self.judge_trial and self.judge_trial.failed)
 
@@ -300,9 +306,11 @@ class RunInfo(Condition):
             )
         return items
 
-    def differences(self, other: "RunInfo", names: tuple[str, ...]) -> list[str]:
-        def short(value: object) -> str:
-            return str(value)[:12] if isinstance(value, str) and len(value) == 64 else str(value)
+    def differing(self, other: "RunInfo", names: Iterable[str]) -> dict[str, tuple[object, object]]:
+        """Both values of each setting that differs, with a hash cut short."""
+
+        def short(value: object) -> object:
+            return value[:12] if isinstance(value, str) and len(value) == 64 else value
 
         pairs: dict[str, tuple[object, object]] = {}
         for name in names:
@@ -311,8 +319,11 @@ class RunInfo(Condition):
                 pairs |= {field: (value, getattr(others, field)) for field, value in own}
             else:
                 pairs[name] = own, others
+        return {name: (short(a), short(b)) for name, (a, b) in pairs.items() if a != b}
+
+    def differences(self, other: "RunInfo", names: tuple[str, ...]) -> list[str]:
         return [
-            f"{name} ({short(a)} against {short(b)})" for name, (a, b) in pairs.items() if a != b
+            f"{name} ({a} against {b})" for name, (a, b) in self.differing(other, names).items()
         ]
 
 

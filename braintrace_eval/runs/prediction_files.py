@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB
-from braintrace_eval.tables import read_table, text_of_table
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.tables import SPREADSHEETS, read_table, read_tables
 
 Entry = dict[str, Any]
 Located = tuple[str, Entry]
@@ -50,7 +50,10 @@ def _json_records(text: str, path: Path) -> Iterator[Located]:
 def _file_records(path: Path) -> Iterator[Located]:
     if path.suffix.lower() in (".parquet", ".pkl", ".gz", ".zip"):
         raise InputError(f"{path}: save or unpack the predictions as JSON Lines, JSON or CSV.")
-    text = text_of_table(path, FILE_LIMIT)
+    if path.suffix.lower() in SPREADSHEETS:
+        yield from ((place, dict(row)) for place, row in read_tables(path, FILE_LIMIT, ID_KEYS))
+        return
+    text = read_text(path, FILE_LIMIT)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     if path.suffix.lower() in (".json", ".jsonl") or _STARTS_AS_JSON.match(text):

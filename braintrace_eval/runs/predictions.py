@@ -25,6 +25,7 @@ from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.tables import column_name
 
 ANSWER_LIMIT = 1_000_000  # characters
+READING_FORMAT = "braintrace-reading"
 
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#ERROR!")
 _LONGEST_CELL = 32_767  # characters; a spreadsheet cuts a longer text there
@@ -104,6 +105,8 @@ def _answer(entry: Entry, fields: Sequence[str]) -> Answer:
 
 def _entries(record: Entry) -> Iterator[tuple[str, Entry]]:
     """A record is one instance, or a case with its steps."""
+    if record.get("format") == READING_FORMAT:
+        raise ValueError("this is a reader's file; name it alone, and give it its own --out")
     named = [name for key in ID_KEYS if (name := cells.text(record.get(key)).strip())]
     if not named:
         raise ValueError("the record has no id or item_id")

@@ -13,6 +13,7 @@ SCORER_VERSION = 3
 
 Status = Literal["scored", "missing", "no_evidence", "rejected", "error", "unjudged"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+NOT_SHOWN = "not_shown"  # how a human reader's empty answer ends: the images do not show it
 
 
 class Answer(NamedTuple):
@@ -23,6 +24,7 @@ class Answer(NamedTuple):
     finish_reason: str | None = None
     note: str | None = None
     views_used: int | None = None
+    seconds: float | None = None  # that a human reader took
 
 
 class OpenAnswer(NamedTuple):
@@ -64,6 +66,7 @@ class Record(BaseModel):
     finish_reason: str | None = None
     note: str | None = None
     views_used: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    seconds: float | None = Field(default=None, exclude_if=lambda value: value is None)
     audit: Audit | None = None
     reference: Reference
     repeat: int = Field(default=0, exclude=True)  # its number, once several repeats are pooled
@@ -78,7 +81,12 @@ class Record(BaseModel):
         return self.status == "error" and self.prediction is not None
 
     @property
+    def is_not_shown(self) -> bool:
+        return self.finish_reason == NOT_SHOWN
+
+    @property
     def answer(self) -> Answer:
+        effort = self.views_used, self.seconds
         if self.prediction is not None:
-            return Answer(self.prediction, "scored", self.finish_reason, None, self.views_used)
-        return Answer(None, self.status, self.finish_reason, self.note, self.views_used)
+            return Answer(self.prediction, "scored", self.finish_reason, None, *effort)
+        return Answer(None, self.status, self.finish_reason, self.note, *effort)

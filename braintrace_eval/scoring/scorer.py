@@ -34,7 +34,7 @@ def is_cut_off_unanswered(reference: Reference, answer: Answer) -> bool:
 def _record(
     reference: Reference, answer: Answer, audit: Audit | str | None, settle: bool
 ) -> Record:
-    text, status, finish_reason, note, views_used = answer
+    text, status, finish_reason, note, views_used, seconds = answer
     if isinstance(audit, str):
         status, note, audit = "unjudged", audit, None
     pending = status in ("error", "unjudged")
@@ -47,6 +47,7 @@ def _record(
         finish_reason=finish_reason,
         note=note,
         views_used=views_used,
+        seconds=seconds,
         audit=audit,
         reference=reference,
         **_closed_verdict(reference, None if pending else text, without_verdict)

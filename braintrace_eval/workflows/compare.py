@@ -24,10 +24,12 @@ from braintrace_eval.report.publication.breakdowns import breakdowns
 from braintrace_eval.report.publication.files import write_captions, write_publication
 from braintrace_eval.report.publication.grids import as_publication
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
+from braintrace_eval.report.publication.readers import readers_results
 from braintrace_eval.report.publication.results import headline_results
 from braintrace_eval.report.publication.tables import Publication
 from braintrace_eval.runs import comparable, load_run
 from braintrace_eval.runs.grades import read_sheet
+from braintrace_eval.runs.readers import FOR_REVIEW, write_for_review
 from braintrace_eval.runs.subgroups import as_dimensions
 from braintrace_eval.scoring import Audit, Record
 from braintrace_eval.workflows.report import inputs_of
@@ -48,6 +50,7 @@ _WRITTEN = (
     ("", ("by-level", "by-demand", "open-buckets", "ablations"), _OF_A_TABLE),
     ("", ("levels", "attrition", "ranks-across-axes"), _OF_A_FIGURE),
     ("", ("failures",), ("html",)),
+    ("", ("readers", FOR_REVIEW.removesuffix(".csv")), _OF_A_TABLE),
     (_FIGURES, PLOTS, _OF_A_FIGURE),
 )
 
@@ -123,6 +126,7 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
         raise InputError("A reviewer is called by their sheet's name, so give each another name.")
     drops, twins = ablations.drops_in(comparison), controls.twins_grid(comparison)
     results, differences = headline_results(comparison), pairs.differences(comparison)
+    readers = readers_results(comparison)
     further = [
         *breakdowns(comparison),
         pairs.ranks(comparison),
@@ -135,16 +139,18 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
         *_description(comparison),
     ]
     _remove_earlier(out, [each.name for each in further])
-    for folder, publications in ((out, [results, differences]), (out / _TABLES, further)):
+    for folder, publications in ((out, [results, differences, readers]), (out / _TABLES, further)):
         for publication in publications:
             if publication.tables:
                 write_publication(folder, publication)
     write_differing(out, comparison)
+    if comparison.readers:
+        write_for_review(out / FOR_REVIEW, comparison.readers)
     if captions := write_plots(out / _FIGURES, comparison, drops, twins):
         write_captions(out / _FIGURES, captions)
     failures = _FAILURES if _write_failures(out / _FAILURES, comparison) else None
     shown = [results, *(each for each in further if each.tables)]
-    write_comparison_page(out / PAGE, comparison, shown, captions, failures)
+    write_comparison_page(out / PAGE, comparison, shown, readers, captions, failures)
 
 
 def compare(

@@ -8,6 +8,7 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import Cell, Table, p_value, points, run_name, span
 from braintrace_eval.report.headline import notes_on_run, tables_of_run
 from braintrace_eval.report.pages import fill_template
+from braintrace_eval.report.publication.readers import readers_results
 from braintrace_eval.report.publication.results import main_table
 from braintrace_eval.report.publication.tables import ResultsCell, ResultsTable
 from braintrace_eval.runs import Run
@@ -36,6 +37,7 @@ def _row(run: str, record: Record) -> dict[str, Any]:
         "right_option": reference.gt_value,
         "verdict": record.correct,
         "exact_match": record.exact_match,
+        **({} if record.seconds is None else {"seconds": record.seconds}),
     }
 
 
@@ -92,7 +94,7 @@ def _plain(table: ResultsTable) -> Table:
 def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
     """The results; and the tests, if they are few enough to read here."""
     results, tests = main_table(comparison), comparison.tests
-    tables = [_plain(results)]
+    tables = list(map(_plain, [results, *readers_results(comparison).tables]))
     notes = [*(note.replace("Bold", "*") for note in results.notes), *comparison.notes]
     if len(tests) > _MOST_TESTS_SHOWN:
         significant = sum(bool(test.winner) for test in tests)

@@ -19,10 +19,12 @@ from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.options import Spending
 from braintrace_eval.progress import each_warning_once, log
+from braintrace_eval.report.formats import run_name
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
 from braintrace_eval.runs.inspect_logs import epochs_in
 from braintrace_eval.runs.ledger import limit_over
+from braintrace_eval.runs.readers import FOR_REVIEW, read_readers_files, write_for_review
 from braintrace_eval.runs.repeats import folders_for, pool
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
@@ -126,7 +128,9 @@ def _from_files(
 ) -> _Source:
     settings = Settings.resolve(**_as_settings(flags))
     items = load_items(settings.items)
-    read = read_predictions(paths, items.references, items.left_out, asked.prediction_field, epoch)
+    read = read_readers_files(paths, items) or read_predictions(
+        paths, items.references, items.left_out, asked.prediction_field, epoch
+    )
     read = _as_exported(read, asked.export) if asked.export else read
     if read.judge and "judge" not in settings.model_fields_set:
         settings = settings.model_copy(update={"judge": read.judge})
@@ -349,4 +353,6 @@ def _score(
         if is_run and not is_in_place:
             _carry_over(source.replies, first, scope, folder)
         run = session.finish(records, pin.identities, groups, settled=asked.settle_pending)
+        if run.info.is_human:
+            write_for_review(run.path / FOR_REVIEW, {run_name(run): run})
         return run, source.items

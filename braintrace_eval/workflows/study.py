@@ -1,5 +1,6 @@
 """`braintrace study`: every run of a study file, and their comparison."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from braintrace_eval.analysis.results import Summary
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import ItemList, load_items
@@ -16,6 +18,7 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication.judges import JUDGES
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder
+from braintrace_eval.runs.folder import SUMMARY
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.ledger import costs_under, limit_over
 from braintrace_eval.scoring.judge.backends import served_judge
@@ -25,7 +28,7 @@ from braintrace_eval.workflows.compare import load_comparison, write_comparison
 from braintrace_eval.workflows.repeats import each_repeat, run_with_repeats
 from braintrace_eval.workflows.run import function_of
 from braintrace_eval.workflows.score import score_files
-from braintrace_eval.workflows.study_file import Entry, Study
+from braintrace_eval.workflows.study_file import Entry, Study, in_a_studys_words
 from braintrace_eval.workflows.twins import ablate_or_twins
 
 COMPARISON = "comparison"
@@ -45,7 +48,9 @@ class StudyResult(NamedTuple):
     def require_finished(self) -> None:
         if self.problems:
             is_only_pending = all(isinstance(e, IncompleteError) for e in self.problems.values())
-            lines = (f"{name}: {problem}" for name, problem in self.problems.items())
+            lines = (
+                in_a_studys_words(f"{name}: {problem}") for name, problem in self.problems.items()
+            )
             raise (IncompleteError if is_only_pending else InputError)(
                 "\n".join(["The study is not finished. All that was paid for is saved.", *lines])
             )
@@ -60,12 +65,12 @@ def flags_of_judge(entry: Entry, judge: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _naming(entry: Entry) -> Iterator[None]:
+def _naming(part: str) -> Iterator[None]:
     try:
         yield
     except BrainTraceError as error:
         kind = IncompleteError if isinstance(error, IncompleteError) else InputError
-        raise kind(f"{entry.name}: {error}") from None
+        raise kind(in_a_studys_words(f"{part}: {error}")) from None
 
 
 def _check_runs(entry: Entry, selection: Selection) -> bool:
@@ -92,6 +97,36 @@ def _check_runs(entry: Entry, selection: Selection) -> bool:
     return has_a_price or bool(entry.judges)
 
 
+def _refuse_a_second_payment(entry: Entry, study: Study) -> None:
+    """A new name may be a renamed model, or new weights under the old one. Only the user knows."""
+    if entry.has_own_out or entry.folder.exists():
+        return
+    in_use = {each.folder.resolve() for each in study.entries}
+    for path in sorted((study.out / "runs").glob("*/")):
+        first = next(iter(RunFolder(path).repeats()), RunFolder(path))
+        if path.resolve() in in_use or not first.has_begun():
+            continue
+        if first.info().model == entry.spec.options.model:
+            raise InputError(
+                f"{path} holds a run of {first.info().model} that the file no longer names. If you "
+                f"renamed it, give this model that folder as `out`. If not, give it {entry.folder}."
+            )
+
+
+@contextmanager
+def warnings_in_its_words() -> Iterator[None]:
+    def reword(record: logging.LogRecord) -> bool:
+        record.msg, record.args = in_a_studys_words(record.getMessage()), ()
+        return True
+
+    log.addFilter(reword)
+    try:
+        with each_warning_once():
+            yield
+    finally:
+        log.removeFilter(reword)
+
+
 def checked(study: Study) -> Study:
     """Raises for whatever can be known without a request. Its runs then share their item list."""
     lists: dict[object, ItemList] = {}
@@ -103,7 +138,8 @@ def checked(study: Study) -> Study:
             (settings.items, settings.show_columns),
             (settings, entry.spec.configs),
         )
-        with _naming(entry):
+        with _naming(entry.name):
+            _refuse_a_second_payment(entry, study)
             if of_list not in lists:
                 lists[of_list] = load_items(*of_list)
             if len({items.sha256 for items in lists.values()}) > 1:
@@ -129,13 +165,16 @@ def _run_entry(entry: Entry, limit: Limit) -> None:
     run.require_finished()
     again = _only(entry.flags, _FOR_ASKING_AGAIN)
     for ablation in entry.ablations:  # each on every item that it fits
-        ablate_or_twins(run, again | {"ablation": ablation}, None, limit=limit)
+        with _naming(f"ablation {ablation}"):
+            ablate_or_twins(run, again | {"ablation": ablation}, None, limit=limit)
     if entry.twins:
-        ablate_or_twins(run, again | {"twins": True}, None, limit=limit)
+        with _naming("twins"):
+            ablate_or_twins(run, again | {"twins": True}, None, limit=limit)
     for judge in entry.judges:
         first = run.first.path
-        judged = score_files([first], first / JUDGES / judge, flags_of_judge(entry, judge), limit)
-        judged.require_finished()
+        with _naming(f"judge {judge}"):
+            flags = flags_of_judge(entry, judge)
+            score_files([first], first / JUDGES / judge, flags, limit).require_finished()
 
 
 def _run_in_turn(
@@ -163,9 +202,14 @@ def _by_server(entries: Sequence[Entry]) -> list[list[Entry]]:
     return [lane for lane in lanes.values() if lane]
 
 
+def _has_answers(folder: RunFolder) -> bool:
+    counts = folder.stored(SUMMARY, Summary).counts if folder.is_scored() else None
+    return bool(counts and counts.error + counts.no_evidence < counts.instances)
+
+
 def _compare(study: Study) -> Comparison | None:
-    """Of the models that have figures, with the baseline first."""
-    scored = [entry for entry in study.entries if RunFolder(entry.folder).is_scored()]
+    """Of the models that have answered anything, with the baseline first."""
+    scored = [entry for entry in study.entries if _has_answers(RunFolder(entry.folder))]
     scored.sort(key=lambda entry: entry.name != study.baseline)
     if not scored:
         return None
@@ -189,7 +233,7 @@ def spent_on(study: Study) -> float:
     return sum(costs_under(_folders(study)).values())
 
 
-@each_warning_once()
+@warnings_in_its_words()
 def run_study(study: Study) -> StudyResult:
     """Servers are asked side by side, and one server's models in turn."""
     study, found = checked(study), dict[str, BrainTraceError]()

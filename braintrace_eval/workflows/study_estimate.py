@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from braintrace_eval.evidence.ablations import TWIN_NAMES, ablated
 from braintrace_eval.models.options import Spending
-from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.publication.judges import JUDGES
 from braintrace_eval.runs import RunFolder, twins
 from braintrace_eval.scoring.judge.base import NONE
@@ -15,7 +14,7 @@ from braintrace_eval.workflows.ablate import folder_of_sample
 from braintrace_eval.workflows.estimate import Estimate, estimate, estimate_with_repeats
 from braintrace_eval.workflows.repeats import each_repeat
 from braintrace_eval.workflows.run import RunSpec
-from braintrace_eval.workflows.study import checked, flags_of_judge
+from braintrace_eval.workflows.study import checked, flags_of_judge, warnings_in_its_words
 from braintrace_eval.workflows.study_file import Entry, Study
 
 
@@ -90,6 +89,6 @@ def _parts(entry: Entry) -> Iterator[Part]:
             yield from _of_judge(name, f"judge {judge}", judged, in_batches=False)
 
 
-@each_warning_once()
+@warnings_in_its_words()
 def estimate_study(study: Study) -> list[Part]:
     return [part for entry in checked(study).entries for part in _parts(entry)]

@@ -58,6 +58,7 @@ class Entry(NamedTuple):
 
     name: str
     folder: Path
+    has_own_out: bool
     spec: RunSpec
     flags: Mapping[str, Any]  # as they were given
     labels: Labels
@@ -78,6 +79,19 @@ class Study(NamedTuple):
 
 def _nearest(word: str, known: Collection[str]) -> str:
     return get_close_matches(word.lower(), sorted(known), 1, cutoff=0)[0]
+
+
+def in_a_studys_words(message: str) -> str:
+    """A message that was written for `run`, with the file's keys in place of its flags."""
+
+    def as_key(flag: re.Match[str]) -> str:
+        key = flag[1].replace("-", "_")
+        if key not in _AT_THE_TOP | _OF_A_MODEL:
+            return flag[0]
+        return f"`{key}: true`" if key in _SWITCHES else f"`{key}`"
+
+    as_it_was = message.replace("Leave those out to resume it", "Change those back to resume it")
+    return re.sub(r"(?<![\w`-])--([a-z][a-z-]*)", as_key, as_it_was)
 
 
 def _folder_name(name: str) -> str:
@@ -191,7 +205,8 @@ class _Reader:
         if "model" not in flags:
             raise self.error(node, "name the model on its server, with `model: NAME`.")
         name = flags.setdefault("name", public_name(flags["model"])).strip()
-        folder = Path(flags.pop("out", None) or out / "runs" / _folder_name(name))
+        own_out = flags.pop("out", None)
+        folder = Path(own_out or out / "runs" / _folder_name(name))
         with self.blaming(nodes, node):
             extras, spec = _Extras.resolve(**of_entry), spec_from(flags, None)
             ablations = ablations_named(extras.ablations) if extras.ablations else []
@@ -203,7 +218,16 @@ class _Reader:
                 raise InputError("the viewer takes no ablations. Give this model `ablations: []`.")
         labels = Labels(extras.group, extras.series, extras.step)
         return Entry(
-            name, folder, spec, flags, labels, ablations, extras.twins, judges, extras.report
+            name,
+            folder,
+            bool(own_out),
+            spec,
+            flags,
+            labels,
+            ablations,
+            extras.twins,
+            judges,
+            extras.report,
         )
 
 

@@ -16,7 +16,7 @@ from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.headline import naming_who_answered
-from braintrace_eval.report.twins import TWIN_MEANING, twin_table
+from braintrace_eval.report.twins import TWIN_MEANING, twin_table, twins_conclusion
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.runs.folder import REPORT
@@ -124,7 +124,7 @@ def _ablate_twins(
     write_json(run.path / stored.FOLDER / stored.FIGURES, content)
     write_reports([run], None, Settings.separate(flags)[0], shareable=False)
     table = naming_who_answered(run, twin_table(figures))
-    notes = [TWIN_MEANING]
+    notes = [" ".join(twins_conclusion(pairs)), TWIN_MEANING]
     for name, each in figures.items():
         notes += [f"No {name} twin, {count:,}: {why}" for why, count in each.left_out.items()]
     notes.append(f"{listing} lists every item. The pairs are in {run.path / REPORT}.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from braintrace_eval.analysis.agreement import kappa
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.review.history import Offered
+from braintrace_eval.construct.review.reviewers import Reviewer, Reviewers
 from braintrace_eval.construct.review.sheets import (
     ACCEPT,
     REJECT,
@@ -31,6 +32,7 @@ class Opinion(NamedTuple):
     reviewer: str  # their name, else their sheet's
     decision: str
     comment: str
+    decided: str
 
 
 class ReviewerPair(NamedTuple):
@@ -43,33 +45,38 @@ class ReviewerPair(NamedTuple):
 
 class _Said(NamedTuple):
     opinion: Opinion
-    saved: str  # when the page saved it, if it did
-    position: int  # of its sheet: the remembered ones come first, from the oldest
-    is_remembered: bool
+    reviewer: Reviewer
+    saved: str
+    build: int | None
+
+    def _is_later_than(self, other: "_Said") -> bool:
+        """By the decision's date, then by the save's, then by the build that it was given to."""
+        dates = [(each.opinion.decided, each.saved) for each in (self, other)]
+        if all(decided for decided, _ in dates) and dates[0] != dates[1]:
+            return dates[0] > dates[1]
+        return self.build is not None and other.build is not None and self.build > other.build
 
     def replaces(self, other: "_Said") -> bool:
-        """Whether this is the same reviewer's later decision, which alone replaces the other."""
-        if self.opinion.reviewer != other.opinion.reviewer or not self.opinion.decision:
+        """Whether this is the same reviewer's later word, which alone replaces the other."""
+        own, others = self.opinion.decision, other.opinion.decision
+        if (others and not own) or not self._is_later_than(other):
             return False
-        if self.saved and other.saved and self.saved != other.saved:
-            return self.saved > other.saved
-        return other.is_remembered and self.position > other.position
+        if other.reviewer.is_one_person:
+            return self.reviewer == other.reviewer
+        # It may be another person's, who must not accept what the first rejected.
+        is_signed_alike = self.reviewer._replace(browser="") == other.reviewer
+        return is_signed_alike and (own, others) != (ACCEPT, REJECT)
 
 
-def _said_in(
-    sheet: Sheet, title: str, position: int, *, is_remembered: bool
-) -> Iterator[tuple[str, _Said]]:
-    rows: dict[tuple[str, str], list[Vote]] = defaultdict(list)
-    for vote in sheet.votes:
-        if vote.decision or vote.comment:
-            rows[vote.item_id, vote.reviewer or title].append(vote)
-    for (item_id, reviewer), votes in rows.items():
+def _said_in(sheet: Sheet, reviewers: Reviewers) -> Iterator[tuple[str, _Said]]:
+    rows: dict[tuple[str, Reviewer, str, str], list[Vote]] = defaultdict(list)
+    for vote in (vote for vote in sheet.votes if vote.says_something):
+        rows[vote.item_id, reviewers.of(sheet, vote), vote.decided, vote.saved].append(vote)
+    for (item_id, reviewer, decided, saved), votes in rows.items():
         decision = max((vote.decision for vote in votes), key=_STRENGTH.index)
-        opinion = Opinion(reviewer, decision, " ".join(vote.comment for vote in votes).strip())
-        yield (
-            item_id,
-            _Said(opinion, votes[0].row.get("saved", "").strip(), position, is_remembered),
-        )
+        comment = " ".join(dict.fromkeys(vote.comment for vote in votes)).strip()
+        opinion = Opinion(reviewers.titles[reviewer], decision, comment, decided or saved)
+        yield item_id, _Said(opinion, reviewer, saved, sheet.build)
 
 
 def _standing(said: Sequence[_Said]) -> list[Opinion]:
@@ -77,22 +84,18 @@ def _standing(said: Sequence[_Said]) -> list[Opinion]:
     return list(dict.fromkeys(each.opinion for each in kept))
 
 
-def _titles(sheets: Sequence[Sheet]) -> list[str]:
-    names = [sheet.path.name for sheet in sheets]
-    return [s.path.name if names.count(s.path.name) == 1 else str(s.path) for s in sheets]
-
-
 @dataclass(frozen=True)
 class Decisions:
     opinions: Mapping[str, Sequence[Opinion]]  # by item
+    reviewers: Reviewers
 
     @classmethod
-    def of(cls, remembered: Sequence[Sheet], current: Sequence[Sheet]) -> "Decisions":
-        sheets, found = [*remembered, *current], defaultdict(list)
-        for at, (sheet, title) in enumerate(zip(sheets, _titles(sheets), strict=True)):
-            for item_id, said in _said_in(sheet, title, at, is_remembered=at < len(remembered)):
+    def of(cls, sheets: Sequence[Sheet]) -> "Decisions":
+        reviewers, found = Reviewers(sheets), defaultdict(list)
+        for sheet in sheets:
+            for item_id, said in _said_in(sheet, reviewers):
                 found[item_id].append(said)
-        return cls({item_id: _standing(said) for item_id, said in found.items()})
+        return cls({item_id: _standing(said) for item_id, said in found.items()}, reviewers)
 
     def carried_over(self, history: Mapping[str, Offered]) -> "Decisions":
         """With each undecided item under its earlier forms' decisions.
@@ -115,7 +118,7 @@ class Decisions:
                     ]
             if standing:
                 opinions[item.item_id] = [*opinions.get(item.item_id, ()), *dict.fromkeys(standing)]
-        return Decisions(opinions)
+        return Decisions(opinions, self.reviewers)
 
     def _was_settled_since(
         self, earlier: Offered, item: Offered, history: Mapping[str, Offered]
@@ -144,7 +147,7 @@ class Decisions:
     def agreement(self, items: Mapping[str, Sequence[Reference]]) -> list[ReviewerPair]:
         rejects: dict[str, dict[str, bool]] = defaultdict(dict)  # by reviewer and item
         for item_id in items:
-            for reviewer, decision, _ in self._decided(item_id):
+            for reviewer, decision, *_ in self._decided(item_id):
                 rejects[reviewer][item_id] = rejects[reviewer].get(item_id) or decision == REJECT
         pairs = []
         for first, second in combinations(sorted(rejects), 2):

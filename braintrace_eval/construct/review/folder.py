@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from filecmp import cmp
 from itertools import count
 from pathlib import Path
 
@@ -26,38 +28,54 @@ def _tables(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in found if path.suffix.lower() in TABLES and path.is_file())
 
 
+def _copies(folder: Path) -> list[Sheet]:
+    """They lie in BUILD-ORIGIN/. Before 0.6.0 it was ORIGIN/, and their times tell the order."""
+    paths, sheets = sorted(_tables(folder, "*/*"), key=os.path.getmtime), []
+    for position, path in enumerate(paths, -len(paths)):
+        number, _, origin = path.parent.name.rpartition("-")
+        build = int(number) if number.isdecimal() else position
+        sheets.append(replace(read_sheet(path), origin=origin, build=build))
+    return sorted(sheets, key=lambda sheet: sheet.build or 0)
+
+
 class ReviewSheets:
-    """A build's review sheets. One given with --review is copied, for later builds to honour."""
+    """A build's review sheets. Each that is given with --review is copied, and none replaced."""
 
     def __init__(self, folder: BuildFolder, given: Sequence[Path]) -> None:
         self._folder = folder
         own = [p for p in _tables(folder.path, "[Rr]eview*") if p.suffix.lower() != ".txt"]
-        copies = _tables(folder.path / _COPIES, "*/*")
-        known = {path.resolve() for path in own + copies}
+        self._own = [self._read(path) for path in own if folder.is_edited(path.name)]
+        self._copies = _copies(folder.path / _COPIES)
+        known = {path.resolve() for path in (*own, *(copy.path for copy in self._copies))}
         outside = {path.resolve(): path for path in given if path.resolve() not in known}
-        self._own = [read_sheet(path) for path in own if folder.is_edited(path.name)]
-        self._given = [read_sheet(path) for path in outside.values()]
-        replaced = set(map(self._copy_of, self._given))
-        kept = sorted((path for path in copies if path not in replaced), key=os.path.getmtime)
-        self.remembered = list(map(read_sheet, kept))  # the oldest first
+        build = 1 + max([0, *(copy.build or 0 for copy in self._copies)])
+        self._given = [self._read(path, build) for path in outside.values()]
+        self._new = [sheet for sheet in self._given if not self._is_kept(sheet)]
         self.current = self._own + self._given
+        self.all = self._copies + self._own + self._new
 
-    def _copy_of(self, sheet: Sheet) -> Path:
-        """Where a given sheet's copy is kept. Two reviewers' sheets may have one file name."""
-        reviewers = sorted({vote.reviewer for vote in sheet.votes} - {""})
-        place = os.path.relpath(sheet.path.resolve(), self._folder.path.resolve())
-        return self._folder.path / _COPIES / digest(place, reviewers)[:8] / sheet.path.name
+    def _read(self, path: Path, build: int | None = None) -> Sheet:
+        place = os.path.relpath(path.resolve(), self._folder.path.resolve())
+        return replace(read_sheet(path), origin=digest(place, [])[:8], build=build)
+
+    def _versions_of(self, sheet: Sheet) -> list[Sheet]:
+        return [copy for copy in self._copies if copy.origin == sheet.origin]
+
+    def _is_kept(self, sheet: Sheet) -> bool:
+        latest = self._versions_of(sheet)[-1:]
+        return any(cmp(copy.path, sheet.path, shallow=False) for copy in latest)
 
     def remember(self) -> None:
-        for sheet in self._given:
-            copy = self._copy_of(sheet)
-            if copy.exists() and (gone := read_sheet(copy).decided_ids - sheet.decided_ids):
-                log.warning("%s no longer decides on %s.", sheet.path, some(sorted(gone)))
+        for sheet in self._new:
+            copy = (
+                self._folder.path / _COPIES / f"{sheet.build:03}-{sheet.origin}" / sheet.path.name
+            )
             write_atomically(copy, read_bytes(sheet.path, SHEET_LIMIT))
-        for sheet in self.remembered:
+        repeated = [self._versions_of(s)[-1] for s in self._given if s not in self._new]
+        if earlier := [str(copy.path) for copy in self._copies if copy not in repeated]:
             log.warning(
-                "Also reading %s, from an earlier build. Delete it to drop its decisions.",
-                sheet.path,
+                "Also reading, from an earlier build: %s. Delete one to drop its decisions.",
+                some(earlier, 6),
             )
 
     def write_blank(self, items: Mapping[str, Sequence[Reference]]) -> None:

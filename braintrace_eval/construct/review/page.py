@@ -100,7 +100,8 @@ def write_page(
 ) -> None:
     def items() -> Iterator[dict[str, Any]]:
         for item_id in (row["item_id"] for row in _in_review_order(rows)):
-            yield json.loads(cards[item_id]) | {"inSheets": decisions.opinions.get(item_id, [])}
+            opinions = [opinion._asdict() for opinion in decisions.opinions.get(item_id, ())]
+            yield json.loads(cards[item_id]) | {"inSheets": opinions}
 
     counts = Counter(row["template"] for row in rows)
     templates = {t: plain_name("template", t) for t in in_usual_order("template", counts)}
@@ -111,6 +112,6 @@ def write_page(
         templates=templates,
         patients=patients,
         pairs=sorted(pairs, key=lambda pair: pair.fit),
-        settings={"key": key},
+        settings={"key": key, "reviewers": decisions.reviewers.for_page()},
     )
     write_atomically(page, parts)

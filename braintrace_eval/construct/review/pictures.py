@@ -11,7 +11,7 @@ from braintrace_eval.construct.review.outlines import Outlines
 from braintrace_eval.construct.stacks import outwards, step_in
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.evidence.prompts import slice_caption
+from braintrace_eval.evidence.prompts import series_caption
 from braintrace_eval.evidence.render import render_study
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid
@@ -114,7 +114,7 @@ class Pictures:
         grid = stack.scan and first.cut.grid_for(stack.scan)
         return {
             "study": first.timepoint.position,
-            "series": slice_caption(first._replace(cut=Cut(first.cut.plane), level=None)),
+            "series": series_caption(first),
             "plane": first.cut.plane,
             "size": grid and [round(mm, 1) for mm in extent_mm(grid, axis)],
             "start": [view.cut for view in stack.views].index(stack.start),
@@ -123,7 +123,7 @@ class Pictures:
                     gallery.add(self._path(view)),
                     int(view.cut in stack.sent),
                     gallery.add_svg(svg) if svg else None,
-                    int(view.cut.projection),
+                    "maximum projection" if view.cut.projection else "",
                 ]
                 for view, svg in zip(stack.views, svgs, strict=True)
             ],

@@ -10,7 +10,7 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.tables import TableRow, read_table, text_of_table, write_table
+from braintrace_eval.tables import TableRow, read_tables, write_table
 
 ACCEPT, REJECT, WITHDRAWN = "accept", "reject", "undecided"
 COLUMNS = ("item_id", "decision", "comment", "template", "question", "answer")
@@ -21,7 +21,9 @@ _DECISIONS = (
     | dict.fromkeys((REJECT, "rejected", "r", "no", "n"), REJECT)
     | {WITHDRAWN: WITHDRAWN, "": ""}
 )
-_READS_AS_A_DECISION = re.compile(r"\W*(accept|reject)(ed)?\W*", re.IGNORECASE)
+_READS_AS_A_DECISION = re.compile(r"[^\w?]*(accept|reject)(ed)?[^\w?]*", re.IGNORECASE)
+_AN_ITEM_ID = re.compile(r'"\s*built_\w+', re.IGNORECASE)
+_UNNAMED = re.compile(r"unnamed (\w{4})")  # how a page signed before sheets had the column browser
 
 
 class Vote(NamedTuple):
@@ -31,14 +33,23 @@ class Vote(NamedTuple):
     decision: str  # or empty
     comment: str
     reviewer: str  # as the row names them, if it does
+    browser: str  # the id under which a page kept their work
+    decided: str  # when, if a page says so; it sorts as text
+    saved: str  # likewise
     place: str
     row: TableRow
+
+    @property
+    def says_something(self) -> bool:
+        return bool(self.decision or self.comment)
 
 
 @dataclass(frozen=True)
 class Sheet:
     path: Path
     votes: list[Vote]
+    origin: str = ""  # the same for each version of a file that was given from one place
+    build: int | None = None  # the number of the build that it was given to, if it was given
 
     @property
     def item_ids(self) -> set[str]:
@@ -61,8 +72,9 @@ def _decision(row: TableRow, place: str) -> str:
     decision = _DECISIONS.get(row["decision"].strip(" \t\r\n\xa0.").lower())
     if decision is None:
         raise InputError(f"{place}: the column decision must be accept, reject or empty.")
+    typed_in_a_page = ("comment", "reviewer") if row.get("saved") else ()
     for column, cell in row.items():
-        stray = _READS_AS_A_DECISION.fullmatch(cell)
+        stray = column not in typed_in_a_page and _READS_AS_A_DECISION.fullmatch(cell)
         if stray and stray[1].lower() != decision:
             raise InputError(
                 f"{place}: {cell.strip()!r} is in the column {column}. A decision counts only in "
@@ -71,18 +83,29 @@ def _decision(row: TableRow, place: str) -> str:
     return decision
 
 
+def _vote(row: TableRow, place: str) -> Vote:
+    def cell(column: str) -> str:
+        # A leading apostrophe only kept the text from being a formula.
+        return row.get(column, "").strip().removeprefix("'")
+
+    reviewer, browser = " ".join(cell("reviewer").split()), cell("browser").lower()
+    if not browser and (unnamed := _UNNAMED.fullmatch(reviewer)):
+        reviewer, browser = "", unnamed[1]
+    decided, saved = (cell(column).removeprefix("at ") for column in ("decided", "saved"))
+    item_id, decision = _in_our_spelling(row["item_id"]), _decision(row, place)
+    return Vote(item_id, decision, cell("comment"), reviewer, browser, decided, saved, place, row)
+
+
 def read_sheet(path: Path) -> Sheet:
-    votes, decided = [], dict[tuple[str, str], str]()
-    for line, row in read_table(text_of_table(path, SHEET_LIMIT), path, ["item_id"]):
-        place, written_id = f"{path}, line {line}", row["item_id"].strip()
-        decision, reviewer = _decision(row, place), row.get("reviewer", "").strip()
-        if decision and not written_id:
+    votes, decided = [], dict[tuple[str, ...], str]()
+    for place, row in read_tables(path, SHEET_LIMIT, ["item_id"], needs_header=_AN_ITEM_ID):
+        vote, written_id = _vote(row, place), row["item_id"].strip()
+        if vote.decision and not written_id:
             raise InputError(f"{place}: this decision has no item_id.")
-        if decision and decided.setdefault((written_id, reviewer), decision) != decision:
+        occasion = written_id, vote.reviewer, vote.browser, vote.decided, vote.saved
+        if vote.decision and decided.setdefault(occasion, vote.decision) != vote.decision:
             raise InputError(f"{place}: {written_id} already has another decision.")
-        # A leading apostrophe only kept the comment from being a formula.
-        comment = row.get("comment", "").strip().removeprefix("'")
-        votes.append(Vote(_in_our_spelling(written_id), decision, comment, reviewer, place, row))
+        votes.append(vote)
     return Sheet(path, votes)
 
 

@@ -51,7 +51,8 @@ def rows_beneath(of_run: OfRun) -> list[ResultsRow]:
 
 
 def row_of(comparison: Comparison, name: str, cells: Sequence[ResultsCell]) -> ResultsRow:
-    return ResultsRow(name, cells, comparison.remarks(name), comparison.labels[name].group)
+    labels = comparison.labels[name]
+    return ResultsRow(name, cells, comparison.remarks(name), labels.group or labels.series)
 
 
 def as_table(comparison: Comparison, grid: Grid) -> ResultsTable:

@@ -10,7 +10,7 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import digest
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.formats import ABSENT, short_name, span
+from braintrace_eval.report.formats import short_name
 from braintrace_eval.report.publication.grids import IN_PERCENT, Grid, as_publication, fields_of
 from braintrace_eval.report.publication.tables import (
     Publication,
@@ -79,11 +79,7 @@ def judges_by_models(comparison: Comparison) -> Publication:
 
 
 def _cell(measure: str, figure: MetricValue | None) -> ResultsCell:
-    if "kappa" not in measure:
-        return ResultsCell.of(figure)
-    if not figure:
-        return ResultsCell(ABSENT)
-    return ResultsCell(f"{figure.value:.2f}", span(figure.ci95, 1, 2) if figure.ci95 else "")
+    return (ResultsCell.of_kappa if "kappa" in measure else ResultsCell.of)(figure)
 
 
 def _of_steps(grades: Grades) -> Grades:

@@ -36,6 +36,7 @@ _PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page less a ta
 _LINE_CHARACTERS, _NOTE_CHARACTERS = 100, 110  # across 5.5 inches
 _AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
 _COLUMN_SHARE = 0.125  # of the line's width
+_WHERE_THE_FIGURES_ARE = r"% Name this folder in the preamble, as with \graphicspath{{figures/}}."
 
 
 def _character(character: str) -> str:
@@ -191,4 +192,4 @@ def figures_as_latex(captions: Mapping[str, str]) -> str:
         )
         for name, caption in captions.items()
     )
-    return _file("graphicx", list(floats))
+    return _file("graphicx", [_WHERE_THE_FIGURES_ARE, *floats])

@@ -1,5 +1,6 @@
 """The tables of paired differences and of ranks. Programs read their files' columns."""
 
+from collections import defaultdict
 from itertools import combinations
 
 from braintrace_eval.analysis.comparison import rank_correlation, spread
@@ -61,8 +62,11 @@ def _record(comparison: Comparison, test: PairTest) -> dict[str, object]:
 
 
 def _notes(comparison: Comparison, names: list[str]) -> list[str]:
-    remarks = comparison.remarks_on(*names)
-    return [*([f"{remarks}."] if remarks else []), *comparison.notes_on(names)]
+    holders = defaultdict(list)
+    for name, remark in ((n, r) for n in names for r in comparison.remarks(n) if r != "baseline"):
+        holders[remark].append(name)
+    remarks = (f"{'All' if own == names else ', '.join(own)}: {r}." for r, own in holders.items())
+    return [*remarks, *comparison.notes_on(names)]
 
 
 def differences(comparison: Comparison) -> Publication:
@@ -73,7 +77,12 @@ def differences(comparison: Comparison) -> Publication:
             table = ResultsTable(
                 f"differences-{in_address(figure)}",
                 f"{axis.title}: paired differences",
-                [_DIFFERENCES, comparison.method, *_notes(comparison, names)],
+                [
+                    _DIFFERENCES,
+                    comparison.method,
+                    *comparison.powerless_notes(),
+                    *_notes(comparison, names),
+                ],
                 _COLUMNS,
                 [_row(comparison, test) for test in tests],
                 first_column="A against B",

@@ -128,9 +128,11 @@ def main_table(comparison: Comparison) -> ResultsTable:
     if any(run.repeats for run in comparison.runs.values()):
         notes.append("Repeats give their mean, and an interval that also covers sampling.")
     if any(map(comparison.best, figures)):
-        notes.append("Bold marks a run that is significantly ahead of every other.")
+        notes.append("Bold marks a model that is significantly ahead of every other.")
     if comparison.baseline:
         notes.append(f"{HIGHER} and {LOWER} mark a significant difference from the baseline.")
+    if comparison.readers:
+        notes.append("A reader's row is on the instances that they answered, as n shows.")
     notes += [comparison.method] if comparison.tests else []
     notes += comparison.notes_on(comparison.runs)
     rows = [

@@ -24,6 +24,12 @@ class ResultsCell(NamedTuple):
             return cls("pending")  # its bounds would pass for an interval
         return cls(percent(figure.value), span(figure.ci95))
 
+    @classmethod
+    def of_kappa(cls, figure: MetricValue | None) -> "ResultsCell":
+        if figure is None:
+            return cls(ABSENT)
+        return cls(f"{figure.value:.2f}", span(figure.ci95, 1, 2) if figure.ci95 else "")
+
 
 class ResultsRow(NamedTuple):
     name: str

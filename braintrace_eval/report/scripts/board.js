@@ -1,5 +1,6 @@
 // The leaderboard: filters, the chart that is shown, and links that remember the view.
-import { all, byId, number, searcher } from "./dom.js";
+import { all, byId, number, plain, searcher } from "./dom.js";
+import { showLeaders } from "./leaders.js";
 import { bindLinks } from "./navigation.js";
 import { bindSorting } from "./sorting.js";
 import { bindControls, onState } from "./state.js";
@@ -10,10 +11,11 @@ const DETAILS = ["access", "input", "trained_on_mr_rate"];
 function filterModels(state) {
   const isFound = searcher(state.get("search"));
   const chosen = DETAILS.filter((detail) => state.get(detail));
-  for (const model of all("[data-search]")) {
-    const fits = chosen.every((detail) => model.dataset[detail] === state.get(detail));
-    model.hidden = !fits || !isFound(model.dataset.search.toLowerCase());
-  }
+  const fits = ({ dataset }) =>
+    chosen.every((detail) => dataset[detail] === state.get(detail)) &&
+    isFound(plain(dataset.search));
+  for (const model of all(".results [data-search]")) model.hidden = !fits(model);
+  showLeaders(fits);
   for (const section of all(".results")) {
     const rows = all("tbody tr", section);
     const shown = rows.filter((row) => !row.hidden).length;
@@ -26,13 +28,16 @@ function filterModels(state) {
 
 function rememberViewInLinks(state) {
   const page = location.pathname.endsWith("/synthetic.html") ? "synthetic.html" : "index.html";
-  const back = state.size ? `${page}#${state}` : page;
   for (const link of all("a.model")) {
+    const row = link.closest("tr");
+    if (row) state.set("at", row.id);
+    else state.delete("at");
+    const back = state.size ? `${page}#${state}` : page;
     link.search = back === "index.html" ? "" : new URLSearchParams({ back });
   }
 }
 
-bindControls(byId("filters"), { at: "" });
+bindControls(byId("filters"));
 bindTabs();
 bindSorting();
 onState(filterModels);

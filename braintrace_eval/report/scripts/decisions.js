@@ -1,10 +1,20 @@
-// A reviewer's decisions. The browser keeps them between visits, apart for each name.
-
+// A reviewer's decisions, beside those in the sheets that the build was given.
 import { items, settings } from "./data.js";
-import { byId } from "./dom.js";
+import { plain } from "./dom.js";
+import {
+  aboutToSave,
+  becomePerson,
+  entriesOf,
+  entryOf,
+  isInAFile,
+  person,
+  putEntry,
+  recall,
+  remember,
+  timeAfter,
+} from "./store.js";
 
-const STORAGE_KEY = `braintrace-review-${settings.key}`;
-const NOTHING = { decision: "", comment: "" };
+const NOTHING = { decision: "", comment: "", decided: "" };
 const COLUMNS = [
   "item_id",
   "decision",
@@ -14,55 +24,26 @@ const COLUMNS = [
   "patient",
   "question",
   "answer",
+  "decided",
   "saved",
+  "browser",
 ];
 
-// Under each name: `made` here, and `saved` to a file, both by item.
-let memory = {
-  reviewer: "",
-  browser: Math.random().toString(36).slice(2, 6),
-  place: "",
-  byName: [],
-};
-
-/** Another tab may have written since, so every change starts from what is stored. */
-export function recall() {
-  try {
-    memory = JSON.parse(localStorage.getItem(STORAGE_KEY)) ?? memory;
-  } catch {
-    byId("no-storage").hidden = false;
-  }
-  return memory;
+function isOwn({ reviewer }) {
+  const { id, name } = person();
+  const { fullName, browsers } = settings.reviewers[reviewer];
+  return browsers.includes(id) || (Boolean(fullName) && plain(fullName) === plain(name));
 }
 
-function change(edit) {
-  if (byId("no-storage").hidden) recall();
-  edit();
-  try {
-    localStorage.setItem(STORAGE_KEY, JSON.stringify(memory));
-  } catch {
-    byId("no-storage").hidden = false;
-  }
+const latest = (opinions) => opinions.reduce((a, b) => (b.decided > a.decided ? b : a));
+
+export const ofOthers = (item) => item.inSheets.filter((opinion) => !isOwn(opinion));
+
+/** Their latest, whether it was made here or on another computer. */
+export function ownOpinion(item) {
+  const own = [entryOf(item.id), ...item.inSheets.filter(isOwn)].filter(Boolean);
+  return own.length ? latest(own) : NOTHING;
 }
-
-const workOf = (name) => memory.byName.find((work) => work.name === name);
-
-function ownWork() {
-  if (!workOf(memory.reviewer)) memory.byName.push({ name: memory.reviewer, made: {}, saved: {} });
-  return workOf(memory.reviewer);
-}
-
-/** A later sheet replaces one with the same signature, so no two browsers share one unasked. */
-const signature = () => memory.reviewer || `unnamed ${memory.browser}`;
-
-const asOpinion = ([reviewer, decision, comment]) => ({ reviewer, decision, comment });
-
-const inOwnSheet = (item) => item.inSheets.map(asOpinion).find((o) => o.reviewer === signature());
-
-export const ofOthers = (item) =>
-  item.inSheets.map(asOpinion).filter((o) => o.reviewer !== signature());
-
-export const ownOpinion = (item) => ownWork().made[item.id] ?? inOwnSheet(item) ?? NOTHING;
 
 export const isDecision = (decision) => decision === "accept" || decision === "reject";
 
@@ -74,67 +55,71 @@ export function standing(item) {
 }
 
 export function isUnsaved(item) {
-  const now = ownOpinion(item);
-  const filed = ownWork().saved[item.id] ?? inOwnSheet(item) ?? NOTHING;
-  const decisionOf = ({ decision }) => (isDecision(decision) ? decision : "");
-  return decisionOf(now) !== decisionOf(filed) || now.comment !== filed.comment;
+  const entry = entryOf(item.id);
+  if (!entry || isInAFile(item.id)) return false;
+  const isThisOne = ({ decided, comment }) =>
+    decided === entry.decided && comment === entry.comment;
+  return !item.inSheets.filter(isOwn).some(isThisOne);
 }
 
-/** The other names under which this browser holds decisions that no file has. */
-export function namesWithUnsaved() {
-  const hasUnsaved = ({ made, saved }) => JSON.stringify(made) !== JSON.stringify(saved);
-  const others = memory.byName.filter((work) => work.name !== memory.reviewer);
-  return others.filter(hasUnsaved).map((work) => work.name);
+/** A comment leaves the decision's date alone, or an old decision would pass for a new one. */
+export function recordComment(item, comment) {
+  const { decision, decided } = ownOpinion(item);
+  putEntry(item.id, { decision, comment, decided });
 }
 
-export function record(item, changes) {
-  change(() => {
-    const { decision, comment } = ownOpinion(item);
-    ownWork().made[item.id] = { decision, comment, ...changes };
-  });
-}
-
-export function rememberPlace(place) {
-  change(() => {
-    memory.place = place;
-  });
-}
-
-/** What was decided under no name goes to the first name that is given. */
-export function setReviewer(name) {
-  change(() => {
-    if (!memory.reviewer && !workOf(name)) ownWork().name = name;
-    memory.reviewer = name;
-  });
+export function recordDecision(item, decision) {
+  const { comment, decided } = ownOpinion(item);
+  putEntry(item.id, { decision, comment, decided: timeAfter(decided) });
 }
 
 /** Text that a spreadsheet would run as a formula gets a leading apostrophe. */
 const asCell = (text) => `"${text.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`;
 
-function sheetRows() {
-  // In a form that sorts, and that a spreadsheet leaves alone.
-  const now = `at ${new Date().toISOString()}`;
+/** In a form that sorts, and that a spreadsheet leaves alone. */
+const asTime = (time) => time && `at ${time}`;
+
+/** It also has the decisions on items that the list no longer holds. */
+export function sheetFile() {
+  const { id: browser, name } = person();
   const built = new Map(items.map((item) => [item.id, item]));
-  const ids = new Set([...built.keys(), ...Object.keys(ownWork().made)]);
-  return [...ids].flatMap((id) => {
+  remember("last save", timeAfter(recall("last save")));
+  const rows = entriesOf(person()).map(([id, { decision, comment, decided }]) => {
     const item = built.get(id);
-    const { decision, comment } = item ? ownOpinion(item) : ownWork().made[id];
     const joined = (key) => item?.parts.map((part) => part[key]).join("\n") ?? "";
     const about = [item?.kind ?? "", item?.patient ?? "", joined("question"), joined("answer")];
-    return decision || comment ? [[id, decision, comment, signature(), ...about, now]] : [];
+    const times = [decided, recall("last save")].map(asTime);
+    return [id, decision, comment, name, ...about, ...times, browser];
   });
+  const lines = [COLUMNS, ...rows.sort()].map((row) => `${row.map(asCell).join(",")}\r\n`);
+  // Excel reads a file as UTF-8 only when it starts with a byte-order mark.
+  return { stem: "review", suffix: "csv", text: `\ufeff${lines.join("")}` };
 }
 
-/** Downloads every decision so far, and returns the file's name. */
-export function saveSheet() {
-  const lines = [COLUMNS, ...sheetRows()].map((row) => `${row.map(asCell).join(",")}\r\n`);
-  const link = document.createElement("a");
-  // Excel reads a file as UTF-8 only when it starts with a byte-order mark.
-  link.href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
-  link.download = `review-${signature().replace(/[^\p{L}\p{N}]+/gu, "-")}.csv`;
-  link.click();
-  change(() => {
-    ownWork().saved = { ...ownWork().made };
-  });
-  return link.download;
+/** Before 0.6.0, a page kept all its work under one key, with no dates. */
+export function migrateEarlierWork() {
+  const key = `braintrace-review-${settings.key}`;
+  let earlier = null;
+  try {
+    earlier = JSON.parse(localStorage.getItem(key));
+  } catch {
+    return; // the page says already that nothing can be stored
+  }
+  if (!earlier || recall("migrated", { id: earlier.browser })) return;
+  const isLast = (work) => work.name === earlier.reviewer;
+  becomePerson("", earlier.browser);
+  remember("migrated", true);
+  for (const work of earlier.byName.sort((a, b) => isLast(a) - isLast(b))) {
+    becomePerson(work.name, work.name ? undefined : earlier.browser);
+    // What a sheet already has must not pass for a new decision.
+    for (const [id, opinion] of Object.entries(work.saved)) {
+      putEntry(id, { ...opinion, decided: new Date(0).toISOString() });
+    }
+    aboutToSave()();
+    for (const [id, opinion] of Object.entries(work.made)) {
+      const isSaved = JSON.stringify(opinion) === JSON.stringify(work.saved[id]);
+      if (!isSaved) putEntry(id, { ...opinion, decided: timeAfter("") });
+    }
+    remember("place", earlier.place);
+  }
 }

@@ -13,9 +13,24 @@ export function make(tag, properties, ...children) {
 
 export const number = (value) => value.toLocaleString("en");
 
-/** Whether the text holds every word, or "quoted phrase", of the query, in any order and case. */
+/** Text as it is compared: without case, accents or typographic quotes and dashes. */
+export const plain = (text) =>
+  text
+    .normalize("NFKD")
+    .replace(/\p{M}/gu, "")
+    .replace(/[‘’‚′]/g, "'")
+    .replace(/[“”„«»]/g, '"')
+    .replace(/[‐-―−]/g, "-")
+    .replace(/\s+/g, " ")
+    .toLowerCase();
+
+/** Whether a `plain` text holds every word, or "quoted phrase", of the query, in any order. */
 export function searcher(query) {
-  const found = (query ?? "").toLowerCase().match(/"[^"]+"|[^\s"]+/g) ?? [];
+  const found = plain(query ?? "").match(/"[^"]+"|[^\s"]+/g) ?? [];
   const terms = found.map((term) => term.replaceAll('"', ""));
   return (text) => terms.every((term) => text.includes(term));
 }
+
+export const letterAt = (position) => String.fromCharCode(65 + position);
+
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -1,7 +1,8 @@
 // The list of items, a page at a time, of which one can be open.
 import { items, settings } from "./data.js";
 import { all, byId, make, number } from "./dom.js";
-import { openedItem, outcomeLabel } from "./instance.js";
+import { explainMissingImages } from "./images.js";
+import { asOption, openedItem, outcomeLabel } from "./instance.js";
 import { bindLinks, goTo } from "./navigation.js";
 import { outcomeOf, outcomeOfAll, runsOnShow, SELECTING, select } from "./selection.js";
 import { bindSorting } from "./sorting.js";
@@ -9,30 +10,36 @@ import { bindControls, changeState, onState } from "./state.js";
 import { bindTabs } from "./tabs.js";
 
 const PAGE_SIZE = 25;
-const ANSWER_START = 45; // characters
 
 // What is on the page now, so that it is redrawn, and loses the focus, only where it must be.
 const drawn = { selecting: null, selected: [], page: null, open: null };
 
-function summaryOutcome(item, run) {
-  const label = outcomeLabel(outcomeOfAll(item.parts, run));
-  const passed = item.parts.filter((part) => outcomeOf(part, run) === "passed").length;
+/** Of the steps that the filters select, which may be fewer than the case's. */
+function summaryOutcome({ item, parts }, run) {
+  const noun = item.partsAre ?? "step";
+  const passed = parts.filter((part) => outcomeOf(part, run) === "passed").length;
+  const positions = parts.map((part) => item.parts.indexOf(part) + 1).join(", ");
+  const tally = `${passed} of ${parts.length} ${noun}s passed`;
+  const which = `${noun}${parts.length > 1 ? "s" : ""} ${positions} of ${item.parts.length}`;
   return [
-    label,
-    item.parts.length > 1 && make("small", {}, `${passed} of ${item.parts.length} steps`),
+    outcomeLabel(outcomeOfAll(parts, run)),
+    item.parts.length > 1 && make("small", {}, parts.length < item.parts.length ? which : tally),
   ];
 }
 
-/** The start of both answers where two runs differ, and otherwise why it did not pass. */
+/** Both answers where two runs differ, and otherwise why it did not pass. */
 function gist(part, runs) {
   const verdicts = runs.map((run) => part.verdicts[run]);
+  const line = (...text) => make("small", {}, text);
   if (verdicts.length > 1 && verdicts.every((verdict) => verdict?.reason)) {
-    const starts = verdicts.map(({ answer }) => (answer ?? "").slice(0, ANSWER_START));
-    const letter = String.fromCharCode(65 + part.options.indexOf(part.reference));
-    const right = part.options.length ? ` The right option is ${letter}) ${part.reference}.` : "";
-    return `Run A said “${starts[0]}”, and run B “${starts[1]}”.${right}`;
+    const said = ({ choice, answer, reason }) =>
+      choice ? ` chose ${asOption(part, choice)}` : `: ${answer?.trim() || reason}`;
+    return [
+      verdicts.map((verdict, n) => line(`Run ${"AB"[n]}`, said(verdict))),
+      part.options.length && line(`Right: ${asOption(part, part.reference)}`),
+    ];
   }
-  return verdicts[0]?.outcome === "passed" ? "" : verdicts[0]?.reason;
+  return verdicts[0]?.outcome !== "passed" && line(verdicts[0]?.reason);
 }
 
 function row({ item, parts }, runs) {
@@ -48,7 +55,7 @@ function row({ item, parts }, runs) {
     element.scrollIntoView({ block: element.open ? "start" : "nearest" });
   };
   const outcomes = runs.map((run, n) =>
-    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome(item, run)),
+    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome({ item, parts }, run)),
   );
   element.append(
     make(
@@ -60,7 +67,7 @@ function row({ item, parts }, runs) {
         "span",
         { className: "gist" },
         make("span", {}, lead.step && `${lead.step}: `, lead.question),
-        make("small", {}, gist(lead, runs)),
+        gist(lead, runs),
       ),
     ),
   );
@@ -97,17 +104,24 @@ function showOpen(position, id, runs) {
   const { item } = drawn.selected[position];
   const element = byId("explorer").children[position % PAGE_SIZE];
   element.append(
-    openedItem(
-      item,
-      item.parts.find((part) => part.id === id),
-      runs,
-    ),
+    openedItem(item, item.parts.find((part) => part.id === id) ?? item.parts[0], runs),
   );
   element.open = true;
   if (hadFocus) element.querySelector("[aria-pressed=true]")?.focus();
+  element.addEventListener("error", explainMissingImages, { capture: true });
   const studies = element.querySelector(".studies:has(.study)");
   if (studies)
     studies.scrollLeft = studies.querySelector(".study").offsetLeft - studies.clientWidth / 4;
+}
+
+const isCalled = (item, id) => item.id === id || item.parts.some((part) => part.id === id);
+
+function explainAbsence(id) {
+  const scope = settings.isAboutFirst ? "this run" : "the items on which the runs differ";
+  byId("absent").hidden = !id;
+  byId("absent").textContent = items.some((item) => isCalled(item, id))
+    ? `The filters leave out “${id}”. Clear them, and search for it.`
+    : `There is no “${id}” in ${scope}. Check the address.`;
 }
 
 function draw(state) {
@@ -118,9 +132,8 @@ function draw(state) {
     showCounts(drawn.selected, runs);
   }
   const open = state.get("open");
-  const position = drawn.selected.findIndex(({ item }) =>
-    item.parts.some((part) => part.id === open),
-  );
+  const position = drawn.selected.findIndex(({ item }) => isCalled(item, open));
+  explainAbsence(position < 0 && open);
   const asked = Math.min(
     Number.parseInt(state.get("page"), 10) || 1,
     Math.ceil(drawn.selected.length / PAGE_SIZE),
@@ -150,5 +163,5 @@ export function startExplorer() {
   bindSorting();
   onState(revealFilters);
   onState(draw);
-  bindLinks(() => document.querySelector(".item[open] summary"));
+  bindLinks(() => document.querySelector(".item[open] summary, #absent:not([hidden])"));
 }

@@ -1,7 +1,9 @@
 // An instance's images: the studies side by side in time, and the order in which they were sent.
 import { make } from "./dom.js";
 
-const MOST_ROWS = 3;
+// Images fill the panel's width, in as few rows as keep them large.
+const ROWS = [1, 2, 3];
+const MOST_ACROSS = 6;
 
 function imagesOf(part) {
   return (part.images ?? []).map(([study, studyName, caption, faults, path], index) => ({
@@ -19,6 +21,27 @@ function linkedImage(path, alt) {
   return make("a", { href: src, target: "_blank" }, make("img", { src, alt }));
 }
 
+export function explainMissingImages({ target }) {
+  const panel = target.closest(".studies");
+  if (!panel?.isConnected) return;
+  const folder = make("code", {}, decodeURIComponent(target.getAttribute("src").split("/")[0]));
+  const remedy = [
+    "Copy it with the page, or run ",
+    make("code", {}, "braintrace report"),
+    " again.",
+  ];
+  panel.replaceWith(
+    make(
+      "p",
+      { className: "notice" },
+      "The images are missing: this page needs the folder ",
+      folder,
+      " beside it. ",
+      remedy,
+    ),
+  );
+}
+
 function picture(image, wasSent) {
   return make(
     "figure",
@@ -33,13 +56,13 @@ function picture(image, wasSent) {
   );
 }
 
-function studyColumn(images, wasSent, isAlone) {
+function studyColumn({ images, wasSent }, rows) {
   const grid = make(
     "div",
-    { className: isAlone ? "alone" : "" },
+    {},
     images.map((image) => picture(image, wasSent)),
   );
-  grid.style.setProperty("--rows", Math.min(images.length, MOST_ROWS));
+  grid.style.setProperty("--columns", Math.ceil(images.length / rows));
   const className = wasSent ? "study" : "unsent";
   return make("div", { className }, make("b", {}, images[0].studyName), grid);
 }
@@ -48,16 +71,21 @@ function studyColumn(images, wasSent, isAlone) {
 function studies(item, own) {
   const ofItem = item.parts.flatMap(imagesOf);
   const inTime = [...new Set(ofItem.map((image) => image.study))].sort((a, b) => a - b);
-  const columns = inTime.map((study) => {
+  const groups = inTime.map((study) => {
     const sent = own.filter((image) => image.study === study);
-    const shown = sent.length ? sent : [ofItem.find((image) => image.study === study)];
-    return studyColumn(shown, sent.length > 0, inTime.length === 1);
+    const images = sent.length ? sent : [ofItem.find((image) => image.study === study)];
+    return { images, wasSent: sent.length > 0 };
   });
-  return make(
+  const across = (rows) =>
+    groups.reduce((sum, { images }) => sum + Math.ceil(images.length / rows), 0);
+  const rows = ROWS.find((rows) => across(rows) <= MOST_ACROSS) ?? ROWS.at(-1);
+  const panel = make(
     "div",
     { className: "studies", tabIndex: 0, role: "group", ariaLabel: "Studies, oldest first" },
-    columns,
+    groups.map((group) => studyColumn(group, rows)),
   );
+  panel.style.setProperty("--across", across(rows));
+  return panel;
 }
 
 function orderSent(images) {

@@ -1,6 +1,6 @@
 // An opened item: what was asked and shown, each answer, and the reason for its verdict.
 import { settings } from "./data.js";
-import { make } from "./dom.js";
+import { letterAt, make } from "./dom.js";
 import { imagesSent } from "./images.js";
 import { outcomeOf } from "./selection.js";
 import { changeState, currentState } from "./state.js";
@@ -17,6 +17,10 @@ const prose = (text) => make("p", { className: "prose" }, text);
 
 export const outcomeLabel = (outcome) =>
   make("span", { className: outcome ?? "muted" }, OUTCOME_NAMES[outcome] ?? "Not run");
+
+/** An option with its letter. Any other text stays as it is. */
+export const asOption = ({ options }, text) =>
+  options.includes(text) ? `${letterAt(options.indexOf(text))}) ${text}` : text;
 
 function check([holds, title, subject, evidence, issue]) {
   return make(
@@ -42,6 +46,7 @@ function answer(part, run, isCompared) {
     "div",
     { className: "answer" },
     make("h4", {}, isCompared ? `Answer of ${settings.runs[run]}` : "Answer"),
+    verdict?.choice && make("p", {}, "Chose ", make("b", {}, asOption(part, verdict.choice))),
     typeof verdict?.answer === "string" && make("pre", {}, verdict.answer || "(empty)"),
     isCompared && reason(verdict),
     verdict &&
@@ -54,21 +59,39 @@ function answer(part, run, isCompared) {
   );
 }
 
-function question(part) {
-  const options = part.options.map((option, n) => `${String.fromCharCode(65 + n)}) ${option}`);
-  const rightOption = options[part.options.indexOf(part.reference)];
+function options(part, runs) {
+  const option = (text, position) => {
+    const choosers = runs.filter((run) => part.verdicts[run]?.choice === text);
+    const by =
+      runs.length > 1
+        ? ` by run ${choosers.map((run) => "AB"[runs.indexOf(run)]).join(" and ")}`
+        : "";
+    const isRight = text === part.reference;
+    return make(
+      "li",
+      { className: isRight ? "right" : "" },
+      `${letterAt(position)}) ${text}`,
+      isRight && make("small", { className: "passed" }, " right"),
+      choosers.length && make("span", { className: "flag" }, `chosen${by}`),
+    );
+  };
+  return make("ul", { className: "options" }, part.options.map(option));
+}
+
+function expected(part) {
+  const reference = asOption(part, part.reference) ?? "Left out, since it can repeat a report.";
   return make(
     "div",
     {},
-    titled(
-      part.prompt ? "Prompt" : "Question",
-      make("pre", {}, part.prompt ?? [part.question, ...options].join("\n")),
-    ),
-    titled(
-      "Reference",
-      prose(rightOption ?? part.reference ?? "Left out, since it can repeat a report."),
-    ),
+    titled("Reference", prose(reference)),
     part.quote && titled("From the report", prose(part.quote)),
+    part.prompt &&
+      make(
+        "details",
+        {},
+        make("summary", { className: "muted" }, "The whole prompt"),
+        make("pre", {}, part.prompt),
+      ),
   );
 }
 
@@ -104,33 +127,26 @@ function steps(item, opened, runs) {
   );
 }
 
-function halfOfPair(title, shown, reference, reply, outcome, remark) {
+function halfOfPair(title, shown, part, { answer: reply, choice, outcome }, remark) {
   return make(
     "div",
     {},
     make("h3", {}, title),
     imagesSent({ parts: [shown] }, shown),
-    make("p", {}, `Right answer: ${reference}`),
+    make("p", {}, `Right answer: ${asOption(part, shown.reference)}`),
+    choice && make("p", {}, `Chose ${asOption(part, choice)}`),
     make("p", {}, outcomeLabel(outcome), remark),
     make("pre", {}, reply || "(empty)"),
   );
 }
 
 function pair(part, twin) {
-  const { answer: reply, outcome } = part.verdicts[0];
   const moved = twin.isUnmoved ? ". The answer did not move." : ". The answer moved.";
   return make(
     "div",
     { className: "pair" },
-    halfOfPair("The item", part, part.reference, reply, outcome, ""),
-    halfOfPair(
-      `Its twin: ${twin.title.toLowerCase()}`,
-      twin,
-      twin.reference,
-      twin.answer,
-      twin.outcome,
-      moved,
-    ),
+    halfOfPair("The item", part, part, part.verdicts[0], ""),
+    halfOfPair(`Its twin: ${twin.title.toLowerCase()}`, twin, part, twin, moved),
   );
 }
 
@@ -154,13 +170,14 @@ export function openedItem(item, part, runs) {
     { className: "part" },
     part.step && steps(item, part, runs),
     make("p", {}, make("b", {}, part.question)),
+    part.options.length && options(part, runs),
     runs.length === 1 && reason(part.verdicts[runs[0]]),
     notices.length && make("p", { className: "notice" }, notices.join(" ")),
     twins.inSight ?? imagesSent(item, part),
     make(
       "div",
       { className: "sides" },
-      question(part),
+      expected(part),
       runs.map((run) => answer(part, run, runs.length > 1)),
     ),
     twins.others,

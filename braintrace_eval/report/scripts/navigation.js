@@ -2,6 +2,7 @@
 import { all, byId } from "./dom.js";
 import { changeState, currentState } from "./state.js";
 
+const LINK = "a[href]:not(.item a)";
 const OWN_LINK = 'a[href^="#"]';
 
 export function goTo(element) {
@@ -20,17 +21,17 @@ function follow(link) {
   const changes = target.includes("=")
     ? [...cleared, ...new URLSearchParams(target)]
     : [["at", target]];
-  history.replaceState({ leftBy: all(OWN_LINK).indexOf(link) }, "");
   changeState(Object.fromEntries(changes));
   goTo(byId(currentState().get("at")));
 }
 
 /** `openItem` gives the element that the state has opened, if any. */
 function land(openItem, isReturn) {
-  const leftBy = all(OWN_LINK)[history.state?.leftBy];
+  const leftBy = all(LINK)[history.state?.leftBy];
   if (isReturn && leftBy) {
     leftBy.focus({ preventScroll: true });
     leftBy.scrollIntoView({ block: "center" });
+    history.replaceState({}, "");
   } else if (openItem() || !isReturn) {
     goTo(openItem() ?? byId(currentState().get("at")));
   }
@@ -39,8 +40,10 @@ function land(openItem, isReturn) {
 export function bindLinks(openItem = () => null) {
   document.addEventListener("click", (event) => {
     const row = event.target.closest(".breakdown tr");
-    const link = event.target.closest(OWN_LINK) ?? row?.querySelector(OWN_LINK);
+    const link = event.target.closest("a[href]") ?? row?.querySelector(OWN_LINK);
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    history.replaceState({ leftBy: all(LINK).indexOf(link) }, "");
+    if (!link.matches(OWN_LINK)) return;
     event.preventDefault();
     follow(link);
   });

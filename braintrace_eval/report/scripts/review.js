@@ -4,19 +4,20 @@ import { items } from "./data.js";
 import {
   isDecision,
   isUnsaved,
-  namesWithUnsaved,
+  migrateEarlierWork,
   ofOthers,
   ownOpinion,
-  recall,
-  record,
-  rememberPlace,
-  saveSheet,
-  setReviewer,
+  recordComment,
+  recordDecision,
+  sheetFile,
   standing,
 } from "./decisions.js";
 import { byId, make, number } from "./dom.js";
+import { bindKeys, hadALook } from "./keys.js";
+import { bindSaving, showSaving } from "./saving.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
-import { VIEWER_KEYS, viewItem } from "./viewer.js";
+import { onOtherTab, recall, remember } from "./store.js";
+import { isImageMissing, VIEWER_KEYS, viewItem } from "./viewer.js";
 
 const WORDS = { accept: "accepted", reject: "rejected" };
 const COLOURS = { accept: "passed", reject: "failed" };
@@ -27,6 +28,7 @@ const SHOWS = {
 
 let current = null;
 let lastDecided = null; // Previous returns to it, even where the filter no longer lets it through
+let justRejected = null; // until the reviewer turns to the next item, C is about this one
 
 function isInScope(item, state) {
   return ["template", "patient"].every((key) => [null, item[key]].includes(state.get(key)));
@@ -54,7 +56,7 @@ function opinionLine(who, { decision, comment }, more = "") {
     { className: COLOURS[decision] ?? "" },
     WORDS[decision] ?? "undecided",
   );
-  return [`${who}: `, verdict, more, comment && ` “${comment}”`, make("br")];
+  return make("span", {}, `${who}: `, verdict, more, comment && ` “${comment}”`, " ");
 }
 
 function showDecisions() {
@@ -64,7 +66,7 @@ function showDecisions() {
     opinionLine("You", { ...own, comment: "" }, saved),
     ofOthers(current).map((opinion) => opinionLine(opinion.reviewer, opinion)),
   ];
-  byId("decided").replaceChildren(make("span", {}, lines));
+  byId("decided").replaceChildren(...lines.flat());
   for (const decision of Object.keys(WORDS)) {
     byId(decision).ariaPressed = String(own.decision === decision);
   }
@@ -76,32 +78,25 @@ function showCounts() {
   const inScope = items.filter((item) => isInScope(item, state));
   const isLeft =
     state.get("show") === "not_mine" ? SHOWS.not_mine : (item) => standing(item) === "undecided";
-  const unsaved = items.filter(isUnsaved).length;
   byId("left").textContent =
     `${number(inScope.filter(isLeft).length)} of ${number(inScope.length)} left to decide`;
-  byId("unsaved").textContent = unsaved
-    ? `${number(unsaved)} not yet saved to a file`
-    : "Nothing is unsaved";
-  byId("unsaved").className = unsaved ? "pending" : "muted";
-  const names = namesWithUnsaved().map((name) => `“${name}”`);
-  byId("other-names").hidden = !names.length;
-  byId("other-names").textContent =
-    `There are unsaved decisions under ${names.join(" and ")}. Type that name again to see and save them.`;
-  byId("save").classList.toggle("urgent", unsaved > 0);
+  showSaving(items.filter(isUnsaved).length);
 }
 
 function showItem(state) {
   const listed = items.filter((item) => passesFilters(item, state));
-  const before = current;
   current = items.find((item) => item.id === state.get("item")) ?? listed[0];
+  // Named in the address, an item stays in view when another tab decides on it.
+  if (current && current.id !== state.get("item")) return goTo(current);
   byId("work").hidden = !current;
   byId("nothing").hidden = Boolean(current);
   byId("nothing").textContent =
     "No item is left under these filters. Save the sheet if anything is unsaved.";
   showCounts();
-  rememberPlace(location.hash);
   if (!current) return;
-  if (current !== before) {
+  if (current.id !== byId("text").dataset.item) {
+    byId("text").dataset.item = current.id;
+    byId("work").classList.toggle("case", current.parts.length > 1);
     byId("text").replaceChildren(...cardOf(current));
     byId("text").scrollTop = 0;
   }
@@ -111,28 +106,55 @@ function showItem(state) {
     : "Outside the filter";
   byId("previous").disabled = !neighbour(-1);
   byId("next").disabled = !neighbour(1);
-  byId("comment").value = ownOpinion(current).comment;
+  const { comment } = ownOpinion(current);
+  if (byId("comment").value !== comment) byId("comment").value = comment;
   showDecisions();
   viewItem(current);
 }
 
-function decide(decision) {
-  record(current, { decision });
-  if (!isDecision(decision)) return goTo(current);
+const redraw = () => showItem(currentState());
+
+function awaitComment(item) {
+  justRejected = item;
+  byId("comment-on").textContent = item ? "Say why you rejected the last" : "Comment";
+}
+
+function decide(decision, event) {
+  if (!hadALook(event)) return;
+  if (decision === "accept" && isImageMissing()) {
+    byId("last").textContent = "An item whose images are missing cannot be accepted.";
+    return;
+  }
+  recordDecision(current, decision);
   lastDecided = current;
   const next = neighbour(1);
   const verdict = `You ${WORDS[decision]} “${current.kind}” of ${current.patient}.`;
   byId("last").textContent =
     `${verdict} ${next ? "P goes back to it." : "That was the last item here."}`;
-  return goTo(next ?? current);
+  awaitComment(next && decision === "reject" && !ownOpinion(current).comment ? current : null);
+  goTo(next ?? current);
+}
+
+function undecide() {
+  if (isDecision(ownOpinion(current).decision)) recordDecision(current, "undecided");
+  redraw();
+}
+
+function startComment() {
+  if (justRejected)
+    byId("last").textContent = "This is the item that you rejected. Then Esc, and N.";
+  goTo(justRejected);
+  awaitComment(null);
+  byId("comment").focus();
 }
 
 const ACTIONS = {
-  accept: () => decide("accept"),
-  reject: () => decide("reject"),
-  undo: () => isDecision(ownOpinion(current).decision) && decide("undecided"),
+  accept: (event) => decide("accept", event),
+  reject: (event) => decide("reject", event),
+  undo: undecide,
   previous: () => goTo(neighbour(-1)),
   next: () => goTo(neighbour(1)),
+  "start-comment": startComment,
 };
 const ITEM_KEYS = {
   a: ACTIONS.accept,
@@ -140,55 +162,29 @@ const ITEM_KEYS = {
   u: ACTIONS.undo,
   p: ACTIONS.previous,
   n: ACTIONS.next,
-  c: () => byId("comment").focus(),
+  c: startComment,
 };
 
-function onKey(event) {
-  const { key, target } = event;
-  if (target.matches("textarea, #reviewer")) {
-    if (key !== "Escape" && (key !== "Enter" || event.shiftKey || event.isComposing)) return;
-    event.preventDefault();
-    target.blur();
-    return;
-  }
-  const name = key.toLowerCase();
-  const action = ITEM_KEYS[name] ?? VIEWER_KEYS[name];
-  const isChoosing = target.matches("select") && name.startsWith("arrow");
-  if (!action || !current || isChoosing || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  // A key that is held down must not decide on items that nobody saw.
-  if (!(event.repeat && (name === "a" || name === "r"))) action();
-}
-
-const remembered = recall();
-if (!location.hash && remembered.place) history.replaceState({}, "", remembered.place);
-byId("reviewer").value = remembered.reviewer;
+migrateEarlierWork();
+if (!location.hash && recall("place")) history.replaceState({}, "", recall("place"));
 
 for (const [id, action] of Object.entries(ACTIONS)) byId(id).addEventListener("click", action);
-addEventListener("keydown", onKey);
-addEventListener("storage", () => {
-  byId("reviewer").value = recall().reviewer;
-  showCounts();
-  if (current) showDecisions();
+bindKeys((key) => {
+  const action = current && (ITEM_KEYS[key] ?? VIEWER_KEYS[key]);
+  if (action && key !== "c" && key !== "r") awaitComment(null);
+  return action;
 });
+for (const kind of ["pointerdown", "wheel"]) {
+  addEventListener(kind, ({ target }) => target.closest("#start-comment") || awaitComment(null));
+}
 byId("comment").addEventListener("input", ({ target }) => {
-  record(current, { comment: target.value });
+  recordComment(current, target.value);
   showCounts();
   showDecisions();
 });
-byId("reviewer").addEventListener("change", ({ target }) => {
-  setReviewer(target.value.trim());
-  showItem(currentState());
-});
 byId("help").addEventListener("click", () => byId("how").scrollIntoView());
-byId("save").addEventListener("click", () => {
-  byId("last").textContent = `Saved as ${saveSheet()}, among your downloads.`;
-  showItem(currentState());
-});
-// After a choice with the mouse, the arrow keys should move through the images again.
-byId("filters").addEventListener(
-  "change",
-  ({ target }) => target.matches(":hover") && target.blur(),
-);
+bindSaving(sheetFile, redraw);
 bindControls(byId("filters"), { item: "" });
+onOtherTab(redraw);
 onState(showItem);
+onState(() => remember("place", location.hash));

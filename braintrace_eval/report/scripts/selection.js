@@ -1,8 +1,8 @@
 // Which instances a state selects.
 import { settings } from "./data.js";
-import { searcher } from "./dom.js";
+import { plain, searcher } from "./dom.js";
 
-const TAG_KEYS = new Set(Object.keys(settings.names).map((tag) => tag.split("=")[0]));
+const TAG_KEYS = new Set(settings.tagKeys);
 
 /** The keys of the state that decide the selection. */
 export const SELECTING = [...TAG_KEYS, "search", "outcome", "a", "b", "only"];
@@ -33,19 +33,12 @@ function searchText(item, part) {
     verdict?.answer,
     verdict?.reason,
     verdict?.outcome,
+    verdict?.note,
+    ...(verdict?.checks ?? []).flatMap(([, ...words]) => words),
   ]);
   const groups = part.tags.map((tag) => settings.names[tag]);
-  part.text = [
-    part.id,
-    item.kind,
-    part.question,
-    ...part.options,
-    part.reference,
-    ...verdicts,
-    ...groups,
-  ]
-    .join("\n")
-    .toLowerCase();
+  const texts = [part.id, item.kind, part.question, ...part.options, part.reference, part.quote];
+  part.text = plain([...texts, ...verdicts, ...groups].join(" "));
   return part.text;
 }
 

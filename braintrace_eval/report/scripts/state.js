@@ -18,6 +18,7 @@ export function onState(listener) {
 /** An empty value removes its key. With `replace`, Back passes over the present view. */
 export function changeState(changes, { replace = false } = {}) {
   const state = currentState();
+  state.delete("at"); // the reader has moved on from the section that a link led to
   for (const [key, value] of Object.entries(changes)) {
     if (value) state.set(key, value);
     else state.delete(key);

@@ -1,14 +1,17 @@
-// The review page's images: one large slice, with the other studies at the same level beside it.
-import { byId, make } from "./dom.js";
+// The images of one item: a large slice, with the other studies at the same level beside it.
+import { byId, clamp, make } from "./dom.js";
+import { applyTools, clearLine, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
 
 const EDGES = { axial: ["R", "L"], coronal: ["R", "L"], sagittal: ["A", "P"] };
 const SCALE_MM = 20;
-const ZOOM = 2.5;
+// A trackpad sends a stream of small turns, and goes on after the fingers lift.
+const WHEEL = { pixelsPerSlice: 100, msPerSlice: 70, msOfAPause: 250 };
 
 // `offset` counts slices from the one that a stack opens on, so that it holds across studies.
-const viewing = { item: null, series: "", study: 0, offset: 0, hasOutline: false, isZoomed: false };
+const viewing = { item: null, series: "", study: 0, offset: 0, hasOutline: false, isSplit: false };
+const wheel = { pixels: 0, turned: -Infinity, stepped: -Infinity };
+const seen = new Set(); // of this item's slices
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const seriesOf = (item) => [...new Set(item.stacks.map((stack) => stack.series))];
 const stacksInView = () => viewing.item.stacks.filter((stack) => stack.series === viewing.series);
 const indexIn = (stack) => clamp(stack.start + viewing.offset, 0, stack.slices.length - 1);
@@ -18,24 +21,41 @@ function stackInView() {
   return stacks.find((stack) => stack.study === viewing.study) ?? stacks[0];
 }
 
-function picture(stack) {
-  const [src, isSent, outline, isProjection] = stack.slices[indexIn(stack)];
+export const isImageMissing = () => !byId("no-images").hidden;
+
+function showMissing({ target }) {
+  if (target.isConnected) byId("no-images").hidden = false;
+}
+
+function pane(stack) {
+  const [src, isSent, outline, caption] = stack.slices[indexIn(stack)];
   const [title, uid] = viewing.item.studies[stack.study];
+  const [width, height] = stack.size ?? [1, 1];
   const label = (kind, ...text) => make("span", { className: `label ${kind}` }, text);
-  const where = isProjection
-    ? "maximum projection"
-    : `slice ${indexIn(stack) + 1} of ${stack.slices.length}`;
-  const images = [make("img", { src, alt: `${title}, ${stack.series}, ${where}` })];
-  if (viewing.hasOutline && outline)
-    images.push(make("img", { src: outline, alt: "The mask's outline" }));
-  return [
-    make("div", { className: "frame" }, images),
-    label("title", make("b", {}, title), make("br"), uid, make("br"), where),
-    isSent ? label("sent", "shown to the model") : label("context", "not shown to the model"),
-    label("first", EDGES[stack.plane][0]),
-    label("second", EDGES[stack.plane][1]),
-    ...(stack.size ? [make("span", { className: "scale" }, `${SCALE_MM} mm`)] : []),
-  ];
+  const where = caption || `slice ${indexIn(stack) + 1} of ${stack.slices.length}`;
+  const alt = `${title}, ${stack.series}, ${where}`;
+  const element = make(
+    "div",
+    { className: "pane" },
+    make(
+      "div",
+      { className: "frame" },
+      make("img", { className: "slice", src, alt, draggable: false, onerror: showMissing }),
+      viewing.hasOutline && outline && make("img", { src: outline, alt: "The mask's outline" }),
+      make("i", { className: "line" }),
+    ),
+    label("title", title && make("b", {}, title), uid && make("span", {}, uid), where),
+    isSent === 1 && label("sent", "shown to the model"),
+    isSent === 0 && label("context", "not shown to the model"),
+    stack.plane && [label("first", EDGES[stack.plane][0]), label("second", EDGES[stack.plane][1])],
+    stack.size && make("span", { className: "scale" }, `${SCALE_MM} mm`),
+    label("length"),
+  );
+  if (stack.size) Object.assign(element.dataset, { widthMm: width, heightMm: height });
+  element.style.setProperty("--aspect", width / height);
+  element.style.setProperty("--share", SCALE_MM / width);
+  seen.add(stack.slices[indexIn(stack)]);
+  return element;
 }
 
 function choice(isChosen, changes, ...content) {
@@ -43,45 +63,73 @@ function choice(isChosen, changes, ...content) {
   return make("button", { type: "button", ariaPressed: String(isChosen), onclick }, content);
 }
 
-function drawViewer() {
-  const [stack, stacks, screen] = [stackInView(), stacksInView(), byId("picture")];
-  const [width, height] = stack.size ?? [1, 1];
-  screen.style.setProperty("--aspect", width / height);
-  screen.style.setProperty("--share", SCALE_MM / width);
-  screen.style.setProperty("--zoom", ZOOM);
-  screen.classList.toggle("zoomed", viewing.isZoomed);
-  screen.replaceChildren(...picture(stack));
-  const thumbnail = (each) => [
-    make("img", { src: each.slices[indexIn(each)][0], alt: "" }),
-    viewing.item.studies[each.study][0],
-  ];
-  byId("studies").hidden = stacks.length < 2;
-  byId("studies").replaceChildren(
-    ...stacks.map((each) => choice(each === stack, { study: each.study }, thumbnail(each))),
+/** The other studies; or, if there is only one, its slices. */
+function thumbnails(stack, stacks) {
+  const small = ([src]) => make("img", { src, alt: "" });
+  if (stacks.length > 1) {
+    return stacks.map((each) =>
+      choice(
+        each === stack,
+        { study: each.study },
+        small(each.slices[indexIn(each)]),
+        viewing.item.studies[each.study][0],
+      ),
+    );
+  }
+  return stack.slices.map((slice, index) =>
+    choice(index === indexIn(stack), { offset: index - stack.start }, small(slice), `${index + 1}`),
   );
+}
+
+function showUnseen() {
+  const slices = viewing.item.stacks.flatMap((stack) => stack.slices);
+  const given = slices.filter(([, isSent]) => isSent !== 0);
+  const opened = given.filter((slice) => seen.has(slice)).length;
+  byId("seen").textContent = `You have opened ${opened} of the model's ${given.length} images`;
+  byId("seen").className = opened < given.length ? "pending" : "muted";
+  byId("seen").hidden = given.length < 2;
+}
+
+function drawViewer() {
+  const [stack, stacks] = [stackInView(), stacksInView()];
+  const panes = (viewing.isSplit ? stacks : [stack]).map(pane);
+  const small = panes.length > 1 ? [] : thumbnails(stack, stacks);
+  byId("picture").style.setProperty("--columns", Math.ceil(Math.sqrt(panes.length)));
+  byId("picture").replaceChildren(...panes);
+  byId("studies").hidden = small.length < 2;
+  byId("studies").classList.toggle("many", small.length > 4);
+  byId("studies").replaceChildren(...small);
   byId("series").replaceChildren(
-    ...seriesOf(viewing.item).map((series) =>
-      choice(series === viewing.series, { series }, series),
-    ),
+    ...seriesOf(viewing.item)
+      .filter(Boolean)
+      .map((series) => choice(series === viewing.series, { series }, series)),
   );
   byId("slice").max = stack.slices.length - 1;
   byId("slice").value = indexIn(stack);
   byId("slice").disabled = stack.slices.length < 2;
-  byId("outline").ariaPressed = String(viewing.hasOutline);
-  byId("outline").disabled = !viewing.item.stacks.some(({ slices }) =>
-    slices.some(([, , mask]) => mask),
-  );
-  byId("zoom").ariaPressed = String(viewing.isZoomed);
+  byId("split").ariaPressed = String(panes.length > 1);
+  byId("split").disabled = stacks.length < 2;
+  if (byId("outline")) {
+    byId("outline").ariaPressed = String(viewing.hasOutline);
+    byId("outline").disabled = !stacks.some(({ slices }) => slices.some(([, , mask]) => mask));
+  }
+  showUnseen();
+  applyTools();
 }
 
 export function changeView(changes) {
+  if (changes.series !== undefined) clearLine();
   Object.assign(viewing, changes);
   drawViewer();
 }
 
-/** The outline and the zoom stay as the reader set them. */
+/** The outline and the layout stay as the reader set them. */
 export function viewItem(item) {
-  if (item !== viewing.item) changeView({ item, series: seriesOf(item)[0], study: 0, offset: 0 });
+  if (item === viewing.item) return;
+  seen.clear();
+  byId("no-images").hidden = true;
+  resetTools();
+  changeView({ item, series: seriesOf(item)[0], study: 0, offset: 0 });
 }
 
 function goToSlice(index) {
@@ -93,6 +141,7 @@ const stepSlice = (step) => goToSlice(indexIn(stackInView()) + step);
 
 function stepStudy(step) {
   const stacks = stacksInView();
+  if (stacks.length < 2) return stepSlice(step);
   changeView({
     study: stacks[clamp(stacks.indexOf(stackInView()) + step, 0, stacks.length - 1)].study,
   });
@@ -103,25 +152,33 @@ function nextSeries() {
   changeView({ series: names[(names.indexOf(viewing.series) + 1) % names.length] });
 }
 
+/** The first turn after a pause moves one slice, and further ones must add up to a notch. */
+function turnWheel(event) {
+  const { deltaMode, deltaX, deltaY, timeStamp } = event;
+  if (Math.abs(deltaY) <= Math.abs(deltaX)) return;
+  event.preventDefault();
+  if (event.ctrlKey) return zoomByWheel(event); // a pinch comes as this too
+  const isANotch = deltaMode !== 0 || timeStamp - wheel.turned > WHEEL.msOfAPause;
+  wheel.turned = timeStamp;
+  wheel.pixels = isANotch ? Math.sign(deltaY) * WHEEL.pixelsPerSlice : wheel.pixels + deltaY;
+  if (Math.abs(wheel.pixels) < WHEEL.pixelsPerSlice) return;
+  if (timeStamp - wheel.stepped < WHEEL.msPerSlice) return;
+  stepSlice(-Math.sign(wheel.pixels));
+  Object.assign(wheel, { pixels: 0, stepped: timeStamp });
+}
+
 export const VIEWER_KEYS = {
   arrowup: () => stepSlice(1),
   arrowdown: () => stepSlice(-1),
   arrowleft: () => stepStudy(-1),
   arrowright: () => stepStudy(1),
   s: nextSeries,
+  v: () => changeView({ isSplit: !viewing.isSplit }),
   o: () => changeView({ hasOutline: !viewing.hasOutline }),
-  z: () => changeView({ isZoomed: !viewing.isZoomed }),
+  ...TOOL_KEYS,
 };
 
-byId("outline").addEventListener("click", VIEWER_KEYS.o);
-byId("zoom").addEventListener("click", VIEWER_KEYS.z);
+byId("outline")?.addEventListener("click", VIEWER_KEYS.o);
+byId("split").addEventListener("click", VIEWER_KEYS.v);
 byId("slice").addEventListener("input", ({ target }) => goToSlice(Number(target.value)));
-byId("picture").addEventListener("wheel", (event) => {
-  event.preventDefault();
-  stepSlice(-Math.sign(event.deltaY));
-});
-byId("picture").addEventListener("pointermove", ({ currentTarget, clientX, clientY }) => {
-  const { left, top, width, height } = currentTarget.getBoundingClientRect();
-  const [across, down] = [(clientX - left) / width, (clientY - top) / height];
-  currentTarget.style.setProperty("--focus", `${100 * across}% ${100 * down}%`);
-});
+byId("picture").addEventListener("wheel", turnWheel, { passive: false });

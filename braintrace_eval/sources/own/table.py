@@ -14,7 +14,7 @@ from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.own.dates import read_dates
 from braintrace_eval.sources.own.names import contrast_stated, sequence_called
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
-from braintrace_eval.tables import TableRow, id_in, read_table, text_of_table
+from braintrace_eval.tables import TableRow, id_in, read_tables
 
 _OTHER_TITLES = {
     "patient": ("patient_id", "patient_uid", "subject", "subject_id"),
@@ -186,10 +186,8 @@ def _visits(
 def read_scan_table(table: Path) -> OwnScans:
     if is_volume(table.name) or table.suffix.lower() in (".zip", ".dcm"):
         raise InputError(f"{table} is one scan. Give a folder of them, or a table. {_COLUMNS}")
-    lines = read_table(
-        text_of_table(table, 64 * MIB), table, ["patient", *_OTHER_TITLES["patient"]]
-    )
-    rows = {f"{table}, line {line}": _under_our_titles(row, table) for line, row in lines}
+    lines = read_tables(table, 64 * MIB, ["patient", *_OTHER_TITLES["patient"]])
+    rows = {place: _under_our_titles(row, table) for place, row in lines}
     if not rows:
         raise InputError(f"{table} lists no scan. {_COLUMNS}")
     listed = [_listed(place, row, table.parent) for place, row in rows.items()]

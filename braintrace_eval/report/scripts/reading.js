@@ -1,0 +1,194 @@
+// The reading page: one instance at a time, in a fixed order, with no right answer anywhere.
+import { items, settings } from "./data.js";
+import { byId, letterAt, make, number } from "./dom.js";
+import { bindKeys, hadALook } from "./keys.js";
+import { bindSaving, showSaving } from "./saving.js";
+import { secondsOn, setSeconds, timeOn } from "./stopwatch.js";
+import {
+  entryOf,
+  isInAFile,
+  onOtherTab,
+  person,
+  putEntry,
+  recall,
+  remember,
+  timeAfter,
+} from "./store.js";
+import { isImageMissing, VIEWER_KEYS, viewItem } from "./viewer.js";
+
+let place = 0; // past the last instance, it is the closing screen
+let drawnFor = "";
+
+const answered = () => items.filter(({ id }) => entryOf(id));
+
+/** Nothing can be passed over, or a reader's score would rest on the questions that they liked. */
+function furthest() {
+  const first = items.findIndex(({ id }) => !entryOf(id));
+  return first < 0 ? items.length : first;
+}
+
+/** A later step can give away an earlier one, which a model answers without it. */
+const isFinal = (item) => Boolean(entryOf(item.id) && item.step && item.step[0] < item.step[1]);
+
+function showQuestion(item) {
+  const option = (text, position) =>
+    make(
+      "button",
+      { type: "button", onclick: (event) => answer(letterAt(position), event) },
+      make("kbd", {}, letterAt(position)),
+      text,
+    );
+  byId("step").textContent = item.step ? `Step ${item.step.join(" of ")} of one case` : "";
+  byId("question").textContent = item.question;
+  byId("options").replaceChildren(...item.options.map(option));
+  byId("notes").replaceChildren(...item.notes.map((note) => make("p", {}, note)));
+  byId("writing").hidden = item.options.length > 0;
+  byId("not-shown-key").hidden = !item.options.length;
+  byId("once-only").hidden = !item.step;
+  byId("written").value = recall(`draft/${item.id}`) ?? entryOf(item.id)?.answer ?? "";
+  byId("item").scrollTop = 0;
+}
+
+function showAnswer(item) {
+  const entry = entryOf(item.id);
+  [...byId("options").children].forEach((button, position) => {
+    button.ariaPressed = String(entry?.answer === letterAt(position));
+  });
+  byId("not-shown").ariaPressed = String(entry?.answer === null);
+  byId("answering").disabled = isFinal(item);
+  byId("submit").disabled = !byId("written").value.trim();
+}
+
+function showReading() {
+  const [item, done] = [items[place], answered()];
+  const hasBegun = Boolean(recall("has begun"));
+  byId("left").textContent = `${number(done.length)} of ${number(items.length)} answered`;
+  showSaving(done.filter(({ id }) => !isInAFile(id)).length);
+  byId("save").disabled = !done.length;
+  byId("begin").hidden = hasBegun;
+  byId("work").hidden = !hasBegun || !item;
+  byId("finished").hidden = !hasBegun || Boolean(item);
+  timeOn(hasBegun && item && !isFinal(item) ? item.id : null);
+  if (!hasBegun || !item) return;
+  if (drawnFor !== `${person().id} ${place}`) showQuestion(item);
+  drawnFor = `${person().id} ${place}`;
+  byId("position").textContent = `Question ${number(place + 1)} of ${number(items.length)}`;
+  byId("previous").disabled = place === 0;
+  byId("next").disabled = place >= furthest();
+  showAnswer(item);
+  viewItem(item);
+}
+
+function goTo(position) {
+  place = Math.max(0, Math.min(position, furthest()));
+  remember("place", place);
+  showReading();
+}
+
+/** Another tab or another person has a place of their own, and there is only one to be at. */
+function resume() {
+  place = Math.min(recall("place") ?? 0, furthest());
+  showReading();
+}
+
+/** `given` is a letter or a text; or null, where the images do not show the answer. */
+function answer(given, event) {
+  const item = items[place];
+  if (isFinal(item) || !hadALook(event)) return;
+  if (isImageMissing()) {
+    byId("last").textContent = "A question whose images are missing cannot be answered.";
+    return;
+  }
+  putEntry(item.id, { answer: given, decided: timeAfter(entryOf(item.id)?.decided) });
+  remember(`draft/${item.id}`, null);
+  const said = given === null ? "not shown" : item.options.length ? given : "in writing";
+  byId("last").textContent = `Question ${number(place + 1)} is answered: ${said}.`;
+  document.activeElement?.blur();
+  goTo(place + 1);
+}
+
+function submitWritten(event) {
+  const text = byId("written").value.trim();
+  if (text) answer(text, event);
+}
+
+function answersFile() {
+  const answers = answered().map(({ id, fingerprint }) => {
+    const { answer, decided } = entryOf(id);
+    return { id, fingerprint, answer, seconds: secondsOn(id), decided };
+  });
+  const { id: browser, name: reader } = person();
+  const content = { ...settings.aboutTheFile, reader, browser, answers };
+  return { stem: "answers", suffix: "json", text: `${JSON.stringify(content, null, 1)}\n` };
+}
+
+/** Takes in a saved file, as from another computer. Of two answers, the later stands. */
+async function openAnswers(file) {
+  const content = await file
+    .text()
+    .then(JSON.parse)
+    .catch(() => null);
+  if (content?.reading !== settings.aboutTheFile.reading) {
+    return `${file.name} is not a file of answers to these questions.`;
+  }
+  if (content.reader !== person().name) {
+    return `These are the answers of “${content.reader}”. If they are yours, give that name first.`;
+  }
+  for (const { id, answer, seconds, decided } of content.answers) {
+    if (entryOf(id)?.decided >= decided) continue;
+    putEntry(id, { answer, decided });
+    setSeconds(id, seconds);
+  }
+  remember("has begun", true);
+  drawnFor = "";
+  goTo(items.length);
+  scrollTo(0, 0);
+  return `${number(content.answers.length)} answers were read from ${file.name}.`;
+}
+
+/** Where the answer is written, letters go into it. */
+function actionOf(key) {
+  const item = items[place];
+  if (byId("work").hidden) return null;
+  if (!item.options.length && key.length === 1 && !isFinal(item)) {
+    if (key !== " ") byId("written").focus();
+    return null;
+  }
+  const letter = item.options.map((_, at) => letterAt(at)).find((it) => it.toLowerCase() === key);
+  if (letter) return (event) => answer(letter, event);
+  const own = {
+    x: (event) => answer(null, event),
+    p: () => goTo(place - 1),
+    n: () => goTo(place + 1),
+  };
+  return own[key] ?? VIEWER_KEYS[key];
+}
+
+byId("start").addEventListener("click", () => {
+  byId("name-first").hidden = Boolean(person().name);
+  if (!person().name) return byId("person").focus();
+  remember("has begun", true);
+  showReading();
+  scrollTo(0, 0);
+});
+byId("previous").addEventListener("click", () => goTo(place - 1));
+byId("look-back").addEventListener("click", () => goTo(place - 1));
+byId("next").addEventListener("click", () => goTo(place + 1));
+byId("not-shown").addEventListener("click", (event) => answer(null, event));
+byId("submit").addEventListener("click", submitWritten);
+byId("written").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submitWritten(event);
+});
+byId("written").addEventListener("input", ({ target }) => {
+  remember(`draft/${items[place].id}`, target.value);
+  showAnswer(items[place]);
+});
+byId("open").addEventListener("change", async ({ target }) => {
+  byId("opened").textContent = byId("last").textContent = await openAnswers(target.files[0]);
+  target.value = "";
+});
+byId("help").addEventListener("click", () => byId("how").scrollIntoView());
+bindKeys(actionOf);
+bindSaving(answersFile, resume);
+onOtherTab(resume);
+resume();

@@ -1,0 +1,138 @@
+// Zoom, window and the measuring line. They hold for every image in view.
+import { all, byId, clamp } from "./dom.js";
+
+const ZOOM_STEP = 2.5;
+const MOST_ZOOM = 8;
+const ZOOM_PER_PIXEL = 0.01; // of a pinch
+const WINDOW_PER_PIXEL = 0.3; // percent
+
+// Places are shares of the image's width and height. `corner` is that of the zoomed image.
+const lens = { zoom: 1, corner: [0, 0], line: null, isMeasuring: false };
+
+let pointer = null; // its last event, while it is over an image
+let drag = null; // what a move of the pointer does, while a button is down
+
+function showLine(pane) {
+  const [line, label] = [pane.querySelector(".line"), pane.querySelector(".length")];
+  const { widthMm, heightMm } = pane.dataset;
+  line.hidden = label.hidden = !lens.line || !widthMm;
+  if (line.hidden) return;
+  const [[x, y], end] = lens.line;
+  const [across, down] = [(end[0] - x) * widthMm, (end[1] - y) * heightMm];
+  const length = Math.hypot(across, down);
+  Object.assign(line.style, {
+    left: `${100 * x}%`,
+    top: `${100 * y}%`,
+    width: `${(100 * length) / widthMm}%`,
+    rotate: `${Math.atan2(down, across)}rad`,
+  });
+  label.textContent = `${length.toFixed(1)} mm`;
+}
+
+export function applyTools() {
+  const { style, classList } = byId("picture");
+  const [level, width] = [byId("level").value / 100, byId("width").value / 100];
+  for (const channel of all("#window feComponentTransfer > *")) {
+    channel.setAttribute("slope", 1 / width);
+    channel.setAttribute("intercept", 0.5 - level / width);
+  }
+  const isWindowed = level !== 0.5 || width !== 1;
+  classList.toggle("windowed", isWindowed);
+  byId("reset-window").disabled = !isWindowed;
+  style.setProperty("--zoom", lens.zoom);
+  style.setProperty("--corner", lens.corner.map((share) => `${100 * share}%`).join(" "));
+  style.cursor = lens.isMeasuring ? "crosshair" : lens.zoom > 1 ? "grab" : "";
+  byId("zoom").ariaPressed = String(lens.zoom > 1);
+  byId("measure")?.setAttribute("aria-pressed", lens.isMeasuring);
+  all(".pane").forEach(showLine);
+}
+
+function frameAt({ clientX, clientY }) {
+  const pane = document.elementFromPoint(clientX, clientY)?.closest(".pane") ?? all(".pane")[0];
+  return pane.querySelector(".frame").getBoundingClientRect();
+}
+
+const placeIn = ({ left, top, width, height }, { clientX, clientY }) => [
+  clamp((clientX - left) / width, 0, 1),
+  clamp((clientY - top) / height, 0, 1),
+];
+
+function moveCorner(by) {
+  lens.corner = lens.corner.map((share, axis) => clamp(share + by[axis], 1 - lens.zoom, 0));
+  applyTools();
+}
+
+/** What lies under the pointer stays there. */
+function zoomTo(zoom, about) {
+  const [before, place] = [lens.zoom, about ? placeIn(frameAt(about), about) : [0.5, 0.5]];
+  lens.zoom = clamp(zoom, 1, MOST_ZOOM);
+  moveCorner(place.map((share) => share * (before - lens.zoom)));
+}
+
+export function zoomByWheel(event) {
+  zoomTo(lens.zoom * Math.exp(-clamp(event.deltaY, -25, 25) * ZOOM_PER_PIXEL), event);
+}
+
+function resetWindow() {
+  for (const slider of [byId("level"), byId("width")]) slider.value = slider.defaultValue;
+  applyTools();
+}
+
+export function clearLine() {
+  lens.line = null;
+}
+
+/** A zoom or a window that stayed could hide what the next item is about. */
+export function resetTools() {
+  Object.assign(lens, { zoom: 1, corner: [0, 0], line: null });
+  resetWindow();
+}
+
+function toggleMeasuring() {
+  Object.assign(lens, { isMeasuring: !lens.isMeasuring, line: null });
+  applyTools();
+}
+
+function dragFrom(start) {
+  const [frame, corner] = [frameAt(start), lens.corner];
+  const [level, width] = [byId("level").valueAsNumber, byId("width").valueAsNumber];
+  return (now) => {
+    const [across, down] = [now.clientX - start.clientX, now.clientY - start.clientY];
+    if (start.button === 2) {
+      byId("width").value = width + across * WINDOW_PER_PIXEL;
+      byId("level").value = level + down * WINDOW_PER_PIXEL;
+    } else if (lens.isMeasuring) {
+      lens.line = [placeIn(frame, start), placeIn(frame, now)];
+    } else {
+      lens.corner = corner;
+      moveCorner([(across * lens.zoom) / frame.width, (down * lens.zoom) / frame.height]);
+    }
+    applyTools();
+  };
+}
+
+export const TOOL_KEYS = {
+  z: () => zoomTo(lens.zoom > 1 ? 1 : ZOOM_STEP, pointer),
+  w: resetWindow,
+  ...(byId("measure") && { m: toggleMeasuring }),
+};
+
+byId("zoom").addEventListener("click", TOOL_KEYS.z);
+byId("reset-window").addEventListener("click", resetWindow);
+byId("measure")?.addEventListener("click", toggleMeasuring);
+for (const id of ["level", "width"]) byId(id).addEventListener("input", applyTools);
+byId("picture").addEventListener("contextmenu", (event) => event.preventDefault());
+byId("picture").addEventListener("pointerdown", (event) => {
+  drag = dragFrom(event);
+  byId("picture").setPointerCapture(event.pointerId);
+});
+byId("picture").addEventListener("lostpointercapture", () => {
+  drag = null;
+});
+byId("picture").addEventListener("pointermove", (event) => {
+  pointer = event;
+  drag?.(event);
+});
+byId("picture").addEventListener("pointerleave", () => {
+  pointer = null;
+});
