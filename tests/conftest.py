@@ -28,6 +28,7 @@ from braintrace_eval.cli import main  # noqa: E402
 from braintrace_eval.progress import log  # noqa: E402
 from tests.support.chat_server import ChatServer  # noqa: E402
 from tests.support.commands import python  # noqa: E402
+from tests.support.computers import BROWSERS, Computer  # noqa: E402
 from tests.support.data import World  # noqa: E402
 from tests.support.pages import DESKTOP  # noqa: E402
 
@@ -37,7 +38,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "demo", "sample"} & set(item.fixturenames):
+        if {"browser", "computer", "demo", "sample"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -142,3 +143,17 @@ def page(browser):
     yield tab
     tab.close()
     assert faults == []
+
+
+@pytest.fixture(params=BROWSERS)
+def computer(request, tmp_path):
+    """Makes a computer with Chromium, or with Firefox, each with its own storage and downloads."""
+    made = []
+
+    def another():
+        made.append(Computer(request.param, tmp_path / f"computer-{len(made)}"))
+        return made[-1]
+
+    yield another
+    for each in made:
+        each.shut_down()

@@ -290,7 +290,7 @@ class Comparison:
             least = [len(tests) * 2.0 ** (1 - test.result.patients) for test in tests]
             titles += [axis.title] if least and min(least) >= SIGNIFICANCE else []
         if titles:
-            yield f"With so few patients, no difference could be significant on {'; '.join(titles)}."
+            yield f"With so few patients, no test could be significant on {'; '.join(titles)}."
 
     def _has_a_reader(self, test: PairTest) -> bool:
         return not self.readers.keys().isdisjoint(test.lead)

@@ -24,7 +24,8 @@ def without_servers_faults(answer: Answer) -> Answer:
     """Makes pending a server's fault that version 0.1.0 saved as the model's."""
     if answer.status == "rejected" and not was_filtered(answer.note):
         return Answer(None, "error", note=answer.note)
-    if answer.text == "" and answer.finish_reason and not ending_of(answer.finish_reason):
+    is_known = answer.finish_reason in (None, "", NOT_SHOWN) or ending_of(answer.finish_reason)
+    if answer.text == "" and not is_known:
         return Answer(
             None, "error", note=f"the reply is empty, and ended with {answer.finish_reason}"
         )

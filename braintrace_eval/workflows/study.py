@@ -14,7 +14,7 @@ from braintrace_eval.evidence import Selection
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.progress import Overview, each_warning_once, log, overview
-from braintrace_eval.report.comparison import Comparison
+from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.publication.judges import JUDGES
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder
@@ -157,6 +157,9 @@ def checked(study: Study) -> Study:
         raise InputError("No model or judge has a known price, so max_cost would cover nothing.")
     for sheet in study.graded:
         read_sheet(sheet)
+    for folder in study.readers:
+        if RunFolder(folder).info().items_sha256 not in {items.sha256 for items in lists.values()}:
+            raise InputError(f"{folder} was scored on another item list. Score its file again.")
     return study._replace(entries=entries)
 
 
@@ -215,9 +218,9 @@ def _compare(study: Study) -> Comparison | None:
         return None
     baseline = scored[0].folder if scored[0].name == study.baseline else None
     comparison = load_comparison(
-        [entry.folder for entry in scored],
+        [*(entry.folder for entry in scored), *study.readers],
         baseline,
-        [entry.labels for entry in scored],
+        [*(entry.labels for entry in scored), *(Labels() for _ in study.readers)],
         shareable=study.shareable,
     )
     write_comparison(study.out / COMPARISON, comparison, study.graded)

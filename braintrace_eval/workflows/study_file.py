@@ -39,7 +39,7 @@ _OF_A_RUN = {*Settings.model_fields, *ModelOptions.model_fields, "config", "meta
 _OF_A_MODEL = {*_OF_A_RUN, *_Extras.model_fields, "settle_pending", "judges", "out"} - {
     "max_cost", "sampling_seed", "item_ids", "volumes",
 }  # fmt: skip
-_OF_THE_STUDY = {"out", "models", "max_cost", "baseline", "graded", "shareable"}
+_OF_THE_STUDY = {"out", "models", "max_cost", "baseline", "graded", "readers", "shareable"}
 _AT_THE_TOP = _OF_THE_STUDY | _OF_A_MODEL - {"name", "step"}
 _OF_A_JUDGE = {name for name in _OF_A_MODEL if "judge" in name} - {"judges"}
 _SWITCHES = {"settle_pending", "shareable"} | {
@@ -48,8 +48,11 @@ _SWITCHES = {"settle_pending", "shareable"} | {
     for name, field in options.model_fields.items()
     if field.annotation is bool
 }
-_LISTS = ("config", "show_columns", "ablations", "graded")
-_PATHS = ("out", "cache", "system_prompt", "judge_prompt", "metadata", "scans", "items", "graded")
+_LISTS = ("config", "show_columns", "ablations", "graded", "readers")
+_PATHS = (
+    "out", "cache", "system_prompt", "judge_prompt", "metadata", "scans", "items", "graded",
+    "readers",
+)  # fmt: skip
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
 
@@ -74,6 +77,7 @@ class Study(NamedTuple):
     max_cost: float | None
     baseline: str | None
     graded: list[Path]
+    readers: list[Path]  # their run folders
     shareable: bool
 
 
@@ -274,5 +278,7 @@ def read_study(path: Path) -> Study:
         raise reader.error(nodes["baseline"], problem)
     with reader.blaming(nodes, document):
         max_cost = Spending.resolve(max_cost=own.get("max_cost")).max_cost
-    graded = list(map(Path, own.get("graded", ())))
-    return Study(Path(own["out"]), entries, max_cost, baseline, graded, own.get("shareable", False))
+    graded, readers = (list(map(Path, own.get(key, ()))) for key in ("graded", "readers"))
+    return Study(
+        Path(own["out"]), entries, max_cost, baseline, graded, readers, own.get("shareable", False)
+    )

@@ -121,7 +121,7 @@ def test_runs_with_other_settings_are_apart_or_told_apart_in_every_file(
     world, server, braintrace, flag, settings, is_ranked
 ):
     world.fill(many(8))
-    for name, value, reply in zip("ab", settings, "AB", strict=True):
+    for name, value, reply in zip("ab", settings, "AC", strict=True):
         server.respond = lambda _, reply=reply: reply
         braintrace(
             "run", *server.as_model_and_judge, f"--{flag}", value, "--name", name, "--out", name

@@ -1,38 +1,19 @@
-"""From the review page and sheets to the next build."""
+"""From review sheets to the next build."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
+import xlsxwriter
 
 from braintrace_eval.items import load_items
+from tests.support.building import built
 from tests.support.planting import Ball, egg, plant, read_rows, save_as, save_rows, with_balls
 
 
-@pytest.fixture(scope="module")
-def cohort(tmp_path_factory):
-    patients = {
-        "a": [[Ball((-30, 12, 26), size)] for size in (14, 24)],
-        "b": [[Ball((30, 0, -14), 14)]],
-    }
-    return plant(tmp_path_factory.mktemp("cohort"), patients)
-
-
 @pytest.fixture
-def build(world, braintrace, cohort):
-    def run(*flags, expect=0):
-        places = ["--scans", cohort, "--cache", cohort.parent / "cache", "--out", "items"]
-        return braintrace("build", *places, *flags, expect=expect)
-
-    run()
-    return run
-
-
-def built():
-    return [reference.item_id for reference in load_items("items").references]
+def build(reviewed_build):
+    return reviewed_build
 
 
 def sheet(path, *cells, like="items/review.csv"):
@@ -107,17 +88,53 @@ def test_a_given_sheet_is_remembered_until_it_withdraws_its_decision(build):
     (item,) = sheet("b.csv", REJECT)
     build("--review", "b.csv")
     assert "from an earlier build" in build() and item not in built()
-    sheet("b.csv", {})
+    for cells, is_kept in (({}, False), (ACCEPT, False), ({"decision": "undecided"}, True)):
+        sheet("b.csv", cells)  # as a second reviewer's file of the same name might be
+        build("--review", "b.csv")
+        assert (item in built()) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_one_person"),
+    [
+        ("Zoë Reader", "zoe  READER", True),
+        ("Zoë Reader", "Ann Other", False),
+        ("XY", "XY", False),
+        ("Dr. Reader", "Dr. Reader", False),
+        ("", "", False),
+    ],
+)
+def test_only_a_full_name_lets_a_later_sheet_accept_what_was_rejected(
+    build, first, second, is_one_person
+):
+    (item,) = sheet("review.csv", REJECT | {"reviewer": first})
+    build("--review", "review.csv")
+    sheet("review.csv", ACCEPT | {"reviewer": second})
+    for flags in (["--review", "review.csv"], []):
+        assert ("conflict" in build(*flags), item in built()) == (not is_one_person, is_one_person)
+
+
+def test_every_tab_of_a_workbook_is_read_and_one_without_a_header_is_refused(build):
+    def workbook(*tabs):
+        with xlsxwriter.Workbook("b.xlsx") as book:
+            for rows in tabs:
+                tab = book.add_worksheet()
+                for number, row in enumerate(rows):
+                    tab.write_row(number, 0, row)
+
+    first, second, *_ = built()
+    header, notes = ["item_id", "decision"], [["Read on Monday"]]
+    workbook(notes, [header, [first, "accept"]], [header, [second, "reject"]], [])
+    build("--review", "b.xlsx")
+    assert first in built() and second not in built()
+    workbook([header, [first, "accept"]], [[second, "reject"]])
+    assert "tab Sheet2 has no header row" in build("--review", "b.xlsx", expect=2)
+
+
+def test_a_doubt_in_a_comment_is_no_decision(build):
+    (item,) = sheet("b.csv", {"comment": "Reject?"})
     build("--review", "b.csv")
     assert item in built()
-
-
-def test_a_reviewers_later_sheet_replaces_their_earlier_one_but_not_anothers(build):
-    ids = sheet("first.csv", REJECT | {"reviewer": "XY"}, REJECT | {"reviewer": "XY"})
-    build("--review", "first.csv")
-    sheet("second.csv", {"decision": "undecided", "reviewer": "XY"}, ACCEPT | {"reviewer": "Z"})
-    build("--review", "second.csv")
-    assert [id_ in built() for id_ in ids] == [True, False]
 
 
 def test_the_later_of_two_saves_wins_in_whichever_order_they_are_given(build):
@@ -126,109 +143,6 @@ def test_the_later_of_two_saves_wins_in_whichever_order_they_are_given(build):
     sheet("new.csv", REJECT | signed | {"saved": "at 2026-01-01T10:05:00.000Z"})
     for flags in (["--review", "new.csv", "--review", "old.csv"], ["--review", "old.csv"]):
         assert "conflict" not in build(*flags) and item not in built()
-
-
-def test_two_reviewers_who_give_no_name_are_two(world, build, browser):
-    for key in "ra":
-        page = browser.new_page()
-        page.goto((world.root / "items/review.html").as_uri())
-        page.get_by_label("Show").select_option("not_mine")
-        page.locator("h1").click()
-        page.keyboard.press(key)
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Save sheet").click()
-        download.value.save_as(f"{key}.csv")
-        page.close()
-        printed = build("--review", f"{key}.csv")
-    assert "conflict" in printed
-
-
-def saved_by_libreoffice(path, kind):
-    program = shutil.which("soffice") or pytest.skip("LibreOffice is not on PATH")
-    profile = f"-env:UserInstallation={Path('profile').absolute().as_uri()}"
-    converting = [
-        "--headless",
-        "--infilter=CSV:44,34,76",
-        "--convert-to",
-        kind,
-        "--outdir",
-        "saved",
-    ]
-    subprocess.run([program, profile, *converting, path], check=True, capture_output=True)
-    return Path("saved", Path(path).with_suffix(f".{kind}").name)
-
-
-def test_decisions_go_from_the_page_through_a_restart_and_a_spreadsheet_into_the_build(
-    world, build, browser
-):
-    def visit():
-        context = browser.browser_type.launch_persistent_context(
-            world.root / "browser",
-            executable_path=shutil.which("chromium") or shutil.which("google-chrome"),
-        )
-        context.pages[0].goto((world.root / "items/review.html").as_uri())
-        return context, context.pages[0]
-
-    def shown_id(page):
-        return page.locator("#text .muted").inner_text().split()[-1]
-
-    context, page = visit()
-    page.get_by_label("Your name").fill("Zoë")
-    page.get_by_label("Question type").select_option(label="Side of a finding (L1.3)")
-    page.locator("h1").click()
-    accepted = shown_id(page)
-    page.keyboard.press("a")
-    rejected = shown_id(page)
-    page.keyboard.press("c")
-    page.keyboard.type('=1+1, "rare" größe')
-    page.keyboard.press("Enter")
-    page.keyboard.press("r")
-    place = shown_id(page)
-    context.close()
-
-    context, page = visit()
-    assert shown_id(page) == place and len({accepted, rejected, place}) == 3
-    expect(page.get_by_role("status").first).to_have_text(
-        "1 of 3 left to decide2 not yet saved to a file"
-    )
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save sheet").click()
-    download.value.save_as("page.csv")
-    expect(page.locator("#unsaved")).to_have_text("Nothing is unsaved")
-    context.close()
-
-    for kind in ("xlsx", "ods", "csv"):
-        shutil.rmtree("items/earlier-reviews", ignore_errors=True)
-        build("--review", saved_by_libreoffice("page.csv", kind), "--accepted-only")
-        assert built() == [accepted]
-        (held,) = (row for row in read_rows("items/exclusions.csv") if row["subject"] == rejected)
-        assert held["detail"] == """Zoë: reject (=1+1, "rare" größe)"""
-
-
-def test_the_page_steps_through_slices_and_studies_and_shows_the_sheets(world, build, page):
-    item = next(id_ for id_ in built() if "broad_L3_1" in id_)
-    save_rows(
-        "b.csv", [{"item_id": item.upper(), "decision": "reject", "comment": "<b>too faint</b>"}]
-    )
-    build("--review", "b.csv")
-    page.goto((world.root / "items/review.html").as_uri())
-    page.get_by_label("Show").select_option("reject")
-    page.locator("h1").click()
-    expect(page.locator("#decided")).to_contain_text("b.csv: rejected “<b>too faint</b>”")
-    expect(page.locator(".options .answer")).to_contain_text("increased")
-    picture, sources = page.locator("#picture"), set()
-    for key, words in (
-        ("o", "TP0, day 0"),
-        ("ArrowRight", "TP1, day 365"),
-        ("ArrowUp", "not shown"),
-    ):
-        page.keyboard.press(key)
-        expect(picture).to_contain_text(words)
-        page.wait_for_function("() => [...document.images].every((image) => image.naturalWidth)")
-        sources |= {image.get_attribute("src") for image in picture.locator("img").all()}
-    assert len(sources) == 6  # three slices, and the outline on each
-    frame, scale = (picture.locator(name).bounding_box()["width"] for name in (".frame", ".scale"))
-    assert frame > 400 and scale / frame == pytest.approx(20 / 144, rel=0.02)
 
 
 def test_a_rejected_item_stays_rejected_under_a_new_id_until_it_is_accepted(world, braintrace):

@@ -117,9 +117,7 @@ def test_the_shared_cache_never_speaks_for_the_boards_judge(add, server, braintr
     assert rows()["approved"]["open_broad"] == "0.5"
 
 
-def test_one_pending_verdict_holds_back_every_judged_figure_of_that_submission_alone(
-    add, build, strict, page
-):
+def test_an_unreadable_verdict_leaves_bounds_on_its_own_figures_alone(add, build, strict, page):
     add("whole")
     add("waiting", good="GOOD too")
 
@@ -130,11 +128,18 @@ def test_one_pending_verdict_holds_back_every_judged_figure_of_that_submission_a
     strict.respond = but_for_one
     assert "1 in 1 of 2 submissions" in build(expect=3)
     waiting, whole = rows()["waiting"], rows()["whole"]
-    assert {waiting[name + part] for name in JUDGED for part in ("", "_rank", "_low")} == {""}
+    assert {waiting[name + part] for name in JUDGED[1:] for part in ("", "_rank", "_low")} == {""}
     assert (waiting["pending"], waiting["closed_broad_rank"]) == ("1", "1")
-    assert (whole["open_broad"], whole["open_broad_rivals"]) == ("0.5", "0")
+    assert [float(waiting[f"step_pass_at_{end}"]) for end in ("least", "most")] == [5 / 6, 1]
+    assert (waiting["open_broad"], whole["step_pass_rivals"]) == ("0.5", "1")
     page.goto(Path("site/index.html").resolve().as_uri())
-    expect(page.locator(".verified tr", has_text="waiting").locator("td.pending")).to_have_count(3)
+    expect(
+        page.locator(".verified tr", has_text="waiting").locator("td:has(.pending)")
+    ).to_contain_text(["between 83.3 and 100.0", "between 0.0 and 100.0"])
+    closed, step_pass = (page.locator(".tile", has_text=name) for name in ("Closed, broad", "Step"))
+    assert "pending" not in closed.inner_text()
+    assert closed.locator("a").all_inner_texts() == ["waiting", "whole"]
+    expect(step_pass).to_contain_text("It may yet be")
 
     strict.respond = answer
     build()

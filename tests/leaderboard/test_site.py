@@ -1,6 +1,7 @@
 """The site in a browser, as a visitor meets it."""
 
 import re
+import shlex
 from pathlib import Path
 from unittest import mock
 
@@ -82,9 +83,9 @@ def test_the_first_screen_says_what_this_is_and_who_leads(sites, page, screen, c
 def test_rows_come_best_first_and_a_cell_reads_as_words(sites, page):
     page.goto(sites[50])
     cells = page.locator(".verified tbody tr td:nth-child(2)").all_text_contents()
-    assert re.fullmatch(r"rank 1, \d+\.\d \(\d+\.\d to \d+\.\d\) exact match \d+\.\d", cells[0])
+    assert re.fullmatch(r"rank 1–\d+, \d+\.\d \(\d+\.\d to \d+\.\d\) exact match \d+\.\d", cells[0])
     values = [float(cell.split()[2]) for cell in cells]
-    assert values == sorted(values, reverse=True) and not cells[-1].startswith("rank 1,")
+    assert values == sorted(values, reverse=True) and not cells[-1].startswith("rank 1–")
     expect(page.locator(".verified td b")).to_have_count(0)
     expect(page.locator(".verified tbody tr").nth(3)).to_be_in_viewport()
     assert page.locator(".scroll").first.evaluate("card => card.scrollWidth <= card.clientWidth")
@@ -199,3 +200,79 @@ def test_a_full_size_submission_goes_by_pull_request_and_verifies_as_it_arrived(
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_bytes(content)
     assert "7,273 instances: 7,273 scored" in braintrace("verify", "submissions")
+
+
+def test_tiles_follow_the_filters_and_search_takes_revisions_groups_and_accents(site_of, page):
+    rows = [
+        ({"name": "Génie", "revision": "r7", "access": "open"}, 0.0, {}),
+        ({"name": "Other", "access": "open"}, 0.0, {}),
+        ({"name": "Best", "access": "api"}, 0.6, {}),
+    ]
+    page.goto(site_of("filtered", entrants(*rows)))
+    tile = page.locator(".leaders .tile").first
+    expect(tile.get_by_role("link")).to_have_text("Best")
+    assert page.locator(".verified td:nth-child(2) .rank").all_inner_texts() == [
+        "rank 1,",
+        "rank 2–3,",
+        "rank 2–3,",
+    ]
+    expect(page.locator(".verified td:last-child .rank.first")).to_have_count(0)
+    page.get_by_label("Access").select_option("open")
+    expect(tile).to_contain_text("No model scores here")
+    for query in ("genie", "R7"):
+        page.get_by_label("Search").fill(query)
+        expect(tile.get_by_role("link")).to_have_text("Génie")
+    expect(tile).to_contain_text("Rank 2–3 in the whole table")
+    page.get_by_label("Search").fill("medical")
+    assert 0 < len(names(page, ".reported")) < 13
+    expect(tile).to_contain_text("No model matches")
+
+
+def test_back_from_a_model_lands_at_its_row_and_not_at_an_earlier_section(sites, page):
+    page.goto(sites[50])
+    link = page.locator(".verified tbody a").nth(30)
+    for come_back in (page.go_back, page.get_by_role("link", name="Back to the").click):
+        page.get_by_role("link", name="What the figures mean").click()
+        link.click()
+        come_back()
+        expect(link).to_be_in_viewport()
+
+
+def test_on_a_phone_headings_stay_and_focus_is_never_under_the_names(sites, page):
+    page.set_viewport_size(PHONE)
+    page.goto(sites[50])
+    table = page.locator(".verified")
+    table.locator("tbody tr").nth(30).scroll_into_view_if_needed()
+    page.locator(".scroll").first.scroll_into_view_if_needed()
+    headings = table.locator("thead button").all()
+    expect(headings[1]).to_be_in_viewport()
+    headings[-1].focus()
+    pinned = table.locator("thead th").first
+    for heading in reversed(headings[1:-1]):
+        page.keyboard.press("Shift+Tab")
+        assert (
+            heading.bounding_box()["x"]
+            >= pinned.bounding_box()["x"] + pinned.bounding_box()["width"] - 1
+        )
+
+
+def test_the_command_to_add_a_model_puts_it_in_the_main_table(world, server, braintrace, page):
+    world.fill()
+    Path("SYSTEM_PROMPT").write_text("Answer briefly.")
+    Path("JUDGE_PROMPT").write_text("Grade it.")
+    own = ["--system-prompt", "SYSTEM_PROMPT", "--judge-prompt", "JUDGE_PROMPT", "--image-cap", 4]
+    own += ["--protocol", "paper", "--show-column", "level"]
+    braintrace("run", *server.as_model_and_judge, *own, "--out", "runs/first")
+
+    def submit_and_open(name):
+        braintrace("submit", f"runs/{name}", "--name", name, "--out", f"board/{name}")
+        braintrace("leaderboard", "board", "--out", "site")
+        page.goto(Path("site/index.html").resolve().as_uri())
+
+    submit_and_open("first")
+    command = page.locator("#submit pre").first.inner_text()
+    filled = command.replace("URL", server.url).replace("ITEM_LIST", str(world.items))
+    braintrace(*shlex.split(filled)[1:], "--judge-url", server.url)
+    submit_and_open("mine")
+    expect(page.locator("table.verified")).to_have_count(1)
+    assert len(names(page)) == 2

@@ -1,15 +1,17 @@
 """From a figure to its instances, in a browser: on the demo, and at the release's size."""
 
 import re
+import shutil
 
 import pytest
 from playwright.sync_api import expect
 from stand_in_items import write_items
 from stand_in_submissions import stand_in_run
 
+import brainTRACE
 from braintrace_eval.items import load_items
 from braintrace_eval.runs import RunFolder
-from tests.support.data import read_jsonl, summary, write_jsonl
+from tests.support.data import closed, read_jsonl, summary, write_jsonl
 from tests.support.pages import PHONE, fits_sideways
 
 
@@ -209,3 +211,52 @@ def test_at_full_size_the_comparison_lists_each_instance_that_differs(full_size,
             expect(page.locator("#count")).to_contain_text(f"{count} of")
         else:
             expect_instances(page, count)
+
+
+def test_under_a_step_filter_a_row_has_that_steps_outcome(run, page):
+    steps = [r for r in read_jsonl(run / "records.jsonl") if r["reference"]["step_id"] == "step_2"]
+    page.goto(f"{page.url}#step=step_2")
+    outcomes = [text.split()[1:] for text in page.locator(".outcomes").all_inner_texts()]
+    expected = [["Passed" if r["passed"] else "Failed", "step", "2", "of", "6"] for r in steps]
+    assert outcomes == expected[:25]
+    page.goto(page.url.replace("step=step_2", "figure=case_success"))
+    expect(page.locator(".outcomes").first).to_contain_text(re.compile(r"\d of 6 steps passed"))
+
+
+def test_a_bar_of_zero_opens_no_case(world, braintrace, page):
+    world.fill()
+    brainTRACE.run(lambda _: "Nothing.", name="m", out="run", judge="keywords")
+    page.goto((world.root / "run/report.html").as_uri())
+    page.locator("a.bar", has_text="Up to step 6").click()
+    expect_instances(page, 0)
+    page.get_by_role("button", name="Clear").click()
+    expect_instances(page, 27)
+
+
+def test_an_open_item_leads_with_its_options_and_explains_what_is_absent(world, browser):
+    world.fill([closed("c", question="Is the “ring” larger?")])
+    brainTRACE.run(lambda _: "B", name="m", out="run", judge="none")
+    page, address = browser.new_page(), (world.root / "run/report.html").as_uri()
+    page.goto(f"{address}#open=c")
+    expect(page.locator(".options li")).to_have_text(
+        ["A) increased right", "B) decreasedchosen", "C) stable"]
+    )
+    expect(page.locator(".options")).to_be_in_viewport()
+    assert page.locator(".studies img").first.bounding_box()["width"] > 300
+    for query in ('"ring" larger', "“the” ring"):
+        page.get_by_label("Search").fill(query)
+        expect_instances(page, 1)
+    page.goto(f"{address}#open=gone")
+    expect(page.get_by_text("There is no “gone” in this run")).to_be_in_viewport()
+    shutil.rmtree(world.root / "run/report-images")
+    page.goto("about:blank")
+    page.goto(f"{address}#open=c")
+    expect(page.locator(".part .notice")).to_contain_text("needs the folder report-images")
+    page.close()
+
+
+def test_search_finds_the_judges_words(full_size, page):
+    audits = (r["audit"] for r in read_jsonl(full_size / "0/records.jsonl") if r["audit"])
+    page.goto((full_size / "0/report.html").as_uri())
+    page.get_by_label("Search").fill(f'"{next(audits)["findings"]["reasoning"]}"')
+    expect_instances(page, 1)

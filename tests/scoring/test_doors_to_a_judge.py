@@ -98,8 +98,8 @@ def test_the_papers_judge_only_gets_the_label(world, server, doors, monkeypatch)
 
 
 def test_an_accepted_judges_figures_are_never_ranked(world, server, braintrace, doors):
-    server.respond = credulous
-    for name in "ab":
+    for name, reply in (("a", "A"), ("b", "")):  # they differ on every figure
+        server.respond = lambda body, reply=reply: credulous(body) if graded(body) else reply
         braintrace(
             "run", *server.as_model_and_judge, "--accept-judge", "--name", name, "--out", name
         )

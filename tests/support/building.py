@@ -40,3 +40,7 @@ def shown(items, scans, cache, **more):
 
 def pixels(presentation):
     return [np.asarray(image) for image in presentation.load().images]
+
+
+def built(folder="items"):
+    return [reference.item_id for reference in load_items(folder).references]

@@ -253,11 +253,11 @@ def write_jsonl(path, records):
 
 
 def read_jsonl(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 
 
 def summary(run):
-    return json.loads((run / "summary.json").read_text())
+    return json.loads(Path(run, "summary.json").read_text())
 
 
 def values(run):

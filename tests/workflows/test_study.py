@@ -284,3 +284,25 @@ models:
     settings = second.spec.settings
     assert (settings.items, settings.scans) == ("lab/items", str(tmp_path / "scans.csv"))
     assert settings.local_only and second.spec.options.max_tokens == 1000
+
+
+def test_a_renamed_model_is_not_paid_for_again(servers, braintrace):
+    first = servers[0]
+    braintrace(*write(on(first, "a"), judge="none"))
+    before = asked(first)
+    refused = braintrace(*write(on(first, "a", name="A-7B"), judge="none"), expect=2)
+    assert "s/runs/a holds a run of a" in refused
+    braintrace(*write(on(first, "a", name="A-7B", out="s/runs/a"), judge="none"))
+    assert asked(first) == before
+    assert read_rows("s/comparison/results.csv")[0]["name"] == "A-7B"
+
+
+def test_a_model_with_no_answer_takes_nothing_from_the_others_tables(servers, braintrace):
+    first, second, _ = servers
+    first.respond = lambda body: "AB"[body["model"] == "b"]
+    second.respond = lambda _: failure(503)
+    models = [*on(first, "a", "b"), *on(second, "down")]
+    printed = braintrace(*write(models, judge="none", retries=0, sample=2), expect=3)
+    assert "--settle-pending" not in printed and "`settle_pending: true`" in printed
+    assert [row["run"] for row in read_rows("s/comparison/tables/ranks.csv")] == ["a", "b"]
+    assert "no test could be significant" in Path("s/comparison/differences.md").read_text()

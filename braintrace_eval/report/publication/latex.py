@@ -172,7 +172,8 @@ def _float(kind: str, lines: Sequence[str]) -> str:
 
 
 def _file(package: str, floats: Sequence[str]) -> str:
-    room = rf"\extrafloats{{{len(floats)}}}"  # LaTeX stops if too many wait for a place
+    # LaTeX stops if too many floats wait for a place, or come with no page between them.
+    room = rf"\extrafloats{{{len(floats)}}}\global\advance\maxdeadcycles {4 * len(floats)}\relax"
     return "\n".join([_START.replace("PACKAGE", package) + room, "", *floats, _END])
 
 

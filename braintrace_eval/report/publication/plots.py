@@ -155,7 +155,11 @@ def _plots(comparison: Comparison, drops: Sequence[Drop], twins: Grid) -> Iterat
     yield from _ranks(comparison)
     controls = [_drops_grid(drops), twins]
     yield from _dots(
-        comparison, "controls", "The effects of ablations and twins", controls, "Points lost"
+        comparison,
+        "controls",
+        "The effects of ablations and twins",
+        controls,
+        "Effect (a drop is positive)",
     )
     for dimension, file in _OF_SUBGROUPS.items():
         grids = (grid_by(comparison, name, dimension) for name in HEADLINE)

@@ -1,0 +1,63 @@
+"""Whether a model looks, and who leads while verdicts are pending."""
+
+import random
+
+import pytest
+
+from braintrace_eval.analysis.comparison import Totals, significant_leads
+from braintrace_eval.analysis.pairs import Pair
+from braintrace_eval.report.twins import twins_conclusion
+from braintrace_eval.scoring import Answer, Judge, score
+from tests.support.data import reference
+
+
+def twins(on_item, on_mirrored, patients):
+    """Each function takes the right letter and gives the model's."""
+
+    def record(patient, right, respond):
+        sides = {"options": ("left", "right"), "gt_value": {"A": "left", "B": "right"}[right]}
+        asked = reference(f"c{patient}", str(patient)).model_copy(update=sides)
+        return score([asked], {asked.id: Answer(respond(right))}, Judge())[0]
+
+    pairs = {"mirrored": [], "unchanged": []}
+    for patient in range(patients):
+        right, other = "AB" if patient % 2 else "BA"
+        original = record(patient, right, on_item)
+        pairs["mirrored"].append(Pair(original, record(patient, other, on_mirrored)))
+        pairs["unchanged"].append(Pair(original, record(patient, right, on_item)))
+    return pairs
+
+
+def wrongly(right):
+    return "AB"[right == "A"]
+
+
+@pytest.mark.parametrize(
+    ("respond", "patients", "words"),
+    [
+        (str, 20, "Yes, the model looks"),
+        (str, 4, "too few patients"),
+        (lambda _: "A", 20, "no sign that the model looks"),
+        (wrongly, 20, "no sign that it reads them rightly"),
+    ],
+)
+def test_the_conclusion(respond, patients, words):
+    assert words in twins_conclusion(twins(respond, respond, patients))[0]
+
+
+def test_a_blind_model_that_samples_is_seldom_said_to_look():
+    rng = random.Random(0)
+
+    def guess(_):
+        return rng.choice("AB")
+
+    said = [twins_conclusion(twins(guess, guess, 30))[0] for _ in range(100)]
+    assert sum(each.startswith("Yes") for each in said) <= 5
+
+
+def test_a_lead_counts_only_if_no_pending_verdict_could_undo_it():
+    def right_for(worst, best):
+        return Totals(*([1] * n + [0] * (30 - n) for n in (worst, best)))
+
+    runs = {"done": right_for(12, 12), "nearly": right_for(28, 29), "unjudged": right_for(0, 30)}
+    assert significant_leads(runs) == [("nearly", "done")]
