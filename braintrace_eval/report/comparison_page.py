@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -88,32 +88,28 @@ def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
     }
 
 
-def _in_short(comparison: Comparison) -> Iterator[tuple[str, str]]:
-    """For each figure, the highest score among the models, and the significant differences."""
-    for figure, axis in HEADLINE.items():
-        top = [name for name, place in comparison.places.get(figure, {}).items() if place.best == 1]
-        tests = [test for test in comparison.tests if test.figure == figure]
-        leads = [
-            "{} is ahead of {}".format(*test.lead)
-            for test in tests
-            if test.winner and not comparison.obstacle(figure, *test.lead)
-        ]
-        untested = [
-            name
-            for name in comparison.places.get(figure, ())
-            if len(top) == 1
-            and name not in top
-            and not any({name, *top} == {*t.lead} for t in tests)
-        ]
-        sentences = [
+def _in_short(comparison: Comparison, figure: str) -> list[str]:
+    """Which model scores highest, and which of the differences that count are significant."""
+    places, best = comparison.places.get(figure, {}), comparison.best(figure)
+    top = [name for name, place in places.items() if place.best == 1]
+    tests = [
+        test
+        for test in comparison.tests
+        if test.figure == figure and not comparison.obstacle(figure, *test.lead)
+    ]
+    met = {name for test in tests if top and top[0] in test.lead for name in test.lead}
+    untested = [name for name in places if name not in {*met, *top}]
+    leads = [test.lead for test in tests if test.winner]
+    others = [f"{a} is ahead of {b}" for a, b in leads if a != best or b in comparison.readers]
+    return that_apply(
+        [
             top and f"Highest: {some(top)}.",
-            comparison.best(figure) and "It is significantly ahead of every other model.",
-            untested and f"It is not tested against {some(untested)}.",
-            leads and f"Significant: {some(leads, 4, '; ')}.",
-            not any(test.winner for test in tests) and "No tested difference is significant.",
+            best and "It is significantly ahead of every other model.",
+            len(top) == 1 and untested and f"It is not tested against {some(untested)}.",
+            others and f"Significant: {some(others, 4, '; ')}.",
+            tests and not leads and "No tested difference is significant.",
         ]
-        if tests and (said := that_apply(sentences)):
-            yield axis.title, " ".join(said)
+    )
 
 
 def write_comparison_page(
@@ -139,7 +135,7 @@ def write_comparison_page(
         origin=ORIGINS[comparison.origin],
         publications=publications,
         readers=readers,
-        in_short=list(_in_short(comparison)),
+        in_short={a.title: said for f, a in HEADLINE.items() if (said := _in_short(comparison, f))},
         plots=plots,
         failures=failures,
         explorer=explorer.of(reference for reference in references if reference.item_id in items),

@@ -15,6 +15,7 @@ from braintrace_eval.models import Identity, Reply, Usage
 from braintrace_eval.models.completions import CUT_OFF, ending_of
 from braintrace_eval.models.failures import was_filtered
 from braintrace_eval.scoring import Answer, Status
+from braintrace_eval.scoring.records import NOT_SHOWN
 
 # As backends name it.
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks")

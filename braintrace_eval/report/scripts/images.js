@@ -85,6 +85,7 @@ function studies(item, own) {
     groups.map((group) => studyColumn(group, rows)),
   );
   panel.style.setProperty("--across", across(rows));
+  panel.style.setProperty("--rows", rows);
   return panel;
 }
 

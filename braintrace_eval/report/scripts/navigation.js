@@ -37,7 +37,17 @@ function land(openItem, isReturn) {
   }
 }
 
+/** A browser takes what lies under a table's pinned first column to be in sight. */
+function uncover({ target }) {
+  const cell = target.closest?.(".scroll tr > :not(:first-child)");
+  if (!cell || !target.matches(":focus-visible")) return;
+  const pinned = cell.parentElement.firstElementChild.getBoundingClientRect();
+  const covered = pinned.right - cell.getBoundingClientRect().left;
+  if (covered > 0) cell.closest(".scroll").scrollLeft -= covered;
+}
+
 export function bindLinks(openItem = () => null) {
+  document.addEventListener("focusin", uncover);
   document.addEventListener("click", (event) => {
     const row = event.target.closest(".breakdown tr");
     const link = event.target.closest("a[href]") ?? row?.querySelector(OWN_LINK);
