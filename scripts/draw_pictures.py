@@ -15,7 +15,9 @@ from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.slices import Cut
+from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.demo import demo
+from braintrace_eval.workflows.read import make_reading
 
 DOCS = Path(__file__).parents[1] / "docs"
 COLUMNS = (("LAS", "axial"), ("RAS", "axial"), ("PSR", "axial"), ("LAS", "coronal"))
@@ -41,11 +43,17 @@ def page_pictures() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name, address, height in (
             ("report", (made.run.path / "report.html").as_uri(), 1040),
-            ("review", f"{(made.items / 'review.html').as_uri()}#template=L4.1", 700),
+            ("review", f"{(made.items / 'review.html').as_uri()}#template=L4.1", 760),
         ):
             page = browser.new_page(viewport={"width": 1180, "height": height})
             page.goto(address)
             page.screenshot(path=DOCS / f"{name}.png")
+        places = {"items": made.items, "scans": made.scans, "cache": Path(folder, "cache")}
+        make_reading(Settings.resolve(**places, sample=4), ["3D"], Path(folder, "reading"))
+        page.goto(Path(folder, "reading", "index.html").as_uri())
+        page.get_by_label("Your full name").fill("Reader 1")
+        page.get_by_role("button", name="Begin").click()
+        page.screenshot(path=DOCS / "reading.png")
 
 
 if __name__ == "__main__":
