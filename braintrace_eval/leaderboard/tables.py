@@ -43,7 +43,7 @@ class BoardTable:
 
     def contenders(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
         """Those that may be named as its leader."""
-        return [(e, score) for e, score in self.best_first(name) if score.rank or score.pending]
+        return [(e, score) for e, score in self.best_first(name) if score.rank or score.rivals]
 
     @property
     def sorted_by(self) -> str:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from braintrace_eval.choices import ProtocolName
 from braintrace_eval.errors import InputError, count, explain, some
 from braintrace_eval.evidence import Condition
-from braintrace_eval.files import digest, well_formed
+from braintrace_eval.files import MIB, digest, well_formed
 from braintrace_eval.items import ItemList, Question
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.items.view_spec import ViewSpec
@@ -24,6 +24,8 @@ from braintrace_eval.scoring.records import NOT_SHOWN
 from braintrace_eval.tables import write_table
 
 FOR_REVIEW = "for-review.csv"
+
+_LARGEST_FILE = 64 * MIB
 
 
 class Shown(BaseModel):
@@ -67,6 +69,8 @@ def fingerprint_of(question: Question) -> str:
 
 def _saved_in(path: Path) -> _Saved | None:
     if path.suffix.lower() not in (".json", ".txt") or not path.is_file():
+        return None
+    if path.stat().st_size > _LARGEST_FILE:  # it is some harness's log
         return None
     _, first = next(records_in(path), ("", {}))
     try:

@@ -1,6 +1,7 @@
 """`braintrace demo`: the whole product, on a synthetic cohort, with no key or download."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,7 +94,6 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
     _claim(out)
     phantom = write_cohort(places["scans"])
-    write_table_of_scans(out / "cohort")
     options = BuildOptions(
         metadata=phantom.tables,
         findings=phantom.findings,
@@ -101,7 +101,10 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
         labels=phantom.labels,
         per_template=_ITEMS_PER_TEMPLATE,
     )
-    build(places["items"], options, settings)
+    with ThreadPoolExecutor(1) as pool:  # the manual's second cohort is needed by nothing here
+        own_scans = pool.submit(write_table_of_scans, out / "cohort")
+        build(places["items"], options, settings)
+        own_scans.result()
     rows: dict[str, int] = {}
     datasets.disable_progress_bars()
     for config in CONFIGS:
