@@ -21,6 +21,11 @@ _ANSWER = {  # to the live request that comes before the first job
     "content": [{"type": "text", "text": "A"}],
     "stop_reason": "end_turn",
 }
+_QUEUED = {
+    "status": "in_progress",
+    "processing_status": "in_progress",
+    "request_counts": dict.fromkeys(("completed", "failed", "succeeded", "errored"), 0),
+}
 
 
 class Provider(BaseHTTPRequestHandler):
@@ -29,7 +34,7 @@ class Provider(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self) -> None:
-        reply = json.dumps({"id": f"job-{len(_SIZES)}", "data": [], **_ANSWER}).encode()
+        reply = json.dumps({"id": f"job-{len(_SIZES)}", "data": [], **_ANSWER, **_QUEUED}).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(reply)))
