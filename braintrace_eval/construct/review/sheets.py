@@ -23,6 +23,7 @@ _DECISIONS = (
 )
 _READS_AS_A_DECISION = re.compile(r"[^\w?]*(accept|reject)(ed)?[^\w?]*", re.IGNORECASE)
 _AN_ITEM_ID = re.compile(r'"\s*built_\w+', re.IGNORECASE)
+_A_PAGES_TIME = re.compile(r"at (\d{4}-\d\d-\d\dT[\d:.]+Z)")
 _UNNAMED = re.compile(r"unnamed (\w{4})")  # how a page signed before sheets had the column browser
 
 
@@ -83,6 +84,12 @@ def _decision(row: TableRow, place: str) -> str:
     return decision
 
 
+def _time_in(cell: str) -> str:
+    """Only a page's own form sorts as text. A reviewer's own column may have that name too."""
+    found = _A_PAGES_TIME.fullmatch(cell)
+    return found[1] if found else ""
+
+
 def _vote(row: TableRow, place: str) -> Vote:
     def cell(column: str) -> str:
         # A leading apostrophe only kept the text from being a formula.
@@ -91,7 +98,7 @@ def _vote(row: TableRow, place: str) -> Vote:
     reviewer, browser = " ".join(cell("reviewer").split()), cell("browser").lower()
     if not browser and (unnamed := _UNNAMED.fullmatch(reviewer)):
         reviewer, browser = "", unnamed[1]
-    decided, saved = (cell(column).removeprefix("at ") for column in ("decided", "saved"))
+    decided, saved = (_time_in(cell(column)) for column in ("decided", "saved"))
     item_id, decision = _in_our_spelling(row["item_id"]), _decision(row, place)
     return Vote(item_id, decision, cell("comment"), reviewer, browser, decided, saved, place, row)
 
