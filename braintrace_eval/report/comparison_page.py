@@ -103,7 +103,7 @@ def _in_short(comparison: Comparison, figure: str) -> list[str]:
     others = [f"{a} is ahead of {b}" for a, b in leads if a != best or b in comparison.readers]
     return that_apply(
         [
-            top and f"Highest: {some(top)}.",
+            top and f"Highest among the models: {some(top)}.",
             best and "It is significantly ahead of every other model.",
             len(top) == 1 and untested and f"It is not tested against {some(untested)}.",
             others and f"Significant: {some(others, 4, '; ')}.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from textwrap import shorten
 from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
@@ -148,7 +149,7 @@ def _remark(record: Record) -> str:
     if record.is_not_shown:
         said = "The images do not show it."
     else:
-        said = f"Chose “{record.parsed_choice}”." if record.parsed_choice else "Failed the audit."
+        said = f"Answered “{shorten(record.parsed_choice or record.prediction or '', 300)}”."
     return f"{record.reference.step_id}: {said}" if record.reference.step_id else said
 
 

@@ -114,6 +114,8 @@ def _model_options(
     run: Run, flags: Mapping[str, Any], function: ModelFunction | None
 ) -> ModelOptions:
     info = run.info
+    if info.is_human:
+        raise InputError(f"{run.path} is a human reader's run, and only a model can be ablated.")
     if info.decoding is None or info.backend == INSPECT_BACKEND:
         raise InputError(
             f"{run.path} was scored from files, so its model cannot be asked again. "

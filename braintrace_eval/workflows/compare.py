@@ -106,11 +106,15 @@ def _description(comparison: Comparison) -> list[Publication]:
 
 
 def _write_failures(page: Path, comparison: Comparison) -> bool:
-    """Of the runs that were shown the same as the first."""
-    first = next(iter(comparison.runs.values())).first
+    """Of the models that were shown the same as the first."""
+    if not comparison.models:
+        return False
+    first = comparison.runs[comparison.models[0]].first
     task = comparable.task_of(first.info)
     runs = {
-        n: r for n, r in one_answer_each(comparison).items() if comparable.task_of(r.info) == task
+        name: run
+        for name, run in one_answer_each(comparison).items()
+        if name in comparison.models and comparable.task_of(run.info) == task
     }
     if comparison.shareable or not (failures := typical_failures(runs)):
         return False
@@ -144,7 +148,7 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
             if publication.tables:
                 write_publication(folder, publication)
     write_differing(out, comparison)
-    if comparison.readers:
+    if comparison.readers and not comparison.shareable:
         write_for_review(out / FOR_REVIEW, comparison.readers)
     if captions := write_plots(out / _FIGURES, comparison, drops, twins):
         write_captions(out / _FIGURES, captions)

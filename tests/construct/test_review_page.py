@@ -57,6 +57,7 @@ def test_decisions_go_through_a_restart_and_a_spreadsheet_into_the_build(build, 
     rejected = shown_id(desk)
     desk.type("c", '=1+1, "rare" größe', Keys.ESCAPE)
     desk.look_and_press("r")
+    desk.type(Keys.ESCAPE)
     place = shown_id(desk)
     desk.shut_down()
 
@@ -90,12 +91,16 @@ def test_no_slip_of_the_hand_decides_an_item_unseen(build, computer):
     held_down.key_up(Keys.ENTER).perform()
     third = shown_id(desk)
     desk.look_and_press("r")
-    desk.type("c", "too faint", Keys.ESCAPE)
+    desk.type("partial volume", Keys.ESCAPE)
+    assert shown_id(desk) != third
+    desk.type("partial volume")  # on no field: P goes back, and no other letter may decide
+    desk.look_and_press("a")
+    assert shown_id(desk) == third and "Undecide it first" in desk.text("#last")
     file = desk.save()
     assert decisions_in(file) == {
         first: ("accept", "Reject?\na rare one"),
         second: ("accept", ""),
-        third: ("reject", "too faint"),
+        third: ("reject", "partial volume"),
     }
     build("--review", file)
     assert first in built() and third not in built()
@@ -106,11 +111,12 @@ def test_two_tabs_agree_and_nothing_is_called_saved_until_the_file_is_there(buil
     item, first_tab = shown_id(desk), desk.driver.current_window_handle
     desk.driver.switch_to.new_window("tab")
     desk.open(PAGE)
-    desk.type("c", "seen twice", Keys.ESCAPE, "r")
+    desk.type("r", "seen twice")
     desk.driver.switch_to.window(first_tab)
     desk.wait_for(lambda: "You: rejected" in desk.text("#decided"))
     assert (shown_id(desk), desk.find("#comment").get_property("value")) == (item, "seen twice")
-    desk.type("n", "a")
+    desk.type("n")
+    desk.look_and_press("a")
     desk.driver.execute_script("HTMLAnchorElement.prototype.click = () => {}")  # as if refused
     desk.click("#save")
     desk.click("#by-hand summary")
@@ -125,7 +131,7 @@ def test_one_reviewer_is_one_on_two_computers_and_two_with_the_same_initials_are
 ):
     office, home = computer().open(PAGE), computer().open(PAGE)
     item = shown_id(office)
-    office.type("r")
+    office.type("r", Keys.ESCAPE)
     unnamed = office.save()
     office.give_name("ZR", is_the_same_person=True)
     home.give_name("ZR")
@@ -258,3 +264,14 @@ def test_a_trackpads_stream_moves_a_slice_or_two_and_missing_images_stop_an_acce
     page.keyboard.press("a")
     expect(page.locator("#decided")).to_contain_text("You: undecided")
     page.close()
+
+
+def test_a_case_is_accepted_only_once_its_last_step_has_been_in_view(demo, page):
+    page.goto(f"{(demo.items / 'review.html').as_uri()}#template=L5.5")
+    assert page.locator("#text").bounding_box()["height"] > 550
+    page.keyboard.press("a")
+    expect(page.locator("#left")).to_contain_text("8 of 8")
+    page.locator("#text .answer").last.scroll_into_view_if_needed()
+    time.sleep(A_LOOK)
+    page.keyboard.press("a")
+    expect(page.locator("#left")).to_contain_text("7 of 8")

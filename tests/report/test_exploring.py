@@ -239,7 +239,7 @@ def test_an_open_item_leads_with_its_options_and_explains_what_is_absent(world, 
     page, address = browser.new_page(), (world.root / "run/report.html").as_uri()
     page.goto(f"{address}#open=c")
     expect(page.locator(".options li")).to_have_text(
-        ["A) increased right", "B) decreasedchosen", "C) stable"]
+        ["A) increased ✓ reference", "B) decreasedchosen", "C) stable"]
     )
     expect(page.locator(".options")).to_be_in_viewport()
     assert page.locator(".studies img").first.bounding_box()["width"] > 300

@@ -71,7 +71,7 @@ function options(part, runs) {
       "li",
       { className: isRight ? "right" : "" },
       `${letterAt(position)}) ${text}`,
-      isRight && make("small", { className: "passed" }, " right"),
+      isRight && make("small", { className: "passed" }, " ✓ reference"),
       choosers.length && make("span", { className: "flag" }, `chosen${by}`),
     );
   };

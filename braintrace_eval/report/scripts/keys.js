@@ -6,7 +6,7 @@ const SHORTEST_LOOK_MS = 400;
 let lastAttempt = -Infinity;
 let lastInput = "";
 
-/** Each attempt starts the wait again, so a double click, a held key or a typed word decides once. */
+/** Each attempt and each letter starts the wait again, so a double click or a word decides once. */
 export function hadALook(event) {
   const isSoon = event.timeStamp - lastAttempt < SHORTEST_LOOK_MS;
   const isDeliberate = !isSoon && !event.repeat && !(event.detail > 1);
@@ -32,13 +32,20 @@ export function bindKeys(actionOf) {
     const movesASlider = target.matches("[type=range]") && key.startsWith("arrow");
     if (movesASlider || event.ctrlKey || event.metaKey || event.altKey) return;
     const action = actionOf(key);
-    if (!action) return;
-    event.preventDefault();
-    action(event);
+    if (action) event.preventDefault();
+    action?.(event);
+    if (key.length === 1 && !document.activeElement.matches("textarea")) {
+      lastAttempt = event.timeStamp;
+    }
   });
   addEventListener("pointerdown", () => {
     lastInput = "pointer";
   });
+  // Or the next space bar would press that button again.
+  addEventListener(
+    "click",
+    ({ target, detail }) => detail && target.closest("#work button")?.blur(),
+  );
   // After a choice with the mouse, the keys should work at once.
   addEventListener("change", ({ target }) => {
     if (lastInput === "pointer" && target.matches("select, [type=range]")) target.blur();

@@ -101,8 +101,9 @@ function answer(given, event) {
   }
   putEntry(item.id, { answer: given, decided: timeAfter(entryOf(item.id)?.decided) });
   remember(`draft/${item.id}`, null);
-  const said = given === null ? "not shown" : item.options.length ? given : "in writing";
-  byId("last").textContent = `Question ${number(place + 1)} is answered: ${said}.`;
+  const said =
+    given === null ? "with “not shown”" : item.options.length ? `with ${given}` : "in writing";
+  byId("last").textContent = `You answered question ${number(place + 1)} ${said}.`;
   document.activeElement?.blur();
   goTo(place + 1);
 }

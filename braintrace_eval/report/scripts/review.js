@@ -12,7 +12,7 @@ import {
   sheetFile,
   standing,
 } from "./decisions.js";
-import { byId, make, number } from "./dom.js";
+import { all, byId, make, number } from "./dom.js";
 import { bindKeys, hadALook } from "./keys.js";
 import { bindSaving, showSaving } from "./saving.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
@@ -28,7 +28,7 @@ const SHOWS = {
 
 let current = null;
 let lastDecided = null; // Previous returns to it, even where the filter no longer lets it through
-let justRejected = null; // until the reviewer turns to the next item, C is about this one
+let isGivingAReason = false; // for a rejection that has just been made
 
 function isInScope(item, state) {
   return ["template", "patient"].every((key) => [null, item[key]].includes(state.get(key)));
@@ -114,43 +114,60 @@ function showItem(state) {
 
 const redraw = () => showItem(currentState());
 
-function awaitComment(item) {
-  justRejected = item;
-  byId("comment-on").textContent = item ? "Say why you rejected the last" : "Comment";
-}
+const say = (text) => {
+  byId("last").textContent = text;
+};
 
-function decide(decision, event) {
-  if (!hadALook(event)) return;
-  if (decision === "accept" && isImageMissing()) {
-    byId("last").textContent = "An item whose images are missing cannot be accepted.";
-    return;
-  }
-  recordDecision(current, decision);
-  lastDecided = current;
+function moveOnFrom(item, decision) {
   const next = neighbour(1);
-  const verdict = `You ${WORDS[decision]} “${current.kind}” of ${current.patient}.`;
-  byId("last").textContent =
-    `${verdict} ${next ? "P goes back to it." : "That was the last item here."}`;
-  awaitComment(next && decision === "reject" && !ownOpinion(current).comment ? current : null);
-  goTo(next ?? current);
+  const verdict = `You ${WORDS[decision]} “${item.kind}” of ${item.patient}.`;
+  say(`${verdict} ${next ? "P goes back to it." : "That was the last item here."}`);
+  goTo(next ?? item);
 }
 
-function undecide() {
-  if (isDecision(ownOpinion(current).decision)) recordDecision(current, "undecided");
+/** Brings more of a long case into view, and says whether there was any. */
+function scrollToUnread() {
+  const [text, lastAnswer] = [byId("text"), all("#text .answer").at(-1)];
+  if (lastAnswer.getBoundingClientRect().bottom <= text.getBoundingClientRect().bottom + 1)
+    return false;
+  text.scrollBy(0, 0.8 * text.clientHeight);
+  return true;
+}
+
+function accept(event) {
+  if (!hadALook(event)) return;
+  if (isImageMissing()) return say("An item whose images are missing cannot be accepted.");
+  if (ownOpinion(current).decision === "reject")
+    return say("You rejected this. Undecide it first.");
+  if (scrollToUnread()) return say("There is more to this item. Read on, and press again.");
+  recordDecision(current, "accept");
+  lastDecided = current;
+  moveOnFrom(current, "accept");
+}
+
+/** People give their reason straight away, so it must land in the comment and on no shortcut. */
+function reject(event) {
+  if (!hadALook(event)) return;
+  recordDecision(current, "reject");
+  lastDecided = current;
+  redraw();
+  byId("comment").focus();
+  isGivingAReason = true;
+  say("Rejected. Type why, if you like. Esc then goes to the next item.");
+}
+
+function undecide(event) {
+  if (!isDecision(ownOpinion(current).decision) || !hadALook(event)) return;
+  recordDecision(current, "undecided");
+  say("You took your decision back.");
   redraw();
 }
 
-function startComment() {
-  if (justRejected)
-    byId("last").textContent = "This is the item that you rejected. Then Esc, and N.";
-  goTo(justRejected);
-  awaitComment(null);
-  byId("comment").focus();
-}
+const startComment = () => byId("comment").focus();
 
 const ACTIONS = {
-  accept: (event) => decide("accept", event),
-  reject: (event) => decide("reject", event),
+  accept,
+  reject,
   undo: undecide,
   previous: () => goTo(neighbour(-1)),
   next: () => goTo(neighbour(1)),
@@ -169,14 +186,16 @@ migrateEarlierWork();
 if (!location.hash && recall("place")) history.replaceState({}, "", recall("place"));
 
 for (const [id, action] of Object.entries(ACTIONS)) byId(id).addEventListener("click", action);
-bindKeys((key) => {
-  const action = current && (ITEM_KEYS[key] ?? VIEWER_KEYS[key]);
-  if (action && key !== "c" && key !== "r") awaitComment(null);
-  return action;
+bindKeys((key) => current && (ITEM_KEYS[key] ?? VIEWER_KEYS[key]));
+byId("comment").addEventListener("keydown", ({ key, isComposing }) => {
+  if (key !== "Escape" || isComposing || !isGivingAReason) return;
+  isGivingAReason = false;
+  moveOnFrom(current, "reject");
 });
-for (const kind of ["pointerdown", "wheel"]) {
-  addEventListener(kind, ({ target }) => target.closest("#start-comment") || awaitComment(null));
-}
+byId("comment").addEventListener("blur", () => {
+  if (isGivingAReason) say("Rejected. N goes to the next item.");
+  isGivingAReason = false;
+});
 byId("comment").addEventListener("input", ({ target }) => {
   recordComment(current, target.value);
   showCounts();
