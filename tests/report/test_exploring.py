@@ -260,3 +260,16 @@ def test_search_finds_the_judges_words(full_size, page):
     page.goto((full_size / "0/report.html").as_uri())
     page.get_by_label("Search").fill(f'"{next(audits)["findings"]["reasoning"]}"')
     expect_instances(page, 1)
+
+
+def test_the_report_and_the_board_work_from_disk_in_either_browser(demo, computer):
+    desk = computer().open(demo.root / "run/report.html")
+    desk.click(".tile a")
+    desk.click(".item summary")
+    desk.wait_for(lambda: desk.find(".studies img").get_property("naturalWidth"))
+    assert "✓ reference" in desk.text(".options")
+    desk.open(demo.root / "leaderboard/index.html")
+    assert desk.text(".tile a") == "bright-spot baseline"
+    desk.find("[name=search]").send_keys("guess")
+    desk.click(".tile a")
+    assert desk.text("h1") == "guessing baseline"
