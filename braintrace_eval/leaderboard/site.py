@@ -10,6 +10,7 @@ from braintrace_eval.leaderboard.boards import boards_of
 from braintrace_eval.leaderboard.downloads import write_downloads
 from braintrace_eval.leaderboard.entries import Entry
 from braintrace_eval.leaderboard.format import slug
+from braintrace_eval.leaderboard.joining import flags_to_join
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.leaderboard.model_page import DETAIL_NAMES, probe_warnings
 from braintrace_eval.leaderboard.tables import board_caveats, tables_of
@@ -60,6 +61,7 @@ def _write_board(
         probes=probes,
         rejected=rejected,
         repository=repository,
+        flags_to_join=flags_to_join,
         is_synthetic=is_synthetic,
         other_page=other_page,
         downloads=downloads,

@@ -1,6 +1,5 @@
 """Boards as the page shows them. In a table, every figure of a column can be compared."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +8,6 @@ from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
-from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.scoring.judge.prompt import JudgePrompt
 
 _JUDGED = [name for name, axis in HEADLINE.items() if axis.judged]
 
@@ -57,44 +54,6 @@ class BoardTable:
     @property
     def setting(self) -> list[str]:
         return [words for words in _in_words(self.board).values() if words != _NO_COLUMNS]
-
-    def flags_to_join(self, *, has_judge_of_record: bool) -> tuple[str, list[str]]:
-        """The flags of `run` that put a model in this table, and what their placeholders mean."""
-        board, judged = self.board, None if has_judge_of_record else self.judged_by
-        words, notes = ["--judge", judged.judge if judged else NONE], []
-        for flag, value in (("--protocol", board.protocol), ("--image-cap", board.image_cap)):
-            words += [] if value == "unknown" else [flag, str(value)]
-        for column in board.show_columns:
-            words += ["--show-column", column]
-        files = {
-            "--items": ("item list", board.items_sha256, board.origin == "released"),
-            "--system-prompt": (
-                "system prompt",
-                board.system_prompt_sha256,
-                board.system_prompt_sha256 in (OUR_PROMPT_SHA256, "unknown"),
-            ),
-            "--judge-prompt": (
-                "judge prompt",
-                judged and judged.judge_prompt_sha256,
-                not judged or judged.judge_prompt_sha256 == JudgePrompt().sha256,
-            ),
-        }
-        for flag, (name, checksum, is_standard) in files.items():
-            if not is_standard:
-                placeholder = name.upper().replace(" ", "_")
-                words += [flag, placeholder]
-                notes.append(
-                    f"{placeholder} is this table's own {name} ({checksum:.8}): "
-                    "ask the board's owner for it."
-                )
-        if judged:
-            notes.append("If OpenAI does not serve that judge, add its server as `--judge-url`.")
-        if "unknown" in board.setting:
-            notes.append(
-                "That table leaves a setting unknown. A run records them all, "
-                "so it gets a table of its own."
-            )
-        return shlex.join(words), notes
 
 
 _NO_COLUMNS = "no extra column shown"

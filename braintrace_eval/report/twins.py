@@ -30,33 +30,33 @@ _WITH = {
 _FEWEST_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
 
 
+def _change_the_answer(pairs: Sequence[Pair]) -> bool:
+    return any(pair.has_two_answers for pair in pairs)
+
+
 def twins_conclusion(pairs: Mapping[str, Sequence[Pair]]) -> tuple[str, str]:
     """Whether the model looks, and on what grounds."""
     found = looking(pairs)
     moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
     tally = f"Its answer moved in {sum(moved):,} of {count(len(moved), 'pair')} with other images."
-    signs = [
-        found.follows
-        and f"It follows the images {' and '.join(map(_WITH.__getitem__, found.follows))}.",
-        found.needs_the_patient and "It does worse on another patient's scans.",
-    ]
-    if grounds := that_apply(signs):
-        unshown = [
-            w
-            for n, w in _WITH.items()
-            if pairs.get(n) and pairs[n][0].has_two_answers and n not in found.follows
+    others = [n for n, own in pairs.items() if n not in found.follows and _change_the_answer(own)]
+    followed, not_followed = ([_WITH[name] for name in names] for names in (found.follows, others))
+    if followed or found.needs_the_patient:
+        grounds = [
+            followed and f"It follows the images {' and '.join(followed)}.",
+            found.needs_the_patient and "It does worse on another patient's scans.",
+            not_followed and f"It is not clearly better than guessing {' or '.join(not_followed)}.",
         ]
-        grounds += [f"There is no such sign {' or '.join(unshown)}."] if unshown else []
-        return "Yes, the model looks.", " ".join(grounds)
+        return "Yes, the model looks.", " ".join(that_apply(grounds))
+    no_better = "it is not significantly better than guessing."
     if found.moves:
         return (
             "The images change its answers, but there is no sign that it reads them rightly.",
-            f"{tally} That is more often than in the control, yet it does no better than by "
-            "guessing.",
+            f"{tally} That is more often than in the control, but {no_better}",
         )
     if found.patients < _FEWEST_PATIENTS:
         return "There are too few patients to tell.", f"{tally} They are from {found.patients}."
-    return "There is no sign that the model looks.", f"{tally} It does no better than by guessing."
+    return "There is no sign that the model looks.", f"{tally} On those, {no_better}"
 
 
 def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
