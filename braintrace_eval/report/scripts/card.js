@@ -37,13 +37,16 @@ function stepHeading(part, position) {
 }
 
 function partOfCard(part, position) {
+  const step = part.step ? `Step ${position + 1}, ` : "";
   return make(
     "div",
     { className: "part" },
     part.step && stepHeading(part, position),
     make("p", { className: "question" }, part.question),
     proposedAnswer(part),
-    part.quotes.map(([label, text]) => make("blockquote", {}, make("b", {}, `${label}: `), text)),
+    part.quotes.map(([label, text]) =>
+      make("blockquote", {}, make("b", {}, `${step}${label}: `), text),
+    ),
   );
 }
 
