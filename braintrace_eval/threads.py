@@ -7,51 +7,45 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from itertools import islice
-from queue import SimpleQueue
-from threading import Event, Thread
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any, TypeVar
+
+from braintrace_eval.interrupts import NOTICED_WITHIN, holding_ctrl_c, interruptible, pause
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")
 
 
-_interrupted = Event()  # Python gives Ctrl-C to the main thread alone
-
-
-def pause(seconds: float = 0) -> None:
-    """Sleeps. On any thread of `side_by_side`, this is where Ctrl-C arrives."""
-    if _interrupted.wait(seconds):
-        raise KeyboardInterrupt
-
-
 def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
-    """Runs the first task here, and each other on a thread. An error waits for all to end."""
+    """Runs the first task here, and each other on a thread. An error waits for all to end.
+
+    Ctrl-C stops each at its next `pause`.
+    """
     errors: list[BaseException] = []
 
-    def attempt(task: Callable[[], None], ended: Event) -> None:
+    def attempt(task: Callable[[], None]) -> None:
         try:
-            task()
+            with interruptible():
+                task()
         except BaseException as error:
             errors.append(error)
             if isinstance(error, KeyboardInterrupt):
-                _interrupted.set()
-        ended.set()
+                interrupt.has_come = True
 
-    first, *others = [(task, Event()) for task in tasks]
-    try:
-        for each in others:
-            Thread(target=attempt, args=each, daemon=True).start()
-        attempt(*first)
-        for _, ended in others:
-            ended.wait()
-    except KeyboardInterrupt:
-        _interrupted.set()
-        for _, ended in others:
-            ended.wait()
-        raise
-    finally:
-        _interrupted.clear()
+    first, *others = tasks
+    with holding_ctrl_c() as interrupt:
+        threads = [
+            Thread(target=copy_context().run, args=(attempt, task), daemon=True) for task in others
+        ]
+        for thread in threads:
+            thread.start()
+        attempt(first)
+        for thread in threads:
+            thread.join()
     if errors:
         raise errors[0]
 
@@ -119,7 +113,12 @@ class Workers:
 
     def next_result(self) -> tuple[str, Any]:
         """Waits for a result, and gives it with its pool. Raises what its task raised."""
-        pool, result = self._results.get() or ("", None)
+        arrived = None
+        while arrived is None:
+            pause()
+            with suppress(Empty):
+                arrived = self._results.get(timeout=NOTICED_WITHIN)
+        pool, result = arrived
         self.busy[pool] -= 1
         if isinstance(result, BaseException):
             raise result

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from threading import Event
 
 from braintrace_eval.errors import IncompleteError
+from braintrace_eval.interrupts import holding_ctrl_c, interruptible, pause
 from braintrace_eval.models.budget import Budget, Reservation
 from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.endpoint import Role
@@ -13,7 +14,7 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
 from braintrace_eval.models.retries import LAST_ROUNDS, Retries
 from braintrace_eval.progress import log
-from braintrace_eval.threads import Workers, pause
+from braintrace_eval.threads import Workers
 
 _OUTAGES_IN_A_ROW = 16
 _FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
@@ -67,7 +68,8 @@ class Dispatcher:
     @cached_property
     def _model(self) -> Model:
         """Opened for the first request, so that a full cache needs no key or network."""
-        return self._connect()
+        with interruptible():  # it may load its weights
+            return self._connect()
 
     @cached_property
     def _retries(self) -> Retries:
@@ -105,12 +107,18 @@ class Dispatcher:
         if reservation := self._reservations.pop(request.key, None):
             self._budget.settle(reservation, charge_for(result, reservation.most))
 
+    def _do_here(self, task: Callable[[], list[Response]]) -> None:
+        """Ctrl-C stops it at once: a batch job may take a day, and is resumed."""
+        with interruptible():
+            responses = task()
+        self._workers.report(self._role, responses)
+
     def _start(self, batch: list[Request]) -> None:
         self._has_sent = True
         delay = max(self._pauses.pop(request.key, 0) for request in batch)
         task = partial(_generate, self._model, batch, delay, self._has_stopped)
         if self._model.needs_callers_thread:
-            self._workers.report(self._role, task())
+            self._do_here(task)
         else:
             self._workers.submit(self._role, task)
 
@@ -130,13 +138,7 @@ class Dispatcher:
 
     def _checked(self, request: Request, reply: Reply) -> Reply | Failure:
         """The reply, unless its server dropped images or another model gave it."""
-        try:
-            result = self._model.checked(request, reply, self._budget)
-        except KeyboardInterrupt as interrupt:  # a test takes requests, and this reply is paid for
-            if isinstance(self.stop, KeyboardInterrupt):
-                raise
-            self.halt(interrupt)
-            result = self._model.checked(request, reply, self._budget)
+        result = self._model.checked(request, reply, self._budget)
         return self._pin.checked(request, reply) if self._pin and result is reply else result
 
     def accept(self, responses: Iterable[Response]) -> Iterator[Response]:
@@ -200,7 +202,7 @@ class Dispatcher:
         if self._batches:
             self._start(self._batches.pop(next(iter(self._batches))))
         elif self._model.has_requests_to_collect():
-            self._workers.report(self._role, self._model.collect())
+            self._do_here(self._model.collect)
         elif self.waiting:  # with nothing in flight, only the budget can hold it back
             self.halt(self._budget.exhausted())
         else:
@@ -210,6 +212,7 @@ class Dispatcher:
     def why_unanswered(self, key: str, otherwise: str) -> str:
         return self._reasons.get(key) or f"not asked: {self.stop or otherwise}"
 
+    @holding_ctrl_c()
     def run(self, save: Callable[[list[Response]], None]) -> None:
         """The loop, for a caller with no other stage. `save` is to pass responses to `accept`."""
         try:

@@ -18,6 +18,7 @@ from braintrace_eval.evidence import Presentation
 from braintrace_eval.evidence.cached_images import read_head
 from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.evidence.damage import note_for_a_record
+from braintrace_eval.interrupts import holding_ctrl_c
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
@@ -116,6 +117,7 @@ class Pipeline:
                 return self._grading.finish(budget)
             return judge.audit(self._to_judge, budget, on_verdict)
 
+    @holding_ctrl_c()
     def _loop(self) -> None:
         """Submits what fits, and saves one result, until no stage has anything left."""
         judging = [self._grading.dispatcher] if self._grading else []

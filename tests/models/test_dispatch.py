@@ -181,16 +181,3 @@ def test_dropped_images_are_raised_and_withdrawn_though_a_quota_stopped_the_aski
     with pytest.raises(ImagesDroppedError):
         dispatcher.run(lambda responses: list(dispatcher.accept(responses)))
     assert dispatcher.to_withdraw == {"earlier"}
-
-
-def test_an_interrupt_while_a_reply_is_checked_does_not_lose_it():
-    interrupts, saved = [KeyboardInterrupt], []
-
-    def checked(_, reply, budget):
-        if interrupts:
-            raise interrupts.pop()
-        return reply
-
-    with pytest.raises(KeyboardInterrupt):
-        dispatch(Scripted(lambda _: Reply(text="A"), checked=checked), 5, on_reply=saved.append)
-    assert saved == ["0"]

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.interrupts import pause
 from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine
 from braintrace_eval.models.batch.manager import BatchJobManager, JobFile
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response
 from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, usual_input_tokens
 from braintrace_eval.progress import log
-from braintrace_eval.threads import pause
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
 _FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
