@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +29,16 @@ def _duration(seconds: float) -> str:
 
 
 @contextmanager
+def filtering_warnings(keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    """`keep` says whether a warning is given, and may reword it."""
+    log.addFilter(keep)
+    try:
+        yield
+    finally:
+        log.removeFilter(keep)
+
+
+@contextmanager
 def each_warning_once() -> Iterator[None]:
     """For a command that makes several runs, each of which would warn of the same."""
     said: set[tuple[str | None, str]] = set()
@@ -40,11 +50,8 @@ def each_warning_once() -> Iterator[None]:
         said.add(own)
         return not was_said
 
-    log.addFilter(is_new)
-    try:
+    with filtering_warnings(is_new):
         yield
-    finally:
-        log.removeFilter(is_new)
 
 
 class Progress:
@@ -132,12 +139,8 @@ def _name_the_part(record: logging.LogRecord) -> bool:
 @contextmanager
 def overview() -> Iterator[Overview]:
     shown = Overview()
-    log.addFilter(_name_the_part)
-    try:
-        with (_as_bars if sys.stderr.isatty() else _as_lines)(shown):
-            yield shown
-    finally:
-        log.removeFilter(_name_the_part)
+    with filtering_warnings(_name_the_part), _displayed(shown):
+        yield shown
 
 
 @contextmanager
@@ -173,6 +176,10 @@ def _as_lines(shown: Progress | Overview) -> Iterator[None]:
         ended.set()
 
 
+def _displayed(shown: Progress | Overview) -> AbstractContextManager[None]:
+    return _as_bars(shown) if sys.stderr.isatty() else _as_lines(shown)
+
+
 @contextmanager
 def progress(
     totals: Mapping[str, int], remark: Callable[[], str] | None = None, *, last_line: bool = False
@@ -191,7 +198,7 @@ def progress(
         finally:
             del whole.under_way[name]
         return
-    with (_as_bars if sys.stderr.isatty() else _as_lines)(shown), without_progress():
+    with _displayed(shown), without_progress():
         yield shown
     if last_line:
         print(shown.line(finished=True), file=sys.stderr, flush=True)

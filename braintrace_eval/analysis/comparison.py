@@ -15,6 +15,7 @@ from braintrace_eval.analysis.repeats import raised_p, widened
 from braintrace_eval.analysis.sign_flip import (
     SIGNIFICANCE,
     detectable,
+    p_of_a_lead,
     sign_flip_interval,
     sign_flip_p,
 )
@@ -148,8 +149,7 @@ def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
     for pair in combinations(arrays, 2):
         ahead, behind = sorted(pair, key=lambda run: -arrays[run].sum())
         (at_worst, _), (_, at_best) = arrays[ahead], arrays[behind]
-        leads = at_worst - at_best
-        p_values[ahead, behind] = sign_flip_p(leads) if leads.sum() > 0 else 1.0
+        p_values[ahead, behind] = p_of_a_lead(at_worst - at_best)
     return significant(p_values)
 
 

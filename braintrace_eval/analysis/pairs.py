@@ -8,7 +8,7 @@ from braintrace_eval.analysis.comparison import significant
 from braintrace_eval.analysis.figures import figure, outcome
 from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import MetricValue, Result
-from braintrace_eval.analysis.sign_flip import sign_flip_p
+from braintrace_eval.analysis.sign_flip import p_of_a_lead
 from braintrace_eval.evidence.ablations import ABLATIONS, CONTROL
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.exact_match import normalise
@@ -36,6 +36,10 @@ class Pair(NamedTuple):
             for one, other in (self, self[::-1])
         )
         return (self.both_right + are_swapped) / 2
+
+    @property
+    def gain_over_guessing(self) -> float:
+        return self.both_right - self.both_right_by_guessing
 
     @property
     def is_unmoved(self) -> bool:
@@ -96,8 +100,7 @@ class Looking(NamedTuple):
 
 def _p_of_a_gain(gains: Iterable[tuple[Pair, float]]) -> float:
     totals = by_patient((pair.original.reference.patient_id, gain) for pair, gain in gains)
-    leads = [round(2 * total) for total, _ in totals]  # a guess can be half right
-    return sign_flip_p(leads) if sum(leads) > 0 else 1.0
+    return p_of_a_lead([round(2 * total) for total, _ in totals])  # a guess can be half right
 
 
 def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
@@ -107,7 +110,7 @@ def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
     rightly, at_all = {}, {}
     for name, own in changed.items():
         rightly[name] = _p_of_a_gain(
-            (pair, pair.both_right - pair.both_right_by_guessing)
+            (pair, pair.gain_over_guessing)
             if pair.has_two_answers
             else (pair, bool(pair.original.correct) - bool(pair.twin.correct))
             for pair in own

@@ -44,6 +44,11 @@ def sign_flip_p(leads: ArrayLike) -> float:
     return min(1.0, float(chances[np.abs(margins) >= abs(whole.sum())].sum()))
 
 
+def p_of_a_lead(leads: ArrayLike) -> float:
+    """As `sign_flip_p`, but 1 unless the first run is ahead."""
+    return sign_flip_p(leads) if np.sum(leads) > 0 else 1.0
+
+
 def _subsets(counts: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Sets of patients to reverse, as how many of each kind, with each set's chance."""
     if math.prod(count + 1 for count in counts) > _MOST_SUBSETS:

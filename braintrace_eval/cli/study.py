@@ -31,8 +31,9 @@ def _show_estimate(study: "Study") -> None:
     header = ["Model", "Part", "Requests", "Cost", "With the longest replies"]
     show_table(Table("estimate", "Estimate of what is left. Nothing was sent.", header, rows))
     limit = f", of a limit of {in_dollars(study.max_cost)}" if study.max_cost else ""
-    say(f"Spent so far: {in_dollars(spent_on(study))}{limit}.")
-    if study.max_cost and spent_on(study) + (total.cost or 0) > study.max_cost:
+    spent = spent_on(study)
+    say(f"Spent so far: {in_dollars(spent)}{limit}.")
+    if study.max_cost and spent + (total.cost or 0) > study.max_cost:
         say("That limit would stop the study before its end.")
     say("`braintrace run --dry-run` shows one model's request and tokens.")
 

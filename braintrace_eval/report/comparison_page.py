@@ -29,25 +29,27 @@ MOST_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's 
 
 def _as_mostly_answered(run: Run) -> Run:
     """Of each instance's repeats, the first whose verdict is that of most."""
+    if not run.repeats:
+        return run
     repeats = defaultdict(list)
-    for record in run.records if run.repeats else ():
+    for record in run.records:
         repeats[record.id].append(record)
     records = []
     for own in repeats.values():
         verdicts = [record.correct for record in own]
         verdict = None if None in verdicts else verdicts.count(True) / len(own) > MOSTLY
         records.append(own[verdicts.index(verdict)])
-    return replace(run, records=records) if run.repeats else run
+    return replace(run, records=records)
 
 
 def one_answer_each(comparison: Comparison) -> dict[str, Run]:
     return {name: _as_mostly_answered(run) for name, run in comparison.runs.items()}
 
 
-def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
+def _references(runs: Mapping[str, Run]) -> tuple[list[Reference], set[str]]:
     """The references of all runs, and the ids that one run has right and another wrong."""
     references, verdicts = {}, defaultdict(set)
-    for run in one_answer_each(comparison).values():
+    for run in runs.values():
         for record in run.records:
             references[record.id] = record.reference
             verdicts[record.id].add(record.correct)
@@ -55,14 +57,15 @@ def _references(comparison: Comparison) -> tuple[list[Reference], set[str]]:
 
 
 def write_differing(folder: Path, comparison: Comparison) -> None:
-    references, differing = _references(comparison)
+    runs = one_answer_each(comparison)
+    references, differing = _references(runs)
     rows = {
         r.id: [r.id, in_address(axis_of(r)), r.template, r.question, r.gt_value]
         for r in references
         if r.id in differing
     }
     header = ["id", "figure", "template", "question", "right option"]
-    for name, run in one_answer_each(comparison).items():
+    for name, run in runs.items():
         header += [f"outcome of {name}", f"answer of {name}"]
         records = {record.id: record for record in run.records}
         is_private = comparison.shareable and not may_share_replies(run.info)
@@ -120,11 +123,12 @@ def write_comparison_page(
     plots: Mapping[str, str],
     failures: str | None,
 ) -> None:
-    references, differing = _references(comparison)
+    runs = one_answer_each(comparison)
+    references, differing = _references(runs)
     items = {reference.item_id for reference in references if reference.id in differing}
     explorer = Explorer(
         comparison.shareable,
-        runs=one_answer_each(comparison),
+        runs=runs,
         is_about_first=False,
         has_checks=len(comparison.runs) <= MOST_RUNS_IN_FULL,
         reports={} if comparison.shareable else _report_addresses(page, comparison),

@@ -13,7 +13,7 @@ from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.models.budget import Limit
-from braintrace_eval.progress import Overview, each_warning_once, log, overview
+from braintrace_eval.progress import Overview, each_warning_once, filtering_warnings, log, overview
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.publication.judges import JUDGES
 from braintrace_eval.runner.session import Session, Work
@@ -119,12 +119,8 @@ def warnings_in_its_words() -> Iterator[None]:
         record.msg, record.args = in_a_studys_words(record.getMessage()), ()
         return True
 
-    log.addFilter(reword)
-    try:
-        with each_warning_once():
-            yield
-    finally:
-        log.removeFilter(reword)
+    with filtering_warnings(reword), each_warning_once():
+        yield
 
 
 def checked(study: Study) -> Study:

@@ -1,17 +1,7 @@
 import pytest
 
+from tests.support.commands import declared
 from tests.support.data import case, closed, open_ended, three_d, write_items, write_jsonl
-
-DECLARED = [
-    "--protocol",
-    "paper",
-    "--image-cap",
-    16,
-    "--ablation",
-    "none",
-    "--system-prompt",
-    "default",
-]
 
 
 @pytest.fixture
@@ -33,7 +23,7 @@ def scored(world, server, braintrace, monkeypatch):
         braintrace(
             "score",
             "p.jsonl",
-            *DECLARED,
+            *declared("paper"),
             "--judge",
             "j",
             "--judge-url",

@@ -22,3 +22,9 @@ def python(*arguments, env=None, cwd=None, expect=0):
 
 def spawn(*arguments, **how):
     return python("-m", "braintrace_eval", *arguments, **how)
+
+
+def declared(protocol):
+    """The flags with which `score` is told that answers were given under the usual settings."""
+    usual = ["--image-cap", 16, "--ablation", "none", "--system-prompt", "default"]
+    return ["--protocol", protocol, *usual]

@@ -11,6 +11,7 @@ from PIL import Image
 from selenium.webdriver import Keys
 
 from braintrace_eval.items import load_items
+from tests.support.commands import declared
 from tests.support.computers import A_LOOK
 from tests.support.data import (
     SECRET,
@@ -29,16 +30,6 @@ from tests.support.data import (
 from tests.support.planting import Ball, plant, read_rows
 
 PAGE = Path("reading/index.html")
-DECLARED = [
-    "--protocol",
-    "corrected",
-    "--image-cap",
-    16,
-    "--ablation",
-    "none",
-    "--system-prompt",
-    "default",
-]
 RIGHT = "The left lesion has increased."
 
 
@@ -71,7 +62,7 @@ def models(world, braintrace):
         texts = {r.id: RIGHT for r in load_items(str(world.items)).references}
         texts |= {f"c{n}": "AB"[n >= right] for n in range(12)}
         file = write_jsonl(world.root / "p.jsonl", [{"id": i, "text": t} for i, t in texts.items()])
-        braintrace("score", file, *DECLARED, "--judge", "keywords", "--out", name)
+        braintrace("score", file, *declared("corrected"), "--judge", "keywords", "--out", name)
     braintrace("read", "--out", "reading")
     return "good", "poor"
 

@@ -25,7 +25,7 @@ _CHANGES = (
 
 def _effect(pairs: Sequence[Pair]) -> MetricValue | None:
     if any(pair.has_two_answers for pair in pairs):
-        gains = [outcome(p.original, p.both_right - p.both_right_by_guessing) for p in pairs]
+        gains = [outcome(pair.original, pair.gain_over_guessing) for pair in pairs]
         return figure(gains, (-0.5, 0.5))
     originals, twins = (
         [outcome(pair[side], pair[side].correct) for pair in pairs] for side in (0, 1)
