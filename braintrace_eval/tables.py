@@ -11,6 +11,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import MIB, read_bytes, read_text, write_atomically
 
 TableRow = dict[str, str]
+Position = tuple[int, int]  # row and column
 _HEADER_WITHIN_LINES = 30
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _WHOLE_NUMBER = re.compile(r"(\d{1,3}(?:[,'\s]\d{3})+|\d+)(?:[.,]00?)?")
@@ -39,6 +40,14 @@ def _as_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
+def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, Position]]) -> None:
+    """A cell that is merged over rows speaks for each, but only the first stores its value."""
+    for (top, column), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1]:
+            if any(row) and column < len(row):
+                row[column] = rows[top][column]
+
+
 def _tabs(path: Path, limit: int) -> dict[str, str]:
     """The text of a table, by the name of its place: a file as it is, or each tab as CSV."""
     if path.suffix.lower() not in SPREADSHEETS:
@@ -46,11 +55,15 @@ def _tabs(path: Path, limit: int) -> dict[str, str]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     content, texts = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), {}
+    is_excel = path.suffix.lower() != ".ods"  # of which the library gives no merged cells
     try:
         book = CalamineWorkbook.from_filelike(content)
         for name in book.sheet_names:
-            rows, text = book.get_sheet_by_name(name).to_python(False), io.StringIO()
-            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_as_text, row) for row in rows)
+            tab, text = book.get_sheet_by_name(name, load_merged_cells=is_excel), io.StringIO()
+            rows = [list(map(_as_text, row)) for row in tab.to_python(skip_empty_area=False)]
+            if is_excel:
+                _fill_merged_cells(rows, tab.merged_cell_ranges)
+            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
             texts[f"{path}, tab {name}" if len(book.sheet_names) > 1 else str(path)] = (
                 text.getvalue()
             )

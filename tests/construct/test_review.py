@@ -131,6 +131,20 @@ def test_every_tab_of_a_workbook_is_read_and_one_without_a_header_is_refused(bui
     assert "tab Sheet2 has no header row" in build("--review", "b.xlsx", expect=2)
 
 
+def test_a_decision_that_is_merged_over_rows_counts_for_each(build):
+    first, second, third, *_ = built()
+    with xlsxwriter.Workbook("b.xlsx") as book:
+        tab = book.add_worksheet()
+        tab.merge_range("B2:C2", "Read on Monday")
+        tab.merge_range("B3:B4", "item_id")
+        tab.merge_range("C3:C4", "decision")
+        tab.write_column("B5", [first, second, None, third])
+        tab.merge_range("C5:C7", "reject")
+        tab.merge_range("C8:C9", "accept")
+    build("--review", "b.xlsx")
+    assert {first, second, third} & set(built()) == {third}
+
+
 def test_a_doubt_in_a_comment_is_no_decision(build):
     (item,) = sheet("b.csv", {"comment": "Reject?"})
     build("--review", "b.csv")
