@@ -14,7 +14,12 @@ from braintrace_eval.models.model import Failure, Identity, Reply, Request
 _HUB_CACHE = re.compile(r"models--[^/]+--([^/]+)/snapshots/\w+")
 _WEIGHTS_FILE = re.compile(r"(/(ggml-)?model)?(-\d{5}-of-\d{5})?\.(gguf|safetensors|bin)$")
 _TAG = re.compile(r"[-:@](latest|main|preview|free|nitro|gguf|mlx|hf|bnb|ud)(?=$|[-:@_.])")
-_SNAPSHOT = re.compile(r"[-:@_](\d{4}-\d\d-\d\d|\d{8}|\d\d-(?:20)?\d\d|\d{4}|00\d)(?=$|[-:@_.])")
+_MONTH, _DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+# Bare digits must be a date, since a checkpoint's step, as in vlm-1000, names another model.
+_BARE_DATE = rf"(?:20\d\d)?{_MONTH}{_DAY}|2\d{_MONTH}|20[23]\d"
+_SNAPSHOT = re.compile(
+    rf"[-:@_](\d{{4}}-\d\d-\d\d|\d\d-(?:20)?\d\d|{_BARE_DATE}|00\d)(?=$|[-:@_.])"
+)
 _QUANTISATION = re.compile(
     r"[-:@_.](i?q\d(?:_(?:[01klms]|xx?[sl]|nl))*|awq|gptq|exl\d|int\d|\dbit|w\da\d+"
     r"|(?:bf|f|(?:nv|mx)?fp)\d+(?:-dynamic)?)(?=$|[-:@_.])"

@@ -48,6 +48,12 @@ def is_for_model(body):
         ("qwen-7b", "qwen-72b", False),
         ("vlm-q4_0", "vlm-q8_0", False),
         ("checkpoint-1000", "checkpoint-2000", False),
+        ("vlm", "vlm-1000", False),
+        ("vlm-2500", "vlm", False),
+        ("vlm", "vlm-00004000", False),
+        ("vlm-1000", "vlm-1000-2026-01-01", True),
+        ("gpt-4", "gpt-4-0613", True),
+        ("mistral-small-latest", "mistral-small-2503", True),
     ],
 )
 def test_forms_of_a_name(asked, served, is_same):
