@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from braintrace_eval.analysis.comparison import significant
+from braintrace_eval.analysis.comparison import holm, paired, significant
 from braintrace_eval.analysis.figures import figure, outcome
 from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import MetricValue, Result
@@ -29,17 +29,17 @@ class Pair(NamedTuple):
         return self.original.reference.gt_value != self.twin.reference.gt_value
 
     @property
-    def both_right_by_guessing(self) -> float:
-        """The chance of both right for a blind model, which would as often swap its two answers."""
-        are_swapped = all(
+    def is_swapped(self) -> bool:
+        """Whether each reply is the right answer to the other."""
+        return all(
             is_right_choice(one.parsed_choice, str(other.reference.gt_value))
             for one, other in (self, self[::-1])
         )
-        return (self.both_right + are_swapped) / 2
 
     @property
-    def gain_over_guessing(self) -> float:
-        return self.both_right - self.both_right_by_guessing
+    def both_right_by_guessing(self) -> float:
+        """The chance of both right for a blind model, which would as often swap its two answers."""
+        return (self.both_right + self.is_swapped) / 2
 
     @property
     def is_unmoved(self) -> bool:
@@ -89,42 +89,67 @@ def twin_figures(
     )
 
 
+class Effect(NamedTuple):
+    """How much a twin's other images tell, with the interval and p-value of one paired test."""
+
+    size: MetricValue
+    p: float  # 1 unless it is above zero
+
+
+def change_the_answer(pairs: Sequence[Pair]) -> bool:
+    return any(pair.has_two_answers for pair in pairs)
+
+
+def effect_of(pairs: Sequence[Pair]) -> Effect | None:
+    """Both right, less that by guessing. Where the answer stays, the drop in the share right."""
+    if change_the_answer(pairs):
+        # Guessing is midway between both right and both swapped.
+        sides, scale = [(pair.both_right, pair.is_swapped) for pair in pairs], 0.5
+    else:
+        sides, scale = [(bool(a.correct), bool(b.correct)) for a, b in pairs], 1.0
+    first, second = (
+        [outcome(pair.original, own[side]) for pair, own in zip(pairs, sides, strict=True)]
+        for side in (0, 1)
+    )
+    if not (lead := paired(first, second)):
+        return None
+    low, high = lead.ci95
+    size = MetricValue(value=scale * lead.difference, ci95=(scale * low, scale * high), n=lead.n)
+    return Effect(size, lead.p if lead.difference > 0 else 1.0)
+
+
 class Looking(NamedTuple):
     """Whether a model's answers rest on the images, by paired tests over patients."""
 
+    effects: dict[str, Effect]  # by twin; each p is after Holm's correction
     follows: list[str]  # the twins on which it has both right more often than by guessing
     needs_the_patient: bool  # it does worse on another patient's scans
     moves: list[str]  # the twins on which its answer moves more often than in the control
     patients: int
 
 
-def _p_of_a_gain(gains: Iterable[tuple[Pair, float]]) -> float:
-    totals = by_patient((pair.original.reference.patient_id, gain) for pair, gain in gains)
-    return p_of_a_lead([round(2 * total) for total, _ in totals])  # a guess can be half right
+def _p_of_moving(pairs: Iterable[Pair], steady: Mapping[str, bool]) -> float:
+    """`steady` says, by id, whether the answer stayed in the control."""
+    totals = by_patient(
+        (pair.original.reference.patient_id, steady[pair.original.id] - pair.is_unmoved)
+        for pair in pairs
+        if pair.original.id in steady
+    )
+    return p_of_a_lead([round(total) for total, _ in totals])
 
 
 def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
     """`pairs` are by the twin's name. Holm's method corrects over the tests of each question."""
     steady = {pair.original.id: pair.is_unmoved for pair in pairs.get(CONTROL, ())}
     changed = {name: own for name, own in pairs.items() if own and name != CONTROL}
-    rightly, at_all = {}, {}
-    for name, own in changed.items():
-        rightly[name] = _p_of_a_gain(
-            (pair, pair.gain_over_guessing)
-            if pair.has_two_answers
-            else (pair, bool(pair.original.correct) - bool(pair.twin.correct))
-            for pair in own
-        )
-        at_all[name] = _p_of_a_gain(
-            (pair, steady[pair.original.id] - pair.is_unmoved)
-            for pair in own
-            if pair.original.id in steady
-        )
-    found = significant(rightly)
+    effects = {name: effect for name, own in changed.items() if (effect := effect_of(own))}
+    p_values = {name: effect.p for name, effect in effects.items()}
+    found = significant(p_values)
     return Looking(
+        effects={name: effects[name]._replace(p=p) for name, p in holm(p_values).items()},
         follows=[name for name in found if not ABLATIONS[name].uses_donors],
         needs_the_patient=any(ABLATIONS[name].uses_donors for name in found),
-        moves=significant(at_all),
+        moves=significant({name: _p_of_moving(own, steady) for name, own in changed.items()}),
         patients=len({p.original.reference.patient_id for own in changed.values() for p in own}),
     )
 

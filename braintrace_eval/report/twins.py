@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from braintrace_eval.analysis.pairs import Pair, TwinFigures, looking
+from braintrace_eval.analysis.pairs import Effect, Pair, TwinFigures, change_the_answer, looking
 from braintrace_eval.errors import count, that_apply
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.formats import Cell, Table, with_interval
@@ -30,16 +30,12 @@ _WITH = {
 _FEWEST_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
 
 
-def _change_the_answer(pairs: Sequence[Pair]) -> bool:
-    return any(pair.has_two_answers for pair in pairs)
-
-
 def twins_conclusion(pairs: Mapping[str, Sequence[Pair]]) -> tuple[str, str]:
     """Whether the model looks, and on what grounds."""
     found = looking(pairs)
     moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
     tally = f"Its answer moved in {sum(moved):,} of {count(len(moved), 'pair')} with other images."
-    others = [n for n, own in pairs.items() if n not in found.follows and _change_the_answer(own)]
+    others = [n for n, own in pairs.items() if n not in found.follows and change_the_answer(own)]
     followed, not_followed = ([_WITH[name] for name in names] for names in (found.follows, others))
     if followed or found.needs_the_patient:
         grounds = [
@@ -95,6 +91,10 @@ class PageTwins:
     @property
     def conclusion(self) -> tuple[str, str]:
         return twins_conclusion({name: each.pairs for name, each in self.twins.items()})
+
+    @cached_property
+    def effects(self) -> dict[str, Effect]:
+        return looking({name: each.pairs for name, each in self.twins.items()}).effects
 
     @cached_property
     def _pairs(self) -> dict[str, dict[str, Pair]]:

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from braintrace_eval.analysis.comparison import Totals, significant_leads
-from braintrace_eval.analysis.pairs import Pair
+from braintrace_eval.analysis.pairs import Pair, effect_of, twin_figures
 from braintrace_eval.report.twins import twins_conclusion
 from braintrace_eval.scoring import Answer, Judge, score
 from tests.support.data import reference
@@ -53,6 +53,23 @@ def test_a_blind_model_that_samples_is_seldom_said_to_look():
 
     said = [twins_conclusion(twins(guess, guess, 30))[0] for _ in range(100)]
     assert sum(each.startswith("Yes") for each in said) <= 5
+
+
+def test_a_twins_interval_and_its_conclusion_never_disagree():
+    rng, conclusions = random.Random(0), set()
+    for _ in range(60):
+        skill = rng.random()
+
+        def respond(right, skill=skill):
+            return right if rng.random() < skill else "A"
+
+        pairs = twins(respond, respond, rng.randint(4, 16))
+        effect, figures = effect_of(pairs["mirrored"]), twin_figures(pairs["mirrored"], {})
+        gain = figures.both_right.value - figures.both_right_by_guessing
+        looks = twins_conclusion(pairs)[0].startswith("Yes")
+        assert effect.size.value == pytest.approx(gain) and looks == (effect.size.ci95[0] > 0)
+        conclusions.add(looks)
+    assert conclusions == {True, False}
 
 
 def test_a_lead_counts_only_if_no_pending_verdict_could_undo_it():

@@ -1,11 +1,7 @@
 """The tables of twins and of repeats."""
 
-from collections.abc import Sequence
-
-from braintrace_eval.analysis.comparison import paired
-from braintrace_eval.analysis.figures import HEADLINE, figure, outcome
-from braintrace_eval.analysis.pairs import Pair
-from braintrace_eval.analysis.results import MetricValue
+from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.analysis.pairs import effect_of
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication.grids import Grid
@@ -15,7 +11,7 @@ TWIN_EFFECTS = (
     "For reversed and mirrored twins, the effect is the percentage of pairs that are both right, "
     "less that by guessing, which is the model's own two answers in either order. For the others, "
     "it is the drop in percent right. It is above zero for a model that looks, except in the "
-    "control. With 95% intervals over patients."
+    "control. The 95% intervals are those of the paired sign-flip test over patients, uncorrected."
 )
 _CHANGES = (
     "The percentage of instances whose chosen option, or whose verdict, is not the same in every "
@@ -23,24 +19,13 @@ _CHANGES = (
 )
 
 
-def _effect(pairs: Sequence[Pair]) -> MetricValue | None:
-    if any(pair.has_two_answers for pair in pairs):
-        gains = [outcome(pair.original, pair.gain_over_guessing) for pair in pairs]
-        return figure(gains, (-0.5, 0.5))
-    originals, twins = (
-        [outcome(pair[side], pair[side].correct) for pair in pairs] for side in (0, 1)
-    )
-    drop = paired(originals, twins)
-    return drop and MetricValue(value=drop.difference, ci95=drop.ci95, n=drop.n)
-
-
 def twins_grid(comparison: Comparison) -> Grid:
     of_run = {}
     for name, run in comparison.runs.items():
         twins = twins_of_run(run.first)
-        effects = [_effect(twins[kind].pairs) if kind in twins else None for kind in TWIN_NAMES]
+        effects = [effect_of(twins[kind].pairs) if kind in twins else None for kind in TWIN_NAMES]
         if any(effects):
-            of_run[name] = effects
+            of_run[name] = [effect and effect.size for effect in effects]
     notes = [TWIN_EFFECTS]
     if any(comparison.runs[name].repeats for name in of_run):
         notes.append("Of repeats, the first has twins.")
