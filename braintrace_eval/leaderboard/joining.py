@@ -38,6 +38,8 @@ def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str,
             for (_, placeholder), checksum in files.items()
         ),
         judged and "If OpenAI does not serve that judge, add its server as `--judge-url`.",
+        not (judged or has_judge_of_record)
+        and "With `--judge none`, a model gets the two closed figures. Name a judge for the rest.",
         "unknown" in board.setting
         and "That table leaves a setting unknown. A run records all, so it gets its own table.",
     ]

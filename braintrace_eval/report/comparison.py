@@ -339,14 +339,23 @@ class Comparison:
             for changes, names in differing.items()
         ]
 
-    @cached_property
-    def notes(self) -> list[str]:
-        notes = [*self._setting_notes(), *self._caveats(self.runs), *self.powerless_notes()]
+    def unranked_notes(self) -> Iterator[str]:
         unranked = [
-            f"{HEADLINE[figure].title} ({obstacle})"
-            for figure in HEADLINE
+            f"{axis.title} ({obstacle})"
+            for figure, axis in HEADLINE.items()
             if len(self._of_models(figure)) > 1 and (obstacle := self.obstacle(figure))
         ]
         if unranked:
-            notes.append(f"Not ranked, and no best is marked: {'; '.join(unranked)}.")
-        return notes
+            yield (
+                f"Not ranked, and no best is marked: {'; '.join(unranked)}. There, a lead may "
+                "have no mark even if it is significant."
+            )
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return [
+            *self._setting_notes(),
+            *self._caveats(self.runs),
+            *self.powerless_notes(),
+            *self.unranked_notes(),
+        ]

@@ -126,9 +126,11 @@ def write_comparison_page(
     runs = one_answer_each(comparison)
     references, differing = _references(runs)
     items = {reference.item_id for reference in references if reference.id in differing}
+    # The page opens on its first two runs, which must be the A and B of its first test.
+    first_pair = [name for test in comparison.tests[:1] for name in (test.first, test.second)]
     explorer = Explorer(
         comparison.shareable,
-        runs=runs,
+        runs={name: runs[name] for name in (*first_pair, *runs)},
         is_about_first=False,
         has_checks=len(comparison.runs) <= MOST_RUNS_IN_FULL,
         reports={} if comparison.shareable else _report_addresses(page, comparison),

@@ -132,6 +132,7 @@ class Explorer:
             "runs": list(self.runs),
             "reports": [self.reports.get(name) for name in self.runs],
             "isAboutFirst": self.is_about_first,
+            "isRadiological": all(run.info.protocol == "corrected" for run in self.runs.values()),
             "notices": {f"images={fault}": text for fault, (_, text) in IMAGE_FAULTS.items()},
             "tagKeys": list(FILTER_TITLES),
             "names": {

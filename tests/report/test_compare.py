@@ -205,6 +205,25 @@ def test_with_three_runs_any_pair_can_be_opened_and_leads_on_to_a_report(braintr
     expect(page.locator(".item[open] .about")).to_contain_text("o7")
 
 
+def test_a_and_b_are_the_same_runs_in_the_test_and_in_the_list(braintrace, scored, page):
+    braintrace("compare", scored("base", 4), scored("new", 18), "--baseline", "base")
+    page.goto(Path("comparison/index.html").resolve().as_uri())
+    expect(page.locator("#differences h3")).to_have_text("A is new. B is base.")
+    expect(page.locator("#pair")).to_have_text("A is new, and B is base.")
+    page.locator("select[name=a]").select_option("base")
+    expect(page.locator("#pair")).to_have_text("A is base, and B is new.")
+    expect(page.locator("select[name=b]")).to_have_value("new")
+    expect(page.locator("#count")).to_have_text("28 of 28 items")
+
+
+def test_a_table_says_why_a_significant_lead_has_no_mark(braintrace, scored):
+    scored("base", 2), scored("new", 20)
+    braintrace("score", "base", "--judge", "keywords", "--out", "other")
+    braintrace("compare", "new", "--baseline", "other")
+    assert "Open-ended, broad (judges differ)" in text("results.md").partition("no mark")[0]
+    assert "no mark even if it is significant" in text("results.tex")
+
+
 def test_it_counts_the_same_leads_as_a_leaderboard(braintrace, scored):
     runs = [scored(name, right) for name, right in [("a", 17), ("b", 11), ("c", 4)]]
     braintrace("compare", *runs)

@@ -131,6 +131,8 @@ def main_table(comparison: Comparison) -> ResultsTable:
         notes.append("Bold marks a model that is significantly ahead of every other.")
     if comparison.baseline:
         notes.append(f"{HIGHER} and {LOWER} mark a significant difference from the baseline.")
+    if comparison.baseline or any(map(comparison.best, figures)):
+        notes += comparison.unranked_notes()
     if comparison.readers:
         notes.append("A reader's row is on the instances that they answered, as n shows.")
     notes += [comparison.method] if comparison.tests else []

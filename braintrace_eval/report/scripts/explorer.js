@@ -6,7 +6,7 @@ import { asOption, openedItem, outcomeLabel } from "./instance.js";
 import { bindLinks, goTo } from "./navigation.js";
 import { outcomeOf, outcomeOfAll, runsOnShow, SELECTING, select } from "./selection.js";
 import { bindSorting } from "./sorting.js";
-import { bindControls, changeState, onState } from "./state.js";
+import { bindControls, changeState, currentState, onState } from "./state.js";
 import { bindTabs } from "./tabs.js";
 
 const PAGE_SIZE = 25;
@@ -35,7 +35,7 @@ function gist(part, runs) {
     const said = ({ choice, answer, reason }) =>
       choice ? ` chose ${asOption(part, choice)}` : `: ${answer?.trim() || reason}`;
     return [
-      verdicts.map((verdict, n) => line(`Run ${"AB"[n]}`, said(verdict))),
+      verdicts.map((verdict, n) => line(settings.runs[runs[n]], said(verdict))),
       part.options.length && line(`Right: ${asOption(part, part.reference)}`),
     ];
   }
@@ -155,8 +155,20 @@ function turnPage(by) {
   goTo(byId("instances"));
 }
 
+/** Choosing as A the run that is B, or as B the one that is A, swaps the two. */
+function swapped({ name, value }) {
+  const [a, b] = runsOnShow(currentState()).map((run) => settings.runs[run]);
+  if (name === "a" && value === b) return { b: a };
+  return name === "b" && value === a ? { a: b } : {};
+}
+
 export function startExplorer() {
-  bindControls(byId("filters"), { open: "", page: "", at: "instances" });
+  bindControls(byId("filters"), (control) => ({
+    open: "",
+    page: "",
+    at: "instances",
+    ...swapped(control),
+  }));
   byId("previous").addEventListener("click", () => turnPage(-1));
   byId("next").addEventListener("click", () => turnPage(1));
   bindTabs();

@@ -1,4 +1,5 @@
 // An instance's images: the studies side by side in time, and the order in which they were sent.
+import { settings } from "./data.js";
 import { make } from "./dom.js";
 
 // Images fill the panel's width, in as few rows as keep them large.
@@ -102,6 +103,7 @@ function orderSent(images) {
     "p",
     { className: "muted" },
     `The model got the images in this order: ${inWords.join("; then ")}.`,
+    settings.isRadiological && " The patient's left is on the right of an axial or coronal image.",
   );
 }
 

@@ -203,7 +203,7 @@ byId("comment").addEventListener("input", ({ target }) => {
 });
 byId("help").addEventListener("click", () => byId("how").scrollIntoView());
 bindSaving(sheetFile, redraw);
-bindControls(byId("filters"), { item: "" });
+bindControls(byId("filters"), () => ({ item: "" }));
 onOtherTab(redraw);
 onState(showItem);
 onState(() => remember("place", location.hash));

@@ -27,17 +27,20 @@ export function changeState(changes, { replace = false } = {}) {
   notify();
 }
 
-/** Each control in the form stands for the key of its name. `alsoChange` goes with any of them. */
-export function bindControls(form, alsoChange = {}) {
+/** Each control in the form stands for the key of its name. `alsoChange` gives what goes with it. */
+export function bindControls(form, alsoChange = () => ({})) {
   const controls = all("input, select", form);
   form.addEventListener("input", ({ target }) => {
     const isStillTyping = target.type === "search" && currentState().has(target.name);
-    changeState({ ...alsoChange, [target.name]: target.value }, { replace: isStillTyping });
+    changeState({ ...alsoChange(target), [target.name]: target.value }, { replace: isStillTyping });
   });
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("reset", (event) => {
     event.preventDefault();
-    changeState({ ...alsoChange, ...Object.fromEntries(controls.map(({ name }) => [name, ""])) });
+    changeState({
+      ...alsoChange(form),
+      ...Object.fromEntries(controls.map(({ name }) => [name, ""])),
+    });
   });
   onState((state) => {
     for (const control of controls) {
