@@ -244,6 +244,26 @@ def test_the_line_measures_a_lesion_at_any_zoom_and_the_window_maps_greys(build,
     assert grey_below_the_lesion() == pytest.approx((before - 0.4) / 0.5 + 0.5, abs=0.02)
 
 
+def test_each_study_keeps_its_own_line_and_a_message_stays_with_its_item(build, page):
+    item = next(id_ for id_ in built() if "broad_L3_1" in id_)
+    page.goto(f"{PAGE.resolve().as_uri()}#item={item}")
+    page.keyboard.type("vm")
+    for pane, pixels in zip(page.locator(".pane").all(), (40, 80), strict=True):
+        box = pane.bounding_box()
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        page.mouse.move(x, y)
+        page.mouse.down()
+        page.mouse.move(x + pixels, y)
+        page.mouse.up()
+    first, second = (float(text.split()[0]) for text in page.locator(".length").all_inner_texts())
+    assert second == pytest.approx(2 * first, rel=0.05)
+    page.wait_for_timeout(1000 * A_LOOK)
+    page.locator("#reject").click()
+    assert "Rejected" in page.inner_text("#last")
+    page.locator("#next").click()
+    assert not page.inner_text("#last")
+
+
 def test_a_trackpads_stream_moves_a_slice_or_two_and_missing_images_stop_an_acceptance(
     build, browser
 ):

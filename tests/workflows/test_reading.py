@@ -141,6 +141,41 @@ def test_a_step_is_final_a_draft_is_kept_and_nothing_can_be_passed_over(world, b
     )
 
 
+def test_the_file_holds_what_the_page_shows_and_no_click_throws_words_away(world, braintrace, page):
+    def saved():
+        page.get_by_role("button", name="Save answers").click()
+        content, said = page.locator("#file-text").input_value(), page.inner_text("#file-holds")
+        page.get_by_role("button", name="Yes, I have the file").click()
+        return [each["answer"] for each in json.loads(content)["answers"]], said
+
+    world.fill([open_ended(f"o{n}") for n in range(3)])
+    braintrace("read")
+    page.goto(PAGE.resolve().as_uri())
+    page.get_by_label("Your full name").fill("XY")
+    page.get_by_role("button", name="Begin").click()
+    box = page.get_by_label("Your answer")
+    for text in ("one", "two"):
+        box.fill(text)
+        assert page.locator("#not-shown").is_disabled()
+        time.sleep(A_LOOK)
+        page.locator("#submit").click()
+    assert saved() == (["one", "two"], "It has all your work so far.")
+    box.fill("begun")
+    page.get_by_role("button", name="Previous").click()
+    box.fill("two, corrected")
+    assert page.inner_text("#unsaved") == "1 not yet saved to a file"
+    page.get_by_role("button", name="Previous").click()
+    box.fill("one, corrected")
+    page.reload()
+    answers, said = saved()
+    assert answers == ["one, corrected", "two, corrected"] and "for question 3" in said
+    box.fill("")
+    page.get_by_role("button", name="Next").click()
+    page.get_by_role("button", name="Previous").click()
+    assert box.input_value() == "one, corrected"
+    assert page.inner_text("#unsaved") == "Nothing is unsaved"
+
+
 def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.*")}
 

@@ -27,8 +27,26 @@ function furthest() {
   return first < 0 ? items.length : first;
 }
 
+const hasLaterStep = ({ step }) => Boolean(step) && step[0] < step[1];
+
 /** A later step can give away an earlier one, which a model answers without it. */
-const isFinal = (item) => Boolean(entryOf(item.id) && item.step && item.step[0] < item.step[1]);
+const isFinal = (item) => Boolean(entryOf(item.id)) && hasLaterStep(item);
+
+const draftOf = ({ id }) => recall(`draft/${id}`)?.trim() ?? "";
+
+/** Other words have been typed over an answer. */
+const isCorrected = (item) =>
+  !isFinal(item) && Boolean(draftOf(item)) && draftOf(item) !== entryOf(item.id).answer;
+
+function record(item, given) {
+  putEntry(item.id, { answer: given, decided: timeAfter(entryOf(item.id)?.decided) });
+  remember(`draft/${item.id}`, null);
+}
+
+/** What an answered question shows is what is saved, whether or not Answer is pressed again. */
+function keepCorrections() {
+  for (const item of answered().filter(isCorrected)) record(item, draftOf(item));
+}
 
 function showQuestion(item) {
   const option = (text, position) =>
@@ -44,8 +62,8 @@ function showQuestion(item) {
   byId("notes").replaceChildren(...item.notes.map((note) => make("p", {}, note)));
   byId("writing").hidden = item.options.length > 0;
   byId("not-shown-key").hidden = !item.options.length;
-  byId("once-only").hidden = !item.step;
-  byId("written").value = recall(`draft/${item.id}`) ?? entryOf(item.id)?.answer ?? "";
+  byId("written").value = recall(`draft/${item.id}`) ?? "";
+  if (!draftOf(item) || isFinal(item)) byId("written").value = entryOf(item.id)?.answer ?? "";
   byId("item").scrollTop = 0;
 }
 
@@ -56,14 +74,19 @@ function showAnswer(item) {
   });
   byId("not-shown").ariaPressed = String(entry?.answer === null);
   byId("answering").disabled = isFinal(item);
-  byId("submit").disabled = !byId("written").value.trim();
+  const hasText = !item.options.length && Boolean(byId("written").value.trim());
+  byId("submit").disabled = !hasText;
+  byId("not-shown").disabled = hasText; // it would throw the words away
+  byId("empty-first").hidden = !hasText || isFinal(item);
+  byId("once-only").hidden = !hasLaterStep(item) || isFinal(item);
+  byId("is-final").hidden = !isFinal(item);
 }
 
 function showReading() {
   const [item, done] = [items[place], answered()];
   const hasBegun = Boolean(recall("has begun"));
   byId("left").textContent = `${number(done.length)} of ${number(items.length)} answered`;
-  showSaving(done.filter(({ id }) => !isInAFile(id)).length);
+  showSaving(done.filter((item) => !isInAFile(item.id) || isCorrected(item)).length);
   byId("save").disabled = !done.length;
   byId("begin").hidden = hasBegun;
   byId("work").hidden = !hasBegun || !item;
@@ -80,6 +103,7 @@ function showReading() {
 }
 
 function goTo(position) {
+  keepCorrections();
   place = Math.max(0, Math.min(position, furthest()));
   remember("place", place);
   showReading();
@@ -99,8 +123,7 @@ function answer(given, event) {
     byId("last").textContent = "A question whose images are missing cannot be answered.";
     return;
   }
-  putEntry(item.id, { answer: given, decided: timeAfter(entryOf(item.id)?.decided) });
-  remember(`draft/${item.id}`, null);
+  record(item, given);
   const said =
     given === null ? "with “not shown”" : item.options.length ? `with ${given}` : "in writing";
   byId("last").textContent = `You answered question ${number(place + 1)} ${said}.`;
@@ -114,13 +137,24 @@ function submitWritten(event) {
 }
 
 function answersFile() {
+  keepCorrections();
+  const begun = items[furthest()];
+  const leftOut =
+    begun && draftOf(begun)
+      ? `It lacks what you typed for question ${number(furthest() + 1)}, where you have not pressed Answer.`
+      : "";
   const answers = answered().map(({ id, fingerprint }) => {
     const { answer, decided } = entryOf(id);
     return { id, fingerprint, answer, seconds: secondsOn(id), decided };
   });
   const { id: browser, name: reader } = person();
   const content = { ...settings.aboutTheFile, reader, browser, answers };
-  return { stem: "answers", suffix: "json", text: `${JSON.stringify(content, null, 1)}\n` };
+  return {
+    stem: "answers",
+    suffix: "json",
+    text: `${JSON.stringify(content, null, 1)}\n`,
+    leftOut,
+  };
 }
 
 /** Takes in a saved file, as from another computer. Of two answers, the later stands. */
@@ -135,9 +169,11 @@ async function openAnswers(file) {
   if (content.reader !== person().name) {
     return `These are the answers of “${content.reader}”. If they are yours, give that name first.`;
   }
+  keepCorrections();
   for (const { id, answer, seconds, decided } of content.answers) {
     if (entryOf(id)?.decided >= decided) continue;
     putEntry(id, { answer, decided });
+    remember(`draft/${id}`, null);
     setSeconds(id, seconds);
   }
   remember("has begun", true);
@@ -182,7 +218,7 @@ byId("written").addEventListener("keydown", (event) => {
 });
 byId("written").addEventListener("input", ({ target }) => {
   remember(`draft/${items[place].id}`, target.value);
-  showAnswer(items[place]);
+  showReading();
 });
 byId("open").addEventListener("change", async ({ target }) => {
   byId("opened").textContent = byId("last").textContent = await openAnswers(target.files[0]);

@@ -99,6 +99,7 @@ function showItem(state) {
     byId("work").classList.toggle("case", current.parts.length > 1);
     byId("text").replaceChildren(...cardOf(current));
     byId("text").scrollTop = 0;
+    say("");
   }
   const position = listed.indexOf(current) + 1;
   byId("position").textContent = position
@@ -121,8 +122,8 @@ const say = (text) => {
 function moveOnFrom(item, decision) {
   const next = neighbour(1);
   const verdict = `You ${WORDS[decision]} “${item.kind}” of ${item.patient}.`;
-  say(`${verdict} ${next ? "P goes back to it." : "That was the last item here."}`);
   goTo(next ?? item);
+  say(`${verdict} ${next ? "P goes back to it." : "That was the last item here."}`);
 }
 
 /** Brings more of a long case into view, and says whether there was any. */

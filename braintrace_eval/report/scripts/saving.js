@@ -49,7 +49,7 @@ function changeName(name, redraw) {
 }
 
 /** A page cannot tell whether the browser let a download through, so it asks. */
-function download({ stem, suffix, text }) {
+function download({ stem, suffix, text, leftOut }) {
   const { name, id } = person();
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
@@ -57,6 +57,7 @@ function download({ stem, suffix, text }) {
   markAsSaved = aboutToSave();
   link.click();
   byId("file-name").textContent = link.download;
+  byId("file-holds").textContent = leftOut || "It has all your work so far.";
   byId("file-text").value = text;
   byId("by-hand").open = false;
   byId("did-it-come").showModal();

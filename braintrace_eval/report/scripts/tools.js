@@ -1,4 +1,4 @@
-// Zoom, window and the measuring line. They hold for every image in view.
+// Zoom and window, which hold for every image in view, and a measuring line for each study.
 import { all, byId, clamp } from "./dom.js";
 
 const ZOOM_STEP = 2.5;
@@ -7,17 +7,18 @@ const ZOOM_PER_PIXEL = 0.01; // of a pinch
 const WINDOW_PER_PIXEL = 0.3; // percent
 
 // Places are shares of the image's width and height. `corner` is that of the zoomed image.
-const lens = { zoom: 1, corner: [0, 0], line: null, isMeasuring: false };
+const lens = { zoom: 1, corner: [0, 0], isMeasuring: false };
+const lines = new Map(); // by study: its two ends
 
 let pointer = null; // its last event, while it is over an image
 let drag = null; // what a move of the pointer does, while a button is down
 
 function showLine(pane) {
   const [line, label] = [pane.querySelector(".line"), pane.querySelector(".length")];
-  const { widthMm, heightMm } = pane.dataset;
-  line.hidden = label.hidden = !lens.line || !widthMm;
+  const { study, widthMm, heightMm } = pane.dataset;
+  line.hidden = label.hidden = !lines.has(study) || !widthMm;
   if (line.hidden) return;
-  const [[x, y], end] = lens.line;
+  const [[x, y], end] = lines.get(study);
   const [across, down] = [(end[0] - x) * widthMm, (end[1] - y) * heightMm];
   const length = Math.hypot(across, down);
   Object.assign(line.style, {
@@ -47,10 +48,10 @@ export function applyTools() {
   all(".pane").forEach(showLine);
 }
 
-function frameAt({ clientX, clientY }) {
-  const pane = document.elementFromPoint(clientX, clientY)?.closest(".pane") ?? all(".pane")[0];
-  return pane.querySelector(".frame").getBoundingClientRect();
-}
+const paneAt = ({ clientX, clientY }) =>
+  document.elementFromPoint(clientX, clientY)?.closest(".pane") ?? all(".pane")[0];
+
+const frameAt = (event) => paneAt(event).querySelector(".frame").getBoundingClientRect();
 
 const placeIn = ({ left, top, width, height }, { clientX, clientY }) => [
   clamp((clientX - left) / width, 0, 1),
@@ -78,23 +79,26 @@ function resetWindow() {
   applyTools();
 }
 
-export function clearLine() {
-  lens.line = null;
+export function clearLines() {
+  lines.clear();
 }
 
 /** A zoom or a window that stayed could hide what the next item is about. */
 export function resetTools() {
-  Object.assign(lens, { zoom: 1, corner: [0, 0], line: null });
+  Object.assign(lens, { zoom: 1, corner: [0, 0] });
+  clearLines();
   resetWindow();
 }
 
 function toggleMeasuring() {
-  Object.assign(lens, { isMeasuring: !lens.isMeasuring, line: null });
+  lens.isMeasuring = !lens.isMeasuring;
+  clearLines();
   applyTools();
 }
 
 function dragFrom(start) {
   const [frame, corner] = [frameAt(start), lens.corner];
+  const { study } = paneAt(start).dataset;
   const [level, width] = [byId("level").valueAsNumber, byId("width").valueAsNumber];
   return (now) => {
     const [across, down] = [now.clientX - start.clientX, now.clientY - start.clientY];
@@ -102,7 +106,7 @@ function dragFrom(start) {
       byId("width").value = width + across * WINDOW_PER_PIXEL;
       byId("level").value = level + down * WINDOW_PER_PIXEL;
     } else if (lens.isMeasuring) {
-      lens.line = [placeIn(frame, start), placeIn(frame, now)];
+      lines.set(study, [placeIn(frame, start), placeIn(frame, now)]);
     } else {
       lens.corner = corner;
       moveCorner([(across * lens.zoom) / frame.width, (down * lens.zoom) / frame.height]);

@@ -1,6 +1,6 @@
 // The images of one item: a large slice, with the other studies at the same level beside it.
 import { byId, clamp, make } from "./dom.js";
-import { applyTools, clearLine, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
+import { applyTools, clearLines, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
 
 const EDGES = { axial: ["R", "L"], coronal: ["R", "L"], sagittal: ["A", "P"] };
 const SCALE_MM = 20;
@@ -51,6 +51,7 @@ function pane(stack) {
     stack.size && make("span", { className: "scale" }, `${SCALE_MM} mm`),
     label("length"),
   );
+  element.dataset.study = stack.study;
   if (stack.size) Object.assign(element.dataset, { widthMm: width, heightMm: height });
   element.style.setProperty("--aspect", width / height);
   element.style.setProperty("--share", SCALE_MM / width);
@@ -118,7 +119,7 @@ function drawViewer() {
 }
 
 export function changeView(changes) {
-  if (changes.series !== undefined) clearLine();
+  if (changes.series !== undefined) clearLines();
   Object.assign(viewing, changes);
   drawViewer();
 }
