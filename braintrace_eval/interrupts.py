@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
-from typing import TypeVar
 
-Value = TypeVar("Value")
+from braintrace_eval.contexts import having_value
 
 NOTICED_WITHIN = 0.1  # seconds
 
@@ -38,15 +37,6 @@ def pause(seconds: float = 0) -> None:
             return
         time.sleep(min(left, NOTICED_WITHIN))
     raise KeyboardInterrupt
-
-
-@contextmanager
-def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
-    earlier = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(earlier)
 
 
 @contextmanager
@@ -81,7 +71,11 @@ def holding_ctrl_c() -> Iterator[Interrupt]:
     """
     interrupt = _interrupt.get() or Interrupt()
     # The handler is outermost, so that no Ctrl-C can leave a variable set for a later run.
-    with _noting_ctrl_c(interrupt), _setting(_interrupt, interrupt), _setting(_is_held, True):
+    with (
+        _noting_ctrl_c(interrupt),
+        having_value(_interrupt, interrupt),
+        having_value(_is_held, True),
+    ):
         yield interrupt
     if interrupt.has_come:
         raise KeyboardInterrupt
@@ -90,6 +84,6 @@ def holding_ctrl_c() -> Iterator[Interrupt]:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """For long work within `holding_ctrl_c` that loses nothing if it is stopped at once."""
-    with _setting(_is_held, False):
+    with having_value(_is_held, False):
         pause()
         yield

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from braintrace_eval.contexts import having_value
+
 if TYPE_CHECKING:
     from rich.console import Group
 
@@ -123,11 +125,8 @@ class Overview:
     @contextmanager
     def part(self, name: str) -> Iterator[None]:
         """Within it, this thread's progress and warnings go under that name."""
-        earlier = _part.set((self, name))
-        try:
+        with having_value(_part, (self, name)):
             yield
-        finally:
-            _part.reset(earlier)
 
 
 def _name_the_part(record: logging.LogRecord) -> bool:
@@ -214,8 +213,5 @@ def counting(values: Iterable[Value], stage: str, total: int) -> Iterator[Value]
 
 @contextmanager
 def without_progress() -> Iterator[None]:
-    earlier = _is_hidden.set(True)
-    try:
+    with having_value(_is_hidden, True):
         yield
-    finally:
-        _is_hidden.reset(earlier)

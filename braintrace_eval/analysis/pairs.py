@@ -121,6 +121,7 @@ def effect_of(pairs: Sequence[Pair]) -> Effect | None:
 class Looking(NamedTuple):
     """Whether a model's answers rest on the images, by paired tests over patients."""
 
+    pairs: Mapping[str, Sequence[Pair]]  # by twin
     effects: dict[str, Effect]  # by twin; each p is after Holm's correction
     follows: list[str]  # the twins on which it has both right more often than by guessing
     needs_the_patient: bool  # it does worse on another patient's scans
@@ -146,6 +147,7 @@ def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
     p_values = {name: effect.p for name, effect in effects.items()}
     found = significant(p_values)
     return Looking(
+        pairs=pairs,
         effects={name: effects[name]._replace(p=p) for name, p in holm(p_values).items()},
         follows=[name for name in found if not ABLATIONS[name].uses_donors],
         needs_the_patient=any(ABLATIONS[name].uses_donors for name in found),

@@ -1,11 +1,11 @@
 """Twins on a page and in the terminal: their figures, and each pair."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from braintrace_eval.analysis.pairs import Effect, Pair, TwinFigures, change_the_answer, looking
+from braintrace_eval.analysis.pairs import Looking, Pair, TwinFigures, change_the_answer, looking
 from braintrace_eval.errors import count, that_apply
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.formats import Cell, Table, with_interval
@@ -30,9 +30,9 @@ _WITH = {
 _FEWEST_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
 
 
-def twins_conclusion(pairs: Mapping[str, Sequence[Pair]]) -> tuple[str, str]:
+def twins_conclusion(found: Looking) -> tuple[str, str]:
     """Whether the model looks, and on what grounds."""
-    found = looking(pairs)
+    pairs = found.pairs
     moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
     tally = f"Its answer moved in {sum(moved):,} of {count(len(moved), 'pair')} with other images."
     others = [n for n, own in pairs.items() if n not in found.follows and change_the_answer(own)]
@@ -90,11 +90,11 @@ class PageTwins:
 
     @property
     def conclusion(self) -> tuple[str, str]:
-        return twins_conclusion({name: each.pairs for name, each in self.twins.items()})
+        return twins_conclusion(self.found)
 
     @cached_property
-    def effects(self) -> dict[str, Effect]:
-        return looking({name: each.pairs for name, each in self.twins.items()}).effects
+    def found(self) -> Looking:
+        return looking({name: each.pairs for name, each in self.twins.items()})
 
     @cached_property
     def _pairs(self) -> dict[str, dict[str, Pair]]:

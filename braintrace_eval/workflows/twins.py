@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from braintrace_eval.analysis.pairs import figures_of_twins, pairs_of
+from braintrace_eval.analysis.pairs import figures_of_twins, looking, pairs_of
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.ablations import ABLATIONS, TWIN_NAMES, Ablated
@@ -124,7 +124,7 @@ def _ablate_twins(
     write_json(run.path / stored.FOLDER / stored.FIGURES, content)
     write_reports([run], None, Settings.separate(flags)[0], shareable=False)
     table = naming_who_answered(run, twin_table(figures))
-    notes = [" ".join(twins_conclusion(pairs)), TWIN_MEANING]
+    notes = [" ".join(twins_conclusion(looking(pairs))), TWIN_MEANING]
     for name, each in figures.items():
         notes += [f"No {name} twin, {count:,}: {why}" for why, count in each.left_out.items()]
     notes.append(f"{listing} lists every item. The pairs are in {run.path / REPORT}.")

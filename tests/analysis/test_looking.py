@@ -5,7 +5,7 @@ import random
 import pytest
 
 from braintrace_eval.analysis.comparison import Totals, significant_leads
-from braintrace_eval.analysis.pairs import Pair, effect_of, twin_figures
+from braintrace_eval.analysis.pairs import Pair, effect_of, looking, twin_figures
 from braintrace_eval.report.twins import twins_conclusion
 from braintrace_eval.scoring import Answer, Judge, score
 from tests.support.data import reference
@@ -42,7 +42,7 @@ def wrongly(right):
     ],
 )
 def test_the_conclusion(respond, patients, words):
-    assert words in twins_conclusion(twins(respond, respond, patients))[0]
+    assert words in twins_conclusion(looking(twins(respond, respond, patients)))[0]
 
 
 def test_a_blind_model_that_samples_is_seldom_said_to_look():
@@ -51,7 +51,7 @@ def test_a_blind_model_that_samples_is_seldom_said_to_look():
     def guess(_):
         return rng.choice("AB")
 
-    said = [twins_conclusion(twins(guess, guess, 30))[0] for _ in range(100)]
+    said = [twins_conclusion(looking(twins(guess, guess, 30)))[0] for _ in range(100)]
     assert sum(each.startswith("Yes") for each in said) <= 5
 
 
@@ -66,7 +66,7 @@ def test_a_twins_interval_and_its_conclusion_never_disagree():
         pairs = twins(respond, respond, rng.randint(4, 16))
         effect, figures = effect_of(pairs["mirrored"]), twin_figures(pairs["mirrored"], {})
         gain = figures.both_right.value - figures.both_right_by_guessing
-        looks = twins_conclusion(pairs)[0].startswith("Yes")
+        looks = twins_conclusion(looking(pairs))[0].startswith("Yes")
         assert effect.size.value == pytest.approx(gain) and looks == (effect.size.ci95[0] > 0)
         conclusions.add(looks)
     assert conclusions == {True, False}
