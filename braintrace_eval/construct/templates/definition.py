@@ -44,9 +44,8 @@ class Template:
     rule: str = PER_STUDY
     planes: tuple[str, ...] = ("axial",)
     has_3d_variant: bool = False
-    needs: Literal["scale", "every focus", "every size", "contrast"] | None = (
-        None  # to be answerable
-    )
+    # What the images must show for the question to be answerable.
+    needs: Literal["scale", "every focus", "every size", "contrast"] | None = None
     question_on_masks: str | None = None  # where it must be worded otherwise
 
     @property
