@@ -103,11 +103,6 @@ def head(history: History, rng: np.random.Generator) -> Labels:
     return labels
 
 
-def lesion_point(history: History) -> tuple[float, float, float]:
-    x, y = SITES[history.region]
-    return -x if history.side == "left" else x, y, 0
-
-
 def lesion_centres(history: History, visit: PhantomStudy) -> list[tuple[float, float]]:
     """The centre of the main focus, then of small ones on the same side and apart from it."""
     sign = -1 if history.side == "left" else 1

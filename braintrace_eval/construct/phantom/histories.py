@@ -1,4 +1,4 @@
-"""What happens to each synthetic patient: the truth from which images and reports are made."""
+"""What happens to each synthetic patient, and what the reports say of it."""
 
 import random
 from dataclasses import dataclass
@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from braintrace_eval.construct.facts import (
     SYNTHETIC_PREFIX,
+    Change,
     Enhancement,
+    Finding,
     Margin,
     MassEffect,
+    Observation,
+    Place,
     Region,
     Shape,
     Side,
@@ -109,3 +113,71 @@ def history(number: int, seed: int) -> History:
         left_bias=(1.0, 1.25, 0.8)[number % 3],
         visits=tuple(visits),
     )
+
+
+def _change(before: PhantomStudy | None, visit: PhantomStudy) -> Change | None:
+    if before is None or not (before.size_mm or visit.size_mm):
+        return None
+    if not (before.size_mm and visit.size_mm):
+        return "new" if visit.size_mm else "resolved"
+    growth = visit.size_mm - before.size_mm
+    return "increased" if growth > 0 else "decreased" if growth < 0 else "stable"
+
+
+def _observation(history: History, before: PhantomStudy | None, visit: PhantomStudy) -> Observation:
+    disease, change = history.disease, _change(before, visit)
+    site = f"{history.side} {history.region}"
+    x, y = SITES[history.region]
+    point = (-x if history.side == "left" else x, y, 0)
+    place = Place(point=point, foci=(point,))  # every focus lies in the main one's slice
+    if not visit.size_mm:
+        quote = f"No {disease.what} is seen in the {site}."
+        return Observation(
+            study_uid=visit.study_uid,
+            present=False,
+            quote=quote,
+            change=change,
+            mass_effect="none",
+            place=place,
+        )
+    quote = (
+        f"In the {site}: {disease.shape}, {disease.margin} {disease.what} of {visit.size_mm} mm"
+        f"{f' ({change})' if change else ''}; foci: {visit.foci}; T2 signal: {disease.signal}; "
+        f"enhancement: {visit.enhancement}; mass effect: {visit.mass_effect}."
+    )
+    return Observation(
+        study_uid=visit.study_uid,
+        present=True,
+        quote=quote,
+        size_mm=visit.size_mm,
+        count=visit.foci,
+        signal=disease.signal,
+        enhancement=visit.enhancement,
+        mass_effect=visit.mass_effect,
+        change=change,
+        shape=disease.shape,
+        margin=disease.margin,
+        place=place,
+    )
+
+
+def reported_finding(history: History) -> Finding:
+    """Return the patient's lesion as the reports describe it, with one observation per visit."""
+    pairs = zip([None, *history.visits], history.visits, strict=False)
+    return Finding(
+        patient_uid=history.patient_uid,
+        source="phantom",
+        what=history.disease.what,
+        side=history.side,
+        region=history.region,
+        diagnosis=history.disease.diagnosis,
+        differential=(history.disease.differential,),
+        observations=tuple(_observation(history, before, visit) for before, visit in pairs),
+    )
+
+
+def impression(history: History, visit: PhantomStudy) -> str:
+    if not visit.size_mm:
+        return "No focal abnormality."
+    disease = history.disease
+    return f"In keeping with {disease.diagnosis}; {disease.differential} is less likely."

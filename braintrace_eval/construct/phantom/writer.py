@@ -14,8 +14,14 @@ from nibabel.orientations import axcodes2ornt, ornt_transform
 from numpy.typing import NDArray
 
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX
-from braintrace_eval.construct.phantom import anatomy, reports
-from braintrace_eval.construct.phantom.histories import History, PhantomStudy, history
+from braintrace_eval.construct.phantom import anatomy
+from braintrace_eval.construct.phantom.histories import (
+    History,
+    PhantomStudy,
+    history,
+    impression,
+    reported_finding,
+)
 from braintrace_eval.files import write_atomically, write_lines
 from braintrace_eval.progress import counting
 from braintrace_eval.tables import write_table
@@ -59,11 +65,9 @@ def _write_zip(path: Path, members: Mapping[str, bytes]) -> None:
 
 def _write_scans(files: PhantomFiles, history: History, seed: int) -> None:
     rng = np.random.default_rng([seed, history.number])
-    base, batch, (centre, *others) = (
-        anatomy.head(history, rng),
-        f"mri/batch{history.number % 2:02}",
-        _series(history),
-    )
+    base = anatomy.head(history, rng)
+    batch = f"mri/batch{history.number % 2:02}"
+    centre, *others = _series(history)
     for visit in history.visits:
         uid, labels = visit.study_uid, anatomy.tissues(base, history, visit)
         images = anatomy.contrasts(labels, history, visit, rng)
@@ -82,10 +86,8 @@ def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None
     """Writes the phantom as a user's own cohort: FLAIR scans, lesion masks and scans.csv."""
     rows = []
     for patient in (history(number, seed) for number in range(patients)):
-        rng, name = (
-            np.random.default_rng([seed, patient.number]),
-            f"{SYNTHETIC_PREFIX}{patient.number + 1}",
-        )
+        rng = np.random.default_rng([seed, patient.number])
+        name = f"{SYNTHETIC_PREFIX}{patient.number + 1}"
         base = anatomy.head(patient, rng)
         for at, visit in enumerate(patient.visits, 1):
             labels, study = anatomy.tissues(base, patient, visit), f"visit{at}"
@@ -100,48 +102,34 @@ def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None
     write_table(folder / "scans.csv", ["patient", "study", "day", "sequence", "path", "mask"], rows)
 
 
-def _metadata(history: History, visit: PhantomStudy, series: str) -> list[object]:
+def _metadata(history: History, visit: PhantomStudy, series: str) -> dict[str, object]:
+    """Return one series' row of MR-RATE's metadata table, by column."""
     vendor, tesla = _SCANNERS[history.number % len(_SCANNERS)]
     taken = date(2001, 1, 1) + timedelta(37 * history.number + visit.day)
-    age = 24 + 13 * history.number % 60 + visit.day // 365
-    sex = "FM"[history.number // 2 % 2]
-    return [
-        history.patient_uid,
-        visit.study_uid,
-        series,
-        taken.isoformat(),
-        age,
-        sex,
-        tesla,
-        vendor,
-        "gadolinium" if series.startswith("t1w") else "",
-    ]
+    return {
+        "patient_uid": history.patient_uid,
+        "study_uid": visit.study_uid,
+        "series_id": series,
+        "anon_study_date": taken.isoformat(),
+        "Patient'sAge": 24 + 13 * history.number % 60 + visit.day // 365,
+        "Patient'sSex": "FM"[history.number // 2 % 2],
+        "FieldStrength_T": tesla,
+        "Manufacturer": vendor,
+        "ContrastBolusAgent": "gadolinium" if series.startswith("t1w") else "",
+    }
 
 
 def _write_tables(files: PhantomFiles, histories: list[History]) -> None:
     visits = [(patient, visit) for patient in histories for visit in patient.visits]
-    findings = [reports.finding(patient) for patient in histories]
+    findings = [reported_finding(patient) for patient in histories]
     said = {seen.study_uid: seen.quote for finding in findings for seen in finding.observations}
-    texts = [(v.study_uid, said[v.study_uid], reports.impression(p, v)) for p, v in visits]
+    texts = [(v.study_uid, said[v.study_uid], impression(p, v)) for p, v in visits]
     write_lines(files.findings, findings)
+    metadata = [_metadata(p, v, series) for p, v in visits for series in _series(p)]
     write_table(
         files.tables / "metadata" / "batch00_metadata.csv",
-        [
-            "patient_uid",
-            "study_uid",
-            "series_id",
-            "anon_study_date",
-            "Patient'sAge",
-            "Patient'sSex",
-            "FieldStrength_T",
-            "Manufacturer",
-            "ContrastBolusAgent",
-        ],
-        (
-            _metadata(patient, visit, series)
-            for patient, visit in visits
-            for series in _series(patient)
-        ),
+        list(metadata[0]),
+        (list(row.values()) for row in metadata),
     )
     write_table(
         files.tables / "reports" / "batch00_reports.csv",
