@@ -1,35 +1,74 @@
-"""Templates applied to a cohort, as rows in the release's format."""
+"""Templates applied to a cohort, as rows in the release's format, with their supporting quotes."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from statistics import quantiles
-from typing import Any, TypeVar
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from braintrace_eval.construct.facts import MASK, CohortStudy, Exclusion, Finding, Measurement
-from braintrace_eval.construct.quotes import quotes_for, source_of
+from braintrace_eval.construct.facts import MASK, Exclusion, Finding
 from braintrace_eval.construct.slice_selection import CannotShowError, Shown, SliceSelector
 from braintrace_eval.construct.templates import TEMPLATES
 from braintrace_eval.construct.templates.definition import Step, Template, WrittenAnswer
 from braintrace_eval.construct.templates.subjects import Patient, Subject
-from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
 from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
-from braintrace_eval.sources.source import Study
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*\n\s*")
 
 Answer = str | WrittenAnswer | list[Step]
-Known = TypeVar("Known")
 
 QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
 
-_FEWEST_FOR_QUARTILES = 8
 _MOST_OPTIONS = 5
 _ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
+
+
+class Quote(NamedTuple):
+    """A passage on which an item's answer rests, for a reviewer to read."""
+
+    study: int | None  # its position in the item, if it is one of the item's studies
+    label: str
+    text: str
+    names: str = ""  # the diagnosis that it is quoted for
+
+
+def _source_of(s: Subject) -> str:
+    if s.finding:
+        return MASK if s.is_from_masks else f"report ({s.finding.source})"
+    return "segmentation" if s.structure else "series name"
+
+
+def _naming(diagnosis: str, s: Subject) -> Quote:
+    """Quote the latest sentence that names a diagnosis, from the item's own studies if possible."""
+    others = [study for study in s.patient.studies if study not in s.studies]
+    for study in [*reversed(s.studies), *reversed(others)]:
+        seen = s.lesion.at(study)
+        report = f"{seen.quote if seen else ''}\n\n{s.patient.reports.get(study.study_uid, '')}"
+        for sentence in reversed(_SENTENCE_END.split(report)):
+            text = " ".join(sentence.split())
+            if " ".join(diagnosis.casefold().split()) in text.casefold():
+                at = s.studies.index(study) if study in s.studies else None
+                label = "another study" if at is None else f"TP{at}"
+                return Quote(at, f"Diagnosis, {label}", text, diagnosis)
+    return Quote(None, "Diagnosis", f"No report at hand names {diagnosis}.", diagnosis)
+
+
+def _quotes_for(s: Subject, reference: str) -> Iterator[Quote]:
+    """Yield the quotes that support an item. `reference` is the text of its answer."""
+    if s.finding:
+        yield from (Quote(at, f"TP{at}", seen.quote) for at, seen in enumerate(s.seen))
+        diagnoses = filter(None, (s.finding.diagnosis, *s.finding.differential))
+        named = (_naming(name, s) for name in diagnoses if name in reference)
+        yield from {quote.text: quote for quote in reversed([*named])}.values()
+    elif s.structure:
+        for at in range(len(s.studies)):
+            volumes = (f"{name} {s.volumes(name)[at]:g} mL" for name in s.structures)
+            yield Quote(at, f"TP{at}", "; ".join(volumes))
 
 
 def _rubric(written: WrittenAnswer) -> dict[str, Any]:
@@ -67,9 +106,8 @@ def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, R
     ]
     asked = [named | {"question": step.question} for named, step in zip(steps, answer, strict=True)]
     rubrics = [named | _rubric(step.written) for named, step in zip(steps, answer, strict=True)]
-    return {"answer_type": "chain", "chain_steps": json.dumps(asked)}, {
-        "step_ground_truth": rubrics
-    }
+    columns = {"answer_type": "chain", "chain_steps": json.dumps(asked)}
+    return columns, {"step_ground_truth": rubrics}
 
 
 def _row(template: Template, subject: Subject, answer: Answer, config: Config) -> Row:
@@ -103,8 +141,8 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     corners = subject.now.place.corners if subject.finding and subject.now.place else None
     content = (row, hidden, *([corners] if corners else []))
     item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
-    quotes = list(quotes_for(subject, _reference_text(answer)))
-    evidence = {"evidence_source": source_of(subject)}
+    quotes = list(_quotes_for(subject, _reference_text(answer)))
+    evidence = {"evidence_source": _source_of(subject)}
     if quotes:
         evidence["evidence_quote"] = " | ".join(f"{q.label}: {q.text}" for q in quotes)
     return {
@@ -129,45 +167,6 @@ def _with_views(row: Row, shown: Shown) -> Row:
         VIEW_SPEC: shown.view_spec and shown.view_spec.as_cell(),
         EVIDENCE_CHECK: CHECKED if shown.is_checked else UNCHECKED,
     }
-
-
-def _only(by_study: Mapping[str, Known], studies: Iterable[CohortStudy]) -> dict[str, Known]:
-    return {s.study_uid: by_study[s.study_uid] for s in studies if s.study_uid in by_study}
-
-
-def assemble(
-    cohort: Mapping[str, tuple[CohortStudy, ...]],
-    findings: Iterable[Finding],
-    measurements: Iterable[Measurement],
-    files: Mapping[str, Study],
-    reports: Mapping[str, str],
-) -> list[Patient]:
-    uids = {study.study_uid for studies in cohort.values() for study in studies}
-    volumes: dict[str, dict[str, Measurement]] = defaultdict(dict)
-    for measured in measurements:
-        if measured.study_uid in uids:
-            kept = volumes[measured.structure].setdefault(measured.study_uid, measured)
-            if kept.volume_ml != measured.volume_ml:
-                raise InputError(
-                    f"The {measured.structure} of {measured.study_uid} is measured twice. "
-                    "Keep one row."
-                )
-    cuts = {
-        structure: [
-            round(cut, 2) for cut in quantiles((m.volume_ml for m in of_study.values()), n=4)
-        ]
-        for structure, of_study in volumes.items()
-        if len(of_study) >= _FEWEST_FOR_QUARTILES
-    }
-    of_patient = defaultdict(list)
-    for finding in findings:
-        of_patient[finding.patient_uid].append(finding)
-    patients = []
-    for uid, studies in cohort.items():
-        own = {structure: _only(of_study, studies) for structure, of_study in volumes.items()}
-        known = _only(files, studies), _only(reports, studies)
-        patients.append(Patient(studies, of_patient[uid], own, cuts, *known))
-    return patients
 
 
 def _fits_another_finding(question: str, subject: Subject) -> bool:

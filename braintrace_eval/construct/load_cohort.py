@@ -1,11 +1,13 @@
 """Stages 1 to 3: all that is known of a cohort before its masks are measured."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import quantiles
+from typing import TypeVar
 
 from braintrace_eval.construct import cohort as cohorts
-from braintrace_eval.construct.candidates import assemble
 from braintrace_eval.construct.extraction import extract_findings
 from braintrace_eval.construct.facts import (
     MASK,
@@ -30,11 +32,15 @@ from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, names_beside
 from braintrace_eval.sources.own.survey import survey
+from braintrace_eval.sources.source import Study
 from braintrace_eval.tables import write_table
 
 Cohort = Mapping[str, tuple[CohortStudy, ...]]
+Known = TypeVar("Known")
 
 FINDINGS = "findings.jsonl"
+
+_FEWEST_FOR_QUARTILES = 8
 
 
 @dataclass(frozen=True)
@@ -153,10 +159,8 @@ def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder
     kept = []
     for finding in findings:
         uids = [seen.study_uid for seen in finding.observations]
-        if len(set(uids)) == len(uids) and {owner.get(uid) for uid in uids} <= {
-            None,
-            finding.patient_uid,
-        }:
+        owners = {owner[uid] for uid in uids if uid in owner}
+        if len(set(uids)) == len(uids) and owners <= {finding.patient_uid}:
             # A report's word for a change is about the study before it, which may not be here.
             unsure = after_gap if owner.keys() >= set(uids) else set(uids)
             seen = [
@@ -220,6 +224,46 @@ def _own_scans(
     return names.applied_to(own), names
 
 
+def _only(by_study: Mapping[str, Known], studies: Iterable[CohortStudy]) -> dict[str, Known]:
+    return {s.study_uid: by_study[s.study_uid] for s in studies if s.study_uid in by_study}
+
+
+def _assemble_patients(
+    cohort: Cohort,
+    findings: Iterable[Finding],
+    measurements: Iterable[Measurement],
+    files: Mapping[str, Study],
+    reports: Mapping[str, str],
+) -> list[Patient]:
+    """Group the findings, measurements, files and reports by patient."""
+    uids = {study.study_uid for studies in cohort.values() for study in studies}
+    volumes: dict[str, dict[str, Measurement]] = defaultdict(dict)
+    for measured in measurements:
+        if measured.study_uid in uids:
+            kept = volumes[measured.structure].setdefault(measured.study_uid, measured)
+            if kept.volume_ml != measured.volume_ml:
+                raise InputError(
+                    f"The {measured.structure} of {measured.study_uid} is measured twice. "
+                    "Keep one row."
+                )
+    cuts = {
+        structure: [
+            round(cut, 2) for cut in quantiles((m.volume_ml for m in of_study.values()), n=4)
+        ]
+        for structure, of_study in volumes.items()
+        if len(of_study) >= _FEWEST_FOR_QUARTILES
+    }
+    of_patient = defaultdict(list)
+    for finding in findings:
+        of_patient[finding.patient_uid].append(finding)
+    patients = []
+    for uid, studies in cohort.items():
+        own = {structure: _only(of_study, studies) for structure, of_study in volumes.items()}
+        known = _only(files, studies), _only(reports, studies)
+        patients.append(Patient(studies, of_patient[uid], own, cuts, *known))
+    return patients
+
+
 def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> LoadedCohort:
     if bool(options.segmentations) != bool(options.labels):
         raise InputError(
@@ -253,13 +297,12 @@ def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) 
         assert options.segmentations
         uids = [users_name.get(uid, uid) for uid in patient_of]
         measured, faults = measure(options.segmentations, uids, structures, settings.workers)
-        return _renamed(measured, names), [
-            f._replace(subject=names.study(f.subject)) for f in faults
-        ]
+        exclusions = [fault._replace(subject=names.study(fault.subject)) for fault in faults]
+        return _renamed(measured, names), exclusions
 
     make = segment if options.segmentations else None
     measurements = folder.stage("measurements.csv", Measurement, options.measurements, make)
-    assembled = assemble(
+    assembled = _assemble_patients(
         patients, findings, _renamed(measurements or [], names), catalogue.studies, reports
     )
     return LoadedCohort(assembled, catalogue, own, names, given, takes_masks)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.construct.alignment import RegisteredPair
-from braintrace_eval.construct.candidates import CHECKED, QUOTES
-from braintrace_eval.construct.quotes import Quote
+from braintrace_eval.construct.candidates import CHECKED, QUOTES, Quote
 from braintrace_eval.construct.review.decisions import Decisions
 from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Instance
