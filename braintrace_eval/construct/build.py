@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
+from braintrace_eval.construct.cohort import TEST, TRAIN, split_patients
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX, Exclusion
 from braintrace_eval.construct.generate import ItemGenerator
 from braintrace_eval.construct.guessers import Guessed, try_guessers
@@ -17,7 +18,6 @@ from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, 
 from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.history import History
 from braintrace_eval.construct.review.page import PAGE, write_page
-from braintrace_eval.construct.splitting import TEST, TRAIN, split_patients
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.items import ItemList, load_items, release

@@ -1,8 +1,8 @@
-"""Stage 1: the patients with enough studies, in date order."""
+"""Stage 1: the patients with enough studies, in date order, and the split of each patient."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -10,13 +10,16 @@ from pathlib import Path
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.errors import InputError, explain, some
 from braintrace_eval.evidence.store import Store
+from braintrace_eval.files import MIB, read_text
+from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import SAFE_NAME
+from braintrace_eval.progress import log
 from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.mr_rate.tables import rows_of
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.names import contrast_of_agent
-from braintrace_eval.tables import id_in
+from braintrace_eval.tables import id_in, read_table, write_table
 
 FEWEST_STUDIES = 3
 
@@ -24,6 +27,9 @@ _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0
 _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
 _AGENT = "contrastbolusagent"  # DICOM's name for it
 _SECTIONS = ("findings", "impression")
+
+TRAIN, TEST = "train", "test"
+_SPLITS_FILE = "patient_splits.csv"
 
 
 def _patient(cell: str, place: str) -> str:
@@ -174,3 +180,48 @@ def studies_by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[Cohor
                 f"Only some of {patient}'s studies have a day. Give one for all or none."
             )
     return {patient: tuple(own) for patient, own in studies.items()}
+
+
+def _read_splits(path: Path, patient_id: Callable[[str], str]) -> dict[str, str]:
+    split_of: dict[str, str] = {}
+    for line, row in read_table(read_text(path, 64 * MIB), path, ["patient_uid"]):
+        split = row.get("split", "").strip().lower()
+        try:
+            if (
+                split not in (TRAIN, TEST)
+                or split_of.setdefault(patient_id(id_in(row["patient_uid"])), split) != split
+            ):
+                raise ValueError("each patient needs one split, train or test")
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}.") from None
+    return split_of
+
+
+def split_patients(
+    folder: Path,
+    patients: Collection[str],
+    share: float | None,
+    seed: int,
+    patient_id: Callable[[str], str],
+) -> dict[str, str]:
+    """Return each patient's split, train or test.
+
+    A patient who was given a split earlier keeps it, because a model may have been trained since.
+    """
+    path = folder / _SPLITS_FILE
+    earlier = _read_splits(path, patient_id) if path.exists() else {}
+    new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")
+    if earlier:
+        log.warning("Patients keep the split that they have in %s. Delete it to split anew.", path)
+    lacking = 0
+    if share is not None:
+        if len(patients) < 2:
+            raise InputError("--train-share needs two patients or more.")
+        wanted = min(max(round(share * len(patients)), 1), len(patients) - 1)
+        lacking = wanted - sum(earlier.get(patient) == TRAIN for patient in patients)
+    split_of = earlier | {
+        patient: TRAIN if at < lacking else TEST for at, patient in enumerate(new)
+    }
+    if earlier or share:
+        write_table(path, ["patient_uid", "split"], sorted(split_of.items()))
+    return split_of
