@@ -2,32 +2,98 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from braintrace_eval.cluster import on_cluster
 from braintrace_eval.construct import alignment
-from braintrace_eval.construct.alignment import RegisteredPair
+from braintrace_eval.construct.alignment import Aligner, RegisteredPair
 from braintrace_eval.construct.balance import Shortlist
-from braintrace_eval.construct.candidates import described
+from braintrace_eval.construct.candidates import candidate_rows, described
+from braintrace_eval.construct.displays import Displays, whites_for
 from braintrace_eval.construct.facts import Exclusion, Finding
 from braintrace_eval.construct.load_cohort import FINDINGS, LoadedCohort
-from braintrace_eval.construct.masks.measuring import LESION_COLUMNS
+from braintrace_eval.construct.masks.measuring import LESION_COLUMNS, Measured, measure_patient
+from braintrace_eval.construct.masks.reading import MaskReader
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.construct.patients import PatientJob, PatientResult, read_patient
-from braintrace_eval.construct.quality import instances_of
+from braintrace_eval.construct.quality import instances_of, screened
 from braintrace_eval.construct.review.outlines import Outlines
 from braintrace_eval.construct.review.page import PAGE, card
 from braintrace_eval.construct.review.pictures import Pictures, Stack
-from braintrace_eval.construct.slice_selection import NO_IMAGES
+from braintrace_eval.construct.slice_selection import NO_IMAGES, SliceSelector
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
+from braintrace_eval.evidence import Evidence
+from braintrace_eval.imaging.lesions import as_one
+from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.items.rows import Row
 from braintrace_eval.progress import counting
 from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.settings import Settings
+from braintrace_eval.sources.catalogue import Catalogue
+from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.source import Series
 from braintrace_eval.tables import write_table
 from braintrace_eval.threads import in_threads, usable_cores
+
+
+@dataclass(frozen=True)
+class PatientJob:
+    """The input for one patient. It holds nothing of other patients, so it is quick to send."""
+
+    patient: Patient
+    catalogue: Catalogue
+    cache: Path
+    meaning: MaskMeaning
+    takes_masks: bool  # unless the user's own file already has findings from them
+
+
+class PatientResult(NamedTuple):
+    measured: Measured
+    candidates: list[Row | Exclusion]
+    registrations: list[RegisteredPair]
+    outlines: dict[tuple[str, Series], NDArray[np.int16]]  # each scan's marked voxels
+
+
+def read_patient(job: PatientJob) -> PatientResult:
+    """Make one patient's candidates. This is a build's unit of work, here or on a cluster."""
+    patient, source, scans = job.patient, job.catalogue.source, PatientScans(job.catalogue)
+    aligner, measured = None, Measured()
+    if isinstance(source, OwnScans):
+        aligner = Aligner(patient.studies, scans, job.cache)
+        if source.has_masks:
+            listed = [study for study in patient.studies if study.study_uid in patient.files]
+            reader = MaskReader(source, job.meaning, patient.files, scans)
+            measured = measure_patient(listed, reader, aligner)
+    findings = measured.findings if job.takes_masks else []
+
+    texts = [patient.reports.get(study.study_uid, "") for study in patient.studies]
+    texts += [seen.quote for finding in patient.findings for seen in finding.observations]
+    known = replace(patient, findings=[*patient.findings, *findings])
+    selector = SliceSelector(Displays(scans, aligner, whites_for(measured.scans)))
+    # A list must hold even under `paper`, which shows the least.
+    evidence = Evidence(Settings(cache=job.cache, protocol="paper"), job.catalogue)
+    candidates = list(screened(candidate_rows(known, selector), texts, evidence))
+    if scans.loaded:  # drawn now, for any item that may be chosen, or they would be read again
+        pictures = Pictures(job.catalogue, job.cache)
+        rows = (row for row in candidates if not isinstance(row, Exclusion))
+        stacks = [stack for row in rows for stack in pictures.stacks(row, scans)]
+        pictures.draw(stacks, scans, only_loaded=True)
+
+    outlines = {
+        (masked.study.study_uid, masked.series): as_one(masked.lesions).voxels.astype(np.int16)
+        for masked in reversed(measured.scans)  # a lesion mask goes before a change mask
+        if masked.lesions
+    }
+    pairs = aligner.pairs if aligner else []
+    return PatientResult(
+        replace(measured, scans=[], findings=findings), candidates, pairs, outlines
+    )
 
 
 class ItemGenerator:
@@ -41,10 +107,8 @@ class ItemGenerator:
     ) -> None:
         self._cohort, self._folder, self._options = cohort, folder, options
         self._cache, self._workers = settings.cache, settings.workers or usable_cores()
-        self._pictures, self._outlines = (
-            Pictures(cohort.catalogue, settings.cache),
-            Outlines(scratch),
-        )
+        self._pictures = Pictures(cohort.catalogue, settings.cache)
+        self._outlines = Outlines(scratch)
         self.registrations: list[RegisteredPair] = []
         self.shortlists: dict[str, Shortlist] = {}  # by split
 
