@@ -22,9 +22,8 @@ from braintrace_eval.construct.masks.reading import MaskReader
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of, screened
-from braintrace_eval.construct.review.outlines import Outlines
 from braintrace_eval.construct.review.page import PAGE, card
-from braintrace_eval.construct.review.pictures import Pictures, Stack
+from braintrace_eval.construct.review.pictures import Outlines, Pictures, Stack
 from braintrace_eval.construct.slice_selection import NO_IMAGES, SliceSelector
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient

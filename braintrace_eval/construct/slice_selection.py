@@ -1,7 +1,8 @@
 """Choosing what an item shows, so that it can be answered from that."""
 
+import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -9,7 +10,6 @@ from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.alignment import NOT_ALIGNED, StudyScan
 from braintrace_eval.construct.displays import Displays, Drawn, unstretching
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
-from braintrace_eval.construct.stacks import filled_up, outwards, step_in
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.evidence.built_views import choose_series
@@ -26,6 +26,9 @@ NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
 _SMALLEST_SEEN_MM = 2
 _MAIN_SEQUENCES = ("flair", "t1w", "t2w")
+
+_LEAST_STEP_MM = 2.5
+_HEIGHT_OF_A_BRAIN_MM = 120
 
 
 class CannotShowError(Exception):
@@ -286,7 +289,7 @@ def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
     first, of_study = needed[0], {each.study: each for each in needed}
     positions = [each.position for each in needed if each.study == first.study]
     depth = IMAGE_CAP // len(of_study)
-    others = filled_up(positions, depth, first.grid, RAS_AXIS[first.plane], seed)
+    others = _filled_up(positions, depth, first.grid, RAS_AXIS[first.plane], seed)
     return [
         each._replace(position=position, priority=rank)
         for rank, position in enumerate(others, 1)
@@ -314,3 +317,28 @@ def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
             break
         added += layer
     return added
+
+
+def step_in(grid: Grid, axis: int) -> int:
+    """Return how many slices apart the neighbours in a stack are."""
+    return max(1, round(_LEAST_STEP_MM / float(grid.spacing[axis])))
+
+
+def outwards(count: int) -> list[int]:
+    """Return the first `count` offsets from a middle slice: 0, 1, -1, 2, -2 and so on."""
+    return [(n + 1) // 2 * (1 if n % 2 else -1) for n in range(count)]
+
+
+def _filled_up(needed: Collection[int], count: int, grid: Grid, axis: int, seed: str) -> list[int]:
+    """Return the slices to add for `count` in all. Their uneven spacing hides the needed ones."""
+    length, rng = grid.shape[axis], random.Random(seed)
+    reach = min(0.45 * length, _HEIGHT_OF_A_BRAIN_MM / 2 / float(grid.spacing[axis]))
+    spread = [
+        min(length - 1, int(length / 2 + reach * (2 * (n + rng.random()) / count - 1)))
+        for n in range(count)
+    ]
+    for index in needed:  # each takes the place of the nearest
+        spread.remove(min(spread, key=lambda other: abs(other - index)))
+    by_centrality = sorted(range(length), key=lambda index: abs(index - length / 2))
+    others = [index for index in dict.fromkeys(spread + by_centrality) if index not in needed]
+    return others[: count - len(needed)]

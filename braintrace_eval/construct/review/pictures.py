@@ -1,21 +1,26 @@
-"""What a reviewer is shown of an item: the model's images, and the slices around them."""
+"""What a reviewer is shown of an item: the model's images, nearby slices and mask outlines."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of
-from braintrace_eval.construct.review.outlines import Outlines
-from braintrace_eval.construct.stacks import outwards, step_in
+from braintrace_eval.construct.slice_selection import outwards, step_in
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.prompts import series_caption
 from braintrace_eval.evidence.render import render_study
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid
-from braintrace_eval.imaging.overlays import extent_mm
+from braintrace_eval.imaging.lesions import Lesion
+from braintrace_eval.imaging.overlays import extent_mm, outline_svg
+from braintrace_eval.imaging.resampling import Frame, as_rows
 from braintrace_eval.imaging.slices import Cut, upright_position
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
@@ -25,6 +30,37 @@ from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Series
 
 _FEWEST_SLICES = 7  # in a stack to step through
+
+
+@lru_cache(maxsize=32)
+def _marked(file: Path, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
+    """Return the marked voxels, on the grid on which the scan is drawn."""
+    marked = Lesion(np.load(file).astype(np.intp), scan.grid) if file.exists() else None
+    drawn = marked.on(frame.in_scan) if marked and frame else marked
+    return drawn.voxels if drawn else np.empty((0, 3), np.intp)
+
+
+class Outlines:
+    """The masks' outlines. Marked voxels are kept in a folder, so that no mask is read twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _file(self, uid: str, series: Series) -> Path:
+        return self._folder / f"{uid}.{series.fingerprint}.npy"
+
+    def keep(self, marked: Mapping[tuple[str, Series], NDArray[np.int16]]) -> None:
+        for scan, voxels in marked.items():
+            np.save(self._file(*scan), voxels)
+
+    def svg(self, view: View, scan: Grid) -> str | None:
+        """Return the mask's outline in a view, as SVG. `scan` is the scan's own grid."""
+        cut, axis = view.cut, RAS_AXIS[view.cut.plane]
+        as_it_lies = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
+        voxels = _marked(self._file(view.timepoint.study_uid, view.series), as_it_lies, cut.frame)
+        grid = cut.grid_for(scan)
+        inside = voxels[voxels[:, axis] == upright_position(cut, grid, axis)]
+        return outline_svg(inside, grid, axis) if len(inside) else None
 
 
 class Stack(NamedTuple):
