@@ -1,6 +1,8 @@
-"""What all the sheets together decide, and how far their reviewers agree."""
+"""What all the sheets together decide, who their reviewers are, and how far those agree."""
 
-from collections import defaultdict
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -9,7 +11,6 @@ from typing import NamedTuple
 from braintrace_eval.analysis.agreement import kappa
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.review.history import Offered
-from braintrace_eval.construct.review.reviewers import Reviewer, Reviewers
 from braintrace_eval.construct.review.sheets import (
     ACCEPT,
     REJECT,
@@ -22,10 +23,86 @@ from braintrace_eval.errors import some
 from braintrace_eval.items import Reference
 from braintrace_eval.progress import log
 
+_TITLES = {"dr", "med", "prof", "mr", "mrs", "ms", "md", "phd"}
+
 CONFLICT = "the reviewers' decisions conflict, so it is held back"
 
 _EARLIER = "On an earlier form of this item."
 _STRENGTH = ("", WITHDRAWN, ACCEPT, REJECT)  # one rejected step rejects its case
+
+
+class Reviewer(NamedTuple):
+    name: str  # without case or accents; empty if none is given
+    browser: str = ""  # unless the name is a full one
+    origin: str = ""  # of a sheet that has neither
+
+    @property
+    def is_one_person(self) -> bool:
+        return bool(self.browser) or _is_full(self.name)
+
+
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name)
+    return "".join(each for each in letters if not unicodedata.combining(each)).lower()
+
+
+def _is_full(name: str) -> bool:
+    return len([word for word in re.findall(r"[^\W\d]{2,}", name) if word not in _TITLES]) > 1
+
+
+class Reviewers:
+    """The identities of the reviewers in several sheets.
+
+    Two people can share initials, and one person can use two computers. So rows belong to one
+    person only if a page kept them under one id, or if they give one full name.
+    """
+
+    def __init__(self, sheets: Sequence[Sheet]) -> None:
+        signed = [(sheet, vote) for sheet in sheets for vote in sheet.votes if vote.says_something]
+        self._last_saved: dict[str, Vote] = {}
+        for vote in (vote for _, vote in signed if vote.browser):
+            if vote.saved > self._last_saved.setdefault(vote.browser, vote).saved:
+                self._last_saved[vote.browser] = vote
+        self.browsers: dict[Reviewer, set[str]] = defaultdict(set)
+        names: dict[Reviewer, str] = {}
+        for sheet, vote in signed:
+            reviewer = self.of(sheet, vote)
+            names.setdefault(
+                reviewer, self._name(vote) or ("unnamed" if vote.browser else sheet.path.name)
+            )
+            self.browsers[reviewer] |= {vote.browser} - {""}
+        self.titles = _told_apart(names)
+
+    def _name(self, vote: Vote) -> str:
+        """Return a vote's name. A later correction also applies to that browser's earlier saves."""
+        last = self._last_saved.get(vote.browser, vote)
+        return last.reviewer if last.saved > vote.saved else vote.reviewer
+
+    def of(self, sheet: Sheet, vote: Vote) -> Reviewer:
+        name = _plain(self._name(vote))
+        if _is_full(name):
+            return Reviewer(name)
+        return Reviewer(name, vote.browser, "" if name or vote.browser else sheet.origin)
+
+    def for_page(self) -> dict[str, dict[str, object]]:
+        """Return, by title, what a page needs to recognise its own reviewer's rows."""
+        return {
+            title: {
+                "fullName": reviewer.name if _is_full(reviewer.name) else "",
+                "browsers": sorted(self.browsers[reviewer]),
+            }
+            for reviewer, title in self.titles.items()
+        }
+
+
+def _told_apart(names: dict[Reviewer, str]) -> dict[Reviewer, str]:
+    uses = Counter(names.values())
+    return {
+        reviewer: f"{name} [{reviewer.browser or reviewer.origin or 'typed'}]"
+        if uses[name] > 1
+        else name
+        for reviewer, name in names.items()
+    }
 
 
 class Opinion(NamedTuple):
