@@ -25,10 +25,6 @@ class StudyScan(NamedTuple):
     study: CohortStudy
     series: Series
 
-    @property
-    def kind(self) -> str:
-        return f"{self.series.sequence}{'-ce' if self.series.contrast else ''}"
-
 
 class RegisteredPair(NamedTuple):
     """A row of registration.csv."""
@@ -51,7 +47,7 @@ class Aligner:
         self._made: dict[tuple[StudyScan, StudyScan], Registration] = {}
 
     def _register(self, later: StudyScan, earlier: StudyScan) -> Registration:
-        same_sequence = later.kind == earlier.kind
+        same_sequence = later.series.kind == earlier.series.kind
         files = later.series.fingerprint, earlier.series.fingerprint
         path = self._cache / f"{digest(registration.METHOD, files, same_sequence)[:32]}.json"
         with suppress(OSError, ValueError, TypeError):
@@ -96,9 +92,9 @@ class Aligner:
             RegisteredPair(
                 later.study.patient_uid,
                 later.study.study_uid,
-                later.kind,
+                later.series.kind,
                 earlier.study.study_uid,
-                earlier.kind,
+                earlier.series.kind,
                 "yes" if made.is_aligned else "no",
                 made.fit,
                 round(made.shift_mm, 1),

@@ -9,8 +9,7 @@ import numpy as np
 from braintrace_eval.construct.alignment import Aligner, StudyScan
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.imaging.grid import Grid, Matrix
-from braintrace_eval.imaging.nifti import Header
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.resampling import as_rows
 from braintrace_eval.items.view_spec import Display, Reslicing
 
@@ -30,11 +29,6 @@ def whites_for(scans: Iterable[MaskedScan]) -> dict[str, float]:
             so_far = whites.get(sequence, _WHITE.get(sequence, _WHITE_OTHERWISE))
             whites[sequence] = max(so_far, round(_HEADROOM * float(brightest), 2))
     return whites
-
-
-def unstretching(header: Header) -> Matrix:
-    """Takes a point as the header names it to the same point at the head's true size."""
-    return np.asarray(header.scanner_affine @ np.linalg.inv(header.affine))
 
 
 class Drawn(NamedTuple):
@@ -59,7 +53,7 @@ class Displays:
             return Drawn(Grid.of(own), Display(series.name, white))
         if (registered := self.aligner.transform(anchor, scan)) is None:
             return None
-        grid, transform = Grid.true_to_size(theirs), np.linalg.inv(unstretching(own)) @ registered
+        grid, transform = Grid.true_to_size(theirs), np.linalg.inv(own.unstretching) @ registered
         reslicing = None
         if not (np.allclose(transform, np.eye(4)) and grid.is_same(Grid.of(own))):
             across, along, upwards = grid.shape

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 from braintrace_eval.choices import IMAGE_CAP
 from braintrace_eval.construct.alignment import NOT_ALIGNED, StudyScan
-from braintrace_eval.construct.displays import Displays, Drawn, unstretching
+from braintrace_eval.construct.displays import Displays, Drawn
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
@@ -168,7 +168,7 @@ class SliceSelector:
         header = self.displays.scans.header(main.study.study_uid, main.series)
         if not header or (transform := aligner.transform(main, anchor)) is None:
             return []
-        return [as_point(transformed(point, transform @ unstretching(header))) for point in points]
+        return [as_point(transformed(point, transform @ header.unstretching)) for point in points]
 
     def _middles(self, s: Subject) -> list[list[Point]]:
         found = self._drawn(s, s.studies[0], s.sequence)

@@ -58,6 +58,11 @@ class Header:
                 return qform
         raise DamagedFileError("its sform disagrees with its voxel size, and no qform settles it")
 
+    @property
+    def unstretching(self) -> NDArray[np.float64]:
+        """Return the matrix from a point as `affine` names it to that point at true size."""
+        return np.asarray(self.scanner_affine @ np.linalg.inv(self.affine))
+
 
 @dataclass(frozen=True)
 class Volume:

@@ -21,6 +21,11 @@ class Series(NamedTuple):
     def file_name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def kind(self) -> str:
+        """Return the sequence's name, followed by "-ce" if the series was taken after contrast."""
+        return f"{self.sequence}{'-ce' if self.contrast else ''}"
+
 
 class Study(NamedTuple):
     uid: str

@@ -35,7 +35,7 @@ class ChangedRegion:
     @cached_property
     def seen(self) -> Comparison:
         seen = Comparison.around(self.region, self.timeline.pair(0, 1), margin_mm=_REACH_MM)
-        is_dark = self.timeline.reference.scan.kind == "t1w"
+        is_dark = self.timeline.reference.series.kind == "t1w"
         return seen.inverted() if is_dark else seen
 
     @cached_property

@@ -63,7 +63,7 @@ def _timeline(
     """Of those scans that can be shown to match the reference."""
     transforms = {}
     for masked in scans:
-        if masked.scan.kind != reference.scan.kind:
+        if masked.series.kind != reference.series.kind:
             into.not_followed(masked, OTHER_SEQUENCE)
         elif (transform := aligner.transform(reference.scan, masked.scan)) is None:
             fit = aligner.registration(reference.scan, masked.scan).fit

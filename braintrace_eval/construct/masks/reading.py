@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from braintrace_eval.construct.alignment import StudyScan
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
@@ -73,9 +72,9 @@ class MaskReader:
         for masked in (masked for own in choices if len(own) > 1 for masked in own):
             for lesion in filter(masked.shows, masked.lesions):
                 strength = abs(masked.contrasts[lesion].difference)
-                conspicuity[masked.scan.kind] += round(1000 * strength * lesion.volume_ml)
+                conspicuity[masked.series.kind] += round(1000 * strength * lesion.volume_ml)
         return [
-            max(own, key=lambda masked: conspicuity[masked.scan.kind]) for own in choices if own
+            max(own, key=lambda masked: conspicuity[masked.series.kind]) for own in choices if own
         ]
 
     def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
@@ -99,9 +98,7 @@ class MaskReader:
         ]
         uid = visits[visits.index(later.study.study_uid) - 1]
         for study in (study for study in studies if study.study_uid == uid):
-            alike = (
-                s for s in self.files[uid].series if StudyScan(study, s).kind == later.scan.kind
-            )
+            alike = (s for s in self.files[uid].series if s.kind == later.series.kind)
             if (series := next(alike, None)) and (head := self._head(study, series)):
                 return MaskedScan(study, series, head, [])
         self.exclude(later.study, "the study before has no scan like that of its change mask")

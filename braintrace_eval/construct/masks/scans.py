@@ -99,9 +99,9 @@ class MaskedScan:
     @cached_property
     def spots(self) -> dict[Lesion, float]:
         """What looks like a lesion and is not marked, with its contrast. On T2, fluid would."""
-        if self.scan.kind == "flair":
+        if self.series.kind == "flair":
             return bright_spots(self.head, self.lesions, may_be_rings=False)
-        if self.scan.kind != "t1w-ce":
+        if self.series.kind != "t1w-ce":
             return {}
         return {  # veins enhance too, and the large ones run along the midline
             spot: contrast

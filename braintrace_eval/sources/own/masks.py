@@ -47,8 +47,7 @@ def underlays(mask: Mask) -> list[Underlay]:
         header = checked_header(scan)
         grid = Grid.true_to_size(header)
         # Where an sform stretches the scan, its mask may have either of the scan's geometries.
-        unstretched = header.scanner_affine @ np.linalg.inv(header.affine) @ affine
-        own = (Grid.of_array(shape, each) for each in (unstretched, affine))
+        own = (Grid.of_array(shape, each) for each in (header.unstretching @ affine, affine))
         if fitting := next(filter(grid.holds, own), None):
             found.append(Underlay(scan, grid, fitting))
     if not found:

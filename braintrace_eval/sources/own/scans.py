@@ -178,9 +178,8 @@ class OwnScans:
         seen: Counter[str] = Counter()
         named = []
         for series in sorted(found, key=lambda s: (not s.contrast, s.plane != "axial", s.path)):
-            kind = f"{series.sequence}{'-ce' if series.contrast else ''}"
-            seen[kind] += 1
-            named.append(series._replace(name=f"{location}_{kind}-{seen[kind]}"))
+            seen[series.kind] += 1
+            named.append(series._replace(name=f"{location}_{series.kind}-{seen[series.kind]}"))
         return named
 
     def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
