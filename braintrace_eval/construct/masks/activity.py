@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from braintrace_eval.choices import IMAGE_CAP
-from braintrace_eval.construct.facts import MASK, Finding, Observation
+from braintrace_eval.construct.facts import Finding, Observation
 from braintrace_eval.construct.masks.doubts import NO_COUNT, NOT_COVERED, CannotTellError
 from braintrace_eval.construct.masks.scans import AXIAL, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
@@ -44,22 +44,17 @@ def activity_finding(
     middle = timeline.grid.middle_of_slice(timeline.grid.shape[AXIAL] // 2, AXIAL)
     named = "".join(f" One is {in_words(as_one(track.own(at)))}." for track in active[:MANY])
     quotes = {at - 1: "The study before.", at: f"New or larger: {len(active)}.{named}"}
-    return Finding(
-        patient_uid=timeline.reference.study.patient_uid,
-        source=MASK,
-        scope="activity",
-        what="lesion",
-        observations=tuple(
-            Observation(
-                study_uid=timeline.scans[n].study.study_uid,
-                present=True,
-                quote=quote,
-                count=len(active) if n == at else None,
-                place=timeline.place(n, middle, foci=foci or [middle]),
-            )
-            for n, quote in quotes.items()
-        ),
-    )
+    observations = [
+        Observation(
+            study_uid=timeline.scans[n].study.study_uid,
+            present=True,
+            quote=quote,
+            count=len(active) if n == at else None,
+            place=timeline.place(n, middle, foci=foci or [middle]),
+        )
+        for n, quote in quotes.items()
+    ]
+    return timeline.reference.finding("activity", "lesion", observations)
 
 
 def activity_in_masks(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:

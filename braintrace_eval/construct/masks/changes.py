@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from braintrace_eval.construct.facts import MASK, Change, Finding, Observation
+from braintrace_eval.construct.facts import Change, Finding, Observation
 from braintrace_eval.construct.masks.activity import activity_finding
 from braintrace_eval.construct.masks.courses import (
     MOST_OF_A_KIND,
@@ -125,13 +125,7 @@ def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Find
                 ),
             )
         )
-    return Finding(
-        patient_uid=timeline.reference.study.patient_uid,
-        source=MASK,
-        scope="signal",
-        what="abnormal signal",
-        observations=tuple(observations),
-    )
+    return timeline.reference.finding("signal", "abnormal signal", observations)
 
 
 @dataclass(frozen=True, eq=False)

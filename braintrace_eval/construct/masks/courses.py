@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from braintrace_eval.construct.facts import MASK, Finding, Observation
+from braintrace_eval.construct.facts import Finding, Observation
 from braintrace_eval.construct.masks.doubts import CROWDED, FAINT_HERE
 from braintrace_eval.construct.masks.scans import AXIAL, in_words
 from braintrace_eval.construct.masks.tracks import MARGIN_MM, Track
@@ -93,15 +93,11 @@ def course_finding(track: Track, tracks: Sequence[Track], *, is_alone: bool) -> 
     sides = {
         masked.side_of(as_one(track.own(at))) for at, masked in enumerate(scans) if track.parts[at]
     }
-    return Finding(
-        patient_uid=scans[0].study.patient_uid,
-        source=MASK,
-        scope="course",
-        what=scans[-1].noun if is_alone else f"marked {scans[-1].noun}",
-        side=sides.pop() if len(sides) == 1 else None,
-        observations=tuple(
-            _observation(track, at, None if is_alone else corners)
-            for at in range(len(scans))
-            if not why_not_followed(track, at, tracks)
-        ),
-    )
+    side = sides.pop() if len(sides) == 1 else None
+    what = scans[-1].noun if is_alone else f"marked {scans[-1].noun}"
+    observations = [
+        _observation(track, at, None if is_alone else corners)
+        for at in range(len(scans))
+        if not why_not_followed(track, at, tracks)
+    ]
+    return scans[0].finding("course", what, observations, side)

@@ -1,12 +1,21 @@
 """A scan with the lesions that its mask marks, and which of them it bears out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from braintrace_eval.construct.alignment import StudyScan
-from braintrace_eval.construct.facts import CohortStudy, Place, Side
+from braintrace_eval.construct.facts import (
+    MASK,
+    CohortStudy,
+    Finding,
+    Observation,
+    Place,
+    Scope,
+    Side,
+)
 from braintrace_eval.imaging.contrast import Contrast, Surroundings
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
 from braintrace_eval.imaging.head import Head
@@ -131,3 +140,16 @@ class MaskedScan:
         voxel_mm = round(float(self.grid.spacing.min()), 2)
         known = {"point": point, "series": self.series.name, "voxel_mm": voxel_mm}
         return Place.model_validate(known | more)
+
+    def finding(
+        self, scope: Scope, what: str, seen: Sequence[Observation], side: Side | None = None
+    ) -> Finding:
+        """Return a finding of this scan's patient that was measured in masks."""
+        return Finding(
+            patient_uid=self.study.patient_uid,
+            source=MASK,
+            scope=scope,
+            what=what,
+            side=side,
+            observations=tuple(seen),
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from braintrace_eval.choices import IMAGE_CAP
-from braintrace_eval.construct.facts import MASK, Finding, Observation, Plane, Section, Side
+from braintrace_eval.construct.facts import Finding, Observation, Plane, Section, Side
 from braintrace_eval.construct.masks.doubts import (
     NOT_COVERED,
     OTHER_LABELS,
@@ -84,14 +84,8 @@ def _summed_up(masked: MaskedScan, unmarked: Sequence[Lesion]) -> tuple[Side | N
 
 
 def _finding(masked: MaskedScan, side: Side | None, seen: Observation) -> Finding:
-    return Finding(
-        patient_uid=masked.study.patient_uid,
-        source=MASK,
-        scope="study",
-        what=f"largest {masked.noun} by volume" if len(masked.lesions) > 1 else masked.noun,
-        side=side,
-        observations=(seen,),
-    )
+    what = f"largest {masked.noun} by volume" if len(masked.lesions) > 1 else masked.noun
+    return masked.finding("study", what, [seen], side)
 
 
 def study_finding(masked: MaskedScan, unmarked: Sequence[Lesion]) -> Finding:

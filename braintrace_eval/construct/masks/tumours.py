@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from braintrace_eval.construct.facts import MASK, Finding, Observation, Section
+from braintrace_eval.construct.facts import Finding, Observation, Section
 from braintrace_eval.construct.masks.doubts import (
     LOST_TRACK,
     NO_TARGET,
@@ -204,22 +204,17 @@ def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> 
         {diameters_of(part).level for t in seen for at in studies for part in t.placed(at)}
     )
     foci = [timeline.grid.middle_of_slice(level, AXIAL) for level in levels]
-    return Finding(
-        patient_uid=timeline.reference.study.patient_uid,
-        source=MASK,
-        scope="response",
-        what="enhancing lesion",
-        observations=tuple(
-            Observation(
-                study_uid=timeline.scans[at].study.study_uid,
-                present=any(track.parts[at] for track in seen),
-                quote=_sizes_in_words(seen, at),
-                place=timeline.place(at, foci[0], foci=foci),
-                responses={name: r for name, r in responses.items() if r} if at == last else None,
-            )
-            for at in studies
-        ),
-    )
+    observations = [
+        Observation(
+            study_uid=timeline.scans[at].study.study_uid,
+            present=any(track.parts[at] for track in seen),
+            quote=_sizes_in_words(seen, at),
+            place=timeline.place(at, foci[0], foci=foci),
+            responses={name: r for name, r in responses.items() if r} if at == last else None,
+        )
+        for at in studies
+    ]
+    return timeline.reference.finding("response", "enhancing lesion", observations)
 
 
 def target_finding(masked: MaskedScan) -> Finding | None:
@@ -229,10 +224,8 @@ def target_finding(masked: MaskedScan) -> Finding | None:
     if not _is_measurable(largest, RULES[RANO]):
         return None
     sizes = diameters_of(largest)
-    rivals = filter(
-        None,
-        (other.section(AXIAL, sizes.level) for other in masked.lesions[1:] + masked.unmarked_spots),
-    )
+    others = masked.lesions[1:] + masked.unmarked_spots
+    rivals = filter(None, (other.section(AXIAL, sizes.level) for other in others))
     by_pixels = as_the_pixels_show(largest, masked.head, masked.lesions).section(AXIAL, sizes.level)
     if not by_pixels or any(
         diameters_of(r).product * _CLEARLY_LARGER > sizes.product for r in rivals
@@ -252,10 +245,4 @@ def target_finding(masked: MaskedScan) -> Finding | None:
         quote=f"It is {sizes.longest:.0f} × {sizes.perpendicular:.0f} mm in this slice.",
         place=masked.place(point, widest=section),
     )
-    return Finding(
-        patient_uid=masked.study.patient_uid,
-        source=MASK,
-        scope="target",
-        what="largest enhancing lesion",
-        observations=(seen,),
-    )
+    return masked.finding("target", "largest enhancing lesion", [seen])
