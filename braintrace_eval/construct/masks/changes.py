@@ -9,11 +9,7 @@ from scipy import ndimage
 
 from braintrace_eval.construct.facts import Change, Finding, Observation
 from braintrace_eval.construct.masks.activity import activity_finding
-from braintrace_eval.construct.masks.courses import (
-    MOST_OF_A_KIND,
-    corners_around,
-    voxels_within,
-)
+from braintrace_eval.construct.masks.courses import MOST_OF_A_KIND, corners_around, is_crowded
 from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.imaging.change import Comparison
@@ -22,7 +18,6 @@ from braintrace_eval.imaging.lesions import Lesion, lesions_in
 
 _REACH_MM = 12  # within which the rest of a lesion that grew or shrank is looked for
 _SMALLEST_ASKED_MM = 5
-_TOLERATED_NEIGHBOURS = 0.25  # of the region's own area
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +55,8 @@ class ChangedRegion:
     def _lesions(self, at: int) -> list[Lesion]:
         """All that is bright in and around the region. Empty if that runs into the cortex."""
         seen = self.seen
-        values, brighter = (
-            (seen.before, seen.after)[at],
-            (seen.before, seen.after)[self.direction == "increased"],
-        )
+        values = seen.after if at else seen.before
+        brighter = seen.after if self.direction == "increased" else seen.before
         is_bright = values > np.nanmedian(brighter[seen.place]) / 2
         whole = ndimage.binary_propagation(is_bright & widened(seen.place), mask=is_bright)
         if whole.sum() > whole[1:-1, 1:-1, 1:-1].sum():
@@ -106,8 +99,8 @@ def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Find
     assert section
     corners = corners_around(section, changed.level)
     rivals = [other.region for other in others if other.direction != changed.direction]
-    is_crowded = voxels_within(corners, rivals) > _TOLERATED_NEIGHBOURS * len(section.voxels)
-    if not changed.direction or section.diameter_mm < _SMALLEST_ASKED_MM or is_crowded:
+    has_rivals = is_crowded(corners, rivals, len(section.voxels))
+    if not changed.direction or section.diameter_mm < _SMALLEST_ASKED_MM or has_rivals:
         return None
     observations = []
     for at, masked in enumerate(timeline.scans):
@@ -150,8 +143,7 @@ class ChangeMask:
         for track in filter(None, (each.track for each in self._worth_asking_about)):
             corners = corners_around(track.whole, track.level)
             rivals = [each.region for each in self.regions if each.track is not track]
-            area = track.whole.areas(AXIAL)[track.level]
-            if voxels_within(corners, rivals) <= _TOLERATED_NEIGHBOURS * area:
+            if not is_crowded(corners, rivals, track.whole.areas(AXIAL)[track.level]):
                 yield track
 
     def activity(self) -> Finding:

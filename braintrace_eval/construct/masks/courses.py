@@ -24,12 +24,13 @@ def corners_around(lesion: Lesion, level: int) -> Box:
     return low, high
 
 
-def voxels_within(corners: Box, lesions: Sequence[Lesion]) -> int:
+def is_crowded(corners: Box, others: Sequence[Lesion], own_area: int) -> bool:
+    """Return whether other lesions take up too much of the box around one. Areas are in voxels."""
     count = 0
-    for lesion in lesions:
+    for lesion in others:
         low, high = lesion.grid.indices(corners).round(1)
         count += int(((lesion.voxels >= low) & (lesion.voxels <= high)).all(1).sum())
-    return count
+    return bool(count > _TOLERATED_NEIGHBOURS * own_area)
 
 
 def _greatest_change(track: Track) -> float:
@@ -37,7 +38,7 @@ def _greatest_change(track: Track) -> float:
 
 
 def worth_asking_about(tracks: Sequence[Track]) -> list[Track]:
-    seen = [track for track in tracks if any(map(track.is_shown, range(len(track.parts))))]
+    seen = [track for track in tracks if track.is_ever_shown]
     changing = sorted(seen, key=_greatest_change, reverse=True)[:MOST_OF_A_KIND]
     return [track for rank, track in enumerate(seen) if rank < MOST_OF_A_KIND or track in changing]
 
@@ -50,7 +51,7 @@ def _shares_its_marks(track: Track, at: int, corners: Box) -> bool:
         if own not in track.parts[at] and masked.might_show(own)
     ]
     area = sum(part.areas(AXIAL)[track.level] for part in track.placed(at))
-    return bool(voxels_within(corners, others) > _TOLERATED_NEIGHBOURS * area)
+    return is_crowded(corners, others, area)
 
 
 def _observation(track: Track, at: int, corners: Box | None) -> Observation:

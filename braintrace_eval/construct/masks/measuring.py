@@ -95,8 +95,8 @@ def _likely_place(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Point
 
 def _missed(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion]:
     """The lesions of other studies that this one's scan may show, though its mask does not."""
-    masked, grid = timeline.scans[at], timeline.grid.moved(timeline.transforms[at])
-    unmarked = (Lesion(track.whole.voxels, grid) for track in tracks if not track.parts[at])
+    masked = timeline.scans[at]
+    unmarked = (timeline.in_scan(track.whole, at) for track in tracks if not track.parts[at])
     return [
         lesion
         for lesion in filter(None, (each.on(masked.grid) for each in unmarked))
@@ -116,7 +116,7 @@ def _study_finding(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Find
 
 
 def _add_studies(timeline: Timeline, tracks: Sequence[Track], into: Measured) -> None:
-    real = [track for track in tracks if any(map(track.is_shown, range(len(timeline.scans))))]
+    real = [track for track in tracks if track.is_ever_shown]
     for at, masked in enumerate(timeline.scans):
         with into.unless_in_doubt(masked):
             into.findings.append(_study_finding(timeline, at, real))
@@ -130,8 +130,7 @@ def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alo
         into.findings.append(finding)
     for at, masked in enumerate(scans):
         if not finding.at(masked.study):
-            in_scan = track.timeline.grid.moved(track.timeline.transforms[at])
-            place = f"At RAS {in_round_mm(Lesion(track.whole.voxels, in_scan).centre)}."
+            place = f"At RAS {in_round_mm(track.timeline.in_scan(track.whole, at).centre)}."
             into.cannot_tell(masked, str(why_not_followed(track, at, tracks)), place)
     for earlier, later in pairwise(scans):
         before, after = finding.at(earlier.study), finding.at(later.study)

@@ -1,7 +1,7 @@
 """Lesions followed across registered studies, and what the pixels make of each step."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 
@@ -32,6 +32,14 @@ class Timeline:
     def grid(self) -> Grid:
         return self.reference.grid
 
+    def grid_in(self, at: int) -> Grid:
+        """Return the common grid, moved to where it lies in the scan at position `at`."""
+        return self.grid.moved(self.transforms[at])
+
+    def in_scan(self, lesion: Lesion, at: int) -> Lesion:
+        """Return a lesion of the common grid, moved to where it lies in the scan at `at`."""
+        return Lesion(lesion.voxels, self.grid_in(at))
+
     @cached_property
     def placed(self) -> list[dict[Lesion, Lesion]]:
         """For each scan, where its lesions lie on the common grid, filled. Some may lie beyond."""
@@ -39,9 +47,9 @@ class Timeline:
             {
                 lesion: Lesion(moved.voxels, self.grid)
                 for lesion in masked.lesions
-                if not is_speck(lesion) and (moved := lesion.filled.on(self.grid.moved(transform)))
+                if not is_speck(lesion) and (moved := lesion.filled.on(self.grid_in(at)))
             }
-            for masked, transform in zip(self.scans, self.transforms, strict=True)
+            for at, masked in enumerate(self.scans)
         ]
 
     @property
@@ -60,7 +68,7 @@ class Timeline:
 
     def unmarked_growth(self, at: int) -> list[Lesion]:
         """The spots that a study's mask leaves out, and that may have come or grown."""
-        grid, pair = self.grid.moved(self.transforms[at]), self.pair(at - 1, at)
+        grid, pair = self.grid_in(at), self.pair(at - 1, at)
         return [
             spot
             for spot in self.scans[at].spots
@@ -78,6 +86,7 @@ class Track:
 
     timeline: Timeline
     parts: Sequence[Mapping[Lesion, Lesion]]  # each on its own scan's grid, and on the common one
+    _changes: dict[tuple[int, int], Change | None] = field(default_factory=dict, init=False)
 
     def own(self, at: int) -> list[Lesion]:
         return list(self.parts[at])
@@ -107,12 +116,16 @@ class Track:
         largest = self.own(at)[:1]
         return any(is_large_enough(e) and self.timeline.scans[at].shows(e) for e in largest)
 
+    @property
+    def is_ever_shown(self) -> bool:
+        return any(map(self.is_shown, range(len(self.parts))))
+
     def might_be_seen(self, at: int) -> bool:
         return any(map(self.timeline.scans[at].might_show, self.parts[at]))
 
     def _has_a_speck(self, at: int) -> bool:
         """Whether the mask has a speck in its place, so that it may be there and tiny."""
-        grid = self.timeline.grid.moved(self.timeline.transforms[at])
+        grid = self.timeline.grid_in(at)
         tree = KDTree(grid.positions(self.whole.voxels))
         specks = filter(is_speck, self.timeline.scans[at].lesions)
         return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
@@ -130,10 +143,6 @@ class Track:
         masked = self.timeline.scans[at]
         is_dark = masked.lesions_may_be_dark and masked.contrasts[self.own(at)[0]].difference < 0
         return seen.inverted() if is_dark else seen
-
-    @cached_property
-    def _changes(self) -> dict[tuple[int, int], Change | None]:
-        return {}
 
     def change(self, earlier: int, later: int) -> Change | None:
         """What the pixels bear out. None if one cannot tell."""
@@ -193,9 +202,8 @@ def tracks_in(timeline: Timeline) -> list[Track]:
     for a, b in combinations(range(len(lesions)), 2):
         (voxels_a, owners_a), (voxels_b, owners_b) = numbered[a], numbered[b]
         _, in_a, in_b = np.intersect1d(voxels_a, voxels_b, return_indices=True)
-        for first, second in set(
-            zip(owners_a[in_a].tolist(), owners_b[in_b].tolist(), strict=True)
-        ):
+        overlapping = zip(owners_a[in_a].tolist(), owners_b[in_b].tolist(), strict=True)
+        for first, second in set(overlapping):
             joined.merge((a, first), (b, second))
     tracks = [
         Track(
