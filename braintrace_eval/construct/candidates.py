@@ -138,7 +138,7 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     }
     # The id follows the content, so that a review never carries over to another question or
     # answer. Among a mask's lesions, only the marks tell which is meant.
-    corners = subject.now.place.corners if subject.finding and subject.now.place else None
+    corners = subject.place.corners if subject.place else None
     content = (row, hidden, *([corners] if corners else []))
     item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
     quotes = list(_quotes_for(subject, _reference_text(answer)))

@@ -12,6 +12,7 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.resampling import as_rows
 from braintrace_eval.items.view_spec import Display, Reslicing
+from braintrace_eval.sources.source import Series
 
 # White, as a multiple of the brain's median: above lesions, and above fluid where that is bright.
 _WHITE = {"flair": 2.2, "t1w": 2.2, "mra": 5.0}
@@ -32,6 +33,7 @@ def whites_for(scans: Iterable[MaskedScan]) -> dict[str, float]:
 
 
 class Drawn(NamedTuple):
+    series: Series
     grid: Grid
     display: Display
 
@@ -50,7 +52,7 @@ class Displays:
         series, sequence = scan.series, str(scan.series.sequence)
         white = self.whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
         if not self.aligner:
-            return Drawn(Grid.of(own), Display(series.name, white))
+            return Drawn(series, Grid.of(own), Display(series.name, white))
         if (registered := self.aligner.transform(anchor, scan)) is None:
             return None
         grid, transform = Grid.true_to_size(theirs), np.linalg.inv(own.unstretching) @ registered
@@ -60,4 +62,4 @@ class Displays:
             reslicing = Reslicing(
                 (across, along, upwards), as_rows(grid.affine), as_rows(transform)
             )
-        return Drawn(grid, Display(series.name, white, reslicing, series.fingerprint))
+        return Drawn(series, grid, Display(series.name, white, reslicing, series.fingerprint))

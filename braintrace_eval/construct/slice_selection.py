@@ -44,15 +44,10 @@ class Shown(NamedTuple):
 
 class _Slice(NamedTuple):
     study: int
-    series: Series
     drawn: Drawn
     plane: str
     position: int
     priority: int
-
-    @property
-    def grid(self) -> Grid:
-        return self.drawn.grid
 
 
 def _as_a_reader_measures(seen: Observation, template: Template) -> Observation:
@@ -99,7 +94,7 @@ def _leading(s: Subject) -> int:
 
 def _anchor(s: Subject, sequence: str) -> StudyScan | None:
     """The scan on whose grid a sequence is drawn, in every study."""
-    if not (frame := s.finding and s.now.place and s.now.place.frame):
+    if not (frame := s.place and s.place.frame):
         return _scan(s, s.studies[_leading(s)], sequence)
     listed = (study for study in s.patient.studies if study.study_uid in s.patient.files)
     scans = (StudyScan(st, e) for st in listed for e in s.patient.files[st.study_uid].series)
@@ -125,12 +120,38 @@ def _points(template: Template, s: Subject) -> list[list[Point]] | None:
 def _wanted(template: Template, s: Subject) -> Shown:
     if s.sequence:
         return Shown(None, [s.sequence], [s.plane], is_checked=True)
-    if not (s.finding and s.now.place and s.now.place.series):
+    if not (s.place and s.place.series):
         return Shown(None, template.sequences, template.planes, is_checked=False)
     if not (series := _series(s, s.studies[-1], "")):
         raise CannotShowError(NO_IMAGES)
-    widest = s.now.place.widest if template.needs == "scale" else None
+    widest = s.place.widest if template.needs == "scale" else None
     return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
+
+
+def _as_view_spec(slices: Sequence[_Slice], s: Subject, template: Template) -> ViewSpec:
+    stacks = defaultdict(list)
+    for each in sorted(slices, key=lambda each: each.study):
+        stacks[each.study, each.drawn.series, each.plane].append(each)
+    planned = []
+    for (study, series, plane), stack in stacks.items():
+        axis, first = RAS_AXIS[plane], min(each.position for each in stack)
+        for each in sorted(stack, key=lambda each: each.position):
+            level = round((each.position - first) * float(each.drawn.grid.spacing[axis]))
+            planned.append(
+                PlannedSlice(
+                    study=study,
+                    sequence=str(series.sequence),
+                    series=series.name,
+                    plane=cast(Plane, plane),
+                    through=each.drawn.grid.middle_of_slice(each.position, axis),
+                    level=level if len(stack) > 1 else None,
+                    priority=each.priority,
+                    fingerprint=each.drawn.display.fingerprint,
+                )
+            )
+    corners = s.place.corners if s.place else None
+    displays = tuple(dict.fromkeys(each.drawn.display for each in slices))
+    return ViewSpec(tuple(planned), template.has_ruler, corners, displays)
 
 
 @dataclass(frozen=True)
@@ -142,11 +163,10 @@ class SliceSelector:
         """Then the paper's protocol has no standing, and the studies are registered."""
         return self.displays.aligner is not None
 
-    def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> tuple[Series, Drawn] | None:
+    def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> Drawn | None:
         scan = _scan(s, study, sequence)
         anchor = _anchor(s, sequence) if self._has_own_scans else scan
-        drawn = scan and anchor and self.displays.of(scan, anchor)
-        return (scan.series, drawn) if scan and drawn else None
+        return self.displays.of(scan, anchor) if scan and anchor else None
 
     def _require_every_study(self, s: Subject, sequence: str) -> None:
         for study in s.studies:
@@ -171,10 +191,9 @@ class SliceSelector:
         return [as_point(transformed(point, transform @ header.unstretching)) for point in points]
 
     def _middles(self, s: Subject) -> list[list[Point]]:
-        found = self._drawn(s, s.studies[0], s.sequence)
-        assert found
-        grid = found[1].grid
-        return [[as_point(grid.positions([length // 2 for length in grid.shape]))]]
+        drawn = self._drawn(s, s.studies[0], s.sequence)
+        assert drawn
+        return [[as_point(drawn.grid.positions([length // 2 for length in drawn.grid.shape]))]]
 
     def _through(
         self, s: Subject, sequence: str, planes: Sequence[str], points: list[list[Point]]
@@ -182,14 +201,13 @@ class SliceSelector:
         if self._has_own_scans:
             points = [self._in_anchor(s, sequence, points[_leading(s)])] * len(points)
         for at, study in enumerate(s.studies):
-            if not (found := self._drawn(s, study, sequence)):
+            if not (drawn := self._drawn(s, study, sequence)):
                 continue
-            series, drawn = found
             for plane in planes:
                 cut = (drawn.grid.slice_through(point, RAS_AXIS[plane]) for point in points[at])
                 for position in dict.fromkeys(cut):
                     if position is not None:
-                        yield _Slice(at, series, drawn, plane, position, 0)
+                        yield _Slice(at, drawn, plane, position, 0)
 
     def _key_slices(
         self, s: Subject, shown: Shown, points: list[list[Point]], config: Config
@@ -209,31 +227,6 @@ class SliceSelector:
             raise CannotShowError(TOO_MANY_SLICES)
         return slices
 
-    def _as_view_spec(self, slices: Sequence[_Slice], s: Subject, template: Template) -> ViewSpec:
-        stacks = defaultdict(list)
-        for each in sorted(slices, key=lambda each: each.study):
-            stacks[each.study, each.series, each.plane].append(each)
-        planned = []
-        for (study, series, plane), stack in stacks.items():
-            axis, first = RAS_AXIS[plane], min(each.position for each in stack)
-            for each in sorted(stack, key=lambda each: each.position):
-                level = round((each.position - first) * float(each.grid.spacing[axis]))
-                planned.append(
-                    PlannedSlice(
-                        study=study,
-                        sequence=str(series.sequence),
-                        series=series.name,
-                        plane=cast(Plane, plane),
-                        through=each.grid.middle_of_slice(each.position, axis),
-                        level=level if len(stack) > 1 else None,
-                        priority=each.priority,
-                        fingerprint=each.drawn.display.fingerprint,
-                    )
-                )
-        corners = s.now.place.corners if s.finding and s.now.place else None
-        displays = tuple(dict.fromkeys(each.drawn.display for each in slices))
-        return ViewSpec(tuple(planned), template.has_ruler, corners, displays)
-
     def _by_rule(self, template: Template, s: Subject, shown: Shown) -> Shown:
         """For a finding with no place: the release's slices, of the scans that can be compared."""
         if not (self._has_own_scans or template.has_ruler):
@@ -247,9 +240,7 @@ class SliceSelector:
                 scans = (StudyScan(s.studies[0], series) for series in chosen)
                 drawn = [self.displays.of(scan, scan) for scan in scans]
             else:
-                drawn = [
-                    found and found[1] for found in (self._drawn(s, st, sequence) for st in listed)
-                ]
+                drawn = [self._drawn(s, study, sequence) for study in listed]
             if all(drawn):
                 sequences.append(sequence)
                 displays += [each and each.display for each in drawn]
@@ -281,7 +272,7 @@ class SliceSelector:
             slices += _among_others(slices, f"{config}:{s.studies[0].study_uid}")
         elif config == "3D":
             slices += _neighbours(slices)
-        return shown._replace(view_spec=self._as_view_spec(slices, s, template), is_checked=True)
+        return shown._replace(view_spec=_as_view_spec(slices, s, template), is_checked=True)
 
 
 def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
@@ -289,7 +280,7 @@ def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
     first, of_study = needed[0], {each.study: each for each in needed}
     positions = [each.position for each in needed if each.study == first.study]
     depth = IMAGE_CAP // len(of_study)
-    others = _filled_up(positions, depth, first.grid, RAS_AXIS[first.plane], seed)
+    others = _filled_up(positions, depth, first.drawn.grid, RAS_AXIS[first.plane], seed)
     return [
         each._replace(position=position, priority=rank)
         for rank, position in enumerate(others, 1)
@@ -300,18 +291,16 @@ def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
     """Slices that deepen every stack alike, as far as the image cap and the volumes allow."""
     added: list[_Slice] = []
-    taken = {(each.study, each.series, each.position) for each in keys}
+    taken = {(each.study, each.drawn.series, each.position) for each in keys}
     after_keys = max(each.priority for each in keys) + 1
     for priority, offset in enumerate(outwards(IMAGE_CAP)[1:], after_keys):
         layer = []
         for key in keys:
             axis = RAS_AXIS[key.plane]
-            position = key.position + offset * step_in(key.grid, axis)
-            if (
-                0 <= position < key.grid.shape[axis]
-                and (key.study, key.series, position) not in taken
-            ):
-                taken.add((key.study, key.series, position))
+            position = key.position + offset * step_in(key.drawn.grid, axis)
+            slot = key.study, key.drawn.series, position
+            if 0 <= position < key.drawn.grid.shape[axis] and slot not in taken:
+                taken.add(slot)
                 layer.append(key._replace(position=position, priority=priority))
         if len(keys) + len(added) + len(layer) > IMAGE_CAP:
             break

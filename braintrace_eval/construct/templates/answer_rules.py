@@ -126,7 +126,7 @@ def size_bucket(s: Subject) -> str | None:
     """The lesion's size range. None if a voxel more, or the scan's own edge, would change it."""
     if not (size := s.now.size_mm):
         return None
-    place = s.now.place
+    place = s.place
     at_most = size + ((place and place.voxel_mm) or 0) * 0.99
     by_pixels = (place and place.widest and place.widest.by_pixels_mm) or size
     return _one_of(SIZES, (10, 20, 30), (size, at_most, by_pixels))
@@ -134,7 +134,7 @@ def size_bucket(s: Subject) -> str | None:
 
 def product_bucket(s: Subject) -> str | None:
     """The range of the product of two perpendicular diameters, with the same margins."""
-    place = s.now.place
+    place = s.place
     if not (place and place.widest and place.widest.perpendicular_mm):
         return None
     longest, across = place.widest.diameter_mm, place.widest.perpendicular_mm

@@ -10,6 +10,7 @@ from braintrace_eval.construct.facts import (
     Finding,
     Measurement,
     Observation,
+    Place,
     Scope,
 )
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
@@ -57,6 +58,11 @@ class Subject:
     @property
     def now(self) -> Observation:
         return self.seen[-1]
+
+    @property
+    def place(self) -> Place | None:
+        """Return where the finding lies at the latest study, if there is one and that is known."""
+        return self.now.place if self.finding else None
 
     @property
     def site(self) -> str:
