@@ -1,22 +1,23 @@
 """Choosing among candidates so that neither an answer nor a letter is a good guess."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
 
+from braintrace_eval.construct.candidates import MOST_OPTIONS
 from braintrace_eval.construct.facts import MASK, Exclusion
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
 
 Pool = dict[str, dict[str, Row]]  # by answer, and by id
+Taken = list[tuple[Row, list[str] | None]]  # each row with the answers that are to be its options
 
 FEWEST_TO_BALANCE = 10  # patients
 ONE_ANSWER = "a question whose candidates all have one answer would be passed by a constant"
 SURPLUS = "candidates with a common answer, or a very rare one, are left out to balance the others"
 
 _SLACK = 1.1  # so that a pool is not sorted for every candidate
-_MOST_OPTIONS = 5
 
 
 def _answer(row: Row, hidden: Row) -> str:
@@ -79,13 +80,13 @@ class Shortlist:
             for id_ in shuffled(alike, self._seed)[self._per_template :]:
                 del alike[id_]
 
-    def _rounds(self, pool: Pool) -> Iterator[list[tuple[Row, list[str] | None]]]:
-        """One row of each answer at a time, each with the answers that are to be its options."""
+    def _rounds(self, pool: Pool) -> Iterator[Taken]:
+        """Yield rounds of rows, with one row of each answer in a round."""
         counts = {answer: min(len(rows), self._per_template) for answer, rows in pool.items()}
         is_closed = any(row["gt_value"] for rows in pool.values() for row in rows.values())
         quotas = counts if self.is_a_pilot else _quotas(counts, is_closed=is_closed)
         # An option that is never right would let a guesser beat chance.
-        options = None if self.is_a_pilot or len(quotas) > _MOST_OPTIONS else list(quotas)
+        options = None if self.is_a_pilot or len(quotas) > MOST_OPTIONS else list(quotas)
         queues = (
             [pool[answer][id_] for id_ in shuffled(pool[answer], self._seed)[: quotas[answer]]]
             for answer in shuffled(quotas, self._seed)
@@ -93,21 +94,17 @@ class Shortlist:
         for rows in zip_longest(*queues):
             yield [(row, options) for row in rows if row]
 
-    def _taken(self, pools: Mapping[str, Pool]) -> list[tuple[Row, list[str] | None]]:
-        taken: list[tuple[Row, list[str] | None]] = []
+    def _taken(self, pools: Mapping[str, Pool]) -> Taken:
+        taken: Taken = []
         in_turn = zip_longest(*(self._rounds(pools[w]) for w in shuffled(pools, self._seed)))
         for round_ in filter(None, chain.from_iterable(in_turn)):
             if len(taken) + len(round_) <= self._per_template or self.is_a_pilot or not taken:
                 taken += round_
         return taken[: self._per_template]
 
-    def _with_letters(
-        self, taken: list[tuple[Row, list[str] | None]], key: object
-    ) -> Iterator[Row]:
-        by_id, dealt = (
-            {row["item_id"]: (row, answers) for row, answers in taken},
-            defaultdict[int, int](int),
-        )
+    def _with_letters(self, taken: Taken, key: object) -> Iterator[Row]:
+        by_id = {row["item_id"]: (row, answers) for row, answers in taken}
+        dealt = Counter[int]()  # by the number of options
         for id_ in shuffled(by_id, f"{self._seed}:letters"):
             row, answers = by_id[id_]
             if not row["options"]:

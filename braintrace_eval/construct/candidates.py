@@ -23,8 +23,8 @@ Answer = str | WrittenAnswer | list[Step]
 
 QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
+MOST_OPTIONS = 5
 
-_MOST_OPTIONS = 5
 _ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
 
 
@@ -98,7 +98,7 @@ def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, R
     if isinstance(answer, str):
         options = template.options(subject) if callable(template.options) else template.options
         spare = shuffled((o for o in options if o != answer), subject.studies[0].study_uid)
-        kept = [o for o in options if o not in spare[_MOST_OPTIONS - 1 :]]
+        kept = [o for o in options if o not in spare[MOST_OPTIONS - 1 :]]
         return {"answer_type": "closed_form", "options": kept, "gt_value": answer}, {}
     steps = [
         {"step_id": step_id, "timepoints_used": [f"TP{at}" for at in step.timepoints]}

@@ -168,9 +168,9 @@ class Measurement(_Fact):
 
     @property
     def point(self) -> Point | None:
-        return (
-            None if self.x is None or self.y is None or self.z is None else (self.x, self.y, self.z)
-        )
+        if self.x is None or self.y is None or self.z is None:
+            return None
+        return self.x, self.y, self.z
 
 
 class Exclusion(NamedTuple):

@@ -54,10 +54,9 @@ def _locate(root: Path, uids: Collection[str]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     seen = set()
     for folder, folders, files in os.walk(root, followlinks=True):
-        for uid in (
-            name for name in folders if name in uids and Path(folder, name, "seg").is_dir()
-        ):
-            found.setdefault(uid, Path(folder, uid, "seg"))
+        for name in folders:
+            if name in uids and Path(folder, name, "seg").is_dir():
+                found.setdefault(name, Path(folder, name, "seg"))
         zips = {name.removesuffix(ZIP_SUFFIX): name for name in files if name.endswith(ZIP_SUFFIX)}
         found |= {uid: Path(folder, name) for uid, name in zips.items() if uid in uids}
         real = os.path.realpath(folder)

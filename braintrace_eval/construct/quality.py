@@ -53,9 +53,8 @@ def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
     shown = " ".join([question.text, *question.options])
     if reference.closed:
         forms = [normalise(option) for option in reference.options]
-        if forms.count(normalise(reference.gt_value or "")) != 1 or len(set(forms)) < max(
-            2, len(forms)
-        ):
+        are_distinct = len(set(forms)) == len(forms) >= 2
+        if not are_distinct or normalise(reference.gt_value or "") not in forms:
             return "its answer is not exactly one option"
     if _gives_answer_away(reference):
         return "its question gives the answer away"
@@ -77,15 +76,12 @@ def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
     plans = evidence.plan_available([instance.question for instance in instances])
     for question, reference, _ in instances:
         plan = plans.get(question.id)
-        if not plan or {view.timepoint.study_uid for view in plan.views} != set(
-            reference.study_uids
-        ):
+        if not plan or {view.study_uid for view in plan.views} != set(reference.study_uids):
             return True
         # The first sequence is the one that the question turns on.
-        lacking = {
-            series.study_uid for series in plan.absent if series.sequence == question.sequences[0]
-        }
-        drawn = {v.timepoint.study_uid for v in plan.views if v.sequence == question.sequences[0]}
+        main = question.sequences[0]
+        lacking = {series.study_uid for series in plan.absent if series.sequence == main}
+        drawn = {view.study_uid for view in plan.views if view.sequence == main}
         if lacking - drawn:
             return True
     return False

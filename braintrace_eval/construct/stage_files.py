@@ -35,18 +35,15 @@ _FILE_LIMIT = 512 * MIB
 _STATE_VERSION = 1  # of build.json
 
 
-def read_facts(path: Path, model: type[Stored], *, as_lines: bool) -> list[Stored]:
+def _read_facts(path: Path, model: type[Stored], *, as_lines: bool) -> list[Stored]:
     text = read_text(path, _FILE_LIMIT)
     if as_lines:
         return parse_lines(text.split("\n"), model, path)
     facts = []
     for line, row in read_table(text, path, ["study_uid"]):
+        filled = {name: cell.strip() for name, cell in row.items() if cell.strip()}
         try:
-            facts.append(
-                model.model_validate(
-                    {name: cell.strip() for name, cell in row.items() if cell.strip()}
-                )
-            )
+            facts.append(model.model_validate(filled))
         except ValidationError as error:
             raise InputError(f"{path}, line {line}: {explain(error)}.") from None
     return facts
@@ -128,7 +125,7 @@ class BuildFolder:
         """A stage's facts: from `supplied`, else from `make` unless the folder's file is edited."""
         path, as_lines = self.path / name, name.endswith(".jsonl")
         if supplied:
-            return read_facts(supplied, model, as_lines=as_lines)
+            return _read_facts(supplied, model, as_lines=as_lines)
         is_edited = self.is_edited(name)
         if make and not is_edited:
             facts, exclusions = make()
@@ -141,7 +138,7 @@ class BuildFolder:
             log.warning("Using %s as it stands. Delete it to have it made again.", path)
         earlier = self._stages.get(name, {}).get("exclusions", ())
         self.exclusions += [Exclusion(*each) for each in earlier]
-        return read_facts(path, model, as_lines=as_lines)
+        return _read_facts(path, model, as_lines=as_lines)
 
     def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
         """Writes both splits and returns the test list's path. An older train split is deleted."""

@@ -29,6 +29,10 @@ class View(NamedTuple):
     name: str
     level: int | None = None  # mm from the first slice of a planned stack
 
+    @property
+    def study_uid(self) -> str:
+        return self.timepoint.study_uid
+
 
 class VolumePart(NamedTuple):
     """One series of the volume that a 3D model gets."""

@@ -69,13 +69,11 @@ def interval_change(before: Observation, after: Observation) -> str | None:
 def _course(directions: Sequence[str | None]) -> str | None:
     if None in directions:
         return None
-    rises, falls = (
-        bool({INCREASED, "new"} & {*directions}),
-        bool({DECREASED, "resolved"} & {*directions}),
-    )
-    return (
-        FLUCTUATING if rises and falls else GROWING if rises else SHRINKING if falls else UNCHANGED
-    )
+    rises = INCREASED in directions or "new" in directions
+    falls = DECREASED in directions or "resolved" in directions
+    if rises and falls:
+        return FLUCTUATING
+    return GROWING if rises else SHRINKING if falls else UNCHANGED
 
 
 def _without_drift(course: str | None, overall: str | None) -> str | None:
