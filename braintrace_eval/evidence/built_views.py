@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from braintrace_eval.evidence import corrected
 from braintrace_eval.evidence.displays import display_named, display_of, displayed
+from braintrace_eval.evidence.protocols import choose_corrected_series, plan_corrected
 from braintrace_eval.evidence.views import Finder, View, thin
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question
@@ -41,7 +41,7 @@ def _within(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
 def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
     """As `corrected` does, but a series after contrast goes before one in the right plane."""
     after_contrast = (s for s in study.series if s.sequence == sequence and s.contrast)
-    return next(after_contrast, None) or corrected.choose_series(study, sequence, planes)
+    return next(after_contrast, None) or choose_corrected_series(study, sequence, planes)
 
 
 def needed_images(question: Question) -> int:
@@ -65,7 +65,7 @@ def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: in
     if not view_spec.slices:
         upright = (
             view._replace(cut=view.cut._replace(upright=True, ruler=view_spec.ruler))
-            for view in corrected.plan(question, find, cap)
+            for view in plan_corrected(question, find, cap)
         )
         return [displayed(view, display_of(view_spec, view.series)) for view in upright]
     timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}

@@ -1,15 +1,154 @@
-"""The protocols, as values."""
+"""The two protocols: which series each chooses, which views it plans, and how it draws them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
-from braintrace_eval.evidence import corrected, paper
-from braintrace_eval.evidence.views import Finder, SeriesChoice, View
+from braintrace_eval.evidence.views import (
+    KEY_SLICES,
+    PROJECTIONS,
+    STACK,
+    STACK_SLICES,
+    Finder,
+    SeriesChoice,
+    View,
+    drawn_sequences,
+    drawn_timepoints,
+    middle_slice_planes,
+    thin,
+)
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.imaging.slices import Cut, draw_as_stored, draw_upright
-from braintrace_eval.items import Question
-from braintrace_eval.sources.source import Study
+from braintrace_eval.items import Question, Timepoint
+from braintrace_eval.sources.source import ANY_PLANE, Series, Study
+
+SeriesKind = tuple[str, str]  # sequence, plane
+
+_KEY_CUTS = {"mid": Cut("axial", 2, 4), "top": Cut("axial", 1, 4), "btm": Cut("axial", 3, 4)}
+_PROJECTION_CUTS = [(Cut(plane, projection=True), f"MIP-{plane}") for plane in ANY_PLANE]
+_STACK_CUTS = [
+    (Cut("axial", i, STACK_SLICES - 1), f"axial_slice_{i:02}") for i in range(STACK_SLICES)
+]
+
+_DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
+
+
+def _paper_views(question: Question, find: Finder) -> Iterator[View]:
+    wanted: list[tuple[Sequence[str], list[tuple[Cut, str]]]]
+    if question.rule in (PROJECTIONS, STACK):
+        wanted = [(ANY_PLANE, _STACK_CUTS if question.rule == STACK else _PROJECTION_CUTS)]
+    else:
+        wanted = [((plane,), [(Cut(plane), plane)]) for plane in middle_slice_planes(question)]
+    for timepoint in drawn_timepoints(question):
+        for sequence in question.sequences:
+            for planes, cuts in wanted:
+                if series := find(timepoint, sequence, planes):
+                    for cut, suffix in cuts:
+                        yield View(timepoint, sequence, series, cut, f"{series.name}_{suffix}.png")
+
+
+def key_slices(
+    timepoints: Sequence[Timepoint], sequences: Sequence[str], find: Finder
+) -> list[View]:
+    """Return a case's key slices: every `mid` view, then every `top`, then every `btm`."""
+    return [
+        View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_axial-{tag}.png")
+        for tag, cut in _KEY_CUTS.items()
+        for timepoint in timepoints
+        for sequence in sequences
+        if (series := find(timepoint, sequence, ("axial",)))
+    ]
+
+
+def _paper_case_views(question: Question, find: Finder, cap: int) -> list[View]:
+    timepoints, sequences = list(question.timepoints), list(drawn_sequences(question))
+
+    def over_cap() -> bool:
+        return len(key_slices(timepoints, sequences, find)) // len(_KEY_CUTS) > cap
+
+    for sequence in ("t1w", "t2w"):
+        if sequence in sequences and len(sequences) > 1 and over_cap():
+            sequences.remove(sequence)
+    if over_cap():
+        timepoints = thin(timepoints, max(1, cap // len(sequences)))
+    return sorted(key_slices(timepoints, sequences, find)[:cap], key=lambda view: view.name)
+
+
+def plan_paper(question: Question, find: Finder, cap: int) -> list[View]:
+    """Plan protocol `paper`: the views of the authors' released code, faults included."""
+    if question.rule == KEY_SLICES:
+        return _paper_case_views(question, find, cap)
+    views = list(_paper_views(question, find))
+    if question.rule == STACK:
+        # A twin's studies take the places that the original's have by their ids.
+        distinct = {view.name: view for view in views}.values()
+        views = sorted(distinct, key=lambda view: (view.timepoint.replaces, view.name))
+    return thin(views, cap)
+
+
+def choose_corrected_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
+    return study.in_plane(sequence, planes) or study.first_of(sequence)
+
+
+def _corrected_planes(question: Question) -> Sequence[str]:
+    if question.rule in _DEEPEST_STACK:
+        return ("axial",)
+    return ANY_PLANE if question.rule == PROJECTIONS else middle_slice_planes(question)
+
+
+def _fit(
+    files: dict[Timepoint, dict[SeriesKind, Series]], preferred: list[SeriesKind], cap: int
+) -> dict[Timepoint, dict[SeriesKind, Series]]:
+    """Return the series that fit the cap: the same kinds for every study, the commonest first."""
+    if len(files) > cap:
+        kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
+        files = {timepoint: files[timepoint] for timepoint in kept}
+    if sum(map(len, files.values())) <= cap:
+        return files
+    ranked = sorted(preferred, key=lambda kind: -sum(kind in held for held in files.values()))
+    shared = ranked[: cap // len(files)]
+    fitted = {}
+    for timepoint, held in files.items():
+        # A study with none of the shared kinds shows its best one, rather than vanish.
+        own = shared if held.keys() & shared else [min(held, key=ranked.index)]
+        fitted[timepoint] = {kind: series for kind, series in held.items() if kind in own}
+    return fitted
+
+
+def _corrected_cuts(question: Question, plane: str, depth: int) -> list[tuple[Cut, str]]:
+    if question.rule in _DEEPEST_STACK:
+        return [(Cut(plane, i, depth + 1), f"{plane}-{i:02}of{depth}") for i in range(1, depth + 1)]
+    if question.rule == PROJECTIONS:
+        return [(Cut(plane, projection=True), f"MIP-{plane}")]
+    return [(Cut(plane), plane)]
+
+
+def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
+    """Plan protocol `corrected`: the paper's rules, with the views that a radiologist expects."""
+    sequences, planes = drawn_sequences(question), _corrected_planes(question)
+    any_plane = question.rule in (PROJECTIONS, STACK)
+    files = {}
+    for timepoint in sorted(drawn_timepoints(question)):
+        held = {
+            (sequence, plane): series
+            for sequence, plane in product(sequences, planes)
+            if (series := find(timepoint, sequence, ANY_PLANE if any_plane else (plane,)))
+        }
+        if held:
+            files[timepoint] = held
+    if not files:
+        return []
+    # As in `paper`, a case gives up T1 first, then T2.
+    by_worth = sequences[::-1] if question.rule == KEY_SLICES else sequences
+    files = _fit(files, [(sequence, plane) for plane in planes for sequence in by_worth], cap)
+    depth = min(_DEEPEST_STACK.get(question.rule, 1), cap // sum(map(len, files.values())))
+    return [
+        View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
+        for timepoint, held in files.items()
+        for (sequence, plane), series in held.items()
+        for cut, suffix in _corrected_cuts(question, plane, depth)
+    ]
 
 
 class EvidenceProtocol(NamedTuple):
@@ -22,11 +161,11 @@ class EvidenceProtocol(NamedTuple):
 
 PROTOCOLS = {
     "paper": EvidenceProtocol(
-        Study.in_plane, paper.plan, draw_as_stored, has_legend=False, ignores_geometry=True
+        Study.in_plane, plan_paper, draw_as_stored, has_legend=False, ignores_geometry=True
     ),
     "corrected": EvidenceProtocol(
-        corrected.choose_series,
-        corrected.plan,
+        choose_corrected_series,
+        plan_corrected,
         draw_upright,
         has_legend=True,
         ignores_geometry=False,

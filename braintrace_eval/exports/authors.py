@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.evidence import paper
 from braintrace_eval.evidence.cached_images import read_png
 from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.evidence.presentation import Plan, Presentation
+from braintrace_eval.evidence.protocols import key_slices
 from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES
 from braintrace_eval.exports.folder import Example, ExportFolder
@@ -53,7 +53,7 @@ def _whole_cases(
         if q.rule == KEY_SLICES and not q.view_spec and q.id in presented
     ]
     plans = {
-        q.id: Plan(paper.key_slices(q.timepoints, q.sequences, evidence.finder()), (), [], False)
+        q.id: Plan(key_slices(q.timepoints, q.sequences, evidence.finder()), (), [], False)
         for q in steps
     }
     jobs, unreadable = evidence.jobs(plans.values())

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from braintrace_eval.evidence.corrected import choose_series
 from braintrace_eval.evidence.displays import display_of, displayed
+from braintrace_eval.evidence.protocols import choose_corrected_series
 from braintrace_eval.evidence.views import View, drawn_timepoints
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
@@ -121,7 +121,7 @@ def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
     }
     part = held[_chosen(f"sequence, for {timepoint.label},", sequence, spellings)]
     plane = _chosen("plane", plane, dict.fromkeys(ANY_PLANE, ()))
-    series = choose_series(part, str(part.series[0].sequence), [plane])
+    series = choose_corrected_series(part, str(part.series[0].sequence), [plane])
     assert series and series.sequence
     step = round(_position(position) * _POSITIONS)
     cut = Cut(plane, step, _POSITIONS, upright=True, mirrored=offered.is_mirrored)
