@@ -8,7 +8,7 @@ from typing import NamedTuple
 from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import prompts
 from braintrace_eval.evidence.ablations import ablation_named
-from braintrace_eval.evidence.built_scans import (
+from braintrace_eval.evidence.built_views import (
     changed_scans,
     check_against_list,
     has_planned_scans,

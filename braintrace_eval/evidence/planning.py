@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from braintrace_eval.evidence import built_views
 from braintrace_eval.evidence.ablations import Ablation, ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
-from braintrace_eval.evidence.displays import display_of, frame_of
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.viewer.tool import suits_viewer, viewable
@@ -60,15 +59,13 @@ class Planner:
     def _volume(self, question: Question, find: Finder) -> list[list[VolumePart | None]]:
         if not (self._settings.volumes and (question.volume_relpath or question.step_id)):
             return []
-        narrowed, plane = (
-            self.narrow(question._replace(chat=None)),
-            question.planes[:1] or ("axial",),
-        )
+        narrowed = self.narrow(question._replace(chat=None))
+        plane = question.planes[:1] or ("axial",)
 
         def part(timepoint: Timepoint, sequence: str) -> VolumePart | None:
             series = find(timepoint, sequence, plane)
-            frame = series and frame_of(display_of(question.view_spec, series))
-            return series and VolumePart(timepoint.study_uid, series, frame)
+            display = series and built_views.display_of(question.view_spec, series)
+            return series and VolumePart(timepoint.study_uid, series, built_views.frame_of(display))
 
         timepoints = drawn_timepoints(narrowed)
         return [[part(each, name) for each in timepoints] for name in narrowed.sequences]

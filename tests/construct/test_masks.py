@@ -13,7 +13,7 @@ from datasets import load_dataset
 from scipy.spatial.transform import Rotation
 
 import brainTRACE
-from braintrace_eval.evidence import built_scans
+from braintrace_eval.evidence import built_views
 from braintrace_eval.items import load_items
 from braintrace_eval.sources import loose_files
 from tests.support.building import answers, pixels, real_names, shown
@@ -96,7 +96,7 @@ def test_every_answer_is_the_planted_one(planted):
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
 def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, protocol, caplog):
     places, names = (planted / "items", planted / "cache"), real_names(planted / "items")
-    with mock.patch.object(built_scans, "_differs", return_value=False):  # or it would refuse
+    with mock.patch.object(built_views, "_differs", return_value=False):  # or it would refuse
         sick, healthy = (
             shown(places[0], planted / name / "scans.csv", places[1], protocol=protocol)
             for name in ("with", "without")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from braintrace_eval.evidence.displays import display_of, displayed
+from braintrace_eval.evidence.built_views import display_of, displayed
 from braintrace_eval.evidence.protocols import choose_corrected_series
 from braintrace_eval.evidence.views import View, drawn_timepoints
 from braintrace_eval.imaging.slices import Cut
