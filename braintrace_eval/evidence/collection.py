@@ -13,13 +13,13 @@ from braintrace_eval.evidence.built_views import (
     check_against_list,
     has_planned_scans,
 )
-from braintrace_eval.evidence.damage import DamagedStudiesError, damage_by_item, warn_of_leaving_out
+from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_study
 from braintrace_eval.evidence.store import Store
-from braintrace_eval.evidence.views import RULES, Finder
+from braintrace_eval.evidence.views import RULES
 from braintrace_eval.items import Question
 from braintrace_eval.progress import counting
 from braintrace_eval.settings import Settings
@@ -53,9 +53,6 @@ class Evidence:
 
     def studies_of(self, question: Question) -> list[str]:
         return self._planner.studies_of(question)
-
-    def finder(self) -> Finder:
-        return Finder(self.catalogue.studies, self._protocol.choose_series)
 
     def plan_available(self, questions: Sequence[Question]) -> dict[str, Plan]:
         """Plans by instance id, for the questions whose studies can all be listed."""
@@ -129,11 +126,8 @@ class Evidence:
             if plan.viewable:
                 viewable.update(uid for uid, _ in plan.viewable.files)
             for view in plan.views:
-                uid = view.timepoint.study_uid
-                if (path := self.store.image(uid, view.series, protocol, view.cut)) not in held(
-                    uid
-                ):
-                    job(uid, view.series).images[view.cut] = path
+                if (path := self.store.image(view, protocol)) not in held(view.study_uid):
+                    job(view.study_uid, view.series).images[view.cut] = path
             for part in (part for row in plan.volume for part in row if part):
                 if (path := self.store.series_volume(part)) not in held(part.study_uid):
                     job(part.study_uid, part.series).volumes[part.frame] = path
@@ -165,7 +159,7 @@ class Evidence:
             self.system_prompt,
             prompts.user_prompt(question, plan, has_legend=self.has_legend(question)),
             plan,
-            [store.image(v.timepoint.study_uid, v.series, protocol, v.cut) for v in plan.views],
+            [store.image(view, protocol) for view in plan.views],
             store.stacked_volume(parts, mirrored=question.is_mirrored) if parts and stack else None,
         )
 
@@ -177,7 +171,17 @@ class Evidence:
     def damage_by_item(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> dict[str, list[Damage]]:
-        found = damage_by_item(questions, self.studies_of, plans, damage, self.catalogue.damaged)
+        """Return the damaged scans of each item that has any. `damage` is what rendering found."""
+        of_study = self.catalogue.damaged  # these could not even be listed
+        of_file = {(each.study_uid, each.file): each for each in damage}
+        found: dict[str, list[Damage]] = {}
+        for question in questions if of_study or of_file else ():
+            own = [of_study[uid] for uid in self.studies_of(question) if uid in of_study]
+            for uid, series in plans[question.id].files if question.id in plans else ():
+                if (uid, series.file_name) in of_file:
+                    own.append(of_file[uid, series.file_name])
+            if own:
+                found.setdefault(question.item_id, []).extend(own)
         for question in questions:
             if changed := changed_scans(self._planner.narrow(question), self.catalogue.studies):
                 found.setdefault(question.item_id, []).extend(sorted(changed))

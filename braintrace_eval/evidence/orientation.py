@@ -39,7 +39,7 @@ def faults(views: Sequence[View], grids: Mapping[Series, Grid]) -> Faults:
         in_plane = [step for other, step in enumerate(grid.rounded_spacing) if other != cut_across]
         squashed |= max(in_plane) > SQUASHED_ABOVE * min(in_plane)
         if edge := _left_is_on(grid, axis):
-            sides.add((view.timepoint.study_uid, edge))
+            sides.add((view.study_uid, edge))
     mirrored, upright = ({uid for uid, edge in sides if edge == side} for side in ("left", "right"))
     return Faults(
         bool(mirrored),
@@ -62,6 +62,6 @@ def _grid(evidence: Evidence, uid: str, series: Series) -> Grid | None:
 
 
 def known_grids(evidence: Evidence, views: Iterable[View]) -> dict[Series, Grid]:
-    studies = {view.series: view.timepoint.study_uid for view in views}
+    studies = {view.series: view.study_uid for view in views}
     found = {series: _grid(evidence, uid, series) for series, uid in studies.items()}
     return {series: grid for series, grid in found.items() if grid}

@@ -73,11 +73,11 @@ class Planner:
     def plan(self, question: Question, studies: Mapping[str, Study]) -> Plan:
         settings, narrowed = self._settings, self.narrow(question)
         if not self._ablation.shows_images:
-            return Plan([], (), [], no_evidence=False)
+            return Plan(views=[])
         if settings.view_limit and suits_viewer(question):
             only = narrowed.sequences if self._ablation.limits_sequences else None
             offered = viewable(narrowed, studies, settings.view_limit, only)
-            return Plan([], (), [], no_evidence=not offered.studies, viewable=offered)
+            return Plan(views=[], no_evidence=not offered.studies, viewable=offered)
         choose = built_views.choose_series if question.view_spec else self._protocol.choose_series
         find = Finder(studies, choose)
         views = self._views(narrowed, studies, find)

@@ -71,16 +71,16 @@ class TurnInput(ModelInput):
 
 class Plan(NamedTuple):
     views: list[View]
-    absent: tuple[AbsentSeries, ...]
-    volume: list[list[VolumePart | None]]  # by sequence and study
-    no_evidence: bool
+    absent: tuple[AbsentSeries, ...] = ()
+    volume: Sequence[Sequence[VolumePart | None]] = ()  # by sequence and study
+    no_evidence: bool = False
     earlier: Sequence[View] = ()  # those that a conversation has sent already
     viewable: Viewable | None = None  # in place of views, if the model is to choose them
 
     @property
     def files(self) -> list[tuple[str, Series]]:
         """Every file that it reads, with its study."""
-        drawn = [(view.timepoint.study_uid, view.series) for view in self.views]
+        drawn = [(view.study_uid, view.series) for view in self.views]
         return drawn + [(p.study_uid, p.series) for row in self.volume for p in row if p]
 
 
@@ -100,11 +100,8 @@ class Presentation(NamedTuple):
     @property
     def _viewable_files(self) -> list[str]:
         """Which pixels the model will see is not known, so the files stand for them."""
-        return (
-            [series.fingerprint for _, series in self.plan.viewable.files]
-            if self.plan.viewable
-            else []
-        )
+        viewable = self.plan.viewable
+        return [series.fingerprint for _, series in viewable.files] if viewable else []
 
     def _fingerprint(self, images: list[str]) -> str:
         files = images + self._viewable_files

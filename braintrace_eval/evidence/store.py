@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.evidence.views import VolumePart
+from braintrace_eval.evidence.views import View, VolumePart
 from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.native import SHAPE
 from braintrace_eval.imaging.nifti import DamagedFileError, Header
-from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.sources.source import Series
 
 _VERSION = "v1"
@@ -54,7 +53,8 @@ class Store:
         self.root = cache / "evidence" / _VERSION
         self._studies = str(self.root / "studies")
 
-    def image(self, uid: str, series: Series, protocol: str, cut: Cut) -> str:
+    def image(self, view: View, protocol: str) -> str:
+        uid, series, cut = view.study_uid, view.series, view.cut
         place = "mip" if cut.projection else f"{cut.step}of{cut.steps}" if cut.steps else "middle"
         if cut.through or cut.ruler or cut.corners:
             place = digest(place, cut.through, cut.ruler, cut.corners)[:16]

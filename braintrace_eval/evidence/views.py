@@ -14,9 +14,9 @@ from braintrace_eval.sources.source import Series, Study
 
 Element = TypeVar("Element")
 
-SINGLE, PER_STUDY = SINGLE_STUDY_RULE, "median_axial_per_tp"
+PER_STUDY = "median_axial_per_tp"
 PROJECTIONS, STACK, KEY_SLICES = "full_3d_volume", "multi_slice_contiguous_N", "multi_tp_key_slices"
-RULES = (SINGLE, PER_STUDY, *PER_PLANE_RULES, PROJECTIONS, STACK, KEY_SLICES)
+RULES = (SINGLE_STUDY_RULE, PER_STUDY, *PER_PLANE_RULES, PROJECTIONS, STACK, KEY_SLICES)
 STACK_SLICES = 16
 CASE_SEQUENCES = ("t1w", "t2w", "flair")
 
@@ -72,15 +72,14 @@ class Finder:
 
 
 def drawn_timepoints(question: Question) -> tuple[Timepoint, ...]:
-    return question.timepoints[:1] if question.rule == SINGLE else question.timepoints
+    return question.timepoints[:1] if question.rule == SINGLE_STUDY_RULE else question.timepoints
 
 
 def drawn_sequences(question: Question) -> tuple[str, ...]:
     if question.rule != KEY_SLICES:
         return question.sequences
-    return (
-        tuple(name for name in CASE_SEQUENCES if name in question.sequences) or question.sequences
-    )
+    usual = tuple(name for name in CASE_SEQUENCES if name in question.sequences)
+    return usual or question.sequences
 
 
 def middle_slice_planes(question: Question) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.evidence.cached_images import read_png
 from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.evidence.presentation import Plan, Presentation
-from braintrace_eval.evidence.protocols import key_slices
+from braintrace_eval.evidence.protocols import PROTOCOLS, key_slices
 from braintrace_eval.evidence.selection import Selection
-from braintrace_eval.evidence.views import KEY_SLICES
+from braintrace_eval.evidence.views import KEY_SLICES, Finder
 from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import Question
 from braintrace_eval.progress import counting
@@ -52,10 +52,8 @@ def _whole_cases(
         for q in selection.questions
         if q.rule == KEY_SLICES and not q.view_spec and q.id in presented
     ]
-    plans = {
-        q.id: Plan(key_slices(q.timepoints, q.sequences, evidence.finder()), (), [], False)
-        for q in steps
-    }
+    find = Finder(evidence.catalogue.studies, PROTOCOLS["paper"].choose_series)
+    plans = {q.id: Plan(key_slices(q.timepoints, q.sequences, find)) for q in steps}
     jobs, unreadable = evidence.jobs(plans.values())
     if unreadable:
         raise evidence.catalogue.absence(

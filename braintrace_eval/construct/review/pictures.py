@@ -57,7 +57,7 @@ class Outlines:
         """Return the mask's outline in a view, as SVG. `scan` is the scan's own grid."""
         cut, axis = view.cut, RAS_AXIS[view.cut.plane]
         as_it_lies = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
-        voxels = _marked(self._file(view.timepoint.study_uid, view.series), as_it_lies, cut.frame)
+        voxels = _marked(self._file(view.study_uid, view.series), as_it_lies, cut.frame)
         grid = cut.grid_for(scan)
         inside = voxels[voxels[:, axis] == upright_position(cut, grid, axis)]
         return outline_svg(inside, grid, axis) if len(inside) else None
@@ -120,14 +120,14 @@ class Pictures:
         stacks = []
         for (_, series, plane), of_cuts in sent.items():
             views = list(of_cuts.values())
-            grid = scans.grid(views[0].timepoint.study_uid, series)
+            grid = scans.grid(views[0].study_uid, series)
             with_context = plane == steps[0].planes[0] and not is_about_a_series
             stacks.append(_stack(views, grid, with_context=with_context))
         return stacks
 
     def draw(self, stacks: Iterable[Stack], scans: PatientScans, *, only_loaded: bool) -> None:
         """Renders the stacks into the cache. A damaged file shows later, as missing images."""
-        plans = (Plan(stack.views, (), [], no_evidence=False) for stack in stacks)
+        plans = (Plan(stack.views) for stack in stacks)
         for job in self._evidence.jobs(plans)[0]:
             for series in list(job.files):
                 if series in scans.loaded:
@@ -137,8 +137,7 @@ class Pictures:
             render_study(job)
 
     def _path(self, view: View) -> str:
-        uid = view.timepoint.study_uid
-        return self._evidence.store.image(uid, view.series, "corrected", view.cut)
+        return self._evidence.store.image(view, "corrected")
 
     def are_drawn(self, stacks: Sequence[Stack]) -> bool:
         paths = [self._path(view) for stack in stacks for view in stack.views]

@@ -47,8 +47,8 @@ class ViewerVolumes:
 
     def image(self, view: View) -> str:
         """The view's file in the image cache, which is drawn if need be."""
-        uid, series = view.timepoint.study_uid, view.series
-        path = self._evidence.store.image(uid, series, "corrected", view.cut)
+        uid, series = view.study_uid, view.series
+        path = self._evidence.store.image(view, "corrected")
         if os.path.exists(path):
             return path
         job = self._job(uid)
