@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.exports import authors, tables, texts
+from braintrace_eval.exports import authors, writers
 from braintrace_eval.exports.folder import Example, ExportFolder
 
 AUTHORS, FOR_TRAINING = "authors", "trl"
@@ -12,10 +12,10 @@ AUTHORS, FOR_TRAINING = "authors", "trl"
 Writer = Callable[[list[Example], ExportFolder], Mapping[str, list[str]]]
 
 FORMATS: dict[str, Writer] = {
-    "datasets": tables.write_dataset,
-    "vlmevalkit": texts.write_vlmevalkit,
-    "chat": texts.write_chat,
-    FOR_TRAINING: tables.write_training_set,
+    "datasets": writers.write_dataset,
+    "vlmevalkit": writers.write_vlmevalkit,
+    "chat": writers.write_chat,
+    FOR_TRAINING: writers.write_training_set,
     AUTHORS: authors.write,
 }
 

@@ -1,0 +1,162 @@
+"""The formats that hold prompts and images: for `datasets`, TRL, VLMEvalKit and chat servers."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash, read_png
+from braintrace_eval.exports.folder import NOTICE, Example, ExportFolder
+from braintrace_eval.items import CONFIGS
+from braintrace_eval.items.taxonomy import OPTION_LETTERS
+from braintrace_eval.progress import counting, progress
+
+Row = dict[str, Any]
+
+_ROWS_A_GROUP, _ROWS_A_FILE = 16, 512  # a row can hold 2 MB of images
+# How `datasets` is told, in a parquet file, that a column is of pictures.
+_FEATURES = {"info": {"features": {"images": {"feature": {"_type": "Image"}, "_type": "List"}}}}
+
+_DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMUData
+
+
+def _parts(examples: Sequence[Example], size: int) -> Iterator[Sequence[Example]]:
+    return (examples[start : start + size] for start in range(0, len(examples), size))
+
+
+def _schema(first: Row) -> Any:
+    import pyarrow as pa
+
+    picture = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    others = pa.Table.from_pylist([first]).schema
+    schema = others.append(pa.field("images", pa.list_(picture)))
+    return schema.with_metadata({"huggingface": json.dumps(_FEATURES)})
+
+
+def _write_parquet(
+    examples: list[Example], folder: ExportFolder, split: str, row_of: Callable[[Example], Row]
+) -> dict[str, list[str]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def with_images(example: Example) -> Row:
+        return row_of(example) | {"images": [{"bytes": read_png(p)} for p in example.shown.images]}
+
+    files: dict[str, list[str]] = {}
+    (folder.root / "data").mkdir(exist_ok=True)
+    with progress({"Instances exported": len(examples)}) as counted:
+        for config in CONFIGS:
+            own = [example for example in examples if example.reference.config == config]
+            for number, part in enumerate(_parts(own, _ROWS_A_FILE)):
+                name = f"data/{config}-{split}-{number:05}.parquet"
+                schema = _schema(row_of(part[0]))
+                with pq.ParquetWriter(folder.root / name, schema) as file:
+                    for group in _parts(part, _ROWS_A_GROUP):
+                        rows = [with_images(example) for example in group]
+                        file.write_table(pa.Table.from_pylist(rows, schema))
+                        counted.advance("Instances exported", len(group))
+                folder.note(name)
+                files.setdefault(config, []).append(name)
+    every = {"default": [name for names in files.values() for name in names]}
+    configs = [
+        {"config_name": config, "data_files": [{"split": split, "path": list(names)}]}
+        for config, names in (every | files).items()
+    ]
+    folder.write("README.md", f"---\n{yaml.safe_dump({'configs': configs})}---\n\n{NOTICE}\n")
+    return {}
+
+
+def _reference(example: Example) -> str:
+    """Return the reference as JSON for the metric and the reward, without the report's quote."""
+    reference = example.reference
+    bare: dict[str, Any] = {"evidence_quote": True, "rubric": {"evidence_quote"}}
+    return reference.model_dump_json(exclude=bare)
+
+
+def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Write the prompts and images as a data set that plain `datasets` loads."""
+
+    def row_of(example: Example) -> Row:
+        shown = example.shown
+        row = {
+            "id": example.question.id,
+            "system_prompt": shown.system_prompt,
+            "prompt": shown.prompt,
+        }
+        if folder.has_references:
+            row["reference_answer"] = example.reference.answer_text
+            row["reference"] = _reference(example)
+        return row
+
+    return _write_parquet(examples, folder, folder.selection.items.split, row_of)
+
+
+def _ideal_reply(example: Example) -> str:
+    """Return the correct reply as the system prompt asks for it: the letter, then the option."""
+    options, answer = example.reference.options, example.reference.answer_text
+    return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
+
+
+def _messages(system_prompt: str, content: object) -> list[Row]:
+    return [{"role": "system", "content": system_prompt}, {"role": "user", "content": content}]
+
+
+def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Write prompts and completions for TRL, which puts the images first, as a run does."""
+
+    def row_of(example: Example) -> Row:
+        return {
+            "id": example.question.id,
+            "prompt": _messages(example.shown.system_prompt, example.shown.prompt),
+            "completion": [{"role": "assistant", "content": _ideal_reply(example)}],
+            "reference": _reference(example),
+        }
+
+    return _write_parquet(examples, folder, "train", row_of)
+
+
+def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Write VLMEvalKit's table, with all text in `question`: option columns would reword it.
+
+    VLMEvalKit opens each `image_path` as written, from any folder, so the paths are absolute.
+    """
+    text, files, root = io.StringIO(), {}, folder.root.resolve()
+    table = csv.writer(text, delimiter="\t", lineterminator="\n")
+    table.writerow(["index", "image_path", "question", *(["answer"] * folder.has_references)])
+    for example in counting(examples, "Instances exported", len(examples)):
+        shown = example.shown
+        names = [f"{pixel_hash(path)}.png" for path in shown.images]
+        files[example.question.id] = [f"images/{_DATA_SET}/{name}" for name in names]
+        for name, path in zip(files[example.question.id], shown.images, strict=True):
+            folder.write(name, read_png(path))
+        paths = [str(root / name) for name in files[example.question.id]]
+        row = [
+            example.question.id,
+            json.dumps(paths, ensure_ascii=False),
+            f"{shown.system_prompt}\n\n{shown.prompt}",
+        ]
+        table.writerow(row + [example.reference.answer_text] * folder.has_references)
+    folder.write(f"{_DATA_SET}.tsv", text.getvalue())
+    return files
+
+
+def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Write chat.jsonl, whose `messages` can be posted as they are to an OpenAI-style server."""
+
+    def lines() -> Iterator[str]:
+        for example in counting(examples, "Instances exported", len(examples)):
+            shown = example.shown
+            images = [
+                {"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in shown.images
+            ]
+            content = [*images, {"type": "text", "text": shown.prompt}] if images else shown.prompt
+            row = {"id": example.question.id, "messages": _messages(shown.system_prompt, content)}
+            if folder.has_references:
+                row["reference_answer"] = example.reference.answer_text
+            yield json.dumps(row) + "\n"
+
+    folder.write("chat.jsonl", lines())
+    return {}
