@@ -1,8 +1,8 @@
-"""A scan as a head: where the brain is in it, and how bright its tissue is."""
+"""A scan as a head: where its brain and its midline are, and how bright its tissue is."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ _COARSE_MM = 3
 _SMALLEST_HEAD = 200  # mL
 _SCALP_AND_SKULL_MM = 20
 _HEIGHT_OF_A_CRANIUM_MM = 120  # a sagittal scan goes on down the neck
+
+_MIDLINE_BLUR_MM = 3
+_MIDLINE_SAMPLES = 6000
+_MIDLINE_LIMITS = np.array([20, 0.5, 0.5])  # of the shift in mm, and of the two slopes
+_MIDLINE_RESTRAINT = 0.02  # keeps the plane in place where any would do, as in a sphere
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,3 +113,55 @@ class Head:
         stored = resampled(self.stored, self.grid, grid)
         stored[self.volume.scaled(stored) == 0] = np.nan
         return self.brightness(stored)
+
+
+class Midline(NamedTuple):
+    """The plane between a head's two halves. A scanner's x = 0 can be centimetres from it."""
+
+    point: NDArray[np.float64]
+    rightwards: NDArray[np.float64]  # of length 1
+
+    def distances(self, positions: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return each position's distance from the plane in mm, positive on the patient's right."""
+        return np.asarray((positions - self.point) @ self.rightwards)
+
+
+def find_midline(head: CoarseHead) -> Midline:
+    """Find the plane in which the head is most like its own mirror image."""
+    from scipy import optimize
+
+    in_head, grid = head.in_head, head.grid
+    right, front, up = (grid.affine[:3, :3] / grid.spacing).T
+    if not head.is_whole:
+        return Midline(grid.positions(grid.middle), right)
+    # Clipped, so that a bright lesion or a ring of fat decides nothing.
+    clipped = head.values.clip(0, np.percentile(head.values[in_head], 80))
+    smooth = ndimage.gaussian_filter(clipped, _MIDLINE_BLUR_MM / grid.spacing)
+    voxels = np.argwhere(in_head)
+    centre = grid.positions(voxels.mean(0))
+    voxels = voxels[:: max(1, len(voxels) // _MIDLINE_SAMPLES)]
+    positions, seen = grid.positions(voxels), smooth[tuple(voxels.T)]
+
+    def plane(shares: NDArray[Any]) -> Midline:
+        shift, yaw, roll = shares * _MIDLINE_LIMITS
+        normal = right + yaw * front + roll * up
+        return Midline(centre + shift * right, normal / np.linalg.norm(normal))
+
+    def asymmetry(shares: NDArray[Any]) -> float:
+        tried = plane(shares)
+        mirrored = positions - 2 * np.outer(tried.distances(positions), tried.rightwards)
+        opposite = ndimage.map_coordinates(
+            smooth, grid.indices(mirrored).T, order=1, mode="nearest"
+        )
+        unlike = np.abs(seen - opposite).mean() / seen.mean()
+        return float(unlike + _MIDLINE_RESTRAINT * (shares**2).sum())
+
+    first_tries = np.vstack([np.zeros(3), 0.2 * np.eye(3)])
+    best = optimize.minimize(
+        asymmetry,
+        first_tries[0],
+        method="Nelder-Mead",
+        bounds=[(-1, 1)] * 3,
+        options={"initial_simplex": first_tries, "xatol": 0.01},
+    )
+    return plane(best.x)

@@ -1,4 +1,4 @@
-"""Cutting pictures from a volume: along its array's axes, or upright in the patient."""
+"""Cutting pictures from a volume or its mirror image: along the array's axes, or upright."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from braintrace_eval.imaging.grid import Box, Grid, Point
+from braintrace_eval.imaging.grid import Box, Grid, Matrix, Point, as_point, transformed
 from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume
 from braintrace_eval.imaging.overlays import in_plane, with_corners, with_ruler
 from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, grey_levels, project, window
-from braintrace_eval.imaging.resampling import Frame, resampled
+from braintrace_eval.imaging.resampling import Frame, as_matrix, as_rows, resampled
 
 ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
 
@@ -32,7 +32,7 @@ class Cut(NamedTuple):
     corners: Box | None = None
     white: float | None = None  # the window's top, as a multiple of the brain's median
     frame: Frame | None = None  # in which `through`, `corners` and the depth then lie
-    mirrored: bool = False  # see `mirroring`
+    mirrored: bool = False  # see `mirror_image`
 
     def grid_for(self, scan: Grid) -> Grid:
         """The grid on which it is drawn, given the scan's own."""
@@ -137,3 +137,35 @@ def draw_upright(
         if corners:
             pixels = with_corners(pixels, grid, axis, corners)
         yield alike, with_ruler(pixels, grid, axis) if has_ruler else pixels
+
+
+def mirror_image(volume: Volume) -> Volume:
+    """Flip a volume left to right. The header stays, so every protocol shows the flip."""
+    left_to_right = Grid.of(volume.header).array_axes[0]
+    return Volume(np.flip(volume.stored, left_to_right), volume.header)
+
+
+def _reflection(grid: Grid) -> Matrix:
+    """Return the matrix that takes each point to its opposite across the middle of the grid."""
+    flip = np.diag([-1.0, 1, 1, 1])
+    flip[0, 3] = grid.shape[0] - 1
+    return np.asarray(grid.affine @ flip @ np.linalg.inv(grid.affine))
+
+
+def _mirrored_frame(frame: Frame, scan: Grid) -> Frame:
+    transform = _reflection(scan) @ as_matrix(frame.transform) @ _reflection(frame.grid)
+    return frame._replace(transform=as_rows(transform))
+
+
+def in_mirror_image(cut: Cut, scan: Grid) -> Cut:
+    """Return the cut with its point, corners and frame moved to their mirror images."""
+    reflection = _reflection(cut.grid_for(scan))
+
+    def opposite(point: Point) -> Point:
+        return as_point(transformed(point, reflection))
+
+    return cut._replace(
+        through=cut.through and opposite(cut.through),
+        corners=cut.corners and (opposite(cut.corners[0]), opposite(cut.corners[1])),
+        frame=cut.frame and _mirrored_frame(cut.frame, scan),
+    )

@@ -10,14 +10,13 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.head import Head
+from braintrace_eval.imaging.head import Head, find_midline
 from braintrace_eval.imaging.lesions import (
     lesions_in,
     perpendicular_span,
     slices_cutting_all,
     widest_span,
 )
-from braintrace_eval.imaging.midline import find_midline
 from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.overlays import with_ruler
 from tests.support.planting import ORDERS

@@ -18,9 +18,8 @@ from braintrace_eval.construct.facts import (
 )
 from braintrace_eval.imaging.contrast import Contrast, Surroundings
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
-from braintrace_eval.imaging.head import Head
+from braintrace_eval.imaging.head import Head, Midline, find_midline
 from braintrace_eval.imaging.lesions import Lesion, widest_span
-from braintrace_eval.imaging.midline import Midline, find_midline
 from braintrace_eval.imaging.spots import LARGE_ML, bright_spots
 from braintrace_eval.sources.source import Series
 
