@@ -122,9 +122,9 @@ class Comparison:
     @property
     def may_have_gained(self) -> bool:
         """Whether anything here is new beyond a border, or the scans cannot be compared."""
-        if not self.is_covered or self.backgrounds_differ_by > max(
-            self._strength / 2, _LEAST_CONTRAST
-        ):
+        if not self.is_covered:
+            return True
+        if self.backgrounds_differ_by > max(self._strength / 2, _LEAST_CONTRAST):
             return True
         is_gain = self.after - self.most_before > self._strength / 4
         gained_ml = self._bright_ml(self.after * is_gain)
@@ -210,22 +210,17 @@ def _size_change(
     seen: Comparison, lesions: tuple[Lesion, Lesion], level: int | None
 ) -> Change | None:
     first, second = (lesion.mask_on(seen.patch) for lesion in lesions)
-    earlier, later = (
-        _strength_of(seen.before, first, seen.patch),
-        _strength_of(seen.after, second, seen.patch),
-    )
+    earlier = _strength_of(seen.before, first, seen.patch)
+    later = _strength_of(seen.after, second, seen.patch)
     if min(earlier, later) < _LEAST_CONTRAST:
         return None
-    before, after = (
-        _as_if_solid(seen.before, earlier, first),
-        _as_if_solid(seen.after, later, second),
-    )
+    before = _as_if_solid(seen.before, earlier, first)
+    after = _as_if_solid(seen.after, later, second)
     seen = replace(seen, before=before, after=after)
     extents = seen.near & (seen.before > earlier / 2), seen.near & (seen.after > later / 2)
     changes = _gained(seen, earlier, later), _gained(seen.reversed(), later, earlier)
-    can_be_stable = max(earlier, later) < _MOST_FADING * min(earlier, later) and not any(
-        map(seen.is_too_small, lesions)
-    )
+    is_as_bright = max(earlier, later) < _MOST_FADING * min(earlier, later)
+    can_be_stable = is_as_bright and not any(map(seen.is_too_small, lesions))
 
     def within(where: Region) -> Change | None:
         smaller, larger = sorted(int((extent & where).sum()) for extent in extents)

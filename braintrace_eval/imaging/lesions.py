@@ -105,9 +105,8 @@ class Lesion:
     @property
     def filled(self) -> "Lesion":
         """With its necrosis. Two rings of one tumour may share no voxel, but their insides do."""
-        return Lesion(
-            np.argwhere(filled_in_slices(self._in_its_box())) + self.bounds()[0], self.grid
-        )
+        low, _ = self.bounds()
+        return Lesion(np.argwhere(filled_in_slices(self._in_its_box())) + low, self.grid)
 
     @property
     def pieces(self) -> list["Lesion"]:

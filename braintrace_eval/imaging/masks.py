@@ -113,13 +113,11 @@ def _unexplained(labels: NDArray[Any], present: list[int], names: LabelNames) ->
 def marked_in(values: NDArray[Any], meaning: MaskMeaning, names: LabelNames) -> Marked:
     """The voxels that are lesion. The error names the cause, and the flag that settles it."""
     held = values[values != 0]
-    odd = (
-        "NaN"
-        if not np.isfinite(held).all()
-        else "negative"
-        if held.min(initial=0) < -_ROUNDING
-        else ""
-    )
+    odd = ""
+    if not np.isfinite(held).all():
+        odd = "NaN"
+    elif held.min(initial=0) < -_ROUNDING:
+        odd = "negative"
     held = held[np.isfinite(held)]
     if meaning.threshold is not None:
         marked = _thresholded(values, held, meaning.threshold)

@@ -71,12 +71,8 @@ class Volume:
     stored: NDArray[Any]
     header: Header
 
-    @property
-    def is_scaled(self) -> bool:
-        return (self.header.slope, self.header.intercept) != (1, 0)
-
     def scaled(self, values: NDArray[Any]) -> NDArray[Any]:
-        if not self.is_scaled:
+        if (self.header.slope, self.header.intercept) == (1, 0):
             return values
         return values.astype(np.float64) * self.header.slope + self.header.intercept
 
