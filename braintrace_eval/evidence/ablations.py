@@ -6,7 +6,6 @@ from typing import NamedTuple
 from braintrace_eval.evidence.views import drawn_sequences, drawn_timepoints
 from braintrace_eval.items import Instance, Question, twins
 from braintrace_eval.items.orders import in_each_order
-from braintrace_eval.items.twins.donors import donors_for
 from braintrace_eval.items.twins.wording import NoTwinError
 
 
@@ -68,7 +67,7 @@ def ablated(
     """The instances as the ablation makes them, and those to which it does not apply."""
     ablation, result = ablation_named(name), Ablated([], {})
     questions = [each.question for each in whole_list]
-    donors = donors_for(questions, seed) if ablation.uses_donors else {}
+    donors = twins.donors_for(questions, seed) if ablation.uses_donors else {}
     for instance in instances:
         if not ablation.applies(instance.question):
             result.left_out[instance.question.id] = ""

@@ -40,11 +40,8 @@ class ItemList:
         """The train split that was built with this list, if one was."""
         path = self.path.with_name(Path(release.TRAINING_FILE).name)
         is_built = self.origin in ("built", "synthetic")
-        return (
-            path
-            if is_built and self.path.name == Path(release.FILE).name and path.exists()
-            else None
-        )
+        is_the_test_split = self.path.name == Path(release.FILE).name
+        return path if is_built and is_the_test_split and path.exists() else None
 
     @property
     def references(self) -> list[Reference]:

@@ -84,9 +84,8 @@ def _timepoint_called(label: str, timepoints: list[Timepoint]) -> Timepoint:
 
 def _step_timepoints(used: object, timepoints: list[Timepoint]) -> list[Timepoint]:
     labels = (cells.text(label).strip() for label in cells.labels(used) if label is not None)
-    return (
-        list(dict.fromkeys(_timepoint_called(label, timepoints) for label in labels)) or timepoints
-    )
+    named = dict.fromkeys(_timepoint_called(label, timepoints) for label in labels)
+    return list(named) or timepoints
 
 
 def _cut_to_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
@@ -141,6 +140,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         raise ValueError(f"unknown plane {min(unknown)!r}")
     sequences = tuple(dict.fromkeys(map(str.lower, _names(row, "input_modalities"))))
     item_id, template = cells.text(row["item_id"]), _template(row, config)
+    planned_views = row.get(columns.VIEW_SPEC)
     return Question(
         id=item_id,
         item_id=item_id,
@@ -156,9 +156,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         rule=cells.text(row["slice_selection_rule"]).strip(),
         image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
         volume_relpath=cells.text(row.get("volume_relpath")) or None,
-        view_spec=ViewSpec.from_cell(row[columns.VIEW_SPEC])
-        if row.get(columns.VIEW_SPEC)
-        else None,
+        view_spec=ViewSpec.from_cell(planned_views) if planned_views else None,
     )
 
 
