@@ -1,18 +1,21 @@
 """Which series each study has: from its source when it is there, else as the cache remembers."""
 
+import json
 import os
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.files import sha256, write_atomically
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
-from braintrace_eval.sources.listings import Listing, Listings, told_apart
+from braintrace_eval.sources.mr_rate.naming import series_at
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.pseudonyms import Pseudonyms, is_pseudonym, key_beside
-from braintrace_eval.sources.source import Damage, Found, Source, Study
+from braintrace_eval.sources.source import Damage, Found, Series, Source, Study
 from braintrace_eval.tables import TABLES
 from braintrace_eval.threads import in_threads
 
@@ -24,6 +27,52 @@ HOW_TO_GET_MR_RATE = (
     "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as BIDS, DICOM or "
     "a table. `braintrace demo` needs no data."
 )
+
+
+class Listing(NamedTuple):
+    root: str  # of the source
+    stamp: str
+    series: tuple[Series, ...]
+
+
+def _told_apart(found: Sequence[Series]) -> tuple[Series, ...]:
+    """Give each series a unique fingerprint, so that none gets another's image from the cache."""
+    uses = Counter(series.fingerprint for series in found)
+    return tuple(
+        series._replace(fingerprint=sha256(series.fingerprint + series.path)[:24])
+        if uses[series.fingerprint] > 1
+        else series
+        for series in found
+    )
+
+
+def _from_version_1(path: str, centre: bool, size: int, fingerprint: str, member: Any) -> Series:
+    return series_at(path, size, fingerprint)
+
+
+# A cache may be all that is left of someone's MR-RATE, so the older file is still read.
+_CURRENT = "listing-2.json"
+_READERS: dict[str, Callable[..., Series]] = {_CURRENT: Series, "listing.json": _from_version_1}
+
+
+class Listings:
+    """The series of each study, kept beside its images, so that a warm start opens no study."""
+
+    def __init__(self, cache: Path) -> None:
+        self._studies = f"{cache}/studies"
+
+    def recall(self, uid: str) -> Listing | None:
+        for name, read in _READERS.items():
+            try:
+                with open(f"{self._studies}/{uid}/{name}", "rb") as file:
+                    root, stamp, rows = json.loads(file.read())
+            except (OSError, ValueError):
+                continue
+            return Listing(root, stamp, _told_apart([read(*row) for row in rows]))
+        return None
+
+    def keep(self, uid: str, listing: Listing) -> None:
+        write_atomically(f"{self._studies}/{uid}/{_CURRENT}", json.dumps(listing), sync=False)
 
 
 def _native_space_message(root: str, studies: Collection[str]) -> str:
@@ -97,12 +146,10 @@ class Catalogue:
         stamp, listing = self.source.stamp(location), self.listings.recall(uid)
         if listing and (listing.root, listing.stamp) == (self.source.root, stamp):
             return Study(uid, location, listing.series)
-        has_only_moved = listing and listing.stamp == stamp
-        series = (
-            listing.series
-            if listing and has_only_moved
-            else told_apart(self.source.series(location))
-        )
+        if listing and listing.stamp == stamp:  # the study has only moved
+            series = listing.series
+        else:
+            series = _told_apart(self.source.series(location))
         if not series:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
         self.listings.keep(uid, Listing(self.source.root, stamp, series))
