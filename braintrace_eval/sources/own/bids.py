@@ -16,7 +16,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.masks import OF_A_LESION, MaskMeaning
 from braintrace_eval.sources.loose_files import is_volume
-from braintrace_eval.sources.own.mask_files import is_mask_file, label_names
+from braintrace_eval.sources.own.masks import is_mask_file, label_names
 from braintrace_eval.sources.own.names import contrast_in_label, contrast_of_agent
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
 from braintrace_eval.sources.own.sessions import UnknownOrderError, in_time_order
@@ -150,9 +150,8 @@ def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> lis
     def unfitness(path: Path) -> tuple[bool, bool]:
         entities = _entities(path)
         is_on_a_template = entities.get("space", "orig").lower() not in _OWN_SPACES
-        return is_on_a_template, (entities["suffix"] == "probseg") != (
-            meaning.threshold is not None
-        )
+        is_a_probability_map = entities["suffix"] == "probseg"
+        return is_on_a_template, is_a_probability_map != (meaning.threshold is not None)
 
     return [path for path in found if unfitness(path) == min(map(unfitness, found))]
 

@@ -143,10 +143,8 @@ def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
                 _convert(series.files, folder / name)
         except UnusableSeriesError as error:
             return f"{series}: {error}"
-        study, contrast = (
-            labels[series.tags["StudyInstanceUID"]],
-            dicom_headers.contrast_of(series.tags),
-        )
+        study = labels[series.tags["StudyInstanceUID"]]
+        contrast = dicom_headers.contrast_of(series.tags)
         return [series.patient, study, series.date, sequence, _STATED[contrast], name, ""]
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -61,6 +61,11 @@ def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
     return _FOR_LESIONS.index(scan.sequence) if shows_lesions else len(_FOR_LESIONS), scan.path
 
 
+def at_place(place: str, message: str) -> str:
+    """Put the place where the user listed a file, if there is one, before a message about it."""
+    return f"{place}: {message}" if place else message
+
+
 def _header(path: Path) -> Header:
     if path.is_dir():
         raise DamagedFileError(f"is a folder, perhaps of DICOM files. {_CONVERT}")
@@ -93,7 +98,7 @@ def checked_header(file: Scan | Mask) -> Header:
     try:
         return _header(file.path)
     except DamagedFileError as error:
-        raise DamagedFileError(f"{file.place}: {file.path} {error}".removeprefix(": ")) from None
+        raise DamagedFileError(at_place(file.place, f"{file.path} {error}")) from None
 
 
 class OwnScans:

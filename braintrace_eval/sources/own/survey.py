@@ -11,7 +11,7 @@ from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import first_bytes
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask, underlays
-from braintrace_eval.sources.own.scans import OwnScans, Visit, checked_header
+from braintrace_eval.sources.own.scans import OwnScans, Visit, at_place, checked_header
 from braintrace_eval.threads import in_threads, usable_cores
 
 
@@ -30,7 +30,7 @@ def _noted_in(faults: list[str], about: str = "") -> Iterator[None]:
     try:
         yield
     except DamagedFileError as error:
-        faults.append(f"{about}: {error}".removeprefix(": ").removeprefix(": "))
+        faults.append(at_place(about, str(error)))
 
 
 def _of_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Survey:
@@ -38,7 +38,7 @@ def _of_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Surve
     for scan in visit.scans:
         with _noted_in(found.faults):
             header = checked_header(scan)
-            with _noted_in(found.faults, f"{scan.place}: {scan.path} cannot be measured"):
+            with _noted_in(found.faults, at_place(scan.place, f"{scan.path} cannot be measured")):
                 Grid.true_to_size(header)
     for mask in visit.all_masks:
         with _noted_in(found.faults):
@@ -46,7 +46,7 @@ def _of_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Surve
     if found.faults:
         return found
     for scan in visit.scans if deep else ():
-        with _noted_in(found.faults, f"{scan.place}: {scan.path} cannot be used"):
+        with _noted_in(found.faults, at_place(scan.place, f"{scan.path} cannot be used")):
             read_volume(first_bytes(scan.path))
     for masks in filter(None, (visit.masks, visit.change_masks) if meaning else ()):
         assert meaning

@@ -119,11 +119,8 @@ def _refuse_mix_ups(rows: Sequence[_Listed]) -> None:
                     f"{' '.join(first)!r}. Spell them alike if they are one, else further apart."
                 )
         other = first_of_file.setdefault(row.scan.path, row)
-        if (other.patient, other.study, other.scan.sequence) != (
-            row.patient,
-            row.study,
-            row.scan.sequence,
-        ):
+        is_same_study = (other.patient, other.study) == (row.patient, row.study)
+        if not is_same_study or other.scan.sequence != row.scan.sequence:
             raise InputError(
                 f"{row.scan.place}: {row.scan.path.name} is also listed as another scan, in "
                 f"{other.scan.place}. Correct one of the rows."
