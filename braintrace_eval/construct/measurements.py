@@ -20,7 +20,7 @@ from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, 
 from braintrace_eval.items import cells
 from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import is_volume
-from braintrace_eval.sources.mr_rate.discovery import BATCH
+from braintrace_eval.sources.mr_rate.naming import BATCH
 from braintrace_eval.tables import read_table
 from braintrace_eval.threads import in_threads, usable_cores
 

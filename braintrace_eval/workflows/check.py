@@ -14,7 +14,7 @@ from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.progress import counting
-from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
+from braintrace_eval.sources.mr_rate.naming import COREG_ZIP
 from braintrace_eval.sources.own.pseudonyms import names_beside
 from braintrace_eval.sources.source import Damage, Series
 from braintrace_eval.threads import in_threads, usable_cores

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.sources.mr_rate import discovery, disk
+from braintrace_eval.sources.mr_rate import disk
 from tests.support.data import (
     A,
     B,
@@ -65,11 +65,9 @@ def test_unwanted_studies_and_patients_are_not_entered(world, monkeypatch, layou
     write_study(world.scans, A, layout=layout)
     for number, letter in enumerate("EFGHIJKL"):
         write_study(world.scans, letter * 10, {"x.nii.gz": b""}, layout, patient=str(number + 50))
-    entered, entries = [], discovery._entries
-    monkeypatch.setattr(
-        discovery, "_entries", lambda folder: entered.append(folder) or entries(folder)
-    )
-    assert list(discovery.find_studies(str(world.scans), {A: "1"}).locations) == [A]
+    entered, entries = [], disk._entries
+    monkeypatch.setattr(disk, "_entries", lambda folder: entered.append(folder) or entries(folder))
+    assert list(disk.find_studies(str(world.scans), {A: "1"}).locations) == [A]
     assert len(entered) <= 4
 
 

@@ -1,6 +1,8 @@
 """MR-RATE in a local folder."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,9 +15,80 @@ from braintrace_eval.sources.loose_files import (
     stamp_of,
 )
 from braintrace_eval.sources.mr_rate.archive import list_series, read_series
-from braintrace_eval.sources.mr_rate.discovery import find_studies
-from braintrace_eval.sources.mr_rate.naming import VOLUME_FOLDERS, in_order, series_at
+from braintrace_eval.sources.mr_rate.naming import (
+    BATCH,
+    COREG_ZIP,
+    VOLUME_FOLDERS,
+    in_order,
+    series_at,
+)
 from braintrace_eval.sources.source import Found, Series
+
+_STUDY_ID = re.compile(r"[A-Z2-7]{10}")
+_CONTAINER = re.compile(r"mr.?rate.*|mri|batch\d+", re.IGNORECASE)
+_DEPTH = 6  # a Hub cache has the deepest tree: repository/snapshots/commit/mri/batch
+_CROWDED = 200  # in a folder with more folders than this, only known names are entered
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if not entry.name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _worth_entering(
+    folder: str, children: list[os.DirEntry[str]], patients: set[str]
+) -> list[os.DirEntry[str]]:
+    of_patients = any(child.name in patients for child in children)
+    of_studies = BATCH.fullmatch(os.path.basename(folder)) or len(children) > _CROWDED
+    return [
+        child
+        for child in children
+        if child.name in patients
+        or _CONTAINER.fullmatch(child.name)
+        or not (of_studies or (of_patients and child.name.isdigit()))
+    ]
+
+
+def find_studies(root: str, patient_of: Mapping[str, str]) -> Found:
+    """Find the wanted studies in any of MR-RATE's layouts, without entering other studies."""
+    patients = set(patient_of.values())
+    zips: dict[str, list[str]] = defaultdict(list)
+    folders: dict[str, list[str]] = defaultdict(list)
+    native, holds_studies, seen = set(), False, set()
+    level = [root]
+    for _ in range(_DEPTH):
+        deeper = []
+        for folder in level:
+            if (real := os.path.realpath(folder)) in seen:
+                continue
+            seen.add(real)
+            children = []
+            for entry in _entries(folder):
+                name = entry.name
+                if name.endswith(COREG_ZIP):
+                    holds_studies = True
+                    if (uid := name.removesuffix(COREG_ZIP)) in patient_of:
+                        zips[uid].append(entry.path)
+                elif name.endswith(".zip") and name[:-4] in patient_of:
+                    native.add(name[:-4])
+                elif name in patient_of:
+                    holds_studies = True
+                    if any(os.path.isdir(f"{entry.path}/{part}") for part in VOLUME_FOLDERS):
+                        folders[name].append(entry.path)
+                    elif os.path.isdir(f"{entry.path}/img"):
+                        native.add(name)
+                elif name not in patients and _STUDY_ID.fullmatch(name):
+                    holds_studies = True
+                elif entry.is_dir():
+                    children.append(entry)
+            deeper += sorted(child.path for child in _worth_entering(folder, children, patients))
+        level = deeper
+    # A zip goes first: a folder beside it may be half unzipped, and nothing would show it.
+    locations = {uid: zips[uid] + folders[uid] for uid in zips.keys() | folders.keys()}
+    return Found(locations, native - locations.keys(), holds_studies)
 
 
 def _volume_paths(location: str) -> list[str]:

@@ -18,7 +18,7 @@ from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.mr_rate.archive import list_series, read_series
-from braintrace_eval.sources.mr_rate.discovery import COREG_ZIP
+from braintrace_eval.sources.mr_rate.naming import COREG_ZIP
 from braintrace_eval.sources.source import Found, Series
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*?)/*")

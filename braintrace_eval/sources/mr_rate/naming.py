@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from braintrace_eval.sources.source import Series
 
+COREG_ZIP = "_coreg.zip"
+BATCH = re.compile(r"batch\d+")
 CENTRE_FOLDER = "image_center_coreg"
 VOLUME_FOLDERS = ("coreg_img", CENTRE_FOLDER, "images_coreg_optional")
 
