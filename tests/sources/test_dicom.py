@@ -13,7 +13,7 @@ from pydicom.uid import generate_uid
 
 import brainTRACE
 from braintrace_eval.sources.own import dicom, open_cohort
-from braintrace_eval.sources.own.dicom_headers import (
+from braintrace_eval.sources.own.dicom import (
     TAGS,
     UnusableSeriesError,
     contrast_of,
