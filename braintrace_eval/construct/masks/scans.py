@@ -25,6 +25,7 @@ from braintrace_eval.sources.source import Series
 
 AXIAL = RAS_AXIS["axial"]
 SMALLEST_MM = 3  # from which a lesion counts, by the convention of multiple sclerosis
+CLEARLY_LARGER = 1.2  # the ratio of two sizes from which a reader would not confuse them
 
 _ON_THE_MIDLINE_MM, _CLEAR_OF_IT_MM = 1.5, 4
 _SHARE_ON_ITS_SIDE = 0.85

@@ -11,14 +11,19 @@ from braintrace_eval.construct.masks.doubts import (
     UNMARKED,
     CannotTellError,
 )
-from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_words, is_large_enough
+from braintrace_eval.construct.masks.scans import (
+    AXIAL,
+    CLEARLY_LARGER,
+    MaskedScan,
+    in_words,
+    is_large_enough,
+)
 from braintrace_eval.construct.templates.answer_rules import MANY
 from braintrace_eval.imaging.contrast import as_the_pixels_show
 from braintrace_eval.imaging.grid import RAS_AXIS, Point
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
 from braintrace_eval.imaging.spots import LARGE_ML
 
-_CLEARLY_LARGER = 1.2
 _PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
 
 
@@ -29,7 +34,7 @@ def _taken_for_largest(lesions: Sequence[Lesion], axis: int, index: int) -> list
     return [own] + [
         other
         for other in filter(None, others)
-        if len(other.voxels) * _CLEARLY_LARGER > len(own.voxels)
+        if len(other.voxels) * CLEARLY_LARGER > len(own.voxels)
         or other.diameter_mm > own.diameter_mm
     ]
 
@@ -61,7 +66,7 @@ def _summed_up(masked: MaskedScan, unmarked: Sequence[Lesion]) -> tuple[Side | N
     seen = [*filter(masked.might_show, masked.lesions), *unmarked]
     counted = [each for each in masked.lesions if masked.shows(each) and is_large_enough(each)]
     own, *rivals = _taken_for_largest(seen, AXIAL, int(largest.areas(AXIAL).argmax()))
-    is_largest = all(each.volume_ml * _CLEARLY_LARGER < largest.volume_ml for each in unmarked)
+    is_largest = all(each.volume_ml * CLEARLY_LARGER < largest.volume_ml for each in unmarked)
     sides = {masked.side_of(each) for each in (largest, own, *rivals)}
     foci = slices_cutting_all(counted, AXIAL, IMAGE_CAP)
     total_ml = sum(lesion.volume_ml for lesion in masked.lesions)

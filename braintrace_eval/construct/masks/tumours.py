@@ -19,7 +19,7 @@ from braintrace_eval.construct.masks.doubts import (
     TOO_CLOSE,
     CannotTellError,
 )
-from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_words
+from braintrace_eval.construct.masks.scans import AXIAL, CLEARLY_LARGER, MaskedScan, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM, RESPONSES
 from braintrace_eval.imaging.contrast import as_the_pixels_show
@@ -31,7 +31,6 @@ _MEASURABLE_MM, _THICK_SLICE_MM = 10, 5
 _MEASURABLE_ML = 0.5  # a ball of 10 mm
 _LEAST_SOLID = 0.3  # less is a rim around a cyst or cavity, which is not measurable
 _MARGIN = 1.04  # by which a reader's diameters may differ from ours
-_CLEARLY_LARGER = 1.2
 
 
 class Diameters(NamedTuple):
@@ -228,7 +227,7 @@ def target_finding(masked: MaskedScan) -> Finding | None:
     rivals = filter(None, (other.section(AXIAL, sizes.level) for other in others))
     by_pixels = as_the_pixels_show(largest, masked.head, masked.lesions).section(AXIAL, sizes.level)
     if not by_pixels or any(
-        diameters_of(r).product * _CLEARLY_LARGER > sizes.product for r in rivals
+        diameters_of(r).product * CLEARLY_LARGER > sizes.product for r in rivals
     ):
         return None
     point = masked.grid.middle_of_slice(sizes.level, AXIAL)
