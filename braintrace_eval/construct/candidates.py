@@ -17,14 +17,13 @@ from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*\n\s*")
-
 Answer = str | WrittenAnswer | list[Step]
 
 QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
 CHECKED, UNCHECKED = "checked", "unchecked"
 MOST_OPTIONS = 5
 
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*\n\s*")
 _ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
 
 

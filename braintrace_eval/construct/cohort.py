@@ -22,13 +22,12 @@ from braintrace_eval.sources.own.names import contrast_of_agent
 from braintrace_eval.tables import id_in, read_table, write_table
 
 FEWEST_STUDIES = 3
+TRAIN, TEST = "train", "test"
 
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
 _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
 _AGENT = "contrastbolusagent"  # DICOM's name for it
 _SECTIONS = ("findings", "impression")
-
-TRAIN, TEST = "train", "test"
 _SPLITS_FILE = "patient_splits.csv"
 
 

@@ -25,12 +25,14 @@ from braintrace_eval.sources.source import ANY_PLANE, Series, Study
 
 SeriesKind = tuple[str, str]  # sequence, plane
 
+# Protocol `paper`'s cuts, each with the end of its image's name.
 _KEY_CUTS = {"mid": Cut("axial", 2, 4), "top": Cut("axial", 1, 4), "btm": Cut("axial", 3, 4)}
 _PROJECTION_CUTS = [(Cut(plane, projection=True), f"MIP-{plane}") for plane in ANY_PLANE]
 _STACK_CUTS = [
     (Cut("axial", i, STACK_SLICES - 1), f"axial_slice_{i:02}") for i in range(STACK_SLICES)
 ]
 
+# The most slices that protocol `corrected` takes from one series, by rule.
 _DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
 
 
