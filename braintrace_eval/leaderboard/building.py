@@ -10,8 +10,7 @@ from filelock import FileLock
 from braintrace_eval.analysis.probing import ProbedJudge
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.items import ItemList
-from braintrace_eval.leaderboard.entries import Entry, entry_of
-from braintrace_eval.leaderboard.entry_cache import EntryCache
+from braintrace_eval.leaderboard.entries import Entry, EntryCache, entry_of
 from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.leaderboard.model_page import write_model_page

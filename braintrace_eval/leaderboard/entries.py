@@ -1,15 +1,19 @@
-"""All that a board keeps of one submission, so that its answers need be read only once."""
+"""All that a board keeps of one submission, cached so that its answers are read only once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
 
 from pydantic import BaseModel
 
+import braintrace_eval
 from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreement
 from braintrace_eval.analysis.comparison import Totals, patient_totals
 from braintrace_eval.analysis.figures import AXES, outcomes
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.files import digest, sha256, write_atomically
 from braintrace_eval.leaderboard.format import SubmissionManifest
 from braintrace_eval.leaderboard.verify import Verified
 from braintrace_eval.runs import Run, RunInfo
@@ -98,3 +102,41 @@ def entry_of(verified: Verified, of_record: Run | None, failed_probes: Sequence[
         patient_totals={name: patient_totals(observed[name]) for name in scores},
         submitted=_own_judging(verified.run, of_record) if of_record else None,
     )
+
+
+@cache
+def _package_checksum() -> str:
+    """Hash the code and templates, which can change while the version number stays."""
+    files = sorted(Path(braintrace_eval.__file__).parent.rglob("*.*"))
+    return digest([sha256(file.read_bytes()) for file in files if "__pycache__" not in file.parts])
+
+
+class EntryCache:
+    """Entries and pages, kept on disk between builds so that a build pays only for changes.
+
+    A key holds all that an entry depends on, so no entry goes stale.
+    """
+
+    def __init__(self, cache: Path, submissions: Path) -> None:
+        self.folder = cache / "boards" / sha256(str(submissions.resolve()))[:16]
+
+    @staticmethod
+    def key(*inputs: object) -> str:
+        return digest(_package_checksum(), *inputs)[:32]
+
+    def page(self, key: str) -> Path:
+        return self.folder / f"{key}.html"
+
+    def get(self, key: str) -> Entry | None:
+        path = self.folder / f"{key}.json"
+        if path.exists() and self.page(key).exists():
+            return Entry.model_validate_json(path.read_bytes())
+        return None
+
+    def put(self, key: str, entry: Entry) -> None:
+        write_atomically(self.folder / f"{key}.json", entry.model_dump_json())
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        for path in [*self.folder.glob("*.json"), *self.folder.glob("*.html")]:
+            if path.stem not in keys:
+                path.unlink()
