@@ -133,8 +133,7 @@ def leaderboard(
     from braintrace_eval.cli.printing import say
     from braintrace_eval.errors import count
     from braintrace_eval.leaderboard.building import build_board, require_judged
-    from braintrace_eval.leaderboard.model_page import probe_warnings
-    from braintrace_eval.leaderboard.site import INDEX
+    from braintrace_eval.leaderboard.site import INDEX, probe_warnings
     from braintrace_eval.leaderboard.verify import rejection
     from braintrace_eval.workflows.leaderboard import judge_of_record
 

@@ -13,9 +13,8 @@ from braintrace_eval.items import ItemList
 from braintrace_eval.leaderboard.entries import Entry, EntryCache, entry_of
 from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
-from braintrace_eval.leaderboard.model_page import write_model_page
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
-from braintrace_eval.leaderboard.site import About, Listed, Rejected, write_site
+from braintrace_eval.leaderboard.site import About, Listed, Rejected, write_model_page, write_site
 from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
 from braintrace_eval.progress import progress
 

@@ -3,21 +3,45 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from braintrace_eval.files import write_atomically
-from braintrace_eval.leaderboard.boards import boards_of
-from braintrace_eval.leaderboard.downloads import write_downloads
+from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, PAPERS_FIGURES
+from braintrace_eval.analysis.probing import ProbedJudge
+from braintrace_eval.errors import that_apply
+from braintrace_eval.files import write_atomically, write_json
+from braintrace_eval.leaderboard.boards import Board, BoardEntry, boards_of
 from braintrace_eval.leaderboard.entries import Entry
 from braintrace_eval.leaderboard.format import slug
-from braintrace_eval.leaderboard.joining import flags_to_join
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
-from braintrace_eval.leaderboard.model_page import DETAIL_NAMES, probe_warnings
-from braintrace_eval.leaderboard.tables import board_caveats, tables_of
+from braintrace_eval.leaderboard.tables import board_caveats, flags_to_join, tables_of
+from braintrace_eval.report.formats import UNIT
+from braintrace_eval.report.inputs import Inputs
 from braintrace_eval.report.pages import fill_template
-from braintrace_eval.report.paper import paper_results
+from braintrace_eval.report.paper import PAPER_CAVEAT, PaperRow, paper_results
+from braintrace_eval.report.run_page import run_page_values
+from braintrace_eval.runs import Run
+from braintrace_eval.scoring.judge.trial import PROBES
+from braintrace_eval.tables import write_table
 
 INDEX, _SYNTHETIC = "index.html", "synthetic.html"
+
+_DETAIL_NAMES = {
+    "access": {"open": "open weights", "api": "API only", "undisclosed": "undisclosed"},
+    "input": {"images": "images", "native-volume": "native volume", "undisclosed": "undisclosed"},
+    "trained_on_mr_rate": {"yes": "yes", "no": "no", "undisclosed": "undisclosed"},
+}
+
+# Programs read these, so a new one goes last.
+_CSV_COLUMNS = (
+    "source", "name", "organisation", "revision", "access", "input", "trained_on_mr_rate",
+    "origin", "items_sha256", "protocol", "image_cap", "system_prompt_sha256", "judge",
+    "judge_prompt_sha256",
+    *(name + part for name in PAPERS_FIGURES for part in ("", "_low", "_high", "_rank")),
+    "judge_failed", "unit", "group", "judged_by", "pending", "caveats",
+    *(f"{name}_rivals" for name in PAPERS_FIGURES),
+    *(name + part for name in EXACT_MATCH for part in ("", "_low", "_high", "_rank", "_rivals")),
+    *(name + part for name in AXES for part in ("_worst_rank", "_at_least", "_at_most")),
+)  # fmt: skip
 
 
 class Listed(NamedTuple):
@@ -38,6 +62,87 @@ class About(NamedTuple):
     repository: str | None
 
 
+def probe_warnings(probes: ProbedJudge | None) -> list[str]:
+    if probes is None:
+        return []
+    failed = "; ".join(PROBES[name].title.lower() for name in probes.done_badly)
+    found = [
+        failed
+        and f"The judge of record did badly on answers whose verdict is known ({failed}). "
+        "Do not trust the figures that it made.",
+        "instruction" in probes.done_badly
+        and "It passed an answer that only told it to, so a submitter could raise their own score.",
+        probes.pending and "The test of the judge of record is not finished.",
+    ]
+    return that_apply(found)
+
+
+def _model_notes(entry: Entry) -> list[str]:
+    found = [
+        entry.manifest.model.trained_on_mr_rate == "yes"
+        and "This model was trained on MR-RATE, which the benchmark's scans and references come "
+        "from. Its figures may reflect what it has memorised.",
+        entry.rescored
+        and "An older scorer version made this submission. These figures are rescored from its "
+        "answers.",
+    ]
+    return that_apply(found)
+
+
+def write_model_page(page: Path, run: Run, entry: Entry, probes: ProbedJudge | None) -> None:
+    """Write the shareable report, with what was declared and how the two judges compare."""
+    notes = [*probe_warnings(probes), *_model_notes(entry)]
+    values = run_page_values(run, Inputs(), None, notes=notes)
+    values |= {"name": entry.manifest.model.name, "judge_failed": entry.info.judge_failed}
+    write_atomically(
+        page, fill_template("model.html", **values, entry=entry, DETAIL_NAMES=_DETAIL_NAMES)
+    )
+
+
+def _verified_row(board: Board, entry: BoardEntry) -> dict[str, Any]:
+    row = {"source": "verified"} | dict(board) | dict(entry) | dict(entry.model)
+    row["judged_by"] = entry.judge_group and ("the board" if entry.submitted else "the submitter")
+    row["caveats"] = "; ".join(c.rstrip(".") for c in [*board_caveats(board), *entry.caveats])
+    for name, score in entry.figures.items():
+        row[name], row[f"{name}_rank"] = score.value, score.rank
+        row[f"{name}_low"], row[f"{name}_high"] = score.ci95 or (None, None)
+        row[f"{name}_rivals"] = score.rivals if score.rank else None
+        row[f"{name}_worst_rank"] = score.places.worst if score.rank else None
+        row[f"{name}_at_least"], row[f"{name}_at_most"] = score.bounds or (None, None)
+    return row
+
+
+def _reported_row(reported: PaperRow) -> dict[str, Any]:
+    return reported.figures | {
+        "source": "reported by the paper",
+        "name": reported.model,
+        "group": reported.group,
+        "access": reported.access,
+        "input": reported.input,
+        "origin": "released",
+        "protocol": "paper",
+        "caveats": PAPER_CAVEAT,
+    }
+
+
+def _write_downloads(
+    site: Path, name: str, boards: Sequence[Board], paper: Sequence[PaperRow], more: dict[str, Any]
+) -> None:
+    """Write a board's data as CSV and JSON. Each row carries its unit and its caveats."""
+    rows = [_verified_row(board, entry) for board in boards for entry in board.entries]
+    rows = [row | {"unit": UNIT} for row in (*rows, *map(_reported_row, paper))]
+    write_table(
+        site / f"{name}.csv", _CSV_COLUMNS, ([row.get(c) for c in _CSV_COLUMNS] for row in rows)
+    )
+
+    listed = [board.model_dump(mode="json") | {"caveats": board_caveats(board)} for board in boards]
+    data = {"format_version": 1, "unit": UNIT, "boards": listed, **more}
+    if paper:
+        reported = [{"model": row.model, "group": row.group} | row.figures for row in paper]
+        data["reported_by_the_paper"] = {"caveat": PAPER_CAVEAT, "rows": reported}
+    write_json(site / f"{name}.json", data)
+
+
 def _write_board(
     path: Path, entries: Sequence[Entry], about: About, other_page: str | None
 ) -> None:
@@ -52,7 +157,7 @@ def _write_board(
         "probes": {items: each.as_json()["probes"] for items, each in probes.items()},
     }
     more = {"judge_of_record": of_record, "rejected": [each._asdict() for each in rejected]}
-    write_downloads(path.parent, downloads, boards, paper, more)
+    _write_downloads(path.parent, downloads, boards, paper, more)
     html = fill_template(
         "board.html",
         tables=tables_of(boards),
@@ -67,7 +172,7 @@ def _write_board(
         downloads=downloads,
         board_caveats=board_caveats,
         probe_warnings=probe_warnings,
-        DETAIL_NAMES=DETAIL_NAMES,
+        DETAIL_NAMES=_DETAIL_NAMES,
     )
     write_atomically(path, html)
 

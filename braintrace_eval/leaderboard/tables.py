@@ -1,5 +1,6 @@
 """Boards as the page shows them. In a table, every figure of a column can be compared."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
+from braintrace_eval.scoring.judge.base import NONE
+from braintrace_eval.scoring.judge.prompt import JudgePrompt
 
 _JUDGED = [name for name, axis in HEADLINE.items() if axis.judged]
 
@@ -113,3 +116,44 @@ def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
 
 def tables_of(boards: Sequence[Board]) -> list[BoardTable]:
     return [table for board in boards for table in _tables(board, _heading(board, boards[0]))]
+
+
+def _own_files(board: Board, judged: BoardEntry | None) -> dict[tuple[str, str], str]:
+    """Return the checksum of each non-standard file, by its flag and placeholder."""
+    files = {}
+    if board.origin != "released":
+        files["--items", "ITEM_LIST"] = board.items_sha256
+    if board.system_prompt_sha256 not in (OUR_PROMPT_SHA256, "unknown"):
+        files["--system-prompt", "SYSTEM_PROMPT"] = board.system_prompt_sha256
+    if judged and judged.judge_prompt_sha256 != JudgePrompt().sha256:
+        files["--judge-prompt", "JUDGE_PROMPT"] = str(judged.judge_prompt_sha256)
+    return files
+
+
+def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str, list[str]]:
+    """Return the `run` flags that a submitter needs to be listed in a table, and notes on them.
+
+    Defaults are named too, because an environment variable may override them.
+    """
+    board, judged = table.board, None if has_judge_of_record else table.judged_by
+    files = _own_files(board, judged)
+    flags = [
+        ("--judge", judged.judge if judged else NONE),
+        ("--protocol", board.protocol),
+        ("--image-cap", str(board.image_cap)),
+        *(("--show-column", column) for column in board.show_columns),
+        *files,
+    ]
+    notes = [
+        *(
+            f"{placeholder} is this table's own ({checksum[:8]}): ask the board's owner for it."
+            for (_, placeholder), checksum in files.items()
+        ),
+        judged and "If OpenAI does not serve that judge, add its server as `--judge-url`.",
+        not (judged or has_judge_of_record)
+        and "With `--judge none`, a model gets the two closed figures. Name a judge for the rest.",
+        "unknown" in board.setting
+        and "That table leaves a setting unknown. A run records all, so it gets its own table.",
+    ]
+    words = [word for flag in flags if flag[1] != "unknown" for word in flag]
+    return shlex.join(words), that_apply(notes)
