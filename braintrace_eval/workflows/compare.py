@@ -15,10 +15,11 @@ from braintrace_eval.report.comparison_page import (
     DIFFERING,
     MOST_RUNS_IN_FULL,
     one_answer_each,
+    typical_failures,
     write_comparison_page,
     write_differing,
+    write_failures_page,
 )
-from braintrace_eval.report.failures import typical_failures, write_failures_page
 from braintrace_eval.report.publication import ablations, controls, design, judges, pairs
 from braintrace_eval.report.publication.breakdowns import breakdowns
 from braintrace_eval.report.publication.files import write_captions, write_publication
