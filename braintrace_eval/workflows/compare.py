@@ -20,7 +20,7 @@ from braintrace_eval.report.comparison_page import (
     write_differing,
     write_failures_page,
 )
-from braintrace_eval.report.publication import ablations, controls, design, judges, pairs
+from braintrace_eval.report.publication import controls, design, judges, pairs
 from braintrace_eval.report.publication.breakdowns import breakdowns
 from braintrace_eval.report.publication.files import write_captions, write_publication
 from braintrace_eval.report.publication.grids import as_publication
@@ -129,14 +129,14 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
     sheets = {path.stem: read_sheet(path) for path in graded}
     if len(sheets) < len(graded):
         raise InputError("A reviewer is called by their sheet's name, so give each another name.")
-    drops, twins = ablations.drops_in(comparison), controls.twins_grid(comparison)
+    drops, twins = controls.drops_in(comparison), controls.twins_grid(comparison)
     results, differences = headline_results(comparison), pairs.differences(comparison)
     readers = readers_results(comparison)
     further = [
         *breakdowns(comparison),
         pairs.ranks(comparison),
-        ablations.ablation_results(comparison, drops),
-        ablations.pull_of_letters(comparison, drops),
+        controls.ablation_results(comparison, drops),
+        controls.pull_of_letters(comparison, drops),
         as_publication(comparison, "twins", [twins]),
         as_publication(comparison, "repeats", [controls.repeats_grid(comparison)]),
         judges.judges_by_models(comparison),

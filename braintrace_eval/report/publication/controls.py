@@ -1,13 +1,48 @@
-"""The tables of twins and of repeats."""
+"""The tables of ablations, twins and repeats: the same model, asked again."""
 
-from braintrace_eval.analysis.figures import HEADLINE
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from braintrace_eval.analysis.comparison import Difference, holm, paired
+from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcome
+from braintrace_eval.analysis.orders import one_for_each_item
 from braintrace_eval.analysis.pairs import effect_of
-from braintrace_eval.evidence.ablations import TWIN_NAMES
+from braintrace_eval.analysis.results import LetterValue
+from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES, WITH_A_DROP
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.publication.grids import Grid
+from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
+from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
+from braintrace_eval.report.publication.grids import Grid, as_publication
+from braintrace_eval.report.publication.tables import (
+    Publication,
+    ResultsCell,
+    ResultsRow,
+    ResultsTable,
+)
+from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs.comparable import is_variant_of
 from braintrace_eval.runs.twins import twins_of_run
 
-TWIN_EFFECTS = (
+_DROPS = (
+    "Percent right on closed items, and its paired drop in points with a 95% interval "
+    "over patients. Holm's method corrects over the ablations of one run and sample."
+)
+_ROTATED = "With every order of the options, an item is right only if it is so in all."
+_PULL = (
+    "A letter's pull is the percentage of replies that choose it, less the percentage in which it "
+    "is right, over every order of the options. With 95% intervals over patients. Of repeats, an "
+    "ablation takes the first."
+)
+_MATCHED = (
+    "A matched sample is picked by outcome, with about half of it answered right with all the "
+    "evidence. That inflates the drop."
+)
+
+_TWIN_EFFECTS = (
     "For reversed and mirrored twins, the effect is the percentage of pairs that are both right, "
     "less that by guessing, which is the model's own two answers in either order. For the others, "
     "it is the drop in percent right. It is above zero for a model that looks, except in the "
@@ -19,6 +54,145 @@ _CHANGES = (
 )
 
 
+class Drop(NamedTuple):
+    name: str
+    sample: str
+    ablation: str
+    test: Difference
+    p_holm: float
+    remarks: Sequence[str]
+    letters: Mapping[str, LetterValue]
+
+
+class _Sample(BaseModel):
+    """The sample in ablations.json. Version 1 has no ids: its folders held only the sample."""
+
+    ids: set[str] | None = None
+
+
+def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
+    items = one_for_each_item(run.records)
+    chosen = (r for r in items if r.reference.closed and (ids is None or r.id in ids))
+    return [outcome(record, record.correct) for record in chosen]
+
+
+def _stored(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """What `ablate` left in the run's folder: the sample, the ablated run, and the run's own."""
+    for finished in sorted(run.path.glob("ablations/*/ablations.json")):
+        kind, _, seed = finished.parent.name.rpartition(".")[2].partition("-seed-")
+        sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
+        full = _closed(run, RunFolder(finished.parent).stored(finished.name, _Sample).ids)
+        for folder in (RunFolder(finished.parent / name) for name in WITH_A_DROP):
+            if folder.is_scored() and is_variant_of(run.info, folder.info(), but_for=["mode"]):
+                yield sample, folder.load(), full
+
+
+def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """Likewise, its ablations among the runs that are compared."""
+    same_model = [
+        other
+        for other in others
+        if run.info.model != "unknown" and is_variant_of(run.info, other.info)
+    ]
+    is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
+    if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
+        for other in same_model:
+            if other.info.ablation in WITH_A_DROP:
+                yield "shared items", other, _closed(run)
+
+
+def drops_in(comparison: Comparison) -> list[Drop]:
+    """Each ablation's drop, from the records, so that an older release's gets today's interval."""
+    found = []
+    for name, run in comparison.runs.items():
+        of_sample = defaultdict(list)
+        for sample, ablated, full in chain(
+            _stored(run.first), _among(run, [*comparison.runs.values()])
+        ):
+            if test := paired(full, _closed(ablated)):
+                of_sample[sample].append(
+                    (str(ablated.info.ablation), test, ablated.summary.letters)
+                )
+        for sample, tests in of_sample.items():
+            adjusted = holm({position: test.p for position, (_, test, _) in enumerate(tests)})
+            is_of_first = run.repeats and sample != "shared items"
+            remarks = comparison.remarks_on_first(name) if is_of_first else comparison.remarks(name)
+            found += [
+                Drop(name, sample, ablation, test, adjusted[position], remarks, letters)
+                for position, (ablation, test, letters) in enumerate(tests)
+            ]
+    return found
+
+
+def _row(drop: Drop) -> ResultsRow:
+    test = drop.test
+    before = [f"{test.n:,}", percent(test.first), percent(test.second)]
+    paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
+    cells = [*map(ResultsCell, before), paired_drop, ResultsCell(p_value(drop.p_holm))]
+    heading = f"{WITH_A_DROP[drop.ablation].title} ({drop.sample})"
+    return ResultsRow(drop.name, cells, drop.remarks, heading)
+
+
+def _record(drop: Drop) -> dict[str, object]:
+    test = drop.test
+    return {
+        "name": drop.name,
+        "source": "run",
+        "sample": drop.sample,
+        "ablation": drop.ablation,
+        "n": test.n,
+        "full": test.first,
+        "ablated": test.second,
+        "drop": test.difference,
+        "low": test.ci95[0],
+        "high": test.ci95[1],
+        "p": test.p,
+        "p_holm": drop.p_holm,
+        "unit": UNIT,
+        "remarks": "; ".join(drop.remarks),
+    }
+
+
+def pull_of_letters(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+    """From a run's largest sample under `rotated`, or from a run that is itself so."""
+    pulls = {
+        drop.name: drop.letters for drop in sorted(drops, key=lambda d: d.test.n) if drop.letters
+    }
+    letters = {
+        name: run.summary.letters or pulls.get(name, {}) for name, run in comparison.runs.items()
+    }
+    columns = sorted({letter for own in letters.values() for letter in own})
+    of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
+    grid = Grid("letters", "The pull of each letter", [_PULL], columns, of_run)
+    return as_publication(comparison, "letters", [grid])
+
+
+def ablation_results(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+    if not drops:
+        return Publication("ablations", [], [])
+    notes = [_DROPS, *comparison.notes_on(dict.fromkeys(drop.name for drop in drops))]
+    notes += [_ROTATED] if any(drop.ablation == ROTATED for drop in drops) else []
+    records = list(map(_record, drops))
+    matched = [drop for drop in drops if drop.sample.startswith("matched")]
+    if matched:
+        notes.append(_MATCHED)
+    reported = []
+    if any(comparison.runs[drop.name].info.has_papers_setting for drop in matched):
+        notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
+        for row in PAPER_ABLATIONS:
+            scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
+            cells = map(ResultsCell, [str(row.n), *scores, ABSENT])
+            reported.append(
+                ResultsRow(row.name, list(cells), [WITH_A_DROP[row.ablation].title, "matched"])
+            )
+            records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
+    columns = ["Items", "As asked", "Ablated", "Drop", "p (Holm)"]
+    table = ResultsTable(
+        "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
+    )
+    return Publication("ablations", [table], records)
+
+
 def twins_grid(comparison: Comparison) -> Grid:
     of_run = {}
     for name, run in comparison.runs.items():
@@ -26,7 +200,7 @@ def twins_grid(comparison: Comparison) -> Grid:
         effects = [effect_of(twins[kind].pairs) if kind in twins else None for kind in TWIN_NAMES]
         if any(effects):
             of_run[name] = [effect and effect.size for effect in effects]
-    notes = [TWIN_EFFECTS]
+    notes = [_TWIN_EFFECTS]
     if any(comparison.runs[name].repeats for name in of_run):
         notes.append("Of repeats, the first has twins.")
     return Grid("twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)

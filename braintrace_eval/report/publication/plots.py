@@ -15,13 +15,13 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.evidence.ablations import WITH_A_DROP
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication import charts
-from braintrace_eval.report.publication.ablations import Drop
 from braintrace_eval.report.publication.breakdowns import (
     SUBGROUPS,
     attrition_grids,
     difficulty_grids,
     grid_by,
 )
+from braintrace_eval.report.publication.controls import Drop
 from braintrace_eval.report.publication.grids import Grid
 from braintrace_eval.report.publication.pairs import notes_on_ranks, ranked_runs
 from braintrace_eval.report.publication.results import headline_grid
