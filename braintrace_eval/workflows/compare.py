@@ -23,11 +23,10 @@ from braintrace_eval.report.comparison_page import (
 from braintrace_eval.report.publication import controls, design, judges, pairs
 from braintrace_eval.report.publication.breakdowns import breakdowns
 from braintrace_eval.report.publication.files import write_captions, write_publication
-from braintrace_eval.report.publication.grids import as_publication
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
 from braintrace_eval.report.publication.readers import readers_results
 from braintrace_eval.report.publication.results import headline_results
-from braintrace_eval.report.publication.tables import Publication
+from braintrace_eval.report.publication.tables import Publication, as_publication
 from braintrace_eval.runs import comparable, load_run
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.readers import FOR_REVIEW, write_for_review

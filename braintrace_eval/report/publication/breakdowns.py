@@ -15,21 +15,19 @@ from braintrace_eval.items.taxonomy import (
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import UNIT
-from braintrace_eval.report.publication.grids import (
+from braintrace_eval.report.publication.results import has_exact_match_apart
+from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
     UNTESTED,
     Grid,
-    as_publication,
-    as_table,
-    fields_of,
-    rows_beneath,
-)
-from braintrace_eval.report.publication.results import has_exact_match_apart
-from braintrace_eval.report.publication.tables import (
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    as_publication,
+    as_table,
+    fields_of,
+    rows_beneath,
 )
 from braintrace_eval.report.sharing import shareable_summary
 

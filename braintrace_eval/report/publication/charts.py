@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
-from braintrace_eval.report.publication.grids import BASELINES, Grid
+from braintrace_eval.report.publication.tables import BASELINES, Grid
 
 WIDTH = 5.5  # inches: a paper's text, so that they are printed as they are drawn
 STYLE: dict[Any, Any] = {

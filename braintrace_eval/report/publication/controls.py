@@ -16,12 +16,13 @@ from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES, WITH_A_DROP
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
-from braintrace_eval.report.publication.grids import Grid, as_publication
 from braintrace_eval.report.publication.tables import (
+    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    as_publication,
 )
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.comparable import is_variant_of

@@ -11,12 +11,15 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import digest
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import short_name
-from braintrace_eval.report.publication.grids import IN_PERCENT, Grid, as_publication, fields_of
 from braintrace_eval.report.publication.tables import (
+    IN_PERCENT,
+    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    as_publication,
+    fields_of,
 )
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.grades import judge_grades

@@ -8,12 +8,12 @@ from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.report.comparison import Comparison, PairTest
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import ABSENT, p_value, percent, points, span
-from braintrace_eval.report.publication.grids import row_of
 from braintrace_eval.report.publication.tables import (
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    row_of,
 )
 
 _COLUMNS = ("n", "A", "B", "A less B", "p", "p (Holm)", "Detectable")

@@ -22,9 +22,9 @@ from braintrace_eval.report.publication.breakdowns import (
     grid_by,
 )
 from braintrace_eval.report.publication.controls import Drop
-from braintrace_eval.report.publication.grids import Grid
 from braintrace_eval.report.publication.pairs import notes_on_ranks, ranked_runs
 from braintrace_eval.report.publication.results import headline_grid
+from braintrace_eval.report.publication.tables import Grid
 
 _OF_SUBGROUPS = {dimension: f"by-{dimension.replace('_', '-')}" for dimension in SUBGROUPS}
 PLOTS = (

@@ -9,12 +9,15 @@ from braintrace_eval.analysis.agreement import kappa
 from braintrace_eval.analysis.figures import HEADLINE, figure, outcome
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.publication.grids import IN_PERCENT, Grid, as_publication, fields_of
 from braintrace_eval.report.publication.tables import (
+    IN_PERCENT,
+    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    as_publication,
+    fields_of,
 )
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.comparable import judging_of

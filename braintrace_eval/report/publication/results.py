@@ -7,22 +7,20 @@ from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import UNIT, percent
 from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
-from braintrace_eval.report.publication.grids import (
-    BASELINES,
-    IN_PERCENT,
-    Grid,
-    as_table,
-    fields_of,
-    row_of,
-    rows_beneath,
-)
 from braintrace_eval.report.publication.tables import (
+    BASELINES,
     HIGHER,
+    IN_PERCENT,
     LOWER,
+    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    as_table,
+    fields_of,
+    row_of,
+    rows_beneath,
 )
 
 _BALANCED_MEANING = (
