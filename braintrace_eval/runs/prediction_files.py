@@ -1,18 +1,19 @@
-"""The records in a user's prediction files, each with its place for error messages."""
+"""The records in a user's prediction files, and the field of a record that holds the reply."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import InputError, some
 from braintrace_eval.files import MIB, read_text
+from braintrace_eval.items import cells
 from braintrace_eval.tables import SPREADSHEETS, read_table, read_tables
 
 Entry = dict[str, Any]
-Located = tuple[str, Entry]
+Located = tuple[str, Entry]  # a record, after its place for error messages
 
 ID_KEYS = ("id", "item_id", "custom_id", "index")  # the first that a record has
 FILE_LIMIT = 512 * MIB
@@ -21,6 +22,23 @@ FILE_COUNT_LIMIT = 200_000
 _SAMPLES = re.compile(r"samples_.*braintrace.*\.jsonl$", re.IGNORECASE)
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 _STARTS_AS_JSON = re.compile(r"\s*(?:\{|\[\s*[{\]\"])")
+
+REPLY_FIELDS = (
+    "prediction", "raw_output", "response", "pred", "model_output", "model_answer",
+    "output", "text", "completion", "answer_text",
+)  # fmt: skip
+_GOLD_ELSEWHERE = "answer"  # other harnesses keep the right answer under it
+
+# Data sets use these names for their own text too, so a field that sounds like a reply rivals them.
+_DOUBTFUL = {"output", "text", "completion", "answer_text"}
+_SOUNDS_LIKE_A_REPLY = re.compile("pred|respon|resps|output|generat|complet|reply|model_ans", re.I)
+# A field with any other name may be the reply, or a sign that `answer` is the data set's own.
+_BOOKKEEPING = re.compile(
+    r"(\w+_)?(id|tokens?|time|ms|seconds|latency|cost|format|length)|index|steps|model(_name)?"
+    r"|status|error|note|finish_reason|timestamp|usage|track|config|level|template"
+    r"|gt(_value)?|gold|label|target|reference(_answer)?|ground_truth",
+    re.I,
+)
 
 
 def _json_records(text: str, path: Path) -> Iterator[Located]:
@@ -83,3 +101,47 @@ def records_in(path: Path) -> Iterator[Located]:
         for place, record in _file_records(file):
             named = logs or record.get("id") or record.get("item_id")
             yield place, record if named else record | {"id": file.stem.removesuffix(".output")}
+
+
+def _ambiguous(source: object, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source}: the model's reply could be under {' or '.join(names[:6])}. "
+        "Name the right one with --prediction-field."
+    )
+
+
+def _differ(entry: Entry, names: Sequence[str]) -> bool:
+    return len({cells.text(entry[name]).strip() for name in names if name in entry}) > 1
+
+
+def reply_fields(entries: Sequence[Entry], source: object, named: str | None) -> list[str]:
+    """Return the fields that hold the model's reply. Where that is in doubt, raise an error.
+
+    Several fields are returned only if they never disagree, as when a case's steps use another
+    name.
+    """
+    present = list(dict.fromkeys(name for entry in entries for name in entry))
+    if named:
+        if named not in present:
+            raise InputError(f"{source} has no field {named!r}. It has {some(present, 12)}.")
+        return [named]
+    others = [name for name in present if not _BOOKKEEPING.fullmatch(name)]
+    if known := [name for name in REPLY_FIELDS if name in present]:
+        rivals = filter(_SOUNDS_LIKE_A_REPLY.search, others if _DOUBTFUL.issuperset(known) else ())
+        compared = list(dict.fromkeys([*known, *rivals]))
+        if len(compared) > 1 and any(_differ(entry, compared) for entry in entries):
+            raise _ambiguous(source, compared)
+        return known
+    if others == [_GOLD_ELSEWHERE] and "index" in present and not {"id", "item_id"} & {*present}:
+        raise InputError(
+            f"{source} looks like VLMEvalKit's input, whose answer column is the right answer. "
+            "If it holds the model's replies, add --prediction-field answer."
+        )
+    if others == [_GOLD_ELSEWHERE]:
+        return others
+    if _GOLD_ELSEWHERE in others:
+        raise _ambiguous(source, sorted(others, key=lambda name: name != _GOLD_ELSEWHERE))
+    raise InputError(
+        f"{source} holds no answer. Put the text under one of {', '.join(REPLY_FIELDS)}, "
+        "or name its field with --prediction-field."
+    )

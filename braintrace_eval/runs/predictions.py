@@ -17,9 +17,8 @@ from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.progress import log
 from braintrace_eval.runs import harness_logs, inspect_logs
-from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in
+from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in, reply_fields
 from braintrace_eval.runs.replies import without_servers_faults
-from braintrace_eval.runs.reply_field import reply_fields
 from braintrace_eval.scoring import Answer, Audit
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.tables import column_name
