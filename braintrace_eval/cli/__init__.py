@@ -13,17 +13,7 @@ from typing import Annotated
 import typer
 
 from braintrace_eval import __version__
-from braintrace_eval.cli import (
-    agreement,
-    analyse,
-    board,
-    build,
-    data,
-    evaluate,
-    export,
-    read,
-    study,
-)
+from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, study
 from braintrace_eval.cli.flags import SectionedCommand
 
 _SHOW_THE_CURSOR = b"\x1b[?25h\n"  # which a progress bar hides
@@ -36,9 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    evaluate.demo, data.check, data.render, data.show, evaluate.run, study.study, read.read,
+    evaluate.demo, data.check, data.render, data.show, evaluate.run, study.study, data.read,
     evaluate.score, analyse.ablate, analyse.report, analyse.compare, analyse.describe,
-    board.submit, board.verify, board.leaderboard, build.build, export.export,
+    board.submit, board.verify, board.leaderboard, build.build, data.export,
 ):  # fmt: skip
     app.command(cls=SectionedCommand)(command)
 app.add_typer(agreement.app, name="agreement")

@@ -1,5 +1,7 @@
-"""Commands about the evidence: check, render, show."""
+"""Commands about the evidence: check, render, show, read, export."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -103,8 +105,6 @@ def show(
     ] = None,
 ) -> None:
     """Print one instance's prompts, and write its images as a contact sheet."""
-    import re
-
     from braintrace_eval.cli.printing import say, show_input
     from braintrace_eval.workflows import show as showing
 
@@ -117,3 +117,81 @@ def show(
         say("\nIts studies have none of the series asked for, so it is not sent (no_evidence).")
     elif shown.images:
         say(f"\nContact sheet: {sheet}. Do not share one made from MR-RATE.")
+
+
+@takes(
+    *PLACES,
+    *SCOPE,
+    *PROMPT,
+    "workers",
+    "allow_missing",
+    "protocol",
+    "image_cap",
+    on_top=("sample",),
+)
+def read(
+    context: Context,
+    out: Annotated[Path, Option(help="A new folder, to give to the reader.")] = Path("reading"),
+) -> None:
+    """Write a blind page on which a person answers what a model is asked."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.errors import count
+    from braintrace_eval.items import as_configs
+    from braintrace_eval.report.reading_page import PAGE
+    from braintrace_eval.workflows.read import make_reading
+
+    asked = make_reading(
+        flag.settings_of(context), as_configs(context.params["config"] or None), out
+    )
+    closed, steps = (sum(bool(getattr(q, part)) for q in asked) for part in ("options", "step_id"))
+    say(
+        f"Wrote {count(len(asked), 'question')}: {closed:,} with options, "
+        f"{len(asked) - closed - steps:,} to answer in writing, and {steps:,} steps of cases. "
+        "A reader can stop at any point."
+    )
+    say(f"Give them all of {out}, which holds patients' images. They open {PAGE}.")
+    say("Next: braintrace score THEIR_FILE.json --judge THE_MODELS_JUDGE --out runs/reader")
+
+
+@takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, *PROMPT)
+def export(
+    context: Context,
+    out: Annotated[Path, Option(help="A folder for the export alone.")],
+    format_: Annotated[
+        str | None,
+        Option(
+            "--format",
+            help="datasets, vlmevalkit, chat, trl or authors. Default: datasets; trl for training.",
+        ),
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(help="test, or train for a list built with --train-share. Default: test."),
+    ] = None,
+    references: Annotated[
+        bool, Option("--references", help="Also write the right answers.")
+    ] = False,
+) -> None:
+    """Write prompts and images for another tool, or for training."""
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.exports.folder import NOTICE
+    from braintrace_eval.items import as_configs, release
+    from braintrace_eval.workflows import export as exporting
+
+    settings, configs = flag.settings_of(context), as_configs(context.params["config"])
+    folder = exporting.open_export(settings, configs, out, format_, split, references=references)
+    count, listed = exporting.export(folder), folder.selection.items
+    answers = "with" if folder.has_references else "without"
+    say(f"Exported {count:,} instances to {out}, as {folder.format}, {answers} the right answers.")
+    if listed.split == "train" and not folder.has_references:
+        say("To train on it, add --references.")
+    say(NOTICE)
+    path = shlex.quote(str(listed.path))
+    if listed.split != "train":
+        given = f"--items {path} " * bool(settings.items)
+        say(f"Next: braintrace score PREDICTIONS --export {shlex.quote(str(out))} {given}--out RUN")
+    elif listed.origin != "synthetic":
+        say(
+            "If the scans are MR-RATE's, look for the benchmark's patients among them: "
+            f"braintrace check --items {path} --against {release.REPOSITORY}"
+        )
