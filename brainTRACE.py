@@ -15,7 +15,7 @@ from braintrace_eval.evidence import ModelInput
 from braintrace_eval.models.function import ModelFunction, code_hash, name_of
 from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins import hook as _hook
-from braintrace_eval.plugins.reward import rewards
+from braintrace_eval.plugins.metric import rewards
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs import load_run as _load_run
 from braintrace_eval.workflows import run as _running

@@ -1,6 +1,6 @@
-"""What the `evaluate` module computes."""
+"""Scores from the dataset's `reference` column: `evaluate`'s metric and TRL's reward."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,12 +11,17 @@ from braintrace_eval.items import Reference
 from braintrace_eval.runs.predictions import FAILURE_MARKER
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
+from braintrace_eval.scoring.parsed_choice import parsed_choice
+from braintrace_eval.scoring.scorer import is_right_choice
 from braintrace_eval.settings import Settings
+
+Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 
 
 def compute(
     predictions: Sequence[str | None], references: Sequence[str], **settings: Any
 ) -> dict[str, Any]:
+    """Return the headline scores, as the `evaluate` module reports them."""
     try:
         truths = [Reference.model_validate_json(reference) for reference in references]
     except ValidationError as error:
@@ -42,3 +47,19 @@ def compute(
         **({"judge": judge.name} if any(figure.judge for figure in figures.values()) else {}),
         **({"warning": judge.trial.warning} if judge.trial and judge.trial.warning else {}),
     }
+
+
+def _text(completion: Completion) -> str:
+    content = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+    return content if isinstance(content, str) else "".join(p.get("text") or "" for p in content)
+
+
+def rewards(completions: Sequence[Completion], references: Sequence[str]) -> list[float | None]:
+    """Score each completion's parsed choice as 0 or 1. An open-ended item gets None."""
+    truths = map(Reference.model_validate_json, references)
+    return [
+        None
+        if truth.gt_value is None
+        else float(is_right_choice(parsed_choice(_text(each), truth.options), truth.gt_value))
+        for each, truth in zip(completions, truths, strict=True)
+    ]
