@@ -1,7 +1,7 @@
-"""The `datasets` builder."""
+"""The dataset's rows, which are also lm-eval's documents, and the `datasets` builder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -12,10 +12,9 @@ from pydantic_core import to_json
 
 from braintrace_eval import __version__
 from braintrace_eval.errors import InputError
-from braintrace_eval.evidence import Selection
+from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items
-from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.progress import without_progress
 from braintrace_eval.settings import Settings
 
@@ -48,6 +47,44 @@ _BUILDER_ARGUMENTS = {
     "cache_dir", "dataset_name", "hash", "base_path", "info", "features", "token", "repo_id",
     "data_files", "storage_options", "writer_batch_size",
 }  # fmt: skip
+
+DatasetRow = dict[str, Any]
+
+
+def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterator[DatasetRow]:
+    """Yield a row for each instance that is in `presented`. Images are paths into the cache."""
+    condition = selection.condition.model_dump_json()
+    for question, reference, extra in selection.instances:
+        if (shown := presented.get(question.id)) is None:
+            continue
+        marks = {
+            "no_evidence": shown.plan.no_evidence,
+            "is_released": bool(reference.rubric) and selection.items.origin == "released",
+        }
+        if any(marks.values()):
+            reference = reference.model_copy(update=marks)
+        yield {
+            "id": question.id,
+            "item_id": question.item_id,
+            "step_id": question.step_id,
+            "patient_id": reference.patient_id,
+            "level": reference.level,
+            "template": reference.template,
+            "sub_category": reference.sub_category,
+            "answer_type": reference.answer_type,
+            "question": question.text,
+            "options": list(question.options),
+            "system_prompt": shown.system_prompt,
+            "prompt": shown.prompt,
+            "images": shown.images,
+            "image_names": shown.image_names,
+            "absent_series": [" ".join(series) for series in shown.plan.absent],
+            "no_evidence": shown.plan.no_evidence,
+            "volume": shown.volume,
+            "condition": condition,
+            "reference": reference.model_dump_json(),
+            "extra": to_json(extra, serialize_unknown=True, bytes_mode="hex").decode(),
+        }
 
 
 def _table(made: list[DatasetRow]) -> pa.Table:

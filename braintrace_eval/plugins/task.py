@@ -26,6 +26,7 @@ from braintrace_eval.models.lm_eval_backend import (
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage
 from braintrace_eval.models.options import MAX_TOKENS, ModelOptions
+from braintrace_eval.plugins.builder import DatasetRow, rows
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
 from braintrace_eval.plugins.requests import (
     LazyImages,
@@ -34,7 +35,6 @@ from braintrace_eval.plugins.requests import (
     innermost,
     note_endings,
 )
-from braintrace_eval.plugins.rows import DatasetRow, rows
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
