@@ -1,19 +1,20 @@
 """The headline figures, each defined by the outcomes that it averages."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.analysis.intervals import Interval, by_patient, interval, mean, standard_error
-from braintrace_eval.analysis.orders import one_for_each_item
 from braintrace_eval.analysis.repeats import SeedVariance, seed_variance, widened
 from braintrace_eval.analysis.results import HeadlineValue, MetricValue
 from braintrace_eval.items import Config, Reference
 from braintrace_eval.items.orders import original_id
 from braintrace_eval.items.taxonomy import FIGURE_NAMES
 from braintrace_eval.scoring import Record
-from braintrace_eval.scoring.chains import Case, whole_cases
 from braintrace_eval.scoring.judge.base import NONE
+
+Case = Sequence[Record]  # its steps, which are judged one by one
 
 
 class Axis(NamedTuple):
@@ -72,6 +73,20 @@ def outcome(record: Record, verdict: float | None) -> Outcome:
     return Outcome(record.id, record.reference.patient_id, worst, best, record.repeat)
 
 
+def whole_cases(records: Iterable[Record]) -> list[Case]:
+    """Return each case's steps in order. A case that a limit has cut short is excluded."""
+    found: dict[tuple[str, int], dict[str | None, Record]] = defaultdict(dict)
+    for record in records:
+        if record.reference.step_id:
+            found[record.reference.item_id, record.repeat][record.reference.step_id] = record
+    cases: list[Case] = []
+    for steps in found.values():
+        order = next(iter(steps.values())).reference.case_steps
+        if all(step in steps for step in order):
+            cases.append([steps[step] for step in order])
+    return cases
+
+
 def at_least(steps: Case, needed: int) -> Outcome:
     """Whether `needed` of these steps of one case pass."""
     passed = sum(step.passed is True for step in steps)
@@ -79,6 +94,33 @@ def at_least(steps: Case, needed: int) -> Outcome:
     best = passed + waiting >= needed if waiting else None
     case = steps[0].reference
     return Outcome(case.item_id, case.patient_id, passed >= needed, best, steps[0].repeat)
+
+
+def _in_all(verdicts: Sequence[bool | None]) -> bool | None:
+    return None if None in verdicts else all(verdicts)
+
+
+def one_for_each_item(records: Iterable[Record]) -> list[Record]:
+    """Merge the records of each item's option orders, under the ablation `rotated`, into one.
+
+    The item is correct only if it is correct in every order. If a limit has left some orders
+    unasked, the item is excluded.
+    """
+    single, orders = [], defaultdict(list)
+    for record in records:
+        if record.reference.orders == 1:
+            single.append(record)
+        else:
+            orders[record.reference.item_id, record.repeat].append(record)
+    for own in orders.values():
+        first = min(own, key=lambda record: record.id)
+        if len(own) == first.reference.orders:
+            verdicts = {
+                "parsed_match": _in_all([record.parsed_match for record in own]),
+                "exact_match": _in_all([record.exact_match for record in own]),
+            }
+            single.append(first.model_copy(update=verdicts))
+    return single
 
 
 def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:

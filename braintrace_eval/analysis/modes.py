@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from braintrace_eval.analysis.figures import by_axis, figure, outcome, outcomes_on
+from braintrace_eval.analysis.figures import by_axis, figure, outcome, outcomes_on, whole_cases
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.scoring import Record
-from braintrace_eval.scoring.chains import whole_cases
 
 
 def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:

@@ -15,6 +15,7 @@ from braintrace_eval.analysis.figures import (
     outcome,
     outcomes_on,
     partial_configs,
+    whole_cases,
 )
 from braintrace_eval.analysis.results import (
     AuditSummary,
@@ -30,7 +31,6 @@ from braintrace_eval.analysis.steadiness import figures_of_orders
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPEN_BUCKETS
 from braintrace_eval.scoring import Record
-from braintrace_eval.scoring.chains import whole_cases
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 from braintrace_eval.scoring.records import STATUSES
 from braintrace_eval.scoring.scorer import pending

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE, axis_of
+from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE, Case, axis_of, whole_cases
 from braintrace_eval.analysis.modes import band_of_views
 from braintrace_eval.analysis.summary import DIMENSIONS
 from braintrace_eval.evidence.ablations import TWIN_NAMES
@@ -15,7 +15,6 @@ from braintrace_eval.report.inputs import IMAGE_FAULTS
 from braintrace_eval.report.twins import PAIR_OUTCOMES
 from braintrace_eval.report.verdicts import REASON_NAMES, in_words, reasons
 from braintrace_eval.runs import Run
-from braintrace_eval.scoring.chains import Case, whole_cases
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 
 Tag = tuple[str, str]

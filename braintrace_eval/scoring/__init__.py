@@ -1,4 +1,4 @@
-"""Exact match, the parsed choice, the factual audit and case chains."""
+"""Exact match, the parsed choice and the factual audit."""
 
 from braintrace_eval.scoring.judge.base import Judge
 from braintrace_eval.scoring.records import SCORER_VERSION, Answer, Audit, Record, Status

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from braintrace_eval.analysis.comparison import holm, paired
-from braintrace_eval.analysis.figures import outcome
+from braintrace_eval.analysis.figures import one_for_each_item, outcome
 from braintrace_eval.analysis.intervals import Interval
-from braintrace_eval.analysis.orders import one_for_each_item
 from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.errors import InputError, that_apply

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from braintrace_eval.analysis.orders import one_for_each_item
+from braintrace_eval.analysis.figures import one_for_each_item
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import Difference, holm, paired
-from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcome
-from braintrace_eval.analysis.orders import one_for_each_item
+from braintrace_eval.analysis.figures import HEADLINE, Outcome, one_for_each_item, outcome
 from braintrace_eval.analysis.pairs import effect_of
 from braintrace_eval.analysis.results import LetterValue
 from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES, WITH_A_DROP
