@@ -17,7 +17,7 @@ from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.demo import demo
-from braintrace_eval.workflows.read import make_reading
+from braintrace_eval.workflows.inputs import make_reading
 
 DOCS = Path(__file__).parents[1] / "docs"
 COLUMNS = (("LAS", "axial"), ("RAS", "axial"), ("PSR", "axial"), ("LAS", "coronal"))

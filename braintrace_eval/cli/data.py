@@ -106,12 +106,12 @@ def show(
 ) -> None:
     """Print one instance's prompts, and write its images as a contact sheet."""
     from braintrace_eval.cli.printing import say, show_input
-    from braintrace_eval.workflows import show as showing
+    from braintrace_eval.workflows import inputs
 
     settings = flag.settings_of(context)
     name = re.sub(r"[^\w-]", "_", instance) + f"-{settings.protocol}.png"
     sheet = out if out and out.suffix and not out.is_dir() else (out or Path()) / name
-    shown = showing.show(settings, instance, sheet)
+    shown = inputs.show(settings, instance, sheet)
     show_input(shown)
     if shown.plan.no_evidence:
         say("\nIts studies have none of the series asked for, so it is not sent (no_evidence).")
@@ -138,7 +138,7 @@ def read(
     from braintrace_eval.errors import count
     from braintrace_eval.items import as_configs
     from braintrace_eval.report.reading_page import PAGE
-    from braintrace_eval.workflows.read import make_reading
+    from braintrace_eval.workflows.inputs import make_reading
 
     asked = make_reading(
         flag.settings_of(context), as_configs(context.params["config"] or None), out
@@ -174,13 +174,15 @@ def export(
 ) -> None:
     """Write prompts and images for another tool, or for training."""
     from braintrace_eval.cli.printing import say
+    from braintrace_eval.exports import write_export
     from braintrace_eval.exports.folder import NOTICE
     from braintrace_eval.items import as_configs, release
-    from braintrace_eval.workflows import export as exporting
+    from braintrace_eval.workflows.inputs import open_export
 
     settings, configs = flag.settings_of(context), as_configs(context.params["config"])
-    folder = exporting.open_export(settings, configs, out, format_, split, references=references)
-    count, listed = exporting.export(folder), folder.selection.items
+    folder = open_export(settings, configs, out, format_, split, references=references)
+    count = write_export(folder, folder.selection.prepare())
+    listed = folder.selection.items
     answers = "with" if folder.has_references else "without"
     say(f"Exported {count:,} instances to {out}, as {folder.format}, {answers} the right answers.")
     if listed.split == "train" and not folder.has_references:

@@ -1,0 +1,113 @@
+"""What a model gets, written out for a person or another tool: `show`, `read` and `export`."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from braintrace_eval.errors import InputError, some
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.evidence.prompts import caption
+from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, authors
+from braintrace_eval.exports.folder import ExportFolder
+from braintrace_eval.files import write_atomically
+from braintrace_eval.imaging.contact_sheet import contact_sheet
+from braintrace_eval.items import CONFIGS, Config, ItemList, Question, load_items
+from braintrace_eval.report.reading_page import write_reading
+from braintrace_eval.runs.readers import Shown
+from braintrace_eval.settings import Settings
+
+_NOT_FOR_TRAINING = (
+    "cannot be exported for training: a model that has learnt a test's answers can no longer be "
+    "measured by it. Build items from other patients with `braintrace build --train-share`, and "
+    "export their train split."
+)
+
+
+def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
+    """Return exactly what a model gets for one instance, and write any images as a sheet."""
+    items = load_items(settings.items, settings.show_columns)
+    found = [instance for instance in items.instances if instance.question.id == instance_id]
+    if not found:
+        steps = [i.question.id for i in items.instances if i.question.item_id == instance_id]
+        raise InputError(
+            f"{instance_id} is a case. Name a step: {some(steps, 6)}."
+            if steps
+            else f"The item list has no instance {instance_id!r}. "
+            f"Its first is {items.instances[0].question.id}."
+        )
+    of_item = settings.model_copy(update={"item_ids": (found[0].question.item_id,)})
+    selection = Selection.of(of_item, CONFIGS, items)
+    if not (own := [i for i in selection.instances if i.question.id == instance_id]):
+        raise InputError(f"The ablation {settings.ablation} does not apply to {instance_id}.")
+    shown = replace(selection, instances=own).prepare()[instance_id]
+    if shown.images:
+        labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
+        ablation = f", {settings.ablation}" if settings.ablation else ""
+        setting = f"protocol {settings.protocol}{ablation}"
+        title = f"{instance_id}, {setting}. Each image is sent alone, unlabelled."
+        content = io.BytesIO()
+        labelled = list(zip(labels, shown.load().images, strict=True))
+        contact_sheet(title, labelled).save(content, "PNG")
+        write_atomically(sheet, content.getvalue())
+    return shown
+
+
+def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> list[Question]:
+    """Write a folder in which a person answers what a model is asked, and return the questions.
+
+    Like a model, a reader is not asked where there is no image.
+    """
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(
+            f"{out} is not empty, and a reader may be at work in it. Choose a new --out."
+        )
+    selection = Selection.of(settings, configs)
+    presented = {id_: shown for id_, shown in selection.prepare().items() if shown.images}
+    questions = [question for question in selection.questions if question.id in presented]
+    if not questions:
+        raise InputError("None of these instances has an image. `braintrace check` says more.")
+    shown = Shown(**selection.condition.model_dump(include=set(Shown.model_fields)))
+    write_reading(out, questions, presented, selection.evidence, shown)
+    return questions
+
+
+def _training_items(items: ItemList, settings: Settings) -> ItemList:
+    if items.origin == "released":
+        raise InputError(f"The released items {_NOT_FOR_TRAINING}")
+    if items.split != "train" and items.training_file:
+        items = load_items(str(items.training_file), settings.show_columns)
+    if items.split != "train":
+        raise InputError(f"{items.path} has no train split. Its test items {_NOT_FOR_TRAINING}")
+    return items
+
+
+def open_export(
+    settings: Settings,
+    configs: Sequence[Config],
+    out: Path,
+    format_: str | None,
+    split: str | None = None,
+    *,
+    references: bool = False,
+) -> ExportFolder:
+    """Plan an export. What could not be written is refused before anything is rendered."""
+    format_ = format_ or (FOR_TRAINING if split == "train" else "datasets")
+    if format_ not in FORMATS:
+        raise InputError(f"Unknown --format {format_!r}. Choose {', '.join(FORMATS)}.")
+    if split not in (None, "train", "test"):
+        raise InputError(f"Unknown --split {split!r}. Choose train or test.")
+    if (format_, split) == (FOR_TRAINING, "test"):
+        raise InputError(f"Test items {_NOT_FOR_TRAINING}")
+    if format_ == AUTHORS and references:
+        raise InputError("The authors' layout holds no references: their tools read the item list.")
+    items = load_items(settings.items, settings.show_columns)
+    if split == "train" or format_ == FOR_TRAINING:
+        items = _training_items(items, settings)
+    volumes = {"volumes": format_ == AUTHORS}
+    selection = Selection.of(settings.model_copy(update=volumes), configs, items)
+    if format_ == AUTHORS:
+        authors.check_paths(selection, out)
+    return ExportFolder(
+        out, format_, selection, has_references=references or format_ == FOR_TRAINING
+    )
