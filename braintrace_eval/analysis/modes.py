@@ -1,7 +1,7 @@
 """The figures that only a conversation, or the viewer, gives."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,15 +10,23 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.scoring import Record
 
 
+def steps_by_predecessor(records: Iterable[Record]) -> dict[str, list[Record]]:
+    """Group case steps as `after_passed` or `after_failed`, by the verdict on the step before."""
+    after = defaultdict(list)
+    for case in whole_cases(records):
+        for before, step in pairwise(case):
+            if before.passed is not None:
+                after["after_passed" if before.passed else "after_failed"].append(step)
+    return after
+
+
 def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:
     """The pass rate of a step that follows a passed one, and of one that follows a failed one."""
-    after = defaultdict(list)
-    for before, step in (pair for case in whole_cases(records) for pair in pairwise(case)):
-        if before.passed is not None:
-            after["after_passed" if before.passed else "after_failed"].append(
-                outcome(step, step.passed)
-            )
-    return {name: figure(after[name]) for name in sorted(after, reverse=True)}
+    after = steps_by_predecessor(records)
+    return {
+        name: figure([outcome(step, step.passed) for step in after[name]])
+        for name in sorted(after, reverse=True)
+    }
 
 
 def band_of_views(used: int) -> str:

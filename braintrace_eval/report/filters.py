@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE, Case, axis_of, whole_cases
-from braintrace_eval.analysis.modes import band_of_views
+from braintrace_eval.analysis.modes import band_of_views, steps_by_predecessor
 from braintrace_eval.analysis.summary import DIMENSIONS
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items import Reference
@@ -91,9 +90,9 @@ def tags_of_run(run: Run, *, shareable: bool) -> dict[str, list[Tag]]:
     for steps in whole_cases(run.records):
         for step in steps:
             tags[step.id] += _tags_of_case(steps)
-        for before, step in pairwise(steps):
-            if before.passed is not None:
-                tags[step.id].append(("after", "after_passed" if before.passed else "after_failed"))
+    for after, steps in steps_by_predecessor(run.records).items():
+        for step in steps:
+            tags[step.id].append(("after", after))
     # A patient's age, sex and scanner are the data set's, and are shared only as totals.
     for dimension, groups in () if shareable else run.subgroups.items():
         for instance_id, group in groups.items():
