@@ -9,7 +9,6 @@ from pathlib import Path
 from braintrace_eval.analysis.figures import one_for_each_item
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
-from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.comparison_page import (
     DIFFERING,
@@ -97,12 +96,8 @@ def _description(comparison: Comparison) -> list[Publication]:
     runs = comparison.runs.values()
     references = {r.id: r.reference for run in runs for r in one_for_each_item(run.first.records)}
     subgroups = as_dimensions(max((run.subgroups for run in runs), key=len))
-    notes = [
-        "Of the instances in these runs.",
-        *filter(None, [ORIGIN_CAVEATS.get(comparison.origin)]),
-    ]
-    in_order = list(references.values())
-    return [design.design(in_order, notes), design.cohort(in_order, subgroups, notes)]
+    notes = ["Of the instances in these runs."]
+    return design.description(list(references.values()), subgroups, comparison.origin, notes)
 
 
 def _write_failures(page: Path, comparison: Comparison) -> bool:

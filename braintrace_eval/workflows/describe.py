@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from braintrace_eval.items import load_items
-from braintrace_eval.report.caveats import ORIGIN_CAVEATS
-from braintrace_eval.report.publication.design import cohort, design
+from braintrace_eval.report.publication.design import description
 from braintrace_eval.report.publication.files import write_publication
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.settings import Settings
@@ -13,6 +12,5 @@ from braintrace_eval.settings import Settings
 def describe_items(settings: Settings, metadata: Path | str | None, out: Path) -> None:
     items = load_items(settings.items)
     groups = subgroups(Path(metadata), items.references) if metadata else {}
-    notes = [ORIGIN_CAVEATS[items.origin]] if items.origin in ORIGIN_CAVEATS else []
-    write_publication(out, design(items.references, notes))
-    write_publication(out, cohort(items.references, groups, notes))
+    for publication in description(items.references, groups, items.origin):
+        write_publication(out, publication)

@@ -7,6 +7,7 @@ from statistics import median
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
 from braintrace_eval.analysis.summary import Dimension
 from braintrace_eval.items import CONFIGS, Reference
+from braintrace_eval.items.item_list import Origin
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
     DIMENSION_NAMES,
@@ -14,6 +15,7 @@ from braintrace_eval.items.taxonomy import (
     in_usual_order,
     plain_name,
 )
+from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.formats import ABSENT
 from braintrace_eval.report.publication.tables import (
     Publication,
@@ -56,12 +58,11 @@ def _table_of_counts(
         for group in groups
         for column in columns
     ]
-    return ResultsTable(
-        key, title, notes, columns, rows, [total], (), DIMENSION_NAMES[dimension]
-    ), records
+    table = ResultsTable(key, title, notes, columns, rows, [total], (), DIMENSION_NAMES[dimension])
+    return table, records
 
 
-def design(references: Sequence[Reference], notes: Sequence[str]) -> Publication:
+def _design(references: Sequence[Reference], notes: Sequence[str]) -> Publication:
     kinds = {name: axis.title for name, axis in HEADLINE.items()} | {"step_pass": "Steps of cases"}
     demands = GROUP_NAMES["demand"]
     by_demand, of_demands = _table_of_counts(
@@ -105,7 +106,7 @@ def _facts(references: Sequence[Reference]) -> dict[str, int | str]:
     }
 
 
-def cohort(
+def _cohort(
     references: Sequence[Reference], subgroups: Mapping[str, Dimension], notes: Sequence[str]
 ) -> Publication:
     tracks = {_TRACKS[c]: own for c in CONFIGS if (own := [r for r in references if r.config == c])}
@@ -124,8 +125,20 @@ def cohort(
     rows = [ResultsRow(name, list(map(_cell, own)), (), heading) for heading, name, own in lines]
     notes = ["Studies of a patient, and in an item, are the median and the range.", *notes]
     table = ResultsTable("cohort", "The cohort", notes, list(tracks), rows, first_column="")
-    records = [
+    records: list[dict[str, object]] = [
         {"group": heading, "row": name, **dict(zip(tracks, own, strict=True))}
         for heading, name, own in lines
     ]
-    return Publication("cohort", [table], [dict(record) for record in records])
+    return Publication("cohort", [table], records)
+
+
+def description(
+    references: Sequence[Reference],
+    subgroups: Mapping[str, Dimension],
+    origin: Origin,
+    notes: Sequence[str] = (),
+) -> list[Publication]:
+    """Return the design matrix and the cohort, with any caveat about the item list's origin."""
+    if origin in ORIGIN_CAVEATS:
+        notes = [*notes, ORIGIN_CAVEATS[origin]]
+    return [_design(references, notes), _cohort(references, subgroups, notes)]
