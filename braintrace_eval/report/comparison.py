@@ -129,6 +129,11 @@ class Comparison:
     def models(self) -> list[str]:
         return [name for name in self.runs if name not in self.readers]
 
+    @property
+    def figures(self) -> list[str]:
+        """Return the names of the headline scores that at least one run has."""
+        return [figure for figure in HEADLINE if self.observed[figure]]
+
     def _of_models(self, figure: str) -> dict[str, list[Outcome]]:
         return {n: own for n, own in self.observed[figure].items() if n not in self.readers}
 
@@ -210,18 +215,15 @@ class Comparison:
             and (ranked := places_by_value(observed))
         }
 
-    def remarks(self, name: str) -> list[str]:
-        """The short remarks that must stand beside the run's name."""
-        return self._remarks[name]
+    @cached_property
+    def remarks(self) -> dict[str, list[str]]:
+        """Return, by each run's name, the short remarks that must stand beside that name."""
+        return {name: self._remarks_of(name) for name in self.runs}
 
     def remarks_on_first(self, name: str) -> list[str]:
         """For a row that rests on the first of a run's repeats alone."""
         pooled = f"{len(self.runs[name].repeats)} repeats"
-        return ["first repeat" if each == pooled else each for each in self.remarks(name)]
-
-    @cached_property
-    def _remarks(self) -> dict[str, list[str]]:
-        return {name: self._remarks_of(name) for name in self.runs}
+        return ["first repeat" if each == pooled else each for each in self.remarks[name]]
 
     def _remarks_of(self, name: str) -> list[str]:
         run, infos = self.runs[name], [run.info for run in self.runs.values()]
@@ -248,7 +250,7 @@ class Comparison:
 
     def remarks_on(self, *names: str) -> str:
         """Several runs' remarks as one cell, for a row that is about them all."""
-        own = {name: [r for r in self.remarks(name) if r != "baseline"] for name in names}
+        own = {name: [r for r in self.remarks[name] if r != "baseline"] for name in names}
         return "; ".join(
             f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
         )
@@ -328,11 +330,10 @@ class Comparison:
 
     def _setting_notes(self) -> list[str]:
         first_name, *others = (*self.models, *self.readers)
+        first = self.runs[first_name].info
         differing = defaultdict(list)
         for name in others:
-            if changes := ", ".join(
-                self._changes(self.runs[first_name].info, self.runs[name].info)
-            ):
+            if changes := ", ".join(self._changes(first, self.runs[name].info)):
                 differing[changes].append(name)
         return [
             f"{first_name} differs from {some(names)} in {changes}."

@@ -78,7 +78,7 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
             {"figure": name, "name": run, dimension: group, "title": plain_name(dimension, group)}
             | fields_of(each)
             | each.model_dump(include={"chance", "majority", "balanced", "calibrated"})
-            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks(run))}
+            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks[run])}
             for run, own in of_run.items()
             for group, each in zip(groups, own, strict=True)
             if each
@@ -146,7 +146,7 @@ def by_group(comparison: Comparison) -> Publication:
             members[labels.group].append(run)
     if not members:
         return Publication("by-group", [], [])
-    names = [name for name in HEADLINE if comparison.observed[name]]
+    names = comparison.figures
     of_group = {
         group: [_mean_of_models(comparison, name, own) for name in names]
         for group, own in members.items()

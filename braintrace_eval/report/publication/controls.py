@@ -116,7 +116,7 @@ def drops_in(comparison: Comparison) -> list[Drop]:
         for sample, tests in of_sample.items():
             adjusted = holm({position: test.p for position, (_, test, _) in enumerate(tests)})
             is_of_first = run.repeats and sample != "shared items"
-            remarks = comparison.remarks_on_first(name) if is_of_first else comparison.remarks(name)
+            remarks = comparison.remarks_on_first(name) if is_of_first else comparison.remarks[name]
             found += [
                 Drop(name, sample, ablation, test, adjusted[position], remarks, letters)
                 for position, (ablation, test, letters) in enumerate(tests)

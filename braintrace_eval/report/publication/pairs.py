@@ -63,7 +63,7 @@ def _record(comparison: Comparison, test: PairTest) -> dict[str, object]:
 
 def _notes(comparison: Comparison, names: list[str]) -> list[str]:
     holders = defaultdict(list)
-    for name, remark in ((n, r) for n in names for r in comparison.remarks(n) if r != "baseline"):
+    for name, remark in ((n, r) for n in names for r in comparison.remarks[n] if r != "baseline"):
         holders[remark].append(name)
     remarks = (f"{'All' if own == names else ', '.join(own)}: {r}." for r, own in holders.items())
     return [*remarks, *comparison.notes_on(names)]

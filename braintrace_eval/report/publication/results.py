@@ -106,13 +106,13 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
         "origin": run.info.origin,
         "protocol": run.info.protocol,
         "judge": comparison.shown(run.info).judge,
-        "remarks": "; ".join(comparison.remarks(name)),
+        "remarks": "; ".join(comparison.remarks[name]),
     }
 
 
 def headline_grid(comparison: Comparison) -> Grid:
     """With chance and the majority baseline in the closed figures."""
-    figures = [figure for figure in HEADLINE if comparison.observed[figure]]
+    figures = comparison.figures
     of_run = {
         name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]
         for name, run in comparison.runs.items()
@@ -121,7 +121,7 @@ def headline_grid(comparison: Comparison) -> Grid:
 
 
 def main_table(comparison: Comparison) -> ResultsTable:
-    grid, figures = headline_grid(comparison), [f for f in HEADLINE if comparison.observed[f]]
+    grid, figures = headline_grid(comparison), comparison.figures
     notes = [IN_PERCENT]
     if any(run.repeats for run in comparison.runs.values()):
         notes.append("Repeats give their mean, and an interval that also covers sampling.")

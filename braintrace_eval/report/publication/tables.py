@@ -107,7 +107,7 @@ def rows_beneath(of_run: OfRun) -> list[ResultsRow]:
 
 def row_of(comparison: Comparison, name: str, cells: Sequence[ResultsCell]) -> ResultsRow:
     labels = comparison.labels[name]
-    return ResultsRow(name, cells, comparison.remarks(name), labels.group or labels.series)
+    return ResultsRow(name, cells, comparison.remarks[name], labels.group or labels.series)
 
 
 def as_table(comparison: Comparison, grid: Grid) -> ResultsTable:
@@ -134,7 +134,7 @@ def _records(comparison: Comparison, grid: Grid) -> Iterator[dict[str, object]]:
     for name, own in grid.of_run.items():
         for column, figure in zip(grid.columns, own, strict=True):
             if figure:
-                about = {"unit": UNIT, "remarks": "; ".join(comparison.remarks(name))}
+                about = {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
                 yield {
                     "table": grid.title,
                     "name": name,
