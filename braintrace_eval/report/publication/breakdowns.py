@@ -28,6 +28,7 @@ from braintrace_eval.report.publication.tables import (
     as_table,
     fields_of,
     rows_beneath,
+    unit_and_remarks,
 )
 from braintrace_eval.report.sharing import shareable_summary
 
@@ -78,7 +79,7 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
             {"figure": name, "name": run, dimension: group, "title": plain_name(dimension, group)}
             | fields_of(each)
             | each.model_dump(include={"chance", "majority", "balanced", "calibrated"})
-            | {"unit": UNIT, "remarks": "; ".join(comparison.remarks[run])}
+            | unit_and_remarks(comparison, run)
             for run, own in of_run.items()
             for group, each in zip(groups, own, strict=True)
             if each

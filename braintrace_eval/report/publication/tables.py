@@ -130,18 +130,17 @@ def fields_of(figure: MetricValue | None, prefix: str = "") -> dict[str, object]
     }
 
 
+def unit_and_remarks(comparison: Comparison, name: str) -> dict[str, object]:
+    """Return the columns that let a CSV row about one run be read alone."""
+    return {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
+
+
 def _records(comparison: Comparison, grid: Grid) -> Iterator[dict[str, object]]:
     for name, own in grid.of_run.items():
         for column, figure in zip(grid.columns, own, strict=True):
             if figure:
-                about = {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
-                yield {
-                    "table": grid.title,
-                    "name": name,
-                    "column": column,
-                    **fields_of(figure),
-                    **about,
-                }
+                place = {"table": grid.title, "name": name, "column": column}
+                yield place | fields_of(figure) | unit_and_remarks(comparison, name)
 
 
 def as_publication(comparison: Comparison, name: str, grids: Sequence[Grid]) -> Publication:
