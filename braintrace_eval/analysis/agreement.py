@@ -70,9 +70,8 @@ def kappa(
     patients, ends = len(stacked), None
     if patients > 1:
         draws, tail = _resamples(patients), tail_probability(patients)
-        ends = np.nanquantile(
-            _kappas(np.tensordot(draws, stacked, 1), power), [tail, 1 - tail]
-        ).tolist()
+        resampled = _kappas(np.tensordot(draws, stacked, 1), power)
+        ends = np.nanquantile(resampled, [tail, 1 - tail]).tolist()
     # Resampling perfect agreement gives no width, which would claim certainty.
     return MetricValue(
         value=value,
@@ -82,9 +81,8 @@ def kappa(
 
 
 def _share_agreeing(pairs: Pairs) -> MetricValue | None:
-    return (
-        figure([Outcome("", b.patient, a.passed == b.passed) for a, b in pairs]) if pairs else None
-    )
+    agreeing = [Outcome("", b.patient, a.passed == b.passed) for a, b in pairs]
+    return figure(agreeing) if agreeing else None
 
 
 def _statistics(pairs: Pairs) -> AgreementFigures:

@@ -56,8 +56,7 @@ def changes_between_repeats(records: Sequence[Record], judge: str) -> dict[str, 
         if name in HEADLINE and all(each.best is None for each in observed):
             answers = defaultdict(set)
             for each in observed:
-                answers[each.id, each.patient].add(
-                    (each.value, choices.get((each.id, each.repeat)))
-                )
+                choice = choices.get((each.id, each.repeat))
+                answers[each.id, each.patient].add((each.value, choice))
             found[name] = figure([Outcome(*key, len(own) > 1) for key, own in answers.items()])
     return found

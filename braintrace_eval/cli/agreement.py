@@ -91,13 +91,7 @@ def probe(
         ]
         for name, each in result.probes.items()
     ]
-    show_table(
-        Table(
-            "probes",
-            f"Judge {result.judge}",
-            ["answer", "should", "did so, % (95% interval)", "n"],
-            rows,
-        )
-    )
+    header = ["answer", "should", "did so, % (95% interval)", "n"]
+    show_table(Table("probes", f"Judge {result.judge}", header, rows))
     if out:
         write_json(out, result.as_json())

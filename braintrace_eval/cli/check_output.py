@@ -132,10 +132,8 @@ def show_studies(checked: Checked, settings: Settings) -> None:
         f"{len(checked.absent_series):,}"
     )
     for kind in sorted({series[1:] for series in checked.absent_series}):
-        say(
-            f"  {' '.join(kind)}: "
-            f"{listing([s.study_uid for s in checked.absent_series if s[1:] == kind])}"
-        )
+        studies = [series.study_uid for series in checked.absent_series if series[1:] == kind]
+        say(f"  {' '.join(kind)}: {listing(studies)}")
     say(f"Instances with no evidence, which count as wrong: {listing(checked.no_evidence)}")
     say(f"Left to read: {decimal(checked.bytes_to_read)} in {checked.files_to_read:,} files")
     for damage in sorted(checked.damage):
@@ -164,7 +162,5 @@ def conclude(checked: Checked, zip_list: Path | None, *, deep: bool) -> None:
     if not checked.files_to_read:
         say("\nNext: all is rendered. `braintrace run --model NAME --dry-run` shows a run's size.")
     else:
-        say(
-            "\nNext: `braintrace render`."
-            + ("" if deep else " It finds damaged files, as --deep does.")
-        )
+        also = "" if deep else " It finds damaged files, as --deep does."
+        say(f"\nNext: `braintrace render`.{also}")

@@ -61,9 +61,9 @@ class Explorer:
                 verdicts.append(None)
             elif differ or (self.is_about_first and not position):
                 verdict = verdict_for_page(record, judge, shareable=self.shareable)
-                verdicts.append(
-                    {k: v for k, v in verdict.items() if self.has_checks or k != "checks"}
-                )
+                if not self.has_checks:
+                    verdict.pop("checks", None)
+                verdicts.append(verdict)
             else:
                 verdicts.append({"outcome": outcome_of(record, judge)})
         return verdicts
@@ -73,16 +73,10 @@ class Explorer:
 
     def _part(self, reference: Reference) -> Part:
         faults = [("images", fault) for fault in self.inputs.image_faults(reference.id)]
+        of_run, of_twins = self.tags.get(reference.id, ()), self.twins.tags(reference.id)
         part = {
             "id": reference.id,
-            "tags": self._as_text(
-                [
-                    *tags_of_reference(reference),
-                    *self.tags.get(reference.id, ()),
-                    *faults,
-                    *self.twins.tags(reference.id),
-                ]
-            ),
+            "tags": self._as_text([*tags_of_reference(reference), *of_run, *faults, *of_twins]),
             "step": _step_name(reference),
             "question": reference.question,
             "options": reference.options,

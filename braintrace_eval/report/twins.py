@@ -63,6 +63,8 @@ def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
         "by guessing",
         "did not move (%)",
         "in the control",
+        "item right (%)",
+        "twin right (%)",
     ]
     rows: list[list[Cell]] = [
         [
@@ -72,15 +74,13 @@ def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
             each.both_right_by_guessing,
             with_interval(each.unmoved),
             each.unmoved_by_guessing,
-            *(
-                figure.value if figure else None
-                for figure in (each.original_right, each.twin_right)
-            ),
+            each.original_right.value if each.original_right else None,
+            each.twin_right.value if each.twin_right else None,
         ]
         for name, each in twins.items()
     ]
     title = "Items beside their twins, with 95% intervals over patients"
-    return Table("twins", title, [*header, "item right (%)", "twin right (%)"], rows)
+    return Table("twins", title, header, rows)
 
 
 @dataclass(frozen=True)

@@ -104,15 +104,13 @@ def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Out
 def drops_in(comparison: Comparison) -> list[Drop]:
     """Each ablation's drop, from the records, so that an older release's gets today's interval."""
     found = []
+    runs = list(comparison.runs.values())
     for name, run in comparison.runs.items():
         of_sample = defaultdict(list)
-        for sample, ablated, full in chain(
-            _stored(run.first), _among(run, [*comparison.runs.values()])
-        ):
+        for sample, ablated, full in chain(_stored(run.first), _among(run, runs)):
             if test := paired(full, _closed(ablated)):
-                of_sample[sample].append(
-                    (str(ablated.info.ablation), test, ablated.summary.letters)
-                )
+                ablation = str(ablated.info.ablation)
+                of_sample[sample].append((ablation, test, ablated.summary.letters))
         for sample, tests in of_sample.items():
             adjusted = holm({position: test.p for position, (_, test, _) in enumerate(tests)})
             is_of_first = run.repeats and sample != "shared items"

@@ -95,9 +95,9 @@ def _ranks(comparison: Comparison) -> Iterator[Drawn]:
     plot = charts.shaded_table([HEADLINE[figure].title for figure in places], rows)
     remarks = comparison.remarks_on(*rows)
     notes = ["Each run's rank on each figure; darker is better.", *notes_on_ranks(comparison)]
-    yield Drawn(
-        "ranks-across-axes", plot, " ".join([*notes, *([f"{remarks}."] if remarks else [])])
-    )
+    if remarks:
+        notes.append(f"{remarks}.")
+    yield Drawn("ranks-across-axes", plot, " ".join(notes))
 
 
 def _checkpoints(comparison: Comparison) -> Iterator[Drawn]:
