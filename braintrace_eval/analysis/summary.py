@@ -1,22 +1,28 @@
-"""Every table of the paper for one run: the content of `summary.json`."""
+"""Every table of the paper for one run, and what a mode or repeats add: `summary.json`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 from braintrace_eval.analysis.figures import (
     AXES,
     EXACT_MATCH,
+    HEADLINE,
     Outcome,
     at_least,
+    axis_of,
     by_axis,
     figure,
     headline,
     outcome,
+    outcomes,
     outcomes_on,
     partial_configs,
     whole_cases,
 )
+from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import (
     AuditSummary,
     Breakdown,
@@ -24,12 +30,13 @@ from braintrace_eval.analysis.results import (
     Counts,
     ErrorValue,
     GroupValue,
+    LetterValue,
     MetricValue,
     Summary,
 )
-from braintrace_eval.analysis.steadiness import figures_of_orders
+from braintrace_eval.analysis.sign_flip import sign_flip_interval, sign_flip_p
 from braintrace_eval.items import Reference
-from braintrace_eval.items.taxonomy import OPEN_BUCKETS
+from braintrace_eval.items.taxonomy import OPEN_BUCKETS, OPTION_LETTERS
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 from braintrace_eval.scoring.records import STATUSES
@@ -197,6 +204,47 @@ def _counts(records: Sequence[Record], judge: str) -> Counts:
     )
 
 
+def _pull(place: int, records: Sequence[Record]) -> LetterValue:
+    offered = [record for record in records if place < len(record.reference.options)]
+    chosen = [r.parsed_choice == r.reference.options[place] for r in offered]
+    right = [r.reference.gt_value == r.reference.options[place] for r in offered]
+    pulls = [outcome(r, a - b) for r, a, b in zip(offered, chosen, right, strict=True)]
+    leads = by_patient((each.patient, each.value) for each in pulls)
+    ends = sign_flip_interval(leads, sign_flip_p([round(lead) for lead, _ in leads]))
+    pull = figure(pulls, (-1, 1)).model_copy(update={"ci95": ends})  # as for any paired difference
+    return LetterValue.extending(pull, chosen=fmean(chosen), right=fmean(right))
+
+
+def _figures_of_orders(records: Sequence[Record]) -> dict[str, Any]:
+    """Return the fields that the ablation `rotated` adds to a `Summary`."""
+    of_figure = defaultdict(list)
+    for record in records:
+        if record.reference.orders > 1:
+            of_figure[axis_of(record.reference)].append(record)
+    if not of_figure:
+        return {}
+    chose = [record for own in of_figure.values() for record in own if record.parsed_choice]
+    places = range(max((len(record.reference.options) for record in chose), default=0))
+    return {
+        "each_order": {name: figure(outcomes_on(name, own)) for name, own in of_figure.items()},
+        "letters": {OPTION_LETTERS[place]: _pull(place, chose) for place in places},
+    }
+
+
+def changes_between_repeats(records: Sequence[Record], judge: str) -> dict[str, MetricValue]:
+    """Return the share of instances whose chosen option or verdict differs between repeats."""
+    choices = {(record.id, record.repeat): record.parsed_choice for record in records}
+    found = {}
+    for name, observed in outcomes(records, judge).items():
+        if name in HEADLINE and all(each.best is None for each in observed):
+            answers = defaultdict(set)
+            for each in observed:
+                choice = choices.get((each.id, each.repeat))
+                answers[each.id, each.patient].add((each.value, choice))
+            found[name] = figure([Outcome(*key, len(own) > 1) for key, own in answers.items()])
+    return found
+
+
 def summarise(
     records: Sequence[Record],
     judge: str,
@@ -218,5 +266,53 @@ def summarise(
         breakdowns=breakdowns(axes, more_dimensions or {}, whole_list),
         audit={name: audit for name, group in axes.items() if (audit := _audit(group))},
         chains=_chains(axes["step_pass"]) if "step_pass" in axes else ChainSummary(),
-        **figures_of_orders(records),
+        **_figures_of_orders(records),
     )
+
+
+def steps_by_predecessor(records: Iterable[Record]) -> dict[str, list[Record]]:
+    """Group case steps as `after_passed` or `after_failed`, by the verdict on the step before."""
+    after = defaultdict(list)
+    for case in whole_cases(records):
+        for before, step in pairwise(case):
+            if before.passed is not None:
+                after["after_passed" if before.passed else "after_failed"].append(step)
+    return after
+
+
+def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:
+    """Return the pass rate of case steps after a passed step, and after a failed step."""
+    after = steps_by_predecessor(records)
+    return {
+        name: figure([outcome(step, step.passed) for step in after[name]])
+        for name in sorted(after, reverse=True)
+    }
+
+
+def band_of_views(used: int) -> str:
+    """Return the band that a number of views falls in: 0, 1, 2, 3–4, 5–8 and so on."""
+    top = 1 << max(used - 1, 0).bit_length()
+    return str(used) if used <= 2 else f"{top // 2 + 1}–{top}"
+
+
+def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, MetricValue]]:
+    found = {}
+    for name, group in by_axis(records, judge).items():
+        bands = defaultdict(list)
+        for record in sorted(group, key=lambda record: record.views_used or 0):
+            if record.views_used is not None:
+                bands[band_of_views(record.views_used)].append(record)
+        if bands:
+            found[name] = {band: figure(outcomes_on(name, own)) for band, own in bands.items()}
+    return found
+
+
+def figures_of_mode(
+    mode: str, views: int | None, records: Sequence[Record], judge: str
+) -> dict[str, Any]:
+    """Return the fields that a conversation, or the viewer, adds to a `Summary`."""
+    if mode == "conversation":
+        return {"mode": mode, "carry_over": carry_over(records)}
+    if mode == "viewer":
+        return {"mode": mode, "views": views, "by_views": by_views(records, judge)}
+    return {}

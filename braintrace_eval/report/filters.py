@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE, Case, axis_of, whole_cases
-from braintrace_eval.analysis.modes import band_of_views, steps_by_predecessor
-from braintrace_eval.analysis.summary import DIMENSIONS
+from braintrace_eval.analysis.summary import DIMENSIONS, band_of_views, steps_by_predecessor
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import DIMENSION_NAMES, in_usual_order, plain_name

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
-from braintrace_eval.analysis.modes import carry_over
 from braintrace_eval.analysis.results import GroupValue, Summary
+from braintrace_eval.analysis.summary import carry_over
 from braintrace_eval.files import write_atomically
 from braintrace_eval.report.caveats import ORIGINS, caveats, who_answered
 from braintrace_eval.report.comparison import Comparison

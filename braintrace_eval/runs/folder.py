@@ -12,9 +12,8 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.analysis.modes import figures_of_mode
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.analysis.summary import Dimension, summarise
+from braintrace_eval.analysis.summary import Dimension, figures_of_mode, summarise
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.files import Stored, each_line, write_json, write_lines

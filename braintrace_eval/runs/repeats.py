@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.analysis.steadiness import changes_between_repeats
+from braintrace_eval.analysis.summary import changes_between_repeats
 from braintrace_eval.errors import InputError
 from braintrace_eval.files import write_json
 from braintrace_eval.items import Reference

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, by_axis
-from braintrace_eval.analysis.modes import by_views
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.analysis.summary import breakdowns
+from braintrace_eval.analysis.summary import breakdowns, by_views
 from braintrace_eval.runs.subgroups import as_dimensions
 from braintrace_eval.scoring import Record
 
