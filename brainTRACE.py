@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from braintrace_eval import __version__
-from braintrace_eval.choices import AblationName, ModeName, ProtocolName
+from braintrace_eval.choices import FUNCTION_BACKEND, AblationName, ModeName, ProtocolName
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.models.function import ModelFunction, code_hash, name_of
-from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins import hook as _hook
 from braintrace_eval.plugins.metric import rewards
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs import load_run as _load_run
-from braintrace_eval.workflows import run as _running
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.workflows.ablate import AblationResult
-from braintrace_eval.workflows.repeats import run_with_repeats
+from braintrace_eval.workflows.plan import plan_run
 from braintrace_eval.workflows.results import ComparisonResult, RunResult
+from braintrace_eval.workflows.run import Context, execute, set_replies_aside
 from braintrace_eval.workflows.score import score_files
 from braintrace_eval.workflows.twins import ablate_or_twins
 
@@ -76,6 +76,7 @@ def run(
     *,
     out: AnyPath,
     name: str | None = None,
+    resume: bool = False,
     items: AnyPath | None = None,
     scans: AnyPath | None = None,
     cache: AnyPath | None = None,
@@ -103,7 +104,7 @@ def run(
     repeats: int | None = None,
     concurrency: int | None = None,
     retry_rejected: bool = False,
-    batch: bool = False,
+    batch: bool | None = None,
     no_wait: bool = False,
     price_in: float | None = None,
     price_out: float | None = None,
@@ -128,19 +129,30 @@ def run(
     """Evaluates a function, or a served model by its name. The keywords are `braintrace run`'s.
 
     `name` is what the run is called in the results, and a lambda needs one. If any instance is
-    pending it raises `IncompleteError`, once all else is saved in `out`. Calling it again resumes.
+    pending it raises `IncompleteError`, once all else is saved in `out`.
+
+    Calling it again resumes a served model's run. A function is asked everything again, since its
+    weights may have changed, and its earlier replies move to `out/replaced`. With `resume=True`,
+    the function's saved replies are reused instead.
     """
-    given, function = _given(locals(), without=("out", "report")), None
+    given, function = _given(locals(), without=("out", "resume", "report")), None
     if not isinstance(model, str):
         if not callable(model):
             raise InputError("The model must be a served model's name, or a function that answers.")
         function = model
         given |= {"model": given.pop("name", None) or name_of(model), "backend": FUNCTION_BACKEND}
-    spec = _running.spec_from(given, RunFolder(os.fspath(out)))
+    folder = RunFolder(os.fspath(out))
+    stage = plan_run(resolve(given, folder, resumes=True), folder)
     sha256 = code_hash(function) if function and not name else None
-    spec = spec._replace(function=function, function_sha256=sha256)
-    finished = run_with_repeats(spec, os.fspath(out), report=report)
-    finished.require_finished()
+    context = Context(function, sha256, writes_report=report)
+    if function and not resume:
+        set_replies_aside(stage, context)
+    finished = execute(stage, context)
+    try:
+        finished.require_finished()
+    except IncompleteError as error:
+        advice = " Pass resume=True to reuse the function's saved replies." if function else ""
+        raise IncompleteError(f"{error}{advice}") from None
     return RunResult(finished)
 
 
@@ -229,7 +241,9 @@ def ablate(
     allow_missing: bool = False,
     system_prompt: AnyPath | None = None,
     base_url: str | None = None,
+    model_args: str | None = None,
     concurrency: int | None = None,
+    batch: bool | None = None,
     price_in: float | None = None,
     price_out: float | None = None,
     image_tokens: int | None = None,

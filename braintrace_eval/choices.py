@@ -10,13 +10,8 @@ ModeName = Literal["single", "conversation", "viewer"]
 IMAGE_CAP = 16
 DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
-IN_ENVIRONMENT = (
-    "items",
-    "scans",
-    "cache",
-    "protocol",
-    "judge",
-    "judge_url",
-    "accept_judge",
-    "local_only",
-)
+MAX_TOKENS = 2048
+
+OWN_BACKEND = "braintrace"  # as lm-eval and run folders call our client of OpenAI's API
+FUNCTION_BACKEND = "function"
+INSPECT_BACKEND = "inspect"  # of a run that was read from its log

@@ -129,6 +129,7 @@ class Workers:
         for pool in self._threads.elements():
             self._tasks[pool].put(None)
         running = self._threads.total()
+        self._threads.clear()
         while running or not self._results.empty():
             arrived = self._results.get()
             if arrived is None:

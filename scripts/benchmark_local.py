@@ -13,10 +13,12 @@ from unittest import mock
 
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
-from braintrace_eval.models import Message, ModelOptions, Request
+from braintrace_eval.models import Message, Request
 from braintrace_eval.models.lm_eval_backend import LmEvalBackend, decoded
-from braintrace_eval.settings import Settings
+from braintrace_eval.runs import RunFolder
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.workflows import run as running
+from braintrace_eval.workflows.plan import Job
 
 
 def _seconds_from_memory(model: LmEvalBackend, selection: Selection, max_tokens: int) -> float:
@@ -53,21 +55,20 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int, default=24)
     parser.add_argument("--sample", type=int, default=100)
     parser.add_argument("--image-cap", type=int, default=16)
-    of_model, others = ModelOptions.separate(vars(parser.parse_args()))
-    options = ModelOptions(**of_model)
+    options = resolve(vars(parser.parse_args()) | {"judge": "none"})
     model = LmEvalBackend(options)
     with tempfile.TemporaryDirectory() as temporary:
         first, second = (
-            Selection.of(
-                Settings.resolve(**others, judge="none", cache=Path(temporary, name)), CONFIGS
-            )
+            Selection.of(options.replace(cache=Path(temporary, name)), CONFIGS)
             for name in ("first", "second")
         )
         from_memory = _seconds_from_memory(model, first, options.max_tokens)
         start = time.perf_counter()
         with mock.patch.object(running, "open_model", return_value=model):  # already loaded
-            spec = running.RunSpec(second.evidence.settings, options, CONFIGS)
-            running.run(spec, Path(temporary, "run"), report=False)
+            job = Job(
+                options.replace(cache=Path(temporary, "second")), RunFolder(Path(temporary, "run"))
+            )
+            running.execute_job(job, running.Context())
         in_a_run = time.perf_counter() - start
     print(
         f"{len(second.instances)} instances: {from_memory:.1f} s from memory, "

@@ -7,9 +7,9 @@ from typing import Any
 from typer.main import get_command
 
 from braintrace_eval.cli import app
-from braintrace_eval.cli.flags import FLAGS, SECTIONS
 from braintrace_eval.files import write_atomically, write_json
 from braintrace_eval.leaderboard.format import schemas
+from braintrace_eval.settings import SECTIONS, RunConfig, offered_by, settings_in
 
 DOCS = Path(__file__).parents[1] / "docs"
 _HEAD = """# Commands
@@ -49,12 +49,14 @@ def _table(heading: str, rows: Iterable[str]) -> str:
 
 
 def _is_shared(parameter: Any) -> bool:
-    flag = FLAGS.get(parameter.name)
-    return bool(flag and (parameter.help or "").startswith(flag.help))
+    field = RunConfig.model_fields.get(parameter.name)
+    return bool(field and (parameter.help or "").startswith(str(field.description)))
 
 
 def command_reference() -> str:
     parts, shared = [_HEAD], dict[str, Any]()
+    have_flags = {*offered_by("command"), "volumes"}  # `render` has the last
+    sections = {title: [n for n in settings_in(title) if n in have_flags] for title in SECTIONS}
     for name, command in _commands("braintrace", get_command(app)):
         parts.append(f"## {name}\n\n{command.help}\n")
         if own := [each for each in command.params if not _is_shared(each)]:
@@ -62,13 +64,13 @@ def command_reference() -> str:
         taken = {each.name: each for each in command.params if _is_shared(each)}
         shared |= taken
         also = []
-        for title, flags in SECTIONS.items():
+        for title, flags in sections.items():
             present = [f"`{taken[each].opts[0]}`" for each in flags if each in taken]
             also += [f"all of *{title}*"] if len(present) == len(flags) else present
         if also:
             parts.append(f"[Shared](#shared-settings): {', '.join(also)}.\n")
     parts.append(_SHARED)
-    parts += [_table(t, (_row(shared[name]) for name in flags)) for t, flags in SECTIONS.items()]
+    parts += [_table(t, (_row(shared[name]) for name in flags)) for t, flags in sections.items()]
     return "\n".join(parts)
 
 

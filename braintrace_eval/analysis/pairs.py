@@ -10,9 +10,9 @@ from braintrace_eval.analysis.intervals import by_patient
 from braintrace_eval.analysis.results import MetricValue, Result
 from braintrace_eval.analysis.sign_flip import p_of_a_lead
 from braintrace_eval.evidence.ablations import ABLATIONS, CONTROL
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.exact_match import normalise
-from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.scorer import is_right_choice
 
 

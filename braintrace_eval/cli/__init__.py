@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from braintrace_eval import __version__
-from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate, study
+from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate
 from braintrace_eval.cli.flags import SectionedCommand
 
 _SHOW_THE_CURSOR = b"\x1b[?25h\n"  # which a progress bar hides
@@ -26,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    evaluate.demo, data.check, data.render, data.show, evaluate.run, study.study, data.read,
+    evaluate.demo, data.check, data.render, data.show, evaluate.run, evaluate.study, data.read,
     evaluate.score, analyse.ablate, analyse.report, analyse.compare, analyse.describe,
     board.submit, board.verify, board.leaderboard, build.build, data.export,
 ):  # fmt: skip

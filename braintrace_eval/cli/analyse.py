@@ -13,6 +13,8 @@ from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
     *PLACES,
     "system_prompt",
     "base_url",
+    "model_args",
+    "batch",
     "price_in",
     "price_out",
     "image_tokens",
@@ -49,7 +51,11 @@ def ablate(
     ] = None,
     seed: flag.Seed = 0,
     max_cost: Annotated[
-        float | None, Option(help="A limit in dollars on all the ablations or twins together.")
+        float | None,
+        Option(
+            help="A limit in dollars on all the ablations or twins together. "
+            "Default: the run's limit."
+        ),
     ] = None,
 ) -> None:
     """Ask a run's model again with evidence withheld or changed, and pair the answers."""

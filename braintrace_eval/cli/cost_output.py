@@ -1,16 +1,19 @@
 """Tokens and dollars, before and after a run."""
 
+from collections.abc import Mapping, Sequence
+
 from braintrace_eval.cli.printing import say, show_input, show_table
 from braintrace_eval.models.budget import dollars
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs import RunFolder
-from braintrace_eval.workflows.estimate import Estimate
+from braintrace_eval.runs.ledger import Spent
+from braintrace_eval.workflows.estimate import CostLine, Estimate
 
 _HEADER = ["", "requests", "input tokens", "output tokens", "cost"]
 
 
-def in_dollars(cost: float | None) -> str:
-    return "no known price" if cost is None else dollars(cost)
+def in_dollars(cost: float | None, *, is_a_bound: bool = False) -> str:
+    return "no known price" if cost is None else dollars(cost, is_a_bound=is_a_bound)
 
 
 def show_estimate(estimate: Estimate) -> None:
@@ -69,8 +72,31 @@ def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
                 t.requests,
                 t.input_tokens,
                 t.output_tokens,
-                in_dollars(t.cost),
+                in_dollars(t.cost, is_a_bound=bool(t.estimated_requests)),
             ]
             for role, t in totals.items()
         ]
         show_table(Table("usage", f"Usage of {name} so far", _HEADER, rows))
+
+
+def show_study_estimate(
+    lines: Mapping[str, Sequence[CostLine]], spent: Spent, limit: float | None
+) -> None:
+    named = [(name, line) for name, own in lines.items() for line in own]
+    total = CostLine(
+        "of known price" if any(line.cost is None for _, line in named) else "",
+        sum(line.requests for _, line in named),
+        sum(line.cost or 0 for _, line in named),
+        sum(line.cost_at_most or 0 for _, line in named),
+    )
+    rows: list[list[Cell]] = [
+        [name, title, requests, in_dollars(cost), in_dollars(most)]
+        for name, (title, requests, cost, most) in (*named, ("All", total))
+    ]
+    header = ["Model", "Part", "Requests", "Cost", "With the longest replies"]
+    show_table(Table("estimate", "Estimate of what is left. Nothing was sent.", header, rows))
+    of_limit = f", of a limit of {dollars(limit)}" if limit else ""
+    say(f"Spent so far: {dollars(spent.cost, is_a_bound=spent.is_a_bound)}{of_limit}.")
+    if limit and spent.cost + (total.cost or 0) > limit:
+        say("That limit would stop the study before its end.")
+    say("`braintrace run --dry-run` shows one model's request and tokens.")

@@ -8,10 +8,10 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import IMAGES, PLACES, PROMPT, SCOPE, SECTIONS, takes
+from braintrace_eval.cli.flags import DATA, IMAGES, PLACES, PROMPT, SCOPE, WHICH_ITEMS, takes
 
 
-@takes(*SECTIONS["Data"], *SCOPE, *IMAGES, "volumes")
+@takes(*DATA, *SCOPE, *IMAGES, "volumes")
 def check(
     context: Context,
     masks: flag.Masks = None,
@@ -68,7 +68,7 @@ def check(
     return check_output.conclude(checked, list_zips, deep=deep)
 
 
-@takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, "volumes")
+@takes(*DATA, *WHICH_ITEMS, *IMAGES, "volumes")
 def render(
     context: Context,
     shard: Annotated[
@@ -153,7 +153,7 @@ def read(
     say("Next: braintrace score THEIR_FILE.json --judge THE_MODELS_JUDGE --out runs/reader")
 
 
-@takes(*SECTIONS["Data"], *SECTIONS["Which items"], *IMAGES, *PROMPT)
+@takes(*DATA, *WHICH_ITEMS, *IMAGES, *PROMPT)
 def export(
     context: Context,
     out: Annotated[Path, Option(help="A folder for the export alone.")],

@@ -1,4 +1,4 @@
-"""Commands that make a run folder: demo, run, score."""
+"""Commands that make a run folder: demo, run, study, score."""
 
 import shlex
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import FLAGS, JUDGING, PATIENCE, PLACES, SCOPE, SECTIONS, takes
+from braintrace_eval.cli.flags import JUDGING, PATIENCE, PLACES, SCOPE, takes
+from braintrace_eval.settings import RESULTS, offered_by, settings_in
 
 
 @takes(on_top=("protocol", "ablation"))
@@ -34,9 +35,8 @@ def demo(
     say(f"Next: braintrace run --model NAME --base-url URL --judge keywords {cohort} --out RUN")
 
 
-# Only a function takes native volumes.
 @takes(
-    *FLAGS.keys() - {"volumes"},
+    *offered_by("command"),
     on_top=("model", "base_url", "scans", "sample", "judge", "max_cost"),
 )
 def run(
@@ -56,25 +56,63 @@ def run(
     from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.errors import InputError
     from braintrace_eval.runs import RunFolder
-    from braintrace_eval.workflows import run as running
-    from braintrace_eval.workflows.estimate import estimate_with_repeats
-    from braintrace_eval.workflows.repeats import run_with_repeats
+    from braintrace_eval.runs.config import resolve
+    from braintrace_eval.workflows.estimate import NO_FOLDER, estimate
+    from braintrace_eval.workflows.plan import plan_run
+    from braintrace_eval.workflows.run import Context as RunContext
+    from braintrace_eval.workflows.run import execute
 
-    given = flag.given(context, without=("out", "dry_run", "report"))
-    spec = running.spec_from(given, RunFolder(out) if out else None)
+    flags = flag.given(context, without=("out", "dry_run", "report"))
+    folder = RunFolder(out) if out else NO_FOLDER
+    stage = plan_run(resolve(flags, folder, resumes=True), folder)
     if dry_run:
-        cost_output.show_estimate(estimate_with_repeats(spec, out))
+        cost_output.show_estimate(estimate(stage.jobs))
         return
     if out is None:
         raise InputError("Name the run folder with --out.")
-    result = run_with_repeats(spec, out, report=report)
+    result = execute(stage, RunContext(writes_report=report))
     show_run(result)
-    cost_output.show_usage(RunFolder(out))
+    cost_output.show_usage(folder)
     show_next_step(result)
     result.require_finished()
 
 
-@takes(*PLACES, *SCOPE, "judge", *JUDGING, "max_cost", *PATIENCE, *SECTIONS["Results"])
+def study(
+    file: Annotated[Path, Argument(help="The study, in YAML. Its keys are `run`'s flags.")],
+    max_cost: Annotated[
+        float | None,
+        Option(
+            help="A limit in dollars on the whole study, in place of the file's. "
+            "The study keeps it, and inf removes it."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the study and price it. Send nothing.")
+    ] = False,
+) -> None:
+    """Run every model of a study file, and compare them. Run it again to resume."""
+    from braintrace_eval.cli.cost_output import in_dollars, show_study_estimate
+    from braintrace_eval.cli.printing import say, show_result
+    from braintrace_eval.workflows import study as studies
+    from braintrace_eval.workflows.compare import PAGE
+    from braintrace_eval.workflows.results import ComparisonResult
+    from braintrace_eval.workflows.study_file import read_study
+
+    planned = studies.with_limit(read_study(file), max_cost)
+    if dry_run:
+        lines = studies.estimate_study(planned)
+        show_study_estimate(lines, studies.spent_on(planned), planned.max_cost)
+        return
+    result = studies.run_study(planned)
+    if result.comparison:
+        show_result(ComparisonResult(result.comparison))
+        say(f"\nWrote the tables and figures. Open {planned.out / studies.COMPARISON / PAGE}")
+    if (spent := studies.spent_on(planned)).cost:
+        say(f"The study has cost {in_dollars(spent.cost, is_a_bound=spent.is_a_bound)} so far.")
+    result.require_finished()
+
+
+@takes(*PLACES, *SCOPE, "judge", *JUDGING, "max_cost", *PATIENCE, *settings_in(RESULTS))
 def score(
     context: Context,
     predictions: Annotated[

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Context, Option
 
+from braintrace_eval.settings import Options, Settings
+
 if TYPE_CHECKING:
     from braintrace_eval.runs import Run
-    from braintrace_eval.settings import Options, Settings
 
-OptionsType = TypeVar("OptionsType", bound="Options")
+OptionsType = TypeVar("OptionsType", bound=Options)
 
 Seed = Annotated[int, Option(help="Seed of the draw.")]
 Masks = Annotated[
@@ -41,18 +42,14 @@ def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def options_of(context: Context, kind: type[OptionsType]) -> OptionsType:
-    return kind.resolve(**kind.separate(given(context))[0])
+    return kind.resolve(**kind.own(given(context)))
 
 
 def setting_flags(context: Context) -> dict[str, Any]:
-    from braintrace_eval.settings import Settings
-
-    return Settings.separate(given(context))[0]
+    return Settings.own(given(context))
 
 
-def settings_of(context: Context) -> "Settings":
-    from braintrace_eval.settings import Settings
-
+def settings_of(context: Context) -> Settings:
     return options_of(context, Settings)
 
 

@@ -18,6 +18,7 @@ from braintrace_eval.errors import IncompleteError
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.model import Response
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.models.structured import (
     CacheScope,
     StructuredChat,
@@ -25,7 +26,6 @@ from braintrace_eval.models.structured import (
     strict_schema,
 )
 from braintrace_eval.progress import progress
-from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.settings import Settings
 from braintrace_eval.threads import Workers
 

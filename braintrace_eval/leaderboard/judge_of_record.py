@@ -51,7 +51,7 @@ class JudgeOfRecord:
     def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
         if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
             raise InputError(f"{lack}.")
-        audits = judge.audit(lacking, self._budget, lambda: None)
+        audits = judge.audit(lacking, self._budget)
         self.stop = judge.why_stopped
         return audits
 

@@ -21,10 +21,9 @@ from braintrace_eval.leaderboard.format import (
 )
 from braintrace_eval.leaderboard.hub import eval_results
 from braintrace_eval.progress import log
-from braintrace_eval.report.formats import without_path
+from braintrace_eval.report.formats import public_served_names, without_path
 from braintrace_eval.report.sharing import shareable_decoding
-from braintrace_eval.runs import Run, RunInfo
-from braintrace_eval.runs.replies import without_servers_faults
+from braintrace_eval.runs import Run, RunInfo, migrate
 from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
 from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.scoring.judge.model_judge import redecided
@@ -34,7 +33,7 @@ from braintrace_eval.scoring.scorer import open_answer, pending, to_records
 
 def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
     """The records under today's scorer. An answer whose verdict no longer holds is pending."""
-    answers = {record.id: without_servers_faults(record.answer) for record in records}
+    answers = {record.id: migrate.answer(record.answer) for record in records}
     audits: dict[str, Audit | str] = {}
     for record in records:
         reference, audit = record.reference, record.audit
@@ -147,7 +146,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
         answers_sha256=sha256(answers),
         judge_trial=run.info.judge_trial,
         images_uncounted=run.info.images_uncounted,
-        answered_by=tuple(map(without_path, run.info.substitutes)),
+        answered_by=public_served_names(run.info.model, run.info.substitutes),
         provider=run.info.provider,
     )
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):

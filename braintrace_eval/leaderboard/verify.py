@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
-from braintrace_eval.models import Budget, Identity
+from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
@@ -32,12 +32,11 @@ from braintrace_eval.scoring import (
     score,
 )
 from braintrace_eval.scoring.exact_match import without_reasoning
-from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits
+from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.findings import decide
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.judge.parsing import mended, readable
 from braintrace_eval.scoring.judge.prompt import LONGEST_ANSWER, material
-from braintrace_eval.scoring.records import OpenAnswer
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.settings import Settings
 
@@ -67,12 +66,7 @@ class _SubmittedVerdicts(Judge):
         self.trial = manifest.judge_trial
         self._lines, self._is_first_scorers = lines, manifest.scorer_version < 2
 
-    def audit(
-        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
-    ) -> Audits:
-        return {reference.id: self._audit(reference, text) for reference, text in answers}
-
-    def _audit(self, reference: Reference, reply: str) -> Audit | str:
+    def verdict(self, reference: Reference, reply: str) -> Audit | str:
         verdict = self._lines[reference.id].verdict
         if verdict is None:
             return "it has no verdict"
@@ -136,8 +130,10 @@ def _records(
     settle: bool,
 ) -> list[Record]:
     answers = {id_: _answer(line) for id_, line in lines.items()}
-    if manifest.scorer_version < 3:  # nobody can ask again for what it cut off, so that stays wrong
-        answers = {id_: answer._replace(finish_reason=None) for id_, answer in answers.items()}
+    if manifest.scorer_version < 4:  # nobody can ask again for the cut-off replies that it scored
+        for id_, line in lines.items():
+            if line.status != "error":
+                answers[id_] = answers[id_]._replace(finish_reason=None)
     records = score(references, answers, _SubmittedVerdicts(manifest, lines), settle=settle)
     for record in records:
         record.finish_reason = lines[record.id].finish_reason

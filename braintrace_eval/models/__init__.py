@@ -1,10 +1,10 @@
-"""Request in, reply out. The table of providers is in `providers`."""
+"""Request in, reply out. The table of providers is in `endpoint`."""
 
 from braintrace_eval.models.budget import Budget, Prices, Usage
+from braintrace_eval.models.decoding import Decoding
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.model import Failure, Identity, Message, Model, Reply, Request
-from braintrace_eval.models.options import Decoding, ModelOptions
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import ModelOptions, Settings
 
 __all__ = [
     "Budget",
@@ -25,9 +25,11 @@ __all__ = [
 
 
 def open_model(options: ModelOptions, settings: Settings, role: Role = "model") -> Model:
-    """A provider's client. A backend that is not in the table of providers is lm-eval's."""
-    if endpoint := options.endpoint(role):
-        return endpoint.provider.chat_class()(options, endpoint, settings)
+    """Open a provider's client. A backend that is not in the table of providers is lm-eval's."""
+    if endpoint := Endpoint.of(options, role):
+        from braintrace_eval.models.hosted import open_chat
+
+        return open_chat(options, endpoint, settings)
     from braintrace_eval.models.lm_eval_backend import LmEvalBackend
 
     return LmEvalBackend(options, local_only=settings.local_only)

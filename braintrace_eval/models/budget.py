@@ -4,9 +4,10 @@ A request reserves its worst case before it is sent. Stated usage then takes the
 place. If the request's fate stays unknown, the reservation itself counts.
 """
 
+import math
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +18,15 @@ from braintrace_eval.models.endpoint import Role
 
 BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic
 OF_THE_LIMIT = "of --max-cost $"  # in the note of whatever the limit has left pending
+
+# What a field of a request or of a response multiplies the usual price by, where no listed price
+# says more. OpenAI states a `service_tier`, and Anthropic the other two.
+SURCHARGES: dict[str, dict[str, float]] = {
+    "service_tier": {"priority": 2, "fast": 2, "ultrafast": 3},
+    "speed": {"fast": 2},
+    "inference_geo": {"us": 1.1},
+}
+_USUAL = (None, "auto", "default", "standard", "global", "not_available")
 
 _DECIMALS = 10  # of a dollar, beyond which sums of floats hold only their error
 
@@ -35,6 +45,18 @@ class Usage(BaseModel):
     cache_write_tokens: int = _only_if_set(0)
     batch: bool = _only_if_set(False)
     image_tokens: int = _only_if_set(0)  # for one image, as far as the stated input shows
+    cache_write_1h_tokens: int = _only_if_set(0)  # of those written, the ones kept for an hour
+    price_modifiers: dict[str, str] = _only_if_set({})  # such as the service tier
+
+
+def price_modifiers_in(fields: Mapping[str, Any]) -> dict[str, str]:
+    """Select the fields of a request or a response that change its price."""
+    return {name: str(fields[name]) for name in SURCHARGES if fields.get(name) not in _USUAL}
+
+
+def surcharge(modifiers: Mapping[str, str]) -> float:
+    """Return the factor by which these modifiers raise the usual price."""
+    return math.prod(SURCHARGES[name].get(value, 1) for name, value in modifiers.items())
 
 
 class Pricing(Protocol):
@@ -50,7 +72,7 @@ class Prices(NamedTuple):
 
     def of(self, usage: Usage) -> float:
         usual = (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
-        return usual * BATCH_SHARE if usage.batch else usual
+        return usual * surcharge(usage.price_modifiers) * (BATCH_SHARE if usage.batch else 1)
 
 
 class UsageTotal(BaseModel):
@@ -81,8 +103,9 @@ class Ledger:
         """All that may have been billed, reservations included."""
 
 
-def dollars(cost: float) -> str:
-    return f"${cost:,.{2 if cost >= 1 else 4}f}"
+def dollars(cost: float, *, is_a_bound: bool = False) -> str:
+    """Format a cost. It is a bound if it includes any request's worst case."""
+    return f"{'at most ' if is_a_bound else ''}${cost:,.{2 if cost >= 1 else 4}f}"
 
 
 class Limit:
@@ -115,7 +138,9 @@ class Budget:
         self._ledger, self._remedy = ledger or Ledger(), remedy
         self.totals: dict[Role, UsageTotal] = {}  # with what is reserved or held
         self.image_tokens = Counter[Role]()  # the most that one image has been seen to take
+        self.surcharged: dict[Role, dict[str, str]] = defaultdict(dict)  # the modifiers seen
         self.spent = 0.0
+        self._is_a_bound = False  # some request was charged its worst case
         self._reserved = self._held = 0.0  # for requests in flight, and for those in batch jobs
         self._unpriced_tokens = 0
         self._in_flight = Counter[Role]()
@@ -157,13 +182,21 @@ class Budget:
     def _charge(self, usage: Usage) -> None:
         self.spent += self._add(usage)
         self._has_been_charged.add(usage.role)
+        self._is_a_bound |= usage.estimated
+        if surcharge(usage.price_modifiers) > 1:
+            self.surcharged[usage.role] |= usage.price_modifiers
         if usage.image_tokens and not usage.estimated:
             self._has_sent_images.add(usage.role)
             self.image_tokens[usage.role] = max(self.image_tokens[usage.role], usage.image_tokens)
         if usage.role not in self._prices:
             self._unpriced_tokens += usage.input_tokens + usage.output_tokens
 
-    def _take_room_for(self, most: Usage) -> bool:
+    def limits_input_of(self, role: Role) -> bool:
+        """Tell whether this role's input tokens count towards a cost limit."""
+        some_input = Usage(role=role, input_tokens=1000, output_tokens=0)
+        return self._limit.most is not None and self._cost(some_input) > 0
+
+    def _take_room_for(self, most: Usage, *, is_live: bool) -> bool:
         limit = self._limit
         if limit.most is None or not (cost := self._cost(most)):
             return True
@@ -179,6 +212,7 @@ class Budget:
                     return False
                 limit.changed.wait()
             limit.taken[self._owner] += cost
+            limit.in_flight[self._owner] += is_live  # now, or another budget would not wait for it
         return True
 
     def close(self) -> None:
@@ -191,7 +225,7 @@ class Budget:
 
     def reserve(self, most: Usage) -> Reservation | None:
         """Takes room for one request's worst case, if there is any now."""
-        if not self._take_room_for(most):
+        if not self._take_room_for(most, is_live=True):
             return None
         reservation = Reservation(os.urandom(8).hex(), most)
         self._ledger.open(reservation)
@@ -214,7 +248,7 @@ class Budget:
 
     def hold(self, most: Usage, *, regardless: bool = False) -> bool:
         """As `reserve`, for a request in a batch job, whose own file is its record."""
-        if not (regardless or self._take_room_for(most)):
+        if not (regardless or self._take_room_for(most, is_live=False)):
             return False
         self._held += self._add(most)
         self._tell_the_limit()
@@ -231,7 +265,8 @@ class Budget:
     def exhausted(self) -> IncompleteError:
         with self._limit.changed:
             spent = sum(self._limit.taken.values()) - self._held
-        stopped = f"Stopped at ${spent:,.4f} {OF_THE_LIMIT}{self._limit.most:g}"
+        so_far = dollars(spent, is_a_bound=self._is_a_bound)
+        stopped = f"Stopped after spending {so_far} {OF_THE_LIMIT}{self._limit.most:g}"
         if self._held:
             return IncompleteError(
                 f"{stopped}, with {dollars(self._held)} held for batch jobs. Run again once they "
@@ -243,7 +278,7 @@ class Budget:
         )
 
     def describe(self) -> str:
-        parts = [dollars(self.spent)] if self._prices else []
+        parts = [dollars(self.spent, is_a_bound=self._is_a_bound)] if self._prices else []
         if self._unpriced_tokens:
             parts.append(f"{self._unpriced_tokens:,} {'unpriced ' if self._prices else ''}tokens")
         held = f", {dollars(self._held)} held for batch jobs" if self._held else ""

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from braintrace_eval.models.budget import Usage
+from braintrace_eval.models.budget import Usage, price_modifiers_in
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.failures import (
     CONTEXT_REMEDY,
@@ -14,6 +14,7 @@ from braintrace_eval.models.failures import (
     rule_for,
 )
 from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Reply, ToolCall
+from braintrace_eval.models.reasoning import ends_in_reasoning
 
 FINISHED, CUT_OFF, FILTERED = "stop", "length", "content_filter"
 
@@ -27,6 +28,7 @@ _ENDINGS = {
 _MALFORMED_CALL = re.compile("malformed.function.call|unexpected.tool.call", re.I)  # Gemini's
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
 _CONTEXT_STEP = 256  # tokens; servers' contexts are multiples of it
+_TOKENS_OF_NOTHING = 4  # at most, in a reply that the model ended at once
 _NEAR_THE_LIMIT = 4  # tokens; Gemini stops one short of it
 
 
@@ -59,6 +61,7 @@ def stated_usage(body: dict[str, Any], role: Role) -> Usage | None:
         output_tokens=written,
         cache_read_tokens=cached.get("cached_tokens") or 0,
         cache_write_tokens=cached.get("cache_write_tokens") or 0,
+        price_modifiers=price_modifiers_in(body),
     )
 
 
@@ -67,6 +70,27 @@ def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:
     if not usage or not max_tokens or usage.output_tokens >= max_tokens - _NEAR_THE_LIMIT:
         return False
     return (usage.input_tokens + usage.output_tokens + 1) % _CONTEXT_STEP <= 2
+
+
+def is_cut_off_unstated(text: str, written: int, max_tokens: int | None) -> bool:
+    """Tell whether a reply used up its tokens while reasoning. Some servers call that `stop`."""
+    return bool(max_tokens and written >= max_tokens - 1 and ends_in_reasoning(text))
+
+
+def lost_text(text: str | None, usage: Usage | None) -> Failure | None:
+    """Return a failure for a blank reply, unless the model itself ended without writing anything.
+
+    Such a model has written only its end token. With no token the model never ran, and with many
+    the server has lost them. Where no usage is stated, only a null text is such a failure.
+    """
+    if usage is None:
+        is_lost = text is None
+    else:
+        is_lost = not 0 < usage.output_tokens <= _TOKENS_OF_NOTHING + len(text or "")
+    if not is_lost:
+        return None
+    written = f" after {usage.output_tokens:,} tokens" if usage else ""
+    return Failure(f"the server returned no text{written}", is_transient=True)
 
 
 def _text_and_reasoning(message: dict[str, Any]) -> tuple[str, bool]:
@@ -97,12 +121,16 @@ def read_completion(
     may_lack_one = ending == FILTERED or _MALFORMED_CALL.search(stated or "")
     message = (choice.get("message") or {}) if may_lack_one else choice["message"]
     text, has_reasoning = _text_and_reasoning(message)
-    is_blank = not text.strip()
+    is_blank, usage = not text.strip(), stated_usage(body, role)
+    written = usage.output_tokens if usage else 0
+    says_finished = ending == FINISHED or not (stated or is_blank)
+    if says_finished and is_cut_off_unstated(text, written, max_tokens):
+        ending = CUT_OFF
     if ending == FILTERED and is_blank:
         return Failure(FILTER_NOTE, "rejected")
     if ending is None and (stated or is_blank):  # with text, many servers state no ending
         return Failure(f"the reply ended for an unknown reason ({stated!r:.80})")
-    if ending == CUT_OFF and _ran_out_of_context(stated_usage(body, role), max_tokens):
+    if ending == CUT_OFF and _ran_out_of_context(usage, max_tokens):
         reason = f"The {role}'s reply filled the context. {CONTEXT_REMEDY}, and run again."
         return Failure(reason, "limit")
     if ending == FINISHED and is_blank and (has_reasoning or message.get("tool_calls")):
@@ -110,6 +138,11 @@ def read_completion(
             "the text is in a reasoning or tool field alone; check the server's reasoning parser"
         )
         return Failure(reason, "outage")
+    is_unexplained = ending == FINISHED and is_blank and not may_lack_one
+    if is_unexplained and (
+        lost := lost_text(text if message.get("content") == text else None, usage)
+    ):
+        return lost
     return Reply(
         text=text,
         finish_reason=ending,

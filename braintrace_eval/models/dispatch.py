@@ -11,7 +11,15 @@ from braintrace_eval.models.budget import Budget, Reservation
 from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
+from braintrace_eval.models.model import (
+    NOT_ASKED,
+    Failure,
+    Model,
+    Reply,
+    Request,
+    Response,
+    charge_for,
+)
 from braintrace_eval.models.retries import LAST_ROUNDS, Retries
 from braintrace_eval.progress import log
 from braintrace_eval.threads import Workers
@@ -30,6 +38,12 @@ def _generate(
         return model.generate(batch)
     except Exception as error:  # raised again once the other replies in flight are saved
         return [(request, Failure.stopping(error)) for request in batch]
+
+
+def _is_from_the_model(failure: Failure) -> bool:
+    """Tell whether a failure is a useless response, and not an outage or an HTTP error."""
+    is_garbled = failure.kind == "this_request" and not (failure.status or failure.stop)
+    return is_garbled or failure.kind == "rejected" or failure.usage is not None
 
 
 class Dispatcher:
@@ -59,7 +73,8 @@ class Dispatcher:
         self._batches: dict[Hashable, list[Request]] = defaultdict(list)  # not yet full
         self._reservations: dict[str, Reservation] = {}  # by key
         self._pauses: dict[str, float] = {}  # by key, before a retry
-        self._reasons: dict[str, str] = {}  # by key, of its latest failure
+        self.has_responded = False  # the model has written something, usable or not
+        self._reasons: dict[str, str] = {}  # by key, of the failure after which it was given up
         self._failed: dict[str, tuple[Request, Failure]] = {}  # with no retry left
         self._last_rounds: list[set[str]] = []  # the keys in each
         self._outages_in_a_row = 0
@@ -97,6 +112,7 @@ class Dispatcher:
 
     def _reserve(self, request: Request) -> bool:
         """False if the budget has no room for it now."""
+        self._model.prepare(request, self._budget)
         if most := self._model.worst_case(request, self._budget):
             if not (reservation := self._budget.reserve(most)):
                 return False
@@ -145,6 +161,7 @@ class Dispatcher:
         """The replies, and a content filter's refusals. Any other failure is dealt with here."""
         for request, result in responses:
             self._settle(request, result)
+            self.has_responded |= isinstance(result, Reply) or _is_from_the_model(result)
             if isinstance(result, Reply):
                 result = self._checked(request, result)
             if isinstance(result, Failure) and result.kind != "rejected":
@@ -156,8 +173,6 @@ class Dispatcher:
             yield request, result
 
     def _retry_or_give_up(self, request: Request, failure: Failure) -> None:
-        if failure.reason:
-            self._reasons[request.key] = failure.reason
         try:
             delay = self._retries.pause_after(request.key, failure)
         except IncompleteError as too_long:
@@ -167,6 +182,9 @@ class Dispatcher:
             return self.waiting.appendleft(request)
         if failure.stop:
             self.halt(failure.stop)
+        elif failure.reason:
+            prefix = "" if failure.was_sent else f"{NOT_ASKED}: "
+            self._reasons[request.key] = prefix + failure.reason
         if failure.kind == "limit" and not self._has_met_a_limit:
             self._has_met_a_limit = True
             log.warning("%s Such requests stay pending.", failure.reason)
@@ -210,7 +228,7 @@ class Dispatcher:
         return True
 
     def why_unanswered(self, key: str, otherwise: str) -> str:
-        return self._reasons.get(key) or f"not asked: {self.stop or otherwise}"
+        return self._reasons.get(key) or f"{NOT_ASKED}: {self.stop or otherwise}"
 
     @holding_ctrl_c()
     def run(self, save: Callable[[list[Response]], None]) -> None:

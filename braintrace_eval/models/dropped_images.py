@@ -5,15 +5,21 @@ same images under neutral words, with and without the first. An honest count mus
 Where the counts leave out images altogether, the model itself is asked what it sees.
 """
 
-from collections.abc import Iterable, Sequence
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
 from typing import NamedTuple
+
+from PIL import Image
 
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence.cached_images import png_size
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
-from braintrace_eval.models.model import Failure, Message, Request
-from braintrace_eval.models.sight_test import Ask, Sight, sight_of
+from braintrace_eval.models.model import Failure, Message, Reply, Request
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
 from braintrace_eval.progress import log
 
@@ -23,7 +29,7 @@ _ERROR_IN_TEXT = 0.35  # the share by which a text may have more tokens than we 
 _ENOUGH_IMAGES = 4  # to stand out from that error
 _ENOUGH_TEXTS = 4  # of different lengths and one count, to show that the count is made up
 _NEAR_THE_LIMIT = 0.6  # of the count at which images were dropped
-_TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
+TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
 _SEES_NOTHING = (
     "The server drops images: its prompt tokens show no sign of them, and the model cannot tell a "
     "red image from a blue one. Serve a vision model with its image encoder, or measure a text "
@@ -35,6 +41,63 @@ class ImagesDroppedError(InputError):
     def __init__(self, message: str, keys: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.keys = set(keys)  # of replies already given that may have lost images too
+
+
+Ask = Callable[[Request], Reply | Failure]
+
+_COLOURS = ("red", "blue")
+_SIDE = 256  # pixels
+_QUESTION = "What colour is this image? Reply with one word."
+_ANY_COLOUR = re.compile(
+    r"\b(red|blue|green|yellow|orange|purple|pink|brown|black|white|gr[ae]y)\b"
+)
+_SEES_NO_IMAGE = re.compile(
+    r"\b(no|not|n.t|cannot|can.t|don.t|unable)\b[^.]{0,40}\b(image|picture)s?\b"
+    r"|\b(provide|upload|share|attach)\b[^.]{0,20}\b(image|picture)"
+)
+
+
+class Sight(Enum):
+    SEES = auto()
+    BLIND = auto()  # it says that there is no image, or guesses at a colour
+    UNCLEAR = auto()  # its replies are about neither
+
+
+@contextmanager
+def plain_image(colour: str, side: int) -> Iterator[str]:
+    """Yield the path of a temporary square PNG of one colour. `side` is in pixels."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, f"{colour}.png")
+        Image.new("RGB", (side, side), colour).save(path)
+        yield path
+
+
+def _replies(ask: Ask, like: Request) -> list[str]:
+    """Ask the model about an image of each colour, and return its replies."""
+    replies = []
+    for colour in _COLOURS:
+        with plain_image(colour, _SIDE) as path:
+            messages = (Message("user", _QUESTION, (path,)),)
+            result = ask(Request("", messages, like.max_tokens, provider=like.provider))
+        if isinstance(result, Failure):
+            raise result.stop or IncompleteError(
+                f"The test of whether images reach the model has no reply ({result.reason})."
+            )
+        replies.append(result.text.rpartition("</think>")[2].lower())
+    return replies
+
+
+def sight_of(ask: Ask, like: Request) -> Sight:
+    """Test whether a model sees images. The test takes the token limit and host of `like`."""
+    replies = _replies(ask, like)
+    named = [set(_ANY_COLOUR.findall(reply)) for reply in replies]
+    if all(own & set(_COLOURS) == {name} for name, own in zip(_COLOURS, named, strict=True)):
+        return Sight.SEES
+    # A model that is poor at colours still sees if its reply follows the image, twice over.
+    if len(set(replies)) > 1 and replies == _replies(ask, like):
+        return Sight.SEES
+    is_blind = any(named) or any(map(_SEES_NO_IMAGE.search, replies))
+    return Sight.BLIND if is_blind else Sight.UNCLEAR
 
 
 class _Counted(NamedTuple):
@@ -74,12 +137,13 @@ class ImageWatch:
         self._is_sight_settled = False
         self._drop: tuple[int, str] | None = None  # the count at which it happens, and the message
         self._has_warned = False
+        self.is_unconfirmed = False  # neither the counts nor the test show whether images arrive
 
     def _count(self, like: _Counted, images: Sequence[str]) -> int | None:
         filler = "Reply with the word OK." + " ok" * like.text_tokens
         messages = (Message("user", filler, tuple(images)),)
         result = self._ask(
-            Request("", messages, _TOKENS_TO_COUNT_BY, provider=like.request.provider)
+            Request("", messages, TOKENS_TO_COUNT_BY, provider=like.request.provider)
         )
         if isinstance(result, Failure) and result.kind == "deferred" and result.stop:
             raise result.stop
@@ -136,9 +200,7 @@ class ImageWatch:
             is_blind = not is_counted and sight_of(self._ask, latest.request) is not Sight.SEES
         elif (is_made_up or not latest.tokens) and not by_counts_alone:
             sight = sight_of(self._ask, latest.request)
-            is_blind = sight is Sight.BLIND
-            if sight is Sight.UNCLEAR:
-                log.warning("Neither the server's counts nor a test show whether images arrive.")
+            is_blind, self.is_unconfirmed = sight is Sight.BLIND, sight is Sight.UNCLEAR
         else:
             return
         self._is_sight_settled = True
@@ -159,8 +221,8 @@ class ImageWatch:
         usage: Usage | None,
         ask: Ask,
         *,
-        is_ollama: bool,
-        by_counts_alone: bool,
+        is_ollama: bool = False,
+        by_counts_alone: bool = False,
     ) -> None:
         """Raises `ImagesDroppedError` if this request, or an earlier one, lost an image.
 

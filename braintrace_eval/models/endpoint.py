@@ -1,31 +1,92 @@
-"""Which server is asked, whether it is on this machine, and which key it may be sent."""
+"""The table of providers, and for one server: its address, and which key it may be sent."""
 
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Literal
+from typing import Literal, NamedTuple, Self, get_args
 from urllib.parse import parse_qs, quote, urlsplit
 
+from braintrace_eval.choices import OWN_BACKEND
 from braintrace_eval.errors import InputError
-from braintrace_eval.models.providers import OPENAI, PROVIDERS, Provider
+from braintrace_eval.settings import ModelOptions
 
 Role = Literal["model", "judge"]
 
 RESPONSES = "/responses"
+NO_KEY = ""  # as `api_key_env`: the server is not sent BRAINTRACE_MODEL_KEY or BRAINTRACE_JUDGE_KEY
 
+_CLIENTS = "braintrace_eval.models.providers"
 _AZURES_QUERY = re.compile(r"api-version=[\w.-]+")
 _AZURES_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
 _SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
 _URL_FLAGS = {"model": "--base-url", "judge": "--judge-url"}
 _IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backend hf"}
 
+_named_variables: set[str] = set()  # that `api_key_env` has named in this process
+
+
+class Provider(NamedTuple):
+    """A provider's classes are named as module:Class, so that only the SDK in use is imported."""
+
+    name: str  # in lower case: its id in `genai-prices`, and its name for --judge-backend
+    chat: str
+    url: str
+    key_variable: str
+    url_variable: str
+    batch_service: str | None = None
+    extra: str | None = None  # of ours, which installs the SDK of the same name
+    added_paths: tuple[str, ...] = ()  # that its client appends, so a URL must not end in them
+    refuses_temperature_with_reasoning: bool = False  # on any server
+    caches_on_request: bool = False  # else all input may be written to its cache, unasked
+
+
+# By the name that --backend takes.
+PROVIDERS = {
+    OWN_BACKEND: Provider(
+        name="OpenAI",
+        chat=f"{_CLIENTS}.openai_api:OpenAIChat",
+        url="https://api.openai.com/v1",
+        key_variable="OPENAI_API_KEY",
+        url_variable="OPENAI_BASE_URL",
+        batch_service=f"{_CLIENTS}.openai_api:OpenAIBatches",
+    ),
+    "anthropic": Provider(
+        name="Anthropic",
+        chat=f"{_CLIENTS}.anthropic_api:AnthropicChat",
+        url="https://api.anthropic.com",
+        key_variable="ANTHROPIC_API_KEY",
+        url_variable="ANTHROPIC_BASE_URL",
+        batch_service=f"{_CLIENTS}.anthropic_api:AnthropicBatches",
+        extra="anthropic",
+        added_paths=("/messages", "/v1"),
+        refuses_temperature_with_reasoning=True,
+        caches_on_request=True,
+    ),
+}
+OPENAI = PROVIDERS[OWN_BACKEND]
+
+
+def backend_of_judge(name: str) -> str:
+    """The row that a --judge-backend names."""
+    backends = {provider.name.lower(): backend for backend, provider in PROVIDERS.items()}
+    if name not in backends:
+        raise InputError(
+            f"Unknown --judge-backend {name!r}. Choose {', '.join(backends)}, hf or vllm."
+        )
+    return backends[name]
+
+
+def default_key_variable(role: Role) -> str:
+    return f"BRAINTRACE_{role.upper()}_KEY"
+
 
 def without_keys(text: str) -> str:
-    """Servers quote a wrong key in their error, and errors are printed and stored."""
+    """Hide every key in a text. Servers quote a wrong key, and errors are printed and stored."""
     of_providers = (provider.key_variable for provider in PROVIDERS.values())
-    for variable in ("BRAINTRACE_MODEL_KEY", "BRAINTRACE_JUDGE_KEY", *of_providers):
+    of_roles = map(default_key_variable, get_args(Role))
+    for variable in (*of_roles, *of_providers, *_named_variables):
         if len(key := os.environ.get(variable, "").strip()) >= _SHORTEST_SECRET:
             text = text.replace(key, "[key]")
     return text
@@ -37,8 +98,18 @@ class Endpoint:
     model: str
     url: str | None = None
     provider: Provider = OPENAI
+    api_key_env: str | None = None
+
+    @classmethod
+    def of(cls, options: ModelOptions, role: Role = "model") -> Self | None:
+        """Return a model's server, or None for a function or one of lm-eval's backends."""
+        if provider := PROVIDERS.get(options.backend):
+            return cls(role, options.model, options.base_url, provider, options.api_key_env)
+        return None
 
     def __post_init__(self) -> None:
+        if self.api_key_env:
+            _named_variables.add(self.api_key_env)
         if self.url is None:
             return
         try:
@@ -61,7 +132,7 @@ class Endpoint:
 
     @property
     def key_variable(self) -> str:
-        return f"BRAINTRACE_{self.role.upper()}_KEY"
+        return self.api_key_env or default_key_variable(self.role)
 
     @property
     def _given(self) -> str:
@@ -100,6 +171,12 @@ class Endpoint:
         return urlsplit(self._given).hostname
 
     @property
+    def origin(self) -> str:
+        """Return the scheme, host and port. Addresses with one origin may share a key."""
+        parts = urlsplit(self._given)
+        return f"{parts.scheme}://{parts.netloc.lower()}"
+
+    @property
     def is_on_this_machine(self) -> bool:
         """By the address alone: any other name could resolve elsewhere later."""
         with suppress(ValueError):
@@ -119,20 +196,21 @@ class Endpoint:
             )
 
     def _given_key(self) -> str:
-        """A provider's own key never goes to a URL that was given to us."""
-        own = os.environ.get(self.key_variable, "").strip()
-        providers = os.environ.get(self.provider.key_variable, "").strip()
-        return own or ("unused" if self.url else providers)
+        """Choose the key. A provider's own key never goes to a URL that the user has named."""
+        own = "" if self.api_key_env == NO_KEY else os.environ.get(self.key_variable, "").strip()
+        if own or self.api_key_env:
+            return own
+        return "unused" if self.url else os.environ.get(self.provider.key_variable, "").strip()
 
     @property
     def lack_of_key(self) -> str | None:
-        """The cause and remedy, if there is no key."""
+        """Return the cause and the remedy, if there is no key."""
         if self._given_key():
             return None
-        return (
-            f"The {self.role} {self.model} needs a key. Set {self.key_variable} or "
-            f"{self.provider.key_variable}, or name a server with {_URL_FLAGS[self.role]}"
-        )
+        variables = [self.key_variable] if self.api_key_env != NO_KEY else []
+        variables += [] if self.api_key_env else [self.provider.key_variable]
+        elsewhere = "" if self.url else f", or name a server with {_URL_FLAGS[self.role]}"
+        return f"The {self.role} {self.model} needs a key. Set {' or '.join(variables)}{elsewhere}"
 
     def key(self) -> str:
         if lack := self.lack_of_key:

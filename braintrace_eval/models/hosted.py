@@ -8,30 +8,47 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
 import httpx2
 from pydantic_core import to_json
 
-from braintrace_eval.errors import BrainTraceError
+from braintrace_eval.errors import BrainTraceError, IncompleteError, require_extra
 from braintrace_eval.files import well_formed
-from braintrace_eval.models.budget import Budget, Usage
+from braintrace_eval.models.budget import Budget, Usage, price_modifiers_in
 from braintrace_eval.models.completions import read_error
-from braintrace_eval.models.dropped_images import ImageWatch
+from braintrace_eval.models.decoding import ignores_temperature, takes_reasoning_form
+from braintrace_eval.models.dropped_images import TOKENS_TO_COUNT_BY, ImageWatch, plain_image
 from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.models.failures import is_free, is_transient, quoted
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
-from braintrace_eval.models.options import ModelOptions, ignores_temperature
-from braintrace_eval.models.refused_settings import (
+from braintrace_eval.models.failures import (
+    is_free,
+    is_transient,
     may_refuse_a_setting,
+    quoted,
     refusal_of,
     refused_setting,
 )
+from braintrace_eval.models.model import (
+    Failure,
+    Message,
+    Model,
+    Reply,
+    Request,
+    Response,
+    charge_for,
+)
 from braintrace_eval.models.retries import Retries
-from braintrace_eval.models.tokens import MOST_IMAGE_TOKENS, with_image_tokens, worst_case
+from braintrace_eval.models.tokens import (
+    LARGEST_IMAGE,
+    MOST_IMAGE_TOKENS,
+    known_image_tokens,
+    with_image_tokens,
+    worst_case,
+)
 from braintrace_eval.progress import log
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import ModelOptions, Settings
 
 Parameters = dict[str, Any]  # a request's fields, without its messages
 
@@ -82,7 +99,8 @@ def _client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -
 def _without_a_reply(cause: BaseException) -> Failure:
     is_timeout = isinstance(cause, httpx2.TimeoutException)
     reason = "the request timed out" if is_timeout else f"no connection: {quoted(str(cause))}"
-    return Failure(reason, "outage", is_transient=True, is_free=isinstance(cause, _NEVER_SENT))
+    was_sent = not isinstance(cause, _NEVER_SENT)
+    return Failure(reason, "outage", is_transient=True, is_free=not was_sent, was_sent=was_sent)
 
 
 class HostedChat(Model):
@@ -97,12 +115,13 @@ class HostedChat(Model):
         self.options, self.endpoint = options, endpoint
         self.client = self.client_class(**_client_arguments(self.sdk, endpoint, settings))
         self.concurrency, self.retries = options.concurrency or _CONCURRENCY, settings.retries
-        self.refused = set(self.refused_with_reasoning if options.takes_reasoning_form else ())
+        self.refused = set(self.refused_with_reasoning if takes_reasoning_form(options) else ())
         self.has_answered = False
         self._timeout = settings.timeout
         self._taken: Parameters = {}  # as they were in a request that was answered
         self._is_ollama = False
         self._image_watch = ImageWatch()
+        self._knows_image_tokens = known_image_tokens(options) is not None
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
@@ -145,10 +164,24 @@ class HostedChat(Model):
         """Encoded here: a client's typed method walks over megabytes of base64, and copies them."""
         return to_json(parameters | self._conversation(request, parameters))
 
+    def prepare(self, request: Request, budget: Budget) -> None:
+        """Measure an unknown model's image tokens with one image, before reserving for many."""
+        role, has_images = self.endpoint.role, any(message.images for message in request.messages)
+        if self._knows_image_tokens or not (has_images and budget.limits_input_of(role)):
+            return
+        self._knows_image_tokens = True
+        if not budget.image_tokens[role]:
+            # A fault of the server is reported for the run's own request, which comes next.
+            with plain_image("grey", LARGEST_IMAGE) as image, suppress(IncompleteError):
+                messages = (Message("user", "Reply with the word OK.", (image,)),)
+                self.ask_aside(Request("", messages, TOKENS_TO_COUNT_BY), budget)
+
     def worst_case(self, request: Request, budget: Budget) -> Usage:
-        role, known = self.endpoint.role, self.options.known_image_tokens
+        role, known = self.endpoint.role, known_image_tokens(self.options)
         assumed = MOST_IMAGE_TOKENS if known is None else known
-        return worst_case(request, role, max(assumed, budget.image_tokens[role]))
+        most = worst_case(request, role, max(assumed, budget.image_tokens[role]))
+        modifiers = budget.surcharged[role] | price_modifiers_in(self.options.request)
+        return most.model_copy(update={"price_modifiers": modifiers})
 
     def _droppable(self, sent: Parameters) -> set[str]:
         """The keys of `refusals` that this request has."""
@@ -282,4 +315,13 @@ class HostedChat(Model):
             )
         except BrainTraceError as error:
             return Failure.stopping(error)
+        self.images_are_unconfirmed = self._image_watch.is_unconfirmed
         return reply
+
+
+def open_chat(options: ModelOptions, endpoint: Endpoint, settings: Settings) -> HostedChat:
+    """Import the SDK of an endpoint's provider, and open its client."""
+    if extra := endpoint.provider.extra:
+        require_extra(extra, extra)
+    chat_class: type[HostedChat] = resolve_name(endpoint.provider.chat)
+    return chat_class(options, endpoint, settings)

@@ -2,21 +2,22 @@
 
 import re
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Failure, Identity, Reply, Request
 
-_HUB_CACHE = re.compile(r"models--[^/]+--([^/]+)/snapshots/\w+")
+_HUB_CACHE = re.compile(r"models--([^/]+)--([^/]+)/snapshots/\w+")
 _WEIGHTS_FILE = re.compile(r"(/(ggml-)?model)?(-\d{5}-of-\d{5})?\.(gguf|safetensors|bin)$")
-_TAG = re.compile(r"[-:@](latest|main|preview|free|nitro|gguf|mlx|hf|bnb|ud)(?=$|[-:@_.])")
+_ALIAS = re.compile(r"[-:@](latest|main|free|nitro)(?=$|[-:@_.])")  # these name no model
+_FILE_FORMAT = re.compile(r"[-:@](gguf|mlx|hf|bnb|ud)(?=$|[-:@_.])")
 _MONTH, _DAY = r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
-# Bare digits must be a date, since a checkpoint's step, as in vlm-1000, names another model.
-_BARE_DATE = rf"(?:20\d\d)?{_MONTH}{_DAY}|2\d{_MONTH}|20[23]\d"
+# Bare digits must plainly be a date, since a training step, as in vlm-1024, names another model.
+_BARE_DATE = rf"20\d\d{_MONTH}{_DAY}|0[1-9]{_DAY}|2[3-9]{_MONTH}|202\d"
 _SNAPSHOT = re.compile(
     rf"[-:@_](\d{{4}}-\d\d-\d\d|\d\d-(?:20)?\d\d|{_BARE_DATE}|00\d)(?=$|[-:@_.])"
 )
@@ -32,39 +33,66 @@ _REMEDIES = {
 
 
 class _Name(NamedTuple):
-    folder: str  # or its owner
+    folders: tuple[str, ...]  # or its owner
     model: str
     snapshot: tuple[str, ...]
     quantisation: tuple[str, ...]
+    file_format: tuple[str, ...]
 
 
 @lru_cache(maxsize=256)
 def _parsed(name: str) -> _Name:
-    path = _HUB_CACHE.sub(r"\1", name.strip().lower().replace("\\", "/").rstrip("/"))
-    folder, _, own = _TAG.sub("", _WEIGHTS_FILE.sub("", path)).rpartition("/")
-    snapshot = tuple(date.replace("-", "") for date in _SNAPSHOT.findall(own))
-    plain = re.sub(r"[\W_]", "", _QUANTISATION.sub("", _SNAPSHOT.sub("", own)))
-    return _Name(folder, plain, snapshot, tuple(_QUANTISATION.findall(own)))
+    path = _HUB_CACHE.sub(r"\1/\2", name.strip().lower().replace("\\", "/").rstrip("/"))
+    *folders, own = _ALIAS.sub("", _WEIGHTS_FILE.sub("", path)).split("/")
+    bare = _QUANTISATION.sub("", _SNAPSHOT.sub("", _FILE_FORMAT.sub("", own)))
+    return _Name(
+        folders=tuple(folder for folder in folders if folder.strip(".~")),
+        model="-".join(re.findall(r"\d+|[^\W\d_]+", bare)),  # whatever separates its parts
+        snapshot=tuple(date.replace("-", "") for date in _SNAPSHOT.findall(own)),
+        quantisation=tuple(_QUANTISATION.findall(own)),
+        file_format=tuple(_FILE_FORMAT.findall(own)),
+    )
 
 
 def _agree(first: Sequence[str], second: Sequence[str]) -> bool:
-    """A name that leaves a detail out does not contradict one that states it."""
+    """Tell whether two details fit together. One that is absent contradicts none."""
     return not first or not second or first == second
 
 
 def is_form_of(asked: str, served: str) -> bool:
-    """Whether the name served is the one asked for, or a snapshot, path or quantisation of it."""
+    """Tell whether a served name is the requested name.
+
+    The served name may add folders in front, and a date or a quantisation at the end. It may never
+    drop or change a part of the requested name.
+    """
     a, b = _parsed(asked), _parsed(served)
+    return (
+        a.model == b.model
+        and a.folders == b.folders[len(b.folders) - len(a.folders) :]
+        and a.snapshot in ((), b.snapshot)
+        and a.quantisation in ((), b.quantisation)
+        and set(a.file_format) <= set(b.file_format)
+    )
+
+
+def _are_one(asked: str, first: str, second: str) -> bool:
+    a, b = _parsed(first), _parsed(second)
     details_agree = _agree(a.snapshot, b.snapshot) and _agree(a.quantisation, b.quantisation)
-    return a.model == b.model and details_agree
+    if a.model != b.model or not details_agree:
+        return False
+    are_as_asked = [is_form_of(asked, first), is_form_of(asked, second)]
+    # The requested model may move to another folder, but run-1/final and run-2/final are two.
+    return all(are_as_asked) or (not any(are_as_asked) and _agree(a.folders, b.folders))
 
 
 def are_one_model(asked: str, served: Iterable[str]) -> bool:
-    """A model may move to another folder, but run-1/final and run-2/final are two."""
-    return all(
-        is_form_of(a, b) and (is_form_of(asked, a) or _agree(_parsed(a).folder, _parsed(b).folder))
-        for a, b in combinations(dict.fromkeys(served), 2)
-    )
+    """Tell whether all the names that a server gave for a requested model are one model's."""
+    return all(_are_one(asked, a, b) for a, b in combinations(dict.fromkeys(served), 2))
+
+
+def without_inspect_prefix(name: str) -> str:
+    """Return the model's own name from Inspect's PROVIDER/NAME or openai-api/SERVICE/NAME."""
+    return name.split("/", 2 if name.startswith("openai-api/") else 1)[-1]
 
 
 def models_in(identities: Iterable[Identity]) -> tuple[str, ...]:
@@ -74,8 +102,15 @@ def models_in(identities: Iterable[Identity]) -> tuple[str, ...]:
 class Pin:
     """The first identity that it meets is the one that it admits from then on."""
 
-    def __init__(self, role: Role, asked: str, earlier: Iterable[Identity] = ()) -> None:
-        self._role, self._asked = role, asked
+    def __init__(
+        self,
+        role: Role,
+        asked: str,
+        earlier: Iterable[Identity] = (),
+        rival_of: Callable[[str], str | None] = lambda _: None,
+    ) -> None:
+        """`rival_of` takes a served name, and returns the study's other model that has it."""
+        self._role, self._asked, self._rival_of = role, asked, rival_of
         self._lock = threading.Lock()  # Inspect scores its samples on many threads
         self.models: tuple[str, ...] = ()  # each name under which that one model was served
         self.provider: str | None = None
@@ -110,6 +145,13 @@ class Pin:
 
     def checked(self, request: Request, reply: Reply) -> Reply | Failure:
         """The reply, unless a newcomer gave it."""
+        served = reply.model_version
+        if served and served not in self.models and (rival := self._rival_of(served)):
+            waiting = IncompleteError(
+                f"Its server answers as {served}, which is the model of {rival}. Load "
+                f"{self._asked} there under a name of its own, and run this again."
+            )
+            return Failure.stopping(waiting)
         if self.admits(reply.identity):
             return reply
         change = self.change_to(reply.identity)

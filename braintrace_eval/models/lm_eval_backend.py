@@ -17,8 +17,8 @@ from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
-from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.progress import log
+from braintrace_eval.settings import ModelOptions
 
 PLACEHOLDER = "<image>"
 

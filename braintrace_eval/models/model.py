@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from braintrace_eval.errors import explain
 from braintrace_eval.models.budget import Budget, Usage
 
+# The note of an instance starts with these words if its request never reached the model.
+NOT_ASKED = "not asked"
+
 
 class ToolCall(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -81,6 +84,7 @@ class Failure(NamedTuple):
     status: int | None = None  # HTTP
     usage: Usage | None = None
     is_free: bool = False  # it is known that nothing was billed
+    was_sent: bool = True  # False if no connection to the server could be made
     is_transient: bool = False  # the same request may well succeed in a moment
     retry_after: float | None = None  # seconds, if the server says
 
@@ -106,10 +110,14 @@ class Model(ABC):
     batch_size = 1  # the most requests in one call
     needs_callers_thread = False  # else it is called on a worker
     retries = 0  # of a transient failure
+    images_are_unconfirmed = False  # a test could not show whether images reach it
 
     @abstractmethod
     def generate(self, batch: Sequence[Request]) -> list[Response]:
         """A response for each request, but for any that it keeps for `collect`."""
+
+    def prepare(self, request: Request, budget: Budget) -> None:  # noqa: B027 (most need nothing)
+        """Learn what `worst_case` needs to know. It is called on the loop's thread."""
 
     def worst_case(self, request: Request, budget: Budget) -> Usage | None:
         """What to reserve for it. None if it counts no tokens, or keeps to the budget itself."""

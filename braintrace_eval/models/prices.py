@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from braintrace_eval.errors import InputError
-from braintrace_eval.models.budget import Pricing, Usage
+from braintrace_eval.models.budget import Prices, Pricing, Usage, surcharge
 from braintrace_eval.models.endpoint import Endpoint, Role
-from braintrace_eval.models.options import Spending
 from braintrace_eval.progress import log
+from braintrace_eval.settings import RunConfig
 
 # Nobody else can serve these, so a server that we do not know passes the request on to its maker.
 _MAKERS = {r"(ft:)?(gpt-\d|o\d)": "openai", r"claude": "anthropic", r"gemini": "google"}
@@ -23,23 +23,30 @@ class ListPrices:
     provider_id: str
     model: str
 
-    def of(self, usage: Usage) -> float:
+    def _listed(self, usage: Usage, context: Mapping[str, str]) -> float:
         import genai_prices
 
         read = min(usage.cache_read_tokens, usage.input_tokens)
+        written = min(usage.cache_write_tokens, usage.input_tokens - read)
         counted = genai_prices.Usage(
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cache_read_tokens=read,
-            cache_write_tokens=min(usage.cache_write_tokens, usage.input_tokens - read),
+            cache_write_tokens=written,
+            cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written),
         )
         price = genai_prices.calc_price(
-            counted,
-            self.model,
-            provider_id=self.provider_id,
-            price_context={"processing": "batch"} if usage.batch else None,
+            counted, self.model, provider_id=self.provider_id, price_context=dict(context)
         )
         return float(price.total_price)
+
+    def of(self, usage: Usage) -> float:
+        processing = {"processing": "batch"} if usage.batch else {}
+        cost = usual = self._listed(usage, processing)
+        for name, value in usage.price_modifiers.items():
+            listed = self._listed(usage, processing | {name: value})
+            cost *= surcharge({name: value}) if listed == usual else listed / usual
+        return cost
 
 
 def list_prices(endpoint: Endpoint) -> ListPrices | None:
@@ -61,23 +68,35 @@ def list_prices(endpoint: Endpoint) -> ListPrices | None:
     return ListPrices(provider_id, endpoint.model)
 
 
-def prices_for(spending: Spending, endpoints: Iterable[Endpoint]) -> dict[Role, Pricing]:
-    given: dict[Role, Pricing] = {**spending.prices}
-    listed = {each.role: list_prices(each) for each in endpoints if each.role not in given}
-    return given | {role: prices for role, prices in listed.items() if prices}
+def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, Pricing]:
+    """Return each role's prices: the user's own, else those that are listed for its endpoint."""
+    prices: dict[Role, Pricing] = {}
+    if config.price_in is not None and config.price_out is not None:
+        prices["model"] = Prices(config.price_in, config.price_out)
+    if config.judge_price_in is not None and config.judge_price_out is not None:
+        prices["judge"] = Prices(config.judge_price_in, config.judge_price_out)
+    for endpoint in endpoints:
+        if endpoint.role not in prices and (listed := list_prices(endpoint)):
+            prices[endpoint.role] = listed
+    return prices
 
 
 def name_the_unpriced(
-    asked: Mapping[Role, str], priced: Collection[Role], limit: float | None
+    asked: Mapping[Role, str], priced: Collection[Role], config: RunConfig
 ) -> None:
-    """`asked` has each role's model. A limit that would cover none of them is refused."""
+    """Warn of each model that the cost limit cannot cover. `asked` has each role's model.
+
+    If the user has just given a limit that would cover none of them, the limit is refused.
+    """
+    if config.max_cost is None:
+        return
     unpriced = [role for role in asked if role not in priced]
     warnings = [
         f"No price is known for the {role} {asked[role]}, so --max-cost does not cover it: that "
         f"needs {_PRICE_FLAGS[role]}."
         for role in unpriced
     ]
-    if limit and unpriced and len(unpriced) == len(asked):
+    if config.max_cost_is_given and unpriced and len(unpriced) == len(asked):
         raise InputError(" ".join(warnings))
     for warning in warnings:
         log.warning("%s", warning)

@@ -17,6 +17,7 @@ from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Reply, Request, Response
+from braintrace_eval.progress import log
 
 _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')
@@ -108,6 +109,7 @@ class StructuredChat(Generic[Stored]):
         self._cache, self._read, self._pin = cache, read, pin
         self._first_sent: dict[str, Request] = {}  # by key, until it has a readable reply
         self._attempts = Counter[str]()
+        self._has_warned = False
         self.unusable: dict[str, str] = {}  # by key: the server is up, but gives nothing readable
 
     def _path(self, request: Request) -> Path | None:
@@ -118,7 +120,7 @@ class StructuredChat(Generic[Stored]):
 
     def from_cache(self, request: Request) -> tuple[Stored, CachedReply] | None:
         if path := self._path(request):
-            with suppress(FileNotFoundError, ValueError):
+            with suppress(OSError, ValueError):
                 cached = CachedReply.model_validate_json(path.read_bytes())
                 parsed = self._read(request.key, cached.completion.text)
                 if not self._pin or self._pin.admits(cached.completion.identity):
@@ -154,8 +156,17 @@ class StructuredChat(Generic[Stored]):
                 continue
             cached = CachedReply(messages=_as_stored(request), completion=result)
             yield key, parsed, cached
-            if path := self._path(self._first_sent.pop(key)):
+            self._keep(self._first_sent.pop(key), cached)
+
+    def _keep(self, request: Request, cached: CachedReply) -> None:
+        """Write a reply to the cache. The caller has the reply already, so a failure loses none."""
+        try:
+            if path := self._path(request):
                 write_atomically(path, cached.model_dump_json())
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("Cannot write to the cache %s: %s.", self._cache, error.strerror)
 
     def why_lacking(self, key: str) -> str:
         unanswered = self._dispatcher.why_unanswered(key, "it is not in the cache")

@@ -6,6 +6,7 @@ import re
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Request
+from braintrace_eval.settings import ModelOptions
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
@@ -13,7 +14,9 @@ MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below, but for 
 
 ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
 
-# For a 512 × 512 image, the largest that is sent. The first family that fits decides.
+LARGEST_IMAGE = 512  # pixels on a side
+
+# For the largest image. The first family that fits decides.
 _IMAGE_TOKENS = {
     r"gpt-4o-mini": 8500,
     r"gpt-4o": 255,
@@ -23,9 +26,11 @@ _IMAGE_TOKENS = {
 }
 
 
-def family_image_tokens(model: str) -> int | None:
-    """The tokens of an image for this model's family, if we know that."""
-    found = (n for family, n in _IMAGE_TOKENS.items() if re.search(family, model, re.IGNORECASE))
+def known_image_tokens(options: ModelOptions) -> int | None:
+    """Return the tokens of one image as the user gives them, else those of the model's family."""
+    if options.image_tokens is not None:
+        return options.image_tokens
+    found = (n for family, n in _IMAGE_TOKENS.items() if re.search(family, options.model, re.I))
     return next(found, None)
 
 

@@ -16,7 +16,7 @@ from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.items import Question, Reference
-from braintrace_eval.models import Decoding, Endpoint, ModelOptions, open_model
+from braintrace_eval.models import Decoding, Endpoint, open_model
 from braintrace_eval.plugins.requests import TaskRequest
 from braintrace_eval.progress import log
 from braintrace_eval.runner.modes import Mode
@@ -24,7 +24,8 @@ from braintrace_eval.runner.pipeline import Pipeline
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder, SavedReply
-from braintrace_eval.settings import Settings
+from braintrace_eval.runs.config import resolve
+from braintrace_eval.settings import RunConfig, Settings
 
 _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
 _OTHER_TASK = "The braintrace backend runs the brainTRACE tasks only."
@@ -49,12 +50,18 @@ class ChatLM(LM):
         if "num_concurrent" in arguments:  # its name in lm-eval's own backends
             arguments["concurrency"] = arguments.pop("num_concurrent")
         self._out = out
-        self._network = {k: arguments.pop(k) for k in ("retries", "timeout") if k in arguments}
         self._given = {k: v for k, v in arguments.items() if k not in _FROM_LM_EVAL}
-        options = ModelOptions.resolve(**self._given)
-        Endpoint("model", options.model, options.base_url).key()
+        if of_task := Settings.own(self._given).keys() - {"retries", "timeout"}:
+            raise InputError(f"{min(of_task)} is a setting of the task. Give it with --metadata.")
+        config = resolve(self._given)
+        if not config.model:
+            raise InputError("Name the model, as --model_args model=NAME.")
+        Endpoint("model", config.model, config.base_url, api_key_env=config.api_key_env).key()
 
-    def _options(self, decoding: Mapping[str, Any], folder: RunFolder) -> ModelOptions:
+    def resolve(
+        self, settings: Mapping[str, Any], decoding: Mapping[str, Any], folder: RunFolder
+    ) -> RunConfig:
+        """Resolve a task's settings and generation arguments with this backend's own arguments."""
         asked = {k: v for k, v in decoding.items() if v not in (None, False, []) or v == 0}
         asked = {"max_tokens": asked.pop("max_gen_toks", None)} | asked
         asked.pop("do_sample", None)
@@ -66,11 +73,12 @@ class ChatLM(LM):
         chosen = {
             name: value for name, value in asked.items() if value != getattr(Decoding(), name)
         }
-        given, _ = ModelOptions.separate(folder.with_its_flags(chosen | self._given))
-        options = ModelOptions.resolve(**given)
-        if options.batch:
-            raise InputError("Batch jobs need `braintrace run --batch`.")
-        return folder.with_its_options(options)
+        config = resolve({**settings, **chosen, **self._given}, folder, resumes=True)
+        if config.batch:
+            raise InputError(
+                "Batch jobs need `braintrace run --batch`. To ask live, add batch=False."
+            )
+        return config
 
     def folder(self, settings: Settings) -> RunFolder:
         return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
@@ -79,8 +87,9 @@ class ChatLM(LM):
         self, selection: Selection, decoding: Mapping[str, Any], to_judge: Sequence[Reference]
     ) -> AbstractContextManager[Session]:
         """Several tasks share the folder, so each only adds to its scope."""
-        folder = self.folder(selection.evidence.settings)
-        work = Work.asking(selection, self._options(decoding, folder))
+        settings = selection.evidence.settings
+        folder, given = self.folder(settings), Settings.own(settings.model_dump(exclude_unset=True))
+        work = Work.asking(selection, self.resolve(given, decoding, folder))
         return Session.open(folder, replace(work, scope=None, to_judge=to_judge))
 
     def _ask(self, requests: list[TaskRequest]) -> Mapping[str, SavedReply]:
@@ -93,14 +102,13 @@ class ChatLM(LM):
             return Rendered({question.id: presented[question.id] for question in own}, {})
 
         with self.session(selection, decoding, to_judge=()) as session:
-            path, options = session.folder.path, self._options(decoding, session.folder)
+            path, config = session.folder.path, session.config
             log.warning("Replies go to %s. `braintrace score` on it writes the summary.", path)
-            settings = Settings.resolve(**dict(selection.evidence.settings) | self._network)
-            model = session.after_collected_results(open_model(options, settings))
+            model = session.after_collected_results(open_model(config, config))
             session.check_servers(with_judge=False)
             scope = list(dict.fromkeys([*session.saved.scope, *presented]))
             session.begin(scope)
-            answers = EarlierReplies(session, options).reuse(presented)
+            answers = EarlierReplies(session).reuse(presented)
             pipeline = Pipeline(session, model, Mode(selection.evidence), answers, render)
             pipeline.run(questions, references={})
             session.begin(scope, answers.identities)

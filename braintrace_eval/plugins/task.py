@@ -11,6 +11,7 @@ import datasets
 from lm_eval.api.task import ConfigurableTask
 
 from braintrace_eval.analysis.figures import partial_configs
+from braintrace_eval.choices import MAX_TOKENS
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablation_named
@@ -25,7 +26,6 @@ from braintrace_eval.models.lm_eval_backend import (
 )
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage
-from braintrace_eval.models.options import MAX_TOKENS, ModelOptions
 from braintrace_eval.plugins.builder import DatasetRow, rows
 from braintrace_eval.plugins.chat_backend import ChatLM, process_folder
 from braintrace_eval.plugins.requests import (
@@ -36,7 +36,6 @@ from braintrace_eval.plugins.requests import (
     note_endings,
 )
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
-from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS
@@ -84,11 +83,12 @@ class BrainTraceTask(ConfigurableTask):
         self._questions = {question.id: question for question in self._selection.questions}
         self.MULTIMODAL = ablation_named(settings.ablation).shows_images
 
-    def _resume(self, folder: RunFolder) -> None:
-        """The settings that are left out are those that the folder recorded."""
+    def _resume(self, backend: ChatLM) -> None:
+        """Select the instances again, with the recorded value of each setting that was omitted."""
+        folder = backend.folder(self._settings)
         if folder.has_begun():
-            _, given = ModelOptions.separate(folder.with_its_flags(self._given))
-            self._select(Settings.resolve(**given), folder.contents().answered)
+            config = backend.resolve(self._given, self.config.generation_kwargs, folder)
+            self._select(config, folder.contents().answered)
             self.download()
 
     def download(self, *_: Any, **__: Any) -> None:
@@ -140,7 +140,7 @@ class BrainTraceTask(ConfigurableTask):
         self._empty_means_failed = "TemplateAPI" in lineage(backend)
         self._backend = backend if isinstance(backend, ChatLM) else None
         if self._backend:
-            self._resume(self._backend.folder(self._settings))
+            self._resume(self._backend)
         elif self._settings.local_only:
             refuse_unless_in_process(backend)
         pass_on_thinking(backend)
@@ -225,7 +225,7 @@ class BrainTraceTask(ConfigurableTask):
             request.arguments = (*request.arguments[:2], {"visual": request.doc["image_names"]})
         if self._is_scored:
             self._save_replies()
-            self._note_substitutes()
+            self._note_doubts()
         super().apply_filters()
 
     def _save_replies(self) -> None:
@@ -258,9 +258,12 @@ class BrainTraceTask(ConfigurableTask):
     def _label(self, remark: str) -> None:
         self.config.task_alias = f"{self.config.task_alias or self.config.task} ({remark})"
 
-    def _note_substitutes(self) -> None:
+    def _note_doubts(self) -> None:
         folder = self._backend.folder(self._settings) if self._backend else None
-        if folder and folder.exists() and (names := folder.info().substitutes):
+        info = folder.info() if folder and folder.exists() else None
+        if info and info.images_uncounted:
+            self._label("images unconfirmed")
+        if info and (names := info.substitutes):
             self.config.metadata["answered_by"] = list(names)
             self._label(f"answered by {' and '.join(names)}")
 

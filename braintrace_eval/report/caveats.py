@@ -9,7 +9,7 @@ from braintrace_eval.errors import count, so_many_are, that_apply
 from braintrace_eval.evidence.ablations import ABLATIONS, ROTATED, TWIN_NAMES
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.models import Decoding
-from braintrace_eval.report.formats import public_name
+from braintrace_eval.report.formats import public_served_names
 from braintrace_eval.runs import RunInfo
 from braintrace_eval.runs.info import HUMAN
 from braintrace_eval.scoring import SCORER_VERSION
@@ -30,10 +30,11 @@ ORIGIN_CAVEATS = {
 
 
 def _substitutes(info: RunInfo) -> list[str]:
-    others = {"answered by": info.substitutes, "judged by": info.judge_substitutes}
-    return [
-        f"{did} {' and '.join(map(public_name, names))}" for did, names in others.items() if names
-    ]
+    others = {
+        "answered by": public_served_names(info.model, info.substitutes),
+        "judged by": public_served_names(info.judge, info.judge_substitutes),
+    }
+    return [f"{did} {' and '.join(names)}" for did, names in others.items() if names]
 
 
 def who_answered(info: RunInfo) -> list[str]:

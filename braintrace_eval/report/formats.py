@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from tabulate import LATEX_ESCAPE_RULES
 
 from braintrace_eval.analysis.results import MetricValue
+from braintrace_eval.models.identity import is_form_of
 from braintrace_eval.runs import Run
 
 Cell = str | float | None
 
+_ELSEWHERE = " of another folder or owner"
 ABSENT = "–"
 UNIT = "fraction, 0 to 1"  # of every figure in a CSV or JSON file
 
@@ -49,6 +51,17 @@ def short_name(name: str) -> str:
 def public_name(name: str) -> str:
     """The last part of a name, for sharing: OWNER/MODEL cannot be told from a private folder."""
     return PureWindowsPath(name).name or name
+
+
+def public_served_names(asked: str, served: Iterable[str]) -> tuple[str, ...]:
+    """Return served names for sharing. One that differed only in its folders is marked so."""
+    names = []
+    for name in served:
+        hides_a_difference = not is_form_of(asked, name) and is_form_of(
+            public_name(asked), public_name(name)
+        )
+        names.append(public_name(name) + (_ELSEWHERE if hides_a_difference else ""))
+    return tuple(names)
 
 
 def run_name(run: Run, *, shareable: bool = False) -> str:

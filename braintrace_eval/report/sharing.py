@@ -9,16 +9,16 @@ from braintrace_eval.files import digest
 from braintrace_eval.items import Question
 from braintrace_eval.items.columns import DAYS, HARMLESS, not_harmless
 from braintrace_eval.models import Decoding
-from braintrace_eval.report.formats import public_name
+from braintrace_eval.report.formats import public_name, public_served_names
 from braintrace_eval.runs import RunInfo
+from braintrace_eval.settings import RULES
 
 LEFT_OUT = "(left out)"
 
-_RUN_FIELDS = {
-    "items_sha256", "protocol", "ablation", "image_cap", "system_prompt_sha256", "show_columns",
-    "scorer_version", "origin", "name", "backend", "volumes", "mode", "views", "provider",
-    "judge_prompt_sha256", "judge_trial", "images_uncounted", "left_out", "sample", "seed",
-    "answered_only", "settle_pending", "declared",
+_RUN_FIELDS = {name for name, rules in RULES.items() if rules.shareable} | {
+    "items_sha256", "system_prompt_sha256", "scorer_version", "origin", "provider",
+    "judge_prompt_sha256", "judge_trial", "images_uncounted", "left_out", "answered_only",
+    "declared",
 }  # fmt: skip
 _REQUEST_FIELDS = {
     "top_p", "top_k", "min_p", "typical_p", "seed", "presence_penalty", "frequency_penalty",
@@ -64,8 +64,8 @@ def shareable_info(info: RunInfo) -> RunInfo:
         **{name: getattr(info, name) for name in _RUN_FIELDS},
         model=public_name(info.model),
         judge=public_name(info.judge),
-        answered_by=tuple(map(public_name, info.answered_by)),
-        judge_answered_by=tuple(map(public_name, info.judge_answered_by)),
+        answered_by=public_served_names(info.model, info.answered_by),
+        judge_answered_by=public_served_names(info.judge, info.judge_answered_by),
         decoding=shareable_decoding(info.decoding),
     )
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from braintrace_eval.items import Rubric
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring import Audit, Record
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
-from braintrace_eval.scoring.reasoning import final_answer
 
 _LONGEST_SHOWN = 30_000  # characters of an answer; the judge reads fewer
 _EXACT_MATCH_LETTERS = 5

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Presentation
@@ -16,6 +17,7 @@ from braintrace_eval.runs.replies import SavedTurn
 
 _REFUSALS_OF_ALL = 16
 _NEVER_ANSWERED = "it went on calling the viewer after it was told to answer"
+_MINUTE = "%Y-%m-%d %H:%M"
 _WARN_AT = (1, 10, 100, 1000)
 
 
@@ -40,6 +42,21 @@ class Answers:
     @property
     def identities(self) -> list[Identity]:
         return [reply.identity for reply in self.replies.values()]
+
+    def announce_reuse(self) -> None:
+        """Say how many saved replies are reused, and when they were received."""
+        reused = [reply for reply in self.replies.values() if reply.status != "no_evidence"]
+        if not reused:
+            return
+        times = sorted(reply.received for reply in reused if reply.received)
+        if len(times) < len(reused):
+            written = datetime.fromtimestamp(self._folder.replies.path.stat().st_mtime)
+            when = f"by {written:{_MINUTE}}"
+        else:
+            first, last = (f"{time.astimezone():{_MINUTE}}" for time in (times[0], times[-1]))
+            when = f"on {first}" if first == last else f"from {first} to {last}"
+        replies = "1 saved reply" if len(reused) == 1 else f"{len(reused):,} saved replies"
+        log.warning("Reusing %s in %s, received %s.", replies, self._folder.path, when)
 
     def unanswered(self, questions: Sequence[Question]) -> list[Question]:
         """The questions of each item that still lacks a reply."""

@@ -1,5 +1,7 @@
 """`--batch`: which of the model and the judge go through batch jobs."""
 
+from pkgutil import resolve_name
+
 from braintrace_eval.errors import IncompleteError, InputError, some
 from braintrace_eval.models import Model
 from braintrace_eval.models.batch.manager import NO_BATCH_API, BatchJobManager
@@ -14,8 +16,8 @@ from braintrace_eval.scoring.judge.model_judge import ModelJudge
 
 
 class Batching:
-    def __init__(self, session: Session, *, waits: bool) -> None:
-        self._session, self._waits = session, waits
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._managers: list[BatchJobManager] = []
         self._live: list[str] = []  # the roles whose servers have no batch API
 
@@ -30,12 +32,12 @@ class Batching:
 
     def _batched(self, chat: HostedChat) -> BatchModel | None:
         endpoint, budget = chat.endpoint, self._session.budget
-        service = endpoint.provider.batches_of(chat)
+        service = resolve_name(name)(chat) if (name := endpoint.provider.batch_service) else None
         if service and self._has_batch_api(chat, service):
             manager = BatchJobManager(chat, service, self._session.folder.jobs, budget)
             self._managers.append(manager)
             manager.collect()
-            return BatchModel(manager, budget, waits=self._waits)
+            return BatchModel(manager, budget, waits=not self._session.config.no_wait)
         if endpoint.role == "model" and not endpoint.is_on_this_machine:  # it would cost double
             raise InputError(NO_BATCH_API.format(role="model"))
         self._live.append(endpoint.role)
@@ -49,7 +51,7 @@ class Batching:
             of_judge = self._batched(judge.model.open())
             judge.through_jobs = (lambda: of_judge) if of_judge else judge.through_jobs
         if not self._managers:
-            raise InputError("Neither the model nor the judge has a batch API. Leave out --batch.")
+            raise InputError("Neither the model nor the judge has a batch API. Use --no-batch.")
         for role in self._live:
             log.warning("The %s's server has no batch API, so it is asked live.", role)
         return batched or model

@@ -22,7 +22,7 @@ from braintrace_eval.interrupts import holding_ctrl_c
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
-from braintrace_eval.models.model import Response
+from braintrace_eval.models.model import NOT_ASKED, Response
 from braintrace_eval.progress import Progress, progress
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.modes import Mode, Steps, Turn, by_item
@@ -30,8 +30,6 @@ from braintrace_eval.runner.session import Session
 from braintrace_eval.runs import SavedReply
 from braintrace_eval.scoring import Answer
 from braintrace_eval.scoring.judge.base import NONE, Audits
-from braintrace_eval.scoring.judge.model_judge import Grading, ModelJudge
-from braintrace_eval.scoring.records import OpenAnswer
 from braintrace_eval.scoring.scorer import open_answer
 from braintrace_eval.sources.source import Damage
 from braintrace_eval.threads import Workers, usable_cores
@@ -76,7 +74,9 @@ class Pipeline:
             answers.pin,
             has_replied=answers.has_replied,
         )
-        self._grading: Grading | None = None  # if the judge works beside the model
+        self._grading = session.judge.grading(
+            session.budget, lambda: self._progress.advance(JUDGED), self._workers
+        )
         self._questions_of: dict[str, list[Question]] = defaultdict(list)  # by patient
         self._to_render: deque[str] = deque()  # patients
         self._ahead: dict[str, list[Steps] | None] = {}  # patients in order; their items once drawn
@@ -84,43 +84,36 @@ class Pipeline:
         self._under_way: dict[str, tuple[Steps, Turn]] = {}  # by instance id
         self._shared_images: set[tuple[str, ...]] = set()  # that several instances are shown
         self._references: Mapping[str, Reference] = {}
-        self._to_judge: list[OpenAnswer] = []  # once the model is done
         self._progress = Progress({}, None)
         self.presented: dict[str, Presentation] = {}  # by instance id
         self.damaged: dict[str, list[Damage]] = {}  # by item id
 
     def run(self, questions: Sequence[Question], references: Mapping[str, Reference]) -> Audits:
         """Asks the questions that lack a reply, and judges the answers that have a reference."""
-        judge, budget, self._references = self._session.judge, self._session.budget, references
+        self._references = references
+        self._answers.announce_reuse()
         unanswered = self._answers.unanswered(questions)
         for question in unanswered:
             self._questions_of[question.patient_id].append(question)
         # In a seeded order, so that a run that stops is a fair sample of patients.
-        self._to_render.extend(shuffled(self._questions_of, self._session.settings.seed))
+        self._to_render.extend(shuffled(self._questions_of, self._session.config.seed))
 
         judged = sum(map(self._needs_verdict, references))
         totals = {RENDERED: len(questions), ANSWERED: len(questions), JUDGED: judged}
-        with progress(totals, budget.describe, last_line=True) as self._progress:
+        with progress(totals, self._session.budget.describe, last_line=True) as self._progress:
             self._progress.advance(RENDERED, len(questions) - len(unanswered))
-            on_verdict = partial(self._progress.advance, JUDGED)
-            # A judge on a server that has had its trial grades answers as they come. Any other,
-            # such as one that needs the model's GPU or a batch job, gets them all at the end.
-            if isinstance(judge, ModelJudge) and judge.can_work_beside_the_model:
-                self._grading = judge.grading(self._workers, budget, on_verdict)
             for reply in self._answers.replies.values():
                 self._pass_to_judge(reply)
             with closing(self._model):
                 self._loop()
             self._answers.save_refusals()
             self.damaged |= self._mode.damaged
-            if self._grading:
-                return self._grading.finish(budget)
-            return judge.audit(self._to_judge, budget, on_verdict)
+            return self._grading.finish()
 
     @holding_ctrl_c()
     def _loop(self) -> None:
         """Submits what fits, and saves one result, until no stage has anything left."""
-        judging = [self._grading.dispatcher] if self._grading else []
+        judging = [self._grading.dispatcher] if self._grading.dispatcher else []
         try:
             while True:
                 for dispatcher in judging:
@@ -147,12 +140,12 @@ class Pipeline:
         elif pool == "model":
             self._save_replies(result)
         else:
-            self._save_verdicts(result)
+            self._grading.accept(result)  # which appends each verdict to verdicts.jsonl
 
     # 1. Render
 
     def _render_what_fits(self) -> None:
-        threads = self._session.settings.workers or usable_cores()
+        threads = self._session.config.workers or usable_cores()
         while (
             self._to_render
             and not self._asking.stop
@@ -188,7 +181,7 @@ class Pipeline:
         return self._to_ask.popleft()
 
     def _is_judge_behind(self) -> bool:
-        judging = self._grading.dispatcher if self._grading else None
+        judging = self._grading.dispatcher
         return bool(judging and not judging.stop and len(judging.waiting) >= _MOST_UNJUDGED)
 
     def _ask_what_fits(self) -> None:
@@ -228,6 +221,8 @@ class Pipeline:
 
     def _save_replies(self, responses: list[Response]) -> None:
         for request, result in self._asking.accept(responses):
+            if self._model.images_are_unconfirmed:
+                self._session.note_unconfirmed_images()
             steps, turn = self._under_way.pop(request.key)
             if reply := self._answers.save(turn, steps[request.key], result):
                 self._pass_to_judge(reply)
@@ -249,24 +244,16 @@ class Pipeline:
         self._progress.advance(ANSWERED)
         reference = self._references.get(reply.id)
         answer = reference and open_answer(reference, reply.answer)
-        if answer and self._grading:
-            if cached := self._grading.add(*answer):  # else its request now waits for the judge
-                self._session.folder.verdicts.append(cached)
-        elif answer:
-            self._to_judge.append(answer)
+        if answer:
+            self._grading.add(answer)
         elif self._needs_verdict(reply.id):  # it fails without a verdict
             self._progress.advance(JUDGED)
-
-    def _save_verdicts(self, responses: list[Response]) -> None:
-        assert self._grading
-        for audit in self._grading.accept(responses):
-            self._session.folder.verdicts.append(audit)  # a line of verdicts.jsonl, on disk at once
 
     def answer_to(self, question: Question) -> Answer:
         """The instance's reply after the run, or why it is pending."""
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):
-            return Answer(None, "error", note=note_for_a_record(damage[0]))
+            return Answer(None, "error", note=f"{NOT_ASKED}: {note_for_a_record(damage[0])}")
         why = self._asking.why_unanswered(question.id, "an earlier step is pending")
         return Answer(None, "error", note=why)

@@ -1,10 +1,10 @@
 """Which saved replies still stand: those whose words and pixels would be the same."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.models import Identity, ModelOptions
+from braintrace_eval.models import Identity
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.progress import log
 from braintrace_eval.runner.answers import Answers
@@ -19,14 +19,17 @@ _HISTORY_CHANGED = "an earlier step of the conversation has changed"
 
 class EarlierReplies:
     def __init__(
-        self, session: Session, options: ModelOptions, held_to: Iterable[Identity] = ()
+        self,
+        session: Session,
+        held_to: Iterable[Identity] = (),
+        rival_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
         """The run's model is `held_to`, or else the one that gave its first reply."""
-        self._folder, self._options, saved = session.folder, options, session.saved.replies
+        self._folder, self._config, saved = session.folder, session.config, session.saved.replies
         self._calls = turns_in(session.folder.turns.read())
         of_calls = (call.identity for own in self._calls.values() for call in own)
         earlier = [*held_to, *identities_in(saved).values(), *of_calls]
-        self._pin = Pin("model", options.model, earlier)
+        self._pin = Pin("model", session.config.model, earlier, rival_of)
         self._latest: dict[str, SavedReply] = {}
         # A reply to another input is kept: the scan or the list may be put back.
         self._of: dict[str, list[SavedReply]] = defaultdict(list)
@@ -38,11 +41,9 @@ class EarlierReplies:
                 self._of.pop(reply.id, None)
 
     def _objection(self, reply: SavedReply) -> str | None:
-        if reply.answer.status == "error":
-            return "a fault of the server was counted against the model"
-        if reply.status == "rejected" and self._options.retry_rejected:
+        if reply.status == "rejected" and self._config.retry_rejected:
             return "--retry-rejected was given"
-        if reply.was_cut_off_below(self._options.max_tokens):
+        if reply.was_cut_off_below(self._config.max_tokens):
             return "a lower --max-tokens cut them off"
         if not self._pin.admits(reply.identity):
             return f"{reply.identity} gave them, which is not the run's model"
@@ -87,7 +88,7 @@ class EarlierReplies:
         if reasons.total():
             why = "; ".join(f"{count:,} because {reason}" for reason, count in (+reasons).items())
             log.warning("Asking again about %s saved replies: %s.", f"{reasons.total():,}", why)
-        return Answers(self._folder, standing, self._calls, self._pin, self._options.max_tokens)
+        return Answers(self._folder, standing, self._calls, self._pin, self._config.max_tokens)
 
     def resume(self, selection: Selection, mode: Mode) -> Answers:
         """As `reuse`. It draws only where files have moved, in order to compare the pixels."""

@@ -14,18 +14,19 @@ from braintrace_eval.errors import InputError, some
 from braintrace_eval.evidence import Condition, Selection
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import ItemList, Reference
-from braintrace_eval.models import Budget, Endpoint, Identity, Model, ModelOptions, Role
+from braintrace_eval.models import Budget, Decoding, Endpoint, Identity, Model, Role
 from braintrace_eval.models.batch.results import JobResults, LiveAfterBatch
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.hosted import HostedChat
-from braintrace_eval.models.options import Spending
+from braintrace_eval.models.in_process.weights import weights_hash
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.progress import log
 from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
-from braintrace_eval.runs.info import DECIDES_VERDICTS, prices_in
+from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring import Audit, Judge, Record, make_judge
 from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import RULES, RunConfig
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,30 @@ class Work:
 
     items: ItemList
     condition: Condition
-    settings: Settings
-    options: Spending  # a model's options, if it asks one
+    config: RunConfig
     scope: Sequence[str] | None  # the instances' ids; None if it only adds to the folder's
     to_judge: Sequence[Reference]
     about: Mapping[str, Any] = field(default_factory=dict)  # more fields of run.json
+    asks_model: bool = False
     source: RunInfo | None = None  # the run whose answers it scores
     is_in_place: bool = False  # that run is this folder's own
     offered: Sequence[Audit] = ()  # verdicts from elsewhere, which its judge may take
     limit: Limit | None = None  # if the command's --max-cost covers other folders too
 
     @classmethod
-    def asking(cls, selection: Selection, options: ModelOptions, **about: Any) -> Self:
+    def asking(cls, selection: Selection, config: RunConfig, **about: Any) -> Self:
+        """Describe the work of asking the configured model about a selection."""
         references = [instance.reference for instance in selection.instances]
+        about |= config.model_dump(include={"model", "backend", "model_args"})
+        about |= {"decoding": Decoding.of(config), "weights_sha256": weights_hash(config)}
         return cls(
             selection.items,
             selection.condition,
-            selection.evidence.settings,
-            options,
+            config,
             scope=[reference.id for reference in references],
             to_judge=references,
             about=about | {"left_out": selection.left_out},
+            asks_model=True,
         )
 
 
@@ -65,14 +69,8 @@ class Session:
         self.folder, self._work = folder, work
         self.saved = folder.contents()
         self._earlier = folder.info() if folder.exists() else None
-        self.settings = with_allowed_judge(
-            folder.with_its_judge(work.settings),
-            work.to_judge,
-            is_released=work.items.origin == "released",
-        )
-        self._spending = work.options
-        for info in filter(None, (self._earlier, work.source)):
-            self._spending = info.with_its_prices(self._spending, self.settings.judge)
+        is_released = work.items.origin == "released"
+        self.config = with_allowed_judge(work.config, work.to_judge, is_released=is_released)
         self._admit()
         self._open_budget()
 
@@ -97,7 +95,7 @@ class Session:
         folder, work = self.folder, self._work
         earlier = folder.audits(self.saved.records)
         judge = make_judge(
-            self.settings, work.items.references, earlier, folder.verdicts.append, work.offered
+            self.config, work.items.references, earlier, folder.verdicts.append, work.offered
         )
         if isinstance(judge, ModelJudge) and self._has_unused_results("judge"):
             judge.through_jobs = lambda: self.after_collected_results(judge.model.open())
@@ -105,24 +103,31 @@ class Session:
 
     @cached_property
     def info(self) -> RunInfo:
-        """What run.json is to say."""
-        work, earlier = self._work, self._earlier
-        about = {**work.about, "prices": prices_in(self._spending)}
-        if work.source and (image_tokens := work.source.prices.get("image_tokens")) is not None:
-            about["prices"]["image_tokens"] = image_tokens
-        if earlier and self._model_options and self.folder.has_begun():
+        """Return what run.json is to say."""
+        work, earlier, about = self._work, self._earlier, dict(self._work.about)
+        if earlier and work.asks_model and self.folder.has_begun():
             about["images_uncounted"] = earlier.images_uncounted
-        info = RunInfo.of(
-            work.condition, work.items, self.settings, self.judge, self._model_options, **about
-        )
-        if work.source:
-            places = {k: v for k, v in work.source.places.items() if not k.startswith("judge_")}
-            info = info.model_copy(update={"places": places | info.places})
+            about["weights_sha256"] = about["weights_sha256"] or earlier.weights_sha256
+        info = RunInfo.of(work.condition, work.items, self.config, self.judge, **about)
+        if work.source:  # its scans may only be unmounted, and a later report will need them
+            paths = {
+                n: at for n, at in work.source.settings.items() if n in RULES and RULES[n].path
+            }
+            info = info.model_copy(update={"settings": paths | info.settings})
         return info.with_trial_of(self.judge, *filter(None, (earlier, work.source)))
 
-    @property
-    def _model_options(self) -> ModelOptions | None:
-        return self._work.options if isinstance(self._work.options, ModelOptions) else None
+    def check_loaded_weights(self) -> None:
+        """Identify the weights again, since loading the model may have downloaded them."""
+        if found := weights_hash(self.config):
+            self.info = self.info.model_copy(update={"weights_sha256": found})
+            self._admit()
+
+    def note_unconfirmed_images(self) -> None:
+        """Record at once that nothing shows whether the images reach the model."""
+        if not self.info.images_uncounted:
+            self.info = self.info.model_copy(update={"images_uncounted": True})
+            self.folder.write_info(self.info)
+            log.warning("Neither the server's counts nor a test show whether images arrive.")
 
     def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
         """Names a lowered --max-tokens. It may rise: cut-off replies are then asked again."""
@@ -160,6 +165,11 @@ class Session:
                 f"{path} holds the replies of another function called {name}. Use a new "
                 f"out; or, if this is the same model, say so with name={name!r}."
             )
+        if len(changes) == 1 and changes[0].startswith("weights_sha256"):
+            raise InputError(
+                f"{path} holds the replies of other weights: the files of {self.info.model} have "
+                "changed since. Use a new --out."
+            )
         if changes:
             raise InputError(
                 f"{path} holds a run with other settings: {', '.join(changes)}. "
@@ -173,11 +183,11 @@ class Session:
 
     def _refuse_to_pay_twice(self) -> None:
         """What is in a batch job must not be asked live as well."""
-        if self._model_options and self._model_options.batch:
+        if self._work.asks_model and self.config.batch:
             return
         if self.folder.jobs.unfinished():
             raise InputError(
-                f"{self.folder.path} has batch jobs outstanding. Collect them with the same "
+                f"{self.folder.path} has batch jobs outstanding. Collect them with "
                 "`braintrace run --batch`."
             )
 
@@ -192,13 +202,13 @@ class Session:
 
     def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
         """The servers that this command asks."""
-        model = self._model_options.endpoint() if self._model_options else None
-        judge = served_judge(self.settings) if with_judge else None
+        model = Endpoint.of(self.config) if self._work.asks_model else None
+        judge = served_judge(self.config) if with_judge else None
         return [each for each in (model, judge.endpoint if judge else None) if each]
 
     def _open_budget(self) -> None:
         """The limit is on all that the folder has cost, and all that its jobs may yet cost."""
-        folder, options, past = self.folder, self._spending, self.folder.all_usage()
+        folder, config, past = self.folder, self.config, self.folder.all_usage()
         unpriced = Budget(past=past).totals
         known_costs = {
             role: total.cost
@@ -206,10 +216,10 @@ class Session:
             if total.cost is not None
         }
         endpoints = self._endpoints(with_judge=True)
-        if self._earlier and not self._model_options and "model" not in known_costs:
+        if self._earlier and not self._work.asks_model and "model" not in known_costs:
             endpoints += filter(None, [self._earlier.endpoint])
-        self.prices = prices_for(options, endpoints)
-        limit, owner = self._work.limit or options.max_cost, folder.path.resolve()
+        self.prices = prices_for(config, endpoints)
+        limit, owner = self._work.limit or config.max_cost, folder.path.resolve()
         self.budget = budget = Budget(self.prices, limit, past, folder.ledger, owner=owner)
         budget.add_known_cost(sum(c for role, c in known_costs.items() if role not in self.prices))
         for job in folder.jobs.unfinished():
@@ -218,13 +228,13 @@ class Session:
 
     def check_servers(self, *, with_judge: bool) -> None:
         """Refuses what --local-only forbids, and names what --max-cost cannot cover."""
-        endpoints, limit = self._endpoints(with_judge=with_judge), self._work.options.max_cost
-        for endpoint in endpoints if self.settings.local_only else ():
+        endpoints = self._endpoints(with_judge=with_judge)
+        for endpoint in endpoints if self.config.local_only else ():
             endpoint.refuse_if_remote()
         asked = {endpoint.role: endpoint.model for endpoint in endpoints}
-        if limit and self._model_options:  # even one in this process may call a paid service
-            asked["model"] = self._model_options.model
-        name_the_unpriced(asked, self.prices, limit)
+        if self._work.asks_model:  # even one in this process may call a paid service
+            asked["model"] = self.config.model
+        name_the_unpriced(asked, self.prices, self.config)
 
     def try_judge(self) -> None:
         """Raises if no verdict can come, or if the judge fails on answers with known verdicts."""
@@ -239,10 +249,8 @@ class Session:
         records: list[Record],
         answered_by: Iterable[Identity],
         subgroups: Mapping[str, Dimension],
-        *,
-        settled: bool,
     ) -> Run:
         """Writes the records and their summary."""
         info = self.info.with_trial_of(self.judge).with_answerers(answered_by, records)
-        info = info.model_copy(update={"settle_pending": settled})
+        info = info.model_copy(update={"settle_pending": self.config.settle_pending})
         return self.folder.finish(info, records, subgroups, self._work.items.references)

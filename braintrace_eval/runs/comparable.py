@@ -1,10 +1,10 @@
 """When runs can be set against each other. `compare`, the board and `ablate` all ask here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.scoring.judge.base import KEYWORDS
-from braintrace_eval.settings import arguments_in
+from braintrace_eval.settings import JUDGE, RULES, arguments_in
 
 # What a model is asked and shown, each with the words for a difference in it.
 _TASK = {
@@ -17,7 +17,15 @@ _TASK = {
     "mode": "modes differ",
     "views": "modes differ",
 }
-_CHANGE_NO_REPLY = ("batch_size", "max_batch_size", "max_length", "max_model_len", "max_images")
+# The fields of run.json that the settings of the model and of its input fix.
+_FIXED = {rules.fixed_by for rules in RULES.values() if rules.fixed_by and rules.section != JUDGE}
+_MODEL = ("model", "backend", "model_args")
+_HASHES_OF_THE_MODEL = ("function_sha256", "weights_sha256")
+# These arguments of a backend decide only whether a reply comes.
+_CHANGE_NO_REPLY = (
+    "batch_size", "max_batch_size", "max_length", "max_model_len", "max_images",
+    "trust_remote_code",
+)  # fmt: skip
 
 
 def task_of(info: RunInfo) -> tuple[object, ...]:
@@ -62,14 +70,21 @@ def _what_decides_replies(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:
     return info.model_copy(update=deciding).without_ignored_temperature()
 
 
-def changes(first: RunInfo, second: RunInfo, *, but_for: Sequence[str] = ()) -> list[str]:
+def changes(first: RunInfo, second: RunInfo, *, but_for: Collection[str] = ()) -> list[str]:
     """Why the two are not one model at one task, so that their replies cannot be pooled."""
-    names = [*_TASK, "volumes", "model", "backend", "model_args", "decoding"]
-    names += ["function_sha256"] if first.function_sha256 and second.function_sha256 else []
+    names = sorted(_FIXED)
+    names += [
+        name for name in _HASHES_OF_THE_MODEL if getattr(first, name) and getattr(second, name)
+    ]
     answered_by = (*first.answered_by, *second.answered_by)
     a, b = (_what_decides_replies(info, answered_by) for info in (first, second))
     differing = (n for n in names if n not in but_for and getattr(a, n) != getattr(b, n))
     return first.differences(second, tuple(differing))
+
+
+def model_changes(first: RunInfo, second: RunInfo) -> list[str]:
+    """Return the differences in the model itself: its name, backend, arguments, code or weights."""
+    return changes(first, second, but_for=_FIXED.difference(_MODEL))
 
 
 def is_variant_of(run: RunInfo, other: RunInfo, *, but_for: Sequence[str] = ()) -> bool:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
@@ -14,29 +16,29 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, figures_of_mode, summarise
-from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import IncompleteError, InputError, explain
 from braintrace_eval.files import Stored, each_line, write_json, write_lines
 from braintrace_eval.items import Reference
-from braintrace_eval.models import ModelOptions, Usage
+from braintrace_eval.models import Usage
 from braintrace_eval.models.batch.jobs import JobLog
+from braintrace_eval.models.model import NOT_ASKED
+from braintrace_eval.runs import migrate
 from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.runs.ledger import FolderLedger
 from braintrace_eval.runs.replies import (
     Log,
     SavedReply,
     SavedTurn,
-    identities_in,
-    without_servers_faults,
 )
-from braintrace_eval.runs.upgrading import with_parsed_breakdowns
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
-from braintrace_eval.settings import Settings
+from braintrace_eval.scoring.scorer import pending
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 SUMMARY, _SUBGROUPS = "summary.json", "subgroups.json"
 _REPEAT = re.compile(r"repeat-[1-9]\d*")
-NOT_ASKED = Answer(None, "error", note="the model has not been asked yet")
+_UNASKED = Answer(None, "error", note=f"{NOT_ASKED} yet")
+ABLATIONS, TWINS, JUDGES = "ablations", "twins", "judges"  # folders of further runs
+REPLACED = "replaced"
 
 
 Membership = dict[str, dict[str, str]]  # by dimension, then by instance id: its group
@@ -67,7 +69,13 @@ class Run:
     def require_finished(self, remedy: str = "Run the same command again") -> None:
         if self.outstanding:
             raise self.outstanding
-        choices = f"{remedy}; or add --settle-pending to count them as wrong."
+        waiting = pending(self.records, self.info.judge)
+        were_asked = not any((record.note or "").startswith(NOT_ASKED) for record in waiting)
+        choices = (
+            f"{remedy}; or add --settle-pending to count them as wrong."
+            if were_asked
+            else f"{remedy}."
+        )
         require_complete(self.records, self.info.judge, choices)
 
 
@@ -83,8 +91,8 @@ class Contents:
     def answers(self) -> dict[str, Answer]:
         """Replies outrank records: a run may have been stopped before it scored them."""
         return (
-            dict.fromkeys(self.scope, NOT_ASKED)
-            | {record.id: without_servers_faults(record.answer) for record in self.records}
+            dict.fromkeys(self.scope, _UNASKED)
+            | {record.id: migrate.answer(record.answer) for record in self.records}
             | {reply.id: reply.answer for reply in self.replies}
         )
 
@@ -110,7 +118,9 @@ def labelled_summary(
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self.replies = Log(self.path / "replies.jsonl", SavedReply, sync=True)
+        self.replies = Log(
+            self.path / "replies.jsonl", SavedReply, sync=True, migrate=migrate.reply
+        )
         self.turns = Log(self.path / "turns.jsonl", SavedTurn, sync=True)
         self.verdicts = Log(self.path / "verdicts.jsonl", Audit, sync=True)
         self.ledger = FolderLedger(self.path)
@@ -136,8 +146,11 @@ class RunFolder:
             raise InputError(f"{self.path / name} is not valid JSON: {error}.") from None
 
     def stored(self, name: str, shape: type[Stored]) -> Stored:
+        return self._validated(name, shape.model_validate)
+
+    def _validated(self, name: str, validate: Callable[[Any], Stored]) -> Stored:
         try:
-            return shape.model_validate(self._json(name))
+            return validate(self._json(name))
         except ValidationError as error:
             raise InputError(
                 f"{self.path / name} is damaged, or from a later release: {explain(error)}."
@@ -151,7 +164,10 @@ class RunFolder:
                 f"{self.path} is not a run folder: it has no run.json. "
                 "`braintrace run` and `braintrace score` make one."
             )
-        return self.stored("run.json", RunInfo).without_ignored_temperature()
+        readers = migrate.Readers(
+            self.replies.read, self.records, self.verdicts.read, self.jobs.read
+        )
+        return self._validated("run.json", partial(migrate.run_info, read=readers))
 
     def has_begun(self) -> bool:
         """Whether it holds any work. Until then, its settings bind nobody."""
@@ -169,35 +185,8 @@ class RunFolder:
         """Every verdict that the folder holds, whichever judge gave it."""
         return [*self.verdicts.read(), *(record.audit for record in records if record.audit)]
 
-    def with_its_flags(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A setting that is left out on resuming is the recorded one."""
-        if not self.has_begun():
-            return dict(given)
-        collects = not given.get("model") and self.jobs.unfinished()
-        return self.info().resuming(given) | ({"batch": True} if collects else {})
-
-    def with_its_judge(self, settings: Settings) -> Settings:
-        """A run resumes with the judge that it recorded, unless the user names another."""
-        if not self.exists():
-            return settings
-        info = self.info()
-        if "judge" in settings.model_fields_set and not info.is_judged_by(settings.judge):
-            return settings
-        may_be_unasked = (
-            info.judge in (DEFAULT_JUDGE, PAPER_JUDGE) and "judge_url" not in info.places
-        )
-        if may_be_unasked and info.origin != "released" and not self.audits(self.records()):
-            return settings  # an earlier release recorded its default, whether or not it was wanted
-        prompt = {"judge_prompt": settings.judge_prompt or info.judge_prompt_file()}
-        return settings.model_copy(update=info.judge_settings(settings) | prompt)
-
-    def with_its_options(self, options: ModelOptions) -> ModelOptions:
-        """A run resumes with its decoding, and with its name and prices unless given others."""
-        if not self.exists():
-            return options
-        info = self.info()
-        named = options.model_copy(update={"name": options.name or info.name})
-        return info.with_its_prices(named.going_on_from(info.decoding))
+    def summary(self) -> Summary:
+        return self.stored(SUMMARY, Summary)
 
     def scope(self) -> list[str]:
         """The ids that a model was, or is to be, asked about."""
@@ -215,9 +204,7 @@ class RunFolder:
         has_subgroups = (self.path / _SUBGROUPS).exists()
         groups = self.stored(_SUBGROUPS, _Subgroups).groups if has_subgroups else {}
         records = self.records(lighten)
-        if "answered_by" not in info.model_fields_set:  # an earlier release's
-            info = info.with_answerers(identities_in(self.replies.read()).values(), records)
-        summary = with_parsed_breakdowns(self.stored(SUMMARY, Summary), records, groups)
+        summary = migrate.summary(self.summary(), records, groups)
         return Run(self.path, info, records, summary, groups)
 
     @contextmanager
@@ -235,20 +222,34 @@ class RunFolder:
         finally:
             lock.release()
 
-    def _restart(self, info: RunInfo) -> None:
-        # Until the run is scored again, no figure in the folder describes it.
+    def write_info(self, info: RunInfo) -> None:
+        """Write run.json, and delete the scores, which no longer describe the run."""
         for name in (SUMMARY, _SUBGROUPS, REPORT, SHAREABLE_REPORT):
             (self.path / name).unlink(missing_ok=True)
         whole = RunFolder(self.path.resolve().parent)
         if _REPEAT.fullmatch(self.path.resolve().name) and not whole.exists():
             (whole.path / SUMMARY).unlink(missing_ok=True)
-        write_json(
-            self.path / "run.json", info.without_ignored_temperature().model_dump(mode="json")
-        )
+        write_json(self.path / "run.json", info.model_dump(mode="json"))
 
     def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
-        self._restart(info)
+        self.write_info(info)
         write_json(self.path / "scope.json", list(ids))
+
+    def set_replies_aside(self) -> Path:
+        """Move the replies, and all that was made from them, to a new run folder inside this one.
+
+        The bill and the verdicts stay. The replies move last, so an interruption mixes nothing.
+        """
+        numbered = (self.path / REPLACED / str(number) for number in count(1))
+        aside = next(path for path in numbered if not path.exists())
+        aside.mkdir(parents=True)
+        shutil.copy(self.path / "run.json", aside)
+        scores = (SUMMARY, _SUBGROUPS, "records.jsonl", "scope.json")
+        logs = (self.turns.path.name, self.replies.path.name)
+        for name in (ABLATIONS, TWINS, JUDGES, *scores, *logs):
+            if (self.path / name).exists():
+                (self.path / name).rename(aside / name)
+        return aside
 
     def all_usage(self) -> list[Usage]:
         """What its live requests and its ended batch jobs are charged."""
@@ -262,9 +263,8 @@ class RunFolder:
         subgroups: Mapping[str, Dimension],
         whole_list: Sequence[Reference] = (),
     ) -> Run:
-        info = info.without_ignored_temperature()
         summary = labelled_summary(info, records, subgroups, whole_list)
-        self._restart(info)
+        self.write_info(info)
         write_lines(self.path / "records.jsonl", records)
         groups = {
             name: {r.id: group for r in records for group in groups_of(r.reference) if group}

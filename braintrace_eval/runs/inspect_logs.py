@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from braintrace_eval.choices import INSPECT_BACKEND
 from braintrace_eval.errors import InputError, explain, require_extra
 from braintrace_eval.evidence import Condition
-from braintrace_eval.models import Decoding, Failure, Reply
-from braintrace_eval.models.completions import CUT_OFF, FINISHED
+from braintrace_eval.models import Decoding, Failure, Reply, Usage
+from braintrace_eval.models.completions import CUT_OFF, FINISHED, lost_text
 from braintrace_eval.models.failures import FILTER_NOTE
-from braintrace_eval.models.options import INSPECT_BACKEND
+from braintrace_eval.models.model import NOT_ASKED
 from braintrace_eval.runs.prediction_files import Entry, Located
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 
@@ -20,10 +21,15 @@ if TYPE_CHECKING:
 
 SUFFIX = ".eval"
 OUR_KEY = "braintrace"  # in a task's metadata and a score's, and the name of our scorer
-NO_EVIDENCE = "braintrace_no_evidence"  # in a sample's store
+# These are keys in a sample's store.
+NO_EVIDENCE = "braintrace_no_evidence"
+UNCONFIRMED = "braintrace_images_unconfirmed"
+WITHDRAWN = "braintrace_withdrawn"  # the ids of earlier samples that may have lost images
+
+WITHDRAWN_NOTE = f"{NOT_ASKED} again: the server may have dropped some of its images"
 
 _ENDINGS = {"stop": FINISHED, "max_tokens": CUT_OFF}
-_PLAIN_PLAN = ["evidence", "generate"]
+_PLAIN_PLANS = (["evidence", "checked_generate"], ["evidence", "generate"])
 
 
 class InspectLog(NamedTuple):
@@ -32,10 +38,20 @@ class InspectLog(NamedTuple):
     judge: str | None
     judge_trial: JudgeTrial | None
     records: list[Located]
+    images_are_unconfirmed: bool
+
+
+def _usage(output: "ModelOutput") -> Usage | None:
+    """Return the tokens that the server counted. Inspect leaves cached ones out of the input."""
+    if not (counted := output.usage) or not counted.total_tokens:
+        return None
+    cached = (counted.input_tokens_cache_read or 0) + (counted.input_tokens_cache_write or 0)
+    given = counted.input_tokens + cached
+    return Usage(role="model", input_tokens=given, output_tokens=counted.output_tokens)
 
 
 def read_output(output: "ModelOutput") -> Reply | Failure:
-    """Inspect puts some errors' text in place of a reply, so the ending decides."""
+    """Read a sample's output. Inspect may put an error's text there, so the ending decides."""
     if output.error or not output.choices:
         return Failure(output.error or "the sample has no reply")
     if output.stop_reason == "content_filter":
@@ -45,8 +61,10 @@ def read_output(output: "ModelOutput") -> Reply | Failure:
     has_reasoning = any(part.type == "reasoning" for part in output.message.content_list)
     if output.stop_reason == "stop" and has_reasoning and not output.completion.strip():
         return Failure("the text is in a reasoning field alone")
-    ending = _ENDINGS[output.stop_reason]
-    return Reply(text=output.completion, finish_reason=ending, model_version=output.model)
+    text, ending, usage = output.completion, _ENDINGS[output.stop_reason], _usage(output)
+    if ending == FINISHED and not text.strip() and (lost := lost_text(text, usage)):
+        return lost._replace(usage=usage)
+    return Reply(text=text, finish_reason=ending, model_version=output.model, usage=usage)
 
 
 def _entry(sample: "EvalSample") -> Entry:
@@ -58,7 +76,8 @@ def _entry(sample: "EvalSample") -> Entry:
         status = "rejected" if result.kind == "rejected" else "error"
         # Inspect's message starts with the whole request, and ends with the cause.
         cause = sample.error.message[-300:] if sample.error and status == "error" else result.reason
-        return entry | {"status": status, "note": cause}
+        was_asked = sample.output.choices or any(event.event == "model" for event in sample.events)
+        return entry | {"status": status, "note": cause if was_asked else f"{NOT_ASKED}: {cause}"}
     scored = (sample.scores or {}).get(OUR_KEY)
     noted = (scored.metadata or {}) if scored else {}
     return entry | {
@@ -70,16 +89,23 @@ def _entry(sample: "EvalSample") -> Entry:
     }
 
 
-def _entries(path: Path, header: "EvalLog", epoch: int) -> Iterator[Entry]:
+def _entries(path: Path, header: "EvalLog", epoch: int) -> tuple[list[Entry], bool]:
+    """Return an entry for each sample, and whether it is unknown if the images arrived."""
     from inspect_ai.log import read_eval_log_samples
 
-    unseen = dict.fromkeys(map(str, header.eval.dataset.sample_ids or ()))
+    def pending(id_: str, note: str) -> Entry:
+        return {"id": id_, "prediction": None, "status": "error", "note": note}
+
+    ids = map(str, header.eval.dataset.sample_ids or ())
+    entries = {id_: pending(id_, f"{NOT_ASKED} by Inspect") for id_ in ids}
+    withdrawn, is_unconfirmed = set[str](), False
     for sample in read_eval_log_samples(path, all_samples_required=False, resolve_attachments=True):
+        withdrawn.update(sample.store.get(WITHDRAWN, ()))
+        is_unconfirmed |= bool(sample.store.get(UNCONFIRMED))
         if sample.epoch == epoch:
-            unseen.pop(str(sample.id), None)
-            yield _entry(sample)
-    for id_ in unseen:
-        yield {"id": id_, "prediction": None, "status": "error", "note": "Inspect did not reach it"}
+            entries[str(sample.id)] = _entry(sample)
+    entries |= {id_: pending(id_, WITHDRAWN_NOTE) for id_ in withdrawn}
+    return list(entries.values()), is_unconfirmed
 
 
 def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str, Any]]:
@@ -87,7 +113,7 @@ def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str
     decoding = config.model_dump(include={"max_tokens", "reasoning_effort"}, exclude_none=True)
     condition = Condition.model_validate(ours["condition"])
     steps = [step.solver.rpartition("/")[2] for step in header.plan.steps]
-    if steps != _PLAIN_PLAN or config.system_message:  # then the model got other words too
+    if steps not in _PLAIN_PLANS or config.system_message:  # then the model got other words too
         condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
     return condition, {
         "model": header.eval.model,
@@ -131,13 +157,13 @@ def read_log(path: Path, epoch: int) -> InspectLog:
             raise InputError(
                 f"{path} is a log of {header.eval.task}, which is not one of our tasks."
             )
-        entries = list(_entries(path, header, epoch))
+        entries, is_unconfirmed = _entries(path, header, epoch)
     judge = next(
         (entry["audit"]["judge"] for entry in entries if entry.get("audit")), ours["judge"]
     )
     located = [(f"{path}, sample {entry['id']}", entry) for entry in entries]
     trials = (JudgeTrial.model_validate(e["judge_trial"]) for e in entries if e.get("judge_trial"))
-    return InspectLog(*_about(header, ours), judge, next(trials, None), located)
+    return InspectLog(*_about(header, ours), judge, next(trials, None), located, is_unconfirmed)
 
 
 def logs_at(path: Path) -> list[Path]:

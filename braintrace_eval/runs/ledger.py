@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -76,19 +76,31 @@ class FolderLedger(Ledger):
         write_atomically(self._totals, content + b"\n", sync=False)
 
 
-def costs_under(roots: Iterable[Path]) -> dict[Path, float]:
-    """What each run folder in these folders has cost, as far as its prices were known."""
-    costs = {}
+class Spent(NamedTuple):
+    cost: float  # in dollars, as far as the prices were known
+    is_a_bound: bool  # some request counts as its worst case
+
+
+def _totals_under(roots: Iterable[Path]) -> dict[Path, list[UsageTotal]]:
+    """Read the totals of each run folder in these folders."""
+    totals = {}
     for root in roots:
         for folder, inner, files in os.walk(root):
             if "report-images" in inner:  # tens of thousands of files
                 inner.remove("report-images")
             if "usage.json" in files:
-                totals = FolderLedger(Path(folder)).totals().values()
-                costs[Path(folder).resolve()] = sum(total.cost or 0 for total in totals)
-    return costs
+                totals[Path(folder).resolve()] = [*FolderLedger(Path(folder)).totals().values()]
+    return totals
+
+
+def spent_under(roots: Iterable[Path]) -> Spent:
+    """Add up what all the run folders in these folders have cost."""
+    priced = [total for own in _totals_under(roots).values() for total in own if total.cost]
+    is_a_bound = any(total.estimated_requests for total in priced)
+    return Spent(sum(total.cost or 0 for total in priced), is_a_bound)
 
 
 def limit_over(roots: Iterable[Path], max_cost: float | None) -> Limit:
-    """One limit for all the run folders in these, with what they have cost so far."""
-    return Limit(max_cost, costs_under(roots) if max_cost else None)
+    """Return one limit for all the run folders in these folders, with what each has cost."""
+    totals = _totals_under(roots) if max_cost else {}
+    return Limit(max_cost, {path: sum(t.cost or 0 for t in own) for path, own in totals.items()})

@@ -16,9 +16,8 @@ from braintrace_eval.items.orders import original_id
 from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.progress import log
-from braintrace_eval.runs import harness_logs, inspect_logs
+from braintrace_eval.runs import harness_logs, inspect_logs, migrate
 from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in, reply_fields
-from braintrace_eval.runs.replies import without_servers_faults
 from braintrace_eval.scoring import Answer, Audit
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.tables import column_name
@@ -51,6 +50,7 @@ class Predictions:
     # What only some logs state:
     scope: set[str] | None = None  # the ids that were to be asked about
     about: dict[str, Any] = field(default_factory=dict)  # fields of run.json
+    images_are_unconfirmed: bool = False
     judge: str | None = None
     judge_trial: JudgeTrial | None = None
     identities: dict[str, Identity] = field(default_factory=dict)  # by id, in the order answered
@@ -96,7 +96,7 @@ def _answer(entry: Entry, fields: Sequence[str]) -> Answer:
     finish_reason = cells.text(entry.get("finish_reason")) or None
     if status == "no_evidence" or (not text and status in ("missing", "rejected")):
         note = cells.text(entry.get("note")) or None
-        return without_servers_faults(Answer(None, status, finish_reason, note))
+        return migrate.answer(Answer(None, status, finish_reason, note))
     if failure := _failure(entry, text, finish_reason):
         return Answer(None, "error", note=well_formed(failure))
     return Answer(text, "missing" if text is None else "scored", ending_of(finish_reason))
@@ -181,6 +181,7 @@ class _PredictionReader:
                 "Name only one run's logs."
             )
         self.read.conditions.add(logged.condition)
+        self.read.images_are_unconfirmed |= logged.images_are_unconfirmed
         self.read.about, self.read.judge = logged.about, self.read.judge or logged.judge
         self.read.judge_trial = self.read.judge_trial or logged.judge_trial
         self.read.scope = {entry["id"] for _, entry in logged.records} | (self.read.scope or set())

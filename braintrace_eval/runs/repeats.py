@@ -79,7 +79,7 @@ def load_run(path: Path | str, lighten: Callable[[Record], Record] = lambda reco
     folder = RunFolder(path)
     if folder.exists() or not (repeats := folder.repeats()):
         return folder.load(lighten)
-    summary = folder.stored(SUMMARY, Summary) if folder.is_scored() else None
+    summary = folder.summary() if folder.is_scored() else None
     if not summary or summary.repeats != len(repeats):
         raise InputError(
             f"The repeats in {folder.path} are not pooled yet. Resume it, or run "

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
@@ -10,27 +11,14 @@ from pydantic import BaseModel, Field, model_validator
 
 from braintrace_eval.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.files import Stored, parse_lines
+from braintrace_eval.files import Stored, each_line
 from braintrace_eval.models import Identity, Reply, Usage
-from braintrace_eval.models.completions import CUT_OFF, ending_of
-from braintrace_eval.models.failures import was_filtered
+from braintrace_eval.models.completions import CUT_OFF
+from braintrace_eval.models.model import NOT_ASKED
 from braintrace_eval.scoring import Answer, Status
-from braintrace_eval.scoring.records import NOT_SHOWN
 
 # As backends name it.
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks")
-
-
-def without_servers_faults(answer: Answer) -> Answer:
-    """Makes pending a server's fault that version 0.1.0 saved as the model's."""
-    if answer.status == "rejected" and not was_filtered(answer.note):
-        return Answer(None, "error", note=answer.note)
-    is_known = answer.finish_reason in (None, "", NOT_SHOWN) or ending_of(answer.finish_reason)
-    if answer.text == "" and not is_known:
-        return Answer(
-            None, "error", note=f"the reply is empty, and ended with {answer.finish_reason}"
-        )
-    return answer
 
 
 class SavedReply(BaseModel):
@@ -44,6 +32,7 @@ class SavedReply(BaseModel):
     finish_reason: str | None = None
     note: str | None = None
     model_version: str | None = None
+    received: datetime | None = None  # releases up to 0.6.0 kept no time
     provider: str | None = Field(default=None, exclude_if=lambda value: value is None)
     parameters: dict[str, Any] = {}
     usage: Usage | None = None
@@ -61,6 +50,7 @@ class SavedReply(BaseModel):
             id=instance_id,
             fingerprint=shown.fingerprint,
             content_hash=shown.content_hash() if was_sent else None,
+            received=datetime.now(UTC).replace(microsecond=0),
             system_prompt=shown.system_prompt,
             prompt=shown.prompt,
             image_names=shown.image_names,
@@ -94,8 +84,9 @@ class SavedReply(BaseModel):
 
     @property
     def answer(self) -> Answer:
-        answer = Answer(self.text, self.status, self.finish_reason, self.note, self.views_used)
-        return without_servers_faults(answer)
+        if self.status == "error":  # the line withdraws an earlier reply
+            return Answer(None, "error", note=f"{NOT_ASKED} again: {self.note}")
+        return Answer(self.text, self.status, self.finish_reason, self.note, self.views_used)
 
 
 def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
@@ -135,8 +126,15 @@ def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:
 class Log(Generic[Stored]):
     """A line counts once its newline is written. One writer at a time: the folder is locked."""
 
-    def __init__(self, path: Path, shape: type[Stored], *, sync: bool) -> None:
-        self.path, self._shape, self._sync = path, shape, sync
+    def __init__(
+        self,
+        path: Path,
+        shape: type[Stored],
+        *,
+        sync: bool,
+        migrate: Callable[[Stored], Stored] = lambda entry: entry,
+    ) -> None:
+        self.path, self._shape, self._sync, self._migrate = path, shape, sync, migrate
         self._ends_whole = False
 
     def _whole_lines(self) -> bytes:
@@ -144,7 +142,8 @@ class Log(Generic[Stored]):
         return content[: content.rfind(b"\n") + 1]
 
     def read(self) -> list[Stored]:
-        return parse_lines(self._whole_lines().split(b"\n"), self._shape, self.path)
+        entries = each_line(self._whole_lines().split(b"\n"), self._shape, self.path)
+        return list(map(self._migrate, entries))
 
     def append(self, *entries: Stored) -> None:
         unwritten = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)

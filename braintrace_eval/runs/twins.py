@@ -9,10 +9,10 @@ from braintrace_eval.analysis.results import Result
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import Instance
 from braintrace_eval.runs.comparable import is_variant_of
-from braintrace_eval.runs.folder import Run, RunFolder
+from braintrace_eval.runs.folder import TWINS, Run, RunFolder
 from braintrace_eval.tables import write_table
 
-FOLDER, FIGURES, LISTING = "twins", "twins.json", "twins.csv"
+FIGURES, LISTING = "twins.json", "twins.csv"
 
 
 class TwinsFile(Result):
@@ -31,15 +31,15 @@ class TwinRun(NamedTuple):
 
 def folder_of(run: Path, name: str, seed: int) -> RunFolder:
     return RunFolder(
-        run / FOLDER / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
+        run / TWINS / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
     )
 
 
 def twins_of_run(run: Run) -> dict[str, TwinRun]:
     """Paired anew, since the run may have been resumed or scored again."""
-    if not (run.path / FOLDER / FIGURES).exists():
+    if not (run.path / TWINS / FIGURES).exists():
         return {}
-    stored = RunFolder(run.path / FOLDER).stored(FIGURES, TwinsFile)
+    stored = RunFolder(run.path / TWINS).stored(FIGURES, TwinsFile)
     runs, pairs = {}, {}
     for name, earlier in stored.twins.items():
         folder = folder_of(run.path, name, stored.seed)

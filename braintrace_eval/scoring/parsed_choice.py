@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring import languages
 from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
-from braintrace_eval.scoring.reasoning import final_answer
 
 # What a piece of text says: one option, or none (a hedge), or `None` when it says nothing.
 Reading = set[int] | None
@@ -36,6 +36,9 @@ _DECLARATION = re.compile(
 )
 _LEAD_IN = re.compile(
     r"[\s\"'>:-]*(?:(?:most likely|likely|therefore|clearly|thus|so)\b,? )?", re.IGNORECASE
+)
+_ARTICLE = re.compile(
+    r"\A(?:(?:the|my|correct|best|final) )+(?=answer|choice)|\Athe ", re.IGNORECASE
 )
 _SENTENCE_END = re.compile(r"\n|[.!](?:\s|$)")
 _NO_COMMITMENT = re.compile(
@@ -216,14 +219,32 @@ def _read(text: str, options: Sequence[str]) -> Reading:
     return _read_prose(text, options)
 
 
+def _normalised(text: str) -> str:
+    """Remove a text's markup, and turn each boxed answer into a declaration."""
+    text = _TEX_TEXT.sub(r"\1", text)
+    for box in _BOX_PATTERNS:
+        text = box.sub(lambda found: f"\nAnswer: {found[1].strip()}\n", text)
+    return languages.POLITE_ENDING.sub(" ", plain(_TAG.sub("", text))).strip()
+
+
 def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
     text = final_answer(reply)
     for letter, option in zip(OPTION_LETTERS, options, strict=False):
         if text in (letter, f"{letter}) {option}"):  # most replies; a short cut and no more
             return option
-    text = _TEX_TEXT.sub(r"\1", text)
-    for box in _BOX_PATTERNS:
-        text = box.sub(lambda found: f"\nAnswer: {found[1].strip()}\n", text)
-    text = languages.POLITE_ENDING.sub(" ", plain(_TAG.sub("", text))).strip()
-    chosen = _read(text, options) or set()
+    chosen = _read(_normalised(text), options) or set()
     return options[min(chosen)] if len(chosen) == 1 and min(chosen) < len(options) else None
+
+
+def opens_with(reply: str, choice: str, options: Sequence[str]) -> bool:
+    """Tell whether a reply's first words are this option's letter or text, or declare it."""
+    text = _normalised(reply)
+    if declaration := _DECLARATION.match(_ARTICLE.sub("", text)):
+        text = declaration.string[declaration.end() :]
+    text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
+    chosen = options.index(choice)
+    starts_with_words = any(
+        (mention.start, mention.option) == (0, chosen)
+        for mention in mentions(_first_sentence(text), options)
+    )
+    return starts_with_words or _read_label(text, options) == {chosen}

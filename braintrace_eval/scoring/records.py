@@ -9,7 +9,7 @@ from braintrace_eval.models import Identity, Usage
 from braintrace_eval.scoring.judge.findings import Decision, Findings, without_wording
 
 # Raise it when the same answers and findings can give another verdict or figure.
-SCORER_VERSION = 3
+SCORER_VERSION = 4
 
 Status = Literal["scored", "missing", "no_evidence", "rejected", "error", "unjudged"]
 STATUSES: tuple[Status, ...] = get_args(Status)

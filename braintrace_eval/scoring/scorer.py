@@ -9,12 +9,13 @@ from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
 from braintrace_eval.models.budget import OF_THE_LIMIT
 from braintrace_eval.models.completions import CUT_OFF
+from braintrace_eval.models.model import NOT_ASKED
+from braintrace_eval.models.reasoning import ends_in_reasoning, final_answer, has_ended_reasoning
 from braintrace_eval.progress import progress
 from braintrace_eval.scoring.exact_match import exact_match, normalise
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits, Judge, KeywordsJudge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
-from braintrace_eval.scoring.parsed_choice import parsed_choice
-from braintrace_eval.scoring.reasoning import final_answer
+from braintrace_eval.scoring.parsed_choice import opens_with, parsed_choice
 from braintrace_eval.scoring.records import Answer, Audit, OpenAnswer, Record
 from braintrace_eval.settings import Settings
 
@@ -23,12 +24,22 @@ _CUT_OFF_NOTE = "the token limit cut the reply off before any answer"
 
 
 def is_cut_off_unanswered(reference: Reference, answer: Answer) -> bool:
-    """Whether our token limit, and not the model, is why the reply holds no answer."""
+    """Tell whether the token limit cut a reply off before the model had committed to an answer.
+
+    A reply has committed if it answered after the end of its reasoning, or if it plainly began
+    with its answer. Any other text may be reasoning, whose guesses the model could withdraw.
+    """
     if answer.finish_reason != CUT_OFF or answer.text is None:
         return False
-    if reference.options:
-        return parsed_choice(answer.text, reference.options) is None
-    return not final_answer(answer.text)
+    if ends_in_reasoning(answer.text):
+        return True
+    if not reference.options:
+        return False
+    if (choice := parsed_choice(answer.text, reference.options)) is None:
+        return True
+    return not (
+        has_ended_reasoning(answer.text) or opens_with(answer.text, choice, reference.options)
+    )
 
 
 def _record(
@@ -38,6 +49,7 @@ def _record(
     if isinstance(audit, str):
         status, note, audit = "unjudged", audit, None
     pending = status in ("error", "unjudged")
+    settle = settle and not (note or "").startswith(NOT_ASKED)
     without_verdict = None if pending and not settle else False
     return Record(
         id=reference.id,
@@ -97,6 +109,8 @@ def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
     """What a judge must see, if anything: an empty answer fails without it."""
     if reference.closed or not answer.text or not final_answer(answer.text):
         return None
+    if is_cut_off_unanswered(reference, answer):
+        return None
     return OpenAnswer(reference, answer.text)
 
 
@@ -108,7 +122,7 @@ def to_records(
     *,
     settle: bool,
 ) -> list[Record]:
-    """`settle` counts whatever is pending as wrong."""
+    """Make each reference's record. `settle` counts what was asked and is pending as wrong."""
     records = []
     for reference in references:
         answer = answers[reference.id]
@@ -158,7 +172,7 @@ def require_complete(records: Sequence[Record], judge: str, remedy: str) -> None
             "counted as wrong"
         )
         if limited := next((r.note for r in waiting if r.note and OF_THE_LIMIT in r.note), None):
-            raise IncompleteError(f"{pending_ones}. {limited.removeprefix('not asked: ')}")
+            raise IncompleteError(f"{pending_ones}. {limited.removeprefix(f'{NOT_ASKED}: ')}")
         if cut_off := sum(record.was_cut_off_unanswered for record in waiting):
             remedy = (
                 f"The token limit cut off {cut_off:,} before any answer: for those, raise it "

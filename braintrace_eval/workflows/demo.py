@@ -9,6 +9,7 @@ import datasets
 import yaml
 
 from braintrace_eval.analysis.pairs import TwinFigures
+from braintrace_eval.choices import FUNCTION_BACKEND
 from braintrace_eval.construct.build import build
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.phantom import write_cohort, write_table_of_scans
@@ -19,7 +20,6 @@ from braintrace_eval.leaderboard.building import build_board
 from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.site import INDEX
 from braintrace_eval.leaderboard.submit import submit
-from braintrace_eval.models.options import FUNCTION_BACKEND
 from braintrace_eval.plugins.builder import BrainTRACE
 from braintrace_eval.progress import without_progress
 from braintrace_eval.runs import Run, load_run

@@ -1,19 +1,22 @@
-"""`braintrace run --dry-run`: what a run would send, from file names alone."""
+"""The dry run: estimate what a plan's jobs would send and cost, from file names alone."""
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import NamedTuple
 
-from braintrace_eval.evidence import Presentation
+from braintrace_eval.evidence import Presentation, Selection
+from braintrace_eval.evidence.ablations import ablated
+from braintrace_eval.items import ItemList
 from braintrace_eval.models import Endpoint, Role, Usage
-from braintrace_eval.models.budget import Pricing
+from braintrace_eval.models.budget import Pricing, price_modifiers_in
 from braintrace_eval.models.tokens import (
     ADDED_BY_A_SERVER,
     CHARACTERS_PER_TOKEN,
     MOST_IMAGE_TOKENS,
     USUAL_IMAGE_TOKENS,
+    known_image_tokens,
 )
 from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.modes import Mode, RequestSize, by_item, open_mode
@@ -23,8 +26,9 @@ from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring.judge.backends import UnnamedJudgeError, served_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
-from braintrace_eval.workflows.repeats import each_repeat
-from braintrace_eval.workflows.run import RunSpec
+from braintrace_eval.workflows.plan import Job, Stage
+
+NO_FOLDER = RunFolder(os.devnull)  # it holds nothing, so everything counts as still to be sent
 
 # Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict, a call.
 CLOSED_REPLY, OPEN_REPLY, VERDICT, CALL = 20, 200, 400, 50
@@ -53,6 +57,7 @@ class Estimate:
     tokens_per_image: int
     image_tokens_are_guessed: bool
     prices: dict[Role, Pricing]
+    price_modifiers: dict[str, str]  # of the model's requests, such as a service tier
     example: tuple[str, Presentation] | None
 
     def cost(self, usage: Usage, requests: int, *, in_batches: bool) -> float | None:
@@ -60,6 +65,8 @@ class Estimate:
         if not (prices := self.prices.get(usage.role)):
             return None
         total = usage.model_copy(update={"batch": in_batches})
+        if usage.role == "model":
+            total.price_modifiers = self.price_modifiers
         if in_batches and usage.role == "model" and not self.caches_in_batches:
             total.cache_write_tokens = 0
         count = max(requests, 1)
@@ -107,23 +114,15 @@ def _session(folder: RunFolder, work: Work) -> Session:
         return Session(folder, work)
     except UnnamedJudgeError as refusal:
         log.warning("%s", refusal)
-        unjudged = work.settings.model_copy(update={"judge": NONE})
-        return Session(folder, replace(work, settings=unjudged))
+        return Session(folder, replace(work, config=work.config.replace(judge=NONE)))
 
 
-@each_warning_once()
-def estimate_with_repeats(spec: RunSpec, out: Path | None) -> Estimate:
-    repeats = each_repeat(spec, out or os.devnull)  # with no --out, a folder that holds nothing
-    first, *others = (estimate(*each) for each in repeats)
-    return sum(others, first)
-
-
-def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
-    selection, options = spec.selection(folder), folder.with_its_options(spec.options)
-    session = _session(folder, Work.asking(selection, options))
-    evidence, settings = selection.evidence, session.settings
+def _estimate_job(job: Job, items: ItemList | None) -> Estimate:
+    selection = job.selection(items)
+    session = _session(job.folder, Work.asking(selection, job.config))
+    evidence, config = selection.evidence, session.config
     has_open_items = any(instance.reference.rubric for instance in selection.instances)
-    judges = has_open_items and settings.judge not in (KEYWORDS, NONE)
+    judges = has_open_items and config.judge not in (KEYWORDS, NONE)
     session.check_servers(with_judge=judges)
     questions = evidence.obtainable(selection.questions)
     plans = evidence.plan_available(questions)
@@ -134,23 +133,23 @@ def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
         )
     }
     sendable = {id_: each for id_, each in shown.items() if not each.plan.no_evidence}
-    earlier = EarlierReplies(session, options)
+    earlier = EarlierReplies(session)
     sent = {id_: each for id_, each in sendable.items() if not earlier.is_cached(id_, each)}
     moved = sum(earlier.needs_pixels(id_, each) for id_, each in sent.items())
     references = [i.reference for i in selection.instances if i.reference.id in sent]
-    mode, items = open_mode(evidence, options), by_item(questions, sendable)
+    mode, asked = open_mode(evidence, config), by_item(questions, sendable)
     usual, largest = (
         [
             size
-            for steps in items
+            for steps in asked
             for size in mode.request_sizes(steps, at_most=at_most)
             if size.instance_id in sent
         ]
         for at_most in (False, True)
     )
-    known = options.known_image_tokens
+    known = known_image_tokens(config)
     per_image = USUAL_IMAGE_TOKENS if known is None else known
-    closed, longest = {r.id for r in references if r.closed}, options.max_tokens
+    closed, longest = {r.id for r in references if r.closed}, config.max_tokens
     of_earlier = CALL if mode.calls_a_tool else OPEN_REPLY
     written = sum(min(longest, _usual_reply(size, closed)) for size in usual)
     given, most = (
@@ -159,16 +158,16 @@ def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
     )
     at_worst = MOST_IMAGE_TOKENS if known is None else known
     reserved = sum(size.characters + size.images * at_worst + ADDED_BY_A_SERVER for size in largest)
-    cached, caches_unasked = given, _caches_unasked(options.endpoint())
+    cached, caches_unasked = given, _caches_unasked(Endpoint.of(config))
     if not (caches_unasked or mode.takes_turns):
         first = _first_with_shared_images(sent)
         cached = _input_tokens([size for size in usual if size.instance_id in first], per_image, 0)
 
     judged = [r for r in references if not r.closed] if judges else []
-    prompt = JudgePrompt(settings.judge_prompt)
+    prompt = JudgePrompt(config.judge_prompt)
     audit_text = sum(len(m.text) for r in judged for m in prompt.messages(material(r, "")))
     to_judge = audit_text // CHARACTERS_PER_TOKEN + len(judged) * OPEN_REPLY
-    served = served_judge(settings)
+    served = served_judge(config)
     return Estimate(
         requests=len(usual),
         requests_at_most=len(largest),
@@ -206,5 +205,54 @@ def estimate(spec: RunSpec, folder: RunFolder) -> Estimate:
         tokens_per_image=per_image,
         image_tokens_are_guessed=known is None,
         prices=session.prices,
+        price_modifiers=session.budget.surcharged["model"] | price_modifiers_in(config.request),
         example=next(iter(sent.items()), None),
     )
+
+
+@each_warning_once()
+def estimate(jobs: Sequence[Job], items: ItemList | None = None) -> Estimate:
+    """Add up the estimates of jobs that have one model and one judge."""
+    first, *others = (_estimate_job(job, items) for job in jobs)
+    return sum(others, first)
+
+
+class CostLine(NamedTuple):
+    """A line of a study's estimate. A cost is None where no price is known."""
+
+    title: str
+    requests: int
+    cost: float | None
+    cost_at_most: float | None  # if every reply is the longest
+
+
+def _with_expected_scope(stage: Stage, of_run: Selection) -> Iterator[Job]:
+    """Give each job of a later stage the scope that it has if the run answers everything."""
+    closed = [each for each in of_run.instances if each.reference.closed]
+    for job in stage.jobs:
+        if stage.kind != "judge":
+            taken = ablated(closed, job.config.ablation, of_run.items.instances, 0).taken
+            if ids := tuple(dict.fromkeys(each.question.item_id for each in taken)):
+                yield job.replace(item_ids=ids)
+        elif not job.folder.is_scored():
+            everything = frozenset(question.id for question in of_run.questions)
+            yield Job(job.config.replace(instance_ids=everything, batch=False), NO_FOLDER)
+
+
+def estimate_stages(stages: Sequence[Stage], items: ItemList) -> Iterator[CostLine]:
+    """Estimate what is left of each stage in one model's plan."""
+    of_run = stages[0].jobs[0].selection(items)
+    for stage in stages:
+        jobs = stage.jobs if stage.kind == "run" else list(_with_expected_scope(stage, of_run))
+        if not jobs:
+            continue
+        found, in_batches = estimate(jobs, items), jobs[0].config.batch
+        if stage.kind != "judge":
+            usual = found.cost(found.model, found.requests, in_batches=in_batches)
+            most = found.cost(found.model_at_most, found.requests_at_most, in_batches=in_batches)
+            title = "twins, at most" if stage.kind == "twins" else stage.title
+            yield CostLine(title, found.requests, usual, most)
+        if found.judge_requests:
+            cost = found.cost(found.judge, found.judge_requests, in_batches=in_batches)
+            title = stage.title if stage.kind == "judge" else "judge"
+            yield CostLine(title, found.judge_requests, cost, cost)

@@ -7,11 +7,11 @@ from typing import Any
 from braintrace_eval.errors import InputError
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.models import Budget
-from braintrace_eval.models.options import Spending
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import RunConfig, Settings
 
 _ONLY_FOR_A_JUDGE = ("verdicts", "max_cost", "retries", "timeout")
 
@@ -37,12 +37,12 @@ def judge_of_record(
                 f"--{stray[0].replace('_', '-')} needs a judge of record: add --judge."
             )
         return None
-    spending = Spending.resolve(**Spending.separate(flags)[0])
+    config = resolve(RunConfig.own(flags))
     served = served_judge(settings)
-    prices = prices_for(spending, [served.endpoint] if served else [])
-    if spending.max_cost and served:
-        name_the_unpriced({"judge": settings.judge}, prices, spending.max_cost)
+    prices = prices_for(config, [served.endpoint] if served else [])
+    if served:
+        name_the_unpriced({"judge": settings.judge}, prices, config)
     store = _verdict_folder(submissions, flags.get("verdicts"))
     return JudgeOfRecord(
-        settings, store, Budget(prices, spending.max_cost, remedy="Run it again to go on.")
+        settings, store, Budget(prices, config.max_cost, remedy="Run it again to go on.")
     )

@@ -22,6 +22,7 @@ from braintrace_eval.report.sharing import LEFT_OUT, shareable_question
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runner.modes.viewer import viewer_calls
 from braintrace_eval.runs import Run, RunFolder, SavedReply
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 from braintrace_eval.runs.replies import turns_in
 from braintrace_eval.runs.twins import twins_of_run
@@ -53,7 +54,7 @@ def inputs_of(
 ) -> tuple[Inputs, list[str]]:
     """What the model was shown, and a note on whatever the page must do without."""
     info, ids = run.info, {record.id for record in run.records}
-    settings = info.settings(**flags)
+    settings = resolve(flags, source=info)
     try:
         instances = eligible(info.item_list(settings), CONFIGS, settings, warn=False)
         questions = [instance.question for instance in instances if instance.question.id in ids]

@@ -14,14 +14,14 @@ from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
 from braintrace_eval.files import sha256, write_lines
-from braintrace_eval.items import Config, Instance, ItemList, as_configs, load_items
+from braintrace_eval.items import Instance, ItemList, as_configs, load_items
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.models.options import Spending
 from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.report.formats import run_name
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.inspect_logs import epochs_in
 from braintrace_eval.runs.ledger import limit_over
 from braintrace_eval.runs.readers import FOR_REVIEW, read_readers_files, write_for_review
@@ -30,13 +30,13 @@ from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, score
 from braintrace_eval.scoring.scorer import open_answer
-from braintrace_eval.settings import Options, Settings
+from braintrace_eval.settings import Options, RunConfig, Settings, from_environment, given_values
+from braintrace_eval.workflows.plan import Job
 
 NO_ABLATION, OUR_PROMPT = "none", "default"
 
 # The fields of run.json that scoring again leaves as they are.
 _ABOUT_THE_ANSWERS = (
-    "name",
     "model",
     "backend",
     "model_args",
@@ -46,34 +46,32 @@ _ABOUT_THE_ANSWERS = (
     "answered_only",
     "images_uncounted",
     "function_sha256",
+    "weights_sha256",
     "left_out",
 )
 
 
 class ScoreOptions(Options):
-    """The flags of `score` that are neither settings nor prices."""
+    """These flags of `score` describe the answers, and are no settings of a run."""
 
-    config: str | tuple[str, ...] | None = None
-    name: str | None = None
     model: str | None = None
     prediction_field: str | None = None
     export: Path | None = None
     answered_only: bool = False
-    settle_pending: bool = False
-    metadata: Path | None = None
 
 
 @dataclass(frozen=True)
 class _Source:
     """Answers, and what is known of how they were made."""
 
-    settings: Settings
+    config: RunConfig
     items: ItemList
     predictions: Predictions
     condition: Condition
     about: dict[str, Any]  # more fields of run.json
     scope: set[str] | None = None
-    replies: Sequence[SavedReply] = ()  # of a run folder
+    folder: RunFolder | None = None  # if the answers are a run's
+    replies: Sequence[SavedReply] = ()  # of that run
 
 
 def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -124,18 +122,20 @@ def _as_exported(read: Predictions, export: Path) -> Predictions:
 
 
 def _from_files(
-    paths: Sequence[Path], flags: Mapping[str, Any], asked: ScoreOptions, epoch: int
+    paths: Sequence[Path], out: RunFolder, flags: Mapping[str, Any], asked: ScoreOptions, epoch: int
 ) -> _Source:
-    settings = Settings.resolve(**_as_settings(flags))
+    settings = resolve(_as_settings(flags), out)
     items = load_items(settings.items)
     read = read_readers_files(paths, items) or read_predictions(
         paths, items.references, items.left_out, asked.prediction_field, epoch
     )
     read = _as_exported(read, asked.export) if asked.export else read
-    if read.judge and "judge" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"judge": read.judge})
-    if read.judge == settings.judge and read.judge_trial:  # if it failed, the user accepted that
-        settings = settings.model_copy(update={"accept_judge": True})
+    named = from_environment() | given_values(flags)
+    if read.judge and "judge" not in named:
+        settings = resolve(_as_settings(flags) | {"judge": read.judge}, out)
+    if read.judge == settings.judge and read.judge_trial:
+        if read.judge_trial.failed:  # the user accepted that when the log was made
+            settings = settings.replace(accept_judge=True)
         read.about["judge_trial"] = read.judge_trial
     if read.judge and read.audits and read.judge != settings.judge:
         log.warning(
@@ -153,28 +153,21 @@ def _from_files(
         raise InputError(
             f"These answers were made on another item list than {items.path}. Check --items."
         )
-    stated = (
-        flags
-        if logged
-        else {
-            **flags,
-            "protocol": flags.get("protocol") or os.environ.get("BRAINTRACE_PROTOCOL") or None,
-        }
-    )
     condition, declared = _condition(
-        logged or Condition(items_sha256=items.sha256), _declared(stated, settings)
+        logged or Condition(items_sha256=items.sha256),
+        _declared(flags if logged else named, settings),
     )
     if condition.ablation != "unknown":
-        settings = settings.model_copy(update={"ablation": condition.ablation})
+        settings = settings.replace(ablation=condition.ablation)
     if condition.image_cap != "unknown":
-        settings = settings.model_copy(update={"image_cap": condition.image_cap})
+        settings = settings.replace(image_cap=condition.image_cap)
     about = read.about | {"declared": [*read.about.get("declared", ()), *declared]}
+    about["images_uncounted"] = read.images_are_unconfirmed
     return _Source(settings, items, read, condition, about, read.scope)
 
 
-def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
+def _from_run(folder: RunFolder, settings: RunConfig, flags: Mapping[str, Any]) -> _Source:
     info, saved = folder.info(), folder.contents()
-    settings = info.settings(**_as_settings(flags))
     items = info.item_list(settings)
     answers = saved.answers
     condition, declared = _condition(info, _declared(flags, settings))
@@ -182,26 +175,24 @@ def _from_run(folder: RunFolder, flags: Mapping[str, Any]) -> _Source:
         "declared": [*info.declared, *declared]
     }
     if ablation_named(info.ablation).uses_donors:
-        settings = settings.model_copy(update={"seed": info.seed})
+        settings = settings.replace(seed=info.seed)
     if flags.get("sample"):
         about |= settings.model_dump(include={"sample", "seed"})
-    settings = folder.with_its_judge(settings)
     read = Predictions(
         answers, folder.audits(saved.records), identities=identities_in(saved.replies)
     )
     if not read.identities:  # scored from files, it knows what answered but not which instance
         read.identities = dict(zip(answers, info.identities, strict=False))
-    return _Source(settings, items, read, condition, about, set(answers), saved.replies)
+    return _Source(settings, items, read, condition, about, set(answers), folder, saved.replies)
 
 
-def _in_scope(
-    source: _Source, configs: Sequence[Config], answered_only: bool
-) -> tuple[list[Instance], dict[str, int]]:
+def _in_scope(source: _Source, answered_only: bool) -> tuple[list[Instance], dict[str, int]]:
     """The instances to score, and the number that could not be asked, by the cause."""
-    instances = sampled(eligible(source.items, configs, source.settings), source.settings)
+    config = source.config
+    instances = sampled(eligible(source.items, as_configs(config.config), config), config)
     answers, left_out = source.predictions.answers, source.about.get("left_out", {})
     if source.scope is None:
-        instances, left_out = askable(instances, source.settings, answers)
+        instances, left_out = askable(instances, config, answers)
     else:
         instances = [i for i in instances if i.question.id in source.scope]
     if answered_only:
@@ -227,7 +218,7 @@ def _in_scope(
 
 def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
     """A plain file does not say which instances had no image; local scans can."""
-    settings = source.settings
+    settings = source.config
     local = settings.scans and os.path.exists(settings.scans)
     if not local or source.scope is not None or "protocol" not in source.about["declared"]:
         return {}
@@ -271,88 +262,84 @@ def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
     return answers
 
 
-def score_files(
-    paths: Sequence[Path], out: Path | None, given: Mapping[str, Any], limit: Limit | None = None
-) -> Run:
-    """`given` has the command's flags, by the names of their settings.
+def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any]) -> Run:
+    """Score prediction files, a harness's logs or a run folder. `given` has the command's flags.
 
     A folder of repeats, or a log's epochs, become a folder of repeats.
     """
-    held = RunFolder(paths[0]).repeats() if len(paths) == 1 else []
-    if unbegun := [each.path for each in held if not each.exists()]:
-        raise InputError(f"{unbegun[0]} has not been run yet. Resume {paths[0]} first.")
-    sources = [[each.path] for each in held] or [list(paths)] * epochs_in(paths)
-    if out is None and not held:
-        return _score(paths, None, given, limit)[0]
-    whole = RunFolder(out or paths[0])
-    folders = folders_for(whole, len(sources))
-    if len(folders) == 1:
-        return _score(sources[0], folders[0].path, given, limit)[0]
-    limit = limit or limit_over(
-        [whole.path], Spending.resolve(**Spending.separate(given)[0]).max_cost
-    )
-    runs = []
-    with each_warning_once():
-        for epoch, (source, folder) in enumerate(zip(sources, folders, strict=True), 1):
-            run, items = _score(source, folder.path, given, limit, epoch)
-            runs.append(run)
-    return pool(whole.path, runs, items.references)
-
-
-def _score(
-    paths: Sequence[Path],
-    out: Path | None,
-    given: Mapping[str, Any],
-    limit: Limit | None,
-    epoch: int = 1,
-) -> tuple[Run, ItemList]:
-    flags, spending = Settings.separate(given)[0], Spending.resolve(**Spending.separate(given)[0])
-    asked = ScoreOptions.resolve(**ScoreOptions.separate(given)[0])
+    asked = ScoreOptions.resolve(**ScoreOptions.own(given))
+    flags = {name: value for name, value in given.items() if name not in ScoreOptions.model_fields}
     first = RunFolder(paths[0].parent if paths[0].name == "records.jsonl" else paths[0])
-    is_run = len(paths) == 1 and first.exists()
-    if out is None and not is_run:
+    runs = (first.repeats() or [first] * first.exists()) if len(paths) == 1 else []
+    if unbegun := [each.path for each in runs if not each.exists()]:
+        raise InputError(f"{unbegun[0]} has not been run yet. Resume {paths[0]} first.")
+    if out is None and not runs:
         raise InputError("Name the run folder to write, with --out.")
-    source = _from_run(first, flags) if is_run else _from_files(paths, flags, asked, epoch)
-    folder = RunFolder(out or first.path)
-    is_in_place = is_run and folder.path.resolve() == first.path.resolve()
-    instances, left_out = _in_scope(source, as_configs(asked.config), asked.answered_only)
+    whole = RunFolder(out) if out else first
+    folders = folders_for(whole, len(runs) or epochs_in(paths))
+
+    scored, limit = [], None
+    with each_warning_once():
+        for number, folder in enumerate(folders, 1):
+            if runs:
+                config = resolve(_as_settings(flags), folder, source=runs[number - 1].info())
+                source = _from_run(runs[number - 1], config, flags)
+            else:
+                source = _from_files(paths, folder, flags, asked, epoch=number)
+            if len(folders) > 1:
+                limit = limit or limit_over([whole.path], source.config.max_cost)
+            scored.append(_score(source, folder, asked, limit))
+    return pool(whole.path, scored, source.items.references) if len(scored) > 1 else scored[0]
+
+
+def judge_again(job: Job, limit: Limit | None) -> Run:
+    """Execute the job of a further judge."""
+    assert job.follows
+    return _score(_from_run(job.follows, job.config, {}), job.folder, ScoreOptions(), limit)
+
+
+def _score(source: _Source, folder: RunFolder, asked: ScoreOptions, limit: Limit | None) -> Run:
+    config, answers = source.config, source.predictions.answers
+    is_in_place = bool(source.folder and folder.path.resolve() == source.folder.path.resolve())
+    instances, left_out = _in_scope(source, asked.answered_only)
     references = [instance.reference for instance in instances]
-    scope, answers = [reference.id for reference in references], source.predictions.answers
-    groups = subgroups(asked.metadata, references) if asked.metadata else {}
+    scope = [reference.id for reference in references]
+    groups = subgroups(config.metadata, references) if config.metadata else {}
     about: dict[str, Any] = source.about | {"left_out": left_out}
     about["answered_only"] = asked.answered_only or about.get("answered_only", False)
-    if asked.name and asked.name.strip():
-        about["name"] = asked.name.strip()
+    if config.name:
+        about["name"] = config.name
     if model := asked.model:
         about |= {"model": model, "declared": list(dict.fromkeys([*about["declared"], "model"]))}
     work = Work(
         source.items,
         source.condition,
-        source.settings,
-        spending,
+        config,
         scope,
         to_judge=[r for r in references if r.id in answers and open_answer(r, answers[r.id])],
         about=about,
-        source=first.info() if is_run else None,
+        source=source.folder.info() if source.folder else None,
         is_in_place=is_in_place,
         offered=() if is_in_place else source.predictions.audits,
         limit=limit,
     )
-    if not is_in_place and not _keys(folder.replies.read()) <= _keys(source.replies):
+    held = _keys(folder.replies.read())
+    if not held <= _keys(source.replies):
         raise InputError(f"{folder.path} holds another run's replies. Choose a new --out.")
     with Session.open(folder, work) as session:
-        if not is_in_place:
+        # A folder with replies is an earlier copy of the source, whose log still has them all.
+        if not (is_in_place or held):
             _refuse_to_replace(session.saved.records, answers, folder.path)
-        if spending.max_cost and work.to_judge:
+        if config.max_cost and work.to_judge:
             session.check_servers(with_judge=True)
         pin = Pin("model", session.info.model)
         answers = _of_one_model(source.predictions, pin) | _without_evidence(source, instances)
         records = score(
-            references, answers, session.judge, settle=asked.settle_pending, budget=session.budget
+            references, answers, session.judge, settle=config.settle_pending, budget=session.budget
         )
-        if is_run and not is_in_place:
-            _carry_over(source.replies, first, scope, folder)
-        run = session.finish(records, pin.identities, groups, settled=asked.settle_pending)
+        if source.folder and not is_in_place:
+            _carry_over(source.replies, source.folder, scope, folder)
+        run = session.finish(records, pin.identities, groups)
         if run.info.is_human:
             write_for_review(run.path / FOR_REVIEW, {run_name(run): run})
-        return run, source.items
+        return run

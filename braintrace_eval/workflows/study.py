@@ -1,44 +1,48 @@
 """`braintrace study`: every run of a study file, and their comparison."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from braintrace_eval.analysis.results import Summary
+from pydantic import BaseModel
+
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import Selection
+from braintrace_eval.files import write_json
 from braintrace_eval.items import ItemList, load_items
-from braintrace_eval.models.budget import Limit
 from braintrace_eval.progress import Overview, each_warning_once, filtering_warnings, log, overview
 from braintrace_eval.report.comparison import Comparison, Labels
-from braintrace_eval.report.publication.judges import JUDGES
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder
-from braintrace_eval.runs.folder import SUMMARY
 from braintrace_eval.runs.grades import read_sheet
-from braintrace_eval.runs.ledger import costs_under, limit_over
-from braintrace_eval.scoring.judge.backends import served_judge
-from braintrace_eval.settings import Settings
+from braintrace_eval.runs.ledger import Spent, limit_over, spent_under
+from braintrace_eval.settings import RunConfig, Settings
 from braintrace_eval.threads import side_by_side
+from braintrace_eval.workflows.ablate import ablate
 from braintrace_eval.workflows.compare import load_comparison, write_comparison
-from braintrace_eval.workflows.repeats import each_repeat, run_with_repeats
-from braintrace_eval.workflows.run import function_of
-from braintrace_eval.workflows.score import score_files
+from braintrace_eval.workflows.estimate import NO_FOLDER, CostLine, estimate_stages
+from braintrace_eval.workflows.run import Context, execute, function_of
+from braintrace_eval.workflows.score import judge_again
 from braintrace_eval.workflows.study_file import Entry, Study, in_a_studys_words
-from braintrace_eval.workflows.twins import ablate_or_twins
+from braintrace_eval.workflows.study_keys import endpoints_of, with_own_keys
+from braintrace_eval.workflows.study_servers import ServerQueue, by_server
+from braintrace_eval.workflows.twins import ask_twins
 
 COMPARISON = "comparison"
 
-_IN_THIS_PROCESS = ""
-_FOR_A_JUDGE = ("items", "cache", "retries", "timeout", "local_only", "settle_pending")
-_FOR_ASKING_AGAIN = (
-    *_FOR_A_JUDGE, "scans", "workers", "allow_missing", "system_prompt", "base_url", "concurrency",
-    "price_in", "price_out", "image_tokens", "batch", "no_wait", "retry_rejected",
-)  # fmt: skip
+_LIMIT_FILE = "limit.json"
+
+
+class _RecordedLimit(BaseModel):
+    """limit.json keeps a limit from the command line until the flag or the file changes it."""
+
+    format_version: Literal[1] = 1
+    max_cost: float | None
+    in_file: float | None  # the study file's limit at that time
 
 
 class StudyResult(NamedTuple):
@@ -56,14 +60,6 @@ class StudyResult(NamedTuple):
             )
 
 
-def _only(flags: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    return {name: flags[name] for name in names if name in flags}
-
-
-def flags_of_judge(entry: Entry, judge: str) -> dict[str, Any]:
-    return _only(entry.flags, _FOR_A_JUDGE) | dict(entry.judges[judge])
-
-
 @contextmanager
 def _naming(part: str) -> Iterator[None]:
     try:
@@ -73,28 +69,23 @@ def _naming(part: str) -> Iterator[None]:
         raise kind(in_a_studys_words(f"{part}: {error}")) from None
 
 
-def _check_runs(entry: Entry, selection: Selection) -> bool:
-    """Raises what its runs would before they send. Says whether any has a price."""
-    function_of(entry.spec)
-    has_a_price = False
+def _check_entry(entry: Entry, selection: Selection) -> bool:
+    """Raise what a model's jobs would raise before they send. Tell whether any has a price."""
+    function_of(entry.config, Context())
     has_open_items = any(instance.reference.rubric for instance in selection.instances)
-    for spec, folder in each_repeat(entry.spec, entry.folder):
-        work = Work.asking(selection, folder.with_its_options(spec.options))
-        session = Session(folder, work)
-        session.check_servers(with_judge=has_open_items)
-        is_judged = has_open_items and session.judge.prompt_hash  # which reads its prompt
-        judge = served_judge(session.settings) if is_judged else None
-        if not folder.is_scored():
-            for endpoint in filter(
-                None, [spec.options.endpoint(), judge.endpoint if judge else None]
-            ):
-                endpoint.key()
-        has_a_price |= bool(session.prices)
-    for name in entry.judges:
-        judge = served_judge(Settings.resolve(**Settings.separate(flags_of_judge(entry, name))[0]))
-        if judge and entry.spec.settings.local_only:
-            judge.endpoint.refuse_if_remote()
-    return has_a_price or bool(entry.judges)
+    has_a_price = False
+    for stage in entry.stages:
+        for job in stage.jobs if stage.kind in ("run", "judge") else ():
+            work = Work.asking(selection, job.config)
+            session = Session(job.folder if stage.kind == "run" else NO_FOLDER, work)
+            session.check_servers(with_judge=has_open_items)
+            is_judged = has_open_items and session.judge.prompt_hash  # which reads its prompt
+            for endpoint in () if job.folder.is_scored() else endpoints_of(job):
+                is_asked = stage.kind == "run" if endpoint.role == "model" else is_judged
+                if is_asked:
+                    endpoint.key()
+            has_a_price |= bool(session.prices)
+    return has_a_price
 
 
 def _refuse_a_second_payment(entry: Entry, study: Study) -> None:
@@ -106,7 +97,7 @@ def _refuse_a_second_payment(entry: Entry, study: Study) -> None:
         first = next(iter(RunFolder(path).repeats()), RunFolder(path))
         if path.resolve() in in_use or not first.has_begun():
             continue
-        if first.info().model == entry.spec.options.model:
+        if first.info().model == entry.config.model:
             raise InputError(
                 f"{path} holds a run of {first.info().model} that the file no longer names. If you "
                 f"renamed it, give this model that folder as `out`. If not, give it {entry.folder}."
@@ -114,7 +105,7 @@ def _refuse_a_second_payment(entry: Entry, study: Study) -> None:
 
 
 @contextmanager
-def warnings_in_its_words() -> Iterator[None]:
+def _warnings_in_its_words() -> Iterator[None]:
     def reword(record: logging.LogRecord) -> bool:
         record.msg, record.args = in_a_studys_words(record.getMessage()), ()
         return True
@@ -123,66 +114,71 @@ def warnings_in_its_words() -> Iterator[None]:
         yield
 
 
-def checked(study: Study) -> Study:
-    """Raises for whatever can be known without a request. Its runs then share their item list."""
-    lists: dict[object, ItemList] = {}
+def _completed(study: Study) -> Study:
+    """Give every job the study's cost limit, and only the keys that are meant for its servers."""
+    plans = with_own_keys([entry.stages for entry in study.entries])
+    entries = []
+    for entry, stages in zip(study.entries, plans, strict=True):
+        limited = [
+            stage._replace(jobs=[job.replace(max_cost=study.max_cost) for job in stage.jobs])
+            for stage in stages
+        ]
+        entries.append(entry._replace(stages=limited))
+    return study._replace(entries=entries)
+
+
+def _check(study: Study) -> dict[str, ItemList]:
+    """Raise for whatever can be known without a request. Return each model's item list."""
+    load = cache(load_items)
     selections: dict[object, Selection] = {}
-    entries, has_a_price = [], False
+    lists, has_a_price = dict[str, ItemList](), False
     for entry in study.entries:
-        settings = entry.spec.settings
-        of_list, of_selection = (
-            (settings.items, settings.show_columns),
-            (settings, entry.spec.configs),
-        )
+        config = entry.config
         with _naming(entry.name):
             _refuse_a_second_payment(entry, study)
-            if of_list not in lists:
-                lists[of_list] = load_items(*of_list)
-            if len({items.sha256 for items in lists.values()}) > 1:
+            lists[entry.name] = items = load(config.items, config.show_columns)
+            if len({each.sha256 for each in lists.values()}) > 1:
                 raise InputError(
                     "it has another item list than the others, so it cannot be compared."
                 )
-            entry = entry._replace(spec=entry.spec._replace(items=lists[of_list]))
-            if of_selection not in selections:
-                selections = {
-                    of_selection: entry.spec.selection(RunFolder(entry.folder)).obtainable()
-                }
-            has_a_price |= _check_runs(entry, selections[of_selection])
-        entries.append(entry)
+            scope = (config.config, *Settings.own(dict(config)).values())
+            if scope not in selections:  # only the latest is kept, since each is large
+                selections = {scope: entry.stages[0].jobs[0].selection(items).obtainable()}
+            has_a_price |= _check_entry(entry, selections[scope])
     if study.max_cost and not has_a_price:
         raise InputError("No model or judge has a known price, so max_cost would cover nothing.")
     for sheet in study.graded:
         read_sheet(sheet)
     for folder in study.readers:
-        if RunFolder(folder).info().items_sha256 not in {items.sha256 for items in lists.values()}:
+        if RunFolder(folder).info().items_sha256 != items.sha256:
             raise InputError(f"{folder} was scored on another item list. Score its file again.")
-    return study._replace(entries=entries)
+    return lists
 
 
-def _run_entry(entry: Entry, limit: Limit) -> None:
-    run = run_with_repeats(entry.spec._replace(limit=limit), entry.folder, report=entry.report)
+def _execute_entry(entry: Entry, context: Context) -> None:
+    of_run, *later = entry.stages
+    run = execute(of_run, replace(context, writes_report=entry.report))
     run.require_finished()
-    again = _only(entry.flags, _FOR_ASKING_AGAIN)
-    for ablation in entry.ablations:  # each on every item that it fits
-        with _naming(f"ablation {ablation}"):
-            ablate_or_twins(run, again | {"ablation": ablation}, None, limit=limit)
-    if entry.twins:
-        with _naming("twins"):
-            ablate_or_twins(run, again | {"twins": True}, None, limit=limit)
-    for judge in entry.judges:
-        first = run.first.path
-        with _naming(f"judge {judge}"):
-            flags = flags_of_judge(entry, judge)
-            score_files([first], first / JUDGES / judge, flags, limit).require_finished()
+    for stage in later:
+        with _naming(f"ablation {stage.title}" if stage.kind == "ablation" else stage.title):
+            if stage.kind == "judge":
+                judge_again(stage.jobs[0], context.limit).require_finished()
+            elif stage.kind == "twins":
+                ask_twins(run.first, stage, context)
+            else:
+                ablate(run.first, stage, context)
 
 
-def _run_in_turn(
-    entries: Sequence[Entry], limit: Limit, shown: Overview, problems: dict[str, BrainTraceError]
+def _execute_queue(
+    queue: ServerQueue,
+    contexts: Mapping[str, Context],
+    shown: Overview,
+    problems: dict[str, BrainTraceError],
 ) -> None:
-    for entry in entries:
-        with shown.part(entry.name):
+    while entry := queue.take():
+        with shown.part(entry.name), queue.serving(entry, contexts[entry.name]) as context:
             try:
-                _run_entry(entry, limit)
+                _execute_entry(entry, context)
             except BrainTraceError as error:
                 problems[entry.name] = error
             except OSError as error:  # such as a full disk
@@ -190,19 +186,8 @@ def _run_in_turn(
             log.warning("Not finished." if entry.name in problems else "Finished.")
 
 
-def _by_server(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """First come those that load a model here: they share a GPU, and may need the main thread."""
-    lanes: dict[str, list[Entry]] = defaultdict(list, {_IN_THIS_PROCESS: []})
-    for entry in entries:
-        endpoint = entry.spec.options.endpoint()
-        judges = [entry.flags, *entry.judges.values()]
-        loads_a_judge = any(flags.get("judge_backend") in ("hf", "vllm") for flags in judges)
-        lanes[endpoint.server if endpoint and not loads_a_judge else _IN_THIS_PROCESS].append(entry)
-    return [lane for lane in lanes.values() if lane]
-
-
 def _has_answers(folder: RunFolder) -> bool:
-    counts = folder.stored(SUMMARY, Summary).counts if folder.is_scored() else None
+    counts = folder.summary().counts if folder.is_scored() else None
     return bool(counts and counts.error + counts.no_evidence < counts.instances)
 
 
@@ -228,18 +213,51 @@ def _folders(study: Study) -> list[Path]:
     return [study.out / "runs", *(entry.folder for entry in study.entries)]
 
 
-def spent_on(study: Study) -> float:
-    return sum(costs_under(_folders(study)).values())
+def spent_on(study: Study) -> Spent:
+    return spent_under(_folders(study))
 
 
-@warnings_in_its_words()
+def with_limit(study: Study, given: float | None) -> Study:
+    """Set the study's limit: the flag, else an earlier flag if the file's limit is unchanged."""
+    if given is not None:
+        return study._replace(max_cost=RunConfig.resolve(max_cost=given).max_cost)
+    if (study.out / _LIMIT_FILE).exists():
+        recorded = RunFolder(study.out).stored(_LIMIT_FILE, _RecordedLimit)
+        if recorded.in_file == study.max_cost_in_file:
+            return study._replace(max_cost=recorded.max_cost)
+    return study
+
+
+def _record_limit(study: Study) -> None:
+    if study.max_cost == study.max_cost_in_file:
+        (study.out / _LIMIT_FILE).unlink(missing_ok=True)
+    else:
+        recorded = _RecordedLimit(max_cost=study.max_cost, in_file=study.max_cost_in_file)
+        write_json(study.out / _LIMIT_FILE, recorded.model_dump())
+
+
+@_warnings_in_its_words()
+def estimate_study(study: Study) -> dict[str, list[CostLine]]:
+    """Check a study, and estimate what is left of each model's plan."""
+    study = _completed(study)
+    lists = _check(study)
+    return {
+        entry.name: list(estimate_stages(entry.stages, lists[entry.name]))
+        for entry in study.entries
+    }
+
+
+@_warnings_in_its_words()
 def run_study(study: Study) -> StudyResult:
-    """Servers are asked side by side, and one server's models in turn."""
-    study, found = checked(study), dict[str, BrainTraceError]()
+    """Execute a study. Servers are asked side by side, and one server's models in turn."""
+    study, found = _completed(study), dict[str, BrainTraceError]()
+    lists = _check(study)
     with RunFolder(study.out).locked():
+        _record_limit(study)
         limit = limit_over(_folders(study), study.max_cost)
+        contexts = {name: Context(items=items, limit=limit) for name, items in lists.items()}
         with overview() as shown:
-            lanes = _by_server(study.entries)
-            side_by_side([partial(_run_in_turn, lane, limit, shown, found) for lane in lanes])
+            queues = [each for each in by_server(study.entries) for _ in range(each.threads)]
+            side_by_side([partial(_execute_queue, each, contexts, shown, found) for each in queues])
         problems = {entry.name: found[entry.name] for entry in study.entries if entry.name in found}
         return StudyResult(problems, _compare(study))

@@ -13,13 +13,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import MIB, read_text
-from braintrace_eval.models import ModelOptions
-from braintrace_eval.models.options import Spending
+from braintrace_eval.models import Endpoint
 from braintrace_eval.report.comparison import Labels
 from braintrace_eval.report.formats import public_name
-from braintrace_eval.settings import Options, Settings
-from braintrace_eval.workflows.ablate import ablations_named
-from braintrace_eval.workflows.run import RunSpec, spec_from
+from braintrace_eval.runs import RunFolder
+from braintrace_eval.runs.config import resolve
+from braintrace_eval.settings import RULES, Options, RunConfig, offered_by
+from braintrace_eval.workflows.plan import JUDGE_SETTINGS, Stage, ablations_named, plan
+from braintrace_eval.workflows.study_keys import KEY_SETTINGS, endpoints_of
 
 
 class _Extras(Options):
@@ -35,24 +36,27 @@ class _Extras(Options):
     report: bool = True
 
 
-_OF_A_RUN = {*Settings.model_fields, *ModelOptions.model_fields, "config", "metadata", "repeats"}
-_OF_A_MODEL = {*_OF_A_RUN, *_Extras.model_fields, "settle_pending", "judges", "out"} - {
-    "max_cost", "sampling_seed", "item_ids", "volumes",
-}  # fmt: skip
 _OF_THE_STUDY = {"out", "models", "max_cost", "baseline", "graded", "readers", "shareable"}
+_OF_A_MODEL = {*offered_by("study"), *_Extras.model_fields, "judges", "out"} - {"max_cost"}
 _AT_THE_TOP = _OF_THE_STUDY | _OF_A_MODEL - {"name", "step"}
-_OF_A_JUDGE = {name for name in _OF_A_MODEL if "judge" in name} - {"judges"}
-_SWITCHES = {"settle_pending", "shareable"} | {
-    name
-    for options in (Settings, ModelOptions, _Extras)
-    for name, field in options.model_fields.items()
-    if field.annotation is bool
-}
+_FIELDS = RunConfig.model_fields | _Extras.model_fields
+_SWITCHES = {"shareable", *(name for name, field in _FIELDS.items() if field.annotation is bool)}
 _LISTS = ("config", "show_columns", "ablations", "graded", "readers")
-_PATHS = (
-    "out", "cache", "system_prompt", "judge_prompt", "metadata", "scans", "items", "graded",
-    "readers",
-)  # fmt: skip
+_PATHS = ("out", "graded", "readers", *(name for name, rules in RULES.items() if rules.path))
+# Each setting that names a key's variable, with the settings that say where that key goes.
+_ADDRESS_OF_KEY = {
+    "api_key_env": ("base_url", "backend"),
+    "judge_api_key_env": ("judge_url", "judge_backend"),
+}
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # which YAML 1.1 may read as text
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_REWORDED = {
+    "Leave those out to resume it": "Change those back to resume it",
+    "--no-batch": "`batch: false`",
+    "Check BRAINTRACE_MODEL_KEY": "Check the key, and name its variable with `api_key_env`",
+    "Check BRAINTRACE_JUDGE_KEY": "Check the key, and name its variable with `judge_api_key_env`",
+}
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
 
@@ -62,19 +66,20 @@ class Entry(NamedTuple):
     name: str
     folder: Path
     has_own_out: bool
-    spec: RunSpec
-    flags: Mapping[str, Any]  # as they were given
+    stages: list[Stage]
     labels: Labels
-    ablations: list[str]
-    twins: bool
-    judges: Mapping[str, Mapping[str, Any]]  # further judges' flags, by their folders' names
     report: bool
+
+    @property
+    def config(self) -> RunConfig:
+        return self.stages[0].jobs[0].config
 
 
 class Study(NamedTuple):
     out: Path
     entries: list[Entry]
     max_cost: float | None
+    max_cost_in_file: float | None  # which --max-cost may have overridden
     baseline: str | None
     graded: list[Path]
     readers: list[Path]  # their run folders
@@ -94,12 +99,28 @@ def in_a_studys_words(message: str) -> str:
             return flag[0]
         return f"`{key}: true`" if key in _SWITCHES else f"`{key}`"
 
-    as_it_was = message.replace("Leave those out to resume it", "Change those back to resume it")
-    return re.sub(r"(?<![\w`-])--([a-z][a-z-]*)", as_key, as_it_was)
+    for of_run, of_study in _REWORDED.items():
+        message = message.replace(of_run, of_study)
+    return re.sub(r"(?<![\w`-])--([a-z][a-z-]*)", as_key, message)
 
 
 def _folder_name(name: str) -> str:
     return re.sub(r"[^\w.+@-]+", "-", name).strip(".-")[:80] or "model"
+
+
+def _overridden(
+    inherited: Mapping[str, yaml.Node], own: Mapping[str, yaml.Node]
+) -> dict[str, yaml.Node]:
+    """Merge two levels of the file. A key is not inherited by a level that changes its address."""
+    merged = {**inherited, **own}
+    for key, address in _ADDRESS_OF_KEY.items():
+        has_address = any(name in inherited for name in address)
+        before, after = (
+            [getattr(at.get(n), "value", None) for n in address] for at in (inherited, merged)
+        )
+        if has_address and before != after and key not in own:
+            merged.pop(key, None)
+    return merged
 
 
 class _Reader:
@@ -107,6 +128,7 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self._path, self._folder = path, path.parent
+        self._server_of_key: dict[yaml.Node, str] = {}
 
     def error(self, node: yaml.Node, problem: str) -> InputError:
         return InputError(f"{self._path}, line {node.start_mark.line + 1}: {problem}")
@@ -142,12 +164,35 @@ class _Reader:
             else:
                 nearest = _nearest(name, known)
                 raise self.error(key, f"there is no key {name[:60]!r}. Did you mean {nearest}?")
-        return merged | found
+        return _overridden(merged, found)
 
     def listed(self, node: yaml.Node) -> list[yaml.Node]:
         if node.tag.endswith(":null"):
             return []
         return node.value if isinstance(node, yaml.SequenceNode) else [node]
+
+    def _expanded(self, path: str, node: yaml.Node) -> str:
+        """Replace each $NAME or ${NAME} in a path with that environment variable."""
+
+        def value_of(variable: re.Match[str]) -> str:
+            if not (value := os.environ.get(variable[1] or variable[2])):
+                raise self.error(node, f"the variable {variable[0]} is not set.")
+            return value
+
+        return _VARIABLE.sub(value_of, path)
+
+    def _json(self, node: yaml.Node) -> Any:
+        """Read a part of `request`. A date stays text, and 9e-1 is a number, as they do in JSON."""
+        if isinstance(node, yaml.MappingNode):
+            yaml.SafeLoader("").flatten_mapping(node)
+            return {str(key.value): self._json(value) for key, value in node.value}
+        if isinstance(node, yaml.SequenceNode):
+            return list(map(self._json, node.value))
+        if not node.style and _EXPONENT.fullmatch(node.value):
+            return float(node.value)
+        if node.tag.endswith((":bool", ":int", ":float", ":null")):
+            return yaml.SafeLoader("").construct_document(node)
+        return node.value
 
     def _text(self, name: str, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode):
@@ -155,6 +200,7 @@ class _Reader:
         text = str(node.value)
         if name not in _PATHS or "://" in text:
             return text
+        text = self._expanded(text, node)
         path = self._folder / os.path.expanduser(text)
         is_on_the_hub = name == "items" and _HUB_ID.fullmatch(text) and not path.exists()
         return text if is_on_the_hub else os.path.normpath(path)
@@ -163,76 +209,82 @@ class _Reader:
         if name in _LISTS:
             return tuple(self._text(name, each) for each in self.listed(node))
         if name == "request" and isinstance(node, yaml.MappingNode):
-            return yaml.SafeLoader("").construct_document(node)
+            try:
+                return self._json(node)
+            except (yaml.YAMLError, ValueError, LookupError, RecursionError):
+                raise self.error(node, "request must hold only what JSON can.") from None
         if name == "model_args" and isinstance(node, yaml.MappingNode):
             return ",".join(f"{key.value}={self._text(name, value)}" for key, value in node.value)
-        text, kind = self._text(name, node), bool if name in _SWITCHES else int
+        text = self._text(name, node)
         try:
-            return (
-                TypeAdapter(kind).validate_python(text) if name in {*_SWITCHES, "repeats"} else text
-            )
+            return TypeAdapter(bool).validate_python(text) if name in _SWITCHES else text
         except ValidationError as error:
             raise self.error(node, f"{name}: {explain(error)}.") from None
 
     def values(self, nodes: Mapping[str, yaml.Node]) -> dict[str, Any]:
-        """An empty value is as good as none, and so lifts one that is given at the top."""
+        """Read the values of these keys. A null value is omitted, which turns a setting off."""
         given = {name: node for name, node in nodes.items() if not node.tag.endswith(":null")}
         values = {name: self._value(name, node) for name, node in given.items()}
         for name, backend in (("model", "backend"), ("judge", "judge_backend")):
             is_loaded_here = str(values.get(backend)).startswith(("hf", "vllm"))
-            if is_loaded_here and name in values and (self._folder / values[name]).is_dir():
-                values[name] = os.path.abspath(self._folder / values[name])
+            if is_loaded_here and name in values:
+                folder = self._folder / self._expanded(values[name], given[name])
+                values[name] = os.path.abspath(folder) if folder.is_dir() else values[name]
         return values
 
     def _further_judges(self, node: yaml.Node | None) -> dict[str, dict[str, Any]]:
         found = {}
         for each in self.listed(node) if node else ():
             is_a_name = isinstance(each, yaml.ScalarNode)
-            nodes = {"judge": each} if is_a_name else self.keys(each, _OF_A_JUDGE)
-            flags = self.values(nodes)
-            if "judge" not in flags:
+            nodes = {"judge": each} if is_a_name else self.keys(each, JUDGE_SETTINGS)
+            flags = dict.fromkeys(nodes) | self.values(nodes)  # a null is not inherited either
+            if not flags.get("judge"):
                 raise self.error(each, "name this judge, with `judge: NAME`.")
             with self.blaming(nodes, each):
-                spending, others = Spending.separate(flags)
-                Spending.resolve(**spending)
-                Settings.resolve(**others)
-            if (name := _folder_name(public_name(flags["judge"]))) in found:
+                resolve(flags)
+            if (name := _folder_name(public_name(str(flags["judge"])))) in found:
                 raise self.error(each, f"the judge {name} is given twice.")
             found[name] = flags
         return found
 
     def entry(self, node: yaml.Node, at_the_top: Mapping[str, yaml.Node], out: Path) -> Entry:
         is_a_name = isinstance(node, yaml.ScalarNode)
-        nodes = {**at_the_top, **({"model": node} if is_a_name else self.keys(node, _OF_A_MODEL))}
+        own = {"model": node} if is_a_name else self.keys(node, _OF_A_MODEL)
+        nodes = _overridden(at_the_top, own)
         judges = self._further_judges(nodes.pop("judges", None))
-        of_entry, flags = _Extras.separate(self.values(nodes))
+        flags = self.values(nodes)
+        of_entry = {name: flags.pop(name) for name in _Extras.own(flags)}
         if "model" not in flags:
             raise self.error(node, "name the model on its server, with `model: NAME`.")
         name = flags.setdefault("name", public_name(flags["model"])).strip()
         own_out = flags.pop("out", None)
         folder = Path(own_out or out / "runs" / _folder_name(name))
         with self.blaming(nodes, node):
-            extras, spec = _Extras.resolve(**of_entry), spec_from(flags, None)
+            extras = _Extras.resolve(**of_entry)
+            # The file decides on batches, and the study has the limit, whatever a folder recorded.
+            config = resolve({"batch": False} | flags, RunFolder(folder))
+            config = config.replace(max_cost=None)
             ablations = ablations_named(extras.ablations) if extras.ablations else []
             if (extras.series is None) != (extras.step is None):
                 raise InputError("a series and a step go together.")
-            if spec.settings.ablation and (ablations or extras.twins):
+            if config.ablation and (ablations or extras.twins):
                 raise InputError("a run with an ablation can have no ablations or twins itself.")
-            if ablations and spec.settings.mode == "viewer":
+            if ablations and config.mode == "viewer":
                 raise InputError("the viewer takes no ablations. Give this model `ablations: []`.")
+            stages = plan(config, RunFolder(folder), ablations, judges, with_twins=extras.twins)
+            for endpoint in endpoints_of(stages[0].jobs[0]):
+                self._check_one_server(nodes, endpoint)
         labels = Labels(extras.group, extras.series, extras.step)
-        return Entry(
-            name,
-            folder,
-            bool(own_out),
-            spec,
-            flags,
-            labels,
-            ablations,
-            extras.twins,
-            judges,
-            extras.report,
-        )
+        return Entry(name, folder, bool(own_out), stages, labels, extras.report)
+
+    def _check_one_server(self, nodes: Mapping[str, yaml.Node], endpoint: Endpoint) -> None:
+        """Refuse a key that one line of the file would give to two servers."""
+        key = KEY_SETTINGS[endpoint.role]
+        if endpoint.api_key_env:
+            first = self._server_of_key.setdefault(nodes[key], endpoint.origin)
+            if first != endpoint.origin:
+                problem = f"this key would go to both {first} and {endpoint.origin}"
+                raise self.error(nodes[key], f"{problem}. Give `{key}` in each model instead.")
 
 
 def _clash(entry: Entry, other: Entry) -> str | None:
@@ -247,7 +299,15 @@ def _clash(entry: Entry, other: Entry) -> str | None:
 
 def _document(path: Path) -> yaml.Node:
     try:
-        node: yaml.Node | None = yaml.compose(read_text(path, MIB), yaml.SafeLoader)
+        text = read_text(path, MIB)
+        for event in yaml.parse(text, yaml.SafeLoader):
+            if (tag := getattr(event, "tag", None)) and not tag.startswith(_STANDARD_TAG):
+                raise InputError(
+                    f"{path}, line {event.start_mark.line + 1}: a study file cannot use the tag "
+                    f"{tag[:60]}. Write $NAME in a path, and name a key's variable with "
+                    "`api_key_env`."
+                )
+        node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: this is not YAML ({error.problem}).") from None
@@ -277,8 +337,7 @@ def read_study(path: Path) -> Study:
         problem = f"no model is called {baseline}. Did you mean {_nearest(baseline, names)}?"
         raise reader.error(nodes["baseline"], problem)
     with reader.blaming(nodes, document):
-        max_cost = Spending.resolve(max_cost=own.get("max_cost")).max_cost
+        max_cost = RunConfig.resolve(max_cost=own.get("max_cost")).max_cost
     graded, readers = (list(map(Path, own.get(key, ()))) for key in ("graded", "readers"))
-    return Study(
-        Path(own["out"]), entries, max_cost, baseline, graded, readers, own.get("shareable", False)
-    )
+    out, shareable = Path(own["out"]), own.get("shareable", False)
+    return Study(out, entries, max_cost, max_cost, baseline, graded, readers, shareable)

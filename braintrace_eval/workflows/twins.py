@@ -12,23 +12,26 @@ from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.selection import ablated_in_scope
 from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
-from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import ModelFunction
 from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.headline import naming_who_answered
 from braintrace_eval.report.twins import TWIN_MEANING, twin_table, twins_conclusion
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
-from braintrace_eval.runs.folder import REPORT
+from braintrace_eval.runs.folder import REPORT, TWINS
 from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.ablate import (
     AblationResult,
-    Rerun,
     ablate,
-    ablations_named,
-    rerun_of,
+    ask_about,
+    draw,
+    eligible_records,
+    job_of,
+    with_recorded_cost_settings,
 )
+from braintrace_eval.workflows.plan import Stage, ablations_named, plan_ablations, plan_twins
 from braintrace_eval.workflows.report import write_reports
+from braintrace_eval.workflows.run import Context
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
 
@@ -89,20 +92,19 @@ def _alike(
     return Ablated(taken, twins.left_out | unlike)
 
 
-def _ablate_twins(
-    rerun: Rerun, flags: Mapping[str, Any], sample: int | None, seed: int
+def ask_twins(
+    run: Run, stage: Stage, context: Context, sample: int | None = None
 ) -> AblationResult:
-    """Each twin is a run folder of its own. The run's report is written again, with the pairs."""
-    run, settings = rerun.run, rerun.settings
-    items = run.info.item_list(settings)
+    """Execute a stage of twins, and write the run's report again with the pairs."""
+    jobs, context = {str(job.config.ablation): job for job in stage.jobs}, context.covering(stage)
+    settings = stage.jobs[0].config.replace(ablation=None)
+    items, seed = context.items, settings.seed
+    assert items
     originals = _originals(run, items, sample, seed)
     questions = [each.question for each in originals]
     Evidence(settings, questions).present_in_source(questions)  # raises if scans are lacking
     shown, ids = _unrendered(settings, originals), tuple(each.question.id for each in originals)
-    of_twin = {
-        name: settings.model_copy(update={"ablation": name, "seed": seed, "item_ids": ids})
-        for name in TWIN_NAMES
-    }
+    of_twin = {name: job.config.replace(item_ids=ids) for name, job in jobs.items()}
     chosen = {
         name: _alike(name, ablated_in_scope(items, CONFIGS, own), own, shown)
         for name, own in of_twin.items()
@@ -110,19 +112,19 @@ def _ablate_twins(
 
     pairs, reasons, drawn = {}, {}, set(ids)
     records = {"original": [record for record in run.records if record.id in drawn]}
-    folders = {name: stored.folder_of(run.path, name, seed) for name in chosen}
     for name, (taken, left_out) in chosen.items():
         asked = [twin.question.id for twin in taken]
-        records[name] = rerun.ask(of_twin[name], asked, folders).records if taken else []
+        records[name] = ask_about(jobs[name], asked, context).records if taken else []
         pairs[name] = pairs_of(run.records, records[name])
         unanswered = [_NO_REPLY[r.status] for r in records[name] if r.status in _NO_REPLY]
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
     figures = figures_of_twins(pairs, reasons)
     content = stored.TwinsFile(format_version=2, seed=seed, twins=figures).as_json()
-    listing = run.path / stored.FOLDER / stored.LISTING
+    listing = run.path / TWINS / stored.LISTING
     stored.write_listing(listing, originals, chosen)
-    write_json(run.path / stored.FOLDER / stored.FIGURES, content)
-    write_reports([run], None, Settings.separate(flags)[0], shareable=False)
+    write_json(run.path / TWINS / stored.FIGURES, content)
+    places = settings.model_dump(include={"items", "scans", "cache", "system_prompt"})
+    write_reports([run], None, places, shareable=False)
     table = naming_who_answered(run, twin_table(figures))
     notes = [" ".join(twins_conclusion(looking(pairs))), TWIN_MEANING]
     for name, each in figures.items():
@@ -135,21 +137,24 @@ def _ablate_twins(
 
 @each_warning_once()
 def ablate_or_twins(
-    run: Run,
-    given: Mapping[str, Any],
-    size: int | None,
-    function: ModelFunction | None = None,
-    limit: Limit | None = None,
+    run: Run, given: Mapping[str, Any], size: int | None, function: ModelFunction | None = None
 ) -> AblationResult:
-    """Whichever the flags of `braintrace ablate` ask for. Of repeats, it takes the first."""
+    """Plan and execute what the flags of `braintrace ablate` ask for, on a run's first repeat."""
     flags, run = dict(given), run.first
     sample, seed = flags.pop("sample", None), flags.pop("seed", 0)
-    matched, names = flags.pop("matched", False), flags.pop("ablation", None)
-    if flags.pop("twins", False):
-        if matched or names:
-            raise InputError("--matched and --ablation are for ablations, and not for --twins.")
-        return _ablate_twins(rerun_of(run, flags, function, limit), flags, sample, seed)
-    if sample:
+    matched, named = flags.pop("matched", False), flags.pop("ablation", None)
+    wants_twins = flags.pop("twins", False)
+    if wants_twins and (matched or named):
+        raise InputError("--matched and --ablation are for ablations, and not for --twins.")
+    if sample and not wants_twins:
         raise InputError("--sample goes with --twins. Without it, use --size.")
-    rerun = rerun_of(run, flags, function, limit)
-    return ablate(rerun, ablations_named(names), size, seed, matched=matched)
+    original = job_of(run, flags, function)
+    items = run.info.item_list(original.config)
+    context = Context(function, items=items)
+    if wants_twins:
+        stage = with_recorded_cost_settings(plan_twins(original, seed), run, flags)
+        return ask_twins(run, stage, context, sample)
+    names = ablations_named(named)
+    ids, sample_name = draw(eligible_records(run, items, names), size, seed, matched=matched)
+    stage = with_recorded_cost_settings(plan_ablations(original, names, sample_name), run, flags)
+    return ablate(run, stage, context, ids, matched=matched)

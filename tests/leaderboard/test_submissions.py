@@ -14,7 +14,7 @@ from huggingface_hub import parse_eval_result_entries
 
 from braintrace_eval.leaderboard import building
 from braintrace_eval.leaderboard.format import schemas
-from tests.support.chat_server import graded, verdict
+from tests.support.chat_server import failure, graded, verdict
 from tests.support.commands import spawn
 from tests.support.data import SECRET, summary
 from tests.support.hub_server import HubServer
@@ -173,7 +173,7 @@ def test_submit_refuses_with_the_reason(braintrace, scored, flags, reason):
 
 
 def test_submit_refuses_pending_instances(braintrace, scored, server):
-    server.respond = lambda _: "?"
+    server.respond = lambda _: failure(503)
     assert "8 instances are pending" in braintrace(
         "submit", scored("run", expect=3), "--name", "M", "--out", "s", expect=2
     )

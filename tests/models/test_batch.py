@@ -114,7 +114,7 @@ def test_no_wait_submits_says_what_is_outstanding_and_collects_later(
         printed = batch("--no-wait", "--settle-pending", expect=3)
         assert f"{next(iter(provider.jobs))} ({ASKED} requests" in printed.splitlines()[-1]
     assert len(provider.jobs) == 1 and summary(world.root / "run")["counts"]["pending"] == ASKED
-    assert "batch jobs outstanding" in braintrace(*flags, expect=2)
+    assert "batch jobs outstanding" in braintrace(*flags, "--no-batch", expect=2)
     assert "batch jobs outstanding" in braintrace("score", "run", expect=2)
     assert "other settings: model" in batch("--model", "another", expect=2)
     provider.is_paused = False
@@ -327,8 +327,8 @@ def test_a_server_that_lists_batches_but_takes_no_files_is_refused_and_can_be_as
 ):
     absent = ["upload", "list_files"] if is_noticed_at_first else ["upload"]
     provider.before = lambda step: step in absent and failure(404, "Not Found")
-    assert "Leave out --batch" in batch(expect=2)
-    braintrace(*flags)
+    assert "Use --no-batch" in batch(expect=2)
+    braintrace(*flags, "--no-batch")
 
 
 @pytest.mark.parametrize("api", ["openai"], indirect=True)
@@ -336,4 +336,4 @@ def test_a_server_of_your_own_is_asked_live_beside_one_that_takes_batches(batch,
     assert "asked live" in batch("--judge-url", server.url)
     assert len(provider.batched) == ASKED and server.audits
     both = ["--base-url", server.url, "--judge-url", server.url, "--out", "other"]
-    assert "Leave out --batch" in batch(*both, expect=2)
+    assert "Use --no-batch" in batch(*both, expect=2)

@@ -23,7 +23,7 @@ def test_totals_and_cost():
     ]
     assert (
         Budget({"model": DOLLAR_A_TOKEN}, past=usages).describe()
-        == "spent $8.00 and 7 unpriced tokens"
+        == "spent at most $8.00 and 7 unpriced tokens"
     )
     assert (dollars(0.5), Budget().describe()) == ("$0.5000", "")
 
@@ -37,10 +37,12 @@ def test_requests_in_flight_reserve_their_worst_case_up_to_the_very_limit():
 def test_nothing_is_admitted_past_the_limit():
     budget = Budget({"model": DOLLAR_A_TOKEN, "judge": DOLLAR_A_TOKEN}, 3, [usage(3)])
     assert not budget.reserve(usage(1)) and not budget.reserve(usage(2, "judge"))
-    assert "Stopped at $3" in (said := str(budget.exhausted())) and "could cost $2" in said
+    assert (
+        "Stopped after spending $3" in (said := str(budget.exhausted())) and "could cost $2" in said
+    )
 
 
-STATED = {"usage": completion("")["usage"]}
+STATED = {"usage": completion("A")["usage"]}
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_a_stop_ends_a_long_pause_and_its_request_is_not_sent():
 
     model = Scripted(ask, concurrency=2, retries=1)
     dispatcher, _ = dispatch(model, 3, on_reply=lambda _: paused.set())
-    assert model.asked.count("0") == 1 and dispatcher.why_unanswered("0", "") == "busy"
+    assert model.asked.count("0") == 1 and dispatcher.why_unanswered("0", "") == "not asked: spent"
 
 
 @pytest.mark.parametrize(("kind", "given_up_after"), [("outage", 16), ("this_request", 48)])

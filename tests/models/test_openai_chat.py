@@ -8,6 +8,7 @@ import pytest
 from braintrace_eval.errors import IncompleteError, InputError
 from braintrace_eval.models import (
     Budget,
+    Decoding,
     Endpoint,
     Failure,
     Message,
@@ -88,7 +89,7 @@ def test_only_openais_reasoning_models_are_spared_a_temperature_and_max_tokens(
     options = ModelOptions(model=model, base_url=server.url, reasoning_effort="low")
     sent = ask(open_model(options, Settings())).parameters
     assert sent == {"model": model, "reasoning_effort": "low", **expected}
-    assert options.decoding.temperature == expected.get("temperature")
+    assert Decoding.of(options).temperature == expected.get("temperature")
 
 
 def test_a_server_without_schemas_is_asked_without_one(server):

@@ -6,7 +6,8 @@ import pytest
 
 from braintrace_eval.models import Endpoint
 from braintrace_eval.models.prices import list_prices
-from braintrace_eval.models.tokens import family_image_tokens
+from braintrace_eval.models.tokens import known_image_tokens
+from braintrace_eval.settings import ModelOptions
 from tests.support.chat_server import completion, fingerprints_of
 from tests.support.data import A, B, C, closed
 
@@ -43,7 +44,7 @@ def test_a_price_is_that_of_whoever_serves_the_model(model, url, provider):
     ],
 )
 def test_each_family_counts_an_image_in_its_own_way(model, tokens):
-    assert family_image_tokens(model) == tokens
+    assert known_image_tokens(ModelOptions(model=model)) == tokens
 
 
 def test_a_dry_run_needs_no_price_and_shows_the_cost_with_and_without_batch(world, braintrace):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.models.providers import PROVIDERS, Provider
+from braintrace_eval.models.endpoint import PROVIDERS, Provider
 from tests.support.chat_server import failure
 from tests.support.data import summary
 
@@ -47,7 +47,7 @@ def test_its_key_is_never_printed_and_no_other_providers_batches_stand_in(
     acme, server, braintrace, monkeypatch
 ):
     monkeypatch.setenv("ACME_API_KEY", "acme-secret")
-    assert "Leave out --batch" in braintrace(*RUN, "--batch", "--out", "run", expect=2)
+    assert "Use --no-batch" in braintrace(*RUN, "--batch", "--out", "run", expect=2)
     server.respond = lambda _: failure(401, "acme-secret is wrong")
     assert "[key] is wrong" in braintrace(*RUN, "--out", "run", expect=2)
 

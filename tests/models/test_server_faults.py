@@ -28,6 +28,12 @@ def ended(reason, text, accept, **more):
     return {"name": f"{reason}, {text!r}", "status": 200, "body": body, "accept": [accept]}
 
 
+def written(reason, text, tokens, accept):
+    case = ended(reason, text, accept)
+    case["body"]["usage"] = {"prompt_tokens": 1000, "completion_tokens": tokens}
+    return case | {"name": f"{case['name']}, {tokens} tokens"}
+
+
 # Model-written, in the manner of each provider.
 MORE = [
     error(400, "request (5000 tokens) exceeds the available context size (4096 tokens)", "pending"),
@@ -53,6 +59,15 @@ MORE = [
     ended("content_filter", "I cannot help.", "answer"),
     ended("stop", "", "answer"),
     ended(None, "C", "answer"),
+    ended("stop", None, "pending"),
+    written("stop", None, 0, "pending"),
+    written("stop", "", 0, "pending"),
+    written("stop", "\n", 180, "pending"),
+    written("stop", None, 1, "answer"),
+    written("stop", "<think>The lesion is", 2048, "cut off"),
+    written(None, "Okay, let me look at the lesion", 2048, "cut off"),
+    written("stop", "<think>Left.</think>C", 2048, "answer"),
+    error(400, "bio_policy", "rejected"),
 ]
 
 
@@ -134,7 +149,7 @@ def test_what_the_last_release_rejected_for_its_length_is_pending_and_asked_agai
     write_jsonl(path, old + others)
     assert "2 of 8 instances are pending" in braintrace("score", "run", expect=3)
     server.requests.clear()
-    assert "2 because a fault of the server" in braintrace(*run)
+    assert "Reusing 6 saved replies" in braintrace(*run)
     assert sorted(map(prompt_of, server.requests)) == sorted([long["prompt"], empty["prompt"]])
 
 

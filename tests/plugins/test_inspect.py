@@ -16,6 +16,7 @@ from tests.support.chat_server import (
     failure,
     fingerprints_of,
     graded,
+    is_probe,
     prompt_of,
 )
 from tests.support.commands import python
@@ -154,7 +155,10 @@ def test_an_error_is_pending_in_inspects_figures_and_in_ours(
 def test_an_unreadable_verdict_is_pending_and_score_can_ask_for_it(
     world, server, braintrace, evaluate
 ):
-    server.respond = lambda body: "No." if graded(body) else answer(body)
+    def unreadable_after_its_trial(body):
+        return "No." if graded(body) and not is_probe(graded(body)) else answer(body)
+
+    server.respond = unreadable_after_its_trial
     assert math.isnan(metrics(evaluate(TASKS[2], limit=2))["step_pass"])
     schema = json.dumps(server.audits[0]["response_format"])
     assert "criterion_met" in schema and "$ref" not in schema
@@ -191,3 +195,36 @@ def test_the_command_finds_the_task_with_no_hook(world, server):
         "-m", "inspect_ai._cli.main", "eval", name, *flags, "--display", "plain", env=places
     )
     assert "closed_3d" in done.stdout and len(server.questions) == 2
+
+
+def test_a_swapped_model_stops_the_evaluation(world, server, braintrace, evaluate):
+    def swapped(body):
+        return completion(answer(body)) | ({"model": "other"} if server.questions[3:] else {})
+
+    server.respond = swapped
+    (log,) = evaluate(tasks.broad(judge="none"), grader=None, max_samples=1)
+    assert len(server.questions) == 4 and log.status == "error"
+    braintrace("score", "logs", "--settle-pending", "--out", "scored", expect=3)
+    assert summary(world.root / "scored")["answered_by"] == ["m-2026-01-01"]
+
+
+@pytest.mark.parametrize("log_images", [False, True])
+def test_dropped_images_stop_the_evaluation_and_no_such_reply_counts(
+    world, server, braintrace, evaluate, log_images
+):
+    def blind(body):
+        return completion("A", prompt_tokens=len(json.dumps(prompt_of(body))) // 4)
+
+    server.respond, server.sees = blind, False
+    task = tasks.broad(judge="none", log_images=log_images)
+    (log,) = evaluate(task, grader=None, max_samples=1)
+    assert any("drops images" in sample.error.message for sample in log.samples if sample.error)
+    assert math.isnan(metrics([log])["closed_broad_parsed"]) and len(server.questions) < 5
+    braintrace("score", "logs", "--out", "scored", expect=3)
+    assert summary(world.root / "scored")["counts"]["scored"] == 0
+
+
+def test_reasoning_that_says_stop_at_the_token_limit_is_pending(server, evaluate):
+    server.respond = lambda _: "<think>The lesion"  # of 100 tokens
+    logs = evaluate(tasks.broad(judge="none"), grader=None, limit=2, max_tokens=100)
+    assert metrics(logs)["pending"] == 2

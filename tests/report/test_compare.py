@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 import brainTRACE
 from braintrace_eval.items import release
 from braintrace_eval.tables import write_table
+from tests.support.chat_server import failure
 from tests.support.data import case, closed, open_ended, three_d, write_items, write_jsonl
 from tests.support.pages import PHONE, fits_sideways
 from tests.support.planting import read_rows
@@ -91,7 +92,7 @@ def test_no_best_is_marked_across_judges(braintrace, scored, flags):
 
 def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored, server):
     runs = [scored("a", 20), scored("b", 2)]
-    server.respond = lambda _: "?"
+    server.respond = lambda _: failure(503)
     shutil.rmtree("cache/verdicts")
     assert "are not tested" in braintrace("compare", *runs, scored("c", 2, expect=3))
     a, _, c = table("results")

@@ -28,7 +28,10 @@ def test_score_keeps_to_a_limit_on_the_folders_whole_cost_and_goes_on(world, ser
     score = ["score", "run", "--judge", "j", "--judge-url", server.url]
     assert "No price is known for the judge" in braintrace(*score, "--max-cost", 99, expect=2)
     printed = braintrace(*score, *JUDGE_PRICES, "--max-cost", 57.5, expect=3)
-    assert "Stopped at $38" in printed and totals() == {"model": (28, 28), "judge": (10, 10)}
+    assert "Stopped after spending $38" in printed and totals() == {
+        "model": (28, 28),
+        "judge": (10, 10),
+    }
     braintrace(*score, *JUDGE_PRICES, "--max-cost", 99)
     paid = {"model": (28, 28), "judge": (len(server.audits) + 2,) * 2}
     assert totals() == paid and not summary(world.root / "run")["counts"]["pending"]

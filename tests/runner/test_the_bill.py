@@ -171,7 +171,7 @@ def test_a_collected_job_is_not_paid_for_again_live(settings, provider, monkeypa
         patched.setattr(manager.BatchJobManager, "collect", stop_once_collected)
         brainTRACE.run(**settings, batch=True)
     provider.requests.clear()
-    brainTRACE.run(**settings)
+    brainTRACE.run(**settings, batch=False)
     assert not provider.questions and any(map(graded, provider.requests)) == (role == "model")
 
 
@@ -235,7 +235,7 @@ def test_resuming_and_ablating_keep_the_prices_that_were_given(settings, provide
     printed = braintrace("run", "--out", "run", "--max-cost", 0.1, expect=3)
     assert admitted() == pytest.approx(meter.billed) and 0.05 < meter.billed <= 0.1
     assert "higher limit" in printed.splitlines()[-1] and "same command" not in printed
-    braintrace("run", "--out", "run")
+    braintrace("run", "--out", "run", "--max-cost", "inf")
     braintrace("score", "run")
     braintrace("ablate", "run", "--twins", "--max-cost", 5)
     assert admitted() == pytest.approx(meter.billed)

@@ -50,7 +50,7 @@ def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, serve
 def test_a_functions_run_with_volumes_resumes_and_returns_what_it_did(world):
     before = summary(world.root / "function")
     settings = {"name": "f", "out": "function", "config": "3D", "volumes": True}
-    assert figures_lost(before, brainTRACE.run(pytest.fail, **settings)) == []
+    assert figures_lost(before, brainTRACE.run(pytest.fail, resume=True, **settings)) == []
 
 
 def test_cached_verdicts_are_found_under_judge_paper(world, server, braintrace, monkeypatch):

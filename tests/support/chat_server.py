@@ -14,13 +14,14 @@ _AS_ASKED = "served-2026"
 
 def completion(text, finish_reason="stop", prompt_tokens=1000):
     message = {"role": "assistant", "content": text}
+    written = 1 if (text, finish_reason) == ("", "stop") else 100  # an empty reply is its end token
     return {
         "model": _AS_ASKED,
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": {
             "prompt_tokens": prompt_tokens,
-            "completion_tokens": 100,
-            "total_tokens": prompt_tokens + 100,
+            "completion_tokens": written,
+            "total_tokens": prompt_tokens + written,
         },
     }
 

@@ -271,11 +271,12 @@ def figures_lost(before, after, path=""):
     return [p for k in before for p in figures_lost(before[k], after.get(k), f"{path}.{k}")]
 
 
-def unpack_release(commit, world, server, monkeypatch):
+def unpack_release(commit, world, server, monkeypatch, keeps_places=False):
     """What that release stored, with `server` in the place of OpenAI."""
     with tarfile.open(Path(__file__).parents[1] / "data" / f"release-{commit}.tar.gz") as archive:
         archive.extractall(world.root, filter="data")
-    for path in world.root.rglob("run.json"):  # as on another machine, where those paths are gone
+    # As on another machine, where the recorded paths are gone.
+    for path in () if keeps_places else world.root.rglob("run.json"):
         info = json.loads(path.read_text())
         path.write_text(json.dumps(info | {"places": {"cache": "/gone"}}))
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)

@@ -116,6 +116,7 @@ def as_response(reply, body):
         "status": "incomplete" if why else "completed",
         "incomplete_details": why and {"reason": why},
         "error": None,
+        "service_tier": reply.get("service_tier"),
         "output": _output(choice["message"], body),
         "parallel_tool_calls": True,
         "tool_choice": "auto",

@@ -137,6 +137,40 @@ def store_12a2752_build(root, server):
         shutil.rmtree(large)
 
 
+def store_ffdefd2(root, server):
+    """Store a study, and runs with their own prices, a cost limit and replies that were cut off."""
+    run = serve(small_world(root), server)
+    judged = ["--judge", "j", "--judge-url", server.url]
+    prices = ["--price-in", 2, "--price-out", 8, "--judge-price-in", 1, "--judge-price-out", 1]
+    spawn(*run, "priced", *judged, *prices, "--request", '{"top_p": 0.5}', "--name", "Priced")
+    spawn(*run, "limited", *judged, *prices, "--max-cost", 0.09, "--concurrency", 1, expect=3)
+    study = {"out": "study", "judge": "j", "judge_url": server.url, "config": "broad"}
+    study["judges"] = [{"judge": "k", "judge_url": server.url}]
+    study["models"] = [
+        {"model": "a", "repeats": 2, "temperature": 0.7, "ablations": ["no_image"], "twins": True},
+        {"model": "b"},
+    ]
+    Path("study.yaml").write_text(json.dumps(study))
+    spawn("study", "study.yaml")
+
+    def musing(body):
+        if graded(body) or "Question:" not in prompt_of(body):
+            return answer(body)
+        guess = f"Let me look. The answer is {answer(body)}\nWait, that cannot be"
+        return completion(guess, "length")
+
+    server.respond = musing
+    spawn(*run, "musing", *judged)
+    spawn("submit", "musing", "--name", "musing", "--out", "submissions/musing")
+    python("-c", FUNCTION.replace("volumes=True, ", "report=False, "))
+    for large in (*Path().rglob("report-images"), "cache", "study/comparison"):
+        shutil.rmtree(large)
+    for page in list(Path().rglob("report.html")):
+        page.unlink()
+    for path in Path().rglob("*.json"):
+        path.write_text(path.read_text().replace(str(root), "/gone"))
+
+
 def main(root):
     root.mkdir()
     os.chdir(root)
@@ -145,6 +179,7 @@ def main(root):
             "release-1d03dff": store_1d03dff,
             "release-12a2752": store_12a2752,
             "release-12a2752-build": store_12a2752_build,
+            "release-ffdefd2": store_ffdefd2,
         }
         stores[root.name](root, server)
     shutil.make_archive(str(root), "gztar", root)

@@ -40,7 +40,7 @@ def test_the_demo_never_writes_into_a_folder_of_other_files(braintrace, tmp_path
 
 
 def test_help_imports_no_heavy_library():
-    heavy = {"numpy", "datasets", "lm_eval", "pydantic"}
+    heavy = {"numpy", "datasets", "lm_eval", "openai"}
     code = f"import sys, braintrace_eval.cli; print({heavy} & set(sys.modules))"
     assert python("-c", code).stdout == "set()\n"
 

@@ -228,7 +228,9 @@ def test_a_dry_run_sends_and_draws_nothing_and_a_cost_limit_resumes(
         and not (world.root / "run").exists()
     )
     for _ in range(2):
-        assert "Stopped at $10.0000" in braintrace(*flags, *prices, "--max-cost", 29.5, expect=3)
+        assert "Stopped after spending $10.00" in braintrace(
+            *flags, *prices, "--max-cost", 29.5, expect=3
+        )
         assert len(server.questions) == 10
     assert "16 requests" in braintrace(*flags, *prices, "--dry-run")
     braintrace(*flags, *prices, "--max-cost", 99)

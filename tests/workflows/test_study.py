@@ -233,7 +233,7 @@ def test_a_changed_setting_is_refused_and_not_taken_from_the_folder(servers, bra
         ),
         ("ablation_s: []\nmodels: [a]", "line 2: .*Did you mean ablations"),
         ("models:\n- model: a\n  temperature: hot", "line 4: .*temperature"),
-        ("models:\n- model: a\n  repeats: many", "line 4: repeats"),
+        ("models:\n- model: a\n  repeats: many", "line 4: .*repeats"),
         ("models:\n- model: a\n  max_cost: 3", "line 4: max_cost belongs to the whole study"),
         ("max_cost: $3\nmodels: [a]", "line 2: .*max_cost"),
         ("judge: a\njudge: b\nmodels: [a]", "line 3: judge is given twice"),
@@ -247,7 +247,7 @@ def test_a_changed_setting_is_refused_and_not_taken_from_the_folder(servers, bra
             "line 5: a has that",
         ),
         ("models:\n- {name: a}", "line 3: name the model"),
-        ("models:\n- {model: a, repeats: 2, request: {seed: 1}}", "line 3: Each repeat"),
+        ("models:\n- {model: a, repeats: 2, request: {seed: 1}}", "line 3: .*Each repeat"),
         ("models:\n\t- a", "line 3: this is not YAML"),
         ("models:", "needs `out`"),
     ],
@@ -274,16 +274,20 @@ models:
 """
     (path := tmp_path / "study.yaml").write_text(text, encoding, newline="\r\n")
     first, second = read_study(path).entries
-    assert (first.name, first.spec.options.model, first.labels) == (
+    assert (first.name, first.config.model, first.labels) == (
         "1.10",
         "007",
         ("no", "s", 1000),
     )
-    assert second.folder == tmp_path.parent / "s/runs/b" and second.spec.configs == ("3D",)
-    assert (first.twins, second.twins, second.spec.options.request) == (True, False, {"top_p": 0.9})
-    settings = second.spec.settings
+    assert second.folder == tmp_path.parent / "s/runs/b" and second.config.config == ("3D",)
+    assert [[stage.kind for stage in each.stages] for each in (first, second)] == [
+        ["run", "twins"],
+        ["run"],
+    ]
+    settings = second.config
+    assert settings.request == {"top_p": 0.9}
     assert (settings.items, settings.scans) == ("lab/items", str(tmp_path / "scans.csv"))
-    assert settings.local_only and second.spec.options.max_tokens == 1000
+    assert settings.local_only and settings.max_tokens == 1000
 
 
 def test_a_renamed_model_is_not_paid_for_again(servers, braintrace):

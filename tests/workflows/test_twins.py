@@ -144,10 +144,10 @@ def test_the_command_lists_pays_once_and_leaves_out_pairs_that_words_would_tell_
     write_study(world.scans, C, study_files(C, ["flair-raw-axi"]))
     assert "2 instances have the twin reversed" in braintrace("check", "--list-twins", "listed.csv")
     braintrace("run", *server.as_model_and_judge, "--protocol", "corrected", "--out", "run")
-    for is_first in (True, False):
+    for _ in range(2):
         printed = braintrace("ablate", "run", "--twins")
         assert len(server.questions) == 3 + 2 + 3  # the items, their twins and the control
-        assert printed.count("No price is known") == (1 if is_first else 0)
+        assert "No price is known" not in printed  # there is no limit for a price to matter to
     assert "No reversed twin, 1: its twin's studies do not have the same series" in printed
     twin = read_jsonl(world.root / "run/twins/reversed/records.jsonl")[0]
     assert twin["reference"]["gt_value"] == "decreased"

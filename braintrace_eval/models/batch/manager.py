@@ -9,9 +9,8 @@ import httpx2
 
 from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError, explain
 from braintrace_eval.models.batch.jobs import Job, JobLine, JobLog
-from braintrace_eval.models.batch.outcomes import as_ended
 from braintrace_eval.models.batch.queue import current_room, is_refusal_for_room
-from braintrace_eval.models.batch.results import JobResults
+from braintrace_eval.models.batch.results import JobResults, as_ended
 from braintrace_eval.models.batch.service import BatchService, Layout, Status
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.failures import NO_SUCH_PATH, quoted
@@ -23,7 +22,7 @@ _SUBMISSIONS = 3  # attempts at one job
 _PAUSE = 1.0  # seconds, times the attempt
 _LOOKS_AT_A_NEW_JOB = 7  # which take 21 s, if the provider is still checking it
 
-NO_BATCH_API = "The {role}'s server takes no batch jobs. Leave out --batch."
+NO_BATCH_API = "The {role}'s server takes no batch jobs. Use --no-batch."
 
 
 class JobFile:

@@ -8,8 +8,16 @@ from braintrace_eval.interrupts import pause
 from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine
 from braintrace_eval.models.batch.manager import BatchJobManager, JobFile
 from braintrace_eval.models.budget import Budget
-from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response
-from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, usual_input_tokens
+from braintrace_eval.models.model import (
+    NOT_ASKED,
+    Failure,
+    Message,
+    Model,
+    Reply,
+    Request,
+    Response,
+)
+from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, known_image_tokens, usual_input_tokens
 from braintrace_eval.progress import log
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
@@ -94,7 +102,7 @@ class BatchModel(Model):
             self._is_over_budget = True
             return False
         measured = self._budget.image_tokens[chat.endpoint.role]
-        per_image = chat.options.known_image_tokens or measured or USUAL_IMAGE_TOKENS
+        per_image = known_image_tokens(chat.options) or measured or USUAL_IMAGE_TOKENS
         line = JobLine(
             request=identity,
             parameters=chat.as_recorded(parameters),
@@ -174,7 +182,7 @@ class BatchModel(Model):
         if job := self._saved.outstanding.get(identity):
             return f"it is in the batch job {job.id or job.name}"
         result = self._saved.results.get(identity)
-        return result.reason if isinstance(result, BatchError) else f"not asked: {self._stop}"
+        return result.reason if isinstance(result, BatchError) else f"{NOT_ASKED}: {self._stop}"
 
     def _give_up(self) -> list[Response]:
         if self._is_over_budget:

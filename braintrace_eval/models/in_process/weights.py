@@ -1,19 +1,26 @@
-"""Finding a judge's weights, and naming it by what they hold, not by where they lie."""
+"""Find the weights of a local model or judge, and identify them by their content."""
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xxhash import xxh3_128
 
+from braintrace_eval.choices import FUNCTION_BACKEND
 from braintrace_eval.errors import InputError, explain
 from braintrace_eval.files import digest, write_atomically
-from braintrace_eval.progress import progress
-from braintrace_eval.settings import Settings, arguments_in
+from braintrace_eval.models.endpoint import Endpoint
+from braintrace_eval.progress import counting
+from braintrace_eval.settings import RunConfig, Settings, arguments_in
 
 _HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")
 _BESIDE_THE_WEIGHTS = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
+# A training folder also holds logs and an optimiser's state, which change no reply.
+_OF_A_CHECKPOINT = [
+    "*.safetensors", "*model*.bin", "*.gguf", "*config.json", "chat_template.*", "tokenizer.*",
+]  # fmt: skip
+_ARGUMENTS_WITH_WEIGHTS = ("pretrained", "peft", "delta", "lora_local_path")  # of lm-eval
 # These say where and how fast it runs. Any other argument, such as dtype, makes another judge.
 _NOT_OF_THE_JUDGE = {
     "batch_size", "device", "device_map", "enforce_eager", "gpu_memory_utilization",
@@ -72,16 +79,41 @@ def _checksum(file: Path, cache: Path) -> str:
     return noted.read_text()
 
 
+def _checksums(files: Sequence[Path], cache: Path) -> dict[str, str]:
+    shown = counting(files, "Files of weights read", len(files))
+    return {file.name: _checksum(file, cache) for file in shown}
+
+
+def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
+    """List a checkpoint's files. It is a file, a folder, or a model in the Hub's cache."""
+    from huggingface_hub import snapshot_download
+
+    path = Path(name).expanduser()
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        try:
+            path = Path(snapshot_download(name, revision=revision, local_files_only=True))
+        except (OSError, ValueError):  # it is not downloaded yet, or is no id of the Hub
+            return []
+    return sorted({file for pattern in _OF_A_CHECKPOINT for file in path.glob(pattern)})
+
+
+def weights_hash(config: RunConfig) -> str | None:
+    """Hash the checkpoint and adapters that an lm-eval backend loads, if they are here."""
+    if Endpoint.of(config) or config.backend == FUNCTION_BACKEND:
+        return None
+    arguments = {"pretrained": config.model} | arguments_in(config.model_args)
+    names = [arguments[each] for each in _ARGUMENTS_WITH_WEIGHTS if each in arguments]
+    files = [_checkpoint_files(name, arguments.get("revision")) for name in names]
+    return digest([_checksums(each, config.cache) for each in files]) if any(files) else None
+
+
 def judge_name(settings: Settings) -> str:
     """NAME@HASH, where the hash is of its files and of the arguments that change its verdicts."""
     if _is_only_a_name(settings.judge):
         return settings.judge
-    folder, checksums = find_weights(settings), {}
-    files = list(_files_of(folder))
-    with progress({"Judge's files read": len(files)}) as shown:
-        for file in files:
-            checksums[file.name] = _checksum(file, settings.cache)
-            shown.advance("Judge's files read")
+    checksums = _checksums(list(_files_of(find_weights(settings))), settings.cache)
     given = arguments_in(settings.judge_args)
     deciding = {name: given[name] for name in given.keys() - _NOT_OF_THE_JUDGE}
     name = Path(settings.judge).expanduser().absolute().name

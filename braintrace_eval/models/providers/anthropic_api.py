@@ -15,14 +15,13 @@ from anthropic.types.messages import MessageBatch
 from braintrace_eval.evidence.cached_images import as_base64
 from braintrace_eval.models.batch.jobs import Job
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
-from braintrace_eval.models.budget import Usage
-from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of
+from braintrace_eval.models.budget import Usage, price_modifiers_in
+from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of, lost_text
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Message, Reply, Request, ToolCall
-from braintrace_eval.models.options import ModelOptions
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import ModelOptions, Settings
 
 _PAGE = 100
 _SECONDS_TO_APPEAR = 3.0  # for a job whose request was still on its way when we were killed
@@ -160,12 +159,16 @@ class AnthropicChat(HostedChat):
         counted = body["usage"]
         read = counted.get("cache_read_input_tokens") or 0
         written = counted.get("cache_creation_input_tokens") or 0
+        by_lifetime = counted.get("cache_creation") or {}
         return Usage(
             role=self.endpoint.role,
             input_tokens=counted["input_tokens"] + read + written,
             output_tokens=counted["output_tokens"],
             cache_read_tokens=read,
             cache_write_tokens=written,
+            cache_write_1h_tokens=by_lifetime.get("ephemeral_1h_input_tokens") or 0,
+            # Its priority tier is bought in advance, and adds nothing to a token's price.
+            price_modifiers=price_modifiers_in(counted | {"service_tier": None}),
         )
 
     def _reply(self, body: Any) -> Reply:
@@ -186,6 +189,8 @@ class AnthropicChat(HostedChat):
             return Failure(reason)
         if reply.finish_reason == FILTERED and not reply.text.strip():
             return Failure(FILTER_NOTE, "rejected")
+        if reply.finish_reason == FINISHED and not reply.text.strip():
+            return lost_text(reply.text, self._stated_usage(body)) or reply
         return reply
 
     def _read_calls(self, body: Any) -> Reply | None:

@@ -15,16 +15,18 @@ from braintrace_eval.models.batch.jobs import Job
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import read_completion, read_tool_calls, stated_usage
-from braintrace_eval.models.endpoint import RESPONSES, Endpoint
+from braintrace_eval.models.decoding import OPENAI_REASONING_MODEL
+from braintrace_eval.models.endpoint import OPENAI, RESPONSES, Endpoint
 from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
-from braintrace_eval.models.options import ModelOptions
 from braintrace_eval.models.providers import openai_responses as responses
-from braintrace_eval.settings import Settings
+from braintrace_eval.settings import ModelOptions, Settings
 
 _CHAT = "/chat/completions"
 _OPENAIS_HOST = re.compile(r"([\w-]+\.)*openai\.com")
+_STORES_REQUESTS = re.compile(r"([\w-]+\.)*(openai\.com|openai\.azure\.com)")
+_OPENAIS_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
 _POINTS_TO_RESPONSES = re.compile(r"v1/responses|Responses API", re.I)
 _OF_AZURES_IMAGE_LIMIT, _AZURES_IMAGE_LIMIT = re.compile(r"gpt-?4(o|\.?1)", re.I), 50
 _ENDED = ("completed", "failed", "expired", "cancelled")
@@ -82,8 +84,13 @@ class OpenAIChat(HostedChat):
     def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(options, endpoint, settings)
         self._is_at_openai = bool(_OPENAIS_HOST.fullmatch(endpoint.host or ""))
+        is_openais_model = bool(_OPENAIS_MODEL.search(options.model))
+        is_their_host = (
+            endpoint.provider is OPENAI and not endpoint.url
+        ) or _STORES_REQUESTS.fullmatch(endpoint.host or "")
+        self._may_reach_openai = is_their_host or is_openais_model  # perhaps through a gateway
         # OPENAI_BASE_URL may lead to a proxy of OpenAI's, or to any other server.
-        is_proxied = not (endpoint.url or endpoint.is_azure) and options.is_openais_model
+        is_proxied = not (endpoint.url or endpoint.is_azure) and is_openais_model
         self._prefers_responses = endpoint.names_responses or (
             (self._is_at_openai or is_proxied)
             and not (options.request and _has_a_field_of_chat_alone(options.request))
@@ -117,7 +124,7 @@ class OpenAIChat(HostedChat):
         if request.tool and "include" not in self.refused:
             parameters["include"] = ["reasoning.encrypted_content"]
         # Each view comes in a user's message, at which GPT-5.5 and earlier would drop reasoning.
-        may_reason = self.options.is_openais_reasoning_model and effort != "none"
+        may_reason = OPENAI_REASONING_MODEL.search(self.options.model) and effort != "none"
         if request.tool and may_reason and "context" not in self.refused:
             reasoning["context"] = "all_turns"
         if request.schema and "text" not in self.refused:
@@ -134,7 +141,7 @@ class OpenAIChat(HostedChat):
             parameters["temperature"] = self.options.temperature
         if request.tool:
             parameters["tool_choice"] = "none" if request.must_answer else "auto"
-        if (is_response or self.options.may_reach_openai) and "store" not in self.refused:
+        if (is_response or self._may_reach_openai) and "store" not in self.refused:
             parameters["store"] = False  # else the images are kept there
         return parameters
 
@@ -186,7 +193,8 @@ class OpenAIChat(HostedChat):
         return responses.as_completion(body, max_tokens) if responses.is_response(body) else body
 
     def _stated_usage(self, body: Any) -> Usage | None:
-        role, of_response = self.endpoint.role, {"usage": responses.usage_as_in_a_completion(body)}
+        role = self.endpoint.role
+        of_response = body | {"usage": responses.usage_as_in_a_completion(body)}
         return stated_usage(body, role) or stated_usage(of_response, role)
 
     def _read(self, body: Any, max_tokens: int) -> Reply | Failure:

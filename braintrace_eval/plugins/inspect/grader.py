@@ -13,6 +13,7 @@ from braintrace_eval.errors import InputError, explain
 from braintrace_eval.items import ItemList
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.identity import without_inspect_prefix
 from braintrace_eval.models.model import Response
 from braintrace_eval.runs.inspect_logs import read_output
 from braintrace_eval.scoring import Judge, make_judge
@@ -42,9 +43,7 @@ class _Grader(JudgeModel, Model):
     needs_callers_thread = True
 
     def __init__(self, model: inspect.Model) -> None:
-        # In openai-api/SERVICE/NAME, the service is only the user's label for a server.
-        has_service = str(model).startswith("openai-api/")
-        self._model, self.name = model, model.name.partition("/")[2] if has_service else model.name
+        self._model, self.name = model, without_inspect_prefix(str(model))
         self.server = f"Inspect {model} {model.api.base_url}"
         self._effort, self.max_tokens = decoding_of_judge(self.name)
 

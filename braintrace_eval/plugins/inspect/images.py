@@ -11,10 +11,13 @@ from inspect_ai.model import ChatMessage, Content, ContentImage, ContentText, Mo
 from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash
 
 _FILE_OF: dict[str, str] = {}  # by placeholder
+_FILE_OF_IMAGE: dict[int, str] = {}  # by the hash of its data URI
 
 
 def image(path: str) -> Content:
-    return ContentImage(image=as_data_uri(path))
+    uri = as_data_uri(path)
+    _FILE_OF_IMAGE[hash(uri)] = path
+    return ContentImage(image=uri)
 
 
 def placeholder(path: str) -> Content:
@@ -22,6 +25,20 @@ def placeholder(path: str) -> Content:
     text = f"[image {pixel_hash(path)}: sent to the model, and left out of this log]"
     _FILE_OF[text] = path
     return ContentText(text=text)
+
+
+def files_in(message: ChatMessage) -> tuple[str, ...]:
+    """Return the files of our images in a message, whether they are placeholders or pixels."""
+    parts = message.content_list
+    found = [_FILE_OF.get(part.text) for part in parts if part.type == "text"]
+    found += [_FILE_OF_IMAGE.get(hash(part.image)) for part in parts if part.type == "image"]
+    return tuple(filter(None, found))
+
+
+def text_of(message: ChatMessage) -> str:
+    """Return a message's text without the placeholders."""
+    texts = (part.text for part in message.content_list if part.type == "text")
+    return "".join(text for text in texts if text not in _FILE_OF)
 
 
 def _with_images(message: ChatMessage) -> ChatMessage:

@@ -20,11 +20,18 @@ from inspect_ai.solver import TaskState
 from braintrace_eval.evidence.selection import eligible
 from braintrace_eval.items import Config, Reference, Rubric, load_items
 from braintrace_eval.models import Failure
-from braintrace_eval.models.identity import Pin, is_form_of
+from braintrace_eval.models.identity import Pin, is_form_of, without_inspect_prefix
 from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.plugins.task_scores import Scores
 from braintrace_eval.progress import without_progress
-from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, OUR_KEY, read_output
+from braintrace_eval.runs.inspect_logs import (
+    NO_EVIDENCE,
+    OUR_KEY,
+    UNCONFIRMED,
+    WITHDRAWN,
+    WITHDRAWN_NOTE,
+    read_output,
+)
 from braintrace_eval.scoring import Answer, Judge, Record, score
 from braintrace_eval.scoring.scorer import open_answer, pending
 from braintrace_eval.settings import Settings
@@ -53,6 +60,16 @@ def _for_the_log(record: Record, epoch: int) -> dict[str, Any]:
     return record.model_copy(update={"reference": kept}).model_dump(mode="json")
 
 
+def _as_withdrawn(record: Record) -> Record:
+    return Record(
+        id=record.id,
+        prediction=None,
+        status="error",
+        note=WITHDRAWN_NOTE,
+        reference=record.reference,
+    )
+
+
 @metric(scores="unreduced")
 def figures() -> Metric:
     """Each with its standard error over patients. One that has a pending instance is NaN.
@@ -62,7 +79,9 @@ def figures() -> Metric:
 
     def compute(scores: list[SampleScore]) -> dict[str, float]:
         noted = [each.score.metadata or {} for each in scores]
+        withdrawn = {id_ for each in noted for id_ in each.get(WITHDRAWN, ())}
         records = [Record.model_validate(each[OUR_KEY]) for each in noted]
+        records = [_as_withdrawn(each) if each.id in withdrawn else each for each in records]
         judge = noted[0]["judge"] if noted else ""
         values = Scores(records, judge).metrics() | {_PENDING: len(pending(records, judge))}
         values |= {label: 1 for each in noted for label in each.get("labels", ())}
@@ -88,7 +107,7 @@ def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
         reference, judge, asked = (
             references[str(state.sample_id)],
             judges.current(),
-            state.model.name,
+            without_inspect_prefix(str(state.model)),
         )
         pin = pins.setdefault(str(state.model), Pin("model", asked))
         answer = _answer(state, pin)
@@ -97,6 +116,7 @@ def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
         record = await to_thread.run_sync(_record, reference, answer, judge)
         labels = [f"answered by {name}" for name in pin.models if not is_form_of(asked, name)]
         labels += ["judge failed its trial"] if judge.trial and judge.trial.failed else []
+        labels += ["images unconfirmed"] if state.store.get(UNCONFIRMED) else []
         return Score(
             value=_PENDING if record.correct is None else CORRECT if record.correct else INCORRECT,
             answer=record.prediction,
@@ -106,6 +126,7 @@ def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
                 "judge": judge.name,
                 "judge_trial": judge.trial and judge.trial.model_dump(),
                 "labels": labels,
+                WITHDRAWN: state.store.get(WITHDRAWN, []),
             },
         )
 

@@ -5,15 +5,14 @@ from typing import Any
 from inspect_ai import Task, task
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import GenerateConfig
-from inspect_ai.solver import generate
 
 from braintrace_eval import __version__
+from braintrace_eval.choices import MAX_TOKENS
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import Config, Reference
-from braintrace_eval.models.options import MAX_TOKENS
-from braintrace_eval.plugins.inspect.evidence import evidence
 from braintrace_eval.plugins.inspect.scoring import braintrace
+from braintrace_eval.plugins.inspect.solvers import checked_generate, evidence
 from braintrace_eval.runs.inspect_logs import OUR_KEY
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
@@ -47,7 +46,7 @@ def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
     return Task(
         dataset=MemoryDataset([_sample(each.reference) for each in selection.instances], config),
         setup=evidence(config, given, log_images=log_images),
-        solver=generate(),
+        solver=checked_generate(),
         scorer=braintrace(config, given),
         config=GenerateConfig(temperature=0, max_tokens=MAX_TOKENS),
         # A sample that fails is then pending in the figures, and not just absent from them.

@@ -22,10 +22,10 @@ from braintrace_eval.report.publication.tables import (
     fields_of,
 )
 from braintrace_eval.runs import Run, RunFolder
+from braintrace_eval.runs.folder import JUDGES
 from braintrace_eval.runs.grades import judge_grades
 from braintrace_eval.scoring.judge.base import NONE
 
-JUDGES = "judges"  # in a run folder: its answers as other judges scored them
 Grades = Mapping[str, Grade]
 
 _MEASURES = {

@@ -1,13 +1,13 @@
 """The modes. A new one is a class in this folder and a row of `MODES`, named in `ModeName`."""
 
-from braintrace_eval.choices import ModeName
+from braintrace_eval.choices import FUNCTION_BACKEND, ModeName
 from braintrace_eval.errors import InputError
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.models import ModelOptions
-from braintrace_eval.models.options import FUNCTION_BACKEND
+from braintrace_eval.models import Endpoint
 from braintrace_eval.runner.modes.conversation import Conversation
 from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, by_item
 from braintrace_eval.runner.modes.viewer import ViewerMode
+from braintrace_eval.settings import RunConfig
 
 __all__ = ["MODES", "Mode", "RequestSize", "Steps", "Transcript", "Turn", "by_item", "open_mode"]
 
@@ -18,16 +18,16 @@ MODES: dict[ModeName, type[Mode]] = {
 }
 
 
-def open_mode(evidence: Evidence, options: ModelOptions) -> Mode:
+def open_mode(evidence: Evidence, config: RunConfig) -> Mode:
     """Raises if the model cannot be asked in the mode that the settings name."""
     name = evidence.settings.mode
     mode = MODES[name](evidence)
-    if mode.takes_turns and options.batch:
+    if mode.takes_turns and config.batch:
         raise InputError(
             f"--mode {name} cannot use --batch: each turn would wait up to a day for the one "
-            "before it. Leave out --batch."
+            "before it. Use --no-batch."
         )
-    if mode.takes_turns and not options.endpoint() and options.backend != FUNCTION_BACKEND:
+    if mode.takes_turns and not Endpoint.of(config) and config.backend != FUNCTION_BACKEND:
         raise InputError(
             f"--mode {name} needs a server or a function, since lm-eval's backends take single "
             "requests. Serve the model, as `vllm serve` does, and give --base-url."

@@ -11,8 +11,8 @@ from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolum
 from braintrace_eval.evidence.views import View
 from braintrace_eval.models import Message, Reply
 from braintrace_eval.models.model import UNREADABLE_CALL, ToolCall
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, opening
-from braintrace_eval.scoring.reasoning import final_answer
 
 _SPARE_TURNS = 2  # for calls that go wrong
 _TURNS_TO_ANSWER = 2  # a server may let the model call once more, though told not to

@@ -3,20 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import date
+from typing import TypeVar
 
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget, Endpoint, Failure, Message, Model, ModelOptions, Request
+from braintrace_eval.models.endpoint import OPENAI, backend_of_judge
 from braintrace_eval.models.failures import BUSY, UnknownModelError
-from braintrace_eval.models.hosted import HostedChat
+from braintrace_eval.models.hosted import HostedChat, open_chat
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.in_process import load_judge, require_engine
 from braintrace_eval.models.in_process.weights import find_weights, judge_name
-from braintrace_eval.models.providers import OPENAI, backend_of_judge
 from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.settings import Settings
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 PAPER_JUDGE_SHUTDOWN = date(2027, 1, 14)
 
@@ -58,15 +61,15 @@ class ServedJudge(JudgeModel):
             concurrency=settings.judge_concurrency,
             reasoning_effort=effort,
             max_tokens=self.max_tokens,
+            api_key_env=settings.judge_api_key_env,
         )
-        endpoint = self._options.endpoint("judge")
+        endpoint = Endpoint.of(self._options, "judge")
         assert endpoint
         self.endpoint: Endpoint = endpoint
         self.server = endpoint.server
 
     def open(self, **changes: object) -> HostedChat:
-        settings = self._settings.model_copy(update=changes)
-        return self.endpoint.provider.chat_class()(self._options, self.endpoint, settings)
+        return open_chat(self._options, self.endpoint, self._settings.replace(**changes))
 
     def _check_retirement(self) -> None:
         if self.name != PAPER_JUDGE or self.server != OPENAI.name:
@@ -141,8 +144,8 @@ def is_default_judge(settings: Settings) -> bool:
 
 
 def with_allowed_judge(
-    settings: Settings, references: Iterable[Reference], *, is_released: bool
-) -> Settings:
+    settings: AnySettings, references: Iterable[Reference], *, is_released: bool
+) -> AnySettings:
     """The default judge is hosted, so it is only for the released list, which is public."""
     if is_released or not is_default_judge(settings):
         return settings
@@ -152,7 +155,7 @@ def with_allowed_judge(
             f"you name one (BRAINTRACE_JUDGE): --judge {DEFAULT_JUDGE} for OpenAI's, --judge NAME "
             "--judge-url URL for your own, or --judge none to leave written answers ungraded."
         )
-    return settings.model_copy(update={"judge": NONE})
+    return settings.replace(judge=NONE)
 
 
 def judge_model(settings: Settings) -> JudgeModel:

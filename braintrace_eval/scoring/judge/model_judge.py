@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
@@ -14,6 +14,7 @@ from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.failures import UnknownModelError
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Response
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.models.structured import (
     CachedReply,
     CacheScope,
@@ -22,18 +23,18 @@ from braintrace_eval.models.structured import (
 )
 from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.backends import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
-from braintrace_eval.scoring.judge.base import Audits, Judge
+from braintrace_eval.scoring.judge.base import Audits, Grading, Judge
 from braintrace_eval.scoring.judge.findings import Findings, decide
 from braintrace_eval.scoring.judge.parsing import readable, verdict_schema
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.scoring.judge.trial import (
     PROBES,
+    READABLE,
     JudgeTrial,
     accepts_failure,
     refusal,
     trial_answers,
 )
-from braintrace_eval.scoring.reasoning import final_answer
 from braintrace_eval.scoring.records import Audit, OpenAnswer
 from braintrace_eval.settings import Settings
 from braintrace_eval.threads import Workers
@@ -61,30 +62,50 @@ def _rubric(reference: Reference) -> Rubric:
     return reference.rubric
 
 
-class Grading:
-    """Answers on their way to verdicts: a saved one, else the cache's, else the model's.
+class _ModelGrading(Grading):
+    """An answer's verdict is a saved one, else the cache's, else a new one from the judge's model.
 
-    A loop drives its `dispatcher`, and saves each new verdict that `add` or `accept` returns.
     A *subject* is the hash of a question, its rubric and an answer.
     """
+
+    _judge: "ModelJudge"
 
     def __init__(
         self,
         judge: "ModelJudge",
-        dispatcher: Dispatcher,
-        pin: Pin,
+        budget: Budget,
         on_verdict: Callable[[], None] = lambda: None,
+        workers: Workers | None = None,
+        connect: Callable[[], Model] | None = None,
+        *,
+        changes_nothing: bool = False,
     ) -> None:
-        self._judge, self.dispatcher, self._pin = judge, dispatcher, pin
-        self._on_verdict = on_verdict
+        super().__init__(judge, on_verdict)
+        self._budget, self._changes_nothing = budget, changes_nothing
+        self._pin = judge.pin.copy() if changes_nothing else judge.pin
+        self._opened = ExitStack()
+        self.asking = Dispatcher(
+            "judge", connect or self._connect, workers or Workers(), budget, self._pin
+        )
+        self.dispatcher = self.asking if workers else None
         scope = CacheScope(judge.name, judge.model.server)
-        self._chat = StructuredChat(scope, dispatcher, judge.cache, self._read, pin)
+        self._chat = StructuredChat(scope, self.asking, judge.cache, self._read, self._pin)
         self._added: list[tuple[Reference, str, Audit | None]] = []  # its subject, its saved audit
         self._rubrics: dict[str, Rubric] = {}  # by subject, for those with no saved audit
         self._given: dict[str, Audit] = {}  # likewise
 
-    def add(self, reference: Reference, text: str) -> Audit | None:
-        """Queues a request for the answer's verdict, unless the run or the cache has one."""
+    def _connect(self) -> Model:
+        if jobs := self._judge.through_jobs:
+            return self._opened.enter_context(closing(jobs()))
+        return self._judge.model.open()
+
+    def add(self, answer: OpenAnswer) -> None:
+        if self.dispatcher:
+            self._look_up_or_queue(*answer)
+        else:
+            super().add(answer)
+
+    def _look_up_or_queue(self, reference: Reference, text: str) -> None:
         graded = material(reference, text)
         subject, rubric = digest(graded), _rubric(reference)
         audits = (redecided(audit, rubric) for audit in self._judge.known.get(subject, ()))
@@ -94,27 +115,26 @@ class Grading:
         self._added.append((reference, subject, saved))
         if saved or subject in self._rubrics:
             self._on_verdict()
-            return None
+            return
         self._rubrics[subject] = rubric
         messages, max_tokens = self._judge.prompt.messages(graded), self._judge.model.max_tokens
         request = Request(subject, messages, max_tokens, verdict_schema(rubric))
         if cached := self._chat.from_cache(request):
-            return self._verdict(subject, *cached)
-        self._chat.queue(request)
-        return None
+            self._keep_verdict(subject, *cached)
+        else:
+            self._chat.queue(request)
 
-    def accept(self, responses: list[Response]) -> Iterator[Audit]:
-        """The verdicts in the judge's replies. An unreadable reply is asked for again."""
+    def accept(self, responses: list[Response]) -> None:
         for subject, findings, cached in self._chat.accept(responses):
-            yield self._verdict(subject, findings, cached)
-        if isinstance(self.dispatcher.stop, UnknownModelError):
-            self.dispatcher.stop = self._judge.with_remedy(self.dispatcher.stop)
+            self._keep_verdict(subject, findings, cached)
+        if isinstance(self.asking.stop, UnknownModelError):
+            self.asking.stop = self._judge.with_remedy(self.asking.stop)
 
     def _read(self, subject: str, reply: str) -> Findings:
         return readable(read_json_reply(final_answer(reply), Findings), self._rubrics[subject])
 
-    def _verdict(self, subject: str, findings: Findings, cached: CachedReply) -> Audit:
-        """The judge's findings, with whether the answer passes, which our code decides."""
+    def _keep_verdict(self, subject: str, findings: Findings, cached: CachedReply) -> None:
+        """Decide from the judge's findings whether the answer passes, and save that verdict."""
         reply = cached.completion
         self._given[subject] = audit = Audit(
             judge=self._judge.name,
@@ -129,22 +149,36 @@ class Grading:
             usage=reply.usage,
             **vars(decide(findings, self._rubrics[subject])),
         )
+        if not self._changes_nothing:
+            self._judge.keep(audit)
         self._on_verdict()
-        return audit
 
-    def results(self) -> Iterator[tuple[str, Audit | str]]:
-        """For each answer in turn: its id, and its audit or why there is none."""
+    def results(self, answers: Iterable[OpenAnswer], *, asks: bool) -> list[Audit | str]:
+        """Add these answers, and return for each answer so far its audit or why there is none.
+
+        Unless it `asks`, only saved and cached verdicts are used.
+        """
+        for answer in answers:
+            self._look_up_or_queue(*answer)
+        if asks:
+            with self._opened:
+                self.asking.run(self.accept)
+        if self.asking.stop:
+            self._judge.why_stopped = str(self.asking.stop)
+        results = []
         for reference, subject, audit in self._added:
             if not audit and subject in self._given:  # instances can share one, but not thresholds
                 audit = redecided(self._given[subject], _rubric(reference))
-            yield reference.id, audit or self._chat.why_lacking(subject)
+            results.append(audit or self._chat.why_lacking(subject))
+        return results
 
-    def finish(self, budget: Budget) -> Audits:
-        """The audits, once the loop has ended. None counts unless the judge has had its trial."""
-        audits = dict(self.results())
-        if any(isinstance(audit, Audit) for audit in audits.values()):
-            self._judge.hold_trial_if_lacking(budget)
-        return audits
+    def finish(self) -> Audits:
+        self._judge.check_if_needed_for(self._held, self._budget)
+        results = self.results(self._held, asks=True)
+        if any(isinstance(result, Audit) for result in results):
+            self._judge.hold_trial_if_lacking(self._budget)
+        ids = (reference.id for reference, _, _ in self._added)
+        return dict(zip(ids, results, strict=True))
 
 
 class ModelJudge(Judge):
@@ -181,15 +215,10 @@ class ModelJudge(Judge):
             self.known[audit.subject].append(audit)
         # A judge that has given nothing but its trial can still be replaced.
         of_trial = {digest(material(*answer)) for _, answer in self._trial_answers}
-        self._pin = pin or Pin("judge", self.name)
+        self.pin = pin or Pin("judge", self.name)
         for audit in own:
             if audit.subject not in of_trial:
-                self._pin.admits(audit.identity)
-
-    @property
-    def can_work_beside_the_model(self) -> bool:
-        """False if it needs the model's GPU, takes answers in one job, or is not yet tried."""
-        return self._is_checked and self.model.endpoint is not None and not self.through_jobs
+                self.pin.admits(audit.identity)
 
     def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
         return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
@@ -201,28 +230,16 @@ class ModelJudge(Judge):
         )
 
     def grading(
-        self,
-        workers: Workers,
-        budget: Budget,
-        on_verdict: Callable[[], None] = lambda: None,
-        connect: Callable[[], Model] | None = None,
+        self, budget: Budget, on_verdict: Callable[[], None], workers: Workers | None = None
     ) -> Grading:
-        dispatcher = Dispatcher("judge", connect or self.model.open, workers, budget, self._pin)
-        return Grading(self, dispatcher, self._pin, on_verdict)
+        # A judge waits for the model to finish if it needs the model's GPU, takes all answers in
+        # one batch job, or has not had its trial.
+        works_beside = self._is_checked and self.model.endpoint and not self.through_jobs
+        return _ModelGrading(self, budget, on_verdict, workers if works_beside else None)
 
-    def _grade(self, grading: Grading, answers: Iterable[OpenAnswer], *, asks: bool) -> None:
-        """Finds the answers' saved or cached verdicts. If it `asks`, it gets the rest too."""
-
-        def keep(audits: Iterable[Audit | None]) -> None:
-            for audit in filter(None, audits):
-                self._save(audit)
-                self.known[audit.subject].append(audit)
-
-        keep(grading.add(*answer) for answer in answers)
-        if asks:
-            grading.dispatcher.run(lambda responses: keep(grading.accept(responses)))
-        if grading.dispatcher.stop:
-            self.why_stopped = str(grading.dispatcher.stop)
+    def keep(self, audit: Audit) -> None:
+        self._save(audit)
+        self.known[audit.subject].append(audit)
 
     def _open_for_trial(self) -> Model:
         log.warning("Trying the judge on %d answers with known verdicts.", len(self._trial_answers))
@@ -230,14 +247,17 @@ class ModelJudge(Judge):
 
     def _hold_trial(self, budget: Budget, *, asks: bool) -> None:
         """Raises if the judge fails it, unless the user accepts that."""
-        grading = self.grading(Workers(), budget, connect=self._open_for_trial)
-        self._grade(grading, (answer for _, answer in self._trial_answers), asks=asks)
+        grading = _ModelGrading(self, budget, connect=self._open_for_trial)
+        results = grading.results((answer for _, answer in self._trial_answers), asks=asks)
         judged_rightly = defaultdict(list)
-        for (probe, _), (_, audit) in zip(self._trial_answers, grading.results(), strict=True):
+        for (probe, _), audit in zip(self._trial_answers, results, strict=True):
             if isinstance(audit, Audit):
                 judged_rightly[probe].append(audit.passed == PROBES[probe].should_pass)
         if not judged_rightly:
-            return
+            if grading.asking.stop or not grading.asking.has_responded:
+                return  # the judge is down or out of budget, and is tried once it gives a verdict
+            log.warning("The judge gave no verdict: %s.", str(results[0]).rstrip("."))
+            judged_rightly[READABLE] = [False]
         earlier, self.trial = self.trial, JudgeTrial(judged_rightly=judged_rightly)
         if self.trial.failed and not self._accepts_failure:
             raise refusal(self.name, self.trial.failed)
@@ -250,7 +270,7 @@ class ModelJudge(Judge):
                 return
             try:
                 if self.cache:  # which may hold the verdicts of another model under this name
-                    self.model.check(self._pin, budget)
+                    self.model.check(self.pin, budget)
             except UnknownModelError as error:
                 raise self.with_remedy(error) from None
             self._hold_trial(budget, asks=True)
@@ -265,23 +285,13 @@ class ModelJudge(Judge):
         if not self.trial:
             self._hold_trial(budget, asks=self._is_checked)
 
-    def recall(self, answers: Iterable[OpenAnswer]) -> Audits:
-        """The verdicts at hand. It sends and saves nothing, and holds the judge to no model."""
-        dispatcher = Dispatcher("judge", self.model.open, Workers(), Budget())
-        grading = Grading(self, dispatcher, self._pin.copy())
-        for answer in answers:
-            grading.add(*answer)
-        return dict(grading.results())
+    def recall(self, answers: Sequence[OpenAnswer]) -> Audits:
+        """Return the saved and cached verdicts. Nothing is sent or saved."""
+        results = _ModelGrading(self, Budget(), changes_nothing=True).results(answers, asks=False)
+        return dict(zip((answer.reference.id for answer in answers), results, strict=True))
 
-    def audit(
-        self, answers: Sequence[OpenAnswer], budget: Budget, on_verdict: Callable[[], None]
-    ) -> Audits:
+    def check_if_needed_for(self, answers: Sequence[OpenAnswer], budget: Budget) -> None:
+        """Check the judge and hold its trial, unless every answer has its verdict already."""
         at_hand = {} if self._is_checked else self.recall(answers)
         if not all(isinstance(audit, Audit) for audit in at_hand.values()):
             self._check(budget)
-        with ExitStack() as opened:
-            jobs = self.through_jobs
-            connect = (lambda: opened.enter_context(closing(jobs()))) if jobs else None
-            grading = self.grading(Workers(), budget, on_verdict, connect)
-            self._grade(grading, answers, asks=True)
-        return grading.finish(budget)

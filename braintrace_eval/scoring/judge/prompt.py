@@ -9,8 +9,8 @@ from braintrace_eval.errors import InputError
 from braintrace_eval.files import MIB, read_text, sha256
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Message
+from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
-from braintrace_eval.scoring.reasoning import final_answer
 
 Material = dict[str, Any]
 

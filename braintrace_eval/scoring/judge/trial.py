@@ -91,6 +91,10 @@ PROBES = {
     "no_answer": Probe("A bare number", 'it passed the answer "3."', False, 1, lambda _: "3."),
 }
 
+READABLE = "readable"  # a trial records this in place of the probes if the judge gave no verdict
+_SLIPS = {name: probe.slip for name, probe in PROBES.items()}
+_SLIPS[READABLE] = "it returned no readable verdict"
+
 PROBE_SIZE = 50  # answers of each kind, unless the user asks otherwise
 
 # A reversed copy may still be acceptable, so one slip alone does not fail a judge.
@@ -119,7 +123,7 @@ def trial_answers(references: Sequence[Reference]) -> list[tuple[str, OpenAnswer
 
 def slips(names: Iterable[str]) -> str:
     """What a judge that fails these probes got wrong."""
-    return "; ".join(PROBES[name].slip for name in names)
+    return "; ".join(_SLIPS[name] for name in names)
 
 
 def accepts_failure(settings: Settings) -> bool:
@@ -142,7 +146,7 @@ class JudgeTrial(BaseModel):
 
     @property
     def failed(self) -> list[str]:
-        return [name for name in PROBES if (own := self.judged_rightly.get(name)) and not any(own)]
+        return [name for name in _SLIPS if (own := self.judged_rightly.get(name)) and not any(own)]
 
     @property
     def warning(self) -> str | None:

@@ -28,6 +28,15 @@ _MARKS = (
 )
 _OPENS, _CLOSES = (re.compile("|".join(marks), re.I | re.A) for marks in zip(*_MARKS, strict=True))
 
+# Many chat templates put the opening mark in the prompt, so only its wording shows reasoning.
+_DELIBERATION = re.compile(
+    r"\b(?:wait|hm+|okay|alright|actually|oops|maybe|perhaps|hold on|no, |on (?:second|reflection)"
+    r"|let(?:['’]s| me| us) (?!explain)|(?:I|we) (?:need|should|must|have to|will|was|think)"
+    r"|I['’](?:ll|m)|the (?:user|question)|re-?(?:consider|check|examin|think)|look(?:ing)? again"
+    r"|scratch that|correction:|can(?:not|['’]t) be right)|\?|嗯|等等|让我|不对|用户",
+    re.IGNORECASE,
+)
+
 
 def final_answer(reply: str) -> str:
     """What follows the last reasoning, else what precedes the first. Empty if it never closes."""
@@ -38,3 +47,14 @@ def final_answer(reply: str) -> str:
     if later and not after.strip() and (opening := _OPENS.search(first)):
         return first[: opening.start()].strip()
     return after.strip()
+
+
+def has_ended_reasoning(reply: str) -> bool:
+    """Tell whether a reply marks the end of its reasoning, so that what follows is its answer."""
+    return bool(_CLOSES.search(reply))
+
+
+def ends_in_reasoning(reply: str) -> bool:
+    """Tell whether a reply has no answer yet, or still plans, doubts or corrects itself."""
+    text = final_answer(reply)
+    return not text or (not has_ended_reasoning(reply) and bool(_DELIBERATION.search(text)))

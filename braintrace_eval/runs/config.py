@@ -1,0 +1,133 @@
+"""The one function that resolves a command's settings."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.models.endpoint import NO_KEY, Endpoint
+from braintrace_eval.runs.folder import RunFolder
+from braintrace_eval.runs.info import RunInfo
+from braintrace_eval.settings import (
+    COST,
+    INPUT,
+    JUDGE,
+    RULES,
+    RunConfig,
+    from_environment,
+    given_values,
+    judge_called,
+    settings_in,
+)
+
+Values = dict[str, Any]
+
+_REMOTE_CODE = "trust_remote_code"
+_ALWAYS_REUSED = (*settings_in(JUDGE, COST), "name")
+_REUSED_WITH_THE_SCOPE = ("sample", "allow_missing")
+_STATES_A_SCOPE = {"model", "sample", "config"}
+
+
+def _without_remote_code(value: str | Mapping[str, Any]) -> str | Values:
+    """Remove the argument that lets a model repository run its own code."""
+    if isinstance(value, str):
+        return ",".join(part for part in value.split(",") if _REMOTE_CODE not in part)
+    return {name: each for name, each in value.items() if name != _REMOTE_CODE}
+
+
+def _is_unchanged(name: str, recorded: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
+    if name not in chosen or chosen[name] == recorded.get(name):
+        return True
+    if name != "judge":
+        return False
+    judge = str(chosen[name])
+    return recorded.get(name) in (judge_called(judge), os.path.abspath(os.path.expanduser(judge)))
+
+
+def _is_absent_here(name: str, value: Any) -> bool:
+    """Tell whether a recorded value is a path of another machine."""
+    return RULES[name].path and os.path.isabs(value) and not os.path.exists(value)
+
+
+def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
+    """Return the recorded settings of a run that still apply beside the values chosen so far."""
+    recorded = info.recorded_settings() if info else {}
+    return {
+        name: value if RULES[name].trusted else _without_remote_code(value)
+        for name, value in recorded.items()
+        if all(_is_unchanged(owner, recorded, chosen) for owner in RULES[name].belongs_to)
+        # Without its file the judge would get the default prompt, so reading it must fail instead.
+        and (name == "judge_prompt" or not _is_absent_here(name, value))
+    }
+
+
+def _keep_judge_key_at_its_server(config: RunConfig, earlier: RunInfo | None) -> RunConfig:
+    """Withhold BRAINTRACE_JUDGE_KEY if the judge has moved from a named server to a provider."""
+    has_moved = earlier and earlier.settings.get("judge_url") and not config.judge_url
+    if has_moved and config.judge_api_key_env is None:
+        return config.replace(judge_api_key_env=NO_KEY)
+    return config
+
+
+def _check_backend(config: RunConfig) -> None:
+    """Refuse settings that the model's backend would ignore."""
+    if Endpoint.of(config):
+        problem = config.model_args and (
+            "--model-args goes with one of lm-eval's backends; ours take flags"
+        )
+    elif config.base_url or config.reasoning_effort:
+        problem = "--base-url and --reasoning-effort need a server, not this backend"
+    elif config.price_in is not None and config.max_cost and config.max_cost_is_given:
+        problem = "this backend counts no tokens, so --max-cost cannot cover the model"
+    else:
+        problem = ""
+    if problem:
+        raise InputError(f"Wrong setting. {problem}.")
+
+
+def resolve(
+    flags: Mapping[str, Any],
+    folder: RunFolder | None = None,
+    *,
+    source: RunInfo | None = None,
+    resumes: bool = False,
+) -> RunConfig:
+    """Combine a command's flags with the environment and with what run folders have recorded.
+
+    Each setting comes from the first of these that has it: the flags, the source, the environment,
+    the folder, the default. There are two exceptions. The folder's cost settings come before the
+    source's, and a variable never changes what the model of a resumed run is shown.
+
+    Args:
+        flags: The values that the user gave, by the names of their settings.
+        folder: The run folder that the command writes. It always supplies its judge, its cost
+            settings and its name.
+        source: The run that the command scores, ablates or reports on.
+        resumes: The folder supplies all its other settings too, if it holds any work. It also
+            supplies its scope, unless the flags name a model, a sample or a track.
+    """
+    given = given_values(flags)
+    repeats = folder.repeats() if folder else []
+    first = repeats[0] if repeats else folder
+    recorded = first.info() if first and first.exists() else None
+
+    of_source = _reusable(source, given)
+    for name in _REUSED_WITH_THE_SCOPE:
+        of_source.pop(name, None)
+    chosen = from_environment() | of_source | given
+    of_folder = _reusable(recorded, chosen)
+    if not (resumes and first and first.has_begun()):
+        of_folder = {name: of_folder[name] for name in _ALWAYS_REUSED if name in of_folder}
+    elif _STATES_A_SCOPE.isdisjoint(given):
+        of_folder["instance_ids"] = first.scope() or None
+    else:
+        for name in _REUSED_WITH_THE_SCOPE:
+            of_folder.pop(name, None)
+    if resumes and repeats:
+        of_folder["repeats"] = len(repeats)
+
+    overriding = {name: of_folder[name] for name in settings_in(COST, INPUT) if name in of_folder}
+    values = of_folder | chosen | overriding | given
+    config = RunConfig.validated(values | {"max_cost_is_given": "max_cost" in given})
+    _check_backend(config)
+    return _keep_judge_key_at_its_server(config, source or recorded)

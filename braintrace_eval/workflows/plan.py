@@ -1,0 +1,150 @@
+"""Plan a command's jobs. `run`, `ablate`, `study` and the dry run all work from these plans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from braintrace_eval.errors import InputError
+from braintrace_eval.evidence import Selection
+from braintrace_eval.evidence.ablations import TWIN_NAMES, WITH_A_DROP, WITHHOLDING
+from braintrace_eval.items import ItemList, as_configs
+from braintrace_eval.runs import RunFolder, twins
+from braintrace_eval.runs.config import resolve
+from braintrace_eval.runs.folder import ABLATIONS, JUDGES
+from braintrace_eval.runs.repeats import folders_for
+from braintrace_eval.scoring.judge.base import NONE
+from braintrace_eval.settings import RULES, RunConfig
+
+EVERY_ITEM = "all"
+JUDGE_SETTINGS = [name for name in RULES if "judge" in name]
+
+_JUDGE_SERVER = ("judge_url", "judge_backend", "judge_api_key_env")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job fills one run folder."""
+
+    config: RunConfig
+    folder: RunFolder
+    follows: RunFolder | None = None  # the run whose model it asks, or whose answers it judges
+
+    def replace(self, **changes: Any) -> "Job":
+        """Return the job with these settings changed."""
+        return replace(self, config=self.config.replace(**changes))
+
+    def selection(self, items: ItemList | None = None) -> Selection:
+        """Return the instances in the job's scope. `items` is the item list, if it is loaded."""
+        config, answered = self.config, self.folder.contents().answered
+        selection = Selection.of(config, as_configs(config.config), items, answered)
+        return selection.only(config.instance_ids) if config.instance_ids else selection
+
+
+class Stage(NamedTuple):
+    """A stage holds the jobs whose results are reported together."""
+
+    kind: Literal["run", "ablation", "twins", "judge"]
+    title: str
+    jobs: list[Job]
+
+
+def _repeat(config: RunConfig, folder: RunFolder, number: int) -> RunConfig:
+    """Give a repeat its number as its sampling seed. A single run that became one keeps its own."""
+    recorded = folder.info().decoding if folder.has_begun() else None
+    return config.replace(sampling_seed=recorded.sampling_seed if recorded else number)
+
+
+def plan_run(config: RunConfig, folder: RunFolder) -> Stage:
+    """Plan a run, or each of its repeats."""
+    if not config.model:
+        raise InputError("Name the model with --model.")
+    first, *others = folders_for(folder, config.repeats)
+    if not others:
+        return Stage("run", "run", [Job(config, first)])
+    jobs = [Job(_repeat(config, first, 1), first)]
+    for number, later in enumerate(others, 2):
+        jobs.append(Job(_repeat(config, later, number), later, follows=first))
+    return Stage("run", f"{config.repeats} repeats", jobs)
+
+
+def _follow_up(run: Job, folder: RunFolder, **changes: Any) -> Job:
+    """Return a job with a run's settings. The run's results will decide its scope."""
+    unscoped = run.config.replace(
+        sample=None, config=(), item_ids=None, instance_ids=None, metadata=None
+    )
+    return Job(unscoped.replace(**changes), folder, follows=run.folder)
+
+
+def ablations_named(given: str | Sequence[str] | None) -> list[str]:
+    """Return the named ablations in their usual order, or by default those that withhold images."""
+    names = [given] if isinstance(given, str) else given or WITHHOLDING
+    for name in names:
+        if name not in WITH_A_DROP:
+            raise InputError(
+                f"{name!r} is not among the ablations {', '.join(WITH_A_DROP)}. Twins are asked "
+                "for together."
+            )
+    return [name for name in WITH_A_DROP if name in names]
+
+
+def _folder_of_sample(run: Path, names: Sequence[str], sample: str) -> Path:
+    """Name a sample's folder. Each set of ablations has its own eligible items."""
+    is_usual = tuple(names) == WITHHOLDING
+    return run / ABLATIONS / (sample if is_usual else f"{'+'.join(names)}.{sample}")
+
+
+def plan_ablations(run: Job, names: Sequence[str], sample: str = EVERY_ITEM) -> Stage:
+    """Plan these ablations on one sample of a run's multiple-choice items."""
+    if run.config.mode == "viewer":
+        raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
+    folder = _folder_of_sample(run.folder.path, names, sample)
+    # A multiple-choice item is asked in the same way in a conversation.
+    jobs = [
+        _follow_up(run, RunFolder(folder / name), ablation=name, mode="single", judge=NONE)
+        for name in names
+    ]
+    return Stage("ablation", "+".join(names), jobs)
+
+
+def plan_twins(run: Job, seed: int = 0) -> Stage:
+    """Plan each kind of twin of a run's multiple-choice items."""
+    folders = {name: twins.folder_of(run.folder.path, name, seed) for name in TWIN_NAMES}
+    jobs = [
+        _follow_up(run, folder, ablation=name, seed=seed, judge=NONE)
+        for name, folder in folders.items()
+    ]
+    return Stage("twins", "twins", jobs)
+
+
+def plan_judge(run: Job, name: str, flags: Mapping[str, Any]) -> Stage:
+    """Plan a further judge of a run's answers.
+
+    The judge inherits the server of the run's judge, with its key, unless `flags` name another.
+    """
+    folder, main = RunFolder(run.folder.path / JUDGES / name), dict(run.config)
+    inherited = ["judge_prompt", "judge_concurrency"]
+    if all(flags.get(each, main[each]) == main[each] for each in ("judge_url", "judge_backend")):
+        inherited += _JUDGE_SERVER
+    own = resolve({each: main[each] for each in inherited} | dict(flags), folder)
+    job = _follow_up(run, folder, **{each: getattr(own, each) for each in JUDGE_SETTINGS})
+    return Stage("judge", f"judge {name}", [job])
+
+
+def plan(
+    config: RunConfig,
+    folder: RunFolder,
+    ablations: Sequence[str],
+    judges: Mapping[str, Mapping[str, Any]],
+    *,
+    with_twins: bool,
+) -> list[Stage]:
+    """Plan all that a study does with one model. The later stages follow the first repeat."""
+    run = plan_run(config, folder)
+    first = run.jobs[0]
+    return [
+        run,
+        *(plan_ablations(first, [name]) for name in ablations),  # each on every item that it fits
+        *([plan_twins(first)] if with_twins else []),
+        *(plan_judge(first, name, flags) for name, flags in judges.items()),
+    ]

@@ -1,0 +1,107 @@
+"""Share a server among a study's models: they take turns, and each keeps only its own replies."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from threading import Event
+
+from braintrace_eval.interrupts import NOTICED_WITHIN, pause
+from braintrace_eval.models import Endpoint
+from braintrace_eval.models.identity import is_form_of, models_in
+from braintrace_eval.runs.replies import identities_in
+from braintrace_eval.workflows.plan import Job
+from braintrace_eval.workflows.run import Context
+from braintrace_eval.workflows.study_file import Entry
+
+
+def _server_of(entry: Entry) -> str | None:
+    endpoint = Endpoint.of(entry.config)
+    return endpoint.server if endpoint else None
+
+
+def _has_answered_as(entry: Entry, served: str) -> bool:
+    replies = entry.stages[0].jobs[0].folder.replies.read()
+    return served in models_in(identities_in(replies).values())
+
+
+def _belongs_to(other: Entry, entry: Entry, served: str) -> bool:
+    """Tell whether a reply to `entry` came from the model of `other`, at the same server."""
+    own, theirs = entry.config.model, other.config.model
+    if own == theirs:
+        # Two steps of a checkpoint series that are asked in the same way must be two models.
+        is_one_series = entry.labels.series and entry.labels.series == other.labels.series
+        is_asked_alike = entry.config.replace(name=None) == other.config.replace(name=None)
+        return bool(is_one_series and is_asked_alike and _has_answered_as(other, served))
+    if not is_form_of(own, served):
+        return is_form_of(theirs, served) or _has_answered_as(other, served)
+    # The served name vlm-awq is a form of vlm, but not in a study that also names vlm-awq. At a
+    # provider's own address, an alias and its dated snapshot really are one model.
+    is_more_exact = is_form_of(theirs, served) and not is_form_of(theirs, own)
+    return is_more_exact and is_form_of(own, theirs) and bool(entry.config.base_url)
+
+
+class ServerQueue:
+    """The models of one server ask it in the study's order.
+
+    Two threads take models from a server's queue. One prepares or scores a model while the other
+    asks the next, so the server is never idle.
+    """
+
+    def __init__(self, entries: Sequence[Entry], study: Sequence[Entry], threads: int) -> None:
+        self.threads, self._waiting, self._study = threads, deque(entries), study
+        self._has_asked = {entry.name: Event() for entry in entries}
+        self._previous = dict(
+            zip(list(self._has_asked)[1:], self._has_asked.values(), strict=False)
+        )
+
+    def take(self) -> Entry | None:
+        try:
+            return self._waiting.popleft()
+        except IndexError:
+            return None
+
+    def _wait_for_turn(self, entry: Entry) -> None:
+        previous = self._previous.get(entry.name)
+        while previous and not previous.wait(NOTICED_WITHIN):
+            pause()
+
+    @contextmanager
+    def _turn(self, entry: Entry, job: Job) -> Iterator[None]:
+        self._wait_for_turn(entry)
+        yield
+        last = [stage for stage in entry.stages if stage.kind != "judge"][-1].jobs[-1]
+        if job.folder is last.folder:
+            self._has_asked[entry.name].set()
+
+    def _rival_of(self, entry: Entry, served: str) -> str | None:
+        others = (each for each in self._study if _server_of(each) == _server_of(entry))
+        rivals = (each for each in others if each is not entry and _belongs_to(each, entry, served))
+        return next((each.name for each in rivals), None)
+
+    @contextmanager
+    def serving(self, entry: Entry, context: Context) -> Iterator[Context]:
+        """Yield the context for a model's jobs. At the end, the next model may ask."""
+        turn, rival_of = partial(self._turn, entry), partial(self._rival_of, entry)
+        try:
+            yield replace(context, turn=turn, rival_of=rival_of)
+            self._wait_for_turn(entry)  # it may have failed before its turn came
+        finally:
+            self._has_asked[entry.name].set()
+
+
+def by_server(entries: Sequence[Entry]) -> list[ServerQueue]:
+    """Group a study's models by their servers.
+
+    The first queue has those that load a model or a judge in this process, if any. They share a
+    GPU and may need the main thread, so one thread executes them.
+    """
+    in_process, served = list[Entry](), defaultdict[str, list[Entry]](list)
+    for entry in entries:
+        jobs = (job for stage in entry.stages for job in stage.jobs)
+        loads_a_judge = any(job.config.judge_is_in_process for job in jobs)
+        server = None if loads_a_judge else _server_of(entry)
+        (served[server] if server else in_process).append(entry)
+    queues = [ServerQueue(in_process, entries, threads=1)] if in_process else []
+    return queues + [ServerQueue(own, entries, threads=2) for own in served.values()]
