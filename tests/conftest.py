@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from filelock import FileLock
 
 # Before any library reads them: no test reaches the Hub or OpenAI, or the user's cache.
 _HOME = tempfile.mkdtemp(prefix="braintrace-tests-")
@@ -114,9 +115,15 @@ def braintrace():
 
 @pytest.fixture(scope="session")
 def demo(braintrace, tmp_path_factory):
-    world = World(tmp_path_factory.mktemp("demo"))
+    """Build the demo once for all of pytest's workers. Tests may add only to its cache."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    world, printed = World(base / "demo"), base / "demo.txt"
     world.scans = world.root / "mr-rate"
-    world.printed = braintrace("demo", "--out", world.root)
+    with FileLock(base / "demo.lock"):
+        if not printed.exists():
+            printed.write_text(braintrace("demo", "--out", world.root))
+    world.printed = printed.read_text()
     return world
 
 

@@ -76,7 +76,7 @@ def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path
         if language == "text":
             for line in block.splitlines():
                 assert numbers_aside(line) in numbers_aside(printed)
-        elif language == "yaml" and guide.stem == "studies":
+        elif language == "yaml" and guide.stem == "studies" and not not_run:
             Path("study.yaml").write_text(block)
         elif language == "python" and not not_run:
             exec(block, names)
