@@ -228,7 +228,9 @@ def test_only_what_was_asked_and_failed_is_settled(servers, braintrace, cause):
 
     servers[0].respond = respond
     flags = [*servers[0].as_model_and_judge, "--config", "3D", "--retries", 0, "--concurrency", 1]
-    flags += ["--base-url", "http://127.0.0.1:9/v1"] if cause == "no server" else []
+    if cause == "no server":
+        with ChatServer() as closed_again:
+            flags += ["--base-url", closed_again.url]
     printed = braintrace("run", *flags, "--settle-pending", "--out", "run", expect=3)
     assert summary("run")["counts"]["settled"] == 0 and "add --settle-pending" not in printed
 
