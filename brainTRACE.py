@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from braintrace_eval import __version__
-from braintrace_eval.choices import FUNCTION_BACKEND, AblationName, ModeName, ProtocolName
-from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.config.choices import FUNCTION_BACKEND, AblationName, ModeName, ProtocolName
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.models.function import ModelFunction, code_hash, name_of
 from braintrace_eval.plugins import hook as _hook
@@ -21,7 +21,7 @@ from braintrace_eval.runs.config import resolve
 from braintrace_eval.workflows.ablate import AblationResult
 from braintrace_eval.workflows.plan import plan_run
 from braintrace_eval.workflows.results import ComparisonResult, RunResult
-from braintrace_eval.workflows.run import Context, execute, set_replies_aside
+from braintrace_eval.workflows.run import JobContext, execute, set_replies_aside
 from braintrace_eval.workflows.score import score_files
 from braintrace_eval.workflows.twins import ablate_or_twins
 
@@ -144,7 +144,7 @@ def run(
     folder = RunFolder(os.fspath(out))
     stage = plan_run(resolve(given, folder, resumes=True), folder)
     sha256 = code_hash(function) if function and not name else None
-    context = Context(function, sha256, writes_report=report)
+    context = JobContext(function, sha256, writes_report=report)
     if function and not resume:
         set_replies_aside(stage, context)
     finished = execute(stage, context)

@@ -11,8 +11,8 @@ from pathlib import Path
 import stand_in_items
 import stand_in_scans
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.cohort import choose_cohort
-from braintrace_eval.settings import Settings
 
 SERIES, STUDIES, BATCHES, OTHER_COLUMNS = 705_254, 98_334, 28, 60
 

@@ -68,7 +68,7 @@ def main() -> None:
             job = Job(
                 options.replace(cache=Path(temporary, "second")), RunFolder(Path(temporary, "run"))
             )
-            running.execute_job(job, running.Context())
+            running.execute_job(job, running.JobContext())
         in_a_run = time.perf_counter() - start
     print(
         f"{len(second.instances)} instances: {from_memory:.1f} s from memory, "

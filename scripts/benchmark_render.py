@@ -22,10 +22,10 @@ from PIL import Image
 from stand_in_items import write_items
 from stand_in_scans import full_size_studies, write_mr_rate
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.evidence import Selection, render
 from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.items import CONFIGS
-from braintrace_eval.settings import Settings
 
 
 class Timing(NamedTuple):

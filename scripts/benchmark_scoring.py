@@ -9,9 +9,9 @@ from stand_in_items import write_items
 from stand_in_submissions import answers_and_audits
 
 from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.items import load_items
 from braintrace_eval.scoring import make_judge, score
-from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.score import score_files
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.viewer.tool import TOOL_NAME, view_asked_for
 from braintrace_eval.evidence.viewer.volumes import ViewerVolumes
 from braintrace_eval.items import Question, Timepoint
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.source import ANY_PLANE
 
 SPACING_OF_SHAPE = {

@@ -10,12 +10,12 @@ from nibabel.orientations import axcodes2ornt, ornt_transform
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.phantom import anatomy, histories
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.slices import Cut
-from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.demo import demo
 from braintrace_eval.workflows.inputs import make_reading
 

@@ -22,9 +22,9 @@ from statistics import fmean
 from huggingface_hub import snapshot_download
 
 from braintrace_eval.cli.printing import say
+from braintrace_eval.concurrency.threads import usable_cores
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Record
-from braintrace_eval.threads import usable_cores
 
 # SmolLM2-360M repeats itself in its verdicts, so the larger judge is no slower.
 MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-1.7B-Instruct"

@@ -8,7 +8,6 @@ from typing import Any
 from stand_in_items import sentence
 
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.files import digest
 from braintrace_eval.items import ItemList, Reference
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256
@@ -19,6 +18,7 @@ from braintrace_eval.scoring import Answer, Audit
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES, Findings, decide
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.scoring.scorer import to_records
+from braintrace_eval.storage.files import digest
 
 JUDGE = "stand-in-judge"
 

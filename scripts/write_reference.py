@@ -7,9 +7,9 @@ from typing import Any
 from typer.main import get_command
 
 from braintrace_eval.cli import app
-from braintrace_eval.files import write_atomically, write_json
+from braintrace_eval.config.settings import SECTIONS, RunConfig, offered_by, settings_in
 from braintrace_eval.leaderboard.format import schemas
-from braintrace_eval.settings import SECTIONS, RunConfig, offered_by, settings_in
+from braintrace_eval.storage.files import write_atomically, write_json
 
 DOCS = Path(__file__).parents[1] / "docs"
 _HEAD = """# Commands

@@ -26,7 +26,7 @@ if not os.environ.get("REAL_MODELS"):  # each client would load every certificat
     os.environ["SSL_CERT_DIR"] = _HOME
 
 from braintrace_eval.cli import main  # noqa: E402
-from braintrace_eval.progress import log  # noqa: E402
+from braintrace_eval.core.progress import log  # noqa: E402
 from tests.support.chat_server import ChatServer  # noqa: E402
 from tests.support.commands import python  # noqa: E402
 from tests.support.computers import BROWSERS, Computer  # noqa: E402

@@ -1,7 +1,7 @@
 import io
 import sys
 
-from braintrace_eval import progress
+from braintrace_eval.core import progress
 
 
 class Terminal(io.StringIO):

@@ -153,7 +153,7 @@ def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
     return significant(p_values)
 
 
-class Place(NamedTuple):
+class RankRange(NamedTuple):
     """The places that a run and those tied with it take."""
 
     best: int
@@ -169,7 +169,7 @@ class Place(NamedTuple):
         return str(self.best) if self.best == self.worst else f"{self.best}–{self.worst}"
 
 
-def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, Place]:
+def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, RankRange]:
     """By score alone, on the instances that all runs share. Empty if any is pending, or all tie."""
     shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
     scores = {}
@@ -182,17 +182,19 @@ def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, Place]:
     if ordered[0] == ordered[-1]:
         return {}
     return {
-        run: Place(ordered.index(score) + 1, ordered.index(score) + ordered.count(score))
+        run: RankRange(ordered.index(score) + 1, ordered.index(score) + ordered.count(score))
         for run, score in scores.items()
     }
 
 
-def spread(places: Collection[Place]) -> int:
+def spread(places: Collection[RankRange]) -> int:
     """How far a run must move between figures, however its ties are broken."""
     return max(0, max(each.best for each in places) - min(each.worst for each in places))
 
 
-def rank_correlation(first: Mapping[Key, Place], second: Mapping[Key, Place]) -> float | None:
+def rank_correlation(
+    first: Mapping[Key, RankRange], second: Mapping[Key, RankRange]
+) -> float | None:
     """Kendall's tau-b over the runs ranked in both; None if either ranks them all alike."""
     from scipy.stats import kendalltau
 

@@ -81,8 +81,8 @@ def _second_interrupt_leaves() -> Iterator[None]:
 
 
 def main() -> None:
-    from braintrace_eval.errors import BrainTraceError, IncompleteError
-    from braintrace_eval.progress import log
+    from braintrace_eval.core.errors import BrainTraceError, IncompleteError
+    from braintrace_eval.core.progress import log
 
     log.handlers, log.propagate = [_Printer()], False
     try:

@@ -47,9 +47,9 @@ def between(
     """Agreement between two judges or graders, on the answers that both graded."""
     from braintrace_eval.analysis.agreement import agreement
     from braintrace_eval.cli.printing import show_agreement
-    from braintrace_eval.errors import InputError
-    from braintrace_eval.files import write_json
+    from braintrace_eval.core.errors import InputError
     from braintrace_eval.runs.grades import grades_in
+    from braintrace_eval.storage.files import write_json
 
     first, second = (grades_in(paths, steps_only=steps) for paths in (tested, [standard]))
     named = ", ".join(map(str, tested))
@@ -77,8 +77,8 @@ def probe(
 ) -> None:
     """Give a judge references, which it should pass, and spoilt copies, which it should fail."""
     from braintrace_eval.cli.printing import show_table
-    from braintrace_eval.files import write_json
     from braintrace_eval.report.formats import Cell, Table, with_interval
+    from braintrace_eval.storage.files import write_json
     from braintrace_eval.workflows import probe as probing
 
     result = probing.probe(flag.settings_of(context), size)

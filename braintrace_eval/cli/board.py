@@ -19,7 +19,7 @@ ItemLists = Annotated[
 
 
 def _item_sources(given: list[str] | None) -> list[str | None]:
-    from braintrace_eval.settings import Settings
+    from braintrace_eval.config.settings import Settings
 
     return [*given] if given else [Settings.resolve().items]
 
@@ -44,7 +44,7 @@ def submit(
 ) -> None:
     """Make a submission folder from a complete run."""
     from braintrace_eval.cli.printing import say
-    from braintrace_eval.errors import InputError
+    from braintrace_eval.core.errors import InputError
     from braintrace_eval.leaderboard import submit as submitting
     from braintrace_eval.leaderboard.format import EVAL_RESULTS, ModelDetails, slug
     from braintrace_eval.leaderboard.hub import open_pull_request
@@ -80,8 +80,8 @@ def verify(
     import secrets
 
     from braintrace_eval.cli.printing import say, show_agreement, show_run
+    from braintrace_eval.config.settings import Settings
     from braintrace_eval.leaderboard import verify as verifying
-    from braintrace_eval.settings import Settings
 
     for each in verifying.verify_each(folder, _item_sources(item_lists)):
         show_run(each.run)
@@ -131,7 +131,7 @@ def leaderboard(
 ) -> None:
     """Verify a folder of submissions, and build the static site."""
     from braintrace_eval.cli.printing import say
-    from braintrace_eval.errors import count
+    from braintrace_eval.core.errors import count
     from braintrace_eval.leaderboard.building import build_board, require_judged
     from braintrace_eval.leaderboard.site import INDEX, probe_warnings
     from braintrace_eval.leaderboard.verify import rejection

@@ -5,15 +5,15 @@ from collections import defaultdict
 from pathlib import Path
 
 from braintrace_eval.cli.printing import say, show_table
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct import alignment
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.balance import FEWEST_TO_BALANCE, ONE_ANSWER
 from braintrace_eval.construct.build import BuildResult
 from braintrace_eval.construct.review.decisions import CONFLICT, ReviewerPair
 from braintrace_eval.construct.review.page import PAGE
-from braintrace_eval.errors import count, some
+from braintrace_eval.core.errors import count, some
 from braintrace_eval.report.formats import Cell, Table
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, in_users_names
 
 

@@ -8,20 +8,20 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from braintrace_eval.cli.printing import say, share, show_table
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.options import MaskOptions
-from braintrace_eval.errors import IncompleteError, InputError, so_many_are, some
+from braintrace_eval.core.errors import IncompleteError, InputError, so_many_are, some
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.evidence.selection import ablated_in_scope
-from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Config, ItemList, release
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
 from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs.twins import write_listing
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.dicom import DICOM
 from braintrace_eval.sources.own.survey import Survey
+from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.workflows.check import Checked, Overlap
 
 _FAULTS = {

@@ -135,7 +135,7 @@ def read(
 ) -> None:
     """Write a blind page on which a person answers what a model is asked."""
     from braintrace_eval.cli.printing import say
-    from braintrace_eval.errors import count
+    from braintrace_eval.core.errors import count
     from braintrace_eval.items import as_configs
     from braintrace_eval.report.reading_page import PAGE
     from braintrace_eval.workflows.inputs import make_reading

@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
 from braintrace_eval.cli.flags import JUDGING, PATIENCE, PLACES, SCOPE, takes
-from braintrace_eval.settings import RESULTS, offered_by, settings_in
+from braintrace_eval.config.settings import RESULTS, offered_by, settings_in
 
 
 @takes(on_top=("protocol", "ablation"))
@@ -54,13 +54,12 @@ def run(
     """Render, ask a model, judge, and write the run folder."""
     from braintrace_eval.cli import cost_output
     from braintrace_eval.cli.printing import show_next_step, show_run
-    from braintrace_eval.errors import InputError
+    from braintrace_eval.core.errors import InputError
     from braintrace_eval.runs import RunFolder
     from braintrace_eval.runs.config import resolve
     from braintrace_eval.workflows.estimate import NO_FOLDER, estimate
     from braintrace_eval.workflows.plan import plan_run
-    from braintrace_eval.workflows.run import Context as RunContext
-    from braintrace_eval.workflows.run import execute
+    from braintrace_eval.workflows.run import JobContext, execute
 
     flags = flag.given(context, without=("out", "dry_run", "report"))
     folder = RunFolder(out) if out else NO_FOLDER
@@ -70,7 +69,7 @@ def run(
         return
     if out is None:
         raise InputError("Name the run folder with --out.")
-    result = execute(stage, RunContext(writes_report=report))
+    result = execute(stage, JobContext(writes_report=report))
     show_run(result)
     cost_output.show_usage(folder)
     show_next_step(result)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, get_args, get_origin
 from typer import Option
 from typer.core import TyperCommand
 
-from braintrace_eval.settings import RULES, SECTIONS, RunConfig
+from braintrace_eval.config.settings import RULES, SECTIONS, RunConfig
 
 Command = Callable[..., None]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Context, Option
 
-from braintrace_eval.settings import Options, Settings
+from braintrace_eval.config.settings import Options, Settings
 
 if TYPE_CHECKING:
     from braintrace_eval.runs import Run

@@ -10,12 +10,12 @@ import numpy as np
 
 from braintrace_eval.construct.facts import CohortStudy
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.files import digest, write_json
 from braintrace_eval.imaging import registration
 from braintrace_eval.imaging.grid import Matrix
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.imaging.registration import Registration
 from braintrace_eval.sources.source import Series
+from braintrace_eval.storage.files import digest, write_json
 
 FILE = "registration.csv"
 NOT_ALIGNED = "its scans could not be shown to match, even once registered"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
 from braintrace_eval.construct.cohort import TEST, TRAIN, split_patients
@@ -16,14 +17,13 @@ from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
 from braintrace_eval.construct.review.folder import ReviewSheets
-from braintrace_eval.construct.review.history import History
+from braintrace_eval.construct.review.history import ReviewHistory
 from braintrace_eval.construct.review.page import PAGE, write_page
 from braintrace_eval.construct.stage_files import BuildFolder
-from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.items import ItemList, load_items, release
 from braintrace_eval.items.columns import EVIDENCE_CHECK
-from braintrace_eval.settings import Settings
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     split_of = split_patients(
         folder.path, patients, options.train_share, options.seed, names.patient
     )
-    history = History(folder.path / PAGE, names.study)
+    history = ReviewHistory(folder.path / PAGE, names.study)
     with TemporaryDirectory() as scratch:
         generator = ItemGenerator(cohort, folder, options, settings, Path(scratch))
         chosen = generator.chosen_rows(split_of)

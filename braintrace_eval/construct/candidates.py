@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from braintrace_eval.construct.facts import MASK, Exclusion, Finding
-from braintrace_eval.construct.slice_selection import CannotShowError, Shown, SliceSelector
+from braintrace_eval.construct.slice_selection import CannotShowError, SliceChoice, SliceSelector
 from braintrace_eval.construct.templates import TEMPLATES
 from braintrace_eval.construct.templates.definition import Step, Template, WrittenAnswer
 from braintrace_eval.construct.templates.subjects import Patient, Subject
 from braintrace_eval.evidence.views import STACK
-from braintrace_eval.files import digest
 from braintrace_eval.items import Config, shuffled
 from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
+from braintrace_eval.storage.files import digest
 
 Answer = str | WrittenAnswer | list[Step]
 
@@ -159,7 +159,7 @@ def _reference_text(answer: Answer) -> str:
     return " ".join(part.reference for part in parts if isinstance(part, WrittenAnswer))
 
 
-def _with_views(row: Row, shown: Shown) -> Row:
+def _with_views(row: Row, shown: SliceChoice) -> Row:
     return row | {
         "input_modalities": list(shown.sequences),
         "input_planes": list(shown.planes),

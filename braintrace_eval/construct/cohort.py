@@ -7,19 +7,19 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
-from braintrace_eval.errors import InputError, explain, some
+from braintrace_eval.core.errors import InputError, explain, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.store import Store
-from braintrace_eval.files import MIB, read_text
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import SAFE_NAME
-from braintrace_eval.progress import log
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.mr_rate.tables import rows_of
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.names import contrast_of_agent
-from braintrace_eval.tables import id_in, read_table, write_table
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import id_in, read_table, write_table
 
 FEWEST_STUDIES = 3
 TRAIN, TEST = "train", "test"

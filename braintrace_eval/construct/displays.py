@@ -32,7 +32,7 @@ def whites_for(scans: Iterable[MaskedScan]) -> dict[str, float]:
     return whites
 
 
-class Drawn(NamedTuple):
+class DisplayedSeries(NamedTuple):
     series: Series
     grid: Grid
     display: Display
@@ -44,7 +44,7 @@ class Displays:
     aligner: Aligner | None  # a lab's own scans are registered, and MR-RATE's are not
     whites: Mapping[str, float]
 
-    def of(self, scan: StudyScan, anchor: StudyScan) -> Drawn | None:
+    def of(self, scan: StudyScan, anchor: StudyScan) -> DisplayedSeries | None:
         """The scan on the anchor's grid. None if it cannot be read, or be shown to match."""
         own, theirs = (self.scans.header(s.study.study_uid, s.series) for s in (scan, anchor))
         if not (own and theirs):
@@ -52,7 +52,7 @@ class Displays:
         series, sequence = scan.series, str(scan.series.sequence)
         white = self.whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
         if not self.aligner:
-            return Drawn(series, Grid.of(own), Display(series.name, white))
+            return DisplayedSeries(series, Grid.of(own), Display(series.name, white))
         if (registered := self.aligner.transform(anchor, scan)) is None:
             return None
         grid, transform = Grid.true_to_size(theirs), np.linalg.inv(own.unstretching) @ registered
@@ -62,4 +62,6 @@ class Displays:
             reslicing = Reslicing(
                 (across, along, upwards), as_rows(grid.affine), as_rows(transform)
             )
-        return Drawn(series, grid, Display(series.name, white, reslicing, series.fingerprint))
+        return DisplayedSeries(
+            series, grid, Display(series.name, white, reslicing, series.fingerprint)
+        )

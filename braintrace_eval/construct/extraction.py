@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.facts import (
     Appearance,
     CohortStudy,
@@ -14,7 +16,8 @@ from braintrace_eval.construct.facts import (
     FindingIdentity,
     Observation,
 )
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
+from braintrace_eval.core.progress import progress
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.model import Response
@@ -25,9 +28,6 @@ from braintrace_eval.models.structured import (
     read_json_reply,
     strict_schema,
 )
-from braintrace_eval.progress import progress
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import Workers
 
 SOURCE = "model-extracted"
 REPORTS_LIMIT = 200_000  # characters for one patient

@@ -15,7 +15,7 @@ from pydantic import (
 from braintrace_eval.imaging.change import Change as Change
 from braintrace_eval.imaging.grid import Box, Point
 from braintrace_eval.items.rows import SAFE_NAME
-from braintrace_eval.tables import id_in
+from braintrace_eval.storage.tables import id_in
 
 Side = Literal["left", "right", "midline", "bilateral"]
 Signal = Literal["hyperintense", "hypointense", "isointense", "heterogeneous"]
@@ -107,7 +107,7 @@ class Section(_Fact):
     perpendicular_mm: float | None = _unless_given()
 
 
-class Place(_Fact):
+class FindingLocation(_Fact):
     """Where to look for a finding at one study, whether or not it is there."""
 
     model_config = ConfigDict(extra="forbid")
@@ -128,7 +128,7 @@ class Observation(Appearance):
 
     study_uid: Name
     volume_ml: float | None = _unless_given()
-    place: Place | None = _unless_given()
+    place: FindingLocation | None = _unless_given()
     # These come only from masks. By earlier study, the change in size that the pixels bear out:
     in_pixels: dict[str, Change] | None = _unless_given()
     responses: dict[str, str] | None = _unless_given()  # by the name of the rule

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.cluster import on_cluster
+from braintrace_eval.concurrency.cluster import on_cluster
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct import alignment
 from braintrace_eval.construct.alignment import Aligner, RegisteredPair
 from braintrace_eval.construct.balance import Shortlist
@@ -27,18 +29,16 @@ from braintrace_eval.construct.review.pictures import Outlines, Pictures, Stack
 from braintrace_eval.construct.slice_selection import NO_IMAGES, SliceSelector
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
+from braintrace_eval.core.progress import counting
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.imaging.lesions import as_one
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.items.rows import Row
-from braintrace_eval.progress import counting
 from braintrace_eval.report.inputs import Gallery
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.source import Series
-from braintrace_eval.tables import write_table
-from braintrace_eval.threads import in_threads, usable_cores
+from braintrace_eval.storage.tables import write_table
 
 
 @dataclass(frozen=True)

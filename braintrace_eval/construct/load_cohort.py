@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import TypeVar
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct import cohort as cohorts
 from braintrace_eval.construct.extraction import extract_findings
 from braintrace_eval.construct.facts import (
@@ -22,18 +23,17 @@ from braintrace_eval.construct.measurements import measure, read_label_map
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
-from braintrace_eval.errors import BrainTraceError, InputError, some
+from braintrace_eval.core.errors import BrainTraceError, InputError, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.items import load_items
 from braintrace_eval.models import ModelOptions
-from braintrace_eval.progress import log
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, names_beside
 from braintrace_eval.sources.own.survey import survey
-from braintrace_eval.sources.source import Study
-from braintrace_eval.tables import write_table
+from braintrace_eval.sources.source import MriStudy
+from braintrace_eval.storage.tables import write_table
 
 Cohort = Mapping[str, tuple[CohortStudy, ...]]
 Known = TypeVar("Known")
@@ -232,7 +232,7 @@ def _assemble_patients(
     cohort: Cohort,
     findings: Iterable[Finding],
     measurements: Iterable[Measurement],
-    files: Mapping[str, Study],
+    files: Mapping[str, MriStudy],
     reports: Mapping[str, str],
 ) -> list[Patient]:
     """Group the findings, measurements, files and reports by patient."""

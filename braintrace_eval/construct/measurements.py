@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.construct.facts import Exclusion, Measurement, structure_name
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.grid import Grid, Point
 from braintrace_eval.imaging.lesions import Lesion
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, Volume, read_volume
 from braintrace_eval.items import cells
-from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.mr_rate.naming import BATCH
-from braintrace_eval.tables import read_table
-from braintrace_eval.threads import in_threads, usable_cores
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import read_table
 
 ZIP_SUFFIX = "_nvseg-ctmr.zip"
 BRAIN_LABELS = "_nvseg-ctmr-brain.nii"

@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from braintrace_eval.config.settings import Options
 from braintrace_eval.imaging.masks import MaskMeaning
-from braintrace_eval.settings import Options
 
 
 class MaskOptions(Options):

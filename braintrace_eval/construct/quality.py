@@ -9,13 +9,13 @@ from braintrace_eval.construct.candidates import described
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.slice_selection import NO_IMAGES
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.files import digest
 from braintrace_eval.items import Instance, Reference
 from braintrace_eval.items.columns import BUILT_DAYS, VIEW_SPEC
 from braintrace_eval.items.rows import Row, parse_row
 from braintrace_eval.scoring.exact_match import normalise
 from braintrace_eval.scoring.judge.keywords import matcher
 from braintrace_eval.scoring.mentions import mentions
+from braintrace_eval.storage.files import digest
 
 SHOWN = ("n_shown_tps", "shown_tp_labels", BUILT_DAYS)
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
-from braintrace_eval.choices import IMAGE_CAP
+from braintrace_eval.config.choices import IMAGE_CAP
 from braintrace_eval.construct.alignment import NOT_ALIGNED, StudyScan
-from braintrace_eval.construct.displays import Displays, Drawn
+from braintrace_eval.construct.displays import DisplayedSeries, Displays
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
@@ -35,7 +35,7 @@ class CannotShowError(Exception):
     """No choice of slices would make the item answerable. The message is the reason."""
 
 
-class Shown(NamedTuple):
+class SliceChoice(NamedTuple):
     view_spec: ViewSpec | None  # None leaves it to the protocol
     sequences: Sequence[str]
     planes: Sequence[str]
@@ -44,7 +44,7 @@ class Shown(NamedTuple):
 
 class _Slice(NamedTuple):
     study: int
-    drawn: Drawn
+    drawn: DisplayedSeries
     plane: str
     position: int
     priority: int
@@ -117,15 +117,15 @@ def _points(template: Template, s: Subject) -> list[list[Point]] | None:
     return [[place.point] for place in places]
 
 
-def _wanted(template: Template, s: Subject) -> Shown:
+def _wanted(template: Template, s: Subject) -> SliceChoice:
     if s.sequence:
-        return Shown(None, [s.sequence], [s.plane], is_checked=True)
+        return SliceChoice(None, [s.sequence], [s.plane], is_checked=True)
     if not (s.place and s.place.series):
-        return Shown(None, template.sequences, template.planes, is_checked=False)
+        return SliceChoice(None, template.sequences, template.planes, is_checked=False)
     if not (series := _series(s, s.studies[-1], "")):
         raise CannotShowError(NO_IMAGES)
     widest = s.place.widest if template.needs == "scale" else None
-    return Shown(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
+    return SliceChoice(None, [str(series.sequence)], [widest.plane if widest else "axial"], False)
 
 
 def _as_view_spec(slices: Sequence[_Slice], s: Subject, template: Template) -> ViewSpec:
@@ -163,7 +163,7 @@ class SliceSelector:
         """Then the paper's protocol has no standing, and the studies are registered."""
         return self.displays.aligner is not None
 
-    def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> Drawn | None:
+    def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> DisplayedSeries | None:
         scan = _scan(s, study, sequence)
         anchor = _anchor(s, sequence) if self._has_own_scans else scan
         return self.displays.of(scan, anchor) if scan and anchor else None
@@ -210,7 +210,7 @@ class SliceSelector:
                         yield _Slice(at, drawn, plane, position, 0)
 
     def _key_slices(
-        self, s: Subject, shown: Shown, points: list[list[Point]], config: Config
+        self, s: Subject, shown: SliceChoice, points: list[list[Point]], config: Config
     ) -> list[_Slice]:
         """Each sequence's slices through the points, ranked by how much the answer needs them."""
         # FLAIR shows where a lesion is, and the first sequence is what the question turns on.
@@ -227,7 +227,7 @@ class SliceSelector:
             raise CannotShowError(TOO_MANY_SLICES)
         return slices
 
-    def _by_rule(self, template: Template, s: Subject, shown: Shown) -> Shown:
+    def _by_rule(self, template: Template, s: Subject, shown: SliceChoice) -> SliceChoice:
         """For a finding with no place: the release's slices, of the scans that can be compared."""
         if not (self._has_own_scans or template.has_ruler):
             return shown
@@ -249,7 +249,7 @@ class SliceSelector:
             view_spec=ViewSpec(ruler=template.has_ruler, displays=kept), sequences=sequences
         )
 
-    def shown(self, template: Template, s: Subject, config: Config) -> Shown:
+    def shown(self, template: Template, s: Subject, config: Config) -> SliceChoice:
         """What the item shows. Raises `CannotShowError` where no choice of slices would do."""
         if any(study.study_uid not in s.patient.files for study in s.studies):
             raise CannotShowError(NO_IMAGES)

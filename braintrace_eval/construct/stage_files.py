@@ -14,8 +14,12 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.analysis.summary import commonest_answers
 from braintrace_eval.construct.candidates import QUOTES
 from braintrace_eval.construct.facts import Exclusion
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import (
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import log
+from braintrace_eval.items import CONFIGS, Reference, load_items, release
+from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
+from braintrace_eval.items.rows import Row
+from braintrace_eval.storage.files import (
     MIB,
     Stored,
     parse_lines,
@@ -25,11 +29,7 @@ from braintrace_eval.files import (
     write_json,
     write_lines,
 )
-from braintrace_eval.items import CONFIGS, Reference, load_items, release
-from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
-from braintrace_eval.items.rows import Row
-from braintrace_eval.progress import log
-from braintrace_eval.tables import read_table, write_table
+from braintrace_eval.storage.tables import read_table, write_table
 
 _FILE_LIMIT = 512 * MIB
 _STATE_VERSION = 1  # of build.json

@@ -6,14 +6,14 @@ The views are upright in both protocols.
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.evidence.protocols import choose_corrected_series, plan_corrected
 from braintrace_eval.evidence.views import Finder, View, thin
 from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question
 from braintrace_eval.items.view_spec import Display, PlannedSlice, ViewSpec
-from braintrace_eval.sources.source import Damage, Series, Study
+from braintrace_eval.sources.source import Damage, MriStudy, Series
 
 _CHANGED = "it is not the file that the item list was built from, so build the list again"
 
@@ -49,7 +49,7 @@ def _wanted(question: Question) -> list[PlannedSlice]:
     return [s for s in slices if s.study in positions and s.sequence in question.sequences]
 
 
-def _series(planned: PlannedSlice, study: Study) -> Series | None:
+def _series(planned: PlannedSlice, study: MriStudy) -> Series | None:
     """By content, since a scan that is added can change the others' names."""
     by_content = (s for s in study.series if s.fingerprint == planned.fingerprint)
     by_name = (s for s in study.series if s.name == planned.series)
@@ -68,7 +68,7 @@ def _within(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
     return [planned for planned in slices if planned in kept]
 
 
-def choose_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
+def choose_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
     """As `corrected` does, but a series after contrast goes before one in the right plane."""
     after_contrast = (s for s in study.series if s.sequence == sequence and s.contrast)
     return next(after_contrast, None) or choose_corrected_series(study, sequence, planes)
@@ -79,8 +79,8 @@ def needed_images(question: Question) -> int:
 
 
 def _scans_of(
-    question: Question, studies: Mapping[str, Study]
-) -> list[tuple[Study, PlannedSlice, Series | None]]:
+    question: Question, studies: Mapping[str, MriStudy]
+) -> list[tuple[MriStudy, PlannedSlice, Series | None]]:
     """What each slice is drawn from. None where its study no longer has that series."""
     if not question.view_spec:
         return []
@@ -89,7 +89,7 @@ def _scans_of(
     return [(study, each, _series(each, study)) for study, each in planned if study]
 
 
-def plan(question: Question, studies: Mapping[str, Study], find: Finder, cap: int) -> list[View]:
+def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int) -> list[View]:
     view_spec = question.view_spec
     assert view_spec
     if not view_spec.slices:
@@ -117,7 +117,7 @@ def _differs(planned: PlannedSlice, series: Series) -> bool:
     return planned.fingerprint not in (None, series.fingerprint)
 
 
-def _is_lost(study: Study, planned: PlannedSlice, series: Series | None) -> bool:
+def _is_lost(study: MriStudy, planned: PlannedSlice, series: Series | None) -> bool:
     """Return whether a planned scan is missing.
 
     Many cohorts have a sub-01, so a scan that only the cache remembers must be the same file.
@@ -125,11 +125,11 @@ def _is_lost(study: Study, planned: PlannedSlice, series: Series | None) -> bool
     return series is None or (study.location is None and _differs(planned, series))
 
 
-def has_planned_scans(question: Question, studies: Mapping[str, Study]) -> bool:
+def has_planned_scans(question: Question, studies: Mapping[str, MriStudy]) -> bool:
     return not any(_is_lost(*scan) for scan in _scans_of(question, studies))
 
 
-def changed_scans(question: Question, studies: Mapping[str, Study]) -> set[Damage]:
+def changed_scans(question: Question, studies: Mapping[str, MriStudy]) -> set[Damage]:
     """Return the files that have the name of a planned scan, but other content."""
     return {
         Damage(study.uid, series.file_name, _CHANGED)
@@ -139,7 +139,7 @@ def changed_scans(question: Question, studies: Mapping[str, Study]) -> set[Damag
 
 
 def check_against_list(
-    questions: Sequence[Question], studies: Mapping[str, Study]
+    questions: Sequence[Question], studies: Mapping[str, MriStudy]
 ) -> tuple[set[str], InputError]:
     """Return the ids of the instances that lack a planned scan, and the error to raise for them."""
     lost, absent = set(), set()

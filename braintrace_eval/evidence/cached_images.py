@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from pybase64 import b64encode_as_string
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.imaging.png import HEAD_LENGTH, PNG_END, hash_of, stated_hash, stated_size
 
 

@@ -5,7 +5,10 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import counting
 from braintrace_eval.evidence import prompts
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.evidence.built_views import (
@@ -21,11 +24,8 @@ from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.evidence.views import RULES
 from braintrace_eval.items import Question
-from braintrace_eval.progress import counting
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Damage, Series
-from braintrace_eval.threads import in_threads, usable_cores
 
 
 class Rendered(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from braintrace_eval.errors import IncompleteError, some
-from braintrace_eval.progress import log
+from braintrace_eval.core.errors import IncompleteError, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.sources.own.pseudonyms import is_pseudonym
 from braintrace_eval.sources.source import Damage
 

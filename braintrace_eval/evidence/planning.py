@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.evidence import built_views
 from braintrace_eval.evidence.ablations import Ablation, ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
@@ -10,8 +11,7 @@ from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.viewer.tool import suits_viewer, viewable
 from braintrace_eval.evidence.views import Finder, View, VolumePart, drawn_timepoints
 from braintrace_eval.items import Question, Timepoint
-from braintrace_eval.settings import Settings
-from braintrace_eval.sources.source import Study
+from braintrace_eval.sources.source import MriStudy
 
 _NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put with the viewer"
 
@@ -46,7 +46,9 @@ class Planner:
             return f"image cap {settings.image_cap} would leave out a slice that the answer needs"
         return None
 
-    def _views(self, narrowed: Question, studies: Mapping[str, Study], find: Finder) -> list[View]:
+    def _views(
+        self, narrowed: Question, studies: Mapping[str, MriStudy], find: Finder
+    ) -> list[View]:
         cap = min(self._settings.image_cap, self._settings.view_limit or self._settings.image_cap)
         if narrowed.view_spec:
             views = built_views.plan(narrowed, studies, find, cap)
@@ -70,7 +72,7 @@ class Planner:
         timepoints = drawn_timepoints(narrowed)
         return [[part(each, name) for each in timepoints] for name in narrowed.sequences]
 
-    def plan(self, question: Question, studies: Mapping[str, Study]) -> Plan:
+    def plan(self, question: Question, studies: Mapping[str, MriStudy]) -> Plan:
         settings, narrowed = self._settings, self.narrow(question)
         if not self._ablation.shows_images:
             return Plan(views=[])

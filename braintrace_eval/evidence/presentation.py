@@ -13,12 +13,12 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 from xxhash import xxh3_128_hexdigest
 
-from braintrace_eval.choices import AblationName, ProtocolName
+from braintrace_eval.config.choices import AblationName, ProtocolName
 from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
 from braintrace_eval.evidence.viewer.tool import Viewable
 from braintrace_eval.evidence.views import AbsentSeries, View, VolumePart
-from braintrace_eval.files import digest
 from braintrace_eval.sources.source import Series
+from braintrace_eval.storage.files import digest
 
 Unknown = Literal["unknown"]
 

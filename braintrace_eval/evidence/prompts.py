@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.core.errors import InputError, that_apply
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.viewer.tool import TOOL_NAME, Viewable
 from braintrace_eval.evidence.views import View
-from braintrace_eval.files import MIB, read_text
 from braintrace_eval.imaging.overlays import RULER_TICK_MM
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, OPTION_LETTERS, SEQUENCE_NAMES
+from braintrace_eval.storage.files import MIB, read_text
 
 SYSTEM_PROMPT = (
     "You are a neuroradiologist reading one patient's serial brain MRI. "

@@ -21,7 +21,7 @@ from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.pixels import Pixels
 from braintrace_eval.imaging.slices import Cut, draw_as_stored, draw_upright
 from braintrace_eval.items import Question, Timepoint
-from braintrace_eval.sources.source import ANY_PLANE, Series, Study
+from braintrace_eval.sources.source import ANY_PLANE, MriStudy, Series
 
 SeriesKind = tuple[str, str]  # sequence, plane
 
@@ -89,7 +89,7 @@ def plan_paper(question: Question, find: Finder, cap: int) -> list[View]:
     return thin(views, cap)
 
 
-def choose_corrected_series(study: Study, sequence: str, planes: Sequence[str]) -> Series | None:
+def choose_corrected_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
     return study.in_plane(sequence, planes) or study.first_of(sequence)
 
 
@@ -163,7 +163,7 @@ class EvidenceProtocol(NamedTuple):
 
 PROTOCOLS = {
     "paper": EvidenceProtocol(
-        Study.in_plane, plan_paper, draw_as_stored, has_legend=False, ignores_geometry=True
+        MriStudy.in_plane, plan_paper, draw_as_stored, has_legend=False, ignores_geometry=True
     ),
     "corrected": EvidenceProtocol(
         choose_corrected_series,

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.evidence.protocols import PROTOCOLS
 from braintrace_eval.evidence.store import save_array, save_geometry
-from braintrace_eval.files import write_atomically
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.native import resample
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume, read_volume
@@ -16,6 +15,7 @@ from braintrace_eval.imaging.png import encode_png
 from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut, draw_upright, in_mirror_image, mirror_image
 from braintrace_eval.sources.source import Damage, Series, Source
+from braintrace_eval.storage.files import write_atomically
 
 
 @dataclass

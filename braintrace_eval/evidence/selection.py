@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.ablations import Ablated, ablated
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.conversation import in_conversations
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Condition, Presentation
-from braintrace_eval.files import sha256
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
 from braintrace_eval.items.columns import check_may_be_shown
 from braintrace_eval.items.orders import original_id
-from braintrace_eval.progress import log
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import sha256
 
 
 def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> list[Instance]:

@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braintrace_eval.evidence.views import View, VolumePart
-from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.native import SHAPE
 from braintrace_eval.imaging.nifti import DamagedFileError, Header
 from braintrace_eval.sources.source import Series
+from braintrace_eval.storage.files import digest, write_atomically
 
 _VERSION = "v1"
 

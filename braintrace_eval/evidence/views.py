@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from braintrace_eval.files import digest
 from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import PER_PLANE_RULES, SINGLE_STUDY_RULE
-from braintrace_eval.sources.source import Series, Study
+from braintrace_eval.sources.source import MriStudy, Series
+from braintrace_eval.storage.files import digest
 
 Element = TypeVar("Element")
 
@@ -53,13 +53,13 @@ class AbsentSeries(NamedTuple):
     plane: str  # or "any"
 
 
-SeriesChoice = Callable[[Study, str, Sequence[str]], Series | None]
+SeriesChoice = Callable[[MriStudy, str, Sequence[str]], Series | None]
 
 
 class Finder:
     """Looks series up as a protocol does, and notes those that a study lacks."""
 
-    def __init__(self, studies: Mapping[str, Study], choose: SeriesChoice) -> None:
+    def __init__(self, studies: Mapping[str, MriStudy], choose: SeriesChoice) -> None:
         self._studies, self._choose = studies, choose
         self.absent: dict[AbsentSeries, None] = {}
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import counting
 from braintrace_eval.evidence.cached_images import read_png
 from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.evidence.presentation import Plan, Presentation
@@ -12,7 +13,6 @@ from braintrace_eval.evidence.selection import Selection
 from braintrace_eval.evidence.views import KEY_SLICES, Finder
 from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import Question
-from braintrace_eval.progress import counting
 
 
 def _within(root: Path, relative: str, item_id: str) -> Path:

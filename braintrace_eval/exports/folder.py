@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.evidence import Condition, Presentation, Selection
-from braintrace_eval.files import MIB, read_bytes, write_atomically, write_json
 from braintrace_eval.items import CONFIGS, Question, Reference
+from braintrace_eval.storage.files import MIB, read_bytes, write_atomically, write_json
 
 MANIFEST, NOTICE_FILE = "manifest.json", "NOTICE.txt"
 NOTICE = (

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
+from braintrace_eval.core.progress import counting, progress
 from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash, read_png
 from braintrace_eval.exports.folder import NOTICE, Example, ExportFolder
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
-from braintrace_eval.progress import counting, progress
 
 Row = dict[str, Any]
 

@@ -54,7 +54,7 @@ class RegisteredScan(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ScanPair:
     """Two scans around one place. Each is its brightness above the tissue around that place."""
 
     patch: Grid
@@ -73,7 +73,7 @@ class Comparison:
         scans: tuple[RegisteredScan, RegisteredScan],
         others: Sequence[Lesion] = (),
         margin_mm: float = RING_MM,
-    ) -> "Comparison":
+    ) -> "ScanPair":
         voxel_mm = np.maximum(*(scan.head.grid.spacing for scan in scans))
         low, high = place.bounds(max(margin_mm, voxel_mm.max()))
         patch = place.grid.part(low, high)
@@ -88,11 +88,11 @@ class Comparison:
     def is_covered(self) -> bool:
         return bool(np.isfinite(self.before + self.after)[self.place].mean() > 0.9)
 
-    def inverted(self) -> "Comparison":
+    def inverted(self) -> "ScanPair":
         """For a lesion that is dark."""
         return replace(self, before=-self.before, after=-self.after)
 
-    def reversed(self) -> "Comparison":
+    def reversed(self) -> "ScanPair":
         return replace(self, before=self.after, after=self.before)
 
     @cached_property
@@ -175,7 +175,7 @@ def _hull(region: Region) -> Region:
     return between(0) | between(1)
 
 
-def _has_a_remnant(seen: Comparison, region: Region, strength: float) -> bool:
+def _has_a_remnant(seen: ScanPair, region: Region, strength: float) -> bool:
     """Whether the earlier scan has a small lesion within this one, or one that it has grown on."""
     around = widened(_hull(region))
     bright = (region & (seen.before > 0.6 * strength)) | (around & (seen.before > 0.75 * strength))
@@ -183,7 +183,7 @@ def _has_a_remnant(seen: Comparison, region: Region, strength: float) -> bool:
     return largest > min(_LARGEST_TRACE_ML, _LEAST_CHANGE * region.sum() * seen.patch.voxel_ml)
 
 
-def _is_new(seen: Comparison, lesion: Lesion, level: int | None) -> bool:
+def _is_new(seen: ScanPair, lesion: Lesion, level: int | None) -> bool:
     region = lesion.mask_on(seen.patch)
     strength = _strength_of(seen.after, region, seen.patch)
     if strength < _LEAST_CONTRAST or seen.backgrounds_differ_by > strength / 2:
@@ -199,7 +199,7 @@ def _is_new(seen: Comparison, lesion: Lesion, level: int | None) -> bool:
     )
 
 
-def _gained(seen: Comparison, earlier: float, later: float) -> Region:
+def _gained(seen: ScanPair, earlier: float, later: float) -> Region:
     """Where the later scan shows lesion, and the earlier shows none nearby."""
     was_clear = seen.most_before < earlier / 2
     is_brighter = seen.after - seen.most_before > later / 4
@@ -207,7 +207,7 @@ def _gained(seen: Comparison, earlier: float, later: float) -> Region:
 
 
 def _size_change(
-    seen: Comparison, lesions: tuple[Lesion, Lesion], level: int | None
+    seen: ScanPair, lesions: tuple[Lesion, Lesion], level: int | None
 ) -> Change | None:
     first, second = (lesion.mask_on(seen.patch) for lesion in lesions)
     earlier = _strength_of(seen.before, first, seen.patch)
@@ -235,7 +235,7 @@ def _size_change(
 
 
 def change_shown(
-    seen: Comparison, before: Sequence[Lesion], after: Sequence[Lesion], level: int | None
+    seen: ScanPair, before: Sequence[Lesion], after: Sequence[Lesion], level: int | None
 ) -> Change | None:
     """The change that the pixels bear out, both overall and in the axial slice at `level`.
 

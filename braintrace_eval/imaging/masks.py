@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from braintrace_eval.errors import some
+from braintrace_eval.core.errors import some
 from braintrace_eval.imaging.nifti import DamagedFileError
 
 LabelNames = Mapping[int, tuple[str, ...]]  # a label's name, then any abbreviation

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
-from braintrace_eval.progress import log
 
 REQUIRED = (
     "item_id", "track", "template", "answer_type", "question", "options", "gt_value",

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from braintrace_eval.errors import InputError, explain, some
-from braintrace_eval.files import MIB, read_bytes, sha256
+from braintrace_eval.core.errors import InputError, explain, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import cells, columns, release, rows
 from braintrace_eval.items.instances import Instance, Reference
 from braintrace_eval.items.taxonomy import Config
-from braintrace_eval.progress import log
+from braintrace_eval.storage.files import MIB, read_bytes, sha256
 
 Origin = Literal["released", "synthetic", "built", "other"]
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 
 REPOSITORY = "lanqz7766/BrainTRACE"
 REVISION = "1861efc91c93e1de87f607c8d4a973dee1f9e898"

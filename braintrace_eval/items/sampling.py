@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
-from braintrace_eval.files import sha256
 from braintrace_eval.items.instances import Instance
+from braintrace_eval.storage.files import sha256
 
 
 def shuffled(names: Iterable[str], seed: object) -> list[str]:

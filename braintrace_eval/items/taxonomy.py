@@ -5,7 +5,7 @@ from functools import cache
 from string import ascii_uppercase
 from typing import Literal, NamedTuple
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 
 Config = Literal["broad", "3D", "case"]
 TRACKS: dict[Config, str] = {"broad": "broadQA", "3D": "3D", "case": "clinical_reasoning_QA"}

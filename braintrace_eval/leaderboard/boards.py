@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from braintrace_eval.analysis.comparison import (
-    Place,
+    RankRange,
     Standing,
     Totals,
     significant_leads,
     standings,
 )
 from braintrace_eval.analysis.figures import AXES
-from braintrace_eval.errors import that_apply
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
-from braintrace_eval.files import sha256
 from braintrace_eval.items.item_list import Origin
-from braintrace_eval.leaderboard.entries import Entry, OwnJudging, Score
+from braintrace_eval.leaderboard.entries import OwnJudging, Score, VerifiedEntry
 from braintrace_eval.leaderboard.format import ModelDetails, slug
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.caveats import ORIGINS, decoding_labels, who_answered
 from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import comparable
+from braintrace_eval.storage.files import sha256
 
 OUR_PROMPT_SHA256 = sha256(SYSTEM_PROMPT)
 _TRAINING = {"yes": "trained on MR-RATE", "undisclosed": "training undisclosed"}
@@ -39,9 +39,9 @@ class RankedScore(Score):
     significantly_better: int = 0
 
     @property
-    def places(self) -> Place:
+    def places(self) -> RankRange:
         """Those that the tests leave open to it, however its pending verdicts turn out."""
-        return Place(1 + self.significantly_better, 1 + self.rivals - self.significantly_worse)
+        return RankRange(1 + self.significantly_better, 1 + self.rivals - self.significantly_worse)
 
     @property
     def leads_all(self) -> bool:
@@ -83,12 +83,12 @@ class Board(BaseModel):
         return (self.origin, self.protocol) == ("released", "paper")
 
 
-def _judge_group(entry: Entry) -> str | None:
+def _judge_group(entry: VerifiedEntry) -> str | None:
     judge, prompt, substitutes = comparable.judging_of(entry.info)
     return prompt and " ".join([judge, prompt, *substitutes])
 
 
-def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
+def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
     """Each member's standing by figure. Judged ones are ranked within one judge and prompt."""
     found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in AXES.items():
@@ -104,7 +104,7 @@ def _standings(members: Sequence[Entry]) -> list[dict[str, Standing]]:
     return found
 
 
-def _caveats(entry: Entry, rivals: Sequence[Entry]) -> list[str]:
+def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]:
     """Short caveats to stand beside the model's name. Its page has them in full."""
     own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
@@ -130,7 +130,9 @@ def _ranked(score: Score, standing: Standing | None) -> RankedScore:
     )
 
 
-def _board_entry(entry: Entry, own: dict[str, Standing], rivals: Sequence[Entry]) -> BoardEntry:
+def _board_entry(
+    entry: VerifiedEntry, own: dict[str, Standing], rivals: Sequence[VerifiedEntry]
+) -> BoardEntry:
     manifest = entry.manifest
     return BoardEntry(
         model=manifest.model,
@@ -160,8 +162,8 @@ def _main_first(board: Board) -> tuple[object, ...]:
     )
 
 
-def boards_of(entries: Sequence[Entry]) -> list[Board]:
-    groups: dict[object, list[Entry]] = defaultdict(list)
+def boards_of(entries: Sequence[VerifiedEntry]) -> list[Board]:
+    groups: dict[object, list[VerifiedEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda each: each.manifest.model.name.lower()):
         groups[comparable.task_of(entry.info)].append(entry)
     boards = [

@@ -8,15 +8,15 @@ from pathlib import Path
 from filelock import FileLock
 
 from braintrace_eval.analysis.probing import ProbedJudge
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
+from braintrace_eval.core.progress import progress
 from braintrace_eval.items import ItemList
-from braintrace_eval.leaderboard.entries import Entry, EntryCache, entry_of
+from braintrace_eval.leaderboard.entries import EntryCache, VerifiedEntry, entry_of
 from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.leaderboard.reading import Submission, find_submissions, read_submission
 from braintrace_eval.leaderboard.site import About, Listed, Rejected, write_model_page, write_site
 from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
-from braintrace_eval.progress import progress
 
 
 class _RejectedError(Exception):
@@ -53,7 +53,7 @@ class _Builder:
 
     def _work_out(
         self, submission: Submission, items: ItemList, probes: ProbedJudge | None
-    ) -> tuple[Entry, str]:
+    ) -> tuple[VerifiedEntry, str]:
         with _blaming_the_submission():
             verified = verify(submission, items)
         name = slug(submission.manifest)

@@ -13,12 +13,12 @@ from braintrace_eval.analysis.figures import AXES, outcomes
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.analysis.summary import baselines
-from braintrace_eval.files import digest, sha256, write_atomically
 from braintrace_eval.leaderboard.format import SubmissionManifest
 from braintrace_eval.leaderboard.verify import Verified
 from braintrace_eval.runs import Run, RunInfo
 from braintrace_eval.runs.grades import judge_grades
 from braintrace_eval.scoring.judge.trial import JudgeTrial
+from braintrace_eval.storage.files import digest, sha256, write_atomically
 
 
 class Score(BaseModel):
@@ -51,7 +51,7 @@ class OwnJudging(BaseModel):
     agreement: AgreementFigures | None  # with the judge of record as the standard
 
 
-class Entry(BaseModel):
+class VerifiedEntry(BaseModel):
     manifest: SubmissionManifest
     info: RunInfo  # with the judge whose verdicts the scores rest on
     rescored: bool
@@ -84,14 +84,16 @@ def _score(run: Run, name: str) -> Score:
     )
 
 
-def entry_of(verified: Verified, of_record: Run | None, failed_probes: Sequence[str]) -> Entry:
+def entry_of(
+    verified: Verified, of_record: Run | None, failed_probes: Sequence[str]
+) -> VerifiedEntry:
     """A submission's entry. `of_record` is its run under the board's judge, if there is one."""
     run = of_record or verified.run
     observed = outcomes(run.records, run.info.judge)
     scores = {name: _score(run, name) for name in AXES if name in observed}
     failures = JudgeTrial(judged_rightly={name: [False] for name in failed_probes})
     trial = failures if of_record else run.info.judge_trial
-    return Entry(
+    return VerifiedEntry(
         manifest=verified.manifest,
         info=run.info.model_copy(update={"judge_trial": trial}),
         rescored=verified.rescored,
@@ -127,13 +129,13 @@ class EntryCache:
     def page(self, key: str) -> Path:
         return self.folder / f"{key}.html"
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> VerifiedEntry | None:
         path = self.folder / f"{key}.json"
         if path.exists() and self.page(key).exists():
-            return Entry.model_validate_json(path.read_bytes())
+            return VerifiedEntry.model_validate_json(path.read_bytes())
         return None
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: VerifiedEntry) -> None:
         write_atomically(self.folder / f"{key}.json", entry.model_dump_json())
 
     def keep_only(self, keys: Collection[str]) -> None:

@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from braintrace_eval.config.settings import Options
 from braintrace_eval.evidence import Condition
-from braintrace_eval.files import MIB, digest, sha256
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.predictions import ANSWER_LIMIT
 from braintrace_eval.scoring import Record, Status
 from braintrace_eval.scoring.judge.findings import Findings
 from braintrace_eval.scoring.judge.trial import JudgeTrial
-from braintrace_eval.settings import Options
+from braintrace_eval.storage.files import MIB, digest, sha256
 
 MANIFEST, ANSWERS, SUMMARY = "submission.json", "answers.jsonl.gz", "summary.json"
 EVAL_RESULTS = ".eval_results/braintrace.yaml"

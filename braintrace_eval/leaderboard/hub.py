@@ -6,7 +6,7 @@ import yaml
 
 from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.items import release
 from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from braintrace_eval.analysis.probing import ProbedJudge, probed
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError, count
-from braintrace_eval.files import digest
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, count
 from braintrace_eval.items import ItemList
 from braintrace_eval.items.item_list import Origin, is_public
 from braintrace_eval.leaderboard.verdict_store import VerdictStore
@@ -29,7 +29,7 @@ from braintrace_eval.scoring.judge.trial import (
 )
 from braintrace_eval.scoring.records import OpenAnswer
 from braintrace_eval.scoring.scorer import open_answer, to_records
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import digest
 
 
 class JudgeOfRecord:

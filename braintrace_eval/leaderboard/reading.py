@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, digest, parse_lines, read_bytes, sha256
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest
+from braintrace_eval.storage.files import MIB, digest, parse_lines, read_bytes, sha256
 
 _MOST_LINES = 200_000
 _DEEPEST = 3

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, PAPERS_FIGURES
 from braintrace_eval.analysis.probing import ProbedJudge
-from braintrace_eval.errors import that_apply
-from braintrace_eval.files import write_atomically, write_json
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.leaderboard.boards import Board, BoardEntry, boards_of
-from braintrace_eval.leaderboard.entries import Entry
+from braintrace_eval.leaderboard.entries import VerifiedEntry
 from braintrace_eval.leaderboard.format import slug
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.leaderboard.tables import board_caveats, flags_to_join, tables_of
@@ -21,7 +20,8 @@ from braintrace_eval.report.paper import PAPER_CAVEAT, PaperRow, paper_results
 from braintrace_eval.report.run_page import run_page_values
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring.judge.trial import PROBES
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.files import write_atomically, write_json
+from braintrace_eval.storage.tables import write_table
 
 INDEX, _SYNTHETIC = "index.html", "synthetic.html"
 
@@ -45,7 +45,7 @@ _CSV_COLUMNS = (
 
 
 class Listed(NamedTuple):
-    entry: Entry
+    entry: VerifiedEntry
     page: Path  # the model's, already written
 
 
@@ -77,7 +77,7 @@ def probe_warnings(probes: ProbedJudge | None) -> list[str]:
     return that_apply(found)
 
 
-def _model_notes(entry: Entry) -> list[str]:
+def _model_notes(entry: VerifiedEntry) -> list[str]:
     found = [
         entry.manifest.model.trained_on_mr_rate == "yes"
         and "This model was trained on MR-RATE, which the benchmark's scans and references come "
@@ -89,7 +89,9 @@ def _model_notes(entry: Entry) -> list[str]:
     return that_apply(found)
 
 
-def write_model_page(page: Path, run: Run, entry: Entry, probes: ProbedJudge | None) -> None:
+def write_model_page(
+    page: Path, run: Run, entry: VerifiedEntry, probes: ProbedJudge | None
+) -> None:
     """Write the shareable report, with what was declared and how the two judges compare."""
     notes = [*probe_warnings(probes), *_model_notes(entry)]
     values = run_page_values(run, Inputs(), None, notes=notes)
@@ -144,7 +146,7 @@ def _write_downloads(
 
 
 def _write_board(
-    path: Path, entries: Sequence[Entry], about: About, other_page: str | None
+    path: Path, entries: Sequence[VerifiedEntry], about: About, other_page: str | None
 ) -> None:
     judge, rejected, repository = about
     is_synthetic = any(entry.info.origin == "synthetic" for entry in entries)

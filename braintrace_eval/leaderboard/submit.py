@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError, explain, so_many_are, that_apply
-from braintrace_eval.files import MIB, digest, sha256, write_atomically, write_json
+from braintrace_eval.core.errors import InputError, explain, so_many_are, that_apply
+from braintrace_eval.core.progress import log
 from braintrace_eval.items.item_list import is_public
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import (
@@ -20,7 +20,6 @@ from braintrace_eval.leaderboard.format import (
     line_of,
 )
 from braintrace_eval.leaderboard.hub import eval_results
-from braintrace_eval.progress import log
 from braintrace_eval.report.formats import public_served_names, without_path
 from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import Run, RunInfo, migrate
@@ -29,6 +28,7 @@ from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.scoring.judge.model_judge import redecided
 from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.scorer import open_answer, pending, to_records
+from braintrace_eval.storage.files import MIB, digest, sha256, write_atomically, write_json
 
 
 def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:

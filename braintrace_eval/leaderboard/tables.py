@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
-from braintrace_eval.errors import that_apply
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
 from braintrace_eval.scoring.judge.base import NONE

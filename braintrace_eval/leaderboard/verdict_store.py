@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from braintrace_eval.files import digest, parse_lines, sha256
 from braintrace_eval.items import Rubric
 from braintrace_eval.leaderboard.format import file_name
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.replies import Log
 from braintrace_eval.scoring import Audit
 from braintrace_eval.scoring.judge.findings import Findings, decide
+from braintrace_eval.storage.files import digest, parse_lines, sha256
 
 _SUBJECT = re.compile(rb'"subject": ?"(\w{64})"')
 

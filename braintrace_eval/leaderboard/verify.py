@@ -11,8 +11,8 @@ from typing import Any
 from braintrace_eval.analysis.agreement import Agreement, agreement
 from braintrace_eval.analysis.figures import EXACT_MATCH
 from braintrace_eval.analysis.summary import summarise
-from braintrace_eval.errors import InputError, so_many_are, some
-from braintrace_eval.files import digest, sha256
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, so_many_are, some
 from braintrace_eval.items import ItemList, Reference, load_items, shuffled
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest, line_of, seal
@@ -38,7 +38,7 @@ from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.judge.parsing import mended, readable
 from braintrace_eval.scoring.judge.prompt import LONGEST_ANSWER, material
 from braintrace_eval.scoring.scorer import pending
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import digest, sha256
 
 
 @dataclass(frozen=True)

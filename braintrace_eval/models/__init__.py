@@ -1,10 +1,10 @@
 """Request in, reply out. The table of providers is in `endpoint`."""
 
+from braintrace_eval.config.settings import ModelOptions, Settings
 from braintrace_eval.models.budget import Budget, Prices, Usage
 from braintrace_eval.models.decoding import Decoding
 from braintrace_eval.models.endpoint import Endpoint, Role
 from braintrace_eval.models.model import Failure, Identity, Message, Model, Reply, Request
-from braintrace_eval.settings import ModelOptions, Settings
 
 __all__ = [
     "Budget",

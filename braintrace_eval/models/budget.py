@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.models.endpoint import Role
 
 BATCH_SHARE = 0.5  # of the usual price, at OpenAI and at Anthropic

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from braintrace_eval.choices import MAX_TOKENS, OWN_BACKEND
+from braintrace_eval.config.choices import MAX_TOKENS, OWN_BACKEND
+from braintrace_eval.config.settings import ModelOptions
 from braintrace_eval.models.endpoint import PROVIDERS
-from braintrace_eval.settings import ModelOptions
 
 OPENAI_REASONING_MODEL = re.compile(r"(?:^|/)(?:gpt-[5-9]|o\d)")
 

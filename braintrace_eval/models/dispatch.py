@@ -5,8 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from threading import Event
 
-from braintrace_eval.errors import IncompleteError
-from braintrace_eval.interrupts import holding_ctrl_c, interruptible, pause
+from braintrace_eval.concurrency.interrupts import holding_ctrl_c, interruptible, pause
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.core.errors import IncompleteError
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Budget, Reservation
 from braintrace_eval.models.dropped_images import ImagesDroppedError
 from braintrace_eval.models.endpoint import Role
@@ -21,8 +23,6 @@ from braintrace_eval.models.model import (
     charge_for,
 )
 from braintrace_eval.models.retries import LAST_ROUNDS, Retries
-from braintrace_eval.progress import log
-from braintrace_eval.threads import Workers
 
 _OUTAGES_IN_A_ROW = 16
 _FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own

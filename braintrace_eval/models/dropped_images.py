@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.cached_images import png_size
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.failures import CONTEXT_REMEDY
 from braintrace_eval.models.model import Failure, Message, Reply, Request
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
-from braintrace_eval.progress import log
 
 _SUSPECT_BELOW = 0.8  # of what smaller requests lead us to expect
 _FEWEST_TOKENS_PER_IMAGE = 16

@@ -8,9 +8,9 @@ from ipaddress import ip_address
 from typing import Literal, NamedTuple, Self, get_args
 from urllib.parse import parse_qs, quote, urlsplit
 
-from braintrace_eval.choices import OWN_BACKEND
-from braintrace_eval.errors import InputError
-from braintrace_eval.settings import ModelOptions
+from braintrace_eval.config.choices import OWN_BACKEND
+from braintrace_eval.config.settings import ModelOptions
+from braintrace_eval.core.errors import InputError
 
 Role = Literal["model", "judge"]
 

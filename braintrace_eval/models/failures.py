@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.models.endpoint import Role, without_keys
 from braintrace_eval.models.model import Failure
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.evidence.presentation import Exchange, TurnInput
-from braintrace_eval.files import digest, well_formed
 from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response, ToolCall
-from braintrace_eval.progress import log
+from braintrace_eval.storage.files import digest, well_formed
 
 Arguments = Mapping[str, Any]  # of one call of the viewer
 ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]

@@ -15,8 +15,9 @@ from typing import Any
 import httpx2
 from pydantic_core import to_json
 
-from braintrace_eval.errors import BrainTraceError, IncompleteError, require_extra
-from braintrace_eval.files import well_formed
+from braintrace_eval.config.settings import ModelOptions, Settings
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, require_extra
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Budget, Usage, price_modifiers_in
 from braintrace_eval.models.completions import read_error
 from braintrace_eval.models.decoding import ignores_temperature, takes_reasoning_form
@@ -47,8 +48,7 @@ from braintrace_eval.models.tokens import (
     with_image_tokens,
     worst_case,
 )
-from braintrace_eval.progress import log
-from braintrace_eval.settings import ModelOptions, Settings
+from braintrace_eval.storage.files import well_formed
 
 Parameters = dict[str, Any]  # a request's fields, without its messages
 
@@ -174,7 +174,7 @@ class HostedChat(Model):
             # A fault of the server is reported for the run's own request, which comes next.
             with plain_image("grey", LARGEST_IMAGE) as image, suppress(IncompleteError):
                 messages = (Message("user", "Reply with the word OK.", (image,)),)
-                self.ask_aside(Request("", messages, TOKENS_TO_COUNT_BY), budget)
+                self.send_test_request(Request("", messages, TOKENS_TO_COUNT_BY), budget)
 
     def worst_case(self, request: Request, budget: Budget) -> Usage:
         role, known = self.endpoint.role, known_image_tokens(self.options)
@@ -288,7 +288,7 @@ class HostedChat(Model):
         usage = result.usage and with_image_tokens(result.usage, request)
         return result.model_copy(update={"parameters": recorded, "usage": usage})
 
-    def ask_aside(self, request: Request, budget: Budget) -> Reply | Failure:
+    def send_test_request(self, request: Request, budget: Budget) -> Reply | Failure:
         """For a test of the server: it is asked on this thread, which waits out any retries."""
         retries = Retries(self.retries)
         while reservation := budget.reserve(self.worst_case(request, budget)):
@@ -308,7 +308,7 @@ class HostedChat(Model):
     ) -> Reply | Failure:
         """The reply, unless a test shows that the server drops images."""
         counted = reply.usage if reply.usage and not reply.usage.estimated else None
-        ask = partial(self.ask_aside, budget=budget)
+        ask = partial(self.send_test_request, budget=budget)
         try:
             self._image_watch.check(
                 request, counted, ask, is_ollama=self._is_ollama, by_counts_alone=by_counts_alone

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Failure, Identity, Reply, Request
 

@@ -10,15 +10,15 @@ from lm_eval.api.registry import get_model
 from lm_eval.utils import simple_parse_args_string
 from PIL.Image import Image
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.config.settings import ModelOptions
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.models.endpoint import without_keys
 from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
-from braintrace_eval.progress import log
-from braintrace_eval.settings import ModelOptions
 
 PLACEHOLDER = "<image>"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.models.failures import Consequence, rule_for
 
 

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from braintrace_eval.files import well_formed
 from braintrace_eval.models.completions import CUT_OFF, FINISHED, ending_of
 from braintrace_eval.models.lm_eval_prompts import (
     PromptTooLongError,
@@ -22,6 +21,7 @@ from braintrace_eval.models.lm_eval_prompts import (
     never_truncate,
 )
 from braintrace_eval.models.model import Failure, Reply
+from braintrace_eval.storage.files import well_formed
 
 _VLLM_MODULE = "lm_eval.models.vllm_causallms"
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from braintrace_eval.errors import explain
+from braintrace_eval.core.errors import explain
 from braintrace_eval.models.budget import Budget, Usage
 
 # The note of an instance starts with these words if its request never reached the model.

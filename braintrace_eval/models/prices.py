@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import RunConfig
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Prices, Pricing, Usage, surcharge
 from braintrace_eval.models.endpoint import Endpoint, Role
-from braintrace_eval.progress import log
-from braintrace_eval.settings import RunConfig
 
 # Nobody else can serve these, so a server that we do not know passes the request on to its maker.
 _MAKERS = {r"(ft:)?(gpt-\d|o\d)": "openai", r"claude": "anthropic", r"gemini": "google"}

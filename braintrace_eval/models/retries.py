@@ -3,9 +3,9 @@
 import random
 from collections import Counter, defaultdict
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.model import Failure
-from braintrace_eval.progress import log
 
 LAST_ROUNDS = 2  # once all else is done, what still fails is sent again, this often at most
 

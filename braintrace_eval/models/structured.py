@@ -11,13 +11,13 @@ from typing import Any, Generic, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.errors import explain
-from braintrace_eval.files import Stored, digest, write_atomically
+from braintrace_eval.core.errors import explain
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Reply, Request, Response
-from braintrace_eval.progress import log
+from braintrace_eval.storage.files import Stored, digest, write_atomically
 
 _ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')

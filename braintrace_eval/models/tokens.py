@@ -3,10 +3,10 @@
 import json
 import re
 
+from braintrace_eval.config.settings import ModelOptions
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Request
-from braintrace_eval.settings import ModelOptions
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels

@@ -11,12 +11,12 @@ import pyarrow as pa
 from pydantic_core import to_json
 
 from braintrace_eval import __version__
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import without_progress
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items
-from braintrace_eval.progress import without_progress
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import sha256
 
 _TEXT = datasets.Value("string")
 FEATURES = datasets.Features(

@@ -12,20 +12,20 @@ from typing import Any
 
 from lm_eval.api.model import LM
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.config.settings import RunConfig, Settings
+from braintrace_eval.core.errors import IncompleteError, InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.items import Question, Reference
 from braintrace_eval.models import Decoding, Endpoint, open_model
 from braintrace_eval.plugins.requests import TaskRequest
-from braintrace_eval.progress import log
 from braintrace_eval.runner.modes import Mode
 from braintrace_eval.runner.pipeline import Pipeline
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.config import resolve
-from braintrace_eval.settings import RunConfig, Settings
 
 _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
 _OTHER_TASK = "The braintrace backend runs the brainTRACE tasks only."

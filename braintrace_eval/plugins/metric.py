@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from braintrace_eval.analysis.figures import headline, partial_configs
-from braintrace_eval.errors import IncompleteError, InputError, explain, some
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import IncompleteError, InputError, explain, some
 from braintrace_eval.items import Reference
 from braintrace_eval.runs.predictions import FAILURE_MARKER
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from braintrace_eval.scoring.scorer import is_right_choice
-from braintrace_eval.settings import Settings
 
 Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 

@@ -8,7 +8,7 @@ from typing import Any
 from lm_eval.api.instance import Instance
 from PIL import Image
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.items import Question

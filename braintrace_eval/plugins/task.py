@@ -11,11 +11,11 @@ import datasets
 from lm_eval.api.task import ConfigurableTask
 
 from braintrace_eval.analysis.figures import partial_configs
-from braintrace_eval.choices import MAX_TOKENS
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import MAX_TOKENS
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablation_named
-from braintrace_eval.files import well_formed, write_atomically
 from braintrace_eval.items import Reference, as_configs
 from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
@@ -39,7 +39,7 @@ from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import well_formed, write_atomically
 
 
 def _defaults() -> dict[str, Any]:

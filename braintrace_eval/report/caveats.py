@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.errors import count, so_many_are, that_apply
+from braintrace_eval.core.errors import count, so_many_are, that_apply
 from braintrace_eval.evidence.ablations import ABLATIONS, ROTATED, TWIN_NAMES
 from braintrace_eval.items.columns import not_harmless
 from braintrace_eval.models import Decoding

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from braintrace_eval.analysis.comparison import (
     Difference,
-    Place,
+    RankRange,
     holm,
     paired,
     places_by_value,
@@ -16,7 +16,7 @@ from braintrace_eval.analysis.comparison import (
 )
 from braintrace_eval.analysis.figures import HEADLINE, Outcome, outcomes
 from braintrace_eval.analysis.sign_flip import SIGNIFICANCE
-from braintrace_eval.errors import InputError, some, that_apply
+from braintrace_eval.core.errors import InputError, some, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.report.caveats import caveats, decoding_labels, setting_in_words, who_answered
 from braintrace_eval.report.formats import run_name, short_name
@@ -205,7 +205,7 @@ class Comparison:
         return top if standings(scores, leads)[top].leads_all else None
 
     @cached_property
-    def places(self) -> dict[str, dict[str, Place]]:
+    def places(self) -> dict[str, dict[str, RankRange]]:
         """By score alone: by figure, and then by model."""
         return {
             figure: ranked

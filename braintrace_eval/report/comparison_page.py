@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 from braintrace_eval.analysis.comparison import MOSTLY
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
-from braintrace_eval.errors import some, that_apply
-from braintrace_eval.files import write_atomically
+from braintrace_eval.core.errors import some, that_apply
 from braintrace_eval.items import Reference, shuffled
 from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.caveats import ORIGINS
@@ -27,7 +26,8 @@ from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.findings import WITHHELD
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.files import write_atomically
+from braintrace_eval.storage.tables import write_table
 
 DIFFERING = "differing.csv"
 MOST_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's words

@@ -3,7 +3,7 @@
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
-from braintrace_eval.errors import that_apply
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.report.caveats import caveats, who_answered
 from braintrace_eval.report.formats import Cell, Table, points, run_name, span, with_interval
 from braintrace_eval.runs import Run

@@ -13,9 +13,9 @@ from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.orientation import faults, known_grids
 from braintrace_eval.evidence.prompts import caption, slice_caption, study_caption
 from braintrace_eval.evidence.views import View
-from braintrace_eval.files import sha256, write_atomically
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.sources.source import Series
+from braintrace_eval.storage.files import sha256, write_atomically
 
 _LONGEST_CALL = 200  # characters of a bad call that a page shows
 # Each fault's name in a filter, and the notice on an item that has it.

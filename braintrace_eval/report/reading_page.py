@@ -15,11 +15,11 @@ from braintrace_eval.evidence.prompts import (
     slice_caption,
     study_caption,
 )
-from braintrace_eval.files import digest, write_atomically
 from braintrace_eval.items import Question, shuffled
 from braintrace_eval.items.taxonomy import ASKS_PLANE
 from braintrace_eval.report.pages import fill_template
-from braintrace_eval.runs.readers import ReadingHeader, Shown, fingerprint_of
+from braintrace_eval.runs.readers import ReadingCondition, ReadingHeader, fingerprint_of
+from braintrace_eval.storage.files import digest, write_atomically
 
 PAGE, IMAGES = "index.html", "images"
 
@@ -80,7 +80,7 @@ def write_reading(
     questions: Sequence[Question],
     presented: Mapping[str, Presentation],
     evidence: Evidence,
-    shown: Shown,
+    shown: ReadingCondition,
 ) -> None:
     """Items are shuffled, so whatever a reader gets through is a random sample."""
     steps = defaultdict(list)

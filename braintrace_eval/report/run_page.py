@@ -7,7 +7,6 @@ from typing import Any
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import GroupValue, Summary
 from braintrace_eval.analysis.summary import carry_over
-from braintrace_eval.files import write_atomically
 from braintrace_eval.report.caveats import ORIGINS, caveats, who_answered
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
@@ -20,6 +19,7 @@ from braintrace_eval.report.paper import paper_results
 from braintrace_eval.report.sharing import shareable_info, shareable_summary
 from braintrace_eval.report.twins import PageTwins
 from braintrace_eval.runs import Run
+from braintrace_eval.storage.files import write_atomically
 
 _WEAKEST_SHOWN = 3
 _FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak

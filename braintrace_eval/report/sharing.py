@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from braintrace_eval.analysis.results import Summary
-from braintrace_eval.files import digest
+from braintrace_eval.config.settings import RULES
 from braintrace_eval.items import Question
 from braintrace_eval.items.columns import DAYS, HARMLESS, not_harmless
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import public_name, public_served_names
 from braintrace_eval.runs import RunInfo
-from braintrace_eval.settings import RULES
+from braintrace_eval.storage.files import digest
 
 LEFT_OUT = "(left out)"
 

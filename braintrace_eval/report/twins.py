@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from braintrace_eval.analysis.pairs import Looking, Pair, TwinFigures, change_the_answer, looking
-from braintrace_eval.errors import count, that_apply
+from braintrace_eval.core.errors import count, that_apply
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.report.formats import Cell, Table, with_interval
 from braintrace_eval.report.inputs import Gallery, Inputs

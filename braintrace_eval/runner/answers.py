@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items import Question
 from braintrace_eval.models import Failure, Identity, Reply
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.progress import log
 from braintrace_eval.runner.modes import Steps, Transcript, Turn
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.replies import SavedTurn

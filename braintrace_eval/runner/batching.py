@@ -2,14 +2,14 @@
 
 from pkgutil import resolve_name
 
-from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.core.errors import IncompleteError, InputError, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.models import Model
 from braintrace_eval.models.batch.manager import NO_BATCH_API, BatchJobManager
 from braintrace_eval.models.batch.model import BatchModel
 from braintrace_eval.models.batch.service import BatchService
 from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import HostedChat
-from braintrace_eval.progress import log
 from braintrace_eval.runner.session import Session
 from braintrace_eval.scoring.judge.backends import ServedJudge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge

@@ -13,17 +13,18 @@ from itertools import chain
 from threading import Lock
 from typing import Any
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.concurrency.interrupts import holding_ctrl_c
+from braintrace_eval.concurrency.threads import Workers, usable_cores
+from braintrace_eval.core.errors import IncompleteError
+from braintrace_eval.core.progress import Progress, progress
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.evidence.cached_images import read_head
 from braintrace_eval.evidence.collection import Rendered
 from braintrace_eval.evidence.damage import note_for_a_record
-from braintrace_eval.interrupts import holding_ctrl_c
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.model import NOT_ASKED, Response
-from braintrace_eval.progress import Progress, progress
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.modes import Mode, Steps, Turn, by_item
 from braintrace_eval.runner.session import Session
@@ -32,7 +33,6 @@ from braintrace_eval.scoring import Answer
 from braintrace_eval.scoring.judge.base import NONE, Audits
 from braintrace_eval.scoring.scorer import open_answer
 from braintrace_eval.sources.source import Damage
-from braintrace_eval.threads import Workers, usable_cores
 
 Render = Callable[[Sequence[Question]], Rendered]
 

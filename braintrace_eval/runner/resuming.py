@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.models import Identity
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.progress import log
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.modes import Mode, by_item
 from braintrace_eval.runner.session import Session

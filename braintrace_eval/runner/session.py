@@ -10,7 +10,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from braintrace_eval.analysis.summary import Dimension
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.config.settings import RULES, RunConfig
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Condition, Selection
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import ItemList, Reference
@@ -20,13 +22,11 @@ from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.in_process.weights import weights_hash
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
-from braintrace_eval.progress import log
 from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring import Audit, Judge, Record, make_judge
 from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_judge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
-from braintrace_eval.settings import RULES, RunConfig
 
 
 @dataclass(frozen=True)

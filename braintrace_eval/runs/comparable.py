@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from braintrace_eval.config.settings import JUDGE, RULES, arguments_in
 from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.scoring.judge.base import KEYWORDS
-from braintrace_eval.settings import JUDGE, RULES, arguments_in
 
 # What a model is asked and shown, each with the words for a difference in it.
 _TASK = {

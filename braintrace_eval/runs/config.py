@@ -4,11 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.models.endpoint import NO_KEY, Endpoint
-from braintrace_eval.runs.folder import RunFolder
-from braintrace_eval.runs.info import RunInfo
-from braintrace_eval.settings import (
+from braintrace_eval.config.settings import (
     COST,
     INPUT,
     JUDGE,
@@ -19,6 +15,10 @@ from braintrace_eval.settings import (
     judge_called,
     settings_in,
 )
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.models.endpoint import NO_KEY, Endpoint
+from braintrace_eval.runs.folder import RunFolder
+from braintrace_eval.runs.info import RunInfo
 
 Values = dict[str, Any]
 

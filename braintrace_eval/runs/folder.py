@@ -16,8 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, figures_of_mode, summarise
-from braintrace_eval.errors import IncompleteError, InputError, explain
-from braintrace_eval.files import Stored, each_line, write_json, write_lines
+from braintrace_eval.core.errors import IncompleteError, InputError, explain
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Usage
 from braintrace_eval.models.batch.jobs import JobLog
@@ -32,6 +31,7 @@ from braintrace_eval.runs.replies import (
 )
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.scoring.scorer import pending
+from braintrace_eval.storage.files import Stored, each_line, write_json, write_lines
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 SUMMARY, _SUBGROUPS = "summary.json", "subgroups.json"

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from braintrace_eval.analysis.agreement import Grade
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB, digest
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import shuffled
 from braintrace_eval.runs.comparable import judging_of
 from braintrace_eval.runs.repeats import load_run
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.prompt import material
-from braintrace_eval.tables import read_tables, write_table
+from braintrace_eval.storage.files import MIB, digest
+from braintrace_eval.storage.tables import read_tables, write_table
 
 COLUMNS = (
     "code",

@@ -9,14 +9,14 @@ from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.models import Failure
 from braintrace_eval.models.completions import read_completion, read_error
-from braintrace_eval.runs.prediction_files import Entry
+from braintrace_eval.runs.prediction_files import PredictionFields
 
 
-def is_sample(record: Entry) -> bool:
+def is_sample(record: PredictionFields) -> bool:
     return bool(record.keys() & {"doc", "doc_id"} and record.keys() & {"resps", "filtered_resps"})
 
 
-def is_batch_line(record: Entry) -> bool:
+def is_batch_line(record: PredictionFields) -> bool:
     response = record.get("response", "")
     return "custom_id" in record and (response is None or isinstance(response, dict))
 
@@ -29,7 +29,7 @@ def _only_reply(replies: Any) -> Any:
     return replies
 
 
-def _is_about(sample: Entry, reference: Reference) -> bool:
+def _is_about(sample: PredictionFields, reference: Reference) -> bool:
     if reference.rubric:
         targets = {reference.rubric.reference_answer}
     else:
@@ -47,7 +47,7 @@ class Samples:
         for reference in references:
             self._data_sets[reference.config].append(reference)
 
-    def _id_of(self, sample: Entry) -> str:
+    def _id_of(self, sample: PredictionFields) -> str:
         """lmms-eval drops the document. Its position counts if question and target agree."""
         for part in (sample.get("doc"), *sample.values()):
             if isinstance(part, dict) and (id_ := part.get("id") or part.get("item_id")):
@@ -63,7 +63,7 @@ class Samples:
             )
         return fitting.pop()
 
-    def as_entry(self, sample: Entry) -> Entry:
+    def as_entry(self, sample: PredictionFields) -> PredictionFields:
         doc = sample.get("doc") or {}
         reply = _only_reply(
             sample["filtered_resps"] if "filtered_resps" in sample else sample["resps"]
@@ -77,7 +77,7 @@ class Samples:
         return entry if reply else entry | {"error": "the log has an empty reply"}
 
 
-def batch_entry(line: Entry) -> Entry:
+def batch_entry(line: PredictionFields) -> PredictionFields:
     entry = {"id": line["custom_id"], "prediction": None}
     if line.get("error") or not line["response"]:
         return entry | {"error": line.get("error") or "the line has no response"}

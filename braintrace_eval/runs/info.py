@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from braintrace_eval import __version__
-from braintrace_eval.choices import INSPECT_BACKEND, PAPER_JUDGE, ModeName
-from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.config.choices import INSPECT_BACKEND, PAPER_JUDGE, ModeName
+from braintrace_eval.config.settings import MODEL, RULES, RunConfig, Settings, settings_in
+from braintrace_eval.core.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES
 from braintrace_eval.items import ItemList, load_items
@@ -22,7 +23,6 @@ from braintrace_eval.models.identity import (
 )
 from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
-from braintrace_eval.settings import MODEL, RULES, RunConfig, Settings, settings_in
 
 HUMAN = "human"  # the model and the backend of a reader's run
 

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from braintrace_eval.choices import INSPECT_BACKEND
-from braintrace_eval.errors import InputError, explain, require_extra
+from braintrace_eval.config.choices import INSPECT_BACKEND
+from braintrace_eval.core.errors import InputError, explain, require_extra
 from braintrace_eval.evidence import Condition
 from braintrace_eval.models import Decoding, Failure, Reply, Usage
 from braintrace_eval.models.completions import CUT_OFF, FINISHED, lost_text
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.model import NOT_ASKED
-from braintrace_eval.runs.prediction_files import Entry, Located
+from braintrace_eval.runs.prediction_files import Located, PredictionFields
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ def read_output(output: "ModelOutput") -> Reply | Failure:
     return Reply(text=text, finish_reason=ending, model_version=output.model, usage=usage)
 
 
-def _entry(sample: "EvalSample") -> Entry:
-    entry: Entry = {"id": str(sample.id), "prediction": None}
+def _entry(sample: "EvalSample") -> PredictionFields:
+    entry: PredictionFields = {"id": str(sample.id), "prediction": None}
     if sample.store.get(NO_EVIDENCE):
         return entry | {"status": "no_evidence"}
     result = read_output(sample.output)
@@ -89,11 +89,11 @@ def _entry(sample: "EvalSample") -> Entry:
     }
 
 
-def _entries(path: Path, header: "EvalLog", epoch: int) -> tuple[list[Entry], bool]:
+def _entries(path: Path, header: "EvalLog", epoch: int) -> tuple[list[PredictionFields], bool]:
     """Return an entry for each sample, and whether it is unknown if the images arrived."""
     from inspect_ai.log import read_eval_log_samples
 
-    def pending(id_: str, note: str) -> Entry:
+    def pending(id_: str, note: str) -> PredictionFields:
         return {"id": id_, "prediction": None, "status": "error", "note": note}
 
     ids = map(str, header.eval.dataset.sample_ids or ())

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import write_atomically, write_lines
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.models.budget import Ledger, Limit, Reservation, Usage, UsageTotal
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.runs.replies import Log
+from braintrace_eval.storage.files import write_atomically, write_lines
 
 _TOTALS = TypeAdapter(dict[Role, UsageTotal])
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from braintrace_eval.analysis.figures import EXACT_MATCH, by_axis
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import breakdowns, by_views
-from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
+from braintrace_eval.config.choices import DEFAULT_JUDGE, PAPER_JUDGE
 from braintrace_eval.models.completions import ending_of
 from braintrace_eval.models.failures import Consequence, rule_for
 from braintrace_eval.runs.info import RunInfo

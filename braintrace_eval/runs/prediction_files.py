@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError, some
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.items import cells
-from braintrace_eval.tables import SPREADSHEETS, read_table, read_tables
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import SPREADSHEETS, read_table, read_tables
 
-Entry = dict[str, Any]
-Located = tuple[str, Entry]  # a record, after its place for error messages
+PredictionFields = dict[str, Any]
+Located = tuple[str, PredictionFields]  # a record, after its place for error messages
 
 ID_KEYS = ("id", "item_id", "custom_id", "index")  # the first that a record has
 FILE_LIMIT = 512 * MIB
@@ -110,11 +110,13 @@ def _ambiguous(source: object, names: Sequence[str]) -> InputError:
     )
 
 
-def _differ(entry: Entry, names: Sequence[str]) -> bool:
+def _differ(entry: PredictionFields, names: Sequence[str]) -> bool:
     return len({cells.text(entry[name]).strip() for name in names if name in entry}) > 1
 
 
-def reply_fields(entries: Sequence[Entry], source: object, named: str | None) -> list[str]:
+def reply_fields(
+    entries: Sequence[PredictionFields], source: object, named: str | None
+) -> list[str]:
     """Return the fields that hold the model's reply. Where that is in doubt, raise an error.
 
     Several fields are returned only if they never disagree, as when a case's steps use another

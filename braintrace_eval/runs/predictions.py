@@ -8,19 +8,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Condition
-from braintrace_eval.files import well_formed
 from braintrace_eval.items import Reference, cells
 from braintrace_eval.items.orders import original_id
 from braintrace_eval.models import Identity
 from braintrace_eval.models.completions import ending_of
-from braintrace_eval.progress import log
 from braintrace_eval.runs import harness_logs, inspect_logs, migrate
-from braintrace_eval.runs.prediction_files import ID_KEYS, Entry, records_in, reply_fields
+from braintrace_eval.runs.prediction_files import (
+    ID_KEYS,
+    PredictionFields,
+    records_in,
+    reply_fields,
+)
 from braintrace_eval.scoring import Answer, Audit
 from braintrace_eval.scoring.judge.trial import JudgeTrial
-from braintrace_eval.tables import column_name
+from braintrace_eval.storage.files import well_formed
+from braintrace_eval.storage.tables import column_name
 
 ANSWER_LIMIT = 1_000_000  # characters
 READING_FORMAT = "braintrace-reading"
@@ -56,7 +61,7 @@ class Predictions:
     identities: dict[str, Identity] = field(default_factory=dict)  # by id, in the order answered
 
 
-def _text(entry: Entry, fields: Sequence[str]) -> str | None:
+def _text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
     given = [(key, entry[key]) for key in fields if entry.get(key) is not None]
     for key, value in given:
         if isinstance(value, dict | list | bool):
@@ -75,7 +80,7 @@ def _text(entry: Entry, fields: Sequence[str]) -> str | None:
     return "" if given else None
 
 
-def _failure(entry: Entry, text: str | None, finish_reason: str | None) -> str | None:
+def _failure(entry: PredictionFields, text: str | None, finish_reason: str | None) -> str | None:
     """How the record shows that the harness, and not the model, decided this instance."""
     for name in _ERROR_FIELDS:
         if (error := cells.text(entry.get(name)).strip()).lower() not in _NO_ERROR:
@@ -91,7 +96,7 @@ def _failure(entry: Entry, text: str | None, finish_reason: str | None) -> str |
     return None
 
 
-def _answer(entry: Entry, fields: Sequence[str]) -> Answer:
+def _answer(entry: PredictionFields, fields: Sequence[str]) -> Answer:
     text, status = _text(entry, fields), entry.get("status")
     finish_reason = cells.text(entry.get("finish_reason")) or None
     if status == "no_evidence" or (not text and status in ("missing", "rejected")):
@@ -102,7 +107,7 @@ def _answer(entry: Entry, fields: Sequence[str]) -> Answer:
     return Answer(text, "missing" if text is None else "scored", ending_of(finish_reason))
 
 
-def _entries(record: Entry) -> Iterator[tuple[str, Entry]]:
+def _entries(record: PredictionFields) -> Iterator[tuple[str, PredictionFields]]:
     """A record is one instance, or a case with its steps."""
     if record.get("format") == READING_FORMAT:
         raise ValueError("this is a reader's file; name it alone, and give it its own --out")
@@ -150,7 +155,7 @@ class _PredictionReader:
             return
         self.read.answers[id_], self._places[id_] = answer, place
 
-    def _as_plain(self, record: Entry) -> Entry:
+    def _as_plain(self, record: PredictionFields) -> PredictionFields:
         is_sample = harness_logs.is_sample(record)
         logged = (record.get("doc") or {}).get("condition") if is_sample else None
         self.read.conditions.add(Condition.model_validate_json(logged) if logged else None)
@@ -187,7 +192,9 @@ class _PredictionReader:
         self.read.scope = {entry["id"] for _, entry in logged.records} | (self.read.scope or set())
         self._take([(place, entry["id"], entry) for place, entry in logged.records], ["prediction"])
 
-    def _take(self, found: Sequence[tuple[str, str, Entry]], fields: Sequence[str]) -> None:
+    def _take(
+        self, found: Sequence[tuple[str, str, PredictionFields]], fields: Sequence[str]
+    ) -> None:
         for place, id_, entry in found:
             with _at(place):
                 self._keep(id_, _answer(entry, fields), place)

@@ -7,14 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from braintrace_eval.choices import ProtocolName
-from braintrace_eval.errors import InputError, count, explain, some
+from braintrace_eval.config.choices import ProtocolName
+from braintrace_eval.core.errors import InputError, count, explain, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Condition
-from braintrace_eval.files import MIB, digest, well_formed
 from braintrace_eval.items import ItemList, Question
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
 from braintrace_eval.items.view_spec import ViewSpec
-from braintrace_eval.progress import log
 from braintrace_eval.runs.folder import Run
 from braintrace_eval.runs.info import HUMAN
 from braintrace_eval.runs.prediction_files import records_in
@@ -22,14 +21,15 @@ from braintrace_eval.runs.predictions import ANSWER_LIMIT, READING_FORMAT, Predi
 from braintrace_eval.scoring import Answer, Record
 from braintrace_eval.scoring.exact_match import exact_match
 from braintrace_eval.scoring.records import NOT_SHOWN
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.files import MIB, digest, well_formed
+from braintrace_eval.storage.tables import write_table
 
 FOR_REVIEW = "for-review.csv"
 
 _LARGEST_FILE = 64 * MIB
 
 
-class Shown(BaseModel):
+class ReadingCondition(BaseModel):
     """A `Condition` without the list's checksum, which the right answers go into."""
 
     protocol: ProtocolName
@@ -42,7 +42,7 @@ class ReadingHeader(BaseModel):
     format: Literal["braintrace-reading"]
     format_version: Literal[1] = 1
     reading: str  # a hash of the page's questions and images
-    shown: Shown
+    shown: ReadingCondition
 
 
 class _Given(BaseModel):

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import changes_between_repeats
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import write_json
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.runs import comparable
 from braintrace_eval.runs.folder import SUMMARY, Run, RunFolder, labelled_summary
 from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
 from braintrace_eval.runs.subgroups import as_dimensions
 from braintrace_eval.scoring import Record
+from braintrace_eval.storage.files import write_json
 
 
 def folders_for(whole: RunFolder, repeats: int) -> list[RunFolder]:

@@ -9,13 +9,13 @@ from typing import Any, Generic, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.evidence import Presentation
-from braintrace_eval.files import Stored, each_line
 from braintrace_eval.models import Identity, Reply, Usage
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.model import NOT_ASKED
 from braintrace_eval.scoring import Answer, Status
+from braintrace_eval.storage.files import Stored, each_line
 
 # As backends name it.
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks")

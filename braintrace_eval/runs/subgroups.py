@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from braintrace_eval.analysis.summary import Dimension
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.sources.mr_rate.tables import rows_of
 

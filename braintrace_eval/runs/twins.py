@@ -10,7 +10,7 @@ from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import Instance
 from braintrace_eval.runs.comparable import is_variant_of
 from braintrace_eval.runs.folder import TWINS, Run, RunFolder
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.tables import write_table
 
 FIGURES, LISTING = "twins.json", "twins.csv"
 

@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from braintrace_eval.errors import IncompleteError, InputError, some
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import IncompleteError, InputError, some
+from braintrace_eval.core.progress import progress
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
 from braintrace_eval.models.budget import OF_THE_LIMIT
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.model import NOT_ASKED
 from braintrace_eval.models.reasoning import ends_in_reasoning, final_answer, has_ended_reasoning
-from braintrace_eval.progress import progress
 from braintrace_eval.scoring.exact_match import exact_match, normalise
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE, Audits, Judge, KeywordsJudge
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.parsed_choice import opens_with, parsed_choice
 from braintrace_eval.scoring.records import Answer, Audit, OpenAnswer, Record
-from braintrace_eval.settings import Settings
 
 _MISSING, _NO_EVIDENCE = Answer(None, "missing"), Answer(None, "no_evidence")
 _CUT_OFF_NOTE = "the token limit cut the reply off before any answer"

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from braintrace_eval.errors import IncompleteError, InputError
-from braintrace_eval.files import sha256, write_atomically
+from braintrace_eval.concurrency.threads import in_threads
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
 from braintrace_eval.sources.mr_rate.naming import series_at
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.pseudonyms import Pseudonyms, is_pseudonym, key_beside
-from braintrace_eval.sources.source import Damage, Found, Series, Source, Study
-from braintrace_eval.tables import TABLES
-from braintrace_eval.threads import in_threads
+from braintrace_eval.sources.source import Damage, Found, MriStudy, Series, Source
+from braintrace_eval.storage.files import sha256, write_atomically
+from braintrace_eval.storage.tables import TABLES
 
 Known = TypeVar("Known")
 
@@ -88,7 +88,7 @@ class Catalogue:
     listings: Listings
     found: Found
     outage: IncompleteError | None = None
-    studies: dict[str, Study] = field(default_factory=dict)
+    studies: dict[str, MriStudy] = field(default_factory=dict)
     damaged: dict[str, Damage] = field(default_factory=dict)
 
     @classmethod
@@ -141,11 +141,11 @@ class Catalogue:
     def has(self, uid: str) -> bool:
         return uid in self.found.locations or self._recall_absent(uid) is not None
 
-    def _list_at(self, uid: str, location: str) -> Study:
+    def _list_at(self, uid: str, location: str) -> MriStudy:
         assert self.source
         stamp, listing = self.source.stamp(location), self.listings.recall(uid)
         if listing and (listing.root, listing.stamp) == (self.source.root, stamp):
-            return Study(uid, location, listing.series)
+            return MriStudy(uid, location, listing.series)
         if listing and listing.stamp == stamp:  # the study has only moved
             series = listing.series
         else:
@@ -153,7 +153,7 @@ class Catalogue:
         if not series:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
         self.listings.keep(uid, Listing(self.source.root, stamp, series))
-        return Study(uid, location, series)
+        return MriStudy(uid, location, series)
 
     def _list(self, uid: str) -> None:
         for location in self.found.locations.get(uid, ()):
@@ -164,7 +164,7 @@ class Catalogue:
             except DamagedFileError as error:
                 self.damaged.setdefault(uid, Damage(uid, location, str(error)))
         if uid not in self.damaged and (listing := self._recall_absent(uid)):
-            self.studies[uid] = Study(uid, None, listing.series)
+            self.studies[uid] = MriStudy(uid, None, listing.series)
 
     def list(self, uids: set[str]) -> None:
         """Adds each study to `studies` or `damaged`; one that is absent goes in neither."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from braintrace_eval.files import sha256
 from braintrace_eval.imaging.nifti import (
     HEADER_WITHIN,
     SIZE_LIMIT,
     DamagedFileError,
     ends_with_own_checksum,
 )
+from braintrace_eval.storage.files import sha256
 
 _TAIL = 1024
 

@@ -27,7 +27,7 @@ class Series(NamedTuple):
         return f"{self.sequence}{'-ce' if self.contrast else ''}"
 
 
-class Study(NamedTuple):
+class MriStudy(NamedTuple):
     uid: str
     location: str | None  # None when only the cache remembers the study
     series: tuple[Series, ...]  # in order of preference

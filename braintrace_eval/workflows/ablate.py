@@ -9,11 +9,11 @@ from braintrace_eval.analysis.figures import one_for_each_item, outcome
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Result
-from braintrace_eval.choices import FUNCTION_BACKEND, INSPECT_BACKEND
-from braintrace_eval.errors import InputError, that_apply
+from braintrace_eval.config.choices import FUNCTION_BACKEND, INSPECT_BACKEND
+from braintrace_eval.config.settings import COST, settings_in
+from braintrace_eval.core.errors import InputError, that_apply
 from braintrace_eval.evidence.ablations import ROTATED, ablated
 from braintrace_eval.evidence.prompts import system_prompt
-from braintrace_eval.files import sha256, write_json
 from braintrace_eval.items import ItemList, shuffled
 from braintrace_eval.items.orders import original_id
 from braintrace_eval.models.function import ModelFunction, code_hash
@@ -23,11 +23,11 @@ from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.scoring import Record, require_complete
 from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.settings import COST, settings_in
+from braintrace_eval.storage.files import sha256, write_json
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.plan import EVERY_ITEM, Job, Stage
 from braintrace_eval.workflows.results import InstanceResults
-from braintrace_eval.workflows.run import Context, execute_job
+from braintrace_eval.workflows.run import JobContext, execute_job
 
 _MATCHED = "Items picked by outcome inflate the drop. Leave out --matched for the unbiased one."
 
@@ -151,7 +151,7 @@ def with_recorded_cost_settings(stage: Stage, run: Run, flags: Mapping[str, Any]
     return stage._replace(jobs=[job.replace(**recorded) for job in stage.jobs])
 
 
-def ask_about(job: Job, ids: Collection[str], context: Context) -> Run:
+def ask_about(job: Job, ids: Collection[str], context: JobContext) -> Run:
     """Execute an ablation or a twin on these items, and return the run with only their records.
 
     The items that its folder was asked about before stay in the folder.
@@ -173,7 +173,7 @@ def ask_about(job: Job, ids: Collection[str], context: Context) -> Run:
 def ablate(
     run: Run,
     stage: Stage,
-    context: Context,
+    context: JobContext,
     ids: Sequence[str] | None = None,
     *,
     matched: bool = False,

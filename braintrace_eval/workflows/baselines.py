@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 
 from braintrace_eval.evidence import ModelInput
-from braintrace_eval.files import sha256
+from braintrace_eval.storage.files import sha256
 
 _OPTION = re.compile(r"^([A-Z])\) (.+)$", re.MULTILINE)
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from braintrace_eval.errors import BrainTraceError
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.core.errors import BrainTraceError
+from braintrace_eval.core.progress import counting
 from braintrace_eval.evidence import Evidence, Selection
 from braintrace_eval.evidence.orientation import Faults, faults
 from braintrace_eval.evidence.presentation import Plan
@@ -13,11 +15,9 @@ from braintrace_eval.evidence.views import AbsentSeries
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
 from braintrace_eval.items import ItemList, load_items
-from braintrace_eval.progress import counting
 from braintrace_eval.sources.mr_rate.naming import COREG_ZIP
 from braintrace_eval.sources.own.pseudonyms import names_beside
 from braintrace_eval.sources.source import Damage, Series
-from braintrace_eval.threads import in_threads, usable_cores
 
 Returned = TypeVar("Returned")
 

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from braintrace_eval.analysis.figures import one_for_each_item
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.comparison_page import (

@@ -9,27 +9,27 @@ import datasets
 import yaml
 
 from braintrace_eval.analysis.pairs import TwinFigures
-from braintrace_eval.choices import FUNCTION_BACKEND
+from braintrace_eval.config.choices import FUNCTION_BACKEND
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.build import build
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.phantom import write_cohort, write_table_of_scans
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import write_atomically
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import without_progress
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.leaderboard.building import build_board
 from braintrace_eval.leaderboard.format import ModelDetails
 from braintrace_eval.leaderboard.site import INDEX
 from braintrace_eval.leaderboard.submit import submit
 from braintrace_eval.plugins.builder import BrainTRACE
-from braintrace_eval.progress import without_progress
 from braintrace_eval.runs import Run, load_run
 from braintrace_eval.runs.twins import twins_of_run
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.score import score_files
 from braintrace_eval.workflows.study import run_study
-from braintrace_eval.workflows.study_file import Study, read_study
+from braintrace_eval.workflows.study_file import StudyFile, read_study
 
 STUDY = "study.yaml"
 _MARKER = ".braintrace-demo"
@@ -76,7 +76,7 @@ def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
 
 
 @without_progress()
-def _leaderboard(study: Study, settings: Settings, out: Path) -> Path:
+def _leaderboard(study: StudyFile, settings: Settings, out: Path) -> Path:
     """Builds a board of the baselines, with no judge: the keywords judge is never ranked."""
     for entry in study.entries:
         folder = entry.name.replace(" ", "-")

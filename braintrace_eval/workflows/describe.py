@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.items import load_items
 from braintrace_eval.report.publication.design import description
 from braintrace_eval.report.publication.files import write_publication
 from braintrace_eval.runs.subgroups import subgroups
-from braintrace_eval.settings import Settings
 
 
 def describe_items(settings: Settings, metadata: Path | str | None, out: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablated
 from braintrace_eval.items import ItemList
@@ -18,7 +19,6 @@ from braintrace_eval.models.tokens import (
     USUAL_IMAGE_TOKENS,
     known_image_tokens,
 )
-from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.modes import Mode, RequestSize, by_item, open_mode
 from braintrace_eval.runner.resuming import EarlierReplies
 from braintrace_eval.runner.session import Session, Work

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.prompts import caption
 from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, authors
 from braintrace_eval.exports.folder import ExportFolder
-from braintrace_eval.files import write_atomically
 from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.items import CONFIGS, Config, ItemList, Question, load_items
 from braintrace_eval.report.reading_page import write_reading
-from braintrace_eval.runs.readers import Shown
-from braintrace_eval.settings import Settings
+from braintrace_eval.runs.readers import ReadingCondition
+from braintrace_eval.storage.files import write_atomically
 
 _NOT_FOR_TRAINING = (
     "cannot be exported for training: a model that has learnt a test's answers can no longer be "
@@ -67,7 +67,9 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
     questions = [question for question in selection.questions if question.id in presented]
     if not questions:
         raise InputError("None of these instances has an image. `braintrace check` says more.")
-    shown = Shown(**selection.condition.model_dump(include=set(Shown.model_fields)))
+    shown = ReadingCondition(
+        **selection.condition.model_dump(include=set(ReadingCondition.model_fields))
+    )
     write_reading(out, questions, presented, selection.evidence, shown)
     return questions
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import RunConfig, Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.models import Budget
 from braintrace_eval.models.prices import name_the_unpriced, prices_for
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.settings import RunConfig, Settings
 
 _ONLY_FOR_A_JUDGE = ("verdicts", "max_cost", "retries", "timeout")
 

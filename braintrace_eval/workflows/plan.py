@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import RULES, RunConfig
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.ablations import TWIN_NAMES, WITH_A_DROP, WITHHOLDING
 from braintrace_eval.items import ItemList, as_configs
@@ -14,7 +15,6 @@ from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.folder import ABLATIONS, JUDGES
 from braintrace_eval.runs.repeats import folders_for
 from braintrace_eval.scoring.judge.base import NONE
-from braintrace_eval.settings import RULES, RunConfig
 
 EVERY_ITEM = "all"
 JUDGE_SETTINGS = [name for name in RULES if "judge" in name]

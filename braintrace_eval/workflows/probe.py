@@ -1,13 +1,13 @@
 """`braintrace agreement probe`: test a judge on answers whose right verdict is known."""
 
 from braintrace_eval.analysis.probing import ProbedJudge, probed
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import load_items
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.scoring.judge.trial import PROBE_SIZE, PROBES, probe_answers
-from braintrace_eval.settings import Settings
 
 
 def probe(settings: Settings, size: int | None) -> ProbedJudge:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from braintrace_eval.cluster import on_cluster
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.concurrency.cluster import on_cluster
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.render import render_study
-from braintrace_eval.files import sha256
 from braintrace_eval.items import Config
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import sha256
 
 
 @dataclass(frozen=True)

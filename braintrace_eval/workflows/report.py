@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import BrainTraceError, InputError
+from braintrace_eval.core.errors import BrainTraceError, InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
 from braintrace_eval.evidence.selection import eligible
 from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
-from braintrace_eval.files import sha256
 from braintrace_eval.items import CONFIGS
-from braintrace_eval.progress import log
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.inputs import Gallery, Inputs, Seen
 from braintrace_eval.report.run_page import run_page_values, write_run_page
@@ -26,6 +25,7 @@ from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.folder import REPORT, SHAREABLE_REPORT
 from braintrace_eval.runs.replies import turns_in
 from braintrace_eval.runs.twins import twins_of_run
+from braintrace_eval.storage.files import sha256
 
 _HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them with --cache."
 

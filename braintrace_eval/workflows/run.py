@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from braintrace_eval.choices import FUNCTION_BACKEND
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import FUNCTION_BACKEND
+from braintrace_eval.config.settings import RunConfig
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
 from braintrace_eval.items import Instance, ItemList, load_items
@@ -16,7 +18,6 @@ from braintrace_eval.models import Model, Request, open_model
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import FunctionModel, ModelFunction
 from braintrace_eval.models.model import Response
-from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.runner.answers import Answers
 from braintrace_eval.runner.batching import Batching
 from braintrace_eval.runner.modes import Mode, by_item, open_mode
@@ -29,7 +30,6 @@ from braintrace_eval.runs.repeats import pool
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.scorer import to_records
-from braintrace_eval.settings import RunConfig
 from braintrace_eval.sources.source import Damage
 from braintrace_eval.workflows.baselines import BASELINES
 from braintrace_eval.workflows.plan import Job, Stage
@@ -37,7 +37,7 @@ from braintrace_eval.workflows.report import write_report_of_new_run
 
 
 @dataclass(frozen=True)
-class Context:
+class JobContext:
     """A command's jobs share these things, which are not settings."""
 
     function: ModelFunction | None = None  # if the model is a function of the caller's
@@ -49,7 +49,7 @@ class Context:
     turn: Callable[[Job], AbstractContextManager[object]] = nullcontext
     rival_of: Callable[[str], str | None] = lambda _: None
 
-    def covering(self, stage: Stage) -> "Context":
+    def covering(self, stage: Stage) -> "JobContext":
         """Return the context with one item list and one cost limit for all of a stage's jobs."""
         config, folders = stage.jobs[0].config, [job.folder.path for job in stage.jobs]
         return replace(
@@ -59,7 +59,7 @@ class Context:
         )
 
 
-def execute(stage: Stage, context: Context) -> Run:
+def execute(stage: Stage, context: JobContext) -> Run:
     """Execute a run, or its repeats, which are then pooled.
 
     The run is returned even if instances are pending. Its `require_finished` raises for those.
@@ -75,7 +75,7 @@ def execute(stage: Stage, context: Context) -> Run:
     return pool(runs[0].path.parent, runs, context.items.references)
 
 
-def set_replies_aside(stage: Stage, context: Context) -> None:
+def set_replies_aside(stage: Stage, context: JobContext) -> None:
     """Make a stage ask everything again. A folder that holds another run is refused, as usual."""
     for job in stage.jobs:
         if job.folder.has_begun():
@@ -86,7 +86,7 @@ def set_replies_aside(stage: Stage, context: Context) -> None:
             log.warning("The earlier replies are now in %s. resume=True would reuse them.", aside)
 
 
-def execute_job(job: Job, context: Context) -> Run:
+def execute_job(job: Job, context: JobContext) -> Run:
     """Ask one job's model, judge its answers, and score its run folder."""
     config, folder = job.config, job.folder
     selection = job.selection(context.items).obtainable()
@@ -168,7 +168,7 @@ class _Unasked(Model):
         raise AssertionError("every instance has its reply")
 
 
-def function_of(config: RunConfig, context: Context) -> ModelFunction | None:
+def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
     """Return the model if it is a function: the caller's, or one of the demo's."""
     if config.backend != FUNCTION_BACKEND:
         return None
@@ -180,7 +180,7 @@ def function_of(config: RunConfig, context: Context) -> ModelFunction | None:
     )
 
 
-def _open_model(config: RunConfig, context: Context, selection: Selection, mode: Mode) -> Model:
+def _open_model(config: RunConfig, context: JobContext, selection: Selection, mode: Mode) -> Model:
     """Open the model, and raise if it cannot take all of a request's images."""
     if function := function_of(config, context):
         return FunctionModel(function, config.concurrency)

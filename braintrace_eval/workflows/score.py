@@ -6,18 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.config.settings import (
+    Options,
+    RunConfig,
+    Settings,
+    from_environment,
+    given_values,
+)
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Condition, Evidence
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
-from braintrace_eval.files import sha256, write_lines
 from braintrace_eval.items import Instance, ItemList, as_configs, load_items
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.progress import each_warning_once, log
 from braintrace_eval.report.formats import run_name
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
@@ -30,7 +36,7 @@ from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.runs.subgroups import subgroups
 from braintrace_eval.scoring import Answer, Record, score
 from braintrace_eval.scoring.scorer import open_answer
-from braintrace_eval.settings import Options, RunConfig, Settings, from_environment, given_values
+from braintrace_eval.storage.files import sha256, write_lines
 from braintrace_eval.workflows.plan import Job
 
 NO_ABLATION, OUR_PROMPT = "none", "default"

@@ -10,24 +10,30 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.concurrency.threads import side_by_side
+from braintrace_eval.config.settings import RunConfig, Settings
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.core.progress import (
+    Overview,
+    each_warning_once,
+    filtering_warnings,
+    log,
+    overview,
+)
 from braintrace_eval.evidence import Selection
-from braintrace_eval.files import write_json
 from braintrace_eval.items import ItemList, load_items
-from braintrace_eval.progress import Overview, each_warning_once, filtering_warnings, log, overview
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.ledger import Spent, limit_over, spent_under
-from braintrace_eval.settings import RunConfig, Settings
-from braintrace_eval.threads import side_by_side
+from braintrace_eval.storage.files import write_json
 from braintrace_eval.workflows.ablate import ablate
 from braintrace_eval.workflows.compare import load_comparison, write_comparison
 from braintrace_eval.workflows.estimate import NO_FOLDER, CostLine, estimate_stages
-from braintrace_eval.workflows.run import Context, execute, function_of
+from braintrace_eval.workflows.run import JobContext, execute, function_of
 from braintrace_eval.workflows.score import judge_again
-from braintrace_eval.workflows.study_file import Entry, Study, in_a_studys_words
+from braintrace_eval.workflows.study_file import StudyFile, StudyModel, in_a_studys_words
 from braintrace_eval.workflows.study_keys import endpoints_of, with_own_keys
 from braintrace_eval.workflows.study_servers import ServerQueue, by_server
 from braintrace_eval.workflows.twins import ask_twins
@@ -69,9 +75,9 @@ def _naming(part: str) -> Iterator[None]:
         raise kind(in_a_studys_words(f"{part}: {error}")) from None
 
 
-def _check_entry(entry: Entry, selection: Selection) -> bool:
+def _check_entry(entry: StudyModel, selection: Selection) -> bool:
     """Raise what a model's jobs would raise before they send. Tell whether any has a price."""
-    function_of(entry.config, Context())
+    function_of(entry.config, JobContext())
     has_open_items = any(instance.reference.rubric for instance in selection.instances)
     has_a_price = False
     for stage in entry.stages:
@@ -88,7 +94,7 @@ def _check_entry(entry: Entry, selection: Selection) -> bool:
     return has_a_price
 
 
-def _refuse_a_second_payment(entry: Entry, study: Study) -> None:
+def _refuse_a_second_payment(entry: StudyModel, study: StudyFile) -> None:
     """A new name may be a renamed model, or new weights under the old one. Only the user knows."""
     if entry.has_own_out or entry.folder.exists():
         return
@@ -114,7 +120,7 @@ def _warnings_in_its_words() -> Iterator[None]:
         yield
 
 
-def _completed(study: Study) -> Study:
+def _completed(study: StudyFile) -> StudyFile:
     """Give every job the study's cost limit, and only the keys that are meant for its servers."""
     plans = with_own_keys([entry.stages for entry in study.entries])
     entries = []
@@ -127,7 +133,7 @@ def _completed(study: Study) -> Study:
     return study._replace(entries=entries)
 
 
-def _check(study: Study) -> dict[str, ItemList]:
+def _check(study: StudyFile) -> dict[str, ItemList]:
     """Raise for whatever can be known without a request. Return each model's item list."""
     load = cache(load_items)
     selections: dict[object, Selection] = {}
@@ -155,7 +161,7 @@ def _check(study: Study) -> dict[str, ItemList]:
     return lists
 
 
-def _execute_entry(entry: Entry, context: Context) -> None:
+def _execute_entry(entry: StudyModel, context: JobContext) -> None:
     of_run, *later = entry.stages
     run = execute(of_run, replace(context, writes_report=entry.report))
     run.require_finished()
@@ -171,7 +177,7 @@ def _execute_entry(entry: Entry, context: Context) -> None:
 
 def _execute_queue(
     queue: ServerQueue,
-    contexts: Mapping[str, Context],
+    contexts: Mapping[str, JobContext],
     shown: Overview,
     problems: dict[str, BrainTraceError],
 ) -> None:
@@ -191,7 +197,7 @@ def _has_answers(folder: RunFolder) -> bool:
     return bool(counts and counts.error + counts.no_evidence < counts.instances)
 
 
-def _compare(study: Study) -> Comparison | None:
+def _compare(study: StudyFile) -> Comparison | None:
     """Of the models that have answered anything, with the baseline first."""
     scored = [entry for entry in study.entries if _has_answers(RunFolder(entry.folder))]
     scored.sort(key=lambda entry: entry.name != study.baseline)
@@ -208,16 +214,16 @@ def _compare(study: Study) -> Comparison | None:
     return comparison
 
 
-def _folders(study: Study) -> list[Path]:
+def _folders(study: StudyFile) -> list[Path]:
     """A model that has left the file still counts, while its folder is there."""
     return [study.out / "runs", *(entry.folder for entry in study.entries)]
 
 
-def spent_on(study: Study) -> Spent:
+def spent_on(study: StudyFile) -> Spent:
     return spent_under(_folders(study))
 
 
-def with_limit(study: Study, given: float | None) -> Study:
+def with_limit(study: StudyFile, given: float | None) -> StudyFile:
     """Set the study's limit: the flag, else an earlier flag if the file's limit is unchanged."""
     if given is not None:
         return study._replace(max_cost=RunConfig.resolve(max_cost=given).max_cost)
@@ -228,7 +234,7 @@ def with_limit(study: Study, given: float | None) -> Study:
     return study
 
 
-def _record_limit(study: Study) -> None:
+def _record_limit(study: StudyFile) -> None:
     if study.max_cost == study.max_cost_in_file:
         (study.out / _LIMIT_FILE).unlink(missing_ok=True)
     else:
@@ -237,7 +243,7 @@ def _record_limit(study: Study) -> None:
 
 
 @_warnings_in_its_words()
-def estimate_study(study: Study) -> dict[str, list[CostLine]]:
+def estimate_study(study: StudyFile) -> dict[str, list[CostLine]]:
     """Check a study, and estimate what is left of each model's plan."""
     study = _completed(study)
     lists = _check(study)
@@ -248,14 +254,14 @@ def estimate_study(study: Study) -> dict[str, list[CostLine]]:
 
 
 @_warnings_in_its_words()
-def run_study(study: Study) -> StudyResult:
+def run_study(study: StudyFile) -> StudyResult:
     """Execute a study. Servers are asked side by side, and one server's models in turn."""
     study, found = _completed(study), dict[str, BrainTraceError]()
     lists = _check(study)
     with RunFolder(study.out).locked():
         _record_limit(study)
         limit = limit_over(_folders(study), study.max_cost)
-        contexts = {name: Context(items=items, limit=limit) for name, items in lists.items()}
+        contexts = {name: JobContext(items=items, limit=limit) for name, items in lists.items()}
         with overview() as shown:
             queues = [each for each in by_server(study.entries) for _ in range(each.threads)]
             side_by_side([partial(_execute_queue, each, contexts, shown, found) for each in queues])

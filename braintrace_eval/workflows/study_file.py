@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.config.settings import RULES, Options, RunConfig, offered_by
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.models import Endpoint
 from braintrace_eval.report.comparison import Labels
 from braintrace_eval.report.formats import public_name
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs.config import resolve
-from braintrace_eval.settings import RULES, Options, RunConfig, offered_by
+from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.workflows.plan import JUDGE_SETTINGS, Stage, ablations_named, plan
 from braintrace_eval.workflows.study_keys import KEY_SETTINGS, endpoints_of
 
@@ -60,7 +60,7 @@ _REWORDED = {
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
 
-class Entry(NamedTuple):
+class StudyModel(NamedTuple):
     """One model of a study."""
 
     name: str
@@ -75,9 +75,9 @@ class Entry(NamedTuple):
         return self.stages[0].jobs[0].config
 
 
-class Study(NamedTuple):
+class StudyFile(NamedTuple):
     out: Path
-    entries: list[Entry]
+    entries: list[StudyModel]
     max_cost: float | None
     max_cost_in_file: float | None  # which --max-cost may have overridden
     baseline: str | None
@@ -247,7 +247,7 @@ class _Reader:
             found[name] = flags
         return found
 
-    def entry(self, node: yaml.Node, at_the_top: Mapping[str, yaml.Node], out: Path) -> Entry:
+    def entry(self, node: yaml.Node, at_the_top: Mapping[str, yaml.Node], out: Path) -> StudyModel:
         is_a_name = isinstance(node, yaml.ScalarNode)
         own = {"model": node} if is_a_name else self.keys(node, _OF_A_MODEL)
         nodes = _overridden(at_the_top, own)
@@ -275,7 +275,7 @@ class _Reader:
             for endpoint in endpoints_of(stages[0].jobs[0]):
                 self._check_one_server(nodes, endpoint)
         labels = Labels(extras.group, extras.series, extras.step)
-        return Entry(name, folder, bool(own_out), stages, labels, extras.report)
+        return StudyModel(name, folder, bool(own_out), stages, labels, extras.report)
 
     def _check_one_server(self, nodes: Mapping[str, yaml.Node], endpoint: Endpoint) -> None:
         """Refuse a key that one line of the file would give to two servers."""
@@ -287,7 +287,7 @@ class _Reader:
                 raise self.error(nodes[key], f"{problem}. Give `{key}` in each model instead.")
 
 
-def _clash(entry: Entry, other: Entry) -> str | None:
+def _clash(entry: StudyModel, other: StudyModel) -> str | None:
     if entry.name == other.name:
         return f"another model is called {entry.name}. Give each a `name`."
     if str(entry.folder.resolve()).casefold() == str(other.folder.resolve()).casefold():
@@ -318,7 +318,7 @@ def _document(path: Path) -> yaml.Node:
     return node
 
 
-def read_study(path: Path) -> Study:
+def read_study(path: Path) -> StudyFile:
     reader, document = _Reader(path), _document(path)
     nodes = reader.keys(document, _AT_THE_TOP)
     shared = {name: node for name, node in nodes.items() if name not in _OF_THE_STUDY}
@@ -326,7 +326,7 @@ def read_study(path: Path) -> Study:
     models = reader.listed(nodes["models"]) if "models" in nodes else []
     if not (models and "out" in own):
         raise InputError(f"{path} needs `out`, the study's folder, and a list of `models`.")
-    entries: list[Entry] = []
+    entries: list[StudyModel] = []
     for node in models:
         entry = reader.entry(node, shared, Path(own["out"]))
         if clash := next(filter(None, (_clash(entry, other) for other in entries)), None):
@@ -340,4 +340,4 @@ def read_study(path: Path) -> Study:
         max_cost = RunConfig.resolve(max_cost=own.get("max_cost")).max_cost
     graded, readers = (list(map(Path, own.get(key, ()))) for key in ("graded", "readers"))
     out, shareable = Path(own["out"]), own.get("shareable", False)
-    return Study(out, entries, max_cost, max_cost, baseline, graded, readers, shareable)
+    return StudyFile(out, entries, max_cost, max_cost, baseline, graded, readers, shareable)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.models import Endpoint, Role
 from braintrace_eval.models.endpoint import NO_KEY, default_key_variable
 from braintrace_eval.scoring.judge.backends import served_judge

@@ -7,26 +7,26 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 
-from braintrace_eval.interrupts import NOTICED_WITHIN, pause
+from braintrace_eval.concurrency.interrupts import NOTICED_WITHIN, pause
 from braintrace_eval.models import Endpoint
 from braintrace_eval.models.identity import is_form_of, models_in
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.workflows.plan import Job
-from braintrace_eval.workflows.run import Context
-from braintrace_eval.workflows.study_file import Entry
+from braintrace_eval.workflows.run import JobContext
+from braintrace_eval.workflows.study_file import StudyModel
 
 
-def _server_of(entry: Entry) -> str | None:
+def _server_of(entry: StudyModel) -> str | None:
     endpoint = Endpoint.of(entry.config)
     return endpoint.server if endpoint else None
 
 
-def _has_answered_as(entry: Entry, served: str) -> bool:
+def _has_answered_as(entry: StudyModel, served: str) -> bool:
     replies = entry.stages[0].jobs[0].folder.replies.read()
     return served in models_in(identities_in(replies).values())
 
 
-def _belongs_to(other: Entry, entry: Entry, served: str) -> bool:
+def _belongs_to(other: StudyModel, entry: StudyModel, served: str) -> bool:
     """Tell whether a reply to `entry` came from the model of `other`, at the same server."""
     own, theirs = entry.config.model, other.config.model
     if own == theirs:
@@ -49,39 +49,41 @@ class ServerQueue:
     asks the next, so the server is never idle.
     """
 
-    def __init__(self, entries: Sequence[Entry], study: Sequence[Entry], threads: int) -> None:
+    def __init__(
+        self, entries: Sequence[StudyModel], study: Sequence[StudyModel], threads: int
+    ) -> None:
         self.threads, self._waiting, self._study = threads, deque(entries), study
         self._has_asked = {entry.name: Event() for entry in entries}
         self._previous = dict(
             zip(list(self._has_asked)[1:], self._has_asked.values(), strict=False)
         )
 
-    def take(self) -> Entry | None:
+    def take(self) -> StudyModel | None:
         try:
             return self._waiting.popleft()
         except IndexError:
             return None
 
-    def _wait_for_turn(self, entry: Entry) -> None:
+    def _wait_for_turn(self, entry: StudyModel) -> None:
         previous = self._previous.get(entry.name)
         while previous and not previous.wait(NOTICED_WITHIN):
             pause()
 
     @contextmanager
-    def _turn(self, entry: Entry, job: Job) -> Iterator[None]:
+    def _turn(self, entry: StudyModel, job: Job) -> Iterator[None]:
         self._wait_for_turn(entry)
         yield
         last = [stage for stage in entry.stages if stage.kind != "judge"][-1].jobs[-1]
         if job.folder is last.folder:
             self._has_asked[entry.name].set()
 
-    def _rival_of(self, entry: Entry, served: str) -> str | None:
+    def _rival_of(self, entry: StudyModel, served: str) -> str | None:
         others = (each for each in self._study if _server_of(each) == _server_of(entry))
         rivals = (each for each in others if each is not entry and _belongs_to(each, entry, served))
         return next((each.name for each in rivals), None)
 
     @contextmanager
-    def serving(self, entry: Entry, context: Context) -> Iterator[Context]:
+    def serving(self, entry: StudyModel, context: JobContext) -> Iterator[JobContext]:
         """Yield the context for a model's jobs. At the end, the next model may ask."""
         turn, rival_of = partial(self._turn, entry), partial(self._rival_of, entry)
         try:
@@ -91,13 +93,13 @@ class ServerQueue:
             self._has_asked[entry.name].set()
 
 
-def by_server(entries: Sequence[Entry]) -> list[ServerQueue]:
+def by_server(entries: Sequence[StudyModel]) -> list[ServerQueue]:
     """Group a study's models by their servers.
 
     The first queue has those that load a model or a judge in this process, if any. They share a
     GPU and may need the main thread, so one thread executes them.
     """
-    in_process, served = list[Entry](), defaultdict[str, list[Entry]](list)
+    in_process, served = list[StudyModel](), defaultdict[str, list[StudyModel]](list)
     for entry in entries:
         jobs = (job for stage in entry.stages for job in stage.jobs)
         loads_a_judge = any(job.config.judge_is_in_process for job in jobs)

@@ -5,21 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from braintrace_eval.analysis.pairs import figures_of_twins, looking, pairs_of
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import each_warning_once
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.ablations import ABLATIONS, TWIN_NAMES, Ablated
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.selection import ablated_in_scope
-from braintrace_eval.files import write_json
 from braintrace_eval.items import CONFIGS, Instance, ItemList, draw_sample
 from braintrace_eval.models.function import ModelFunction
-from braintrace_eval.progress import each_warning_once
 from braintrace_eval.report.headline import naming_who_answered
 from braintrace_eval.report.twins import TWIN_MEANING, twin_table, twins_conclusion
 from braintrace_eval.runs import Run
 from braintrace_eval.runs import twins as stored
 from braintrace_eval.runs.folder import REPORT, TWINS
-from braintrace_eval.settings import Settings
+from braintrace_eval.storage.files import write_json
 from braintrace_eval.workflows.ablate import (
     AblationResult,
     ablate,
@@ -31,7 +31,7 @@ from braintrace_eval.workflows.ablate import (
 )
 from braintrace_eval.workflows.plan import Stage, ablations_named, plan_ablations, plan_twins
 from braintrace_eval.workflows.report import write_reports
-from braintrace_eval.workflows.run import Context
+from braintrace_eval.workflows.run import JobContext
 
 _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin stayed pending"}
 
@@ -93,7 +93,7 @@ def _alike(
 
 
 def ask_twins(
-    run: Run, stage: Stage, context: Context, sample: int | None = None
+    run: Run, stage: Stage, context: JobContext, sample: int | None = None
 ) -> AblationResult:
     """Execute a stage of twins, and write the run's report again with the pairs."""
     jobs, context = {str(job.config.ablation): job for job in stage.jobs}, context.covering(stage)
@@ -150,7 +150,7 @@ def ablate_or_twins(
         raise InputError("--sample goes with --twins. Without it, use --size.")
     original = job_of(run, flags, function)
     items = run.info.item_list(original.config)
-    context = Context(function, items=items)
+    context = JobContext(function, items=items)
     if wants_twins:
         stage = with_recorded_cost_settings(plan_twins(original, seed), run, flags)
         return ask_twins(run, stage, context, sample)

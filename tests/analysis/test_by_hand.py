@@ -7,7 +7,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from braintrace_eval.analysis.agreement import Grade, agreement, kappa
 from braintrace_eval.analysis.comparison import (
-    Place,
+    RankRange,
     holm,
     paired,
     patient_totals,
@@ -88,7 +88,7 @@ def test_ranks_share_ties_and_need_finished_instances_in_common():
     assert places_by_value(runs | {"d": [Outcome("0", "0", 0, best=1)]}) == {}
     assert places_by_value(runs | {"d": [Outcome("other", "0", 1)]}) == {}
     assert places_by_value({"a": outcomes("00"), "b": outcomes("00")}) == {}
-    first, second, tied = Place(1, 1), Place(2, 2), Place(1, 2)
+    first, second, tied = RankRange(1, 1), RankRange(2, 2), RankRange(1, 2)
     assert rank_correlation({"a": tied, "b": tied}, {"a": first, "b": second}) is None
     assert rank_correlation({"a": second, "b": first}, {"a": first, "b": second}) == pytest.approx(
         -1
@@ -96,9 +96,9 @@ def test_ranks_share_ties_and_need_finished_instances_in_common():
 
 
 def test_a_tie_adds_nothing_to_the_spread_that_breaking_it_could_avoid():
-    assert spread([Place(8, 8), Place(6, 6), Place(2, 8)]) == 2
-    assert spread([Place(1, 1), Place(3, 20)]) == 2
-    assert spread([Place(1, 3), Place(2, 8)]) == 0
+    assert spread([RankRange(8, 8), RankRange(6, 6), RankRange(2, 8)]) == 2
+    assert spread([RankRange(1, 1), RankRange(3, 20)]) == 2
+    assert spread([RankRange(1, 3), RankRange(2, 8)]) == 0
 
 
 def test_pending_instances_bound_a_figure_from_both_sides():

@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from braintrace_eval.analysis.agreement import Grade, agreement
 from braintrace_eval.analysis.comparison import (
-    Place,
+    RankRange,
     holm,
     paired,
     patient_totals,
@@ -24,9 +24,9 @@ from braintrace_eval.analysis.comparison import (
 from braintrace_eval.analysis.figures import Outcome, figure
 from braintrace_eval.analysis.intervals import interval, wilson
 from braintrace_eval.analysis.summary import calibrated, summarise
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.items.taxonomy import STEPS
 from braintrace_eval.scoring import Answer, make_judge, score
-from braintrace_eval.settings import Settings
 from tests.support.data import reference, rubric
 
 
@@ -121,7 +121,7 @@ def test_ranks_count_only_significant_leads_on_shared_instances():
     test = paired(runs[50], runs[20][:40])
     assert (test.n, test.first, test.second, test.difference) == (40, 1, 0.5, 0.5)
     assert paired(runs[50], [Outcome("0", "0", 0, best=1)]) is None
-    places = [Place(n, n) for n in (1, 2, 3)]
+    places = [RankRange(n, n) for n in (1, 2, 3)]
     first, second = (dict(zip(order, places, strict=True)) for order in ("abc", "acb"))
     assert rank_correlation(first, second) == pytest.approx(1 / 3)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.files import sha256
 from braintrace_eval.items import load_items
+from braintrace_eval.storage.files import sha256
 from tests.support.building import answers, pixels, real_names, shown
 from tests.support.data import unpack_release
 from tests.support.planting import read_rows

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.phantom import anatomy
 from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.construct.templates import CLINICAL, TEMPLATES
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS, load_items
 from braintrace_eval.scoring import Answer, make_judge, score
-from braintrace_eval.settings import Settings
 
 THE_PAPERS = [template for template in TEMPLATES if template not in CLINICAL]
 HISTORIES = {h.patient_uid: h for h in (history(number, 0) for number in range(14))}

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import draw_sample, load_items, release
 from tests.support.commands import python, spawn
 from tests.support.data import A, B, C, case, closed, open_ended, standard_rows, write_items

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.models import Message, ModelOptions, Request, open_model
-from braintrace_eval.settings import Settings
 from tests.support.chat_server import answer, completion, failure, fingerprints_of, prompt_of
 from tests.support.data import A, B, closed, read_jsonl, summary
 

@@ -66,7 +66,7 @@ def test_a_request_counts_as_stated_or_else_as_its_worst_case_unless_it_is_known
     server, reply, written
 ):
     server.respond, budget = lambda _: reply, Budget()
-    client(server.url, retries=0).ask_aside(HELLO, budget)
+    client(server.url, retries=0).send_test_request(HELLO, budget)
     counted = [(total.output_tokens, total.estimated_requests) for total in budget.totals.values()]
     assert counted == ([(written, written == 9)] if written else [])
 
@@ -75,7 +75,9 @@ def test_a_server_that_cannot_be_reached_costs_nothing():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         model, budget = client(f"http://127.0.0.1:{closed.getsockname()[1]}", retries=0), Budget()
-        assert "no connection" in model.ask_aside(HELLO, budget).reason and not budget.totals
+        assert (
+            "no connection" in model.send_test_request(HELLO, budget).reason and not budget.totals
+        )
 
 
 def test_reasoning_that_is_counted_only_in_the_total_is_paid_for(server):

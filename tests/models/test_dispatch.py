@@ -3,7 +3,9 @@ import threading
 
 import pytest
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.models import (
     Budget,
     Failure,
@@ -18,8 +20,6 @@ from braintrace_eval.models import (
 )
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.dropped_images import ImagesDroppedError
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import Workers
 from tests.support.chat_server import failure, prompt_of
 
 

@@ -7,11 +7,11 @@ import pytest
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.models import Budget, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.dispatch import Dispatcher
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import Workers
 from tests.support.chat_server import completion, prompt_of
 from tests.support.data import closed
 

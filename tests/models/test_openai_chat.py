@@ -5,7 +5,9 @@ from email.utils import formatdate
 
 import pytest
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.models import (
     Budget,
     Decoding,
@@ -18,8 +20,6 @@ from braintrace_eval.models import (
 )
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.retries import Retries
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import Workers
 from tests.support.chat_server import completion, failure
 
 HELLO = Request("key", (Message("user", "Hello"),), 9)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from braintrace_eval.config.settings import ModelOptions
 from braintrace_eval.models import Endpoint
 from braintrace_eval.models.prices import list_prices
 from braintrace_eval.models.tokens import known_image_tokens
-from braintrace_eval.settings import ModelOptions
 from tests.support.chat_server import completion, fingerprints_of
 from tests.support.data import A, B, C, closed
 

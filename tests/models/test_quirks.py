@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.models.providers import anthropic_api
 from braintrace_eval.runs import RunFolder
 from tests.models.test_openai_chat import ask, client

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.models import Endpoint, ModelOptions, open_model
 from braintrace_eval.models.batch import manager, model
-from braintrace_eval.settings import Settings
 from tests.models.test_openai_chat import HELLO, ask, client
 from tests.runner.test_modes import VIEW, images_in, said
 from tests.support.chat_server import calling, completion, failure, fingerprints_of

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.models import Reply
 from tests.models.test_openai_chat import HELLO, ask, client
 from tests.support.chat_server import answer, completion, failure, prompt_of

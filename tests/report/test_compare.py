@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import brainTRACE
 from braintrace_eval.items import release
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.tables import write_table
 from tests.support.chat_server import failure
 from tests.support.data import case, closed, open_ended, three_d, write_items, write_jsonl
 from tests.support.pages import PHONE, fits_sideways

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import brainTRACE
+from braintrace_eval.concurrency.threads import Workers, side_by_side
 from braintrace_eval.models import Reply
 from braintrace_eval.runner.pipeline import Pipeline
-from braintrace_eval.threads import Workers, side_by_side
 from tests.models.test_dispatch import Scripted, dispatch
 from tests.support.data import closed, open_ended, read_jsonl
 

@@ -9,16 +9,16 @@ from typer.main import get_command
 
 import brainTRACE
 from braintrace_eval.cli import app
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import RULES, RunConfig, offered_by
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
-from braintrace_eval.models.batch.jobs import Job as BatchJob
+from braintrace_eval.models.batch.jobs import BatchJob
 from braintrace_eval.plugins.chat_backend import ChatLM
 from braintrace_eval.report.sharing import shareable_info
 from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.config import resolve
-from braintrace_eval.settings import RULES, RunConfig, offered_by
 from braintrace_eval.workflows.plan import plan
 from braintrace_eval.workflows.study_file import read_study
 from tests.support.data import World, closed, standard_rows

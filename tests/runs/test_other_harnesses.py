@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.runs import read_predictions
 from braintrace_eval.scoring.parsed_choice import parsed_choice
 from tests.support.chat_server import completion

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.runs import read_predictions
 from braintrace_eval.runs.prediction_files import REPLY_FIELDS
 from tests.support.data import read_jsonl, reference, summary, values, write_jsonl

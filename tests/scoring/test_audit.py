@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Rubric
 from braintrace_eval.models import Budget
 from braintrace_eval.scoring import Answer, make_judge, score
 from braintrace_eval.scoring.judge.findings import Findings, decide
 from braintrace_eval.scoring.judge.keywords import _is_only_lookaheads, matcher
 from braintrace_eval.scoring.judge.trial import PROBES
-from braintrace_eval.settings import Settings
 from tests.support.chat_server import completion, failure, graded, prompt_of, verdict
 from tests.support.data import read_jsonl, reference, rubric
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.scoring import Answer, Audit, make_judge, score
 from braintrace_eval.scoring.judge.findings import Findings
 from braintrace_eval.scoring.judge.trial import JudgeTrial, trial_answers
-from braintrace_eval.settings import Settings
 from tests.support.chat_server import answer, graded, is_probe, verdict
 from tests.support.data import read_jsonl, reference, rubric, summary
 

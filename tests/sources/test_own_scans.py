@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xlsxwriter
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.sources.own import open_cohort
 from braintrace_eval.sources.own.dates import read_dates

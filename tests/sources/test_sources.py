@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from braintrace_eval.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.sources.mr_rate import disk
 from tests.support.data import (
     A,

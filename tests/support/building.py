@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS, load_items
-from braintrace_eval.settings import Settings
 from tests.support.planting import read_rows
 
 

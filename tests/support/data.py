@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from nibabel.orientations import axcodes2ornt, ornt_transform
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS, Reference, Rubric
 from braintrace_eval.items.taxonomy import STEPS
-from braintrace_eval.settings import Settings
 
 SERIES = ("t1w-raw-axi", "t2w-raw-axi", "flair-raw-axi")
 A, B, C, D = (letter * 9 + "2" for letter in "ZBMD")  # in date order, which is not their text order

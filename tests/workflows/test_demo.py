@@ -8,10 +8,10 @@ from scipy import ndimage
 
 import brainTRACE
 from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.build import BuildOptions, build
 from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.items import load_items
-from braintrace_eval.settings import Settings
 from tests.support.commands import python
 from tests.support.data import read_jsonl, summary, values, write_jsonl
 

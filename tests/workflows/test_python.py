@@ -11,8 +11,8 @@ import pytest
 from typer.main import get_command
 
 import brainTRACE
-from braintrace_eval.choices import AblationName, ModeName
 from braintrace_eval.cli import app
+from braintrace_eval.config.choices import AblationName, ModeName
 from braintrace_eval.evidence.ablations import ABLATIONS
 from braintrace_eval.runner.modes import MODES
 from tests.support.data import A, B, closed, summary, write_jsonl

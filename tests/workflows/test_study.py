@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import render
 from braintrace_eval.workflows.study_file import read_study
 from tests.runner.test_the_bill import PRICES, Meter, admitted

@@ -8,10 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 import brainTRACE
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.phantom.histories import history
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
-from braintrace_eval.settings import Settings
 from braintrace_eval.workflows.baselines import guess
 from tests.construct.test_templates import millilitres, truth  # noqa: F401
 from tests.support.data import (

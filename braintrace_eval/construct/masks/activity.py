@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from braintrace_eval.choices import IMAGE_CAP
+from braintrace_eval.config.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import Finding, Observation
 from braintrace_eval.construct.masks.doubts import NO_COUNT, NOT_COVERED, CannotTellError
 from braintrace_eval.construct.masks.scans import AXIAL, in_words

@@ -12,7 +12,7 @@ from braintrace_eval.construct.masks.activity import activity_finding
 from braintrace_eval.construct.masks.courses import MOST_OF_A_KIND, corners_around, is_crowded
 from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
-from braintrace_eval.imaging.change import Comparison
+from braintrace_eval.imaging.change import ScanPair
 from braintrace_eval.imaging.contrast import LEAST_CONTRAST, Surroundings, widened
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
 
@@ -28,8 +28,8 @@ class ChangedRegion:
     timeline: Timeline
 
     @cached_property
-    def seen(self) -> Comparison:
-        seen = Comparison.around(self.region, self.timeline.pair(0, 1), margin_mm=_REACH_MM)
+    def seen(self) -> ScanPair:
+        seen = ScanPair.around(self.region, self.timeline.pair(0, 1), margin_mm=_REACH_MM)
         is_dark = self.timeline.reference.series.kind == "t1w"
         return seen.inverted() if is_dark else seen
 
@@ -40,7 +40,7 @@ class ChangedRegion:
     @cached_property
     def direction(self) -> Change | None:
         """Whether there is more lesion there or less. Fluid that has moved is neither."""
-        ways: dict[Change, Comparison] = {"increased": self.seen, "decreased": self.seen.reversed()}
+        ways: dict[Change, ScanPair] = {"increased": self.seen, "decreased": self.seen.reversed()}
         for direction, seen in ways.items():
             in_slice = seen.place & seen.in_slice(self.level)
             if (

@@ -13,7 +13,7 @@ from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask
 from braintrace_eval.sources.own.scans import Mask
-from braintrace_eval.sources.source import Series, Study
+from braintrace_eval.sources.source import MriStudy, Series
 
 NO_MASK = "it has no mask, which is not taken for an empty one"
 DOES_NOT_FIT = (
@@ -26,7 +26,7 @@ DOES_NOT_FIT = (
 class MaskReader:
     cohort: OwnScans
     meaning: MaskMeaning
-    files: Mapping[str, Study]
+    files: Mapping[str, MriStudy]
     scans: PatientScans
     exclusions: list[Exclusion] = field(default_factory=list)
 

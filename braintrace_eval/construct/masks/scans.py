@@ -11,8 +11,8 @@ from braintrace_eval.construct.facts import (
     MASK,
     CohortStudy,
     Finding,
+    FindingLocation,
     Observation,
-    Place,
     Scope,
     Side,
 )
@@ -136,10 +136,10 @@ class MaskedScan:
             return None
         return "right" if centre > 0 else "left"
 
-    def place(self, point: Point, **more: object) -> Place:
+    def place(self, point: Point, **more: object) -> FindingLocation:
         voxel_mm = round(float(self.grid.spacing.min()), 2)
         known = {"point": point, "series": self.series.name, "voxel_mm": voxel_mm}
-        return Place.model_validate(known | more)
+        return FindingLocation.model_validate(known | more)
 
     def finding(
         self, scope: Scope, what: str, seen: Sequence[Observation], side: Side | None = None

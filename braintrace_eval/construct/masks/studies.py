@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from braintrace_eval.choices import IMAGE_CAP
+from braintrace_eval.config.choices import IMAGE_CAP
 from braintrace_eval.construct.facts import Finding, Observation, Plane, Section, Side
 from braintrace_eval.construct.masks.doubts import (
     NOT_COVERED,

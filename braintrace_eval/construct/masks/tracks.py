@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
-from braintrace_eval.construct.facts import Change, Place
+from braintrace_eval.construct.facts import Change, FindingLocation
 from braintrace_eval.construct.masks.doubts import NOT_ABSENT, NOT_COVERED
 from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, is_large_enough, is_speck
-from braintrace_eval.imaging.change import Comparison, RegisteredScan, change_shown
+from braintrace_eval.imaging.change import RegisteredScan, ScanPair, change_shown
 from braintrace_eval.imaging.grid import Grid, Matrix, Point
 from braintrace_eval.imaging.lesions import Lesion, as_one
 
@@ -73,10 +73,10 @@ class Timeline:
             spot
             for spot in self.scans[at].spots
             if not (placed := spot.on(grid))
-            or Comparison.around(Lesion(placed.voxels, self.grid), pair).may_have_gained
+            or ScanPair.around(Lesion(placed.voxels, self.grid), pair).may_have_gained
         ]
 
-    def place(self, at: int, point: Point, **more: object) -> Place:
+    def place(self, at: int, point: Point, **more: object) -> FindingLocation:
         return self.scans[at].place(point, frame=self.reference.series.name, **more)
 
 
@@ -130,7 +130,7 @@ class Track:
         specks = filter(is_speck, self.timeline.scans[at].lesions)
         return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
 
-    def comparison(self, earlier: int, later: int) -> Comparison:
+    def comparison(self, earlier: int, later: int) -> ScanPair:
         others = [
             placed
             for at in (earlier, later)
@@ -138,7 +138,7 @@ class Track:
             if own not in self.parts[at]
         ]
         place = as_one(self.placed(earlier) + self.placed(later))
-        seen = Comparison.around(place, self.timeline.pair(earlier, later), others)
+        seen = ScanPair.around(place, self.timeline.pair(earlier, later), others)
         at = later if self.parts[later] else earlier
         masked = self.timeline.scans[at]
         is_dark = masked.lesions_may_be_dark and masked.contrasts[self.own(at)[0]].difference < 0

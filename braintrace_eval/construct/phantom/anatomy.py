@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from braintrace_eval.construct.phantom.histories import SITES, History, PhantomStudy
+from braintrace_eval.construct.phantom.histories import SITES, PatientHistory, PhantomStudy
 
 Labels = NDArray[np.uint8]
 Field = NDArray[Any]
@@ -72,7 +72,7 @@ def _radius(
     return radius
 
 
-def head(history: History, rng: np.random.Generator) -> Labels:
+def head(history: PatientHistory, rng: np.random.Generator) -> Labels:
     """The tissue labels that stay the same between a patient's studies."""
     width, length, height = (axis * history.head_scale for axis in (68, 85, 62))
     egg = _X * (1 + _Y / 900)  # narrower at the front
@@ -103,7 +103,7 @@ def head(history: History, rng: np.random.Generator) -> Labels:
     return labels
 
 
-def lesion_centres(history: History, visit: PhantomStudy) -> list[tuple[float, float]]:
+def lesion_centres(history: PatientHistory, visit: PhantomStudy) -> list[tuple[float, float]]:
     """The centre of the main focus, then of small ones on the same side and apart from it."""
     sign = -1 if history.side == "left" else 1
     x, y = SITES[history.region]
@@ -113,7 +113,7 @@ def lesion_centres(history: History, visit: PhantomStudy) -> list[tuple[float, f
     return [(sign * float(a), float(b)) for a, b in [(x, y), *others][: visit.foci]]
 
 
-def tissues(base: Labels, history: History, visit: PhantomStudy) -> Labels:
+def tissues(base: Labels, history: PatientHistory, visit: PhantomStudy) -> Labels:
     """One study's labels: the measured structures added, and all pushed aside by a mass."""
     labels, scale = base.copy(), visit.ventricle_scale
     for sign, bias, ventricle, hippocampus in (
@@ -139,7 +139,7 @@ def tissues(base: Labels, history: History, visit: PhantomStudy) -> Labels:
     return labels
 
 
-def _lesion_radius(history: History, visit: PhantomStudy) -> Field:
+def _lesion_radius(history: PatientHistory, visit: PhantomStudy) -> Field:
     """A field that is below 1 inside a focus. The main focus's largest diameter is `size_mm`."""
     radius = np.full(SHAPE, np.inf, np.float32)
     for number, (x, y) in enumerate(lesion_centres(history, visit)):
@@ -152,12 +152,12 @@ def _lesion_radius(history: History, visit: PhantomStudy) -> Field:
     return radius
 
 
-def lesion_mask(labels: Labels, history: History, visit: PhantomStudy) -> Labels:
+def lesion_mask(labels: Labels, history: PatientHistory, visit: PhantomStudy) -> Labels:
     return ((_lesion_radius(history, visit) < 1) & (labels >= Tissue.FLUID)).astype(np.uint8)
 
 
 def contrasts(
-    labels: Labels, history: History, visit: PhantomStudy, rng: np.random.Generator
+    labels: Labels, history: PatientHistory, visit: PhantomStudy, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:
     """One study's image in each sequence. T1 is after contrast; every lesion is bright on FLAIR."""
     radius, disease = _lesion_radius(history, visit), history.disease

@@ -9,10 +9,10 @@ from braintrace_eval.construct.facts import (
     Change,
     Enhancement,
     Finding,
+    FindingLocation,
     Margin,
     MassEffect,
     Observation,
-    Place,
     Region,
     Shape,
     Side,
@@ -74,7 +74,7 @@ class PhantomStudy:
 
 
 @dataclass(frozen=True)
-class History:
+class PatientHistory:
     number: int
     patient_uid: str
     disease: Disease
@@ -85,7 +85,7 @@ class History:
     visits: tuple[PhantomStudy, ...]
 
 
-def history(number: int, seed: int) -> History:
+def history(number: int, seed: int) -> PatientHistory:
     """One patient's history. Courses, diseases and sites cycle, so that few patients cover them."""
     rng = random.Random(f"{seed}:{number}")
     disease, day, visits = DISEASES[number % len(DISEASES)], 0, []
@@ -103,7 +103,7 @@ def history(number: int, seed: int) -> History:
             )
         )
         day += rng.randrange(60, 240)
-    return History(
+    return PatientHistory(
         number=number,
         patient_uid=str(9_000_001 + number),
         disease=disease,
@@ -124,12 +124,14 @@ def _change(before: PhantomStudy | None, visit: PhantomStudy) -> Change | None:
     return "increased" if growth > 0 else "decreased" if growth < 0 else "stable"
 
 
-def _observation(history: History, before: PhantomStudy | None, visit: PhantomStudy) -> Observation:
+def _observation(
+    history: PatientHistory, before: PhantomStudy | None, visit: PhantomStudy
+) -> Observation:
     disease, change = history.disease, _change(before, visit)
     site = f"{history.side} {history.region}"
     x, y = SITES[history.region]
     point = (-x if history.side == "left" else x, y, 0)
-    place = Place(point=point, foci=(point,))  # every focus lies in the main one's slice
+    place = FindingLocation(point=point, foci=(point,))  # every focus lies in the main one's slice
     if not visit.size_mm:
         quote = f"No {disease.what} is seen in the {site}."
         return Observation(
@@ -161,7 +163,7 @@ def _observation(history: History, before: PhantomStudy | None, visit: PhantomSt
     )
 
 
-def reported_finding(history: History) -> Finding:
+def reported_finding(history: PatientHistory) -> Finding:
     """Return the patient's lesion as the reports describe it, with one observation per visit."""
     pairs = zip([None, *history.visits], history.visits, strict=False)
     return Finding(
@@ -176,7 +178,7 @@ def reported_finding(history: History) -> Finding:
     )
 
 
-def impression(history: History, visit: PhantomStudy) -> str:
+def impression(history: PatientHistory, visit: PhantomStudy) -> str:
     if not visit.size_mm:
         return "No focal abnormality."
     disease = history.disease

@@ -13,19 +13,19 @@ from nibabel.nifti1 import Nifti1Image
 from nibabel.orientations import axcodes2ornt, ornt_transform
 from numpy.typing import NDArray
 
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX
 from braintrace_eval.construct.phantom import anatomy
 from braintrace_eval.construct.phantom.histories import (
-    History,
+    PatientHistory,
     PhantomStudy,
     history,
     impression,
     reported_finding,
 )
-from braintrace_eval.files import write_atomically, write_lines
-from braintrace_eval.progress import counting
-from braintrace_eval.tables import write_table
-from braintrace_eval.threads import in_threads, usable_cores
+from braintrace_eval.core.progress import counting
+from braintrace_eval.storage.files import write_atomically, write_lines
+from braintrace_eval.storage.tables import write_table
 
 _SCANNERS = (("Philips", 3.0), ("SIEMENS", 1.5), ("GE MEDICAL SYSTEMS", 1.5))
 
@@ -38,7 +38,7 @@ class PhantomFiles(NamedTuple):
     findings: Path  # the truth, in the format that extraction writes
 
 
-def _series(history: History) -> list[str]:
+def _series(history: PatientHistory) -> list[str]:
     """A patient's series, the centre first. The extra T1 is on its grid, as in MR-RATE-coreg."""
     return [
         "t1w-raw-axi",
@@ -63,7 +63,7 @@ def _write_zip(path: Path, members: Mapping[str, bytes]) -> None:
     write_atomically(path, content.getvalue(), sync=False)
 
 
-def _write_scans(files: PhantomFiles, history: History, seed: int) -> None:
+def _write_scans(files: PhantomFiles, history: PatientHistory, seed: int) -> None:
     rng = np.random.default_rng([seed, history.number])
     base = anatomy.head(history, rng)
     batch = f"mri/batch{history.number % 2:02}"
@@ -102,7 +102,7 @@ def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None
     write_table(folder / "scans.csv", ["patient", "study", "day", "sequence", "path", "mask"], rows)
 
 
-def _metadata(history: History, visit: PhantomStudy, series: str) -> dict[str, object]:
+def _metadata(history: PatientHistory, visit: PhantomStudy, series: str) -> dict[str, object]:
     """Return one series' row of MR-RATE's metadata table, by column."""
     vendor, tesla = _SCANNERS[history.number % len(_SCANNERS)]
     taken = date(2001, 1, 1) + timedelta(37 * history.number + visit.day)
@@ -119,7 +119,7 @@ def _metadata(history: History, visit: PhantomStudy, series: str) -> dict[str, o
     }
 
 
-def _write_tables(files: PhantomFiles, histories: list[History]) -> None:
+def _write_tables(files: PhantomFiles, histories: list[PatientHistory]) -> None:
     visits = [(patient, visit) for patient in histories for visit in patient.visits]
     findings = [reported_finding(patient) for patient in histories]
     said = {seen.study_uid: seen.quote for finding in findings for seen in finding.observations}

@@ -19,9 +19,9 @@ from braintrace_eval.construct.review.sheets import (
     Vote,
     refuse_corrections,
 )
-from braintrace_eval.errors import some
+from braintrace_eval.core.errors import some
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
-from braintrace_eval.progress import log
 
 _TITLES = {"dr", "med", "prof", "mr", "mrs", "ms", "md", "phd"}
 

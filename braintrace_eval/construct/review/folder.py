@@ -14,11 +14,11 @@ from braintrace_eval.construct.review.sheets import (
     write_blank_sheet,
 )
 from braintrace_eval.construct.stage_files import BuildFolder
-from braintrace_eval.errors import some
-from braintrace_eval.files import digest, read_bytes, write_atomically
+from braintrace_eval.core.errors import some
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
-from braintrace_eval.progress import log
-from braintrace_eval.tables import TABLES
+from braintrace_eval.storage.files import digest, read_bytes, write_atomically
+from braintrace_eval.storage.tables import TABLES
 
 _COPIES = "earlier-reviews"
 

@@ -16,9 +16,9 @@ from pydantic import BaseModel
 
 from braintrace_eval.construct.facts import MASK
 from braintrace_eval.construct.quality import instances_of
-from braintrace_eval.files import MIB, digest, parse_lines, read_text, write_lines
 from braintrace_eval.imaging.grid import Point, as_point
 from braintrace_eval.items.rows import Row
+from braintrace_eval.storage.files import MIB, digest, parse_lines, read_text, write_lines
 
 FILE = "item-history.jsonl"
 
@@ -82,7 +82,7 @@ def _on_the_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered
         )
 
 
-class History:
+class ReviewHistory:
     def __init__(self, page: Path, study_id: Callable[[str], str]) -> None:
         self._path = page.with_name(FILE)
         if self._path.exists():

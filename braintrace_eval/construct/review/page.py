@@ -9,12 +9,12 @@ from typing import Any
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import CHECKED, QUOTES, Quote
 from braintrace_eval.construct.review.decisions import Decisions
-from braintrace_eval.files import write_atomically
 from braintrace_eval.items import Instance
 from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import in_usual_order, plain_name
 from braintrace_eval.report.pages import fill_template
+from braintrace_eval.storage.files import write_atomically
 
 PAGE = "review.html"
 

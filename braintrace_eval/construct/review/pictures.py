@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.slice_selection import outwards, step_in
@@ -25,7 +26,6 @@ from braintrace_eval.imaging.slices import Cut, upright_position
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
 from braintrace_eval.report.inputs import Gallery
-from braintrace_eval.settings import Settings
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Series
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.tables import TableRow, read_tables, write_table
+from braintrace_eval.storage.files import MIB
+from braintrace_eval.storage.tables import TableRow, read_tables, write_table
 
 ACCEPT, REJECT, WITHDRAWN = "accept", "reject", "undecided"
 COLUMNS = ("item_id", "decision", "comment", "template", "question", "answer")

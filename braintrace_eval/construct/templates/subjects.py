@@ -8,13 +8,13 @@ from braintrace_eval.construct.facts import (
     MASK,
     CohortStudy,
     Finding,
+    FindingLocation,
     Measurement,
     Observation,
-    Place,
     Scope,
 )
 from braintrace_eval.items.taxonomy import SEQUENCE_NAMES
-from braintrace_eval.sources.source import ANY_PLANE, Series, Study
+from braintrace_eval.sources.source import ANY_PLANE, MriStudy, Series
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Patient:
     findings: Sequence[Finding]
     volumes: Mapping[str, Mapping[str, Measurement]]  # by structure and study id
     quartiles: Mapping[str, Sequence[float]]  # structure to the cohort's three cut points
-    files: Mapping[str, Study]
+    files: Mapping[str, MriStudy]
     reports: Mapping[str, str] = field(default_factory=dict)  # by study id
 
     def t1_after_contrast(self, study: CohortStudy) -> Series | None:
@@ -60,7 +60,7 @@ class Subject:
         return self.seen[-1]
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> FindingLocation | None:
         """Return where the finding lies at the latest study, if there is one and that is known."""
         return self.now.place if self.finding else None
 

@@ -12,7 +12,7 @@ from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE, SEQUENCE_NAMES
 from braintrace_eval.items.view_spec import ViewSpec
-from braintrace_eval.sources.source import ANY_PLANE, Series, Study
+from braintrace_eval.sources.source import ANY_PLANE, MriStudy, Series
 
 TOOL_NAME = "view"
 TOOL: dict[str, Any] = {
@@ -47,7 +47,7 @@ class Viewable(NamedTuple):
     """The scans of one instance, by study and by the name of their sequence."""
 
     item_id: str
-    studies: dict[Timepoint, dict[str, Study]]  # each `Study` has only that sequence's series
+    studies: dict[Timepoint, dict[str, MriStudy]]  # each `MriStudy` has only that sequence's series
     limit: int  # of images
     is_mirrored: bool
     view_spec: ViewSpec | None = None
@@ -64,7 +64,7 @@ def suits_viewer(question: Question) -> bool:
     return question.template not in (ASKS_SEQUENCE, ASKS_PLANE) and not has_marks
 
 
-def _by_sequence(study: Study, only: Collection[str] | None) -> dict[str, Study]:
+def _by_sequence(study: MriStudy, only: Collection[str] | None) -> dict[str, MriStudy]:
     found: dict[str, list[Series]] = {}
     for series in study.series:
         if series.sequence and (only is None or series.sequence in only):
@@ -74,7 +74,7 @@ def _by_sequence(study: Study, only: Collection[str] | None) -> dict[str, Study]
 
 
 def viewable(
-    question: Question, studies: Mapping[str, Study], limit: int, only: Collection[str] | None
+    question: Question, studies: Mapping[str, MriStudy], limit: int, only: Collection[str] | None
 ) -> Viewable:
     offered = {
         t: _by_sequence(studies[t.study_uid], only) for t in sorted(drawn_timepoints(question))

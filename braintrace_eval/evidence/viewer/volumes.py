@@ -3,7 +3,7 @@
 import os
 from collections import OrderedDict
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.render import FileJob, StudyJob, render_study
 from braintrace_eval.evidence.views import View

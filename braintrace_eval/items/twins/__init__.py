@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from braintrace_eval.files import sha256
 from braintrace_eval.items.instances import Instance, Question
 from braintrace_eval.items.twins.sides import mirrored_answer
 from braintrace_eval.items.twins.time import reversed_answer
 from braintrace_eval.items.twins.wording import NoTwinError
+from braintrace_eval.storage.files import sha256
 
 Item = Sequence[Question]  # one question, or a case's steps
 Donors = Mapping[str, Item]  # by item id: another patient's item

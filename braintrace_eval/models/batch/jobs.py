@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import write_atomically
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.models.batch.queue import QueueRoom
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
 from braintrace_eval.models.model import Reply
+from braintrace_eval.storage.files import write_atomically
 
 
 class JobLine(BaseModel):
@@ -27,7 +27,7 @@ class BatchError(BaseModel):
     kind: Literal["ordinary", "limit", "rejected", "stops", "wrong_setting"] = "ordinary"
 
 
-class Job(BaseModel):
+class BatchJob(BaseModel):
     format_version: Literal[1, 2] = 2
     name: str  # ours, which is in each line's custom_id
     role: Role
@@ -57,30 +57,30 @@ class JobLog:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def path(self, job: Job) -> Path:
+    def path(self, job: BatchJob) -> Path:
         return self.folder / f"{job.role}-{job.name}.json"
 
-    def read(self) -> list[Job]:
+    def read(self) -> list[BatchJob]:
         """Every job, the oldest first."""
         jobs = []
         for path in self.folder.glob("*.json"):
             try:
-                jobs.append(Job.model_validate_json(path.read_bytes()))
+                jobs.append(BatchJob.model_validate_json(path.read_bytes()))
             except ValidationError as error:
                 raise InputError(
                     f"{path} is damaged, or from a later release: {explain(error)}."
                 ) from None
         return sorted(jobs, key=lambda job: job.created)
 
-    def save(self, job: Job) -> None:
+    def save(self, job: BatchJob) -> None:
         write_atomically(self.path(job), job.model_dump_json())
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: BatchJob) -> None:
         self.path(job).unlink(missing_ok=True)
 
-    def of(self, role: Role) -> dict[str, Job]:
+    def of(self, role: Role) -> dict[str, BatchJob]:
         return {job.name: job for job in self.read() if job.role == role}
 
-    def unfinished(self) -> list[Job]:
+    def unfinished(self) -> list[BatchJob]:
         """The jobs that the provider may still hold."""
         return [job for job in self.read() if not job.is_deleted]

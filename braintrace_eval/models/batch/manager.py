@@ -7,8 +7,9 @@ from tempfile import TemporaryFile
 
 import httpx2
 
-from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError, explain
-from braintrace_eval.models.batch.jobs import Job, JobLine, JobLog
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError, explain
+from braintrace_eval.core.progress import log
+from braintrace_eval.models.batch.jobs import BatchJob, JobLine, JobLog
 from braintrace_eval.models.batch.queue import current_room, is_refusal_for_room
 from braintrace_eval.models.batch.results import JobResults, as_ended
 from braintrace_eval.models.batch.service import BatchService, Layout, Status
@@ -16,7 +17,6 @@ from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.failures import NO_SUCH_PATH, quoted
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.model import Failure
-from braintrace_eval.progress import log
 
 _SUBMISSIONS = 3  # attempts at one job
 _PAUSE = 1.0  # seconds, times the attempt
@@ -28,7 +28,7 @@ NO_BATCH_API = "The {role}'s server takes no batch jobs. Use --no-batch."
 class JobFile:
     """A job being written, to a file that has no name and so goes when the process does."""
 
-    def __init__(self, job: Job, layout: Layout, log_: JobLog) -> None:
+    def __init__(self, job: BatchJob, layout: Layout, log_: JobLog) -> None:
         self.job, self._layout, self._tokens = job, layout, 0
         log_.folder.mkdir(exist_ok=True)
         self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (its manager closes it)
@@ -73,20 +73,20 @@ class BatchJobManager:
     def queued(self) -> int:
         return sum(job.tokens for job in self.saved.jobs.values())
 
-    def has_room_for(self, job: Job) -> bool:
+    def has_room_for(self, job: BatchJob) -> bool:
         room, queued = self.room, self.queued
         return not (room and queued) or queued + job.tokens <= room
 
     def job_file(self) -> JobFile:
         role, name, asked_of = self.chat.endpoint.role, os.urandom(8).hex(), self.saved.asked_of
-        job = Job(name=name, role=role, created=time.time(), lines=[], asked_of=asked_of)
+        job = BatchJob(name=name, role=role, created=time.time(), lines=[], asked_of=asked_of)
         return JobFile(job, self._service.layout, self.saved.log)
 
     def discard(self, job_file: JobFile) -> None:
         job_file.file.close()
         self._budget.replace_held(line.most for line in job_file.job.lines)
 
-    def _drop(self, job: Job) -> None:
+    def _drop(self, job: BatchJob) -> None:
         """Forgets a job that the provider never made."""
         self.saved.remove(job)
         self._budget.replace_held(line.most for line in job.lines)
@@ -101,7 +101,7 @@ class BatchJobManager:
                 return stop
         return IncompleteError(f"Cannot submit a batch job: {quoted(explain(error))}.")
 
-    def _confirm(self, job: Job) -> bool:
+    def _confirm(self, job: BatchJob) -> bool:
         """Learns whether a job that may or may not exist does. False if it is certain not to."""
         known_ids = {each.id for each in self.saved.jobs.values() if each.id}
         job.id, is_certain = self._service.search(job, known_ids)
@@ -109,7 +109,7 @@ class BatchJobManager:
             self.saved.save(job)
         return bool(job.id) or not is_certain
 
-    def _end(self, job: Job, status: Status) -> Job:
+    def _end(self, job: BatchJob, status: Status) -> BatchJob:
         results = self._service.results(job.id) if job.id else ()
         ended = as_ended(self.chat, job, status, results)
         self.saved.save(ended)
@@ -176,7 +176,7 @@ class BatchJobManager:
             if not self._being_checked:
                 return
 
-    def _bring_up_to_date(self, job: Job, *, only_if_refused: bool) -> None:
+    def _bring_up_to_date(self, job: BatchJob, *, only_if_refused: bool) -> None:
         if job.id is None and not self._confirm(job):
             self._drop(job)
         if not (job_id := job.id):
@@ -192,7 +192,7 @@ class BatchJobManager:
         self._service.delete(job_id)
         self.saved.save(job.model_copy(update={"is_deleted": True}))
 
-    def _follow(self, job: Job, *, only_if_refused: bool = False) -> None:
+    def _follow(self, job: BatchJob, *, only_if_refused: bool = False) -> None:
         sdk = self.chat.sdk
         try:
             self._bring_up_to_date(job, only_if_refused=only_if_refused)
@@ -211,7 +211,7 @@ class BatchJobManager:
         for job in [job for job in self.saved.jobs.values() if not job.is_deleted]:
             self._follow(job)
 
-    def _describe(self, job: Job) -> str:
+    def _describe(self, job: BatchJob) -> str:
         if job.has_ended:
             return f"the {job.role}'s batch job {job.id} (ended, but not yet deleted there)"
         name = job.id or "that is not yet confirmed"

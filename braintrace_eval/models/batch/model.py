@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from braintrace_eval.errors import BrainTraceError, IncompleteError, InputError
-from braintrace_eval.interrupts import pause
-from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine
+from braintrace_eval.concurrency.interrupts import pause
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.core.progress import log
+from braintrace_eval.models.batch.jobs import BatchError, BatchJob, JobLine
 from braintrace_eval.models.batch.manager import BatchJobManager, JobFile
 from braintrace_eval.models.budget import Budget
 from braintrace_eval.models.model import (
@@ -18,7 +19,6 @@ from braintrace_eval.models.model import (
     Response,
 )
 from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, known_image_tokens, usual_input_tokens
-from braintrace_eval.progress import log
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
 _FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
@@ -49,7 +49,7 @@ class BatchModel(Model):
         images = tuple(path for message in like.messages for path in message.images)[:1]
         messages = (Message("user", "Reply with the word OK.", images),)
         test = like._replace(key="", messages=messages, shares_images=False)
-        result = self._chat.ask_aside(test, self._budget)
+        result = self._chat.send_test_request(test, self._budget)
         self._chat.has_answered = False  # a model that answers live may be unknown to jobs
         stop = result.stop if isinstance(result, Failure) and result.kind != "deferred" else None
         if isinstance(stop, BrainTraceError):
@@ -65,7 +65,7 @@ class BatchModel(Model):
             seconds = min(_LONGEST_PAUSE, 1.5 * seconds)
             self._manager.collect()
 
-    def _has_found_room_for(self, job: Job) -> bool:
+    def _has_found_room_for(self, job: BatchJob) -> bool:
         if self._waits:
             self._wait_until(lambda: self._manager.has_room_for(job))
         elif not self._manager.has_room_for(job):

@@ -6,10 +6,9 @@ A line of a job is classified as the same reply to a live request would be.
 import json
 from collections.abc import Collection, Iterable, Sequence
 
-from braintrace_eval.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.evidence.cached_images import pixel_hash
-from braintrace_eval.files import digest
-from braintrace_eval.models.batch.jobs import BatchError, Job, JobLine, JobLog
+from braintrace_eval.models.batch.jobs import BatchError, BatchJob, JobLine, JobLog
 from braintrace_eval.models.batch.queue import is_refusal_for_room, room_after
 from braintrace_eval.models.batch.service import LineResult, Status
 from braintrace_eval.models.budget import Budget, Usage
@@ -17,6 +16,7 @@ from braintrace_eval.models.decoding import Decoding
 from braintrace_eval.models.failures import quoted
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
+from braintrace_eval.storage.files import digest
 
 
 def as_batch_error(failure: Failure) -> BatchError:
@@ -39,7 +39,7 @@ def _of_line(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Fai
     return chat.read_error(result.status, body, line.parameters)
 
 
-def _of_the_rest(chat: HostedChat, job: Job, status: Status) -> BatchError:
+def _of_the_rest(chat: HostedChat, job: BatchJob, status: Status) -> BatchError:
     """The error for lines with no result. A whole job's fault is never the model's."""
     if status.was_cancelled:
         reason = f"The batch job {job.id} was cancelled. Run this again to send what it left."
@@ -52,7 +52,7 @@ def _of_the_rest(chat: HostedChat, job: Job, status: Status) -> BatchError:
     return BatchError(reason=f"the batch job {job.id} failed ({quoted(status.error)})")
 
 
-def _as_refused_for_room(job: Job, error: str) -> Job:
+def _as_refused_for_room(job: BatchJob, error: str) -> BatchJob:
     room = room_after(error, job.queued_before, job.tokens, len(job.lines))
     rest = BatchError(reason=f"its batch job was refused ({quoted(error)})")
     if room.is_taken_by_others:
@@ -65,7 +65,9 @@ def _as_refused_for_room(job: Job, error: str) -> Job:
     return job.model_copy(update={"has_ended": True, "lines": [], "results": results, "room": room})
 
 
-def as_ended(chat: HostedChat, job: Job, status: Status, results: Iterable[LineResult]) -> Job:
+def as_ended(
+    chat: HostedChat, job: BatchJob, status: Status, results: Iterable[LineResult]
+) -> BatchJob:
     if status.error and is_refusal_for_room(status.error):
         return _as_refused_for_room(job, status.error)
     given = {result.custom_id: result for result in results}
@@ -96,7 +98,7 @@ class JobResults:
         options, self.log = chat.options, log
         self.asked_of = digest(options.backend, options.model, Decoding.of(options).model_dump())
         self.jobs = log.of(chat.endpoint.role)
-        self.outstanding: dict[str, Job] = {}  # by request
+        self.outstanding: dict[str, BatchJob] = {}  # by request
         self.results: dict[str, Reply | BatchError] = {}  # by request
         for job in self.jobs.values():
             self.index(job)
@@ -105,7 +107,7 @@ class JobResults:
         said = [(m.role, m.text, list(map(pixel_hash, m.images))) for m in request.messages]
         return digest(self.asked_of, request.key, said, request.max_tokens, request.schema)[:32]
 
-    def index(self, job: Job) -> None:
+    def index(self, job: BatchJob) -> None:
         for line in job.lines:
             self.outstanding[line.request] = job
             self.results.pop(line.request, None)
@@ -113,11 +115,11 @@ class JobResults:
             self.outstanding.pop(request, None)
             self.results[request] = result
 
-    def save(self, job: Job) -> None:
+    def save(self, job: BatchJob) -> None:
         self.log.save(job)
         self.jobs[job.name] = job
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: BatchJob) -> None:
         self.log.remove(job)
         del self.jobs[job.name]
         for line in job.lines:

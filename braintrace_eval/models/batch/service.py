@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import IO, Any, NamedTuple, Protocol
 
-from braintrace_eval.models.batch.jobs import Job
+from braintrace_eval.models.batch.jobs import BatchJob
 
 
 class Layout(NamedTuple):
@@ -52,10 +52,10 @@ class BatchService(Protocol):
     def newest(self, retries: int) -> float | None:
         """When the provider's latest job was made, by the provider's clock."""
 
-    def submit(self, job: Job, content: IO[bytes]) -> str:
+    def submit(self, job: BatchJob, content: IO[bytes]) -> str:
         """The new job's id. It is tried once only: a retry could make a second job."""
 
-    def search(self, job: Job, known_ids: Collection[str]) -> Search:
+    def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
         """If there is no such job, this also deletes whatever was uploaded for it."""
 
     def status(self, job_id: str) -> Status: ...

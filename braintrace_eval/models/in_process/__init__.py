@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from braintrace_eval.errors import InputError, explain, require_extra
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, explain, require_extra
 from braintrace_eval.models.in_process.engines import engine_arguments, keep_engines_quiet
 from braintrace_eval.models.model import Model
-from braintrace_eval.settings import Settings
 
 _PACKAGES = {"hf": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
 

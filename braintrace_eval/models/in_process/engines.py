@@ -8,14 +8,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from braintrace_eval.errors import explain
-from braintrace_eval.files import well_formed
+from braintrace_eval.config.settings import arguments_in
+from braintrace_eval.core.errors import explain
+from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Budget, Usage
 from braintrace_eval.models.completions import CUT_OFF, FINISHED
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
 from braintrace_eval.models.tokens import worst_case
-from braintrace_eval.progress import log
-from braintrace_eval.settings import arguments_in
+from braintrace_eval.storage.files import well_formed
 
 # A greedy model can repeat itself within a string until its tokens run out.
 _LONGEST_STRING = 500  # characters

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from xxhash import xxh3_128
 
-from braintrace_eval.choices import FUNCTION_BACKEND
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.config.choices import FUNCTION_BACKEND
+from braintrace_eval.config.settings import RunConfig, Settings, arguments_in
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.progress import counting
 from braintrace_eval.models.endpoint import Endpoint
-from braintrace_eval.progress import counting
-from braintrace_eval.settings import RunConfig, Settings, arguments_in
+from braintrace_eval.storage.files import digest, write_atomically
 
 _HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")
 _BESIDE_THE_WEIGHTS = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]

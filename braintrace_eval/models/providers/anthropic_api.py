@@ -12,8 +12,9 @@ from typing import IO, Any
 import anthropic
 from anthropic.types.messages import MessageBatch
 
+from braintrace_eval.config.settings import ModelOptions, Settings
 from braintrace_eval.evidence.cached_images import as_base64
-from braintrace_eval.models.batch.jobs import Job
+from braintrace_eval.models.batch.jobs import BatchJob
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.budget import Usage, price_modifiers_in
 from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of, lost_text
@@ -21,7 +22,6 @@ from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Message, Reply, Request, ToolCall
-from braintrace_eval.settings import ModelOptions, Settings
 
 _PAGE = 100
 _SECONDS_TO_APPEAR = 3.0  # for a job whose request was still on its way when we were killed
@@ -245,12 +245,12 @@ class AnthropicBatches:
         listed = self._client.with_options(max_retries=retries).messages.batches.list(limit=1)
         return next((batch.created_at.timestamp() for batch in listed.data), None)
 
-    def submit(self, job: Job, content: IO[bytes]) -> str:
+    def submit(self, job: BatchJob, content: IO[bytes]) -> str:
         """From the file: the client's typed method would want every image in memory."""
         once = self._client.with_options(max_retries=0)
         return once.post("/v1/messages/batches", content=content, cast_to=MessageBatch).id
 
-    def _alike(self, job: Job, known_ids: Collection[str]) -> list[MessageBatch]:
+    def _alike(self, job: BatchJob, known_ids: Collection[str]) -> list[MessageBatch]:
         since = takewhile(
             lambda batch: batch.created_at.timestamp() >= (job.newest_before or 0),
             self._batches.list(limit=_PAGE),
@@ -258,16 +258,16 @@ class AnthropicBatches:
         ids = [b.id for b in since if _size(b) == len(job.lines) and b.id not in known_ids]
         return list(map(self._batches.retrieve, ids))  # the endpoint that is meant for polling
 
-    def _is_ours(self, batch: MessageBatch, job: Job) -> bool:
+    def _is_ours(self, batch: MessageBatch, job: BatchJob) -> bool:
         return all(line.custom_id.startswith(job.name) for line in self._batches.results(batch.id))
 
-    def _among(self, alike: list[MessageBatch], job: Job) -> Search:
+    def _among(self, alike: list[MessageBatch], job: BatchJob) -> Search:
         ended = [batch for batch in alike if batch.processing_status == "ended"]
         readable = (batch for batch in ended if not batch.archived_at)
         found = next((batch.id for batch in readable if self._is_ours(batch, job)), None)
         return Search(found, is_certain=bool(found) or len(ended) == len(alike))
 
-    def search(self, job: Job, known_ids: Collection[str]) -> Search:
+    def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
         """A job can carry no mark. So one of the same size may be ours, until its results tell."""
         search = self._among(self._alike(job, known_ids), job)
         if search == Search(None):

@@ -10,8 +10,9 @@ from typing import IO, Any
 import openai
 from openai.types import FileObject
 
+from braintrace_eval.config.settings import ModelOptions, Settings
 from braintrace_eval.evidence.cached_images import as_data_uri
-from braintrace_eval.models.batch.jobs import Job
+from braintrace_eval.models.batch.jobs import BatchJob
 from braintrace_eval.models.batch.service import Layout, LineResult, Search, Status
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.completions import read_completion, read_tool_calls, stated_usage
@@ -21,7 +22,6 @@ from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
 from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
 from braintrace_eval.models.providers import openai_responses as responses
-from braintrace_eval.settings import ModelOptions, Settings
 
 _CHAT = "/chat/completions"
 _OPENAIS_HOST = re.compile(r"([\w-]+\.)*openai\.com")
@@ -209,7 +209,7 @@ class OpenAIChat(HostedChat):
         return reply
 
 
-def _file_name(job: Job) -> str:
+def _file_name(job: BatchJob) -> str:
     return f"braintrace-{job.name}.jsonl"
 
 
@@ -232,7 +232,7 @@ class OpenAIBatches:
         listed = self._client.with_options(max_retries=retries).batches.list(limit=1)
         return next((batch.created_at for batch in listed.data), None)
 
-    def submit(self, job: Job, content: IO[bytes]) -> str:
+    def submit(self, job: BatchJob, content: IO[bytes]) -> str:
         once = self._client.with_options(max_retries=0)
         file = once.files.create(file=(_file_name(job), content), purpose="batch")
         batch = once.batches.create(
@@ -243,7 +243,7 @@ class OpenAIBatches:
         )
         return batch.id
 
-    def _id_of(self, job: Job) -> str | None:
+    def _id_of(self, job: BatchJob) -> str | None:
         newest_first = self._client.batches.list(limit=_PAGE)
         since = takewhile(lambda batch: batch.created_at >= (job.newest_before or 0), newest_first)
         return next((b.id for b in since if (b.metadata or {}).get(_MARK) == job.name), None)
@@ -256,7 +256,7 @@ class OpenAIBatches:
                 return []
             raise
 
-    def search(self, job: Job, known_ids: Collection[str]) -> Search:
+    def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
         if found := self._id_of(job):
             return Search(found)
         for file in self._files():

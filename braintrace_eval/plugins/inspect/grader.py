@@ -9,7 +9,8 @@ from anyio import from_thread
 from inspect_ai import model as inspect
 from inspect_ai.util import JSONSchema
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.items import ItemList
 from braintrace_eval.models import Budget, Failure, Model, Reply, Request
 from braintrace_eval.models.endpoint import without_keys
@@ -24,7 +25,6 @@ from braintrace_eval.scoring.judge.backends import (
     served_judge,
 )
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
-from braintrace_eval.settings import Settings
 
 ROLE = "grader"
 

@@ -17,13 +17,14 @@ from inspect_ai.scorer import (
 )
 from inspect_ai.solver import TaskState
 
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.progress import without_progress
 from braintrace_eval.evidence.selection import eligible
 from braintrace_eval.items import Config, Reference, Rubric, load_items
 from braintrace_eval.models import Failure
 from braintrace_eval.models.identity import Pin, is_form_of, without_inspect_prefix
 from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.plugins.task_scores import Scores
-from braintrace_eval.progress import without_progress
 from braintrace_eval.runs.inspect_logs import (
     NO_EVIDENCE,
     OUR_KEY,
@@ -34,7 +35,6 @@ from braintrace_eval.runs.inspect_logs import (
 )
 from braintrace_eval.scoring import Answer, Judge, Record, score
 from braintrace_eval.scoring.scorer import open_answer, pending
-from braintrace_eval.settings import Settings
 
 _PENDING = "pending"  # Inspect's own "unscored" would leave it out of the denominator
 

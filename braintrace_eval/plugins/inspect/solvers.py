@@ -17,8 +17,10 @@ from inspect_ai.model import (
 )
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from braintrace_eval.choices import MAX_TOKENS
-from braintrace_eval.errors import BrainTraceError, InputError, explain
+from braintrace_eval.concurrency.threads import usable_cores
+from braintrace_eval.config.choices import MAX_TOKENS
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import BrainTraceError, InputError, explain
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError
 from braintrace_eval.items import Config
@@ -30,8 +32,6 @@ from braintrace_eval.models.identity import Pin, without_inspect_prefix
 from braintrace_eval.plugins.inspect import images
 from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, UNCONFIRMED, WITHDRAWN, read_output
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import usable_cores
 
 
 @solver

@@ -7,15 +7,15 @@ from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import GenerateConfig
 
 from braintrace_eval import __version__
-from braintrace_eval.choices import MAX_TOKENS
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import MAX_TOKENS
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import Config, Reference
 from braintrace_eval.plugins.inspect.scoring import braintrace
 from braintrace_eval.plugins.inspect.solvers import checked_generate, evidence
 from braintrace_eval.runs.inspect_logs import OUR_KEY
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
-from braintrace_eval.settings import Settings
 
 
 def _sample(reference: Reference) -> Sample:

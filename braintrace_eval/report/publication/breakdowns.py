@@ -19,11 +19,11 @@ from braintrace_eval.report.publication.results import has_exact_match_apart
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
     UNTESTED,
-    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    ScoreGrid,
     as_publication,
     as_table,
     fields_of,
@@ -56,10 +56,10 @@ def _groups_by_run(
     return groups, {name: list(map(table.get, groups)) for name, table in tables.items()}
 
 
-def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> Grid:
+def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> ScoreGrid:
     groups, of_run = _groups_by_run(comparison, name, dimension)
     meanings = {"demand": DEMAND_MEANINGS} | dict.fromkeys(SUBGROUPS, _CONFOUNDED)
-    return Grid(
+    return ScoreGrid(
         f"{file or dimension}-{in_address(name)}{'' if name in HEADLINE else '-exact-match'}",
         f"{AXES[name].title}, by {DIMENSION_NAMES[dimension].lower()}",
         [IN_PERCENT, *filter(None, [meanings.get(dimension)]), UNTESTED],
@@ -93,10 +93,10 @@ def _calibrated(each: GroupValue | None) -> MetricValue | None:
     )
 
 
-def difficulty_grids(comparison: Comparison) -> Iterator[Grid]:
+def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
     for name in EXACT_MATCH:
         levels, of_run = _groups_by_run(comparison, name, "level")
-        yield Grid(
+        yield ScoreGrid(
             f"difficulty-{in_address(name)}",
             f"{AXES[name].title}: calibrated score by level",
             [_CALIBRATED, UNTESTED],
@@ -105,7 +105,7 @@ def difficulty_grids(comparison: Comparison) -> Iterator[Grid]:
         )
 
 
-def attrition_grids(comparison: Comparison) -> tuple[Grid, Grid]:
+def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
     summaries = {name: run.summary for name, run in comparison.runs.items()}
     chains = {name: each.chains for name, each in summaries.items() if each.chains.steps}
     steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
@@ -115,8 +115,8 @@ def attrition_grids(comparison: Comparison) -> tuple[Grid, Grid]:
     alone = {name: list(map(own.steps.get, steps)) for name, own in chains.items()}
     so_far = {name: list(map(own.survival.get, numbers)) for name, own in chains.items()}
     return (
-        Grid("steps", "Each step alone", notes, columns, alone),
-        Grid("survival", "Every step so far", notes, columns, so_far),
+        ScoreGrid("steps", "Each step alone", notes, columns, alone),
+        ScoreGrid("survival", "Every step so far", notes, columns, so_far),
     )
 
 

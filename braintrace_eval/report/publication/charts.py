@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
-from braintrace_eval.report.publication.tables import BASELINES, Grid
+from braintrace_eval.report.publication.tables import BASELINES, ScoreGrid
 
 WIDTH = 5.5  # inches: a paper's text, so that they are printed as they are drawn
 STYLE: dict[Any, Any] = {
@@ -84,7 +84,7 @@ def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
     return plot
 
 
-def _stacked(grids: Sequence[Grid]) -> tuple[Plot, list[Any]]:
+def _stacked(grids: Sequence[ScoreGrid]) -> tuple[Plot, list[Any]]:
     """A plot with a part for each grid, one above the other."""
     heights = [_height_of_rows(list(grid.of_run)) for grid in grids]
     plot = Plot(figsize=(WIDTH, sum(heights)), layout="constrained")
@@ -122,7 +122,7 @@ def _draw_dots(
         axes.plot(levels, steps, color=GREY, linestyle=dashes, linewidth=0.8, zorder=1)
 
 
-def dots(grids: Sequence[Grid], unit: str, *, about_zero: bool = False) -> Plot:
+def dots(grids: Sequence[ScoreGrid], unit: str, *, about_zero: bool = False) -> Plot:
     """A panel for each column, with a row for each run: its figure, interval and baselines."""
     plot, parts = _stacked(grids)
     for part, grid in zip(parts, grids, strict=True):

@@ -16,11 +16,11 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
 from braintrace_eval.report.publication.tables import (
-    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    ScoreGrid,
     as_publication,
 )
 from braintrace_eval.runs import Run, RunFolder
@@ -54,7 +54,7 @@ _CHANGES = (
 )
 
 
-class Drop(NamedTuple):
+class AblationRow(NamedTuple):
     name: str
     sample: str
     ablation: str
@@ -101,7 +101,7 @@ def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Out
                 yield "shared items", other, _closed(run)
 
 
-def drops_in(comparison: Comparison) -> list[Drop]:
+def drops_in(comparison: Comparison) -> list[AblationRow]:
     """Each ablation's drop, from the records, so that an older release's gets today's interval."""
     found = []
     runs = list(comparison.runs.values())
@@ -116,13 +116,13 @@ def drops_in(comparison: Comparison) -> list[Drop]:
             is_of_first = run.repeats and sample != "shared items"
             remarks = comparison.remarks_on_first(name) if is_of_first else comparison.remarks[name]
             found += [
-                Drop(name, sample, ablation, test, adjusted[position], remarks, letters)
+                AblationRow(name, sample, ablation, test, adjusted[position], remarks, letters)
                 for position, (ablation, test, letters) in enumerate(tests)
             ]
     return found
 
 
-def _row(drop: Drop) -> ResultsRow:
+def _row(drop: AblationRow) -> ResultsRow:
     test = drop.test
     before = [f"{test.n:,}", percent(test.first), percent(test.second)]
     paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
@@ -131,7 +131,7 @@ def _row(drop: Drop) -> ResultsRow:
     return ResultsRow(drop.name, cells, drop.remarks, heading)
 
 
-def _record(drop: Drop) -> dict[str, object]:
+def _record(drop: AblationRow) -> dict[str, object]:
     test = drop.test
     return {
         "name": drop.name,
@@ -151,7 +151,7 @@ def _record(drop: Drop) -> dict[str, object]:
     }
 
 
-def pull_of_letters(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
     """From a run's largest sample under `rotated`, or from a run that is itself so."""
     pulls = {
         drop.name: drop.letters for drop in sorted(drops, key=lambda d: d.test.n) if drop.letters
@@ -161,11 +161,11 @@ def pull_of_letters(comparison: Comparison, drops: Sequence[Drop]) -> Publicatio
     }
     columns = sorted({letter for own in letters.values() for letter in own})
     of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
-    grid = Grid("letters", "The pull of each letter", [_PULL], columns, of_run)
+    grid = ScoreGrid("letters", "The pull of each letter", [_PULL], columns, of_run)
     return as_publication(comparison, "letters", [grid])
 
 
-def ablation_results(comparison: Comparison, drops: Sequence[Drop]) -> Publication:
+def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
     if not drops:
         return Publication("ablations", [], [])
     notes = [_DROPS, *comparison.notes_on(dict.fromkeys(drop.name for drop in drops))]
@@ -191,7 +191,7 @@ def ablation_results(comparison: Comparison, drops: Sequence[Drop]) -> Publicati
     return Publication("ablations", [table], records)
 
 
-def twins_grid(comparison: Comparison) -> Grid:
+def twins_grid(comparison: Comparison) -> ScoreGrid:
     of_run = {}
     for name, run in comparison.runs.items():
         twins = twins_of_run(run.first)
@@ -201,12 +201,12 @@ def twins_grid(comparison: Comparison) -> Grid:
     notes = [_TWIN_EFFECTS]
     if any(comparison.runs[name].repeats for name in of_run):
         notes.append("Of repeats, the first has twins.")
-    return Grid("twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)
+    return ScoreGrid("twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)
 
 
-def repeats_grid(comparison: Comparison) -> Grid:
+def repeats_grid(comparison: Comparison) -> ScoreGrid:
     changes = {name: run.summary.changes for name, run in comparison.runs.items() if run.repeats}
     figures = [name for name in HEADLINE if any(name in own for own in changes.values())]
     of_run = {name: list(map(own.get, figures)) for name, own in changes.items() if own}
     columns = [HEADLINE[name].title for name in figures]
-    return Grid("repeats", "How often the answer changes", [_CHANGES], columns, of_run)
+    return ScoreGrid("repeats", "How often the answer changes", [_CHANGES], columns, of_run)

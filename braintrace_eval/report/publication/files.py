@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from braintrace_eval.files import write_atomically
 from braintrace_eval.report.formats import markdown_text
 from braintrace_eval.report.publication.latex import as_latex, figures_as_latex
 from braintrace_eval.report.publication.tables import (
@@ -14,7 +13,8 @@ from braintrace_eval.report.publication.tables import (
     ResultsRow,
     ResultsTable,
 )
-from braintrace_eval.tables import write_table
+from braintrace_eval.storage.files import write_atomically
+from braintrace_eval.storage.tables import write_table
 
 
 def _markdown_cell(cell: ResultsCell) -> str:

@@ -7,17 +7,16 @@ from itertools import combinations, product
 from braintrace_eval.analysis.agreement import Grade, overall_agreement
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.analysis.results import MetricValue
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import digest
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import short_name
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
-    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    ScoreGrid,
     as_publication,
     fields_of,
 )
@@ -25,6 +24,7 @@ from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.folder import JUDGES
 from braintrace_eval.runs.grades import judge_grades
 from braintrace_eval.scoring.judge.base import NONE
+from braintrace_eval.storage.files import digest
 
 Grades = Mapping[str, Grade]
 
@@ -77,7 +77,9 @@ def judges_by_models(comparison: Comparison) -> Publication:
         }
         if axis.judged:
             of_run = {name: own for name, own in rows.items() if any(own)}
-            grids.append(Grid(f"judges-{figure}", f"{axis.title}, by judge", notes, judges, of_run))
+            grids.append(
+                ScoreGrid(f"judges-{figure}", f"{axis.title}, by judge", notes, judges, of_run)
+            )
     return as_publication(comparison, "judges", grids)
 
 

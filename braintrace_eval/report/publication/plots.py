@@ -21,10 +21,10 @@ from braintrace_eval.report.publication.breakdowns import (
     difficulty_grids,
     grid_by,
 )
-from braintrace_eval.report.publication.controls import Drop
+from braintrace_eval.report.publication.controls import AblationRow
 from braintrace_eval.report.publication.pairs import notes_on_ranks, ranked_runs
 from braintrace_eval.report.publication.results import headline_grid
-from braintrace_eval.report.publication.tables import Grid
+from braintrace_eval.report.publication.tables import ScoreGrid
 
 _OF_SUBGROUPS = {dimension: f"by-{dimension.replace('_', '-')}" for dimension in SUBGROUPS}
 PLOTS = (
@@ -37,7 +37,7 @@ _RIGHT = "Right (%)"
 _BANDS = "Bands are 95% intervals over patients."
 
 
-class Drawn(NamedTuple):
+class CaptionedPlot(NamedTuple):
     name: str
     plot: Plot
     caption: str
@@ -49,8 +49,8 @@ def _caption(comparison: Comparison, names: Collection[str], *notes: str) -> str
 
 
 def _dots(
-    comparison: Comparison, name: str, title: str, grids: Sequence[Grid], unit: str = _RIGHT
-) -> Iterator[Drawn]:
+    comparison: Comparison, name: str, title: str, grids: Sequence[ScoreGrid], unit: str = _RIGHT
+) -> Iterator[CaptionedPlot]:
     if not (grids := [grid for grid in grids if grid.of_run]):
         return
     notes = [f"{title}.", *dict.fromkeys(note for grid in grids for note in grid.notes)]
@@ -59,10 +59,10 @@ def _dots(
         notes.append("A pending figure has no point; a pale bar spans its bounds.")
     names = dict.fromkeys(run for grid in grids for run in grid.of_run)
     plot = charts.dots(grids, unit, about_zero=unit != _RIGHT)
-    yield Drawn(name, plot, _caption(comparison, names, *notes))
+    yield CaptionedPlot(name, plot, _caption(comparison, names, *notes))
 
 
-def _attrition(comparison: Comparison) -> Iterator[Drawn]:
+def _attrition(comparison: Comparison) -> Iterator[CaptionedPlot]:
     alone, so_far = grids = attrition_grids(comparison)
     if not alone.of_run:
         return
@@ -80,10 +80,10 @@ def _attrition(comparison: Comparison) -> Iterator[Drawn]:
     keys = [Line2D([], [], label=grid.title, **charts.look(n)) for n, grid in enumerate(grids)]
     named = "; ".join(column.lower() for column in so_far.columns)
     caption = _caption(comparison, alone.of_run, f"Cases, step by step: {named}.", _BANDS)
-    yield Drawn("attrition", charts.with_legend(plot, keys), caption)
+    yield CaptionedPlot("attrition", charts.with_legend(plot, keys), caption)
 
 
-def _ranks(comparison: Comparison) -> Iterator[Drawn]:
+def _ranks(comparison: Comparison) -> Iterator[CaptionedPlot]:
     if len(places := comparison.places) < 2:
         return
 
@@ -97,10 +97,10 @@ def _ranks(comparison: Comparison) -> Iterator[Drawn]:
     notes = ["Each run's rank on each figure; darker is better.", *notes_on_ranks(comparison)]
     if remarks:
         notes.append(f"{remarks}.")
-    yield Drawn("ranks-across-axes", plot, " ".join(notes))
+    yield CaptionedPlot("ranks-across-axes", plot, " ".join(notes))
 
 
-def _checkpoints(comparison: Comparison) -> Iterator[Drawn]:
+def _checkpoints(comparison: Comparison) -> Iterator[CaptionedPlot]:
     names = [name for own in comparison.series.values() for name in own]
     figures = [f for f, observed in comparison.observed.items() if observed.keys() & names]
     if not figures:
@@ -128,10 +128,10 @@ def _checkpoints(comparison: Comparison) -> Iterator[Drawn]:
     keys += [Line2D([], [], label=f" {charts.wrapped(baseline)}", **level)] if baseline else []
     shown = [baseline, *names] if baseline else names
     caption = _caption(comparison, shown, "Each series over its steps. The scales differ.", _BANDS)
-    yield Drawn("checkpoints", charts.with_legend(plot, keys), caption)
+    yield CaptionedPlot("checkpoints", charts.with_legend(plot, keys), caption)
 
 
-def _drops_grid(drops: Sequence[Drop]) -> Grid:
+def _drops_grid(drops: Sequence[AblationRow]) -> ScoreGrid:
     """Of each run and ablation, the largest sample. One that is matched would inflate the drop."""
     fair = sorted((d for d in drops if "matched" not in d.sample), key=lambda drop: drop.test.n)
     largest = {
@@ -141,10 +141,14 @@ def _drops_grid(drops: Sequence[Drop]) -> Grid:
     ablations = [name for name in WITH_A_DROP if any(drop.ablation == name for drop in fair)]
     of_run = {d.name: [largest.get((d.name, a)) for a in ablations] for d in drops if d in fair}
     notes = ["An ablation's effect is the paired drop in percent right, with its 95% interval."]
-    return Grid("ablations", "Ablations", notes, [WITH_A_DROP[a].title for a in ablations], of_run)
+    return ScoreGrid(
+        "ablations", "Ablations", notes, [WITH_A_DROP[a].title for a in ablations], of_run
+    )
 
 
-def _plots(comparison: Comparison, drops: Sequence[Drop], twins: Grid) -> Iterator[Drawn]:
+def _plots(
+    comparison: Comparison, drops: Sequence[AblationRow], twins: ScoreGrid
+) -> Iterator[CaptionedPlot]:
     levels = [grid_by(comparison, name, "level") for name in EXACT_MATCH]
     difficulty = list(difficulty_grids(comparison))
     yield from _dots(comparison, "results", "Results", [headline_grid(comparison)])
@@ -168,7 +172,7 @@ def _plots(comparison: Comparison, drops: Sequence[Drop], twins: Grid) -> Iterat
 
 
 def write_plots(
-    folder: Path, comparison: Comparison, drops: Sequence[Drop], twins: Grid
+    folder: Path, comparison: Comparison, drops: Sequence[AblationRow], twins: ScoreGrid
 ) -> dict[str, str]:
     """Writes each plot for which the runs have data, and gives their captions by their names."""
     captions = {}

@@ -11,11 +11,11 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
-    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    ScoreGrid,
     as_publication,
     fields_of,
 )
@@ -47,7 +47,7 @@ def _pace(name: str, run: Run) -> str:
     return f"{name} took a median of {seconds:.0f} s an instance."
 
 
-def _grids(comparison: Comparison) -> Iterator[Grid]:
+def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
     """One for each set of instances that a reader got through."""
     alike = defaultdict(list)
     for name, run in comparison.readers.items():
@@ -63,7 +63,7 @@ def _grids(comparison: Comparison) -> Iterator[Grid]:
         of_run = {name: [own.get(name) for own in columns.values()] for name in names}
         title = f"On the instances that {' and '.join(readers)} answered"
         rows = {name: own for name, own in of_run.items() if any(own)}
-        yield Grid(f"readers-{number}", title, notes, list(columns), rows)
+        yield ScoreGrid(f"readers-{number}", title, notes, list(columns), rows)
 
 
 def _agreement(pairs: Sequence[tuple[Record, Record]]) -> list[MetricValue | None]:

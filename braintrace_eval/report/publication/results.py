@@ -12,11 +12,11 @@ from braintrace_eval.report.publication.tables import (
     HIGHER,
     IN_PERCENT,
     LOWER,
-    Grid,
     Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
+    ScoreGrid,
     as_table,
     fields_of,
     row_of,
@@ -55,7 +55,7 @@ def _untested_table(
     of_run = {n: list(map(comparison.runs[n].summary.headline.get, figures)) for n in names}
     columns = [AXES[each].title for each in figures]
     return as_table(
-        comparison, Grid(key, title, [IN_PERCENT, _EXACT_MATCH_MEANING], columns, of_run)
+        comparison, ScoreGrid(key, title, [IN_PERCENT, _EXACT_MATCH_MEANING], columns, of_run)
     )
 
 
@@ -110,14 +110,14 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
     }
 
 
-def headline_grid(comparison: Comparison) -> Grid:
+def headline_grid(comparison: Comparison) -> ScoreGrid:
     """With chance and the majority baseline in the closed figures."""
     figures = comparison.figures
     of_run = {
         name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]
         for name, run in comparison.runs.items()
     }
-    return Grid("results", "Results", [IN_PERCENT], [AXES[f].title for f in figures], of_run)
+    return ScoreGrid("results", "Results", [IN_PERCENT], [AXES[f].title for f in figures], of_run)
 
 
 def main_table(comparison: Comparison) -> ResultsTable:

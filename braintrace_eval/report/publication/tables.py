@@ -74,7 +74,7 @@ class Publication(NamedTuple):
     records: Sequence[dict[str, object]]
 
 
-class Grid(NamedTuple):
+class ScoreGrid(NamedTuple):
     """The commonest table has a row for each run, and a score with its interval in each cell."""
 
     key: str
@@ -110,7 +110,7 @@ def row_of(comparison: Comparison, name: str, cells: Sequence[ResultsCell]) -> R
     return ResultsRow(name, cells, comparison.remarks[name], labels.group or labels.series)
 
 
-def as_table(comparison: Comparison, grid: Grid) -> ResultsTable:
+def as_table(comparison: Comparison, grid: ScoreGrid) -> ResultsTable:
     key, title, notes, columns, of_run = grid
     rows = [
         row_of(comparison, name, list(map(ResultsCell.of, own))) for name, own in of_run.items()
@@ -135,7 +135,7 @@ def unit_and_remarks(comparison: Comparison, name: str) -> dict[str, object]:
     return {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
 
 
-def _records(comparison: Comparison, grid: Grid) -> Iterator[dict[str, object]]:
+def _records(comparison: Comparison, grid: ScoreGrid) -> Iterator[dict[str, object]]:
     for name, own in grid.of_run.items():
         for column, figure in zip(grid.columns, own, strict=True):
             if figure:
@@ -143,7 +143,7 @@ def _records(comparison: Comparison, grid: Grid) -> Iterator[dict[str, object]]:
                 yield place | fields_of(figure) | unit_and_remarks(comparison, name)
 
 
-def as_publication(comparison: Comparison, name: str, grids: Sequence[Grid]) -> Publication:
+def as_publication(comparison: Comparison, name: str, grids: Sequence[ScoreGrid]) -> Publication:
     grids = [grid for grid in grids if grid.of_run]
     records = [record for grid in grids for record in _records(comparison, grid)]
     return Publication(name, [as_table(comparison, grid) for grid in grids], records)

@@ -1,13 +1,13 @@
 """The modes. A new one is a class in this folder and a row of `MODES`, named in `ModeName`."""
 
-from braintrace_eval.choices import FUNCTION_BACKEND, ModeName
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import FUNCTION_BACKEND, ModeName
+from braintrace_eval.config.settings import RunConfig
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.models import Endpoint
 from braintrace_eval.runner.modes.conversation import Conversation
 from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, by_item
 from braintrace_eval.runner.modes.viewer import ViewerMode
-from braintrace_eval.settings import RunConfig
 
 __all__ = ["MODES", "Mode", "RequestSize", "Steps", "Transcript", "Turn", "by_item", "open_mode"]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from braintrace_eval.files import digest
 from braintrace_eval.models import Message
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transcript, Turn, opening
 from braintrace_eval.runs import SavedReply
+from braintrace_eval.storage.files import digest
 
 _NO_ANSWER = "(no answer)"  # providers refuse an empty message
 

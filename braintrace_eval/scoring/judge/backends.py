@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from datetime import date
 from typing import TypeVar
 
-from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import DEFAULT_JUDGE, PAPER_JUDGE
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget, Endpoint, Failure, Message, Model, ModelOptions, Request
 from braintrace_eval.models.endpoint import OPENAI, backend_of_judge
@@ -15,9 +17,7 @@ from braintrace_eval.models.hosted import HostedChat, open_chat
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.in_process import load_judge, require_engine
 from braintrace_eval.models.in_process.weights import find_weights, judge_name
-from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
-from braintrace_eval.settings import Settings
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
@@ -95,7 +95,7 @@ class ServedJudge(JudgeModel):
         self._say_where_text_goes()
         messages = (Message("user", "Reply with the word OK."),)
         hello = Request("", messages, self.max_tokens, provider=pin.provider)
-        result = model.ask_aside(hello, budget)
+        result = model.send_test_request(hello, budget)
         if not isinstance(result, Failure):
             result = pin.checked(hello, result)
         if not isinstance(result, Failure) or result.kind == "deferred":  # by the budget

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from braintrace_eval.files import digest
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Budget
 from braintrace_eval.models.dispatch import Dispatcher
 from braintrace_eval.models.model import Response
-from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.findings import Findings, SlotResult, decide_slots
 from braintrace_eval.scoring.judge.keywords import matcher
 from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 from braintrace_eval.scoring.records import Audit, OpenAnswer
-from braintrace_eval.threads import Workers
+from braintrace_eval.storage.files import digest
 
 KEYWORDS, NONE = "keywords", "none"
 KEYWORDS_CAVEAT = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 
 _FLAGS = re.compile(r"\(\?[aiLmsux]+\)")
 _OPAQUE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)  # an escape, or a class

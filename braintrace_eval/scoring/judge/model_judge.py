@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 
-from braintrace_eval.choices import DEFAULT_JUDGE, PAPER_JUDGE
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import digest
+from braintrace_eval.concurrency.threads import Workers
+from braintrace_eval.config.choices import DEFAULT_JUDGE, PAPER_JUDGE
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference, Rubric
 from braintrace_eval.models import Budget, Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
@@ -21,7 +23,6 @@ from braintrace_eval.models.structured import (
     StructuredChat,
     read_json_reply,
 )
-from braintrace_eval.progress import log
 from braintrace_eval.scoring.judge.backends import PAPER_JUDGE_SHUTDOWN, JudgeModel, judge_model
 from braintrace_eval.scoring.judge.base import Audits, Grading, Judge
 from braintrace_eval.scoring.judge.findings import Findings, decide
@@ -36,8 +37,7 @@ from braintrace_eval.scoring.judge.trial import (
     trial_answers,
 )
 from braintrace_eval.scoring.records import Audit, OpenAnswer
-from braintrace_eval.settings import Settings
-from braintrace_eval.threads import Workers
+from braintrace_eval.storage.files import digest
 
 # Inspect's samples and a study's runs come on many threads, and one trial serves them all.
 _CHECKING = threading.Lock()

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB, read_text, sha256
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.models import Message
 from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
+from braintrace_eval.storage.files import MIB, read_text, sha256
 
 Material = dict[str, Any]
 

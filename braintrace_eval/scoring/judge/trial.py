@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from braintrace_eval.choices import PAPER_JUDGE
-from braintrace_eval.errors import InputError
+from braintrace_eval.config.choices import PAPER_JUDGE
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference, shuffled
 from braintrace_eval.items.rows import doubt
 from braintrace_eval.scoring.records import OpenAnswer
-from braintrace_eval.settings import Settings
 
 _SIDES = (("left", "right"), ("leftward", "rightward"))
 _DIRECTIONS = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from braintrace_eval.errors import BrainTraceError, explain
+from braintrace_eval.core.errors import BrainTraceError, explain
 from braintrace_eval.imaging.nifti import GZIP_MAGIC, SIZE_LIMIT, DamagedFileError
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.mr_rate.naming import in_order, series_at

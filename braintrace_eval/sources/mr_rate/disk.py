@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from braintrace_eval.files import sha256
 from braintrace_eval.sources.loose_files import (
     as_damage,
     first_bytes,
@@ -23,6 +22,7 @@ from braintrace_eval.sources.mr_rate.naming import (
     series_at,
 )
 from braintrace_eval.sources.source import Found, Series
+from braintrace_eval.storage.files import sha256
 
 _STUDY_ID = re.compile(r"[A-Z2-7]{10}")
 _CONTAINER = re.compile(r"mr.?rate.*|mri|batch\d+", re.IGNORECASE)

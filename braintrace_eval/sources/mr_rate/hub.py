@@ -14,12 +14,12 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
-from braintrace_eval.errors import IncompleteError, InputError, explain
-from braintrace_eval.files import digest, write_atomically
+from braintrace_eval.core.errors import IncompleteError, InputError, explain
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.mr_rate.archive import list_series, read_series
 from braintrace_eval.sources.mr_rate.naming import COREG_ZIP
 from braintrace_eval.sources.source import Found, Series
+from braintrace_eval.storage.files import digest, write_atomically
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*?)/*")
 _DIRECTORY_WITHIN = 4096  # bytes from the end of a study's zip

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB, read_text
-from braintrace_eval.tables import TableRow, read_table
+from braintrace_eval.core.errors import InputError
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import TableRow, read_table
 
 _FILE_LIMIT = 1024 * MIB
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.sources.own.bids import is_bids, read_bids, with_masks
 from braintrace_eval.sources.own.dicom import holds_dicom, read_dicom

@@ -13,15 +13,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.imaging.masks import OF_A_LESION, MaskMeaning
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.own.dates import read_dates
 from braintrace_eval.sources.own.masks import is_mask_file, label_names
 from braintrace_eval.sources.own.names import contrast_in_label, contrast_of_agent
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
-from braintrace_eval.tables import TableRow, read_table
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import TableRow, read_table
 
 _TIME_COLUMNS = ("acq_time", "date")
 _COMES_FIRST = re.compile(r"base(line)?|bl|pre[a-z]*|screening|initial")

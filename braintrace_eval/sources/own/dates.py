@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 
-from braintrace_eval.errors import InputError
+from braintrace_eval.core.errors import InputError
 
 _TIME = re.compile(r"[T, ]+\d\d?:\d\d.*")
 _THREE_NUMBERS = re.compile(r"(\d+)[-/. ]+(\d+)[-/. ]+(\d+)\.?")

@@ -12,16 +12,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError, some
-from braintrace_eval.files import digest, write_json
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.nifti import DamagedFileError
-from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import first_bytes, stamp_of
 from braintrace_eval.sources.own.names import contrast_of_agent
 from braintrace_eval.sources.own.scans import DICOM_MARK, OwnScans, Scan, checked_header
 from braintrace_eval.sources.own.table import read_scan_table
-from braintrace_eval.tables import write_table
-from braintrace_eval.threads import in_threads, usable_cores
+from braintrace_eval.storage.files import digest, write_json
+from braintrace_eval.storage.tables import write_table
 
 Tags = Mapping[str, str]  # by keyword
 

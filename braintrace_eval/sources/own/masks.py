@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from braintrace_eval.errors import InputError, some
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.imaging.grid import Grid, Matrix
 from braintrace_eval.imaging.lesions import Lesion, lesions_in_mask
 from braintrace_eval.imaging.masks import LabelNames, MaskMeaning, marked_in
@@ -25,7 +24,8 @@ from braintrace_eval.sources.own.scans import (
     checked_header,
     likeliest_for_lesions,
 )
-from braintrace_eval.tables import read_table
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import read_table
 
 _MGH, _NRRD = (".mgz", ".mgh"), (".nrrd", ".nhdr")
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])

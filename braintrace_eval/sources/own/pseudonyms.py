@@ -15,10 +15,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB, read_text
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.sources.own.scans import OwnScans, Visit, likeliest_for_lesions
-from braintrace_eval.tables import read_table, write_table
+from braintrace_eval.storage.files import MIB, read_text
+from braintrace_eval.storage.tables import read_table, write_table
 
 KEY_FILE = "pseudonyms.csv"
 

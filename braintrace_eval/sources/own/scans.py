@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.errors import some
-from braintrace_eval.files import digest
+from braintrace_eval.core.errors import some
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
 from braintrace_eval.sources.loose_files import (
@@ -18,6 +17,7 @@ from braintrace_eval.sources.loose_files import (
     stamp_of,
 )
 from braintrace_eval.sources.source import Found, Series
+from braintrace_eval.storage.files import digest
 
 DICOM_MARK = slice(128, 132)
 _CONVERT = "Give --scans the folder of all DICOM studies, or convert it with dcm2niix"

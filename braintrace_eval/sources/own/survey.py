@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from braintrace_eval.errors import InputError, some
+from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
-from braintrace_eval.progress import counting
 from braintrace_eval.sources.loose_files import first_bytes
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask, underlays
 from braintrace_eval.sources.own.scans import OwnScans, Visit, at_place, checked_header
-from braintrace_eval.threads import in_threads, usable_cores
 
 
 @dataclass

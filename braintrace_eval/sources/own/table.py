@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.errors import InputError
-from braintrace_eval.files import MIB
+from braintrace_eval.core.errors import InputError
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.own.dates import read_dates
 from braintrace_eval.sources.own.names import contrast_stated, sequence_called
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
-from braintrace_eval.tables import TableRow, id_in, read_tables
+from braintrace_eval.storage.files import MIB
+from braintrace_eval.storage.tables import TableRow, id_in, read_tables
 
 _OTHER_TITLES = {
     "patient": ("patient_id", "patient_uid", "subject", "subject_id"),

@@ -26,7 +26,7 @@ from pydantic import (
     model_validator,
 )
 
-from braintrace_eval.choices import (
+from braintrace_eval.config.choices import (
     DEFAULT_JUDGE,
     FUNCTION_BACKEND,
     IMAGE_CAP,
@@ -37,7 +37,7 @@ from braintrace_eval.choices import (
     ModeName,
     ProtocolName,
 )
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 
 # The sections of a command's help, in their order.
 DATA, SCOPE, INPUT, MODEL = "Data", "Which items", "What the model is shown", "Model"

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
-from braintrace_eval.contexts import having_value
+from braintrace_eval.core.contexts import having_value
 
 NOTICED_WITHIN = 0.1  # seconds
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
-from braintrace_eval.contexts import having_value
+from braintrace_eval.core.contexts import having_value
 
 if TYPE_CHECKING:
     from rich.console import Group

@@ -14,9 +14,14 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
-from braintrace_eval.interrupts import NOTICED_WITHIN, holding_ctrl_c, interruptible, pause
+from braintrace_eval.concurrency.interrupts import (
+    NOTICED_WITHIN,
+    holding_ctrl_c,
+    interruptible,
+    pause,
+)
 
-Job = TypeVar("Job")
+Task = TypeVar("Task")
 Returned = TypeVar("Returned")
 
 
@@ -57,7 +62,7 @@ def usable_cores() -> int:
 
 
 def in_threads(
-    work: Callable[[Job], Returned], jobs: Sequence[Job], count: int, ahead: int | None = None
+    work: Callable[[Task], Returned], jobs: Sequence[Task], count: int, ahead: int | None = None
 ) -> Iterator[Returned]:
     """Results in the jobs' order, made at most `ahead` jobs in front of the reader.
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from braintrace_eval.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, explain
 
 Stored = TypeVar("Stored", bound=BaseModel)  # of a record that is read from JSON
 MIB = 2**20

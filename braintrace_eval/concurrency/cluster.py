@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from braintrace_eval.errors import IncompleteError, InputError, explain
+from braintrace_eval.core.errors import IncompleteError, InputError, explain
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from braintrace_eval.errors import InputError, explain
-from braintrace_eval.files import MIB, read_bytes, read_text, write_atomically
+from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.storage.files import MIB, read_bytes, read_text, write_atomically
 
 TableRow = dict[str, str]
 Position = tuple[int, int]  # row and column

@@ -1,0 +1,1 @@
+"""The declaration of every setting, and the values that settings can take."""

@@ -1,0 +1,1 @@
+"""Every other package needs these: expected errors, warnings and progress."""

@@ -1,0 +1,1 @@
+"""Read and write the files and tables that users bring or keep."""
