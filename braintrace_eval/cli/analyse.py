@@ -14,6 +14,7 @@ from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
     "system_prompt",
     "base_url",
     "model_args",
+    "api_key_env",
     "batch",
     "price_in",
     "price_out",

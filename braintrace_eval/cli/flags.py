@@ -25,7 +25,14 @@ SCOPE = ("config", "sample", "seed")
 WHICH_ITEMS = (*SCOPE, "allow_missing")
 IMAGES = ("protocol", "ablation", "image_cap")
 PROMPT = ("system_prompt", "show_columns")
-JUDGE_SERVER = ("judge_url", "judge_backend", "judge_args", "judge_prompt", "local_only")
+JUDGE_SERVER = (
+    "judge_url",
+    "judge_api_key_env",
+    "judge_backend",
+    "judge_args",
+    "judge_prompt",
+    "local_only",
+)
 JUDGING = (*JUDGE_SERVER, "judge_concurrency", "accept_judge", "judge_price_in", "judge_price_out")
 PATIENCE = ("retries", "timeout")
 

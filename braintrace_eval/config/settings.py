@@ -269,9 +269,10 @@ class Settings(Options):
         "Go on with a judge that fails its trial. It is never ranked.",
         _of_judge(JUDGE, environment=True),
     )
-    # Never recorded, since a folder could then send any variable to its author's server.
     judge_api_key_env: VariableName | None = setting(
-        None, "The variable that holds the judge's key.", Rules(JUDGE, interfaces=("study",))
+        None,
+        "The environment variable that holds the judge's key. Default: BRAINTRACE_JUDGE_KEY.",
+        Rules(JUDGE, recorded=True, trusted=False, belongs_to=("judge_url", "judge_backend")),
     )
 
     judge_concurrency: PositiveInt = setting(
@@ -384,7 +385,9 @@ class ModelOptions(Options):
         None, "The seed of one repeat.", _of_model(MODEL, fixed_by="decoding", interfaces=())
     )
     api_key_env: VariableName | None = setting(
-        None, "The variable that holds the model's key.", Rules(MODEL, interfaces=("study",))
+        None,
+        "The environment variable that holds the model's key. Default: BRAINTRACE_MODEL_KEY.",
+        Rules(MODEL, recorded=True, trusted=False, belongs_to=("base_url", "backend")),
     )
     image_tokens: NonNegativeInt | None = setting(
         None, "Tokens that an image takes. Default: its model family's.", _of_model(COST)

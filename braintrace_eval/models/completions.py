@@ -77,17 +77,13 @@ def is_cut_off_unstated(text: str, written: int, max_tokens: int | None) -> bool
     return bool(max_tokens and written >= max_tokens - 1 and ends_in_reasoning(text))
 
 
-def lost_text(text: str | None, usage: Usage | None) -> Failure | None:
+def lost_text(text: str, usage: Usage | None) -> Failure | None:
     """Return a failure for a blank reply, unless the model itself ended without writing anything.
 
     Such a model has written only its end token. With no token the model never ran, and with many
-    the server has lost them. Where no usage is stated, only a null text is such a failure.
+    the server has lost them.
     """
-    if usage is None:
-        is_lost = text is None
-    else:
-        is_lost = not 0 < usage.output_tokens <= _TOKENS_OF_NOTHING + len(text or "")
-    if not is_lost:
+    if usage and 0 < usage.output_tokens <= _TOKENS_OF_NOTHING + len(text):
         return None
     written = f" after {usage.output_tokens:,} tokens" if usage else ""
     return Failure(f"the server returned no text{written}", is_transient=True)
@@ -139,9 +135,7 @@ def read_completion(
         )
         return Failure(reason, "outage")
     is_unexplained = ending == FINISHED and is_blank and not may_lack_one
-    if is_unexplained and (
-        lost := lost_text(text if message.get("content") == text else None, usage)
-    ):
+    if is_unexplained and (lost := lost_text(text, usage)):
         return lost
     return Reply(
         text=text,

@@ -41,9 +41,13 @@ def _generate(
 
 
 def _is_from_the_model(failure: Failure) -> bool:
-    """Tell whether a failure is a useless response, and not an outage or an HTTP error."""
-    is_garbled = failure.kind == "this_request" and not (failure.status or failure.stop)
-    return is_garbled or failure.kind == "rejected" or failure.usage is not None
+    """Tell whether a failure is a useless response or a refusal, and not a passing fault."""
+    is_lasting = failure.status is None or not failure.is_transient
+    return (
+        (failure.kind == "this_request" and is_lasting and not failure.stop)
+        or failure.kind == "rejected"
+        or failure.usage is not None
+    )
 
 
 class Dispatcher:
@@ -183,7 +187,7 @@ class Dispatcher:
         if failure.stop:
             self.halt(failure.stop)
         elif failure.reason:
-            prefix = "" if failure.was_sent else f"{NOT_ASKED}: "
+            prefix = "" if failure.reached_the_model else f"{NOT_ASKED}: "
             self._reasons[request.key] = prefix + failure.reason
         if failure.kind == "limit" and not self._has_met_a_limit:
             self._has_met_a_limit = True

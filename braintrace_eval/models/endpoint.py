@@ -17,6 +17,8 @@ Role = Literal["model", "judge"]
 RESPONSES = "/responses"
 NO_KEY = ""  # as `api_key_env`: the server is not sent BRAINTRACE_MODEL_KEY or BRAINTRACE_JUDGE_KEY
 
+KEY_SETTINGS: dict[Role, str] = {"model": "api_key_env", "judge": "judge_api_key_env"}
+
 _CLIENTS = "braintrace_eval.models.providers"
 _AZURES_QUERY = re.compile(r"api-version=[\w.-]+")
 _AZURES_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from braintrace_eval.core.errors import IncompleteError, InputError
-from braintrace_eval.models.endpoint import Role, without_keys
+from braintrace_eval.models.endpoint import KEY_SETTINGS, Role, without_keys
 from braintrace_eval.models.model import Failure
 
 
@@ -40,10 +40,12 @@ CONTEXT_REMEDY = (
 _ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
 BUSY = (408, 409, 429)  # the statuses below 500 that do not blame the request
 NO_SUCH_PATH = (404, 405, 501)
-_NOT_IMPLEMENTED = 501
+_RATE_LIMITED, _NOT_IMPLEMENTED = 429, 501
 _MAY_HAVE_RUN = (408, 499, 500, 502, 504, *range(520, 528))  # a server broke, or a gateway gave up
 _SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
-_BAD_KEY = "refuses the key. Check BRAINTRACE_{ROLE}_KEY"
+_BAD_KEY = (
+    "refuses the key. Check BRAINTRACE_{ROLE}_KEY, or name the key's variable with {key_flag}"
+)
 _NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
 _LONGEST_SEARCHED, _LONGEST_QUOTED = 4000, 400
 
@@ -176,10 +178,10 @@ def classify(status: int, body: str, role: Role, model: str, *, has_answered: bo
     if rule.consequence is Consequence.FILTERED:
         return Failure(f"{FILTER_NOTE} ({quote})", "rejected")
     if not rule.meaning:
-        return Failure(quote, status=status)
-    message = (
-        f"The {role}'s server {rule.meaning.format(ROLE=role.upper(), model=model)} ({quote})."
-    )
+        return Failure(quote, status=status, reached_the_model=status != _RATE_LIMITED)
+    key_flag = f"--{KEY_SETTINGS[role].replace('_', '-')}"
+    meaning = rule.meaning.format(ROLE=role.upper(), model=model, key_flag=key_flag)
+    message = f"The {role}'s server {meaning} ({quote})."
     if error := _STOPS_WITH.get(rule.consequence):
         return Failure.stopping(error(message))
     return Failure(message, "limit")

@@ -100,7 +100,9 @@ def _without_a_reply(cause: BaseException) -> Failure:
     is_timeout = isinstance(cause, httpx2.TimeoutException)
     reason = "the request timed out" if is_timeout else f"no connection: {quoted(str(cause))}"
     was_sent = not isinstance(cause, _NEVER_SENT)
-    return Failure(reason, "outage", is_transient=True, is_free=not was_sent, was_sent=was_sent)
+    return Failure(
+        reason, "outage", is_transient=True, is_free=not was_sent, reached_the_model=was_sent
+    )
 
 
 class HostedChat(Model):

@@ -75,6 +75,11 @@ def is_form_of(asked: str, served: str) -> bool:
     )
 
 
+def has_same_stem(first: str, second: str) -> bool:
+    """Tell whether two model names are equal apart from folders, dates and quantisations."""
+    return _parsed(first).model == _parsed(second).model
+
+
 def _are_one(asked: str, first: str, second: str) -> bool:
     a, b = _parsed(first), _parsed(second)
     details_agree = _agree(a.snapshot, b.snapshot) and _agree(a.quantisation, b.quantisation)

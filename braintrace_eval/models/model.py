@@ -84,7 +84,7 @@ class Failure(NamedTuple):
     status: int | None = None  # HTTP
     usage: Usage | None = None
     is_free: bool = False  # it is known that nothing was billed
-    was_sent: bool = True  # False if no connection to the server could be made
+    reached_the_model: bool = True  # False after a rate limit, or if no connection was made
     is_transient: bool = False  # the same request may well succeed in a moment
     retry_after: float | None = None  # seconds, if the server says
 

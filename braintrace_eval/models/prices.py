@@ -49,9 +49,14 @@ class ListPrices:
         return cost
 
 
+def maker_of(model: str) -> str | None:
+    """Return the only provider that can serve a proprietary model, or None for any other model."""
+    return next((id_ for name, id_ in _MAKERS.items() if re.match(name, model)), None)
+
+
 def list_prices(endpoint: Endpoint) -> ListPrices | None:
     """The prices that the server's provider lists. A model that you serve yourself has none."""
-    generator = next((id_ for name, id_ in _MAKERS.items() if re.match(name, endpoint.model)), None)
+    generator = maker_of(endpoint.model)
     if endpoint.is_on_this_machine and not generator:
         return None  # and the prices, which take a moment to load, are not needed
     from genai_prices.data_snapshot import get_snapshot

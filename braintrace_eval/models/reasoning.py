@@ -33,6 +33,7 @@ _DELIBERATION = re.compile(
     r"\b(?:wait|hm+|okay|alright|actually|oops|maybe|perhaps|hold on|no, |on (?:second|reflection)"
     r"|let(?:['’]s| me| us) (?!explain)|(?:I|we) (?:need|should|must|have to|will|was|think)"
     r"|I['’](?:ll|m)|the (?:user|question)|re-?(?:consider|check|examin|think)|look(?:ing)? again"
+    r"|(?:but|however|yet|wrong|instead|alternatively)\b|on the other hand|would (?:mean|imply)"
     r"|scratch that|correction:|can(?:not|['’]t) be right)|\?|嗯|等等|让我|不对|用户",
     re.IGNORECASE,
 )

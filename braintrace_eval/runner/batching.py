@@ -50,11 +50,13 @@ class Batching:
         if with_judge and isinstance(judge, ModelJudge) and isinstance(judge.model, ServedJudge):
             of_judge = self._batched(judge.model.open())
             judge.through_jobs = (lambda: of_judge) if of_judge else judge.through_jobs
-        if not self._managers:
-            raise InputError("Neither the model nor the judge has a batch API. Use --no-batch.")
-        for role in self._live:
+        for role in self._live if self._managers else ():
             log.warning("The %s's server has no batch API, so it is asked live.", role)
         return batched or model
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._managers)
 
     def outstanding(self) -> IncompleteError | None:
         if jobs := [job for manager in self._managers for job in manager.unfinished()]:

@@ -16,23 +16,27 @@ from braintrace_eval.config.settings import (
     settings_in,
 )
 from braintrace_eval.core.errors import InputError
-from braintrace_eval.models.endpoint import NO_KEY, Endpoint
+from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY, Endpoint, default_key_variable
 from braintrace_eval.runs.folder import RunFolder
 from braintrace_eval.runs.info import RunInfo
 
 Values = dict[str, Any]
 
 _REMOTE_CODE = "trust_remote_code"
-_ALWAYS_REUSED = (*settings_in(JUDGE, COST), "name")
+_DEFAULT_KEY_VARIABLES = {name: default_key_variable(role) for role, name in KEY_SETTINGS.items()}
+_ALWAYS_REUSED = {*settings_in(JUDGE, COST), "name"} - _DEFAULT_KEY_VARIABLES.keys()
 _REUSED_WITH_THE_SCOPE = ("sample", "allow_missing")
 _STATES_A_SCOPE = {"model", "sample", "config"}
 
 
-def _without_remote_code(value: str | Mapping[str, Any]) -> str | Values:
-    """Remove the argument that lets a model repository run its own code."""
+def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None:
+    """Remove from an untrusted setting whatever a stranger's run folder could misuse."""
+    if name in _DEFAULT_KEY_VARIABLES:
+        # A folder must not choose which variable is sent. It can only say "not the default one".
+        return None if value == _DEFAULT_KEY_VARIABLES[name] else NO_KEY
     if isinstance(value, str):
         return ",".join(part for part in value.split(",") if _REMOTE_CODE not in part)
-    return {name: each for name, each in value.items() if name != _REMOTE_CODE}
+    return {field: each for field, each in value.items() if field != _REMOTE_CODE}
 
 
 def _is_unchanged(name: str, recorded: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
@@ -53,7 +57,7 @@ def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
     """Return the recorded settings of a run that still apply beside the values chosen so far."""
     recorded = info.recorded_settings() if info else {}
     return {
-        name: value if RULES[name].trusted else _without_remote_code(value)
+        name: value if RULES[name].trusted else _made_safe(name, value)
         for name, value in recorded.items()
         if all(_is_unchanged(owner, recorded, chosen) for owner in RULES[name].belongs_to)
         # Without its file the judge would get the default prompt, so reading it must fail instead.

@@ -40,6 +40,8 @@ _LEAD_IN = re.compile(
 _ARTICLE = re.compile(
     r"\A(?:(?:the|my|correct|best|final) )+(?=answer|choice)|\Athe ", re.IGNORECASE
 )
+# An option that is only the subject of a sentence, as in "Option A shows", is no answer.
+_AFTER_AN_ANSWER = re.compile(r" *(?:$|[^\w ]|(?:because|since|as)\b)")
 _SENTENCE_END = re.compile(r"\n|[.!](?:\s|$)")
 _NO_COMMITMENT = re.compile(
     r"\b(?:not (?:sure|certain|possible)|unsure|uncertain|unclear|unknown|impossible to|unable to"
@@ -243,8 +245,10 @@ def opens_with(reply: str, choice: str, options: Sequence[str]) -> bool:
         text = declaration.string[declaration.end() :]
     text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
     chosen = options.index(choice)
-    starts_with_words = any(
-        (mention.start, mention.option) == (0, chosen)
+    label = _patterns(len(options)).label.match(text)
+    if label and _read_label(text, options) == {chosen}:
+        return label[0].endswith((")", "]")) or bool(_AFTER_AN_ANSWER.match(text, label.end()))
+    return any(
+        (mention.start, mention.option) == (0, chosen) and _AFTER_AN_ANSWER.match(text, mention.end)
         for mention in mentions(_first_sentence(text), options)
     )
-    return starts_with_words or _read_label(text, options) == {chosen}

@@ -124,9 +124,13 @@ def plan_judge(run: Job, name: str, flags: Mapping[str, Any]) -> Stage:
     """
     folder, main = RunFolder(run.folder.path / JUDGES / name), dict(run.config)
     inherited = ["judge_prompt", "judge_concurrency"]
-    if all(flags.get(each, main[each]) == main[each] for each in ("judge_url", "judge_backend")):
+    is_at_a_provider = flags.get("judge_url", "") is None
+    is_same = all(flags.get(n, main[n]) == main[n] for n in ("judge_url", "judge_backend"))
+    if is_same and not is_at_a_provider:
         inherited += _JUDGE_SERVER
     own = resolve({each: main[each] for each in inherited} | dict(flags), folder)
+    if is_at_a_provider:  # whatever BRAINTRACE_JUDGE_URL says
+        own = own.replace(judge_url=None)
     job = _follow_up(run, folder, **{each: getattr(own, each) for each in JUDGE_SETTINGS})
     return Stage("judge", f"judge {name}", [job])
 

@@ -122,6 +122,8 @@ def execute_job(job: Job, context: JobContext) -> Run:
         batching = Batching(session)
         if uses_batches:
             model = batching.start(model, with_judge=judges or has_jobs_out)
+            if not (batching.is_in_use or followed):  # an ablation's run may batch only its judge
+                raise InputError("Neither the model nor the judge has a batch API. Use --no-batch.")
         model = session.after_collected_results(model)
         if needs_trial:
             session.try_judge()

@@ -125,8 +125,11 @@ def _completed(study: StudyFile) -> StudyFile:
     plans = with_own_keys([entry.stages for entry in study.entries])
     entries = []
     for entry, stages in zip(study.entries, plans, strict=True):
+        # A run folder that the user has brought into a study with no limit keeps its own limit.
+        keeps_own = entry.has_own_out and not study.states_a_limit
+        limit = entry.config.max_cost if keeps_own else study.max_cost
         limited = [
-            stage._replace(jobs=[job.replace(max_cost=study.max_cost) for job in stage.jobs])
+            stage._replace(jobs=[job.replace(max_cost=limit) for job in stage.jobs])
             for stage in stages
         ]
         entries.append(entry._replace(stages=limited))
@@ -226,11 +229,13 @@ def spent_on(study: StudyFile) -> Spent:
 def with_limit(study: StudyFile, given: float | None) -> StudyFile:
     """Set the study's limit: the flag, else an earlier flag if the file's limit is unchanged."""
     if given is not None:
-        return study._replace(max_cost=RunConfig.resolve(max_cost=given).max_cost)
+        return study._replace(
+            max_cost=RunConfig.resolve(max_cost=given).max_cost, states_a_limit=True
+        )
     if (study.out / _LIMIT_FILE).exists():
         recorded = RunFolder(study.out).stored(_LIMIT_FILE, _RecordedLimit)
         if recorded.in_file == study.max_cost_in_file:
-            return study._replace(max_cost=recorded.max_cost)
+            return study._replace(max_cost=recorded.max_cost, states_a_limit=True)
     return study
 
 
@@ -260,7 +265,7 @@ def run_study(study: StudyFile) -> StudyResult:
     lists = _check(study)
     with RunFolder(study.out).locked():
         _record_limit(study)
-        limit = limit_over(_folders(study), study.max_cost)
+        limit = limit_over(_folders(study), study.max_cost) if study.max_cost else None
         contexts = {name: JobContext(items=items, limit=limit) for name, items in lists.items()}
         with overview() as shown:
             queues = [each for each in by_server(study.entries) for _ in range(each.threads)]

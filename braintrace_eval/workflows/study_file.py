@@ -14,13 +14,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from braintrace_eval.config.settings import RULES, Options, RunConfig, offered_by
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.models import Endpoint
+from braintrace_eval.models.endpoint import KEY_SETTINGS
 from braintrace_eval.report.comparison import Labels
 from braintrace_eval.report.formats import public_name
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.workflows.plan import JUDGE_SETTINGS, Stage, ablations_named, plan
-from braintrace_eval.workflows.study_keys import KEY_SETTINGS, endpoints_of
+from braintrace_eval.workflows.study_keys import endpoints_of
 
 
 class _Extras(Options):
@@ -54,8 +55,6 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _REWORDED = {
     "Leave those out to resume it": "Change those back to resume it",
     "--no-batch": "`batch: false`",
-    "Check BRAINTRACE_MODEL_KEY": "Check the key, and name its variable with `api_key_env`",
-    "Check BRAINTRACE_JUDGE_KEY": "Check the key, and name its variable with `judge_api_key_env`",
 }
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
@@ -80,6 +79,7 @@ class StudyFile(NamedTuple):
     entries: list[StudyModel]
     max_cost: float | None
     max_cost_in_file: float | None  # which --max-cost may have overridden
+    states_a_limit: bool  # which may be `inf`, for none
     baseline: str | None
     graded: list[Path]
     readers: list[Path]  # their run folders
@@ -261,9 +261,8 @@ class _Reader:
         folder = Path(own_out or out / "runs" / _folder_name(name))
         with self.blaming(nodes, node):
             extras = _Extras.resolve(**of_entry)
-            # The file decides on batches, and the study has the limit, whatever a folder recorded.
+            # The file decides on batch jobs, whatever the folder recorded.
             config = resolve({"batch": False} | flags, RunFolder(folder))
-            config = config.replace(max_cost=None)
             ablations = ablations_named(extras.ablations) if extras.ablations else []
             if (extras.series is None) != (extras.step is None):
                 raise InputError("a series and a step go together.")
@@ -340,4 +339,6 @@ def read_study(path: Path) -> StudyFile:
         max_cost = RunConfig.resolve(max_cost=own.get("max_cost")).max_cost
     graded, readers = (list(map(Path, own.get(key, ()))) for key in ("graded", "readers"))
     out, shareable = Path(own["out"]), own.get("shareable", False)
-    return StudyFile(out, entries, max_cost, max_cost, baseline, graded, readers, shareable)
+    return StudyFile(
+        out, entries, max_cost, max_cost, "max_cost" in own, baseline, graded, readers, shareable
+    )

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.models import Endpoint, Role
-from braintrace_eval.models.endpoint import NO_KEY, default_key_variable
+from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY, default_key_variable
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.workflows.plan import Job, Stage
-
-KEY_SETTINGS: dict[Role, str] = {"model": "api_key_env", "judge": "judge_api_key_env"}
 
 
 def endpoints_of(job: Job) -> Iterator[Endpoint]:

@@ -9,7 +9,8 @@ from threading import Event
 
 from braintrace_eval.concurrency.interrupts import NOTICED_WITHIN, pause
 from braintrace_eval.models import Endpoint
-from braintrace_eval.models.identity import is_form_of, models_in
+from braintrace_eval.models.identity import has_same_stem, is_form_of, models_in
+from braintrace_eval.models.prices import maker_of
 from braintrace_eval.runs.replies import identities_in
 from braintrace_eval.workflows.plan import Job
 from braintrace_eval.workflows.run import JobContext
@@ -29,17 +30,19 @@ def _has_answered_as(entry: StudyModel, served: str) -> bool:
 def _belongs_to(other: StudyModel, entry: StudyModel, served: str) -> bool:
     """Tell whether a reply to `entry` came from the model of `other`, at the same server."""
     own, theirs = entry.config.model, other.config.model
+    if maker_of(served):  # nobody can load such a model, and two deployments may share it
+        return False
     if own == theirs:
         # Two steps of a checkpoint series that are asked in the same way must be two models.
         is_one_series = entry.labels.series and entry.labels.series == other.labels.series
         is_asked_alike = entry.config.replace(name=None) == other.config.replace(name=None)
         return bool(is_one_series and is_asked_alike and _has_answered_as(other, served))
     if not is_form_of(own, served):
-        return is_form_of(theirs, served) or _has_answered_as(other, served)
-    # The served name vlm-awq is a form of vlm, but not in a study that also names vlm-awq. At a
-    # provider's own address, an alias and its dated snapshot really are one model.
+        resembles_theirs = has_same_stem(theirs, served) and not has_same_stem(own, served)
+        return is_form_of(theirs, served) or resembles_theirs or _has_answered_as(other, served)
+    # The served name vlm-awq is a form of vlm, but not in a study that also names vlm-awq.
     is_more_exact = is_form_of(theirs, served) and not is_form_of(theirs, own)
-    return is_more_exact and is_form_of(own, theirs) and bool(entry.config.base_url)
+    return is_more_exact and is_form_of(own, theirs)
 
 
 class ServerQueue:

@@ -9,12 +9,14 @@ from pathlib import Path
 import pytest
 from lm_eval.api.registry import register_model
 
+import brainTRACE
 from braintrace_eval.models import Budget, Prices, Usage, structured
 from braintrace_eval.models.budget import Ledger, Limit
 from tests.runner.test_judge_in_process import OnTheGpu
 from tests.runner.test_the_bill import PRICES, Meter, admitted, as_flags, settings  # noqa: F401
 from tests.support.chat_server import ChatServer, answer, completion, failure, graded, is_probe
 from tests.support.data import closed, summary
+from tests.support.provider_server import EXPIRED
 from tests.workflows.test_study import on, write
 
 QUICK = {"judge": "none", "config": "3D"}
@@ -152,6 +154,7 @@ def test_a_further_judge_inherits_the_server_and_no_key_follows_another_address(
     assert keys(servers) == [{"unused"}, {"local-key"}, {"unused"}, set()]
     braintrace(*write(on(model, "a"), judges=[{"judge": "gpt", "judge_url": None}], **top))
     braintrace("score", "s/runs/a", "--judge", "gpt-2", "--out", "again")
+    braintrace("run", "--out", "again", "--config", "3D", "--config", "case")
     assert openai.audits and keys([openai]) == [{"openai-key"}]
 
 
@@ -170,6 +173,10 @@ def test_each_server_gets_its_own_key_and_an_ambiguous_one_is_refused(
     servers[1].respond = lambda _: failure(401, "second-secret is wrong")
     printed = braintrace(*write(models, **QUICK), expect=2)
     assert "[key] is wrong" in printed and "`api_key_env`" in printed
+    servers[1].respond = answer
+    braintrace(*write(models, **QUICK))
+    for name, flags in (("m0", []), ("m1", ["--api-key-env", "SECOND"]), ("m2", []), ("gpt", [])):
+        braintrace("ablate", f"s/runs/{name}", "--ablation", "no_image", *flags)
     assert keys(servers) == [{"first-key"}, {"second-secret"}, {"unused"}, {"openai-key"}]
 
 
@@ -217,9 +224,11 @@ def test_questions_that_the_limit_left_unasked_are_never_settled(settings, provi
     )
 
 
-@pytest.mark.parametrize("cause", ["quota", "judge's quota", "no server"])
+@pytest.mark.parametrize("cause", ["quota", "judge's quota", "rate limit", "no server"])
 def test_only_what_was_asked_and_failed_is_settled(servers, braintrace, cause):
     def respond(body):
+        if cause == "rate limit" and body["model"] == "m":
+            return failure(429)
         if graded(body):
             is_spent = cause == "judge's quota" and not is_probe(graded(body))
         else:
@@ -276,3 +285,41 @@ def test_a_study_file_expands_variables_reads_exponents_and_refuses_tags(
     sent = servers[0].questions[0]
     assert json.dumps([sent["top_p"], sent["user"], sent["day"]]) == '[0.9, "1e3", "2027-01-01"]'
     assert Path("scratch/s/runs/a/summary.json").exists()
+
+
+def test_a_null_address_means_the_provider_whatever_the_environment_says(
+    servers, braintrace, monkeypatch
+):
+    monkeypatch.setenv("BRAINTRACE_JUDGE_URL", servers[1].url)
+    judges = [{"judge": "gpt", "judge_url": None}]
+    braintrace(*write(on(servers[0], "a"), config="3D", judge="j", judges=judges))
+    assert [{body["model"] for body in each.audits} for each in servers] == [
+        set(),
+        {"j"},
+        set(),
+        {"gpt"},
+    ]
+
+
+def test_a_folder_that_joins_a_study_with_no_limit_keeps_its_own(settings, provider, braintrace):  # noqa: F811
+    meter = Meter(provider)
+    braintrace("run", *as_flags(settings), "--max-cost", 0.05, expect=3)
+    models = on(provider, "m", out="run", max_tokens=300)
+    braintrace(*write(models), expect=3)
+    assert meter.billed <= 0.05
+    braintrace(*write(models, max_cost="inf"))
+
+
+def test_questions_of_an_expired_batch_job_are_never_settled(settings, provider, braintrace):  # noqa: F811
+    provider.respond = lambda body: EXPIRED if body in provider.batched else answer(body)
+    braintrace("run", *as_flags(settings | QUICK), "--batch", "--settle-pending", expect=3)
+    assert summary("run")["counts"]["settled"] == 0
+
+
+def test_a_run_that_batched_only_its_judge_can_be_ablated(settings, provider):  # noqa: F811
+    def model(given):
+        return "A"
+
+    judged = {"judge": "j", "judge_url": provider.url, "config": "3D"}
+    result = brainTRACE.run(model, out="run", batch=True, **judged)
+    assert provider.jobs and brainTRACE.ablate(result, model=model, ablation="no_image").drops

@@ -8,7 +8,7 @@ import pytest
 
 import brainTRACE
 from tests.runner.test_judge_in_process import OnTheGpu  # noqa: F401 (it registers the backend)
-from tests.support.chat_server import answer, completion, graded, prompt_of
+from tests.support.chat_server import answer, completion, failure, graded, prompt_of
 from tests.support.data import read_jsonl, summary, values
 from tests.workflows.test_study import on, write
 
@@ -63,13 +63,14 @@ def test_an_interrupted_second_evaluation_never_resumes_with_the_firsts_replies(
 
 
 @pytest.mark.parametrize("again", [["run", "--out", "run"], ["ablate", "run", "--size", 2]])
-def test_a_local_checkpoint_is_known_by_its_weights(braintrace, again):
-    Path("checkpoint").mkdir()
-    weights = Path("checkpoint/model.safetensors")
+@pytest.mark.parametrize("file", ["model.safetensors", "llm/consolidated.00.pth"])
+def test_a_local_checkpoint_is_known_by_its_weights(braintrace, again, file):
+    weights = Path("checkpoint", file)
+    weights.parent.mkdir(parents=True)
     weights.write_text("step 1000")
     flags = ["--backend", "on-the-gpu", "--model", "checkpoint", "--judge", "none"]
     braintrace("run", *flags, "--config", "3D", "--out", "run")
-    Path("checkpoint/trainer_state.json").write_text("{}")
+    Path("checkpoint/optimizer.pt").write_text("{}")
     braintrace("run", "--out", "run")
     weights.write_text("step 2000")
     assert "weights" in braintrace(*again, expect=2)
@@ -121,9 +122,18 @@ def test_a_checkpoint_that_is_not_loaded_yet_waits(server, braintrace, models, s
     assert (predictions("s/runs/step-1"), predictions("s/runs/step-2")) == ({"A"}, {"B"})
 
 
-def test_a_checkpoint_that_is_loaded_out_of_order_answers_only_for_itself(server, braintrace):
-    server.serves = "ckpt-2"
-    braintrace(*write(on(server, "ckpt-1", "ckpt-2"), judge="none", config="3D"), expect=3)
+def test_two_deployments_of_one_hosted_model_both_finish(server, braintrace):
+    server.serves = "gpt-5.4-2026-03-05"
+    braintrace(*write(on(server, "low", "high", "gpt-5.4"), judge="none", config="3D"))
+
+
+@pytest.mark.parametrize("suffix", ["", "-q4"])
+def test_a_checkpoint_that_is_loaded_out_of_order_answers_only_for_itself(
+    server, braintrace, suffix
+):
+    server.serves = "/models/ckpt-2.gguf"
+    models = [{"name": name, "model": name + suffix} for name in ("ckpt-1", "ckpt-2")]
+    braintrace(*write(models, base_url=server.url, judge="none", config="3D"), expect=3)
     assert predictions("s/runs/ckpt-1") == {None} and None not in predictions("s/runs/ckpt-2")
 
 
@@ -135,10 +145,12 @@ def run_with(server, braintrace, reply, *flags, expect):
     return braintrace("run", *flags, "--out", "run", expect=expect)
 
 
-@pytest.mark.parametrize("tokens", [0, 180])
-def test_null_content_is_retried_and_then_pending(server, braintrace, monkeypatch, tokens):
+@pytest.mark.parametrize(("text", "read", "tokens"), [(None, 9, 0), (None, 9, 180), ("", 0, 0)])
+def test_null_content_is_retried_and_then_pending(
+    server, braintrace, monkeypatch, text, read, tokens
+):
     monkeypatch.setattr("braintrace_eval.models.retries._FIRST_PAUSE", 0.001)
-    reply = completion(None) | {"usage": {"prompt_tokens": 1000, "completion_tokens": tokens}}
+    reply = completion(text) | {"usage": {"prompt_tokens": read, "completion_tokens": tokens}}
     run_with(server, braintrace, reply, expect=3)
     assert summary("run")["counts"]["pending"] == 3 and len(server.questions) == 6
 
@@ -157,7 +169,10 @@ def test_reasoning_that_says_stop_at_the_token_limit_is_cut_off(server, braintra
         ("The answer is B. Let me explain: the margin", True, True),
         ("Answer: B\n\nThe lesion has", True, True),
         ("Hmm, maybe A.</think>The scans show growth, so the answer is B because", True, True),
-        ("The lesion is bright, so the answer is A. On the other hand, the", False, True),
+        ("The lesion is bright, so the answer is A. The margin of the", False, True),
+        ("Option A shows a lesion that has not changed. The second scan", False, True),
+        ("Option A would mean no change. However, the second scan", False, False),
+        ("Answer: A. But the second scan shows growth, so", False, False),
         ("Okay, the lesion is bright. The answer is A. But the second scan", False, False),
         ("A. Wait, the second scan shows", False, False),
         ("We need to compare the scans. Answer: B. Yet", False, False),
@@ -174,7 +189,7 @@ def test_a_cut_off_reply_is_scored_only_if_it_began_with_its_answer_or_ended_its
 
 
 @pytest.mark.parametrize(
-    "reply", ["Looks fine to me.", completion(None), completion("{", "length")]
+    "reply", ["Looks fine to me.", completion(None), completion("{", "length"), failure(400, "No.")]
 )
 def test_a_judge_with_no_readable_verdict_fails_its_trial(server, braintrace, reply):
     server.respond = lambda body: reply if graded(body) else answer(body)

@@ -14,6 +14,7 @@ from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.models.batch.jobs import BatchJob
+from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY
 from braintrace_eval.plugins.chat_backend import ChatLM
 from braintrace_eval.report.sharing import shareable_info
 from braintrace_eval.runner.session import Session, Work
@@ -181,7 +182,8 @@ def test_a_recorded_setting_returns_on_every_path_and_no_other_does(name):
         is_of_the_scope = name in ("sample", "allow_missing") and path != "run"
         if name != "instance_ids":  # which scope.json holds
             is_kept = RULES[name].recorded and not is_of_the_scope
-            assert getattr(found, name) == (value if is_kept else default), path
+            expected = NO_KEY if name in KEY_SETTINGS.values() else value
+            assert getattr(found, name) == (expected if is_kept else default), path
 
 
 @every_setting
@@ -203,7 +205,8 @@ def test_a_resumed_run_refuses_a_change_exactly_where_the_setting_is_fixed(name)
 def test_a_recorded_setting_is_dropped_when_what_it_belongs_to_changes(name):
     _, folder = recorded(flags_with(name))
     for owner in set(RULES[name].belongs_to) - {name}:
-        other = {"mode": "single", "backend": "vllm"}.get(owner, VALUES[owner][1])
+        unlike_any = {"backend": "vllm", "judge_backend": "vllm"}
+        other = unlike_any.get(owner, VALUES[owner][1])
         found = resolve({owner: other}, folder, resumes=True)
         assert getattr(found, name) == getattr(RunConfig(), name), owner
 
@@ -235,7 +238,10 @@ def test_only_a_shareable_setting_reaches_a_shared_page_as_it_is(name):
         assert (getattr(shared, name) == getattr(config, name)) == RULES[name].shareable
 
 
-@pytest.mark.parametrize("name", [name for name, rules in RULES.items() if not rules.trusted])
+@pytest.mark.parametrize(
+    "name",
+    [n for n, rules in RULES.items() if not rules.trusted and n not in KEY_SETTINGS.values()],
+)
 def test_an_untrusted_setting_loses_its_permission_to_run_code(name):
     flags = flags_with(name)
     harmless = flags[name]
@@ -254,4 +260,4 @@ def test_a_folder_cannot_name_the_variable_of_a_key():
     info["settings"] |= {"api_key_env": "AWS_SECRET", "judge_api_key_env": "AWS_SECRET"}
     Path("run/run.json").write_text(json.dumps(info))
     found = resolve({}, folder, resumes=True)
-    assert (found.api_key_env, found.judge_api_key_env) == (None, None)
+    assert (found.api_key_env, found.judge_api_key_env) == (NO_KEY, NO_KEY)

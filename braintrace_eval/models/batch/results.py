@@ -15,7 +15,15 @@ from braintrace_eval.models.budget import Budget, Usage
 from braintrace_eval.models.decoding import Decoding
 from braintrace_eval.models.failures import quoted
 from braintrace_eval.models.hosted import HostedChat
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response, charge_for
+from braintrace_eval.models.model import (
+    NOT_ASKED,
+    Failure,
+    Model,
+    Reply,
+    Request,
+    Response,
+    charge_for,
+)
 from braintrace_eval.storage.files import digest
 
 
@@ -45,16 +53,18 @@ def _of_the_rest(chat: HostedChat, job: BatchJob, status: Status) -> BatchError:
         reason = f"The batch job {job.id} was cancelled. Run this again to send what it left."
         return BatchError(reason=reason, kind="stops")
     if status.error is None:
-        return BatchError(reason=f"the batch job {job.id} ended without it ({status.description})")
+        return BatchError(
+            reason=f"{NOT_ASKED}: the batch job {job.id} ended without it ({status.description})"
+        )
     failure = chat.read_error(400, status.error)
     if isinstance(failure, Failure) and failure.stop:
         return as_batch_error(failure)
-    return BatchError(reason=f"the batch job {job.id} failed ({quoted(status.error)})")
+    return BatchError(reason=f"{NOT_ASKED}: the batch job {job.id} failed ({quoted(status.error)})")
 
 
 def _as_refused_for_room(job: BatchJob, error: str) -> BatchJob:
     room = room_after(error, job.queued_before, job.tokens, len(job.lines))
-    rest = BatchError(reason=f"its batch job was refused ({quoted(error)})")
+    rest = BatchError(reason=f"{NOT_ASKED}: its batch job was refused ({quoted(error)})")
     if room.is_taken_by_others:
         reason = (
             f"The provider's batch queue has no room even for a small job ({quoted(error)}). "

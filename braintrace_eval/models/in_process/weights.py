@@ -1,6 +1,7 @@
 """Find the weights of a local model or judge, and identify them by their content."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,10 +17,13 @@ from braintrace_eval.storage.files import digest, write_atomically
 
 _HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")
 _BESIDE_THE_WEIGHTS = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
-# A training folder also holds logs and an optimiser's state, which change no reply.
-_OF_A_CHECKPOINT = [
-    "*.safetensors", "*model*.bin", "*.gguf", "*config.json", "chat_template.*", "tokenizer.*",
-]  # fmt: skip
+_OF_A_CHECKPOINT = re.compile(
+    r".*\.(safetensors|bin|gguf|pt|pth|ckpt|npz)|.*config\.json|chat_template\..*|tokenizer\..*"
+)
+# A training folder also holds these files and folders, which change no reply.
+_OF_TRAINING = re.compile(
+    r"\.|checkpoint-|global_step|optimi[sz]er|scheduler|scaler|rng_state|training_args|wandb"
+)
 _ARGUMENTS_WITH_WEIGHTS = ("pretrained", "peft", "delta", "lora_local_path")  # of lm-eval
 # These say where and how fast it runs. Any other argument, such as dtype, makes another judge.
 _NOT_OF_THE_JUDGE = {
@@ -79,9 +83,9 @@ def _checksum(file: Path, cache: Path) -> str:
     return noted.read_text()
 
 
-def _checksums(files: Sequence[Path], cache: Path) -> dict[str, str]:
+def _checksums(files: Sequence[Path], cache: Path) -> list[tuple[str, str]]:
     shown = counting(files, "Files of weights read", len(files))
-    return {file.name: _checksum(file, cache) for file in shown}
+    return [(file.name, _checksum(file, cache)) for file in shown]
 
 
 def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
@@ -96,7 +100,12 @@ def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
             path = Path(snapshot_download(name, revision=revision, local_files_only=True))
         except (OSError, ValueError):  # it is not downloaded yet, or is no id of the Hub
             return []
-    return sorted({file for pattern in _OF_A_CHECKPOINT for file in path.glob(pattern)})
+    files = []
+    for folder, inner, names in os.walk(path):
+        inner[:] = [each for each in inner if not _OF_TRAINING.match(each)]
+        kept = (n for n in names if _OF_A_CHECKPOINT.fullmatch(n) and not _OF_TRAINING.match(n))
+        files += [Path(folder, each) for each in kept]
+    return sorted(files)
 
 
 def weights_hash(config: RunConfig) -> str | None:
@@ -113,7 +122,7 @@ def judge_name(settings: Settings) -> str:
     """NAME@HASH, where the hash is of its files and of the arguments that change its verdicts."""
     if _is_only_a_name(settings.judge):
         return settings.judge
-    checksums = _checksums(list(_files_of(find_weights(settings))), settings.cache)
+    checksums = dict(_checksums(list(_files_of(find_weights(settings))), settings.cache))
     given = arguments_in(settings.judge_args)
     deciding = {name: given[name] for name in given.keys() - _NOT_OF_THE_JUDGE}
     name = Path(settings.judge).expanduser().absolute().name
