@@ -1,1 +1,1 @@
-"""Bytes to voxels to pixels: pure functions that know nothing of items."""
+"""This package reads, measures, registers and draws MRI volumes. It knows nothing of items."""

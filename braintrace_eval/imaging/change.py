@@ -1,6 +1,7 @@
-"""What two registered scans show to have become of one lesion.
+"""This module decides how a lesion changed between two registered scans.
 
-A difference counts only if it is more than a border voxel and the thicker slice can explain.
+A difference counts only if it is larger than an error of one border voxel, or the thicker of the
+two scans' slices, can explain.
 """
 
 from collections.abc import Sequence
@@ -28,23 +29,31 @@ from braintrace_eval.imaging.resampling import Values
 Change = Literal["new", "increased", "decreased", "stable", "resolved"]
 
 _AXIAL = RAS_AXIS["axial"]
-_LEAST_BORDER_MM = 1  # registration is no better
-_SLICES_TO_BE_SURE = 1.5  # a lesion that is fewer slices wide may be lost between two
-_LEAST_CONTRAST = 0.1  # that is left of a lesion, once it is seen as the thicker slices see it
-_LEAST_CHANGE, _MOST_NOISE = 0.1, 0.04  # shares of the lesion
-_MOST_TRACE, _LARGEST_TRACE_ML = 0.3, 0.03  # of a lesion that is not there: its contrast, its size
-_SMALLEST_LESION_ML = 0.014  # a ball of 3 mm
-_MOST_GAINED_ML = 0.1  # by a lesion that is no larger, however large it is
-_MOST_FADING = 1.4  # the ratio of two contrasts of a stable lesion
-_SAME_EXTENT = 1.25  # and of its two volumes in the pixels
+_MIN_BORDER_MM = 1  # registration is not more accurate than this
+_MIN_WIDTH_IN_SLICES = 1.5  # a lesion that is fewer slices wide may be lost between two
+# The contrast that a lesion must keep when it is averaged into the thicker slices.
+_MIN_CONTRAST = 0.1
+_MIN_CHANGE, _MAX_NOISE = 0.1, 0.04  # fractions of the lesion's volume
+# A lesion counts as absent if its trace is below this fraction of its contrast and this volume.
+_MAX_TRACE_CONTRAST, _MAX_TRACE_ML = 0.3, 0.03
+_MIN_LESION_ML = 0.014  # a ball of 3 mm
+_MAX_GAINED_ML = 0.1  # a lesion of any size that gains more than this may have grown
+_MAX_CONTRAST_RATIO = 1.4  # between a stable lesion's contrasts in the two scans
+_MAX_VOLUME_RATIO = 1.25  # between a stable lesion's bright volumes in the two scans
 
 
 class RegisteredScan(NamedTuple):
+    """A scan is paired here with the transform that aligns it to the patient's common grid."""
+
     head: Head
-    transform: Matrix  # takes a point of the common grid to this scan
+    transform: Matrix  # maps a point of the common grid to this scan, in RAS mm
 
     def on(self, patch: Grid, voxel_mm: NDArray[np.float64]) -> Values:
-        """The brightness, averaged as if the scan had slices as thick as these."""
+        """Sample the scan's brightness on `patch`, simulating thicker slices.
+
+        `voxel_mm` is the voxel size to simulate. The brightness is averaged along its thickest
+        axis.
+        """
         axis = int(voxel_mm.argmax())
         count = max(1, round(float(voxel_mm[axis] / self.head.grid.spacing[axis])))
         offsets = ((np.arange(count) + 0.5) / count - 0.5) * voxel_mm[axis] / patch.spacing[axis]
@@ -55,15 +64,19 @@ class RegisteredScan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ScanPair:
-    """Two scans around one place. Each is its brightness above the tissue around that place."""
+    """A scan pair holds an earlier and a later scan, sampled on a small patch around one site.
+
+    `before` and `after` are each scan's brightness minus the median of the surrounding tissue, in
+    units of the brain's median.
+    """
 
     patch: Grid
     low: NDArray[np.intp]  # the patch's first index in the common grid
-    voxel_mm: NDArray[np.float64]  # the coarser of the two scans', along each axis
+    voxel_mm: NDArray[np.float64]  # the larger of the two scans' voxel sizes, along each axis
     before: Values
     after: Values
     place: Region
-    elsewhere: Region  # in other lesions
+    elsewhere: Region  # the voxels of other lesions
     backgrounds_differ_by: float
 
     @classmethod
@@ -74,6 +87,10 @@ class ScanPair:
         others: Sequence[Lesion] = (),
         margin_mm: float = RING_MM,
     ) -> "ScanPair":
+        """Sample two scans on a patch around `place`, and subtract each scan's background.
+
+        The lesions in `others` are excluded from the background.
+        """
         voxel_mm = np.maximum(*(scan.head.grid.spacing for scan in scans))
         low, high = place.bounds(max(margin_mm, voxel_mm.max()))
         patch = place.grid.part(low, high)
@@ -86,28 +103,38 @@ class ScanPair:
 
     @property
     def is_covered(self) -> bool:
+        """Return whether both scans cover more than 90% of the site."""
         return bool(np.isfinite(self.before + self.after)[self.place].mean() > 0.9)
 
     def inverted(self) -> "ScanPair":
-        """For a lesion that is dark."""
+        """Return the pair with its brightness negated, so that a dark lesion appears bright."""
         return replace(self, before=-self.before, after=-self.after)
 
     def reversed(self) -> "ScanPair":
+        """Return the pair with the earlier and the later scan swapped."""
         return replace(self, before=self.after, after=self.before)
 
     @cached_property
     def near(self) -> Region:
+        """Return the mask of the site, dilated by one voxel and excluding other lesions."""
         return widened(self.place) & ~self.elsewhere
 
     @cached_property
-    def most_before(self) -> Values:
-        """The most that the earlier scan shows within a border voxel, or a slice."""
-        reach = np.maximum(self.voxel_mm, _LEAST_BORDER_MM) / self.patch.spacing
+    def local_max_before(self) -> Values:
+        """Return the earlier scan's local maximum brightness at each voxel.
+
+        The maximum is taken over one border voxel or one slice, which tolerates small errors of
+        registration.
+        """
+        reach = np.maximum(self.voxel_mm, _MIN_BORDER_MM) / self.patch.spacing
         size = 2 * np.maximum(1, reach.round().astype(int)) + 1
         return np.asarray(ndimage.maximum_filter(np.nan_to_num(self.before), size))
 
     def in_slice(self, level: int | None) -> Region:
-        """The axial slice of the common grid with this index. With none, all of them."""
+        """Return a mask of the patch that selects one axial slice, or all slices for None.
+
+        `level` is the slice's index in the common grid.
+        """
         chosen = np.zeros(self.patch.shape, bool)
         chosen[:, :, slice(None) if level is None else level - self.low[_AXIAL]] = True
         return chosen
@@ -121,52 +148,64 @@ class ScanPair:
 
     @property
     def may_have_gained(self) -> bool:
-        """Whether anything here is new beyond a border, or the scans cannot be compared."""
+        """Return whether the later scan may show new lesion tissue at the site.
+
+        Tissue within a border voxel of the earlier lesion does not count. The result is also true
+        if the scans cannot be compared.
+        """
         if not self.is_covered:
             return True
-        if self.backgrounds_differ_by > max(self._strength / 2, _LEAST_CONTRAST):
+        if self.backgrounds_differ_by > max(self._strength / 2, _MIN_CONTRAST):
             return True
-        is_gain = self.after - self.most_before > self._strength / 4
+        is_gain = self.after - self.local_max_before > self._strength / 4
         gained_ml = self._bright_ml(self.after * is_gain)
-        return gained_ml > min(_LEAST_CHANGE * self._bright_ml(self.after), _MOST_GAINED_ML)
+        return gained_ml > min(_MIN_CHANGE * self._bright_ml(self.after), _MAX_GAINED_ML)
 
     @property
     def is_no_larger(self) -> bool:
-        """Whether what is bright here has plainly not grown, even by its border."""
+        """Return whether the bright region has clearly not grown, even at its border."""
         before, after = self._bright_ml(self.before), self._bright_ml(self.after)
-        is_alike = after <= max(_SAME_EXTENT * before, before + _SMALLEST_LESION_ML)
+        is_alike = after <= max(_MAX_VOLUME_RATIO * before, before + _MIN_LESION_ML)
         return is_alike and not self.may_have_gained
 
     def has_brightened(self, level: int | None = None) -> bool:
-        """Whether nearly all of the place is brighter, and some of it beyond doubt."""
+        """Return whether the site is brighter in the later scan than in the earlier scan.
+
+        Nearly all of the site must be brighter, and part of it by more than a shifted border can
+        explain. `level` restricts the test to one axial slice.
+        """
         place = self.place & self.in_slice(level)
         gain = np.nan_to_num(self.after - self.before)[place]
-        beyond_a_border = np.nan_to_num(self.after - self.most_before)[place] > _LEAST_CONTRAST
-        is_brighter = np.median(gain) >= 2 * _LEAST_CONTRAST and np.mean(gain > 0) >= 0.9
-        return bool(is_brighter and beyond_a_border.mean() >= _LEAST_CHANGE)
+        beyond_a_border = np.nan_to_num(self.after - self.local_max_before)[place] > _MIN_CONTRAST
+        is_brighter = np.median(gain) >= 2 * _MIN_CONTRAST and np.mean(gain > 0) >= 0.9
+        return bool(is_brighter and beyond_a_border.mean() >= _MIN_CHANGE)
 
     def is_too_small(self, lesion: Lesion) -> bool:
-        """Whether the thicker slices could miss it."""
+        """Return whether a lesion is so small that the scan with thicker slices could miss it."""
         axis = int(self.voxel_mm.argmax())
         height = (np.ptp(lesion.voxels[:, axis]) + 1) * lesion.grid.spacing[axis]
         is_flat = height < 0.7 * self.voxel_mm[axis]
-        return bool(is_flat or lesion.diameter_mm < _SLICES_TO_BE_SURE * self.voxel_mm[axis])
+        return bool(is_flat or lesion.diameter_mm < _MIN_WIDTH_IN_SLICES * self.voxel_mm[axis])
 
 
 def _strength_of(excess: Values, region: Region, patch: Grid) -> float:
-    """A lesion's full contrast: the upper quartile, since a mask may be too wide, or its rim's."""
+    """Return a lesion's contrast, as the upper quartile of its brightness above background.
+
+    The quartile is used because a mask may be too wide. If the lesion's rim has a higher upper
+    quartile, the rim's value is returned.
+    """
     parts = (excess[each & np.isfinite(excess)] for each in (region, rim_of(region, patch)))
     return max((float(np.percentile(each, 75)) for each in parts if len(each)), default=0)
 
 
-def _as_if_solid(values: Values, strength: float, region: Region) -> Values:
-    """With the inside of a ring as bright as the ring."""
+def _fill_ring(values: Values, strength: float, region: Region) -> Values:
+    """Return the brightness values with the inside of a ring-shaped lesion set to `strength`."""
     is_bright = (values > strength / 2) & widened(region)
     return np.where(filled_in_slices(is_bright) & ~is_bright, strength, values)
 
 
 def _hull(region: Region) -> Region:
-    """In each axial slice, all that lies between two of its voxels in a row or a column."""
+    """Fill the gaps between a region's voxels along the rows and columns of each axial slice."""
 
     def between(axis: int) -> Region:
         ahead = np.flip(np.logical_or.accumulate(np.flip(region, axis), axis), axis)
@@ -175,76 +214,83 @@ def _hull(region: Region) -> Region:
     return between(0) | between(1)
 
 
-def _has_a_remnant(seen: ScanPair, region: Region, strength: float) -> bool:
-    """Whether the earlier scan has a small lesion within this one, or one that it has grown on."""
+def _has_earlier_trace(pair: ScanPair, region: Region, strength: float) -> bool:
+    """Return whether the earlier scan already shows a small lesion in or beside the region."""
     around = widened(_hull(region))
-    bright = (region & (seen.before > 0.6 * strength)) | (around & (seen.before > 0.75 * strength))
-    largest = max((each.volume_ml for each in lesions_in(bright, seen.patch)), default=0)
-    return largest > min(_LARGEST_TRACE_ML, _LEAST_CHANGE * region.sum() * seen.patch.voxel_ml)
+    bright = (region & (pair.before > 0.6 * strength)) | (around & (pair.before > 0.75 * strength))
+    largest = max((each.volume_ml for each in lesions_in(bright, pair.patch)), default=0)
+    return largest > min(_MAX_TRACE_ML, _MIN_CHANGE * region.sum() * pair.patch.voxel_ml)
 
 
-def _is_new(seen: ScanPair, lesion: Lesion, level: int | None) -> bool:
-    region = lesion.mask_on(seen.patch)
-    strength = _strength_of(seen.after, region, seen.patch)
-    if strength < _LEAST_CONTRAST or seen.backgrounds_differ_by > strength / 2:
+def _is_new(pair: ScanPair, lesion: Lesion, level: int | None) -> bool:
+    """Return whether a lesion is clearly present in the later scan and absent in the earlier."""
+    region = lesion.mask_on(pair.patch)
+    strength = _strength_of(pair.after, region, pair.patch)
+    if strength < _MIN_CONTRAST or pair.backgrounds_differ_by > strength / 2:
         return False
-    core = region & (seen.after > strength / 2)
-    gained = core & (seen.after - seen.most_before > strength / 4)
+    core = region & (pair.after > strength / 2)
+    gained = core & (pair.after - pair.local_max_before > strength / 4)
     return bool(
-        np.median(np.nan_to_num(seen.before[core])) < _MOST_TRACE * strength
-        and not _has_a_remnant(seen, region, strength)
+        np.median(np.nan_to_num(pair.before[core])) < _MAX_TRACE_CONTRAST * strength
+        and not _has_earlier_trace(pair, region, strength)
         and gained.sum() > core.sum() / 4
-        and (gained & seen.in_slice(level)).any()
-        and not seen.is_too_small(lesion)
+        and (gained & pair.in_slice(level)).any()
+        and not pair.is_too_small(lesion)
     )
 
 
-def _gained(seen: ScanPair, earlier: float, later: float) -> Region:
-    """Where the later scan shows lesion, and the earlier shows none nearby."""
-    was_clear = seen.most_before < earlier / 2
-    is_brighter = seen.after - seen.most_before > later / 4
-    return np.asarray(seen.near & (seen.after > later / 2) & was_clear & is_brighter)
+def _gained(pair: ScanPair, earlier: float, later: float) -> Region:
+    """Return the mask of voxels that are lesion in the later scan but were clear in the earlier.
+
+    The earlier scan must show no lesion nearby either. `earlier` and `later` are the lesion's
+    contrast in each scan.
+    """
+    was_clear = pair.local_max_before < earlier / 2
+    is_brighter = pair.after - pair.local_max_before > later / 4
+    return np.asarray(pair.near & (pair.after > later / 2) & was_clear & is_brighter)
 
 
 def _size_change(
-    seen: ScanPair, lesions: tuple[Lesion, Lesion], level: int | None
+    pair: ScanPair, lesions: tuple[Lesion, Lesion], level: int | None
 ) -> Change | None:
-    first, second = (lesion.mask_on(seen.patch) for lesion in lesions)
-    earlier = _strength_of(seen.before, first, seen.patch)
-    later = _strength_of(seen.after, second, seen.patch)
-    if min(earlier, later) < _LEAST_CONTRAST:
+    """Classify a lesion in both scans as increased, decreased or stable, or None if unclear."""
+    first, second = (lesion.mask_on(pair.patch) for lesion in lesions)
+    earlier = _strength_of(pair.before, first, pair.patch)
+    later = _strength_of(pair.after, second, pair.patch)
+    if min(earlier, later) < _MIN_CONTRAST:
         return None
-    before = _as_if_solid(seen.before, earlier, first)
-    after = _as_if_solid(seen.after, later, second)
-    seen = replace(seen, before=before, after=after)
-    extents = seen.near & (seen.before > earlier / 2), seen.near & (seen.after > later / 2)
-    changes = _gained(seen, earlier, later), _gained(seen.reversed(), later, earlier)
-    is_as_bright = max(earlier, later) < _MOST_FADING * min(earlier, later)
-    can_be_stable = is_as_bright and not any(map(seen.is_too_small, lesions))
+    before = _fill_ring(pair.before, earlier, first)
+    after = _fill_ring(pair.after, later, second)
+    pair = replace(pair, before=before, after=after)
+    extents = pair.near & (pair.before > earlier / 2), pair.near & (pair.after > later / 2)
+    changes = _gained(pair, earlier, later), _gained(pair.reversed(), later, earlier)
+    is_as_bright = max(earlier, later) < _MAX_CONTRAST_RATIO * min(earlier, later)
+    can_be_stable = is_as_bright and not any(map(pair.is_too_small, lesions))
 
     def within(where: Region) -> Change | None:
         smaller, larger = sorted(int((extent & where).sum()) for extent in extents)
         gained, lost = ((change & where).sum() / max(larger, 1) for change in changes)
-        if max(gained, lost) >= _LEAST_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
+        if max(gained, lost) >= _MIN_CHANGE and min(gained, lost) <= max(gained, lost) / 4:
             return "increased" if gained > lost else "decreased"
-        is_alike = max(gained, lost) <= _MOST_NOISE and 0 < larger <= _SAME_EXTENT * smaller
+        is_alike = max(gained, lost) <= _MAX_NOISE and 0 < larger <= _MAX_VOLUME_RATIO * smaller
         return "stable" if is_alike and can_be_stable else None
 
-    whole = within(seen.in_slice(None))
-    return whole if within(seen.in_slice(level)) == whole else None
+    whole = within(pair.in_slice(None))
+    return whole if within(pair.in_slice(level)) == whole else None
 
 
 def change_shown(
-    seen: ScanPair, before: Sequence[Lesion], after: Sequence[Lesion], level: int | None
+    pair: ScanPair, before: Sequence[Lesion], after: Sequence[Lesion], level: int | None
 ) -> Change | None:
-    """The change that the pixels bear out, both overall and in the axial slice at `level`.
+    """Classify a lesion's change between two scans, or return None if the images are unclear.
 
-    `before` and `after` are the parts that the masks give it. None means that one cannot tell.
+    `before` and `after` are the lesion's parts in the earlier and the later mask. The images must
+    support the change both in the whole volume and in the axial slice at index `level`.
     """
-    if not (seen.is_covered and (before or after)):
+    if not (pair.is_covered and (before or after)):
         return None
     if before and after:
-        return _size_change(seen, (as_one(before), as_one(after)), level)
+        return _size_change(pair, (as_one(before), as_one(after)), level)
     if after:
-        return "new" if _is_new(seen, as_one(after), level) else None
-    return "resolved" if _is_new(seen.reversed(), as_one(before), level) else None
+        return "new" if _is_new(pair, as_one(after), level) else None
+    return "resolved" if _is_new(pair.reversed(), as_one(before), level) else None

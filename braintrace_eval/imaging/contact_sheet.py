@@ -1,4 +1,4 @@
-"""Images side by side, each at its own size, under a label."""
+"""This module lays out labelled images side by side on one sheet."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ _BACKGROUND, _INK = 40, 235
 def contact_sheet(
     title: str, tiles: Sequence[tuple[str, Image.Image]], columns: int = 4
 ) -> Image.Image:
+    """Arrange `(label, image)` tiles in rows under a title, keeping each image's size."""
     font = ImageFont.load_default(14)
     lines = [line for label, _ in tiles for line in label.splitlines()]
     width = int(max(*(image.width for _, image in tiles), *map(font.getlength, lines))) + _GAP

@@ -1,6 +1,6 @@
-"""Whether a lesion can be seen: its brightness against the tissue around it.
+"""This module measures a lesion's visibility, as its brightness against the surrounding tissue.
 
-Brightness is in units of the brain's median, as `Head` gives it.
+Brightness is in units of the brain's median, as `Head` provides it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,40 +18,51 @@ from braintrace_eval.imaging.resampling import Values
 Region = NDArray[np.bool_]
 
 LEAST_CONTRAST = 0.12
-RING_MM = 5  # how far the tissue around a lesion reaches
-_MOST_NOT_OUTSHONE = 0.12
+RING_MM = 5  # the width of the ring of tissue that a lesion is compared with
+_MAX_BACKGROUND_OVERLAP = 0.12  # the fraction of the ring that may look like the lesion
 _RIM_MM = 2.5
-_TOUCHING = np.ones((3, 3, 3), bool)
+_ALL_NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
 class Contrast(NamedTuple):
+    """A contrast compares a lesion's median brightness with that of the surrounding tissue."""
+
     inside: float  # the lesion's median
-    around: float
-    outshines: float  # the share of the tissue around that is less like a lesion than `inside` is
+    around: float  # the median of the ring of tissue around the lesion
+    # The fraction of the ring that is darker than a bright lesion, or brighter than a dark lesion.
+    outshines: float
 
     @property
     def difference(self) -> float:
         return self.inside - self.around
 
     def stands_out(self, *, may_be_dark: bool, leniency: float = 1) -> bool:
+        """Return whether the lesion differs enough from the surrounding tissue to be visible.
+
+        A dark lesion counts only with `may_be_dark`. A `leniency` above 1 relaxes the thresholds.
+        """
         strength = abs(self.difference) if may_be_dark else self.difference
-        is_distinct = 1 - self.outshines <= _MOST_NOT_OUTSHONE * leniency
+        is_distinct = 1 - self.outshines <= _MAX_BACKGROUND_OVERLAP * leniency
         return is_distinct and strength * leniency >= LEAST_CONTRAST
 
 
 def widened(region: Region) -> Region:
-    return np.asarray(ndimage.binary_dilation(region, _TOUCHING))
+    """Dilate a 3D mask by one voxel in every direction, including diagonally."""
+    return np.asarray(ndimage.binary_dilation(region, _ALL_NEIGHBOURS))
 
 
 def ring_around(region: Region, grid: Grid) -> Region:
-    """The tissue near a region, without the border that partly holds both."""
+    """Return the mask of the tissue that surrounds a region.
+
+    The voxels that border the region are excluded, because they hold a mixture of both.
+    """
     distance = ndimage.distance_transform_edt(~region, grid.spacing)
     border = 1.01 * grid.spacing.min()
     return np.asarray((distance > border) & (distance <= max(RING_MM, 3 * border)))
 
 
 def union_on(lesions: Iterable[Lesion], patch: Grid) -> Region:
-    """Which of a small grid's voxels lie in any of the lesions."""
+    """Return the mask of the voxels of `patch` that lie in any of the lesions."""
     region = np.zeros(patch.shape, bool)
     for lesion in lesions:
         indices = patch.indices(lesion.positions)
@@ -61,13 +72,16 @@ def union_on(lesions: Iterable[Lesion], patch: Grid) -> Region:
 
 
 def rim_of(region: Region, grid: Grid) -> Region:
-    """The outer layer of a region, which is all that is bright of a necrotic tumour."""
+    """Return the mask of a region's outer layer, which is the bright part of a necrotic tumour."""
     depth = ndimage.distance_transform_edt(np.pad(region, 1), grid.spacing)[1:-1, 1:-1, 1:-1]
     return np.asarray(region & (depth <= max(_RIM_MM, 1.01 * grid.spacing.min())))
 
 
 def _contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
-    """None of it, where the scan does not cover the region or what lies around it."""
+    """Measure a region's contrast against the ring of tissue around it.
+
+    The result is all zeros if the scan covers at most half of the region, or none of the ring.
+    """
     inside, around = (values[where & np.isfinite(values)] for where in (region, ring))
     if not (2 * len(inside) > region.sum() and len(around)):
         return Contrast(0, 0, 0)
@@ -77,16 +91,17 @@ def _contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
 
 
 class Surroundings(NamedTuple):
-    """A lesion and the tissue around it, on a small part of its scan's grid."""
+    """The surroundings hold a lesion and the nearby tissue, on a small patch of the scan's grid."""
 
     patch: Grid
     values: Values
     region: Region
     ring: Region
-    low: NDArray[np.intp]  # the part's first index in the whole grid
+    low: NDArray[np.intp]  # the patch's first index in the whole grid
 
     @classmethod
     def of(cls, lesion: Lesion, head: Head, others: Sequence[Lesion] = ()) -> "Surroundings":
+        """Sample a scan around a lesion, excluding the `others` from the surrounding ring."""
         low, high = lesion.bounds(RING_MM)
         patch = lesion.grid.part(low, high)
         region = lesion.mask_on(patch)
@@ -95,7 +110,7 @@ class Surroundings(NamedTuple):
 
     @property
     def contrast(self) -> Contrast:
-        """Of the whole lesion, or of its rim if only that is bright."""
+        """Return the contrast of the whole lesion, or of its rim if only the rim is bright."""
         whole = _contrast_in(self.values, self.region, self.ring)
         if whole.stands_out(may_be_dark=False):
             return whole
@@ -104,10 +119,14 @@ class Surroundings(NamedTuple):
 
 
 def as_the_pixels_show(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
-    """The largest piece in the mask that has half of its contrast, up to a voxel beyond it."""
+    """Refine a lesion's outline from the scan's brightness.
+
+    The result is the largest connected piece that has at least half of the lesion's contrast. It
+    may extend one voxel beyond the mask. If there is no such piece, the lesion is unchanged.
+    """
     near = Surroundings.of(lesion, head, others)
     excess = (near.values - near.contrast.around) * np.sign(near.contrast.difference)
-    # The brightest tenth, so that a faint bridge does not join two lesions in a mask that is wide.
+    # Use the 90th percentile, so that a faint bridge does not join two lesions in a wide mask.
     is_lesion = excess > np.percentile(np.nan_to_num(excess[near.region]), 90) / 2
     allowed = widened(near.region) & ~(union_on(others, near.patch) & ~near.region)
     pieces = lesions_in(is_lesion & allowed, near.patch)

@@ -1,4 +1,4 @@
-"""Where a volume's voxels lie in the patient, whatever order the file stores them in."""
+"""This module maps voxel indices to positions in the patient, for any storage order."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -15,25 +15,29 @@ Matrix = NDArray[np.floating[Any]]  # 4 × 4, which maps points to points
 
 RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 
-_TOLERANCE = 0.4  # of a voxel, at the far corner: tools round an affine to three or four decimals
+_TOLERANCE = 0.4  # voxels, at the far corner; tools round an affine to three or four decimals
 
 
 def as_point(position: ArrayLike) -> Point:
-    """A position as a `Point`, rounded so that one place has one spelling."""
+    """Convert a position to a `Point`, rounded to 0.01 mm so that equal positions compare equal."""
     x, y, z = (np.asarray(position, float).round(2) + 0.0).tolist()
     return x, y, z
 
 
 def transformed(positions: ArrayLike, matrix: Matrix) -> NDArray[np.float64]:
+    """Apply a 4 × 4 affine matrix to points of shape `(..., 3)`."""
     return np.asarray(np.asarray(positions) @ matrix[:3, :3].T + matrix[:3, 3])
 
 
 class Grid(NamedTuple):
-    """A volume's shape and affine. Indices, `(..., 3)`, are in its closest RAS orientation."""
+    """A grid is a volume's shape and affine, in the volume's closest RAS orientation.
+
+    Indices have shape `(..., 3)`. Positions are RAS coordinates in mm.
+    """
 
     shape: tuple[int, ...]
     affine: Matrix
-    # How the file stores each RAS axis: as which of its array's, and whether backwards.
+    # For each RAS axis: the axis of the file's array that stores it, and whether it is reversed.
     array_axes: tuple[int, ...] = (0, 1, 2)
     reversed: tuple[bool, ...] = (False, False, False)
 
@@ -43,11 +47,15 @@ class Grid(NamedTuple):
 
     @classmethod
     def true_to_size(cls, header: Header) -> "Grid":
-        """The grid on which to measure, even if the header stretches the head onto a template."""
+        """Return a header's grid at the head's true size, for taking measurements.
+
+        This undoes any scaling by which the header stretches the head onto a template.
+        """
         return cls.of_array(header.shape, header.scanner_affine)
 
     @classmethod
     def of_array(cls, shape: Sequence[int], affine: Matrix) -> "Grid":
+        """Build the closest RAS grid for an array with the given stored shape and affine."""
         from nibabel.orientations import inv_ornt_aff, io_orientation
 
         orientation = io_orientation(affine)
@@ -60,7 +68,7 @@ class Grid(NamedTuple):
         )
 
     def in_ras(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """A view of the file's 3D array in its closest RAS orientation."""
+        """Return a view of the file's 3D array in its closest RAS orientation."""
         flips = tuple(slice(None, None, -1 if flip else 1) for flip in self.reversed)
         return stored.transpose(self.array_axes)[flips]
 
@@ -70,18 +78,24 @@ class Grid(NamedTuple):
 
     @property
     def rounded_spacing(self) -> tuple[float, ...]:
-        """The spacing for drawing, rounded so that storage noise cannot pick the thickest axis."""
+        """Return the voxel size in mm along each axis, rounded for drawing.
+
+        Rounding keeps floating-point noise from deciding which axis is the thickest.
+        """
         return tuple(max(float(step), 1e-5) for step in self.spacing.round(5))
 
     def across(self, plane: str) -> int:
-        """The RAS axis that a plane cuts. Oblique is the thickest, and axial among equals."""
+        """Return the RAS axis that is perpendicular to the named plane.
+
+        For an oblique plane, this is the axis with the thickest voxels. Axial wins a tie.
+        """
         if plane in RAS_AXIS:
             return RAS_AXIS[plane]
         return max(range(3), key=lambda axis: (self.rounded_spacing[axis], axis))
 
     @property
     def acquired_plane(self) -> str:
-        """The plane of the thick slices. A volume that has none counts as axial."""
+        """Infer the acquisition plane from the thick slices, or return axial if there are none."""
         spacing, thickest = self.rounded_spacing, self.across("oblique")
         is_thick = spacing[thickest] > 1.5 * spacing[RAS_AXIS["axial"]]
         return list(RAS_AXIS)[thickest] if is_thick else "axial"
@@ -92,12 +106,15 @@ class Grid(NamedTuple):
 
     @property
     def middle(self) -> NDArray[np.float64]:
+        """Return the voxel indices of the grid's centre, which may be fractional."""
         return np.array([(length - 1) / 2 for length in self.shape])
 
     def positions(self, indices: ArrayLike) -> NDArray[np.float64]:
+        """Convert voxel indices to RAS positions in mm."""
         return transformed(indices, self.affine)
 
     def indices(self, positions: ArrayLike) -> NDArray[np.float64]:
+        """Convert RAS positions in mm to fractional voxel indices."""
         return transformed(positions, np.linalg.inv(self.affine))
 
     def contains(self, indices: ArrayLike) -> NDArray[np.bool_]:
@@ -105,46 +122,52 @@ class Grid(NamedTuple):
         return np.asarray(((rounded >= 0) & (rounded < self.shape)).all(-1))
 
     def moved(self, transform: Matrix) -> "Grid":
-        """The same voxels, at the places that a transform takes them to."""
+        """Return the grid with a 4 × 4 transform applied to its voxels' positions."""
         return Grid(self.shape, transform @ self.affine)
 
     def part(self, low: ArrayLike, high: ArrayLike) -> "Grid":
-        """The voxels from index `low` up to, and without, `high`."""
+        """Return the sub-grid from index `low`, inclusive, to index `high`, exclusive."""
         shape = tuple((np.asarray(high) - np.asarray(low)).tolist())
         return Grid(shape, self.affine).starting_at(self.positions(low))
 
     def starting_at(self, position: ArrayLike) -> "Grid":
+        """Return the grid shifted so that its first voxel lies at `position`."""
         affine = self.affine.copy()
         affine[:3, 3] = position
         return Grid(self.shape, affine)
 
     def slice_through(self, point: Point, axis: int) -> int | None:
-        """The index of the slice through a point. None if the volume does not reach that far."""
+        """Return the index of the slice that contains a point, or None if no slice does."""
         index = round(float(self.indices(point)[axis]))
         return index if 0 <= index < self.shape[axis] else None
 
     def slice_at(self, index: int, axis: int) -> "Grid":
+        """Return the sub-grid that consists of one slice along `axis`."""
         low, high = np.zeros(3, int), np.array(self.shape)
         low[axis], high[axis] = index, index + 1
         return self.part(low, high)
 
     def middle_of_slice(self, index: int, axis: int) -> Point:
-        """The slice's centre, which names the slice without telling where in it a lesion lies."""
+        """Return the position of a slice's centre, in RAS mm.
+
+        The centre identifies the slice without revealing where in the slice a lesion lies.
+        """
         indices = self.middle
         indices[axis] = index
         return as_point(self.positions(indices))
 
     def _corners_in(self, other: "Grid") -> NDArray[Any]:
-        """The outer corners of this volume, in voxels from the other's outer corner."""
+        """Return this volume's eight outer corners, in voxels from the outer corner of `other`."""
         corners = np.array(list(product(*((0, size) for size in self.shape)))) - 0.5
         return other.indices(self.positions(corners)) + 0.5
 
     def is_same(self, other: "Grid") -> bool:
+        """Return whether two grids have the same shape and position, allowing for rounding."""
         apart = np.abs(other._corners_in(self) - self._corners_in(self)).max()
         return self.shape == other.shape and bool(apart < _TOLERANCE)
 
     def holds(self, other: "Grid") -> bool:
-        """Whether the other is this one, a part cut from it, or its extent with other voxels."""
+        """Return whether `other` is this grid, a crop of it, or a resampling of its extent."""
         corners, own = other._corners_in(self), self._corners_in(self)
         is_resampled = self.shape != other.shape and np.abs(corners - own).max() < 1
         whole_voxels = corners[0].round() + other._corners_in(other)

@@ -1,4 +1,4 @@
-"""A scan as a head: where its brain and its midline are, and how bright its tissue is."""
+"""This module finds the brain, the midline and the typical tissue brightness in a scan."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,22 +14,22 @@ from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.resampling import Values, resampled
 
 _COARSE_MM = 3
-_SMALLEST_HEAD = 200  # mL
+_MIN_HEAD_ML = 200
 _SCALP_AND_SKULL_MM = 20
-_HEIGHT_OF_A_CRANIUM_MM = 120  # a sagittal scan goes on down the neck
+_CRANIUM_HEIGHT_MM = 120  # a sagittal scan goes on down the neck
 
 _MIDLINE_BLUR_MM = 3
 _MIDLINE_SAMPLES = 6000
 _MIDLINE_LIMITS = np.array([20, 0.5, 0.5])  # of the shift in mm, and of the two slopes
-_MIDLINE_RESTRAINT = 0.02  # keeps the plane in place where any would do, as in a sphere
+_MIDLINE_PENALTY = 0.02  # a penalty that keeps the plane still if all planes fit, as in a sphere
 
 
 @dataclass(frozen=True, eq=False)
 class CoarseHead:
-    """A scan in voxels of about 3 mm.
+    """A coarse head is a scan subsampled to voxels of about 3 mm, for whole-head statistics.
 
-    Built lists state their windows in terms of `black` and `tissue`, so a change to either would
-    change the pixels of lists that are already built.
+    Built item lists define their display windows in terms of `black` and `tissue`. A change to
+    either would change the pixels of lists that are already built.
     """
 
     values: Values
@@ -45,17 +45,21 @@ class CoarseHead:
 
     @cached_property
     def black(self) -> float:
+        """Return the scan's black level, which is the 0.5th percentile of its values."""
         return float(np.percentile(self.values, 0.5))
 
     @cached_property
     def in_head(self) -> NDArray[np.bool_]:
-        """The voxels with signal. Zero is padding, even where a normalised brain is below it."""
+        """Return the mask of the voxels that have signal.
+
+        A value of zero is padding, even in a normalised scan whose brain has values below zero.
+        """
         signal = self.values - self.black
         return np.asarray((signal > 0.1 * np.percentile(signal, 98)) & (self.values != 0))
 
     @cached_property
     def _depth(self) -> NDArray[np.float64]:
-        """Each voxel's distance from the outside of the head, in mm."""
+        """Return each voxel's distance from the outside of the head, in mm."""
         closed = ndimage.binary_closing(np.pad(self.in_head, 2), iterations=2)[2:-2, 2:-2, 2:-2]
         filled = filled_in_slices(closed)
         if filled.all():
@@ -63,32 +67,36 @@ class CoarseHead:
         return np.asarray(ndimage.distance_transform_edt(filled, self.grid.spacing))
 
     def deeper_than(self, depth_mm: float) -> NDArray[np.bool_]:
-        """The voxels of the cranium that lie so far inside it."""
+        """Return the mask of the cranium's voxels that lie over `depth_mm` below its surface."""
         deep = self._depth > min(depth_mm, self._depth.max() / 2)
         top = np.flatnonzero(deep.any((0, 1))).max(initial=0)
-        height = (_HEIGHT_OF_A_CRANIUM_MM - depth_mm) / self.grid.spacing[2]
+        height = (_CRANIUM_HEIGHT_MM - depth_mm) / self.grid.spacing[2]
         deep[:, :, : max(0, int(top - height))] = False
         return np.asarray(deep)
 
     @cached_property
     def in_brain(self) -> NDArray[np.bool_]:
-        """Deep enough to be brain, whether or not the skull was stripped."""
+        """Return the mask of the voxels deep enough to be brain, with or without a skull."""
         return self.deeper_than(_SCALP_AND_SKULL_MM)
 
     @cached_property
     def tissue(self) -> float:
-        """How far the brain's median lies above black."""
+        """Return the brain's median value minus the scan's black level."""
         deep = self.values[self.in_brain & self.in_head]
         return max(float(np.median(deep) if deep.size else self.values.max()) - self.black, 1e-6)
 
     @property
     def is_whole(self) -> bool:
-        return int(np.count_nonzero(self.in_head)) * self.grid.voxel_ml >= _SMALLEST_HEAD
+        """Return whether the volume with signal is large enough to be a head."""
+        return int(np.count_nonzero(self.in_head)) * self.grid.voxel_ml >= _MIN_HEAD_ML
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A scan at its true size. Its brightness is 0 for black, and 1 for the brain's median."""
+    """A head is a scan at its true size, with normalised brightness.
+
+    The brightness is 0 for black and 1 for the brain's median.
+    """
 
     volume: Volume
 
@@ -102,24 +110,29 @@ class Head:
 
     @property
     def stored(self) -> NDArray[Any]:
+        """Return the file's unscaled values in RAS orientation."""
         return self.grid.in_ras(self.volume.stored)
 
     def brightness(self, stored: NDArray[Any]) -> Values:
+        """Convert stored values to brightness, where black is 0 and the brain's median is 1."""
         values = self.volume.scaled(stored).astype(np.float32)
         return np.asarray((values - self.coarse.black) / self.coarse.tissue)
 
     def on(self, grid: Grid) -> Values:
-        """The brightness at another grid's voxels. NaN beyond the scan, or in its padding."""
+        """Resample the scan's brightness onto a grid, with NaN outside the scan or in padding."""
         stored = resampled(self.stored, self.grid, grid)
         stored[self.volume.scaled(stored) == 0] = np.nan
         return self.brightness(stored)
 
 
 class Midline(NamedTuple):
-    """The plane between a head's two halves. A scanner's x = 0 can be centimetres from it."""
+    """The midline is the plane between the left and right halves of a head.
+
+    The scanner's plane x = 0 can be centimetres away from the midline.
+    """
 
     point: NDArray[np.float64]
-    rightwards: NDArray[np.float64]  # of length 1
+    rightwards: NDArray[np.float64]  # the unit normal, which points to the patient's right
 
     def distances(self, positions: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return each position's distance from the plane in mm, positive on the patient's right."""
@@ -134,34 +147,34 @@ def find_midline(head: CoarseHead) -> Midline:
     right, front, up = (grid.affine[:3, :3] / grid.spacing).T
     if not head.is_whole:
         return Midline(grid.positions(grid.middle), right)
-    # Clipped, so that a bright lesion or a ring of fat decides nothing.
+    # Clip the values, so that a bright lesion or a ring of fat cannot dominate the fit.
     clipped = head.values.clip(0, np.percentile(head.values[in_head], 80))
     smooth = ndimage.gaussian_filter(clipped, _MIDLINE_BLUR_MM / grid.spacing)
     voxels = np.argwhere(in_head)
     centre = grid.positions(voxels.mean(0))
     voxels = voxels[:: max(1, len(voxels) // _MIDLINE_SAMPLES)]
-    positions, seen = grid.positions(voxels), smooth[tuple(voxels.T)]
+    positions, intensities = grid.positions(voxels), smooth[tuple(voxels.T)]
 
-    def plane(shares: NDArray[Any]) -> Midline:
-        shift, yaw, roll = shares * _MIDLINE_LIMITS
+    def plane(parameters: NDArray[Any]) -> Midline:
+        shift, yaw, roll = parameters * _MIDLINE_LIMITS
         normal = right + yaw * front + roll * up
         return Midline(centre + shift * right, normal / np.linalg.norm(normal))
 
-    def asymmetry(shares: NDArray[Any]) -> float:
-        tried = plane(shares)
+    def asymmetry(parameters: NDArray[Any]) -> float:
+        tried = plane(parameters)
         mirrored = positions - 2 * np.outer(tried.distances(positions), tried.rightwards)
         opposite = ndimage.map_coordinates(
             smooth, grid.indices(mirrored).T, order=1, mode="nearest"
         )
-        unlike = np.abs(seen - opposite).mean() / seen.mean()
-        return float(unlike + _MIDLINE_RESTRAINT * (shares**2).sum())
+        mismatch = np.abs(intensities - opposite).mean() / intensities.mean()
+        return float(mismatch + _MIDLINE_PENALTY * (parameters**2).sum())
 
-    first_tries = np.vstack([np.zeros(3), 0.2 * np.eye(3)])
+    simplex = np.vstack([np.zeros(3), 0.2 * np.eye(3)])
     best = optimize.minimize(
         asymmetry,
-        first_tries[0],
+        simplex[0],
         method="Nelder-Mead",
         bounds=[(-1, 1)] * 3,
-        options={"initial_simplex": first_tries, "xatol": 0.01},
+        options={"initial_simplex": simplex, "xatol": 0.01},
     )
     return plane(best.x)

@@ -1,4 +1,4 @@
-"""Lesions in a mask, and their sizes in the patient."""
+"""This module finds the lesions in a mask and measures them in mm and mL."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from braintrace_eval.imaging.resampling import resampled
 
 Voxels = NDArray[np.intp]  # (n, 3) indices in a `Grid`
 
-_MOST_LESIONS = 2000
-_LARGEST_LOAD, _LARGEST_WIDE_LOAD = 450, 250  # mL; a brain has over 1,000, and half is white
-_WIDTH_OF_A_BRAIN_MM = 100
+_MAX_LESIONS = 2000
+# The limits on a mask's total volume. A brain has over 1,000 mL, half of it white matter.
+_MAX_LOAD_ML, _MAX_WIDE_LOAD_ML = 450, 250
+_BRAIN_WIDTH_MM = 100
 _FEW_POINTS = 64
 
 
-def _outermost(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+def _hull_points(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the vertices of the points' convex hull, or all the points if there are few."""
     if len(positions) <= _FEW_POINTS:
         return positions
     hull = ConvexHull(positions, qhull_options="QJ")  # "QJ" lets the points lie in one plane
@@ -30,13 +32,16 @@ def _outermost(positions: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def widest_span(positions: NDArray[np.float64]) -> float:
-    """The greatest distance between two of `(n, 3)` points."""
-    return float(pdist(_outermost(positions)).max(initial=0))
+    """Return the greatest distance between any two of the points, which have shape `(n, 3)`."""
+    return float(pdist(_hull_points(positions)).max(initial=0))
 
 
 def perpendicular_span(positions: NDArray[np.float64], voxel_mm: float) -> float:
-    """Of points in one slice: the longest chord at right angles to their longest."""
-    ends = _outermost(positions)
+    """Return the longest chord that is perpendicular to a cross-section's longest diameter.
+
+    `positions` has shape `(n, 3)`, in mm, and lies in one slice.
+    """
+    ends = _hull_points(positions)
     distances = squareform(pdist(ends))
     if not distances.any():
         return 0
@@ -49,7 +54,7 @@ def perpendicular_span(positions: NDArray[np.float64], voxel_mm: float) -> float
 
 
 def filled_in_slices(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """With all that it encloses in any axial slice."""
+    """Fill the holes of a 3D mask, in each axial slice separately."""
     within_slices = np.zeros((3, 3, 3), bool)
     within_slices[:, :, 1] = ndimage.generate_binary_structure(2, 1)
     gaps, _ = ndimage.label(~np.pad(region, ((1, 1), (1, 1), (0, 0))), within_slices)
@@ -58,7 +63,10 @@ def filled_in_slices(region: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 @dataclass(frozen=True, eq=False)
 class Lesion:
-    """Any set of voxels. Sizes run between their centres, and are never under one voxel."""
+    """A lesion is any set of voxels on a grid.
+
+    Lengths are measured between voxel centres, and are never less than one voxel.
+    """
 
     voxels: Voxels
     grid: Grid
@@ -80,48 +88,56 @@ class Lesion:
         return round(max(widest_span(self.positions), float(self.grid.spacing.min())), 1)
 
     def areas(self, axis: int) -> NDArray[np.intp]:
-        """The lesion's area in voxels, in every slice of the grid."""
+        """Return the lesion's area in voxels, for every slice of the grid along `axis`."""
         return np.bincount(self.voxels[:, axis], minlength=self.grid.shape[axis])
 
     def section(self, axis: int, index: int) -> "Lesion | None":
+        """Return the lesion's cross-section in one slice, or None if the slice misses it."""
         inside = self.voxels[self.voxels[:, axis] == index]
         return Lesion(inside, self.grid) if len(inside) else None
 
     def sections(self, axis: int) -> dict[int, "Lesion"]:
+        """Return the lesion's cross-sections along `axis`, by slice index."""
         found = ((i, self.section(axis, i)) for i in np.flatnonzero(self.areas(axis)).tolist())
         return {index: section for index, section in found if section}
 
     def bounds(self, margin_mm: float = 0) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The first index of a box around it, and the one past its last."""
+        """Return the lesion's bounding box, as its first index and one past its last index."""
         margin = np.ceil(margin_mm / self.grid.spacing).astype(int)
         return self.voxels.min(0) - margin, self.voxels.max(0) + margin + 1
 
-    def _in_its_box(self) -> NDArray[np.bool_]:
+    def _cropped_mask(self) -> NDArray[np.bool_]:
         low, high = self.bounds()
-        own = np.zeros(high - low, bool)
-        own[tuple((self.voxels - low).T)] = True
-        return own
+        mask = np.zeros(high - low, bool)
+        mask[tuple((self.voxels - low).T)] = True
+        return mask
 
     @property
     def filled(self) -> "Lesion":
-        """With its necrosis. Two rings of one tumour may share no voxel, but their insides do."""
+        """Return the lesion with its enclosed holes, such as necrosis, filled in.
+
+        Two rings of one tumour may share no voxel, but their filled shapes overlap.
+        """
         low, _ = self.bounds()
-        return Lesion(np.argwhere(filled_in_slices(self._in_its_box())) + low, self.grid)
+        return Lesion(np.argwhere(filled_in_slices(self._cropped_mask())) + low, self.grid)
 
     @property
     def pieces(self) -> list["Lesion"]:
-        """Those that do not touch, the largest first."""
+        """Split the lesion into its connected components, largest first."""
         low, high = self.bounds()
-        found = lesions_in(self._in_its_box(), self.grid.part(low, high))
+        found = lesions_in(self._cropped_mask(), self.grid.part(low, high))
         return [Lesion(each.voxels + low, self.grid) for each in found]
 
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
-        """Which voxels of another grid have their centre in it."""
+        """Return the mask of the voxels of `grid` whose centres lie inside the lesion."""
         box = self.grid.part(*self.bounds())
-        return resampled(self._in_its_box(), box, grid, nearest=True) > 0
+        return resampled(self._cropped_mask(), box, grid, nearest=True) > 0
 
     def on(self, grid: Grid) -> "Lesion | None":
-        """The same lesion on another grid, even between its slices. None if that misses it."""
+        """Resample the lesion onto another grid, or return None if it lies outside that grid.
+
+        A lesion that falls between the grid's slices is kept, as its nearest voxels.
+        """
         indices = grid.indices(self.positions)
         nearest = indices[grid.contains(indices)].round().astype(int)
         if not len(nearest):
@@ -133,15 +149,19 @@ class Lesion:
 
     @property
     def inner_point(self) -> Point:
-        """The voxel nearest to the centre, which a curved shape may not contain."""
+        """Return the position of the lesion's voxel that is nearest to its centre, in RAS mm.
+
+        The centre itself may lie outside a curved lesion.
+        """
         distances = np.linalg.norm(self.positions - self.positions.mean(0), axis=1)
         return as_point(self.positions[distances.round(3).argmin()])
 
 
-def _require_no_organ(lesions: list[Lesion]) -> None:
+def _require_plausible_volume(lesions: list[Lesion]) -> None:
+    """Raise `DamagedFileError` if the marked volume is so large that it must be anatomy."""
     load = sum(lesion.volume_ml for lesion in lesions)
-    spans_a_brain = np.ptp(lesions[0].positions, axis=0)[:2].min() > _WIDTH_OF_A_BRAIN_MM
-    if load > (_LARGEST_WIDE_LOAD if spans_a_brain else _LARGEST_LOAD):
+    spans_a_brain = np.ptp(lesions[0].positions, axis=0)[:2].min() > _BRAIN_WIDTH_MM
+    if load > (_MAX_WIDE_LOAD_ML if spans_a_brain else _MAX_LOAD_ML):
         raise DamagedFileError(
             f"it marks {load:,.0f} mL, like a whole brain, so it is no mask of lesions. "
             "Give another, or pick its lesions with --mask-labels"
@@ -149,7 +169,10 @@ def _require_no_organ(lesions: list[Lesion]) -> None:
 
 
 def lesions_in(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
-    """The lesions in a mask on `grid`, the largest first. Voxels join even at a corner."""
+    """Split a mask on `grid` into connected lesions, largest first.
+
+    Voxels are connected even if they touch only at a corner.
+    """
     voxels = np.argwhere(marked)
     if not len(voxels):
         return []
@@ -158,34 +181,46 @@ def lesions_in(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
     label_of_voxel = labels[tuple((voxels - low).T)]
     ends = np.cumsum(np.bincount(label_of_voxel)[1:-1])
     found = np.split(voxels[np.argsort(label_of_voxel, kind="stable")], ends)
-    return sorted((Lesion(own, grid) for own in found), key=lambda lesion: -len(lesion.voxels))
+    return sorted(
+        (Lesion(component, grid) for component in found), key=lambda lesion: -len(lesion.voxels)
+    )
 
 
 def lesions_in_mask(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
-    """As `lesions_in`, but refuses what no one would mark as lesions."""
+    """Split a user's mask into connected lesions, and reject an implausible mask.
+
+    Raises `DamagedFileError` if the mask has too many parts or marks too large a volume.
+    """
     lesions = lesions_in(marked, grid)
-    if len(lesions) > _MOST_LESIONS:
+    if len(lesions) > _MAX_LESIONS:
         raise DamagedFileError(
-            f"it has {len(lesions):,} separate parts, over the limit of {_MOST_LESIONS:,}"
+            f"it has {len(lesions):,} separate parts, over the limit of {_MAX_LESIONS:,}"
         )
     if lesions:
-        _require_no_organ(lesions)
+        _require_plausible_volume(lesions)
     return lesions
 
 
 def as_one(parts: Sequence[Lesion]) -> Lesion:
+    """Merge several parts on the same grid into one lesion."""
     return Lesion(np.concatenate([part.voxels for part in parts]), parts[0].grid)
 
 
-def slices_cutting_all(lesions: Sequence[Lesion], axis: int, most: int) -> list[int]:
-    """Few slices that together cut every lesion: each where it is wide, if `most` are enough."""
+def slices_cutting_all(lesions: Sequence[Lesion], axis: int, max_slices: int) -> list[int]:
+    """Choose the indices of a few slices along `axis` that together show every lesion.
+
+    Each lesion is cut where it is wide, as far as `max_slices` allows. If even the smallest set of
+    slices exceeds `max_slices`, that set is returned.
+    """
     areas, chosen = [lesion.areas(axis) for lesion in lesions], list[int]()
     for share_of_widest in (0.75, 0.5, 0.25, 0):
         usable = [np.flatnonzero(area > share_of_widest * area.max()).tolist() for area in areas]
         chosen = []
-        for indices in sorted(usable, key=max):  # the last of the first to end cuts the most others
+        # Take the lesions in the order in which they end. The last usable slice of each is the most
+        # likely to cut the remaining lesions too.
+        for indices in sorted(usable, key=max):
             if set(chosen).isdisjoint(indices):
                 chosen.append(indices[-1])
-        if len(chosen) <= most:
+        if len(chosen) <= max_slices:
             break
     return chosen

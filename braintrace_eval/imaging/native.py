@@ -1,4 +1,4 @@
-"""Native volumes, for models that take 3D input."""
+"""This module prepares fixed-size volumes for models that take 3D input."""
 
 from typing import Any
 
@@ -14,7 +14,11 @@ SHAPE = (128, 128, 64)
 
 
 def _window(volume: Volume) -> tuple[float, float]:
-    """The 1st and 99th percentiles above zero, with one copy of the stored values at most."""
+    """Return the 1st and 99th percentiles of a volume's values above zero.
+
+    If no value is above zero, return the minimum and maximum. The stored values are copied at most
+    once.
+    """
     positive = np.empty(volume.stored.size, volume.stored.dtype.newbyteorder("="))
     count = 0
     for stored in volume.stored.T:
@@ -30,7 +34,11 @@ def _window(volume: Volume) -> tuple[float, float]:
 
 
 def _samples(length: int, size: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """For each of `size` points with aligned corners: its two voxels, and the second's weight."""
+    """Return the indices and weights that linearly resize an axis from `length` to `size`.
+
+    The first and last samples lie on the first and last voxels. The indices, `(2, size)`, are each
+    sample's two neighbouring voxels. The weights, `(size,)`, are those of the second neighbour.
+    """
     positions = np.linspace(0, length - 1, size)
     below = positions.astype(np.intp)
     pairs = np.stack([below, np.minimum(below + 1, length - 1)])
@@ -42,7 +50,11 @@ def _blend(pair: NDArray[Any], weight: Any) -> Any:
 
 
 def resample(volume: Volume, frame: Frame | None = None) -> NDArray[np.float16]:
-    """RAS, windowed and resized linearly. Only the voxels that are sampled are converted."""
+    """Convert a scan to a RAS array of shape `(128, 128, 64)`, with values from 0 to 1.
+
+    The scan is windowed and resized linearly, within `frame` if one is given. Only the voxels that
+    are sampled are converted to floating point.
+    """
     grid = Grid.of(volume.header)
     ras = grid.in_ras(volume.stored)
     low, high = _window(volume)

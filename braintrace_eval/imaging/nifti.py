@@ -1,4 +1,7 @@
-"""NIfTI bytes to voxels, with one inflate and no copy. nibabel reads the header."""
+"""This module decodes NIfTI bytes, decompressing them once and without copying the voxels.
+
+nibabel parses the header.
+"""
 
 import gzip
 import io
@@ -16,13 +19,13 @@ SIZE_LIMIT = 2**32  # bytes, inflated
 HEADER_WITHIN = 4096  # bytes of a file, gzipped or not, that hold its header
 
 GZIP_MAGIC = b"\x1f\x8b"
-_BEST_DEFLATE_RATIO = 1032
+_MAX_DEFLATE_RATIO = 1032
 _NIFTI_1, _NIFTI_2 = 348, 540
-_SAME_SIZE = 0.01
+_STRETCH_TOLERANCE = 0.01
 
 
 class DamagedFileError(Exception):
-    """A file or archive that cannot be read. The message is the cause alone."""
+    """A file or archive cannot be read. The message gives only the cause, not the path."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,16 @@ class Header:
 
     @property
     def scanner_affine(self) -> NDArray[np.float64]:
-        """The affine, unless an sform stretches the voxels: then the qform, which cannot."""
+        """Return the affine that gives the head its true size.
+
+        This is the usual affine, unless the sform stretches the voxels. In that case it is the
+        qform, which cannot stretch them. Raises `DamagedFileError` if no usable qform exists.
+        """
         affine, parsed = self.affine, self.parsed
         stretch = np.linalg.norm(affine[:3, :3], axis=0) / parsed.get_zooms()[:3]
-        if not parsed["sform_code"] or np.abs(stretch - 1).max() < _SAME_SIZE:
+        if not parsed["sform_code"] or np.abs(stretch - 1).max() < _STRETCH_TOLERANCE:
             return affine
-        with suppress(ValueError):  # of a bad quaternion
+        with suppress(ValueError):  # raised for a bad quaternion
             qform = np.asarray(parsed.get_qform(), np.float64)
             if parsed["qform_code"] and np.linalg.det(qform) * np.linalg.det(affine) > 0:
                 return qform
@@ -60,24 +67,29 @@ class Header:
 
     @property
     def unstretching(self) -> NDArray[np.float64]:
-        """Return the matrix from a point as `affine` names it to that point at true size."""
+        """Return the matrix that maps positions under `affine` to positions at true size."""
         return np.asarray(self.scanner_affine @ np.linalg.inv(self.affine))
 
 
 @dataclass(frozen=True)
 class Volume:
-    """A 3D scan. `stored` has the file's own type and axis order; `scaled` gives real values."""
+    """A volume is a 3D scan with its header.
+
+    `stored` has the file's data type and axis order. `scaled` converts it to real values.
+    """
 
     stored: NDArray[Any]
     header: Header
 
     def scaled(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Apply the header's slope and intercept to stored values."""
         if (self.header.slope, self.header.intercept) == (1, 0):
             return values
         return values.astype(np.float64) * self.header.slope + self.header.intercept
 
 
 def read_header(content: bytes) -> Header:
+    """Parse and validate the header at the start of a NIfTI file, which may be gzipped."""
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 
@@ -110,7 +122,11 @@ def read_header(content: bytes) -> Header:
 
 
 def ends_with_own_checksum(head: bytes, tail: bytes) -> bool:
-    """Whether the file is one gzip member, whose last bytes then depend on every voxel."""
+    """Return whether a NIfTI file's last bytes hold a checksum of all its voxels.
+
+    This is true if the file is a single gzip member. `head` and `tail` are its first and last
+    bytes.
+    """
     try:
         inflated_size = read_header(head).file_size
     except DamagedFileError:
@@ -119,8 +135,8 @@ def ends_with_own_checksum(head: bytes, tail: bytes) -> bool:
 
 
 def _inflate(content: bytes, size: int) -> bytes | bytearray:
-    """At most `size` bytes, once the checksum of the whole file has passed."""
-    if size > len(content) * _BEST_DEFLATE_RATIO:
+    """Decompress gzip data, verify the whole file's checksum, and return at most `size` bytes."""
+    if size > len(content) * _MAX_DEFLATE_RATIO:
         raise DamagedFileError(f"its header claims {size:,} bytes, more than the file can hold")
     try:
         if int.from_bytes(content[-4:], "little") == size:
@@ -139,7 +155,7 @@ def _inflate(content: bytes, size: int) -> bytes | bytearray:
 
 
 def read_volume(content: bytes) -> Volume:
-    """The file's first 3D volume."""
+    """Decode the first 3D volume from the bytes of a NIfTI file, which may be gzipped."""
     header = read_header(content)
     data = _inflate(content, header.file_size) if content[:2] == GZIP_MAGIC else content
     if len(data) < header.file_size:

@@ -1,4 +1,4 @@
-"""What is drawn over an upright slice: a ruler, corners around a place, and a mask's outline."""
+"""This module draws overlays for an upright slice: a ruler, corner marks and a mask's outline."""
 
 from itertools import product
 
@@ -14,16 +14,21 @@ _WHITE = 255
 
 
 def in_plane(axis: int) -> list[int]:
-    """The RAS axes along an upright image's width and height. Both run backwards on screen."""
+    """Return the RAS axes along the width and height of an upright slice across `axis`.
+
+    Both RAS axes run opposite to the image's pixel indices.
+    """
     return [other for other in range(3) if other != axis]
 
 
 def extent_mm(grid: Grid, axis: int) -> tuple[float, float]:
+    """Return the width and height of an upright slice across `axis`, in mm."""
     width, height = (float(grid.shape[along] * grid.spacing[along]) for along in in_plane(axis))
     return width, height
 
 
 def with_ruler(pixels: Pixels, grid: Grid, axis: int) -> Pixels:
+    """Return a copy of a slice's image with a ruler at the bottom left."""
     image = Image.fromarray(pixels).copy()
     per_mm, inset = image.width / extent_mm(grid, axis)[0], max(2, image.width // 60)
     ticks = [inset + round(mm * per_mm) for mm in range(0, RULER_MM + 1, RULER_TICK_MM)]
@@ -36,6 +41,7 @@ def with_ruler(pixels: Pixels, grid: Grid, axis: int) -> Pixels:
 
 
 def with_corners(pixels: Pixels, grid: Grid, axis: int, box: Box) -> Pixels:
+    """Return a copy of a slice's image with marks at the corners of a box, given in RAS mm."""
     image = Image.fromarray(pixels).copy()
     shares = 1 - (grid.indices(box) + 0.5) / grid.shape
     (left, top), (right, bottom) = np.sort(shares[:, in_plane(axis)] * image.size, 0).astype(int)
@@ -44,13 +50,16 @@ def with_corners(pixels: Pixels, grid: Grid, axis: int, box: Box) -> Pixels:
         ((left, arm), (right, -arm)), ((top, arm), (bottom, -arm))
     ):
         corner = [(x + inwards, y), (x, y), (x, y + downwards)]
-        pen.line(corner, fill=0, width=3)  # a dark edge, for a bright brain
+        pen.line(corner, fill=0, width=3)  # a dark edge keeps the mark visible on a bright brain
         pen.line(corner, fill=_WHITE)
     return np.asarray(image)
 
 
 def outline_svg(voxels: NDArray[np.intp], grid: Grid, axis: int) -> str:
-    """The edges of one slice's `(n, 3)` voxels, as a picture to stretch over that slice."""
+    """Return an SVG outline of voxels in one slice, to be stretched over that slice's image.
+
+    `voxels` holds indices in `grid`, with shape `(n, 3)`.
+    """
     across, upwards = in_plane(axis)
     width, height = grid.shape[across], grid.shape[upwards]
     inside = np.zeros((width + 2, height + 2), bool)

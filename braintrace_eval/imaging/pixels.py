@@ -1,4 +1,4 @@
-"""Voxel values to grey levels."""
+"""This module converts voxel values to grey levels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,10 @@ LONGEST_SIDE = 512
 def percentile(
     ordered: NDArray[Any], percent: int, scaled: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
 ) -> float:
-    """NumPy's default percentile of sorted values, to the last bit. Only two are `scaled`."""
+    """Return a percentile of sorted values, exactly as NumPy's default method computes it.
+
+    The function `scaled` is applied only to the two values that are interpolated.
+    """
     position = (ordered.size - 1) * (percent / 100)
     below = int(position)
     above, fraction = min(below + 1, ordered.size - 1), position - below
@@ -27,7 +30,7 @@ def percentile(
 
 
 def to_unit_range(values: NDArray[Any], low: float, high: float, dtype: type) -> NDArray[Any]:
-    """`(values - low) / (high - low)`, clipped to 0..1. NaN becomes 0."""
+    """Map values linearly from `low`..`high` to 0..1, clipping the rest. NaN becomes 0."""
     with np.errstate(all="ignore"):
         unit: NDArray[Any] = values.astype(dtype)
         unit -= low
@@ -39,13 +42,14 @@ def to_unit_range(values: NDArray[Any], low: float, high: float, dtype: type) ->
 
 
 def grey_levels(values: NDArray[Any], black: float, white: float) -> Pixels:
+    """Map values linearly from `black`..`white` to 8-bit grey levels."""
     unit = to_unit_range(values, black, white, np.float64)
     unit *= 255
     return unit.astype(np.uint8)
 
 
 def window(values: NDArray[Any]) -> Pixels:
-    """A 2D array scaled between the 1st and 99th percentiles of its values above zero."""
+    """Convert a 2D array to grey levels, from the 1st to the 99th percentile of positive values."""
     # One contiguous copy in the stored type makes each later pass cheap.
     values = np.asarray(values, values.dtype.newbyteorder("="), order="F")
     flat = values.ravel(order="F")
@@ -61,7 +65,7 @@ def window(values: NDArray[Any]) -> Pixels:
 
 
 def project(volume: Volume, axis: int, *, skip_nan: bool) -> NDArray[Any]:
-    """The stored values whose scaled values are the greatest along `axis`."""
+    """Return the maximum intensity projection along an array axis, as unscaled stored values."""
     falling = volume.header.slope < 0
     greatest: NDArray[Any] = (np.minimum if falling else np.maximum).reduce(volume.stored, axis)
     if skip_nan and np.isnan(greatest).any():

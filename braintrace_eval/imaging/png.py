@@ -1,7 +1,7 @@
-"""Grey levels to PNG.
+"""This module encodes grey images as PNG, faster than Pillow does.
 
-Pillow's encoder takes nine times as long, even at its fastest level, which adds about a fifth of
-the cost of inflating the scans. `scripts/benchmark_render.py` measures both.
+Pillow's encoder takes nine times as long, even at its fastest level. That would add about a fifth
+of the cost of decompressing the scans. `scripts/benchmark_render.py` measures both.
 """
 
 import struct
@@ -20,16 +20,20 @@ _HASH_DIGITS = 32
 
 
 def hash_of(pixels: Pixels) -> str:
-    """A hash of the pixels, the same whichever encoder stored them."""
+    """Return a hash of an image's pixels, which does not depend on the file's encoder."""
     return xxh3_128_hexdigest(repr(pixels.shape).encode() + pixels.tobytes())
 
 
 def stated_hash(head: bytes) -> str | None:
-    """The pixels' hash as `encode_png` noted it, which spares decoding the image."""
+    """Read the pixel hash that `encode_png` stored in a PNG's first bytes, or return None.
+
+    This avoids decoding the image.
+    """
     return head.partition(_HASH_CHUNK)[2][:_HASH_DIGITS].decode() or None
 
 
 def stated_size(head: bytes) -> tuple[int, int]:
+    """Read a PNG's width and height from its first bytes."""
     return struct.unpack_from(">II", head, 16)
 
 
@@ -39,11 +43,14 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 
 def encode_png(pixels: Pixels) -> bytes:
-    """A PNG made with one fixed filter and ISA-L, about as small as Pillow's fastest."""
+    """Encode a grey image as a PNG that also stores a hash of its pixels.
+
+    One fixed filter and ISA-L give a file about as small as Pillow's at its fastest level.
+    """
     pixels = np.ascontiguousarray(pixels)
     height, width = pixels.shape
     rows = np.empty((height, width + 1), np.uint8)
-    rows[:, 0] = 2  # the filter "up": each row less the one above
+    rows[:, 0] = 2  # the PNG filter "up": each row minus the row above
     rows[0, 1:] = pixels[0]
     np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
     return (

@@ -1,4 +1,4 @@
-"""Rigid registration of two scans of one head, and the evidence that it worked."""
+"""This module rigidly registers two scans of one head, and checks that they then match."""
 
 from typing import Any, NamedTuple
 
@@ -10,27 +10,30 @@ from braintrace_eval.imaging.grid import Grid, Matrix, transformed
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.resampling import Values, resampled
 
-METHOD = 1  # rises when the same scans can give another result
+METHOD = 1  # increase this whenever the same scans can give a different result
 
-# ITK gets lengths in this unit, by which a radian moves the cortex. A step of its optimiser is
-# then as long for a turn as for a shift; in millimetres, one step could turn the head right round.
+# ITK is given lengths in this unit, which is how far a rotation of one radian moves the cortex.
+# An optimiser step then moves the brain equally far by rotation and by translation. In
+# millimetres, one step could turn the head completely around.
 _UNIT_MM = 70
 _VOXEL_MM = 2
-_BRIGHTEST = 2.5  # so that fat does not take most of the histogram
+_MAX_BRIGHTNESS = 2.5  # so that fat does not take most of the histogram
 _STAGES = ((8, 4000), (4, 8000), (_VOXEL_MM, 30_000))  # a voxel's size in mm, and points to sample
-_NO_MOVE_MM = 0.15
+_MIN_MOVE_MM = 0.15
 _DETAIL_MM = (1.5, 5)  # the blurs whose difference keeps sulci and edges
 _BLOCK_MM = 24
-_FEWEST_BLOCKS = 12
-# docs/measurements.md has the fits of true pairs, of mirrored ones and of strangers.
-_LEAST_FIT, _LEAST_FIT_ACROSS_SEQUENCES = 0.8, 0.4
+_MIN_BLOCKS = 12
+# docs/measurements.md lists the fits of true pairs, mirrored pairs and different patients.
+_MIN_FIT, _MIN_FIT_ACROSS_SEQUENCES = 0.8, 0.4
 
 
 class Registration(NamedTuple):
-    transform: Matrix  # takes a point of the fixed scan to the moving one, in RAS mm
+    """A registration holds the rigid transform between two scans, and how well they match."""
+
+    transform: Matrix  # maps a point of the fixed scan to the moving scan, in RAS mm
     fit: float  # from 0 to 1
     is_aligned: bool
-    shift_mm: float  # of the brain's centre
+    shift_mm: float  # how far the transform moves the brain's centre
 
     @property
     def rotation_degrees(self) -> float:
@@ -40,31 +43,34 @@ class Registration(NamedTuple):
 FAILED = Registration(np.eye(4), 0, False, 0)
 
 
-class _Picture(NamedTuple):
+class _Image(NamedTuple):
     values: Values
     grid: Grid
 
-    def shrunk(self, voxel_mm: float) -> "_Picture":
-        """Averaged in blocks of about this size."""
+    def shrunk(self, voxel_mm: float) -> "_Image":
+        """Downsample the volume by averaging blocks that are about `voxel_mm` wide."""
         steps = np.clip((voxel_mm / self.grid.spacing).round().astype(int), 1, self.grid.shape)
         (a, b, c), (i, j, k) = self.grid.shape // steps, steps
         blocks = self.values[: a * i, : b * j, : c * k].reshape(a, i, b, j, c, k)
         to_fine = np.diag([*steps, 1.0])
         to_fine[:3, 3] = (steps - 1) / 2
         means = blocks.mean((1, 3, 5), dtype=np.float32)
-        return _Picture(means, Grid(means.shape, self.grid.affine @ to_fine))
+        return _Image(means, Grid(means.shape, self.grid.affine @ to_fine))
 
 
-def _picture(head: Head) -> _Picture:
-    stored, grid = _Picture(head.stored, head.grid).shrunk(_VOXEL_MM)
-    return _Picture(np.nan_to_num(head.brightness(stored)).clip(0, _BRIGHTEST), grid)
+def _downsampled(head: Head) -> _Image:
+    stored, grid = _Image(head.stored, head.grid).shrunk(_VOXEL_MM)
+    return _Image(np.nan_to_num(head.brightness(stored)).clip(0, _MAX_BRIGHTNESS), grid)
 
 
-def _for_itk(picture: _Picture) -> Any:
-    """ITK's own axes are LPS, but it only needs both images to use the same."""
+def _for_itk(source: _Image) -> Any:
+    """Convert a volume to a lightly smoothed SimpleITK image.
+
+    The axes stay RAS. ITK's convention is LPS, but it only needs both images to use the same axes.
+    """
     import SimpleITK
 
-    values, grid = picture
+    values, grid = source
     image = SimpleITK.GetImageFromArray(ndimage.gaussian_filter(values, 0.6).T)
     image.SetSpacing((grid.spacing / _UNIT_MM).tolist())
     image.SetOrigin((grid.affine[:3, 3] / _UNIT_MM).tolist())
@@ -72,8 +78,11 @@ def _for_itk(picture: _Picture) -> Any:
     return image
 
 
-def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[int, int]) -> Matrix:
-    """The best transform near `start`, by mutual information, which suits any two sequences."""
+def _optimised(fixed: _Image, moving: _Image, start: Matrix, stage: tuple[int, int]) -> Matrix:
+    """Refine the rigid transform `start` by maximising the mutual information of two volumes.
+
+    Mutual information works for any pair of MRI sequences.
+    """
     import SimpleITK
 
     voxel_mm, samples = stage
@@ -85,7 +94,7 @@ def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[in
     rigid.SetTranslation(((transformed(centre, start) - centre) / _UNIT_MM).tolist())
 
     method = SimpleITK.ImageRegistrationMethod()
-    method.SetNumberOfThreads(1)  # sums made in another order would give another list
+    method.SetNumberOfThreads(1)  # the order of sums must not vary, or built lists would
     method.SetNumberOfWorkUnits(1)
     method.SetMetricAsMattesMutualInformation(32)
     method.SetMetricSamplingStrategy(method.RANDOM)
@@ -109,17 +118,20 @@ def _optimised(fixed: _Picture, moving: _Picture, start: Matrix, stage: tuple[in
 
 
 def _detail(values: Values, grid: Grid) -> Values:
+    """Return a volume's fine detail, as the difference of two Gaussian blurs."""
     fine, broad = (ndimage.gaussian_filter(values, mm / grid.spacing) for mm in _DETAIL_MM)
     return np.asarray(fine - broad)
 
 
-def _fit(fixed: _Picture, moving: _Picture, transform: Matrix, head: Head) -> list[float]:
-    """How well fine detail correlates, in each block of the brain that both scans reach."""
+def _block_correlations(
+    fixed: _Image, moving: _Image, transform: Matrix, head: Head
+) -> list[float]:
+    """Return the correlation of two scans' fine detail, in each brain block that both cover."""
     grid = fixed.grid
     moved = resampled(moving.values, moving.grid, grid.moved(transform))
     in_brain = resampled(head.coarse.in_brain, head.coarse.grid, grid, nearest=True) > 0
     compared = in_brain & (moved > 0) & (fixed.values > 0)
-    # Where one scan ends the other is cut too, or that edge would count against them.
+    # Crop both scans to their overlap, or the edge of one would lower the correlation.
     first, second = (
         _detail(np.where(np.isnan(moved), 0, values), grid)[compared]
         for values in (fixed.values, moved)
@@ -139,25 +151,28 @@ def _centre(head: Head) -> Any:
 
 
 def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
-    """Aligns two scans. They count as aligned only if the brain's fine detail then matches."""
+    """Find the rigid transform that aligns two scans of one head.
+
+    The scans count as aligned only if the brain's fine detail matches after the transform.
+    """
     if not (fixed.coarse.in_brain.any() and moving.coarse.in_brain.any()):
         return FAILED
-    pictures, centre = (_picture(fixed), _picture(moving)), _centre(fixed)
+    images, centre = (_downsampled(fixed), _downsampled(moving)), _centre(fixed)
     brain = fixed.coarse.grid.positions(np.argwhere(fixed.coarse.in_brain))
 
     def from_start(transform: Matrix) -> Registration:
         for stage in _STAGES:
-            transform = _optimised(*pictures, transform, stage)
-        if np.linalg.norm(transformed(brain, transform) - brain, axis=1).mean() < _NO_MOVE_MM:
+            transform = _optimised(*images, transform, stage)
+        if np.linalg.norm(transformed(brain, transform) - brain, axis=1).mean() < _MIN_MOVE_MM:
             transform = np.eye(4)  # scans that are registered already keep their pixels
         transform = transform.round(6)
-        blocks = _fit(*pictures, transform, fixed)
+        blocks = _block_correlations(*images, transform, fixed)
         # What is bright in one sequence may be dark in another.
         alike = blocks if same_sequence else np.abs(blocks)
-        fit = max(0, round(float(np.median(alike)), 2)) if len(blocks) >= _FEWEST_BLOCKS else 0
-        least = _LEAST_FIT if same_sequence else _LEAST_FIT_ACROSS_SEQUENCES
+        fit = max(0, round(float(np.median(alike)), 2)) if len(blocks) >= _MIN_BLOCKS else 0
+        min_fit = _MIN_FIT if same_sequence else _MIN_FIT_ACROSS_SEQUENCES
         shift = float(np.linalg.norm(transformed(centre, transform) - centre))
-        return Registration(transform, fit, fit >= least, shift)
+        return Registration(transform, fit, fit >= min_fit, shift)
 
     centres_together = np.eye(4)
     centres_together[:3, 3] = _centre(moving) - centre

@@ -1,4 +1,4 @@
-"""A volume's values at the voxels of another grid."""
+"""This module resamples a volume onto another grid."""
 
 from typing import Any, NamedTuple
 
@@ -13,19 +13,21 @@ Rows = tuple[float, ...]  # the twelve numbers of a matrix's first three rows
 
 
 def as_rows(matrix: Matrix) -> Rows:
+    """Flatten the first three rows of a 4 × 4 affine matrix into twelve rounded numbers."""
     return tuple((matrix[:3].round(6) + 0.0).ravel().tolist())
 
 
 def as_matrix(rows: Rows) -> Matrix:
+    """Rebuild a 4 × 4 affine matrix from the twelve numbers of its first three rows."""
     return np.vstack([np.reshape(rows, (3, 4)), [0, 0, 0, 1]])
 
 
 class Frame(NamedTuple):
-    """A grid on which to draw a scan in place of its own, such as that of another study."""
+    """A frame is a grid onto which a scan is resliced, such as the grid of another visit."""
 
     shape: tuple[int, ...]
     affine: Rows
-    transform: Rows  # takes a point of the grid to the same point of the head in the scan
+    transform: Rows  # maps a point of the grid to the same anatomical point in the scan
 
     @property
     def grid(self) -> Grid:
@@ -33,17 +35,21 @@ class Frame(NamedTuple):
 
     @property
     def in_scan(self) -> Grid:
+        """Return the frame's grid, transformed into the coordinates of the scan."""
         return self.grid.moved(as_matrix(self.transform))
 
 
 def resampled(values: NDArray[Any], grid: Grid, onto: Grid, *, nearest: bool = False) -> Values:
-    """`values`, which lie on `grid`, at the voxels of `onto`. NaN where the grid does not reach."""
-    to_own = np.linalg.inv(grid.affine) @ onto.affine
+    """Resample `values` from `grid` to the grid `onto`, with NaN outside the original volume.
+
+    Interpolation is linear, or nearest-neighbour with `nearest`.
+    """
+    to_source = np.linalg.inv(grid.affine) @ onto.affine
     i, j, k = np.indices(onto.shape, sparse=True)
     # Rounding puts a voxel that should be hit exactly on its centre, so that its value is kept.
-    at = np.array([a * i + b * j + c * k + d for a, b, c, d in to_own[:3]]).round(3)
+    coordinates = np.array([a * i + b * j + c * k + d for a, b, c, d in to_source[:3]]).round(3)
     usable = values.astype(np.float32) if values.dtype == np.float16 else values
-    found = ndimage.map_coordinates(usable, at, np.float32, 0 if nearest else 1, "nearest")
-    for indices, length in zip(at, grid.shape, strict=True):
+    found = ndimage.map_coordinates(usable, coordinates, np.float32, 0 if nearest else 1, "nearest")
+    for indices, length in zip(coordinates, grid.shape, strict=True):
         found[(indices < -0.5) | (indices > length - 0.5)] = np.nan
     return np.asarray(found)

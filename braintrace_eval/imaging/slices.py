@@ -1,4 +1,7 @@
-"""Cutting pictures from a volume or its mirror image: along the array's axes, or upright."""
+"""This module draws 2D images from a volume or its mirror image.
+
+An image follows either the axes of the stored array, or the radiological convention ("upright").
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -19,37 +22,44 @@ ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
 
 
 class Cut(NamedTuple):
-    """A slice at depth `step / steps`; with no depth, the middle slice or a projection."""
+    """A cut describes one image to draw from a volume: a slice or a projection.
+
+    The slice lies at the relative depth `step / steps`. If `steps` is 0, it is the middle slice.
+    """
 
     plane: str
     step: int = 0
     steps: int = 0
     projection: bool = False
-    # A built list can ask for these, under either protocol:
+    # A built item list can set these fields, under either protocol:
     upright: bool = False
-    through: Point | None = None  # in place of a depth
+    through: Point | None = None  # a point on the slice, which overrides the depth
     ruler: bool = False
     corners: Box | None = None
     white: float | None = None  # the window's top, as a multiple of the brain's median
-    frame: Frame | None = None  # in which `through`, `corners` and the depth then lie
+    frame: Frame | None = None  # if set, `through`, `corners` and the depth refer to this grid
     mirrored: bool = False  # see `mirror_image`
 
     def grid_for(self, scan: Grid) -> Grid:
-        """The grid on which it is drawn, given the scan's own."""
+        """Return the grid to draw on: the cut's frame if it has one, otherwise the scan's grid."""
         return self.frame.grid if self.frame else scan
 
     def slice_at(self, length: int) -> int:
+        """Return the slice's index along an axis that has `length` slices."""
         return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
 
 
 def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it. The affine is ignored."""
+    """Draw cuts along the axes of the stored array, ignoring the affine.
+
+    Yields each distinct image once, with the cuts that produce it.
+    """
     places: dict[tuple[int, int | None], list[Cut]] = {}
     for cut in cuts:
         axis = ARRAY_AXIS[cut.plane]
         position = None if cut.projection else cut.slice_at(volume.stored.shape[axis])
         places.setdefault((axis, position), []).append(cut)
-    for (axis, position), alike in places.items():
+    for (axis, position), same_cuts in places.items():
         if position is None:
             values = project(volume, axis, skip_nan=False)
         else:
@@ -59,11 +69,14 @@ def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[C
             image = Image.fromarray(pixels)
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
             pixels = np.asarray(image)
-        yield alike, pixels
+        yield same_cuts, pixels
 
 
 def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
-    """The image resized to square pixels. `spacing` is in mm, along its width and its height."""
+    """Resize an image so that its pixels are square, within the limit on its longest side.
+
+    `spacing` is the pixel size in mm, along the width and the height.
+    """
     size = pixels.shape[::-1]
     exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
     shrink = min(1.0, LONGEST_SIDE / max(exact))
@@ -74,7 +87,7 @@ def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
 
 
 def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:
-    """The slice's index along a RAS axis. None for a projection."""
+    """Return the index of a cut's slice along a RAS axis, or None for a projection."""
     if cut.projection:
         return None
     if cut.through:
@@ -105,38 +118,39 @@ def _values_in_frame(
 def draw_upright(
     volume: Volume, cuts: Sequence[Cut], original: Volume | None = None
 ) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it, in the radiological convention.
+    """Draw cuts from a volume in the radiological convention.
 
-    A mirror image takes its window from its `original`, so that nothing but the sides differs.
+    Yields each distinct image once, with the cuts that produce it. A mirrored volume takes its
+    window from `original`, so that only left and right differ.
     """
-    own = Grid.of(volume.header)
-    head = cache(partial(CoarseHead.of, original or volume, own))
+    scan_grid = Grid.of(volume.header)
+    head = cache(partial(CoarseHead.of, original or volume, scan_grid))
 
     @cache
     def unmarked(frame: Frame | None, white: float | None, axis: int, at: int | None) -> Pixels:
         if frame:
-            values = _values_in_frame(volume, own, frame, axis, at)
+            values = _values_in_frame(volume, scan_grid, frame, axis, at)
         else:
-            values = volume.scaled(_stored_values(volume, own, axis, at))
+            values = volume.scaled(_stored_values(volume, scan_grid, axis, at))
         if white:
             pixels = grey_levels(values, head().black, head().black + white * head().tissue)
         else:
             pixels = window(values)
-        spacing = (frame.grid if frame else own).rounded_spacing
+        spacing = (frame.grid if frame else scan_grid).rounded_spacing
         # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
         return _with_square_pixels(pixels.T[::-1, ::-1], [spacing[a] for a in in_plane(axis)])
 
     places: dict[tuple[Any, ...], list[Cut]] = {}
     for cut in cuts:
-        grid = cut.grid_for(own)
+        grid = cut.grid_for(scan_grid)
         axis = grid.across(cut.plane)
         look = cut.frame, cut.white, cut.ruler, cut.corners
         places.setdefault((axis, upright_position(cut, grid, axis), *look), []).append(cut)
-    for (axis, position, frame, white, has_ruler, corners), alike in places.items():
-        pixels, grid = unmarked(frame, white, axis, position), alike[0].grid_for(own)
+    for (axis, position, frame, white, has_ruler, corners), same_cuts in places.items():
+        pixels, grid = unmarked(frame, white, axis, position), same_cuts[0].grid_for(scan_grid)
         if corners:
             pixels = with_corners(pixels, grid, axis, corners)
-        yield alike, with_ruler(pixels, grid, axis) if has_ruler else pixels
+        yield same_cuts, with_ruler(pixels, grid, axis) if has_ruler else pixels
 
 
 def mirror_image(volume: Volume) -> Volume:

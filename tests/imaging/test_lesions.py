@@ -39,7 +39,7 @@ def speckled(seed):
 
 
 @pytest.mark.parametrize("seed", range(7))
-def test_lesions_lie_where_nibabel_says_in_any_storage_order(seed):
+def test_lesion_positions_match_nibabel_in_any_storage_order(seed):
     image = speckled(seed)
     expected = nib.affines.apply_affine(image.affine, np.argwhere(image.dataobj))
     grid = Grid.of(stored(image, ORDERS[seed]).header)
@@ -51,26 +51,26 @@ def test_lesions_lie_where_nibabel_says_in_any_storage_order(seed):
 
 
 @pytest.mark.parametrize("seed", range(7))
-def test_the_slices_for_a_count_cut_every_lesion_and_are_the_fewest(seed):
+def test_the_fewest_slices_that_cut_every_lesion_are_chosen(seed):
     mask = stored(speckled(seed), "RAS")
     lesions = lesions_in(marked(mask), Grid.of(mask.header))[:6]
 
     def cut_all(slices):
         return all(lesion.areas(2)[list(slices)].any() for lesion in lesions)
 
-    chosen = slices_cutting_all(lesions, 2, most=0)
+    chosen = slices_cutting_all(lesions, 2, max_slices=0)
     assert cut_all(chosen) and not any(map(cut_all, combinations(range(9), len(chosen) - 1)))
 
 
 @pytest.mark.parametrize("flat_axes", [0, 1, 2])
-def test_a_span_is_the_greatest_of_all_distances(flat_axes):
+def test_widest_span_is_the_greatest_distance_between_two_points(flat_axes):
     points = np.random.default_rng(flat_axes).integers(0, 30, (400, 3)).astype(float)
     points[:, :flat_axes] = 7
     assert widest_span(points) == pytest.approx(pdist(points).max())
 
 
 @pytest.mark.parametrize("seed", range(7))
-def test_perpendicular_diameters_are_an_ellipses_axes_however_it_is_turned(seed):
+def test_perpendicular_diameters_equal_an_ellipses_axes_at_any_rotation(seed):
     rng = np.random.default_rng(seed)
     long, short, angle = rng.uniform(25, 50), rng.uniform(8, 18), rng.uniform(0, np.pi)
     points = np.insert(np.indices((120, 120)).reshape(2, -1).T / 2 - 30, 2, 5, axis=1)

@@ -73,7 +73,7 @@ def random_file(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_paper_pixels_equal_the_recipe_for_any_type_scaling_and_byte_order(seed):
+def test_paper_pixels_match_the_reference_for_any_type_scaling_and_byte_order(seed):
     content, image = random_file(seed)
     voxels = image.get_fdata()[..., 0] if image.ndim == 4 else image.get_fdata()
     for cut, pixels in draw(
@@ -85,7 +85,7 @@ def test_paper_pixels_equal_the_recipe_for_any_type_scaling_and_byte_order(seed)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 6, 9, 11])
-def test_native_volumes_equal_the_recipe(seed):
+def test_native_volumes_match_the_reference_implementation(seed):
     content, image = random_file(seed)
     voxels = nib.as_closest_canonical(image).get_fdata(dtype=np.float32)
     expected = ndimage.zoom(
@@ -98,7 +98,7 @@ def test_flat_and_empty_slices_are_black():
     assert not window(np.zeros((4, 4))).any() and not window(np.full((4, 4), 7, np.uint16)).any()
 
 
-def test_nan_is_black_and_hides_a_ray_under_paper_only():
+def test_nan_is_black_and_blanks_a_projection_ray_only_under_paper():
     voxels = np.abs(noise("nan")) + 1
     voxels[3, 4, 9] = np.nan
     content, projection = gzipped(nifti(voxels)), Cut("axial", projection=True)
@@ -149,7 +149,7 @@ def test_a_damaged_file_is_refused_with_its_cause(content, cause):
         read_volume(content)
 
 
-def test_no_flipped_byte_gives_other_voxels():
+def test_a_corrupted_byte_never_silently_changes_the_voxels():
     rng = np.random.default_rng(0)
     for position in [*range(200), *rng.integers(len(GOOD), size=100)]:
         spoilt = bytearray(GOOD)

@@ -25,7 +25,7 @@ def worst_error_mm(fixed, found, truth):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_known_move_is_found_and_found_alike_again(seed):
+def test_a_known_transform_is_recovered_reproducibly(seed):
     rng = np.random.default_rng(seed)
     move = turn(rng.uniform(-12, 12, 3), rng.uniform(-12, 12, 3))
     fixed, moving = head(egg()), head(rescanned(egg(), move, (1.2, 1.2, 3)))
@@ -39,7 +39,7 @@ def test_scans_that_match_already_are_not_moved():
 
 
 @pytest.mark.parametrize("kind", ["blank", "noise", "tiny"])
-def test_what_is_no_head_is_not_aligned(kind):
+def test_a_volume_that_is_not_a_head_is_not_aligned(kind):
     noise = np.random.default_rng(0).integers(1, 200, egg().shape).astype(np.uint8)
     voxels = {"blank": 0 * noise, "noise": noise, "tiny": noise[:3, :3, :2]}[kind]
     other = head(like(egg(), voxels))
@@ -49,9 +49,7 @@ def test_what_is_no_head_is_not_aligned(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("patient", "other"), [("ms01", "ms12"), ("ms12", "ms01")])
-def test_a_real_pair_matches_its_sets_transform_and_a_stranger_or_mirror_does_not(
-    shared, patient, other
-):
+def test_a_real_pair_aligns_but_another_patient_or_a_mirror_image_does_not(shared, patient, other):
     def scan(name, study):
         return nib.load(shared / f"sample/volumes/{name}_study{study}_FLAIR.nii.gz")
 
@@ -64,7 +62,7 @@ def test_a_real_pair_matches_its_sets_transform_and_a_stranger_or_mirror_does_no
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_resampling_gives_a_ramps_values_and_keeps_a_lesions_place(seed):
+def test_resampling_preserves_a_linear_ramp_and_a_lesions_position(seed):
     rng = np.random.default_rng(seed)
     grid, onto = (
         Grid((30, 30, 30), turn(rng.uniform(-20, 20, 3), [0, 0, 0]) @ np.diag([*size, 1]))
