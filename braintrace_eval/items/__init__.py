@@ -1,4 +1,4 @@
-"""The item list as typed instances."""
+"""This package reads the item list into typed instances."""
 
 from braintrace_eval.items.instances import Instance, Question, Reference, Rubric, Timepoint
 from braintrace_eval.items.item_list import ItemList, load_items

@@ -1,4 +1,8 @@
-"""Cells as different writers store them: numbers as text, lists as JSON, three kinds of empty."""
+"""This module reads the item list's cells, which different tools store in different ways.
+
+A number may be stored as text, and a list as JSON. An empty cell may be None, NaN, or an empty
+string or list.
+"""
 
 import json
 from typing import Any
@@ -9,6 +13,7 @@ def is_empty(cell: object) -> bool:
 
 
 def text(cell: object) -> str:
+    """Convert a cell to text, joining a list with commas. An empty cell gives ""."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, int):
@@ -21,6 +26,7 @@ def text(cell: object) -> str:
 
 
 def integer(cell: object) -> int | None:
+    """Convert a cell to a whole number, or to None if the cell is empty."""
     if isinstance(cell, int):
         return cell
     if is_empty(cell):
@@ -32,17 +38,18 @@ def integer(cell: object) -> int | None:
 
 
 def decoded(cell: Any) -> Any:
-    """The value that a cell of JSON text stands for."""
+    """Parse a cell of JSON text. An empty cell gives None, and other values pass through."""
     return None if is_empty(cell) else json.loads(cell) if isinstance(cell, str) else cell
 
 
 def labels(cell: object) -> list[Any]:
-    """A list of short words, which may also have been joined by commas."""
+    """Parse a cell as a list of short labels, which may also be stored as comma-separated text."""
     joined = isinstance(cell, str) and "," in cell and not cell.startswith("[")
     return [word.strip() for word in str(cell).split(",")] if joined else values(cell)
 
 
 def values(cell: object) -> list[Any]:
+    """Parse a cell as a list, whether it holds a list, a JSON array or a single value."""
     if isinstance(cell, list):
         return cell
     if is_empty(cell):

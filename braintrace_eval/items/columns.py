@@ -1,4 +1,4 @@
-"""The item list's columns, and which of them a model may see."""
+"""This module names the item list's columns, and decides which of them a model may see."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ REQUIRED = (
 )  # fmt: skip
 # Only built lists have these, from format 2 on.
 VIEW_SPEC, EVIDENCE_CHECK = "planned_views", "evidence_check"
-# The others go to an instance's `extra`.
+# Columns that are not listed here go to an instance's `extra`.
 PARSED = frozenset({
     *REQUIRED, "subset", "level", "sub_category", "chain_steps", "n_shown_tps", "image_relpaths",
     "volume_relpath", VIEW_SPEC,
@@ -27,7 +27,7 @@ HARMLESS = (
     "track", "subset", "level", "template", "sub_category", "answer_type", "question", "options",
     "input_modalities", "input_planes", "slice_selection_rule",
 )  # fmt: skip
-# These are harmless only because the template that asks about them is not shown them.
+# These columns would reveal the answer of one template, so that template's prompts omit them.
 WITHHELD_FROM = {
     ASKS_SEQUENCE: ("input_modalities",),
     ASKS_PLANE: ("input_planes", "slice_selection_rule"),
@@ -39,18 +39,22 @@ def is_always_shown(name: str) -> bool:
 
 
 def shown(columns: Sequence[str], named: Sequence[str]) -> list[str]:
-    """The columns that go into a prompt, in order, when the user has `named` some more."""
+    """Return the columns that go into a prompt: the default columns, then the user's `named`."""
     if absent := [name for name in named if name not in columns]:
         raise InputError(f"Cannot show the column {absent[0]!r}: the item list has no such column.")
     return list(dict.fromkeys([*filter(is_always_shown, columns), *named]))
 
 
 def not_harmless(named: Sequence[str]) -> list[str]:
+    """Return those of the `named` columns that could reveal an answer to the model."""
     return [name for name in named if name not in HARMLESS and not is_always_shown(name)]
 
 
 def check_may_be_shown(named: Sequence[str]) -> None:
-    """Refuses the release's other columns, and warns of one that is not the release's."""
+    """Check that the columns the user wants in the prompt do not reveal answers.
+
+    A BrainTRACE column that is not harmless raises `InputError`. An unknown column gives a warning.
+    """
     for name in not_harmless(named):
         if name in KNOWN:
             raise InputError(

@@ -9,22 +9,30 @@ from braintrace_eval.items.view_spec import ViewSpec
 
 
 class Timepoint(NamedTuple):
+    """A timepoint is one MRI study of an item, with the label and day that the model sees."""
+
     position: int  # in the row's `study_uids`, oldest first
     study_uid: str
     label: str
     day: str | None
-    replaces: str = ""  # in a twin, the study whose place it takes
+    replaces: str = ""  # in a twin, the id of the original MRI study at this position
 
 
 class Chat(NamedTuple):
-    """Where a step stands in its case, when the case is one conversation."""
+    """A chat records which timepoints a case has, and which were sent before this case step.
 
-    timepoints: tuple[Timepoint, ...]  # of all the steps
-    earlier: frozenset[int]  # the positions of those that earlier steps used
+    It is set only when a case is asked as one conversation.
+    """
+
+    timepoints: tuple[Timepoint, ...]  # the timepoints of all the case's steps
+    earlier: frozenset[int]  # the positions of the timepoints that earlier steps used
 
 
 class Question(NamedTuple):
-    """All that decides a model's input. Only `text`, `options` and `metadata` are shown."""
+    """A question holds everything that determines a model's input for one instance.
+
+    Of its fields, only `text`, `options` and `metadata` are shown to the model as they are.
+    """
 
     id: str
     item_id: str
@@ -45,8 +53,8 @@ class Question(NamedTuple):
     chat: Chat | None = None
 
 
-class _Liberal(BaseModel):
-    """A base that keeps unknown keys, and takes an empty value for an absent one."""
+class _LenientModel(BaseModel):
+    """This base model keeps unknown keys, and treats an empty value as absent."""
 
     model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
 
@@ -58,27 +66,34 @@ class _Liberal(BaseModel):
         return {key: value for key, value in data.items() if value not in (None, "", [])}
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     if isinstance(value, list):
         return [entry for entry in value if entry is not None]
     return [value] if isinstance(value, str) else value
 
 
-class Slot(_Liberal):
+class Slot(_LenientModel):
+    """A slot is one fact that a rubric expects in an answer."""
+
     slot_name: str
     weight: float = 1.0
     expected_keywords_regex: tuple[str, ...] = ()
     llm_judge_criterion: str = ""
 
-    _lists = field_validator("expected_keywords_regex", mode="before")(_listed)
+    _lists = field_validator("expected_keywords_regex", mode="before")(_as_list)
 
     @property
     def criterion_text(self) -> str:
-        """What the judge checks for this slot. Some rubrics call it `criterion`."""
+        """Return the criterion that the judge checks for this slot.
+
+        Some rubrics store it under the key `criterion`.
+        """
         return self.llm_judge_criterion or str((self.model_extra or {}).get("criterion", ""))
 
 
-class Rubric(_Liberal):
+class Rubric(_LenientModel):
+    """A rubric holds the reference answer and the criteria for judging an open-ended answer."""
+
     reference_answer: str = ""
     rubric_slots: tuple[Slot, ...] = ()
     critical_slots: tuple[str, ...] = ()
@@ -89,7 +104,7 @@ class Rubric(_Liberal):
 
     _lists = field_validator(
         "critical_slots", "accepted_answer_variants", "rejection_criteria", mode="before"
-    )(_listed)
+    )(_as_list)
 
     @field_validator("rubric_slots", mode="before")
     @classmethod
@@ -106,13 +121,17 @@ class Rubric(_Liberal):
 
     @property
     def required_slot_rate(self) -> float:
+        """Return the pass threshold as a fraction of the total weight, or 0.5 if unstated."""
         if self.total_weight and self.pass_threshold is not None:
             return self.pass_threshold / self.total_weight
         return 0.5
 
 
 class Reference(BaseModel):
-    """All that scoring needs to know of an instance. Its JSON is the `reference` column."""
+    """A reference holds everything that is needed to score one instance.
+
+    Its JSON form is the dataset's `reference` column.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -135,9 +154,9 @@ class Reference(BaseModel):
     rubric: Rubric | None = None
     evidence_quote: str | None = None
     no_evidence: bool = False
-    # Under the ablation `rotated`: in how many orders of its options the item is asked.
+    # Under the ablation `rotated`: the number of option orders in which the item is asked.
     orders: int = Field(default=1, exclude_if=lambda value: value == 1)
-    # Only in a dataset's rows, for the metric, which never sees the list.
+    # Set only in a dataset's rows, for the metric, which never sees the item list.
     is_released: bool = Field(default=False, exclude_if=lambda value: not value)
 
     @model_validator(mode="after")
@@ -148,11 +167,12 @@ class Reference(BaseModel):
 
     @property
     def closed(self) -> bool:
+        """Return whether the instance is a multiple-choice question."""
         return self.rubric is None
 
     @property
     def answer_text(self) -> str:
-        """The right option, or the rubric's reference answer."""
+        """Return the correct option, or the rubric's reference answer."""
         return self.rubric.reference_answer if self.rubric else str(self.gt_value)
 
     @property
@@ -161,6 +181,8 @@ class Reference(BaseModel):
 
 
 class Instance(NamedTuple):
+    """An instance is one question, together with the reference that scores its answer."""
+
     question: Question
     reference: Reference
-    extra: dict[str, Any]  # columns and closed-rubric keys that nothing here reads
+    extra: dict[str, Any]  # unused columns, and a multiple-choice item's rubric

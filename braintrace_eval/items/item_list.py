@@ -1,4 +1,4 @@
-"""Reading a whole item list."""
+"""This module loads a whole item list from its parquet file."""
 
 import json
 from collections import Counter
@@ -16,28 +16,30 @@ from braintrace_eval.storage.files import MIB, read_bytes, sha256
 
 Origin = Literal["released", "synthetic", "built", "other"]
 
-# Lists that `braintrace build` writes say so under this key of the parquet metadata.
+# `braintrace build` marks its lists under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
 FORMAT_VERSION = 3
-_ROWS_AT_ONCE = 200
+_BATCH_ROWS = 200
 _SIZE_LIMIT = 256 * MIB
 
 
 @dataclass(frozen=True)
 class ItemList:
+    """An item list holds the instances of one parquet file, and notes on its faulty rows."""
+
     path: Path
     sha256: str
     origin: Origin
     instances: list[Instance]
-    patients: set[str]  # those of rows that are left out too
+    patients: set[str]  # includes the patients of excluded rows
     unknown_columns: list[str]
     left_out: dict[str, str]  # item id: why it cannot be scored
-    doubts: dict[str, str]  # instance id: why it may be impossible to get right
+    doubts: dict[str, str]  # instance id: why it may be impossible to answer correctly
     split: str = "test"
 
     @property
     def training_file(self) -> Path | None:
-        """The train split that was built with this list, if one was."""
+        """Return the path of the training split that was built with this list, if any."""
         path = self.path.with_name(Path(release.TRAINING_FILE).name)
         is_built = self.origin in ("built", "synthetic")
         is_the_test_split = self.path.name == Path(release.FILE).name
@@ -48,11 +50,15 @@ class ItemList:
         return [instance.reference for instance in self.instances]
 
     def of(self, configs: Collection[Config]) -> list[Instance]:
+        """Return the instances that belong to the given configs."""
         return [instance for instance in self.instances if instance.reference.config in configs]
 
 
 def is_public(origin: Origin) -> bool:
-    """Whether anyone can read a list's references. A lab's own may repeat its reports."""
+    """Return whether item lists of this origin have reference answers that anyone may read.
+
+    A list that a lab has built may quote the lab's radiology reports.
+    """
     return origin in ("released", "synthetic")
 
 
@@ -73,9 +79,12 @@ def _read_table(path: Path, content: bytes) -> Any:
 
 
 def _rows_of(table: Any, *only: str) -> Iterator[rows.Row]:
-    """The table's rows, converted a few at a time: a process keeps the memory that it once took."""
+    """Yield a table's rows as dictionaries, with only the named columns if any are named.
+
+    Rows are converted in small batches, because a process keeps memory that it has once used.
+    """
     names = [name for name in table.column_names if not only or name in only]
-    for batch in table.select(names).to_batches(_ROWS_AT_ONCE):
+    for batch in table.select(names).to_batches(_BATCH_ROWS):
         yield from batch.to_pylist()
 
 
@@ -117,10 +126,10 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else explain(error)
             left_out[item_id or f"row {number}"] = reason
     doubts = {i.reference.id: why for i in instances if (why := rows.doubt(i.reference))}
-    for outcome, odd in (("left out, so results are partial", left_out), ("kept", doubts)):
-        if odd:
-            reasons = some((f"{name} ({why})" for name, why in odd.items()), 10, "; ")
-            log.warning("Odd rows in the item list, %s: %s", outcome, reasons)
+    for outcome, faults in (("excluded, so results are partial", left_out), ("kept", doubts)):
+        if faults:
+            reasons = some((f"{name} ({why})" for name, why in faults.items()), 10, "; ")
+            log.warning("Faulty rows in the item list are %s: %s", outcome, reasons)
     if not instances:
         raise InputError(f"{path} holds no item that can be scored.")
     known, metadata = columns.KNOWN.union(shown), table.schema.metadata or {}
@@ -138,7 +147,10 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
 
 
 def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList:
-    """Reads an item list. Rows that cannot be scored are left out, which makes a track partial."""
+    """Load an item list from a folder, a parquet file or a Hub id. None loads the release.
+
+    Rows that cannot be scored are excluded with a warning, which makes their track partial.
+    """
     import pyarrow as pa
 
     items = _load(source, show_columns)

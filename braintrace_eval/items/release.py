@@ -1,4 +1,4 @@
-"""The released item list, and finding the file that `items=` names."""
+"""This module identifies the released item list, and finds the file that `items=` names."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,10 @@ _HUB_ID = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 
 
 def locate(source: str | None) -> tuple[Path, str | None]:
-    """The parquet file, and the hash that it must have if it is the pinned release."""
+    """Find an item list's parquet file, downloading it from the Hub if necessary.
+
+    Returns the path, and the expected SHA-256 if the file is the pinned release.
+    """
     if source and Path(source).is_dir():
         for path in (Path(source, FILE), Path(source, "test.parquet")):
             if path.is_file():

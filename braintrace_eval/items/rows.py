@@ -1,4 +1,4 @@
-"""One row of the item list, as its scored instances."""
+"""This module converts one row of the item list into instances."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ def config_of(row: Row) -> Config | None:
 
 
 def instance_count(row: Row) -> int:
-    """What the row adds to its track's size, even when it is too odd to load."""
+    """Return how many instances a row adds to its track, even if the row cannot be loaded."""
     if config_of(row) != "case":
         return 1
     try:
@@ -43,11 +43,11 @@ def instance_count(row: Row) -> int:
 
 
 def _names(row: Row, column: str) -> tuple[str, ...]:
-    return _plain_names(column, *cells.labels(row[column]))
+    return _safe_names(column, *cells.labels(row[column]))
 
 
 @lru_cache(maxsize=256)
-def _plain_names(column: str, *values: object) -> tuple[str, ...]:
+def _safe_names(column: str, *values: object) -> tuple[str, ...]:
     names = tuple([cells.text(value).strip() for value in values])
     for name in names:
         if not SAFE_NAME.fullmatch(name):
@@ -70,7 +70,10 @@ def _timepoints(row: Row) -> list[Timepoint]:
 
 
 def _timepoint_called(label: str, timepoints: list[Timepoint]) -> Timepoint:
-    """The study with this label. Labels may skip numbers, so a position is only the fallback."""
+    """Find the timepoint that a label such as TP2 refers to.
+
+    Labels may skip numbers, so the number is read as a position only if no label matches.
+    """
     numbered = _TIMEPOINT.fullmatch(label)
     spellings = [label, f"TP{int(numbered[2])}"] if numbered and numbered[1] else [label]
     for spelling in spellings:
@@ -88,7 +91,8 @@ def _step_timepoints(used: object, timepoints: list[Timepoint]) -> list[Timepoin
     return list(named) or timepoints
 
 
-def _cut_to_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
+def _row_for_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
+    """Return a case's row with its per-timepoint cells reduced to those that one step uses."""
     cut: Row = {"n_shown_tps": len(used)}
     for column in shown:
         cell = row.get(column)
@@ -163,6 +167,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
 def _steps(
     row: Row, case: Question, hidden: Row, shown: Sequence[str]
 ) -> Iterator[tuple[Question, Row]]:
+    """Yield each step of a case as its question and the fields of its reference."""
     steps = cells.values(row.get("chain_steps"))
     by_id = {cells.text(step["step_id"]): step for step in steps}
     if not steps or len(by_id) < len(steps):
@@ -176,7 +181,7 @@ def _steps(
         step, rubric = by_id[step_id], rubrics[step_id]
         listed = step.get("timepoints_used") or rubric.get("timepoints_used")
         used = _step_timepoints(listed, list(case.timepoints))
-        cut = _cut_to_step(row, shown, used, len(case.timepoints))
+        cut = _row_for_step(row, shown, used, len(case.timepoints))
         question = case._replace(
             id=f"{case.item_id}/{step_id}",
             step_id=step_id,
@@ -187,7 +192,7 @@ def _steps(
         yield question, {"rubric": _rubric(row, rubric), "case_steps": order}
 
 
-def _closed(row: Row, question: Question) -> tuple[Question, Row]:
+def _multiple_choice(row: Row, question: Question) -> tuple[Question, Row]:
     options = tuple(cells.text(o) for o in cells.values(row["options"]) if o is not None)
     while options and not options[-1].strip():  # padding
         options = options[:-1]
@@ -198,7 +203,10 @@ def _closed(row: Row, question: Question) -> tuple[Question, Row]:
 
 
 def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]:
-    """A row's instances. A bad row raises ValueError, KeyError, TypeError or AttributeError."""
+    """Convert a row of the item list into one instance, or one for each step of a case.
+
+    A faulty row raises ValueError, KeyError, TypeError or AttributeError.
+    """
     config = config_of(row)
     if config is None:
         raise ValueError(f"unknown track {row['track']!r}")
@@ -211,7 +219,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
     if config == "case":
         parts = list(_steps(row, question, hidden, shown))
     elif answer_type == "closed_form":
-        parts = [_closed(row, question)]
+        parts = [_multiple_choice(row, question)]
         extra["rubric"] = hidden
     elif answer_type == "open_ended":
         parts = [(question, {"rubric": _rubric(row, hidden)})]
@@ -252,7 +260,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
 
 
 def doubt(reference: Reference) -> str | None:
-    """Why an instance that loads may be impossible to get right."""
+    """Return why a valid instance may be impossible to answer correctly, or None."""
     if reference.rubric is None:
         if reference.gt_value in reference.options:
             return None

@@ -1,4 +1,7 @@
-"""Seeded draws. They order by hash, so no library's random stream can change them."""
+"""This module draws seeded samples.
+
+It sorts by hash, so a change to a library's random number generator cannot change a sample.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,17 +12,21 @@ from braintrace_eval.storage.files import sha256
 
 
 def shuffled(names: Iterable[str], seed: object) -> list[str]:
+    """Return the names in a pseudo-random order that depends only on the seed."""
     return sorted(names, key=lambda name: sha256(f"{seed}:{name}"))
 
 
 def taken_in_turn(groups: Mapping[str, Iterable[str]], size: int, seed: int) -> list[str]:
-    """Up to `size` names, one from each shuffled group in turn."""
+    """Draw up to `size` names, taking one from each shuffled group in turn."""
     queues = [shuffled(groups[group], seed) for group in shuffled(groups, seed)]
     return [name for name in chain(*zip_longest(*queues)) if name][:size]
 
 
 def draw_sample(instances: Sequence[Instance], size: int, seed: int) -> list[Instance]:
-    """`size` items of each config, taken from its templates in turn. A case is one item."""
+    """Draw up to `size` items from each config, spread evenly over its templates.
+
+    A case counts as one item, and keeps all its steps.
+    """
     items: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for _, reference, _ in instances:
         items[reference.config][reference.template].add(reference.item_id)

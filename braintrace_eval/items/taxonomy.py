@@ -1,4 +1,4 @@
-"""The benchmark's fixed vocabulary, and the plain names under which readers meet it."""
+"""This module defines the benchmark's tracks, templates and groups, and their display names."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -37,8 +37,10 @@ OPEN_BUCKETS = {
 
 
 class FigureName(NamedTuple):
+    """This record holds the title and explanation with which a headline score is displayed."""
+
     title: str
-    hint: str  # a few words, for under a column's title
+    hint: str  # a few words to show under a column's title
     meaning: str
 
 
@@ -135,12 +137,16 @@ _CITED_BY_CODE = ("template", "level", "sub_category", "bucket")
 
 
 def plain_name(dimension: str, group: str) -> str:
-    """A group's name for readers, with the paper's code if any. An unknown group keeps its own."""
+    """Return a group's display name, followed by the paper's code for it if there is one.
+
+    An unknown group's name is returned unchanged.
+    """
     name = GROUP_NAMES.get(dimension, {}).get(group, group)
     return f"{name} ({group})" if dimension in _CITED_BY_CODE and name != group else name
 
 
 def in_usual_order(dimension: str, groups: Iterable[str]) -> list[str]:
+    """Sort a dimension's groups into display order, with unknown groups last."""
     known, given = GROUP_NAMES.get(dimension, {}), set(groups)
     return [group for group in known if group in given] + sorted(given - known.keys())
 
@@ -154,7 +160,10 @@ PER_PLANE_RULES = ("tri_plane_key_slices", "multi_plane_stack", "median_slice_of
 def evidence_demands(
     config: Config, template: str, rule: str, studies: int, sequences: int, planes: int
 ) -> tuple[str, ...]:
-    """An item's demands, the paper's second axis. The release has no column for them."""
+    """Return the kinds of evidence that an item requires, such as longitudinal or volumetric.
+
+    These demands are the paper's second axis. The released item list has no column for them.
+    """
     several_planes = rule in PER_PLANE_RULES and planes > 1
     demanded = {
         "longitudinal": studies > 1,
@@ -166,7 +175,7 @@ def evidence_demands(
 
 
 def as_configs(names: Iterable[str] | str | None) -> tuple[Config, ...]:
-    """The named configs in their usual order; all three when none is named."""
+    """Validate config names and return them in the standard order. No names means all three."""
     wanted = [names] if isinstance(names, str) else list(names or CONFIGS)
     for name in wanted:
         if name not in CONFIGS:

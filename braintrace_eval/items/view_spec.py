@@ -1,4 +1,7 @@
-"""How a built item is shown, as its list stores it. The released list has no such column."""
+"""This module defines how a built item list stores the images that each item shows.
+
+The released item list has no such column.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -13,42 +16,55 @@ _Length = Annotated[int, Field(ge=1, le=2048)]
 
 @dataclass(frozen=True, slots=True)
 class Reslicing:
-    """The grid on which a scan is drawn. Its slices' points, and the corners, lie in that."""
+    """A reslicing is the grid onto which a scan is resampled for drawing.
+
+    The points of the scan's planned slices, and the marked corners, refer to this grid.
+    """
 
     shape: tuple[_Length, _Length, _Length]
     affine: _Matrix
-    transform: _Matrix  # takes a point of the grid to the same point of the head in the scan
+    transform: _Matrix  # maps a point of the grid to the same anatomical point in the scan
 
 
 @dataclass(frozen=True, slots=True)
 class Display:
-    """How one scan is drawn. A scan that has none is windowed slice by slice, as it lies."""
+    """A display holds the window and the optional reslicing with which one scan is drawn.
 
-    series: str  # its name
-    white: Annotated[FiniteFloat, Field(gt=0)]  # as a multiple of the brain's median
+    A scan without a display is drawn on its own grid, and each slice is windowed separately.
+    """
+
+    series: str  # the name of the MRI series
+    # The window's top, as a multiple of the brain's median.
+    white: Annotated[FiniteFloat, Field(gt=0)]
     reslicing: Reslicing | None = None
     fingerprint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedSlice:
-    study: int  # its position in the row
+    """A planned slice is one image that the item builder chose for an item."""
+
+    study: int  # the MRI study's position in the row
     sequence: str
-    series: str  # its name
+    series: str  # the name of the MRI series
     plane: Literal["axial", "sagittal", "coronal"]
     through: _Point
-    level: int | None = None  # mm from the first of its stack
-    priority: int = 0  # 0 if the answer needs it. Under an image cap, the highest go first
-    fingerprint: str | None = None  # of the scan, where its name may be another cohort's too
+    level: int | None = None  # mm from the first slice of its stack
+    priority: int = 0  # 0 if the answer needs this slice; an image cap drops high values first
+    fingerprint: str | None = None  # identifies the scan, whose name another cohort may share
 
 
 @dataclass(frozen=True, slots=True)
 class ViewSpec:
-    """What an item shows under either protocol. With no slices, `corrected` uses the row's rule."""
+    """A view spec describes the images that a built item shows, under either protocol.
+
+    If it has no slices, protocol `corrected` chooses them by the row's slice selection rule.
+    """
 
     slices: tuple[PlannedSlice, ...] = ()
     ruler: bool = False
-    corners: tuple[_Point, _Point] | None = None  # of a box that is marked on every slice
+    # Opposite corners of a box that is marked on every slice.
+    corners: tuple[_Point, _Point] | None = None
     displays: tuple[Display, ...] = ()
 
     @classmethod

@@ -71,7 +71,7 @@ def test_only_shown_studies_are_kept(tmp_path, changes, kept):
         closed("odd", options=[str(n) for n in range(27)]),
     ],
 )
-def test_an_odd_row_is_named_and_still_counts_in_its_track(tmp_path, caplog, odd):
+def test_a_faulty_row_is_reported_and_still_counts_in_its_tracks_size(tmp_path, caplog, odd):
     items = load(tmp_path, closed("good"), odd)
     assert [(r.id, r.track_size) for _, r, _ in items.instances] == [("good", 2)]
     assert "odd (" in caplog.text

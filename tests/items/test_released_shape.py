@@ -87,7 +87,7 @@ def test_an_unknown_column_is_warned_of_and_a_harmless_one_is_not(world, braintr
     assert "never shown: scanner." in braintrace("check")
 
 
-def test_rubrics_that_the_authors_code_takes_reach_the_judge_whole(tmp_path):
+def test_rubrics_that_the_authors_code_accepts_reach_the_judge_complete(tmp_path):
     hidden = {
         "rubric_slots": [
             {"criterion": "Names the side?"},
@@ -119,7 +119,7 @@ def test_rubrics_that_the_authors_code_takes_reach_the_judge_whole(tmp_path):
         closed("odd", options=None),
     ],
 )
-def test_a_row_that_can_be_scored_but_hardly_passed_is_kept_and_named(tmp_path, caplog, row):
+def test_a_row_that_may_be_impossible_to_pass_is_kept_with_a_warning(tmp_path, caplog, row):
     assert len(load(tmp_path, closed("good"), row)) == 2 and "kept: odd (" in caplog.text
 
 
@@ -134,14 +134,14 @@ def test_a_row_that_can_be_scored_but_hardly_passed_is_kept_and_named(tmp_path, 
         (["baseline", "early", "late"], ["late", "TP0"], (C, A)),
     ],
 )
-def test_a_steps_labels_are_looked_up_before_they_are_counted(tmp_path, labels, used, expected):
+def test_a_steps_timepoints_are_matched_by_label_before_position(tmp_path, labels, used, expected):
     row = case("c", shown_tp_labels=labels)
     steps = [step | {"timepoints_used": used} for step in json.loads(row["chain_steps"])]
     first = load(tmp_path, row | {"chain_steps": json.dumps(steps)})[0]
     assert first.reference.study_uids == expected
 
 
-def test_a_template_spelt_otherwise_takes_its_level_from_the_column(tmp_path):
+def test_a_template_without_a_code_takes_its_level_from_the_level_column(tmp_path):
     assert load(tmp_path, closed("x", template="size_change"))[0].reference.level == 3
 
 

@@ -53,7 +53,7 @@ def outcome(name, question, options, studies=(A, B), template="L3.1"):
         ("Which class fits?", "Progressive disease;Partial response;Stable disease", "treatment"),
     ],
 )
-def test_two_studies_reversed(question, options, expected):
+def test_answer_when_two_timepoints_are_reversed(question, options, expected):
     found = outcome("reversed", question, options)
     assert found == expected if expected in options.split(";") else expected in found
 
@@ -74,7 +74,7 @@ def test_two_studies_reversed(question, options, expected):
         ("L4.2", "At which study is it first seen?", "TP2;TP0;TP1", "not known"),
     ],
 )  # fmt: skip
-def test_three_studies_reversed(template, question, options, expected):
+def test_answer_when_three_timepoints_are_reversed(template, question, options, expected):
     found = outcome("reversed", question, options, (A, B, C), template)
     assert found == expected if expected in options.split(";") else expected in found
 
@@ -97,7 +97,7 @@ def test_three_studies_reversed(template, question, options, expected):
         ("Is the R hippocampus the larger?", "yes;no", "names a side"),
     ],
 )  # fmt: skip
-def test_mirrored(question, options, expected):
+def test_answer_when_left_and_right_are_mirrored(question, options, expected):
     found = outcome("mirrored", question, options)
     assert found == expected if expected in options.split(";") else expected in found
 

@@ -1,4 +1,4 @@
-"""Twins: an item with its images changed in a way whose effect on the answer is known."""
+"""This package makes twins: items whose images are changed with a known effect on the answer."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,8 +14,8 @@ Item = Sequence[Question]  # one question, or a case's steps
 Donors = Mapping[str, Item]  # by item id: another patient's item
 
 
-def _shape(item: Item) -> Hashable:
-    """Return all that decides which images an item shows, except whose images they are."""
+def _view_signature(item: Item) -> Hashable:
+    """Return a key that is equal for items that show the same views, whatever the patient."""
     first, view_spec = item[0], item[0].view_spec
     planned = view_spec and (
         tuple((each.study, each.sequence, each.plane) for each in view_spec.slices),
@@ -27,22 +27,22 @@ def _shape(item: Item) -> Hashable:
 
 
 def donors_for(questions: Sequence[Question], seed: int) -> dict[str, Item]:
-    """Choose for each item id an item of another patient, whose scans can stand in for its own.
+    """Choose for each item id a donor: another patient's item whose scans can replace its scans.
 
-    An item of the same template is preferred, because it is more alike.
+    A donor with the same template is preferred, because it is more similar.
     """
     items: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
         items[question.item_id].append(question)
-    shapes = {item_id: _shape(item) for item_id, item in items.items()}
+    signatures = {item_id: _view_signature(item) for item_id, item in items.items()}
     pools: dict[Hashable, dict[str, list[Item]]] = defaultdict(lambda: defaultdict(list))
     for item_id, item in sorted(items.items()):
-        for kind in ((shapes[item_id], item[0].template), shapes[item_id]):
+        for kind in ((signatures[item_id], item[0].template), signatures[item_id]):
             pools[kind][item[0].patient_id].append(item)
     donors = {}
     for item_id, item in items.items():
         draw = int(sha256(f"{seed}:{item_id}"), 16)
-        for kind in ((shapes[item_id], item[0].template), shapes[item_id]):
+        for kind in ((signatures[item_id], item[0].template), signatures[item_id]):
             if others := [patient for patient in pools[kind] if patient != item[0].patient_id]:
                 draw, position = divmod(draw, len(others))
                 of_patient = pools[kind][others[position]]
@@ -52,6 +52,7 @@ def donors_for(questions: Sequence[Question], seed: int) -> dict[str, Item]:
 
 
 def _on_studies(question: Question, uid_at: dict[int, str]) -> Question:
+    """Return the question with the MRI study at each position replaced as `uid_at` says."""
     timepoints = tuple(
         each._replace(study_uid=uid_at[each.position], replaces=each.study_uid)
         for each in question.timepoints
@@ -70,7 +71,7 @@ def _reversed(question: Question) -> Question:
     return twin._replace(view_spec=replace(question.view_spec, slices=in_order))
 
 
-def _right_option(instance: Instance) -> str:
+def _correct_option(instance: Instance) -> str:
     reference = instance.reference
     if reference.gt_value not in reference.options:
         raise NoTwinError("it is not a multiple-choice item")
@@ -83,27 +84,31 @@ def _with_answer(instance: Instance, question: Question, answer: str) -> Instanc
 
 
 def unchanged(instance: Instance, _: Donors) -> Instance:
-    _right_option(instance)  # only a multiple-choice item has twins to be the control of
+    """Return a multiple-choice instance unchanged, as the control for its twins."""
+    _correct_option(instance)  # raises for an open-ended item, which has no twins
     return instance
 
 
 def in_reverse_order(instance: Instance, _: Donors) -> Instance:
-    answer = reversed_answer(instance.question, _right_option(instance))
+    """Return the twin that shows the timepoints in reverse order, with the reversed answer."""
+    answer = reversed_answer(instance.question, _correct_option(instance))
     return _with_answer(instance, _reversed(instance.question), answer)
 
 
 def mirrored(instance: Instance, _: Donors) -> Instance:
-    answer = mirrored_answer(instance.question, _right_option(instance))
+    """Return the twin whose images are flipped left to right, with the mirrored answer."""
+    answer = mirrored_answer(instance.question, _correct_option(instance))
     return _with_answer(instance, instance.question._replace(is_mirrored=True), answer)
 
 
 def on_donors_scans(instance: Instance, donors: Donors) -> Instance:
+    """Return the twin that shows another patient's scans, and keeps the original answer."""
     donor = donors.get(instance.question.item_id)
     if donor is None:
         raise NoTwinError("no other patient has an item of the same shape")
     uid_at = {each.position: each.study_uid for step in donor for each in step.timepoints}
     twin = _on_studies(instance.question, uid_at)
-    # Scans are looked for under the question's patient. Figures go by the reference's.
+    # Scans are found by the question's patient, but scores are grouped by the reference's.
     return instance._replace(
         question=twin._replace(patient_id=donor[0].patient_id, view_spec=donor[0].view_spec)
     )

@@ -1,4 +1,4 @@
-"""What becomes of an answer when the patient's left and right change places."""
+"""This module works out the correct answer when the patient's left and right are swapped."""
 
 import re
 
@@ -15,7 +15,7 @@ _BOTH_SIDES = re.compile(
 )
 _OPPOSITE = {"left": "right", "right": "left"}
 _FILLERS = {"side", "sided", "hemisphere", "cerebral", "the", "on", "to", "is", "patient", "s"}
-_TURNED = {"<": ">", "smaller": "larger", "bigger": "larger", "greater": "larger"}
+_AS_LARGER = {"<": ">", "smaller": "larger", "bigger": "larger", "greater": "larger"}
 
 
 def _meaning(option: str) -> tuple[str, ...]:
@@ -26,32 +26,38 @@ def _meaning(option: str) -> tuple[str, ...]:
     return tuple(word for word in words if word not in _FILLERS)
 
 
-def _as_which_is_larger(words: tuple[str, ...]) -> tuple[str, ...]:
-    """A comparison reworded to name the larger side first: "left < right" as "right > left"."""
+def _larger_side_first(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Reword a comparison to name the larger side first: "left < right" becomes "right > left"."""
     if {"<", "smaller"} & {*words} and len(words) <= 4 and not any(map(str.isdigit, words)):
         words = _swapped(words)
     elif {"<", "smaller"} & {*words}:
         return words
-    return tuple(_TURNED.get(word, word) for word in words)
+    return tuple(_AS_LARGER.get(word, word) for word in words)
 
 
 def _swapped(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(_OPPOSITE.get(word, word) for word in words)
 
 
-def _compared(option: str) -> tuple[str, ...]:
+def _normal_form(option: str) -> tuple[str, ...]:
+    """Reduce an option to a normal form, which is equal for options with the same meaning."""
     words = _meaning(option)
     is_about_both = re.search(r"\b(left (and|=) right|right (and|=) left)\b", " ".join(words))
-    return ("both sides", *sorted(words)) if is_about_both else _as_which_is_larger(words)
+    return ("both sides", *sorted(words)) if is_about_both else _larger_side_first(words)
 
 
 def mirrored_answer(question: Question, answer: str) -> str:
+    """Return the option that is correct when the images are flipped left to right.
+
+    Raises `NoTwinError` if that option is unknown or is the original answer, or if the images show
+    no side.
+    """
     text = _BOTH_SIDES.sub("", question.text)
     if _SIDE.search(text) or _OTHER_SIDED_WORDS.search(text):
         raise NoTwinError("its question names a side")
-    own = _compared(answer)
-    opposite = own if own[:1] == ("both sides",) else _swapped(own)
-    twin = option_meaning(opposite, answer, question.options, _compared)
+    original = _normal_form(answer)
+    opposite = original if original[:1] == ("both sides",) else _swapped(original)
+    twin = option_meaning(opposite, answer, question.options, _normal_form)
     if set(question.planes) == {"sagittal"}:
         raise NoTwinError("a sagittal slice shows no side")
     return twin

@@ -1,6 +1,6 @@
-"""What becomes of an answer when the studies are shown in the opposite order.
+"""This module works out the correct answer when the timepoints are shown in reverse order.
 
-Only wording that is known to reverse is taken: every word of an answer must be recognised.
+It accepts only wording that is known to reverse: every word of an answer must be recognised.
 """
 
 import re
@@ -45,13 +45,13 @@ _THRESHOLD = re.compile(
     r"markedly|significant\w*|substantial\w*|meaningful\w*)\b",
     re.IGNORECASE,
 )
-_OF_TREATMENT = re.compile(
+_TREATMENT_WORDS = re.compile(
     r"rano|recist|respons|treat|therap|surg|resect|operat|recur|residual", re.I
 )
 _PICKS_BY_RANK = re.compile(
     r"\b(largest|biggest|smallest|dominant|index|target) [\w -]*?(lesion|mass|focus|finding)", re.I
 )
-_OF_A_PART = re.compile(
+_PARTIAL_INTERVAL_WORDS = re.compile(
     r"\b(latest|recent|prior|previous|preceding|second|last two|first two|"
     r"since|until|after|before)\b",
     re.I,
@@ -59,11 +59,14 @@ _OF_A_PART = re.compile(
 _EXTREME = re.compile(
     r"\b(largest|biggest|smallest|greatest|highest|lowest|peak\w*|maxim\w+|nadir)\b", re.I
 )
-_OF_AN_EVENT = re.compile(r"\b(first|earliest|last|change|rate|interval|between)\b", re.I)
+_EVENT_WORDS = re.compile(r"\b(first|earliest|last|change|rate|interval|between)\b", re.I)
 
 
 def _concepts(phrase: str) -> Iterator[str]:
-    """The concepts in a phrase. A word that is no concept or filler comes with a leading "?"."""
+    """Yield the concepts of change, such as "up" or "gone", that a phrase's words express.
+
+    Filler words are skipped. Any other word is yielded with a leading "?".
+    """
     names = list(_CONCEPTS)
     for word in _WORD.finditer(phrase):
         if word.lastgroup:
@@ -78,6 +81,7 @@ def _meaning(option: str) -> Meaning:
 
 
 def _directions(text: str) -> set[str]:
+    """Return the concepts in a text that have an opposite, such as "up" and "new"."""
     return _OPPOSITE.keys() & set(_concepts(text.casefold()))
 
 
@@ -86,22 +90,30 @@ def _has_threshold(text: str) -> bool:
 
 
 def _spans_all_studies(question: Question) -> bool:
-    """Whether the question covers the first study to the last, and so survives their reversal."""
+    """Return whether a question covers the whole interval from the first timepoint to the last.
+
+    Only such a question keeps its meaning when the timepoints are reversed.
+    """
     labels = [_LABEL.search(each.label) for each in question.timepoints]
     numbers = [int(label[1]) if label else at for at, label in enumerate(labels)]
     named = {int(number) for number in _LABEL.findall(question.text)}
     if len(numbers) == 2:
         return True
-    if re.search(r"\d{4}-\d\d|\bday \d", question.text) or _OF_A_PART.search(question.text):
+    if re.search(r"\d{4}-\d\d|\bday \d", question.text) or _PARTIAL_INTERVAL_WORDS.search(
+        question.text
+    ):
         return False
-    is_of_a_course = question.template.startswith("L4")
-    return named == {numbers[0], numbers[-1]} or (is_of_a_course and named in (set(), {*numbers}))
+    is_trajectory = question.template.startswith("L4")
+    return named == {numbers[0], numbers[-1]} or (is_trajectory and named in (set(), {*numbers}))
 
 
 def _opposite_study(question: Question, answer: str) -> str:
-    """The reversed answer to "at which study is it largest?". A first appearance has none."""
+    """Return the reversed answer to a question such as "at which timepoint is it largest?".
+
+    A question about an event, such as a first appearance, raises `NoTwinError`.
+    """
     text = question.text
-    if not _EXTREME.search(text) or _OF_AN_EVENT.search(text) or _directions(text):
+    if not _EXTREME.search(text) or _EVENT_WORDS.search(text) or _directions(text):
         raise NoTwinError("the reverse of its answer is not known")
 
     def study(option: str) -> int | None:
@@ -115,8 +127,9 @@ def _opposite_study(question: Question, answer: str) -> str:
 
 
 def _require_a_neutral_question(question: Question) -> None:
+    """Raise `NoTwinError` unless the question means the same with the timepoints reversed."""
     text = question.text
-    if question.template == "L4.5" or any(map(_OF_TREATMENT.search, (text, *question.options))):
+    if question.template == "L4.5" or any(map(_TREATMENT_WORDS.search, (text, *question.options))):
         raise NoTwinError("it turns on treatment, which does not reverse")
     if _has_threshold(text):
         raise NoTwinError("it has a threshold or a measurement, which does not reverse")
@@ -128,6 +141,10 @@ def _require_a_neutral_question(question: Question) -> None:
 
 
 def reversed_answer(question: Question, answer: str) -> str:
+    """Return the option that is correct when the timepoints are shown in reverse order.
+
+    Raises `NoTwinError` if that option is unknown, or is the original answer.
+    """
     if len(question.timepoints) < 2 or question.rule == SINGLE_STUDY_RULE:
         raise NoTwinError("it shows one study")
     if re.match(r"\W*(yes|no|true|false)\W*($|[,:(—-])", answer, re.IGNORECASE):
