@@ -1,4 +1,7 @@
-"""Where scans lie, and what each series is. A new layout is a `Source`, named in `open_source`."""
+"""This package finds scans and identifies each MRI series.
+
+To add a data layout, write a `Source` and name it in `open_source`.
+"""
 
 import os
 from pathlib import Path
@@ -8,6 +11,7 @@ from braintrace_eval.sources.source import Source
 
 
 def open_source(address: str, cache: Path) -> Source:
+    """Open the scans at an address: a user's own cohort, or MR-RATE on disk or on the Hub."""
     if "://" in address:
         from braintrace_eval.sources.mr_rate.hub import HubSource
 

@@ -1,4 +1,4 @@
-"""Which series each study has: from its source when it is there, else as the cache remembers."""
+"""This module lists each MRI study's series, from the source if possible, or from the cache."""
 
 import json
 import os
@@ -30,12 +30,14 @@ HOW_TO_GET_MR_RATE = (
 
 
 class Listing(NamedTuple):
+    """A listing is the cached record of one MRI study's series."""
+
     root: str  # of the source
     stamp: str
     series: tuple[Series, ...]
 
 
-def _told_apart(found: Sequence[Series]) -> tuple[Series, ...]:
+def _with_unique_fingerprints(found: Sequence[Series]) -> tuple[Series, ...]:
     """Give each series a unique fingerprint, so that none gets another's image from the cache."""
     uses = Counter(series.fingerprint for series in found)
     return tuple(
@@ -50,25 +52,29 @@ def _from_version_1(path: str, centre: bool, size: int, fingerprint: str, member
     return series_at(path, size, fingerprint)
 
 
-# A cache may be all that is left of someone's MR-RATE, so the older file is still read.
+# The older format is still read, because a cache may be a user's only remaining copy of MR-RATE.
 _CURRENT = "listing-2.json"
 _READERS: dict[str, Callable[..., Series]] = {_CURRENT: Series, "listing.json": _from_version_1}
 
 
 class Listings:
-    """The series of each study, kept beside its images, so that a warm start opens no study."""
+    """This store keeps each MRI study's list of series in the image cache.
+
+    With a warm cache, a run therefore opens no MRI study.
+    """
 
     def __init__(self, cache: Path) -> None:
         self._studies = f"{cache}/studies"
 
     def recall(self, uid: str) -> Listing | None:
+        """Load an MRI study's cached listing, or return None if there is none."""
         for name, read in _READERS.items():
             try:
                 with open(f"{self._studies}/{uid}/{name}", "rb") as file:
                     root, stamp, rows = json.loads(file.read())
             except (OSError, ValueError):
                 continue
-            return Listing(root, stamp, _told_apart([read(*row) for row in rows]))
+            return Listing(root, stamp, _with_unique_fingerprints([read(*row) for row in rows]))
         return None
 
     def keep(self, uid: str, listing: Listing) -> None:
@@ -84,6 +90,8 @@ def _native_space_message(root: str, studies: Collection[str]) -> str:
 
 @dataclass
 class Catalogue:
+    """A catalogue records where the needed MRI studies are, their series, and any damage."""
+
     source: Source | None
     listings: Listings
     found: Found
@@ -95,7 +103,11 @@ class Catalogue:
     def open(
         cls, scans: str | None, cache: Path, patient_of: Mapping[str, str], items: str | None = None
     ) -> "Catalogue":
-        """Finds where the studies are. The item list's folder may have the key to their ids."""
+        """Open the scans at an address, and locate the MRI studies in `patient_of`.
+
+        `patient_of` maps study ids to patient ids. If those are pseudonyms, the key to them is
+        looked for in the folder of the item list `items`.
+        """
         source = open_source(scans, cache) if scans and patient_of else None
         if isinstance(source, OwnScans) and any(map(is_pseudonym, patient_of)):
             source = Pseudonyms.of(source, key_beside(items)).applied_to(source)
@@ -105,6 +117,7 @@ class Catalogue:
     def in_source(
         cls, source: Source | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
+        """Locate the MRI studies in `patient_of` in an open source, and record any outage."""
         nothing, listings = Found({}, set(), False), Listings(cache)
         if source is None:
             return cls(None, listings, nothing)
@@ -117,7 +130,7 @@ class Catalogue:
         return cls(source, listings, found)
 
     def of_one_patient(self, uids: Collection[str]) -> "Catalogue":
-        """All that it knows of these studies, and nothing of others."""
+        """Return a copy of the catalogue that is restricted to the given MRI studies."""
 
         def only(known: Mapping[str, Known]) -> dict[str, Known]:
             return {uid: known[uid] for uid in sorted(uids) if uid in known}
@@ -131,7 +144,10 @@ class Catalogue:
         )
 
     def _recall_absent(self, uid: str) -> Listing | None:
-        """An absent study's cached listing, unless it came from another copy of MR-RATE."""
+        """Return the cached listing of an MRI study that the source lacks, or None.
+
+        A listing that came from another copy of MR-RATE is not used.
+        """
         listing = self.listings.recall(uid)
         if listing and self.source and self.found.holds_studies:
             within = f"{listing.root}{os.sep}".startswith(f"{self.source.root}{os.sep}")
@@ -139,6 +155,7 @@ class Catalogue:
         return listing
 
     def has(self, uid: str) -> bool:
+        """Return whether an MRI study is in the source, or has a usable listing in the cache."""
         return uid in self.found.locations or self._recall_absent(uid) is not None
 
     def _list_at(self, uid: str, location: str) -> MriStudy:
@@ -149,7 +166,7 @@ class Catalogue:
         if listing and listing.stamp == stamp:  # the study has only moved
             series = listing.series
         else:
-            series = _told_apart(self.source.series(location))
+            series = _with_unique_fingerprints(self.source.series(location))
         if not series:
             raise DamagedFileError("it is empty: no co-registered volume is in it")
         self.listings.keep(uid, Listing(self.source.root, stamp, series))
@@ -167,7 +184,10 @@ class Catalogue:
             self.studies[uid] = MriStudy(uid, None, listing.series)
 
     def list(self, uids: set[str]) -> None:
-        """Adds each study to `studies` or `damaged`; one that is absent goes in neither."""
+        """List the series of the given MRI studies, adding each study to `studies` or `damaged`.
+
+        An absent study is added to neither.
+        """
         new = sorted(uid for uid in uids if uid not in self.studies and uid not in self.damaged)
         threads = self.source.listing_threads if self.source else 1
         for _ in in_threads(self._list, new, threads):
@@ -177,14 +197,14 @@ class Catalogue:
     def of_cohort(
         cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
-        """The catalogue of a cohort of which any part will do. Raises if none of it is there."""
+        """Open the catalogue of a cohort, and raise an error only if none of it is available."""
         catalogue = cls.open(scans, cache, patient_of)
         if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
             raise catalogue.absence(set(patient_of), "every study of the cohort")
         return catalogue
 
     def absence(self, absent: set[str], counts: str) -> Exception:
-        """The error for studies that are neither in MR-RATE nor rendered in the cache."""
+        """Return the error to raise for MRI studies that both the source and the cache lack."""
         if self.outage:
             return self.outage
         if self.source is None:

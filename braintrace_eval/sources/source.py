@@ -1,4 +1,4 @@
-"""The interface that each layout of scans implements."""
+"""This module defines the interface that each layout of scans implements."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -7,7 +7,10 @@ ANY_PLANE = ("axial", "sagittal", "coronal")
 
 
 class Series(NamedTuple):
-    """One volume of a study. Its source says what it is; nothing later reads that from a name."""
+    """An MRI series is one volume of an MRI study.
+
+    The source identifies the series. No later code infers anything from a file's name.
+    """
 
     sequence: str | None  # as the item list spells it, such as t1w
     plane: str | None  # in which it was acquired
@@ -28,12 +31,14 @@ class Series(NamedTuple):
 
 
 class MriStudy(NamedTuple):
+    """An MRI study is the set of series from one scan session."""
+
     uid: str
     location: str | None  # None when only the cache remembers the study
     series: tuple[Series, ...]  # in order of preference
 
     def in_plane(self, sequence: str, planes: Iterable[str]) -> Series | None:
-        """The first series of the sequence in the first of `planes` that has one."""
+        """Return a sequence's preferred series in the first of `planes` that has one, or None."""
         for plane in planes:
             for series in self.series:
                 if series.sequence == sequence and series.plane == plane:
@@ -45,6 +50,8 @@ class MriStudy(NamedTuple):
 
 
 class Damage(NamedTuple):
+    """A damage record names a file of an MRI study that cannot be used, and the cause."""
+
     study_uid: str
     file: str
     cause: str
@@ -54,30 +61,36 @@ class Damage(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What a search for studies gave."""
+    """This result says where a source holds the MRI studies that were searched for."""
 
-    locations: dict[str, list[str]]  # study id: where it lies, the best copy first
+    locations: dict[str, list[str]]  # study id: its locations, the best copy first
     native: set[str]  # wanted studies that are there in native space only
-    holds_studies: bool
+    holds_studies: bool  # whether the source has any MRI study, wanted or not
 
 
 class Source(Protocol):
-    """A collection of scans. Methods raise `DamagedFileError` for a fault in one study."""
+    """A source is a collection of scans in one layout.
+
+    Its methods raise `DamagedFileError` for a fault in a single MRI study.
+    """
 
     root: str
     listing_threads: int
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
-        """Where these studies lie. Opens none of them."""
+        """Locate the MRI studies in `patient_of`, a map of study ids to patients, opening none."""
 
     def layout(self, location: str) -> str:
-        """What `braintrace check` calls the way in which the study is stored."""
+        """Return the name that `braintrace check` prints for the way an MRI study is stored."""
 
     def stamp(self, location: str) -> str:
-        """A text that changes when a file of the study does. Opens no volume."""
+        """Return a string that changes when any file of an MRI study does, opening no volume."""
 
     def series(self, location: str) -> Sequence[Series]:
-        """The study's series, in order of preference."""
+        """List an MRI study's series, in order of preference."""
 
     def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
-        """The NIfTI file, gzipped or not; with a `limit`, at least that many of its first bytes."""
+        """Read a series' NIfTI file, which may be gzipped.
+
+        With a `limit`, only that many of the file's first bytes need to be returned.
+        """

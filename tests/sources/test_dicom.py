@@ -103,7 +103,7 @@ def test_a_folder_of_studies_reaches_a_run_and_is_converted_once(world, braintra
 
 
 @pytest.mark.slow
-def test_a_philips_series_of_nibabels_test_set_keeps_its_side(world, braintrace):
+def test_a_philips_series_from_nibabels_test_data_keeps_left_and_right(world, braintrace):
     """Its pixels were blanked, so a block is put where its own header says that left is."""
     source = Path(nib.__file__).parent / "nicom/tests/data/philips_mprage.dcm.gz"
     with gzip.open(source) as stream:
@@ -140,7 +140,7 @@ def tags(name, **more):
         ("t2_swi_tra", "swi", None), ("ep2d_diff_ADC", "adc", None),
     ],
 )  # fmt: skip
-def test_scanners_names_for_series(name, sequence, contrast):
+def test_scanners_names_for_series_are_recognised(name, sequence, contrast):
     assert (sequence_of(tags(name)), contrast_of(tags(name))) == (sequence, contrast)
 
 
@@ -155,7 +155,7 @@ def test_scanners_names_for_series(name, sequence, contrast):
         tags("T1", Modality="CT"),
     ],
 )
-def test_a_doubtful_series_is_left_out(doubtful):
+def test_a_doubtful_series_is_excluded(doubtful):
     with pytest.raises(UnusableSeriesError):
         sequence_of(doubtful)
 

@@ -71,7 +71,7 @@ def test_only_needed_members_are_fetched_once_through_pages_and_rate_limits(worl
 
 
 @pytest.mark.slow
-def test_access_that_is_not_granted_is_said_plainly(world, hub):
+def test_denied_access_gives_a_clear_error(world, hub):
     done = spawn("render", "--scans", URL, env=hub.environment(world.root, "hf_other"), expect=2)
     assert (
         "not been granted access" in done.stderr

@@ -52,7 +52,7 @@ def test_sequence_names(names, meaning):
     ["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y%m%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y",
      "%d-%b-%y", "%B %d, %Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%SZ", "%y/%m/%d"],
 )  # fmt: skip
-def test_dates_are_read_rightly_or_called_ambiguous(form):
+def test_dates_are_parsed_correctly_or_reported_as_ambiguous(form):
     rng, read = random.Random(form), 0
     for size in [1, 2, 3, 30] * 10:
         days = {str(n): date(2001, 1, 1) + timedelta(rng.randrange(8000)) for n in range(size)}
@@ -120,7 +120,7 @@ def test_a_table_is_read_as_it_is_saved():
         ({"date": "spring"}, "is not a date"),
         ({"date": ""}, "cannot be put in order"),
         ({"study": "late"}, "another date"),
-        ({"patient": "p 1"}, "hardly told from"),
+        ({"patient": "p 1"}, "too similar to"),
         ({"path": "a/late.nii"}, "also listed"),
         ({"path": "gone.nii"}, "does not exist"),
         ({"mask": "gone.nii"}, "does not exist"),
@@ -165,7 +165,7 @@ def test_labels_that_only_seem_to_have_an_order_are_refused(braintrace, labels):
     assert "does not follow from their labels" in braintrace("check", "--scans", "bids", expect=2)
 
 
-def test_dates_outrank_labels_and_labels_with_no_order_need_them(braintrace):
+def test_dates_override_labels_and_are_required_when_labels_have_no_order(braintrace):
     bids(["month3", "week2"])
     assert "sub-a_sessions.tsv" in braintrace("check", "--scans", "bids", expect=2)
     Path("bids/sub-a/sub-a_sessions.tsv").write_text(
@@ -191,7 +191,7 @@ def test_contrast_comes_from_entities_and_from_inherited_sidecars():
     assert {s.file_name[12:-7]: s.contrast for s in series} == expected
 
 
-def test_a_mask_is_matched_to_its_scan_and_a_brain_mask_is_not_one():
+def test_a_lesion_mask_is_matched_to_its_scan_and_a_brain_mask_is_ignored():
     bids(["1", "2", "3"], "FLAIR.nii", "T1w.nii", "ce-gad_T1w.nii")
     for name in ("1_desc-brain_mask", "1_label-lesion_mask", "2_ce-gad_T1w_seg", "3_label-GM_mask"):
         save_as(TINY, f"bids/derivatives/x/sub-a/anat/sub-a_ses-{name}.nii.gz")
@@ -215,7 +215,7 @@ def test_other_derivatives_are_not_taken_for_lesion_masks(name):
         open_cohort("bids", CACHE, Path("bids/derivatives"))
 
 
-def test_the_mask_in_the_scans_own_space_goes_before_a_map_or_a_templates():
+def test_a_native_space_mask_is_preferred_to_a_probability_map_or_a_template_mask():
     bids(["1"])
     names = ["label-lesion_mask", "label-lesion_probseg", "space-MNI152_label-lesion_mask"]
     for name in names:

@@ -85,7 +85,9 @@ def test_only_views_that_survive_the_cap_are_drawn(world):
     assert len(list(world.cache.rglob("*.png"))) == 3
 
 
-def test_a_full_cache_outlives_mr_rate_but_a_partial_one_says_so(world, expected, monkeypatch):
+def test_a_full_cache_works_without_mr_rate_and_a_partial_cache_raises(
+    world, expected, monkeypatch
+):
     world.fill().prepare()
     shutil.rmtree(world.scans)
     assert pixels(world.prepare()) == expected
@@ -97,7 +99,7 @@ def test_a_full_cache_outlives_mr_rate_but_a_partial_one_says_so(world, expected
 
 
 @pytest.mark.parametrize("layout", ["zip", "folders"])
-def test_a_replaced_file_alone_is_drawn_again(world, reads, layout):
+def test_only_a_replaced_file_is_drawn_again(world, reads, layout):
     before = pixels(world.fill([closed("x")], [A], layout=layout).prepare())["x"][1]
     name = f"{A}_coreg_flair-raw-axi.nii.gz"
     times = {path: path.stat() for path in world.scans.rglob("*")}
@@ -120,7 +122,7 @@ def test_a_partial_copy_is_counted_and_can_be_loaded_on_request(world):
     assert len(presented) == 20 and not any(id_.startswith("case_22") for id_ in presented)
 
 
-def test_another_copy_is_not_filled_in_from_the_cache(world):
+def test_studies_cached_from_another_copy_of_mr_rate_are_not_reused(world):
     world.fill().prepare()
     write_study(world.root / "other", A)
     with pytest.raises(InputError, match="lacks 3 of the 4"):
@@ -128,7 +130,7 @@ def test_another_copy_is_not_filled_in_from_the_cache(world):
 
 
 @pytest.mark.parametrize("native", [f"{A}.zip", f"{A}/img/x.nii.gz"])
-def test_the_native_space_repository_is_named(world, native):
+def test_a_copy_of_the_native_space_repository_is_reported_as_such(world, native):
     path = world.fill(studies=[]).scans / "mri/batch00" / native
     path.parent.mkdir(parents=True)
     path.touch()
@@ -146,7 +148,7 @@ def test_no_mr_rate_and_an_unknown_rule_say_what_to_do(world, monkeypatch):
         world.fill().prepare(scans=None, cache=world.root / "empty")
 
 
-def test_damage_is_named_the_rest_renders_and_the_next_run_does_what_is_left(
+def test_damage_is_reported_the_rest_renders_and_the_next_run_resumes(
     world, braintrace, expected, reads
 ):
     name = f"{B}_coreg_flair-raw-axi.nii.gz"
@@ -173,7 +175,7 @@ def test_damage_is_named_the_rest_renders_and_the_next_run_does_what_is_left(
     assert pixels(world.prepare()) == expected
 
 
-def test_a_full_disk_leaves_nothing_that_is_trusted(world, expected, monkeypatch):
+def test_a_full_disk_leaves_no_partial_file_in_the_cache(world, expected, monkeypatch):
     world.fill()
     replace = os.replace
 

@@ -1,1 +1,1 @@
-"""MR-RATE: on disk, on the Hub, and its tables."""
+"""This package reads MR-RATE: its scans, on disk or on the Hub, and its tables."""

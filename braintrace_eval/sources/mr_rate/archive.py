@@ -1,4 +1,4 @@
-"""A study's zip, read in place from any file that can seek, on disk or on the Hub."""
+"""This module reads an MRI study's zip without unpacking it, from disk or from the Hub."""
 
 import zipfile
 import zlib
@@ -38,7 +38,7 @@ def _volumes(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> str:
-    """A member's gzip checksum, taken from its end without reading the rest."""
+    """Read the gzip checksum at the end of a zip member, without reading the rest of the member."""
     try:
         with archive.open(member):  # which leaves `file` at the member's first byte
             file.seek(file.tell() + member.compress_size - 8)
@@ -48,7 +48,11 @@ def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.Zi
 
 
 def list_series(file: IO[bytes], *, seeking_is_cheap: bool) -> list[Series]:
-    """A zip's series. Its checksums can miss changes, so gzip's are added where that is cheap."""
+    """List the MRI series in a zip, in order of preference.
+
+    A zip's checksums can miss a change, so each fingerprint also includes gzip's checksum if
+    seeking is cheap.
+    """
     found = []
     with _opened(file) as archive:
         for path, member in _volumes(archive).items():
@@ -67,12 +71,14 @@ def _starts_as_gzip(file: IO[bytes]) -> bool:
 
 
 def read_series(file: IO[bytes], series: Series, limit: int | None) -> bytes:
+    """Read one MRI series' NIfTI file from a zip, or only its first `limit` bytes."""
     with _opened(file) as archive:
         member = _volumes(archive)[series.path]
         if member.file_size > SIZE_LIMIT:
             raise DamagedFileError("it is over the limit of 4 GiB")
         with archive.open(member) as content:
-            # Inflating checks gzip's own checksum. The zip's would add a tenth to rendering.
+            # Skip the zip's checksum, which would slow rendering by a tenth. Decompression verifies
+            # gzip's checksum anyway.
             if member.compress_type == zipfile.ZIP_STORED and _starts_as_gzip(file):
                 return file.read(min(limit or member.file_size, member.file_size))
             return content.read(limit or member.file_size)

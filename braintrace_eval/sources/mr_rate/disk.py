@@ -1,4 +1,4 @@
-"""MR-RATE in a local folder."""
+"""This module finds and reads MR-RATE in a local folder."""
 
 import os
 import re
@@ -26,8 +26,8 @@ from braintrace_eval.storage.files import sha256
 
 _STUDY_ID = re.compile(r"[A-Z2-7]{10}")
 _CONTAINER = re.compile(r"mr.?rate.*|mri|batch\d+", re.IGNORECASE)
-_DEPTH = 6  # a Hub cache has the deepest tree: repository/snapshots/commit/mri/batch
-_CROWDED = 200  # in a folder with more folders than this, only known names are entered
+_MAX_DEPTH = 6  # a Hub cache has the deepest tree: repository/snapshots/commit/mri/batch
+_MAX_SUBFOLDERS = 200  # in a folder with more subfolders than this, only known names are entered
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -38,17 +38,18 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _worth_entering(
+def _folders_to_search(
     folder: str, children: list[os.DirEntry[str]], patients: set[str]
 ) -> list[os.DirEntry[str]]:
-    of_patients = any(child.name in patients for child in children)
-    of_studies = BATCH.fullmatch(os.path.basename(folder)) or len(children) > _CROWDED
+    """Return the subfolders that may contain wanted MRI studies."""
+    holds_patients = any(child.name in patients for child in children)
+    holds_studies = BATCH.fullmatch(os.path.basename(folder)) or len(children) > _MAX_SUBFOLDERS
     return [
         child
         for child in children
         if child.name in patients
         or _CONTAINER.fullmatch(child.name)
-        or not (of_studies or (of_patients and child.name.isdigit()))
+        or not (holds_studies or (holds_patients and child.name.isdigit()))
     ]
 
 
@@ -59,7 +60,7 @@ def find_studies(root: str, patient_of: Mapping[str, str]) -> Found:
     folders: dict[str, list[str]] = defaultdict(list)
     native, holds_studies, seen = set(), False, set()
     level = [root]
-    for _ in range(_DEPTH):
+    for _ in range(_MAX_DEPTH):
         deeper = []
         for folder in level:
             if (real := os.path.realpath(folder)) in seen:
@@ -84,9 +85,9 @@ def find_studies(root: str, patient_of: Mapping[str, str]) -> Found:
                     holds_studies = True
                 elif entry.is_dir():
                     children.append(entry)
-            deeper += sorted(child.path for child in _worth_entering(folder, children, patients))
+            deeper += sorted(child.path for child in _folders_to_search(folder, children, patients))
         level = deeper
-    # A zip goes first: a folder beside it may be half unzipped, and nothing would show it.
+    # Prefer a zip: a folder beside it may be only half unpacked, which cannot be detected.
     locations = {uid: zips[uid] + folders[uid] for uid in zips.keys() | folders.keys()}
     return Found(locations, native - locations.keys(), holds_studies)
 
@@ -106,6 +107,8 @@ def _loose_file(location: str, path: str) -> Series:
 
 
 class DiskSource:
+    """This source reads a local copy of MR-RATE, whether zipped or unpacked."""
+
     listing_threads = 1
 
     def __init__(self, root: str) -> None:

@@ -1,4 +1,4 @@
-"""MR-RATE on the Hugging Face Hub, read by range requests and never stored."""
+"""This module reads MR-RATE from the Hugging Face Hub by range requests, and stores no scan."""
 
 import io
 import json
@@ -22,17 +22,20 @@ from braintrace_eval.sources.source import Found, Series
 from braintrace_eval.storage.files import digest, write_atomically
 
 _URL = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*?)/*")
-_DIRECTORY_WITHIN = 4096  # bytes from the end of a study's zip
-_MEMBER_HEADER_WITHIN = 1024
+_MAX_DIRECTORY_BYTES = 4096  # a zip's directory lies within this many bytes of its end
+_MAX_MEMBER_HEADER_BYTES = 1024
 
 
 class _RemoteFile(io.RawIOBase):
-    """Serves `zipfile`'s many small reads from two requests: the Hub limits their number."""
+    """This seekable file serves `zipfile`'s many small reads from two range requests.
+
+    The Hub limits the number of requests.
+    """
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, read_ahead: int) -> None:
         self._fetch, self._size, self._read_ahead = fetch, size, read_ahead
         self._position = 0
-        self._start = max(0, size - _DIRECTORY_WITHIN)
+        self._start = max(0, size - _MAX_DIRECTORY_BYTES)
         self._block = fetch(self._start, size) if size else b""
 
     def seekable(self) -> bool:
@@ -52,7 +55,10 @@ class _RemoteFile(io.RawIOBase):
 
 
 class HubSource:
-    """MR-RATE on the Hub. A location is a zip's path there, at the commit that `find` saw."""
+    """This source reads MR-RATE from the Hub.
+
+    A location is a zip's path in the repository, at the commit that `find` saw.
+    """
 
     listing_threads = 8
 
@@ -71,7 +77,8 @@ class HubSource:
         return self.__dict__ | {"_zips": {}}
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _hub_errors(self) -> Iterator[None]:
+        """Convert any error of a Hub request in the block to an error that says what to do."""
         try:
             yield
         except Exception as error:  # the client raises its own and its transport's
@@ -86,19 +93,24 @@ class HubSource:
                 raise InputError(f"The Hub has no {self.root}. Check the address.") from None
             raise IncompleteError(
                 f"The Hub did not answer for {self.repository} ({explain(error)[:160]}). "
-                "What is rendered is kept: run this again."
+                "The images rendered so far are kept. Run the command again to resume."
             ) from None
 
     def _list_zips(self) -> dict[str, tuple[int, str]]:
-        """Every zip's size and content id. The list takes 99 pages, so it is kept per commit."""
+        """Return the size and content id of every zip in the repository, by path.
+
+        The listing takes 99 pages, so it is cached for each commit.
+        """
         api = HfApi()
-        with self._asking():
+        with self._hub_errors():
             info = api.repo_info(self.repository, repo_type="dataset", revision=self._revision)
         self._commit = info.sha
-        kept = self._cache / f"{digest(self.repository, self._commit, self._folder)}.json"
-        if kept.exists():
-            return {path: (size, oid) for path, (size, oid) in json.loads(kept.read_text()).items()}
-        with self._asking():
+        cached = self._cache / f"{digest(self.repository, self._commit, self._folder)}.json"
+        if cached.exists():
+            return {
+                path: (size, oid) for path, (size, oid) in json.loads(cached.read_text()).items()
+            }
+        with self._hub_errors():
             tree = api.list_repo_tree(
                 self.repository,
                 self._folder or None,
@@ -111,7 +123,7 @@ class HubSource:
                 for entry in tree
                 if isinstance(entry, RepoFile) and entry.path.endswith(".zip")
             }
-        write_atomically(kept, json.dumps(zips))
+        write_atomically(cached, json.dumps(zips))
         return zips
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
@@ -132,7 +144,7 @@ class HubSource:
 
     def _read_range(self, location: str, start: int, end: int) -> bytes:
         headers = build_hf_headers() | {"Range": f"bytes={start}-{end - 1}"}
-        with self._asking():
+        with self._hub_errors():
             timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
             response = http_backoff("GET", self._url_of(location), headers=headers, timeout=timeout)
             hf_raise_for_status(response)
@@ -147,12 +159,12 @@ class HubSource:
     def _size_of(self, location: str) -> int:
         if location in self._zips:
             return self._zips[location][0]
-        with self._asking():
+        with self._hub_errors():
             return get_hf_file_metadata(self._url_of(location)).size or 0
 
     def series(self, location: str) -> list[Series]:
         return list_series(self._open(location, 0), seeking_is_cheap=False)
 
     def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
-        read_ahead = _MEMBER_HEADER_WITHIN + (limit or series.size)
+        read_ahead = _MAX_MEMBER_HEADER_BYTES + (limit or series.size)
         return read_series(self._open(location, read_ahead), series, limit)

@@ -1,4 +1,4 @@
-"""What MR-RATE's file names say: `<uid>[_coreg]_<sequence>-raw-<plane>[-N].nii.gz`."""
+"""This module parses MR-RATE's file names: `<uid>[_coreg]_<sequence>-raw-<plane>[-N].nii.gz`."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ _PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique"
 
 
 def series_at(path: str, size: int, fingerprint: str) -> Series:
+    """Describe an MRI series, taking its sequence and plane from its MR-RATE file name."""
     name = path.rpartition("/")[2]
     lowered = name.lower()
     sequence = _SEQUENCE.search(lowered)
@@ -36,5 +37,5 @@ def _is_centre(series: Series) -> bool:
 
 
 def in_order(found: Iterable[Series]) -> list[Series]:
-    """The centre series, then the others in plain string order."""
+    """Sort a study's MRI series: the centre series of the registration first, then by file name."""
     return sorted(found, key=lambda series: (not _is_centre(series), series.file_name))

@@ -1,4 +1,4 @@
-"""MR-RATE's metadata, report and split tables."""
+"""This module reads MR-RATE's tables of metadata, reports and splits."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ _FILE_LIMIT = 1024 * MIB
 
 
 def table_files(path: Path, kind: str) -> list[Path]:
-    """The CSV files of a kind, where `path` is one file, their folder or the repository."""
+    """Find MR-RATE's CSV files of one kind, given one file, their folder or the repository."""
     if path.is_file():
         return [path]
     for folder in (path / kind, path, path / "MR-RATE" / kind):
@@ -23,7 +23,10 @@ def table_files(path: Path, kind: str) -> list[Path]:
 def rows_of(
     path: Path, kind: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[str, TableRow]]:
-    """Each row with its place. Column names are in lower case."""
+    """Yield each row of MR-RATE's tables of one kind, after a string with its file and line.
+
+    Column names are in lower case.
+    """
     for file in table_files(path, kind):
         text = read_text(file, _FILE_LIMIT)
         for line, row in read_table(text, file, required[:1], only={*required, *optional}):

@@ -1,4 +1,4 @@
-"""A user's own scans: a BIDS folder, a table of NIfTI files, or a folder of DICOM studies."""
+"""This package reads a user's own scans: a BIDS folder, a table of NIfTI files, or DICOM."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ __all__ = ["OwnScans", "open_cohort", "open_own_scans"]
 
 
 def open_own_scans(path: Path, cache: Path) -> OwnScans | None:
-    """The user's own scans at `path`. None for anything else, such as MR-RATE."""
+    """Open the user's own scans at `path`, or return None for anything else, such as MR-RATE."""
     if path.is_file():
         return read_scan_table(path)
     if is_bids(path) and (any(path.glob("sub-*/**/anat/*.nii*")) or not holds_dicom(path)):
@@ -27,11 +27,16 @@ def open_own_scans(path: Path, cache: Path) -> OwnScans | None:
 def open_cohort(
     address: str | None, cache: Path, masks: Path | None = None, meaning: MaskMeaning | None = None
 ) -> OwnScans | None:
-    """The user's own cohort that `--scans` and `--masks` name, if they name one."""
+    """Open the user's own scans and masks from `--scans` and `--masks`.
+
+    Returns None if the address is not a cohort of the user's own.
+    """
     is_local = address and "://" not in address
     cohort = open_own_scans(Path(os.path.abspath(str(address))), cache) if is_local else None
     if masks is None:
         return cohort
     if cohort is None or cohort.kind != "BIDS":
-        raise InputError("--masks goes with a BIDS folder in --scans. A table has a column mask.")
+        raise InputError(
+            "--masks goes with a BIDS folder in --scans. In a table, list masks in the column mask."
+        )
     return with_masks(cohort, masks, meaning or MaskMeaning())

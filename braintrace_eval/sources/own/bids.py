@@ -1,7 +1,7 @@
-"""A BIDS folder: the order of its sessions, their scans, and the masks among its derivatives.
+"""This module reads a BIDS folder: its sessions in time order, their scans, and lesion masks.
 
-pybids is not used because every command opens the scans, and its index takes too long to make:
-see docs/measurements.md.
+pybids is not used, because every command opens the scans and pybids takes too long to index them.
+See docs/measurements.md.
 """
 
 import json
@@ -33,10 +33,12 @@ _SEQUENCE_OF_SUFFIX = {
     "angio": "mra",
 }  # fmt: skip
 _AGENT_FIELDS = ("ContrastBolusIngredient", "ContrastBolusAgent")
-_OF_A_FILLED_SCAN = re.compile(r"fill|inpaint|free|excl", re.IGNORECASE)
-_OF_ANATOMY = re.compile(r"brain|aseg|aparc|tissue|ribbon", re.IGNORECASE)
-_OF_ITS_MAKER = re.compile(r"manual|rater|reader|expert|consensus|auto|pred|final", re.IGNORECASE)
-_OWN_SPACES = ("orig", "native", "individual", *_SEQUENCE_OF_SUFFIX)
+_FILLED_SCAN_WORDS = re.compile(r"fill|inpaint|free|excl", re.IGNORECASE)
+_ANATOMY_WORDS = re.compile(r"brain|aseg|aparc|tissue|ribbon", re.IGNORECASE)
+_ANNOTATOR_WORDS = re.compile(
+    r"manual|rater|reader|expert|consensus|auto|pred|final", re.IGNORECASE
+)
+_NATIVE_SPACES = ("orig", "native", "individual", *_SEQUENCE_OF_SUFFIX)
 _MASK_SUFFIXES = ("mask", "dseg", "seg", "roi")
 
 
@@ -79,7 +81,10 @@ def _by_label(session: str) -> tuple[bool, list[int], str]:
 
 
 def _counts_upwards(label: str) -> bool:
-    """Return whether a label's number rises with time, as a count or a year-first date does."""
+    """Return whether a session label's number rises with time, as a count or a date does.
+
+    Only a date that starts with the year qualifies.
+    """
     numbers = re.findall(r"\d+", label)
     largest_count = 999 if label.isdecimal() else 9999  # as in d1450, for a day
     if numbers and _YEAR_FIRST.fullmatch(numbers[0]):
@@ -88,17 +93,23 @@ def _counts_upwards(label: str) -> bool:
 
 
 def _labels_have_an_order(sessions: Sequence[str]) -> bool:
-    """Return whether labels alone give the order. The alphabet puts "month3" before "week2"."""
+    """Return whether the sessions' labels alone determine their order in time.
+
+    Alphabetical order is not enough: it puts "month3" before "week2".
+    """
     later = [label for label in map(_label, sessions) if not _COMES_FIRST.fullmatch(label)]
     are_letters = all(len(label) == 1 for label in later)
     stems = {re.sub(r"\d+", "", label) for label in later}
     are_known = all(_counts_upwards(label) or _COMES_LATER.fullmatch(label) for label in later)
-    is_one_series = len(sessions) - len(later) <= 1 and (are_letters or len(stems) <= 1)
-    return len(sessions) == 1 or (are_known and is_one_series)
+    is_one_scheme = len(sessions) - len(later) <= 1 and (are_letters or len(stems) <= 1)
+    return len(sessions) == 1 or (are_known and is_one_scheme)
 
 
 def _in_time_order(subject: Path, sessions: Sequence[str]) -> dict[str, int | None]:
-    """Return each session's day, oldest first. Unless all have a date, no session has a day."""
+    """Return a subject's sessions, oldest first, each with its days since the first session.
+
+    The days are all None unless every session has a date.
+    """
     by_label = sorted(sessions, key=_by_label)
     dates = _dates(subject, by_label)
     if len(dates) == len(sessions):
@@ -125,7 +136,10 @@ def _stem(path: Path) -> str:
 
 
 def _entities(path: Path) -> dict[str, str]:
-    """The parts of a name such as sub-01_ce-gad_T1w.nii.gz, with the last under "suffix"."""
+    """Parse a BIDS file name, such as sub-01_ce-gad_T1w.nii.gz, into its key-value entities.
+
+    The last part of the name is stored under "suffix".
+    """
     *pairs, suffix = _stem(path).split("_")
     named = (pair.partition("-") for pair in pairs)
     return {key: value for key, _, value in named} | {"suffix": suffix.lower()}
@@ -146,7 +160,7 @@ class _BidsReader:
         self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
 
     def _sidecar(self, scan: Path) -> dict[str, Any]:
-        """A scan's metadata, inherited from each file whose name fits, from the root down."""
+        """Merge a scan's metadata from every JSON sidecar that applies, from the root down."""
         entities, fields = _entities(scan).items(), dict[str, Any]()
         for folder in reversed(scan.relative_to(self._root).parents):
             for path in self._sidecars_in(self._root / folder):
@@ -175,11 +189,12 @@ class _BidsReader:
 
 
 def read_bids(root: Path) -> OwnScans:
+    """Read the anatomical scans of a BIDS folder as a cohort, without masks."""
     reader, visits, time_faults = _BidsReader(root), [], []
     for subject in _folders(root, "sub"):
         patient = subject.name
-        if own := reader.scans(subject):
-            visits.append(Visit(patient, patient, patient, 0, own))
+        if subject_scans := reader.scans(subject):
+            visits.append(Visit(patient, patient, patient, 0, subject_scans))
             continue
         sessions = {s.name: scans for s in _folders(subject, "ses") if (scans := reader.scans(s))}
         try:
@@ -201,48 +216,59 @@ def _is_named_for_a_lesion(path: Path) -> bool:
     about = "_".join(
         part for part in _stem(path).split("_") if not part.startswith(("sub-", "ses-"))
     )
-    is_a_scan = entities["suffix"] in _SEQUENCE_OF_SUFFIX or _OF_A_FILLED_SCAN.search(about)
+    is_a_scan = entities["suffix"] in _SEQUENCE_OF_SUFFIX or _FILLED_SCAN_WORDS.search(about)
     return bool(OF_A_LESION.search(about) or entities.get("label") in ("L", "l")) and not is_a_scan
 
 
 def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
-    """Whether a mask whose name says nothing of lesions is to be read as theirs."""
+    """Return whether to treat a mask as a lesion mask although its name does not say so."""
     entities = _entities(path)
     if entities["suffix"] not in _MASK_SUFFIXES:
         return False
-    if any(OF_A_LESION.search(own[0]) for own in label_names(path, top).values()):
+    if any(OF_A_LESION.search(spellings[0]) for spellings in label_names(path, top).values()):
         return True
-    if _OF_ANATOMY.search(path.name.partition("_")[2]) or entities.keys() & {"label", "atlas"}:
+    if _ANATOMY_WORDS.search(path.name.partition("_")[2]) or entities.keys() & {"label", "atlas"}:
         return False
     if meaning.labels:
         return True
-    by_whom = (_OF_ITS_MAKER.match(entities[key]) for key in entities.keys() & {"desc", "seg"})
-    return entities["suffix"] != "dseg" and all(by_whom)  # BIDS uses dseg for anatomy
+    names_annotator = (
+        _ANNOTATOR_WORDS.match(entities[key]) for key in entities.keys() & {"desc", "seg"}
+    )
+    return entities["suffix"] != "dseg" and all(names_annotator)  # BIDS uses dseg for anatomy
 
 
 def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> list[Path]:
-    """The files named for a lesion; else the masks whose names do not say what they mark."""
+    """Select the lesion masks among a session's derivative files.
+
+    Files that are named for a lesion are preferred. Otherwise, masks whose names do not say what
+    they mark are used.
+    """
     found = list(filter(_is_named_for_a_lesion, files)) or [
         path for path in files if _may_mark_lesions(path, top, meaning)
     ]
 
-    def unfitness(path: Path) -> tuple[bool, bool]:
+    def sort_key(path: Path) -> tuple[bool, bool]:
         entities = _entities(path)
-        is_on_a_template = entities.get("space", "orig").lower() not in _OWN_SPACES
+        is_on_a_template = entities.get("space", "orig").lower() not in _NATIVE_SPACES
         is_a_probability_map = entities["suffix"] == "probseg"
         return is_on_a_template, is_a_probability_map != (meaning.threshold is not None)
 
-    return [path for path in found if unfitness(path) == min(map(unfitness, found))]
+    return [path for path in found if sort_key(path) == min(map(sort_key, found))]
 
 
 def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
-    """The scans that a mask's sidecar or name points to, else all; the likeliest first."""
+    """Return the scans on which a mask may have been drawn, most likely first.
+
+    These are the scans that the mask's sidecar or name points to, or else all the scans.
+    """
     sidecar = mask.with_name(f"{_stem(mask)}.json")
     fields = _read_sidecar(sidecar) if sidecar.is_file() else {}
     sources = str([fields.get(name) for name in ("Sources", "RawSources", "SpatialReference")])
-    words, own = re.split("[_-]", _stem(mask).lower()), _entities(mask)
-    keys = own.keys() & {"acq", "ce", "run", "rec"}
-    alike = [s for s in scans if all(_entities(s.path).get(key) == own[key] for key in keys)]
+    words, mask_entities = re.split("[_-]", _stem(mask).lower()), _entities(mask)
+    keys = mask_entities.keys() & {"acq", "ce", "run", "rec"}
+    alike = [
+        s for s in scans if all(_entities(s.path).get(key) == mask_entities[key] for key in keys)
+    ]
     found = (
         [scan for scan in scans if scan.path.name in sources]
         or [scan for scan in alike if _entities(scan.path)["suffix"] in words]
@@ -253,14 +279,15 @@ def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
 
 
 def with_masks(cohort: OwnScans, folder: Path, meaning: MaskMeaning) -> OwnScans:
-    of_study = defaultdict(list)
+    """Return a BIDS cohort with the lesion masks in `folder` attached to its visits."""
+    files_by_study = defaultdict(list)
     for path in (path for path in sorted(folder.rglob("sub-*")) if is_mask_file(path.name)):
         entities = _entities(path)
         names = (f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities)
-        of_study["_".join(names)].append(path)
+        files_by_study["_".join(names)].append(path)
     visits = []
     for uid, visit in cohort.visits.items():
-        paths = _lesion_masks(of_study[uid], folder, meaning)
+        paths = _lesion_masks(files_by_study[uid], folder, meaning)
         masks = tuple(Mask(path, _drawn_on(path, visit.scans), folder) for path in paths)
         visits.append(visit._replace(masks=masks))
     if not any(visit.masks for visit in visits):

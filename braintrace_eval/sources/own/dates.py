@@ -1,4 +1,7 @@
-"""A column of dates, as people and spreadsheets write them. Day and month are never guessed."""
+"""This module parses a column of dates, as people and spreadsheets write them.
+
+It never guesses the order of day and month.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +12,15 @@ from braintrace_eval.core.errors import InputError
 
 _TIME = re.compile(r"[T, ]+\d\d?:\d\d.*")
 _THREE_NUMBERS = re.compile(r"(\d+)[-/. ]+(\d+)[-/. ]+(\d+)\.?")
-_PLAIN_FORMS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
+_UNAMBIGUOUS_FORMS = (
+    "%Y %m %d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%Y %b %d",
+    "%d %b %y",
+)
 _ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 _SPREADSHEETS_DAY_ZERO = date(1899, 12, 30)
 _REMEDY = "Write dates as YYYY-MM-DD."
@@ -24,23 +35,26 @@ def _parsed(text: str, forms: tuple[str, ...]) -> date | None:
     return None
 
 
-def _plain(text: str) -> date | None:
-    """The date in a text that can mean only one, else None."""
+def _parse_unambiguous(text: str) -> date | None:
+    """Parse a date in an unambiguous format, or return None for any other text."""
     if packed := re.fullmatch(r"(\d{4})(\d\d)(\d\d)(\.0)?", text):
         text = " ".join(packed.groups()[:3])
     elif serial := re.fullmatch(r"([2-6]\d{4})(\.\d+)?", text):
         return _SPREADSHEETS_DAY_ZERO + timedelta(int(serial[1]))
-    return _parsed(text, _PLAIN_FORMS)
+    return _parsed(text, _UNAMBIGUOUS_FORMS)
 
 
-def _in_one_order(texts: Mapping[str, str]) -> dict[str, date]:
-    """The dates under the one order of day, month and year that fits every cell."""
+def _parse_consistently(texts: Mapping[str, str]) -> dict[str, date]:
+    """Parse numeric dates using the single order of day, month and year that fits every cell.
+
+    Raises `InputError` if no order fits, or if several orders give different dates.
+    """
     readings = [{place: _parsed(t, forms) for place, t in texts.items()} for forms in _ORDERS]
     for place, text in texts.items():
         if not any(reading[place] for reading in readings):
             raise InputError(f"{place}: {text!r} is not a date. {_REMEDY}")
-    whole = [{p: day for p, day in r.items() if day} for r in readings if all(r.values())]
-    possible = [r for r in whole if max(r.values()) <= date.today()] or whole
+    complete = [{p: day for p, day in r.items() if day} for r in readings if all(r.values())]
+    possible = [r for r in complete if max(r.values()) <= date.today()] or complete
     if not possible:
         place = next(place for place in texts if not readings[0][place])
         raise InputError(
@@ -56,14 +70,17 @@ def _in_one_order(texts: Mapping[str, str]) -> dict[str, date]:
 
 
 def read_dates(cells: Mapping[str, str]) -> dict[str, date]:
-    """Each cell's date. Both are keyed by their place in the file, which an error names."""
-    dates, unsettled = {}, {}
+    """Parse a column of dates, and raise `InputError` for an invalid or ambiguous date.
+
+    The cells and the result are keyed by their place in the file, which an error names.
+    """
+    dates, ambiguous = {}, {}
     for place, cell in cells.items():
         text = _TIME.sub("", cell.strip())
-        if day := _plain(text):
+        if day := _parse_unambiguous(text):
             dates[place] = day
         elif _THREE_NUMBERS.fullmatch(text):
-            unsettled[place] = text
+            ambiguous[place] = text
         else:
             raise InputError(f"{place}: {cell!r} is not a date. {_REMEDY}")
-    return dates | (_in_one_order(unsettled) if unsettled else {})
+    return dates | (_parse_consistently(ambiguous) if ambiguous else {})

@@ -1,4 +1,7 @@
-"""A folder of DICOM studies, converted once by dcm2niix into a table of scans in the cache."""
+"""This module converts a folder of DICOM studies, once, to a table of NIfTI scans in the cache.
+
+dcm2niix does the conversion.
+"""
 
 import json
 import os
@@ -32,11 +35,11 @@ TAGS = (
     "InversionTime", "ContrastBolusAgent", "ContrastBolusStartTime", "AcquisitionTime",
 )  # fmt: skip
 
-_NO_SCAN_OF_A_BRAIN = re.compile(
+_NOT_A_BRAIN_SCAN = re.compile(
     r"\b(locali[sz]er|scout|aahscout|survey|calib\w*|projection|\w?mip|screen ?save|sub|"
     r"subtraction|phase|pha|map|\w*spine|cervical|thoracic|lumbar|abdomen|knee|pelvis|prostate)\b"
 )
-# The first that fits decides: a T1 FLAIR is T1-weighted, and a T2 FLAIR is not T2-weighted.
+# The first match wins: a T1 FLAIR is T1-weighted, and a T2 FLAIR is not T2-weighted.
 _BY_NAME = (
     ("adc", r"adc"),
     ("dwi", r"dwi|diff\w*|tracew?"),
@@ -56,16 +59,16 @@ _AFTER_CONTRAST = re.compile(
 
 DICOM = "DICOM"
 
-_VERSION = 1  # rises when the same files can give another table
+_VERSION = 1  # increase this whenever the same files can give a different table
 _FILES_TO_TRY = 100
-_FEWEST_SLICES = 4
+_MIN_SLICES = 4
 _UNEVEN = re.compile(r"distance varies|missing (images|slices)", re.IGNORECASE)
 _COLUMNS = ("patient", "study", "date", "sequence", "contrast", "path", "mask")
 _STATED = {True: "yes", False: "no", None: ""}
 
 
 class UnusableSeriesError(Exception):
-    """The message says why a series is left out."""
+    """A DICOM series cannot be used. The message says why it is excluded."""
 
 
 def _words(*texts: str) -> str:
@@ -82,7 +85,7 @@ def _number(tags: Tags, keyword: str) -> float:
 
 
 def _by_timing(tags: Tags) -> str | None:
-    """Return the weighting, if the pulse timings leave no doubt. They are in milliseconds."""
+    """Infer a series' sequence from its pulse timings in ms, or return None if they are unclear."""
     kinds = _words(tags["ScanningSequence"]).split()
     repetition, echo, inversion = (
         _number(tags, f"{name}Time") for name in ("Repetition", "Echo", "Inversion")
@@ -101,13 +104,14 @@ def _by_timing(tags: Tags) -> str | None:
 
 
 def sequence_of(tags: Tags) -> str:
-    """Return a series' sequence, from its name or else its timings.
+    """Identify a DICOM series' sequence from its name, or else from its pulse timings.
 
-    A wrong sequence would be a wrong answer. So this raises if neither tells, or if they disagree.
+    A wrong sequence would make an item's answer incorrect. So this raises `UnusableSeriesError` if
+    neither identifies the sequence, or if they disagree.
     """
     if tags["Modality"] != "MR":
         raise UnusableSeriesError("it is not MRI")
-    if _NO_SCAN_OF_A_BRAIN.search(_words(_name(tags), tags["ImageType"], tags["BodyPartExamined"])):
+    if _NOT_A_BRAIN_SCAN.search(_words(_name(tags), tags["ImageType"], tags["BodyPartExamined"])):
         raise UnusableSeriesError("it is a localiser, a derived picture or another body part")
     if _OTHER_INVERSION.search(_name(tags)):
         raise UnusableSeriesError("it is an inversion recovery that no item is about")
@@ -122,9 +126,10 @@ def sequence_of(tags: Tags) -> str:
 
 
 def contrast_of(tags: Tags) -> bool | None:
-    """Return whether a series was taken after contrast, or None if that is unknown.
+    """Return whether a DICOM series was acquired after contrast, or None if that is unknown.
 
-    A scanner may note the agent on a whole study, so a name or a time that says "before" wins.
+    A scanner may record the agent for a whole MRI study, so a name or an acquisition time that
+    indicates "before contrast" overrides the agent.
     """
     if _BEFORE_CONTRAST.search(_name(tags)):
         return False
@@ -169,6 +174,7 @@ def _is_dicom(path: Path) -> bool:
 
 
 def holds_dicom(root: Path) -> bool:
+    """Return whether any of the first 100 files under a folder is a DICOM file."""
     return any(map(_is_dicom, islice(_files(root), _FILES_TO_TRY)))
 
 
@@ -198,7 +204,8 @@ def _convert(files: Sequence[Path], target: Path) -> None:
     with TemporaryDirectory(dir=target.parent) as scratch:
         listing = Path(scratch, "files.txt")
         listing.write_bytes(b"".join(os.fsencode(path) + b"\n" for path in files))
-        # No defaults of the user's, no sidecar and no comment: each could carry the patient's name.
+        # Disable the user's defaults, the sidecar and the comment: each could carry the patient's
+        # name.
         flags = ["-g", "i", "-b", "n", "-c", "", "-z", "i", "-f", "scan", "-s", "y"]
         command = [dcm2niix.bin, *flags, "-o", scratch, str(listing)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -211,13 +218,13 @@ def _convert(files: Sequence[Path], target: Path) -> None:
             header = checked_header(Scan(made[0], "", None))
         except DamagedFileError:
             raise UnusableSeriesError("it is not one 3D volume with an orientation") from None
-        if min(header.shape) < _FEWEST_SLICES:
-            raise UnusableSeriesError(f"it has fewer than {_FEWEST_SLICES} slices")
+        if min(header.shape) < _MIN_SLICES:
+            raise UnusableSeriesError(f"it has fewer than {_MIN_SLICES} slices")
         made[0].replace(target)
 
 
 def _study_labels(found: Sequence[_DicomSeries]) -> dict[str, str]:
-    """Each study's label, by its UID: the date, with a number for a further study on one day."""
+    """Return a label for each MRI study, by UID: its date, numbered if several share a day."""
     on_one_day = defaultdict(set)
     for series in found:
         on_one_day[series.patient, series.date].add(series.tags["StudyInstanceUID"])
@@ -229,13 +236,16 @@ def _study_labels(found: Sequence[_DicomSeries]) -> dict[str, str]:
 
 
 def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
-    """Converts what is new. Returns why each series that is not in the table is left out."""
+    """Convert the DICOM series that are not yet converted, and write the table of scans.
+
+    Returns the reason for each series that is excluded from the table.
+    """
     found = _series_in(list(stamps))
     labels, folder = _study_labels(found), table.parent
 
     def row_of(series: _DicomSeries) -> list[str] | str:
-        of_files = digest([(str(path), stamps[path]) for path in series.files])
-        name = f"{digest(series.tags['SeriesInstanceUID'])[:8]}-{of_files[:8]}.nii.gz"
+        files_hash = digest([(str(path), stamps[path]) for path in series.files])
+        name = f"{digest(series.tags['SeriesInstanceUID'])[:8]}-{files_hash[:8]}.nii.gz"
         try:
             sequence = sequence_of(series.tags)
             if not series.patient:
@@ -259,6 +269,7 @@ def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
 
 
 def read_dicom(root: Path, cache: Path) -> OwnScans:
+    """Open a folder of DICOM files as a cohort, converting any new or changed series to NIfTI."""
     folder = cache / "dicom" / digest(str(root))[:16]
     table, state = folder / "scans.csv", folder / "converted.json"
     stamps = {path: stamp_of(path) for path in _files(root)}

@@ -1,4 +1,4 @@
-"""From a mask's file, whatever its format, to lesions on the grid of its scan."""
+"""This module reads a mask file in any supported format, as lesions on its scan's grid."""
 
 import re
 import zlib
@@ -45,10 +45,10 @@ def _as_damage() -> Iterator[None]:
     from nibabel.filebasedimages import ImageFileError
     from nibabel.spatialimages import HeaderDataError
 
-    of_libraries = OSError, EOFError, RuntimeError, ValueError, KeyError, TypeError, zlib.error
+    library_errors = OSError, EOFError, RuntimeError, ValueError, KeyError, TypeError, zlib.error
     try:
         yield
-    except (*of_libraries, ImageFileError, HeaderDataError):
+    except (*library_errors, ImageFileError, HeaderDataError):
         raise DamagedFileError("it is missing or damaged") from None
 
 
@@ -84,7 +84,7 @@ def _mgh_or_nrrd_placement(path: Path) -> Placement:
 
 
 def _placement_of(mask: Mask) -> Placement:
-    """Return a mask's shape and affine from its header. An error names the row and the remedy."""
+    """Read a mask's shape and affine from its header. An error names the row and the remedy."""
     if mask.path.suffix.lower() not in _MGH + _NRRD:
         header = checked_header(mask)
         return Placement(header.shape, header.affine)
@@ -114,8 +114,11 @@ def _values_of(mask: Mask) -> NDArray[Any]:
     return volume.scaled(volume.stored)
 
 
-def _table_of_names(path: Path, top: Path) -> Path | None:
-    """Find the nearest label table under BIDS's rules: the mask's own, or a dseg.tsv above it."""
+def _find_label_table(path: Path, top: Path) -> Path | None:
+    """Find the TSV file that names a mask's labels, by BIDS's rules of inheritance.
+
+    This is the mask's own table, or else the nearest dseg.tsv in a folder above the mask.
+    """
     stem = path.name.partition(".")[0]
     parts = {*stem.split("_"), "dseg"}
     folders = [path.parent, *(each for each in path.parents[1:] if each.is_relative_to(top))]
@@ -141,8 +144,11 @@ def _segment_names(path: Path) -> LabelNames:
 
 
 def label_names(path: Path, top: Path) -> LabelNames:
-    """Return the names of a mask's labels. No table above the folder `top` applies."""
-    table = _table_of_names(path, top)
+    """Return the names of a mask's labels, by label number.
+
+    Label tables are looked for in the mask's folder and its parents, up to the folder `top`.
+    """
+    table = _find_label_table(path, top)
     if table is None:
         return _segment_names(path) if path.suffix.lower() in _NRRD else {}
     names = {}
@@ -156,7 +162,7 @@ def label_names(path: Path, top: Path) -> LabelNames:
 
 
 class Underlay(NamedTuple):
-    """A scan that a mask lies on. Both grids are true to size."""
+    """An underlay is a scan whose grid a mask fits. Both grids are at the head's true size."""
 
     scan: Scan
     grid: Grid
@@ -164,16 +170,20 @@ class Underlay(NamedTuple):
 
 
 class Outlined(NamedTuple):
-    """What a mask marks."""
+    """This result holds the lesions that a mask marks, and the scans that the mask fits."""
 
     lesions: list[Lesion]  # the largest first
-    scans: list[Scan]  # that it may have been drawn on, the likeliest first; all on one grid
+    # The scans that the mask may have been drawn on, most likely first; they share one grid.
+    scans: list[Scan]
     has_other_labels: bool
     may_enhance: bool
 
 
 def mask_to_use(masks: Sequence[Mask]) -> Mask:
-    """The mask on the scan that shows lesions best. Raises if that scan has several."""
+    """Choose, from a visit's masks, the mask on the scan that shows lesions best.
+
+    Raises `DamagedFileError` if that scan has several masks.
+    """
     best, *others = sorted(masks, key=lambda mask: likeliest_for_lesions(mask.scans[0]))
     if any(mask.scans[0].path == best.scans[0].path for mask in others):
         raise DamagedFileError("one scan has several masks. Keep one, or merge them")
@@ -181,14 +191,17 @@ def mask_to_use(masks: Sequence[Mask]) -> Mask:
 
 
 def underlays(mask: Mask) -> list[Underlay]:
-    """The scans on whose grid the mask lies, the likeliest first. Raises if there is none."""
+    """Return the scans whose grid a mask fits, most likely first.
+
+    Raises `DamagedFileError` if the mask fits none of its scans.
+    """
     (shape, affine), found = _placement_of(mask), []
     for scan in mask.scans:
         header = checked_header(scan)
         grid = Grid.true_to_size(header)
         # Where an sform stretches the scan, its mask may have either of the scan's geometries.
-        own = (Grid.of_array(shape, each) for each in (header.unstretching @ affine, affine))
-        if fitting := next(filter(grid.holds, own), None):
+        mask_grids = (Grid.of_array(shape, each) for each in (header.unstretching @ affine, affine))
+        if fitting := next(filter(grid.holds, mask_grids), None):
             found.append(Underlay(scan, grid, fitting))
     if not found:
         names = some(scan.path.name for scan in mask.scans)
@@ -198,13 +211,18 @@ def underlays(mask: Mask) -> list[Underlay]:
 
 
 def read_mask(mask: Mask, meaning: MaskMeaning) -> Outlined:
+    """Read a mask file, and return its lesions on the grid of the scan that it was drawn on."""
     beneath = underlays(mask)
-    grid, own = beneath[0].grid, beneath[0].mask_grid
-    marked = marked_in(own.in_ras(_values_of(mask)), meaning, label_names(mask.path, mask.top))
+    grid, mask_grid = beneath[0].grid, beneath[0].mask_grid
+    marked = marked_in(
+        mask_grid.in_ras(_values_of(mask)), meaning, label_names(mask.path, mask.top)
+    )
     voxels = marked.voxels
-    if not own.is_same(grid):
+    if not mask_grid.is_same(grid):
         slices = (grid.slice_at(index, 2) for index in range(grid.shape[2]))
-        voxels = np.dstack([resampled(voxels, own, each, nearest=True) > 0 for each in slices])
+        voxels = np.dstack(
+            [resampled(voxels, mask_grid, each, nearest=True) > 0 for each in slices]
+        )
     scans = [each.scan for each in beneath if each.grid.is_same(grid)]
     lesions = lesions_in_mask(voxels, grid)
     return Outlined(lesions, scans, marked.has_other_labels, marked.may_enhance)

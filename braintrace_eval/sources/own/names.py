@@ -1,4 +1,4 @@
-"""What people call sequences, and how they say that contrast was given."""
+"""This module recognises the names that people give to MRI sequences and to contrast."""
 
 import re
 
@@ -17,8 +17,8 @@ KNOWN_NAMES = "T1, T1c, T2, FLAIR, SWI, T2*, PD, DWI, ADC and MRA"
 _AGENT = r"(contrast(enhanced)?|gadolinium|gado?|gd|ce|c|km)"
 _WITHOUT = rf"(pre|non?|without|wo){_AGENT}?|n|native|unenhanced"
 _WITH = rf"post{_AGENT}?|(with)?{_AGENT}"
-_OF_NO_CONSEQUENCE = r"weighted|axial|sagittal|coronal|[23]d"
-_WORDS_OF_NO_CONSEQUENCE = {"ax", "tra", "sag", "cor", "se", "tse", "fse", "fs"}
+_IGNORED_PARTS = r"weighted|axial|sagittal|coronal|[23]d"
+_IGNORED_WORDS = {"ax", "tra", "sag", "cor", "se", "tse", "fse", "fs"}
 _YES = rf"y|yes|true|1(\.0+)?|x|\+|{_WITH}|gad\w+|dotarem|omniscan|magnevist|(pro|multi)hance"
 _NO = rf"no|false|0(\.0+)?|none|{_WITHOUT}"
 _UNKNOWN = ("", "na", "unknown", "?")
@@ -29,12 +29,13 @@ def _letters(text: str) -> str:
 
 
 def sequence_called(text: str) -> tuple[str, bool | None]:
-    """The sequence, and whether the name says that it was taken after contrast."""
+    """Parse a sequence's name, such as "T1 post-Gd", into a sequence and a contrast flag.
+
+    The flag is None if the name does not mention contrast. An unknown name raises ValueError.
+    """
     spelt = re.sub(r"-c\s*$", " pre", text.lower()) if " -" in text else text.lower()
     words = re.findall(r"[^\W_]+", spelt.replace("*", "star"))
-    name = re.sub(
-        _OF_NO_CONSEQUENCE, "", "".join(w for w in words if w not in _WORDS_OF_NO_CONSEQUENCE)
-    )
+    name = re.sub(_IGNORED_PARTS, "", "".join(w for w in words if w not in _IGNORED_WORDS))
     for sequence, pattern in _SEQUENCES.items():
         if re.fullmatch(pattern, name):
             return sequence, None
@@ -45,7 +46,10 @@ def sequence_called(text: str) -> tuple[str, bool | None]:
 
 
 def contrast_stated(text: str) -> bool | None:
-    """Whether contrast was given, from a cell that says yes or no, or names the agent."""
+    """Parse a table cell that says whether contrast was given: yes, no, or the agent's name.
+
+    Returns None for an empty or "unknown" cell. Unrecognised text raises ValueError.
+    """
     answer = _letters(text)
     if answer in _UNKNOWN:
         return None
@@ -56,7 +60,10 @@ def contrast_stated(text: str) -> bool | None:
 
 
 def contrast_of_agent(text: str) -> bool | None:
-    """Whether contrast was given, from a field for the agent, where any name means yes."""
+    """Return whether a contrast-agent field says that contrast was given, or None if it is empty.
+
+    Any unrecognised text is taken for an agent's name, and so means yes.
+    """
     try:
         return contrast_stated(text)
     except ValueError:
@@ -64,6 +71,9 @@ def contrast_of_agent(text: str) -> bool | None:
 
 
 def contrast_in_label(label: str) -> bool | None:
-    """Whether a label such as BIDS's `acq-` says contrast. A bare "post" may mean surgery."""
+    """Return whether a label, such as BIDS's `acq-`, says with or without contrast, or else None.
+
+    A bare "post" is ignored, because it may mean after surgery.
+    """
     found = re.search(r"(pre|non?|without|wo)?(contrast|gad)", label.lower())
     return not found[1] if found else None

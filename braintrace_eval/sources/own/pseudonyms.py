@@ -1,7 +1,7 @@
-"""Ids that say nothing of a patient, and the key that leads back to the user's names.
+"""This module gives patients and MRI studies pseudonyms, and keeps the key to the user's names.
 
-A pseudonym is a hash of the name together with bytes of the scan. So the same cohort gets the same
-ids anywhere, yet nobody without the scans can try out names or record numbers against them.
+A pseudonym is a hash of the name together with bytes of the scan. The same cohort therefore gets
+the same ids anywhere, but nobody without the scans can test names or record numbers against them.
 """
 
 import base64
@@ -38,18 +38,19 @@ def is_pseudonym(name: str) -> bool:
 
 
 def in_users_names(text: str, users_names: Mapping[str, str]) -> str:
+    """Replace the pseudonyms in a text with the user's original names."""
     return _PSEUDONYM.sub(lambda found: users_names.get(found[0], found[0]), text)
 
 
 def key_beside(items: str | None) -> Path | None:
-    """The key in the build folder of an item list, if the list is still in that folder."""
+    """Return the path of the pseudonym key in an item list's build folder, or None if absent."""
     listed = Path(items or "")
     folder = listed.absolute().parents[1] if listed.is_file() else listed
     return folder / KEY_FILE if items and (folder / KEY_FILE).is_file() else None
 
 
 def names_beside(items: str | None) -> dict[str, str]:
-    """The user's own names for a list's ids, if its key is at hand."""
+    """Map an item list's pseudonyms to the user's names. Without its key, the map is empty."""
     key = key_beside(items)
     return _users_names(_read_key(key) if key else [])
 
@@ -59,11 +60,14 @@ def _users_names(rows: Collection[KeyRow]) -> dict[str, str]:
 
 
 def _secret(visit: Visit) -> bytes:
-    """Bytes from the middle of the study's main scan. A list's fingerprints do not reveal them."""
+    """Read bytes from the middle of a visit's main scan, as the secret for its pseudonyms.
+
+    The fingerprints in an item list do not reveal these bytes.
+    """
     with suppress(OSError), open(min(visit.scans, key=likeliest_for_lesions).path, "rb") as file:
         file.seek(max(0, (file.seek(0, os.SEEK_END) - _SECRET_BYTES) // 2))
         return file.read(_SECRET_BYTES)
-    return b""  # a scan that cannot be read is in no list
+    return b""  # a scan that cannot be read never reaches an item list
 
 
 def _derived(kind: str, name: str, visit: Visit) -> str:
@@ -85,7 +89,10 @@ def _read_key(path: Path) -> list[KeyRow]:
 
 @dataclass
 class Pseudonyms:
-    """Empty for a cohort that has anonymous ids already: every name then stands for itself."""
+    """This table maps the user's names for patients and MRI studies to pseudonyms.
+
+    It is empty for a cohort whose ids are already anonymous. Every name then maps to itself.
+    """
 
     rows: dict[str, KeyRow] = field(default_factory=dict)  # by the user's name for the study
     _of_patient: dict[str, str] = field(default_factory=dict)
@@ -93,11 +100,14 @@ class Pseudonyms:
 
     @classmethod
     def of(cls, cohort: OwnScans, key: Path | None) -> "Pseudonyms":
-        """Those in the key stay, whatever has happened to the scans since."""
+        """Assign a pseudonym to every patient and MRI study of a cohort.
+
+        Pseudonyms in the key file are reused, even if the scans have changed since.
+        """
         recorded = _read_key(key) if key and key.exists() else []
         names = cls({row.study: row for row in recorded})
         names._of_patient = {row.patient: row.patient_uid for row in recorded}
-        for visit in cohort.visits.values():  # a spreadsheet may have made 7 of the name 007
+        for visit in cohort.visits.values():  # a spreadsheet may have turned the name 007 into 7
             if visit.uid in names.rows:
                 names._of_patient[visit.patient] = names.rows[visit.uid].patient_uid
         for visit in cohort.visits.values():
@@ -110,26 +120,30 @@ class Pseudonyms:
         return names
 
     def patient(self, name: str) -> str:
-        """A patient's id, given that id or the user's name for them."""
+        """Return a patient's pseudonym, given the user's name for them or the pseudonym itself."""
         return self._of_patient.get(name, name)
 
     def study(self, name: str, patient: str = "") -> str:
-        """A study's id, given that id or the user's name, which may hold only for `patient`."""
+        """Return an MRI study's pseudonym, given the user's name for it or the pseudonym itself.
+
+        `patient` is needed for a name that is unique only within one patient.
+        """
         if name in self.rows:
             return self.rows[name].study_uid
         return self._of_label.get((self.patient(patient), name), name)
 
     def patients_named(self, names: Iterable[str]) -> set[str]:
-        """The ids of the patients whom these name, or any of whose studies they do."""
+        """Convert names of patients or of their MRI studies to a set with those patients' ids."""
         ids = {self.study(self.patient(name)) for name in names}
         return ids | {row.patient_uid for row in self.rows.values() if row.study_uid in ids}
 
     @cached_property
     def users_names(self) -> Mapping[str, str]:
-        """By id, for messages that stay in the user's terminal."""
+        """Map each pseudonym to the user's name, for messages that stay in the user's terminal."""
         return _users_names(self.rows.values())
 
     def applied_to(self, cohort: OwnScans) -> OwnScans:
+        """Return the cohort with its patients and MRI studies renamed to their pseudonyms."""
         visits = cohort.visits.values()
         return cohort.with_visits(
             [v._replace(patient=self.patient(v.patient), uid=self.study(v.uid)) for v in visits]

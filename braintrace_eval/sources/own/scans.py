@@ -1,4 +1,4 @@
-"""What a BIDS folder and a table both come down to, and the `Source` over it."""
+"""This module defines the common form of a user's cohort, and the `Source` that reads it."""
 
 import math
 import os
@@ -22,7 +22,11 @@ from braintrace_eval.storage.files import digest
 DICOM_MARK = slice(128, 132)
 _CONVERT = "Give --scans the folder of all DICOM studies, or convert it with dcm2niix"
 _MILLIMETRES = (0, 2)  # NIfTI's codes for no stated unit, and for mm
-_FOR_LESIONS = ("flair", "t1w", "t2w")  # the likeliest scan for a mask to be drawn on comes first
+_LESION_SEQUENCES = (
+    "flair",
+    "t1w",
+    "t2w",
+)  # the likeliest scan for a mask to be drawn on comes first
 
 
 class Scan(NamedTuple):
@@ -34,21 +38,21 @@ class Scan(NamedTuple):
 
 class Mask(NamedTuple):
     path: Path
-    scans: tuple[Scan, ...]  # that it may have been drawn on, the likeliest first
+    scans: tuple[Scan, ...]  # the scans that it may have been drawn on, most likely first
     top: Path  # the highest folder in which a table may name its labels
     place: str = ""
 
 
 class Visit(NamedTuple):
-    """One study."""
+    """A visit is one MRI study of a patient, with its scans and masks."""
 
     patient: str
     uid: str
     label: str  # the user's name for it, which other patients' studies may share
-    day: int | None  # since the patient's first study
+    day: int | None  # days since the patient's first visit
     scans: tuple[Scan, ...]
     masks: tuple[Mask, ...] = ()
-    change_masks: tuple[Mask, ...] = ()  # of what changed since the study before
+    change_masks: tuple[Mask, ...] = ()  # masks of what changed since the previous visit
 
     @property
     def all_masks(self) -> tuple[Mask, ...]:
@@ -56,13 +60,18 @@ class Visit(NamedTuple):
 
 
 def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
-    """A sort key that puts first the scans that show lesions best. A plain T1 shows the least."""
-    shows_lesions = scan.sequence in _FOR_LESIONS and (scan.sequence != "t1w" or scan.contrast)
-    return _FOR_LESIONS.index(scan.sequence) if shows_lesions else len(_FOR_LESIONS), scan.path
+    """Return a sort key that puts first the scans that show lesions best.
+
+    The order is FLAIR, T1 after contrast, T2, and then all others, including T1 without contrast.
+    """
+    shows_lesions = scan.sequence in _LESION_SEQUENCES and (scan.sequence != "t1w" or scan.contrast)
+    return _LESION_SEQUENCES.index(scan.sequence) if shows_lesions else len(
+        _LESION_SEQUENCES
+    ), scan.path
 
 
 def at_place(place: str, message: str) -> str:
-    """Put the place where the user listed a file, if there is one, before a message about it."""
+    """Prefix a message about a file with the place where the user listed the file, if known."""
     return f"{place}: {message}" if place else message
 
 
@@ -94,7 +103,10 @@ def _header(path: Path) -> Header:
 
 
 def checked_header(file: Scan | Mask) -> Header:
-    """A NIfTI file's header. An error names the row, the cause and the remedy."""
+    """Read the header of a user's NIfTI file, and check that the file is a usable 3D volume.
+
+    An error names the row, the cause and the remedy.
+    """
     try:
         return _header(file.path)
     except DamagedFileError as error:
@@ -102,7 +114,7 @@ def checked_header(file: Scan | Mask) -> Header:
 
 
 class OwnScans:
-    """A user's scans as a `Source`, in which a study's location is its id."""
+    """This source reads a user's own scans. An MRI study's location is its id."""
 
     listing_threads = 4
 
@@ -114,7 +126,10 @@ class OwnScans:
         time_faults: Sequence[str] = (),
         left_out: Sequence[str] = (),
     ) -> None:
-        """Each patient's visits come oldest first, but for those that `time_faults` names."""
+        """Create the source from visits that are sorted oldest first for each patient.
+
+        `time_faults` has a message for each patient whose visits could not be sorted.
+        """
         self.root, self.kind = str(root), kind
         self.time_faults, self.left_out = time_faults, left_out
         self.visits = {visit.uid: visit for visit in visits}
@@ -127,7 +142,10 @@ class OwnScans:
         return OwnScans(Path(self.root), self.kind, visits, self.time_faults, self.left_out)
 
     def of_patients_with(self, uids: Collection[str]) -> "OwnScans":
-        """Only the patients who have these studies. What it says of masks holds for the cohort."""
+        """Return the cohort restricted to the patients who have the given MRI studies.
+
+        `has_masks` and the counts in `studies_of_mask` still describe the whole cohort.
+        """
         patients = {self.visits[uid].patient for uid in uids if uid in self.visits}
         visits = [visit for visit in self.visits.values() if visit.patient in patients]
         part = OwnScans(Path(self.root), self.kind, visits)
@@ -136,7 +154,10 @@ class OwnScans:
         return part
 
     def assumed_orders(self) -> str | None:
-        """What to tell the user of sessions that have no dates, if any patient has several."""
+        """Return a message that states the order assumed for undated sessions.
+
+        Returns None if no patient has several undated sessions.
+        """
         labels = defaultdict(list)
         for visit in (visit for visit in self.visits.values() if visit.day is None):
             labels[visit.patient].append(visit.label)
@@ -146,11 +167,11 @@ class OwnScans:
         return f"Sessions with no dates are taken in this order: {some(orders, 5, '; ')}."
 
     def uid_of(self, patient: str, study: str) -> str | None:
-        """A study's id, given that id or the user's own name for the study."""
+        """Return an MRI study's id, given the user's name for it or the id itself, or else None."""
         return study if study in self.visits else self._by_label.get((patient, study))
 
     def path_of(self, scan: Scan) -> str:
-        """A scan's path from the cohort's folder, as `Series.path` holds it."""
+        """Return a scan's path relative to the cohort's folder, as `Series.path` stores it."""
         return Path(os.path.relpath(scan.path, self._folder)).as_posix()
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
@@ -178,7 +199,10 @@ class OwnScans:
         )
 
     def series(self, location: str) -> list[Series]:
-        """A study's series: first those after contrast, which answer more, then the axial ones."""
+        """List an MRI study's series, with those after contrast first, and then the axial series.
+
+        Series after contrast are preferred because they can answer more questions.
+        """
         found = map(self._unnamed, self.visits[location].scans)
         seen: Counter[str] = Counter()
         named = []

@@ -1,4 +1,4 @@
-"""What is wrong with a user's scans and masks, found before any long job."""
+"""This module checks a user's scans and masks for faults before any long job starts."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +17,10 @@ from braintrace_eval.sources.own.scans import OwnScans, Visit, at_place, checked
 
 @dataclass
 class Survey:
+    """A survey lists the faults and the unusable masks that were found in a cohort."""
+
     faults: list[str] = field(default_factory=list)  # each with its place and remedy
-    unusable_masks: list[str] = field(default_factory=list)  # likewise. A build goes on without
+    unusable_masks: list[str] = field(default_factory=list)  # a build continues without these masks
 
     def require_no_fault(self) -> None:
         if self.faults:
@@ -26,39 +28,50 @@ class Survey:
 
 
 @contextmanager
-def _noted_in(faults: list[str], about: str = "") -> Iterator[None]:
+def _collect_fault(faults: list[str], about: str = "") -> Iterator[None]:
+    """Catch a `DamagedFileError` in the block, and append its message to `faults`."""
     try:
         yield
     except DamagedFileError as error:
         faults.append(at_place(about, str(error)))
 
 
-def _of_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Survey:
+def _check_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Survey:
     found = Survey()
     for scan in visit.scans:
-        with _noted_in(found.faults):
+        with _collect_fault(found.faults):
             header = checked_header(scan)
-            with _noted_in(found.faults, at_place(scan.place, f"{scan.path} cannot be measured")):
+            with _collect_fault(
+                found.faults, at_place(scan.place, f"{scan.path} cannot be measured")
+            ):
                 Grid.true_to_size(header)
     for mask in visit.all_masks:
-        with _noted_in(found.faults):
+        with _collect_fault(found.faults):
             underlays(mask)
     if found.faults:
         return found
     for scan in visit.scans if deep else ():
-        with _noted_in(found.faults, at_place(scan.place, f"{scan.path} cannot be used")):
+        with _collect_fault(found.faults, at_place(scan.place, f"{scan.path} cannot be used")):
             read_volume(first_bytes(scan.path))
     for masks in filter(None, (visit.masks, visit.change_masks) if meaning else ()):
         assert meaning
-        with _noted_in(found.unusable_masks, f"{visit.uid} ({some(m.path.name for m in masks)})"):
+        with _collect_fault(
+            found.unusable_masks, f"{visit.uid} ({some(m.path.name for m in masks)})"
+        ):
             read_mask(mask_to_use(masks), meaning)
     return found
 
 
 def survey(cohort: OwnScans, meaning: MaskMeaning | None = None, *, deep: bool = False) -> Survey:
-    """From the headers. With a `meaning` the masks are read too, and with `deep` the scans."""
+    """Check every scan and mask of a cohort, and return the faults found.
+
+    By default only the headers are read. With a `meaning`, the masks' voxels are read too. With
+    `deep`, so are the scans' voxels.
+    """
     visits = list(cohort.visits.values())
-    found = in_threads(lambda visit: _of_visit(visit, meaning, deep=deep), visits, usable_cores())
+    found = in_threads(
+        lambda visit: _check_visit(visit, meaning, deep=deep), visits, usable_cores()
+    )
     each = list(counting(found, "Studies checked", len(visits)))
     faults = [*cohort.time_faults, *(fault for own in each for fault in own.faults)]
     unusable = [mask for own in each for mask in own.unusable_masks]

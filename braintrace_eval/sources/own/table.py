@@ -1,4 +1,4 @@
-"""A table with a row for each NIfTI file."""
+"""This module reads a cohort from a table that has one row for each NIfTI file."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likel
 from braintrace_eval.storage.files import MIB
 from braintrace_eval.storage.tables import TableRow, id_in, read_tables
 
-_OTHER_TITLES = {
+_COLUMN_ALIASES = {
     "patient": ("patient_id", "patient_uid", "subject", "subject_id"),
     "study": ("study_id", "study_uid", "session", "visit"),
     "date": ("study_date", "scan_date"),
@@ -32,19 +32,20 @@ _REQUIRED = ("patient", "study", "sequence", "path")
 _COLUMNS = "It needs patient, study, date or day, sequence and path."
 _EMPTY = ("", "na", "n/a", "nan", "none", "null", "-", "#n/a")
 _SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d+))?[eE]\+?(\d+)")
-_LONGEST_NAME = 49  # two of them make a study's id, which becomes a folder's name
+_MAX_NAME_LENGTH = 49  # a study's id joins two names, and becomes a folder's name
 
 
-class _Listed(NamedTuple):
+class _ScanRow(NamedTuple):
     patient: str
     study: str
     scan: Scan
     masks: dict[str, Path]  # by column
 
 
-def _under_our_titles(row: TableRow, table: Path) -> TableRow:
+def _with_standard_columns(row: TableRow, table: Path) -> TableRow:
+    """Return a row's cells under the standard column names, and check the required columns."""
     cells = {}
-    for name, others in _OTHER_TITLES.items():
+    for name, others in _COLUMN_ALIASES.items():
         if title := next((title for title in (name, *others) if title in row), None):
             cell = row[title].strip()
             cells[name] = "" if cell.lower() in _EMPTY and name != "contrast" else cell
@@ -54,12 +55,12 @@ def _under_our_titles(row: TableRow, table: Path) -> TableRow:
 
 
 def _file(cell: str, folder: Path) -> Path:
-    """The path in a cell, which may have Windows' slashes, and quotes from being copied."""
+    """Resolve the path in a cell against `folder`, allowing Windows backslashes and quotes."""
     spelt = os.path.expanduser(cell.strip('"').replace("\\", "/"))
     return Path(os.path.normpath(folder / spelt))
 
 
-def _listed(place: str, row: TableRow, folder: Path) -> _Listed:
+def _parse_row(place: str, row: TableRow, folder: Path) -> _ScanRow:
     try:
         if empty := [name for name in _REQUIRED if not row[name]]:
             raise ValueError(f"the cell {empty[0]} is empty. Fill it in on every row")
@@ -71,9 +72,9 @@ def _listed(place: str, row: TableRow, folder: Path) -> _Listed:
             _file(row["path"], folder), sequence, by_name if stated is None else stated, place
         )
         masks = {name: _file(row[name], folder) for name in _MASKS if row.get(name)}
-        # macOS writes an accent as a character of its own.
+        # macOS stores an accent as a separate character.
         patient, study = (unicodedata.normalize("NFC", row[name]) for name in ("patient", "study"))
-        return _Listed(id_in(patient), id_in(study, "study"), scan, masks)
+        return _ScanRow(id_in(patient), id_in(study, "study"), scan, masks)
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from None
 
@@ -94,7 +95,7 @@ def _day(cell: str, place: str) -> int:
 
 
 def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
-    """Each row's time in days from any fixed start, by its place."""
+    """Return each row's time in days from an arbitrary fixed origin, keyed by the row's place."""
     dates = {place: row["date"] for place, row in rows.items() if row.get("date")}
     days = {place: row["day"] for place, row in rows.items() if row.get("day")}
     if len(dates) >= len(days):
@@ -102,21 +103,22 @@ def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
     return {place: _day(cell, place) for place, cell in days.items()}
 
 
-def _plain_name(name: str) -> str:
-    return re.sub(r"[^\w.+-]+|^\W", "_", name)[-_LONGEST_NAME:].lstrip(".+-")
+def _safe_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+|^\W", "_", name)[-_MAX_NAME_LENGTH:].lstrip(".+-")
 
 
-def _refuse_mix_ups(rows: Sequence[_Listed]) -> None:
-    """Raises for two spellings of one name, or one file listed as two scans."""
+def _reject_duplicates(rows: Sequence[_ScanRow]) -> None:
+    """Raise `InputError` for two spellings of one name, or for one file listed as two scans."""
     first_of_name: dict[str, tuple[str, ...]] = {}
-    first_of_file: dict[Path, _Listed] = {}
+    first_of_file: dict[Path, _ScanRow] = {}
     for row in rows:
         for names in ((row.patient,), (row.patient, row.study)):
-            first = first_of_name.setdefault("_".join(map(_plain_name, names)).lower(), names)
+            first = first_of_name.setdefault("_".join(map(_safe_name, names)).lower(), names)
             if first != names:
                 raise InputError(
-                    f"{row.scan.place}: {' '.join(names)!r} is hardly told from "
-                    f"{' '.join(first)!r}. Spell them alike if they are one, else further apart."
+                    f"{row.scan.place}: {' '.join(names)!r} is too similar to "
+                    f"{' '.join(first)!r}. If they are the same, spell them identically. "
+                    "Otherwise, rename one."
                 )
         other = first_of_file.setdefault(row.scan.path, row)
         is_same_study = (other.patient, other.study) == (row.patient, row.study)
@@ -127,7 +129,7 @@ def _refuse_mix_ups(rows: Sequence[_Listed]) -> None:
             )
 
 
-def _time_of(rows: Sequence[_Listed], times: Mapping[str, int]) -> int | None:
+def _time_of(rows: Sequence[_ScanRow], times: Mapping[str, int]) -> int | None:
     timed = [row.scan.place for row in rows if row.scan.place in times]
     for place in timed:
         if times[place] != times[timed[0]]:
@@ -135,7 +137,7 @@ def _time_of(rows: Sequence[_Listed], times: Mapping[str, int]) -> int | None:
     return times[timed[0]] if timed else None
 
 
-def _masks(rows: Sequence[_Listed], column: str, folder: Path) -> tuple[Mask, ...]:
+def _masks(rows: Sequence[_ScanRow], column: str, folder: Path) -> tuple[Mask, ...]:
     drawn_on = defaultdict(list)
     for row in sorted(rows, key=lambda row: likeliest_for_lesions(row.scan)):
         if column in row.masks:
@@ -143,11 +145,11 @@ def _masks(rows: Sequence[_Listed], column: str, folder: Path) -> tuple[Mask, ..
     return tuple(Mask(path, tuple(on), folder, on[0].place) for path, on in drawn_on.items())
 
 
-def _visit(rows: Sequence[_Listed], day: int | None, folder: Path) -> Visit:
-    patient, study = _plain_name(rows[0].patient), rows[0].study
+def _visit(rows: Sequence[_ScanRow], day: int | None, folder: Path) -> Visit:
+    patient, study = _safe_name(rows[0].patient), rows[0].study
     return Visit(
         patient=patient,
-        uid=f"{patient}_{_plain_name(study)}",
+        uid=f"{patient}_{_safe_name(study)}",
         label=study,
         day=day,
         scans=tuple({row.scan.path: row.scan for row in rows}.values()),
@@ -157,9 +159,9 @@ def _visit(rows: Sequence[_Listed], day: int | None, folder: Path) -> Visit:
 
 
 def _visits(
-    studies: Mapping[str, Sequence[_Listed]], times: Mapping[str, int], folder: Path
+    studies: Mapping[str, Sequence[_ScanRow]], times: Mapping[str, int], folder: Path
 ) -> list[Visit]:
-    """One patient's visits, oldest first."""
+    """Build one patient's visits from their rows, oldest first."""
     timed = {}
     for study, rows in studies.items():
         time = _time_of(rows, times)
@@ -181,15 +183,16 @@ def _visits(
 
 
 def read_scan_table(table: Path) -> OwnScans:
+    """Read a table of NIfTI files as a cohort. An error names the faulty row."""
     if is_volume(table.name) or table.suffix.lower() in (".zip", ".dcm"):
         raise InputError(f"{table} is one scan. Give a folder of them, or a table. {_COLUMNS}")
-    lines = read_tables(table, 64 * MIB, ["patient", *_OTHER_TITLES["patient"]])
-    rows = {place: _under_our_titles(row, table) for place, row in lines}
+    lines = read_tables(table, 64 * MIB, ["patient", *_COLUMN_ALIASES["patient"]])
+    rows = {place: _with_standard_columns(row, table) for place, row in lines}
     if not rows:
         raise InputError(f"{table} lists no scan. {_COLUMNS}")
-    listed = [_listed(place, row, table.parent) for place, row in rows.items()]
-    _refuse_mix_ups(listed)
-    patients: dict[str, dict[str, list[_Listed]]] = defaultdict(lambda: defaultdict(list))
+    listed = [_parse_row(place, row, table.parent) for place, row in rows.items()]
+    _reject_duplicates(listed)
+    patients: dict[str, dict[str, list[_ScanRow]]] = defaultdict(lambda: defaultdict(list))
     for row in listed:
         patients[row.patient][row.study].append(row)
     times = _times(rows)
