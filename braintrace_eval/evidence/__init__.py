@@ -1,4 +1,4 @@
-"""What a model is shown: finding series, planning views, drawing and storing them, and prompts."""
+"""This package prepares a model's input: it plans, draws and caches images, and writes prompts."""
 
 from braintrace_eval.evidence.collection import Evidence
 from braintrace_eval.evidence.presentation import Condition, ModelInput, Presentation

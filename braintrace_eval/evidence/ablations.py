@@ -1,4 +1,7 @@
-"""The ablations, twins among them. A new one is a row of `ABLATIONS`, named in `AblationName`."""
+"""This module defines the ablations, including the twins.
+
+To add an ablation, add a row to `ABLATIONS` and its name to `AblationName`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,7 +13,7 @@ from braintrace_eval.items.twins.wording import NoTwinError
 
 
 class Ablation(NamedTuple):
-    """It withholds some evidence, or replaces an instance by its twin, or by several variants."""
+    """An ablation withholds some evidence, or replaces an instance with a twin or with variants."""
 
     title: str
     applies: Callable[[Question], bool] = lambda _: True
@@ -46,25 +49,29 @@ ABLATIONS = {
     ),
     CONTROL: Ablation("Control: the same images", twin=twins.unchanged),
 }
+# These ablations are reported as a drop in score from the full run. Twins are not.
 WITH_A_DROP = {name: each for name, each in ABLATIONS.items() if not each.twin}
 WITHHOLDING = tuple(name for name in WITH_A_DROP if name != ROTATED)
 TWIN_NAMES = {name: each.title for name, each in ABLATIONS.items() if each.twin}
 
 
 def ablation_named(name: str | None) -> Ablation:
-    """With no ablation, or an unknown one, nothing changes."""
+    """Look up an ablation by name. None or an unknown name gives one that changes nothing."""
     return ABLATIONS.get(name or "", Ablation("none"))
 
 
 class Ablated(NamedTuple):
     taken: list[Instance]  # a twin has its original's id
-    left_out: dict[str, str]  # by id: why, or "" where the ablation has nothing to withhold
+    left_out: dict[str, str]  # by id: the reason, or "" if the ablation has nothing to withhold
 
 
 def ablated(
     instances: Sequence[Instance], name: str | None, whole_list: Sequence[Instance], seed: int
 ) -> Ablated:
-    """The instances as the ablation makes them, and those to which it does not apply."""
+    """Apply an ablation to instances, and record the instances to which it does not apply.
+
+    `whole_list` and `seed` are used to choose other patients' scans, if the ablation needs them.
+    """
     ablation, result = ablation_named(name), Ablated([], {})
     questions = [each.question for each in whole_list]
     donors = twins.donors_for(questions, seed) if ablation.uses_donors else {}

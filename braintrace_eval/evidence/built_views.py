@@ -1,6 +1,6 @@
-"""The views that a built item plans, and whether the scans at hand are the planned ones.
+"""This module turns a built item's planned slices into views, and checks that its scans match.
 
-The views are upright in both protocols.
+These views are upright under both protocols.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,11 @@ def _display_named(view_spec: ViewSpec, name: str) -> Display | None:
 
 
 def display_of(view_spec: ViewSpec | None, series: Series) -> Display | None:
-    """Find a series' display by its content. If two studies hold one file, the name decides."""
+    """Find the display settings that a built item stores for an MRI series, or return None.
+
+    The series is matched by its fingerprint. If two MRI studies hold the same file, the name
+    decides.
+    """
     displays = view_spec.displays if view_spec else ()
     same_file = [each for each in displays if each.fingerprint == series.fingerprint]
     candidates = same_file or [each for each in displays if each.fingerprint is None]
@@ -32,32 +36,43 @@ def display_of(view_spec: ViewSpec | None, series: Series) -> Display | None:
 
 
 def frame_of(display: Display | None) -> Frame | None:
+    """Return the frame onto which a display reslices its scan, or None if it does not."""
     stored = display and display.reslicing
     return Frame(stored.shape, stored.affine, stored.transform) if stored else None
 
 
 def displayed(view: View, display: Display | None) -> View:
+    """Return the view with a display's window and reslicing applied."""
     if display is None:
         return view
     return view._replace(cut=view.cut._replace(white=display.white, frame=frame_of(display)))
 
 
-def _wanted(question: Question) -> list[PlannedSlice]:
-    """The planned slices that a case's step shows, or that an ablation leaves."""
+def _slices_in_use(question: Question) -> list[PlannedSlice]:
+    """Return the planned slices that belong to a question's timepoints and sequences.
+
+    A case step or an ablation may use only some of the item's slices.
+    """
     positions = {timepoint.position for timepoint in question.timepoints}
     slices = question.view_spec.slices if question.view_spec else ()
     return [s for s in slices if s.study in positions and s.sequence in question.sequences]
 
 
 def _series(planned: PlannedSlice, study: MriStudy) -> Series | None:
-    """By content, since a scan that is added can change the others' names."""
+    """Find the MRI series of a planned slice, by fingerprint or else by name.
+
+    The fingerprint comes first, because adding a scan can change the names of the other series.
+    """
     by_content = (s for s in study.series if s.fingerprint == planned.fingerprint)
     by_name = (s for s in study.series if s.name == planned.series)
     return next(by_content, None) or next(by_name, None)
 
 
-def _within(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
-    """Whole priorities, so that every study keeps the same levels."""
+def _limit_to_cap(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
+    """Reduce planned slices to at most `cap`, dropping the least important first.
+
+    Slices of equal priority are dropped together, so that every MRI study keeps the same levels.
+    """
     kept: list[PlannedSlice] = []
     for _, alike in groupby(sorted(slices, key=lambda s: s.priority), lambda s: s.priority):
         layer = list(alike)
@@ -69,27 +84,36 @@ def _within(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
 
 
 def choose_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
-    """As `corrected` does, but a series after contrast goes before one in the right plane."""
+    """Choose an MRI study's series of a sequence for a built item.
+
+    A series after contrast is preferred, whatever its plane. Otherwise the choice is that of
+    protocol `corrected`.
+    """
     after_contrast = (s for s in study.series if s.sequence == sequence and s.contrast)
     return next(after_contrast, None) or choose_corrected_series(study, sequence, planes)
 
 
 def needed_images(question: Question) -> int:
-    return sum(not planned.priority for planned in _wanted(question))
+    """Return the number of planned slices that are essential to answer a question."""
+    return sum(not planned.priority for planned in _slices_in_use(question))
 
 
 def _scans_of(
     question: Question, studies: Mapping[str, MriStudy]
 ) -> list[tuple[MriStudy, PlannedSlice, Series | None]]:
-    """What each slice is drawn from. None where its study no longer has that series."""
+    """Return the MRI study, planned slice and source series of each of a question's slices.
+
+    The series is None if the study no longer has it.
+    """
     if not question.view_spec:
         return []
     uids = {timepoint.position: timepoint.study_uid for timepoint in question.timepoints}
-    planned = ((studies.get(uids[each.study]), each) for each in _wanted(question))
+    planned = ((studies.get(uids[each.study]), each) for each in _slices_in_use(question))
     return [(study, each, _series(each, study)) for study, each in planned if study]
 
 
 def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int) -> list[View]:
+    """Return the views of a built item, at most `cap` in number."""
     view_spec = question.view_spec
     assert view_spec
     if not view_spec.slices:
@@ -101,7 +125,7 @@ def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap:
     timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}
     style = Cut("", upright=True, ruler=view_spec.ruler, corners=view_spec.corners)
     views = []
-    for planned in _within(cap, _wanted(question)):
+    for planned in _limit_to_cap(cap, _slices_in_use(question)):
         timepoint = timepoints[planned.study]
         series = _series(planned, studies[timepoint.study_uid])
         assert series
@@ -117,16 +141,17 @@ def _differs(planned: PlannedSlice, series: Series) -> bool:
     return planned.fingerprint not in (None, series.fingerprint)
 
 
-def _is_lost(study: MriStudy, planned: PlannedSlice, series: Series | None) -> bool:
-    """Return whether a planned scan is missing.
+def _is_missing(study: MriStudy, planned: PlannedSlice, series: Series | None) -> bool:
+    """Return whether the scan of a planned slice is missing.
 
-    Many cohorts have a sub-01, so a scan that only the cache remembers must be the same file.
+    Many cohorts have a sub-01, so a scan that is known only from the cache must also have the
+    planned fingerprint.
     """
     return series is None or (study.location is None and _differs(planned, series))
 
 
 def has_planned_scans(question: Question, studies: Mapping[str, MriStudy]) -> bool:
-    return not any(_is_lost(*scan) for scan in _scans_of(question, studies))
+    return not any(_is_missing(*scan) for scan in _scans_of(question, studies))
 
 
 def changed_scans(question: Question, studies: Mapping[str, MriStudy]) -> set[Damage]:
@@ -145,10 +170,10 @@ def check_against_list(
     lost, absent = set(), set()
     for question in questions:
         for study, planned, series in _scans_of(question, studies):
-            if _is_lost(study, planned, series):
+            if _is_missing(study, planned, series):
                 lost.add(question.id)
                 absent.add(planned.series)
     return lost, InputError(
-        f"The item list was built from scans that are not at hand: {some(sorted(absent))}. Give "
-        "them with --scans, build it again, or leave their items out with --allow-missing."
+        f"The item list was built from scans that are missing: {some(sorted(absent))}. Give "
+        "them with --scans, build the list again, or exclude their items with --allow-missing."
     )

@@ -1,4 +1,4 @@
-"""Reading the images in the cache."""
+"""This module reads the images in the cache."""
 
 import io
 from contextlib import suppress
@@ -14,6 +14,10 @@ from braintrace_eval.imaging.png import HEAD_LENGTH, PNG_END, hash_of, stated_ha
 
 
 def read_png(path: str) -> bytes:
+    """Read a cached PNG's bytes, and raise `IncompleteError` if it is missing or truncated.
+
+    In that case the file and all other empty images are deleted, so the next run draws them again.
+    """
     content = b""
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         content = file.read()
@@ -37,7 +41,7 @@ def as_data_uri(path: str) -> str:
 
 
 def open_png(path: str) -> Image.Image:
-    """Decoded at once, so that it holds no file handle and carries no file name."""
+    """Load a cached PNG into memory, as an image that holds no file handle and no file name."""
     image = Image.open(io.BytesIO(read_png(path)))
     image.load()
     return image
@@ -45,7 +49,10 @@ def open_png(path: str) -> Image.Image:
 
 @lru_cache(maxsize=16384)
 def read_head(path: str) -> bytes:
-    """The first bytes, which state the size and the pixels' hash. They are remembered."""
+    """Return a cached PNG's first bytes, which hold its size and pixel hash.
+
+    The result is memoised.
+    """
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         if len(head := file.read(HEAD_LENGTH)) == HEAD_LENGTH:
             return head
@@ -61,7 +68,10 @@ def pixel_hash(path: str) -> str:
 
 
 def drawn_alike(path: str) -> list[str]:
-    """The same cut, with the same pixels, drawn from another copy of the study's files."""
-    own = Path(path)
-    others = sorted(own.parent.glob(f"*.{own.name.partition('.')[2]}"))
-    return [o.name for o in others if o != own and pixel_hash(str(o)) == pixel_hash(path)]
+    """Return the names of cached images with the same cut and pixels as the image at `path`.
+
+    Such images were drawn from another copy of the MRI study's files.
+    """
+    image = Path(path)
+    others = sorted(image.parent.glob(f"*.{image.name.partition('.')[2]}"))
+    return [o.name for o in others if o != image and pixel_hash(str(o)) == pixel_hash(path)]

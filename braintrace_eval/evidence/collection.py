@@ -1,4 +1,4 @@
-"""Evidence for a set of questions: plan, check what is missing, render, present."""
+"""This module plans, checks, renders and presents the evidence for a set of questions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -34,7 +34,10 @@ class Rendered(NamedTuple):
 
 
 class Evidence:
-    """Made once for all the questions that may be asked; then used on any part of them."""
+    """This class finds the scans of questions, and renders their images and prompts.
+
+    Create it once with all the questions that may be asked, then use it on any subset of them.
+    """
 
     def __init__(self, settings: Settings, scope: Iterable[Question] | Catalogue) -> None:
         self.settings = settings
@@ -55,7 +58,7 @@ class Evidence:
         return self._planner.studies_of(question)
 
     def plan_available(self, questions: Sequence[Question]) -> dict[str, Plan]:
-        """Plans by instance id, for the questions whose studies can all be listed."""
+        """Plan the views of each question whose scans are available, keyed by instance id."""
         needs = [(q, self.studies_of(q)) for q in questions if self._has_known_rule(q)]
         self.catalogue.list({uid for _, uids in needs for uid in uids})
         listed = self.catalogue.studies
@@ -69,7 +72,7 @@ class Evidence:
     def _has_known_rule(self, question: Question) -> bool:
         return question.rule in RULES or not ablation_named(self.settings.ablation).shows_images
 
-    def _refuse_absent(self, questions: Sequence[Question], absent: set[str]) -> Exception:
+    def _absence_error(self, questions: Sequence[Question], absent: set[str]) -> Exception:
         needs = [set(self.studies_of(question)) for question in questions]
         return self.catalogue.absence(
             absent,
@@ -81,7 +84,11 @@ class Evidence:
     def _without(
         self, questions: Sequence[Question], lost: Callable[[Question], bool], error: Exception
     ) -> list[Question]:
-        """Raises `error`, unless the user allows whole items to be left out and some remain."""
+        """Exclude every item that has a question for which `lost` is true, with a warning.
+
+        Raises `error` instead if the user did not allow missing items, or if the source is
+        unreachable.
+        """
         items = {question.item_id for question in questions if lost(question)}
         kept = [question for question in questions if question.item_id not in items]
         if not self.settings.allow_missing or self.catalogue.outage:
@@ -92,25 +99,33 @@ class Evidence:
     def _without_studies(self, questions: Sequence[Question], absent: set[str]) -> list[Question]:
         if not absent:
             return list(questions)
-        error = self._refuse_absent(questions, absent)
+        error = self._absence_error(questions, absent)
         return self._without(questions, lambda q: not absent.isdisjoint(self.studies_of(q)), error)
 
     def present_in_source(self, questions: Sequence[Question]) -> list[Question]:
-        """The questions with a known rule whose studies are there. Opens no study."""
-        if odd := [q for q in questions if not self._has_known_rule(q)]:
+        """Return the questions whose slice rule is known and whose MRI studies can be found.
+
+        Any other question raises an error, unless the user allows missing items. No study is
+        opened.
+        """
+        if unknown := [q for q in questions if not self._has_known_rule(q)]:
             error = InputError(
-                f"Unknown slice_selection_rule {odd[0].rule!r} in {some(q.id for q in odd)}. "
-                "Correct the item list, or leave such items out with --allow-missing."
+                f"Unknown slice_selection_rule {unknown[0].rule!r} in "
+                f"{some(q.id for q in unknown)}. "
+                "Correct the item list, or exclude such items with --allow-missing."
             )
             questions = self._without(questions, lambda q: not self._has_known_rule(q), error)
         needed = {uid for question in questions for uid in self.studies_of(question)}
         absent = {uid for uid in needed if not self.catalogue.has(uid)}
         if absent and absent == needed:
-            raise self._refuse_absent(questions, absent)
+            raise self._absence_error(questions, absent)
         return self._without_studies(questions, absent)
 
     def jobs(self, plans: Iterable[Plan]) -> tuple[list[StudyJob], set[str]]:
-        """What the cache lacks, and the studies that lack something but cannot be read."""
+        """Return the rendering jobs for the planned images and volumes that the cache lacks.
+
+        The second result is the ids of the MRI studies that must be read but are not in the source.
+        """
         held, protocol = cache(self.store.held), self.settings.protocol
         wanted: dict[str, dict[Series, FileJob]] = {}
 
@@ -137,12 +152,13 @@ class Evidence:
             for uid, files in wanted.items()
             if source and (location := studies[uid].location)
         ]
-        # The largest first, so that no worker is left alone with one at the end.
+        # Start the largest jobs first, so that no worker is left alone with a large job at the end.
         jobs.sort(key=lambda study: -sum(series.size for series in study.files))
-        only_remembered = {uid for uid in viewable if not studies[uid].location}
-        return jobs, only_remembered | wanted.keys() - {study.uid for study in jobs}
+        cache_only = {uid for uid in viewable if not studies[uid].location}
+        return jobs, cache_only | wanted.keys() - {study.uid for study in jobs}
 
     def render(self, jobs: Sequence[StudyJob], executor: Executor | None = None) -> list[Damage]:
+        """Run rendering jobs in parallel, and return the damaged files that they found."""
         workers = self.settings.workers or usable_cores()
         if not jobs:
             return []
@@ -153,6 +169,11 @@ class Evidence:
         return self._protocol.has_legend or bool(question.view_spec)
 
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
+        """Return a planned question's prompts, and the cache paths of its images and volume.
+
+        With `stack`, the volume's file is assembled from its series, which must already be
+        rendered.
+        """
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(part) for part in row] for row in plan.volume]
         return Presentation(
@@ -164,7 +185,7 @@ class Evidence:
         )
 
     def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:
-        """Prompts and file names, for the questions whose studies can be listed. Draws nothing."""
+        """Return the prompts and image paths of the available questions, drawing nothing."""
         plans = self.plan_available(questions)
         return {q.id: self.present(q, plans[q.id], stack=False) for q in questions if q.id in plans}
 
@@ -190,29 +211,38 @@ class Evidence:
     def without_damaged(
         self, questions: Sequence[Question], damaged: Mapping[str, list[Damage]]
     ) -> list[Question]:
-        """Raises if any item has a damaged scan, unless the user allows it to be left out."""
+        """Exclude the items that have a damaged scan, or raise unless the user allows that."""
         if not damaged:
             return list(questions)
         error = DamagedStudiesError(chain(*damaged.values()))
         return self._without(questions, lambda question: question.item_id in damaged, error)
 
-    def _as_built(self, questions: list[Question]) -> list[Question]:
-        """The questions whose studies still have the scans on which their slices were planned."""
+    def _with_planned_scans(self, questions: list[Question]) -> list[Question]:
+        """Return the questions whose MRI studies still have the scans that their slices need.
+
+        Any other question raises an error, unless the user allows missing items.
+        """
         planned = [self._planner.narrow(q) for q in questions if q.view_spec and q.view_spec.slices]
         self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
         lost, error = check_against_list(planned, self.catalogue.studies)
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions
 
     def obtainable(self, questions: Sequence[Question]) -> list[Question]:
-        """The questions whose studies are in the source, or are rendered whole in the cache."""
-        questions = self._as_built(self.present_in_source(questions))
+        """Return the questions whose images are all in the cache or can be drawn from the source.
+
+        Any other question raises an error, unless the user allows missing items.
+        """
+        questions = self._with_planned_scans(self.present_in_source(questions))
         located = self.catalogue.found.locations
         from_cache = [q for q in questions if any(uid not in located for uid in self.studies_of(q))]
         _, unreadable = self.jobs(self.plan_available(from_cache).values())
         return self._without_studies(questions, unreadable)
 
     def render_valid(self, questions: Sequence[Question], *, in_parallel: bool = True) -> Rendered:
-        """Draws what the cache lacks. An instance comes with all its images, or is left out."""
+        """Draw the images that the cache lacks, and return the presentations and any damage.
+
+        An instance is presented with all of its images, or is excluded.
+        """
         plans = self.plan_available(questions)
         jobs, unreadable = self.jobs(plans.values())
         damage = self.render(jobs) if in_parallel else list(chain(*map(render_study, jobs)))

@@ -1,4 +1,4 @@
-"""A case as one conversation, in which each image is sent once."""
+"""This module prepares a case to be asked as one conversation, which sends each image once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from braintrace_eval.items.instances import Chat
 
 
 def in_conversations(instances: Sequence[Instance]) -> list[Instance]:
-    """Each step learns the studies of its whole case, and which of them came before it."""
+    """Annotate each case step with its case's timepoints, and those that earlier steps sent."""
     used: dict[str, set[Timepoint]] = defaultdict(set)
     for question, _, _ in instances:
         used[question.item_id].update(question.timepoints)
@@ -24,11 +24,11 @@ def in_conversations(instances: Sequence[Instance]) -> list[Instance]:
     return placed
 
 
-def share_of_step(question: Question, of_case: Sequence[View]) -> tuple[list[View], list[View]]:
-    """The views that earlier steps have sent, and those that this one adds."""
+def share_of_step(question: Question, case_views: Sequence[View]) -> tuple[list[View], list[View]]:
+    """Split a case's views into those that earlier steps sent and those that this step adds."""
     assert question.chat
     new = {timepoint.position for timepoint in question.timepoints} - question.chat.earlier
     return (
-        [view for view in of_case if view.timepoint.position in question.chat.earlier],
-        [view for view in of_case if view.timepoint.position in new],
+        [view for view in case_views if view.timepoint.position in question.chat.earlier],
+        [view for view in case_views if view.timepoint.position in new],
     )

@@ -1,8 +1,8 @@
-"""What the user is told of damaged scans, and of the items that are excluded for them."""
+"""This module tells the user about damaged scans, and the items that are excluded for them."""
 
 from collections.abc import Iterable
 
-from braintrace_eval.core.errors import IncompleteError, some
+from braintrace_eval.core.errors import IncompleteError, so_many_are, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.sources.own.pseudonyms import is_pseudonym
 from braintrace_eval.sources.source import Damage
@@ -12,8 +12,9 @@ class DamagedStudiesError(IncompleteError):
     def __init__(self, damage: Iterable[Damage]) -> None:
         self.damage = sorted(set(damage))
         super().__init__(
-            f"{len(self.damage)} damaged among the scans: {some(map(str, self.damage), 20, '; ')}. "
-            "Replace them, or download them again, or leave their items out with --allow-missing "
+            f"{so_many_are(len(self.damage), 'scan')} damaged: "
+            f"{some(map(str, self.damage), 20, '; ')}. "
+            "Replace the files, download them again, or exclude their items with --allow-missing "
             "(allow_missing=True)."
         )
 
@@ -22,14 +23,18 @@ class DamagedStudiesError(IncompleteError):
 
 
 def note_for_a_record(damage: Damage) -> str:
-    """What a run folder may keep. The path of a lab's own file can hold the patient's name."""
+    """Describe a damaged scan in words that are safe to store in a run folder.
+
+    For a lab's own cohort the file's path is omitted, because it can contain the patient's name.
+    """
     if is_pseudonym(damage.study_uid):
         return f"study {damage.study_uid}: a scan is damaged, or not the file that was built from"
     return str(damage)
 
 
 def warn_of_leaving_out(count: int, total: int, cause: Exception) -> None:
+    """Warn that some instances are excluded, giving the first sentence of `cause` as the reason."""
     first_sentence = str(cause).partition(". ")[0]
     log.warning(
-        "Leaving out %d of %d instances, so results are partial. %s.", count, total, first_sentence
+        "Excluding %d of %d instances, so results are partial. %s.", count, total, first_sentence
     )

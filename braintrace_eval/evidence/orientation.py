@@ -1,4 +1,4 @@
-"""What protocol `paper` does to an image, worked out from its file's header."""
+"""This module works out from file headers how protocol `paper` misorients or distorts images."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +16,8 @@ SQUASHED_ABOVE = 1.1  # the ratio of a pixel's sides in the patient
 
 
 class Faults(NamedTuple):
+    """These flags say in which ways protocol `paper` misdraws an instance's images."""
+
     mirrored: bool
     wrong_plane: bool
     squashed: bool
@@ -23,13 +25,18 @@ class Faults(NamedTuple):
 
 
 def _left_is_on(grid: Grid, cut_axis: int) -> str | None:
-    """The image's edge that the patient's left lies at, if the image shows both sides."""
+    """Return the image edge on which the patient's left lies, or None for a sagittal image."""
     across, upwards = (axis for axis in range(3) if axis != cut_axis)
     ends = {across: ("left", "right"), upwards: ("bottom", "top")}.get(grid.array_axes[0])
     return ends and ends[grid.reversed[0]]
 
 
 def faults(views: Sequence[View], grids: Mapping[Series, Grid]) -> Faults:
+    """Find whether any of the views is drawn mirrored, in the wrong plane or squashed.
+
+    `changes_side` is set if the patient's left changes sides between MRI studies. Upright views are
+    skipped.
+    """
     wrong_plane = squashed = False
     sides: set[tuple[str, str]] = set()
     for view in (view for view in views if not view.cut.upright):
@@ -50,10 +57,13 @@ def faults(views: Sequence[View], grids: Mapping[Series, Grid]) -> Faults:
 
 
 def _grid(evidence: Evidence, uid: str, series: Series) -> Grid | None:
-    """Rendering notes it. For an image that 0.2.0 or earlier drew, a local file is read now."""
+    """Return an MRI series' axes and spacing as rendering cached them, or None if unknown.
+
+    Releases up to 0.2.0 did not cache them, so they are then read from the file if it is local.
+    """
     path, source = evidence.store.geometry(uid, series), evidence.catalogue.source
-    if noted := load_geometry(path):
-        return noted
+    if cached := load_geometry(path):
+        return cached
     location = evidence.catalogue.studies[uid].location
     if source and location and "://" not in source.root:
         with suppress(DamagedFileError):
@@ -62,6 +72,7 @@ def _grid(evidence: Evidence, uid: str, series: Series) -> Grid | None:
 
 
 def known_grids(evidence: Evidence, views: Iterable[View]) -> dict[Series, Grid]:
+    """Return the axes and spacing of each MRI series in the views, where these are known."""
     studies = {view.series: view.study_uid for view in views}
     found = {series: _grid(evidence, uid, series) for series, uid in studies.items()}
     return {series: grid for series, grid in found.items() if grid}

@@ -1,4 +1,4 @@
-"""From a question to its plan, under the settings. It opens no volume."""
+"""This module plans which images a question shows under the settings. It opens no volume."""
 
 from collections.abc import Mapping
 
@@ -25,17 +25,24 @@ class Planner:
         return ablation_named(self._settings.ablation)  # not stored: a stream pickles its planner
 
     def narrow(self, question: Question) -> Question:
-        """The question whose images are planned: in a conversation, that is its whole case."""
+        """Return the question with the timepoints and sequences for which images are planned.
+
+        In a conversation these are the whole case's timepoints. The ablation is then applied.
+        """
         whole = (
             question._replace(timepoints=question.chat.timepoints) if question.chat else question
         )
         return self._ablation.narrow(whole)
 
     def studies_of(self, question: Question) -> list[str]:
+        """Return the ids of the MRI studies from which a question's images are drawn."""
         return [timepoint.study_uid for timepoint in drawn_timepoints(self.narrow(question))]
 
     def why_unaskable(self, question: Question) -> str | None:
-        """Why these settings cannot put the question fairly, whatever the scans hold."""
+        """Return why the settings prevent a question from being asked fairly, or None.
+
+        The reason does not depend on the content of the scans.
+        """
         settings = self._settings
         if settings.view_limit:
             return None if suits_viewer(question) else _NEEDS_FIXED_IMAGES
@@ -73,6 +80,7 @@ class Planner:
         return [[part(each, name) for each in timepoints] for name in narrowed.sequences]
 
     def plan(self, question: Question, studies: Mapping[str, MriStudy]) -> Plan:
+        """Plan a question's evidence: its views and volume, or the scans that the viewer offers."""
         settings, narrowed = self._settings, self.narrow(question)
         if not self._ablation.shows_images:
             return Plan(views=[])

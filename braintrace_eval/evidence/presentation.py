@@ -1,4 +1,4 @@
-"""One instance's evidence, from the plan to what a model receives."""
+"""This module defines one instance's evidence, from its plan to the input that a model receives."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,11 +22,11 @@ from braintrace_eval.storage.files import digest
 
 Unknown = Literal["unknown"]
 
-_MOST_FORMER_FINGERPRINTS = 256
+_MAX_FORMER_FINGERPRINTS = 256
 
 
 class Condition(BaseModel):
-    """What decided a model's input."""
+    """A condition holds the item list and the settings that determined a model's input."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -39,7 +39,10 @@ class Condition(BaseModel):
 
 
 class Exchange(NamedTuple):
-    """An earlier message to the model, and its reply: text, or its calls of the viewer."""
+    """An exchange is an earlier message to the model, with the model's reply.
+
+    The reply is either text or a list of calls of the viewer.
+    """
 
     prompt: str
     images: list[Image.Image]
@@ -48,44 +51,51 @@ class Exchange(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelInput:
-    """All that a model gets. `volume` is `(sequence, study, 128, 128, 64)`, when asked for.
+    """A model input holds everything that a model receives in one request.
 
-    `prompt` and `images` are the latest message. In a conversation, or with the viewer, `history`
-    has those before it. While `can_view` holds, the model may reply with calls of the viewer.
+    `prompt` and `images` are the latest message. `volume`, if it was requested, has the shape
+    `(sequence, study, 128, 128, 64)`.
+
+    In a conversation, or with the viewer, `history` holds the earlier messages. While `can_view` is
+    true, the model may reply with calls of the viewer.
     """
 
     system_prompt: str
     prompt: str
     images: list[Image.Image]
     volume: NDArray[np.float16] | None = None
-    # Fields only of `TurnInput`, so that `vars()` of a single request stays these four.
+    # These are fields only in `TurnInput`, so `vars()` of a single request has just the four above.
     history: ClassVar[tuple[Exchange, ...]] = ()
     can_view: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
 class TurnInput(ModelInput):
+    """A turn input is a model input within a conversation, or with the viewer."""
+
     history: tuple[Exchange, ...] = ()  # type: ignore[misc]
     can_view: bool = False  # type: ignore[misc]
 
 
 class Plan(NamedTuple):
+    """A plan lists the images and the volume that one instance shows, before they are drawn."""
+
     views: list[View]
     absent: tuple[AbsentSeries, ...] = ()
     volume: Sequence[Sequence[VolumePart | None]] = ()  # by sequence and study
     no_evidence: bool = False
-    earlier: Sequence[View] = ()  # those that a conversation has sent already
+    earlier: Sequence[View] = ()  # the views that a conversation has already sent
     viewable: Viewable | None = None  # in place of views, if the model is to choose them
 
     @property
     def files(self) -> list[tuple[str, Series]]:
-        """Every file that it reads, with its study."""
+        """Return the study id and MRI series of every file that the plan reads."""
         drawn = [(view.study_uid, view.series) for view in self.views]
         return drawn + [(p.study_uid, p.series) for row in self.volume for p in row if p]
 
 
 class Presentation(NamedTuple):
-    """Prompts, and the cache files that hold the pixels."""
+    """A presentation holds an instance's prompts, and the cache paths of its images and volume."""
 
     system_prompt: str
     prompt: str
@@ -99,7 +109,10 @@ class Presentation(NamedTuple):
 
     @property
     def _viewable_files(self) -> list[str]:
-        """Which pixels the model will see is not known, so the files stand for them."""
+        """Return the fingerprints of the scans that the viewer offers.
+
+        They replace image hashes, because the slices that the model will choose are unknown.
+        """
         viewable = self.plan.viewable
         return [series.fingerprint for _, series in viewable.files] if viewable else []
 
@@ -110,27 +123,34 @@ class Presentation(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the words and source files. It needs no drawing, but unzipping changes it."""
+        """Return a hash of the prompts, the views and their source files.
+
+        It needs no rendering, but it changes if the source files are unzipped.
+        """
         return self._fingerprint([os.path.basename(path) for path in self.images])
 
     def content_hash(self) -> str:
-        """A hash of the words and the pixels. The images must have been drawn."""
+        """Return a hash of the prompts and the pixels. The images must already be drawn."""
         volume = self.volume and xxh3_128_hexdigest(Path(self.volume).read_bytes())
         pixels = [*map(pixel_hash, self.images), *self._viewable_files]
         return digest(self.system_prompt, self.prompt, pixels, volume)[:32]
 
     def former_fingerprints(self) -> Iterator[str]:
-        """The fingerprints that these pixels had before files moved, as the cache shows."""
+        """Yield the fingerprints that the same input may have had before its source files moved.
+
+        They are found from identical images in the cache.
+        """
         formers: dict[str, list[str]] = {}  # by each source file's present fingerprint
         names = [os.path.basename(path).partition(".") for path in self.images]
         for path, (source, _, _) in zip(self.images, names, strict=True):
             alike = [name.partition(".")[0] for name in drawn_alike(path)]
             formers[source] = [each for each in formers.get(source, alike) if each in alike]
         choices = product(*([*former, source] for source, former in formers.items()))
-        for choice in islice(choices, _MOST_FORMER_FINGERPRINTS):
+        for choice in islice(choices, _MAX_FORMER_FINGERPRINTS):
             renamed = dict(zip(formers, choice, strict=True))
             yield self._fingerprint([f"{renamed[source]}.{cut}" for source, _, cut in names])
 
     def load(self) -> ModelInput:
+        """Load the cached images and volume, and return them with the prompts as model input."""
         volume = np.load(self.volume) if self.volume else None
         return ModelInput(self.system_prompt, self.prompt, list(map(open_png, self.images)), volume)

@@ -1,4 +1,4 @@
-"""The words that a model is shown."""
+"""This module writes the prompts and image legends that a model is shown."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +43,10 @@ def study_caption(timepoint: Timepoint) -> str:
 
 
 def slice_caption(view: View, template: str | None = None) -> str:
-    """What a view shows of its study, less whatever `template` asks about."""
+    """Return a caption with a view's sequence, plane and depth.
+
+    The sequence or the plane is omitted if `template` asks about it.
+    """
     cut, parts = view.cut, []
     if template != ASKS_SEQUENCE:
         name = SEQUENCE_NAMES.get(view.sequence, view.sequence.upper())
@@ -60,7 +63,7 @@ def slice_caption(view: View, template: str | None = None) -> str:
 
 
 def series_caption(view: View, template: str | None = None) -> str:
-    """What a view has in common with the other slices of its series and plane."""
+    """Return a caption with a view's sequence and plane, which the slices of a stack share."""
     return slice_caption(view._replace(cut=Cut(view.cut.plane), level=None), template)
 
 
@@ -69,7 +72,7 @@ def caption(view: View, template: str | None = None) -> str:
 
 
 def conventions(plan: Plan) -> list[str]:
-    """The part of a legend that holds for all its images."""
+    """Return the legend's sentences that apply to all images: orientation, ruler and marks."""
     style = plan.views[0].cut
     return that_apply([_CONVENTION, style.ruler and _RULER, style.corners and _CORNERS])
 
@@ -89,7 +92,7 @@ def _labels(views: Sequence[View]) -> str:
 
 
 def _where_images_are(plan: Plan) -> list[str]:
-    """In a conversation, a step's studies may have come with earlier ones."""
+    """Return the prompt's line on which timepoints' images are in earlier messages or this one."""
     new = (
         f"This message has those of {_labels(plan.views)}." if plan.views else "This one has none."
     )

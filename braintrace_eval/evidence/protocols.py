@@ -1,4 +1,4 @@
-"""The two protocols: which series each chooses, which views it plans, and how it draws them."""
+"""This module defines how each of the two protocols chooses series, plans views and draws them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
@@ -25,7 +25,7 @@ from braintrace_eval.sources.source import ANY_PLANE, MriStudy, Series
 
 SeriesKind = tuple[str, str]  # sequence, plane
 
-# Protocol `paper`'s cuts, each with the end of its image's name.
+# Protocol `paper`'s cuts, each with the suffix of its image's name.
 _KEY_CUTS = {"mid": Cut("axial", 2, 4), "top": Cut("axial", 1, 4), "btm": Cut("axial", 3, 4)}
 _PROJECTION_CUTS = [(Cut(plane, projection=True), f"MIP-{plane}") for plane in ANY_PLANE]
 _STACK_CUTS = [
@@ -33,7 +33,7 @@ _STACK_CUTS = [
 ]
 
 # The most slices that protocol `corrected` takes from one series, by rule.
-_DEEPEST_STACK = {STACK: STACK_SLICES, KEY_SLICES: 3}
+_MAX_SLICES = {STACK: STACK_SLICES, KEY_SLICES: 3}
 
 
 def _paper_views(question: Question, find: Finder) -> Iterator[View]:
@@ -83,26 +83,30 @@ def plan_paper(question: Question, find: Finder, cap: int) -> list[View]:
         return _paper_case_views(question, find, cap)
     views = list(_paper_views(question, find))
     if question.rule == STACK:
-        # A twin's studies take the places that the original's have by their ids.
+        # Sort a twin's studies by the ids of the studies that they replace, to keep their places.
         distinct = {view.name: view for view in views}.values()
         views = sorted(distinct, key=lambda view: (view.timepoint.replaces, view.name))
     return thin(views, cap)
 
 
 def choose_corrected_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
+    """Choose a sequence's series in one of `planes`, or else that sequence's first series."""
     return study.in_plane(sequence, planes) or study.first_of(sequence)
 
 
 def _corrected_planes(question: Question) -> Sequence[str]:
-    if question.rule in _DEEPEST_STACK:
+    if question.rule in _MAX_SLICES:
         return ("axial",)
     return ANY_PLANE if question.rule == PROJECTIONS else middle_slice_planes(question)
 
 
-def _fit(
+def _limit_to_cap(
     files: dict[Timepoint, dict[SeriesKind, Series]], preferred: list[SeriesKind], cap: int
 ) -> dict[Timepoint, dict[SeriesKind, Series]]:
-    """Return the series that fit the cap: the same kinds for every study, the commonest first."""
+    """Reduce each timepoint's MRI series so that their total is at most `cap`.
+
+    Every timepoint keeps the same kinds of series where possible, starting with the most common.
+    """
     if len(files) > cap:
         kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
         files = {timepoint: files[timepoint] for timepoint in kept}
@@ -113,13 +117,13 @@ def _fit(
     fitted = {}
     for timepoint, held in files.items():
         # A study with none of the shared kinds shows its best one, rather than vanish.
-        own = shared if held.keys() & shared else [min(held, key=ranked.index)]
-        fitted[timepoint] = {kind: series for kind, series in held.items() if kind in own}
+        shown = shared if held.keys() & shared else [min(held, key=ranked.index)]
+        fitted[timepoint] = {kind: series for kind, series in held.items() if kind in shown}
     return fitted
 
 
 def _corrected_cuts(question: Question, plane: str, depth: int) -> list[tuple[Cut, str]]:
-    if question.rule in _DEEPEST_STACK:
+    if question.rule in _MAX_SLICES:
         return [(Cut(plane, i, depth + 1), f"{plane}-{i:02}of{depth}") for i in range(1, depth + 1)]
     if question.rule == PROJECTIONS:
         return [(Cut(plane, projection=True), f"MIP-{plane}")]
@@ -141,10 +145,12 @@ def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
             files[timepoint] = held
     if not files:
         return []
-    # As in `paper`, a case gives up T1 first, then T2.
-    by_worth = sequences[::-1] if question.rule == KEY_SLICES else sequences
-    files = _fit(files, [(sequence, plane) for plane in planes for sequence in by_worth], cap)
-    depth = min(_DEEPEST_STACK.get(question.rule, 1), cap // sum(map(len, files.values())))
+    # As in `paper`, a case over the cap drops T1 first, then T2.
+    by_priority = sequences[::-1] if question.rule == KEY_SLICES else sequences
+    files = _limit_to_cap(
+        files, [(sequence, plane) for plane in planes for sequence in by_priority], cap
+    )
+    depth = min(_MAX_SLICES.get(question.rule, 1), cap // sum(map(len, files.values())))
     return [
         View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
         for timepoint, held in files.items()
@@ -154,6 +160,8 @@ def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
 
 
 class EvidenceProtocol(NamedTuple):
+    """An evidence protocol holds the rules that choose, plan and draw a model's images."""
+
     choose_series: SeriesChoice
     plan: Callable[[Question, Finder, int], list[View]]
     draw: Callable[[Volume, Sequence[Cut]], Iterator[tuple[list[Cut], Pixels]]]

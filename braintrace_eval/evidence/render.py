@@ -1,4 +1,4 @@
-"""Drawing planned views into the cache: by study, reading each file once."""
+"""This module draws planned views into the cache, by MRI study, reading each file once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -20,6 +20,8 @@ from braintrace_eval.storage.files import write_atomically
 
 @dataclass
 class FileJob:
+    """A file job lists what to render from one scan, with the cache path of each output."""
+
     images: dict[Cut, str] = field(default_factory=dict)
     volumes: dict[Frame | None, str] = field(default_factory=dict)
     geometry: str | None = None
@@ -28,6 +30,8 @@ class FileJob:
 
 @dataclass
 class StudyJob:
+    """A study job lists what to render from the scans of one MRI study."""
+
     source: Source
     protocol: str
     uid: str
@@ -38,7 +42,7 @@ class StudyJob:
 Executor = Callable[[Sequence[StudyJob]], Iterator[list[Damage]]]
 
 
-def _as_they_lie(
+def _draw_cuts(
     protocol: str, volume: Volume, cuts: Collection[Cut], original: Volume | None = None
 ) -> Iterator[tuple[list[Cut], Pixels]]:
     if upright := [cut for cut in cuts if cut.upright]:
@@ -50,14 +54,17 @@ def _as_they_lie(
 def pictures(
     protocol: str, volume: Volume, cuts: Collection[Cut]
 ) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Each distinct picture, with the cuts that give it."""
-    yield from _as_they_lie(protocol, volume, [cut for cut in cuts if not cut.mirrored])
+    """Draw cuts from a volume under a protocol, mirroring the volume for the cuts that ask.
+
+    Yields each distinct image once, with the cuts that produce it.
+    """
+    yield from _draw_cuts(protocol, volume, [cut for cut in cuts if not cut.mirrored])
     if mirrored := [cut for cut in cuts if cut.mirrored]:
-        grid, asked_as = Grid.of(volume.header), defaultdict(list)
+        grid, original_cuts = Grid.of(volume.header), defaultdict(list)
         for cut in mirrored:
-            asked_as[in_mirror_image(cut, grid)].append(cut)
-        for moved, pixels in _as_they_lie(protocol, mirror_image(volume), asked_as, volume):
-            yield [cut for each in moved for cut in asked_as[each]], pixels
+            original_cuts[in_mirror_image(cut, grid)].append(cut)
+        for moved, pixels in _draw_cuts(protocol, mirror_image(volume), original_cuts, volume):
+            yield [cut for each in moved for cut in original_cuts[each]], pixels
 
 
 def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
@@ -73,6 +80,7 @@ def _render_file(study: StudyJob, series: Series, job: FileJob) -> None:
 
 
 def render_study(study: StudyJob) -> list[Damage]:
+    """Render one MRI study's job into the cache, and return any damaged files."""
     damage = []
     for series, job in study.files.items():
         try:
@@ -81,7 +89,7 @@ def render_study(study: StudyJob) -> list[Damage]:
             damage.append(Damage(study.uid, series.file_name, str(error)))
         except OSError as error:
             raise IncompleteError(
-                f"Cannot write to the cache: {error.strerror}. Make room, or choose another "
-                "with --cache, and run this again."
+                f"Cannot write to the cache: {error.strerror}. Free some disk space, or choose "
+                "another folder with --cache, and run this again."
             ) from None
     return damage

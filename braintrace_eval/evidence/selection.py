@@ -1,4 +1,4 @@
-"""The instances that a set of settings puts in scope."""
+"""This module selects the instances that a run asks under its settings."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -29,6 +29,7 @@ def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> 
 
 
 def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Ablated:
+    """Apply the settings' ablation to the configs' instances, or to the items that they name."""
     instances = _named(items, configs, settings)
     return ablated(instances, settings.ablation, items.instances, settings.seed)
 
@@ -36,7 +37,10 @@ def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Set
 def eligible(
     items: ItemList, configs: Collection[Config], settings: Settings, *, warn: bool = True
 ) -> list[Instance]:
-    """The configs' instances, or the named ones, as the ablation and the mode make them."""
+    """Return the instances in scope, transformed by the settings' ablation and mode.
+
+    The scope is the given configs, restricted to the named items if the settings name any.
+    """
     kept, why_left_out = ablated_in_scope(items, configs, settings)
     left_out = Counter(why_left_out.values())
     if left_out.total() and warn:
@@ -44,7 +48,7 @@ def eligible(
             f"{count:,} because {why}" for why, count in left_out.most_common() if why
         )
         log.warning(
-            "%s does not apply to %d of %d instances, which are left out%s.",
+            "%s does not apply to %d of %d instances, which are excluded%s.",
             settings.ablation,
             left_out.total(),
             len({original_id(each.question.id) for each in kept}) + left_out.total(),
@@ -62,9 +66,10 @@ def sampled(instances: list[Instance], settings: Settings) -> list[Instance]:
 def askable(
     instances: list[Instance], settings: Settings, answered: Collection[str] = ()
 ) -> tuple[list[Instance], dict[str, int]]:
-    """Those that the settings can put fairly, and the number left out for each cause.
+    """Return the instances that can be asked fairly, and the number excluded for each cause.
 
-    A case goes or stays whole. What is `answered` already stays, so that no reply is lost.
+    A case is kept or excluded as a whole. An item with an instance in `answered` is always kept, so
+    that no reply is lost.
     """
     planner, questions = Planner(settings), [instance.question for instance in instances]
     begun = {question.item_id for question in questions if question.id in answered}
@@ -78,12 +83,14 @@ def askable(
     for cause, number in left_out.items():
         if not kept:
             raise InputError(f"No instance can be asked: {cause}.")
-        log.warning("Leaving out %d of %d instances: %s.", number, len(instances), cause)
+        log.warning("Excluding %d of %d instances: %s.", number, len(instances), cause)
     return kept, dict(left_out)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A selection holds the instances that a run will ask, with their item list and evidence."""
+
     items: ItemList
     instances: list[Instance]
     evidence: Evidence
@@ -97,6 +104,7 @@ class Selection:
         items: ItemList | None = None,
         answered: Collection[str] = (),
     ) -> "Selection":
+        """Select the instances of the given configs under the settings, and locate their scans."""
         check_may_be_shown(settings.show_columns)
         items = items or load_items(settings.items, settings.show_columns)
         instances = eligible(items, configs, settings)
@@ -105,7 +113,10 @@ class Selection:
             present = {q.id for q in evidence.present_in_source([i.question for i in instances])}
             instances = [instance for instance in instances if instance.question.id in present]
             if not instances:
-                raise InputError("No item has all its studies there. `braintrace check` says more.")
+                raise InputError(
+                    "Every item lacks at least one MRI study. Run `braintrace check` to see "
+                    "what is missing."
+                )
         kept, left_out = askable(sampled(instances, settings), settings, answered)
         return cls(items, kept, evidence, left_out)
 
@@ -126,14 +137,20 @@ class Selection:
         )
 
     def obtainable(self) -> "Selection":
-        """Raises now for evidence that will never come, or leaves it out if that is allowed."""
+        """Return the selection restricted to the instances whose images can be obtained.
+
+        Missing evidence raises an error now, unless the user allows missing items.
+        """
         return self.only({question.id for question in self.evidence.obtainable(self.questions)})
 
     def only(self, ids: Collection[str]) -> "Selection":
         return replace(self, instances=[i for i in self.instances if i.question.id in ids])
 
     def prepare(self) -> dict[str, Presentation]:
-        """Every instance's input, drawn. Missing or damaged scans raise, unless that is allowed."""
+        """Render every instance's images, and return the presentations by instance id.
+
+        Missing or damaged scans raise an error, unless the user allows missing items.
+        """
         questions = self.evidence.obtainable(self.questions)
         presented, damaged = self.evidence.render_valid(questions)
         return {q.id: presented[q.id] for q in self.evidence.without_damaged(questions, damaged)}

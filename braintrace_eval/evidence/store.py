@@ -1,7 +1,7 @@
-"""The image cache. A file's name holds all that determines its content.
+"""This module lays out the image cache. A file's name encodes all that determines its content.
 
-It is a cache: a change to any pixel or to the listings takes a new `_VERSION`, and old entries
-are drawn again.
+Any change to a pixel or to the listings needs a new `_VERSION`. The old entries are then drawn
+again.
 """
 
 import io
@@ -32,14 +32,18 @@ def save_array(path: str, array: NDArray[Any]) -> None:
 
 
 def save_geometry(path: str, header: Header) -> None:
+    """Cache a scan's axis order, flips and voxel spacing, if its header has a valid affine."""
     with suppress(DamagedFileError):  # protocol `paper` draws a file whatever its affine
         grid = Grid.of(header)
-        noted = [grid.array_axes, grid.reversed, grid.rounded_spacing]
-        write_atomically(path, json.dumps(noted), sync=False)
+        geometry = [grid.array_axes, grid.reversed, grid.rounded_spacing]
+        write_atomically(path, json.dumps(geometry), sync=False)
 
 
 def load_geometry(path: str) -> Grid | None:
-    """One voxel of the file's grid: the cache notes its axes and spacing, and not its extent."""
+    """Load a scan's cached axes and spacing as a one-voxel grid, or return None if absent.
+
+    The cache does not record the scan's extent.
+    """
     with suppress(FileNotFoundError, ValueError), open(path, "rb", buffering=0) as file:
         axes, is_reversed, spacing = json.loads(file.read())
         return Grid((1, 1, 1), np.diag([*spacing, 1.0]), tuple(axes), tuple(is_reversed))
@@ -47,7 +51,10 @@ def load_geometry(path: str) -> Grid | None:
 
 
 class Store:
-    """Paths are plain text: a warm start makes tens of thousands of them."""
+    """The store gives the paths of the images, volumes and geometry files in the cache.
+
+    Paths are plain strings, because a run with a warm cache builds tens of thousands of them.
+    """
 
     def __init__(self, cache: Path) -> None:
         self.root = cache / "evidence" / _VERSION
@@ -71,11 +78,16 @@ class Store:
         return f"{self._studies}/{uid}/{series.fingerprint}.geometry.json"
 
     def held(self, uid: str) -> set[str]:
+        """Return the paths of all files that the cache holds for an MRI study."""
         folder = f"{self._studies}/{uid}"
         return {f"{folder}/{name}" for name in os.listdir(folder)}
 
     def stacked_volume(self, parts: Sequence[Sequence[str | None]], *, mirrored: bool) -> str:
-        """The file for `(sequence, study, 128, 128, 64)`, made from series volumes if need be."""
+        """Return the path of an instance's `(sequence, study, 128, 128, 64)` array.
+
+        If the file does not exist, it is assembled from the series' volumes in `parts`. An absent
+        series is filled with zeros.
+        """
         names = [[part and part.removeprefix(self._studies) for part in row] for row in parts]
         path = str(self.root / "volumes" / f"{digest(names)[:32]}{'-mirrored' * mirrored}.npy")
         if not os.path.exists(path):

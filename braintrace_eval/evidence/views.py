@@ -1,4 +1,4 @@
-"""Views: what to draw from which series, decided without opening any."""
+"""This module defines views, which say what to draw from which MRI series without opening it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -22,6 +22,8 @@ CASE_SEQUENCES = ("t1w", "t2w", "flair")
 
 
 class View(NamedTuple):
+    """A view is one image to show: a cut through an MRI series at a timepoint."""
+
     timepoint: Timepoint
     sequence: str
     series: Series
@@ -35,7 +37,7 @@ class View(NamedTuple):
 
 
 class VolumePart(NamedTuple):
-    """One series of the volume that a 3D model gets."""
+    """A volume part is one MRI series of the stacked volume that a 3D model receives."""
 
     study_uid: str
     series: Series
@@ -43,7 +45,7 @@ class VolumePart(NamedTuple):
 
     @property
     def name(self) -> str:
-        """All that determines its voxels."""
+        """Return a name for the cache that encodes everything that determines the part's voxels."""
         return self.series.fingerprint + (f".{digest(self.frame)[:16]}" if self.frame else "")
 
 
@@ -57,7 +59,7 @@ SeriesChoice = Callable[[MriStudy, str, Sequence[str]], Series | None]
 
 
 class Finder:
-    """Looks series up as a protocol does, and notes those that a study lacks."""
+    """A finder looks up MRI series by a protocol's rule, and records those that are absent."""
 
     def __init__(self, studies: Mapping[str, MriStudy], choose: SeriesChoice) -> None:
         self._studies, self._choose = studies, choose
@@ -72,10 +74,12 @@ class Finder:
 
 
 def drawn_timepoints(question: Question) -> tuple[Timepoint, ...]:
+    """Return the timepoints for which a question's slice rule draws images."""
     return question.timepoints[:1] if question.rule == SINGLE_STUDY_RULE else question.timepoints
 
 
 def drawn_sequences(question: Question) -> tuple[str, ...]:
+    """Return the sequences for which a question's slice rule draws images."""
     if question.rule != KEY_SLICES:
         return question.sequences
     usual = tuple(name for name in CASE_SEQUENCES if name in question.sequences)
@@ -89,7 +93,7 @@ def middle_slice_planes(question: Question) -> tuple[str, ...]:
 
 
 def thin(elements: Sequence[Element], cap: int) -> list[Element]:
-    """At most `cap` elements, evenly spread from the first to the last."""
+    """Select at most `cap` elements, evenly spaced from the first to the last."""
     if len(elements) <= cap:
         return list(elements)
 

@@ -344,6 +344,7 @@ def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
         run("other-run", scans=other)
     assert len(asked) < everything
     assert "was built from" in braintrace("render", "--scans", other, expect=3)
-    assert "not at hand" in braintrace("render", expect=2)  # the cache now remembers the others
+    # The cache now remembers the others.
+    assert "scans that are missing" in braintrace("render", expect=2)
     save_rows(other, [row | {"sequence": "T2"} for row in read_rows(other)])
-    assert "not at hand: S-" in braintrace("render", "--scans", other, expect=2)
+    assert "scans that are missing: S-" in braintrace("render", "--scans", other, expect=2)

@@ -46,7 +46,7 @@ def reader(given):
     return side_in(given.images[0])
 
 
-def test_a_function_that_reads_the_side_is_right_however_the_scans_are_stored():
+def test_a_model_that_reads_the_side_is_correct_in_any_storage_order():
     by_default = brainTRACE.run(reader, out="default", report=False)
     as_the_paper = brainTRACE.run(reader, out="paper", protocol="paper", report=False)
     assert by_default["protocol"] == "corrected"

@@ -34,7 +34,7 @@ def test_the_centre_series_goes_first_and_then_plain_string_order(world):
     ]
 
 
-def test_a_paper_stack_is_in_name_order_and_then_thinned(world):
+def test_a_paper_stack_is_sorted_by_name_and_then_subsampled(world):
     names = (
         world.fill([three_d(closed("x", (A, B), sequences=["flair"]))])
         .prepare(image_cap=4, protocol="paper")["x"]
@@ -60,7 +60,7 @@ def test_an_eleven_study_case_drops_t1_then_t2_and_sorts_as_text(world):
     assert thinned == [f"TP{n}_flair_axial-mid.png" for n in (0, 10, 5)]
 
 
-def test_absent_series_are_recorded_and_none_at_all_is_no_evidence(world):
+def test_absent_series_are_recorded_and_an_instance_with_none_has_no_evidence(world):
     presented = world.fill(
         [closed("some", sequences=["swi", "flair"]), closed("none", sequences=["swi"])]
     ).prepare()
@@ -146,7 +146,7 @@ def test_the_legend_numbers_the_images_and_gives_no_answer_away(world):
 
 
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
-def test_ablations_apply_before_the_cap_and_leave_out_what_they_do_not_fit(world, caplog, protocol):
+def test_ablations_apply_before_the_cap_and_exclude_inapplicable_instances(world, caplog, protocol):
     world.fill([three_d(closed("both", (A, B, C))), closed("neither", sequences=["flair"])])
     latest, t2 = (
         world.prepare(protocol=protocol, ablation=name) for name in ("latest_only", "t2_only")
@@ -169,7 +169,7 @@ def test_no_image_needs_no_mr_rate_and_has_no_legend(world, monkeypatch):
     )
 
 
-def test_one_cache_serves_every_condition_as_its_own_cache_would(world):
+def test_a_shared_cache_gives_each_condition_the_same_pixels_as_a_separate_cache(world):
     world.fill()
     conditions = [
         {"protocol": p, "ablation": a}

@@ -293,7 +293,7 @@ def test_the_viewer_finds_a_lesion_that_the_middle_slice_misses(world, braintrac
 def test_the_viewer_holds_only_the_volumes_last_used(world):
     selection = world.fill([closed("x", (A, B, C, D))]).select(mode="viewer")
     offered, size = selection.prepare()["x"].plan.viewable, 20 * 24 * 18 * 4 + 352
-    volumes = ViewerVolumes(selection.evidence, most_bytes=2.5 * size)
+    volumes = ViewerVolumes(selection.evidence, max_bytes=2.5 * size)
     for study in range(4):
         volumes.image(view_asked_for(offered, "view", json.dumps(VIEW | {"study": f"TP{study}"})))
     assert volumes.bytes_held == 2 * size

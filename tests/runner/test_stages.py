@@ -102,7 +102,7 @@ def test_a_damaged_scan_leaves_its_items_pending_and_the_rest_are_asked(world, s
     assert f"study {B}, {name}: the gzip data is truncated" in printed
     assert values(world.root / "run")["closed_broad"] is None and len(server.questions) == 5
     assert "truncated" in read_jsonl(world.root / "run/records.jsonl")[1]["note"]
-    assert "Leaving out 21 of 27" in braintrace(*flags(server), "--allow-missing")
+    assert "Excluding 21 of 27" in braintrace(*flags(server), "--allow-missing")
     assert summary(world.root / "run")["partial"]
     write_study(world.scans, B)
     braintrace(*flags(server))

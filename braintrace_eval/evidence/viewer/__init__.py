@@ -1,1 +1,4 @@
-"""The viewer, with which a model chooses its own slices. Its mode is the runner's."""
+"""This package is the viewer, a tool with which a model chooses the slices that it sees.
+
+The mode that uses the viewer is in the package `runner`.
+"""

@@ -1,4 +1,4 @@
-"""The viewer that a model drives: what it offers, and which slice a call asks for."""
+"""This module defines the viewer tool: the scans it offers, and the slice that a call requests."""
 
 import json
 import re
@@ -40,15 +40,15 @@ _AFTER_CONTRAST = "_post"
 
 
 class BadCallError(Exception):
-    """The message goes to the model, and says what would work."""
+    """The model called the viewer incorrectly. The message tells the model what would work."""
 
 
 class Viewable(NamedTuple):
-    """The scans of one instance, by study and by the name of their sequence."""
+    """This record lists the scans that the viewer offers, by timepoint and sequence."""
 
     item_id: str
     studies: dict[Timepoint, dict[str, MriStudy]]  # each `MriStudy` has only that sequence's series
-    limit: int  # of images
+    limit: int  # the number of images that the model may request
     is_mirrored: bool
     view_spec: ViewSpec | None = None
 
@@ -59,7 +59,11 @@ class Viewable(NamedTuple):
 
 
 def suits_viewer(question: Question) -> bool:
-    """Not where the question points at its own images, or a list of scans would answer it."""
+    """Return whether a question can be asked with the viewer instead of fixed images.
+
+    It cannot if it refers to marks on its images, or asks for their sequence or plane, which the
+    list of scans would reveal.
+    """
     has_marks = question.view_spec and question.view_spec.corners
     return question.template not in (ASKS_SEQUENCE, ASKS_PLANE) and not has_marks
 
@@ -76,6 +80,7 @@ def _by_sequence(study: MriStudy, only: Collection[str] | None) -> dict[str, Mri
 def viewable(
     question: Question, studies: Mapping[str, MriStudy], limit: int, only: Collection[str] | None
 ) -> Viewable:
+    """List the scans that the viewer offers for a question, optionally of `only` some sequences."""
     offered = {
         t: _by_sequence(studies[t.study_uid], only) for t in sorted(drawn_timepoints(question))
     }
@@ -83,13 +88,13 @@ def viewable(
     return Viewable(question.item_id, held, limit, question.is_mirrored, question.view_spec)
 
 
-def _plain(name: object) -> str:
+def _normalised(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
-def _chosen(argument: str, given: object, spellings: Mapping[str, Collection[str]]) -> str:
+def _match_argument(argument: str, given: object, spellings: Mapping[str, Collection[str]]) -> str:
     for name, others in spellings.items():
-        if _plain(given) in map(_plain, (name, *others)):
+        if _normalised(given) in map(_normalised, (name, *others)):
             return name
     raise BadCallError(f"{argument} must be one of: {', '.join(spellings)}.")
 
@@ -105,7 +110,11 @@ def _position(given: object) -> float:
 
 
 def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
-    """Raises `BadCallError`, which never repeats the model's words and names no file."""
+    """Parse a model's tool call into the view that it requests.
+
+    An invalid call raises `BadCallError`, whose message never repeats the model's words and names
+    no file.
+    """
     if tool != TOOL_NAME:
         raise BadCallError(f"the only tool is {TOOL_NAME}.")
     try:
@@ -114,13 +123,13 @@ def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise BadCallError("give study, sequence, plane and position, as a JSON object.") from None
     labelled = {timepoint.label: timepoint for timepoint in offered.studies}
-    timepoint = labelled[_chosen("study", study, dict.fromkeys(labelled, ()))]
+    timepoint = labelled[_match_argument("study", study, dict.fromkeys(labelled, ()))]
     held = offered.studies[timepoint]
     spellings = {
         name: (SEQUENCE_NAMES.get(name, name), re.sub(r"(?<=t\d)w", "", name)) for name in held
     }
-    part = held[_chosen(f"sequence, for {timepoint.label},", sequence, spellings)]
-    plane = _chosen("plane", plane, dict.fromkeys(ANY_PLANE, ()))
+    part = held[_match_argument(f"sequence, for {timepoint.label},", sequence, spellings)]
+    plane = _match_argument("plane", plane, dict.fromkeys(ANY_PLANE, ()))
     series = choose_corrected_series(part, str(part.series[0].sequence), [plane])
     assert series and series.sequence
     step = round(_position(position) * _POSITIONS)

@@ -1,4 +1,4 @@
-"""Drawing the slices that a model asks for, from volumes that are kept while they are in use."""
+"""This module draws the slices that a model requests, keeping recently used volumes in memory."""
 
 import os
 from collections import OrderedDict
@@ -10,7 +10,7 @@ from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume, read_volume
 from braintrace_eval.sources.source import Damage, Series
 
-_MOST_BYTES = 2**30  # of volumes held at once
+_MAX_BYTES = 2**30  # the total size of the volumes held in memory
 
 
 class UnviewableError(Exception):
@@ -20,10 +20,13 @@ class UnviewableError(Exception):
 
 
 class ViewerVolumes:
-    """Keeps the volumes last used, up to a limit. Only one thread may use it."""
+    """This class draws the viewer's slices from a size-limited cache of recently used volumes.
 
-    def __init__(self, evidence: Evidence, most_bytes: int = _MOST_BYTES) -> None:
-        self._evidence, self._most_bytes = evidence, most_bytes
+    Only one thread may use it.
+    """
+
+    def __init__(self, evidence: Evidence, max_bytes: int = _MAX_BYTES) -> None:
+        self._evidence, self._max_bytes = evidence, max_bytes
         self._volumes: OrderedDict[Series, Volume] = OrderedDict()  # the last used comes last
 
     @property
@@ -41,12 +44,12 @@ class ViewerVolumes:
         if series not in self._volumes:
             self._volumes[series] = read_volume(job.source.read(job.location, series))
         self._volumes.move_to_end(series)
-        while len(self._volumes) > 1 and self.bytes_held > self._most_bytes:
+        while len(self._volumes) > 1 and self.bytes_held > self._max_bytes:
             self._volumes.popitem(last=False)
         return self._volumes[series]
 
     def image(self, view: View) -> str:
-        """The view's file in the image cache, which is drawn if need be."""
+        """Return the path of a view's image in the cache, drawing the image first if necessary."""
         uid, series = view.study_uid, view.series
         path = self._evidence.store.image(view, "corrected")
         if os.path.exists(path):
