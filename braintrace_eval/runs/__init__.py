@@ -1,4 +1,4 @@
-"""Prediction files in; the run folder and its summary out."""
+"""This package reads prediction files, and reads and writes run folders."""
 
 from braintrace_eval.runs.folder import Run, RunFolder
 from braintrace_eval.runs.info import RunInfo

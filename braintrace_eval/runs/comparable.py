@@ -1,4 +1,4 @@
-"""When runs can be set against each other. `compare`, the board and `ablate` all ask here."""
+"""This module decides when runs are comparable, for `compare`, the leaderboard and `ablate`."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,7 +6,7 @@ from braintrace_eval.config.settings import JUDGE, RULES, arguments_in
 from braintrace_eval.runs.info import RunInfo
 from braintrace_eval.scoring.judge.base import KEYWORDS
 
-# What a model is asked and shown, each with the words for a difference in it.
+# These fields decide what a model is asked and shown. Each maps to the text for a mismatch.
 _TASK = {
     "items_sha256": "item lists differ",
     "protocol": "protocols differ",
@@ -17,29 +17,32 @@ _TASK = {
     "mode": "modes differ",
     "views": "modes differ",
 }
-# The fields of run.json that the settings of the model and of its input fix.
+# These fields of run.json describe the model and its input, and cannot change within a run.
 _FIXED = {rules.fixed_by for rules in RULES.values() if rules.fixed_by and rules.section != JUDGE}
 _MODEL = ("model", "backend", "model_args")
-_HASHES_OF_THE_MODEL = ("function_sha256", "weights_sha256")
+_MODEL_HASHES = ("function_sha256", "weights_sha256")
 # These arguments of a backend decide only whether a reply comes.
-_CHANGE_NO_REPLY = (
+_IGNORED_MODEL_ARGS = (
     "batch_size", "max_batch_size", "max_length", "max_model_len", "max_images",
     "trust_remote_code",
 )  # fmt: skip
 
 
 def task_of(info: RunInfo) -> tuple[object, ...]:
-    """What runs must share to be ranked together."""
+    """Return the settings of a run's input, which runs must share to be ranked together."""
     return tuple(getattr(info, name) for name in _TASK)
 
 
 def judging_of(info: RunInfo) -> tuple[str, str | None, tuple[str, ...]]:
-    """What runs must also share to be ranked on a judged figure."""
+    """Return a run's judge and its prompt, which runs must share to be ranked on judged scores."""
     return info.judge, info.judge_prompt_sha256, info.judge_substitutes
 
 
 def never_ranked(info: RunInfo, *, judged: bool) -> str | None:
-    """Why a run's closed figures, or its judged ones, have no rank beside any other's."""
+    """Return the reason why a run cannot be ranked against any other run, or None if it can.
+
+    `judged` says whether the ranking is on a judged score or on a multiple-choice score.
+    """
     if info.has_mixed_replies:
         return "several models answered"
     if not judged:
@@ -52,7 +55,10 @@ def never_ranked(info: RunInfo, *, judged: bool) -> str | None:
 
 
 def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
-    """Why these runs cannot be ranked together on a closed figure, or on a judged one."""
+    """Return the reason why these runs cannot be ranked together, or None if they can.
+
+    `judged` says whether the ranking is on a judged score or on a multiple-choice score.
+    """
     for name, words in _TASK.items():
         if len({getattr(info, name) for info in infos}) > 1:
             return words
@@ -61,23 +67,27 @@ def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
     return next(filter(None, (never_ranked(info, judged=judged) for info in infos)), None)
 
 
-def _what_decides_replies(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:
-    """The run without its limits on size, which decide only whether a reply comes."""
+def _reply_settings(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:
+    """Return a copy of a run's settings without those that cannot change a reply's content.
+
+    Limits on size, for example, decide only whether a reply arrives.
+    """
     arguments = arguments_in(info.model_args).items()
-    kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _CHANGE_NO_REPLY)
+    kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _IGNORED_MODEL_ARGS)
     decoding = info.decoding and info.decoding.model_copy(update={"max_tokens": 0})
     deciding = {"model_args": kept, "decoding": decoding, "answered_by": answered_by}
     return info.model_copy(update=deciding).without_ignored_temperature()
 
 
 def changes(first: RunInfo, second: RunInfo, *, but_for: Collection[str] = ()) -> list[str]:
-    """Why the two are not one model at one task, so that their replies cannot be pooled."""
+    """List the differences in model or input that prevent pooling the replies of two runs.
+
+    The fields named in `but_for` are ignored.
+    """
     names = sorted(_FIXED)
-    names += [
-        name for name in _HASHES_OF_THE_MODEL if getattr(first, name) and getattr(second, name)
-    ]
+    names += [name for name in _MODEL_HASHES if getattr(first, name) and getattr(second, name)]
     answered_by = (*first.answered_by, *second.answered_by)
-    a, b = (_what_decides_replies(info, answered_by) for info in (first, second))
+    a, b = (_reply_settings(info, answered_by) for info in (first, second))
     differing = (n for n in names if n not in but_for and getattr(a, n) != getattr(b, n))
     return first.differences(second, tuple(differing))
 
@@ -88,6 +98,9 @@ def model_changes(first: RunInfo, second: RunInfo) -> list[str]:
 
 
 def is_variant_of(run: RunInfo, other: RunInfo, *, but_for: Sequence[str] = ()) -> bool:
-    """Whether they differ in their ablation alone, as a run and its twin do."""
+    """Return whether two runs differ only in their ablation, as a run and its twin do.
+
+    The fields named in `but_for` may differ too.
+    """
     both = run.model_copy(update={"answered_by": (*run.answered_by, *other.answered_by)})
     return not both.has_mixed_replies and not changes(run, other, but_for=["ablation", *but_for])

@@ -1,4 +1,4 @@
-"""The one function that resolves a command's settings."""
+"""This module resolves a command's settings from flags, the environment and run folders."""
 
 import os
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _REMOTE_CODE = "trust_remote_code"
 _DEFAULT_KEY_VARIABLES = {name: default_key_variable(role) for role, name in KEY_SETTINGS.items()}
 _ALWAYS_REUSED = {*settings_in(JUDGE, COST), "name"} - _DEFAULT_KEY_VARIABLES.keys()
 _REUSED_WITH_THE_SCOPE = ("sample", "allow_missing")
-_STATES_A_SCOPE = {"model", "sample", "config"}
+_SCOPE_FLAGS = {"model", "sample", "config"}
 
 
 def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None:
@@ -40,6 +40,7 @@ def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None
 
 
 def _is_unchanged(name: str, recorded: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
+    """Return whether the chosen values leave a recorded setting as it is."""
     if name not in chosen or chosen[name] == recorded.get(name):
         return True
     if name != "judge":
@@ -49,12 +50,12 @@ def _is_unchanged(name: str, recorded: Mapping[str, Any], chosen: Mapping[str, A
 
 
 def _is_absent_here(name: str, value: Any) -> bool:
-    """Tell whether a recorded value is a path of another machine."""
+    """Return whether a recorded setting is an absolute path that does not exist on this machine."""
     return RULES[name].path and os.path.isabs(value) and not os.path.exists(value)
 
 
 def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
-    """Return the recorded settings of a run that still apply beside the values chosen so far."""
+    """Return a run's recorded settings that still apply, given the values chosen so far."""
     recorded = info.recorded_settings() if info else {}
     return {
         name: value if RULES[name].trusted else _made_safe(name, value)
@@ -65,8 +66,8 @@ def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
     }
 
 
-def _keep_judge_key_at_its_server(config: RunConfig, earlier: RunInfo | None) -> RunConfig:
-    """Withhold BRAINTRACE_JUDGE_KEY if the judge has moved from a named server to a provider."""
+def _withhold_key_if_judge_moved(config: RunConfig, earlier: RunInfo | None) -> RunConfig:
+    """Withhold BRAINTRACE_JUDGE_KEY if the judge has moved from a custom URL to a provider."""
     has_moved = earlier and earlier.settings.get("judge_url") and not config.judge_url
     if has_moved and config.judge_api_key_env is None:
         return config.replace(judge_api_key_env=NO_KEY)
@@ -99,15 +100,15 @@ def resolve(
     """Combine a command's flags with the environment and with what run folders have recorded.
 
     Each setting comes from the first of these that has it: the flags, the source, the environment,
-    the folder, the default. There are two exceptions. The folder's cost settings come before the
-    source's, and a variable never changes what the model of a resumed run is shown.
+    the folder, the default. There are two exceptions. The folder's cost settings override the
+    source's, and an environment variable never changes what the model of a resumed run is shown.
 
     Args:
         flags: The values that the user gave, by the names of their settings.
         folder: The run folder that the command writes. It always supplies its judge, its cost
             settings and its name.
         source: The run that the command scores, ablates or reports on.
-        resumes: The folder supplies all its other settings too, if it holds any work. It also
+        resumes: If true, a folder that holds any work supplies all its other settings too. It also
             supplies its scope, unless the flags name a model, a sample or a track.
     """
     given = given_values(flags)
@@ -115,23 +116,25 @@ def resolve(
     first = repeats[0] if repeats else folder
     recorded = first.info() if first and first.exists() else None
 
-    of_source = _reusable(source, given)
+    from_source = _reusable(source, given)
     for name in _REUSED_WITH_THE_SCOPE:
-        of_source.pop(name, None)
-    chosen = from_environment() | of_source | given
-    of_folder = _reusable(recorded, chosen)
+        from_source.pop(name, None)
+    chosen = from_environment() | from_source | given
+    from_folder = _reusable(recorded, chosen)
     if not (resumes and first and first.has_begun()):
-        of_folder = {name: of_folder[name] for name in _ALWAYS_REUSED if name in of_folder}
-    elif _STATES_A_SCOPE.isdisjoint(given):
-        of_folder["instance_ids"] = first.scope() or None
+        from_folder = {name: from_folder[name] for name in _ALWAYS_REUSED if name in from_folder}
+    elif _SCOPE_FLAGS.isdisjoint(given):
+        from_folder["instance_ids"] = first.scope() or None
     else:
         for name in _REUSED_WITH_THE_SCOPE:
-            of_folder.pop(name, None)
+            from_folder.pop(name, None)
     if resumes and repeats:
-        of_folder["repeats"] = len(repeats)
+        from_folder["repeats"] = len(repeats)
 
-    overriding = {name: of_folder[name] for name in settings_in(COST, INPUT) if name in of_folder}
-    values = of_folder | chosen | overriding | given
+    overriding = {
+        name: from_folder[name] for name in settings_in(COST, INPUT) if name in from_folder
+    }
+    values = from_folder | chosen | overriding | given
     config = RunConfig.validated(values | {"max_cost_is_given": "max_cost" in given})
     _check_backend(config)
-    return _keep_judge_key_at_its_server(config, source or recorded)
+    return _withhold_key_if_judge_moved(config, source or recorded)

@@ -1,4 +1,4 @@
-"""The run folder."""
+"""This module reads and writes a run folder, which holds a run's settings, replies and scores."""
 
 import json
 import re
@@ -41,11 +41,14 @@ ABLATIONS, TWINS, JUDGES = "ablations", "twins", "judges"  # folders of further 
 REPLACED = "replaced"
 
 
-Membership = dict[str, dict[str, str]]  # by dimension, then by instance id: its group
+Membership = dict[str, dict[str, str]]  # dimension -> instance id -> subgroup
 
 
 class _Subgroups(BaseModel):
-    """subgroups.json, by which a report finds the instances behind a subgroup's figure."""
+    """This is the content of `subgroups.json`, which says which instances are in each subgroup.
+
+    A report uses it to find the instances behind a subgroup's score.
+    """
 
     format_version: Literal[1] = 1
     groups: Membership
@@ -53,26 +56,34 @@ class _Subgroups(BaseModel):
 
 @dataclass(frozen=True)
 class Run:
+    """This is a scored run, with its settings, its records and its summary."""
+
     path: Path
     info: RunInfo
     records: list[Record]
     summary: Summary
     subgroups: Membership = field(default_factory=dict)
-    outstanding: IncompleteError | None = None  # batch jobs, as the command that made it left them
-    repeats: Sequence["Run"] = ()  # if it pools those. Its records are then all of theirs.
+    outstanding: IncompleteError | None = None  # set if the command left batch jobs unfinished
+    repeats: Sequence[
+        "Run"
+    ] = ()  # the pooled repeats, if any; `records` then has all their records
 
     @property
     def first(self) -> "Run":
-        """The run folder that has its twins and ablations."""
+        """The first repeat, or the run itself if it has no repeats.
+
+        The twins and ablations are kept in the folder of this run.
+        """
         return self.repeats[0] if self.repeats else self
 
     def require_finished(self, remedy: str = "Run the same command again") -> None:
+        """Raise `IncompleteError` if any batch job is unfinished or any instance is pending."""
         if self.outstanding:
             raise self.outstanding
         waiting = pending(self.records, self.info.judge)
         were_asked = not any((record.note or "").startswith(NOT_ASKED) for record in waiting)
         choices = (
-            f"{remedy}; or add --settle-pending to count them as wrong."
+            f"{remedy}; or add --settle-pending to count them as incorrect."
             if were_asked
             else f"{remedy}."
         )
@@ -81,7 +92,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a folder held when it was read."""
+    """This is a snapshot of a run folder's scope, records and replies."""
 
     scope: list[str]
     records: list[Record]
@@ -89,7 +100,10 @@ class Contents:
 
     @property
     def answers(self) -> dict[str, Answer]:
-        """Replies outrank records: a run may have been stopped before it scored them."""
+        """The current answer to each instance, by instance id.
+
+        A saved reply overrides a record, because a run may have stopped before scoring the reply.
+        """
         return (
             dict.fromkeys(self.scope, _UNASKED)
             | {record.id: migrate.answer(record.answer) for record in self.records}
@@ -98,6 +112,7 @@ class Contents:
 
     @property
     def answered(self) -> set[str]:
+        """The ids of the instances that the model answered or that a content filter refused."""
         answers = self.answers.items()
         return {id_ for id_, answer in answers if answer.status in ("scored", "rejected")}
 
@@ -108,6 +123,7 @@ def labelled_summary(
     subgroups: Mapping[str, Dimension],
     whole_list: Sequence[Reference],
 ) -> Summary:
+    """Summarise a run's records, and label the summary with the run's settings and warnings."""
     labels = info.model_dump(include={"origin", "protocol", "ablation"})
     if_any = ("warnings", "answered_by", "provider", "left_out")
     labels |= {name: value for name in if_any if (value := getattr(info, name))}
@@ -116,6 +132,8 @@ def labelled_summary(
 
 
 class RunFolder:
+    """This class reads and writes the files of one run folder."""
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
         self.replies = Log(
@@ -136,7 +154,7 @@ class RunFolder:
         return RunFolder(self.path / f"repeat-{number}")
 
     def repeats(self) -> list["RunFolder"]:
-        """The run folders within it, if it holds repeats and no run of its own."""
+        """Return the run folders of the repeats in this folder, or an empty list if it has none."""
         return list(takewhile(lambda each: each.path.is_dir(), map(self.repeat, count(1))))
 
     def _json(self, name: str) -> Any:
@@ -146,6 +164,7 @@ class RunFolder:
             raise InputError(f"{self.path / name} is not valid JSON: {error}.") from None
 
     def stored(self, name: str, shape: type[Stored]) -> Stored:
+        """Read a JSON file in this folder, and validate it as the given pydantic model."""
         return self._validated(name, shape.model_validate)
 
     def _validated(self, name: str, validate: Callable[[Any], Stored]) -> Stored:
@@ -157,6 +176,7 @@ class RunFolder:
             ) from None
 
     def info(self) -> RunInfo:
+        """Read run.json, converting an earlier release's format if necessary."""
         if not self.exists() and (repeats := self.repeats()):
             raise InputError(f"{self.path} holds repeats. Name one, such as {repeats[0].path}.")
         if not self.exists():
@@ -170,7 +190,10 @@ class RunFolder:
         return self._validated("run.json", partial(migrate.run_info, read=readers))
 
     def has_begun(self) -> bool:
-        """Whether it holds any work. Until then, its settings bind nobody."""
+        """Return whether the folder holds any scores, replies, viewer turns or unfinished jobs.
+
+        Until it does, its recorded settings can be changed freely.
+        """
         logs = (self.replies.path, self.turns.path)
         has_work = self.is_scored() or any(map(Path.exists, logs)) or self.jobs.unfinished()
         return self.exists() and bool(has_work)
@@ -182,14 +205,14 @@ class RunFolder:
             return list(map(lighten, each_line(lines, Record, path)))
 
     def audits(self, records: Sequence[Record]) -> list[Audit]:
-        """Every verdict that the folder holds, whichever judge gave it."""
+        """Return every verdict in the folder's log and in these records, from any judge."""
         return [*self.verdicts.read(), *(record.audit for record in records if record.audit)]
 
     def summary(self) -> Summary:
         return self.stored(SUMMARY, Summary)
 
     def scope(self) -> list[str]:
-        """The ids that a model was, or is to be, asked about."""
+        """Return the ids of the instances that the run covers, whether asked yet or not."""
         return self._json("scope.json") if (self.path / "scope.json").exists() else []
 
     def contents(self) -> Contents:
@@ -209,6 +232,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Create the folder and hold its lock, or raise if another run holds the lock."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock", timeout=0)
@@ -232,13 +256,15 @@ class RunFolder:
         write_json(self.path / "run.json", info.model_dump(mode="json"))
 
     def begin(self, info: RunInfo, ids: Sequence[str]) -> None:
+        """Write a run's settings and scope, and delete its outdated scores."""
         self.write_info(info)
         write_json(self.path / "scope.json", list(ids))
 
     def set_replies_aside(self) -> Path:
-        """Move the replies, and all that was made from them, to a new run folder inside this one.
+        """Move the replies and everything derived from them to a new subfolder, and return it.
 
-        The bill and the verdicts stay. The replies move last, so an interruption mixes nothing.
+        The cost records and the verdicts stay. The replies move last, so that an interruption
+        cannot mix old results with new replies.
         """
         numbered = (self.path / REPLACED / str(number) for number in count(1))
         aside = next(path for path in numbered if not path.exists())
@@ -252,7 +278,7 @@ class RunFolder:
         return aside
 
     def all_usage(self) -> list[Usage]:
-        """What its live requests and its ended batch jobs are charged."""
+        """Return the usage charged for the folder's live requests and finished batch jobs."""
         in_jobs = (usage for job in self.jobs.read() for usage in job.usage)
         return [*self.ledger.charges(), *in_jobs]
 
@@ -263,6 +289,7 @@ class RunFolder:
         subgroups: Mapping[str, Dimension],
         whole_list: Sequence[Reference] = (),
     ) -> Run:
+        """Write a run's settings, records, subgroups and summary, and return the scored run."""
         summary = labelled_summary(info, records, subgroups, whole_list)
         self.write_info(info)
         write_lines(self.path / "records.jsonl", records)

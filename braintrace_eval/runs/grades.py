@@ -1,4 +1,4 @@
-"""Grades of open answers: a judge's, from a run, or a clinician's, from a blinded sheet."""
+"""This module handles grades of open-ended answers, from a judge's run or a clinician's sheet."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -32,12 +32,18 @@ _QUALITY = {"": None} | {f"{n}{end}": n for n in range(1, 6) for end in ("", ".0
 
 
 def _code(prefix: str, *parts: object) -> str:
-    """Starts with a letter, so that no spreadsheet takes it for a number."""
+    """Hash these values to a short code for a blinded grading sheet.
+
+    The code starts with a letter, so that a spreadsheet does not read it as a number.
+    """
     return prefix + digest(*parts)[:11].upper()
 
 
 def _by_code(records: Iterable[Record]) -> dict[str, Record]:
-    """A code names an instance and its answer, and nothing of the model or the judge."""
+    """Return the records that have an open-ended answer, keyed by their blinded codes.
+
+    A code depends only on the instance and its answer, so it reveals neither model nor judge.
+    """
     return {
         _code("A", record.id, graded): record
         for record in records
@@ -47,6 +53,7 @@ def _by_code(records: Iterable[Record]) -> dict[str, Record]:
 
 
 def judge_grades(records: Iterable[Record]) -> dict[str, Grade]:
+    """Return the judge's grade of each open-ended answer, keyed by the answer's blinded code."""
     return {
         code: Grade(
             r.audit.passed,
@@ -60,11 +67,12 @@ def judge_grades(records: Iterable[Record]) -> dict[str, Grade]:
 
 
 def write_sheet(path: Path, records: Iterable[Record], size: int, seed: int) -> int:
+    """Write a blinded grading sheet of up to `size` random answers, and return its row count."""
     if path.exists():
         raise InputError(f"{path} exists, and may hold grades. Choose another --out.")
     answers = _by_code(records)
     if not answers:
-        raise InputError("These runs have no open answer to grade.")
+        raise InputError("These runs have no open-ended answer to grade.")
     rows = []
     for code in shuffled(answers, seed)[:size]:
         reference = answers[code].reference
@@ -78,7 +86,10 @@ def write_sheet(path: Path, records: Iterable[Record], size: int, seed: int) -> 
 
 
 def read_sheet(path: Path) -> dict[str, Grade]:
-    """Rows with neither a pass nor a quality are not graded yet, and are passed over."""
+    """Read a clinician's grades from a grading sheet, keyed by each answer's blinded code.
+
+    A row with neither a pass nor a quality is not graded yet, and is skipped.
+    """
     grades: dict[str, Grade] = {}
     for place, written in read_tables(path, 64 * MIB, ["code"]):
         row = {name: cell.strip() for name, cell in written.items()}
@@ -99,7 +110,11 @@ def read_sheet(path: Path) -> dict[str, Grade]:
 
 
 def grades_in(paths: Sequence[Path], *, steps_only: bool) -> dict[str, Grade]:
-    """One grader's, from run folders or from sheets. An answer's first grade stands."""
+    """Collect one grader's grades from run folders or grading sheets, keyed by blinded code.
+
+    If an answer is graded in several of these, its first grade is used. `steps_only` keeps only the
+    grades of case steps.
+    """
     runs = {path: load_run(path) for path in paths if path.is_dir()}
     graders = {judging_of(runs[path].info) if path in runs else "a person" for path in paths}
     if len(graders) > 1:

@@ -1,4 +1,4 @@
-"""Other tools' records, as plain ones: lm-eval's and lmms-eval's samples, and OpenAI's batches."""
+"""This module converts lm-eval samples, lmms-eval samples and OpenAI batch output to records."""
 
 import json
 from collections import defaultdict
@@ -13,15 +13,18 @@ from braintrace_eval.runs.prediction_files import PredictionFields
 
 
 def is_sample(record: PredictionFields) -> bool:
+    """Return whether a record is a sample that lm-eval or lmms-eval logged."""
     return bool(record.keys() & {"doc", "doc_id"} and record.keys() & {"resps", "filtered_resps"})
 
 
 def is_batch_line(record: PredictionFields) -> bool:
+    """Return whether a record is a line of an OpenAI batch output file."""
     response = record.get("response", "")
     return "custom_id" in record and (response is None or isinstance(response, dict))
 
 
 def _only_reply(replies: Any) -> Any:
+    """Unwrap the single reply from nested lists, and raise if there are several replies."""
     while isinstance(replies, list):
         if len(replies) > 1:
             raise ValueError("the sample has several replies; only one can be scored")
@@ -29,7 +32,8 @@ def _only_reply(replies: Any) -> Any:
     return replies
 
 
-def _is_about(sample: PredictionFields, reference: Reference) -> bool:
+def _matches_reference(sample: PredictionFields, reference: Reference) -> bool:
+    """Return whether a logged sample has the question and the correct answer of this instance."""
     if reference.rubric:
         targets = {reference.rubric.reference_answer}
     else:
@@ -42,28 +46,39 @@ def _is_about(sample: PredictionFields, reference: Reference) -> bool:
 
 
 class Samples:
+    """This class converts the samples in lm-eval's and lmms-eval's logs to prediction records."""
+
     def __init__(self, references: Sequence[Reference]) -> None:
         self._data_sets = defaultdict(list, {"all": list(references)})
         for reference in references:
             self._data_sets[reference.config].append(reference)
 
     def _id_of(self, sample: PredictionFields) -> str:
-        """lmms-eval drops the document. Its position counts if question and target agree."""
+        """Return the id of the instance that a logged sample answers.
+
+        lmms-eval does not log the document that holds the id. The sample's position in the data set
+        is then used, provided that the question and the target match the instance there.
+        """
         for part in (sample.get("doc"), *sample.values()):
             if isinstance(part, dict) and (id_ := part.get("id") or part.get("item_id")):
                 step = part.get("step_id")
                 return f"{id_}/{step}" if step and "/" not in str(id_) else str(id_)
         position = int(sample["doc_id"])
-        there = (rows[position] for rows in self._data_sets.values() if 0 <= position < len(rows))
-        fitting = {reference.id for reference in there if _is_about(sample, reference)}
-        if len(fitting) != 1:
+        candidates = (
+            rows[position] for rows in self._data_sets.values() if 0 <= position < len(rows)
+        )
+        matching = {
+            reference.id for reference in candidates if _matches_reference(sample, reference)
+        }
+        if len(matching) != 1:
             raise ValueError(
                 f"the sample has no id, and no one instance at doc_id {position} has its question "
                 "and target; return the id from the task's process_results"
             )
-        return fitting.pop()
+        return matching.pop()
 
     def as_entry(self, sample: PredictionFields) -> PredictionFields:
+        """Convert a logged sample to a prediction record with an id and a reply or an error."""
         doc = sample.get("doc") or {}
         reply = _only_reply(
             sample["filtered_resps"] if "filtered_resps" in sample else sample["resps"]
@@ -71,13 +86,14 @@ class Samples:
         entry = {"id": self._id_of(sample), "prediction": reply}
         if doc.get("no_evidence"):
             return entry | {"status": "no_evidence"}
-        if "reply" in doc:  # our own backend's account of it
+        if "reply" in doc:  # our lm-eval backend logs the reply's details here
             return entry | dict(doc["reply"])
         # API backends of both harnesses log a failed request as an empty reply.
         return entry if reply else entry | {"error": "the log has an empty reply"}
 
 
 def batch_entry(line: PredictionFields) -> PredictionFields:
+    """Convert a line of an OpenAI batch output file to a prediction record."""
     entry = {"id": line["custom_id"], "prediction": None}
     if line.get("error") or not line["response"]:
         return entry | {"error": line.get("error") or "the line has no response"}

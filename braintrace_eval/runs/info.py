@@ -1,4 +1,4 @@
-"""`run.json`: all that determines a run's result, and never a key."""
+"""This module defines `run.json`, which records all that determines a result, but no API key."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -33,6 +33,7 @@ _IMAGES_UNCONFIRMED = (
 
 
 def _substitutes(asked: str, served: Sequence[str]) -> tuple[str, ...]:
+    """Return the model names that a server gave, unless they all mean the requested model."""
     is_as_asked = all(is_form_of(asked, name) for name in served) and are_one_model(asked, served)
     return () if is_as_asked else tuple(served)
 
@@ -54,6 +55,8 @@ def _further_settings(config: RunConfig) -> dict[str, Any]:
 
 
 class RunInfo(Condition):
+    """This is the content of `run.json`: a run's model, judge and settings."""
+
     format_version: Literal[2] = 2
     scorer_version: int = SCORER_VERSION
     package_version: str = __version__
@@ -62,20 +65,20 @@ class RunInfo(Condition):
     model: str = "unknown"
     answered_by: tuple[str, ...] = ()  # the names that the server gave with its replies
     provider: str | None = None  # the host that a router, such as OpenRouter, chose
-    function_sha256: str | None = None  # of the code of a function that was given no name
-    weights_sha256: str | None = None  # of a checkpoint that was loaded in this process
+    function_sha256: str | None = None  # hashes the code of a model function that has no name
+    weights_sha256: str | None = None  # hashes a checkpoint that was loaded in this process
     backend: str = "unknown"
     model_args: str = ""
     decoding: Decoding | None = None
     volumes: bool = False
     mode: ModeName = "single"
-    views: int | None = None  # the most images that the viewer shows
+    views: int | None = None  # the maximum number of images that the viewer shows
     judge: str
     judge_prompt_sha256: str | None = None
     judge_answered_by: tuple[str, ...] = ()
     judge_trial: JudgeTrial | None = None
     images_uncounted: bool = False  # nothing showed that the images reach the model
-    left_out: dict[str, int] = {}  # instances that these settings cannot ask, by the cause
+    left_out: dict[str, int] = {}  # counts of instances that these settings cannot ask, by cause
     sample: int | None = None
     seed: int = 0
     answered_only: bool = False
@@ -87,7 +90,10 @@ class RunInfo(Condition):
     def of(
         cls, condition: Condition, items: ItemList, config: RunConfig, judge: Judge, **more: Any
     ) -> Self:
-        """Describe a run. `more` has the fields about the model and its answers."""
+        """Build the content of run.json from a run's condition, items, settings and judge.
+
+        `more` has the fields that describe the model and its answers.
+        """
         fields = config.model_dump(include={"name", "sample", "seed", "volumes", "mode"})
         return cls(
             **condition.model_dump(include=set(Condition.model_fields)),
@@ -102,13 +108,13 @@ class RunInfo(Condition):
     def recorded_settings(self) -> dict[str, Any]:
         """Return every setting that the run recorded, by the setting's name."""
         stored = dict(self) | dict(self.decoding or {})
-        del stored["judge"]  # the label
+        del stored["judge"]  # this field is only the judge's label
         stored |= self.settings
         judge = stored.get("judge", "")
         if os.path.isabs(judge) and not os.path.exists(judge):
             stored["judge"] = self.judge  # its verdicts can be reused without its weights
         if stored.get("temperature") is None and not stored.get("reasoning_effort"):
-            stored.pop("temperature", None)  # one was sent, and the model ignored it
+            stored.pop("temperature", None)  # a temperature was sent, but the model ignored it
         can_be_asked = self.decoding and self.backend != INSPECT_BACKEND
         excluded = () if can_be_asked else settings_in(MODEL)
         return {
@@ -118,14 +124,18 @@ class RunInfo(Condition):
         }
 
     def with_trial_of(self, judge: Judge, *earlier: "RunInfo") -> Self:
-        """A copy with the judge's trial, or else the last one recorded for that judge."""
+        """Return a copy with the result of the judge's trial.
+
+        If the judge has not had a trial in this command, a trial recorded for the same judge is
+        used.
+        """
         infos: list[RunInfo] = [self, *earlier]
         same = (info for info in infos if not self.differences(info, DECIDES_VERDICTS))
         trials = [judge.trial, *(info.judge_trial for info in same)]
         return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
 
     def with_answerers(self, replies: Iterable[Identity], records: Iterable[Record] = ()) -> Self:
-        """A copy that names what gave the replies and the verdicts, as their servers said."""
+        """Return a copy with the model names that the servers gave with replies and verdicts."""
         identities = list(replies)
         providers = dict.fromkeys(each.provider for each in identities if each.provider)
         found = {
@@ -136,7 +146,10 @@ class RunInfo(Condition):
         return self.model_copy(update=found).without_ignored_temperature()
 
     def without_ignored_temperature(self) -> Self:
-        """A copy that does not pass for greedy, if its model samples whatever it is told."""
+        """Return a copy without a temperature if the model ignores that setting.
+
+        Such a model always samples, so the run must not appear to have used greedy decoding.
+        """
         if self.decoding and any(map(ignores_temperature, (self.model, *self.answered_by))):
             sampled = self.decoding.model_copy(update={"temperature": None})
             return self.model_copy(update={"decoding": sampled})
@@ -144,7 +157,7 @@ class RunInfo(Condition):
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """The server that gave its replies, if we asked one."""
+        """The server that gave the run's replies, or None if the backend is not a server."""
         provider = PROVIDERS.get(self.backend)
         return provider and Endpoint("model", self.model, self.settings.get("base_url"), provider)
 
@@ -154,7 +167,7 @@ class RunInfo(Condition):
 
     @property
     def substitutes(self) -> tuple[str, ...]:
-        """What answered, unless that is the model asked for."""
+        """The names of the models that answered, or nothing if the requested model answered."""
         asked = (
             without_inspect_prefix(self.model) if self.backend == INSPECT_BACKEND else self.model
         )
@@ -162,11 +175,12 @@ class RunInfo(Condition):
 
     @property
     def judge_substitutes(self) -> tuple[str, ...]:
+        """The names of the models that judged, or nothing if the requested judge did."""
         return _substitutes(self.judge, self.judge_answered_by)
 
     @property
     def has_mixed_replies(self) -> bool:
-        """Whether several models answered, which only an earlier release allowed."""
+        """Whether several models answered in this run, which only an earlier release allowed."""
         return not are_one_model(self.model, self.answered_by)
 
     @property
@@ -175,7 +189,7 @@ class RunInfo(Condition):
 
     @property
     def mode_in_words(self) -> str | None:
-        """The mode, for a label; None for the paper's."""
+        """A description of the run's mode for labels, or None for the paper's mode, `single`."""
         named = {
             "conversation": "cases as conversations",
             "viewer": f"viewer of {self.views} views",
@@ -192,7 +206,7 @@ class RunInfo(Condition):
 
     @property
     def has_papers_setting(self) -> bool:
-        """Whether the paper's rows may stand beside its figures."""
+        """Whether the run matches the paper's setup, so that their scores can be shown together."""
         is_theirs = (self.origin, self.protocol, self.mode) == ("released", "paper", "single")
         return is_theirs and self.ablation not in (*TWIN_NAMES, ROTATED)
 
@@ -202,7 +216,7 @@ class RunInfo(Condition):
 
     @property
     def warnings(self) -> list[str]:
-        """Reasons to doubt the figures, which go wherever those go."""
+        """The reasons to doubt this run's scores, which are shown wherever the scores are."""
         found = [
             self.judge_trial and self.judge_trial.warning,
             self.images_uncounted and _IMAGES_UNCONFIRMED,
@@ -210,6 +224,7 @@ class RunInfo(Condition):
         return that_apply(found)
 
     def item_list(self, settings: Settings) -> ItemList:
+        """Load the item list that the settings name, and raise if the run used a different list."""
         items = load_items(settings.items, settings.show_columns)
         if items.sha256 != self.items_sha256:
             raise InputError(
@@ -218,7 +233,10 @@ class RunInfo(Condition):
         return items
 
     def differing(self, other: "RunInfo", names: Iterable[str]) -> dict[str, tuple[object, object]]:
-        """Both values of each setting that differs, with a hash cut short."""
+        """Return both runs' values for each of these settings that differs.
+
+        Hashes are shortened to 12 characters.
+        """
 
         def short(value: object) -> object:
             return value[:12] if isinstance(value, str) and len(value) == 64 else value
@@ -233,6 +251,7 @@ class RunInfo(Condition):
         return {name: (short(a), short(b)) for name, (a, b) in pairs.items() if a != b}
 
     def differences(self, other: "RunInfo", names: tuple[str, ...]) -> list[str]:
+        """Describe each of these settings that differs between two runs, for a message."""
         return [
             f"{name} ({a} against {b})" for name, (a, b) in self.differing(other, names).items()
         ]

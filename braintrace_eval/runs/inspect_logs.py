@@ -1,4 +1,7 @@
-"""Inspect's logs of our tasks, as plain records. Only this reading needs Inspect itself."""
+"""This module converts Inspect's logs of our tasks to prediction records.
+
+Inspect must be installed only when such a log is read.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,6 +36,8 @@ _PLAIN_PLANS = (["evidence", "checked_generate"], ["evidence", "generate"])
 
 
 class InspectLog(NamedTuple):
+    """This holds the prediction records and the run's settings from one Inspect log."""
+
     condition: Condition
     about: dict[str, Any]  # fields of run.json
     judge: str | None
@@ -51,7 +56,10 @@ def _usage(output: "ModelOutput") -> Usage | None:
 
 
 def read_output(output: "ModelOutput") -> Reply | Failure:
-    """Read a sample's output. Inspect may put an error's text there, so the ending decides."""
+    """Convert the output of an Inspect sample to a reply or a failure.
+
+    Inspect may put an error's text in place of the reply, so the stop reason decides which it is.
+    """
     if output.error or not output.choices:
         return Failure(output.error or "the sample has no reply")
     if output.stop_reason == "content_filter":
@@ -68,6 +76,7 @@ def read_output(output: "ModelOutput") -> Reply | Failure:
 
 
 def _entry(sample: "EvalSample") -> PredictionFields:
+    """Convert an Inspect sample to a prediction record."""
     entry: PredictionFields = {"id": str(sample.id), "prediction": None}
     if sample.store.get(NO_EVIDENCE):
         return entry | {"status": "no_evidence"}
@@ -90,7 +99,10 @@ def _entry(sample: "EvalSample") -> PredictionFields:
 
 
 def _entries(path: Path, header: "EvalLog", epoch: int) -> tuple[list[PredictionFields], bool]:
-    """Return an entry for each sample, and whether it is unknown if the images arrived."""
+    """Return a log's prediction records for one epoch, and whether images are unconfirmed.
+
+    Images are unconfirmed if nothing showed that they reached the model.
+    """
     from inspect_ai.log import read_eval_log_samples
 
     def pending(id_: str, note: str) -> PredictionFields:
@@ -109,11 +121,12 @@ def _entries(path: Path, header: "EvalLog", epoch: int) -> tuple[list[Prediction
 
 
 def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str, Any]]:
+    """Return the condition and the fields of run.json that an Inspect log's header describes."""
     config = header.eval.model_generate_config.merge(header.plan.config)
     decoding = config.model_dump(include={"max_tokens", "reasoning_effort"}, exclude_none=True)
     condition = Condition.model_validate(ours["condition"])
     steps = [step.solver.rpartition("/")[2] for step in header.plan.steps]
-    if steps not in _PLAIN_PLANS or config.system_message:  # then the model got other words too
+    if steps not in _PLAIN_PLANS or config.system_message:  # the prompt may have been altered
         condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
     return condition, {
         "model": header.eval.model,
@@ -125,7 +138,7 @@ def _about(header: "EvalLog", ours: dict[str, Any]) -> tuple[Condition, dict[str
 
 @contextmanager
 def _reading(path: Path) -> Iterator["EvalLog"]:
-    """Gives the log's header."""
+    """Yield an Inspect log's header, and turn any error in reading the log into `InputError`."""
     require_extra("inspect", "inspect_ai")
     from inspect_ai.log import read_eval_log
 
@@ -138,7 +151,10 @@ def _reading(path: Path) -> Iterator["EvalLog"]:
 
 
 def epochs_in(paths: Iterable[Path]) -> int:
-    """How often each instance was asked in these files, of which only Inspect's can repeat."""
+    """Return how many times each instance was asked in these prediction files.
+
+    Only Inspect's logs can have more than one epoch. Raise if the files disagree.
+    """
     counts = set()
     for path in paths:
         if not (logs := logs_at(path)):
@@ -152,6 +168,7 @@ def epochs_in(paths: Iterable[Path]) -> int:
 
 
 def read_log(path: Path, epoch: int) -> InspectLog:
+    """Read the predictions of one epoch, and the run's settings, from an Inspect log."""
     with _reading(path) as header:
         if not (ours := (header.eval.metadata or {}).get(OUR_KEY)):
             raise InputError(
@@ -167,5 +184,6 @@ def read_log(path: Path, epoch: int) -> InspectLog:
 
 
 def logs_at(path: Path) -> list[Path]:
+    """Return the Inspect logs in a folder, or the path itself if it is an Inspect log."""
     found = sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [path]
     return [each for each in found if each.suffix == SUFFIX]

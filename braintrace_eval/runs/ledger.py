@@ -1,4 +1,7 @@
-"""What a run folder has cost. A request is written down before it is sent, so a kill hides none."""
+"""This module records what a run folder has cost.
+
+A request is recorded before it is sent, so that its cost counts even if the process is killed.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -17,14 +20,16 @@ _TOTALS = TypeAdapter(dict[Role, UsageTotal])
 
 
 class _Reserved(BaseModel):
-    """A line of `reservations.jsonl`."""
+    """This line of `reservations.jsonl` opens or closes the cost reservation of a request."""
 
     format_version: Literal[1] = 1
     id: str
-    most: Usage | None  # None: the request with this id has ended
+    most: Usage | None  # the worst-case usage, or None once the request has ended
 
 
 class FolderLedger(Ledger):
+    """This ledger keeps a run's reservations, charges and cost totals in the run folder."""
+
     def __init__(self, folder: Path) -> None:
         self._charges = Log(folder / "usage.jsonl", Usage, sync=False)
         self._reservations = Log(folder / "reservations.jsonl", _Reserved, sync=False)
@@ -35,7 +40,7 @@ class FolderLedger(Ledger):
         self._reservations.append(_Reserved(id=reservation.id, most=reservation.most))
 
     def close(self, reservation: Reservation, charged: Usage | None) -> None:
-        if charged:  # first, so that a kill in between counts too much and never too little
+        if charged:  # written first, so that a kill between the two writes cannot undercount
             self._charges.append(charged)
         self._reservations.append(_Reserved(id=reservation.id, most=None))
 
@@ -44,7 +49,10 @@ class FolderLedger(Ledger):
         return [line for line in latest.values() if line.most]
 
     def charges(self) -> list[Usage]:
-        """Of the live requests. One that was in flight at a kill counts as its reservation."""
+        """Return the usage charged for each request that was not part of a batch job.
+
+        A request that was in flight when the process was killed is charged its full reservation.
+        """
         return [*self._charges.read(), *(line.most for line in self._never_closed() if line.most)]
 
     def drop_closed_reservations(self) -> None:
@@ -58,11 +66,15 @@ class FolderLedger(Ledger):
             return _TOTALS.validate_json(self._totals.read_bytes()) if self._totals.exists() else {}
         except ValidationError as error:
             raise InputError(
-                f"{self._totals} is damaged ({explain(error)}). Delete it, and it is added up anew."
+                f"{self._totals} is damaged ({explain(error)}). Delete it, and it is recomputed."
             ) from None
 
     def with_known_costs(self, totals: Mapping[Role, UsageTotal]) -> dict[Role, UsageTotal]:
-        """An earlier command may have had prices. Its costs hold until a role is asked again."""
+        """Fill in the costs that these totals lack from the totals saved in usage.json.
+
+        An earlier command may have had prices that this command lacks. The saved cost of the model
+        or the judge stays valid until that role is sent another request.
+        """
         if self._last_totals is None:
             self._last_totals = self.totals()
         known = dict(totals)
@@ -77,12 +89,14 @@ class FolderLedger(Ledger):
 
 
 class Spent(NamedTuple):
+    """This is the total cost of some run folders."""
+
     cost: float  # in dollars, as far as the prices were known
-    is_a_bound: bool  # some request counts as its worst case
+    is_a_bound: bool  # the cost is an upper bound, because some request counts at its worst case
 
 
 def _totals_under(roots: Iterable[Path]) -> dict[Path, list[UsageTotal]]:
-    """Read the totals of each run folder in these folders."""
+    """Read the usage totals of every run folder below these folders."""
     totals = {}
     for root in roots:
         for folder, inner, files in os.walk(root):
@@ -101,6 +115,9 @@ def spent_under(roots: Iterable[Path]) -> Spent:
 
 
 def limit_over(roots: Iterable[Path], max_cost: float | None) -> Limit:
-    """Return one limit for all the run folders in these folders, with what each has cost."""
+    """Return one shared cost limit for all run folders below these folders.
+
+    What each run folder has already cost counts towards the limit.
+    """
     totals = _totals_under(roots) if max_cost else {}
     return Limit(max_cost, {path: sum(t.cost or 0 for t in own) for path, own in totals.items()})

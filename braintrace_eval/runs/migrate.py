@@ -34,7 +34,7 @@ class Readers(NamedTuple):
 
 
 def _has_unchosen_judge(info: RunInfo, read: Readers) -> bool:
-    """Tell whether a hosted judge was recorded only because it was that release's default."""
+    """Return whether a hosted judge was recorded only because it was that release's default."""
     is_default = info.judge in (DEFAULT_JUDGE, PAPER_JUDGE) and "judge_url" not in info.settings
     if not is_default or info.origin == "released":
         return False
@@ -42,7 +42,10 @@ def _has_unchosen_judge(info: RunInfo, read: Readers) -> bool:
 
 
 def run_info(stored: Any, read: Readers) -> RunInfo:
-    """Validate the content of run.json. Version 1 had `places` and `prices` for `settings`."""
+    """Parse the content of run.json, converting format version 1 if necessary.
+
+    Version 1 had `places` and `prices` instead of `settings`.
+    """
     if not isinstance(stored, dict) or stored.get("format_version", 1) != 1:
         return RunInfo.model_validate(stored)
     info = RunInfo.model_validate(stored | {"format_version": 2})
@@ -57,7 +60,7 @@ def run_info(stored: Any, read: Readers) -> RunInfo:
 
 
 def answer(saved: Answer) -> Answer:
-    """Make pending a server's fault that version 0.1.0 saved as the model's."""
+    """Mark an answer as pending if it is a server fault that version 0.1.0 blamed on the model."""
     error = _HTTP_ERROR.fullmatch(saved.note or "") if saved.status == "rejected" else None
     if error and rule_for(int(error[1]), error[2]).consequence is not Consequence.FILTERED:
         return Answer(None, "error", note=saved.note)
@@ -79,7 +82,10 @@ def reply(saved: SavedReply) -> SavedReply:
 def summary(
     stored: Summary, records: Sequence[Record], subgroups: Mapping[str, Mapping[str, str]]
 ) -> Summary:
-    """Add the breakdowns by parsed choice. Before scorer 3, all were by exact match."""
+    """Add the breakdowns by parsed choice to a stored summary that lacks them.
+
+    Before scorer version 3, every breakdown was by exact match.
+    """
     axes = by_axis(records, stored.judge)
     lacking = {n: axes[n] for n in EXACT_MATCH if n in axes and n not in stored.breakdowns}
     if not lacking:

@@ -1,4 +1,4 @@
-"""The records in a user's prediction files, and the field of a record that holds the reply."""
+"""This module reads the records in prediction files and finds the field that holds the reply."""
 
 import json
 import re
@@ -13,9 +13,9 @@ from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.storage.tables import SPREADSHEETS, read_table, read_tables
 
 PredictionFields = dict[str, Any]
-Located = tuple[str, PredictionFields]  # a record, after its place for error messages
+Located = tuple[str, PredictionFields]  # a location for error messages, and the record there
 
-ID_KEYS = ("id", "item_id", "custom_id", "index")  # the first that a record has
+ID_KEYS = ("id", "item_id", "custom_id", "index")  # in order of preference
 FILE_LIMIT = 512 * MIB
 FILE_COUNT_LIMIT = 200_000
 
@@ -27,12 +27,13 @@ REPLY_FIELDS = (
     "prediction", "raw_output", "response", "pred", "model_output", "model_answer",
     "output", "text", "completion", "answer_text",
 )  # fmt: skip
-_GOLD_ELSEWHERE = "answer"  # other harnesses keep the right answer under it
+_GOLD_ANSWER_FIELD = "answer"  # other harnesses keep the correct answer in this field
 
-# Data sets use these names for their own text too, so a field that sounds like a reply rivals them.
-_DOUBTFUL = {"output", "text", "completion", "answer_text"}
-_SOUNDS_LIKE_A_REPLY = re.compile("pred|respon|resps|output|generat|complet|reply|model_ans", re.I)
-# A field with any other name may be the reply, or a sign that `answer` is the data set's own.
+# Data sets also use these names for their own text. If a file has only these, any other field whose
+# name suggests a reply is a candidate too.
+_AMBIGUOUS_FIELDS = {"output", "text", "completion", "answer_text"}
+_REPLY_LIKE_NAME = re.compile("pred|respon|resps|output|generat|complet|reply|model_ans", re.I)
+# These fields never hold the reply. Any other field may, so `answer` beside one is ambiguous.
 _BOOKKEEPING = re.compile(
     r"(\w+_)?(id|tokens?|time|ms|seconds|latency|cost|format|length)|index|steps|model(_name)?"
     r"|status|error|note|finish_reason|timestamp|usage|track|config|level|template"
@@ -42,7 +43,10 @@ _BOOKKEEPING = re.compile(
 
 
 def _json_records(text: str, path: Path) -> Iterator[Located]:
-    """Objects one after another, or in an array: JSON Lines, and JSON however it is indented."""
+    """Yield each object in JSON Lines or JSON text, with its file and line number.
+
+    The objects may follow one another or be in an array, with any indentation.
+    """
     decoder, position, line, counted, in_array = json.JSONDecoder(strict=False), 0, 1, 0, False
     while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < len(text):
         position = gap.end()
@@ -82,6 +86,11 @@ def _file_records(path: Path) -> Iterator[Located]:
 
 
 def records_in(path: Path) -> Iterator[Located]:
+    """Yield each record of a prediction file, or of a folder of such files, with its location.
+
+    In a folder, only a harness's sample logs are read if there are any. Otherwise every JSON file
+    is read, and a record without an id takes the id from its file's name.
+    """
     if not path.is_dir():
         yield from _file_records(path)
         return
@@ -106,21 +115,22 @@ def records_in(path: Path) -> Iterator[Located]:
 def _ambiguous(source: object, names: Sequence[str]) -> InputError:
     return InputError(
         f"{source}: the model's reply could be under {' or '.join(names[:6])}. "
-        "Name the right one with --prediction-field."
+        "Name the correct field with --prediction-field."
     )
 
 
 def _differ(entry: PredictionFields, names: Sequence[str]) -> bool:
+    """Return whether a record has different values in these fields."""
     return len({cells.text(entry[name]).strip() for name in names if name in entry}) > 1
 
 
 def reply_fields(
     entries: Sequence[PredictionFields], source: object, named: str | None
 ) -> list[str]:
-    """Return the fields that hold the model's reply. Where that is in doubt, raise an error.
+    """Return the names of the fields that hold the model's reply, or raise if that is ambiguous.
 
-    Several fields are returned only if they never disagree, as when a case's steps use another
-    name.
+    `named` is the field that the user chose, if any. Several fields are returned only if they never
+    disagree, as when a case's steps use another field name.
     """
     present = list(dict.fromkeys(name for entry in entries for name in entry))
     if named:
@@ -129,20 +139,22 @@ def reply_fields(
         return [named]
     others = [name for name in present if not _BOOKKEEPING.fullmatch(name)]
     if known := [name for name in REPLY_FIELDS if name in present]:
-        rivals = filter(_SOUNDS_LIKE_A_REPLY.search, others if _DOUBTFUL.issuperset(known) else ())
-        compared = list(dict.fromkeys([*known, *rivals]))
+        candidates = filter(
+            _REPLY_LIKE_NAME.search, others if _AMBIGUOUS_FIELDS.issuperset(known) else ()
+        )
+        compared = list(dict.fromkeys([*known, *candidates]))
         if len(compared) > 1 and any(_differ(entry, compared) for entry in entries):
             raise _ambiguous(source, compared)
         return known
-    if others == [_GOLD_ELSEWHERE] and "index" in present and not {"id", "item_id"} & {*present}:
+    if others == [_GOLD_ANSWER_FIELD] and "index" in present and not {"id", "item_id"} & {*present}:
         raise InputError(
-            f"{source} looks like VLMEvalKit's input, whose answer column is the right answer. "
+            f"{source} looks like VLMEvalKit's input, whose answer column is the correct answer. "
             "If it holds the model's replies, add --prediction-field answer."
         )
-    if others == [_GOLD_ELSEWHERE]:
+    if others == [_GOLD_ANSWER_FIELD]:
         return others
-    if _GOLD_ELSEWHERE in others:
-        raise _ambiguous(source, sorted(others, key=lambda name: name != _GOLD_ELSEWHERE))
+    if _GOLD_ANSWER_FIELD in others:
+        raise _ambiguous(source, sorted(others, key=lambda name: name != _GOLD_ANSWER_FIELD))
     raise InputError(
         f"{source} holds no answer. Put the text under one of {', '.join(REPLY_FIELDS)}, "
         "or name its field with --prediction-field."

@@ -1,4 +1,4 @@
-"""Users' predictions, in every form that they bring, as answers by instance id."""
+"""This module reads a user's predictions, in any supported format, as answers by instance id."""
 
 import json
 import re
@@ -31,8 +31,8 @@ ANSWER_LIMIT = 1_000_000  # characters
 READING_FORMAT = "braintrace-reading"
 
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#ERROR!")
-_LONGEST_CELL = 32_767  # characters; a spreadsheet cuts a longer text there
-# What VLMEvalKit, lmms-eval and plain scripts write in place of a reply.
+_MAX_CELL_LENGTH = 32_767  # characters; a spreadsheet cuts a longer text there
+# VLMEvalKit, lmms-eval and plain scripts write these texts in place of a reply that failed.
 FAILURE_MARKER = re.compile(
     r"\s*(?:Fail(?:ed)? to (?:obtain|get) (?:an? )?(?:answer|response)|\[LMMS_EVAL_REQUEST_FAILED"
     r"|[\[<$](?:\w+_)?(?:ERROR|FAILED|TIMEOUT)[\]>$:]"
@@ -49,11 +49,13 @@ _FAILED_STATUSES = ("error", "failed", "failure", "timeout", "expired", "cancell
 
 @dataclass
 class Predictions:
+    """This holds the answers from prediction files, and what the files say about their origin."""
+
     answers: dict[str, Answer] = field(default_factory=dict)
     audits: list[Audit] = field(default_factory=list)
-    conditions: set[Condition | None] = field(default_factory=set)  # None: a record with no log
-    # What only some logs state:
-    scope: set[str] | None = None  # the ids that were to be asked about
+    conditions: set[Condition | None] = field(default_factory=set)  # None for a plain record
+    # Only some logs give the fields below.
+    scope: set[str] | None = None  # the ids of the instances that the run was meant to ask
     about: dict[str, Any] = field(default_factory=dict)  # fields of run.json
     images_are_unconfirmed: bool = False
     judge: str | None = None
@@ -61,7 +63,11 @@ class Predictions:
     identities: dict[str, Identity] = field(default_factory=dict)  # by id, in the order answered
 
 
-def _text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
+def _reply_text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
+    """Return a record's reply from the first of these fields that is not blank.
+
+    The result is "" if the record has only blank replies, and None if it has no reply at all.
+    """
     given = [(key, entry[key]) for key in fields if entry.get(key) is not None]
     for key, value in given:
         if isinstance(value, dict | list | bool):
@@ -81,7 +87,7 @@ def _text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
 
 
 def _failure(entry: PredictionFields, text: str | None, finish_reason: str | None) -> str | None:
-    """How the record shows that the harness, and not the model, decided this instance."""
+    """Return a note if the record shows a failure of the harness instead of a model's reply."""
     for name in _ERROR_FIELDS:
         if (error := cells.text(entry.get(name)).strip()).lower() not in _NO_ERROR:
             return f"the prediction file records an error: {error:.200}"
@@ -91,13 +97,14 @@ def _failure(entry: PredictionFields, text: str | None, finish_reason: str | Non
         return f"the prediction file has a failure in place of a reply: {text:.200}"
     if finish_reason and not ending_of(finish_reason):
         return f"the reply ended for an unknown reason ({finish_reason:.80})"
-    if text and len(text) == _LONGEST_CELL:
+    if text and len(text) == _MAX_CELL_LENGTH:
         return "a spreadsheet has cut the reply short"
     return None
 
 
 def _answer(entry: PredictionFields, fields: Sequence[str]) -> Answer:
-    text, status = _text(entry, fields), entry.get("status")
+    """Convert one prediction record to an answer with its status."""
+    text, status = _reply_text(entry, fields), entry.get("status")
     finish_reason = cells.text(entry.get("finish_reason")) or None
     if status == "no_evidence" or (not text and status in ("missing", "rejected")):
         note = cells.text(entry.get("note")) or None
@@ -108,7 +115,7 @@ def _answer(entry: PredictionFields, fields: Sequence[str]) -> Answer:
 
 
 def _entries(record: PredictionFields) -> Iterator[tuple[str, PredictionFields]]:
-    """A record is one instance, or a case with its steps."""
+    """Yield the id and the fields of each instance in a record, which may be a whole case."""
     if record.get("format") == READING_FORMAT:
         raise ValueError("this is a reader's file; name it alone, and give it its own --out")
     named = [name for key in ID_KEYS if (name := cells.text(record.get(key)).strip())]
@@ -121,7 +128,8 @@ def _entries(record: PredictionFields) -> Iterator[tuple[str, PredictionFields]]
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def _errors_located_at(place: str) -> Iterator[None]:
+    """Turn an error in parsing a record into an `InputError` that names the record's location."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -130,13 +138,16 @@ def _at(place: str) -> Iterator[None]:
 
 
 class _PredictionReader:
+    """This reader merges the answers of several prediction files and refuses conflicts."""
+
     def __init__(self, references: Sequence[Reference], left_out: Collection[str]) -> None:
         self._known, self._left_out = {reference.id for reference in references}, left_out
         self._samples = harness_logs.Samples(references)
         self._places: dict[str, str] = {}
         self.read = Predictions()
 
-    def _keep(self, id_: str, answer: Answer, place: str) -> None:
+    def _store_answer(self, id_: str, answer: Answer, place: str) -> None:
+        """Store an answer, and raise if its id is unknown or already has a different answer."""
         if self._known.isdisjoint([id_, original_id(id_)]):
             if id_ in self._left_out or id_.rpartition("/")[0] in self._left_out:
                 return
@@ -151,11 +162,12 @@ class _PredictionReader:
             if answer.text is not None and answer.text.split() != earlier.text.split():
                 raise ValueError(f"{id_} has another answer at {self._places[id_]}; keep one")
             return
-        if earlier and answer.status == "missing":  # which must not hide a failure
+        if earlier and answer.status == "missing":  # a missing answer must not hide a failure
             return
         self.read.answers[id_], self._places[id_] = answer, place
 
     def _as_plain(self, record: PredictionFields) -> PredictionFields:
+        """Convert a harness's record to a plain record, and note the condition that it logged."""
         is_sample = harness_logs.is_sample(record)
         logged = (record.get("doc") or {}).get("condition") if is_sample else None
         self.read.conditions.add(Condition.model_validate_json(logged) if logged else None)
@@ -166,17 +178,17 @@ class _PredictionReader:
     def add(self, path: Path, field: str | None) -> None:
         found, is_a_log = [], False
         for place, record in records_in(path):
-            with _at(place):
+            with _errors_located_at(place):
                 plain = self._as_plain(record)
                 is_a_log |= plain is not record
                 found += [(place, id_, entry) for id_, entry in _entries(plain)]
         entries = [entry for _, _, entry in found]
         if field and not any(field in entry for entry in entries):
-            field = column_name(field)  # as a table's header is read
+            field = column_name(field)  # table headers are normalised in this way
         fields = reply_fields(entries, path, None if is_a_log else field)
         chosen = "as a harness's log" if is_a_log else f"from the field {' and '.join(fields)}"
         log.warning("Reading the replies in %s %s.", path, chosen)
-        self._take(found, fields)
+        self._store_entries(found, fields)
 
     def add_inspect_log(self, path: Path, epoch: int) -> None:
         logged = inspect_logs.read_log(path, epoch)
@@ -190,14 +202,17 @@ class _PredictionReader:
         self.read.about, self.read.judge = logged.about, self.read.judge or logged.judge
         self.read.judge_trial = self.read.judge_trial or logged.judge_trial
         self.read.scope = {entry["id"] for _, entry in logged.records} | (self.read.scope or set())
-        self._take([(place, entry["id"], entry) for place, entry in logged.records], ["prediction"])
+        self._store_entries(
+            [(place, entry["id"], entry) for place, entry in logged.records], ["prediction"]
+        )
 
-    def _take(
+    def _store_entries(
         self, found: Sequence[tuple[str, str, PredictionFields]], fields: Sequence[str]
     ) -> None:
+        """Store the answer, the model's identity and any verdict from each of these records."""
         for place, id_, entry in found:
-            with _at(place):
-                self._keep(id_, _answer(entry, fields), place)
+            with _errors_located_at(place):
+                self._store_answer(id_, _answer(entry, fields), place)
                 if served := cells.text(entry.get("model_version")):
                     provider = cells.text(entry.get("provider")) or None
                     self.read.identities.setdefault(id_, Identity(served, provider))
@@ -212,7 +227,15 @@ def read_predictions(
     field: str | None = None,
     epoch: int = 1,
 ) -> Predictions:
-    """`references` are the item list's; answers to its `left_out` rows are passed over."""
+    """Read prediction files or harness logs, and return their answers by instance id.
+
+    Args:
+        paths: The files or folders to read.
+        references: The references of the whole item list. An answer to any other id is an error.
+        left_out: The ids of rows that the item list excluded. Answers to these are ignored.
+        field: The field that holds the model's reply. By default it is detected.
+        epoch: The epoch to read from Inspect's logs, counted from 1.
+    """
     reader = _PredictionReader(references, left_out)
     for path in paths:
         for logged in (logs := inspect_logs.logs_at(path)):

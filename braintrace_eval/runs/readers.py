@@ -1,4 +1,4 @@
-"""A human reader's answers, as the reading page saves them."""
+"""This module loads a human reader's answers from the files that the reading page saves."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,11 +26,14 @@ from braintrace_eval.storage.tables import write_table
 
 FOR_REVIEW = "for-review.csv"
 
-_LARGEST_FILE = 64 * MIB
+_MAX_FILE_SIZE = 64 * MIB
 
 
 class ReadingCondition(BaseModel):
-    """A `Condition` without the list's checksum, which the right answers go into."""
+    """These settings decide what a human reader is shown.
+
+    This is a `Condition` without the item list's checksum, which depends on the correct answers.
+    """
 
     protocol: ProtocolName
     image_cap: int
@@ -39,28 +42,33 @@ class ReadingCondition(BaseModel):
 
 
 class ReadingHeader(BaseModel):
+    """This header identifies a reader's file and the reading page that saved the file."""
+
     format: Literal["braintrace-reading"]
     format_version: Literal[1] = 1
     reading: str  # a hash of the page's questions and images
     shown: ReadingCondition
 
 
-class _Given(BaseModel):
+class _ReaderAnswer(BaseModel):
     id: str
     fingerprint: str
-    answer: str | None = Field(max_length=ANSWER_LIMIT)  # None: the images do not show it
+    answer: str | None = Field(max_length=ANSWER_LIMIT)  # None for "images do not show it"
     seconds: float = Field(ge=0, allow_inf_nan=False)
     decided: str
 
 
-class _Saved(ReadingHeader):
+class _ReaderFile(ReadingHeader):
     reader: str
     browser: str
-    answers: list[_Given]
+    answers: list[_ReaderAnswer]
 
 
 def fingerprint_of(question: Question) -> str:
-    """A hash of what is asked and drawn. It stays when a right answer is corrected."""
+    """Return a hash of a question's text, its options and the choice of its images.
+
+    Correcting the reference answer does not change the hash.
+    """
     studies = [timepoint.study_uid for timepoint in question.timepoints]
     spec = question.view_spec or ViewSpec()
     slices = [(each.study, each.sequence, each.plane, each.through) for each in spec.slices]
@@ -68,19 +76,21 @@ def fingerprint_of(question: Question) -> str:
     return digest(question.text, question.options, drawn)[:12]
 
 
-def _saved_in(path: Path) -> _Saved | None:
+def _parse_reader_file(path: Path) -> _ReaderFile | None:
+    """Parse a human reader's file, or return None if the path is any other kind of file."""
     if path.suffix.lower() not in (".json", ".txt") or not path.is_file():
         return None
-    if path.stat().st_size > _LARGEST_FILE:  # it is some harness's log
+    if path.stat().st_size > _MAX_FILE_SIZE:  # too large for a reader's file
         return None
     _, first = next(records_in(path), ("", {}))
     try:
-        return _Saved.model_validate(first) if first.get("format") == READING_FORMAT else None
+        return _ReaderFile.model_validate(first) if first.get("format") == READING_FORMAT else None
     except ValidationError as error:
         raise InputError(f"{path} is damaged, or from a later release: {explain(error)}.") from None
 
 
-def _as_a_reply(letter: str, options: Sequence[str]) -> str:
+def _letter_as_reply(letter: str, options: Sequence[str]) -> str:
+    """Convert the letter that a reader chose to a reply that is scored as that option."""
     if letter not in tuple(OPTION_LETTERS[: len(options)]):
         raise ValueError(f"{letter[:40]!r} is none of its options' letters")
     option = options[OPTION_LETTERS.index(letter)]
@@ -89,18 +99,24 @@ def _as_a_reply(letter: str, options: Sequence[str]) -> str:
     return lettered if exact_match(lettered, options, option) else option
 
 
-def _answer(given: _Given, question: Question) -> Answer:
+def _answer(given: _ReaderAnswer, question: Question) -> Answer:
     if given.answer is None:
         return Answer("", finish_reason=NOT_SHOWN, seconds=given.seconds)
     try:
-        text = _as_a_reply(given.answer, question.options) if question.options else given.answer
+        text = (
+            _letter_as_reply(given.answer, question.options) if question.options else given.answer
+        )
     except ValueError as error:
         raise InputError(f"The reader's answer to {given.id}: {error}.") from None
     return Answer(well_formed(text), seconds=given.seconds)
 
 
-def _of_one_reader(files: Mapping[Path, _Saved]) -> _Saved:
-    """Saves from one browser are one reader's. A saved file carries their work to another."""
+def _latest_of_one_reader(files: Mapping[Path, _ReaderFile]) -> _ReaderFile:
+    """Return the latest of these saved files, and raise unless they are all from one reader.
+
+    Files from the same browser count as one reader's. A reader who changes browsers opens the saved
+    file there, so the later file holds all the answers.
+    """
     (path, first), *others = files.items()
     for other_path, other in others:
         if other.shown != first.shown:
@@ -108,7 +124,7 @@ def _of_one_reader(files: Mapping[Path, _Saved]) -> _Saved:
         if other.browser != first.browser:
             raise InputError(
                 f"{path} and {other_path} may be two readers', so give each its own --out. If one "
-                "reader changed computers and opened their file there, the later file has it all."
+                "reader changed computers and opened their file there, score only the later file."
             )
     return max(
         files.values(), key=lambda saved: max((a.decided for a in saved.answers), default="")
@@ -116,29 +132,34 @@ def _of_one_reader(files: Mapping[Path, _Saved]) -> _Saved:
 
 
 def read_readers_files(paths: Sequence[Path], items: ItemList) -> Predictions | None:
-    """None if they are other predictions. Only what the reader answered is in scope."""
-    files = {path: saved for path in paths[:1] if (saved := _saved_in(path))}
+    """Read a human reader's saved answers, or return None if the files are other predictions.
+
+    The scope of the result is only the instances that the reader answered.
+    """
+    files = {path: saved for path in paths[:1] if (saved := _parse_reader_file(path))}
     if not files:
         return None
     for path in paths[1:]:
-        if not (saved := _saved_in(path)):
+        if not (saved := _parse_reader_file(path)):
             raise InputError(f"{paths[0]} is a reader's file, and {path} is not. Score each alone.")
         files[path] = saved
-    last = _of_one_reader(files)
-    in_time = sorted((a for each in files.values() for a in each.answers), key=lambda a: a.decided)
+    last = _latest_of_one_reader(files)
+    chronological = sorted(
+        (a for each in files.values() for a in each.answers), key=lambda a: a.decided
+    )
     questions = {instance.question.id: instance.question for instance in items.instances}
     answers = {
         given.id: _answer(given, questions[given.id])
-        for given in in_time
+        for given in chronological
         if given.id in questions and given.fingerprint == fingerprint_of(questions[given.id])
     }
     if not answers:
         raise InputError(f"{paths[0]} answers no question of {items.path}. Check --items.")
-    if gone := sorted({given.id for given in in_time} - answers.keys()):
+    if outdated := sorted({given.id for given in chronological} - answers.keys()):
         log.warning(
-            "Leaving out %s to questions that the item list no longer has in that form: %s.",
-            count(len(gone), "answer"),
-            some(gone),
+            "Excluding %s to questions that the item list no longer has in that form: %s.",
+            count(len(outdated), "answer"),
+            some(outdated),
         )
     condition = Condition(items_sha256=items.sha256, ablation=None, **dict(last.shown))
     about = {"name": well_formed(last.reader).strip() or None, "model": HUMAN, "backend": HUMAN}
@@ -146,6 +167,7 @@ def read_readers_files(paths: Sequence[Path], items: ItemList) -> Predictions | 
 
 
 def _remark(record: Record) -> str:
+    """Describe a reader's answer for the comment column of a review sheet."""
     if record.is_not_shown:
         said = "The images do not show it."
     else:
@@ -154,17 +176,20 @@ def _remark(record: Record) -> str:
 
 
 def write_for_review(path: Path, readers: Mapping[str, Run]) -> None:
-    """A review sheet of the instances that no reader had right.
+    """Write a review sheet of the instances that no human reader answered correctly.
 
-    It rejects an item only where every reader who met it said that the images do not show it.
+    The sheet rejects an item only if every reader who was asked said that the images do not show
+    the answer.
     """
-    met: dict[str, dict[str, Record]] = {}
+    by_instance: dict[str, dict[str, Record]] = {}
     for name, run in readers.items():
         for record in run.records:
-            met.setdefault(record.id, {})[name] = record
+            by_instance.setdefault(record.id, {})[name] = record
     rows = []
-    for own in met.values():
-        if all(record.correct is False for record in own.values()):
-            decision = "reject" if all(record.is_not_shown for record in own.values()) else ""
-            rows += [[r.id, decision, _remark(r), f"reader {name}"] for name, r in own.items()]
+    for by_reader in by_instance.values():
+        if all(record.correct is False for record in by_reader.values()):
+            decision = "reject" if all(record.is_not_shown for record in by_reader.values()) else ""
+            rows += [
+                [r.id, decision, _remark(r), f"reader {name}"] for name, r in by_reader.items()
+            ]
     write_table(path, ["item_id", "decision", "comment", "reviewer"], rows)

@@ -1,4 +1,4 @@
-"""Repeats: sibling run folders of one model, which are read as one run."""
+"""This module pools repeats, which are sibling run folders of one model, into one run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +17,11 @@ from braintrace_eval.storage.files import write_json
 
 
 def folders_for(whole: RunFolder, repeats: int) -> list[RunFolder]:
-    """The run folders that so many repeats take. It refuses to mix them with what is there."""
+    """Return the run folder for each repeat, or the output folder itself for a single run.
+
+    Raise if the output folder already holds more repeats, or holds a single run where repeats are
+    requested.
+    """
     held = len(whole.repeats())
     if repeats < held:
         raise InputError(f"{whole.path} holds {held} repeats. Ask for as many, or use a new --out.")
@@ -36,7 +40,8 @@ def _without_seed(info: RunInfo) -> RunInfo:
     return info.model_copy(update={"decoding": decoding})
 
 
-def _refuse_unless_alike(first: Run, other: Run) -> None:
+def _check_can_be_pooled(first: Run, other: Run) -> None:
+    """Raise if two repeats differ in their instances or in any setting but the sampling seed."""
     a, b = _without_seed(first.info), _without_seed(other.info)
     differences = [*comparable.changes(a, b), *a.differences(b, DECIDES_VERDICTS)]
     if {record.id for record in first.records} != {record.id for record in other.records}:
@@ -48,14 +53,15 @@ def _refuse_unless_alike(first: Run, other: Run) -> None:
         )
 
 
-def _as_one(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
+def _merge_repeats(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
+    """Merge repeats into one run, in which each record has the number of its repeat."""
     first, records = repeats[0], list[Record]()
     for number, each in enumerate(repeats, 1):
-        _refuse_unless_alike(first, each)
+        _check_can_be_pooled(first, each)
         for record in each.records:
             record.repeat = number
         records += each.records
-    names = {  # of all the repeats, so that a change of model between them shows
+    names = {  # from all the repeats, so that a change of model between repeats is visible
         field: tuple(dict.fromkeys(name for each in repeats for name in getattr(each.info, field)))
         for field in ("answered_by", "judge_answered_by")
     }
@@ -65,8 +71,8 @@ def _as_one(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
 
 
 def pool(path: Path, repeats: Sequence[Run], whole_list: Sequence[Reference]) -> Run:
-    """Writes the summary of them all."""
-    run = _as_one(path, repeats, repeats[0].summary)
+    """Merge repeats into one run, write their joint summary, and return the merged run."""
+    run = _merge_repeats(path, repeats, repeats[0].summary)
     summary = labelled_summary(run.info, run.records, as_dimensions(run.subgroups), whole_list)
     changes = changes_between_repeats(run.records, run.info.judge)
     summary = summary.model_copy(update={"repeats": len(repeats), "changes": changes})
@@ -75,7 +81,10 @@ def pool(path: Path, repeats: Sequence[Run], whole_list: Sequence[Reference]) ->
 
 
 def load_run(path: Path | str, lighten: Callable[[Record], Record] = lambda record: record) -> Run:
-    """A run folder, or a folder of repeats."""
+    """Load a scored run from a run folder or from a folder of repeats.
+
+    `lighten` is applied to each record as it is read, and can drop fields to save memory.
+    """
     folder = RunFolder(path)
     if folder.exists() or not (repeats := folder.repeats()):
         return folder.load(lighten)
@@ -85,4 +94,4 @@ def load_run(path: Path | str, lighten: Callable[[Record], Record] = lambda reco
             f"The repeats in {folder.path} are not pooled yet. Resume it, or run "
             f"`braintrace score {folder.path}`."
         )
-    return _as_one(folder.path, [each.load(lighten) for each in repeats], summary)
+    return _merge_repeats(folder.path, [each.load(lighten) for each in repeats], summary)

@@ -1,4 +1,4 @@
-"""Logs that take one line at a time, so that what was paid for is on disk at once."""
+"""This module defines the append-only logs that save each reply as soon as it arrives."""
 
 import os
 from collections import defaultdict
@@ -17,16 +17,16 @@ from braintrace_eval.models.model import NOT_ASKED
 from braintrace_eval.scoring import Answer, Status
 from braintrace_eval.storage.files import Stored, each_line
 
-# As backends name it.
+# Each backend has its own name for the output token limit.
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_gen_toks")
 
 
 class SavedReply(BaseModel):
-    """A line of `replies.jsonl`: what was sent for an instance, and what came back."""
+    """This line of `replies.jsonl` records what was sent for an instance and what came back."""
 
     id: str
-    fingerprint: str  # of the words and the source files
-    content_hash: str | None = None  # of the words and the pixels; version 0.1.0 kept none
+    fingerprint: str  # a hash of the prompts and the source files
+    content_hash: str | None = None  # a hash of the prompts and pixels; None in version 0.1.0
     status: Status = "scored"
     text: str | None = None
     finish_reason: str | None = None
@@ -39,12 +39,13 @@ class SavedReply(BaseModel):
     system_prompt: str
     prompt: str
     image_names: list[str]
-    # In a conversation, a hash of what was said before. With the viewer, the images that it showed.
+    # `history` hashes a conversation's earlier turns. `views_used` counts the viewer's images.
     history: str | None = Field(default=None, exclude_if=lambda value: value is None)
     views_used: int | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @classmethod
     def to(cls, instance_id: str, shown: Presentation, **outcome: Any) -> Self:
+        """Build the log entry for a reply, from the model's input and the request's outcome."""
         was_sent = outcome.get("status") != "error"
         return cls(
             id=instance_id,
@@ -63,17 +64,22 @@ class SavedReply(BaseModel):
 
     @property
     def token_limit(self) -> int | None:
-        """The limit that its request had."""
+        """The output token limit of the request, or None if the limit was not recorded."""
         return next(filter(None, map(self.parameters.get, _TOKEN_LIMITS)), None)
 
     def was_cut_off_below(self, max_tokens: int) -> bool:
+        """Return whether the reply was cut off by a token limit lower than `max_tokens`."""
         return self.finish_reason == CUT_OFF and (self.token_limit or 0) < max_tokens
 
     def has_words_of(self, shown: Presentation) -> bool:
+        """Return whether the reply was given to the same system prompt and prompt as this input."""
         return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
 
     def is_reply_to(self, shown: Presentation) -> bool:
-        """Whether it answers these words and pixels. If files have moved, draw `shown` first."""
+        """Return whether the reply was given to the same prompts and pixels as this input.
+
+        If the scan files have moved, render the images of `shown` first.
+        """
         if self.fingerprint == shown.fingerprint:
             return True
         if not self.has_words_of(shown):
@@ -90,24 +96,31 @@ class SavedReply(BaseModel):
 
 
 def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
-    """What gave each instance's latest reply, unless that was withdrawn, in the order saved."""
+    """Return the model that gave each instance's latest reply, by instance id in saved order.
+
+    An instance whose latest reply was withdrawn is omitted.
+    """
     latest = {reply.id: reply for reply in replies}
     return {id_: reply.identity for id_, reply in latest.items() if reply.status == "scored"}
 
 
 class SavedTurn(BaseModel):
-    """A line of `turns.jsonl`: a reply that called the viewer."""
+    """This line of `turns.jsonl` records a reply in which the model called the viewer."""
 
     format_version: Literal[2] = 2
     id: str
     fingerprint: str
-    number: int  # from 0; it replaces any turns from that number on
-    reply: Reply | None  # None only withdraws them
+    number: int  # counted from 0; this turn replaces any saved turns from that number on
+    reply: Reply | None  # None withdraws those turns without adding a new turn
 
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, saved: Any) -> Any:
-        """It kept only Claude's thinking. The text and calls are added when that is sent."""
+        """Convert a stored viewer turn from format version 1 to version 2.
+
+        Version 1 kept only Claude's thinking blocks as the content. The text and the tool calls are
+        added when the turn is sent back to the model.
+        """
         if not isinstance(saved, dict) or saved.get("format_version") != 1:
             return saved
         reply = saved.get("reply")
@@ -116,7 +129,7 @@ class SavedTurn(BaseModel):
 
 
 def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:
-    """The replies that called the viewer, by instance id and fingerprint."""
+    """Group the saved replies that called the viewer by instance id and input fingerprint."""
     turns: dict[tuple[str, str], list[Reply]] = defaultdict(list)
     for turn in saved:
         turns[turn.id, turn.fingerprint][turn.number :] = [turn.reply] if turn.reply else []
@@ -124,7 +137,10 @@ def turns_in(saved: Iterable[SavedTurn]) -> dict[tuple[str, str], list[Reply]]:
 
 
 class Log(Generic[Stored]):
-    """A line counts once its newline is written. One writer at a time: the folder is locked."""
+    """This is an append-only JSON Lines file that survives an interrupted write.
+
+    A line counts only once its newline is written. The run folder's lock ensures a single writer.
+    """
 
     def __init__(
         self,
@@ -135,26 +151,26 @@ class Log(Generic[Stored]):
         migrate: Callable[[Stored], Stored] = lambda entry: entry,
     ) -> None:
         self.path, self._shape, self._sync, self._migrate = path, shape, sync, migrate
-        self._ends_whole = False
+        self._ends_with_newline = False
 
-    def _whole_lines(self) -> bytes:
+    def _complete_lines(self) -> bytes:
         content = self.path.read_bytes() if self.path.exists() else b""
         return content[: content.rfind(b"\n") + 1]
 
     def read(self) -> list[Stored]:
-        entries = each_line(self._whole_lines().split(b"\n"), self._shape, self.path)
+        entries = each_line(self._complete_lines().split(b"\n"), self._shape, self.path)
         return list(map(self._migrate, entries))
 
     def append(self, *entries: Stored) -> None:
         unwritten = b"".join(entry.model_dump_json().encode() + b"\n" for entry in entries)
         try:
             with self.path.open("ab", buffering=0) as file:
-                if not self._ends_whole:
-                    file.truncate(len(self._whole_lines()))
-                self._ends_whole = False
+                if not self._ends_with_newline:
+                    file.truncate(len(self._complete_lines()))
+                self._ends_with_newline = False
                 while unwritten:
                     unwritten = unwritten[file.write(unwritten) :]
-                self._ends_whole = True
+                self._ends_with_newline = True
                 if self._sync:
                     os.fsync(file.fileno())
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Scanner and patient subgroups, from MR-RATE's metadata."""
+"""This module assigns instances to scanner and patient subgroups, from MR-RATE's metadata."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"(\d+(?:[.,]\d+)?) *([A-Za-z]?)")
 
 
 def _age_band(cell: str) -> str | None:
-    """Years, or DICOM's form, such as 045Y."""
+    """Return the age band for an age in years or in DICOM's form, such as 045Y."""
     age = _NUMBER.match(cell)
     if not age or age[2].upper() not in _YEARS_PER_UNIT:
         return None
@@ -42,7 +42,11 @@ _READERS = {
 
 
 def subgroups(metadata: Path, references: Iterable[Reference]) -> dict[str, Dimension]:
-    """An instance takes the values of its latest study; `unknown` where that has none."""
+    """Read MR-RATE's metadata, and return functions that give an instance's subgroups.
+
+    There is one function for each of vendor, field strength, age band and sex that the metadata
+    gives. An instance takes the value of its latest MRI study, or `unknown` if that has no value.
+    """
     studies = {uid for reference in references for uid in reference.study_uids}
     values: dict[str, dict[str, str]] = {name: {} for name in _READERS}
     columns = [column for column, _ in _READERS.values()]
@@ -63,7 +67,10 @@ def subgroups(metadata: Path, references: Iterable[Reference]) -> dict[str, Dime
 
 
 def as_dimensions(stored: Mapping[str, Mapping[str, str]]) -> dict[str, Dimension]:
-    """From each instance's group by its id, as a run folder keeps it."""
+    """Convert a run folder's stored subgroups to functions that give an instance's subgroup.
+
+    `stored` maps the name of a dimension, and then an instance id, to the subgroup.
+    """
 
     def dimension(groups: Mapping[str, str]) -> Dimension:
         return lambda reference: [groups.get(reference.id)]

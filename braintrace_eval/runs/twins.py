@@ -1,4 +1,4 @@
-"""The twins' runs, which `ablate --twins` keeps in a run's folder."""
+"""This module reads and lists the twin runs that `ablate --twins` keeps in a run folder."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -16,27 +16,33 @@ FIGURES, LISTING = "twins.json", "twins.csv"
 
 
 class TwinsFile(Result):
-    """twins.json"""
+    """This is the content of `twins.json`: the scores for each kind of twin."""
 
-    format_version: Literal[1, 2]  # 1 went by exact match, and had no control
+    format_version: Literal[1, 2]  # version 1 scored by exact match, and had no control twin
     seed: int
     twins: dict[str, TwinFigures]
 
 
 class TwinRun(NamedTuple):
+    """This holds the run of one kind of twin, its pairs with the original run, and their scores."""
+
     run: Run | None  # None where no item had this twin
     pairs: list[Pair]
     figures: TwinFigures
 
 
 def folder_of(run: Path, name: str, seed: int) -> RunFolder:
+    """Return the run folder for one kind of twin, inside the original run's folder."""
     return RunFolder(
         run / TWINS / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
     )
 
 
 def twins_of_run(run: Run) -> dict[str, TwinRun]:
-    """Paired anew, since the run may have been resumed or scored again."""
+    """Load a run's twin runs, pair their answers with the run's, and score the pairs.
+
+    The pairs are computed again, because the run may have been resumed or scored again since.
+    """
     if not (run.path / TWINS / FIGURES).exists():
         return {}
     stored = RunFolder(run.path / TWINS).stored(FIGURES, TwinsFile)
@@ -55,7 +61,10 @@ def write_listing(
     originals: Iterable[Instance],
     twins: Mapping[str, tuple[Iterable[Instance], Mapping[str, str]]],
 ) -> None:
-    """`twins` has, by name, those that were taken and the reason for each that was not."""
+    """Write a table that says which items have each kind of twin, and why the others do not.
+
+    `twins` maps each kind of twin to its instances and to the reason for each excluded item.
+    """
     references = {instance.reference.id: instance.reference for instance in originals}
     rows = []
     for name, (taken, left_out) in twins.items():

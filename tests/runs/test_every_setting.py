@@ -128,7 +128,7 @@ def recorded(flags):
     return config, folder
 
 
-def test_every_setting_has_values_here_and_they_are_not_its_default():
+def test_every_setting_has_non_default_test_values():
     assert VALUES.keys() == RULES.keys()
     for name in RULES:
         assert getattr(resolve(flags_with(name)), name) != getattr(RunConfig(), name), name
@@ -145,7 +145,7 @@ def test_the_command_and_python_offer_exactly_the_declared_settings():
 
 
 @every_setting
-def test_a_study_file_takes_the_setting_if_it_is_offered_there(name):
+def test_a_study_file_accepts_the_settings_declared_for_it(name):
     flags = flags_with(name)
     top = {key: flags.pop(key) for key in flags.keys() & {"max_cost"}}
     Path("study.yaml").write_text(json.dumps({"out": "s", "models": [flags]} | top))
@@ -159,7 +159,7 @@ def test_a_study_file_takes_the_setting_if_it_is_offered_there(name):
 
 
 @every_setting
-def test_the_environment_gives_the_setting_if_it_is_declared_so(name, monkeypatch):
+def test_a_setting_is_read_from_the_environment_if_its_rules_allow(name, monkeypatch):
     flags = flags_with(name)
     monkeypatch.setenv(f"BRAINTRACE_{name.upper()}", str(flags.pop(name)))
     if RULES[name].environment:
@@ -169,7 +169,7 @@ def test_the_environment_gives_the_setting_if_it_is_declared_so(name, monkeypatc
 
 
 @every_setting
-def test_a_recorded_setting_returns_on_every_path_and_no_other_does(name):
+def test_only_recorded_settings_are_restored_on_every_path(name):
     config, folder = recorded(flags_with(name))
     value, default = getattr(config, name), getattr(RunConfig(), name)
     paths = {
@@ -202,7 +202,7 @@ def test_a_resumed_run_refuses_a_change_exactly_where_the_setting_is_fixed(name)
 
 
 @every_setting
-def test_a_recorded_setting_is_dropped_when_what_it_belongs_to_changes(name):
+def test_a_recorded_setting_is_dropped_when_a_setting_it_depends_on_changes(name):
     _, folder = recorded(flags_with(name))
     for owner in set(RULES[name].belongs_to) - {name}:
         unlike_any = {"backend": "vllm", "judge_backend": "vllm"}
@@ -230,7 +230,7 @@ def test_repeats_ablations_twins_and_further_judges_get_the_setting(name):
 
 
 @every_setting
-def test_only_a_shareable_setting_reaches_a_shared_page_as_it_is(name):
+def test_only_shareable_settings_appear_unchanged_on_a_shared_page(name):
     config, folder = recorded(flags_with(name))
     shared = shareable_info(folder.info())
     assert shared.settings == {}
@@ -254,7 +254,7 @@ def test_an_untrusted_setting_loses_its_permission_to_run_code(name):
         assert getattr(found, name) == harmless
 
 
-def test_a_folder_cannot_name_the_variable_of_a_key():
+def test_a_run_folder_cannot_choose_the_api_key_variable():
     _, folder = recorded(flags_with("base_url"))
     info = json.loads(Path("run/run.json").read_text())
     info["settings"] |= {"api_key_env": "AWS_SECRET", "judge_api_key_env": "AWS_SECRET"}

@@ -35,7 +35,7 @@ def fate(path):
     read_jsonl(Path(__file__).parents[1] / "data" / "prediction-files.jsonl"),
     ids=lambda c: c["file"],
 )
-def test_the_reported_files(tmp_path, case):
+def test_example_prediction_files_have_their_expected_outcome(tmp_path, case):
     (tmp_path / case["file"]).write_text(case["content"])
     assert fate(tmp_path / case["file"]) == case["accept"][0]
 
@@ -70,12 +70,12 @@ def test_the_reported_files(tmp_path, case):
         ('{"id": "q1", "text": null, "error": "x"}\n{"id": "q1", "text": null}', "pending"),
     ],
 )
-def test_other_files_of_those_kinds(tmp_path, content, expected):
+def test_ambiguous_reply_fields_and_failures_are_detected(tmp_path, content, expected):
     (tmp_path / "file").write_text(content)
     assert fate(tmp_path / "file") == expected
 
 
-def test_the_field_is_announced_or_asked_for(world, braintrace):
+def test_the_reply_field_is_announced_and_must_be_named_if_ambiguous(world, braintrace):
     (world.fill([closed("x")]).root / "p.csv").write_text("id,answer,My Model\nx,A,B\n")
     score = ["score", "p.csv", "--out", "run"]
     assert "under answer or my_model" in braintrace(*score, expect=2)
@@ -85,7 +85,7 @@ def test_the_field_is_announced_or_asked_for(world, braintrace):
 
 
 @pytest.mark.parametrize("name", ["Model_BrainTRACE.xlsx", "Model_BrainTRACE.tsv"])
-def test_vlmevalkits_results_as_it_writes_them(tmp_path, name):
+def test_vlmevalkit_result_files_are_read(tmp_path, name):
     replies = ['2, "or" 3\nlesions', "Failed to obtain answer via API.", 2]
     table = pd.DataFrame(
         {
@@ -109,7 +109,7 @@ def test_a_broken_spreadsheet_is_named(tmp_path):
         read(tmp_path / "p.xlsx")
 
 
-def test_lmms_evals_samples_have_no_document_and_must_bear_out_their_position(tmp_path):
+def test_lmms_eval_samples_without_an_id_must_match_the_instance_at_their_position(tmp_path):
     samples = [
         {"doc_id": 0, "target": "C", "filtered_resps": "B. T2", "input": "Question q1?\nA) ..."},
         {"doc_id": 1, "target": "FLAIR", "filtered_resps": "", "input": "Question q2?"},
@@ -144,7 +144,7 @@ def test_lmms_evals_samples_have_no_document_and_must_bear_out_their_position(tm
         (None, {"code": "batch_expired"}, (None, "error", None)),
     ],
 )
-def test_openais_batch_output(tmp_path, response, error, expected):
+def test_openai_batch_output_is_read(tmp_path, response, error, expected):
     line = {"id": "batch_req_1", "custom_id": "q2", "response": response, "error": error}
     (tmp_path / "output.jsonl").write_text(json.dumps(line))
     assert read(tmp_path / "output.jsonl")["q2"][:3] == expected

@@ -67,7 +67,7 @@ FORMS = {
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", FORMS)
-def test_every_form_gives_the_same_answers(tmp_path, name, encoding):
+def test_every_file_format_gives_the_same_answers(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(FORMS[name].encode(encoding))
     assert read(tmp_path / name) == ANSWERS
 
@@ -129,7 +129,7 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
         read(tmp_path / "p")
 
 
-def test_missing_answers_stay_in_the_denominator_unless_the_user_narrows(world, braintrace):
+def test_missing_answers_stay_in_the_denominator_unless_the_scope_is_narrowed(world, braintrace):
     write_jsonl(world.fill().root / "p.jsonl", [{"id": "closed_0", "prediction": "A"}])
     printed = braintrace("score", "p.jsonl", "--judge", "keywords", "--out", "all")
     assert (
@@ -192,7 +192,7 @@ def test_another_tools_failed_request_is_pending(world, braintrace):
     assert summary(world.root / "run")["headline"]["closed_broad"]["bounds"] == [0, 1 / 9]
 
 
-def test_logs_of_another_list_or_against_a_flag_are_refused(world, braintrace):
+def test_logs_that_conflict_with_the_item_list_or_a_flag_are_refused(world, braintrace):
     condition = world.fill().select().condition
 
     def log(name, **changes):

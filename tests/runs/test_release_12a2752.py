@@ -17,7 +17,7 @@ def stored(world, server, monkeypatch):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_opens_with_the_figures_that_it_had(world, server, braintrace, name):
+def test_a_run_opens_with_its_original_scores(world, server, braintrace, name):
     before = summary(world.root / name)
     assert figures_lost(before, RunFolder(name).load().summary.as_json()) == []
     items = ["--items", "built"] if name == "on-built" else []
@@ -42,7 +42,7 @@ def test_what_was_cut_off_is_asked_again_under_a_higher_limit(world, server, bra
     assert len(server.questions) == cut_off > 0
 
 
-def test_a_run_of_two_models_is_labelled_and_mended_by_resuming(world, server, braintrace):
+def test_a_run_answered_by_two_models_is_labelled_and_fixed_by_resuming(world, server, braintrace):
     assert "llama-70b" in braintrace("compare", "swapped", "labelled", "--out", "compared")
     assert not (world.root / "compared/tables/ranks.csv").exists()
     braintrace("submit", "swapped", "--name", "m", "--out", "again", expect=2)

@@ -39,7 +39,9 @@ def test_a_finished_run_resumes_with_no_request_and_the_same_files(
     assert not server.requests
 
 
-def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, server, braintrace):
+def test_an_unfinished_run_sends_only_missing_requests_and_keeps_its_judge(
+    world, server, braintrace
+):
     shutil.rmtree(world.cache)
     braintrace("run", "--model", "m", "--out", "unfinished")
     assert len(server.questions) == 2 and {body["model"] for body in server.audits} == {PAPER}
@@ -47,7 +49,7 @@ def test_an_unfinished_run_asks_only_what_it_lacks_of_its_own_judge(world, serve
     assert figures_lost(summary(world.root / "finished"), summary(world.root / "unfinished")) == []
 
 
-def test_a_functions_run_with_volumes_resumes_and_returns_what_it_did(world):
+def test_a_function_run_with_volumes_resumes_with_the_same_result(world):
     before = summary(world.root / "function")
     settings = {"name": "f", "out": "function", "config": "3D", "volumes": True}
     assert figures_lost(before, brainTRACE.run(pytest.fail, resume=True, **settings)) == []

@@ -67,7 +67,9 @@ def models(world, braintrace):
     return "good", "poor"
 
 
-def test_twenty_answers_through_a_restart_become_a_human_row(braintrace, models, computer):
+def test_twenty_answers_survive_a_restart_and_become_a_human_readers_row(
+    braintrace, models, computer
+):
     order = [each["id"] for each in in_the_page("items")]
     assert order[order.index("k/step_1") :][:6] == [f"k/step_{n}" for n in range(1, 6)] + [
         "k/final_step"
@@ -123,7 +125,9 @@ def test_twenty_answers_through_a_restart_become_a_human_row(braintrace, models,
     elsewhere.wait_for(lambda: elsewhere.text("#position") == "Question 10 of 20")
 
 
-def test_a_step_is_final_a_draft_is_kept_and_nothing_can_be_passed_over(world, braintrace, page):
+def test_a_case_step_is_final_a_draft_is_kept_and_no_question_can_be_skipped(
+    world, braintrace, page
+):
     world.fill([case("k")])
     braintrace("read")
     page.goto(PAGE.resolve().as_uri())
@@ -141,7 +145,7 @@ def test_a_step_is_final_a_draft_is_kept_and_nothing_can_be_passed_over(world, b
     )
 
 
-def test_the_file_holds_what_the_page_shows_and_no_click_throws_words_away(world, braintrace, page):
+def test_the_saved_file_matches_the_page_and_no_click_discards_typed_text(world, braintrace, page):
     def saved():
         page.get_by_role("button", name="Save answers").click()
         content, said = page.locator("#file-text").input_value(), page.inner_text("#file-holds")
@@ -205,7 +209,7 @@ def test_nothing_in_the_folder_depends_on_a_reference(world, braintrace, protoco
 
 
 @pytest.mark.parametrize("protocol", ["corrected", "paper"])
-def test_the_page_has_a_models_pixels_and_words_and_no_more(world, braintrace, protocol):
+def test_the_page_shows_exactly_the_images_and_text_that_a_model_gets(world, braintrace, protocol):
     asks_sequence = closed("sequence", sequences=["flair"], template="L1.1", level=1)
     asks_plane = closed("plane", template="L1.2", level=1)
     world.fill([*standard_rows(), asks_sequence, asks_plane])
@@ -228,7 +232,7 @@ def test_the_page_has_a_models_pixels_and_words_and_no_more(world, braintrace, p
     assert "axial" not in json.dumps(instances["plane"]["stacks"])
 
 
-def test_readers_meet_models_on_their_own_instances_and_change_no_finding_among_them(
+def test_readers_are_compared_on_their_own_instances_and_change_no_model_comparison(
     braintrace, models
 ):
     braintrace("compare", *models, "--out", "alone")
@@ -293,21 +297,21 @@ def test_the_option_that_was_clicked_is_scored_whatever_it_says(world, braintrac
     assert [(r["parsed_choice"], r["exact_match"]) for r in records] == [(o, True) for o in options]
 
 
-def test_answers_outlive_a_corrected_list_but_not_a_changed_question(world, braintrace, models):
+def test_answers_survive_a_corrected_item_list_but_not_a_changed_question(
+    world, braintrace, models
+):
     file = answers_file("a.json", dict.fromkeys(("c0", "c1", "c2", "c3"), "C"))
     _, reworded, corrected, *others = twenty_instances()
     changed = [reworded | {"question": "Other?"}, corrected | {"gt_value": "stable"}]
     write_items(world.items, changed + others)
-    assert "Leaving out 2 answers" in braintrace(
-        "score", file, "--judge", "none", "--out", "reader"
-    )
+    assert "Excluding 2 answers" in braintrace("score", file, "--judge", "none", "--out", "reader")
     found = {r["id"]: r["parsed_match"] for r in read_jsonl("reader/records.jsonl")}
     assert found == {"c2": True, "c3": False}
     write_items(world.items, [closed("other")])
     assert "answers no question" in braintrace("score", file, "--out", "new", expect=2)
 
 
-def test_a_later_save_stands_and_two_readers_are_never_merged(braintrace, models):
+def test_a_later_save_overrides_an_earlier_one_and_two_readers_are_never_merged(braintrace, models):
     later = answers_file("b.json", {"c0": "A", "c1": "A"}, decided="2026-01-02")
     earlier = answers_file("a.json", {"c0": "B"})
     braintrace("score", later, earlier, "--judge", "none", "--out", "reader")
