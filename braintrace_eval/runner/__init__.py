@@ -1,1 +1,1 @@
-"""A run: the session that holds its folder, and the pipeline that fills it."""
+"""This package executes a run: a session locks the run folder, and a pipeline fills it."""

@@ -1,4 +1,4 @@
-"""What the model has said in a run. Each reply is saved as it arrives."""
+"""This module keeps the model's replies during a run, and saves each reply as it arrives."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,14 +15,19 @@ from braintrace_eval.runner.modes import Steps, Transcript, Turn
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.replies import SavedTurn
 
-_REFUSALS_OF_ALL = 16
+_MAX_INITIAL_REFUSALS = 16
 _NEVER_ANSWERED = "it went on calling the viewer after it was told to answer"
-_MINUTE = "%Y-%m-%d %H:%M"
+_TIME_FORMAT = "%Y-%m-%d %H:%M"
 _WARN_AT = (1, 10, 100, 1000)
 
 
+def saved_replies(number: int) -> str:
+    """Format a number of saved replies for a message, in the singular or the plural."""
+    return "1 saved reply" if number == 1 else f"{number:,} saved replies"
+
+
 class Answers:
-    """The replies that stand, by instance id. A new one is appended to replies.jsonl."""
+    """This holds a run's valid replies by instance id, and appends new replies to replies.jsonl."""
 
     def __init__(
         self,
@@ -32,7 +37,7 @@ class Answers:
         pin: Pin,
         max_tokens: int,
     ) -> None:
-        """It starts from the earlier `replies` that still stand, and the calls of the viewer."""
+        """Start from the earlier replies that are still valid, and the saved viewer calls."""
         self._folder, self.replies, self._calls = folder, replies, calls
         self.pin, self.max_tokens = pin, max_tokens
         self.has_replied = any(reply.text is not None for reply in replies.values())
@@ -44,22 +49,22 @@ class Answers:
         return [reply.identity for reply in self.replies.values()]
 
     def announce_reuse(self) -> None:
-        """Say how many saved replies are reused, and when they were received."""
+        """Log how many saved replies are reused, and when they were received."""
         reused = [reply for reply in self.replies.values() if reply.status != "no_evidence"]
         if not reused:
             return
         times = sorted(reply.received for reply in reused if reply.received)
         if len(times) < len(reused):
             written = datetime.fromtimestamp(self._folder.replies.path.stat().st_mtime)
-            when = f"by {written:{_MINUTE}}"
+            when = f"by {written:{_TIME_FORMAT}}"
         else:
-            first, last = (f"{time.astimezone():{_MINUTE}}" for time in (times[0], times[-1]))
+            first, last = (f"{time.astimezone():{_TIME_FORMAT}}" for time in (times[0], times[-1]))
             when = f"on {first}" if first == last else f"from {first} to {last}"
-        replies = "1 saved reply" if len(reused) == 1 else f"{len(reused):,} saved replies"
+        replies = saved_replies(len(reused))
         log.warning("Reusing %s in %s, received %s.", replies, self._folder.path, when)
 
     def unanswered(self, questions: Sequence[Question]) -> list[Question]:
-        """The questions of each item that still lacks a reply."""
+        """Return all the questions of every item in which some question still lacks a reply."""
         items = {question.item_id for question in questions if question.id not in self.replies}
         return [question for question in questions if question.item_id in items]
 
@@ -67,6 +72,7 @@ class Answers:
         return self._calls.setdefault((id_, shown.fingerprint), []) if shown.plan.viewable else []
 
     def transcript_of(self, steps: Steps) -> Transcript:
+        """Return the replies and viewer calls that are saved for one item's instances."""
         return Transcript(self.replies, {id_: self._calls_of(id_, steps[id_]) for id_ in steps})
 
     def _keep(self, reply: SavedReply) -> SavedReply:
@@ -75,11 +81,13 @@ class Answers:
         return reply
 
     def _warn(self, what: str) -> None:
+        """Count a problem with a reply, and log a warning at 1, 10, 100 and 1,000 occurrences."""
         self._warnings[what] += 1
         if self._warnings[what] in _WARN_AT:
             log.warning("%d of %d replies so far %s", self._warnings[what], len(self.replies), what)
 
-    def save_those_without_evidence(self, steps: Steps) -> list[SavedReply]:
+    def save_no_evidence(self, steps: Steps) -> list[SavedReply]:
+        """Save a `no_evidence` entry for each of an item's instances that has no image to show."""
         return [
             self._keep(SavedReply.to(id_, shown, status="no_evidence"))
             for id_, shown in steps.items()
@@ -87,7 +95,10 @@ class Answers:
         ]
 
     def save(self, turn: Turn, shown: Presentation, result: Reply | Failure) -> SavedReply | None:
-        """The instance's answer; or None if the model only called the viewer."""
+        """Save the result of a request, and return the instance's answer if there is one yet.
+
+        The result is None if the model only called the viewer.
+        """
         id_, answer = turn.instance_id, None
         if isinstance(result, Failure):
             noted = {"status": "rejected", "note": result.reason, **turn.noted}
@@ -104,29 +115,36 @@ class Answers:
             answer = self._keep(SavedReply.to(id_, shown, **vars(result), **turn.noted, note=note))
         if result.finish_reason == CUT_OFF:
             limit = self.max_tokens
-            self._warn(f"were cut off at --max-tokens {limit}. A higher one asks for them again.")
+            self._warn(f"were cut off at --max-tokens {limit}. Raise it to ask for them again.")
         return answer
 
     def _note_refusal(self, refusal: SavedReply) -> SavedReply:
-        """Its conversation goes on, but it is not saved while a setting may be to blame."""
+        """Record that a content filter refused a request, and raise if all requests are refused.
+
+        The refusal is not saved until the model has replied to something, because a wrong setting
+        may be the cause. The conversation continues in the meantime.
+        """
         self.replies[refusal.id] = refusal
         self._unsaved_refusals.append(refusal)
         if self.has_replied:
             self.save_refusals()
-        elif len(self._unsaved_refusals) == _REFUSALS_OF_ALL:
+        elif len(self._unsaved_refusals) == _MAX_INITIAL_REFUSALS:
             raise InputError(
                 f"The server refuses every request ({refusal.note}). Check its filter."
             )
         return refusal
 
     def save_refusals(self) -> None:
-        """Once the model has replied to something, or the run has ended with only a few."""
+        """Save the content filter's refusals that were held back.
+
+        Call this once the model has replied to something, or the run has ended with few refusals.
+        """
         while self._unsaved_refusals:
             self._keep(self._unsaved_refusals.pop(0))
-            self._warn("met a content filter, and count as wrong. --retry-rejected asks again.")
+            self._warn("met a content filter, and count as incorrect. --retry-rejected asks again.")
 
     def withdraw(self, ids: Iterable[str], presented: Mapping[str, Presentation]) -> None:
-        """Marks the replies whose images a server may have dropped, to be asked for again."""
+        """Invalidate replies whose images a server may have dropped, so they are asked again."""
         note = "the server may have dropped some of its images"
         for id_ in presented.keys() & ids:
             shown = presented[id_]

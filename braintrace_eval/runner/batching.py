@@ -1,4 +1,4 @@
-"""`--batch`: which of the model and the judge go through batch jobs."""
+"""This module implements `--batch`, which sends the model's and judge's requests as batch jobs."""
 
 from pkgutil import resolve_name
 
@@ -16,6 +16,8 @@ from braintrace_eval.scoring.judge.model_judge import ModelJudge
 
 
 class Batching:
+    """This class sets up batch jobs for the model and the judge, where their servers allow it."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._managers: list[BatchJobManager] = []
@@ -31,6 +33,10 @@ class Batching:
         return True
 
     def _batched(self, chat: HostedChat) -> BatchModel | None:
+        """Collect a server's finished jobs, and return a model that sends requests as batch jobs.
+
+        The result is None if the server has no batch API and may be asked live instead.
+        """
         endpoint, budget = chat.endpoint, self._session.budget
         service = resolve_name(name)(chat) if (name := endpoint.provider.batch_service) else None
         if service and self._has_batch_api(chat, service):
@@ -38,18 +44,18 @@ class Batching:
             self._managers.append(manager)
             manager.collect()
             return BatchModel(manager, budget, waits=not self._session.config.no_wait)
-        if endpoint.role == "model" and not endpoint.is_on_this_machine:  # it would cost double
+        if endpoint.role == "model" and not endpoint.is_on_this_machine:  # live costs double
             raise InputError(NO_BATCH_API.format(role="model"))
         self._live.append(endpoint.role)
         return None
 
     def start(self, model: Model, *, with_judge: bool) -> Model:
-        """Collects the jobs that have ended, and gives the model to ask from now on."""
+        """Set up batch jobs, collect the finished jobs, and return the model to ask from now on."""
         batched = self._batched(model) if isinstance(model, HostedChat) else None
         judge = self._session.judge
         if with_judge and isinstance(judge, ModelJudge) and isinstance(judge.model, ServedJudge):
-            of_judge = self._batched(judge.model.open())
-            judge.through_jobs = (lambda: of_judge) if of_judge else judge.through_jobs
+            batched_judge = self._batched(judge.model.open())
+            judge.through_jobs = (lambda: batched_judge) if batched_judge else judge.through_jobs
         for role in self._live if self._managers else ():
             log.warning("The %s's server has no batch API, so it is asked live.", role)
         return batched or model
@@ -59,6 +65,7 @@ class Batching:
         return bool(self._managers)
 
     def outstanding(self) -> IncompleteError | None:
+        """Return an error that lists the unfinished batch jobs, or None if there are none."""
         if jobs := [job for manager in self._managers for job in manager.unfinished()]:
             return IncompleteError(
                 f"Outstanding: {some(jobs, 20, '; ')}. Run the same command again to collect."

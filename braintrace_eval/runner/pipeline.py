@@ -1,4 +1,4 @@
-"""The loop of a run: render a patient, ask about each item, and judge each written answer.
+"""A run's event loop renders images, asks the model and judges the open-ended answers.
 
 One thread owns all the state. `Workers` runs a task on a thread of the pool "render", "model" or
 "judge", and hands back its result. The model and the judge each have a `Dispatcher`, which sends
@@ -38,18 +38,19 @@ Render = Callable[[Sequence[Question]], Rendered]
 
 RENDERED, ANSWERED, JUDGED = "Rendered", "Answered", "Judged"
 
-_PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one study and with nineteen
-_MOST_UNJUDGED = 256  # answers; past this the model waits, so that a stopped run has its verdicts
-_BEING_DRAWN: dict[str, Lock] = {}  # by study, so that runs side by side draw an image once
+_PATIENTS_AHEAD_PER_WORKER = 16  # enough to even out patients with one visit and with nineteen
+_MAX_UNJUDGED = 256  # answers; the model then waits, so that a stopped run has its verdicts
+_RENDER_LOCKS: dict[str, Lock] = {}  # by MRI study, so that parallel runs render an image once
 
 
 def _render_patient(
     render: Render, patient: str, questions: Sequence[Question]
 ) -> tuple[str, Rendered | IncompleteError]:
+    """Render one patient's images, and return the patient's id with the result or the error."""
     try:
         with ExitStack() as held:
             for uid in sorted({each.study_uid for q in questions for each in q.timepoints}):
-                held.enter_context(_BEING_DRAWN.setdefault(uid, Lock()))
+                held.enter_context(_RENDER_LOCKS.setdefault(uid, Lock()))
             rendered = render(questions)
         for path in chain(*(shown.images for shown in rendered.presented.values())):
             read_head(path)  # now, so that the loop opens no image to save a reply
@@ -59,7 +60,7 @@ def _render_patient(
 
 
 class Pipeline:
-    """Three bounded pools, "render", "model" and "judge", and the work that waits for each."""
+    """This event loop feeds a run's work to three bounded thread pools: render, model and judge."""
 
     def __init__(
         self, session: Session, model: Model, mode: Mode, answers: Answers, render: Render
@@ -77,26 +78,29 @@ class Pipeline:
         self._grading = session.judge.grading(
             session.budget, lambda: self._progress.advance(JUDGED), self._workers
         )
-        self._questions_of: dict[str, list[Question]] = defaultdict(list)  # by patient
+        self._questions_by_patient: dict[str, list[Question]] = defaultdict(list)  # by patient
         self._to_render: deque[str] = deque()  # patients
-        self._ahead: dict[str, list[Steps] | None] = {}  # patients in order; their items once drawn
+        self._ahead: dict[str, list[Steps] | None] = {}  # by patient, in order; None until rendered
         self._to_ask: deque[Steps] = deque()  # items
-        self._under_way: dict[str, tuple[Steps, Turn]] = {}  # by instance id
-        self._shared_images: set[tuple[str, ...]] = set()  # that several instances are shown
+        self._in_progress: dict[str, tuple[Steps, Turn]] = {}  # by instance id
+        self._shared_images: set[tuple[str, ...]] = set()  # image sets used by several instances
         self._references: Mapping[str, Reference] = {}
         self._progress = Progress({}, None)
         self.presented: dict[str, Presentation] = {}  # by instance id
         self.damaged: dict[str, list[Damage]] = {}  # by item id
 
     def run(self, questions: Sequence[Question], references: Mapping[str, Reference]) -> Audits:
-        """Asks the questions that lack a reply, and judges the answers that have a reference."""
+        """Ask the model the unanswered questions, and return the judge's verdicts on the answers.
+
+        Only the answers that have an entry in `references` are judged.
+        """
         self._references = references
         self._answers.announce_reuse()
         unanswered = self._answers.unanswered(questions)
         for question in unanswered:
-            self._questions_of[question.patient_id].append(question)
+            self._questions_by_patient[question.patient_id].append(question)
         # In a seeded order, so that a run that stops is a fair sample of patients.
-        self._to_render.extend(shuffled(self._questions_of, self._session.config.seed))
+        self._to_render.extend(shuffled(self._questions_by_patient, self._session.config.seed))
 
         judged = sum(map(self._needs_verdict, references))
         totals = {RENDERED: len(questions), ANSWERED: len(questions), JUDGED: judged}
@@ -112,25 +116,25 @@ class Pipeline:
 
     @holding_ctrl_c()
     def _loop(self) -> None:
-        """Submits what fits, and saves one result, until no stage has anything left."""
+        """Submit work and save results, one result at a time, until every stage has finished."""
         judging = [self._grading.dispatcher] if self._grading.dispatcher else []
         try:
             while True:
                 for dispatcher in judging:
                     dispatcher.send_what_fits()
-                self._ask_what_fits()
-                self._render_what_fits()
+                self._submit_requests()
+                self._submit_renders()
                 if self._workers.busy.total():
                     self._save(*self._workers.next_result())
                 # With every worker idle, a part-full batch or a last round of retries may remain.
-                elif not (self._go_on_asking() or any(each.go_on() for each in judging)):
+                elif not (self._continue_asking() or any(each.go_on() for each in judging)):
                     return
         except BaseException as error:
             for dispatcher in (self._asking, *judging):
                 dispatcher.halt(error)
             raise
         finally:
-            for pool, result in self._workers.finish():  # what is in flight is paid for
+            for pool, result in self._workers.finish():  # requests in flight are paid for
                 self._save(pool, result)
             self._answers.withdraw(self._asking.to_withdraw, self.presented)
 
@@ -144,7 +148,8 @@ class Pipeline:
 
     # 1. Render
 
-    def _render_what_fits(self) -> None:
+    def _submit_renders(self) -> None:
+        """Start rendering more patients, unless all threads are busy or enough are waiting."""
         threads = self._session.config.workers or usable_cores()
         while (
             self._to_render
@@ -154,7 +159,9 @@ class Pipeline:
         ):
             patient = self._to_render.popleft()
             self._ahead[patient] = None
-            task = partial(_render_patient, self._render, patient, self._questions_of[patient])
+            task = partial(
+                _render_patient, self._render, patient, self._questions_by_patient[patient]
+            )
             self._workers.submit("render", task)
 
     def _keep_rendered(self, patient: str, rendered: Rendered | IncompleteError) -> None:
@@ -165,13 +172,13 @@ class Pipeline:
         self.damaged |= rendered.damaged
         uses = Counter(tuple(shown.images) for shown in rendered.presented.values() if shown.images)
         self._shared_images.update(images for images, count in uses.items() if count > 1)
-        self._ahead[patient] = by_item(self._questions_of[patient], rendered.presented)
+        self._ahead[patient] = by_item(self._questions_by_patient[patient], rendered.presented)
         self._progress.advance(RENDERED, len(rendered.presented))
 
     # 2. Ask
 
     def _next_item(self) -> Steps | None:
-        """The next rendered item, in the patients' seeded order."""
+        """Return the next item in the patients' seeded order, or None if it is not rendered yet."""
         while not self._to_ask:
             patient, items = next(iter(self._ahead.items()), ("", None))
             if items is None:
@@ -182,20 +189,24 @@ class Pipeline:
 
     def _is_judge_behind(self) -> bool:
         judging = self._grading.dispatcher
-        return bool(judging and not judging.stop and len(judging.waiting) >= _MOST_UNJUDGED)
+        return bool(judging and not judging.stop and len(judging.waiting) >= _MAX_UNJUDGED)
 
-    def _ask_what_fits(self) -> None:
+    def _submit_requests(self) -> None:
+        """Send the model more requests, while it has capacity and the judge keeps up."""
         self._asking.send_what_fits()
         while self._asking.has_room() and not (self._asking.waiting or self._is_judge_behind()):
             if (steps := self._next_item()) is None:
                 return
-            for reply in self._answers.save_those_without_evidence(steps):
+            for reply in self._answers.save_no_evidence(steps):
                 self._pass_to_judge(reply)
             self._asking.waiting.extend(self._next_requests(steps))
             self._asking.send_what_fits()
 
     def _next_requests(self, steps: Steps) -> list[Request]:
-        """The item's next turns. By default an instance is one: its prompts and its images."""
+        """Build the requests that can be sent now for one item, and mark them as in progress.
+
+        In the default mode, each instance is one request with its prompts and images.
+        """
         try:
             turns = self._mode.next(steps, self._answers.transcript_of(steps))
         except IncompleteError as error:  # the viewer draws as it goes
@@ -204,9 +215,9 @@ class Pipeline:
         requests = []
         for turn in turns:
             id_, shown = turn.instance_id, steps[turn.instance_id]
-            if id_ in self._under_way:
+            if id_ in self._in_progress:
                 continue
-            self._under_way[id_] = steps, turn
+            self._in_progress[id_] = steps, turn
             request = Request(
                 id_,
                 turn.messages,
@@ -223,14 +234,17 @@ class Pipeline:
         for request, result in self._asking.accept(responses):
             if self._model.images_are_unconfirmed:
                 self._session.note_unconfirmed_images()
-            steps, turn = self._under_way.pop(request.key)
+            steps, turn = self._in_progress.pop(request.key)
             if reply := self._answers.save(turn, steps[request.key], result):
                 self._pass_to_judge(reply)
             if not self._asking.stop:  # an item that has begun goes before any new one
                 self._asking.waiting.extendleft(reversed(self._next_requests(steps)))
 
-    def _go_on_asking(self) -> bool:
-        """With no worker busy: whether the model has more to do, such as a last round."""
+    def _continue_asking(self) -> bool:
+        """Continue the model's work once all workers are idle, and return whether any is left.
+
+        An example of such work is a last round of retries.
+        """
         return not self._is_judge_behind() and self._asking.go_on()
 
     # 3. Judge
@@ -240,7 +254,7 @@ class Pipeline:
         return bool(reference and reference.rubric and self._session.judge.name != NONE)
 
     def _pass_to_judge(self, reply: SavedReply) -> None:
-        """Takes each saved reply. Only a written answer that is not empty goes on."""
+        """Count a saved reply, and queue it for the judge if it is open-ended and not empty."""
         self._progress.advance(ANSWERED)
         reference = self._references.get(reply.id)
         answer = reference and open_answer(reference, reply.answer)
@@ -250,7 +264,7 @@ class Pipeline:
             self._progress.advance(JUDGED)
 
     def answer_to(self, question: Question) -> Answer:
-        """The instance's reply after the run, or why it is pending."""
+        """Return an instance's answer after the run, or a pending answer that gives the reason."""
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):

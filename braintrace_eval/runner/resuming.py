@@ -1,4 +1,4 @@
-"""Which saved replies still stand: those whose words and pixels would be the same."""
+"""This module chooses the saved replies to reuse: those whose prompts and pixels are unchanged."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -7,7 +7,7 @@ from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.models import Identity
 from braintrace_eval.models.identity import Pin
-from braintrace_eval.runner.answers import Answers
+from braintrace_eval.runner.answers import Answers, saved_replies
 from braintrace_eval.runner.modes import Mode, by_item
 from braintrace_eval.runner.session import Session
 from braintrace_eval.runs import SavedReply
@@ -18,29 +18,36 @@ _HISTORY_CHANGED = "an earlier step of the conversation has changed"
 
 
 class EarlierReplies:
+    """This class decides which of a run folder's saved replies a resumed run can reuse."""
+
     def __init__(
         self,
         session: Session,
         held_to: Iterable[Identity] = (),
         rival_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
-        """The run's model is `held_to`, or else the one that gave its first reply."""
+        """Load the folder's saved replies, and fix which model the run accepts replies from.
+
+        That model is the first in `held_to`, or else the model that gave the run's first reply.
+        `rival_of` maps a served model name to the other model in the study file that has that name.
+        """
         self._folder, self._config, saved = session.folder, session.config, session.saved.replies
         self._calls = turns_in(session.folder.turns.read())
-        of_calls = (call.identity for own in self._calls.values() for call in own)
-        earlier = [*held_to, *identities_in(saved).values(), *of_calls]
+        call_identities = (call.identity for own in self._calls.values() for call in own)
+        earlier = [*held_to, *identities_in(saved).values(), *call_identities]
         self._pin = Pin("model", session.config.model, earlier, rival_of)
         self._latest: dict[str, SavedReply] = {}
-        # A reply to another input is kept: the scan or the list may be put back.
-        self._of: dict[str, list[SavedReply]] = defaultdict(list)
+        # Replies to other inputs are kept too, because the scan or the item list may be restored.
+        self._by_instance: dict[str, list[SavedReply]] = defaultdict(list)
         for reply in saved:
             self._latest[reply.id] = reply
             if reply.status != "error":
-                self._of[reply.id].insert(0, reply)
+                self._by_instance[reply.id].insert(0, reply)
             elif reply.note != _INPUT_CHANGED:
-                self._of.pop(reply.id, None)
+                self._by_instance.pop(reply.id, None)
 
-    def _objection(self, reply: SavedReply) -> str | None:
+    def _reason_to_ask_again(self, reply: SavedReply) -> str | None:
+        """Return the reason to ask again although the input is unchanged, or None for no reason."""
         if reply.status == "rejected" and self._config.retry_rejected:
             return "--retry-rejected was given"
         if reply.was_cut_off_below(self._config.max_tokens):
@@ -50,49 +57,65 @@ class EarlierReplies:
         return None
 
     def needs_pixels(self, instance_id: str, shown: Presentation) -> bool:
-        """Whether the words are the same but the files are not, so that only drawing can tell."""
-        alike = [reply for reply in self._of.get(instance_id, ()) if reply.has_words_of(shown)]
+        """Return whether an instance must be rendered to decide if its saved reply can be reused.
+
+        That is so when the prompts are the same but the source files differ.
+        """
+        alike = [
+            reply for reply in self._by_instance.get(instance_id, ()) if reply.has_words_of(shown)
+        ]
         return bool(alike) and all(reply.fingerprint != shown.fingerprint for reply in alike)
 
     def is_cached(self, instance_id: str, shown: Presentation) -> bool:
-        """Whether a reply is to the very same files, and will be kept."""
-        same = (r for r in self._of.get(instance_id, ()) if r.fingerprint == shown.fingerprint)
-        return (reply := next(same, None)) is not None and not self._objection(reply)
+        """Return whether an instance has a reusable reply to the same prompts and source files."""
+        same = (
+            r for r in self._by_instance.get(instance_id, ()) if r.fingerprint == shown.fingerprint
+        )
+        return (reply := next(same, None)) is not None and not self._reason_to_ask_again(reply)
 
-    def _to_input(self, instance_id: str, shown: Presentation) -> SavedReply | None:
-        replies = self._of[instance_id]
+    def _reply_to_input(self, instance_id: str, shown: Presentation) -> SavedReply | None:
+        """Return the newest saved reply to this input, preferring one to the same source files."""
+        replies = self._by_instance[instance_id]
         same_files = (reply for reply in replies if reply.fingerprint == shown.fingerprint)
         return next(same_files, None) or next((r for r in replies if r.is_reply_to(shown)), None)
 
     def reuse(self, presented: Mapping[str, Presentation]) -> Answers:
-        """Keeps the replies that stand. Says how many others will be asked for again, and why."""
-        standing, reasons = {}, Counter[str]()
-        for id_ in presented.keys() & self._of.keys():
+        """Return the saved replies that are still valid, and log why others will be asked again."""
+        reusable, reasons = {}, Counter[str]()
+        for id_ in presented.keys() & self._by_instance.keys():
             shown, latest = presented[id_], self._latest[id_]
-            reply = self._to_input(id_, shown)
+            reply = self._reply_to_input(id_, shown)
             if reply is None:
-                if latest.status != "error":  # marked, so that `score` cannot take it
+                if latest.status != "error":  # withdraw it, so that `score` cannot use it
                     self._folder.replies.append(
                         SavedReply.to(id_, shown, status="error", note=_INPUT_CHANGED)
                     )
-                changed = "images have" if self._of[id_][0].has_words_of(shown) else "prompt has"
-                reasons[f"the {changed} changed"] += self._of[id_][0].status != "no_evidence"
-            elif objection := self._objection(reply):
-                reasons[objection] += 1
+                changed = (
+                    "images have" if self._by_instance[id_][0].has_words_of(shown) else "prompt has"
+                )
+                reasons[f"the {changed} changed"] += (
+                    self._by_instance[id_][0].status != "no_evidence"
+                )
+            elif reason := self._reason_to_ask_again(reply):
+                reasons[reason] += 1
             else:
-                standing[id_] = reply
+                reusable[id_] = reply
                 if reply is not latest or reply.fingerprint != shown.fingerprint:
                     self._folder.replies.append(
                         reply.model_copy(update={"fingerprint": shown.fingerprint})
                     )
         if reasons.total():
             why = "; ".join(f"{count:,} because {reason}" for reason, count in (+reasons).items())
-            log.warning("Asking again about %s saved replies: %s.", f"{reasons.total():,}", why)
-        return Answers(self._folder, standing, self._calls, self._pin, self._config.max_tokens)
+            log.warning("Asking again about %s: %s.", saved_replies(reasons.total()), why)
+        return Answers(self._folder, reusable, self._calls, self._pin, self._config.max_tokens)
 
     def resume(self, selection: Selection, mode: Mode) -> Answers:
-        """As `reuse`. It draws only where files have moved, in order to compare the pixels."""
-        begun = {q.item_id for q in selection.questions if q.id in self._of}
+        """Return the saved replies that a resumed run can reuse for these instances.
+
+        Images are rendered only where scan files have moved, in order to compare the pixels. In a
+        conversation, a reply is also withdrawn if an earlier case step has changed.
+        """
+        begun = {q.item_id for q in selection.questions if q.id in self._by_instance}
         questions = [q for q in selection.questions if q.item_id in begun]
         presented = selection.evidence.present_unrendered(questions)
         moved = [
@@ -110,5 +133,7 @@ class EarlierReplies:
                 SavedReply.to(id_, presented[id_], status="error", note=_HISTORY_CHANGED)
             )
         if outdated:
-            log.warning("Asking again about %d saved replies: %s.", len(outdated), _HISTORY_CHANGED)
+            log.warning(
+                "Asking again about %s: %s.", saved_replies(len(outdated)), _HISTORY_CHANGED
+            )
         return answers

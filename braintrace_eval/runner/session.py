@@ -1,6 +1,6 @@
-"""One command's hold on a run folder: lock, admit, budget, finish.
+"""A session locks a run folder for one command, checks its settings and keeps its budget.
 
-`run`, `score`, the dry run and lm-eval all come through here.
+`run`, `score`, the dry run and lm-eval all use a session.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,23 +31,23 @@ from braintrace_eval.scoring.judge.model_judge import ModelJudge
 
 @dataclass(frozen=True)
 class Work:
-    """What a command means to do in a run folder."""
+    """This describes what a command intends to do in a run folder."""
 
     items: ItemList
     condition: Condition
     config: RunConfig
-    scope: Sequence[str] | None  # the instances' ids; None if it only adds to the folder's
+    scope: Sequence[str] | None  # instance ids; None if the command only adds to the folder's scope
     to_judge: Sequence[Reference]
     about: Mapping[str, Any] = field(default_factory=dict)  # more fields of run.json
     asks_model: bool = False
-    source: RunInfo | None = None  # the run whose answers it scores
-    is_in_place: bool = False  # that run is this folder's own
-    offered: Sequence[Audit] = ()  # verdicts from elsewhere, which its judge may take
+    source: RunInfo | None = None  # the run whose answers are scored
+    is_in_place: bool = False  # whether `source` is the run in this same folder
+    offered: Sequence[Audit] = ()  # verdicts from elsewhere, which the judge may reuse
     limit: Limit | None = None  # if the command's --max-cost covers other folders too
 
     @classmethod
     def asking(cls, selection: Selection, config: RunConfig, **about: Any) -> Self:
-        """Describe the work of asking the configured model about a selection."""
+        """Describe the work of asking the configured model about the selected instances."""
         references = [instance.reference for instance in selection.instances]
         about |= config.model_dump(include={"model", "backend", "model_args"})
         about |= {"decoding": Decoding.of(config), "weights_sha256": weights_hash(config)}
@@ -63,7 +63,11 @@ class Work:
 
 
 class Session:
-    """Made by `open`. One that is made directly, for a dry run, locks and writes nothing."""
+    """This gives one command checked access to a run folder, with a budget and a judge.
+
+    Create a session with `open`. A dry run calls the constructor directly, which locks and writes
+    nothing.
+    """
 
     def __init__(self, folder: RunFolder, work: Work) -> None:
         self.folder, self._work = folder, work
@@ -71,13 +75,16 @@ class Session:
         self._earlier = folder.info() if folder.exists() else None
         is_released = work.items.origin == "released"
         self.config = with_allowed_judge(work.config, work.to_judge, is_released=is_released)
-        self._admit()
+        self._check_compatible()
         self._open_budget()
 
     @classmethod
     @contextmanager
     def open(cls, folder: RunFolder, work: Work) -> Iterator[Self]:
-        """Holds the folder's lock. However the work ends, usage.json then has all that it cost."""
+        """Lock a run folder, and yield a session on it.
+
+        However the work ends, usage.json then includes all of its cost.
+        """
         with folder.locked():
             session = cls(folder, work)
             session._refuse_to_pay_twice()
@@ -91,7 +98,7 @@ class Session:
 
     @cached_property
     def judge(self) -> Judge:
-        """The folder's judge, which saves each verdict there at once."""
+        """The run's judge, which saves each verdict in the run folder at once."""
         folder, work = self.folder, self._work
         earlier = folder.audits(self.saved.records)
         judge = make_judge(
@@ -103,13 +110,13 @@ class Session:
 
     @cached_property
     def info(self) -> RunInfo:
-        """Return what run.json is to say."""
+        """The content that this command will write to run.json."""
         work, earlier, about = self._work, self._earlier, dict(self._work.about)
         if earlier and work.asks_model and self.folder.has_begun():
             about["images_uncounted"] = earlier.images_uncounted
             about["weights_sha256"] = about["weights_sha256"] or earlier.weights_sha256
         info = RunInfo.of(work.condition, work.items, self.config, self.judge, **about)
-        if work.source:  # its scans may only be unmounted, and a later report will need them
+        if work.source:  # keep its paths: the scans may only be unmounted, and reports need them
             paths = {
                 n: at for n, at in work.source.settings.items() if n in RULES and RULES[n].path
             }
@@ -117,31 +124,39 @@ class Session:
         return info.with_trial_of(self.judge, *filter(None, (earlier, work.source)))
 
     def check_loaded_weights(self) -> None:
-        """Identify the weights again, since loading the model may have downloaded them."""
+        """Hash the model's weights again, and raise if the folder's replies came from others.
+
+        Loading the model may have downloaded the weights since the first check.
+        """
         if found := weights_hash(self.config):
             self.info = self.info.model_copy(update={"weights_sha256": found})
-            self._admit()
+            self._check_compatible()
 
     def note_unconfirmed_images(self) -> None:
-        """Record at once that nothing shows whether the images reach the model."""
+        """Record in run.json, and warn, that nothing confirms that the images reach the model."""
         if not self.info.images_uncounted:
             self.info = self.info.model_copy(update={"images_uncounted": True})
             self.folder.write_info(self.info)
             log.warning("Neither the server's counts nor a test show whether images arrive.")
 
     def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
-        """Names a lowered --max-tokens. It may rise: cut-off replies are then asked again."""
+        """Describe a change of --max-tokens that the folder cannot accept, if there is one.
+
+        The limit cannot fall, and cannot change at all while batch jobs are unfinished. Otherwise
+        it may rise, and the replies that were cut off are then asked again.
+        """
         if not (earlier.decoding and info.decoding):
             return []
         was, now = earlier.decoding.max_tokens, info.decoding.max_tokens
         if now == was:
             return []
         if self.folder.jobs.unfinished():
-            return [f"max_tokens ({was} against {now}), while batch jobs are out"]
+            return [f"max_tokens ({was} against {now}), while batch jobs are unfinished"]
         used = max((reply.token_limit or 0 for reply in self.saved.replies), default=0) or was
         return [f"max_tokens ({used} against {now}), which can only rise"] if now < used else []
 
     def _changes_from(self, earlier: RunInfo, *, is_judged: bool) -> list[str]:
+        """List the settings of this command that conflict with those that the folder recorded."""
         info = self.info
         changes = earlier.differences(info, DECIDES_VERDICTS) if is_judged else []
         if self._work.is_in_place:  # the answers are the same, and the user may declare more
@@ -151,8 +166,8 @@ class Session:
             changes += earlier.differences(info, ("seed",))
         return changes + self._lowered_token_limit(earlier, info)
 
-    def _admit(self) -> None:
-        """Refuses settings or a scope under which what the folder holds would be mixed or lost."""
+    def _check_compatible(self) -> None:
+        """Raise if this command's settings or scope would mix or lose the folder's results."""
         path, answered = self.folder.path, self.saved.answered
         in_jobs = {job.role for job in self.folder.jobs.unfinished()}
         if not self._earlier or not (answered or in_jobs or self.folder.turns.path.exists()):
@@ -173,7 +188,7 @@ class Session:
         if changes:
             raise InputError(
                 f"{path} holds a run with other settings: {', '.join(changes)}. "
-                "Leave those out to resume it, or use a new --out."
+                "Omit those settings to resume it, or use a new --out."
             )
         if self._work.scope is not None and (dropped := answered.difference(self._work.scope)):
             raise InputError(
@@ -182,7 +197,7 @@ class Session:
             )
 
     def _refuse_to_pay_twice(self) -> None:
-        """What is in a batch job must not be asked live as well."""
+        """Raise if batch jobs are unfinished and this command could send their requests again."""
         if self._work.asks_model and self.config.batch:
             return
         if self.folder.jobs.unfinished():
@@ -195,19 +210,19 @@ class Session:
         return any(job.results for job in self.folder.jobs.read() if job.role == role)
 
     def after_collected_results(self, model: Model) -> Model:
-        """The model, which is asked live only for what no collected batch job has answered."""
+        """Wrap a model so that it reuses collected batch results before it sends a live request."""
         if isinstance(model, HostedChat) and self._has_unused_results(model.endpoint.role):
             return LiveAfterBatch(model, JobResults(model, self.folder.jobs))
         return model
 
     def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
-        """The servers that this command asks."""
+        """Return the servers that this command sends requests to."""
         model = Endpoint.of(self.config) if self._work.asks_model else None
         judge = served_judge(self.config) if with_judge else None
         return [each for each in (model, judge.endpoint if judge else None) if each]
 
     def _open_budget(self) -> None:
-        """The limit is on all that the folder has cost, and all that its jobs may yet cost."""
+        """Create the budget, counting the folder's past cost and what its jobs may yet cost."""
         folder, config, past = self.folder, self.config, self.folder.all_usage()
         unpriced = Budget(past=past).totals
         known_costs = {
@@ -227,21 +242,24 @@ class Session:
                 budget.hold(line.most, regardless=True)
 
     def check_servers(self, *, with_judge: bool) -> None:
-        """Refuses what --local-only forbids, and names what --max-cost cannot cover."""
+        """Raise if --local-only forbids a server, and report any model that has no known price.
+
+        --max-cost cannot cover a model or a judge without a price.
+        """
         endpoints = self._endpoints(with_judge=with_judge)
         for endpoint in endpoints if self.config.local_only else ():
             endpoint.refuse_if_remote()
         asked = {endpoint.role: endpoint.model for endpoint in endpoints}
-        if self._work.asks_model:  # even one in this process may call a paid service
+        if self._work.asks_model:  # even a model in this process may call a paid service
             asked["model"] = self.config.model
         name_the_unpriced(asked, self.prices, self.config)
 
     def try_judge(self) -> None:
-        """Raises if no verdict can come, or if the judge fails on answers with known verdicts."""
+        """Raise if the judge is unavailable, or fails its trial on answers with known verdicts."""
         self.judge.check(self.budget)
 
     def begin(self, scope: Sequence[str], answered_by: Iterable[Identity] = ()) -> None:
-        """Records the settings and the scope. Until `finish`, the folder has no figures."""
+        """Record the run's settings and scope. The folder has no scores until `finish`."""
         self.folder.begin(self.info.with_answerers(answered_by), scope)
 
     def finish(
@@ -250,7 +268,7 @@ class Session:
         answered_by: Iterable[Identity],
         subgroups: Mapping[str, Dimension],
     ) -> Run:
-        """Writes the records and their summary."""
+        """Write the run's records and their summary, and return the scored run."""
         info = self.info.with_trial_of(self.judge).with_answerers(answered_by, records)
         info = info.model_copy(update={"settle_pending": self.config.settle_pending})
         return self.folder.finish(info, records, subgroups, self._work.items.references)

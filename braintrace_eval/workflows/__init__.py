@@ -1,1 +1,1 @@
-"""The steps put together. Nothing here prints a result."""
+"""This package combines the other packages into the steps of each command. It prints no result."""

@@ -1,4 +1,4 @@
-"""`braintrace ablate`: does the model use the images?"""
+"""`braintrace ablate` measures whether a model uses the images, by altering its input."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from braintrace_eval.analysis.pairs import TwinFigures
 from braintrace_eval.analysis.results import Result
 from braintrace_eval.config.choices import FUNCTION_BACKEND, INSPECT_BACKEND
 from braintrace_eval.config.settings import COST, settings_in
-from braintrace_eval.core.errors import InputError, that_apply
+from braintrace_eval.core.errors import InputError, count, that_apply
 from braintrace_eval.evidence.ablations import ROTATED, ablated
 from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.items import ItemList, shuffled
@@ -29,11 +29,11 @@ from braintrace_eval.workflows.plan import EVERY_ITEM, Job, Stage
 from braintrace_eval.workflows.results import InstanceResults
 from braintrace_eval.workflows.run import JobContext, execute_job
 
-_MATCHED = "Items picked by outcome inflate the drop. Leave out --matched for the unbiased one."
+_MATCHED = "Items picked by outcome inflate the drop. Omit --matched for an unbiased estimate."
 
 
 class Drop(Result):
-    """The share right with full evidence, less that under one ablation."""
+    """This is the accuracy with full evidence minus the accuracy under one ablation."""
 
     full: float
     ablated: float
@@ -46,9 +46,9 @@ class Drop(Result):
 
 
 class Ablations(Result):
-    """ablations.json"""
+    """This is the content of `ablations.json`: the sampled items and each ablation's drop."""
 
-    format_version: Literal[2]  # 1 went by exact match
+    format_version: Literal[2]  # version 1 scored by exact match
     matched: bool
     ids: list[str]
     eligible: int
@@ -56,53 +56,58 @@ class Ablations(Result):
 
 
 class AblationResult(InstanceResults):
-    """The content of `ablations.json`, typed as `drops`; or of `twins.json`, typed as `twins`."""
+    """This holds the result of ablations or twins, as `ablations.json` or `twins.json` has it.
+
+    `drops` has the typed results of ablations, and `twins` has those of twins.
+    """
 
     drops: Mapping[str, Drop] = {}
     twins: Mapping[str, TwinFigures] = {}
 
 
 def _table(result: Ablations) -> Table:
-    title = f"Paired drops in the share right, from {result.eligible:,} eligible items"
-    figures = ["full (%)", "ablated (%)", "drop", "95% interval", "p (Holm)"]
+    title = f"Paired drops in accuracy, from {count(result.eligible, 'eligible item')}"
+    columns = ["full (%)", "ablated (%)", "drop", "95% interval", "p (Holm)"]
     rows: list[list[Cell]] = [
         [name, d.n, d.full, d.ablated, d.drop, span(d.ci95), d.p_holm, d.no_evidence]
         for name, d in result.drops.items()
     ]
-    return Table("ablations", title, ["ablation", "n", *figures, "no evidence"], rows, ["p (Holm)"])
+    return Table("ablations", title, ["ablation", "n", *columns, "no evidence"], rows, ["p (Holm)"])
 
 
 def eligible_records(run: Run, items: ItemList, names: Sequence[str]) -> list[Record]:
-    """Return the run's answered multiple-choice records that all of these ablations fit."""
+    """Return the run's answered multiple-choice records to which all these ablations apply."""
     unfit = {id_ for name in names for id_ in ablated(items.instances, name, (), 0).left_out}
     closed = [r for r in run.records if r.reference.closed and r.id not in unfit]
     if any(record.correct is None for record in closed):
         raise InputError(f"{run.path} has pending instances. Finish it first.")
     if not (answered := [record for record in closed if record.status == "scored"]):
         raise InputError(
-            f"{run.path} has no eligible item: closed, and fit for {', '.join(names)}."
+            f"{run.path} has no eligible item: no answered multiple-choice item fits "
+            f"{', '.join(names)}."
         )
     return answered
 
 
 def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[str]:
-    """As many that were right as were wrong, as the paper chose its items."""
-    right, wrong = (
+    """Sample equal numbers of correctly and incorrectly answered items, as the paper did."""
+    correct_ids, incorrect_ids = (
         shuffled((record.id for record in eligible if record.correct is verdict), seed)
         for verdict in (True, False)
     )
-    half = min(size // 2, len(right), len(wrong))
+    half = min(size // 2, len(correct_ids), len(incorrect_ids))
     if not half:
-        raise InputError(
-            "--matched needs eligible items that were right, and some that were wrong."
-        )
-    return [*right[:half], *wrong[:half]]
+        raise InputError("--matched needs both correctly and incorrectly answered eligible items.")
+    return [*correct_ids[:half], *incorrect_ids[:half]]
 
 
 def draw(
     eligible: Sequence[Record], size: int | None, seed: int, *, matched: bool
 ) -> tuple[list[str], str]:
-    """Draw a sample, and return its ids and its folder's name. A `size` of None takes all."""
+    """Sample items to ablate, and return their ids and the name of the sample's folder.
+
+    A `size` of None takes as many items as possible.
+    """
     if matched:
         ids = _matched(eligible, size or len(eligible), seed)
         return ids, f"matched-{len(ids)}-seed-{seed}"
@@ -111,6 +116,7 @@ def draw(
 
 
 def _check_can_be_asked_again(run: Run, function: ModelFunction | None) -> None:
+    """Raise if a run's model cannot be asked again for an ablation or a twin."""
     info = run.info
     if info.ablation is not None and info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
@@ -124,7 +130,7 @@ def _check_can_be_asked_again(run: Run, function: ModelFunction | None) -> None:
             "Use `braintrace run`."
         )
     if function and info.backend != FUNCTION_BACKEND:
-        raise InputError(f"The model of {run.path} is no function. Leave out model=.")
+        raise InputError(f"The model of {run.path} is not a function. Omit model=.")
     if not function and info.backend == FUNCTION_BACKEND and info.model not in BASELINES:
         raise InputError(
             f"This run's model is a function. Pass it, as brainTRACE.ablate({str(run.path)!r}, "
@@ -135,7 +141,7 @@ def _check_can_be_asked_again(run: Run, function: ModelFunction | None) -> None:
 
 
 def job_of(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -> Job:
-    """Return the job that made a run, with these flags changed, in order to plan what follows."""
+    """Rebuild the job that made a run, with these flags applied, to plan its ablations or twins."""
     _check_can_be_asked_again(run, function)
     config = resolve(flags, source=run.info)
     if sha256(system_prompt(config.system_prompt)) != run.info.system_prompt_sha256:
@@ -144,7 +150,7 @@ def job_of(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -
 
 
 def with_recorded_cost_settings(stage: Stage, run: Run, flags: Mapping[str, Any]) -> Stage:
-    """Give a stage that has begun the cost settings that it recorded, in place of the run's."""
+    """Apply the cost settings that a resumed stage recorded, instead of the original run's."""
     begun = next((job.folder for job in stage.jobs if job.folder.exists()), None)
     config = resolve(flags, begun, source=run.info)
     recorded = {name: getattr(config, name) for name in settings_in(COST)}
@@ -154,7 +160,7 @@ def with_recorded_cost_settings(stage: Stage, run: Run, flags: Mapping[str, Any]
 def ask_about(job: Job, ids: Collection[str], context: JobContext) -> Run:
     """Execute an ablation or a twin on these items, and return the run with only their records.
 
-    The items that its folder was asked about before stay in the folder.
+    Items that were answered earlier in the job's folder stay in that folder.
     """
     answered = job.folder.contents().answered
     scope = {*ids, *(map(original_id, answered) if job.config.ablation == ROTATED else answered)}
@@ -162,8 +168,8 @@ def ask_about(job: Job, ids: Collection[str], context: JobContext) -> Run:
     if asked.outstanding:
         raise asked.outstanding
     remedy = (
-        "Run the same command again; or add --settle-pending to go on without those that were "
-        "asked. The token limit is that of the original run."
+        "Run the same command again; or add --settle-pending to continue without the instances "
+        "that were asked and failed. The token limit is that of the original run."
     )
     require_complete(asked.records, NONE, remedy)
     wanted = set(ids)
@@ -214,7 +220,7 @@ def ablate(
     )
     write_json(folder / "ablations.json", stored.as_json())
     table = naming_who_answered(run, _table(stored))
-    notes = that_apply([matched and _MATCHED, f"Runs and figures: {folder}"])
+    notes = that_apply([matched and _MATCHED, f"Runs and scores: {folder}"])
     result = AblationResult(stored.as_json(), records, [table, *tables], notes)
     result.drops = drops
     return result

@@ -1,4 +1,4 @@
-"""Models that need no download, for the demo. They are floors, not readers."""
+"""These baseline models for the demo need no download. They give only a floor for the scores."""
 
 import re
 
@@ -13,7 +13,10 @@ _OPTION = re.compile(r"^([A-Z])\) (.+)$", re.MULTILINE)
 
 
 def _bright_spot(image: Image.Image) -> tuple[int, str]:
-    """The area and side of the largest bright blob, read in the radiological convention."""
+    """Return the area in pixels and the patient's side of an image's largest bright blob.
+
+    The image is read in the radiological convention: the patient's left is on the image's right.
+    """
     grey = np.asarray(image)
     within_skull = ndimage.binary_erosion(ndimage.binary_fill_holes(grey > 60), iterations=8)
     blobs, count = ndimage.label((grey >= 215) & within_skull)
@@ -25,7 +28,7 @@ def _bright_spot(image: Image.Image) -> tuple[int, str]:
 
 
 def guess(model_input: ModelInput) -> str:
-    """A seeded choice, and no finding."""
+    """Answer without the images: pick an option by the prompt's hash, or report no abnormality."""
     options = _OPTION.findall(model_input.prompt)
     return (
         options[int(sha256(model_input.prompt), 16) % len(options)][0]
@@ -35,7 +38,10 @@ def guess(model_input: ModelInput) -> str:
 
 
 def bright_spot(model_input: ModelInput) -> str:
-    """Follows one bright blob from the first study's last image to the latest study's."""
+    """Answer from the side of the largest bright blob, and from its change in size over time.
+
+    The last image of the first visit is compared with the last image of the latest visit.
+    """
     if not model_input.images:
         return guess(model_input)
     stated = re.search(r"^n_shown_tps: (\d+)", model_input.prompt, re.MULTILINE)

@@ -1,4 +1,4 @@
-"""`braintrace check`: what is there, before any long job."""
+"""`braintrace check` reports which scans are available, before any long job starts."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -24,16 +24,18 @@ Returned = TypeVar("Returned")
 
 @dataclass
 class Checked:
+    """This holds what `check` found about the MRI studies that the selected items need."""
+
     needed: set[str]
     present: set[str]
-    cached: set[str]  # gone from MR-RATE, but all rendered
+    cached: set[str]  # the scans are gone, but all their images are in the cache
     layouts: Counter[str]
     absent_series: set[AbsentSeries]
     no_evidence: list[str]
     files_to_read: int
     bytes_to_read: int
     zips: list[str]
-    obstacle: BrainTraceError | None  # what a run would stop with, damage aside
+    obstacle: BrainTraceError | None  # the error that would stop a run, apart from damaged scans
     damage: set[Damage] = field(default_factory=set)
     orientation: list[Faults] | None = None
 
@@ -49,6 +51,11 @@ def _read_each(
     limit: int | None,
     damage: set[Damage],
 ) -> dict[Series, Returned]:
+    """Apply `read` to each planned scan file in parallel, and return the results by MRI series.
+
+    `limit` is the number of bytes to read from each file, or None for all. Files that cannot be
+    parsed are added to `damage`.
+    """
     source, studies = evidence.catalogue.source, evidence.catalogue.studies
     files = list({used: None for plan in plans for used in plan.files if studies[used[0]].location})
     results = {}
@@ -67,6 +74,7 @@ def _read_each(
 
 
 def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
+    """Find the orientation faults in each instance's images under the paper's protocol."""
     settings = selection.evidence.settings.model_copy(update={"protocol": "paper"})
     as_paper = Evidence(settings, selection.evidence.catalogue)
     plans = as_paper.plan_available(selection.questions).values()
@@ -81,6 +89,11 @@ def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
 
 
 def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
+    """Find which of the MRI studies that a selection needs are present, cached or damaged.
+
+    `deep` also reads every needed file in full. `orientation` also reads the files' headers to find
+    the orientation faults of the paper's protocol.
+    """
     evidence, catalogue = selection.evidence, selection.evidence.catalogue
     plans = evidence.plan_available(selection.questions)
     jobs, unreadable = evidence.jobs(plans.values())
@@ -92,7 +105,7 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
         evidence.obtainable(selection.questions)
     except BrainTraceError as error:
         obstacle = error
-    # Only the Hub's listing tells a study's batch; without it, a pattern stands for the path.
+    # Only the Hub's listing gives an MRI study's batch. Without it, the path has a wildcard.
     on_hub = present if "://" in (evidence.settings.scans or "") else set()
     checked = Checked(
         needed=needed,
@@ -129,22 +142,30 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
 
 
 class Overlap(NamedTuple):
+    """This lists the patients that one split of an item list shares with another item list."""
+
     split: str
     patients: int
     shared: list[str]
 
 
 def _with_training(source: str | None) -> list[ItemList]:
+    """Load an item list, and also its train split if it has one."""
     items = load_items(source)
     return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
 
 
 def _with_names(ids: Iterable[str], users_names: Mapping[str, str]) -> set[str]:
+    """Return these ids together with the user's original names for them."""
     return {name for id_ in ids for name in (id_, users_names.get(id_, id_))}
 
 
 def shared_patients(source: str | None, other: str) -> list[Overlap]:
-    """By a patient's id or name, and by any study's, which holds even if patients were renamed."""
+    """Find the patients in each split of one item list who are also in another item list.
+
+    Patients are matched by id or original name. They are also matched by the id or name of any MRI
+    study, which works even if the patients were renamed.
+    """
     theirs, their_names, names = _with_training(other), names_beside(other), names_beside(source)
     patients = _with_names((patient for each in theirs for patient in each.patients), their_names)
     uids = (uid for each in theirs for r in each.references for uid in r.study_uids)

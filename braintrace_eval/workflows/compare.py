@@ -1,4 +1,4 @@
-"""`braintrace compare`: from run folders to a paper's tables and figures, and a page."""
+"""`braintrace compare` turns run folders into a paper's tables and figures, and a web page."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -42,20 +42,25 @@ _UNUSED: dict[str, object] = {
     "parameters": {},
     "usage": None,
 }
-_OF_A_TABLE, _OF_A_FIGURE = ("md", "csv", "tex"), ("pdf", "png")
-# What a comparison may have left, as folder, names and suffixes. Once, all lay at the top.
-_WRITTEN = (
-    ("", ("differences", "detectable", "rank-agreement", "ranks"), _OF_A_TABLE),
-    ("", ("by-level", "by-demand", "open-buckets", "ablations"), _OF_A_TABLE),
-    ("", ("levels", "attrition", "ranks-across-axes"), _OF_A_FIGURE),
+_TABLE_SUFFIXES, _FIGURE_SUFFIXES = ("md", "csv", "tex"), ("pdf", "png")
+# These are the files that an earlier comparison may have left, as (folder, names, suffixes).
+# Earlier releases wrote all of them in the top folder.
+_EARLIER_OUTPUT = (
+    ("", ("differences", "detectable", "rank-agreement", "ranks"), _TABLE_SUFFIXES),
+    ("", ("by-level", "by-demand", "open-buckets", "ablations"), _TABLE_SUFFIXES),
+    ("", ("levels", "attrition", "ranks-across-axes"), _FIGURE_SUFFIXES),
     ("", ("failures",), ("html",)),
-    ("", ("readers", FOR_REVIEW.removesuffix(".csv")), _OF_A_TABLE),
-    (_FIGURES, PLOTS, _OF_A_FIGURE),
+    ("", ("readers", FOR_REVIEW.removesuffix(".csv")), _TABLE_SUFFIXES),
+    (_FIGURES, PLOTS, _FIGURE_SUFFIXES),
 )
 
 
 def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
-    """Runs share what they have in common, and drop the exchange with the judge."""
+    """Return a function that reduces the memory that each loaded record takes.
+
+    Runs share their equal references and verdicts, and the messages to and from the judge are
+    dropped. The text of the judge's findings is kept only if `with_judges_words` is true.
+    """
     references: dict[str, Reference] = {}
     audits: dict[str, Audit] = {}
 
@@ -63,7 +68,7 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
         if references.setdefault(record.id, record.reference) == record.reference:
             record.reference = references[record.id]
         record.audit = record.audit and record.audit.model_copy(update=_UNUSED)
-        if record.audit and not with_judges_words:  # then few differ
+        if record.audit and not with_judges_words:  # without the text, most verdicts are equal
             marks = record.audit.without_judges_words()
             record.audit = audits.setdefault(marks.model_dump_json(), marks)
         return record
@@ -74,7 +79,7 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
 def load_comparison(
     paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
 ) -> Comparison:
-    """`baseline` is one of `paths`."""
+    """Load run folders and compare them. `baseline`, if given, must be one of `paths`."""
     lighten = _lightener(with_judges_words=len(paths) <= MOST_RUNS_IN_FULL)
     runs = [load_run(path, lighten) for path in paths]
     against = runs[paths.index(baseline)] if baseline else None
@@ -82,17 +87,17 @@ def load_comparison(
 
 
 def _remove_earlier(out: Path, tables: Sequence[str]) -> None:
-    """What an earlier comparison wrote, and this one has no data for, must not pass for its."""
+    """Delete an earlier comparison's output, so that stale files are not taken for new results."""
     if not (out / DIFFERING).exists():
         return
-    for folder, names, suffixes in (*_WRITTEN, (_TABLES, tables, _OF_A_TABLE)):
+    for folder, names, suffixes in (*_EARLIER_OUTPUT, (_TABLES, tables, _TABLE_SUFFIXES)):
         for name, suffix in product(names, suffixes):
             (out / folder / f"{name}.{suffix}").unlink(missing_ok=True)
     shutil.rmtree(out / "failures-images", ignore_errors=True)
 
 
 def _description(comparison: Comparison) -> list[Publication]:
-    """Of the instances that any run was asked."""
+    """Build the tables that describe the instances that any of the compared runs was asked."""
     runs = comparison.runs.values()
     references = {r.id: r.reference for run in runs for r in one_for_each_item(run.first.records)}
     subgroups = as_dimensions(max((run.subgroups for run in runs), key=len))
@@ -101,7 +106,10 @@ def _description(comparison: Comparison) -> list[Publication]:
 
 
 def _write_failures(page: Path, comparison: Comparison) -> bool:
-    """Of the models that were shown the same as the first."""
+    """Write the page of the models' typical failures, and return whether there is such a page.
+
+    It covers only the models that were shown the same input as the first model.
+    """
     if not comparison.models:
         return False
     first = comparison.runs[comparison.models[0]].first
@@ -120,9 +128,12 @@ def _write_failures(page: Path, comparison: Comparison) -> bool:
 
 
 def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] = ()) -> None:
+    """Write a comparison's tables, figures and pages. `graded` names clinicians' grading sheets."""
     sheets = {path.stem: read_sheet(path) for path in graded}
     if len(sheets) < len(graded):
-        raise InputError("A reviewer is called by their sheet's name, so give each another name.")
+        raise InputError(
+            "Two grading sheets have the same name, which identifies a reviewer. Rename one."
+        )
     drops, twins = controls.drops_in(comparison), controls.twins_grid(comparison)
     results, differences = headline_results(comparison), pairs.differences(comparison)
     readers = readers_results(comparison)
@@ -160,13 +171,14 @@ def compare(
     *,
     shareable: bool,
 ) -> Comparison:
+    """Compare two or more run folders, and write the results to `out` if it is given."""
     if baseline:  # it goes first, whether or not it is also among the others
         paths = [baseline, *(path for path in paths if path.resolve() != baseline.resolve())]
     if len(paths) < 2:
         raise InputError("Give two or more run folders.")
     comparison = load_comparison(paths, baseline, shareable=shareable)
     if not comparison.tests:
-        raise InputError("These runs share no figure with finished instances in common.")
+        raise InputError("These runs have no finished instances in common for any score.")
     if out:
         write_comparison(out, comparison, graded)
     return comparison

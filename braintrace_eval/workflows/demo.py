@@ -1,4 +1,4 @@
-"""`braintrace demo`: the whole product, on a synthetic cohort, with no key or download."""
+"""`braintrace demo` runs the whole benchmark on a synthetic cohort, with no key or download."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +47,8 @@ class Demo:
     twins: dict[str, TwinFigures]
 
 
-def _claim(out: Path) -> None:
+def _prepare_folder(out: Path) -> None:
+    """Create or clear the demo's folder, and raise if the folder is not the demo's own."""
     if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} holds other files. Give the demo a new folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,11 @@ def _claim(out: Path) -> None:
 
 
 def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
-    """Every place is named, so that no real data or paid judge comes in from the environment."""
+    """Write the demo's study file, and return its path.
+
+    The file names every path and the judge, so that environment variables cannot bring in real data
+    or a paid judge.
+    """
     seeing, guessing = BASELINES
     study = {"out": ".", "items": "items", "scans": "mr-rate", "cache": "cache", "judge": KEYWORDS}
     study |= settings.model_dump(include={"protocol", "ablation"}, exclude_none=True)
@@ -77,7 +82,10 @@ def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
 
 @without_progress()
 def _leaderboard(study: StudyFile, settings: Settings, out: Path) -> Path:
-    """Builds a board of the baselines, with no judge: the keywords judge is never ranked."""
+    """Build a leaderboard of the baseline models, and return the path of its page.
+
+    The runs are scored without a judge, because the keywords judge is never ranked.
+    """
     for entry in study.entries:
         folder = entry.name.replace(" ", "-")
         unjudged = score_files([entry.folder], out / "board-runs" / folder, {"judge": NONE})
@@ -90,9 +98,10 @@ def _leaderboard(study: StudyFile, settings: Settings, out: Path) -> Path:
 
 
 def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
+    """Create a synthetic cohort, build items from it, and evaluate the baseline models on them."""
     places = {"items": out / "items", "scans": out / "mr-rate", "cache": out / "cache"}
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
-    _claim(out)
+    _prepare_folder(out)
     phantom = write_cohort(places["scans"])
     options = BuildOptions(
         metadata=phantom.tables,
@@ -101,7 +110,7 @@ def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
         labels=phantom.labels,
         per_template=_ITEMS_PER_TEMPLATE,
     )
-    with ThreadPoolExecutor(1) as pool:  # the manual's second cohort is needed by nothing here
+    with ThreadPoolExecutor(1) as pool:  # only the manual uses this second cohort
         own_scans = pool.submit(write_table_of_scans, out / "cohort")
         build(places["items"], options, settings)
         own_scans.result()

@@ -1,4 +1,4 @@
-"""`braintrace describe`: an item list's design matrix and cohort."""
+"""`braintrace describe` writes the tables of an item list's design matrix and cohort."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The dry run: estimate what a plan's jobs would send and cost, from file names alone."""
+"""A dry run estimates what a plan's jobs would send and cost, from file names alone."""
 
 import os
 from collections import defaultdict
@@ -28,9 +28,10 @@ from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.prompt import JudgePrompt, material
 from braintrace_eval.workflows.plan import Job, Stage
 
-NO_FOLDER = RunFolder(os.devnull)  # it holds nothing, so everything counts as still to be sent
+NO_FOLDER = RunFolder(os.devnull)  # an empty folder, so every request counts as still to be sent
 
-# Guesses at a reply's length in tokens: a letter and a phrase, five sentences, a verdict, a call.
+# These are guesses at the tokens in a multiple-choice reply (a letter and a phrase), an open-ended
+# reply (five sentences), a verdict and a call of the viewer.
 CLOSED_REPLY, OPEN_REPLY, VERDICT, CALL = 20, 200, 400, 50
 _TOKENS = ("input_tokens", "cache_write_tokens", "output_tokens")
 _COUNTS = (
@@ -41,19 +42,21 @@ _COUNTS = (
 
 @dataclass(frozen=True)
 class Estimate:
+    """This holds the expected and worst-case numbers of requests and tokens for some jobs."""
+
     requests: int
     requests_at_most: int
     mode: Mode
     already_answered: int
-    moved: int  # of the requests, those that are not sent if their pixels prove the same
+    moved: int  # requests whose scan files have moved; they are not sent if the pixels are the same
     no_evidence: int
     images: int
     model: Usage
     model_at_most: Usage  # if every reply runs to `max_tokens`, as a reasoning model's can
-    reserved: Usage  # for all of the model's requests at once, as batch jobs are
+    reserved: Usage  # the reservation for all the model's requests at once, as batch jobs need
     judge_requests: int
     judge: Usage
-    caches_in_batches: bool  # of the model: we never ask for that
+    caches_in_batches: bool  # the model's provider does so by itself; we never request it
     tokens_per_image: int
     image_tokens_are_guessed: bool
     prices: dict[Role, Pricing]
@@ -61,7 +64,11 @@ class Estimate:
     example: tuple[str, Presentation] | None
 
     def cost(self, usage: Usage, requests: int, *, in_batches: bool) -> float | None:
-        """By the mean request: a provider charges more per token for one that is very long."""
+        """Return the cost in dollars of this usage over so many requests, or None without a price.
+
+        The mean request is priced, because a provider charges more per token for a very long
+        request.
+        """
         if not (prices := self.prices.get(usage.role)):
             return None
         total = usage.model_copy(update={"batch": in_batches})
@@ -75,7 +82,7 @@ class Estimate:
         return count * prices.of(mean) + prices.of(rest)
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        """For the same model and judge."""
+        """Add two estimates, which must be for the same model and judge."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in _COUNTS}
         for name in ("model", "model_at_most", "reserved", "judge"):
             both = getattr(self, name), getattr(other, name)
@@ -85,6 +92,7 @@ class Estimate:
 
 
 def _usual_reply(size: RequestSize, closed: Container[str]) -> int:
+    """Return the typical length in tokens of the reply to a request."""
     if not size.is_answer:
         return CALL
     return CLOSED_REPLY if size.instance_id in closed else OPEN_REPLY
@@ -98,18 +106,23 @@ def _input_tokens(request_sizes: Sequence[RequestSize], per_image: int, per_repl
 
 
 def _first_with_shared_images(sent: Mapping[str, Presentation]) -> set[str]:
+    """Return the id of the first instance in each group that is shown the same images."""
     alike = defaultdict(list)
     for id_, shown in sent.items():
         alike[tuple(shown.images)].append(id_)
     return {ids[0] for images, ids in alike.items() if images and len(ids) > 1}
 
 
-def _caches_unasked(endpoint: Endpoint | None) -> bool:
+def _caches_automatically(endpoint: Endpoint | None) -> bool:
+    """Return whether a server caches prompts without being asked to."""
     return bool(endpoint and not endpoint.provider.caches_on_request)
 
 
 def _session(folder: RunFolder, work: Work) -> Session:
-    """A dry run sends nothing, so it only warns that the run itself would want a judge named."""
+    """Create a dry run's session, and only warn if the real run would need a judge to be named.
+
+    A dry run sends nothing, so it can continue without a judge.
+    """
     try:
         return Session(folder, work)
     except UnnamedJudgeError as refusal:
@@ -150,16 +163,16 @@ def _estimate_job(job: Job, items: ItemList | None) -> Estimate:
     known = known_image_tokens(config)
     per_image = USUAL_IMAGE_TOKENS if known is None else known
     closed, longest = {r.id for r in references if r.closed}, config.max_tokens
-    of_earlier = CALL if mode.calls_a_tool else OPEN_REPLY
+    earlier_reply_tokens = CALL if mode.calls_a_tool else OPEN_REPLY
     written = sum(min(longest, _usual_reply(size, closed)) for size in usual)
     given, most = (
-        _input_tokens(usual, per_image, min(longest, of_earlier)),
+        _input_tokens(usual, per_image, min(longest, earlier_reply_tokens)),
         _input_tokens(largest, per_image, longest),
     )
     at_worst = MOST_IMAGE_TOKENS if known is None else known
     reserved = sum(size.characters + size.images * at_worst + ADDED_BY_A_SERVER for size in largest)
-    cached, caches_unasked = given, _caches_unasked(Endpoint.of(config))
-    if not (caches_unasked or mode.takes_turns):
+    cached, caches_automatically = given, _caches_automatically(Endpoint.of(config))
+    if not (caches_automatically or mode.takes_turns):
         first = _first_with_shared_images(sent)
         cached = _input_tokens([size for size in usual if size.instance_id in first], per_image, 0)
 
@@ -198,10 +211,11 @@ def _estimate_job(job: Job, items: ItemList | None) -> Estimate:
         judge=Usage(
             role="judge",
             input_tokens=to_judge,
-            cache_write_tokens=to_judge * _caches_unasked(served.endpoint if served else None),
+            cache_write_tokens=to_judge
+            * _caches_automatically(served.endpoint if served else None),
             output_tokens=len(judged) * VERDICT,
         ),
-        caches_in_batches=caches_unasked,
+        caches_in_batches=caches_automatically,
         tokens_per_image=per_image,
         image_tokens_are_guessed=known is None,
         prices=session.prices,
@@ -218,32 +232,34 @@ def estimate(jobs: Sequence[Job], items: ItemList | None = None) -> Estimate:
 
 
 class CostLine(NamedTuple):
-    """A line of a study's estimate. A cost is None where no price is known."""
+    """This is one line of a study file's cost estimate. A cost is None if no price is known."""
 
     title: str
     requests: int
     cost: float | None
-    cost_at_most: float | None  # if every reply is the longest
+    cost_at_most: float | None  # if every reply reaches the token limit
 
 
-def _with_expected_scope(stage: Stage, of_run: Selection) -> Iterator[Job]:
+def _with_expected_scope(stage: Stage, run_selection: Selection) -> Iterator[Job]:
     """Give each job of a later stage the scope that it has if the run answers everything."""
-    closed = [each for each in of_run.instances if each.reference.closed]
+    closed = [each for each in run_selection.instances if each.reference.closed]
     for job in stage.jobs:
         if stage.kind != "judge":
-            taken = ablated(closed, job.config.ablation, of_run.items.instances, 0).taken
+            taken = ablated(closed, job.config.ablation, run_selection.items.instances, 0).taken
             if ids := tuple(dict.fromkeys(each.question.item_id for each in taken)):
                 yield job.replace(item_ids=ids)
         elif not job.folder.is_scored():
-            everything = frozenset(question.id for question in of_run.questions)
+            everything = frozenset(question.id for question in run_selection.questions)
             yield Job(job.config.replace(instance_ids=everything, batch=False), NO_FOLDER)
 
 
 def estimate_stages(stages: Sequence[Stage], items: ItemList) -> Iterator[CostLine]:
     """Estimate what is left of each stage in one model's plan."""
-    of_run = stages[0].jobs[0].selection(items)
+    run_selection = stages[0].jobs[0].selection(items)
     for stage in stages:
-        jobs = stage.jobs if stage.kind == "run" else list(_with_expected_scope(stage, of_run))
+        jobs = (
+            stage.jobs if stage.kind == "run" else list(_with_expected_scope(stage, run_selection))
+        )
         if not jobs:
             continue
         found, in_batches = estimate(jobs, items), jobs[0].config.batch

@@ -1,4 +1,4 @@
-"""What a model gets, written out for a person or another tool: `show`, `read` and `export`."""
+"""`show`, `read` and `export` write out a model's input for a person or for another tool."""
 
 import io
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _NOT_FOR_TRAINING = (
 
 
 def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
-    """Return exactly what a model gets for one instance, and write any images as a sheet."""
+    """Return a model's exact input for one instance, and write its images as a contact sheet."""
     items = load_items(settings.items, settings.show_columns)
     found = [instance for instance in items.instances if instance.question.id == instance_id]
     if not found:
@@ -36,8 +36,8 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
             else f"The item list has no instance {instance_id!r}. "
             f"Its first is {items.instances[0].question.id}."
         )
-    of_item = settings.model_copy(update={"item_ids": (found[0].question.item_id,)})
-    selection = Selection.of(of_item, CONFIGS, items)
+    item_settings = settings.model_copy(update={"item_ids": (found[0].question.item_id,)})
+    selection = Selection.of(item_settings, CONFIGS, items)
     if not (own := [i for i in selection.instances if i.question.id == instance_id]):
         raise InputError(f"The ablation {settings.ablation} does not apply to {instance_id}.")
     shown = replace(selection, instances=own).prepare()[instance_id]
@@ -56,7 +56,7 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
 def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> list[Question]:
     """Write a folder in which a person answers what a model is asked, and return the questions.
 
-    Like a model, a reader is not asked where there is no image.
+    Like a model, a human reader is not asked a question that has no image.
     """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(
@@ -66,7 +66,7 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
     presented = {id_: shown for id_, shown in selection.prepare().items() if shown.images}
     questions = [question for question in selection.questions if question.id in presented]
     if not questions:
-        raise InputError("None of these instances has an image. `braintrace check` says more.")
+        raise InputError("None of these instances has an image. Run `braintrace check` to see why.")
     shown = ReadingCondition(
         **selection.condition.model_dump(include=set(ReadingCondition.model_fields))
     )
@@ -75,6 +75,7 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
 
 
 def _training_items(items: ItemList, settings: Settings) -> ItemList:
+    """Return the train split of an item list, and raise if it has only test items."""
     if items.origin == "released":
         raise InputError(f"The released items {_NOT_FOR_TRAINING}")
     if items.split != "train" and items.training_file:
@@ -93,7 +94,7 @@ def open_export(
     *,
     references: bool = False,
 ) -> ExportFolder:
-    """Plan an export. What could not be written is refused before anything is rendered."""
+    """Plan an export, and raise before anything is rendered if it could not be written."""
     format_ = format_ or (FOR_TRAINING if split == "train" else "datasets")
     if format_ not in FORMATS:
         raise InputError(f"Unknown --format {format_!r}. Choose {', '.join(FORMATS)}.")

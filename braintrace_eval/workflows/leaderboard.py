@@ -1,4 +1,4 @@
-"""`braintrace leaderboard`: the judge of record that the flags describe."""
+"""This module builds the judge of record for `braintrace leaderboard` from the command's flags."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,12 +17,13 @@ _ONLY_FOR_A_JUDGE = ("verdicts", "max_cost", "retries", "timeout")
 
 
 def _verdict_folder(submissions: Path, given: Path | None) -> Path:
+    """Return the folder for the leaderboard's verdicts, which must be outside the submissions."""
     root = submissions.resolve()
     folder = Path(given) if given else root.with_name(f"{root.name}-verdicts")
     if folder.resolve().is_relative_to(root):
         raise InputError(
-            f"Submitters can write in {submissions}, so the board's verdicts cannot lie there. "
-            "Give --verdicts a folder outside it."
+            f"Submitters can write in {submissions}, so the leaderboard's verdicts cannot be kept "
+            "there. Give --verdicts a folder outside it."
         )
     return folder
 
@@ -30,7 +31,11 @@ def _verdict_folder(submissions: Path, given: Path | None) -> Path:
 def judge_of_record(
     submissions: Path, settings: Settings, flags: Mapping[str, Any]
 ) -> JudgeOfRecord | None:
-    """Only the flag names one: BRAINTRACE_JUDGE is for runs, and must not pay for a board."""
+    """Return the judge that grades a leaderboard's submissions, or None without --judge.
+
+    BRAINTRACE_JUDGE is ignored here. It is meant for runs, and must not start paid judging of a
+    leaderboard.
+    """
     if flags.get("judge", NONE) == NONE:
         if stray := sorted(n for n in flags if n.startswith("judge_") or n in _ONLY_FOR_A_JUDGE):
             raise InputError(
@@ -44,5 +49,5 @@ def judge_of_record(
         name_the_unpriced({"judge": settings.judge}, prices, config)
     store = _verdict_folder(submissions, flags.get("verdicts"))
     return JudgeOfRecord(
-        settings, store, Budget(prices, config.max_cost, remedy="Run it again to go on.")
+        settings, store, Budget(prices, config.max_cost, remedy="Run it again to continue.")
     )

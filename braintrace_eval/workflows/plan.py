@@ -1,4 +1,4 @@
-"""Plan a command's jobs. `run`, `ablate`, `study` and the dry run all work from these plans."""
+"""This module plans a command's jobs, for `run`, `ablate`, `study` and the dry run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,18 +24,18 @@ _JUDGE_SERVER = ("judge_url", "judge_backend", "judge_api_key_env")
 
 @dataclass(frozen=True)
 class Job:
-    """A job fills one run folder."""
+    """A job is the work of filling one run folder, under one set of settings."""
 
     config: RunConfig
     folder: RunFolder
-    follows: RunFolder | None = None  # the run whose model it asks, or whose answers it judges
+    follows: RunFolder | None = None  # the run whose model is asked, or whose answers are judged
 
     def replace(self, **changes: Any) -> "Job":
         """Return the job with these settings changed."""
         return replace(self, config=self.config.replace(**changes))
 
     def selection(self, items: ItemList | None = None) -> Selection:
-        """Return the instances in the job's scope. `items` is the item list, if it is loaded."""
+        """Return the instances in the job's scope. Pass `items` if the item list is loaded."""
         config, answered = self.config, self.folder.contents().answered
         selection = Selection.of(config, as_configs(config.config), items, answered)
         return selection.only(config.instance_ids) if config.instance_ids else selection
@@ -50,13 +50,16 @@ class Stage(NamedTuple):
 
 
 def _repeat(config: RunConfig, folder: RunFolder, number: int) -> RunConfig:
-    """Give a repeat its number as its sampling seed. A single run that became one keeps its own."""
+    """Return the settings of one repeat, whose sampling seed is its number.
+
+    A folder that has begun keeps its recorded seed, because it may have started as a single run.
+    """
     recorded = folder.info().decoding if folder.has_begun() else None
     return config.replace(sampling_seed=recorded.sampling_seed if recorded else number)
 
 
 def plan_run(config: RunConfig, folder: RunFolder) -> Stage:
-    """Plan a run, or each of its repeats."""
+    """Plan the jobs of a run: one job, or one for each repeat."""
     if not config.model:
         raise InputError("Name the model with --model.")
     first, *others = folders_for(folder, config.repeats)
@@ -69,7 +72,10 @@ def plan_run(config: RunConfig, folder: RunFolder) -> Stage:
 
 
 def _follow_up(run: Job, folder: RunFolder, **changes: Any) -> Job:
-    """Return a job with a run's settings. The run's results will decide its scope."""
+    """Return a job that inherits a run's settings, for an ablation, a twin or a further judge.
+
+    The job has no scope yet, because the run's results decide the scope.
+    """
     unscoped = run.config.replace(
         sample=None, config=(), item_ids=None, instance_ids=None, metadata=None
     )
@@ -89,7 +95,11 @@ def ablations_named(given: str | Sequence[str] | None) -> list[str]:
 
 
 def _folder_of_sample(run: Path, names: Sequence[str], sample: str) -> Path:
-    """Name a sample's folder. Each set of ablations has its own eligible items."""
+    """Return the folder for a sample of ablated items.
+
+    Its name includes any non-default set of ablations, because each set has different eligible
+    items.
+    """
     is_usual = tuple(names) == WITHHOLDING
     return run / ABLATIONS / (sample if is_usual else f"{'+'.join(names)}.{sample}")
 
@@ -108,7 +118,7 @@ def plan_ablations(run: Job, names: Sequence[str], sample: str = EVERY_ITEM) -> 
 
 
 def plan_twins(run: Job, seed: int = 0) -> Stage:
-    """Plan each kind of twin of a run's multiple-choice items."""
+    """Plan one job for each kind of twin of a run's multiple-choice items."""
     folders = {name: twins.folder_of(run.folder.path, name, seed) for name in TWIN_NAMES}
     jobs = [
         _follow_up(run, folder, ablation=name, seed=seed, judge=NONE)
@@ -143,12 +153,15 @@ def plan(
     *,
     with_twins: bool,
 ) -> list[Stage]:
-    """Plan all that a study does with one model. The later stages follow the first repeat."""
+    """Plan every stage for one model of a study file: the run, ablations, twins and more judges.
+
+    The stages after the run use its first repeat.
+    """
     run = plan_run(config, folder)
     first = run.jobs[0]
     return [
         run,
-        *(plan_ablations(first, [name]) for name in ablations),  # each on every item that it fits
+        *(plan_ablations(first, [name]) for name in ablations),  # each on all its eligible items
         *([plan_twins(first)] if with_twins else []),
         *(plan_judge(first, name, flags) for name, flags in judges.items()),
     ]

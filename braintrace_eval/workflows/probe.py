@@ -1,4 +1,4 @@
-"""`braintrace agreement probe`: test a judge on answers whose right verdict is known."""
+"""`braintrace agreement probe` tests a judge on answers whose correct verdict is known."""
 
 from braintrace_eval.analysis.probing import ProbedJudge, probed
 from braintrace_eval.config.settings import Settings
@@ -11,13 +11,13 @@ from braintrace_eval.scoring.judge.trial import PROBE_SIZE, PROBES, probe_answer
 
 
 def probe(settings: Settings, size: int | None) -> ProbedJudge:
-    """For each probe, the share of up to `size` answers on which the judge is right."""
+    """Measure how often a judge gives the correct verdict, on up to `size` answers per probe."""
     items = load_items(settings.items)
     references = [r for r in items.references if r.rubric]
     is_released = items.origin == "released"
     judge = make_judge(with_allowed_judge(settings, references, is_released=is_released))
     if judge.name == NONE or not references:
-        raise InputError("A probe needs a judge, and an item list with open items.")
+        raise InputError("A probe needs a judge, and an item list with open-ended items.")
     results = {}
     for name in PROBES:
         cases = probe_answers(name, references, size or PROBE_SIZE, settings.seed)

@@ -1,4 +1,4 @@
-"""`braintrace render`: fill the cache, alone, as one shard of many, or on a cluster."""
+"""`braintrace render` fills the image cache: alone, as one shard of many, or on a cluster."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from braintrace_eval.storage.files import sha256
 
 @dataclass(frozen=True)
 class Shard:
-    """Shard N of N is shard 0, so job arrays may count from 0 or from 1."""
+    """A shard is one of `count` parts into which the MRI studies are divided for rendering.
+
+    Shard N of N is the same as shard 0, so job arrays may count from 0 or from 1.
+    """
 
     number: int = 0
     count: int = 1
@@ -31,7 +34,10 @@ class Shard:
         return cls(int(match[1]), int(match[2]))
 
     def owns(self, study_uid: str) -> bool:
-        """By the id alone, so that shards agree whatever each has found or cached."""
+        """Return whether this shard renders the given MRI study.
+
+        Only the study's id decides, so shards agree whatever each has found or cached.
+        """
         return (int(sha256(study_uid), 16) - self.number) % self.count == 0
 
 
@@ -50,6 +56,10 @@ def render(
     shard: Shard | None = None,
     scheduler: str | None = None,
 ) -> RenderCounts:
+    """Render the images of these tracks into the cache, and return counts of the work done.
+
+    `shard` limits the work to a part of the MRI studies. `scheduler` sends the work to a cluster.
+    """
     selection = Selection.of(settings, configs)
     evidence, owns = selection.evidence, (shard or Shard()).owns
     questions = [

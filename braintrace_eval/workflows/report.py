@@ -1,4 +1,4 @@
-"""`braintrace report`: a run's page, with the evidence that can still be found."""
+"""`braintrace report` writes a run's web page, with whichever images can still be found."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from braintrace_eval.core.errors import BrainTraceError, InputError
+from braintrace_eval.core.errors import BrainTraceError, InputError, count
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.prompts import SYSTEM_PROMPT
@@ -31,7 +31,7 @@ _HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them 
 
 
 def _why_absent(evidence: Evidence) -> str:
-    """Why images are lacking, in words that name no path, so that any page can say it."""
+    """Explain why images are missing, without naming a path, so that a shared page can say it."""
     catalogue = evidence.catalogue
     if catalogue.outage:
         return "MR-RATE cannot be reached"
@@ -43,7 +43,11 @@ def _why_absent(evidence: Evidence) -> str:
 def _as_sent(
     run: Run, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, Presentation]:
-    """A page never shows, as the model's input, what the run records as different."""
+    """Keep only the inputs that do not conflict with what the run recorded as sent.
+
+    A page must never show a different input as the model's. Without `has_pixels`, only the prompts
+    are compared.
+    """
     sent = {reply.id: reply for reply in RunFolder(run.path).replies.read()}
     is_same = SavedReply.is_reply_to if has_pixels else SavedReply.has_words_of
     return {id_: each for id_, each in shown.items() if id_ not in sent or is_same(sent[id_], each)}
@@ -52,7 +56,10 @@ def _as_sent(
 def inputs_of(
     run: Run, flags: Mapping[str, Any], *, shareable: bool, advises: bool = True
 ) -> tuple[Inputs, list[str]]:
-    """What the model was shown, and a note on whatever the page must do without."""
+    """Rebuild the prompts and images that a run's model saw, with notes on any that are missing.
+
+    With `advises`, missing images are also logged as a warning.
+    """
     info, ids = run.info, {record.id for record in run.records}
     settings = resolve(flags, source=info)
     try:
@@ -71,14 +78,14 @@ def inputs_of(
 
     same, notes = _as_sent(run, shown, has_pixels=not shareable), []
     if len(shown) < len(questions):
-        lacking = f"{len(questions) - len(shown):,} of its {len(questions):,} instances"
+        lacking = f"{len(questions) - len(shown):,} of its {count(len(questions), 'instance')}"
         note = f"This page has no images or prompts for {lacking}: {_why_absent(evidence)}."
         if advises:
             log.warning("%s %s", note, _HOW_TO_ADD_IMAGES)
         notes.append(f"{note} {_HOW_TO_ADD_IMAGES}" if advises and not shareable else note)
     if len(same) < len(shown):
         notes.append(
-            f"The input of {len(shown) - len(same):,} instances has changed since the run, "
+            f"The input of {count(len(shown) - len(same), 'instance')} has changed since the run, "
             "and is not shown."
         )
     observed = "unknown" not in (info.protocol, info.ablation, info.image_cap)
@@ -103,6 +110,7 @@ def inputs_of(
 def _replayed(
     folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, list[Seen]]:
+    """Replay a run's saved viewer calls, and return each call's result and image by instance id."""
     turns, volumes = turns_in(folder.turns.read()), ViewerVolumes(evidence)
 
     def image(view: View | None) -> str | None:
@@ -112,9 +120,14 @@ def _replayed(
 
     return {
         id_: [
-            Seen(look.call.arguments, look.result, look.view, image(look.view))
+            Seen(
+                viewer_call.call.arguments,
+                viewer_call.result,
+                viewer_call.view,
+                image(viewer_call.view),
+            )
             for turn in viewer_calls(each.plan.viewable, turns[id_, each.fingerprint])
-            for look in turn
+            for viewer_call in turn
         ]
         for id_, each in shown.items()
         if each.plan.viewable
@@ -138,7 +151,10 @@ def _twins_for_page(run: Run, flags: Mapping[str, Any], *, shareable: bool) -> P
 def write_reports(
     runs: Sequence[Run], out: Path | None, flags: Mapping[str, Any], *, shareable: bool
 ) -> list[Path]:
-    """A page for each run, with its tests against the others."""
+    """Write a report page for each run, and return the pages' paths.
+
+    If there are several runs, each page includes the statistical tests against the other runs.
+    """
     if len({run.info.items_sha256 for run in runs}) > 1:
         raise InputError("These runs have different item lists. Report them one at a time.")
     comparison = Comparison(runs, shareable=shareable) if len(runs) > 1 else None
@@ -163,7 +179,7 @@ def write_reports(
 def write_report_of_new_run(
     run: Run, evidence: Evidence, shown: Mapping[str, Presentation]
 ) -> None:
-    """For the command that made the run, which already knows what the model was shown."""
+    """Write the report page of a run that has just finished, from the inputs already rendered."""
     page = run.path / REPORT
     inputs = _with_viewer_calls(RunFolder(run.path), evidence, shown, has_pixels=True)
     places = evidence.settings.model_dump(include={"items", "scans", "cache"})

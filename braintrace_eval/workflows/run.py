@@ -1,4 +1,4 @@
-"""Execute the jobs that ask a model: from the settings to a scored run folder, step by step."""
+"""This module executes the jobs that ask a model, from the settings to a scored run folder."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -38,14 +38,15 @@ from braintrace_eval.workflows.report import write_report_of_new_run
 
 @dataclass(frozen=True)
 class JobContext:
-    """A command's jobs share these things, which are not settings."""
+    """This holds what a command's jobs share apart from their settings, such as a cost limit."""
 
     function: ModelFunction | None = None  # if the model is a function of the caller's
     function_sha256: str | None = None
     items: ItemList | None = None  # if the item list is loaded already
     limit: Limit | None = None  # if the cost limit covers several run folders
     writes_report: bool = False
-    # A study's models share servers. These say when a job may ask, and whose a served name is.
+    # The models of a study file share servers. `turn` waits until a job may use its server, and
+    # `rival_of` returns the other model, if any, that a served model name belongs to.
     turn: Callable[[Job], AbstractContextManager[object]] = nullcontext
     rival_of: Callable[[str], str | None] = lambda _: None
 
@@ -60,9 +61,10 @@ class JobContext:
 
 
 def execute(stage: Stage, context: JobContext) -> Run:
-    """Execute a run, or its repeats, which are then pooled.
+    """Execute a run, or execute its repeats and pool them, and return the scored run.
 
-    The run is returned even if instances are pending. Its `require_finished` raises for those.
+    The run is returned even if instances are pending. Call `require_finished` to raise in that
+    case.
     """
     if len(stage.jobs) == 1:
         return execute_job(stage.jobs[0], context)
@@ -76,7 +78,10 @@ def execute(stage: Stage, context: JobContext) -> Run:
 
 
 def set_replies_aside(stage: Stage, context: JobContext) -> None:
-    """Make a stage ask everything again. A folder that holds another run is refused, as usual."""
+    """Move a stage's saved replies to a subfolder, so that every question is asked again.
+
+    A folder that holds a run with other settings is refused, as usual.
+    """
     for job in stage.jobs:
         if job.folder.has_begun():
             selection = job.selection(context.items).obtainable()
@@ -102,18 +107,18 @@ def execute_job(job: Job, context: JobContext) -> Run:
         answers = EarlierReplies(session, held_to, context.rival_of).resume(selection, mode)
         asks = bool(answers.unanswered(questions))
         judges = _needs_verdicts(session, selection, answers)
-        has_jobs_out = bool(folder.jobs.unfinished())
+        has_unfinished_jobs = bool(folder.jobs.unfinished())
 
-        # Whatever can refuse does so before anything is paid for, and the judge before the model.
+        # Every check comes before anything is paid for, and the judge is checked before the model.
         if asks:
             session.check_servers(with_judge=judges)
-        needs_trial = asks and judges and not has_jobs_out
+        needs_trial = asks and judges and not has_unfinished_jobs
         if needs_trial and config.judge_is_in_process:
             session.try_judge()  # before the model is loaded, since one GPU may not hold both
         uses_batches = config.batch and (
-            asks or has_jobs_out or (judges and served_judge(session.config))
+            asks or has_unfinished_jobs or (judges and served_judge(session.config))
         )
-        model: Model = _Unasked()  # a real one may take minutes to load, or need a key
+        model: Model = _PlaceholderModel()  # a real model may take minutes to load, or need a key
         if asks or uses_batches:
             model = _open_model(config, context, selection, mode)
             session.check_loaded_weights()
@@ -121,7 +126,7 @@ def execute_job(job: Job, context: JobContext) -> Run:
             raise InputError(f"This is no longer the model of that run: {', '.join(changes)}.")
         batching = Batching(session)
         if uses_batches:
-            model = batching.start(model, with_judge=judges or has_jobs_out)
+            model = batching.start(model, with_judge=judges or has_unfinished_jobs)
             if not (batching.is_in_use or followed):  # an ablation's run may batch only its judge
                 raise InputError("Neither the model nor the judge has a batch API. Use --no-batch.")
         model = session.after_collected_results(model)
@@ -146,12 +151,13 @@ def execute_job(job: Job, context: JobContext) -> Run:
 
         if context.writes_report:
             resumed = answers.replies.keys() - pipeline.presented.keys()
-            of_resumed = evidence.render_valid([q for q in questions if q.id in resumed])
-            write_report_of_new_run(result, evidence, pipeline.presented | of_resumed.presented)
+            resumed_inputs = evidence.render_valid([q for q in questions if q.id in resumed])
+            write_report_of_new_run(result, evidence, pipeline.presented | resumed_inputs.presented)
         return replace(result, outstanding=outstanding)
 
 
 def _needs_verdicts(session: Session, selection: Selection, answers: Answers) -> bool:
+    """Return whether any selected open-ended instance still lacks a verdict."""
     judged = {record.id for record in session.saved.records if record.correct is not None}
     done = judged & answers.replies.keys()
     return any(r.rubric and r.id not in done for _, r, _ in selection.instances)
@@ -165,13 +171,18 @@ def _max_images_per_request(selection: Selection, mode: Mode) -> int:
     return max((size.images for size in sizes), default=0)
 
 
-class _Unasked(Model):
+class _PlaceholderModel(Model):
+    """This placeholder replaces the model when every instance already has a reply."""
+
     def generate(self, batch: Sequence[Request]) -> list[Response]:
         raise AssertionError("every instance has its reply")
 
 
 def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
-    """Return the model if it is a function: the caller's, or one of the demo's."""
+    """Return the Python function that is the model, or None if the backend is not a function.
+
+    The function is the caller's, or one of the demo's baselines.
+    """
     if config.backend != FUNCTION_BACKEND:
         return None
     if function := context.function or BASELINES.get(config.model):
@@ -187,9 +198,9 @@ def _open_model(config: RunConfig, context: JobContext, selection: Selection, mo
     if function := function_of(config, context):
         return FunctionModel(function, config.concurrency)
     model = open_model(config, config)
-    # Only if it may not is it worth opening every study.
-    may_not = model.cannot_take(sys.maxsize if mode.takes_turns else config.image_cap)
-    if may_not and (fault := model.cannot_take(_max_images_per_request(selection, mode))):
+    # Counting the images opens every MRI study, so do it only if the model's limit may be too low.
+    may_exceed = model.cannot_take(sys.maxsize if mode.takes_turns else config.image_cap)
+    if may_exceed and (fault := model.cannot_take(_max_images_per_request(selection, mode))):
         raise InputError(fault)
     return model
 
@@ -197,7 +208,10 @@ def _open_model(config: RunConfig, context: JobContext, selection: Selection, mo
 def _final_scope(
     session: Session, selection: Selection, damaged: Mapping[str, list[Damage]]
 ) -> list[Instance]:
-    """Damage shows only as files are read, so --allow-missing narrows the scope late."""
+    """Return the instances to score, without those with damaged scans if --allow-missing is set.
+
+    Damage is found only as files are read, so the scope cannot be narrowed before the run.
+    """
     everything = selection.instances
     if not damaged:
         return everything

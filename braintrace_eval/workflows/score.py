@@ -1,4 +1,4 @@
-"""`braintrace score`: prediction files, or a run folder, to a scored run folder."""
+"""`braintrace score` turns prediction files, or a run folder, into a scored run folder."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -58,7 +58,7 @@ _ABOUT_THE_ANSWERS = (
 
 
 class ScoreOptions(Options):
-    """These flags of `score` describe the answers, and are no settings of a run."""
+    """These flags of `score` describe the answers, and are not settings of a run."""
 
     model: str | None = None
     prediction_field: str | None = None
@@ -68,7 +68,7 @@ class ScoreOptions(Options):
 
 @dataclass(frozen=True)
 class _Source:
-    """Answers, and what is known of how they were made."""
+    """This holds the answers to score, and what is known about how they were made."""
 
     config: RunConfig
     items: ItemList
@@ -81,7 +81,10 @@ class _Source:
 
 
 def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """Only what the user stated: a default would be a guess about someone else's run."""
+    """Return the settings of the model's input that the user stated explicitly.
+
+    Defaults are omitted, because they would be guesses about someone else's run.
+    """
     declared = {
         name: getattr(settings, name)
         for name in ("protocol", "ablation", "image_cap")
@@ -93,6 +96,10 @@ def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition, list[str]]:
+    """Fill a condition's unknown fields with declared values, and return it with their names.
+
+    Raise if a declared value contradicts a known value.
+    """
     for name, value in declared.items():
         if getattr(known, name) not in ("unknown", value):
             raise InputError(
@@ -104,18 +111,18 @@ def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Two flags have a word with which to declare the default."""
+    """Remove `--ablation none` and `--system-prompt default`, which only declare the defaults."""
     words = (("ablation", NO_ABLATION), ("system_prompt", OUR_PROMPT))
     return {name: value for name, value in flags.items() if (name, value) not in words}
 
 
 def _as_exported(read: Predictions, export: Path) -> Predictions:
-    """The manifest knows what was to be asked, and under which condition."""
+    """Complete predictions with the scope and the condition from their export's manifest."""
     manifest = read_manifest(export)
-    if strays := read.answers.keys() - manifest.instances.keys():
-        raise InputError(f"{export} has no instance {some(sorted(strays))}. Check --export.")
+    if unknown_ids := read.answers.keys() - manifest.instances.keys():
+        raise InputError(f"{export} has no instance {some(sorted(unknown_ids))}. Check --export.")
     condition = manifest.condition
-    if manifest.format in (AUTHORS, "vlmevalkit"):  # neither can carry a system prompt as such
+    if manifest.format in (AUTHORS, "vlmevalkit"):  # neither format has a system prompt
         condition = condition.model_copy(update={"system_prompt_sha256": "unknown"})
     unsent = dict.fromkeys(manifest.no_evidence, Answer(None, "no_evidence"))
     return replace(
@@ -130,6 +137,7 @@ def _as_exported(read: Predictions, export: Path) -> Predictions:
 def _from_files(
     paths: Sequence[Path], out: RunFolder, flags: Mapping[str, Any], asked: ScoreOptions, epoch: int
 ) -> _Source:
+    """Read the answers in prediction files, and work out the settings that produced them."""
     settings = resolve(_as_settings(flags), out)
     items = load_items(settings.items)
     read = read_readers_files(paths, items) or read_predictions(
@@ -173,6 +181,7 @@ def _from_files(
 
 
 def _from_run(folder: RunFolder, settings: RunConfig, flags: Mapping[str, Any]) -> _Source:
+    """Read the answers in a run folder, and the settings that produced them."""
     info, saved = folder.info(), folder.contents()
     items = info.item_list(settings)
     answers = saved.answers
@@ -187,13 +196,13 @@ def _from_run(folder: RunFolder, settings: RunConfig, flags: Mapping[str, Any]) 
     read = Predictions(
         answers, folder.audits(saved.records), identities=identities_in(saved.replies)
     )
-    if not read.identities:  # scored from files, it knows what answered but not which instance
+    if not read.identities:  # a run scored from files records its models, but not per instance
         read.identities = dict(zip(answers, info.identities, strict=False))
     return _Source(settings, items, read, condition, about, set(answers), folder, saved.replies)
 
 
 def _in_scope(source: _Source, answered_only: bool) -> tuple[list[Instance], dict[str, int]]:
-    """The instances to score, and the number that could not be asked, by the cause."""
+    """Return the instances to score, and the counts by cause of those that could not be asked."""
     config = source.config
     instances = sampled(eligible(source.items, as_configs(config.config), config), config)
     answers, left_out = source.predictions.answers, source.about.get("left_out", {})
@@ -209,21 +218,24 @@ def _in_scope(source: _Source, answered_only: bool) -> tuple[list[Instance], dic
     answered = {i.reference.config for i in instances if i.question.id in answers}
     if not answered:
         raise InputError("None of these answers is in scope. Check --config and --sample.")
-    if silent := sorted({i.reference.config for i in instances} - answered):
+    if unanswered_tracks := sorted({i.reference.config for i in instances} - answered):
         log.warning(
             "%s has no answer at all, and scores 0. --config narrows the scope.",
-            " and ".join(silent),
+            " and ".join(unanswered_tracks),
         )
     elif source.scope is None and any(i.question.id not in answers for i in instances):
         log.warning(
-            "Instances that these files lack count as wrong. If only some were asked, give "
+            "Instances that these files lack count as incorrect. If only some were asked, give "
             "--export, or --sample, or --answered-only."
         )
     return instances, left_out
 
 
 def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
-    """A plain file does not say which instances had no image; local scans can."""
+    """Return a `no_evidence` answer for each instance for which local scans give no image.
+
+    A plain prediction file does not say which instances had no image.
+    """
     settings = source.config
     local = settings.scans and os.path.exists(settings.scans)
     if not local or source.scope is not None or "protocol" not in source.about["declared"]:
@@ -237,10 +249,10 @@ def _keys(replies: Sequence[SavedReply]) -> set[tuple[str, str, str | None]]:
     return {(reply.id, reply.fingerprint, reply.text) for reply in replies}
 
 
-def _carry_over(
+def _copy_replies(
     replies: Sequence[SavedReply], old: RunFolder, scope: list[str], new: RunFolder
 ) -> None:
-    """With the replies, `run` can finish in the new folder what the old one left unasked."""
+    """Copy saved replies and viewer turns to a new run folder, so that `run` can resume there."""
     in_scope = set(scope)
     if kept := [reply for reply in replies if reply.id in in_scope]:
         write_lines(new.replies.path, kept)
@@ -249,6 +261,7 @@ def _carry_over(
 
 
 def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer], out: Path) -> None:
+    """Raise if scoring these answers would overwrite different answers in the output folder."""
     held = {record.id: record.prediction for record in earlier if record.prediction is not None}
     if lost := [
         id_ for id_, text in held.items() if id_ not in answers or answers[id_].text != text
@@ -259,8 +272,8 @@ def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer],
         )
 
 
-def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
-    """What a second model gave, by the records' own account, is pending."""
+def _answers_of_first_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
+    """Return the answers, marking as pending any that the records attribute to a second model."""
     answers = dict(read.answers)
     for id_, identity in read.identities.items():
         if not pin.admits(identity):
@@ -269,16 +282,17 @@ def _of_one_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
 
 
 def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any]) -> Run:
-    """Score prediction files, a harness's logs or a run folder. `given` has the command's flags.
+    """Score prediction files, a harness's logs or a run folder, and return the scored run.
 
-    A folder of repeats, or a log's epochs, become a folder of repeats.
+    `given` has the command's flags. A folder of repeats, or a log with several epochs, gives a
+    folder of repeats.
     """
     asked = ScoreOptions.resolve(**ScoreOptions.own(given))
     flags = {name: value for name, value in given.items() if name not in ScoreOptions.model_fields}
     first = RunFolder(paths[0].parent if paths[0].name == "records.jsonl" else paths[0])
     runs = (first.repeats() or [first] * first.exists()) if len(paths) == 1 else []
-    if unbegun := [each.path for each in runs if not each.exists()]:
-        raise InputError(f"{unbegun[0]} has not been run yet. Resume {paths[0]} first.")
+    if not_started := [each.path for each in runs if not each.exists()]:
+        raise InputError(f"{not_started[0]} has not been run yet. Resume {paths[0]} first.")
     if out is None and not runs:
         raise InputError("Name the run folder to write, with --out.")
     whole = RunFolder(out) if out else first
@@ -299,12 +313,13 @@ def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any
 
 
 def judge_again(job: Job, limit: Limit | None) -> Run:
-    """Execute the job of a further judge."""
+    """Score a run's answers with a further judge, in that judge's own run folder."""
     assert job.follows
     return _score(_from_run(job.follows, job.config, {}), job.folder, ScoreOptions(), limit)
 
 
 def _score(source: _Source, folder: RunFolder, asked: ScoreOptions, limit: Limit | None) -> Run:
+    """Judge and score the answers, write the run folder, and return the scored run."""
     config, answers = source.config, source.predictions.answers
     is_in_place = bool(source.folder and folder.path.resolve() == source.folder.path.resolve())
     instances, left_out = _in_scope(source, asked.answered_only)
@@ -339,12 +354,14 @@ def _score(source: _Source, folder: RunFolder, asked: ScoreOptions, limit: Limit
         if config.max_cost and work.to_judge:
             session.check_servers(with_judge=True)
         pin = Pin("model", session.info.model)
-        answers = _of_one_model(source.predictions, pin) | _without_evidence(source, instances)
+        answers = _answers_of_first_model(source.predictions, pin) | _without_evidence(
+            source, instances
+        )
         records = score(
             references, answers, session.judge, settle=config.settle_pending, budget=session.budget
         )
         if source.folder and not is_in_place:
-            _carry_over(source.replies, source.folder, scope, folder)
+            _copy_replies(source.replies, source.folder, scope, folder)
         run = session.finish(records, pin.identities, groups)
         if run.info.is_human:
             write_for_review(run.path / FOR_REVIEW, {run_name(run): run})

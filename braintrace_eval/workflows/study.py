@@ -1,4 +1,4 @@
-"""`braintrace study`: every run of a study file, and their comparison."""
+"""`braintrace study` executes every run in a study file, and compares the runs."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,7 @@ from braintrace_eval.workflows.compare import load_comparison, write_comparison
 from braintrace_eval.workflows.estimate import NO_FOLDER, CostLine, estimate_stages
 from braintrace_eval.workflows.run import JobContext, execute, function_of
 from braintrace_eval.workflows.score import judge_again
-from braintrace_eval.workflows.study_file import StudyFile, StudyModel, in_a_studys_words
+from braintrace_eval.workflows.study_file import StudyFile, StudyModel, reword_for_study_file
 from braintrace_eval.workflows.study_keys import endpoints_of, with_own_keys
 from braintrace_eval.workflows.study_servers import ServerQueue, by_server
 from braintrace_eval.workflows.twins import ask_twins
@@ -44,7 +44,10 @@ _LIMIT_FILE = "limit.json"
 
 
 class _RecordedLimit(BaseModel):
-    """limit.json keeps a limit from the command line until the flag or the file changes it."""
+    """This is the content of `limit.json`, which remembers a cost limit from the command line.
+
+    The limit applies until --max-cost is given again or the study file's limit changes.
+    """
 
     format_version: Literal[1] = 1
     max_cost: float | None
@@ -52,6 +55,8 @@ class _RecordedLimit(BaseModel):
 
 
 class StudyResult(NamedTuple):
+    """This holds the comparison of a study file's models, and each unfinished model's error."""
+
     problems: Mapping[str, BrainTraceError]  # by the model's name
     comparison: Comparison | None
 
@@ -59,7 +64,8 @@ class StudyResult(NamedTuple):
         if self.problems:
             is_only_pending = all(isinstance(e, IncompleteError) for e in self.problems.values())
             lines = (
-                in_a_studys_words(f"{name}: {problem}") for name, problem in self.problems.items()
+                reword_for_study_file(f"{name}: {problem}")
+                for name, problem in self.problems.items()
             )
             raise (IncompleteError if is_only_pending else InputError)(
                 "\n".join(["The study is not finished. All that was paid for is saved.", *lines])
@@ -67,16 +73,17 @@ class StudyResult(NamedTuple):
 
 
 @contextmanager
-def _naming(part: str) -> Iterator[None]:
+def _errors_prefixed(part: str) -> Iterator[None]:
+    """Prefix any error with the name of a model or stage, and reword it for a study file."""
     try:
         yield
     except BrainTraceError as error:
         kind = IncompleteError if isinstance(error, IncompleteError) else InputError
-        raise kind(in_a_studys_words(f"{part}: {error}")) from None
+        raise kind(reword_for_study_file(f"{part}: {error}")) from None
 
 
 def _check_entry(entry: StudyModel, selection: Selection) -> bool:
-    """Raise what a model's jobs would raise before they send. Tell whether any has a price."""
+    """Check a model's jobs without sending a request, and return whether any has a known price."""
     function_of(entry.config, JobContext())
     has_open_items = any(instance.reference.rubric for instance in selection.instances)
     has_a_price = False
@@ -94,8 +101,12 @@ def _check_entry(entry: StudyModel, selection: Selection) -> bool:
     return has_a_price
 
 
-def _refuse_a_second_payment(entry: StudyModel, study: StudyFile) -> None:
-    """A new name may be a renamed model, or new weights under the old one. Only the user knows."""
+def _check_not_renamed(entry: StudyModel, study: StudyFile) -> None:
+    """Raise if a new entry's model already has a run in a folder that the study file dropped.
+
+    The entry may be a renamed model, which should not be paid for again, or new weights under the
+    old model name. Only the user knows which.
+    """
     if entry.has_own_out or entry.folder.exists():
         return
     in_use = {each.folder.resolve() for each in study.entries}
@@ -111,16 +122,18 @@ def _refuse_a_second_payment(entry: StudyModel, study: StudyFile) -> None:
 
 
 @contextmanager
-def _warnings_in_its_words() -> Iterator[None]:
+def _reworded_warnings() -> Iterator[None]:
+    """Log each warning only once, with the study file's keys in place of command-line flags."""
+
     def reword(record: logging.LogRecord) -> bool:
-        record.msg, record.args = in_a_studys_words(record.getMessage()), ()
+        record.msg, record.args = reword_for_study_file(record.getMessage()), ()
         return True
 
     with filtering_warnings(reword), each_warning_once():
         yield
 
 
-def _completed(study: StudyFile) -> StudyFile:
+def _with_limit_and_keys(study: StudyFile) -> StudyFile:
     """Give every job the study's cost limit, and only the keys that are meant for its servers."""
     plans = with_own_keys([entry.stages for entry in study.entries])
     entries = []
@@ -137,14 +150,14 @@ def _completed(study: StudyFile) -> StudyFile:
 
 
 def _check(study: StudyFile) -> dict[str, ItemList]:
-    """Raise for whatever can be known without a request. Return each model's item list."""
+    """Check a study file without sending any request, and return each model's item list."""
     load = cache(load_items)
     selections: dict[object, Selection] = {}
     lists, has_a_price = dict[str, ItemList](), False
     for entry in study.entries:
         config = entry.config
-        with _naming(entry.name):
-            _refuse_a_second_payment(entry, study)
+        with _errors_prefixed(entry.name):
+            _check_not_renamed(entry, study)
             lists[entry.name] = items = load(config.items, config.show_columns)
             if len({each.sha256 for each in lists.values()}) > 1:
                 raise InputError(
@@ -165,11 +178,14 @@ def _check(study: StudyFile) -> dict[str, ItemList]:
 
 
 def _execute_entry(entry: StudyModel, context: JobContext) -> None:
-    of_run, *later = entry.stages
-    run = execute(of_run, replace(context, writes_report=entry.report))
+    """Execute all of one model's stages: its run, then its ablations, twins and further judges."""
+    run_stage, *later = entry.stages
+    run = execute(run_stage, replace(context, writes_report=entry.report))
     run.require_finished()
     for stage in later:
-        with _naming(f"ablation {stage.title}" if stage.kind == "ablation" else stage.title):
+        with _errors_prefixed(
+            f"ablation {stage.title}" if stage.kind == "ablation" else stage.title
+        ):
             if stage.kind == "judge":
                 judge_again(stage.jobs[0], context.limit).require_finished()
             elif stage.kind == "twins":
@@ -184,6 +200,7 @@ def _execute_queue(
     shown: Overview,
     problems: dict[str, BrainTraceError],
 ) -> None:
+    """Execute the models in a server's queue, and record each model's error in `problems`."""
     while entry := queue.take():
         with shown.part(entry.name), queue.serving(entry, contexts[entry.name]) as context:
             try:
@@ -201,7 +218,7 @@ def _has_answers(folder: RunFolder) -> bool:
 
 
 def _compare(study: StudyFile) -> Comparison | None:
-    """Of the models that have answered anything, with the baseline first."""
+    """Write and return the comparison of the models that have any answers, baseline first."""
     scored = [entry for entry in study.entries if _has_answers(RunFolder(entry.folder))]
     scored.sort(key=lambda entry: entry.name != study.baseline)
     if not scored:
@@ -218,7 +235,10 @@ def _compare(study: StudyFile) -> Comparison | None:
 
 
 def _folders(study: StudyFile) -> list[Path]:
-    """A model that has left the file still counts, while its folder is there."""
+    """Return the folders whose cost counts towards a study file's cost limit.
+
+    A model that was removed from the file still counts while its folder is in `runs`.
+    """
     return [study.out / "runs", *(entry.folder for entry in study.entries)]
 
 
@@ -227,7 +247,10 @@ def spent_on(study: StudyFile) -> Spent:
 
 
 def with_limit(study: StudyFile, given: float | None) -> StudyFile:
-    """Set the study's limit: the flag, else an earlier flag if the file's limit is unchanged."""
+    """Return the study with its cost limit set from --max-cost, or from an earlier --max-cost.
+
+    An earlier flag applies only if the limit in the study file has not changed since.
+    """
     if given is not None:
         return study._replace(
             max_cost=RunConfig.resolve(max_cost=given).max_cost, states_a_limit=True
@@ -247,10 +270,10 @@ def _record_limit(study: StudyFile) -> None:
         write_json(study.out / _LIMIT_FILE, recorded.model_dump())
 
 
-@_warnings_in_its_words()
+@_reworded_warnings()
 def estimate_study(study: StudyFile) -> dict[str, list[CostLine]]:
-    """Check a study, and estimate what is left of each model's plan."""
-    study = _completed(study)
+    """Check a study file, and estimate the remaining requests and cost of each model."""
+    study = _with_limit_and_keys(study)
     lists = _check(study)
     return {
         entry.name: list(estimate_stages(entry.stages, lists[entry.name]))
@@ -258,10 +281,13 @@ def estimate_study(study: StudyFile) -> dict[str, list[CostLine]]:
     }
 
 
-@_warnings_in_its_words()
+@_reworded_warnings()
 def run_study(study: StudyFile) -> StudyResult:
-    """Execute a study. Servers are asked side by side, and one server's models in turn."""
-    study, found = _completed(study), dict[str, BrainTraceError]()
+    """Execute every model in a study file, and compare the results.
+
+    Different servers are asked in parallel. The models on one server take turns.
+    """
+    study, found = _with_limit_and_keys(study), dict[str, BrainTraceError]()
     lists = _check(study)
     with RunFolder(study.out).locked():
         _record_limit(study)

@@ -1,4 +1,4 @@
-"""A study's YAML file, as the settings of its runs. An error names its line."""
+"""This module reads a YAML study file into the settings of its runs. Errors name their line."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from braintrace_eval.workflows.study_keys import endpoints_of
 
 
 class _Extras(Options):
-    """A model's keys that are no settings of its run."""
+    """These keys of a model's entry are not settings of its run."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -37,14 +37,14 @@ class _Extras(Options):
     report: bool = True
 
 
-_OF_THE_STUDY = {"out", "models", "max_cost", "baseline", "graded", "readers", "shareable"}
-_OF_A_MODEL = {*offered_by("study"), *_Extras.model_fields, "judges", "out"} - {"max_cost"}
-_AT_THE_TOP = _OF_THE_STUDY | _OF_A_MODEL - {"name", "step"}
+_STUDY_KEYS = {"out", "models", "max_cost", "baseline", "graded", "readers", "shareable"}
+_MODEL_KEYS = {*offered_by("study"), *_Extras.model_fields, "judges", "out"} - {"max_cost"}
+_TOP_LEVEL_KEYS = _STUDY_KEYS | _MODEL_KEYS - {"name", "step"}
 _FIELDS = RunConfig.model_fields | _Extras.model_fields
 _SWITCHES = {"shareable", *(name for name, field in _FIELDS.items() if field.annotation is bool)}
 _LISTS = ("config", "show_columns", "ablations", "graded", "readers")
 _PATHS = ("out", "graded", "readers", *(name for name, rules in RULES.items() if rules.path))
-# Each setting that names a key's variable, with the settings that say where that key goes.
+# This maps each setting that names an API key's variable to the settings that choose its server.
 _ADDRESS_OF_KEY = {
     "api_key_env": ("base_url", "backend"),
     "judge_api_key_env": ("judge_url", "judge_backend"),
@@ -52,15 +52,16 @@ _ADDRESS_OF_KEY = {
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # which YAML 1.1 may read as text
 _STANDARD_TAG = "tag:yaml.org,2002:"
+# These phrases of other modules' messages are replaced when the message is about a study file.
 _REWORDED = {
-    "Leave those out to resume it": "Change those back to resume it",
+    "Omit those settings to resume it": "Change those back to resume it",
     "--no-batch": "`batch: false`",
 }
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
 
 class StudyModel(NamedTuple):
-    """One model of a study."""
+    """This is one model of a study file, with its run folder and its planned stages."""
 
     name: str
     folder: Path
@@ -75,6 +76,8 @@ class StudyModel(NamedTuple):
 
 
 class StudyFile(NamedTuple):
+    """This is a parsed study file."""
+
     out: Path
     entries: list[StudyModel]
     max_cost: float | None
@@ -90,17 +93,17 @@ def _nearest(word: str, known: Collection[str]) -> str:
     return get_close_matches(word.lower(), sorted(known), 1, cutoff=0)[0]
 
 
-def in_a_studys_words(message: str) -> str:
-    """A message that was written for `run`, with the file's keys in place of its flags."""
+def reword_for_study_file(message: str) -> str:
+    """Rewrite a message so that it names the study file's keys instead of command-line flags."""
 
     def as_key(flag: re.Match[str]) -> str:
         key = flag[1].replace("-", "_")
-        if key not in _AT_THE_TOP | _OF_A_MODEL:
+        if key not in _TOP_LEVEL_KEYS | _MODEL_KEYS:
             return flag[0]
         return f"`{key}: true`" if key in _SWITCHES else f"`{key}`"
 
-    for of_run, of_study in _REWORDED.items():
-        message = message.replace(of_run, of_study)
+    for phrase, replacement in _REWORDED.items():
+        message = message.replace(phrase, replacement)
     return re.sub(r"(?<![\w`-])--([a-z][a-z-]*)", as_key, message)
 
 
@@ -111,7 +114,10 @@ def _folder_name(name: str) -> str:
 def _overridden(
     inherited: Mapping[str, yaml.Node], own: Mapping[str, yaml.Node]
 ) -> dict[str, yaml.Node]:
-    """Merge two levels of the file. A key is not inherited by a level that changes its address."""
+    """Merge inherited settings with the settings that override them.
+
+    An API key's variable is not inherited if the overriding settings change the server's address.
+    """
     merged = {**inherited, **own}
     for key, address in _ADDRESS_OF_KEY.items():
         has_address = any(name in inherited for name in address)
@@ -124,7 +130,10 @@ def _overridden(
 
 
 class _Reader:
-    """Values stay text until a setting reads them, so that a name such as 1.10 or no is kept."""
+    """This reader converts a study file's YAML nodes to settings, with line numbers in errors.
+
+    Values stay text until a setting parses them, so that a name such as `1.10` or `no` is kept.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._folder = path, path.parent
@@ -134,8 +143,8 @@ class _Reader:
         return InputError(f"{self._path}, line {node.start_mark.line + 1}: {problem}")
 
     @contextmanager
-    def blaming(self, nodes: Mapping[str, yaml.Node], whole: yaml.Node) -> Iterator[None]:
-        """Gives an error the line of the first key that it names."""
+    def locating_errors(self, nodes: Mapping[str, yaml.Node], whole: yaml.Node) -> Iterator[None]:
+        """Add a line number to any `InputError`: that of the first key that its message names."""
         try:
             yield
         except InputError as error:
@@ -146,6 +155,7 @@ class _Reader:
             raise self.error(node, str(error)) from None
 
     def keys(self, node: yaml.Node, known: Collection[str]) -> dict[str, yaml.Node]:
+        """Return a YAML mapping's value nodes by key, and raise for an unknown or repeated key."""
         if not isinstance(node, yaml.MappingNode):
             raise self.error(node, "this should be keys with values, such as `model: NAME`.")
         merged, found = dict[str, yaml.Node](), dict[str, yaml.Node]()
@@ -158,8 +168,8 @@ class _Reader:
                 raise self.error(key, f"{name} is given twice.")
             elif name in known:
                 found[name] = value
-            elif name in _AT_THE_TOP | _OF_A_MODEL:
-                place = "to the whole study" if name in _OF_THE_STUDY else "to a model"
+            elif name in _TOP_LEVEL_KEYS | _MODEL_KEYS:
+                place = "to the whole study" if name in _STUDY_KEYS else "to a model"
                 raise self.error(key, f"{name} belongs {place}, and not here.")
             else:
                 nearest = _nearest(name, known)
@@ -182,7 +192,10 @@ class _Reader:
         return _VARIABLE.sub(value_of, path)
 
     def _json(self, node: yaml.Node) -> Any:
-        """Read a part of `request`. A date stays text, and 9e-1 is a number, as they do in JSON."""
+        """Convert a YAML node in the `request` setting to a JSON value.
+
+        As in JSON, a date stays text and 9e-1 is a number.
+        """
         if isinstance(node, yaml.MappingNode):
             yaml.SafeLoader("").flatten_mapping(node)
             return {str(key.value): self._json(value) for key, value in node.value}
@@ -195,6 +208,7 @@ class _Reader:
         return node.value
 
     def _text(self, name: str, node: yaml.Node) -> str:
+        """Return a scalar's text. A path is expanded and resolved from the study file's folder."""
         if not isinstance(node, yaml.ScalarNode):
             raise self.error(node, f"{name} takes a plain value here.")
         text = str(node.value)
@@ -233,6 +247,7 @@ class _Reader:
         return values
 
     def _further_judges(self, node: yaml.Node | None) -> dict[str, dict[str, Any]]:
+        """Read the `judges` list, and return each judge's settings by the name of its folder."""
         found = {}
         for each in self.listed(node) if node else ():
             is_a_name = isinstance(each, yaml.ScalarNode)
@@ -240,28 +255,29 @@ class _Reader:
             flags = dict.fromkeys(nodes) | self.values(nodes)  # a null is not inherited either
             if not flags.get("judge"):
                 raise self.error(each, "name this judge, with `judge: NAME`.")
-            with self.blaming(nodes, each):
+            with self.locating_errors(nodes, each):
                 resolve(flags)
             if (name := _folder_name(public_name(str(flags["judge"])))) in found:
                 raise self.error(each, f"the judge {name} is given twice.")
             found[name] = flags
         return found
 
-    def entry(self, node: yaml.Node, at_the_top: Mapping[str, yaml.Node], out: Path) -> StudyModel:
+    def entry(self, node: yaml.Node, top_level: Mapping[str, yaml.Node], out: Path) -> StudyModel:
+        """Read one entry of `models`, apply the top-level settings, and plan its stages."""
         is_a_name = isinstance(node, yaml.ScalarNode)
-        own = {"model": node} if is_a_name else self.keys(node, _OF_A_MODEL)
-        nodes = _overridden(at_the_top, own)
+        own = {"model": node} if is_a_name else self.keys(node, _MODEL_KEYS)
+        nodes = _overridden(top_level, own)
         judges = self._further_judges(nodes.pop("judges", None))
         flags = self.values(nodes)
-        of_entry = {name: flags.pop(name) for name in _Extras.own(flags)}
+        extra_values = {name: flags.pop(name) for name in _Extras.own(flags)}
         if "model" not in flags:
             raise self.error(node, "name the model on its server, with `model: NAME`.")
         name = flags.setdefault("name", public_name(flags["model"])).strip()
         own_out = flags.pop("out", None)
         folder = Path(own_out or out / "runs" / _folder_name(name))
-        with self.blaming(nodes, node):
-            extras = _Extras.resolve(**of_entry)
-            # The file decides on batch jobs, whatever the folder recorded.
+        with self.locating_errors(nodes, node):
+            extras = _Extras.resolve(**extra_values)
+            # The study file decides on batch jobs, whatever a run folder recorded.
             config = resolve({"batch": False} | flags, RunFolder(folder))
             ablations = ablations_named(extras.ablations) if extras.ablations else []
             if (extras.series is None) != (extras.step is None):
@@ -277,7 +293,7 @@ class _Reader:
         return StudyModel(name, folder, bool(own_out), stages, labels, extras.report)
 
     def _check_one_server(self, nodes: Mapping[str, yaml.Node], endpoint: Endpoint) -> None:
-        """Refuse a key that one line of the file would give to two servers."""
+        """Raise if one line of the study file would send an API key to two servers."""
         key = KEY_SETTINGS[endpoint.role]
         if endpoint.api_key_env:
             first = self._server_of_key.setdefault(nodes[key], endpoint.origin)
@@ -287,6 +303,7 @@ class _Reader:
 
 
 def _clash(entry: StudyModel, other: StudyModel) -> str | None:
+    """Describe a conflict in two models' names, folders or training steps, or return None."""
     if entry.name == other.name:
         return f"another model is called {entry.name}. Give each a `name`."
     if str(entry.folder.resolve()).casefold() == str(other.folder.resolve()).casefold():
@@ -318,10 +335,11 @@ def _document(path: Path) -> yaml.Node:
 
 
 def read_study(path: Path) -> StudyFile:
+    """Read and validate a study file, and plan the stages of each of its models."""
     reader, document = _Reader(path), _document(path)
-    nodes = reader.keys(document, _AT_THE_TOP)
-    shared = {name: node for name, node in nodes.items() if name not in _OF_THE_STUDY}
-    own = reader.values({n: nodes[n] for n in nodes.keys() & _OF_THE_STUDY - {"models"}})
+    nodes = reader.keys(document, _TOP_LEVEL_KEYS)
+    shared = {name: node for name, node in nodes.items() if name not in _STUDY_KEYS}
+    own = reader.values({n: nodes[n] for n in nodes.keys() & _STUDY_KEYS - {"models"}})
     models = reader.listed(nodes["models"]) if "models" in nodes else []
     if not (models and "out" in own):
         raise InputError(f"{path} needs `out`, the study's folder, and a list of `models`.")
@@ -335,7 +353,7 @@ def read_study(path: Path) -> StudyFile:
     if baseline and baseline not in names:
         problem = f"no model is called {baseline}. Did you mean {_nearest(baseline, names)}?"
         raise reader.error(nodes["baseline"], problem)
-    with reader.blaming(nodes, document):
+    with reader.locating_errors(nodes, document):
         max_cost = RunConfig.resolve(max_cost=own.get("max_cost")).max_cost
     graded, readers = (list(map(Path, own.get(key, ()))) for key in ("graded", "readers"))
     out, shareable = Path(own["out"]), own.get("shareable", False)

@@ -1,4 +1,4 @@
-"""Decide which of a study's servers receives BRAINTRACE_MODEL_KEY, and which the judge's key."""
+"""This module decides which servers in a study file receive the default model and judge keys."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ def _endpoints(stages: Sequence[Stage], role: Role) -> list[Endpoint]:
 
 
 def _has_providers_key(endpoint: Endpoint) -> bool:
+    """Return whether a server is a provider's own, and that provider's key variable is set."""
     return not endpoint.url and bool(os.environ.get(endpoint.provider.key_variable))
 
 
@@ -38,8 +39,8 @@ def _receivers(stages: Sequence[Stage], role: Role) -> set[str]:
         return origins
     origins = {each.origin for each in unnamed if not _has_providers_key(each)}
     # A further judge at another address does not compete with the main judge for its key.
-    of_runs = _endpoints([stage for stage in stages if stage.kind == "run"], role)
-    origins = origins.intersection(each.origin for each in of_runs) or origins
+    run_endpoints = _endpoints([stage for stage in stages if stage.kind == "run"], role)
+    origins = origins.intersection(each.origin for each in run_endpoints) or origins
     if len(origins) > 1:
         raise InputError(
             f"{variable} would be sent to {len(origins)} servers ({some(sorted(origins))}). Give "
@@ -50,7 +51,7 @@ def _receivers(stages: Sequence[Stage], role: Role) -> set[str]:
 
 
 def with_own_keys(plans: Sequence[Sequence[Stage]]) -> list[list[Stage]]:
-    """Return the plans with each default key withheld from every server but its own."""
+    """Return the plans with each default API key withheld from servers that it is not meant for."""
     stages = [stage for stages in plans for stage in stages]
     receivers = {role: _receivers(stages, role) for role in KEY_SETTINGS}
 

@@ -1,4 +1,4 @@
-"""Share a server among a study's models: they take turns, and each keeps only its own replies."""
+"""This module lets a study file's models take turns at a server without mixing their replies."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -23,17 +23,21 @@ def _server_of(entry: StudyModel) -> str | None:
 
 
 def _has_answered_as(entry: StudyModel, served: str) -> bool:
+    """Return whether a model's saved replies came under this served model name."""
     replies = entry.stages[0].jobs[0].folder.replies.read()
     return served in models_in(identities_in(replies).values())
 
 
 def _belongs_to(other: StudyModel, entry: StudyModel, served: str) -> bool:
-    """Tell whether a reply to `entry` came from the model of `other`, at the same server."""
+    """Return whether a reply requested for `entry` came from the model of `other` instead.
+
+    `served` is the model name that their shared server gave with the reply.
+    """
     own, theirs = entry.config.model, other.config.model
     if maker_of(served):  # nobody can load such a model, and two deployments may share it
         return False
     if own == theirs:
-        # Two steps of a checkpoint series that are asked in the same way must be two models.
+        # Two training steps of a checkpoint series with equal settings must be different models.
         is_one_series = entry.labels.series and entry.labels.series == other.labels.series
         is_asked_alike = entry.config.replace(name=None) == other.config.replace(name=None)
         return bool(is_one_series and is_asked_alike and _has_answered_as(other, served))
@@ -46,10 +50,10 @@ def _belongs_to(other: StudyModel, entry: StudyModel, served: str) -> bool:
 
 
 class ServerQueue:
-    """The models of one server ask it in the study's order.
+    """This queue makes the models on one server use it in the order of the study file.
 
-    Two threads take models from a server's queue. One prepares or scores a model while the other
-    asks the next, so the server is never idle.
+    Two threads take models from a server's queue. One thread prepares or scores a model while the
+    other asks the next model, so the server is never idle.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class ServerQueue:
 
     @contextmanager
     def _turn(self, entry: StudyModel, job: Job) -> Iterator[None]:
+        """Wait until a model may use the server, and release the server after its last job."""
         self._wait_for_turn(entry)
         yield
         last = [stage for stage in entry.stages if stage.kind != "judge"][-1].jobs[-1]
@@ -81,13 +86,14 @@ class ServerQueue:
             self._has_asked[entry.name].set()
 
     def _rival_of(self, entry: StudyModel, served: str) -> str | None:
+        """Return the name of another model on this server that a served name belongs to, if any."""
         others = (each for each in self._study if _server_of(each) == _server_of(entry))
         rivals = (each for each in others if each is not entry and _belongs_to(each, entry, served))
         return next((each.name for each in rivals), None)
 
     @contextmanager
     def serving(self, entry: StudyModel, context: JobContext) -> Iterator[JobContext]:
-        """Yield the context for a model's jobs. At the end, the next model may ask."""
+        """Yield the context for a model's jobs, and then let the next model use the server."""
         turn, rival_of = partial(self._turn, entry), partial(self._rival_of, entry)
         try:
             yield replace(context, turn=turn, rival_of=rival_of)
@@ -97,9 +103,9 @@ class ServerQueue:
 
 
 def by_server(entries: Sequence[StudyModel]) -> list[ServerQueue]:
-    """Group a study's models by their servers.
+    """Group a study file's models into one queue for each server.
 
-    The first queue has those that load a model or a judge in this process, if any. They share a
+    If any entries load a model or a judge in this process, they form the first queue. They share a
     GPU and may need the main thread, so one thread executes them.
     """
     in_process, served = list[StudyModel](), defaultdict[str, list[StudyModel]](list)

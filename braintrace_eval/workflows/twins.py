@@ -1,4 +1,4 @@
-"""`braintrace ablate --twins`: does the answer follow the images?"""
+"""`braintrace ablate --twins` tests whether a model's answer changes when the images do."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -37,6 +37,7 @@ _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin
 
 
 def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list[Instance]:
+    """Return the run's answered multiple-choice instances, or a sample, to make twins from."""
     closed = [record for record in run.records if record.reference.options]
     if any(record.correct is None for record in closed):
         raise InputError(f"{run.path} has pending instances. Finish it first.")
@@ -53,6 +54,7 @@ def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list
 
 
 def _unrendered(settings: Settings, instances: Sequence[Instance]) -> dict[str, Presentation]:
+    """Return the input of each instance whose scans are available, without rendering images."""
     questions = [instance.question for instance in instances]
     evidence = Evidence(settings, questions)
     shown = evidence.present_unrendered(questions)
@@ -64,8 +66,14 @@ def _unrendered(settings: Settings, instances: Sequence[Instance]) -> dict[str, 
     }
 
 
-def _why_unlike(name: str, original: Presentation | None, twin: Presentation | None) -> str | None:
-    """A pair may differ in its pixels alone, or a model could tell the two apart blindly."""
+def _why_unpairable(
+    name: str, original: Presentation | None, twin: Presentation | None
+) -> str | None:
+    """Return the reason why a twin cannot be paired with its original, or None if it can.
+
+    A pair may differ only in its pixels. Otherwise a model could tell the two apart without looking
+    at the images.
+    """
     if original is None or twin is None:
         return "its scans are not at hand"
     has_same_words = original.prompt == twin.prompt or ABLATIONS[name].uses_donors
@@ -75,9 +83,10 @@ def _why_unlike(name: str, original: Presentation | None, twin: Presentation | N
     return None if is_alike else "its twin's studies do not have the same series"
 
 
-def _alike(
+def _pairable_twins(
     name: str, twins: Ablated, settings: Settings, originals: Mapping[str, Presentation]
 ) -> Ablated:
+    """Keep the twins that can be paired with their originals, and record why the others cannot."""
     shown = _unrendered(settings, twins.taken)
     planner = Planner(settings)
     unlike = {
@@ -85,7 +94,7 @@ def _alike(
         for q, _, _ in twins.taken
         if (
             why := planner.why_unaskable(q)
-            or _why_unlike(name, originals.get(q.id), shown.get(q.id))
+            or _why_unpairable(name, originals.get(q.id), shown.get(q.id))
         )
     }
     taken = [twin for twin in twins.taken if twin.question.id not in unlike]
@@ -95,7 +104,7 @@ def _alike(
 def ask_twins(
     run: Run, stage: Stage, context: JobContext, sample: int | None = None
 ) -> AblationResult:
-    """Execute a stage of twins, and write the run's report again with the pairs."""
+    """Ask the model the twins of a run's items, score the pairs, and update the run's report."""
     jobs, context = {str(job.config.ablation): job for job in stage.jobs}, context.covering(stage)
     settings = stage.jobs[0].config.replace(ablation=None)
     items, seed = context.items, settings.seed
@@ -104,10 +113,10 @@ def ask_twins(
     questions = [each.question for each in originals]
     Evidence(settings, questions).present_in_source(questions)  # raises if scans are lacking
     shown, ids = _unrendered(settings, originals), tuple(each.question.id for each in originals)
-    of_twin = {name: job.config.replace(item_ids=ids) for name, job in jobs.items()}
+    twin_configs = {name: job.config.replace(item_ids=ids) for name, job in jobs.items()}
     chosen = {
-        name: _alike(name, ablated_in_scope(items, CONFIGS, own), own, shown)
-        for name, own in of_twin.items()
+        name: _pairable_twins(name, ablated_in_scope(items, CONFIGS, own), own, shown)
+        for name, own in twin_configs.items()
     }
 
     pairs, reasons, drawn = {}, {}, set(ids)

@@ -25,7 +25,9 @@ def judges(server):
     return {body["model"] for body in server.requests} - {"m"}
 
 
-def test_the_default_judge_is_sent_only_what_a_reasoning_model_takes(server, braintrace, run):
+def test_the_default_judge_gets_only_parameters_that_reasoning_models_accept(
+    server, braintrace, run
+):
     braintrace(*run)
     sent = [body for body in server.requests if body["model"] == DEFAULT]
     assert judges(server) == {DEFAULT} and len(sent) == len(server.audits) + 1
@@ -62,7 +64,7 @@ def test_scoring_a_file_again_keeps_the_folders_judge_and_its_server(world, serv
         failure(400, "No can do"),
     ],
 )
-def test_a_judge_that_is_gone_is_named_before_anything_is_paid_for(
+def test_an_unavailable_judge_is_reported_before_anything_is_paid_for(
     world, server, braintrace, run, refusal
 ):
     server.respond = lambda body: refusal if body["model"] == PAPER else answer(body)
@@ -81,7 +83,9 @@ def test_after_its_shutdown_the_papers_judge_is_not_even_tried(
     assert "is retired" in braintrace(*run, "--judge", "paper", expect=2) and not server.requests
 
 
-def test_the_remedy_finishes_a_run_whose_judge_has_gone(world, server, braintrace, run):
+def test_the_suggested_command_finishes_a_run_whose_judge_is_unavailable(
+    world, server, braintrace, run
+):
     server.respond = lambda body: failure(500) if "step_2" in prompt_of(body) else answer(body)
     braintrace(*run, "--judge", "paper", expect=3)
     server.requests.clear()

@@ -55,7 +55,7 @@ def places_in(visits):
     return [(*line, visit) for line, count in visits.items() for visit in range(1, count + 1)]
 
 
-def test_on_any_line_of_a_dispatcher_every_reply_is_saved():
+def test_ctrl_c_on_any_line_of_a_dispatcher_loses_no_reply():
     def attempt(place):
         model, saved = Scripted(lambda _: Reply(text="A"), concurrency=2), []
         with ctrl_c_at(place) as visits, suppress(KeyboardInterrupt):
@@ -70,7 +70,7 @@ def test_on_any_line_of_a_dispatcher_every_reply_is_saved():
         attempt(place)
 
 
-def test_on_any_line_of_a_run_no_request_is_sent_twice(world, server, monkeypatch):
+def test_ctrl_c_on_any_line_of_a_run_repeats_no_request(world, server, monkeypatch):
     world.fill([closed("a"), closed("b"), open_ended("c"), open_ended("d")])
     settings = {"model": "m", "base_url": server.url, "judge": "j", "judge_url": server.url}
     loop = Pipeline._loop
@@ -154,7 +154,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_silent_server():
     assert saved == ["0"]
 
 
-def test_side_by_side_the_others_stop_while_the_first_still_waits_for_its_reply():
+def test_ctrl_c_stops_parallel_runs_while_the_first_still_waits_for_a_reply():
     has_begun, has_stopped, waited = threading.Event(), threading.Event(), []
 
     def slow(_):

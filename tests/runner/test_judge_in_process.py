@@ -78,13 +78,15 @@ def run(braintrace):
     return command
 
 
-def test_the_judge_is_tried_before_the_model_loads_and_judges_once_it_has_gone(world, loads, run):
+def test_the_judges_trial_precedes_loading_the_model_and_judging_follows_unloading_it(
+    world, loads, run
+):
     run("run", weights("judge"))
     assert loads == [0, 0] and summary(world.root / "run")["headline"]["step_pass"]["value"] == 1
 
 
 @pytest.mark.slow
-def test_a_judge_is_known_by_its_weights_and_arguments_and_not_by_its_place(loads, run):
+def test_a_judge_is_identified_by_weights_and_arguments_and_not_by_path(loads, run):
     name = run("a", weights("one/judge"))
     assert (
         name.startswith("judge@")
@@ -99,7 +101,7 @@ def test_a_judge_is_known_by_its_weights_and_arguments_and_not_by_its_place(load
     assert "other settings: judge" in run("a", weights("one/judge", "y"), expect=2)
 
 
-def test_a_run_resumes_with_its_judge_and_opens_where_the_weights_are_not(
+def test_a_run_resumes_with_its_judge_and_opens_without_the_judges_weights(
     world, loads, run, braintrace
 ):
     name = run("run", weights("judge"), "--sample", 1, "--judge-args", "trust_remote_code=True")

@@ -37,7 +37,7 @@ def keys(servers):
     return [{key.removeprefix("Bearer ") for key in server.keys} for server in servers]
 
 
-def test_a_limit_holds_until_the_user_changes_it(settings, provider, braintrace):  # noqa: F811
+def test_a_cost_limit_persists_until_the_user_changes_it(settings, provider, braintrace):  # noqa: F811
     meter = Meter(provider)
     braintrace("run", *as_flags(settings), "--max-cost", 0.05, expect=3)
     assert "--max-cost $0.05" in braintrace("run", "--out", "run", expect=3)
@@ -48,7 +48,7 @@ def test_a_limit_holds_until_the_user_changes_it(settings, provider, braintrace)
     assert "max_cost" not in Path("run/run.json").read_text()
 
 
-def test_batches_hold_until_the_user_turns_them_off(settings, provider, braintrace):  # noqa: F811
+def test_batching_persists_until_the_user_turns_it_off(settings, provider, braintrace):  # noqa: F811
     flags = as_flags(settings | {"judge": "none"})
     braintrace("run", *flags, "--batch", "--sample", 1)
     braintrace("run", *flags, "--sample", 2)
@@ -99,7 +99,7 @@ def test_anthropics_price_modifiers_are_counted(world, provider, braintrace, sta
     assert admitted("modified") == pytest.approx(factor * admitted("usual"))
 
 
-def test_a_limit_holds_at_a_dearer_tier_that_the_project_chose(settings, provider, braintrace):  # noqa: F811
+def test_a_limit_holds_at_a_costlier_default_tier(settings, provider, braintrace):  # noqa: F811
     meter = Meter(provider)
     provider.respond = lambda body: meter(body) | {"service_tier": "priority"}
     braintrace("run", *as_flags(settings), "--max-cost", 0.2, expect=3)
@@ -116,7 +116,7 @@ def test_an_unknown_models_image_tokens_are_learnt_from_one_small_request(
     assert 0 < meter.billed <= 0.2
 
 
-def test_a_cost_with_a_worst_case_says_at_most_and_no_limit_means_no_warning(servers, braintrace):
+def test_an_estimated_cost_is_shown_as_a_bound_and_no_limit_means_no_warning(servers, braintrace):
     servers[0].respond = lambda body: completion(answer(body)) | {"usage": None}
     flags = [*servers[0].as_model_and_judge, "--price-in", 1, "--price-out", 1, "--config", "3D"]
     printed = braintrace("run", *flags, "--out", "run")
@@ -180,7 +180,7 @@ def test_each_server_gets_its_own_key_and_an_ambiguous_one_is_refused(
     assert keys(servers) == [{"first-key"}, {"second-secret"}, {"unused"}, {"openai-key"}]
 
 
-def test_a_key_at_the_top_stays_with_the_address_at_the_top(servers, braintrace, monkeypatch):
+def test_a_top_level_key_is_sent_only_to_the_top_level_address(servers, braintrace, monkeypatch):
     monkeypatch.setenv("LAB", "lab-key")
     models = [{"model": "a"}, *on(servers[1], "b")]
     braintrace(*write(models, base_url=servers[0].url, api_key_env="LAB", **QUICK))

@@ -96,7 +96,7 @@ def test_a_step_sees_earlier_answers_and_each_image_once(world, server, braintra
     assert "mode conversation" in braintrace("submit", "run", "--name", "m", "--out", "s", expect=2)
 
 
-def test_a_pending_step_holds_back_the_rest_and_a_new_answer_outdates_them(
+def test_a_pending_case_step_blocks_later_steps_and_a_new_answer_invalidates_them(
     world, server, braintrace
 ):
     world.fill([case("c")])
@@ -151,7 +151,7 @@ def test_a_function_gets_the_conversation_as_history(world):
 
 
 @pytest.mark.parametrize("storage", ["RAS", "PSR", "LPI"])
-def test_a_view_is_the_slice_that_corrected_draws(world, server, braintrace, storage):
+def test_a_view_matches_the_slice_of_the_corrected_protocol(world, server, braintrace, storage):
     world.fill(
         [closed("x", sequences=["flair"], input_planes=["coronal"], rule="multi_plane_stack")], []
     )
@@ -319,7 +319,7 @@ def test_a_dry_run_bounds_the_cost_and_what_cannot_work_is_refused(world, server
 
 
 @pytest.mark.parametrize("refused", [1, 6])
-def test_a_conversation_goes_on_past_a_filters_refusal_of_its_first_steps(
+def test_a_conversation_continues_after_a_filter_refuses_its_first_steps(
     world, server, braintrace, refused
 ):
     world.fill([case("c")])

@@ -85,7 +85,7 @@ class Unreliable:
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
-def test_no_mix_of_faults_kills_and_moves_changes_a_figure_or_repeats_a_request(
+def test_no_mix_of_faults_kills_and_moved_scans_changes_a_score_or_repeats_a_request(
     world, braintrace, seed
 ):
     rng = random.Random(seed)
@@ -128,13 +128,15 @@ def test_unzipping_costs_no_request_even_with_the_cache_gone(world, server, brai
     assert "has changed" not in (world.root / "run/report.html").read_text()
 
 
-def test_a_changed_scan_is_announced_and_its_first_reply_returns_with_it(world, server, braintrace):
+def test_a_changed_scan_is_announced_and_restoring_it_reuses_the_first_reply(
+    world, server, braintrace
+):
     world.fill([closed("x"), closed("y", (B,))])
     server.respond = lambda _: f"reply {len(server.requests)}"
     braintrace(*flags(server))
     first = read_jsonl(world.root / "run/records.jsonl")
     write_study(world.scans, A, {name: gzipped(nifti(noise("new"))) for name in study_files(A)})
-    assert "about 1 saved replies: 1 because the images have changed" in braintrace(*flags(server))
+    assert "about 1 saved reply: 1 because the images have changed" in braintrace(*flags(server))
     write_study(world.scans, A)
     braintrace(*flags(server))
     braintrace("score", "run")
@@ -149,7 +151,7 @@ def in_two_members(raw):
 @pytest.mark.parametrize(
     ("ending", "pack"), [(".nii.gz", bytes), (".nii", bytes), (".nii.gz", in_two_members)]
 )
-def test_files_that_end_alike_do_not_share_a_picture(world, layout, ending, pack):
+def test_files_with_the_same_last_bytes_do_not_share_a_cached_image(world, layout, ending, pack):
     files = {}
     for name in (f"{A}_t2w-raw-axi", f"{A}_coreg_flair-raw-axi"):
         voxels = np.pad(noise(name), ((0, 0), (0, 0), (0, 4)))  # air above the head
@@ -159,7 +161,7 @@ def test_files_that_end_alike_do_not_share_a_picture(world, layout, ending, pack
     assert t2 != flair
 
 
-def test_a_listing_that_confused_two_files_lends_no_picture(world):
+def test_a_cached_listing_that_confuses_two_files_changes_no_image(world):
     expected = pixels(world.fill([closed("x")], [A], layout="folders").prepare())
     (path,) = world.cache.rglob("listing-2.json")
     root, stamp, series = json.loads(path.read_text())

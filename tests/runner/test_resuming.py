@@ -24,7 +24,9 @@ def thinks_long(body):
 
 
 @pytest.mark.parametrize("names_the_model", [True, False])
-def test_a_setting_left_out_is_the_recorded_one(world, server, braintrace, run, names_the_model):
+def test_an_omitted_setting_takes_its_recorded_value(
+    world, server, braintrace, run, names_the_model
+):
     settings = ["--protocol", "paper", "--image-cap", 3, "--temperature", 0.5, "--max-tokens", 99]
     server.respond = lambda body: failure(400) if "step_2" in prompt_of(body) else answer(body)
     braintrace(*run, *settings, "--request", '{"top_p": 0.9}', "--retries", 0, expect=3)
@@ -36,7 +38,7 @@ def test_a_setting_left_out_is_the_recorded_one(world, server, braintrace, run, 
     assert "protocol" in braintrace(*run, "--protocol", "corrected", expect=2)
 
 
-def test_the_folder_alone_never_grows_a_sample_into_a_whole_run(server, braintrace, run):
+def test_resuming_with_only_out_keeps_the_sample(server, braintrace, run):
     braintrace(*run, "--config", "broad", "--sample", 3)
     server.requests.clear()
     braintrace("run", "--out", "run")

@@ -21,7 +21,7 @@ def totals(folder="run"):
     return {role: (total["requests"], total["cost"]) for role, total in stored.items()}
 
 
-def test_score_keeps_to_a_limit_on_the_folders_whole_cost_and_goes_on(world, server, braintrace):
+def test_score_applies_the_cost_limit_to_the_whole_folder_and_can_resume(world, server, braintrace):
     world.fill()
     model = ["--model", "m", "--base-url", server.url, "--price-in", 1000, "--price-out", 0]
     braintrace("run", *model, "--judge", "none", "--out", "run")
@@ -47,7 +47,7 @@ def test_a_run_that_stops_with_an_error_has_current_totals(world, server, braint
     assert totals() == {"model": (3, None)}
 
 
-def test_a_dry_run_is_admitted_as_a_run_is_but_needs_no_lock(world, server, braintrace):
+def test_a_dry_run_has_the_checks_of_a_run_but_needs_no_lock(world, server, braintrace):
     world.fill()
     flags = ["run", *server.as_model_and_judge, "--out", "run"]
     braintrace(*flags, "--dry-run")

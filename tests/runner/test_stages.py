@@ -54,7 +54,7 @@ def test_a_verdict_comes_before_the_last_study_is_read(world, server, braintrace
     assert reads == [True] * 4
 
 
-def test_a_report_that_cannot_be_written_leaves_the_figures_saved(world, server, braintrace):
+def test_a_report_that_cannot_be_written_leaves_the_scores_saved(world, server, braintrace):
     cohort(world, 2)
     braintrace(*flags(server), "--no-report", "--sample", 1)
     (world.root / "run/report-images").touch()
@@ -81,7 +81,7 @@ def test_a_stopped_run_has_whole_patients_in_a_seeded_order_and_renders_little_m
 
 def test_the_model_waits_for_a_judge_that_falls_behind(world, server, braintrace, monkeypatch):
     cohort(world, 10)
-    monkeypatch.setattr(pipeline, "_MOST_UNJUDGED", 2)
+    monkeypatch.setattr(pipeline, "_MAX_UNJUDGED", 2)
     leads = []
 
     def respond(body):
@@ -152,9 +152,7 @@ braintrace_eval.cli.main()
     assert python("-c", code).stdout.endswith("set()\n") and len(server.questions) == 52
 
 
-def test_a_run_that_fails_elsewhere_pays_for_no_verdict_that_was_only_waiting(
-    world, server, braintrace
-):
+def test_a_failed_run_does_not_pay_for_queued_verdicts(world, server, braintrace):
     cohort(world, 10)
     has_failed = threading.Event()
 

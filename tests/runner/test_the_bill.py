@@ -103,7 +103,7 @@ def drawn(rng, provider):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 14))]
 )
-def test_faults_batches_and_modes_never_pass_a_limit(settings, provider, seed):
+def test_faults_batches_and_modes_never_exceed_the_cost_limit(settings, provider, seed):
     rng, meter = random.Random(seed), Meter(provider, seed, FAULTS)
     settings |= drawn(rng, provider)
     for limit in sorted(rng.uniform(0.03, 0.3) for _ in range(3)):
@@ -116,7 +116,7 @@ def test_faults_batches_and_modes_never_pass_a_limit(settings, provider, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
-def test_nor_do_kills(settings, provider, seed):
+def test_killed_runs_never_exceed_the_cost_limit(settings, provider, seed):
     rng, meter = random.Random(seed), Meter(provider, seed, FAULTS[:1])
     flags = as_flags(settings | drawn(rng, provider) | {"timeout": 60, "max_cost": 0.5})
     for _ in range(4):
@@ -128,7 +128,7 @@ def test_nor_do_kills(settings, provider, seed):
         assert 0 < meter.billed <= admitted() + 1e-9 <= 0.5 + 2e-9
 
 
-def test_with_no_fault_the_total_is_the_bill_with_every_test_of_the_servers(settings, provider):
+def test_without_faults_the_total_equals_the_bill_including_test_requests(settings, provider):
     meter = Meter(provider, image_tokens=0)  # which has its sight tested
     with pytest.raises(brainTRACE.InputError, match="drops images"):
         brainTRACE.run(**settings)
@@ -138,7 +138,7 @@ def test_with_no_fault_the_total_is_the_bill_with_every_test_of_the_servers(sett
 
 
 @pytest.mark.parametrize("how", [{}, {"batch": True}])
-def test_dear_images_are_reserved_as_told_and_then_as_measured(settings, provider, how):
+def test_expensive_images_are_reserved_as_configured_and_then_as_measured(settings, provider, how):
     meter = Meter(provider, image_tokens=9000)
     for limit, told in ((0.2, {"image_tokens": 9000}), (0.5, {})):
         with pytest.raises(brainTRACE.IncompleteError, match="--max-cost"):
@@ -175,7 +175,7 @@ def test_a_collected_job_is_not_paid_for_again_live(settings, provider, monkeypa
     assert not provider.questions and any(map(graded, provider.requests)) == (role == "model")
 
 
-def test_a_reply_that_drips_times_out(server):
+def test_a_reply_that_streams_too_slowly_times_out(server):
     class Dripping(Handler):
         def send(self, _):
             self.send_response(200)
@@ -191,7 +191,7 @@ def test_a_reply_that_drips_times_out(server):
 
 
 @pytest.mark.slow
-def test_a_second_interrupt_leaves_at_once_with_what_is_in_flight_counted(world, server):
+def test_a_second_interrupt_exits_at_once_and_counts_requests_in_flight(world, server):
     world.fill()
     server.respond = lambda _: threading.Event().wait(60) or DROP
     flags = [*server.as_model_and_judge, "--judge", "none", "--concurrency", "3", "--out", "run"]
@@ -241,7 +241,7 @@ def test_resuming_and_ablating_keep_the_prices_that_were_given(settings, provide
     assert admitted() == pytest.approx(meter.billed)
 
 
-def test_the_viewer_learns_what_an_image_takes_from_its_first(settings, provider):
+def test_the_viewer_learns_the_tokens_per_image_from_its_first_image(settings, provider):
     meter = Meter(provider, image_tokens=8500)
     with pytest.raises(brainTRACE.IncompleteError):
         brainTRACE.run(**settings, mode="viewer", max_cost=0.25, report=False)

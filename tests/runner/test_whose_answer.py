@@ -64,7 +64,7 @@ def test_an_interrupted_second_evaluation_never_resumes_with_the_firsts_replies(
 
 @pytest.mark.parametrize("again", [["run", "--out", "run"], ["ablate", "run", "--size", 2]])
 @pytest.mark.parametrize("file", ["model.safetensors", "llm/consolidated.00.pth"])
-def test_a_local_checkpoint_is_known_by_its_weights(braintrace, again, file):
+def test_a_local_checkpoint_is_identified_by_its_weights(braintrace, again, file):
     weights = Path("checkpoint", file)
     weights.parent.mkdir(parents=True)
     weights.write_text("step 1000")
@@ -86,7 +86,7 @@ def test_a_resumed_run_says_how_many_replies_it_reuses_and_from_when(server, bra
     ("asked", "served"),
     [("/ckpt/sft/final", "/ckpt/dpo/final"), ("mylab/x", "google/x"), ("vlm-1024", "vlm")],
 )
-def test_a_name_that_is_changed_or_shortened_is_labelled_even_when_shared(
+def test_a_different_served_name_is_labelled_even_on_shared_pages(
     server, braintrace, asked, served
 ):
     server.serves = served
@@ -108,7 +108,7 @@ def test_a_name_that_is_changed_or_shortened_is_labelled_even_when_shared(
         (["vlm-awq", "vlm"], ["vlm-awq", "vlm"]),
     ],
 )
-def test_a_checkpoint_that_is_not_loaded_yet_waits(server, braintrace, models, served):
+def test_a_checkpoint_that_is_not_loaded_yet_stays_pending(server, braintrace, models, served):
     steps = [
         model | {"name": f"step-{step}", "series": "t", "step": step}
         for step, model in enumerate(on(server, *models), 1)

@@ -18,7 +18,7 @@ from tests.support.data import read_jsonl, summary, values, write_jsonl
 STORAGE = {visit.study_uid: visit.storage for n in range(14) for visit in history(n, 0).visits}
 
 
-def test_the_demo_prints_six_figures_and_says_that_they_are_synthetic(demo):
+def test_the_demo_prints_six_scores_and_says_that_they_are_synthetic(demo):
     for name, axis in HEADLINE.items():
         assert re.search(
             rf"{axis.title} +{100 * values(demo.root / 'run')[name]:.1f} ", demo.printed
@@ -110,7 +110,9 @@ def read(demo, tmp_path_factory):
 
 
 @pytest.mark.parametrize("template", ["L1.3", "L3.1"])
-def test_a_pixel_reader_is_right_under_corrected_and_at_chance_without_images(read, template):
+def test_a_pixel_reader_is_correct_under_protocol_corrected_and_at_chance_without_images(
+    read, template
+):
     seeing, blind = (
         read(template, protocol="corrected"),
         read(template, protocol="corrected", ablation="no_image"),
@@ -120,7 +122,7 @@ def test_a_pixel_reader_is_right_under_corrected_and_at_chance_without_images(re
     assert np.mean([record["exact_match"] for record in blind]) == pytest.approx(chance, abs=0.1)
 
 
-def test_under_paper_the_reader_names_the_wrong_side_on_mirrored_files(read):
+def test_under_protocol_paper_the_reader_names_the_wrong_side_on_mirrored_files(read):
     verdicts = {
         (STORAGE[r["reference"]["study_uids"][0]], r["exact_match"])
         for r in read("L1.3", protocol="paper")

@@ -88,7 +88,7 @@ def test_compare_never_ranks_across_protocols_and_refuses_another_list(world, br
     assert "different item lists" in braintrace("compare", "paper", "other", expect=2)
 
 
-def test_a_blinded_sheet_comes_back_from_a_spreadsheet(world, braintrace, scored):
+def test_a_blinded_sheet_is_read_after_a_spreadsheet_has_saved_it(world, braintrace, scored):
     run = scored("famous-model", 0, 10)
     for name in ("sheet.csv", "same.csv"):
         braintrace("agreement", "sheet", run, "--size", 20, "--out", name)

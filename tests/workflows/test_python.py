@@ -81,7 +81,7 @@ def test_a_notebooks_table_keeps_a_name_as_text_and_carries_the_caveats(world):
     assert "Partial" in shown and "keywords judge" in shown
 
 
-def test_score_and_compare_give_what_the_commands_do(world, braintrace):
+def test_score_and_compare_return_the_same_results_as_the_commands(world, braintrace):
     world.fill([closed(f"q{n}", patient_id_anon=str(n)) for n in range(8)])
     file = write_jsonl(world.root / "p.jsonl", [{"id": f"q{n}", "text": "B"} for n in range(8)])
     declared = {"protocol": "corrected", "ablation": "none", "image_cap": 16}
@@ -116,7 +116,7 @@ def test_an_ablations_rows_pair_the_same_items(world):
     assert twins.twins["unchanged"].pairs == 6 and "<table>" in twins._repr_html_()
 
 
-def test_an_ablation_refuses_another_function_than_the_runs(world):
+def test_an_ablation_refuses_a_function_that_differs_from_the_original(world):
     world.fill([closed("x", (A, B))])
 
     def first(_):

@@ -139,7 +139,7 @@ def test_check_counts_orientation_faults_from_headers(world, braintrace):
 
 
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
-def test_show_prints_the_prompt_and_puts_the_very_pixels_on_the_sheet(world, braintrace, protocol):
+def test_show_prints_the_prompt_and_puts_the_exact_pixels_on_the_sheet(world, braintrace, protocol):
     world.fill()
     printed = braintrace("show", "case_1/step_2", "--protocol", protocol)
     shown = world.prepare(protocol=protocol)["case_1/step_2"]

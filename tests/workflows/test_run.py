@@ -130,7 +130,7 @@ def test_two_runs_share_a_cache_at_once_but_not_a_folder(world, server, braintra
     assert summary(world.root / "one") == summary(world.root / "two") == clean
 
 
-def test_a_third_of_requests_failing_changes_no_figure(world, server, braintrace, flags, clean):
+def test_a_third_of_requests_failing_changes_no_score(world, server, braintrace, flags, clean):
     faults, tries = [failure(429), failure(500), DROP, (200, b"{garbage", {})], Counter()
 
     def respond(body):
@@ -238,7 +238,9 @@ def test_a_dry_run_sends_and_draws_nothing_and_a_cost_limit_resumes(
     assert "needs --price-in" in braintrace(*flags, "--max-cost", 1, "--out", "other", expect=2)
 
 
-def test_another_backend_gives_the_same_and_resumes(world, server, braintrace, flags, clean):
+def test_another_backend_gives_the_same_results_and_resumes(
+    world, server, braintrace, flags, clean
+):
     arguments = f"base_url={server.url}/chat/completions,max_images=16"
     other = [
         *flags[:3],

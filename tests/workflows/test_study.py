@@ -56,7 +56,7 @@ def pairs_tested():
 
 
 @pytest.mark.slow
-def test_models_checkpoints_and_repeats_reach_their_figures_through_a_kill(servers, braintrace):
+def test_models_checkpoints_and_repeats_get_their_results_despite_a_kill(servers, braintrace):
     first, second, judge = servers
     models = [
         *on(first, "base", repeats=3, temperature=0.7, group="open"),
@@ -88,7 +88,7 @@ def test_models_checkpoints_and_repeats_reach_their_figures_through_a_kill(serve
     assert Path("s/comparison/figures/checkpoints.pdf").exists()
 
 
-def test_servers_work_side_by_side_on_images_drawn_once_and_a_new_model_is_asked_alone(
+def test_servers_run_in_parallel_images_render_once_and_only_a_new_model_is_asked(
     servers, braintrace, monkeypatch
 ):
     first, second, judge = servers
@@ -115,7 +115,9 @@ def test_servers_work_side_by_side_on_images_drawn_once_and_a_new_model_is_asked
     assert pairs_tested() == {("a", "b"), ("a", "new"), ("b", "new")}
 
 
-def test_with_no_baseline_a_series_meets_the_others_by_its_last_checkpoint(servers, braintrace):
+def test_without_a_baseline_only_a_series_last_checkpoint_is_compared_with_other_models(
+    servers, braintrace
+):
     braintrace(*write([*on(servers[0], "a"), *checkpoints(servers[1])], judge="none", config="3D"))
     assert pairs_tested() == {("a", "t30"), ("t10", "t2"), ("t30", "t10")}
 
@@ -252,14 +254,16 @@ def test_a_changed_setting_is_refused_and_not_taken_from_the_folder(servers, bra
         ("models:", "needs `out`"),
     ],
 )
-def test_a_fault_in_the_file_gets_its_line(tmp_path, text, said):
+def test_an_error_in_the_study_file_names_its_line(tmp_path, text, said):
     (path := tmp_path / "study.yaml").write_text(f"out: s\n{text}\n")
     with pytest.raises(InputError, match=said):
         read_study(path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_values_mean_what_was_typed_and_paths_start_at_the_file(tmp_path, encoding, monkeypatch):
+def test_values_are_kept_as_typed_and_paths_are_relative_to_the_study_file(
+    tmp_path, encoding, monkeypatch
+):
     monkeypatch.setenv("BRAINTRACE_LOCAL_ONLY", "1")
     text = """
 out: ../s
@@ -301,7 +305,7 @@ def test_a_renamed_model_is_not_paid_for_again(servers, braintrace):
     assert read_rows("s/comparison/results.csv")[0]["name"] == "A-7B"
 
 
-def test_a_model_with_no_answer_takes_nothing_from_the_others_tables(servers, braintrace):
+def test_a_model_with_no_answers_does_not_remove_the_other_models_tables(servers, braintrace):
     first, second, _ = servers
     first.respond = lambda body: "AB"[body["model"] == "b"]
     second.respond = lambda _: failure(503)

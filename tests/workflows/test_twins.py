@@ -64,7 +64,7 @@ def test_a_mirrored_twin_is_what_the_mirrored_patient_would_show(world, storage,
 
 
 @pytest.mark.parametrize("protocol", ["paper", "corrected"])
-def test_a_reversed_twin_has_the_same_words_and_each_study_in_the_others_place(world, protocol):
+def test_a_reversed_twin_has_the_same_prompt_and_swapped_visits(world, protocol):
     world.fill([closed("flat", (A, B)), three_d(closed("deep", (A, B)))])
     plain, twin = (world.prepare(protocol=protocol, ablation=name) for name in (None, "reversed"))
     for id_ in plain:
@@ -75,7 +75,9 @@ def test_a_reversed_twin_has_the_same_words_and_each_study_in_the_others_place(w
         assert studies[1] == [{A: B, B: A}[uid] for uid in studies[0]]
 
 
-def test_a_model_that_ignores_the_images_gets_no_pair_right_and_never_moves(demo, tmp_path):
+def test_a_model_that_ignores_the_images_gets_no_pair_correct_and_never_changes_answer(
+    demo, tmp_path
+):
     brainTRACE.run(guess, out=tmp_path, **demo.places, **CLOSED)
     twins = brainTRACE.ablate(tmp_path, model=guess, twins=True)["twins"]
     for name in ("reversed", "mirrored"):
@@ -132,7 +134,7 @@ def test_a_model_that_reads_the_phantom_perfectly_gets_every_pair(demo, millilit
     )
 
 
-def test_the_command_lists_pays_once_and_leaves_out_pairs_that_words_would_tell_apart(
+def test_the_command_lists_twins_pays_once_and_excludes_pairs_whose_prompts_differ(
     world, server, braintrace
 ):
     rows = [

@@ -1,4 +1,7 @@
-"""The modes. A new one is a class in this folder and a row of `MODES`, named in `ModeName`."""
+"""A mode decides how an item becomes requests to the model.
+
+To add a mode, write a class in this folder, and add it to `MODES` and to `ModeName`.
+"""
 
 from braintrace_eval.config.choices import FUNCTION_BACKEND, ModeName
 from braintrace_eval.config.settings import RunConfig
@@ -19,7 +22,7 @@ MODES: dict[ModeName, type[Mode]] = {
 
 
 def open_mode(evidence: Evidence, config: RunConfig) -> Mode:
-    """Raises if the model cannot be asked in the mode that the settings name."""
+    """Create the mode that the settings name, or raise if the model cannot be asked that way."""
     name = evidence.settings.mode
     mode = MODES[name](evidence)
     if mode.takes_turns and config.batch:

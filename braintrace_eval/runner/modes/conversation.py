@@ -1,4 +1,4 @@
-"""The mode in which a case is one chat."""
+"""In conversation mode, the steps of a case are the turns of one chat."""
 
 from collections.abc import Iterator, Mapping
 
@@ -13,12 +13,15 @@ _NO_ANSWER = "(no answer)"  # providers refuse an empty message
 
 
 class Conversation(Mode):
-    """A step sees the model's earlier answers, less their reasoning."""
+    """This mode asks a case as one chat, so each case step sees the model's earlier answers.
+
+    The model's reasoning is removed from those answers.
+    """
 
     takes_turns = True
 
     def _turns(self, steps: Steps, replies: Mapping[str, SavedReply]) -> Iterator[Turn]:
-        """Each step's turn, up to the first that has no reply."""
+        """Yield the turn for each case step, up to and including the first step without a reply."""
         messages, said = list[Message](), list[object]()
         for at, (id_, shown) in enumerate(steps.items(), 1):
             system, question = opening(shown)
@@ -39,7 +42,10 @@ class Conversation(Mode):
         return [turn for turn in turns if turn.instance_id not in transcript.replies]
 
     def outdated(self, steps: Steps, replies: Mapping[str, SavedReply]) -> list[str]:
-        """The replies from the first step on that has none, or whose history has changed."""
+        """Return the ids of a case's saved replies that must be asked again.
+
+        They start at the first case step that has no reply, or whose history has changed.
+        """
         sent = [id_ for id_ in steps if id_ in replies and replies[id_].status != "no_evidence"]
         for turn in self._turns(steps, replies):
             id_ = turn.instance_id

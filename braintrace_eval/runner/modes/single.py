@@ -1,4 +1,4 @@
-"""What a mode is, and the paper's: each instance is one request."""
+"""This module defines the base mode, which is the paper's: each instance is one request."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,34 +14,39 @@ Steps = Mapping[str, Presentation]  # one item's instances by id: one, or a case
 
 
 class Transcript(NamedTuple):
-    """What is saved for an item's instances so far, by id."""
+    """This holds the replies and viewer calls saved so far for an item, by instance id."""
 
     replies: Mapping[str, SavedReply]
     calls: Mapping[str, Sequence[Reply]]  # the replies that called the viewer, in order
 
 
 class Turn(NamedTuple):
-    instance_id: str  # that its reply belongs to
+    """A turn is one request to the model, with the rules for handling its reply."""
+
+    instance_id: str  # the instance that the reply belongs to
     messages: tuple[Message, ...]
     tool: dict[str, Any] | None = None
     must_answer: bool = False
-    is_last: bool = True  # then its reply is the answer, even if it calls the tool
+    is_last: bool = True  # if true, the reply is the answer even if it calls the tool
     is_continued: bool = False  # a later request may begin with the same messages
     noted: Mapping[str, Any] = {}  # more fields of the saved answer
 
 
 class RequestSize(NamedTuple):
-    """One request, as a dry run counts it."""
+    """This is the size of one request, which a dry run uses to estimate the cost."""
 
     instance_id: str
     characters: int
     images: int
-    earlier_replies: int = 0  # of the model's, which are sent back to it
+    earlier_replies: int = 0  # how many of the model's replies the request sends back
     is_answer: bool = True
 
 
 def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]) -> list[Steps]:
-    """The items' steps. Items with the same images come together, for a prefix cache's sake."""
+    """Group the presented instances by item, keeping the steps of a case in order.
+
+    Items with the same images are placed together, so that a server's prefix cache can be reused.
+    """
     items: dict[str, dict[str, Presentation]] = defaultdict(dict)
     for question in questions:
         if question.id in presented:
@@ -53,36 +58,38 @@ def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]
 
 
 def opening(shown: Presentation) -> tuple[Message, Message]:
+    """Return the system message and the user message that begin an instance's request."""
     return Message("system", shown.system_prompt), Message(
         "user", shown.prompt, tuple(shown.images)
     )
 
 
 class Mode:
-    """How a model meets the evidence. The other modes extend this one."""
+    """This mode sends each instance to the model as one request. The other modes extend it."""
 
     takes_turns = False  # whether a request can depend on the reply to another
     calls_a_tool = False
 
     def __init__(self, evidence: Evidence) -> None:
-        self.damaged: dict[str, list[Damage]] = {}  # by item id: scans that it could not draw
+        self.damaged: dict[str, list[Damage]] = {}  # scans that failed to render, by item id
 
     def next(self, steps: Steps, transcript: Transcript) -> list[Turn]:
-        """The turns that can be taken now; none once the item is done.
+        """Return the requests that can be sent now for an item, or none once the item is done.
 
-        The same transcript gives the same turns, so a saved one resumes.
+        The same transcript always gives the same turns, so a run can resume from a saved
+        transcript.
         """
-        # Steps that share images go one after another, for a prefix cache's sake.
+        # Case steps that share images are sent together, so that a prefix cache can be reused.
         by_images = sorted(steps.items(), key=lambda step: step[1].images)
         return [
             Turn(id_, opening(shown)) for id_, shown in by_images if id_ not in transcript.replies
         ]
 
     def outdated(self, steps: Steps, replies: Mapping[str, SavedReply]) -> list[str]:
-        """The ids of saved replies to ask for again, because a step before them has changed."""
+        """Return the ids of replies to ask for again because an earlier case step has changed."""
         return []
 
     def request_sizes(self, steps: Steps, *, at_most: bool) -> Iterator[RequestSize]:
-        """The requests that an item takes. With `at_most`, the largest that they can be."""
+        """Yield the expected size of each request for an item, or its maximum with `at_most`."""
         for id_, shown in steps.items():
             yield RequestSize(id_, len(shown.system_prompt + shown.prompt), len(shown.images))

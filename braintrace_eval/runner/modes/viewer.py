@@ -1,4 +1,4 @@
-"""The mode in which the model chooses its own slices."""
+"""In viewer mode, the model calls a tool to choose the slices that it sees."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,11 +17,11 @@ from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transc
 _SPARE_TURNS = 2  # for calls that go wrong
 _TURNS_TO_ANSWER = 2  # a server may let the model call once more, though told not to
 _ANSWER_NOW = "You can see no more slices. Answer the question now."
-_CHARACTERS_A_VIEW = 160  # of our words around it, at most
+_CHARACTERS_PER_VIEW = 160  # an upper bound on the text that we send with each view
 
 
 class ViewerCall(NamedTuple):
-    """One call, and what came of it."""
+    """This holds one call of the viewer tool, its text result, and the view if it was valid."""
 
     call: ToolCall
     result: str
@@ -29,10 +29,13 @@ class ViewerCall(NamedTuple):
 
 
 def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerCall]]:
-    """Each turn's calls. It draws nothing, so a page can replay a run without the scans."""
+    """Work out the result of every viewer call in a model's replies, grouped by turn.
+
+    Nothing is rendered, so a report can replay a run without the scans.
+    """
     found, used = [], 0
     for number, turn in enumerate(turns):
-        own = []
+        turn_calls = []
         for call in turn.calls:
             try:
                 if used == offered.limit or number >= offered.limit + _SPARE_TURNS:
@@ -41,15 +44,18 @@ def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerC
                     raise BadCallError("your call was malformed.")
                 view = view_asked_for(offered, call.name, call.arguments)
                 used += 1
-                own.append(ViewerCall(call, f"Image {used} follows: {caption(view)}.", view))
+                turn_calls.append(ViewerCall(call, f"Image {used} follows: {caption(view)}.", view))
             except BadCallError as error:
-                own.append(ViewerCall(call, f"Error: {error}", None))
-        found.append(own)
+                turn_calls.append(ViewerCall(call, f"Error: {error}", None))
+        found.append(turn_calls)
     return found
 
 
 def _sendable(call: ToolCall) -> ToolCall:
-    """Servers refuse a history in which a call's arguments are not a JSON object."""
+    """Return a tool call with its arguments replaced by `{}` unless they are a JSON object.
+
+    Servers refuse a history that has a call with any other arguments.
+    """
     try:
         is_object = isinstance(json.loads(call.arguments), dict)
     except (ValueError, RecursionError):
@@ -58,6 +64,8 @@ def _sendable(call: ToolCall) -> ToolCall:
 
 
 class ViewerMode(Mode):
+    """This mode lets the model request slices through a tool before it answers."""
+
     takes_turns = calls_a_tool = True
 
     def __init__(self, evidence: Evidence) -> None:
@@ -67,8 +75,9 @@ class ViewerMode(Mode):
     def _turn(
         self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
     ) -> Turn:
+        """Build an instance's next request from its earlier viewer calls and their images."""
         messages, used, must_answer, told = list(opening(shown)), 0, False, 0
-        for number, (reply, own) in enumerate(
+        for number, (reply, turn_calls) in enumerate(
             zip(earlier, viewer_calls(offered, earlier), strict=True), 1
         ):
             is_unreadable = UNREADABLE_CALL in reply.calls  # so there is none to send back
@@ -76,14 +85,21 @@ class ViewerMode(Mode):
                 calls = tuple(map(_sendable, reply.calls))
                 said = final_answer(reply.text)
                 messages.append(Message("assistant", said, (), calls, reply.content))
-                messages += [Message("tool", look.result, calls=(look.call,)) for look in own]
-            images = tuple(self._volumes.image(look.view) for look in own if look.view)
+                messages += [
+                    Message("tool", viewer_call.result, calls=(viewer_call.call,))
+                    for viewer_call in turn_calls
+                ]
+            images = tuple(
+                self._volumes.image(viewer_call.view)
+                for viewer_call in turn_calls
+                if viewer_call.view
+            )
             used += len(images)
             must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
             told += must_answer
             words = _ANSWER_NOW if must_answer else f"Views left: {offered.limit - used}."
             if is_unreadable:
-                words = f"{own[0].result} {words}"
+                words = f"{turn_calls[0].result} {words}"
             messages.append(Message("user", words, images))
         return Turn(
             id_,
@@ -109,7 +125,11 @@ class ViewerMode(Mode):
         return turns
 
     def request_sizes(self, steps: Steps, *, at_most: bool) -> Iterator[RequestSize]:
-        """As if it took every view, one a turn; or `at_most`, as if every turn sent them all."""
+        """Yield the size of each request for an item, if the model uses one view in each turn.
+
+        The model is assumed to use all its views. With `at_most`, it also uses every spare turn,
+        and each request after the first contains all the images.
+        """
         for size in super().request_sizes(steps, at_most=at_most):
             if not (offered := steps[size.instance_id].plan.viewable):
                 yield size
@@ -117,7 +137,7 @@ class ViewerMode(Mode):
             turns = offered.limit + (_SPARE_TURNS + _TURNS_TO_ANSWER if at_most else 1)
             for earlier in range(turns):
                 images = offered.limit if at_most and earlier else earlier
-                words = len(json.dumps(TOOL)) + max(earlier, images) * _CHARACTERS_A_VIEW
+                words = len(json.dumps(TOOL)) + max(earlier, images) * _CHARACTERS_PER_VIEW
                 yield RequestSize(
                     size.instance_id, size.characters + words, images, earlier, earlier == turns - 1
                 )
