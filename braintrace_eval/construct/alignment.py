@@ -1,4 +1,4 @@
-"""The registrations between one patient's scans. Each is made once, and kept in the cache."""
+"""This module registers one patient's scans to each other, and caches each registration."""
 
 import json
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class StudyScan(NamedTuple):
 
 
 class RegisteredPair(NamedTuple):
-    """A row of registration.csv."""
+    """This row of registration.csv gives the result of registering two scans."""
 
     patient_uid: str
     study_uid: str
@@ -38,10 +38,12 @@ class RegisteredPair(NamedTuple):
     fit: float
     shift_mm: float
     rotation_degrees: float
-    transform: str  # takes a point of the study to the other, in RAS mm
+    transform: str  # a JSON 4 × 4 matrix that maps points from study_uid to to_study_uid, in RAS mm
 
 
 class Aligner:
+    """An aligner registers pairs of one patient's scans on demand, and caches the results."""
+
     def __init__(self, studies: Sequence[CohortStudy], scans: PatientScans, cache: Path) -> None:
         self._studies, self._scans, self._cache = list(studies), scans, cache / "registrations"
         self._made: dict[tuple[StudyScan, StudyScan], Registration] = {}
@@ -70,14 +72,20 @@ class Aligner:
         return later, earlier
 
     def registration(self, first: StudyScan, second: StudyScan) -> Registration:
-        """The same, whichever is named first."""
+        """Return the registration of two scans, computing it if it is not cached.
+
+        The order of the arguments does not matter: the later scan is always the fixed image.
+        """
         pair = self._latest_first(first, second)
         if pair not in self._made:
             self._made[pair] = self._register(*pair)
         return self._made[pair]
 
     def transform(self, source: StudyScan, target: StudyScan) -> Matrix | None:
-        """Takes a point of one scan to the other. None if they cannot be shown to match."""
+        """Return the 4 × 4 matrix that maps a point in `source` to `target`, in RAS mm.
+
+        Return None if registration does not align the two scans.
+        """
         if source == target:
             return np.eye(4)
         made = self.registration(source, target)
@@ -88,6 +96,7 @@ class Aligner:
 
     @property
     def pairs(self) -> list[RegisteredPair]:
+        """Return every registration that was requested so far, as rows of registration.csv."""
         return [
             RegisteredPair(
                 later.study.patient_uid,

@@ -1,27 +1,35 @@
-"""Choosing among candidates so that neither an answer nor a letter is a good guess."""
+"""This module selects a balanced set of candidate items.
+
+In a balanced set, always guessing the same answer or option letter does no better than chance.
+"""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain, zip_longest
 
-from braintrace_eval.construct.candidates import MOST_OPTIONS
+from braintrace_eval.construct.candidates import MAX_OPTIONS
 from braintrace_eval.construct.facts import MASK, Exclusion
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
 
-Pool = dict[str, dict[str, Row]]  # by answer, and by id
-Taken = list[tuple[Row, list[str] | None]]  # each row with the answers that are to be its options
+Pool = dict[str, dict[str, Row]]  # rows by answer, then by item id
+Taken = list[tuple[Row, list[str] | None]]  # each row, with the options that it will offer
 
 FEWEST_TO_BALANCE = 10  # patients
 ONE_ANSWER = "a question whose candidates all have one answer would be passed by a constant"
 SURPLUS = "candidates with a common answer, or a very rare one, are left out to balance the others"
 
-_SLACK = 1.1  # so that a pool is not sorted for every candidate
+_SLACK = 1.1  # a pool may exceed its limit by this factor, so that it is not sorted at every add
 
 
 def _answer(row: Row, hidden: Row) -> str:
-    """The right option; or the critical fact, of a case that of its course."""
+    """Return the text by which a candidate's answer is grouped for balancing.
+
+    For a multiple-choice item, this is the correct option. For an open-ended item, it is the
+    pattern of the critical fact. For a case, it is the critical fact of the step about the lesion's
+    course.
+    """
     if row["gt_value"]:
         return str(row["gt_value"])
     rubric = hidden["step_ground_truth"][3] if "step_ground_truth" in hidden else hidden
@@ -29,15 +37,22 @@ def _answer(row: Row, hidden: Row) -> str:
 
 
 def _wording(row: Row, hidden: Row) -> str:
-    """What a guesser can read of a closed question, as far as it takes few forms."""
+    """Return a key for grouping multiple-choice questions that look alike without their images.
+
+    The key holds the number of timepoints. For items from masks, whose questions have few distinct
+    wordings, it also holds the question text. The key is empty for open-ended items.
+    """
     if not row["gt_value"]:
         return ""
     words = row["question"] if hidden["evidence_source"] == MASK else ""
     return f"{row['n_shown_tps']} {words}"
 
 
-def _as_dealt(row: Row, answers: list[str] | None, position: int, seed: int) -> Row:
-    """With its answer at a position, among the `answers` if they are given."""
+def _with_answer_at(row: Row, answers: list[str] | None, position: int, seed: int) -> Row:
+    """Return the row with its options shuffled and the correct option at index `position`.
+
+    If `answers` is given, it replaces the row's options.
+    """
     offered = answers or row["options"]
     options = shuffled((o for o in offered if o != row["gt_value"]), f"{seed}:{row['item_id']}")
     options.insert(position, row["gt_value"])
@@ -45,48 +60,55 @@ def _as_dealt(row: Row, answers: list[str] | None, position: int, seed: int) -> 
     return row | {"options": options, "rubric_json": json.dumps(hidden)}
 
 
-def _quotas(counts: Mapping[str, int], *, is_closed: bool) -> dict[str, int]:
-    """How many to take of each answer."""
+def _quotas(counts: Mapping[str, int], *, is_multiple_choice: bool) -> dict[str, int]:
+    """Return how many candidates to take for each answer, so that the answers are balanced."""
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
     if len(ranked) < 2:
         return {}
-    if not is_closed:
+    if not is_multiple_choice:
         return {answer: min(counts[answer], counts[ranked[1]]) for answer in ranked}
-    # Equally many of the commonest answers: of as many as give the most items.
+    # Take equally many of each of the n commonest answers, with the n that gives the most items.
     kept = max(range(2, len(ranked) + 1), key=lambda n: (n * counts[ranked[n - 1]], n))
     return dict.fromkeys(ranked[:kept], counts[ranked[kept - 1]])
 
 
 class Shortlist:
-    """The candidates that can still be chosen, whose number does not grow with the cohort."""
+    """A shortlist collects candidate items and selects a balanced set of them.
+
+    It keeps only the candidates that can still be selected, so its size does not grow with the
+    cohort.
+    """
 
     def __init__(self, per_template: int, seed: int) -> None:
         self._per_template, self._seed = per_template, seed
-        # By track and template, and by wording.
+        # The pools by (track, template), then by wording.
         self._pools: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
         self._patients: set[str] = set()
 
     @property
     def is_a_pilot(self) -> bool:
+        """Return whether the candidates come from too few patients to be balanced."""
         return len(self._patients) < FEWEST_TO_BALANCE
 
     def add(self, row: Row) -> None:
         self._patients.add(row["patient_id_anon"])
         hidden = json.loads(row["rubric_json"])
         pool = self._pools[row["track"], row["template"]].setdefault(_wording(row, hidden), {})
-        alike = pool.setdefault(_answer(row, hidden), {})
-        alike[row["item_id"]] = row
-        if len(alike) > self._per_template * _SLACK:
-            for id_ in shuffled(alike, self._seed)[self._per_template :]:
-                del alike[id_]
+        same_answer = pool.setdefault(_answer(row, hidden), {})
+        same_answer[row["item_id"]] = row
+        if len(same_answer) > self._per_template * _SLACK:
+            for id_ in shuffled(same_answer, self._seed)[self._per_template :]:
+                del same_answer[id_]
 
     def _rounds(self, pool: Pool) -> Iterator[Taken]:
         """Yield rounds of rows, with one row of each answer in a round."""
         counts = {answer: min(len(rows), self._per_template) for answer, rows in pool.items()}
-        is_closed = any(row["gt_value"] for rows in pool.values() for row in rows.values())
-        quotas = counts if self.is_a_pilot else _quotas(counts, is_closed=is_closed)
-        # An option that is never right would let a guesser beat chance.
-        options = None if self.is_a_pilot or len(quotas) > MOST_OPTIONS else list(quotas)
+        is_multiple_choice = any(row["gt_value"] for rows in pool.values() for row in rows.values())
+        quotas = (
+            counts if self.is_a_pilot else _quotas(counts, is_multiple_choice=is_multiple_choice)
+        )
+        # An option that is never correct would let a guesser beat chance.
+        options = None if self.is_a_pilot or len(quotas) > MAX_OPTIONS else list(quotas)
         queues = (
             [pool[answer][id_] for id_ in shuffled(pool[answer], self._seed)[: quotas[answer]]]
             for answer in shuffled(quotas, self._seed)
@@ -94,7 +116,8 @@ class Shortlist:
         for rows in zip_longest(*queues):
             yield [(row, options) for row in rows if row]
 
-    def _taken(self, pools: Mapping[str, Pool]) -> Taken:
+    def _select_rows(self, pools: Mapping[str, Pool]) -> Taken:
+        """Select one template's rows, up to the limit, taking a round from each wording in turn."""
         taken: Taken = []
         in_turn = zip_longest(*(self._rounds(pools[w]) for w in shuffled(pools, self._seed)))
         for round_ in filter(None, chain.from_iterable(in_turn)):
@@ -102,7 +125,8 @@ class Shortlist:
                 taken += round_
         return taken[: self._per_template]
 
-    def _with_letters(self, taken: Taken, key: object) -> Iterator[Row]:
+    def _with_balanced_letters(self, taken: Taken, key: object) -> Iterator[Row]:
+        """Yield the rows with their options reordered, so that each letter is correct in turn."""
         by_id = {row["item_id"]: (row, answers) for row, answers in taken}
         dealt = Counter[int]()  # by the number of options
         for id_ in shuffled(by_id, f"{self._seed}:letters"):
@@ -112,15 +136,18 @@ class Shortlist:
                 continue
             count = len(answers or row["options"])
             letters = shuffled(map(str, range(count)), f"{self._seed}:{key}")
-            yield _as_dealt(row, answers, int(letters[dealt[count] % count]), self._seed)
+            yield _with_answer_at(row, answers, int(letters[dealt[count] % count]), self._seed)
             dealt[count] += 1
 
     def balanced(self) -> tuple[list[Row], list[Exclusion]]:
-        """The chosen rows, and what balancing left out. Answers and right letters take turns."""
+        """Return a balanced selection of rows, and exclusions for what balancing dropped.
+
+        Both the correct answers and their option letters are balanced.
+        """
         chosen, left_out = list[Row](), []
         for (track, template), pools in sorted(self._pools.items()):
-            taken = self._taken(pools)
-            chosen += self._with_letters(taken, (track, template))
+            taken = self._select_rows(pools)
+            chosen += self._with_balanced_letters(taken, (track, template))
             held = sum(len(rows) for pool in pools.values() for rows in pool.values())
             if len(taken) < min(held, self._per_template):
                 reason, detail = SURPLUS if taken else ONE_ANSWER, f"{len(taken)} of {held} kept"

@@ -1,4 +1,4 @@
-"""`braintrace build`: the stages in order."""
+"""This module runs the stages of `braintrace build` in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,20 +28,22 @@ from braintrace_eval.storage.tables import write_table
 
 @dataclass(frozen=True)
 class BuildResult:
+    """This result holds the item lists that a build wrote, and the details for its summary."""
+
     items: ItemList
     training: ItemList | None
     exclusions: list[Exclusion]
-    accepted: int  # items
-    unchecked: int  # items whose evidence is not known to be in their images
+    accepted: int  # the number of items accepted in review
+    unchecked: int  # the number of items whose images are not known to contain the evidence
     agreement: list[ReviewerPair]
     registrations: list[RegisteredPair]
     guessed: list[Guessed]
     pilots: list[str]  # the splits that have too few patients to balance
-    users_names: Mapping[str, str]  # by pseudonym
+    users_names: Mapping[str, str]  # the user's original names, by pseudonym
 
 
 def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> BuildResult:
-    sheets = ReviewSheets(folder, options.review)  # first, since a fault in one is quick to find
+    sheets = ReviewSheets(folder, options.review)  # read first, so that a bad sheet fails early
     cohort = load_cohort(folder, options, settings)
     names = cohort.names
     patients = [patient.studies[0].patient_uid for patient in cohort.patients]
@@ -64,13 +66,13 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     write_page(
         folder.path / PAGE, rows, cards, decisions, folder.review_key, generator.registrations
     )
-    held_back = {
+    review_exclusions = {
         id_: decisions.exclusion(id_, accepted_only=options.accepted_only) for id_ in steps
     }
-    folder.exclusions += filter(None, held_back.values())
-    folder.write_registry()
+    folder.exclusions += filter(None, review_exclusions.values())
+    folder.write_exclusions()
 
-    kept = [row for row in rows if not held_back[row["item_id"]]]
+    kept = [row for row in rows if not review_exclusions[row["item_id"]]]
     train, test = ([r for r in kept if split_of[r["patient_id_anon"]] == s] for s in (TRAIN, TEST))
     if not test:
         raise InputError(
@@ -98,6 +100,10 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
 
 
 def build(out: Path, options: BuildOptions, settings: Settings) -> BuildResult:
+    """Build an item list and its review page from a cohort, in the folder `out`.
+
+    If the build fails, any earlier item list in that folder is kept, and the error says so.
+    """
     folder, listed = BuildFolder(out), out / release.FILE
     had_a_list = listed.exists()
     try:

@@ -1,4 +1,7 @@
-"""Templates applied to a cohort, as rows in the release's format, with their supporting quotes."""
+"""This module applies the templates to a patient, to make candidate items.
+
+A candidate is a row in the release's format, with the quotes that support its answer.
+"""
 
 import json
 import re
@@ -8,7 +11,7 @@ from typing import Any, NamedTuple
 from braintrace_eval.construct.facts import MASK, Exclusion, Finding
 from braintrace_eval.construct.slice_selection import CannotShowError, SliceChoice, SliceSelector
 from braintrace_eval.construct.templates import TEMPLATES
-from braintrace_eval.construct.templates.definition import Step, Template, WrittenAnswer
+from braintrace_eval.construct.templates.definition import OpenEndedAnswer, Step, Template
 from braintrace_eval.construct.templates.subjects import Patient, Subject
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.items import Config, shuffled
@@ -17,33 +20,36 @@ from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import STEPS, TRACKS
 from braintrace_eval.storage.files import digest
 
-Answer = str | WrittenAnswer | list[Step]
+Answer = str | OpenEndedAnswer | list[Step]
 
-QUOTES = "quotes"  # a candidate's key for the review page. It is no column of the list
+QUOTES = "quotes"  # a key of a candidate's row, for the review page; not saved in the item list
 CHECKED, UNCHECKED = "checked", "unchecked"
-MOST_OPTIONS = 5
+MAX_OPTIONS = 5
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*\n\s*")
-_ANY_FINDING = {"lesion", "finding", "abnormality", "focus"}
+_GENERIC_NOUNS = {"lesion", "finding", "abnormality", "focus"}
 
 
 class Quote(NamedTuple):
-    """A passage on which an item's answer rests, for a reviewer to read."""
+    """A quote is a passage that supports an item's answer, for a reviewer to read."""
 
-    study: int | None  # its position in the item, if it is one of the item's studies
+    study: (
+        int | None
+    )  # the index of the quoted visit in the item; None if the item lacks that visit
     label: str
     text: str
-    names: str = ""  # the diagnosis that it is quoted for
+    names: str = ""  # the diagnosis that the quote supports, if any
 
 
 def _source_of(s: Subject) -> str:
+    """Return the name of the source of an item's answer, such as a mask or a report."""
     if s.finding:
         return MASK if s.is_from_masks else f"report ({s.finding.source})"
     return "segmentation" if s.structure else "series name"
 
 
-def _naming(diagnosis: str, s: Subject) -> Quote:
-    """Quote the latest sentence that names a diagnosis, from the item's own studies if possible."""
+def _diagnosis_quote(diagnosis: str, s: Subject) -> Quote:
+    """Quote the latest report sentence that names a diagnosis, preferring the item's visits."""
     others = [study for study in s.patient.studies if study not in s.studies]
     for study in [*reversed(s.studies), *reversed(others)]:
         seen = s.lesion.at(study)
@@ -62,7 +68,7 @@ def _quotes_for(s: Subject, reference: str) -> Iterator[Quote]:
     if s.finding:
         yield from (Quote(at, f"TP{at}", seen.quote) for at, seen in enumerate(s.seen))
         diagnoses = filter(None, (s.finding.diagnosis, *s.finding.differential))
-        named = (_naming(name, s) for name in diagnoses if name in reference)
+        named = (_diagnosis_quote(name, s) for name in diagnoses if name in reference)
         yield from {quote.text: quote for quote in reversed([*named])}.values()
     elif s.structure:
         for at in range(len(s.studies)):
@@ -70,7 +76,8 @@ def _quotes_for(s: Subject, reference: str) -> Iterator[Quote]:
             yield Quote(at, f"TP{at}", "; ".join(volumes))
 
 
-def _rubric(written: WrittenAnswer) -> dict[str, Any]:
+def _rubric(written: OpenEndedAnswer) -> dict[str, Any]:
+    """Convert an open-ended reference answer to a rubric in the release's format."""
     weights = [1.5] + [1.0] * (len(written.facts) - 1)
     return {
         "reference_answer": written.reference,
@@ -90,14 +97,14 @@ def _rubric(written: WrittenAnswer) -> dict[str, Any]:
     }
 
 
-def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, Row]:
-    """The row's answer columns, and its hidden rubric."""
-    if isinstance(answer, WrittenAnswer):
+def _ground_truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, Row]:
+    """Return a row's answer columns, and the rubric that is hidden from the model."""
+    if isinstance(answer, OpenEndedAnswer):
         return {"answer_type": "open_ended"}, _rubric(answer)
     if isinstance(answer, str):
         options = template.options(subject) if callable(template.options) else template.options
         spare = shuffled((o for o in options if o != answer), subject.studies[0].study_uid)
-        kept = [o for o in options if o not in spare[MOST_OPTIONS - 1 :]]
+        kept = [o for o in options if o not in spare[MAX_OPTIONS - 1 :]]
         return {"answer_type": "closed_form", "options": kept, "gt_value": answer}, {}
     steps = [
         {"step_id": step_id, "timepoints_used": [f"TP{at}" for at in step.timepoints]}
@@ -110,9 +117,9 @@ def _truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, R
 
 
 def _row(template: Template, subject: Subject, answer: Answer, config: Config) -> Row:
-    """A candidate's row as the template asks for it, before its slices are chosen."""
+    """Build a candidate item's row from a template and its answer, without choosing slices."""
     studies, volumetric = subject.studies, config == "3D"
-    columns, hidden = _truth(template, subject, answer)
+    columns, hidden = _ground_truth(template, subject, answer)
     question = (subject.is_from_masks and template.question_on_masks) or template.question
     days = [study.day for study in studies if study.day is not None]
     row: Row = {
@@ -135,8 +142,8 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
         "slice_selection_rule": STACK if volumetric else template.rule,
         **columns,
     }
-    # The id follows the content, so that a review never carries over to another question or
-    # answer. Among a mask's lesions, only the marks tell which is meant.
+    # The id is a hash of the content, so that a review never applies to another question or answer.
+    # The corner marks are hashed too, because only they tell a mask's lesions apart.
     corners = subject.place.corners if subject.place else None
     content = (row, hidden, *([corners] if corners else []))
     item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
@@ -156,7 +163,7 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
 
 def _reference_text(answer: Answer) -> str:
     parts = [step.written for step in answer] if isinstance(answer, list) else [answer]
-    return " ".join(part.reference for part in parts if isinstance(part, WrittenAnswer))
+    return " ".join(part.reference for part in parts if isinstance(part, OpenEndedAnswer))
 
 
 def _with_views(row: Row, shown: SliceChoice) -> Row:
@@ -169,15 +176,18 @@ def _with_views(row: Row, shown: SliceChoice) -> Row:
 
 
 def _fits_another_finding(question: str, subject: Subject) -> bool:
-    """Whether the question names no kind, side or region that rules out some other finding."""
+    """Return whether a question is ambiguous, because it could mean another of the findings.
+
+    A question rules out another finding only by naming a kind, side or region in which they differ.
+    """
     own = subject.finding
-    if own is None or subject.is_from_masks:  # measuring has singled it out
+    if own is None or subject.is_from_masks:  # a finding from masks is already unambiguous
         return False
 
     def told_apart(other: Finding) -> bool:
         sides = (own.side, None if other.side == "bilateral" else other.side)
         kinds = (own.what.lower(), other.what.lower())
-        pairs = [sides, (own.region, other.region), *([] if _ANY_FINDING & {*kinds} else [kinds])]
+        pairs = [sides, (own.region, other.region), *([] if _GENERIC_NOUNS & {*kinds} else [kinds])]
         return any(
             ours and theirs and ours != theirs and ours in question.lower()
             for ours, theirs in pairs
@@ -195,6 +205,7 @@ def _fits_another_finding(question: str, subject: Subject) -> bool:
 def _candidate(
     template: Template, subject: Subject, answer: Answer, config: Config, selector: SliceSelector
 ) -> Row | Exclusion:
+    """Return one candidate item with its slices, or an exclusion if it cannot be asked fairly."""
     row = _row(template, subject, answer, config)
     try:
         if not _fits_another_finding(row["question"], subject):
@@ -202,14 +213,16 @@ def _candidate(
         reason = "its question fits another finding too"
     except CannotShowError as error:
         reason = str(error)
-    return Exclusion("quality", row["item_id"], reason, described(row))
+    return Exclusion("quality", row["item_id"], reason, describe_row(row))
 
 
-def described(row: Row) -> str:
+def describe_row(row: Row) -> str:
+    """Return an item's MRI study ids and question on one line, for exclusions.csv."""
     return f"{', '.join(row['study_uids'])}: {row['question']}"
 
 
 def candidate_rows(patient: Patient, selector: SliceSelector) -> Iterator[Row | Exclusion]:
+    """Yield every candidate item for a patient, or the exclusion that says why it was dropped."""
     for template in TEMPLATES:
         for subject in template.subjects(patient):
             if (answer := template.answer(subject)) is not None:

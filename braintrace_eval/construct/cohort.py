@@ -1,4 +1,4 @@
-"""Stage 1: the patients with enough studies, in date order, and the split of each patient."""
+"""Stage 1 selects the patients with enough visits, orders the visits and assigns the splits."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ from braintrace_eval.sources.own.names import contrast_of_agent
 from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.storage.tables import id_in, read_table, write_table
 
-FEWEST_STUDIES = 3
+MIN_STUDIES = 3
 TRAIN, TEST = "train", "test"
 
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
@@ -40,6 +40,7 @@ def _patient(cell: str, place: str) -> str:
 
 @cache
 def _date(cell: str) -> date | None:
+    """Parse a date that starts with the year. Return None for any other text or an invalid date."""
     parts = _YEAR_FIRST.fullmatch(cell)
     try:
         return date(*(int(part) for part in parts.groups() if part)) if parts else None
@@ -50,7 +51,11 @@ def _date(cell: str) -> date | None:
 def read_reports(
     path: Path, only: Collection[str] | None = None, *, text: bool = True
 ) -> dict[str, str]:
-    """Non-empty reports by study. Without `text`, only the keys are kept."""
+    """Read the non-empty radiology reports, and return their text by MRI study id.
+
+    `only` restricts the result to those study ids. With `text=False`, every value is an empty
+    string.
+    """
     reports = {}
     for _, row in rows_of(path, "reports", ["study_uid"], ["report", *_SECTIONS]):
         if len(row) == 1:
@@ -65,18 +70,23 @@ def read_reports(
 
 
 def patients_in_split(path: Path, split: str) -> set[str]:
+    """Return the ids of the patients that a splits table assigns to `split`."""
     of_split = defaultdict(set)
     for place, row in rows_of(path, "splits", ["patient_uid", "split"]):
         of_split[row["split"].strip().lower()].add(_patient(row["patient_uid"], place))
     if split.lower() not in of_split:
-        held = some(sorted(of_split), most=10) or "no rows"
-        raise InputError(f"{path} has no split {split!r}. It has: {held}.")
+        available = some(sorted(of_split), most=10) or "no rows"
+        raise InputError(f"{path} has no split {split!r}. It has: {available}.")
     return of_split[split.lower()]
 
 
 def _read_studies(metadata: Path) -> tuple[dict[str, set[tuple[str, date | None]]], set[str]]:
-    """Each study's patient and date, with more than one pair where its series disagree; and the
-    studies in which every T1 series names a contrast agent."""
+    """Read each MRI study's patient, date and use of contrast from MR-RATE's metadata.
+
+    The first result maps a study id to its (patient, date) pairs. There are several pairs if the
+    study's series disagree. The second result holds the ids of the studies in which every T1 series
+    names a contrast agent.
+    """
     studies, with_agent, plain = defaultdict(set), set[str](), set[str]()
     columns = ["study_uid", "patient_uid", "anon_study_date"]
     for place, row in rows_of(metadata, "metadata", columns, ["series_id", _AGENT]):
@@ -97,20 +107,24 @@ def choose_cohort(
     reports: Path,
     settings: Settings,
     keep: Collection[str] | None = None,
-    leave_out: Collection[str] = (),
+    excluded_patients: Collection[str] = (),
 ) -> tuple[list[CohortStudy], list[Exclusion]]:
-    """The usable studies, and the exclusions. `keep` and `leave_out` hold patient ids."""
+    """Select the usable MRI studies from MR-RATE's tables, and return them with the exclusions.
+
+    A usable study has a valid id, one date, a report and images. A patient needs three such
+    studies. If `keep` is given, only those patient ids are considered.
+    """
     dated: dict[str, dict[str, date | None]] = defaultdict(dict)
     listed, after_contrast = _read_studies(metadata)
     for uid, pairs in listed.items():
         for patient, day in pairs:
             dated[patient][uid] = day if len(pairs) == 1 else None
-    followed = {
+    eligible = {
         patient: studies
         for patient, studies in dated.items()
-        if len(studies) >= FEWEST_STUDIES and (keep is None or patient in keep)
+        if len(studies) >= MIN_STUDIES and (keep is None or patient in keep)
     }
-    patient_of = {uid: patient for patient, studies in followed.items() for uid in studies}
+    patient_of = {uid: patient for patient, studies in eligible.items() for uid in studies}
     reported = read_reports(reports, patient_of, text=False)
     catalogue = Catalogue.of_cohort(settings.scans, Store(settings.cache).root, patient_of)
 
@@ -122,14 +136,14 @@ def choose_cohort(
         return "no report" if uid not in reported else None if catalogue.has(uid) else "no images"
 
     cohort, exclusions = [], []
-    for patient, studies in sorted(followed.items()):
-        if patient in leave_out:
+    for patient, studies in sorted(eligible.items()):
+        if patient in excluded_patients:
             exclusions.append(Exclusion("cohort", patient, "in the other item list"))
             continue
         faults = {uid: why for uid, day in studies.items() if (why := fault(uid, day))}
         exclusions += [Exclusion("cohort", uid, why) for uid, why in sorted(faults.items())]
         usable = sorted((day, uid) for uid, day in studies.items() if day and uid not in faults)
-        if len(usable) < FEWEST_STUDIES:
+        if len(usable) < MIN_STUDIES:
             exclusions.append(Exclusion("cohort", patient, "fewer than three usable studies"))
             continue
         dropped = [studies[uid] for uid in faults]
@@ -149,7 +163,10 @@ def choose_cohort(
 
 
 def own_cohort(scans: OwnScans) -> list[CohortStudy]:
-    """Every study of a user's scans. Each series says for itself whether it is after contrast."""
+    """Return a cohort entry for every visit in the user's own scans.
+
+    The entries do not record contrast, because each MRI series of such scans records it.
+    """
     cohort, earlier = [], Counter[str]()
     for visit in scans.visits.values():
         order = earlier[visit.patient] if visit.day is None else None
@@ -166,8 +183,15 @@ def own_cohort(scans: OwnScans) -> list[CohortStudy]:
 
 
 def studies_by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:
+    """Group MRI studies by patient, oldest first.
+
+    Raise `InputError` if two different rows have the same study id, or if only some of a patient's
+    studies have a day.
+    """
     if repeated := [uid for uid, n in Counter(s.study_uid for s in set(cohort)).items() if n > 1]:
-        raise InputError(f"The cohort lists {min(repeated)} twice, differently. Keep one row.")
+        raise InputError(
+            f"The cohort lists {min(repeated)} twice, with different values. Keep one row."
+        )
     studies = defaultdict(list)
     for study in sorted(
         set(cohort), key=lambda s: (s.patient_uid, s.day or 0, s.order or 0, s.study_uid)
@@ -203,23 +227,26 @@ def split_patients(
     seed: int,
     patient_id: Callable[[str], str],
 ) -> dict[str, str]:
-    """Return each patient's split, train or test.
+    """Assign each patient to the train or the test split, and return the splits by patient id.
 
-    A patient who was given a split earlier keeps it, because a model may have been trained since.
+    `share` is the fraction of patients to use for training. A patient keeps any split that an
+    earlier build saved in `folder`, because a model may have been trained on that split since.
     """
     path = folder / _SPLITS_FILE
     earlier = _read_splits(path, patient_id) if path.exists() else {}
     new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")
     if earlier:
-        log.warning("Patients keep the split that they have in %s. Delete it to split anew.", path)
-    lacking = 0
+        log.warning(
+            "Reusing the patients' splits from %s. Delete that file to assign new splits.", path
+        )
+    train_needed = 0
     if share is not None:
         if len(patients) < 2:
             raise InputError("--train-share needs two patients or more.")
         wanted = min(max(round(share * len(patients)), 1), len(patients) - 1)
-        lacking = wanted - sum(earlier.get(patient) == TRAIN for patient in patients)
+        train_needed = wanted - sum(earlier.get(patient) == TRAIN for patient in patients)
     split_of = earlier | {
-        patient: TRAIN if at < lacking else TEST for at, patient in enumerate(new)
+        patient: TRAIN if at < train_needed else TEST for at, patient in enumerate(new)
     }
     if earlier or share:
         write_table(path, ["patient_uid", "split"], sorted(split_of.items()))

@@ -1,4 +1,7 @@
-"""How an item's scans are drawn: in one window for each patient and sequence, and registered."""
+"""This module decides how an item's scans are displayed: their intensity window and grid.
+
+A patient has one window per sequence. The user's own scans are also registered to each other.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,14 +17,17 @@ from braintrace_eval.imaging.resampling import as_rows
 from braintrace_eval.items.view_spec import Display, Reslicing
 from braintrace_eval.sources.source import Series
 
-# White, as a multiple of the brain's median: above lesions, and above fluid where that is bright.
+# Default white levels, as multiples of the brain's median. They lie above lesions and bright fluid.
 _WHITE = {"flair": 2.2, "t1w": 2.2, "mra": 5.0}
 _WHITE_OTHERWISE = 3.0
 _HEADROOM = 1.05
 
 
-def whites_for(scans: Iterable[MaskedScan]) -> dict[str, float]:
-    """By sequence, a white that clips none of a patient's lesions."""
+def white_levels(scans: Iterable[MaskedScan]) -> dict[str, float]:
+    """Return, by sequence, a white level high enough that none of a patient's lesions is clipped.
+
+    A white level is the top of the intensity window, as a multiple of the brain's median intensity.
+    """
     whites: dict[str, float] = {}
     for masked in scans:
         sequence, head = str(masked.series.sequence), masked.head
@@ -33,6 +39,8 @@ def whites_for(scans: Iterable[MaskedScan]) -> dict[str, float]:
 
 
 class DisplayedSeries(NamedTuple):
+    """This tuple pairs an MRI series with the voxel grid and display settings used to draw it."""
+
     series: Series
     grid: Grid
     display: Display
@@ -40,12 +48,18 @@ class DisplayedSeries(NamedTuple):
 
 @dataclass(frozen=True)
 class Displays:
+    """This class works out the window and the resampling for each scan of one patient."""
+
     scans: PatientScans
-    aligner: Aligner | None  # a lab's own scans are registered, and MR-RATE's are not
+    aligner: Aligner | None  # None for MR-RATE, whose scans are not registered here
     whites: Mapping[str, float]
 
     def of(self, scan: StudyScan, anchor: StudyScan) -> DisplayedSeries | None:
-        """The scan on the anchor's grid. None if it cannot be read, or be shown to match."""
+        """Return the window and resampling that draw `scan` on the grid of the `anchor` scan.
+
+        Return None if either scan cannot be read, or if registration does not align them. Without
+        an aligner, the scan keeps its native grid.
+        """
         own, theirs = (self.scans.header(s.study.study_uid, s.series) for s in (scan, anchor))
         if not (own and theirs):
             return None

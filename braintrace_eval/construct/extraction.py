@@ -1,4 +1,7 @@
-"""Stage 2: a language model turns reports into findings, each held to a quote."""
+"""Stage 2 uses a language model to extract findings from radiology reports.
+
+Each observation must be supported by a quote that occurs in its report.
+"""
 
 import json
 import re
@@ -16,7 +19,7 @@ from braintrace_eval.construct.facts import (
     FindingIdentity,
     Observation,
 )
-from braintrace_eval.core.errors import IncompleteError
+from braintrace_eval.core.errors import IncompleteError, count
 from braintrace_eval.core.progress import progress
 from braintrace_eval.models import Budget, Endpoint, Message, ModelOptions, Request, open_model
 from braintrace_eval.models.dispatch import Dispatcher
@@ -32,7 +35,7 @@ from braintrace_eval.models.structured import (
 SOURCE = "model-extracted"
 REPORTS_LIMIT = 200_000  # characters for one patient
 
-_SHORTEST_QUOTE = 3  # words; fewer occur in any report
+_MIN_QUOTE_WORDS = 3  # a shorter quote could be found in any report
 _FIRST_TOKEN_LIMIT = 4096
 _DOES_NOT_FIT = f"they are empty, or over {REPORTS_LIMIT:,} characters"
 
@@ -68,17 +71,22 @@ Reply with one JSON object, and no other text, that follows this schema:
 
 
 def flattened(text: str) -> str:
+    """Return the text in lower case, with each run of whitespace replaced by one space."""
     return " ".join(text.casefold().split())
 
 
 def _occurs(words: str, text: str) -> bool:
-    """Whether the text has these as whole words: "2 mm" does not occur in "12 mm"."""
+    """Return whether `words` occurs in `text` as whole words: "2 mm" is not in "12 mm"."""
     return bool(re.search(rf"(?<!\w){re.escape(flattened(words))}(?!\w)", text))
 
 
 def _grounded(
     extracted: _Extracted, studies: Sequence[CohortStudy], reports: Sequence[str]
 ) -> tuple[Finding | None, list[Exclusion]]:
+    """Check an extracted finding against the reports, and drop the parts that they do not support.
+
+    Return the finding, or None if no observation is left, and an exclusion for each dropped part.
+    """
     patient, texts = studies[0].patient_uid, [flattened(report) for report in reports]
     kept, dropped = [], []
     timepoints = [sighting.timepoint for sighting in extracted.observations]
@@ -88,7 +96,7 @@ def _grounded(
             dropped.append(
                 Exclusion("findings", patient, "no such timepoint, or a repeated one", quote)
             )
-        elif len(quote.split()) < _SHORTEST_QUOTE or not _occurs(quote, texts[at]):
+        elif len(quote.split()) < _MIN_QUOTE_WORDS or not _occurs(quote, texts[at]):
             uid = studies[at].study_uid
             dropped.append(
                 Exclusion("findings", uid, "the quote is not in the report", sighting.quote)
@@ -129,7 +137,11 @@ def extract_findings(
     options: ModelOptions,
     settings: Settings,
 ) -> tuple[list[Finding], list[Exclusion]]:
-    """The reports' findings, and the exclusions. An outage raises, so that it is run again."""
+    """Extract findings from the reports with a language model, and return them with exclusions.
+
+    Replies are cached. If a request gets no reply, as in an outage, raise `IncompleteError`, so
+    that the user runs the build again.
+    """
     dispatcher = Dispatcher("model", lambda: open_model(options, settings), Workers(), Budget())
     chat = StructuredChat(
         CacheScope(options.model, Endpoint("model", options.model, options.base_url).server),
@@ -157,10 +169,10 @@ def extract_findings(
 
         dispatcher.run(save)
     done = {*extracted, *chat.unusable}
-    if undone := [chat.why_lacking(p) for p in fitting if p not in done]:
+    if unread := [chat.why_lacking(p) for p in fitting if p not in done]:
         raise IncompleteError(
-            f"{len(undone):,} patients' reports are not read yet ({undone[0]}). "
-            "The others are cached: run this again."
+            f"The reports of {count(len(unread), 'patient')} are not read yet ({unread[0]}). "
+            "Run the same command again. The reports that were read are cached."
         )
     findings, exclusions = [], []
     for patient, studies in patients.items():

@@ -1,4 +1,7 @@
-"""What is known of a cohort. Each stage's file holds one of these types."""
+"""These types describe a cohort's visits, findings and measurements.
+
+Each stage of a build writes a file of records of one of these types.
+"""
 
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -32,34 +35,35 @@ Region = Literal[
 Plane = Literal["axial", "sagittal", "coronal"]
 # What a finding from masks is about.
 Scope = Literal[
-    "study",  # one study's lesions, and the largest of them
+    "study",  # the lesions at one visit, and the largest of them
     "course",  # one lesion over time
     "signal",  # one region of a change mask
-    "activity",  # how many lesions are new or larger than at the study before
+    "activity",  # how many lesions are new or larger than at the previous visit
     "target",  # the largest measurable lesion that enhances
-    "response",  # all that enhances, from the first study on
+    "response",  # all enhancing lesions, from the first visit on
 ]
 
-SYNTHETIC_PREFIX = "SYN"  # of every study id of the phantom
+SYNTHETIC_PREFIX = "SYN"  # starts every MRI study id of the phantom
 MASK = "mask"  # the source of a finding that was measured in a lesion mask
 
 
-def _plain(cell: str) -> str:
+def _validate_id(cell: str) -> str:
     if not SAFE_NAME.fullmatch(name := cell.strip()):
         raise ValueError(f"{name!r} is not an id of up to 100 letters, digits and . _ + -")
     return name
 
 
-Name = Annotated[str, AfterValidator(_plain)]
-PatientName = Annotated[str, AfterValidator(id_in), AfterValidator(_plain)]
+Name = Annotated[str, AfterValidator(_validate_id)]
+PatientName = Annotated[str, AfterValidator(id_in), AfterValidator(_validate_id)]
 
 
 def structure_name(text: object) -> str:
+    """Normalise an anatomical structure's name to lower-case words with single spaces."""
     return " ".join(str(text).lower().replace("_", " ").split())
 
 
-def _unless_given() -> Any:
-    """A field that is left out of the file while it has no value."""
+def _optional() -> Any:
+    """Declare an optional field that is omitted from the file when its value is None."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -68,11 +72,13 @@ class _Fact(BaseModel):
 
 
 class CohortStudy(_Fact):
+    """This row of cohort_studies.csv describes one visit (MRI study) of a patient."""
+
     patient_uid: PatientName
     study_uid: Name
-    day: int | None = None  # since the patient's first study
-    after_gap: bool = False  # a study before this one was left out
-    order: int | None = None  # among the patient's studies, where they have no day
+    day: int | None = None  # days since the patient's first visit
+    after_gap: bool = False  # a visit since the previous usable one may have been excluded
+    order: int | None = None  # the position among the patient's visits, if they have no day
     contrast: bool = False  # all of its T1 series are known to be after contrast
 
     @model_validator(mode="after")
@@ -98,40 +104,43 @@ class Appearance(_Fact):
 
 
 class Section(_Fact):
-    """A slice through a lesion, and the diameter that a reader would measure in it."""
+    """A section is a slice through a lesion, with the diameter that a reader would measure."""
 
     plane: Plane
     point: Point
     diameter_mm: float
-    by_pixels_mm: float | None = _unless_given()  # if the scan's edge is not the mask's
-    perpendicular_mm: float | None = _unless_given()
+    by_pixels_mm: float | None = _optional()  # the diameter by intensity, not by the mask
+    perpendicular_mm: float | None = _optional()
 
 
 class FindingLocation(_Fact):
-    """Where to look for a finding at one study, whether or not it is there."""
+    """This record locates a finding at one visit, in RAS mm, even if the finding is absent then."""
 
     model_config = ConfigDict(extra="forbid")
 
     point: Point  # the axial slice through it shows the finding
-    foci: tuple[Point, ...] | None = _unless_given()  # slices through these cut all that is counted
-    # The rest comes only from a mask.
-    series: str | None = _unless_given()  # the name of the scan that it was drawn on
-    frame: str | None = _unless_given()  # the scan in which the points lie, if it is another
-    voxel_mm: float | None = _unless_given()
-    shown_mm: float | None = _unless_given()  # its diameter in the slice through `point`
-    widest: Section | None = _unless_given()
-    corners: Box | None = _unless_given()  # to mark, where words cannot single it out
+    foci: tuple[Point, ...] | None = _optional()  # their slices show every counted focus
+    # The remaining fields are set only for findings from masks.
+    series: str | None = _optional()  # the name of the scan that the mask was drawn on
+    frame: str | None = _optional()  # the scan that the points refer to, if not `series`
+    voxel_mm: float | None = _optional()
+    shown_mm: float | None = _optional()  # the diameter in the slice through `point`
+    widest: Section | None = _optional()
+    corners: Box | None = _optional()  # a box to mark, if words cannot identify the lesion
 
 
 class Observation(Appearance):
+    """An observation describes one finding at one visit, from a report or from a mask."""
+
     model_config = ConfigDict(extra="forbid")
 
     study_uid: Name
-    volume_ml: float | None = _unless_given()
-    place: FindingLocation | None = _unless_given()
-    # These come only from masks. By earlier study, the change in size that the pixels bear out:
-    in_pixels: dict[str, Change] | None = _unless_given()
-    responses: dict[str, str] | None = _unless_given()  # by the name of the rule
+    volume_ml: float | None = _optional()
+    place: FindingLocation | None = _optional()
+    # The next two fields are set only for findings from masks. `in_pixels` maps the id of each
+    # earlier MRI study to the change in size that the image intensities confirm.
+    in_pixels: dict[str, Change] | None = _optional()
+    responses: dict[str, str] | None = _optional()  # the category under each response rule
 
 
 class FindingIdentity(_Fact):
@@ -143,21 +152,24 @@ class FindingIdentity(_Fact):
 
 
 class Finding(FindingIdentity):
-    """A line of `findings.jsonl`: one finding, followed across a patient's studies."""
+    """This line of `findings.jsonl` follows one finding across a patient's visits."""
 
     model_config = ConfigDict(extra="forbid")
 
     format_version: Literal[1, 2] = 2
     patient_uid: PatientName
     source: str = "user"  # or "model-extracted", "mask" or "phantom"
-    scope: Scope | None = _unless_given()
+    scope: Scope | None = _optional()
     observations: tuple[Observation, ...]
 
     def at(self, study: CohortStudy) -> Observation | None:
+        """Return the finding's observation at a visit, or None if it has none."""
         return next((seen for seen in self.observations if seen.study_uid == study.study_uid), None)
 
 
 class Measurement(_Fact):
+    """This row of measurements.csv gives the volume of one anatomical structure at one visit."""
+
     study_uid: Name
     structure: Annotated[str, BeforeValidator(structure_name)] = Field(min_length=1)
     volume_ml: float = Field(gt=0)
@@ -174,7 +186,7 @@ class Measurement(_Fact):
 
 
 class Exclusion(NamedTuple):
-    """A line of the registry."""
+    """This row of exclusions.csv names something that the build excluded, and the reason."""
 
     stage: str
     subject: str  # a patient, study or item

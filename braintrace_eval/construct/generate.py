@@ -1,4 +1,7 @@
-"""Stages 4 and 5, a patient at a time, so that no more than a few patients' volumes are held."""
+"""Stages 4 and 5 generate items and check them, one patient at a time.
+
+Only a few patients' volumes are therefore in memory at once.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +18,8 @@ from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct import alignment
 from braintrace_eval.construct.alignment import Aligner, RegisteredPair
 from braintrace_eval.construct.balance import Shortlist
-from braintrace_eval.construct.candidates import candidate_rows, described
-from braintrace_eval.construct.displays import Displays, whites_for
+from braintrace_eval.construct.candidates import candidate_rows, describe_row
+from braintrace_eval.construct.displays import Displays, white_levels
 from braintrace_eval.construct.facts import Exclusion, Finding
 from braintrace_eval.construct.load_cohort import FINDINGS, LoadedCohort
 from braintrace_eval.construct.masks.measuring import LESION_COLUMNS, Measured, measure_patient
@@ -43,16 +46,23 @@ from braintrace_eval.storage.tables import write_table
 
 @dataclass(frozen=True)
 class PatientJob:
-    """The input for one patient. It holds nothing of other patients, so it is quick to send."""
+    """A job holds the input that is needed to generate one patient's candidate items.
+
+    It holds no data of other patients, so it is quick to send to a worker.
+    """
 
     patient: Patient
     catalogue: Catalogue
     cache: Path
     meaning: MaskMeaning
-    takes_masks: bool  # unless the user's own file already has findings from them
+    adds_mask_findings: (
+        bool  # whether to add findings from masks; False if the user's file has them
+    )
 
 
 class PatientResult(NamedTuple):
+    """This result holds one patient's measurements, candidate items, registrations and masks."""
+
     measured: Measured
     candidates: list[Row | Exclusion]
     registrations: list[RegisteredPair]
@@ -60,7 +70,10 @@ class PatientResult(NamedTuple):
 
 
 def read_patient(job: PatientJob) -> PatientResult:
-    """Make one patient's candidates. This is a build's unit of work, here or on a cluster."""
+    """Measure one patient's masks, and generate and check that patient's candidate items.
+
+    This is the unit of work of a build. It runs in a thread or on a cluster.
+    """
     patient, source, scans = job.patient, job.catalogue.source, PatientScans(job.catalogue)
     aligner, measured = None, Measured()
     if isinstance(source, OwnScans):
@@ -69,16 +82,16 @@ def read_patient(job: PatientJob) -> PatientResult:
             listed = [study for study in patient.studies if study.study_uid in patient.files]
             reader = MaskReader(source, job.meaning, patient.files, scans)
             measured = measure_patient(listed, reader, aligner)
-    findings = measured.findings if job.takes_masks else []
+    findings = measured.findings if job.adds_mask_findings else []
 
     texts = [patient.reports.get(study.study_uid, "") for study in patient.studies]
     texts += [seen.quote for finding in patient.findings for seen in finding.observations]
     known = replace(patient, findings=[*patient.findings, *findings])
-    selector = SliceSelector(Displays(scans, aligner, whites_for(measured.scans)))
-    # A list must hold even under `paper`, which shows the least.
+    selector = SliceSelector(Displays(scans, aligner, white_levels(measured.scans)))
+    # Items must be valid even under protocol `paper`, which shows the fewest images.
     evidence = Evidence(Settings(cache=job.cache, protocol="paper"), job.catalogue)
     candidates = list(screened(candidate_rows(known, selector), texts, evidence))
-    if scans.loaded:  # drawn now, for any item that may be chosen, or they would be read again
+    if scans.loaded:  # render every candidate now, so that the volumes need not be read again
         pictures = Pictures(job.catalogue, job.cache)
         rows = (row for row in candidates if not isinstance(row, Exclusion))
         stacks = [stack for row in rows for stack in pictures.stacks(row, scans)]
@@ -86,7 +99,7 @@ def read_patient(job: PatientJob) -> PatientResult:
 
     outlines = {
         (masked.study.study_uid, masked.series): as_one(masked.lesions).voxels.astype(np.int16)
-        for masked in reversed(measured.scans)  # a lesion mask goes before a change mask
+        for masked in reversed(measured.scans)  # so that a lesion mask overrides a change mask
         if masked.lesions
     }
     pairs = aligner.pairs if aligner else []
@@ -96,6 +109,8 @@ def read_patient(job: PatientJob) -> PatientResult:
 
 
 class ItemGenerator:
+    """This class generates a cohort's items, selects a balanced set and renders it for review."""
+
     def __init__(
         self,
         cohort: LoadedCohort,
@@ -114,7 +129,7 @@ class ItemGenerator:
     def _job(self, patient: Patient) -> PatientJob:
         catalogue = self._cohort.catalogue.of_one_patient({s.study_uid for s in patient.studies})
         meaning = self._options.mask_meaning
-        return PatientJob(patient, catalogue, self._cache, meaning, self._cohort.takes_masks)
+        return PatientJob(patient, catalogue, self._cache, meaning, self._cohort.adds_mask_findings)
 
     def _read_patients(self) -> Iterator[PatientResult]:
         jobs = list(map(self._job, self._cohort.patients))
@@ -124,11 +139,14 @@ class ItemGenerator:
             results = in_threads(read_patient, jobs, self._workers, ahead=2 * self._workers)
         return counting(results, "Patients read", len(jobs))
 
-    def _keep_measured(self, findings: list[Finding], lesions: list[tuple[object, ...]]) -> None:
+    def _write_measurements(
+        self, findings: list[Finding], lesions: list[tuple[object, ...]]
+    ) -> None:
+        """Write the registrations, the table of lesions and the findings from masks."""
         if self._cohort.own_scans:
             path = self._folder.path / alignment.FILE
             write_table(path, RegisteredPair._fields, self.registrations)
-        if not self._cohort.takes_masks:
+        if not self._cohort.adds_mask_findings:
             return
         write_table(self._folder.path / "lesions.csv", LESION_COLUMNS, lesions)
         if not self._folder.is_edited(FINDINGS):
@@ -136,7 +154,10 @@ class ItemGenerator:
             self._folder.keep(FINDINGS, Finding, from_reports + findings)
 
     def chosen_rows(self, split_of: Mapping[str, str]) -> list[Row]:
-        """The rows chosen from every patient's candidates. Each split is balanced on its own."""
+        """Generate every patient's candidate items, and return a balanced selection.
+
+        Each split is balanced separately. `split_of` maps a patient id to its split.
+        """
         options, exclusions = self._options, self._folder.exclusions
         for split in sorted(set(split_of.values())):
             self.shortlists[split] = Shortlist(options.per_template, options.seed)
@@ -152,7 +173,7 @@ class ItemGenerator:
                     exclusions.append(candidate)
                 else:
                     self.shortlists[split_of[candidate["patient_id_anon"]]].add(candidate)
-        self._keep_measured(findings, lesions)
+        self._write_measurements(findings, lesions)
         chosen = []
         for shortlist in self.shortlists.values():
             rows, left_out = shortlist.balanced()
@@ -160,22 +181,26 @@ class ItemGenerator:
             exclusions += left_out
         return chosen
 
-    def _drawn(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
-        """Renders one patient's rows, and returns each with its stacks."""
+    def _render_patient(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
+        """Render the images of one patient's items, and return each row with its slice stacks."""
         scans = PatientScans(self._cohort.catalogue)
         shown = [(row, self._pictures.stacks(row, scans)) for row in rows]
         self._pictures.draw((s for _, stacks in shown for s in stacks), scans, only_loaded=False)
         return shown
 
     def review_cards(self, rows: Sequence[Row]) -> dict[str, str]:
-        """The card of each item whose images can be drawn. Drawing is the only test of a file."""
+        """Render each item's images, and return its card for the review page, by item id.
+
+        An item whose images cannot be rendered is excluded. Rendering is the only full test that a
+        scan file is readable.
+        """
         of_patient, pairs = defaultdict(list), defaultdict(list)
         for row in rows:
             of_patient[row["patient_id_anon"]].append(row)
         for pair in self.registrations:
             pairs[pair.patient_uid].append(pair)
         gallery, cards, jobs = Gallery(self._folder.path / PAGE), {}, list(of_patient.values())
-        drawn = in_threads(self._drawn, jobs, self._workers, ahead=2 * self._workers)
+        drawn = in_threads(self._render_patient, jobs, self._workers, ahead=2 * self._workers)
         for shown in counting(drawn, "Patients rendered", len(jobs)):
             for row, stacks in shown:
                 if self._pictures.are_drawn(stacks):
@@ -183,6 +208,6 @@ class ItemGenerator:
                     own_pairs = pairs[row["patient_id_anon"]]
                     cards[row["item_id"]] = card(row, instances_of(row), pictures, own_pairs)
                 else:
-                    lost = Exclusion("quality", row["item_id"], NO_IMAGES, described(row))
+                    lost = Exclusion("quality", row["item_id"], NO_IMAGES, describe_row(row))
                     self._folder.exclusions.append(lost)
         return cards

@@ -1,4 +1,7 @@
-"""Guessers that see no image. A list that they pass does not test seeing."""
+"""These baselines guess multiple-choice answers without seeing any image.
+
+If a guesser scores well on an item list, that list does not test image reading.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -11,14 +14,18 @@ _FOLDS = 5
 
 
 class Guesser(NamedTuple):
-    """It learns which kind of option is most often right, among questions that look alike."""
+    """A guesser learns which kind of option is most often correct among similar questions.
 
-    looks: Callable[[Question], Hashable]
+    `group_of` gives the key that groups similar questions. `kind_of` gives the feature of an option
+    that is counted, such as its text or its position.
+    """
+
+    group_of: Callable[[Question], Hashable]
     kind_of: Callable[[Question, str], Hashable] = lambda _, option: option
 
 
 def _time_between(question: Question) -> int:
-    """The days that the studies span, to a factor of two."""
+    """Return the days from the first visit to the last, binned by powers of two."""
     days = [int(float(each.day)) for each in question.timepoints if each.day is not None]
     return (max(days) - min(days)).bit_length() if days else 0
 
@@ -37,29 +44,36 @@ GUESSERS = {
 
 
 class Guessed(NamedTuple):
+    """This row of guessers.csv gives one guesser's accuracy, and the accuracy of chance."""
+
     guesser: str
     score: float
     chance: float
     items: int
 
 
-def _scores(guesser: Guesser, learnt: Sequence[Instance], tried: Sequence[Instance]) -> list[float]:
-    right: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
-    for question, reference, _ in learnt:
-        right[guesser.looks(question)][guesser.kind_of(question, reference.answer_text)] += 1
+def _scores(guesser: Guesser, train: Sequence[Instance], test: Sequence[Instance]) -> list[float]:
+    """Fit a guesser on `train`, and return its expected accuracy on each instance of `test`."""
+    correct: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
+    for question, reference, _ in train:
+        correct[guesser.group_of(question)][guesser.kind_of(question, reference.answer_text)] += 1
     scores = []
-    for question, reference, _ in tried:
+    for question, reference, _ in test:
         votes = {
-            o: right[guesser.looks(question)][guesser.kind_of(question, o)]
+            o: correct[guesser.group_of(question)][guesser.kind_of(question, o)]
             for o in question.options
         }
         best = [option for option, count in votes.items() if count == max(votes.values())]
-        scores.append((reference.gt_value in best) / len(best))  # among equals, it draws lots
+        scores.append((reference.gt_value in best) / len(best))  # a tie is broken at random
     return scores
 
 
 def try_guessers(instances: Sequence[Instance], seed: int) -> list[Guessed]:
-    """Each guesser's score on the closed items. It never learns from the patient it is tried on."""
+    """Return each image-blind guesser's cross-validated accuracy on the multiple-choice items.
+
+    The folds are split by patient, so a guesser is never tested on a patient that it learnt from.
+    The result is empty with fewer than two patients.
+    """
     closed = [each for each in instances if each.reference.closed]
     patients = shuffled({each.question.patient_id for each in closed}, seed)
     if len(patients) < 2:
@@ -70,8 +84,8 @@ def try_guessers(instances: Sequence[Instance], seed: int) -> list[Guessed]:
     for name, guesser in GUESSERS.items():
         scores = []
         for fold in range(_FOLDS):
-            learnt = [each for each in closed if fold_of[each.question.patient_id] != fold]
-            tried = [each for each in closed if fold_of[each.question.patient_id] == fold]
-            scores += _scores(guesser, learnt, tried)
+            train = [each for each in closed if fold_of[each.question.patient_id] != fold]
+            test = [each for each in closed if fold_of[each.question.patient_id] == fold]
+            scores += _scores(guesser, train, test)
         results.append(Guessed(name, round(fmean(scores), 4), round(chance, 4), len(closed)))
     return results

@@ -1,4 +1,7 @@
-"""Stages 1 to 3: all that is known of a cohort before its masks are measured."""
+"""Stages 1 to 3 load a cohort's visits, findings and structure volumes.
+
+Lesion masks are measured later, one patient at a time, in `generate.py`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,29 +43,36 @@ Known = TypeVar("Known")
 
 FINDINGS = "findings.jsonl"
 
-_FEWEST_FOR_QUARTILES = 8
+_MIN_FOR_QUARTILES = 8
 
 
 @dataclass(frozen=True)
 class LoadedCohort:
+    """This class holds a cohort's patients, scans and findings, before masks are measured."""
+
     patients: list[Patient]
     catalogue: Catalogue
     own_scans: OwnScans | None
     names: Pseudonyms
-    findings: list[Finding]  # as they were given
-    takes_masks: bool  # unless the user's own file already has findings from them
+    findings: list[Finding]  # before the check against the cohort's visits
+    adds_mask_findings: (
+        bool  # whether to add findings from masks; False if the user's file has them
+    )
 
 
 def _released_patients(studies: list[CohortStudy]) -> set[str]:
-    """The released list's patients, which a train split of MR-RATE must leave out."""
+    """Return the ids of the released list's patients, which a train split of MR-RATE excludes.
+
+    The result is empty for the phantom.
+    """
     if all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies):
         return set()
     try:
         return set(load_items(None).patients)
     except BrainTraceError as error:
         raise InputError(
-            "A train split of MR-RATE must leave out the released list's patients, and that list "
-            f"is not at hand. Give a copy with --exclude-items. {error}"
+            "A train split of MR-RATE must exclude the released list's patients, but that list "
+            f"could not be loaded. Give a copy with --exclude-items. {error}"
         ) from None
 
 
@@ -73,24 +83,28 @@ def _cohort(
     own: OwnScans | None,
     names: Pseudonyms,
 ) -> Cohort:
+    """Choose or read the cohort's visits, apply the patient filters, and group them by patient.
+
+    This also writes cohort_patients.csv.
+    """
     splits, keep = options.splits or options.metadata, None
     if options.split:
         if splits is None:
             raise InputError("--split needs splits.csv. Give it with --splits.")
         keep = set(map(names.patient, cohorts.patients_in_split(splits, options.split)))
-    leave_out = set()
+    excluded_patients = set()
     if options.exclude_items:
         other = load_items(options.exclude_items)
         ids = other.patients.union(*(reference.study_uids for reference in other.references))
         their_names = names_beside(options.exclude_items)
-        leave_out = names.patients_named(ids | {their_names.get(id_, id_) for id_ in ids})
+        excluded_patients = names.patients_named(ids | {their_names.get(id_, id_) for id_ in ids})
 
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         if not options.metadata:
             assert own
             return cohorts.own_cohort(own), []
         reports = options.reports or options.metadata
-        return cohorts.choose_cohort(options.metadata, reports, settings, keep, leave_out)
+        return cohorts.choose_cohort(options.metadata, reports, settings, keep, excluded_patients)
 
     can_choose = options.metadata or own
     studies = folder.stage(
@@ -111,12 +125,14 @@ def _cohort(
         for study in studies
     ]
     if options.train_share and not (options.exclude_items or own):
-        leave_out = _released_patients(studies)
-    # The table may be the user's own, so it is narrowed here too.
-    allowed = ({study.patient_uid for study in studies} if keep is None else keep) - leave_out
+        excluded_patients = _released_patients(studies)
+    # The table may come from the user, so the patient filters are applied here too.
+    allowed = (
+        {study.patient_uid for study in studies} if keep is None else keep
+    ) - excluded_patients
     studies = [study for study in studies if study.patient_uid in allowed]
     if not studies:
-        folder.write_registry()
+        folder.write_exclusions()
         lack = "is left" if own else "has three usable studies"
         raise InputError(f"No patient {lack}. See {folder.path / 'exclusions.csv'}.")
     patients = cohorts.studies_by_patient(studies)
@@ -133,8 +149,8 @@ def _days_followed(studies: Sequence[CohortStudy]) -> int | None:
     return None if first is None or last is None else last - first
 
 
-def _under_our_ids(finding: Finding, names: Pseudonyms) -> Finding:
-    """The finding with our ids, in place of the names in the user's table or BIDS folder."""
+def _pseudonymised(finding: Finding, names: Pseudonyms) -> Finding:
+    """Return a finding with the user's patient and visit names replaced by their pseudonyms."""
 
     def renamed(seen: Observation) -> Observation:
         uid, place = names.study(seen.study_uid, finding.patient_uid), seen.place
@@ -152,8 +168,14 @@ def _renamed(measurements: Sequence[Measurement], names: Pseudonyms) -> list[Mea
     return [m.model_copy(update={"study_uid": names.study(m.study_uid)}) for m in measurements]
 
 
-def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder) -> list[Finding]:
-    """The findings that have no observation in another patient, and no two in one study."""
+def _consistent_findings(
+    findings: Sequence[Finding], patients: Cohort, folder: BuildFolder
+) -> list[Finding]:
+    """Return the findings that are consistent with the cohort, and record the rest as excluded.
+
+    A finding is inconsistent if it has an observation in another patient, or two at one visit. A
+    reported change is cleared if the visit that it compares with may be missing from the cohort.
+    """
     owner = {study.study_uid: patient for patient, own in patients.items() for study in own}
     after_gap = {study.study_uid for own in patients.values() for study in own if study.after_gap}
     kept = []
@@ -161,7 +183,7 @@ def _lined_up(findings: Sequence[Finding], patients: Cohort, folder: BuildFolder
         uids = [seen.study_uid for seen in finding.observations]
         owners = {owner[uid] for uid in uids if uid in owner}
         if len(set(uids)) == len(uids) and owners <= {finding.patient_uid}:
-            # A report's word for a change is about the study before it, which may not be here.
+            # A reported change is relative to the previous visit, which may not be in the cohort.
             unsure = after_gap if owner.keys() >= set(uids) else set(uids)
             seen = [
                 o.model_copy(update={"change": None}) if o.study_uid in unsure else o
@@ -185,7 +207,10 @@ def _findings(
     *,
     has_masks: bool,
 ) -> tuple[list[Finding], bool]:
-    """The findings from reports or the user, and whether the masks' are to be added to them."""
+    """Load or extract the findings from reports or the user's file.
+
+    Also return whether findings from masks should be added to them.
+    """
 
     def extract() -> tuple[list[Finding], list[Exclusion]]:
         if not reports:
@@ -198,7 +223,9 @@ def _findings(
     make = extract if options.model else None
     found = folder.stage(FINDINGS, Finding, options.findings, make, is_added_to=has_masks)
     if found is None and not has_masks:
-        log.warning("With no masks, --model or --findings, no item is made about a lesion.")
+        log.warning(
+            "No item will ask about a lesion. For such items, give masks, --model or --findings."
+        )
     findings = found or []
     if options.findings:
         return findings, has_masks and all(finding.source != MASK for finding in findings)
@@ -210,7 +237,11 @@ def _findings(
 def _own_scans(
     folder: BuildFolder, options: BuildOptions, address: str | None, cache: Path
 ) -> tuple[OwnScans | None, Pseudonyms]:
-    """The user's own cohort under its pseudonyms, if `address` names one."""
+    """Open and check the user's own scans at `address`, and give them pseudonyms.
+
+    Return the renamed scans and the pseudonyms. The scans are None if `address` does not name a
+    cohort of the user's own.
+    """
     own = open_cohort(address, cache, options.masks, options.mask_meaning)
     if own is None:
         return None, Pseudonyms()
@@ -218,7 +249,7 @@ def _own_scans(
     if orders := own.assumed_orders():
         log.warning("%s", orders)
     if own.left_out:
-        log.warning("These series are left out:\n  %s", some(own.left_out, 10, "\n  "))
+        log.warning("These MRI series are excluded:\n  %s", some(own.left_out, 10, "\n  "))
     names = Pseudonyms.of(own, folder.path / KEY_FILE)
     names.write(folder.path / KEY_FILE)
     return names.applied_to(own), names
@@ -251,7 +282,7 @@ def _assemble_patients(
             round(cut, 2) for cut in quantiles((m.volume_ml for m in of_study.values()), n=4)
         ]
         for structure, of_study in volumes.items()
-        if len(of_study) >= _FEWEST_FOR_QUARTILES
+        if len(of_study) >= _MIN_FOR_QUARTILES
     }
     of_patient = defaultdict(list)
     for finding in findings:
@@ -265,9 +296,11 @@ def _assemble_patients(
 
 
 def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> LoadedCohort:
+    """Load a cohort's visits, reports, findings and structure volumes, grouped by patient."""
     if bool(options.segmentations) != bool(options.labels):
         raise InputError(
-            "--segmentations and --labels go together: label numbers are never guessed."
+            "Give both --segmentations and --labels. The labels table says which structure "
+            "each label number stands for."
         )
     structures = read_label_map(options.labels) if options.labels else {}
     cache = Store(settings.cache).root
@@ -275,7 +308,7 @@ def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) 
     patients = _cohort(folder, options, settings, own, names)
     patient_of = {study.study_uid: patient for patient, each in patients.items() for study in each}
 
-    # The images first: without them there is no point in paying for extraction.
+    # Find the images first: without them there is no point in paying for extraction.
     if own:
         catalogue = Catalogue.in_source(own, cache, patient_of)
     else:
@@ -287,11 +320,11 @@ def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) 
     read = cohorts.read_reports(tables, wanted) if tables else {}
     reports = {names.study(uid): text for uid, text in read.items()}
     has_masks = own is not None and own.has_masks
-    given, takes_masks = _findings(
+    given, adds_mask_findings = _findings(
         folder, options, settings, patients, reports, has_masks=has_masks
     )
-    given = [_under_our_ids(finding, names) for finding in given]
-    findings = _lined_up(given, patients, folder)
+    given = [_pseudonymised(finding, names) for finding in given]
+    findings = _consistent_findings(given, patients, folder)
 
     def segment() -> tuple[list[Measurement], list[Exclusion]]:
         assert options.segmentations
@@ -305,4 +338,4 @@ def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) 
     assembled = _assemble_patients(
         patients, findings, _renamed(measurements or [], names), catalogue.studies, reports
     )
-    return LoadedCohort(assembled, catalogue, own, names, given, takes_masks)
+    return LoadedCohort(assembled, catalogue, own, names, given, adds_mask_findings)

@@ -1,4 +1,4 @@
-"""Stage 3: structure volumes from segmentations."""
+"""Stage 3 measures the volumes of anatomical structures in segmentations."""
 
 import os
 import zipfile
@@ -31,7 +31,10 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
 def read_label_map(path: Path) -> dict[int, str]:
-    """Each label's structure, from a table of `label,structure`. Labels may share a structure."""
+    """Read a table with the columns `label` and `structure`, and return the structure by label.
+
+    Several labels may belong to the same structure.
+    """
     structures: dict[int, str] = {}
     for line, row in read_table(read_text(path, MIB), path, ["label"]):
         structure = structure_name(row.get("structure", ""))
@@ -44,11 +47,14 @@ def read_label_map(path: Path) -> dict[int, str]:
                 f"{path}, line {line}: give each whole-number label once, with its structure."
             )
     if not structures:
-        raise InputError(f"{path} maps no label. It needs the columns label and structure.")
+        raise InputError(
+            f"{path} lists no labels. Add a row for each, with the columns label and structure."
+        )
     return structures
 
 
 def _locate(root: Path, uids: Collection[str]) -> dict[str, Path]:
+    """Find each MRI study's segmentation, a zip file or a `seg` folder, below `root`."""
     if not root.is_dir():
         raise InputError(f"The segmentation folder {root} does not exist.")
     found: dict[str, Path] = {}
@@ -84,7 +90,7 @@ def _read_labels(path: Path) -> Volume:
 
 
 def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str, float]:
-    """Each structure's volume in mL, with the voxel size from the header."""
+    """Return each structure's volume in mL, using the voxel size in the NIfTI header."""
     header = labels.header.parsed
     millimetres = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     voxel_ml = float(np.prod(np.abs(np.array(header.get_zooms()[:3], float)) * millimetres)) / 1000
@@ -100,7 +106,7 @@ def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str
 
 
 def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str, Point]:
-    """A point within the widest axial section of each structure that is there."""
+    """Return a point (RAS mm) inside the largest axial section of each segmented structure."""
     grid, points = Grid.of(labels.header), {}
     values = labels.scaled(grid.in_ras(labels.stored))
     for name in set(structures.values()):
@@ -115,6 +121,11 @@ def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str,
 def measure(
     root: Path, uids: Collection[str], structures: Mapping[int, str], workers: int | None
 ) -> tuple[list[Measurement], list[Exclusion]]:
+    """Measure the structures' volumes in the segmentation of each MRI study in `uids`.
+
+    Return the measurements, and exclusions for missing or damaged segmentations and missing
+    structures.
+    """
     paths = _locate(root, set(uids))
     measurements, exclusions = [], []
 

@@ -1,4 +1,4 @@
-"""The settings of `braintrace build`."""
+"""These classes hold the settings of `braintrace build`."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,8 @@ from braintrace_eval.imaging.masks import MaskMeaning
 
 
 class MaskOptions(Options):
+    """These options say where the lesion masks are, and which of their values mark a lesion."""
+
     masks: Path | None = None
     mask_labels: str | None = None
     mask_threshold: PositiveFloat | None = None
@@ -22,6 +24,7 @@ class MaskOptions(Options):
 
     @property
     def as_flags(self) -> list[str]:
+        """Return the mask options that are set, as command-line arguments."""
         given = {name: getattr(self, name) for name in MaskOptions.model_fields}
         flags = ((f"--{name.replace('_', '-')}", str(v)) for name, v in given.items() if v)
         return [word for flag in flags for word in flag]

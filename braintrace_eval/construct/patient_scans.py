@@ -1,4 +1,4 @@
-"""One patient's scans while their items are made: each header and volume is read once at most."""
+"""This module caches one patient's scans in memory while that patient's items are made."""
 
 from contextlib import suppress
 
@@ -16,6 +16,8 @@ from braintrace_eval.sources.source import Series
 
 
 class PatientScans:
+    """This class reads one patient's scans, and loads each header and volume at most once."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._headers: dict[Series, Header | None] = {}
@@ -28,7 +30,7 @@ class PatientScans:
         return source.read(location, series, limit)
 
     def header(self, uid: str, series: Series) -> Header | None:
-        """None if it cannot be read, or has no orientation."""
+        """Return a scan's NIfTI header, or None if it is unreadable or has no orientation."""
         if series not in self._headers:
             self._headers[series] = None
             with suppress(DamagedFileError):
@@ -42,6 +44,7 @@ class PatientScans:
         return Grid.of(header) if header else None
 
     def head(self, uid: str, series: Series) -> Head:
+        """Load a scan's volume as a `Head`. Raise `DamagedFileError` if it cannot be read."""
         if series not in self.loaded:
             self.loaded[series] = Head(read_volume(self._read(uid, series)))
         return self.loaded[series]

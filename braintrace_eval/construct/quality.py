@@ -1,11 +1,11 @@
-"""Stage 5: the checks that an item must pass."""
+"""Stage 5 checks each candidate item, and excludes those that fail."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from braintrace_eval.construct.candidates import described
+from braintrace_eval.construct.candidates import describe_row
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.construct.slice_selection import NO_IMAGES
 from braintrace_eval.evidence import Evidence
@@ -30,11 +30,13 @@ _IDENTIFIER = re.compile(r"\b(?=[A-Z]*\d)[A-Z2-7]{10}\b|\d{6,}")
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:
+    """Return every run of `_COPIED_WORDS` consecutive words, to detect text copied from reports."""
     words = re.findall(r"\w+", text.casefold())
     return {tuple(words[at : at + _COPIED_WORDS]) for at in range(len(words) - _COPIED_WORDS + 1)}
 
 
 def _gives_answer_away(reference: Reference) -> bool:
+    """Return whether the text of a question reveals its answer."""
     if rubric := reference.rubric:
         critical = [slot for slot in rubric.rubric_slots if slot.slot_name in rubric.critical_slots]
         return any(
@@ -45,10 +47,15 @@ def _gives_answer_away(reference: Reference) -> bool:
 
 
 def instances_of(row: Row) -> list[Instance]:
+    """Parse a built item's row into instances: one for a question, or one per step of a case."""
     return parse_row(row, 0, SHOWN)
 
 
 def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
+    """Return why an instance's question or options are unusable, or None if they pass.
+
+    `copied` holds the phrases of the patient's reports, which a question must not repeat.
+    """
     question, reference, _ = instance
     shown = " ".join([question.text, *question.options])
     if reference.closed:
@@ -73,12 +80,13 @@ def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
 
 
 def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
+    """Return whether an instance has a visit with no image, or lacks its main sequence."""
     plans = evidence.plan_available([instance.question for instance in instances])
     for question, reference, _ in instances:
         plan = plans.get(question.id)
         if not plan or {view.study_uid for view in plan.views} != set(reference.study_uids):
             return True
-        # The first sequence is the one that the question turns on.
+        # The question is about the first sequence.
         main = question.sequences[0]
         lacking = {series.study_uid for series in plan.absent if series.sequence == main}
         drawn = {view.study_uid for view in plan.views if view.sequence == main}
@@ -87,7 +95,8 @@ def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
     return False
 
 
-def _what_is_shown(row: Row) -> str:
+def _input_hash(row: Row) -> str:
+    """Return a hash of an item's question and images, to find items that look identical."""
     names = ("track", "template", "question", "study_uids", "input_modalities", "input_planes")
     return digest(*(row[name] for name in names), row.get(VIEW_SPEC))
 
@@ -95,7 +104,7 @@ def _what_is_shown(row: Row) -> str:
 def screened(
     rows: Iterable[Row | Exclusion], reports: Iterable[str], evidence: Evidence
 ) -> Iterator[Row | Exclusion]:
-    """Each of one patient's candidates, or the exclusion that says why it is dropped."""
+    """Check one patient's candidate items, and yield each row that passes or else its exclusion."""
     candidates = {}
     for row in rows:
         if isinstance(row, Exclusion):
@@ -103,12 +112,12 @@ def screened(
         else:
             candidates[row["item_id"]] = row
     copied = set().union(*map(_phrases, reports))
-    answers = Counter(map(_what_is_shown, candidates.values()))
+    answers = Counter(map(_input_hash, candidates.values()))
 
     def fault(row: Row) -> str | None:
         if any(later <= earlier for earlier, later in pairwise(row[BUILT_DAYS])):
             return "its timepoints do not line up"
-        if answers[_what_is_shown(row)] > 1:
+        if answers[_input_hash(row)] > 1:
             return "another finding answers the same question differently"
         instances = instances_of(row)
         faults = filter(None, (_text_fault(instance, copied) for instance in instances))
@@ -116,4 +125,4 @@ def screened(
 
     for item_id, row in candidates.items():
         reason = fault(row)
-        yield Exclusion("quality", item_id, reason, described(row)) if reason else row
+        yield Exclusion("quality", item_id, reason, describe_row(row)) if reason else row

@@ -1,4 +1,4 @@
-"""Choosing what an item shows, so that it can be answered from that."""
+"""This module chooses the slices that an item shows, so that they suffice to answer it."""
 
 import random
 from collections import defaultdict
@@ -24,11 +24,11 @@ NO_CONTRAST = "it asks about enhancement, and the T1 is not known to be after co
 TOO_MANY_SLICES = f"its evidence needs more than {IMAGE_CAP} images"
 NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
-_SMALLEST_SEEN_MM = 2
+_MIN_VISIBLE_MM = 2
 _MAIN_SEQUENCES = ("flair", "t1w", "t2w")
 
-_LEAST_STEP_MM = 2.5
-_HEIGHT_OF_A_BRAIN_MM = 120
+_MIN_STEP_MM = 2.5
+_BRAIN_HEIGHT_MM = 120
 
 
 class CannotShowError(Exception):
@@ -36,10 +36,12 @@ class CannotShowError(Exception):
 
 
 class SliceChoice(NamedTuple):
-    view_spec: ViewSpec | None  # None leaves it to the protocol
+    """A slice choice lists the sequences, planes and slices that an item shows to the model."""
+
+    view_spec: ViewSpec | None  # None lets the protocol choose the slices
     sequences: Sequence[str]
     planes: Sequence[str]
-    is_checked: bool  # its evidence is known to be in the images
+    is_checked: bool  # the images are known to contain the evidence for the answer
 
 
 class _Slice(NamedTuple):
@@ -50,20 +52,25 @@ class _Slice(NamedTuple):
     priority: int
 
 
-def _as_a_reader_measures(seen: Observation, template: Template) -> Observation:
+def _with_displayed_size(seen: Observation, template: Template) -> Observation:
+    """Return the observation with the size that a reader would measure in the displayed slice.
+
+    Raise `CannotShowError` if the lesion is too small to see in that slice.
+    """
     place = seen.place
     if not (seen.present and place and place.shown_mm is not None):
         return seen
     size = place.shown_mm
     if template.needs == "scale":
         size = place.widest.diameter_mm if place.widest else 0
-    if size < min(_SMALLEST_SEEN_MM, seen.size_mm or _SMALLEST_SEEN_MM):
+    if size < min(_MIN_VISIBLE_MM, seen.size_mm or _MIN_VISIBLE_MM):
         raise CannotShowError(NOT_IN_ONE_SLICE)
     return seen.model_copy(update={"size_mm": seen.size_mm and size})
 
 
 def _require_same_answer_as_shown(template: Template, subject: Subject, config: Config) -> None:
-    seen = tuple(_as_a_reader_measures(each, template) for each in subject.seen)
+    """Raise `CannotShowError` unless the displayed slices give the same answer as the 3D mask."""
+    seen = tuple(_with_displayed_size(each, template) for each in subject.seen)
     as_shown = replace(subject, finding=subject.lesion.model_copy(update={"observations": seen}))
     if config == "3D" and template.needs == "scale" and subject.now.count != 1:
         raise CannotShowError("other lesions in a stack could be taken for the one to measure")
@@ -72,6 +79,10 @@ def _require_same_answer_as_shown(template: Template, subject: Subject, config: 
 
 
 def _series(s: Subject, study: CohortStudy, sequence: str) -> Series | None:
+    """Return the MRI series to show for one visit and sequence, or None if there is none.
+
+    A finding that names a series is always shown in that series, whatever `sequence` is.
+    """
     files = s.patient.files[study.study_uid]
     if s.finding and (seen := s.finding.at(study)) and seen.place and seen.place.series:
         return next((each for each in files.series if each.name == seen.place.series), None)
@@ -86,23 +97,29 @@ def _scan(s: Subject, study: CohortStudy, sequence: str) -> StudyScan | None:
     return series and StudyScan(study, series)
 
 
-def _leading(s: Subject) -> int:
-    """The position of the study whose level the others are drawn at: the last with the finding."""
+def _reference_visit(s: Subject) -> int:
+    """Return the index of the visit that sets the slice level for all of an item's visits.
+
+    This is the last visit at which the finding is present, or else the last visit.
+    """
     present = [at for at, seen in enumerate(s.seen) if seen.present] if s.finding else []
     return present[-1] if present else len(s.studies) - 1
 
 
 def _anchor(s: Subject, sequence: str) -> StudyScan | None:
-    """The scan on whose grid a sequence is drawn, in every study."""
+    """Return the reference scan, on whose voxel grid a sequence is drawn at every visit."""
     if not (frame := s.place and s.place.frame):
-        return _scan(s, s.studies[_leading(s)], sequence)
+        return _scan(s, s.studies[_reference_visit(s)], sequence)
     listed = (study for study in s.patient.studies if study.study_uid in s.patient.files)
     scans = (StudyScan(st, e) for st in listed for e in s.patient.files[st.study_uid].series)
     return next((scan for scan in scans if scan.series.name == frame), None)
 
 
 def _points(template: Template, s: Subject) -> list[list[Point]] | None:
-    """For each study, the points whose slices the answer needs. None if one is not known."""
+    """Return, for each visit, the points (RAS mm) that the displayed slices must pass through.
+
+    Return None if any of these points is unknown.
+    """
     if s.structure:
         of_studies = [s.patient.volumes[name] for name in s.structures]
         known = [[of[study.study_uid].point for of in of_studies] for study in s.studies]
@@ -117,7 +134,8 @@ def _points(template: Template, s: Subject) -> list[list[Point]] | None:
     return [[place.point] for place in places]
 
 
-def _wanted(template: Template, s: Subject) -> SliceChoice:
+def _sequences_and_planes(template: Template, s: Subject) -> SliceChoice:
+    """Return the sequences and planes that an item should show, before any slice is chosen."""
     if s.sequence:
         return SliceChoice(None, [s.sequence], [s.plane], is_checked=True)
     if not (s.place and s.place.series):
@@ -129,6 +147,7 @@ def _wanted(template: Template, s: Subject) -> SliceChoice:
 
 
 def _as_view_spec(slices: Sequence[_Slice], s: Subject, template: Template) -> ViewSpec:
+    """Convert the chosen slices to the `ViewSpec` that is stored with an item."""
     stacks = defaultdict(list)
     for each in sorted(slices, key=lambda each: each.study):
         stacks[each.study, each.drawn.series, each.plane].append(each)
@@ -156,11 +175,16 @@ def _as_view_spec(slices: Sequence[_Slice], s: Subject, template: Template) -> V
 
 @dataclass(frozen=True)
 class SliceSelector:
+    """A selector chooses the slices for the items of one patient."""
+
     displays: Displays
 
     @property
     def _has_own_scans(self) -> bool:
-        """Then the paper's protocol has no standing, and the studies are registered."""
+        """Return whether the scans are the user's own cohort rather than MR-RATE.
+
+        The paper's protocol does not apply to such scans, and their visits are registered.
+        """
         return self.displays.aligner is not None
 
     def _drawn(self, s: Subject, study: CohortStudy, sequence: str) -> DisplayedSeries | None:
@@ -169,17 +193,22 @@ class SliceSelector:
         return self.displays.of(scan, anchor) if scan and anchor else None
 
     def _require_every_study(self, s: Subject, sequence: str) -> None:
+        """Raise `CannotShowError` unless the sequence can be drawn at every visit of the item."""
         for study in s.studies:
             if not self._drawn(s, study, sequence):
                 scans = (_scan(s, each, sequence) for each in s.studies)
-                are_there = all(
+                are_readable = all(
                     scan and self.displays.scans.header(scan.study.study_uid, scan.series)
                     for scan in scans
                 )
-                raise CannotShowError(NOT_ALIGNED if are_there else NO_IMAGES)
+                raise CannotShowError(NOT_ALIGNED if are_readable else NO_IMAGES)
 
     def _in_anchor(self, s: Subject, sequence: str, points: list[Point]) -> list[Point]:
-        """A user's points, which lie in the study's main scan, in that of another sequence."""
+        """Transform user-supplied points (RAS mm) into the reference scan of a sequence.
+
+        The user gives points in the visit's main scan. Return an empty list if the two scans cannot
+        be registered. Points from masks need no transform, and are returned unchanged.
+        """
         aligner, anchor = self.displays.aligner, _anchor(s, sequence)
         if s.is_from_masks or s.sequence or not (aligner and anchor):
             return points
@@ -190,16 +219,18 @@ class SliceSelector:
             return []
         return [as_point(transformed(point, transform @ header.unstretching)) for point in points]
 
-    def _middles(self, s: Subject) -> list[list[Point]]:
+    def _volume_centre(self, s: Subject) -> list[list[Point]]:
+        """Return the centre of the volume (RAS mm), for a question about an MRI series itself."""
         drawn = self._drawn(s, s.studies[0], s.sequence)
         assert drawn
         return [[as_point(drawn.grid.positions([length // 2 for length in drawn.grid.shape]))]]
 
-    def _through(
+    def _slices_through(
         self, s: Subject, sequence: str, planes: Sequence[str], points: list[list[Point]]
     ) -> Iterator[_Slice]:
+        """Yield the slices of one sequence that pass through the points, by visit and plane."""
         if self._has_own_scans:
-            points = [self._in_anchor(s, sequence, points[_leading(s)])] * len(points)
+            points = [self._in_anchor(s, sequence, points[_reference_visit(s)])] * len(points)
         for at, study in enumerate(s.studies):
             if not (drawn := self._drawn(s, study, sequence)):
                 continue
@@ -212,12 +243,16 @@ class SliceSelector:
     def _key_slices(
         self, s: Subject, shown: SliceChoice, points: list[list[Point]], config: Config
     ) -> list[_Slice]:
-        """Each sequence's slices through the points, ranked by how much the answer needs them."""
-        # FLAIR shows where a lesion is, and the first sequence is what the question turns on.
-        by_worth = shown.sequences[::-1] if config == "case" else shown.sequences
+        """Return the slices through the points in every sequence, each with a priority.
+
+        Priority 0 means that the answer needs the slice. Raise `CannotShowError` if such slices are
+        missing, or exceed the image cap.
+        """
+        # FLAIR shows where a lesion is, and the question is about the first sequence.
+        by_importance = shown.sequences[::-1] if config == "case" else shown.sequences
         slices = []
-        for rank, sequence in enumerate(by_worth):
-            own = list(self._through(s, sequence, shown.planes, points))
+        for rank, sequence in enumerate(by_importance):
+            own = list(self._slices_through(s, sequence, shown.planes, points))
             is_everywhere = len({each.study for each in own}) == len(s.studies)
             if sequence == shown.sequences[0] and not is_everywhere:
                 raise CannotShowError(NO_IMAGES)
@@ -227,8 +262,12 @@ class SliceSelector:
             raise CannotShowError(TOO_MANY_SLICES)
         return slices
 
-    def _by_rule(self, template: Template, s: Subject, shown: SliceChoice) -> SliceChoice:
-        """For a finding with no place: the release's slices, of the scans that can be compared."""
+    def _by_release_rule(self, template: Template, s: Subject, shown: SliceChoice) -> SliceChoice:
+        """Choose what to show for a finding whose location is unknown.
+
+        The release's slice rule picks the slices. With the user's own scans, or with a ruler, a
+        sequence is kept only if all its scans can be drawn for comparison.
+        """
         if not (self._has_own_scans or template.has_ruler):
             return shown
         displays, sequences = list[Display | None](), []
@@ -250,37 +289,43 @@ class SliceSelector:
         )
 
     def shown(self, template: Template, s: Subject, config: Config) -> SliceChoice:
-        """What the item shows. Raises `CannotShowError` where no choice of slices would do."""
+        """Choose the sequences, planes and slices that an item shows.
+
+        Raise `CannotShowError` if no choice of slices would make the item answerable.
+        """
         if any(study.study_uid not in s.patient.files for study in s.studies):
             raise CannotShowError(NO_IMAGES)
         if template.needs == "contrast" and not all(map(s.patient.t1_after_contrast, s.studies)):
             raise CannotShowError(NO_CONTRAST)
         if s.is_from_masks:
             _require_same_answer_as_shown(template, s, config)
-        shown = _wanted(template, s)
+        shown = _sequences_and_planes(template, s)
         if s.sequence and not (self._has_own_scans or template.id == ASKS_PLANE):
             return shown
         if self._has_own_scans or s.sequence:
             self._require_every_study(s, shown.sequences[0])
-        points = self._middles(s) if s.sequence else _points(template, s)
+        points = self._volume_centre(s) if s.sequence else _points(template, s)
         if points is None:
-            return self._by_rule(template, s, shown)
+            return self._by_release_rule(template, s, shown)
         if config == "3D" and len(shown.planes) > 1:
             shown = shown._replace(planes=["axial"])
         slices = self._key_slices(s, shown, points, config)
         if template.shows_every_focus:
-            slices += _among_others(slices, f"{config}:{s.studies[0].study_uid}")
+            slices += _filler_slices(slices, f"{config}:{s.studies[0].study_uid}")
         elif config == "3D":
             slices += _neighbours(slices)
         return shown._replace(view_spec=_as_view_spec(slices, s, template), is_checked=True)
 
 
-def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
-    """Slices that fill each study's stack up, so that their number gives nothing away."""
+def _filler_slices(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
+    """Return filler slices that pad each visit's stack to a fixed length.
+
+    Without them, the number of slices would reveal the number of lesions.
+    """
     first, of_study = needed[0], {each.study: each for each in needed}
     positions = [each.position for each in needed if each.study == first.study]
     depth = IMAGE_CAP // len(of_study)
-    others = _filled_up(positions, depth, first.drawn.grid, RAS_AXIS[first.plane], seed)
+    others = _filler_positions(positions, depth, first.drawn.grid, RAS_AXIS[first.plane], seed)
     return [
         each._replace(position=position, priority=rank)
         for rank, position in enumerate(others, 1)
@@ -289,15 +334,18 @@ def _among_others(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
 
 
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
-    """Slices that deepen every stack alike, as far as the image cap and the volumes allow."""
+    """Return the slices next to the key slices, to turn each key slice into a stack.
+
+    All stacks grow equally, until they reach the image cap or the edge of the volume.
+    """
     added: list[_Slice] = []
     taken = {(each.study, each.drawn.series, each.position) for each in keys}
     after_keys = max(each.priority for each in keys) + 1
-    for priority, offset in enumerate(outwards(IMAGE_CAP)[1:], after_keys):
+    for priority, offset in enumerate(offsets_from_middle(IMAGE_CAP)[1:], after_keys):
         layer = []
         for key in keys:
             axis = RAS_AXIS[key.plane]
-            position = key.position + offset * step_in(key.drawn.grid, axis)
+            position = key.position + offset * slice_stride(key.drawn.grid, axis)
             slot = key.study, key.drawn.series, position
             if 0 <= position < key.drawn.grid.shape[axis] and slot not in taken:
                 taken.add(slot)
@@ -308,25 +356,30 @@ def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
     return added
 
 
-def step_in(grid: Grid, axis: int) -> int:
-    """Return how many slices apart the neighbours in a stack are."""
-    return max(1, round(_LEAST_STEP_MM / float(grid.spacing[axis])))
+def slice_stride(grid: Grid, axis: int) -> int:
+    """Return the distance between neighbours in a stack, as a number of slices along `axis`."""
+    return max(1, round(_MIN_STEP_MM / float(grid.spacing[axis])))
 
 
-def outwards(count: int) -> list[int]:
+def offsets_from_middle(count: int) -> list[int]:
     """Return the first `count` offsets from a middle slice: 0, 1, -1, 2, -2 and so on."""
     return [(n + 1) // 2 * (1 if n % 2 else -1) for n in range(count)]
 
 
-def _filled_up(needed: Collection[int], count: int, grid: Grid, axis: int, seed: str) -> list[int]:
-    """Return the slices to add for `count` in all. Their uneven spacing hides the needed ones."""
+def _filler_positions(
+    needed: Collection[int], count: int, grid: Grid, axis: int, seed: str
+) -> list[int]:
+    """Return the slice indices to add to `needed`, so that there are `count` slices in all.
+
+    The added slices are unevenly spaced, so that the spacing does not reveal the needed slices.
+    """
     length, rng = grid.shape[axis], random.Random(seed)
-    reach = min(0.45 * length, _HEIGHT_OF_A_BRAIN_MM / 2 / float(grid.spacing[axis]))
+    reach = min(0.45 * length, _BRAIN_HEIGHT_MM / 2 / float(grid.spacing[axis]))
     spread = [
         min(length - 1, int(length / 2 + reach * (2 * (n + rng.random()) / count - 1)))
         for n in range(count)
     ]
-    for index in needed:  # each takes the place of the nearest
+    for index in needed:  # a needed slice replaces the nearest filler slice
         spread.remove(min(spread, key=lambda other: abs(other - index)))
     by_centrality = sorted(range(length), key=lambda index: abs(index - length / 2))
     others = [index for index in dict.fromkeys(spread + by_centrality) if index not in needed]

@@ -1,4 +1,7 @@
-"""The files of a build folder. One that the user has edited is used, never overwritten."""
+"""This module reads and writes the files of a build folder.
+
+A stage file that the user has edited is used, and is never overwritten.
+"""
 
 import io
 import json
@@ -68,48 +71,58 @@ def _write_list(path: Path, rows: Sequence[Row], about: dict[str, object]) -> No
 
 
 class BuildFolder:
+    """This class manages a build's output folder, and detects which files the user has edited."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.exclusions: list[Exclusion] = []
         self._state: dict[str, Any] = {"format_version": _STATE_VERSION, "stages": {}}
         if (path / release.FILE).exists() and load_items(str(path)).origin in ("released", "other"):
-            raise InputError(f"{path} holds an item list that was not built. Choose another --out.")
+            raise InputError(
+                f"{path} holds an item list that was not built by `braintrace build`. "
+                "Choose another --out."
+            )
         if (state := path / "build.json").exists():
             try:
                 self._state |= json.loads(state.read_bytes())
                 self._state["stages"].keys()
             except (ValueError, AttributeError, TypeError):
                 raise InputError(
-                    f"{state} is damaged. Delete it; the stage files are then used as they stand."
+                    f"{state} is damaged. Delete it. The next build then uses the existing "
+                    "stage files unchanged."
                 ) from None
         self._stages: dict[str, Any] = self._state["stages"]
-        # A browser keeps a reviewer's decisions under it, wherever the folder is moved or sent.
+        # A browser stores a reviewer's decisions under this key, so they survive a folder's move.
         self.review_key: str = self._state.setdefault("review_key", os.urandom(8).hex())
 
     def is_edited(self, name: str) -> bool:
+        """Return whether a file exists with content that no build wrote."""
         path, stage = self.path / name, self._stages.get(name, {})
-        ours = stage.get("sha256"), stage.get("replacing")
-        return path.exists() and sha256(path.read_bytes()) not in ours
+        known_checksums = stage.get("sha256"), stage.get("replacing")
+        return path.exists() and sha256(path.read_bytes()) not in known_checksums
 
-    def _note(self, name: str, **fields: Any) -> None:
+    def _record_state(self, name: str, **fields: Any) -> None:
+        """Update a file's entry in build.json."""
         self._stages[name] = self._stages.get(name, {}) | fields
         write_json(self.path / "build.json", self._state)
 
     @contextmanager
     def writing(self, name: str, **more: Any) -> Iterator[Path]:
-        """Where to write a file of ours, so that an edit of it will show.
+        """Yield a temporary path to write to, then record its checksum and rename it to `name`.
 
-        Its checksum is recorded before it takes its place. So wherever a build is killed, the next
-        knows the file for ours, be it the old or the new.
+        The checksum lets a later build detect edits. It is recorded before the rename, beside the
+        old file's checksum. So if a build is killed at any point, the next build does not mistake
+        either version for an edit. `more` holds further fields for the file's entry in build.json.
         """
         path, draft = self.path / name, self.path / f".new.{name}"
         yield draft
         replacing = sha256(path.read_bytes()) if path.exists() else None
-        self._note(name, sha256=sha256(draft.read_bytes()), replacing=replacing)
+        self._record_state(name, sha256=sha256(draft.read_bytes()), replacing=replacing)
         draft.replace(path)
-        self._note(name, replacing=None, **more)
+        self._record_state(name, replacing=None, **more)
 
     def keep(self, name: str, model: type[Stored], facts: Sequence[Stored], **more: Any) -> None:
+        """Write a stage's records to the file `name`, and record the file's checksum."""
         with self.writing(name, **more) as path:
             _write_facts(path, model, facts)
 
@@ -122,7 +135,17 @@ class BuildFolder:
         *,
         is_added_to: bool = False,
     ) -> list[Stored] | None:
-        """A stage's facts: from `supplied`, else from `make` unless the folder's file is edited."""
+        """Load or compute the records of one build stage, or return None if there are none.
+
+        The first source that applies is used:
+
+        - the file `supplied`;
+        - the folder's file `name`, if the user has edited it;
+        - the function `make`, whose result is saved as `name`;
+        - the folder's unedited file `name`.
+
+        Reusing the folder's file prints a warning, unless it is unedited and `is_added_to` is set.
+        """
         path, as_lines = self.path / name, name.endswith(".jsonl")
         if supplied:
             return _read_facts(supplied, model, as_lines=as_lines)
@@ -135,13 +158,16 @@ class BuildFolder:
         if not path.exists():
             return None
         if is_edited or not is_added_to:
-            log.warning("Using %s as it stands. Delete it to have it made again.", path)
+            log.warning("Using the existing file %s. Delete it to generate it again.", path)
         earlier = self._stages.get(name, {}).get("exclusions", ())
         self.exclusions += [Exclusion(*each) for each in earlier]
         return _read_facts(path, model, as_lines=as_lines)
 
     def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
-        """Writes both splits and returns the test list's path. An older train split is deleted."""
+        """Write the test and train item lists, and return the path of the test list.
+
+        Any train list from an earlier build is deleted first.
+        """
         (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
         _write_list(self.path / release.FILE, test, {"synthetic": synthetic})
         if train:
@@ -149,10 +175,12 @@ class BuildFolder:
             _write_list(self.path / release.TRAINING_FILE, train, about)
         return self.path / release.FILE
 
-    def write_registry(self) -> None:
+    def write_exclusions(self) -> None:
+        """Write exclusions.csv, which lists everything that the build excluded and why."""
         write_table(self.path / "exclusions.csv", Exclusion._fields, self.exclusions)
 
     def write_tables(self, references: Sequence[Reference]) -> None:
+        """Write each template's item counts (counts.csv) and majority baseline (baselines.csv)."""
         items = {r.item_id: r for r in references}.values()
         counts = Counter((r.template, r.config) for r in items)
         write_table(
@@ -164,8 +192,8 @@ class BuildFolder:
         for config in CONFIGS:
             closed = [r for r in items if r.closed and r.config == config]
             for template, answer in sorted(commonest_answers(closed).items()):
-                right = sum(r.template == template and r.gt_value == answer for r in closed)
+                correct = sum(r.template == template and r.gt_value == answer for r in closed)
                 total = counts[template, config]
-                baselines.append([config, template, total, answer, round(right / total, 4)])
+                baselines.append([config, template, total, answer, round(correct / total, 4)])
         header = ["config", "template", "items", "commonest_answer", "majority_baseline"]
         write_table(self.path / "baselines.csv", header, baselines)

@@ -53,7 +53,7 @@ def best_guess_above_chance(rows):
 
 
 @pytest.mark.parametrize(("seed", "per_template"), [(0, 300), (1, 300), (2, 21)])
-def test_every_option_of_a_template_is_right_equally_often(seed, per_template):
+def test_every_option_of_a_template_is_correct_equally_often(seed, per_template):
     candidates = list(skewed(70, seed))
     rows, left_out = chosen(candidates, per_template)
     right, offered = defaultdict(Counter), defaultdict(set)
@@ -67,12 +67,12 @@ def test_every_option_of_a_template_is_right_equally_often(seed, per_template):
     assert best_guess_above_chance(candidates) > 0.4 and best_guess_above_chance(rows) < 0.1
 
 
-def test_a_pilot_keeps_every_item_and_option():
+def test_a_cohort_too_small_to_balance_keeps_every_item_and_option():
     rows, left_out = chosen(skewed(4, 0))
     assert len(rows) == 36 and not left_out and {len(row["options"]) for row in rows} == {4}
 
 
-def test_a_guesser_learns_nothing_from_the_patient_that_it_is_tried_on():
+def test_a_guesser_is_never_trained_on_the_patient_it_is_tested_on():
     rows = [
         row
         | {

@@ -89,19 +89,19 @@ def test_the_cohort_is_in_date_order_with_reports_and_images(world, build):
     assert "line 2: the date '01/02/2001' is ambiguous" in build(expect=2)
 
 
-def test_a_split_and_another_lists_patients_narrow_the_cohort(world, build):
+def test_the_split_and_exclude_items_flags_restrict_the_cohort(world, build):
     write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
     build("--split", "train", "--exclude-items", "released")
     assert load_items("items").patients == {"9000003"}
     assert "It has: test, train" in build("--split", "dev", expect=2)
 
 
-def test_a_train_split_of_mr_rate_leaves_out_the_released_patients(world, build, monkeypatch):
+def test_a_train_split_of_mr_rate_excludes_the_released_patients(world, build, monkeypatch):
     monkeypatch.setattr(
         load_cohort, "SYNTHETIC_PREFIX", "no study"
     )  # so the phantom passes for real
     printed = " ".join(build("--train-share", 0.5, expect=2).split())
-    assert "must leave out the released list's patients" in printed
+    assert "must exclude the released list's patients" in printed
 
     write_items(world.root / "released", [closed("x", patient_id_anon="9000002")])
     released = load_items("released")
@@ -179,12 +179,12 @@ def test_extraction_keeps_only_what_the_reports_say_and_is_cached(world, server,
     build(*flags, findings=False)
     assert all(truths[2]["observations"][0]["quote"] in prompt_of(body) for body in server.requests)
     write_jsonl(world.root / "items/findings.jsonl", [found[1] | {"side": "midline"}])
-    assert "as it stands" in build(*flags, findings=False)
+    assert "Using the existing file" in build(*flags, findings=False)
     assert {r.gt_value for r in references() if r.template == "L1.3"} == {"midline"}
 
 
 @pytest.mark.slow
-def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(world, build):
+def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_continues(world, build):
     labels, scan = (
         sorted(world.scans.rglob(pattern))[0] for pattern in ("*_nvseg-ctmr.zip", "*_coreg.zip")
     )
@@ -203,7 +203,7 @@ def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_goes_on(wor
     world.prepare()
 
 
-def test_a_steps_id_stands_for_its_case_whose_quotes_name_study_step_and_diagnosis(
+def test_rejecting_a_step_rejects_its_case_and_case_quotes_name_visit_step_and_diagnosis(
     world, build, page
 ):
     build()
@@ -219,7 +219,7 @@ def test_a_steps_id_stands_for_its_case_whose_quotes_name_study_step_and_diagnos
     expect(page.locator(".part").last).to_contain_text("Step 6, Diagnosis, TP")
 
 
-def test_enhancement_is_asked_only_where_the_metadata_names_an_agent(build):
+def test_enhancement_is_asked_only_if_the_metadata_names_a_contrast_agent(build):
     def asked():
         build()
         return [r for r in references() if "contrast" in r.question]
@@ -278,7 +278,7 @@ def answers_to(template):
     return {r.gt_value for r in references() if r.template == template}
 
 
-def test_facts_that_do_not_settle_an_answer_make_no_item(world, build):
+def test_facts_that_do_not_determine_an_answer_make_no_item(world, build):
     three, four, _ = read_jsonl(world.scans / "findings.jsonl")
 
     def build_from(*findings):
@@ -298,7 +298,9 @@ def test_facts_that_do_not_settle_an_answer_make_no_item(world, build):
     assert answers_to("L3.1") == {"decreased"} and not answers_to("L4.1")
 
 
-def test_a_users_cohort_is_narrowed_and_checked_and_another_list_is_never_overwritten(world, build):
+def test_an_edited_cohort_is_filtered_and_checked_and_a_released_list_is_never_overwritten(
+    world, build
+):
     build()
     cohort = rows("items/cohort_studies.csv")
     save("items/cohort_studies.csv", cohort, ";")

@@ -58,7 +58,7 @@ def latest_by_reviewer(given):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_the_latest_decision_of_each_reviewer_stands_and_no_other(tmp_path, seed):
+def test_only_the_latest_decision_of_each_reviewer_counts(tmp_path, seed):
     rng, folder = random.Random(seed), BuildFolder(tmp_path / "items")
     clock = (f"at 2026-01-01T10:00:00.{tick:03}Z" for tick in count())
     desks, saves, given = some_desks(rng), [], []

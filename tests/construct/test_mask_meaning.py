@@ -52,7 +52,7 @@ def measured():
         ((np.asarray(SCAN.dataobj) > 0) * MARKED.dtype.type(1), "whole brain", ["--mask-labels"]),
     ],
 )
-def test_what_is_not_plain_is_named_with_its_flag_which_then_settles_it(
+def test_an_ambiguous_mask_is_reported_with_the_flag_that_resolves_it(
     with_mask, build, braintrace, values, cause, flags
 ):
     check = ["check", "--items", "", "--scans", with_mask(values)]
@@ -78,12 +78,14 @@ def test_what_is_not_plain_is_named_with_its_flag_which_then_settles_it(
         (MARKED[::-1], [], "may be mirrored"),
     ],
 )
-def test_a_flag_or_mask_that_does_not_fit_gives_no_item(with_mask, build, values, flags, cause):
+def test_an_unusable_mask_or_mask_flag_gives_no_item(with_mask, build, values, flags, cause):
     with_mask(values)
     assert cause in build(*flags) and not measured() and not answers("L1.4")
 
 
-def test_labels_are_picked_by_name_and_a_name_that_is_no_lesion_is_not_guessed(with_mask, build):
+def test_labels_are_chosen_by_name_and_an_unknown_name_is_not_assumed_to_be_a_lesion(
+    with_mask, build
+):
     with_mask(2 * MARKED)
     Path("cohort/dseg.tsv").write_text(
         "index\tname\tabbreviation\n1\tNecrosis\t\n2\tFLAIR change\tSNFH\n"
@@ -158,7 +160,7 @@ def test_a_head_that_an_sform_stretches_is_measured_and_drawn_at_its_true_size(
     assert "sform disagrees with its voxel size" in build(expect=2)
 
 
-def test_a_larger_lesion_that_the_mask_misses_leaves_only_the_presence(with_mask, build):
+def test_only_presence_is_asked_if_the_mask_misses_a_larger_lesion(with_mask, build):
     small = Ball((30, -20, 16), 10)
     with_mask(with_balls(egg(), [small])[1], with_balls(egg(), [small, Ball(LEFT, 26)])[0])
     build()
@@ -166,7 +168,7 @@ def test_a_larger_lesion_that_the_mask_misses_leaves_only_the_presence(with_mask
 
 
 @pytest.mark.slow
-def test_a_real_patient_has_lesions_whatever_an_empty_or_a_swollen_mask_says(
+def test_an_empty_or_dilated_mask_on_a_real_scan_gives_no_incorrect_answer(
     with_mask, build, shared
 ):
     scan = nib.load(shared / "sample/bids/sub-26/ses-01/anat/sub-26_ses-01_FLAIR.nii.gz")

@@ -82,7 +82,7 @@ def planted(request, braintrace, tmp_path_factory):
     return root
 
 
-def test_every_answer_is_the_planted_one(planted):
+def test_every_answer_matches_the_planted_lesions(planted):
     instances, names = load_items(str(planted / "items")).instances, real_names(planted / "items")
     asked = {question.template for question, _, _ in instances}
     assert asked >= {"L1.3", "L1.4", "L2.1", "L2.3", "L3.1", "L3.2", "L3.3", "L4.1", "L4.2", "L4.3"}
@@ -125,7 +125,7 @@ def test_the_images_show_the_lesion_wherever_it_is_and_on_its_side(planted, prot
         assert len(levels) == len(question.timepoints) and len({*map(tuple, levels.values())}) == 1
 
 
-def test_a_count_shows_every_lesion_and_neither_it_nor_an_absence_changes_the_layout(planted):
+def test_a_count_item_shows_every_lesion_and_the_number_of_images_reveals_no_answer(planted):
     images = shown(planted / "items", planted / "with/scans.csv", planted / "cache")
     layouts = {}
     for question, reference, _ in load_items(str(planted / "items")).instances:
@@ -158,7 +158,7 @@ def test_the_bids_sample_matches_its_table(shared, build):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_side_is_the_patients_however_the_head_lay_in_the_scanner(world, build, seed):
+def test_a_lesions_side_is_correct_for_any_head_position(world, build, seed):
     rng = np.random.default_rng(seed)
     sign = rng.choice([-1, 1])
     scan, mask = with_balls(egg(), [Ball((10 * sign, 45, 10), 8)])
@@ -174,7 +174,7 @@ def test_a_side_is_the_patients_however_the_head_lay_in_the_scanner(world, build
     assert answers("L1.3") == ["right" if sign > 0 else "left"]
 
 
-def test_among_several_lesions_the_one_that_is_meant_is_marked_at_every_study(world, build):
+def test_among_several_lesions_the_target_is_marked_at_every_visit(world, build):
     steady = Ball((-25, -30, 20), 22)
     plant(world.root / "cohort", {"p": [[steady], [steady, Ball((28, 30, 20), 12)]]})
     build()
@@ -210,7 +210,7 @@ def test_a_follow_up_that_cannot_show_the_change_makes_no_item_about_it(world, b
     assert "no" not in answers("L1.4")
 
 
-def test_two_raters_masks_of_one_scan_are_named_by_check_and_by_build(world, build, braintrace):
+def test_check_and_build_report_two_raters_masks_of_one_scan(world, build, braintrace):
     table = plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]], "q": [[Ball(RIGHT, 14)]]})
     shutil.copy("cohort/p/0/mask.nii.gz", "cohort/p/0/second.nii.gz")
     rows = read_rows(table)
@@ -220,7 +220,7 @@ def test_two_raters_masks_of_one_scan_are_named_by_check_and_by_build(world, bui
     assert "its mask cannot be used" in build() and answers("L1.3") == ["right"]
 
 
-def test_studies_that_cannot_be_compared_are_named_and_give_single_study_items(world, build):
+def test_visits_that_cannot_be_compared_are_reported_and_give_single_visit_items(world, build):
     growing = [[Ball(LEFT, 12)], [Ball(LEFT, 24)]]
     table = plant(world.root / "cohort", dict.fromkeys(["unmasked", "mixed"], growing))
     rows = read_rows(table)
@@ -247,7 +247,7 @@ def test_a_mask_that_would_mislead_makes_no_item(world, build, spoil, expect, wo
     assert expect or not answers("L1.3", "L1.4")
 
 
-def test_a_lesion_that_no_one_slice_follows_is_dropped_with_the_reason(world, build):
+def test_a_lesion_that_no_single_slice_shows_over_time_is_excluded_with_a_reason(world, build):
     column = [Ball((-30, 0, z), 8) for z in range(-12, 13, 2)]
     plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 8)], column]})
     assert "its masks and its pixels disagree" in build()
@@ -311,7 +311,7 @@ def test_an_edited_finding_is_used_and_kept(world, build):
     assert found["source"] == "mask"
     (world.root / "items/findings.jsonl").write_text(json.dumps(found | {"side": "midline"}))
     for _ in range(2):
-        assert "as it stands" in build() and answers("L1.3") == ["midline"]
+        assert "Using the existing file" in build() and answers("L1.3") == ["midline"]
 
 
 def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(

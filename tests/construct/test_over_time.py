@@ -56,7 +56,7 @@ def the_item(items, template, answer):
     return next(q for q, r, _ in found if (r.template, r.gt_value) == (template, answer))
 
 
-def test_a_turned_head_gives_the_planted_answers_and_its_fit(unregistered):
+def test_a_rotated_head_is_registered_and_gives_the_planted_answers(unregistered):
     items = unregistered[0]
     assert answers("L3.1", "L3.3", "L3.8", folder=items) == ["increased", "no", "yes", "1"]
     (pair,) = read_rows(items / "registration.csv")
@@ -66,7 +66,7 @@ def test_a_turned_head_gives_the_planted_answers_and_its_fit(unregistered):
 
 
 @pytest.mark.parametrize("ablation", [None, "reversed"])
-def test_both_studies_are_drawn_at_one_level_in_one_window(unregistered, ablation):
+def test_both_visits_are_drawn_at_the_same_level_with_the_same_window(unregistered, ablation):
     question = the_item(unregistered[0], "L3.1", "increased")
     images = pixels(shown(*unregistered, ablation=ablation)[question.id])
     small, large = images[::-1] if ablation else images
@@ -137,7 +137,7 @@ def test_the_review_page_shows_each_pairs_fit(unregistered, page):
     assert page.locator("tbody td").all_inner_texts()[3:5] == ["yes", fit]
 
 
-def test_a_head_far_off_on_one_grid_is_registered_and_not_taken_as_it_lies(world, build):
+def test_a_shifted_head_is_registered_even_if_both_scans_share_a_grid(world, build):
     def padded(image, below):
         return like(image, np.pad(np.asarray(image.dataobj), ((0, 0), (0, 0), (below, 34 - below))))
 
@@ -150,7 +150,7 @@ def test_a_head_far_off_on_one_grid_is_registered_and_not_taken_as_it_lies(world
     assert float(read_rows("items/registration.csv")[0]["shift_mm"]) == pytest.approx(68, abs=0.5)
 
 
-def test_two_heads_on_one_grid_give_no_item_over_time(world, build):
+def test_two_different_heads_on_the_same_grid_give_no_longitudinal_item(world, build):
     voxels = np.asarray(egg().dataobj)
     folds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=voxels.shape), 2)
     other = like(egg(), ((voxels > 0) * (90 + 15 * folds / folds.std())).astype(np.uint8))
@@ -229,14 +229,14 @@ def test_growth_by_two_thirds_of_the_volume_is_not_stable(world, build):
 
 
 @pytest.mark.parametrize(("diameter", "gone"), [(5, []), (14, ["yes"])])
-def test_a_lesion_that_thick_slices_could_miss_has_not_gone(world, build, diameter, gone):
+def test_a_lesion_that_thick_slices_could_miss_is_not_called_resolved(world, build, diameter, gone):
     before = visit(egg((1, 1, 1), (124, 160, 108)), [Ball(LEFT, diameter)])
     save_cohort(world.root / "cohort", {"p": [before, visit(egg(), [], np.eye(4), (1.5, 1.5, 5))]})
     build()
     assert answers("L3.3") == gone and ("no" in answers("L1.4")) == bool(gone)
 
 
-def test_masks_that_disagree_with_the_pixels_settle_nothing(world, build):
+def test_masks_that_disagree_with_the_pixels_give_no_answer(world, build):
     small, large, none = (with_balls(egg(), [Ball(LEFT, d)] * bool(d)) for d in (12, 24, 0))
     patients = {
         "copied": [small, (large[0], small[1])],
@@ -263,7 +263,7 @@ def changed(world):
     return rescanned(before[0], move), after[0], change
 
 
-def test_a_change_mask_says_where_and_the_pixels_say_how(world, build, changed):
+def test_a_change_mask_gives_the_location_and_the_pixels_give_the_direction(world, build, changed):
     before, after, change = changed
     save_cohort(
         world.root / "cohort", {"p": [(before, None), (after, change)]}, column="change_mask"
@@ -299,7 +299,7 @@ def test_the_real_pairs_give_the_changes_that_their_table_states(shared, build):
     assert answers("L3.9", patient="ms12") == ["decreased", "decreased", "increased"]
 
 
-def test_a_users_point_is_carried_to_another_sequence_and_study(world, build):
+def test_a_users_point_is_transformed_to_another_sequence_and_visit(world, build):
     scan, _ = with_balls(egg(), [Ball(LEFT, 10)])
     inverse = like(
         scan, ((np.asarray(scan.dataobj) > 0) * (255 - scan.get_fdata())).astype(np.uint8)

@@ -31,7 +31,7 @@ def files_naming_the_patient(*folders):
     return [str(path) for path in files if NAME.encode() in text(path) + bytes(path)]
 
 
-def test_only_the_key_holds_a_name(table, build, braintrace, server):
+def test_only_the_pseudonym_key_file_contains_real_names(table, build, braintrace, server):
     build()
     assert files_naming_the_patient("items") == ["items/pseudonyms.csv"]
     run = ["run", "--scans", table, "--model", "m", "--base-url", server.url, "--judge", "none"]
@@ -45,7 +45,7 @@ def test_only_the_key_holds_a_name(table, build, braintrace, server):
     assert not files_naming_the_patient("run", "submission", "export", "changed", "lost")
 
 
-def test_a_name_alone_does_not_give_the_pseudonym_and_the_key_keeps_it(table, build):
+def test_a_pseudonym_is_stable_with_the_key_file_and_not_derived_from_the_name_alone(table, build):
     build("--train-share", 0.5)
     names, splits = real_names(), read_rows("items/patient_splits.csv")
     save_as(with_balls(egg(), [Ball(LEFT, 15)])[0], f"cohort/{NAME}/0/flair.nii.gz")
@@ -56,7 +56,7 @@ def test_a_name_alone_does_not_give_the_pseudonym_and_the_key_keeps_it(table, bu
     assert {names[id_] for id_ in names.keys() - real_names().keys()} == {NAME, f"{NAME}_v0"}
 
 
-def test_a_patient_is_known_again_in_another_cohort(table, build, braintrace):
+def test_the_same_patient_is_recognised_in_another_cohort(table, build, braintrace):
     save_rows("cohort/one.csv", read_rows(table)[:1])
     braintrace("build", "--scans", "cohort/one.csv", "--out", "other")
     Path("other/pseudonyms.csv").unlink()  # as when only the list was sent

@@ -17,7 +17,7 @@ def stored(world, server, monkeypatch):
     unpack_release("12a2752-build", world, server, monkeypatch)
 
 
-def test_its_list_keeps_its_pixels(world):
+def test_an_old_builds_item_list_renders_the_same_pixels(world):
     drawn = {
         id_: sha256(b"".join(image.tobytes() for image in pixels(each)))
         for id_, each in shown("items", "cohort/scans.csv", world.cache).items()
@@ -25,7 +25,7 @@ def test_its_list_keeps_its_pixels(world):
     assert drawn == json.loads(Path("pixels.json").read_text())
 
 
-def test_its_review_and_its_split_carry_over_to_the_pseudonyms(build):
+def test_an_old_builds_review_and_splits_carry_over_to_the_pseudonyms(build):
     splits = {row["patient_uid"]: row["split"] for row in read_rows("items/patient_splits.csv")}
     assert "never had" not in build()
     names = real_names()
@@ -39,9 +39,9 @@ def test_its_review_and_its_split_carry_over_to_the_pseudonyms(build):
     assert {r.gt_value for r in load_items("items").references} == {"10 to 19 mm"}
 
 
-def test_its_edited_findings_are_still_used(build):
+def test_an_old_builds_edited_findings_are_still_used(build):
     Path("items/patient_splits.csv").unlink()
     findings = Path("items/findings.jsonl")
     findings.write_text(findings.read_text().replace('"side":"left"', '"side":"midline"'))
-    assert "as it stands" in build()
+    assert "Using the existing file" in build()
     assert answers("L1.3", patient="MRN1") == ["midline"] * 2 and answers("L3.1") == ["stable"]

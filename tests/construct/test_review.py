@@ -28,7 +28,7 @@ def sheet(path, *cells, like="items/review.csv"):
 ACCEPT, REJECT = {"decision": "accept"}, {"decision": "Reject ", "comment": "not visible"}
 
 
-def test_a_typed_sheet_is_never_rewritten_and_an_empty_cell_elsewhere_undoes_nothing(build):
+def test_an_edited_sheet_is_never_rewritten_and_an_empty_cell_elsewhere_undoes_nothing(build):
     before = load_items("items").references
     sheet("b.csv", {})
     rejected, accepted = sheet("items/review.csv", REJECT | {"Initials": "=XY"}, ACCEPT)
@@ -42,7 +42,7 @@ def test_a_typed_sheet_is_never_rewritten_and_an_empty_cell_elsewhere_undoes_not
     assert built() == [accepted]
 
 
-def test_items_that_a_typed_sheet_lacks_go_in_a_second_one(build):
+def test_items_missing_from_an_edited_sheet_go_in_a_second_sheet(build):
     build("--per-template", 1)
     sheet("items/review.csv", ACCEPT)
     assert "review-2.csv" in build()
@@ -54,7 +54,7 @@ def test_items_that_a_typed_sheet_lacks_go_in_a_second_one(build):
     assert rejected not in built()
 
 
-def test_a_conflict_is_named_and_held_back_and_agreement_is_reported(build):
+def test_an_item_with_conflicting_decisions_is_excluded_and_agreement_is_reported(build):
     ids = sheet("a.csv", REJECT, REJECT, ACCEPT, ACCEPT)
     sheet("b.csv", ACCEPT, REJECT, ACCEPT, ACCEPT)
     printed = build("--review", "a.csv", "--review", "b.csv")
@@ -76,7 +76,7 @@ def test_a_conflict_is_named_and_held_back_and_agreement_is_reported(build):
         ({"decision": "maybe"}, "the column decision must be"),
     ],
 )
-def test_what_cannot_be_used_is_refused_and_the_old_list_is_named(build, cells, words):
+def test_an_invalid_sheet_is_refused_and_the_error_names_the_old_list(build, cells, words):
     sheet("items/review.csv", cells)
     typed = Path("items/review.csv").read_bytes()
     printed = build(expect=2)
@@ -145,7 +145,7 @@ def test_a_decision_that_is_merged_over_rows_counts_for_each(build):
     assert {first, second, third} & set(built()) == {third}
 
 
-def test_a_doubt_in_a_comment_is_no_decision(build):
+def test_a_question_in_a_comment_does_not_count_as_a_decision(build):
     (item,) = sheet("b.csv", {"comment": "Reject?"})
     build("--review", "b.csv")
     assert item in built()
@@ -187,7 +187,7 @@ def test_a_rejected_item_stays_rejected_under_a_new_id_until_it_is_accepted(worl
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("name", ["findings.jsonl", "review.csv"])
-def test_a_build_that_is_killed_as_a_file_appears_leaves_it_ours(
+def test_a_file_written_by_a_killed_build_is_not_mistaken_for_an_edit(
     world, braintrace, monkeypatch, name, moment
 ):
     def replace(source, target):
@@ -210,5 +210,8 @@ def test_a_build_that_is_killed_as_a_file_appears_leaves_it_ours(
         patched.setattr(os, "replace", replace)
         braintrace(*flags, expect=137)
     plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 14)]]})
-    assert "as it stands" not in braintrace(*flags) and not Path("items/review-2.csv").exists()
+    assert (
+        "Using the existing file" not in braintrace(*flags)
+        and not Path("items/review-2.csv").exists()
+    )
     assert "left" in {r.gt_value for r in load_items("items").references}

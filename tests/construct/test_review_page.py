@@ -48,7 +48,7 @@ def saved_by_libreoffice(path, kind):
     return Path("saved", Path(path).with_suffix(f".{kind}").name)
 
 
-def test_decisions_go_through_a_restart_and_a_spreadsheet_into_the_build(build, computer):
+def test_decisions_survive_a_restart_and_a_spreadsheet_and_reach_the_build(build, computer):
     desk = computer().open(PAGE)
     desk.give_name("Zoë")
     desk.find("[name=template]").send_keys("Side of a f", Keys.ESCAPE)
@@ -74,7 +74,7 @@ def test_decisions_go_through_a_restart_and_a_spreadsheet_into_the_build(build, 
         assert held["detail"] == """Zoë: reject (=1+1, "rare" größe)"""
 
 
-def test_no_slip_of_the_hand_decides_an_item_unseen(build, computer):
+def test_stray_keys_and_clicks_never_decide_an_unseen_item(build, computer):
     desk = computer().open(PAGE)
     first = shown_id(desk)
     desk.find("[name=show]").send_keys("a", "a", "r", "u")
@@ -126,7 +126,7 @@ def test_two_tabs_agree_and_nothing_is_called_saved_until_the_file_is_there(buil
     assert sorted(decisions_in("copied.csv").values()) == [("accept", ""), ("reject", "seen twice")]
 
 
-def test_one_reviewer_is_one_on_two_computers_and_two_with_the_same_initials_are_two(
+def test_a_reviewer_is_recognised_on_two_computers_and_shared_initials_are_not_merged(
     build, computer
 ):
     office, home = computer().open(PAGE), computer().open(PAGE)
@@ -149,7 +149,7 @@ def test_one_reviewer_is_one_on_two_computers_and_two_with_the_same_initials_are
     assert office.text("#decided") == "You: undecided Zoë Reader: accepted"
 
 
-def test_what_an_earlier_releases_page_kept_in_the_browser_is_still_there(build, page):
+def test_browser_storage_from_an_earlier_release_is_still_read(build, page):
     saved, unsaved, *_ = built()
     rejected = {"decision": "reject", "comment": "faint"}
     work = {"name": "XY", "made": {saved: rejected, unsaved: rejected}, "saved": {saved: rejected}}
@@ -244,7 +244,7 @@ def test_the_line_measures_a_lesion_at_any_zoom_and_the_window_maps_greys(build,
     assert grey_below_the_lesion() == pytest.approx((before - 0.4) / 0.5 + 0.5, abs=0.02)
 
 
-def test_each_study_keeps_its_own_line_and_a_message_stays_with_its_item(build, page):
+def test_each_visit_keeps_its_measuring_line_and_a_message_stays_with_its_item(build, page):
     item = next(id_ for id_ in built() if "broad_L3_1" in id_)
     page.goto(f"{PAGE.resolve().as_uri()}#item={item}")
     page.keyboard.type("vm")
@@ -264,9 +264,7 @@ def test_each_study_keeps_its_own_line_and_a_message_stays_with_its_item(build, 
     assert not page.inner_text("#last")
 
 
-def test_a_trackpads_stream_moves_a_slice_or_two_and_missing_images_stop_an_acceptance(
-    build, browser
-):
+def test_a_trackpad_swipe_moves_a_slice_or_two_and_missing_images_block_acceptance(build, browser):
     item = next(id_ for id_ in built() if "3D_L2_3" in id_)
     page = browser.new_page()
     page.goto(f"{PAGE.resolve().as_uri()}#item={item}")

@@ -202,7 +202,7 @@ def test_the_voxels_hold_the_side_size_and_count_that_the_history_states(demo, p
             assert 1.4 * (max(np.ptp(x), np.ptp(y)) + 1) == pytest.approx(visit.size_mm, abs=3)
 
 
-def test_right_letters_are_balanced_and_every_reference_passes_its_own_rubric(instances):
+def test_correct_letters_are_balanced_and_every_reference_passes_its_own_rubric(instances):
     letters = defaultdict(Counter)
     for _, r, _ in instances:
         if r.closed:

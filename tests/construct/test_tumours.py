@@ -55,7 +55,7 @@ def responses():
     }
 
 
-def test_enhancement_that_doubles_as_oedema_falls_has_increased(world, build):
+def test_growing_enhancement_counts_as_increased_even_if_oedema_shrinks(world, build):
     plant_tumours({"p": [(44, 20, 6, 0), (34, 27, 6, 0)]})
     assert "labels 1, 2, 4, which touch" in build() and not answers("L2.1", "L3.1")
     build("--mask-labels", 4)
@@ -70,7 +70,7 @@ def test_enhancement_that_doubles_as_oedema_falls_has_increased(world, build):
 
 
 @pytest.mark.slow
-def test_each_category_follows_its_rule_and_a_close_call_is_not_made(world, build):
+def test_each_response_category_follows_its_rule_and_borderline_cases_make_no_item(world, build):
     plant_tumours(
         {
             "shrinks": [(40, 32, 0, 0), (40, 18, 0, 0), (40, 0, 0, 0)],
@@ -104,7 +104,7 @@ def test_a_ring_that_shrinks_into_its_own_necrosis_is_one_lesion(world, build):
 
 
 @pytest.mark.parametrize("later", [(40, 24, 0, 12), (40, 10, 0, 0)], ids=["new", "remnant"])
-def test_enhancement_that_the_mask_misses_leaves_no_response(world, build, later):
+def test_no_response_is_asked_if_the_mask_misses_enhancement(world, build, later):
     plant_tumours({"p": [(40, 24, 0, 0), later]})
     kept = ball(SITE, 24) if later[3] else np.zeros(egg().shape, bool)
     save_as(like(egg(), 4 * kept.astype(np.uint8)), "cohort/p1-seg.nii.gz")

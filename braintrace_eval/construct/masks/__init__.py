@@ -1,1 +1,1 @@
-"""Findings that are measured in lesion masks, with no report and no model."""
+"""This package derives findings from lesion masks, without any report or model."""

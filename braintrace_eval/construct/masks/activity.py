@@ -1,4 +1,4 @@
-"""How many lesions are new or larger than at the study before, as a report on MS counts them."""
+"""This module counts new or enlarging lesions, as a report on multiple sclerosis does."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ COUNTED_ON = ("flair", "t2w")
 
 
 def _is_active(track: Track, at: int, tracks: Sequence[Track]) -> bool | None:
-    """Whether the lesion is new or larger at a study. None if one cannot tell."""
+    """Return whether a lesion is new or enlarging at visit `at`, or None if that is uncertain."""
     if not (track.might_be_seen(at) or track.might_be_seen(at - 1)):
         return False
     change, is_whole = track.change(at - 1, at), len(track.parts[at]) == 1
@@ -32,7 +32,11 @@ def _is_active(track: Track, at: int, tracks: Sequence[Track]) -> bool | None:
 def activity_finding(
     timeline: Timeline, at: int, active: Sequence[Track], in_doubt: Sequence[Lesion]
 ) -> Finding:
-    """The count. Raises if a lesion that is `in_doubt`, or is not marked, could change it."""
+    """Return the finding that counts the `active` (new or enlarging) lesions at visit `at`.
+
+    Raise `CannotTellError` if the answer could be changed by a lesion in `in_doubt`, by an unmarked
+    lesion, or by a lesion outside the common grid.
+    """
     if len(active) < MANY:
         for lesion in in_doubt or timeline.unmarked_growth(at):
             kind = "marked" if in_doubt else "unmarked"
@@ -58,6 +62,7 @@ def activity_finding(
 
 
 def activity_in_masks(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:
+    """Return the finding that counts the new or enlarging lesions in the masks at visit `at`."""
     verdicts = {track: _is_active(track, at, tracks) for track in tracks}
     active = [track for track in tracks if verdicts[track]]
     in_doubt = [(t.own(at) or t.own(at - 1))[0] for t in tracks if verdicts[t] is None]

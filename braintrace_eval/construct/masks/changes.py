@@ -1,4 +1,7 @@
-"""Findings from a change mask, which says where something changed. The pixels say how."""
+"""This module makes findings from a change mask, which marks where two visits differ.
+
+The mask gives only the location. The direction of change comes from the image intensities.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,37 +12,48 @@ from scipy import ndimage
 
 from braintrace_eval.construct.facts import Change, Finding, Observation
 from braintrace_eval.construct.masks.activity import activity_finding
-from braintrace_eval.construct.masks.courses import MOST_OF_A_KIND, corners_around, is_crowded
+from braintrace_eval.construct.masks.courses import MAX_PER_CRITERION, corners_around, is_crowded
 from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.imaging.change import ScanPair
 from braintrace_eval.imaging.contrast import LEAST_CONTRAST, Surroundings, widened
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
 
-_REACH_MM = 12  # within which the rest of a lesion that grew or shrank is looked for
-_SMALLEST_ASKED_MM = 5
+_SEARCH_MARGIN_MM = 12  # how far around a region to search for the rest of its lesion
+_MIN_REGION_MM = 5
 
 
 @dataclass(frozen=True, eq=False)
 class ChangedRegion:
-    """One part of a change mask. Its timeline is two scans, on the grid of the later."""
+    """A changed region is one connected part of a change mask.
+
+    Its timeline has two scans, on the grid of the later scan.
+    """
 
     region: Lesion
     timeline: Timeline
 
     @cached_property
     def seen(self) -> ScanPair:
-        seen = ScanPair.around(self.region, self.timeline.pair(0, 1), margin_mm=_REACH_MM)
+        """Return the image patches around the region at both visits.
+
+        On a T1 without contrast they are inverted, so that a lesion is always bright.
+        """
+        seen = ScanPair.around(self.region, self.timeline.pair(0, 1), margin_mm=_SEARCH_MARGIN_MM)
         is_dark = self.timeline.reference.series.kind == "t1w"
         return seen.inverted() if is_dark else seen
 
     @cached_property
     def level(self) -> int:
+        """Return the index of the axial slice in which the region is largest."""
         return int(self.region.areas(AXIAL).argmax())
 
     @cached_property
     def direction(self) -> Change | None:
-        """Whether there is more lesion there or less. Fluid that has moved is neither."""
+        """Return whether the region's lesion "increased" or "decreased", or None if unclear.
+
+        Fluid that has only moved counts as neither.
+        """
         ways: dict[Change, ScanPair] = {"increased": self.seen, "decreased": self.seen.reversed()}
         for direction, seen in ways.items():
             in_slice = seen.place & seen.in_slice(self.level)
@@ -53,7 +67,11 @@ class ChangedRegion:
         return None
 
     def _lesions(self, at: int) -> list[Lesion]:
-        """All that is bright in and around the region. Empty if that runs into the cortex."""
+        """Segment the bright lesions in and around the region, on scan 0 (earlier) or 1 (later).
+
+        Return an empty list if the bright area reaches the edge of the patch, as when it runs into
+        the cortex.
+        """
         seen = self.seen
         values = seen.after if at else seen.before
         brighter = seen.after if self.direction == "increased" else seen.before
@@ -68,19 +86,25 @@ class ChangedRegion:
         return [part for part in parts if not is_speck(part)]
 
     def _track(self, outlines: Sequence[list[Lesion]], change: Change) -> Track | None:
-        """The lesion that has these outlines, if the pixels bear out that change."""
+        """Build a lesion's track from its outlines at the two visits.
+
+        Return None unless the image intensities confirm `change`.
+        """
         scans = []
         for at, masked in enumerate(self.timeline.scans):
             in_scan = self.region.grid.moved(self.timeline.transforms[at])
             scans.append(replace(masked, lesions=[Lesion(e.voxels, in_scan) for e in outlines[at]]))
         timeline = replace(self.timeline, scans=scans)
         track = Track(timeline, timeline.placed)
-        is_borne_out = any(timeline.placed) and track.change(0, 1) == change
-        return track if is_borne_out and self.region.section(AXIAL, track.level) else None
+        is_confirmed = any(timeline.placed) and track.change(0, 1) == change
+        return track if is_confirmed and self.region.section(AXIAL, track.level) else None
 
     @cached_property
     def track(self) -> Track | None:
-        """The lesion, if it comes, goes, grows or shrinks beyond doubt."""
+        """Return the track of the lesion in this region, or None if its change is uncertain.
+
+        The lesion must clearly appear, resolve, grow or shrink.
+        """
         if self.direction is None:
             return None
         if self.direction == "increased":
@@ -94,13 +118,18 @@ class ChangedRegion:
 
 
 def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Finding | None:
+    """Return the finding that abnormal signal increased or decreased in a changed region.
+
+    Return None if the direction is unclear, the region is too small, or its box is crowded by
+    regions that did not change in the same direction.
+    """
     timeline, region = changed.timeline, changed.region
     section = region.section(AXIAL, changed.level)
     assert section
     corners = corners_around(section, changed.level)
     rivals = [other.region for other in others if other.direction != changed.direction]
     has_rivals = is_crowded(corners, rivals, len(section.voxels))
-    if not changed.direction or section.diameter_mm < _SMALLEST_ASKED_MM or has_rivals:
+    if not changed.direction or section.diameter_mm < _MIN_REGION_MM or has_rivals:
         return None
     observations = []
     for at, masked in enumerate(timeline.scans):
@@ -123,6 +152,8 @@ def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Find
 
 @dataclass(frozen=True, eq=False)
 class ChangeMask:
+    """This class derives findings from a change mask and the two scans that it compares."""
+
     timeline: Timeline
 
     @cached_property
@@ -131,25 +162,35 @@ class ChangeMask:
         return [ChangedRegion(each, self.timeline) for each in marked if not is_speck(each)]
 
     @property
-    def _worth_asking_about(self) -> list[ChangedRegion]:
-        return [each for each in self.regions if each.direction][: 2 * MOST_OF_A_KIND]
+    def _regions_to_ask_about(self) -> list[ChangedRegion]:
+        return [each for each in self.regions if each.direction][: 2 * MAX_PER_CRITERION]
 
     def signal_findings(self) -> Iterator[Finding]:
-        found = (_signal_finding(each, self.regions) for each in self._worth_asking_about)
+        """Return findings of more or less abnormal signal, for the largest regions that changed."""
+        found = (_signal_finding(each, self.regions) for each in self._regions_to_ask_about)
         return filter(None, found)
 
     def tracks(self) -> Iterator[Track]:
-        """Those whose corners would hold no other change."""
-        for track in filter(None, (each.track for each in self._worth_asking_about)):
+        """Yield the tracks of changed lesions that a box can mark unambiguously.
+
+        A track is skipped if other changed regions crowd its box.
+        """
+        for track in filter(None, (each.track for each in self._regions_to_ask_about)):
             corners = corners_around(track.whole, track.level)
             rivals = [each.region for each in self.regions if each.track is not track]
             if not is_crowded(corners, rivals, track.whole.areas(AXIAL)[track.level]):
                 yield track
 
     def activity(self) -> Finding:
+        """Return the finding that counts the new or enlarging lesions in the change mask.
+
+        Raise `CannotTellError` if an uncertain region could change the answer.
+        """
         active: list[Track] = []
         in_doubt = []
-        if not any(each.direction for each in self.regions):  # the mask is not borne out at all
+        if not any(
+            each.direction for each in self.regions
+        ):  # the images confirm none of the regions
             return activity_finding(self.timeline, 1, [], [each.region for each in self.regions])
         for each in self.regions:
             if each.direction == "decreased" or each.seen.is_no_larger:

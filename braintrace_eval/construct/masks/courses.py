@@ -1,4 +1,4 @@
-"""The findings that follow one lesion over time."""
+"""This module makes the findings that follow one lesion over time."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,11 +12,15 @@ from braintrace_eval.construct.masks.tracks import MARGIN_MM, Track
 from braintrace_eval.imaging.grid import Box, as_point
 from braintrace_eval.imaging.lesions import Lesion, as_one
 
-MOST_OF_A_KIND = 4  # lesions of a patient to ask about: the largest, and those that change most
-_TOLERATED_NEIGHBOURS = 0.25  # of the lesion's own area
+MAX_PER_CRITERION = 4  # ask about this many largest lesions, and as many that change most
+_MAX_NEIGHBOUR_AREA = 0.25  # as a fraction of the marked lesion's area
 
 
 def corners_around(lesion: Lesion, level: int) -> Box:
+    """Return two opposite corners (RAS mm) of a box around a lesion, in the axial slice `level`.
+
+    The box leaves a margin around the lesion.
+    """
     margin = np.maximum(MARGIN_MM / lesion.grid.spacing, 1)
     bounds = np.array([lesion.voxels.min(0) - margin, lesion.voxels.max(0) + margin])
     bounds[:, AXIAL] = level
@@ -25,25 +29,35 @@ def corners_around(lesion: Lesion, level: int) -> Box:
 
 
 def is_crowded(corners: Box, others: Sequence[Lesion], own_area: int) -> bool:
-    """Return whether other lesions take up too much of the box around one. Areas are in voxels."""
+    """Return whether other lesions fill too much of the box that marks a lesion.
+
+    `own_area` is the area of the marked lesion, in voxels.
+    """
     count = 0
     for lesion in others:
         low, high = lesion.grid.indices(corners).round(1)
         count += int(((lesion.voxels >= low) & (lesion.voxels <= high)).all(1).sum())
-    return bool(count > _TOLERATED_NEIGHBOURS * own_area)
+    return bool(count > _MAX_NEIGHBOUR_AREA * own_area)
 
 
 def _greatest_change(track: Track) -> float:
     return max(abs(after - before) for before, after in pairwise(track.volumes))
 
 
-def worth_asking_about(tracks: Sequence[Track]) -> list[Track]:
+def tracks_to_ask_about(tracks: Sequence[Track]) -> list[Track]:
+    """Select the lesions to ask about: the largest, and those whose volume changes most.
+
+    `tracks` must be ordered largest first. A lesion that is never clearly visible is skipped.
+    """
     seen = [track for track in tracks if track.is_ever_shown]
-    changing = sorted(seen, key=_greatest_change, reverse=True)[:MOST_OF_A_KIND]
-    return [track for rank, track in enumerate(seen) if rank < MOST_OF_A_KIND or track in changing]
+    changing = sorted(seen, key=_greatest_change, reverse=True)[:MAX_PER_CRITERION]
+    return [
+        track for rank, track in enumerate(seen) if rank < MAX_PER_CRITERION or track in changing
+    ]
 
 
-def _shares_its_marks(track: Track, at: int, corners: Box) -> bool:
+def _is_box_crowded(track: Track, at: int, corners: Box) -> bool:
+    """Return whether other visible lesions crowd the box that marks this lesion at a visit."""
     masked = track.timeline.scans[at]
     others = [
         placed
@@ -79,17 +93,21 @@ def _observation(track: Track, at: int, corners: Box | None) -> Observation:
 
 
 def why_not_followed(track: Track, at: int, tracks: Sequence[Track]) -> str | None:
-    """Why nothing can be said of a lesion at a study, if that is so."""
+    """Return why a lesion cannot be described reliably at a visit, or None if it can be."""
     if track.parts[at] and not track.is_shown(at):
         return FAINT_HERE
     corners = corners_around(track.whole, track.level)
-    if at in track.may_have_moved(tracks) or _shares_its_marks(track, at, corners):
+    if at in track.may_have_moved(tracks) or _is_box_crowded(track, at, corners):
         return CROWDED
     return track.why_not_absent(at) if not track.parts[at] else None
 
 
 def course_finding(track: Track, tracks: Sequence[Track], *, is_alone: bool) -> Finding:
-    """It has an observation only at the studies whose pixels bear their mask out."""
+    """Return the finding that describes one lesion over time.
+
+    It has an observation only at the visits where the images confirm the mask. Unless the lesion is
+    the only one (`is_alone`), corner marks identify it.
+    """
     scans, corners = track.timeline.scans, corners_around(track.whole, track.level)
     sides = {
         masked.side_of(as_one(track.own(at))) for at, masked in enumerate(scans) if track.parts[at]

@@ -1,4 +1,4 @@
-"""The ways in which masks and pixels fail to settle an answer, in words for exclusions.csv."""
+"""These reasons say, in exclusions.csv, why the masks and images do not determine an answer."""
 
 TOO_FAINT = "its largest lesion is under 3 mm, or does not stand out from the tissue around it"
 OTHER_LABELS = "its mask has none of the chosen values, but it has other labels"
@@ -16,6 +16,8 @@ TOO_CLOSE = "the response by size is too close to a threshold, or turns on a non
 
 
 class CannotTellError(Exception):
+    """The masks and images do not determine a finding. `reason` and `detail` say why."""
+
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.reason, self.detail = reason, detail

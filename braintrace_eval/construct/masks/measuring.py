@@ -1,4 +1,4 @@
-"""From one patient's mask files to their findings."""
+"""This module turns one patient's lesion masks and change masks into findings."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,12 @@ from braintrace_eval.construct.masks.activity import COUNTED_ON, activity_in_mas
 from braintrace_eval.construct.masks.changes import ChangeMask
 from braintrace_eval.construct.masks.courses import (
     course_finding,
+    tracks_to_ask_about,
     why_not_followed,
-    worth_asking_about,
 )
 from braintrace_eval.construct.masks.doubts import NO_DIRECTION, UNSETTLED, CannotTellError
 from braintrace_eval.construct.masks.reading import MaskReader
-from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_round_mm
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, format_point
 from braintrace_eval.construct.masks.studies import absence_finding, study_finding
 from braintrace_eval.construct.masks.tracks import Timeline, Track, tracks_in
 from braintrace_eval.construct.masks.tumours import response_finding, target_finding
@@ -32,35 +32,42 @@ LESION_COLUMNS = (
 )  # fmt: skip
 OTHER_SEQUENCE = "its masks were drawn on different sequences, so lesions are not followed"
 
-_AS_THICK = 0.8  # of the thickest slices
+_MIN_RELATIVE_THICKNESS = 0.8  # a reference's slices are at least this fraction of the thickest
 
 
 @dataclass
 class Measured:
+    """This class collects the scans, findings, lesions and exclusions from one patient's masks."""
+
     scans: list[MaskedScan] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    lesions: list[tuple[object, ...]] = field(default_factory=list)  # under LESION_COLUMNS
+    lesions: list[tuple[object, ...]] = field(default_factory=list)  # rows with LESION_COLUMNS
     exclusions: list[Exclusion] = field(default_factory=list)
 
     def cannot_tell(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
+        """Record why a finding could not be determined for a scan."""
         self.exclusions.append(Exclusion("findings", masked.study.study_uid, reason, detail))
 
     @contextmanager
-    def unless_in_doubt(self, masked: MaskedScan) -> Iterator[None]:
-        """Keeps the reason why there is no finding."""
+    def excluding_if_uncertain(self, masked: MaskedScan) -> Iterator[None]:
+        """Catch a `CannotTellError` in the `with` block, and record it as an exclusion."""
         try:
             yield
         except CannotTellError as doubt:
             self.cannot_tell(masked, doubt.reason, doubt.detail)
 
     def not_followed(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
+        """Record why a scan could not be compared with the patient's other scans."""
         self.exclusions.append(Exclusion("masks", masked.study.study_uid, reason, detail))
 
 
 def _timeline(
     scans: Sequence[MaskedScan], reference: MaskedScan, aligner: Aligner, into: Measured
 ) -> Timeline:
-    """Of those scans that can be shown to match the reference."""
+    """Return a timeline of the scans that can be registered to `reference`.
+
+    Each scan of another sequence, or that fails to register, is recorded in `into` as an exclusion.
+    """
     transforms = {}
     for masked in scans:
         if masked.series.kind != reference.series.kind:
@@ -76,16 +83,25 @@ def _timeline(
 
 
 def _timelines(scans: Sequence[MaskedScan], aligner: Aligner, into: Measured) -> Iterator[Timeline]:
-    """Each is on its thickest slices: thin ones can be cut anew at any level, and those cannot."""
+    """Group a patient's scans into timelines of scans that can be registered to each other.
+
+    The reference of each timeline is a scan with about the thickest slices, because thin slices can
+    be resampled at any level and thick slices cannot.
+    """
     while scans:
         thickest = max(masked.grid.spacing.max() for masked in scans)
-        reference = next(m for m in scans if m.grid.spacing.max() >= _AS_THICK * thickest)
+        reference = next(
+            m for m in scans if m.grid.spacing.max() >= _MIN_RELATIVE_THICKNESS * thickest
+        )
         yield (timeline := _timeline(scans, reference, aligner, into))
         scans = [masked for masked in scans if masked not in timeline.scans]
 
 
 def _likely_place(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Point:
-    """Where to show a study with no lesion, so that the level does not give that away."""
+    """Return a plausible lesion location (RAS mm) at which to show a scan that has no lesion.
+
+    A fixed slice level would reveal that there is no lesion.
+    """
     masked = timeline.scans[at]
     if tracks:
         return as_point(transformed(tracks[0].whole.inner_point, timeline.transforms[at]))
@@ -93,8 +109,8 @@ def _likely_place(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Point
     return masked.grid.middle_of_slice(int(share * masked.grid.shape[AXIAL]), AXIAL)
 
 
-def _missed(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion]:
-    """The lesions of other studies that this one's scan may show, though its mask does not."""
+def _missed_lesions(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion]:
+    """Return the lesions from other visits that this visit's scan may show but its mask omits."""
     masked = timeline.scans[at]
     unmarked = (timeline.in_scan(track.whole, at) for track in tracks if not track.parts[at])
     return [
@@ -109,28 +125,30 @@ def _missed(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion
 def _study_finding(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:
     masked = timeline.scans[at]
     if masked.lesions:
-        return study_finding(masked, masked.unmarked_spots + _missed(timeline, at, tracks))
+        return study_finding(masked, masked.unmarked_spots + _missed_lesions(timeline, at, tracks))
     for reason in filter(None, (track.why_not_absent(at) for track in tracks)):
         raise CannotTellError(reason)
     return absence_finding(masked, _likely_place(timeline, at, tracks))
 
 
 def _add_studies(timeline: Timeline, tracks: Sequence[Track], into: Measured) -> None:
+    """Add to `into` the findings that concern a single visit, for each visit of a timeline."""
     real = [track for track in tracks if track.is_ever_shown]
     for at, masked in enumerate(timeline.scans):
-        with into.unless_in_doubt(masked):
+        with into.excluding_if_uncertain(masked):
             into.findings.append(_study_finding(timeline, at, real))
         if masked.is_enhancement and (target := target_finding(masked)):
             into.findings.append(target)
 
 
 def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alone: bool) -> None:
+    """Add to `into` one lesion's finding over time, and exclusions for its uncertain visits."""
     finding, scans = course_finding(track, tracks, is_alone=is_alone), track.timeline.scans
     if len(finding.observations) > 1:
         into.findings.append(finding)
     for at, masked in enumerate(scans):
         if not finding.at(masked.study):
-            place = f"At RAS {in_round_mm(track.timeline.in_scan(track.whole, at).centre)}."
+            place = f"At RAS {format_point(track.timeline.in_scan(track.whole, at).centre)}."
             into.cannot_tell(masked, str(why_not_followed(track, at, tracks)), place)
     for earlier, later in pairwise(scans):
         before, after = finding.at(earlier.study), finding.at(later.study)
@@ -141,13 +159,16 @@ def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alo
 def _add_over_time(
     timeline: Timeline, tracks: Sequence[Track], into: Measured, counted: set[CohortStudy]
 ) -> None:
-    """`counted` has the studies whose change mask gives their count of active lesions."""
+    """Add to `into` the findings that compare visits: lesion courses, response and activity.
+
+    `counted` holds the visits whose count of active lesions comes from a change mask instead.
+    """
     scans = timeline.scans
     is_alone = len(tracks) == 1 and not any(masked.unmarked_spots for masked in scans)
-    for track in worth_asking_about(tracks):
+    for track in tracks_to_ask_about(tracks):
         _add_course(track, tracks, into, is_alone=is_alone)
     for at, masked in enumerate(scans[1:], 1):
-        with into.unless_in_doubt(masked):
+        with into.excluding_if_uncertain(masked):
             if masked.is_enhancement:
                 into.findings.append(response_finding(timeline, tracks, at))
             elif masked.series.sequence in COUNTED_ON and masked.study not in counted:
@@ -155,22 +176,26 @@ def _add_over_time(
 
 
 def _add_changes(timeline: Timeline, into: Measured, *, with_courses: bool) -> None:
+    """Add to `into` the findings from the change mask of a two-scan timeline."""
     changes, later = ChangeMask(timeline), timeline.reference
     into.findings += changes.signal_findings()
     tracks = list(changes.tracks()) if with_courses else []
     for track in tracks:
         _add_course(track, tracks, into, is_alone=False)
-    if untold := sum(not region.direction for region in changes.regions):
-        into.cannot_tell(later, NO_DIRECTION, f"{untold} of {len(changes.regions)} regions.")
+    if undetermined := sum(not region.direction for region in changes.regions):
+        into.cannot_tell(later, NO_DIRECTION, f"{undetermined} of {len(changes.regions)} regions.")
     if later.series.sequence in COUNTED_ON:
-        with into.unless_in_doubt(later):
+        with into.excluding_if_uncertain(later):
             into.findings.append(changes.activity())
 
 
 def _table_rows(
     timeline: Timeline, tracks: Sequence[Track], numbers: Iterator[int]
 ) -> Iterator[tuple[object, ...]]:
-    """The rows of lesions.csv. A lesion keeps its number wherever it is followed."""
+    """Yield the rows of lesions.csv for a timeline, one per lesion and visit.
+
+    A lesion that is followed across visits has the same number at each visit.
+    """
     number_of: dict[Lesion, int] = {}
     for track, number in zip(tracks, numbers, strict=False):
         number_of |= {lesion: number for parts in track.parts for lesion in parts}
@@ -185,6 +210,7 @@ def _table_rows(
 def measure_patient(
     studies: Sequence[CohortStudy], reader: MaskReader, aligner: Aligner
 ) -> Measured:
+    """Read and measure one patient's masks, and return the findings and exclusions."""
     with_lesions, with_changes = reader.lesion_masks(studies), reader.change_masks(studies)
     measured, numbers = Measured([*with_lesions, *with_changes]), count(1)
     for timeline in _timelines(with_lesions, aligner, measured):

@@ -1,4 +1,4 @@
-"""One patient's masks, each on the scan that is to show it."""
+"""This module reads one patient's masks, and pairs each mask with the scan that will show it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,8 @@ DOES_NOT_FIT = (
 
 @dataclass
 class MaskReader:
+    """This class reads one patient's masks, and records an exclusion for each unusable mask."""
+
     cohort: OwnScans
     meaning: MaskMeaning
     files: Mapping[str, MriStudy]
@@ -41,7 +43,12 @@ class MaskReader:
             return None
 
     def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
-        """The mask on its likeliest scan. Chosen labels may show only on another, so on each."""
+        """Read a visit's mask, and pair it with each scan on which it could be shown.
+
+        Usually this is only the scan that the mask was most likely drawn on. Labels that the user
+        chose, or that may mark enhancement, may be visible only on another scan, so all scans are
+        then returned.
+        """
         mask = mask_to_use(masks)
         outlined = read_mask(mask, self.meaning)
         if outlined.lesions and self.cohort.studies_of_mask[mask.path] > 1:
@@ -51,9 +58,9 @@ class MaskReader:
                 study, "only one of its masks is used", f"that on {mask.scans[0].sequence}"
             )
         by_path = {series.path: series for series in self.files[study.study_uid].series}
-        is_a_choice = self.meaning.labels or outlined.may_enhance
+        try_every_scan = self.meaning.labels or outlined.may_enhance
         found = []
-        for scan in outlined.scans if is_a_choice else outlined.scans[:1]:
+        for scan in outlined.scans if try_every_scan else outlined.scans[:1]:
             series = by_path[self.cohort.path_of(scan)]
             is_enhancement = outlined.may_enhance and series.sequence == "t1w" and series.contrast
             if head := self._head(study, series):
@@ -62,7 +69,10 @@ class MaskReader:
         return found
 
     def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
-        """Each on the kind of scan in which the patient's lesions stand out most."""
+        """Read each visit's mask, and pair it with the sequence that shows the lesions best.
+
+        Sequences are ranked by lesion contrast times volume, summed over the patient's visits.
+        """
         choices, conspicuity = [], Counter[str]()
         for study, masks in masks_of.items():
             try:
@@ -78,21 +88,26 @@ class MaskReader:
         ]
 
     def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
+        """Read the visits' lesion masks, and exclude any mask that does not match its scan."""
         masks_of = {study: self.cohort.visits[study.study_uid].masks for study in studies}
         if not any(self.cohort.visits[study.study_uid].change_masks for study in studies):
             for study in (study for study in studies if not masks_of[study]):
                 self.exclude(study, NO_MASK)
         read = self._read({study: masks for study, masks in masks_of.items() if masks})
-        for masked in (masked for masked in read if not masked.fits_its_mask):
+        for masked in (masked for masked in read if not masked.matches_mask):
             self.exclude(masked.study, DOES_NOT_FIT)
-        return [masked for masked in read if masked.fits_its_mask]
+        return [masked for masked in read if masked.matches_mask]
 
     def change_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
+        """Read the visits' change masks, which mark what changed since the previous visit."""
         masks_of = {study: self.cohort.visits[study.study_uid].change_masks for study in studies}
         return self._read({study: masks for study, masks in masks_of.items() if masks})
 
     def scan_before(self, later: MaskedScan, studies: Sequence[CohortStudy]) -> MaskedScan | None:
-        """The scan that a change mask was compared with: of its kind, in the study before."""
+        """Return the earlier scan that a change mask refers to, or None if there is none.
+
+        This is the scan of the same kind at the previous visit.
+        """
         visits = [
             uid for uid, v in self.cohort.visits.items() if v.patient == later.study.patient_uid
         ]

@@ -1,4 +1,4 @@
-"""A scan with the lesions that its mask marks, and which of them it bears out."""
+"""This module pairs a scan with its mask's lesions, and tests which lesions are visible."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,44 +24,47 @@ from braintrace_eval.imaging.spots import LARGE_ML, bright_spots
 from braintrace_eval.sources.source import Series
 
 AXIAL = RAS_AXIS["axial"]
-SMALLEST_MM = 3  # from which a lesion counts, by the convention of multiple sclerosis
-CLEARLY_LARGER = 1.2  # the ratio of two sizes from which a reader would not confuse them
+MIN_LESION_MM = 3  # the smallest lesion that counts, by the convention in multiple sclerosis
+CLEARLY_LARGER = 1.2  # a reader can tell two sizes apart if their ratio is at least this
 
-_ON_THE_MIDLINE_MM, _CLEAR_OF_IT_MM = 1.5, 4
-_SHARE_ON_ITS_SIDE = 0.85
-_AS_BRIGHT = 0.6  # of the contrast of the faintest lesion that is marked
-_FAINT = 2  # how much more leniently a lesion is judged that a reader might see
+_MAX_MIDLINE_OFFSET_MM, _MIN_SIDE_OFFSET_MM = 1.5, 4
+_MIN_SHARE_ON_SIDE = 0.85
+_MIN_SPOT_CONTRAST = 0.6  # as a fraction of the contrast of the faintest marked lesion
+_FAINT_LENIENCY = 2  # relaxes the contrast test, for lesions that a reader might see
 
 
 def is_speck(lesion: Lesion) -> bool:
-    """Whether it is under the smallest size, even from the outer edges of its voxels."""
+    """Return whether a lesion is under 3 mm, even measured to the outer edges of its voxels."""
     in_plane = lesion.grid.spacing[:AXIAL].min()
-    return bool(widest_span(lesion.positions) + in_plane < SMALLEST_MM)
+    return bool(widest_span(lesion.positions) + in_plane < MIN_LESION_MM)
 
 
 def is_large_enough(lesion: Lesion) -> bool:
-    """Whether an axial slice surely shows it at the smallest size or more."""
+    """Return whether a lesion spans at least 3 mm between voxel centres in some axial slice."""
     sections = lesion.sections(AXIAL).values()
-    return any(widest_span(section.positions) >= SMALLEST_MM for section in sections)
+    return any(widest_span(section.positions) >= MIN_LESION_MM for section in sections)
 
 
-def in_round_mm(point: Point) -> str:
+def format_point(point: Point) -> str:
     return "{:.0f}, {:.0f}, {:.0f} mm".format(*point)
 
 
 def in_words(lesion: Lesion) -> str:
+    """Describe a lesion's diameter, volume and centre in words, for a quote or an exclusion."""
     size = f"{lesion.diameter_mm:g} mm across and {lesion.volume_ml:.3f} mL"
-    return f"{size}, centred at RAS {in_round_mm(lesion.centre)}"
+    return f"{size}, centred at RAS {format_point(lesion.centre)}"
 
 
 @dataclass(frozen=True, eq=False)
 class MaskedScan:
+    """This class pairs one scan with the lesions that its mask marks."""
+
     study: CohortStudy
     series: Series
     head: Head
     lesions: list[Lesion]  # the largest first
     has_other_labels: bool = False
-    is_enhancement: bool = False  # its mask marks what enhances, on a T1 after contrast
+    is_enhancement: bool = False  # the mask marks enhancement, on a post-contrast T1
 
     @property
     def scan(self) -> StudyScan:
@@ -77,7 +80,10 @@ class MaskedScan:
 
     @property
     def lesions_may_be_dark(self) -> bool:
-        """On FLAIR, what is dark is fluid."""
+        """Return whether a lesion may be darker than its surroundings on this scan.
+
+        It may not on FLAIR, where dark areas are fluid, or if the mask marks enhancement.
+        """
         return self.series.sequence != "flair" and not self.is_enhancement
 
     @cached_property
@@ -86,28 +92,39 @@ class MaskedScan:
 
     @cached_property
     def contrasts(self) -> dict[Lesion, Contrast]:
-        """Of each lesion that is more than a speck."""
+        """Return the contrast of each lesion with its surroundings. Specks are omitted."""
         sizeable = [lesion for lesion in self.lesions if not is_speck(lesion)]
         return {each: Surroundings.of(each, self.head, sizeable).contrast for each in sizeable}
 
     def shows(self, lesion: Lesion, leniency: float = 1) -> bool:
+        """Return whether a lesion stands out from the surrounding tissue on this scan.
+
+        A `leniency` above 1 accepts fainter lesions.
+        """
         contrast = self.contrasts.get(lesion)
         return contrast is not None and contrast.stands_out(
             may_be_dark=self.lesions_may_be_dark, leniency=leniency
         )
 
     def might_show(self, lesion: Lesion) -> bool:
-        return self.shows(lesion, _FAINT)
+        """Return whether a reader might see a lesion on this scan, even if it is faint."""
+        return self.shows(lesion, _FAINT_LENIENCY)
 
     @property
-    def fits_its_mask(self) -> bool:
-        """Whether most of what the mask marks stands out. A mirrored mask's lesions do not."""
+    def matches_mask(self) -> bool:
+        """Return whether at least half of the marked lesion volume stands out on the scan.
+
+        A mirrored mask fails this test.
+        """
         shown = sum(lesion.volume_ml for lesion in self.contrasts if self.shows(lesion))
         return 2 * shown >= sum(lesion.volume_ml for lesion in self.contrasts)
 
     @cached_property
     def spots(self) -> dict[Lesion, float]:
-        """What looks like a lesion and is not marked, with its contrast. On T2, fluid would."""
+        """Return the bright spots that look like lesions but are unmarked, with their contrast.
+
+        Only FLAIR and post-contrast T1 are searched. On T2, fluid would look like a lesion.
+        """
         if self.series.kind == "flair":
             return bright_spots(self.head, self.lesions, may_be_rings=False)
         if self.series.kind != "t1w-ce":
@@ -120,23 +137,34 @@ class MaskedScan:
 
     @property
     def unmarked_spots(self) -> list[Lesion]:
-        """The spots that look like the mask's own lesions."""
+        """Return the unmarked spots whose contrast is comparable to that of the marked lesions."""
         faintest = min(
             (c.difference for e, c in self.contrasts.items() if self.shows(e)), default=0
         )
-        return [spot for spot, contrast in self.spots.items() if contrast >= _AS_BRIGHT * faintest]
+        return [
+            spot
+            for spot, contrast in self.spots.items()
+            if contrast >= _MIN_SPOT_CONTRAST * faintest
+        ]
 
     def side_of(self, lesion: Lesion) -> Side | None:
-        """The patient's side that a lesion is on. None if it is too near the midline to call."""
+        """Return the side of the patient that a lesion is on: left, right or midline.
+
+        Return None if the lesion is too near the midline for its side to be certain.
+        """
         distances = self.midline.distances(lesion.positions)
         centre = float(distances.mean())
-        if abs(centre) <= _ON_THE_MIDLINE_MM:
+        if abs(centre) <= _MAX_MIDLINE_OFFSET_MM:
             return "midline"
-        if abs(centre) < _CLEAR_OF_IT_MM or np.mean(distances * centre > 0) < _SHARE_ON_ITS_SIDE:
+        if (
+            abs(centre) < _MIN_SIDE_OFFSET_MM
+            or np.mean(distances * centre > 0) < _MIN_SHARE_ON_SIDE
+        ):
             return None
         return "right" if centre > 0 else "left"
 
     def place(self, point: Point, **more: object) -> FindingLocation:
+        """Return a finding's location for a point (RAS mm). `more` sets further fields."""
         voxel_mm = round(float(self.grid.spacing.min()), 2)
         known = {"point": point, "series": self.series.name, "voxel_mm": voxel_mm}
         return FindingLocation.model_validate(known | more)
@@ -144,7 +172,7 @@ class MaskedScan:
     def finding(
         self, scope: Scope, what: str, seen: Sequence[Observation], side: Side | None = None
     ) -> Finding:
-        """Return a finding of this scan's patient that was measured in masks."""
+        """Create a finding for this scan's patient, with masks as its source."""
         return Finding(
             patient_uid=self.study.patient_uid,
             source=MASK,

@@ -1,4 +1,4 @@
-"""The finding that sums up one study's lesions."""
+"""This module makes the finding that summarises the lesions at one visit."""
 
 from collections.abc import Sequence
 
@@ -27,8 +27,11 @@ from braintrace_eval.imaging.spots import LARGE_ML
 _PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
 
 
-def _taken_for_largest(lesions: Sequence[Lesion], axis: int, index: int) -> list[Lesion]:
-    """The sections in a slice that a reader could take for the first lesion, its own first."""
+def _candidates_for_largest(lesions: Sequence[Lesion], axis: int, index: int) -> list[Lesion]:
+    """Return the lesion sections in a slice that a reader could take for the largest lesion.
+
+    `lesions[0]` is the largest lesion. Its section comes first in the result.
+    """
     own, *others = (lesion.section(axis, index) for lesion in lesions)
     assert own
     return [own] + [
@@ -40,7 +43,11 @@ def _taken_for_largest(lesions: Sequence[Lesion], axis: int, index: int) -> list
 
 
 def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
-    """The slice in which the first lesion is longest, among those where it has no rival."""
+    """Return the slice in which the largest lesion, `lesions[0]`, has its longest diameter.
+
+    Slices in which a reader could mistake another lesion for it are skipped. Return None if no
+    slice is left.
+    """
     sections = [
         (section, plane, index)
         for plane in _PLANES
@@ -51,7 +58,7 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
     by_pixels = as_the_pixels_show(lesions[0], masked.head, masked.lesions)
     for section, plane, index in sections:
         shown = by_pixels.section(RAS_AXIS[plane], index)
-        if shown and len(_taken_for_largest(lesions, RAS_AXIS[plane], index)) == 1:
+        if shown and len(_candidates_for_largest(lesions, RAS_AXIS[plane], index)) == 1:
             return Section(
                 plane=plane,
                 point=section.inner_point,
@@ -61,11 +68,17 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
     return None
 
 
-def _summed_up(masked: MaskedScan, unmarked: Sequence[Lesion]) -> tuple[Side | None, Observation]:
+def _summarise_lesions(
+    masked: MaskedScan, unmarked: Sequence[Lesion]
+) -> tuple[Side | None, Observation]:
+    """Return the side of a scan's largest lesion, and an observation with its size and the count.
+
+    The side, the size or the lesion count is None if the images leave it uncertain.
+    """
     largest = masked.lesions[0]
     seen = [*filter(masked.might_show, masked.lesions), *unmarked]
     counted = [each for each in masked.lesions if masked.shows(each) and is_large_enough(each)]
-    own, *rivals = _taken_for_largest(seen, AXIAL, int(largest.areas(AXIAL).argmax()))
+    own, *rivals = _candidates_for_largest(seen, AXIAL, int(largest.areas(AXIAL).argmax()))
     is_largest = all(each.volume_ml * CLEARLY_LARGER < largest.volume_ml for each in unmarked)
     sides = {masked.side_of(each) for each in (largest, own, *rivals)}
     foci = slices_cutting_all(counted, AXIAL, IMAGE_CAP)
@@ -94,15 +107,23 @@ def _finding(masked: MaskedScan, side: Side | None, seen: Observation) -> Findin
 
 
 def study_finding(masked: MaskedScan, unmarked: Sequence[Lesion]) -> Finding:
-    """`unmarked` is what the mask may have missed."""
+    """Return the finding that describes a scan's largest lesion and the number of lesions.
+
+    `unmarked` holds possible lesions that the mask may have missed. Raise `CannotTellError` if the
+    largest lesion is too small or too faint.
+    """
     largest = masked.lesions[0]
     if not (masked.shows(largest) and is_large_enough(largest)):
         raise CannotTellError(TOO_FAINT, f"It is {in_words(largest)}.")
-    return _finding(masked, *_summed_up(masked, unmarked))
+    return _finding(masked, *_summarise_lesions(masked, unmarked))
 
 
 def absence_finding(masked: MaskedScan, point: Point) -> Finding:
-    """That a study has no lesion, shown in the slice through a point."""
+    """Return the finding that a scan has no lesion, shown in the axial slice through `point`.
+
+    Raise `CannotTellError` if the mask has other labels, the scan does not cover the point, or the
+    scan seems to show an unmarked lesion.
+    """
     if masked.has_other_labels and not masked.is_enhancement:
         raise CannotTellError(OTHER_LABELS)
     if (level := masked.grid.slice_through(point, AXIAL)) is None:

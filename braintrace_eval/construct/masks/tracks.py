@@ -1,4 +1,8 @@
-"""Lesions followed across registered studies, and what the pixels make of each step."""
+"""This module follows lesions across registered visits, and checks each change in the images.
+
+A track is one lesion over time. Arguments named `at`, `earlier` and `later` are indices into a
+timeline's scans.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,32 +21,38 @@ from braintrace_eval.imaging.change import RegisteredScan, ScanPair, change_show
 from braintrace_eval.imaging.grid import Grid, Matrix, Point
 from braintrace_eval.imaging.lesions import Lesion, as_one
 
-MARGIN_MM = 4  # around a lesion, within which no other may lie
+MARGIN_MM = 4  # the margin around a lesion that should be free of other lesions
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Scans of one kind, oldest first, that are registered to the grid of one of them."""
+    """A timeline holds a patient's scans of one kind, oldest first, registered to a common grid.
+
+    The common grid is the voxel grid of the `reference` scan.
+    """
 
     scans: Sequence[MaskedScan]
     reference: MaskedScan
-    transforms: Sequence[Matrix]  # each takes a point of the reference to that scan
+    transforms: Sequence[Matrix]  # for each scan, maps a point (RAS mm) from the reference to it
 
     @property
     def grid(self) -> Grid:
         return self.reference.grid
 
     def grid_in(self, at: int) -> Grid:
-        """Return the common grid, moved to where it lies in the scan at position `at`."""
+        """Return the common grid, transformed into the coordinates of the scan at index `at`."""
         return self.grid.moved(self.transforms[at])
 
     def in_scan(self, lesion: Lesion, at: int) -> Lesion:
-        """Return a lesion of the common grid, moved to where it lies in the scan at `at`."""
+        """Transform a lesion from the common grid into the coordinates of scan number `at`."""
         return Lesion(lesion.voxels, self.grid_in(at))
 
     @cached_property
     def placed(self) -> list[dict[Lesion, Lesion]]:
-        """For each scan, where its lesions lie on the common grid, filled. Some may lie beyond."""
+        """Map each scan's lesions to their hole-filled copies on the common grid.
+
+        Specks, and lesions that lie outside the common grid, are omitted.
+        """
         return [
             {
                 lesion: Lesion(moved.voxels, self.grid)
@@ -54,6 +64,7 @@ class Timeline:
 
     @property
     def holds_every_lesion(self) -> bool:
+        """Return whether the common grid covers every lesion that a reader might see."""
         return all(
             lesion in placed or not masked.might_show(lesion)
             for masked, placed in zip(self.scans, self.placed, strict=True)
@@ -67,7 +78,7 @@ class Timeline:
         return first, second
 
     def unmarked_growth(self, at: int) -> list[Lesion]:
-        """The spots that a study's mask leaves out, and that may have come or grown."""
+        """Return the unmarked bright spots at visit `at` that may be new or larger than before."""
         grid, pair = self.grid_in(at), self.pair(at - 1, at)
         return [
             spot
@@ -77,42 +88,56 @@ class Timeline:
         ]
 
     def place(self, at: int, point: Point, **more: object) -> FindingLocation:
+        """Return a finding's location at visit `at`, for a point (RAS mm) in the reference scan."""
         return self.scans[at].place(point, frame=self.reference.series.name, **more)
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """One lesion. At each study it has no part, one, or several that merge or split."""
+    """A track is one lesion, followed across the visits of a timeline.
+
+    At each visit the lesion has no part, one part, or several parts that merge or split over time.
+    """
 
     timeline: Timeline
-    parts: Sequence[Mapping[Lesion, Lesion]]  # each on its own scan's grid, and on the common one
+    parts: Sequence[Mapping[Lesion, Lesion]]  # per visit: native grid -> common grid
     _changes: dict[tuple[int, int], Change | None] = field(default_factory=dict, init=False)
 
     def own(self, at: int) -> list[Lesion]:
+        """Return the lesion's parts at a visit, on the native grid of that visit's scan."""
         return list(self.parts[at])
 
     def placed(self, at: int) -> list[Lesion]:
+        """Return the lesion's parts at a visit, on the common grid."""
         return list(self.parts[at].values())
 
     @cached_property
     def whole(self) -> Lesion:
-        """All that it ever covers, on the common grid."""
+        """Return the union of the lesion's voxels over all visits, on the common grid."""
         together = as_one([part for parts in self.parts for part in parts.values()])
         return Lesion(np.unique(together.voxels, axis=0), together.grid)
 
     @cached_property
     def volumes(self) -> list[float]:
+        """Return the lesion's volume at each visit, in mL."""
         return [sum(part.volume_ml for part in parts) for parts in self.parts]
 
     @cached_property
     def level(self) -> int:
-        """The axial slice that shows the most of it at the study where it shows the least."""
+        """Return the index of the common grid's axial slice that best shows the lesion over time.
+
+        The slice cuts the lesion at as many visits as possible. Among such slices, it maximises the
+        lesion's area at the worst visit, relative to the largest section at that visit.
+        """
         areas = np.array([as_one([*parts.values()]).areas(AXIAL) for parts in self.parts if parts])
         shares = areas / areas.max(1, keepdims=True)
         return int(np.lexsort((shares.sum(0), shares.min(0), (shares > 0).sum(0)))[-1])
 
     def is_shown(self, at: int) -> bool:
-        """Whether it is there beyond doubt: its largest part is large enough, and stands out."""
+        """Return whether the lesion is clearly visible at a visit.
+
+        Its largest part must be large enough, and must stand out from the surrounding tissue.
+        """
         largest = self.own(at)[:1]
         return any(is_large_enough(e) and self.timeline.scans[at].shows(e) for e in largest)
 
@@ -121,16 +146,24 @@ class Track:
         return any(map(self.is_shown, range(len(self.parts))))
 
     def might_be_seen(self, at: int) -> bool:
+        """Return whether a reader might see the lesion at a visit, even if it is faint."""
         return any(map(self.timeline.scans[at].might_show, self.parts[at]))
 
     def _has_a_speck(self, at: int) -> bool:
-        """Whether the mask has a speck in its place, so that it may be there and tiny."""
+        """Return whether a visit's mask has a speck at the lesion's location.
+
+        The lesion may then be present but tiny.
+        """
         grid = self.timeline.grid_in(at)
         tree = KDTree(grid.positions(self.whole.voxels))
         specks = filter(is_speck, self.timeline.scans[at].lesions)
         return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
 
     def comparison(self, earlier: int, later: int) -> ScanPair:
+        """Return the image patches around the lesion at two visits, for comparing intensities.
+
+        The patches of a dark lesion are inverted, so that a lesion is always bright.
+        """
         others = [
             placed
             for at in (earlier, later)
@@ -145,7 +178,10 @@ class Track:
         return seen.inverted() if is_dark else seen
 
     def change(self, earlier: int, later: int) -> Change | None:
-        """What the pixels bear out. None if one cannot tell."""
+        """Return how the lesion changed between two visits, if the image intensities confirm it.
+
+        Return None if the change is uncertain.
+        """
         if (earlier, later) not in self._changes:
             marked = [at for at in (earlier, later) if self.parts[at]]
             self._changes[earlier, later] = None
@@ -160,7 +196,11 @@ class Track:
         return self._changes[earlier, later]
 
     def is_absent(self, at: int) -> bool:
-        """Whether the pixels bear out that it is not there, against the studies on either side."""
+        """Return whether the images confirm that the lesion is absent at a visit.
+
+        The visit is compared with the nearest earlier and later visits that clearly show the
+        lesion.
+        """
         shown = [other for other in range(len(self.parts)) if self.is_shown(other)]
         before, after = [n for n in shown if n < at][-1:], [n for n in shown if n > at][:1]
         return (
@@ -170,13 +210,17 @@ class Track:
         )
 
     def why_not_absent(self, at: int) -> str | None:
+        """Return why the lesion's absence at a visit is in doubt, or None if it is confirmed."""
         if self.is_absent(at):
             return None
         marked = next(other for other, parts in enumerate(self.parts) if parts)
         return NOT_ABSENT if self.comparison(marked, at).is_covered else NOT_COVERED
 
     def may_have_moved(self, tracks: Sequence["Track"]) -> set[int]:
-        """The studies at which a near lesion, never seen together with this one, may be it."""
+        """Return the indices of the visits at which a nearby track may really be this same lesion.
+
+        Such a track lies within `MARGIN_MM`, and is never marked at the same visit as this track.
+        """
         tree, studies = KDTree(self.whole.positions), set[int]()
         for other in tracks:
             are_apart = not any(map(all, zip(self.parts, other.parts, strict=True)))
@@ -188,14 +232,17 @@ class Track:
 def _numbered_voxels(
     lesions: Sequence[Lesion], grid: Grid
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Each lesion voxel as one number, and the lesion that it is in."""
+    """Return the flat grid index of every lesion voxel, and the index of each voxel's lesion."""
     voxels = np.concatenate([np.empty((0, 3), np.intp), *(each.voxels for each in lesions)])
     owners = np.repeat(np.arange(len(lesions)), [len(each.voxels) for each in lesions])
     return np.asarray(np.ravel_multi_index(tuple(voxels.T), grid.shape)), owners
 
 
 def tracks_in(timeline: Timeline) -> list[Track]:
-    """Each lesion's track, the largest first. Lesions that ever share a voxel are one lesion."""
+    """Match lesions across a timeline's visits, and return one track per lesion, largest first.
+
+    Lesions at different visits are the same lesion if they share a voxel on the common grid.
+    """
     lesions = [list(placed.items()) for placed in timeline.placed]
     joined = DisjointSet((at, n) for at, own in enumerate(lesions) for n in range(len(own)))
     numbered = [_numbered_voxels([*placed.values()], timeline.grid) for placed in timeline.placed]

@@ -1,4 +1,4 @@
-"""Enhancing tumour, measured in axial slices, and its response by size.
+"""This module measures enhancing tumour in axial slices, and classifies its response by size.
 
 The rules are RANO's for glioma (Wen et al., 2010; kept in RANO 2.0, 2023), and RANO-BM's for
 metastases (Lin et al., 2015).
@@ -28,15 +28,19 @@ from braintrace_eval.imaging.lesions import Lesion, perpendicular_span, widest_s
 COMPLETE, PARTIAL, STABLE, PROGRESSIVE = RESPONSES
 
 _MEASURABLE_MM, _THICK_SLICE_MM = 10, 5
-_MEASURABLE_ML = 0.5  # a ball of 10 mm
-_LEAST_SOLID = 0.3  # less is a rim around a cyst or cavity, which is not measurable
-_MARGIN = 1.04  # by which a reader's diameters may differ from ours
+_MEASURABLE_ML = 0.5  # the volume of a sphere 10 mm across
+_MIN_SOLID_SHARE = 0.3  # below this, it is a rim around a cyst or cavity, and not measurable
+_READER_TOLERANCE = (
+    1.04  # the factor by which a reader's diameters may differ from the computed ones
+)
 
 
 class Diameters(NamedTuple):
+    """This tuple holds a lesion's longest and perpendicular diameters (mm) in one axial slice."""
+
     longest: float
     perpendicular: float
-    solid: float = 1  # the share of its outline that enhances
+    solid: float = 1  # the fraction of the section's convex hull that enhances
     level: int = 0
 
     def times(self, factor: float) -> "Diameters":
@@ -53,28 +57,34 @@ class Diameters(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """A rule holds the thresholds of one set of response criteria, such as RANO."""
+
     size: Callable[[Diameters], float]
-    narrowest_mm: float  # of a measurable lesion
-    most_targets: int
-    partial: float  # of the baseline's sum
-    progressive: float  # of the smallest sum so far
-    least_growth_mm: float
+    min_perpendicular_mm: float  # the smallest perpendicular diameter of a measurable lesion
+    max_targets: int
+    partial: float  # partial response: at most this fraction of the baseline's sum
+    progressive: float  # progression: at least this multiple of the smallest sum so far
+    min_growth_mm: float
 
 
 RULES = {
     RANO: Rule(lambda each: each.product, 10, 3, 0.5, 1.25, 0),
     RANO_BM: Rule(lambda each: each.longest, 5, 5, 0.7, 1.2, 5),
 }
-Sizes = Sequence[Sequence[Diameters]]  # by study, and by target
+Sizes = Sequence[Sequence[Diameters]]  # by visit, then by target lesion
 
 
 def _solid_share(section: Lesion) -> float:
+    """Return the fraction of an axial section's convex hull that the mask fills."""
     corners = section.voxels[:, None, :AXIAL] + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
     return float(len(section.voxels) / ConvexHull(corners.reshape(-1, 2)).volume)
 
 
 def diameters_of(lesion: Lesion) -> Diameters:
-    """In the axial slice where their product is greatest, between the centres of voxels."""
+    """Measure a lesion's two perpendicular diameters in mm, between voxel centres.
+
+    They are measured in the axial slice where their product is greatest.
+    """
     voxel_mm = float(lesion.grid.spacing[:AXIAL].max())
     sections = lesion.sections(AXIAL)
     found = (
@@ -88,36 +98,44 @@ def diameters_of(lesion: Lesion) -> Diameters:
 
 
 def _is_measurable(lesion: Lesion, rule: Rule) -> bool | None:
-    """None if a voxel more or less would decide it."""
+    """Return whether a lesion is measurable under a response rule, or None if it is borderline.
+
+    A lesion is borderline if one voxel would change the result. A large lesion is also borderline
+    if it is only a rim, or lies in only one slice.
+    """
     *in_plane, thickness = lesion.grid.spacing
-    least = 2 * thickness if thickness > _THICK_SLICE_MM else _MEASURABLE_MM
+    min_mm = 2 * thickness if thickness > _THICK_SLICE_MM else _MEASURABLE_MM
     inner = diameters_of(lesion)
-    if inner.solid < _LEAST_SOLID or len(lesion.sections(AXIAL)) < 2:
-        return None if inner.longest + max(in_plane) >= least else False
+    if inner.solid < _MIN_SOLID_SHARE or len(lesion.sections(AXIAL)) < 2:
+        return None if inner.longest + max(in_plane) >= min_mm else False
     verdicts = {
         bool(
-            each.longest >= least
-            and each.perpendicular >= rule.narrowest_mm * least / _MEASURABLE_MM
+            each.longest >= min_mm
+            and each.perpendicular >= rule.min_perpendicular_mm * min_mm / _MEASURABLE_MM
         )
         for each in (inner, inner.plus(max(in_plane)))
     }
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
-def _by_size(sizes: Sizes, rule: Rule) -> str:
+def _category_by_size(sizes: Sizes, rule: Rule) -> str:
+    """Classify the last visit as progression, partial response or stable, by the targets' sizes."""
     sums = [sum(map(rule.size, targets)) for targets in sizes]
     nadir = int(np.argmin(sums[:-1]))
     growth = max(
         now.longest - then.longest for now, then in zip(sizes[-1], sizes[nadir], strict=True)
     )
-    is_longer = growth >= rule.least_growth_mm or not rule.least_growth_mm
+    is_longer = growth >= rule.min_growth_mm or not rule.min_growth_mm
     if sums[-1] and sums[-1] >= rule.progressive * sums[nadir] and is_longer:
         return PROGRESSIVE
     return PARTIAL if sums[-1] <= rule.partial * sums[0] else STABLE
 
 
-def _measured(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
-    """By the mask, by the pixels, and by the mask without its necrosis."""
+def _three_measurements(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
+    """Measure a lesion's diameters at a visit in three ways.
+
+    The results are from the mask, from the image intensities, and from the mask without necrosis.
+    """
     masked = track.timeline.scans[at]
     if not track.parts[at]:
         return Diameters(0, 0), Diameters(0, 0), Diameters(0, 0)
@@ -127,15 +145,18 @@ def _measured(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
     return by_mask, by_pixels.plus(half_voxel), by_mask.times(by_mask.solid**0.5)
 
 
-def _beyond_doubt(targets: Sequence[Track], last: int, rule: Rule) -> str | None:
-    """The category, if every way of measuring gives it, and the pixels bear it out."""
+def _certain_category(targets: Sequence[Track], last: int, rule: Rule) -> str | None:
+    """Return the target lesions' response category at visit `last`, or None if it is uncertain.
+
+    Every way of measuring must give the same category, and the image intensities must confirm it.
+    """
     if any(len(track.parts[at]) > 1 for track in targets for at in range(last + 1)):
         return None
-    ways = [[_measured(track, at) for track in targets] for at in range(last + 1)]
+    ways = [[_three_measurements(track, at) for track in targets] for at in range(last + 1)]
     categories = set()
-    for way, margin in product(range(3), (1 / _MARGIN, _MARGIN)):
+    for way, margin in product(range(3), (1 / _READER_TOLERANCE, _READER_TOLERANCE)):
         *earlier, latest = ([each[way] for each in study] for study in ways)
-        categories.add(_by_size([*earlier, [each.times(margin) for each in latest]], rule))
+        categories.add(_category_by_size([*earlier, [each.times(margin) for each in latest]], rule))
     if len(categories) > 1:
         return None
     category = categories.pop()
@@ -149,13 +170,17 @@ def _beyond_doubt(targets: Sequence[Track], last: int, rule: Rule) -> str | None
 
 
 def _targets(tracks: Sequence[Track], rule: Rule) -> list[Track]:
-    """Empty if a reader might choose others."""
+    """Return the target lesions, which are the lesions that are measurable at baseline.
+
+    Return an empty list if a reader might choose different targets.
+    """
     at_baseline = {t: _is_measurable(t.own(0)[0], rule) for t in tracks if t.parts[0]}
     targets = [track for track, is_measurable in at_baseline.items() if is_measurable]
-    return [] if None in at_baseline.values() or len(targets) > rule.most_targets else targets
+    return [] if None in at_baseline.values() or len(targets) > rule.max_targets else targets
 
 
 def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
+    """Return the response category at visit `last` under one rule, or None if it is uncertain."""
     if not (targets := _targets(tracks, rule)):
         return None
     present = [track for track in tracks if track.parts[last]]
@@ -165,8 +190,8 @@ def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
         return COMPLETE
     others = (track for track in present if track not in targets)
     if any(track.change(0, last) not in ("stable", "decreased") for track in others):
-        return None  # whether a lesion that is no target has progressed is a judgement
-    return _beyond_doubt(targets, last, rule)
+        return None  # progression of a non-target lesion is a matter of clinical judgement
+    return _certain_category(targets, last, rule)
 
 
 def _sizes_in_words(tracks: Sequence[Track], at: int) -> str:
@@ -176,6 +201,7 @@ def _sizes_in_words(tracks: Sequence[Track], at: int) -> str:
 
 
 def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) -> None:
+    """Raise `CannotTellError` unless every lesion is marked and followed up to visit `last`."""
     for track, at in product(seen, range(last + 1)):
         if track.may_have_moved(seen) or not (track.is_shown(at) or track.is_absent(at)):
             raise CannotTellError(LOST_TRACK, f"It is at most {max(track.volumes):.3f} mL.")
@@ -190,7 +216,11 @@ def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) 
 
 
 def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding:
-    """The response at the study `last`, against the timeline's first."""
+    """Return the finding with the tumour's RANO and RANO-BM response at visit `last`.
+
+    The baseline is the timeline's first visit. Raise `CannotTellError` if neither rule gives a
+    certain category.
+    """
     studies = range(last + 1)
     seen = [track for track in tracks if any(map(track.might_be_seen, studies))]
     if not any(_targets(seen, rule) for rule in RULES.values()):
@@ -217,7 +247,10 @@ def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> 
 
 
 def target_finding(masked: MaskedScan) -> Finding | None:
-    """The study's largest lesion, if it is measurable, and has no rival in its slice."""
+    """Return the finding with the two diameters of a scan's largest enhancing lesion.
+
+    Return None if that lesion is not measurable, or if its slice holds another of similar size.
+    """
     if not (masked.lesions and masked.shows(largest := masked.lesions[0])):
         return None
     if not _is_measurable(largest, RULES[RANO]):

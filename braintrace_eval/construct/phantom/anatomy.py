@@ -1,4 +1,7 @@
-"""A head as tissue labels, and its T1, T2 and FLAIR contrast. Arrays are RAS; lengths are mm."""
+"""This module draws a synthetic head as tissue labels, and as T1, T2 and FLAIR images.
+
+Arrays have the shape `SHAPE` and are in RAS order. Lengths are in mm.
+"""
 
 from enum import IntEnum
 from typing import Any
@@ -60,25 +63,25 @@ _SIGNAL = np.array(  # T1, T2 and FLAIR, by tissue
     np.float32,
 )
 _LESION_T2 = {"hyperintense": 880, "hypointense": 170, "isointense": 520, "heterogeneous": 560}
-_PUSH = {"none": 0, "mild": 3, "marked": 7}
+_DISPLACEMENT_MM = {"none": 0, "mild": 3, "marked": 7}
 
 
 def _radius(
     centre: tuple[float, float, float], axes: tuple[float, float, float], x: Field = _X
 ) -> Field:
-    """Each voxel's distance from an ellipsoid's centre, scaled to be 1 on its surface."""
+    """Return each voxel's distance from an ellipsoid's centre, scaled to be 1 on its surface."""
     squares = [((at - c) / a) ** 2 for at, c, a in zip((x, _Y, _Z), centre, axes, strict=True)]
     radius: Field = np.sqrt(squares[0] + squares[1] + squares[2])
     return radius
 
 
 def head(history: PatientHistory, rng: np.random.Generator) -> Labels:
-    """The tissue labels that stay the same between a patient's studies."""
+    """Draw the tissue labels of a synthetic head that stay the same at every visit."""
     width, length, height = (axis * history.head_scale for axis in (68, 85, 62))
     egg = _X * (1 + _Y / 900)  # narrower at the front
     radius = _radius((0, 0, 4), (width, length, height), egg)
     depth = (1 - radius) * 70
-    # Sulci are the zero lines of a smooth field, drawn out so that they run inwards.
+    # Sulci are the zero crossings of smooth noise, stretched radially so that they run inwards.
     noise = ndimage.gaussian_filter(rng.standard_normal((96, 96, 96), np.float32), 1.9)
     outward = np.maximum(radius, 0.4) ** -0.8 / 2.2
     surface = [(at * outward + 48) for at in (_X, _Y, _Z)]
@@ -104,7 +107,10 @@ def head(history: PatientHistory, rng: np.random.Generator) -> Labels:
 
 
 def lesion_centres(history: PatientHistory, visit: PhantomStudy) -> list[tuple[float, float]]:
-    """The centre of the main focus, then of small ones on the same side and apart from it."""
+    """Return the (x, y) centre of each lesion focus at a visit, in RAS mm.
+
+    The main focus comes first. The small foci lie on the same side, and do not touch it.
+    """
     sign = -1 if history.side == "left" else 1
     x, y = SITES[history.region]
     around = (np.arctan2(-y, -x) + turn for turn in (1.15, -1.15, 0))
@@ -114,7 +120,11 @@ def lesion_centres(history: PatientHistory, visit: PhantomStudy) -> list[tuple[f
 
 
 def tissues(base: Labels, history: PatientHistory, visit: PhantomStudy) -> Labels:
-    """One study's labels: the measured structures added, and all pushed aside by a mass."""
+    """Return the tissue labels of a synthetic head at one visit.
+
+    This adds the ventricles and hippocampi to `base`, and displaces the tissue if the lesion has
+    mass effect.
+    """
     labels, scale = base.copy(), visit.ventricle_scale
     for sign, bias, ventricle, hippocampus in (
         (-1, history.left_bias, Tissue.LEFT_LATERAL_VENTRICLE, Tissue.LEFT_HIPPOCAMPUS),
@@ -128,7 +138,7 @@ def tissues(base: Labels, history: PatientHistory, visit: PhantomStudy) -> Label
     labels[_radius((0, -6, -12), (2.6 * scale, 14 * scale * history.head_scale, 9)) < 1] = (
         Tissue.THIRD_VENTRICLE
     )
-    if push := _PUSH[visit.mass_effect]:
+    if push := _DISPLACEMENT_MM[visit.mass_effect]:
         x, y = lesion_centres(history, visit)[0]
         distance = _radius((x, y, 0), (1, 1, 1)) + 1
         inside = np.clip((1 - _radius((0, 0, 4), (64, 80, 58))) * 5, 0, 1)  # the skull stays put
@@ -140,7 +150,10 @@ def tissues(base: Labels, history: PatientHistory, visit: PhantomStudy) -> Label
 
 
 def _lesion_radius(history: PatientHistory, visit: PhantomStudy) -> Field:
-    """A field that is below 1 inside a focus. The main focus's largest diameter is `size_mm`."""
+    """Return a volume whose values are below 1 inside a lesion focus, and 1 or more elsewhere.
+
+    The largest diameter of the main focus is `visit.size_mm`.
+    """
     radius = np.full(SHAPE, np.inf, np.float32)
     for number, (x, y) in enumerate(lesion_centres(history, visit)):
         half = visit.size_mm / 2 if number == 0 else 2.6
@@ -153,13 +166,17 @@ def _lesion_radius(history: PatientHistory, visit: PhantomStudy) -> Field:
 
 
 def lesion_mask(labels: Labels, history: PatientHistory, visit: PhantomStudy) -> Labels:
+    """Return the binary mask of the synthetic lesion at one visit."""
     return ((_lesion_radius(history, visit) < 1) & (labels >= Tissue.FLUID)).astype(np.uint8)
 
 
 def contrasts(
     labels: Labels, history: PatientHistory, visit: PhantomStudy, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:
-    """One study's image in each sequence. T1 is after contrast; every lesion is bright on FLAIR."""
+    """Simulate the T1, T2 and FLAIR volumes of one visit, and return them by sequence.
+
+    The T1 is post-contrast. Every lesion is bright on FLAIR.
+    """
     radius, disease = _lesion_radius(history, visit), history.disease
     edge = 0.06 if disease.margin == "well-defined" else 0.4
     share = np.clip((1 - radius) / edge + 0.5, 0, 1) * (labels >= Tissue.FLUID)

@@ -1,4 +1,4 @@
-"""What happens to each synthetic patient, and what the reports say of it."""
+"""This module defines each synthetic patient's disease course, and the reports on it."""
 
 import random
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ SITES: dict[Region, tuple[float, float]] = {
     "temporal lobe": (46, -4),
     "occipital lobe": (23, -58),
 }
-# Largest diameters in mm; 0 is absent.
+# The lesion's largest diameter at each visit, in mm. 0 means that it is absent.
 COURSES = (
     (14, 22, 32),
     (33, 25, 17, 12),
@@ -60,6 +60,8 @@ _STORAGE_ORDERS = ("LAS", "RAS", "LAS", "RAS", "RAS", "LAS", "PSR")
 
 @dataclass(frozen=True)
 class PhantomStudy:
+    """This record holds the true state of a synthetic patient at one visit."""
+
     study_uid: str
     day: int
     size_mm: int
@@ -75,6 +77,8 @@ class PhantomStudy:
 
 @dataclass(frozen=True)
 class PatientHistory:
+    """A history describes a synthetic patient's disease, anatomy and visits."""
+
     number: int
     patient_uid: str
     disease: Disease
@@ -86,7 +90,10 @@ class PatientHistory:
 
 
 def history(number: int, seed: int) -> PatientHistory:
-    """One patient's history. Courses, diseases and sites cycle, so that few patients cover them."""
+    """Generate the disease history of the synthetic patient with the given number.
+
+    Courses, diseases and sites cycle with the number, so that a few patients cover them all.
+    """
     rng = random.Random(f"{seed}:{number}")
     disease, day, visits = DISEASES[number % len(DISEASES)], 0, []
     for at, size in enumerate(COURSES[number % len(COURSES)]):
@@ -179,6 +186,7 @@ def reported_finding(history: PatientHistory) -> Finding:
 
 
 def impression(history: PatientHistory, visit: PhantomStudy) -> str:
+    """Return the impression section of the synthetic report for one visit."""
     if not visit.size_mm:
         return "No focal abnormality."
     disease = history.disease

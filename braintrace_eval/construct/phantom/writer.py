@@ -1,4 +1,4 @@
-"""Writing the phantom as MR-RATE's three repositories, and as a table of scans with masks."""
+"""This module writes the phantom in MR-RATE's layout, or as a table of scans with masks."""
 
 import io
 import zipfile
@@ -31,15 +31,20 @@ _SCANNERS = (("Philips", 3.0), ("SIEMENS", 1.5), ("GE MEDICAL SYSTEMS", 1.5))
 
 
 class PhantomFiles(NamedTuple):
+    """This tuple holds the paths of a phantom that was written in MR-RATE's layout."""
+
     images: Path
     tables: Path
     segmentations: Path
     labels: Path
-    findings: Path  # the truth, in the format that extraction writes
+    findings: Path  # the true findings, in the format that extraction writes
 
 
 def _series(history: PatientHistory) -> list[str]:
-    """A patient's series, the centre first. The extra T1 is on its grid, as in MR-RATE-coreg."""
+    """Return the names of a synthetic patient's MRI series, with the reference series first.
+
+    The extra T1 is on the grid of the reference series, as in MR-RATE-coreg.
+    """
     return [
         "t1w-raw-axi",
         "t2w-raw-axi",
@@ -49,6 +54,7 @@ def _series(history: PatientHistory) -> list[str]:
 
 
 def _nifti(voxels: NDArray[Any], storage: str) -> bytes:
+    """Encode a RAS volume as a gzipped NIfTI file with the axis order `storage`, such as "LAS"."""
     affine = np.diag([*anatomy.SPACING, 1])
     affine[:3, 3] = anatomy.ORIGIN
     turn = ornt_transform(axcodes2ornt("RAS"), axcodes2ornt(storage))
@@ -83,7 +89,7 @@ def _write_scans(files: PhantomFiles, history: PatientHistory, seed: int) -> Non
 
 
 def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None:
-    """Writes the phantom as a user's own cohort: FLAIR scans, lesion masks and scans.csv."""
+    """Write a synthetic cohort as FLAIR scans, lesion masks and a scans.csv that lists them."""
     rows = []
     for patient in (history(number, seed) for number in range(patients)):
         rng = np.random.default_rng([seed, patient.number])
@@ -149,6 +155,10 @@ def _write_tables(files: PhantomFiles, histories: list[PatientHistory]) -> None:
 
 
 def write_cohort(root: Path, patients: int = 14, seed: int = 0) -> PhantomFiles:
+    """Write a synthetic cohort in the layout of MR-RATE's three repositories, below `root`.
+
+    This also writes the table of segmentation labels and the true findings.
+    """
     files = PhantomFiles(
         images=root / "MR-RATE-coreg",
         tables=root / "MR-RATE",

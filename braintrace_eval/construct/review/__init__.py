@@ -1,1 +1,1 @@
-"""A clinician's review: the page that they work in, and the sheets that record it."""
+"""This package supports a clinician's review of items, with a web page and decision sheets."""

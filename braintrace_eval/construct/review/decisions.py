@@ -1,4 +1,4 @@
-"""What all the sheets together decide, who their reviewers are, and how far those agree."""
+"""This module combines all review sheets into decisions, and measures the reviewers' agreement."""
 
 import re
 import unicodedata
@@ -19,7 +19,7 @@ from braintrace_eval.construct.review.sheets import (
     Vote,
     refuse_corrections,
 )
-from braintrace_eval.core.errors import some
+from braintrace_eval.core.errors import count, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
 
@@ -28,37 +28,42 @@ _TITLES = {"dr", "med", "prof", "mr", "mrs", "ms", "md", "phd"}
 CONFLICT = "the reviewers' decisions conflict, so it is held back"
 
 _EARLIER = "On an earlier form of this item."
-_STRENGTH = ("", WITHDRAWN, ACCEPT, REJECT)  # one rejected step rejects its case
+_PRECEDENCE = ("", WITHDRAWN, ACCEPT, REJECT)  # one rejected step rejects its case
 
 
 class Reviewer(NamedTuple):
+    """This tuple identifies a reviewer, as far as the sheets allow."""
+
     name: str  # without case or accents; empty if none is given
-    browser: str = ""  # unless the name is a full one
-    origin: str = ""  # of a sheet that has neither
+    browser: str = ""  # the browser id; empty if the name is a full name
+    origin: str = ""  # the sheet's origin; set only if there is no name and no browser id
 
     @property
     def is_one_person(self) -> bool:
-        return bool(self.browser) or _is_full(self.name)
+        """Return whether this is surely one person, because there is a browser id or full name."""
+        return bool(self.browser) or _is_full_name(self.name)
 
 
-def _plain(name: str) -> str:
+def _normalise_name(name: str) -> str:
+    """Return a name in lower case and without accents."""
     letters = unicodedata.normalize("NFKD", name)
     return "".join(each for each in letters if not unicodedata.combining(each)).lower()
 
 
-def _is_full(name: str) -> bool:
+def _is_full_name(name: str) -> bool:
+    """Return whether a name has at least two words, not counting initials and titles."""
     return len([word for word in re.findall(r"[^\W\d]{2,}", name) if word not in _TITLES]) > 1
 
 
 class Reviewers:
-    """The identities of the reviewers in several sheets.
+    """This class works out which rows of several sheets come from the same reviewer.
 
-    Two people can share initials, and one person can use two computers. So rows belong to one
-    person only if a page kept them under one id, or if they give one full name.
+    Two people can share initials, and one person can use two computers. So rows belong to the same
+    person only if they have the same browser id, or the same full name.
     """
 
     def __init__(self, sheets: Sequence[Sheet]) -> None:
-        signed = [(sheet, vote) for sheet in sheets for vote in sheet.votes if vote.says_something]
+        signed = [(sheet, vote) for sheet in sheets for vote in sheet.votes if vote.has_content]
         self._last_saved: dict[str, Vote] = {}
         for vote in (vote for _, vote in signed if vote.browser):
             if vote.saved > self._last_saved.setdefault(vote.browser, vote).saved:
@@ -71,31 +76,39 @@ class Reviewers:
                 reviewer, self._name(vote) or ("unnamed" if vote.browser else sheet.path.name)
             )
             self.browsers[reviewer] |= {vote.browser} - {""}
-        self.titles = _told_apart(names)
+        self.titles = _display_names(names)
 
     def _name(self, vote: Vote) -> str:
-        """Return a vote's name. A later correction also applies to that browser's earlier saves."""
+        """Return the reviewer's name for a row.
+
+        A name that was corrected later also applies to the earlier saves from the same browser.
+        """
         last = self._last_saved.get(vote.browser, vote)
         return last.reviewer if last.saved > vote.saved else vote.reviewer
 
     def of(self, sheet: Sheet, vote: Vote) -> Reviewer:
-        name = _plain(self._name(vote))
-        if _is_full(name):
+        """Return the identity of the reviewer who wrote a row."""
+        name = _normalise_name(self._name(vote))
+        if _is_full_name(name):
             return Reviewer(name)
         return Reviewer(name, vote.browser, "" if name or vote.browser else sheet.origin)
 
     def for_page(self) -> dict[str, dict[str, object]]:
-        """Return, by title, what a page needs to recognise its own reviewer's rows."""
+        """Return each reviewer's full name and browser ids, by display name.
+
+        The review page uses them to recognise the rows of its current reviewer.
+        """
         return {
             title: {
-                "fullName": reviewer.name if _is_full(reviewer.name) else "",
+                "fullName": reviewer.name if _is_full_name(reviewer.name) else "",
                 "browsers": sorted(self.browsers[reviewer]),
             }
             for reviewer, title in self.titles.items()
         }
 
 
-def _told_apart(names: dict[Reviewer, str]) -> dict[Reviewer, str]:
+def _display_names(names: dict[Reviewer, str]) -> dict[Reviewer, str]:
+    """Return a unique display name for each reviewer, adding an id where two share a name."""
     uses = Counter(names.values())
     return {
         reviewer: f"{name} [{reviewer.browser or reviewer.origin or 'typed'}]"
@@ -106,100 +119,118 @@ def _told_apart(names: dict[Reviewer, str]) -> dict[Reviewer, str]:
 
 
 class Opinion(NamedTuple):
-    reviewer: str  # their name, else their sheet's
+    """An opinion is one reviewer's decision and comment on one item."""
+
+    reviewer: str  # the reviewer's name, or else the sheet's file name
     decision: str
     comment: str
     decided: str
 
 
 class ReviewerPair(NamedTuple):
+    """This tuple gives the agreement between two reviewers on the items that both decided."""
+
     first: str
     second: str
     shared: int  # items that both decided
-    alike: int
+    alike: int  # items on which they agree
     kappa: float | None
 
 
-class _Said(NamedTuple):
+class _DatedOpinion(NamedTuple):
+    """This tuple adds to an opinion the details that decide whether a later opinion replaces it."""
+
     opinion: Opinion
     reviewer: Reviewer
     saved: str
     build: int | None
 
-    def _is_later_than(self, other: "_Said") -> bool:
-        """By the decision's date, then by the save's, then by the build that it was given to."""
+    def _is_later_than(self, other: "_DatedOpinion") -> bool:
+        """Return whether this opinion is more recent than `other`.
+
+        Compare the times of the decisions, then the times of saving, then the build numbers.
+        """
         dates = [(each.opinion.decided, each.saved) for each in (self, other)]
         if all(decided for decided, _ in dates) and dates[0] != dates[1]:
             return dates[0] > dates[1]
         return self.build is not None and other.build is not None and self.build > other.build
 
-    def replaces(self, other: "_Said") -> bool:
-        """Whether this is the same reviewer's later word, which alone replaces the other."""
+    def replaces(self, other: "_DatedOpinion") -> bool:
+        """Return whether this opinion overrides `other`, as a later one by the same reviewer."""
         own, others = self.opinion.decision, other.opinion.decision
         if (others and not own) or not self._is_later_than(other):
             return False
         if other.reviewer.is_one_person:
             return self.reviewer == other.reviewer
-        # It may be another person's, who must not accept what the first rejected.
+        # The two may be different people, so an acceptance must not override a rejection.
         is_signed_alike = self.reviewer._replace(browser="") == other.reviewer
         return is_signed_alike and (own, others) != (ACCEPT, REJECT)
 
 
-def _said_in(sheet: Sheet, reviewers: Reviewers) -> Iterator[tuple[str, _Said]]:
+def _opinions_in(sheet: Sheet, reviewers: Reviewers) -> Iterator[tuple[str, _DatedOpinion]]:
+    """Yield a sheet's opinions with their item ids, merging the rows for the steps of a case."""
     rows: dict[tuple[str, Reviewer, str, str], list[Vote]] = defaultdict(list)
-    for vote in (vote for vote in sheet.votes if vote.says_something):
+    for vote in (vote for vote in sheet.votes if vote.has_content):
         rows[vote.item_id, reviewers.of(sheet, vote), vote.decided, vote.saved].append(vote)
     for (item_id, reviewer, decided, saved), votes in rows.items():
-        decision = max((vote.decision for vote in votes), key=_STRENGTH.index)
+        decision = max((vote.decision for vote in votes), key=_PRECEDENCE.index)
         comment = " ".join(dict.fromkeys(vote.comment for vote in votes)).strip()
         opinion = Opinion(reviewers.titles[reviewer], decision, comment, decided or saved)
-        yield item_id, _Said(opinion, reviewer, saved, sheet.build)
+        yield item_id, _DatedOpinion(opinion, reviewer, saved, sheet.build)
 
 
-def _standing(said: Sequence[_Said]) -> list[Opinion]:
+def _current_opinions(said: Sequence[_DatedOpinion]) -> list[Opinion]:
+    """Return the opinions on an item that no later opinion replaces."""
     kept = (each for each in said if not any(other.replaces(each) for other in said))
     return list(dict.fromkeys(each.opinion for each in kept))
 
 
 @dataclass(frozen=True)
 class Decisions:
+    """This class holds the reviewers' current opinions on each item."""
+
     opinions: Mapping[str, Sequence[Opinion]]  # by item
     reviewers: Reviewers
 
     @classmethod
     def of(cls, sheets: Sequence[Sheet]) -> "Decisions":
+        """Combine review sheets, keeping each reviewer's latest opinion on each item."""
         reviewers, found = Reviewers(sheets), defaultdict(list)
         for sheet in sheets:
-            for item_id, said in _said_in(sheet, reviewers):
+            for item_id, said in _opinions_in(sheet, reviewers):
                 found[item_id].append(said)
-        return cls({item_id: _standing(said) for item_id, said in found.items()}, reviewers)
+        return cls({item_id: _current_opinions(said) for item_id, said in found.items()}, reviewers)
 
     def carried_over(self, history: Mapping[str, Offered]) -> "Decisions":
-        """With each undecided item under its earlier forms' decisions.
+        """Return a copy in which undecided items inherit the decisions on their earlier versions.
 
-        A rejection stands until someone decides on the item anew. An acceptance holds only for
-        the same question and answer.
+        A rejection applies until someone decides on the item again. An acceptance carries over only
+        if the question and the answer are unchanged.
         """
         opinions = dict(self.opinions)
         for item in history.values():
             if any(opinion.decision for opinion in opinions.get(item.item_id, ())):
                 continue
-            standing: list[Opinion] = []
+            inherited: list[Opinion] = []
             for earlier in (history[id_] for id_ in item.replaces):
-                if item.says_the_same_as(earlier):
-                    standing += self._decided(earlier.item_id)
-                elif not self._was_settled_since(earlier, item, history):
+                if item.has_same_content(earlier):
+                    inherited += self._decided(earlier.item_id)
+                elif not self._was_accepted_since(earlier, item, history):
                     rejections = (o for o in self._decided(earlier.item_id) if o.decision == REJECT)
-                    standing += [
+                    inherited += [
                         o._replace(comment=f"{_EARLIER} {o.comment}".strip()) for o in rejections
                     ]
-            if standing:
-                opinions[item.item_id] = [*opinions.get(item.item_id, ()), *dict.fromkeys(standing)]
+            if inherited:
+                opinions[item.item_id] = [
+                    *opinions.get(item.item_id, ()),
+                    *dict.fromkeys(inherited),
+                ]
         return Decisions(opinions, self.reviewers)
 
-    def _was_settled_since(
+    def _was_accepted_since(
         self, earlier: Offered, item: Offered, history: Mapping[str, Offered]
     ) -> bool:
+        """Return whether a version of the item between `earlier` and `item` was accepted."""
         between = (id_ for id_ in item.replaces if earlier.item_id in history[id_].replaces)
         return any(map(self.is_accepted, between))
 
@@ -207,9 +238,14 @@ class Decisions:
         return [o for o in self.opinions.get(item_id, ()) if o.decision in (ACCEPT, REJECT)]
 
     def is_accepted(self, item_id: str) -> bool:
+        """Return whether at least one reviewer accepted an item, and none rejected it."""
         return {opinion.decision for opinion in self._decided(item_id)} == {ACCEPT}
 
     def exclusion(self, item_id: str, *, accepted_only: bool) -> Exclusion | None:
+        """Return the exclusion for an item that the review removes, or None if the item is kept.
+
+        Any rejection removes the item. With `accepted_only`, an undecided item is removed too.
+        """
         opinions = self._decided(item_id)
         decisions = {opinion.decision for opinion in opinions}
         said = "; ".join(
@@ -222,6 +258,7 @@ class Decisions:
         return Exclusion("review", item_id, "not accepted in review") if is_left_out else None
 
     def agreement(self, items: Mapping[str, Sequence[Reference]]) -> list[ReviewerPair]:
+        """Return, for each pair of reviewers, how often their decisions agree, and their kappa."""
         rejects: dict[str, dict[str, bool]] = defaultdict(dict)  # by reviewer and item
         for item_id in items:
             for reviewer, decision, *_ in self._decided(item_id):
@@ -232,10 +269,12 @@ class Decisions:
                 (items[id_][0].patient_id, int(rejects[first][id_]), int(rejects[second][id_]))
                 for id_ in sorted(rejects[first].keys() & rejects[second].keys())
             ]
-            figure = kappa(ratings, levels=2)
+            estimate = kappa(ratings, levels=2)
             alike = sum(a == b for _, a, b in ratings)
             pairs.append(
-                ReviewerPair(first, second, len(ratings), alike, figure.value if figure else None)
+                ReviewerPair(
+                    first, second, len(ratings), alike, estimate.value if estimate else None
+                )
             )
         return pairs
 
@@ -243,13 +282,19 @@ class Decisions:
 def check_against_items(
     sheets: Sequence[Sheet], items: Mapping[str, Sequence[Reference]], offered: Collection[str]
 ) -> None:
+    """Check review sheets against the items of the current build.
+
+    Raise `InputError` if a sheet edits an item's text. Warn about decisions on items that are
+    neither in `items` nor among the ids `offered` by earlier builds.
+    """
     for sheet in sheets:
         for vote in (vote for vote in sheet.votes if vote.item_id in items):
             refuse_corrections(vote, items[vote.item_id])
-        if strays := sheet.decided_ids - {*items, *offered}:
+        if unknown_ids := sheet.decided_ids - {*items, *offered}:
             log.warning(
-                "%s decides on %d items that this folder never had: %s. Is it another build's?",
+                "%s has decisions on %s that this folder never had: %s. "
+                "Check whether the sheet belongs to another build.",
                 sheet.path,
-                len(strays),
-                some(sorted(strays)),
+                count(len(unknown_ids), "item"),
+                some(sorted(unknown_ids)),
             )

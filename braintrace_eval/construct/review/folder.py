@@ -1,10 +1,13 @@
-"""The sheets that a build folder has, is given and remembers. None that a person wrote changes."""
+"""This module finds a build's review sheets, and keeps copies of those given with --review.
 
+A sheet that a person wrote is never changed.
+"""
+
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from filecmp import cmp
-from itertools import count
 from pathlib import Path
 
 from braintrace_eval.construct.review.sheets import (
@@ -14,7 +17,7 @@ from braintrace_eval.construct.review.sheets import (
     write_blank_sheet,
 )
 from braintrace_eval.construct.stage_files import BuildFolder
-from braintrace_eval.core.errors import some
+from braintrace_eval.core.errors import count, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.items import Reference
 from braintrace_eval.storage.files import digest, read_bytes, write_atomically
@@ -29,7 +32,11 @@ def _tables(folder: Path, pattern: str) -> list[Path]:
 
 
 def _copies(folder: Path) -> list[Sheet]:
-    """They lie in BUILD-ORIGIN/. Before 0.6.0 it was ORIGIN/, and their times tell the order."""
+    """Read the saved copies of the sheets that earlier builds were given, oldest first.
+
+    Each copy is in a folder named BUILD-ORIGIN. Before 0.6.0 the name was only ORIGIN, so the
+    files' modification times give the order of such copies.
+    """
     paths, sheets = sorted(_tables(folder, "*/*"), key=os.path.getmtime), []
     for position, path in enumerate(paths, -len(paths)):
         number, _, origin = path.parent.name.rpartition("-")
@@ -39,7 +46,11 @@ def _copies(folder: Path) -> list[Sheet]:
 
 
 class ReviewSheets:
-    """A build's review sheets. Each that is given with --review is copied, and none replaced."""
+    """This class gathers the review sheets that apply to a build.
+
+    They are the edited sheets in the build folder, the sheets given with --review, and the copies
+    of sheets given to earlier builds. A copy is never replaced.
+    """
 
     def __init__(self, folder: BuildFolder, given: Sequence[Path]) -> None:
         self._folder = folder
@@ -50,7 +61,7 @@ class ReviewSheets:
         outside = {path.resolve(): path for path in given if path.resolve() not in known}
         build = 1 + max([0, *(copy.build or 0 for copy in self._copies)])
         self._given = [self._read(path, build) for path in outside.values()]
-        self._new = [sheet for sheet in self._given if not self._is_kept(sheet)]
+        self._new = [sheet for sheet in self._given if not self._is_already_copied(sheet)]
         self.current = self._own + self._given
         self.all = self._copies + self._own + self._new
 
@@ -61,11 +72,16 @@ class ReviewSheets:
     def _versions_of(self, sheet: Sheet) -> list[Sheet]:
         return [copy for copy in self._copies if copy.origin == sheet.origin]
 
-    def _is_kept(self, sheet: Sheet) -> bool:
+    def _is_already_copied(self, sheet: Sheet) -> bool:
+        """Return whether the latest saved copy of a sheet is identical to the sheet."""
         latest = self._versions_of(sheet)[-1:]
         return any(cmp(copy.path, sheet.path, shallow=False) for copy in latest)
 
     def remember(self) -> None:
+        """Copy the newly given sheets into the build folder, so that later builds use them too.
+
+        Also warn about the copies from earlier builds that still apply.
+        """
         for sheet in self._new:
             copy = (
                 self._folder.path / _COPIES / f"{sheet.build:03}-{sheet.origin}" / sheet.path.name
@@ -74,15 +90,19 @@ class ReviewSheets:
         repeated = [self._versions_of(s)[-1] for s in self._given if s not in self._new]
         if earlier := [str(copy.path) for copy in self._copies if copy not in repeated]:
             log.warning(
-                "Also reading, from an earlier build: %s. Delete one to drop its decisions.",
+                "Also reading review sheets from an earlier build: %s. "
+                "Delete a sheet to discard its decisions.",
                 some(earlier, 6),
             )
 
     def write_blank(self, items: Mapping[str, Sequence[Reference]]) -> None:
-        """Writes the blank review.csv. Once that is edited, further items go in review-2.csv."""
+        """Write a blank review.csv that lists the items.
+
+        If the user has edited that file, the items that it lacks go in review-2.csv, and so on.
+        """
         folder, listed = self._folder, set[str]()
         edited = {sheet.path.name: sheet for sheet in self._own}
-        for number in count(1):
+        for number in itertools.count(1):
             name = "review.csv" if number == 1 else f"review-{number}.csv"
             if not folder.is_edited(name):
                 break
@@ -95,5 +115,7 @@ class ReviewSheets:
             (folder.path / name).unlink(missing_ok=True)
         if others and name != "review.csv":
             log.warning(
-                "%d items are not in your sheet, and are in %s.", len(others), folder.path / name
+                "Wrote %s to %s, because your edited sheet does not list every item.",
+                count(len(others), "item"),
+                folder.path / name,
             )

@@ -1,6 +1,7 @@
-"""The items that a build folder has offered for review, so that a decision outlives an id.
+"""This module tracks the items offered for review, so that decisions survive a change of id.
 
-An id follows its item's content. When a mask is edited, the question comes back under a new one.
+An item's id is a hash of its content. When a mask is edited, the same question therefore comes back
+with a new id.
 """
 
 import json
@@ -28,25 +29,32 @@ _CARDS = re.compile(r'<script type="application/json" id="items">(.*?)</script>'
 
 
 class Offered(BaseModel):
+    """This line of item-history.jsonl records one item that a build offered for review."""
+
     format_version: Literal[1] = 1
     item_id: str
     kind: str  # a hash of its template, track and studies
     question: str  # a hash
-    answer: str  # likewise
+    answer: str  # a hash
     is_from_masks: bool
-    is_marked: bool  # by corners
-    point: Point | None = None  # between them
+    is_marked: bool  # corner marks identify the lesion
+    point: Point | None = None  # the centre of the marked box, in RAS mm
     replaces: tuple[str, ...] = ()  # the ids that it had before, the oldest first
 
-    def is_about_the_same_as(self, other: "Offered") -> bool:
+    def has_same_subject(self, other: "Offered") -> bool:
+        """Return whether two items of the same kind appear to ask about the same subject."""
         if self.point and other.point:
             return math.dist(self.point, other.point) <= _SAME_LESION_MM
         if self.is_marked and other.is_marked:  # a page from before 0.6.0 does not say where
             return self.question == other.question
         return self.question == other.question or (self.is_from_masks and other.is_from_masks)
 
-    def says_the_same_as(self, other: "Offered") -> bool:
-        """Corners that have moved may mark another lesion, in the same words."""
+    def has_same_content(self, other: "Offered") -> bool:
+        """Return whether two items have the same question and answer, and no corner marks.
+
+        Marked items never match, because moved corners may mark another lesion under the same
+        words.
+        """
         is_alike = (self.question, self.answer) == (other.question, other.answer)
         return is_alike and not (self.is_marked or other.is_marked)
 
@@ -66,8 +74,11 @@ def _offered(row: Row) -> Offered:
     )
 
 
-def _on_the_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered]:
-    """A folder from before 0.6.0 has no history, but its review page lists what it offered."""
+def _items_in_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered]:
+    """Yield the items that are listed in an existing review page.
+
+    A folder from before 0.6.0 has no history file, so its page is the only record of its items.
+    """
     found = _CARDS.search(read_text(page, _LIMIT)) if page.exists() else None
     for card in json.loads(found[1]) if found else ():
         studies = [study_id(uid) for _, uid in card["studies"]]
@@ -83,22 +94,24 @@ def _on_the_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered
 
 
 class ReviewHistory:
+    """This class records every item that the builds in one folder have offered for review."""
+
     def __init__(self, page: Path, study_id: Callable[[str], str]) -> None:
         self._path = page.with_name(FILE)
         if self._path.exists():
             lines = read_text(self._path, _LIMIT).split("\n")
             known = parse_lines(lines, Offered, self._path)
         else:
-            known = list(_on_the_page(page, study_id))
+            known = list(_items_in_page(page, study_id))
         self.items = {each.item_id: each for each in known}
 
     def add(self, rows: Sequence[Row]) -> None:
-        """Notes this build's items, and which earlier ones they replace."""
+        """Record this build's items, with the ids of the earlier items that they replace."""
         items, gone = {row["item_id"]: row for row in rows}, defaultdict(list)
         for earlier in (each for each in self.items.values() if each.item_id not in items):
             gone[earlier.kind].append(earlier)
         for item_id in (item_id for item_id in items if item_id not in self.items):
             new = _offered(items[item_id])
-            new.replaces = tuple(e.item_id for e in gone[new.kind] if new.is_about_the_same_as(e))
+            new.replaces = tuple(e.item_id for e in gone[new.kind] if new.has_same_subject(e))
             self.items[item_id] = new
         write_lines(self._path, self.items.values())

@@ -1,4 +1,4 @@
-"""The review page's data: a card for each item."""
+"""This module writes the review page, which shows one card for each item."""
 
 import json
 from collections import Counter
@@ -20,6 +20,7 @@ PAGE = "review.html"
 
 
 def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
+    """Return the text, answer and supporting quotes of one question or case step, for a card."""
     question, reference, _ = instance
     answer = reference.answer_text
     studies = [timepoint.position for timepoint in question.timepoints]
@@ -34,19 +35,19 @@ def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
     }
 
 
-def _fits(row: Row, pairs: Sequence[RegisteredPair]) -> list[str]:
-    """The registrations by which the item's studies are drawn at one level."""
+def _registration_notes(row: Row, pairs: Sequence[RegisteredPair]) -> list[str]:
+    """Describe, one line each, the registrations that align the visits of an item."""
     names = {uid: f"TP{at}" for at, uid in enumerate(row["study_uids"])}
     shown = [
         pair
         for pair in pairs
         if pair.aligned == "yes" and pair.to_sequence.removesuffix("-ce") in row["input_modalities"]
     ]
-    among_its_own = [p for p in shown if {p.study_uid, p.to_study_uid} <= names.keys()]
-    through_another = [p for p in shown if names.keys() & {p.study_uid, p.to_study_uid}]
-    are_direct = names.keys() <= {u for p in among_its_own for u in (p.study_uid, p.to_study_uid)}
+    direct = [p for p in shown if {p.study_uid, p.to_study_uid} <= names.keys()]
+    indirect = [p for p in shown if names.keys() & {p.study_uid, p.to_study_uid}]
+    are_direct = names.keys() <= {u for p in direct for u in (p.study_uid, p.to_study_uid)}
     lines = []
-    for pair in among_its_own if are_direct else through_another:
+    for pair in direct if are_direct else indirect:
         if len(names) > 1 and pair.study_uid != pair.to_study_uid:
             both = (names.get(uid, "another study") for uid in (pair.to_study_uid, pair.study_uid))
             moved = f"a move of {pair.shift_mm:g} mm and {pair.rotation_degrees:g}°"
@@ -60,7 +61,10 @@ def card(
     stacks: Sequence[Mapping[str, Any]],
     pairs: Sequence[RegisteredPair],
 ) -> str:
-    """An item's card as JSON text, which takes far less memory until the page is written."""
+    """Return the data that the review page shows for one item, as JSON text.
+
+    Text takes far less memory than a dictionary while it waits for the page to be written.
+    """
     days = row[BUILT_DAYS] if len(row["study_uids"]) > 1 else []
     made = {
         "id": row["item_id"],
@@ -75,14 +79,14 @@ def card(
             for at, uid in enumerate(row["study_uids"])
         ],
         "parts": [_part(instance, row[QUOTES]) for instance in instances],
-        "fits": _fits(row, pairs),
+        "fits": _registration_notes(row, pairs),
         "stacks": stacks,
     }
     return json.dumps(made, separators=(",", ":"))
 
 
 def _in_review_order(rows: Sequence[Row]) -> list[Row]:
-    """The rows a patient at a time, so that the reviewer learns each brain once."""
+    """Sort the rows by patient, so that the reviewer gets to know each brain only once."""
     return sorted(
         rows,
         key=lambda r: (r["patient_id_anon"], r["template"], r["study_uids"], r["track"] == "3D"),
@@ -97,6 +101,11 @@ def write_page(
     key: str,
     pairs: Sequence[RegisteredPair],
 ) -> None:
+    """Write the HTML review page, with each item's card and the decisions made so far.
+
+    The browser stores the reviewer's work under `key`.
+    """
+
     def items() -> Iterator[dict[str, Any]]:
         for item_id in (row["item_id"] for row in _in_review_order(rows)):
             opinions = [opinion._asdict() for opinion in decisions.opinions.get(item_id, ())]

@@ -1,4 +1,4 @@
-"""What a reviewer is shown of an item: the model's images, nearby slices and mask outlines."""
+"""This module renders an item for review: the model's images, nearby slices and mask outlines."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of
-from braintrace_eval.construct.slice_selection import outwards, step_in
+from braintrace_eval.construct.slice_selection import offsets_from_middle, slice_stride
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.prompts import series_caption
@@ -29,19 +29,22 @@ from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Series
 
-_FEWEST_SLICES = 7  # in a stack to step through
+_MIN_SLICES = 7  # in a stack that the reviewer scrolls through
 
 
 @lru_cache(maxsize=32)
-def _marked(file: Path, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
-    """Return the marked voxels, on the grid on which the scan is drawn."""
+def _mask_voxels(file: Path, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
+    """Load a mask's voxel indices, shape `(n, 3)`, on the grid on which its scan is drawn."""
     marked = Lesion(np.load(file).astype(np.intp), scan.grid) if file.exists() else None
     drawn = marked.on(frame.in_scan) if marked and frame else marked
     return drawn.voxels if drawn else np.empty((0, 3), np.intp)
 
 
 class Outlines:
-    """The masks' outlines. Marked voxels are kept in a folder, so that no mask is read twice."""
+    """This class stores mask voxels, and draws lesion outlines from them.
+
+    The voxels are saved in a folder, so that no mask is read twice.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -50,37 +53,47 @@ class Outlines:
         return self._folder / f"{uid}.{series.fingerprint}.npy"
 
     def keep(self, marked: Mapping[tuple[str, Series], NDArray[np.int16]]) -> None:
+        """Save each scan's mask voxels, which are given as `(n, 3)` arrays of indices."""
         for scan, voxels in marked.items():
             np.save(self._file(*scan), voxels)
 
     def svg(self, view: View, scan: Grid) -> str | None:
-        """Return the mask's outline in a view, as SVG. `scan` is the scan's own grid."""
+        """Return the mask's outline in a view as SVG, or None if the slice misses the mask.
+
+        `scan` is the scan's native grid.
+        """
         cut, axis = view.cut, RAS_AXIS[view.cut.plane]
-        as_it_lies = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
-        voxels = _marked(self._file(view.study_uid, view.series), as_it_lies, cut.frame)
+        native_frame = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
+        voxels = _mask_voxels(self._file(view.study_uid, view.series), native_frame, cut.frame)
         grid = cut.grid_for(scan)
         inside = voxels[voxels[:, axis] == upright_position(cut, grid, axis)]
         return outline_svg(inside, grid, axis) if len(inside) else None
 
 
 class Stack(NamedTuple):
-    """One series of one study, in one plane, from the lowest slice."""
+    """A stack holds the slices of one MRI series and plane for a reviewer, lowest first."""
 
     views: list[View]
-    sent: set[Cut]  # those that the model gets
+    sent: set[Cut]  # the slices that the model gets
     start: Cut
-    scan: Grid | None  # its own grid
+    scan: Grid | None  # the scan's native grid
 
 
-def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
-    """More slices to show: neighbours if the place is known, else ones spread over the volume."""
+def _context_slices(sent: Sequence[View], grid: Grid) -> list[Cut]:
+    """Return extra slices to show to the reviewer beside those that the model gets.
+
+    They are neighbouring slices if the finding's location is known. Otherwise they are spread over
+    the volume.
+    """
     first, axis = sent[0].cut, RAS_AXIS[sent[0].cut.plane]
     if not first.through:
-        spread = Cut(first.plane, steps=_FEWEST_SLICES + 1, upright=True)
+        spread = Cut(first.plane, steps=_MIN_SLICES + 1, upright=True)
         spread = spread._replace(white=first.white, frame=first.frame)
-        return [spread._replace(step=step) for step in range(1, _FEWEST_SLICES + 1)]
+        return [spread._replace(step=step) for step in range(1, _MIN_SLICES + 1)]
     middle = upright_position(sent[len(sent) // 2].cut, grid, axis) or 0
-    near = (middle + offset * step_in(grid, axis) for offset in outwards(_FEWEST_SLICES))
+    near = (
+        middle + offset * slice_stride(grid, axis) for offset in offsets_from_middle(_MIN_SLICES)
+    )
     return [
         first._replace(through=grid.middle_of_slice(position, axis))
         for position in near
@@ -89,13 +102,14 @@ def _context(sent: Sequence[View], grid: Grid) -> list[Cut]:
 
 
 def _stack(sent: list[View], scan: Grid | None, *, with_context: bool) -> Stack:
+    """Build a reviewer's stack from the model's views, adding nearby slices if asked."""
     cuts = {view.cut for view in sent}
     if scan is None:
         return Stack(sent, cuts, sent[len(sent) // 2].cut, scan)
     grid, axis = sent[0].cut.grid_for(scan), RAS_AXIS[sent[0].cut.plane]
     sent = list({upright_position(view.cut, grid, axis): view for view in sent}.values())
     start = sent[(len(sent) - 1) // 2].cut
-    more = _context(sent, grid) if with_context and len(sent) < _FEWEST_SLICES else []
+    more = _context_slices(sent, grid) if with_context and len(sent) < _MIN_SLICES else []
     views = [*(sent[0]._replace(cut=cut) for cut in more), *sent]
     at = {upright_position(view.cut, grid, axis): view for view in views}
     return Stack(
@@ -104,13 +118,16 @@ def _stack(sent: list[View], scan: Grid | None, *, with_context: bool) -> Stack:
 
 
 class Pictures:
-    """Draws a review's images. They are under protocol `corrected`, so sides can be checked."""
+    """This class renders the images of the review page.
+
+    It uses protocol `corrected`, so that the reviewer can check left and right.
+    """
 
     def __init__(self, catalogue: Catalogue, cache: Path) -> None:
         self._evidence = Evidence(Settings(cache=cache, protocol="corrected"), catalogue)
 
     def stacks(self, row: Row, scans: PatientScans) -> list[Stack]:
-        """The stacks that show one item."""
+        """Plan the slice stacks that show one item, one for each visit, MRI series and plane."""
         steps = [instance.question for instance in instances_of(row)]
         sent: dict[tuple[int, Series, str], dict[Cut, View]] = defaultdict(dict)
         for plan in self._evidence.plan_available(steps).values():
@@ -126,7 +143,11 @@ class Pictures:
         return stacks
 
     def draw(self, stacks: Iterable[Stack], scans: PatientScans, *, only_loaded: bool) -> None:
-        """Renders the stacks into the cache. A damaged file shows later, as missing images."""
+        """Render the stacks' slices into the image cache.
+
+        With `only_loaded`, scans that are not yet in memory are skipped. A damaged file raises no
+        error here: it shows later, as missing images.
+        """
         plans = (Plan(stack.views) for stack in stacks)
         for job in self._evidence.jobs(plans)[0]:
             for series in list(job.files):
@@ -140,10 +161,12 @@ class Pictures:
         return self._evidence.store.image(view, "corrected")
 
     def are_drawn(self, stacks: Sequence[Stack]) -> bool:
+        """Return whether the stacks have images, and all those images are in the cache."""
         paths = [self._path(view) for stack in stacks for view in stack.views]
         return bool(paths) and all(Path(path).exists() for path in paths)
 
     def for_page(self, stack: Stack, outlines: Outlines, gallery: Gallery) -> Mapping[str, Any]:
+        """Add a stack's images and outlines to the gallery, and return its data for the page."""
         first, axis = stack.views[0], RAS_AXIS[stack.start.plane]
         svgs = [stack.scan and outlines.svg(view, stack.scan) for view in stack.views]
         grid = stack.scan and first.cut.grid_for(stack.scan)

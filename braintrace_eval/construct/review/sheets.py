@@ -1,4 +1,7 @@
-"""One sheet of decisions, as the page or a person's spreadsheet program saved it."""
+"""This module reads and writes a review sheet, which is a table of decisions on items.
+
+A sheet may have been saved by the review page or by a spreadsheet program.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -21,36 +24,41 @@ _DECISIONS = (
     | dict.fromkeys((REJECT, "rejected", "r", "no", "n"), REJECT)
     | {WITHDRAWN: WITHDRAWN, "": ""}
 )
-_READS_AS_A_DECISION = re.compile(r"[^\w?]*(accept|reject)(ed)?[^\w?]*", re.IGNORECASE)
-_AN_ITEM_ID = re.compile(r'"\s*built_\w+', re.IGNORECASE)
-_A_PAGES_TIME = re.compile(r"at (\d{4}-\d\d-\d\dT[\d:.]+Z)")
-_UNNAMED = re.compile(r"unnamed (\w{4})")  # how a page signed before sheets had the column browser
+_DECISION_WORD = re.compile(r"[^\w?]*(accept|reject)(ed)?[^\w?]*", re.IGNORECASE)
+_ITEM_ID = re.compile(r'"\s*built_\w+', re.IGNORECASE)
+_PAGE_TIMESTAMP = re.compile(r"at (\d{4}-\d\d-\d\dT[\d:.]+Z)")
+_UNNAMED = re.compile(r"unnamed (\w{4})")  # in sheets that lack the column browser
 
 
 class Vote(NamedTuple):
-    """What one row says of an item. A step's id stands for its case."""
+    """A vote is one row of a review sheet, with a reviewer's decision and comment on an item.
+
+    A row with the id of a case step applies to the whole case.
+    """
 
     item_id: str
     decision: str  # or empty
     comment: str
-    reviewer: str  # as the row names them, if it does
-    browser: str  # the id under which a page kept their work
-    decided: str  # when, if a page says so; it sorts as text
-    saved: str  # likewise
+    reviewer: str  # the name in the row, or empty
+    browser: str  # the id under which the review page stored the reviewer's work
+    decided: str  # the time of the decision, if the page recorded it; it sorts as text
+    saved: str  # the time at which the page saved the sheet, in the same format
     place: str
     row: TableRow
 
     @property
-    def says_something(self) -> bool:
+    def has_content(self) -> bool:
         return bool(self.decision or self.comment)
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """This class holds the rows of one review sheet, and says where the sheet came from."""
+
     path: Path
     votes: list[Vote]
-    origin: str = ""  # the same for each version of a file that was given from one place
-    build: int | None = None  # the number of the build that it was given to, if it was given
+    origin: str = ""  # a hash of the file's path, shared by all versions of that file
+    build: int | None = None  # the number of the build that got this sheet with --review, if any
 
     @property
     def item_ids(self) -> set[str]:
@@ -61,51 +69,63 @@ class Sheet:
         return {vote.item_id for vote in self.votes if vote.decision}
 
 
-def _in_our_spelling(cell: str) -> str:
-    """The item id in a cell, with the letter case restored that autocorrect or typing changed."""
+def _normalise_item_id(cell: str) -> str:
+    """Return the item id in a cell, without any step suffix and with its letter case restored.
+
+    Autocorrect or typing may have changed the case.
+    """
     item_id = cell.strip().partition("/")[0].lower()
     return item_id.replace("_3d_", "_3D_").replace("_l", "_L", 1)
 
 
 def _decision(row: TableRow, place: str) -> str:
+    """Return a row's normalised decision, or an empty string if it has none.
+
+    Raise `InputError` if the decision is not recognised, or was typed in another column.
+    """
     if "decision" not in row:
         raise InputError(f"{place}: the sheet has no column decision. Add it, beside item_id.")
     decision = _DECISIONS.get(row["decision"].strip(" \t\r\n\xa0.").lower())
     if decision is None:
         raise InputError(f"{place}: the column decision must be accept, reject or empty.")
-    typed_in_a_page = ("comment", "reviewer") if row.get("saved") else ()
+    free_text_columns = ("comment", "reviewer") if row.get("saved") else ()
     for column, cell in row.items():
-        stray = column not in typed_in_a_page and _READS_AS_A_DECISION.fullmatch(cell)
+        stray = column not in free_text_columns and _DECISION_WORD.fullmatch(cell)
         if stray and stray[1].lower() != decision:
             raise InputError(
                 f"{place}: {cell.strip()!r} is in the column {column}. A decision counts only in "
-                "the column decision: move it there, or into a sheet of its own."
+                "the column decision. Move it there, or into a separate sheet."
             )
     return decision
 
 
 def _time_in(cell: str) -> str:
-    """Only a page's own form sorts as text. A reviewer's own column may have that name too."""
-    found = _A_PAGES_TIME.fullmatch(cell)
+    """Return the timestamp in a cell if the review page wrote it, or else an empty string.
+
+    Only the page's format sorts correctly as text. A reviewer may have added a column of the same
+    name.
+    """
+    found = _PAGE_TIMESTAMP.fullmatch(cell)
     return found[1] if found else ""
 
 
 def _vote(row: TableRow, place: str) -> Vote:
     def cell(column: str) -> str:
-        # A leading apostrophe only kept the text from being a formula.
+        # A leading apostrophe only stops a spreadsheet from reading the text as a formula.
         return row.get(column, "").strip().removeprefix("'")
 
     reviewer, browser = " ".join(cell("reviewer").split()), cell("browser").lower()
     if not browser and (unnamed := _UNNAMED.fullmatch(reviewer)):
         reviewer, browser = "", unnamed[1]
     decided, saved = (_time_in(cell(column)) for column in ("decided", "saved"))
-    item_id, decision = _in_our_spelling(row["item_id"]), _decision(row, place)
+    item_id, decision = _normalise_item_id(row["item_id"]), _decision(row, place)
     return Vote(item_id, decision, cell("comment"), reviewer, browser, decided, saved, place, row)
 
 
 def read_sheet(path: Path) -> Sheet:
+    """Read a review sheet. Raise `InputError` if a decision is invalid or contradicts another."""
     votes, decided = [], dict[tuple[str, ...], str]()
-    for place, row in read_tables(path, SHEET_LIMIT, ["item_id"], needs_header=_AN_ITEM_ID):
+    for place, row in read_tables(path, SHEET_LIMIT, ["item_id"], needs_header=_ITEM_ID):
         vote, written_id = _vote(row, place), row["item_id"].strip()
         if vote.decision and not written_id:
             raise InputError(f"{place}: this decision has no item_id.")
@@ -116,7 +136,8 @@ def read_sheet(path: Path) -> Sheet:
     return Sheet(path, votes)
 
 
-def _as_written(steps: Sequence[Reference]) -> TableRow:
+def _item_cells(steps: Sequence[Reference]) -> TableRow:
+    """Return the cells that a blank review sheet holds for an item."""
     return {
         "item_id": steps[0].item_id,
         "template": plain_name("template", steps[0].template),
@@ -125,19 +146,25 @@ def _as_written(steps: Sequence[Reference]) -> TableRow:
     }
 
 
-def _gist(text: str) -> str:
-    """What survives a spreadsheet, which may add .0 to a number or garble an accent."""
+def _normalise_text(text: str) -> str:
+    """Reduce text to lower-case letters and digits, to compare cells that a spreadsheet has saved.
+
+    A spreadsheet program may add .0 to a number or garble an accent.
+    """
     return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\d)[.,]0+\b|_x000d_", "", text.lower()))
 
 
 def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
-    """Raises if the item's text was typed over. A build would lose that: it uses the findings."""
-    versions = [_as_written(steps), *(_as_written([step]) for step in steps)]
+    """Raise `InputError` if a reviewer edited an item's text in a sheet without rejecting it.
+
+    Items are generated from the findings, so a build would silently lose such an edit.
+    """
+    versions = [_item_cells(steps), *(_item_cells([step]) for step in steps)]
     versions.append({"template": steps[0].template})
     for column in ("template", "question", "answer"):
         cell = vote.row.get(column, "")
-        ours = {_gist(version.get(column, "")) for version in versions}
-        if _gist(cell) not in ours | {""} and vote.decision != REJECT:
+        originals = {_normalise_text(version.get(column, "")) for version in versions}
+        if _normalise_text(cell) not in originals | {""} and vote.decision != REJECT:
             raise InputError(
                 f"{vote.place}: the column {column} was changed, to {cell.strip()[:60]!r}, and a "
                 "sheet cannot correct an item. Reject the item in the column decision, or correct "
@@ -146,5 +173,6 @@ def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
 
 
 def write_blank_sheet(path: Path, items: Iterable[Sequence[Reference]]) -> None:
-    rows = map(_as_written, items)
+    """Write a review sheet with a row for each item and no decisions."""
+    rows = map(_item_cells, items)
     write_table(path, COLUMNS, ([row.get(name, "") for name in COLUMNS] for row in rows))

@@ -1,4 +1,4 @@
-"""Stage 4: the templates, as definitions over findings and measurements."""
+"""Stage 4 makes questions from findings and measurements, using the templates defined here."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +38,10 @@ _HOW_TO_MEASURE = {
 
 
 def _regions(s: Subject) -> Sequence[str]:
-    """Return four regions as options. A lobe is offered among lobes, so that it is no easier."""
+    """Return four brain regions as options, including the correct region.
+
+    A lobe is offered among other lobes, so that the kind of region does not reveal the answer.
+    """
     others = shuffled(set(get_args(Region)) - {s.lesion.region}, s.studies[0].study_uid)
     others.sort(key=lambda region: ("lobe" in region) != ("lobe" in str(s.lesion.region)))
     return [str(s.lesion.region), *others[:3]]
@@ -245,11 +248,12 @@ CASE = Template(
 )
 
 
-def _response(id_: str, rule: str, fewest_studies: int, most_studies: int) -> Template:
+def _response(id_: str, rule: str, min_visits: int, max_visits: int) -> Template:
+    """Create the template that asks for the tumour's response under a rule, such as RANO."""
     return Template(
         id_,
         "Resp",
-        subjects.each_of("response", fewest_studies, most_studies),
+        subjects.each_of("response", min_visits, max_visits),
         f"Under {rule}, what is the response by size at the latest study? {_HOW_TO_MEASURE[rule]}",
         lambda s: (s.now.responses or {}).get(rule),
         answer_rules.RESPONSES,
@@ -257,7 +261,7 @@ def _response(id_: str, rule: str, fewest_studies: int, most_studies: int) -> Te
     )
 
 
-# The questions that clinics ask of masks. They go beyond the paper's templates.
+# Questions that clinicians commonly answer from masks. They are not among the paper's templates.
 CLINICAL = [
     Template(
         "L2.9", "Burd", subjects.each_of("target"),

@@ -1,4 +1,7 @@
-"""How facts become answers. Each returns None where the evidence does not settle it."""
+"""These rules derive a question's answer from findings and measurements.
+
+A rule returns None if the evidence does not determine the answer.
+"""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ GROWING, SHRINKING, UNCHANGED, FLUCTUATING = COURSES = (
     "increasing", "decreasing", "unchanged", "fluctuating",
 )  # fmt: skip
 SIZES = ("under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more")
-MANY = 4  # foci
+MANY = 4  # counts from this number up share the option "4 or more"
 COUNTS = ("0", "1", "2", "3", "4 or more")
 PRODUCTS = ("under 250 mm²", "250 to 499 mm²", "500 to 999 mm²", "1,000 mm² or more")
 RANO, RANO_BM = "RANO 2.0", "RANO-BM"
@@ -24,12 +27,16 @@ RESPONSES = (
 
 # A ratio between the two margins is too close to call, and makes no item.
 _LESION_MARGINS = (1.1, 1.2)
-_VOLUME_MARGINS = (1.2, 1.3)  # of a lesion
+_VOLUME_MARGINS = (1.2, 1.3)  # for a lesion's volume
 _STRUCTURE_MARGINS = (1.05, 1.1)
 _MASS_EFFECT = ("none", "mild", "marked")
 
 
 def _direction(before: float, after: float, margins: tuple[float, float]) -> str | None:
+    """Classify the change between two positive sizes as increased, decreased or stable.
+
+    Return None if the ratio of the sizes lies between the two `margins`.
+    """
     ratio = max(before, after) / min(before, after)
     if ratio <= margins[0]:
         return STABLE
@@ -39,13 +46,22 @@ def _direction(before: float, after: float, margins: tuple[float, float]) -> str
 def size_change_in_masks(
     diameters: tuple[float, float], volumes: tuple[float, float]
 ) -> str | None:
-    """The direction of change by a lesion's diameter, if its volume agrees."""
+    """Return whether a lesion increased, decreased or is stable, by both diameter and volume.
+
+    Each argument is a (before, after) pair. Return None if the two measures disagree or are
+    borderline.
+    """
     by_diameter = _direction(*diameters, _LESION_MARGINS)
     return by_diameter if by_diameter == _direction(*volumes, _VOLUME_MARGINS) else None
 
 
 def size_change(before: Observation, after: Observation) -> str | None:
-    """The direction of change, by the two sizes or else the report's word. None if they differ."""
+    """Return whether a lesion increased, decreased or is stable between two observations.
+
+    The measured sizes decide. If a size is missing, the change that the report states is used.
+    Return None if the lesion is absent at either visit, or if the sizes, the report and the images
+    disagree.
+    """
     if not (before.present and after.present):
         return None
     stated = after.change if after.change in DIRECTIONS else None
@@ -56,17 +72,19 @@ def size_change(before: Observation, after: Observation) -> str | None:
         measured = size_change_in_masks((before.size_mm, after.size_mm), volumes)
     else:
         measured = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
-    is_borne_out = after.in_pixels is None or after.in_pixels.get(before.study_uid) == measured
-    return measured if stated in (None, measured) and is_borne_out else None
+    is_confirmed = after.in_pixels is None or after.in_pixels.get(before.study_uid) == measured
+    return measured if stated in (None, measured) and is_confirmed else None
 
 
 def interval_change(before: Observation, after: Observation) -> str | None:
+    """Classify a lesion between two visits as new, resolved, absent, or by its change in size."""
     if before.present and after.present:
         return size_change(before, after)
     return "new" if after.present else "resolved" if before.present else "absent"
 
 
 def _course(directions: Sequence[str | None]) -> str | None:
+    """Combine the changes between consecutive visits into one course, such as "fluctuating"."""
     if None in directions:
         return None
     rises = INCREASED in directions or "new" in directions
@@ -77,12 +95,16 @@ def _course(directions: Sequence[str | None]) -> str | None:
 
 
 def _without_drift(course: str | None, overall: str | None) -> str | None:
-    """The course, or None if steps too small to count add up to another overall change."""
+    """Return `course` if it agrees with the overall change from first to last visit, else None.
+
+    They can disagree when changes that are each too small to count add up.
+    """
     expected = {UNCHANGED: STABLE, GROWING: INCREASED, SHRINKING: DECREASED}
     return course if course is None or expected.get(course, overall) == overall else None
 
 
 def lesion_course(s: Subject) -> str | None:
+    """Classify a lesion's size over time as increasing, decreasing, unchanged or fluctuating."""
     course = _course([interval_change(*pair) for pair in pairwise(s.seen)])
     sizes = [seen.size_mm for seen in s.seen if seen.present and seen.size_mm]
     if len(sizes) < 2 or not (s.seen[0].present and s.now.present):
@@ -102,49 +124,65 @@ def structure_course(s: Subject) -> str | None:
 
 
 def asymmetry(s: Subject) -> str | None:
+    """Return on which side a paired structure is larger, or that the sides are about equal."""
     (right,), (left,) = s.volumes(f"right {s.structure}"), s.volumes(f"left {s.structure}")
     named = {INCREASED: "left larger", DECREASED: "right larger", STABLE: "about equal", None: None}
     return named[_direction(right, left, _STRUCTURE_MARGINS)]
 
 
 def quartile(s: Subject) -> str | None:
+    """Return the cohort's quarter in which a structure's volume lies, or None near a cut point."""
     cuts, (volume,) = s.patient.quartiles.get(s.structure), s.volumes()
     if not cuts or any(abs(volume - cut) < 0.01 * cut for cut in cuts):
         return None
     return QUARTILES[bisect_right(cuts, volume)]
 
 
-def _one_of(ranges: Sequence[str], bounds: Sequence[float], values: Sequence[float]) -> str | None:
-    """The range in which all the values lie, if there is one."""
+def _common_range(
+    ranges: Sequence[str], bounds: Sequence[float], values: Sequence[float]
+) -> str | None:
+    """Return the label of the range that contains all `values`, or None if they span several."""
     found = {ranges[bisect_right(bounds, value)] for value in values}
     return found.pop() if len(found) == 1 else None
 
 
 def size_bucket(s: Subject) -> str | None:
-    """The lesion's size range. None if a voxel more, or the scan's own edge, would change it."""
+    """Return the range in which a lesion's largest diameter lies, such as "10 to 19 mm".
+
+    Return None if adding one voxel, or measuring by intensity instead of the mask, gives another
+    range.
+    """
     if not (size := s.now.size_mm):
         return None
     place = s.place
     at_most = size + ((place and place.voxel_mm) or 0) * 0.99
     by_pixels = (place and place.widest and place.widest.by_pixels_mm) or size
-    return _one_of(SIZES, (10, 20, 30), (size, at_most, by_pixels))
+    return _common_range(SIZES, (10, 20, 30), (size, at_most, by_pixels))
 
 
 def product_bucket(s: Subject) -> str | None:
-    """The range of the product of two perpendicular diameters, with the same margins."""
+    """Return the range in which the product of a lesion's two perpendicular diameters lies.
+
+    Return None if adding one voxel, or measuring by intensity instead of the mask, gives another
+    range.
+    """
     place = s.place
     if not (place and place.widest and place.widest.perpendicular_mm):
         return None
     longest, across = place.widest.diameter_mm, place.widest.perpendicular_mm
     edges = 0, place.voxel_mm or 0, (place.widest.by_pixels_mm or longest) - longest
-    return _one_of(PRODUCTS, (250, 500, 1000), [(longest + mm) * (across + mm) for mm in edges])
+    return _common_range(
+        PRODUCTS, (250, 500, 1000), [(longest + mm) * (across + mm) for mm in edges]
+    )
 
 
 def count_bucket(s: Subject) -> str | None:
+    """Return the option for the number of foci, or None if the number is zero or unknown."""
     return COUNTS[min(s.now.count, MANY)] if s.now.count else None
 
 
 def activity_bucket(s: Subject) -> str | None:
+    """Return the option for the number of new or enlarging lesions, or None if it is unknown."""
     return None if s.now.count is None else COUNTS[min(s.now.count, MANY)]
 
 
@@ -178,6 +216,7 @@ def first_appearance(s: Subject) -> str:
 
 
 def peak(s: Subject) -> str | None:
+    """Return the timepoint at which a lesion is largest, or None if no timepoint clearly is."""
     if (sizes := _sizes(s)) is None:
         return None
     runner_up, largest = sorted(sizes)[-2:]
@@ -192,12 +231,15 @@ def peak(s: Subject) -> str | None:
 
 
 def response(s: Subject) -> str | None:
-    """The RANO category by squared diameter, for a lesion that enhanced at baseline."""
+    """Return one lesion's RANO-like response category, using its squared diameter as its size.
+
+    Return None unless the lesion enhanced at baseline, and still enhances or has resolved.
+    """
     sizes = _sizes(s)
     if sizes is None or not s.seen[0].present or s.seen[0].enhancement in (None, "none"):
         return None
     if s.now.present and s.now.enhancement in (None, "none"):
-        return None  # what is measured is the enhancing part
+        return None  # RANO measures only the enhancing part
     baseline, nadir, latest = sizes[0] ** 2, min(sizes[:-1]) ** 2, sizes[-1] ** 2
     if not latest:
         return RESPONSES[0]

@@ -1,4 +1,4 @@
-"""What a template is."""
+"""These types define a question template and its reference answers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,15 +9,18 @@ from braintrace_eval.evidence.views import PER_STUDY
 
 
 class Fact(NamedTuple):
-    """A rubric slot: what the answer must state, and words that state it."""
+    """A fact is a rubric slot: what the answer must state, and a regular expression to find it."""
 
     slot: str
     statement: str
     pattern: str
 
 
-class WrittenAnswer(NamedTuple):
-    """The truth of an open question. Its first fact is the critical one."""
+class OpenEndedAnswer(NamedTuple):
+    """This tuple holds an open-ended question's reference answer and rubric.
+
+    The first fact is the critical fact.
+    """
 
     reference: str
     facts: Sequence[Fact]
@@ -25,20 +28,26 @@ class WrittenAnswer(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A case step has a question, the timepoints that it shows, and a reference answer."""
+
     question: str
     timepoints: Sequence[int]
-    written: WrittenAnswer
+    written: OpenEndedAnswer
 
 
 @dataclass(frozen=True)
 class Template:
-    """A kind of question. `question` is formatted with the subject as `s`; no answer, no item."""
+    """A template defines one kind of question, and how to work out its answer.
+
+    `subjects` yields what the question can be asked about. `question` is a format string that gets
+    the subject as `s`. If `answer` returns None, no item is made for that subject.
+    """
 
     id: str
     sub_category: str | None
     subjects: Callable[[Patient], Subjects]
     question: str
-    answer: Callable[[Subject], str | WrittenAnswer | list[Step] | None]
+    answer: Callable[[Subject], str | OpenEndedAnswer | list[Step] | None]
     options: Sequence[str] | Callable[[Subject], Sequence[str]] = ()
     sequences: tuple[str, ...] = ("flair",)
     rule: str = PER_STUDY
@@ -46,7 +55,7 @@ class Template:
     has_3d_variant: bool = False
     # What the images must show for the question to be answerable.
     needs: Literal["scale", "every focus", "every size", "contrast"] | None = None
-    question_on_masks: str | None = None  # where it must be worded otherwise
+    question_on_masks: str | None = None  # another wording, for findings from masks
 
     @property
     def has_ruler(self) -> bool:

@@ -1,15 +1,18 @@
-"""References and rubric facts for open questions. Each is None without support."""
+"""These functions write the reference answers and rubrics of open-ended questions.
+
+Each returns None if the finding does not support an answer.
+"""
 
 import re
 
 from braintrace_eval.construct.templates import answer_rules
-from braintrace_eval.construct.templates.definition import Fact, WrittenAnswer
+from braintrace_eval.construct.templates.definition import Fact, OpenEndedAnswer
 from braintrace_eval.construct.templates.subjects import Subject
 
 _GROWTH = r"increas\w*|larger|enlarg\w*|gr[eo]w\w*|progress\w*"
 _SHRINKAGE = r"decreas\w*|smaller|shr[aiu]nk\w*|regress\w*"
 _NO_CHANGE = r"stable|unchanged|no change|same size"
-# For each change or course: how the reference words it, and other words for it.
+# For each change or course: the reference answer's phrase, and a pattern that matches synonyms.
 _WORDING = {
     answer_rules.INCREASED: ("has increased in size", _GROWTH),
     answer_rules.DECREASED: ("has decreased in size", _SHRINKAGE),
@@ -31,6 +34,7 @@ _ENHANCEMENT = {
 
 
 def _literal(slot: str, words: str) -> Fact:
+    """Return a rubric fact that an answer states by containing exactly these words."""
     return Fact(slot, words, re.escape(words))
 
 
@@ -39,85 +43,95 @@ def _site(s: Subject) -> list[Fact]:
     return [_literal(slot, words.removesuffix(" lobe")) for slot, words in named.items() if words]
 
 
-def _worded(s: Subject, slot: str, change: str | None) -> WrittenAnswer | None:
+def _change_answer(s: Subject, slot: str, change: str | None) -> OpenEndedAnswer | None:
+    """Return the reference answer for a change or course, or None if `change` is None."""
     if change is None:
         return None
     phrase, pattern = _WORDING[change]
     facts = [Fact(slot, f"the {s.lesion.what} {phrase}", pattern), *_site(s)]
-    return WrittenAnswer(
+    return OpenEndedAnswer(
         f"The {s.name} {phrase}.", facts, "the answer gives another direction of change"
     )
 
 
-def location(s: Subject) -> WrittenAnswer | None:
+def location(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's side and region."""
     if not (s.now.present and s.lesion.side and s.lesion.region):
         return None
     size = f", measuring {s.now.size_mm:g} mm" if s.now.size_mm else ""
     rejection = "the answer calls the study normal, or names the other side"
-    return WrittenAnswer(f"The study shows the {s.name}{size}.", _site(s), rejection)
+    return OpenEndedAnswer(f"The study shows the {s.name}{size}.", _site(s), rejection)
 
 
-def outline(s: Subject) -> WrittenAnswer | None:
+def outline(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's shape and margin."""
     if not (s.now.shape and s.now.margin):
         return None
     margin = Fact("margin", f"the margin is {s.now.margin}", s.now.margin.replace("-", "[- ]"))
     reference = f"The {s.name} is {s.now.shape}, and its margin is {s.now.margin}."
-    return WrittenAnswer(
+    return OpenEndedAnswer(
         reference, [_literal("shape", s.now.shape), margin], "the answer gives the opposite margin"
     )
 
 
-def character(s: Subject) -> WrittenAnswer | None:
+def character(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's T2 signal and enhancement."""
     if not (s.now.present and s.now.signal and s.now.enhancement):
         return None
     phrase, pattern = _ENHANCEMENT[s.now.enhancement]
     facts = [Fact("enhancement", f"it {phrase}", pattern), _literal("signal", s.now.signal)]
     reference = f"The {s.name} is {s.now.signal} on T2, and {phrase}."
-    return WrittenAnswer(reference, facts, "the answer gives another enhancement pattern")
+    return OpenEndedAnswer(reference, facts, "the answer gives another enhancement pattern")
 
 
-def signal(s: Subject) -> WrittenAnswer | None:
+def signal(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's T2 signal."""
     if not (s.now.present and s.now.signal):
         return None
     reference = f"The {s.name} is {s.now.signal} on T2."
-    return WrittenAnswer(
+    return OpenEndedAnswer(
         reference, [_literal("signal", s.now.signal)], "the answer gives another signal"
     )
 
 
-def last_interval(s: Subject) -> WrittenAnswer | None:
-    return _worded(s, "change", answer_rules.interval_change(*s.seen[-2:]))
+def last_interval(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's change between the last two visits."""
+    return _change_answer(s, "change", answer_rules.interval_change(*s.seen[-2:]))
 
 
-def course(s: Subject) -> WrittenAnswer | None:
-    return _worded(s, "course", answer_rules.lesion_course(s))
+def course(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for the course of a lesion's size over all visits."""
+    return _change_answer(s, "course", answer_rules.lesion_course(s))
 
 
-def first_against_last(s: Subject) -> WrittenAnswer | None:
-    # A report's own word compares with the study before, not with the first.
+def first_against_last(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's change from the first visit to the last."""
+    # The change that a report states is relative to the previous visit, not to the first.
     latest = s.now.model_copy(update={"change": None})
-    return _worded(s, "change", answer_rules.interval_change(s.seen[0], latest))
+    return _change_answer(s, "change", answer_rules.interval_change(s.seen[0], latest))
 
 
-def impression(s: Subject) -> WrittenAnswer | None:
+def impression(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for a lesion's course and likely diagnosis."""
     trend, diagnosis = course(s), s.lesion.diagnosis
     if not (trend and diagnosis):
         return None
     reference = f"{trend.reference} The likely diagnosis is {diagnosis}."
-    return WrittenAnswer(
+    return OpenEndedAnswer(
         reference,
         [_literal("diagnosis", diagnosis), *trend.facts],
         "the answer favours another diagnosis",
     )
 
 
-def differential(s: Subject) -> WrittenAnswer | None:
+def differential(s: Subject) -> OpenEndedAnswer | None:
+    """Return the reference answer for the likeliest diagnosis and its alternatives."""
     diagnosis, others = s.lesion.diagnosis, s.lesion.differential
     if not (diagnosis and others):
         return None
     facts = [_literal(f"alternative_{n}", name) for n, name in enumerate(others, 1)]
     reference = f"The likeliest diagnosis is {diagnosis}. Also to consider: {', '.join(others)}."
-    return WrittenAnswer(
+    return OpenEndedAnswer(
         reference,
         [_literal("diagnosis", diagnosis), *facts],
         "the answer leaves out the likeliest diagnosis",

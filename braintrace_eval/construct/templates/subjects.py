@@ -1,4 +1,7 @@
-"""What a question can be about. A template names one of these generators."""
+"""These generators yield the subjects that questions can be about.
+
+Each template names one generator.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,14 +22,17 @@ from braintrace_eval.sources.source import ANY_PLANE, MriStudy, Series
 
 @dataclass(frozen=True)
 class Patient:
+    """This class holds one patient's visits, findings, structure volumes, scans and reports."""
+
     studies: tuple[CohortStudy, ...]
     findings: Sequence[Finding]
-    volumes: Mapping[str, Mapping[str, Measurement]]  # by structure and study id
-    quartiles: Mapping[str, Sequence[float]]  # structure to the cohort's three cut points
+    volumes: Mapping[str, Mapping[str, Measurement]]  # by structure, then by MRI study id
+    quartiles: Mapping[str, Sequence[float]]  # the cohort's three cut points in mL, by structure
     files: Mapping[str, MriStudy]
     reports: Mapping[str, str] = field(default_factory=dict)  # by study id
 
     def t1_after_contrast(self, study: CohortStudy) -> Series | None:
+        """Return a visit's post-contrast T1 series, axial if possible, or None if none is known."""
         series = self.files[study.study_uid].series if study.study_uid in self.files else ()
         known = (
             s
@@ -38,6 +44,8 @@ class Patient:
 
 @dataclass(frozen=True)
 class Subject:
+    """A subject is what a question is about: a finding, structure or MRI series at given visits."""
+
     patient: Patient
     studies: tuple[CohortStudy, ...]
     finding: Finding | None = None
@@ -52,16 +60,20 @@ class Subject:
 
     @property
     def seen(self) -> list[Observation]:
-        """The finding at each study. The generators yield no subject with a gap."""
+        """Return the finding's observation at each of the subject's visits.
+
+        The generators yield only subjects that have an observation at every visit.
+        """
         return [seen for study in self.studies if (seen := self.lesion.at(study))]
 
     @property
     def now(self) -> Observation:
+        """Return the finding's observation at the subject's latest visit."""
         return self.seen[-1]
 
     @property
     def place(self) -> FindingLocation | None:
-        """Return where the finding lies at the latest study, if there is one and that is known."""
+        """Return the finding's location at the latest visit, or None if it is unknown."""
         return self.now.place if self.finding else None
 
     @property
@@ -74,6 +86,7 @@ class Subject:
 
     @property
     def name(self) -> str:
+        """Return the name of the finding in a question, such as "left frontal lobe mass"."""
         if self.is_from_masks:  # "the largest left lesion" would be another one
             is_sided = self.lesion.scope == "course" and self.lesion.side
             return self.lesion.what.replace(
@@ -83,7 +96,7 @@ class Subject:
 
     @property
     def noun(self) -> str:
-        """What a mask marks."""
+        """Return the noun for what the mask marks: "lesion" or "enhancing lesion"."""
         return "enhancing lesion" if "enhancing" in self.lesion.what else "lesion"
 
     @property
@@ -91,12 +104,13 @@ class Subject:
         return f"{self.lesion.region or ''} {self.lesion.what}".strip()
 
     def volumes(self, structure: str = "") -> list[float]:
+        """Return a structure's volume in mL at each visit; by default, the subject's structure."""
         of_study = self.patient.volumes[structure or self.structure]
         return [of_study[study.study_uid].volume_ml for study in self.studies]
 
     @property
     def structures(self) -> list[str]:
-        """The names of the structure that is asked about, or of the two in a pair."""
+        """Return the name of the subject's structure, or both names for a left and right pair."""
         names = self.patient.volumes
         if self.structure in names:
             return [self.structure]
@@ -104,6 +118,7 @@ class Subject:
 
     @property
     def cut_points(self) -> str:
+        """Return the cohort's quartiles of the structure's volume in mL, as text for a question."""
         return ", ".join(f"{cut:.2f}" for cut in self.patient.quartiles.get(self.structure, ()))
 
 
@@ -112,6 +127,7 @@ Span = Sequence[tuple[CohortStudy, ...]]
 
 
 def each_series(patient: Patient) -> Subjects:
+    """Yield a subject for each sequence and plane that was acquired at each visit."""
     for study in patient.studies:
         files = patient.files.get(study.study_uid)
         for sequence in SEQUENCE_NAMES:
@@ -120,16 +136,20 @@ def each_series(patient: Patient) -> Subjects:
                     yield Subject(patient, (study,), sequence=sequence, plane=plane)
 
 
-def _singles(patient: Patient) -> Span:
+def _single_visits(patient: Patient) -> Span:
     return [(study,) for study in patient.studies]
 
 
-def _whole(patient: Patient) -> Span:
+def _all_visits(patient: Patient) -> Span:
+    """Return one span of all of a patient's visits, or no span if there are fewer than three."""
     return [patient.studies] if len(patient.studies) >= 3 else []
 
 
 def _findings(patient: Patient, spans: Span, scope: Scope) -> Subjects:
-    """Each finding over each span with an observation at every study: silence is not absence."""
+    """Yield a subject for each finding and span of visits in which every visit has an observation.
+
+    A report that does not mention a finding is no evidence that the finding is absent.
+    """
     for finding in (each for each in patient.findings if each.scope in (None, scope)):
         for studies in spans:
             if all(finding.at(study) for study in studies):
@@ -137,30 +157,43 @@ def _findings(patient: Patient, spans: Span, scope: Scope) -> Subjects:
 
 
 def each_mention(patient: Patient) -> Subjects:
-    return _findings(patient, _singles(patient), "study")
+    """Yield a subject for each finding at each visit that records it as present or absent."""
+    return _findings(patient, _single_visits(patient), "study")
 
 
 def each_sighting(patient: Patient) -> Subjects:
+    """Yield a subject for each finding at each visit where it is present."""
     return (subject for subject in each_mention(patient) if subject.now.present)
 
 
 def each_interval(patient: Patient) -> Subjects:
+    """Yield a subject for each finding and two consecutive visits, if it is present at either."""
     pairs = _findings(patient, list(pairwise(patient.studies)), "course")
     return (subject for subject in pairs if any(seen.present for seen in subject.seen))
 
 
 def each_course(patient: Patient) -> Subjects:
-    courses = _findings(patient, _whole(patient), "course")
+    """Yield a subject for each finding over all visits, if there are three visits or more."""
+    courses = _findings(patient, _all_visits(patient), "course")
     return (subject for subject in courses if any(seen.present for seen in subject.seen))
 
 
-def each_of(scope: Scope, fewest: int = 1, most: int = 100) -> Callable[[Patient], Subjects]:
-    """The findings from masks that are about just the studies at which they are observed."""
+def each_of(
+    scope: Scope, min_visits: int = 1, max_visits: int = 100
+) -> Callable[[Patient], Subjects]:
+    """Return a generator of subjects for the findings from masks that have the given scope.
+
+    Each subject covers exactly the visits at which its finding is observed. Their number must be
+    from `min_visits` to `max_visits`.
+    """
 
     def subjects(patient: Patient) -> Subjects:
         for finding in (each for each in patient.findings if each.scope == scope):
             studies = tuple(study for study in patient.studies if finding.at(study))
-            if len(studies) == len(finding.observations) and fewest <= len(studies) <= most:
+            if (
+                len(studies) == len(finding.observations)
+                and min_visits <= len(studies) <= max_visits
+            ):
                 yield Subject(patient, studies, finding)
 
     return subjects
@@ -174,10 +207,11 @@ def _structures(patient: Patient, spans: Span) -> Subjects:
 
 
 def each_structure(patient: Patient) -> Subjects:
-    return _structures(patient, _singles(patient))
+    return _structures(patient, _single_visits(patient))
 
 
 def each_structure_pair(patient: Patient) -> Subjects:
+    """Yield a subject for each structure that is measured on both sides at a visit."""
     for left in each_structure(patient):
         side, _, structure = left.structure.partition(" ")
         right = patient.volumes.get(f"right {structure}", {})
@@ -190,4 +224,4 @@ def each_structure_interval(patient: Patient) -> Subjects:
 
 
 def each_structure_course(patient: Patient) -> Subjects:
-    return _structures(patient, _whole(patient))
+    return _structures(patient, _all_visits(patient))
