@@ -192,7 +192,7 @@ def test_a_bad_segmentation_or_scan_excludes_its_items_and_the_build_continues(w
     content = bytearray(scan.read_bytes())
     content[5000:5010] = bytes(10)
     scan.write_bytes(content)
-    assert "never guessed" in build("--segmentations", "mr", expect=2)
+    assert "Give both" in build("--segmentations", "mr", expect=2)
     build("--segmentations", "mr", "--labels", "mr/labels.csv", "--per-template", 30)
     assert reasons() >= {
         ("measurements", "bad segmentation"),
