@@ -1,6 +1,6 @@
 # For the root of the item list's repository on the Hub, lanqz7766/BrainTRACE, where only its
 # authors can put it. The ids are those that `braintrace submit` writes into .eval_results.
-# docs/leaderboard.md says what else the Hub needs.
+# docs/reference/leaderboard.md says what else the Hub needs.
 name: BrainTRACE
 description: >-
   Vision-language models on longitudinal brain MRI. The images come from MR-RATE, which is gated.

@@ -19,7 +19,7 @@ from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.workflows.demo import demo
 from braintrace_eval.workflows.inputs import make_reading
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "images"
 COLUMNS = (("LAS", "axial"), ("RAS", "axial"), ("PSR", "axial"), ("LAS", "coronal"))
 
 

@@ -20,7 +20,7 @@ running it again will do. `braintrace COMMAND --help` says the same as this page
 """
 _SHARED = """## Shared settings
 
-Each is also a [keyword in Python](python.md), with `_` for `-`. A flag outranks its variable.
+Each is also a [keyword in Python](../guides/python.md), with `_` for `-`. A flag outranks its variable.
 """
 
 
@@ -75,6 +75,6 @@ def command_reference() -> str:
 
 
 if __name__ == "__main__":
-    write_atomically(DOCS / "commands.md", command_reference())
+    write_atomically(DOCS / "reference" / "commands.md", command_reference())
     for file, schema in schemas().items():
         write_json(DOCS / "schemas" / file, schema)

@@ -15,10 +15,16 @@ from tests.support.data import read_jsonl, write_jsonl
 from tests.support.provider_server import ProviderServer
 
 ROOT = Path(__file__).parents[1]
+EVERY_PAGE = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [
-    page for page in sorted(ROOT.glob("docs/*.md")) if re.search("```(sh|python)", page.read_text())
+    page
+    for page in EVERY_PAGE
+    if re.search("```(sh|python)", page.read_text()) and page.stem not in ("CONTRIBUTING", "dataset_card")
 ]
-BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w+)\n((?s:.*?))^```", re.MULTILINE)
+# A comment before a block says that it cannot be run, or which exit code it has.
+BLOCK = re.compile(
+    r"^(<!-- not run: .+ -->\n)?(?:<!-- exits with (\d) -->\n)?```(\w+)\n((?s:.*?))^```", re.MULTILINE
+)
 MODULES = {"inspect": "inspect_ai._cli.main", "lm_eval": "lm_eval"}
 
 
@@ -38,20 +44,19 @@ def finished_runs(demo, braintrace, tmp_path_factory):
         yield folder, server
 
 
-@pytest.mark.parametrize("guide", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("guide", PAGES, ids=lambda page: f"{page.parent.name}-{page.stem}")
 def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path, monkeypatch):
     runs, provider = finished_runs
     monkeypatch.chdir(tmp_path)
     Path("braintrace-demo").symlink_to(demo.root)
-    if guide.stem != "running":  # that page makes its own
-        shutil.copytree(runs, "runs")
+    shutil.copytree(runs, "runs")
     records = read_jsonl(runs / "gpt/records.jsonl")
     write_jsonl(Path("predictions.jsonl"), [{"id": r["id"], "text": "A"} for r in records])
     settings = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "x", "XDG_DATA_HOME": tmp_path}
     for name, value in (settings | {"BRAINTRACE_CACHE": demo.cache}).items():
         monkeypatch.setenv(name, str(value))
 
-    def run(program, *words):
+    def run(program, *words, expect):
         if program == "export":
             for word in words:
                 monkeypatch.setenv(*word.split("=", 1))
@@ -60,19 +65,19 @@ def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path
             monkeypatch.delenv(*words)
             return ""
         if program == "braintrace":
-            return demo.printed if words == ("demo",) else braintrace(*words)
+            return demo.printed if words == ("demo",) else braintrace(*words, expect=expect)
         return python("-m", MODULES[program], *words).stdout
 
-    def run_block(block):
+    def run_block(block, expect=0):
         lines = block.replace("\\\n", " ").splitlines()
-        return "".join(run(*shlex.split(line, comments=True)) for line in lines)
+        return "".join(run(*shlex.split(line, comments=True), expect=expect) for line in lines)
 
-    run_block(
-        BLOCK.findall((ROOT / "docs/try-it.md").read_text())[-1][2]
-    )  # the rehearsal's settings
+    *_, demo_settings = BLOCK.findall((ROOT / "docs/tutorial.md").read_text())[-1]
+    if guide.stem not in ("README", "tutorial"):  # these two must work with nothing set
+        run_block(demo_settings)
     printed, names = "", {}
     text = guide.read_text().replace("http://localhost:8000/v1", provider.url)
-    for not_run, language, block in BLOCK.findall(text):
+    for not_run, exit_code, language, block in BLOCK.findall(text):
         if language == "text":
             for line in block.splitlines():
                 assert numbers_aside(line) in numbers_aside(printed)
@@ -81,7 +86,7 @@ def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path
         elif language == "python" and not not_run:
             exec(block, names)
         elif language == "sh" and not not_run:
-            printed = run_block(block)
+            printed = run_block(block, int(exit_code or 0))
 
 
 def anchors(page):
@@ -90,7 +95,7 @@ def anchors(page):
 
 
 def test_every_link_leads_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in EVERY_PAGE:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (
@@ -101,7 +106,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_reference_of_commands_is_current():
-    assert (ROOT / "docs/commands.md").read_text() == command_reference()
+    assert (ROOT / "docs/reference/commands.md").read_text() == command_reference()
 
 
 def test_the_hubs_file_names_the_figures_that_a_submission_reports():

@@ -1,7 +1,7 @@
 """This module reads a BIDS folder: its sessions in time order, their scans, and lesion masks.
 
 pybids is not used, because every command opens the scans and pybids takes too long to index them.
-See docs/measurements.md.
+See docs/reference/measurements.md.
 """
 
 import json
