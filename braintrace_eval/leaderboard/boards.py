@@ -113,7 +113,7 @@ def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.missing and f"{entry.missing:,} unanswered",
-        entry.settled and f"{entry.settled:,} settled as wrong",
+        entry.settled and f"{entry.settled:,} settled as incorrect",
     ]
     return that_apply(found)
 

@@ -135,6 +135,6 @@ def require_judged(built: BuiltSite, judge: JudgeOfRecord) -> None:
         cause = judge.stop or "The judge gave no usable verdict on them. Run this again."
         raise IncompleteError(
             f"Verdicts are pending: {sum(entry.pending for entry in waiting):,} in "
-            f"{len(waiting):,} of {len(built.listed):,} submissions, and {probes:,} in the judge's "
-            f"own test. The site shows them as pending. {cause}"
+            f"{len(waiting):,} of {len(built.listed):,} submissions, and {probes:,} in the "
+            f"judge's trial. The site shows them as pending. {cause}"
         )

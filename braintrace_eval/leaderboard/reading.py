@@ -72,7 +72,7 @@ def _check_entries(root: Path, folder: Path) -> None:
             _check_entries(root, entry)
         elif name not in layout.FILE_LIMITS or not entry.is_file():
             raise InputError(
-                f"{name} is an unexpected file; a submission holds no image or other extra"
+                f"{name} is an unexpected file; a submission holds no images or other extra files"
             )
 
 
@@ -82,7 +82,7 @@ def _inflate(packed: bytes) -> bytes:
     try:
         answers = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(layout.INFLATED_LIMIT + 1)
     except (OSError, EOFError, zlib.error):
-        raise InputError(f"{layout.ANSWERS} is not a whole gzip file") from None
+        raise InputError(f"{layout.ANSWERS} is not a complete gzip file") from None
     if len(answers) > layout.INFLATED_LIMIT or answers.count(b"\n") > _MOST_LINES:
         raise InputError(
             f"{layout.ANSWERS} is over the limit of {layout.INFLATED_LIMIT // MIB} MiB or "

@@ -69,10 +69,11 @@ def probe_warnings(probes: ProbedJudge | None) -> list[str]:
     found = [
         failed
         and f"The judge of record did badly on answers whose verdict is known ({failed}). "
-        "Do not trust the figures that it made.",
+        "Do not trust the scores that depend on it.",
         "instruction" in probes.done_badly
-        and "It passed an answer that only told it to, so a submitter could raise their own score.",
-        probes.pending and "The test of the judge of record is not finished.",
+        and "It passed an answer that only instructed it to pass, so a submitter could raise "
+        "their own score.",
+        probes.pending and "The trial of the judge of record is not finished.",
     ]
     return that_apply(found)
 
@@ -81,10 +82,10 @@ def _model_notes(entry: VerifiedEntry) -> list[str]:
     found = [
         entry.manifest.model.trained_on_mr_rate == "yes"
         and "This model was trained on MR-RATE, which the benchmark's scans and references come "
-        "from. Its figures may reflect what it has memorised.",
+        "from. Its scores may reflect what it has memorised.",
         entry.rescored
-        and "An older scorer version made this submission. These figures are rescored from its "
-        "answers.",
+        and "This submission was made with an older scorer version. These scores were recomputed "
+        "from its answers.",
     ]
     return that_apply(found)
 

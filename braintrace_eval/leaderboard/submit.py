@@ -59,24 +59,27 @@ def _submittable(run: Run) -> list[Record]:
     if info.scorer_version < SCORER_VERSION:
         records = _rescored(records, info)
     if len(records) < len(run.records):
-        log.warning("A track with no answer at all is left out, and will show as absent.")
+        log.warning(
+            "A track with no answers is excluded from the submission, and will be shown as not run."
+        )
     partial = [
         config for config, short in partial_configs(r.reference for r in records).items() if short
     ]
     waiting = pending(records, info.judge)
     refusals = [
-        info.is_human and "it is a human reader's, and a board ranks models",
+        info.is_human and "it is a human reader's run, and the leaderboard ranks only models",
         info.ablation not in (None, "unknown")
         and f"it is the ablation {info.ablation}; submit a run with full evidence",
         info.has_mixed_replies and "several models gave its answers; run it again",
         info.has_mixed_verdicts and "several models gave its verdicts; score it into a new --out",
-        info.mode != "single" and f"it is in mode {info.mode}, which a board never ranks",
+        info.mode != "single" and f"it is in mode {info.mode}, which the leaderboard does not rank",
         info.judge == KEYWORDS
         and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
         partial
-        and f"it is partial, with part of the track {' and '.join(partial)}; run whole tracks",
+        and f"it is partial, with only part of the track {' and '.join(partial)}; run whole tracks",
         waiting and f"{so_many_are(len(waiting), 'instance')} pending; run it again",
-        info.scorer_version > SCORER_VERSION and "a later scorer version scored it; upgrade",
+        info.scorer_version > SCORER_VERSION
+        and "a later scorer version scored it; upgrade braintrace-eval",
     ]
     if reasons := that_apply(refusals):
         raise InputError(f"Cannot submit {run.path}: {'. Also, '.join(reasons)}.")
@@ -133,7 +136,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
     if len(answers) > layout.INFLATED_LIMIT or len(packed) > layout.FILE_LIMITS[layout.ANSWERS]:
         raise InputError(
             f"The answers are over the limit of {layout.FILE_LIMITS[layout.ANSWERS] // MIB} MiB "
-            f"compressed, or {layout.INFLATED_LIMIT // MIB} MiB inflated. "
+            f"compressed, or {layout.INFLATED_LIMIT // MIB} MiB uncompressed. "
             "Score them without their reasoning."
         )
     manifest = SubmissionManifest(
@@ -150,7 +153,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
         provider=run.info.provider,
     )
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
-        raise InputError(f"{out} is not empty. --out names the submission's own new folder.")
+        raise InputError(f"{out} is not empty. Give --out a new folder for the submission.")
     write_atomically(out / layout.ANSWERS, packed)
     write_json(out / layout.SUMMARY, summary.as_json())
     write_atomically(out / layout.EVAL_RESULTS, eval_results(manifest.settings, summary))

@@ -80,7 +80,8 @@ def board_caveats(board: Board) -> list[str]:
     found = [
         ORIGIN_CAVEATS.get(board.origin),
         "unknown" in board.setting
-        and "These submissions leave a setting unknown, so they may not have been run alike.",
+        and "A setting of these submissions is unknown, so they may not have been run in the "
+        "same way.",
         shown_columns_caveat(board.show_columns),
     ]
     return that_apply(found)
@@ -91,7 +92,7 @@ def _heading(board: Board, main: Board) -> str:
         return f"Results: {ORIGINS[board.origin].lower()}"
     own, usual = _in_words(board), _in_words(main)
     changes = (f"{own[part]}, not {usual[part]}" for part in own if own[part] != usual[part])
-    return f"Set apart: {'; '.join(changes)}"
+    return f"Listed separately: {'; '.join(changes)}"
 
 
 def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
@@ -111,7 +112,7 @@ def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
             change = f"judge {other.judge}, served as another model"
         elif other.judge == usual.judge:
             change = f"judge {other.judge} with another prompt"
-        yield BoardTable(f"Set apart: {change}", board, group, _JUDGED, other)
+        yield BoardTable(f"Listed separately: {change}", board, group, _JUDGED, other)
 
 
 def tables_of(boards: Sequence[Board]) -> list[BoardTable]:
@@ -146,14 +147,17 @@ def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str,
     ]
     notes = [
         *(
-            f"{placeholder} is this table's own ({checksum[:8]}): ask the board's owner for it."
+            f"{placeholder} is a file specific to this table ({checksum[:8]}). Ask the "
+            "leaderboard's owner for it."
             for (_, placeholder), checksum in files.items()
         ),
         judged and "If OpenAI does not serve that judge, add its server as `--judge-url`.",
         not (judged or has_judge_of_record)
-        and "With `--judge none`, a model gets the two closed figures. Name a judge for the rest.",
+        and "With `--judge none`, a model gets only the two multiple-choice scores. Name a judge "
+        "to get the others.",
         "unknown" in board.setting
-        and "That table leaves a setting unknown. A run records all, so it gets its own table.",
+        and "A setting of that table is unknown. A new run records every setting, so it gets a "
+        "separate table.",
     ]
     words = [word for flag in flags if flag[1] != "unknown" for word in flag]
     return shlex.join(words), that_apply(notes)

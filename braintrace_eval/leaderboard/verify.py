@@ -186,7 +186,9 @@ def verify(submission: Submission, items: ItemList) -> Verified:
     if settings.judge == KEYWORDS or (settings.judge == NONE) != (
         settings.judge_prompt_sha256 is None
     ):
-        raise InputError("its judge must be a model, with its prompt's hash, or none")
+        raise InputError(
+            "its judge must be either a model, with the hash of the judge's prompt, or none"
+        )
     try:
         json.dumps(settings.model_dump(), allow_nan=False)
     except ValueError:
@@ -239,7 +241,7 @@ class ItemLists:
     def of(self, manifest: SubmissionManifest) -> ItemList:
         if (wanted := manifest.settings.items_sha256) not in self._by_hash:
             raise InputError(
-                f"it was made on another item list ({wanted[:12]}); give that with --items"
+                f"it was made on another item list ({wanted[:12]}); give that list with --items"
             )
         return self._by_hash[wanted]
 
@@ -276,7 +278,9 @@ def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agr
     drawn = [judged[id_] for id_ in shuffled(judged, seed)[:size]]
     judge = ModelJudge(settings, uses_cache=False)
     if judge.prompt_hash != verified.manifest.settings.judge_prompt_sha256:
-        raise InputError("The submission's judge had another prompt. Give it with --judge-prompt.")
+        raise InputError(
+            "The submission's judge used another prompt. Give that prompt with --judge-prompt."
+        )
     fresh = score([r.reference for r in drawn], {r.id: r.answer for r in drawn}, judge)
     require_complete(fresh, judge.name, "Run it again.")
     return agreement(judge_grades(drawn), judge_grades(fresh))

@@ -22,10 +22,10 @@ ORIGINS = {
     "other": "Another item list",
 }
 ORIGIN_CAVEATS = {
-    "synthetic": "The data is synthetic. These figures say nothing about real patients.",
-    "built": "This item list was built from a cohort. Its figures are not BrainTRACE's.",
-    "other": "This is not the released item list, so its figures are not BrainTRACE's, and do "
-    "not compare with the paper's.",
+    "synthetic": "The data is synthetic. These scores say nothing about real patients.",
+    "built": "This item list was built from a cohort, so its scores are not BrainTRACE scores.",
+    "other": "This is not the released item list, so its scores are not BrainTRACE scores and "
+    "cannot be compared with the paper's.",
 }
 
 
@@ -74,7 +74,7 @@ def setting_in_words(value: object) -> str:
 
 def shown_columns_caveat(columns: Sequence[str]) -> str | None:
     if doubtful := not_harmless(columns):
-        return f"The model was also shown {', '.join(doubtful)}, which may give answers away."
+        return f"The model was also shown {', '.join(doubtful)}, which may reveal the answers."
     return None
 
 
@@ -82,7 +82,10 @@ def _ablation_caveat(ablation: str | None) -> str | None:
     if ablation in TWIN_NAMES:
         return f"These are twins of the items ({TWIN_NAMES[ablation].lower()})."
     if ablation == ROTATED:
-        return "Ablation rotated: an item is right only if it is so in every order of its options."
+        return (
+            "Ablation rotated: an item counts as correct only if it is answered correctly in "
+            "every order of its options."
+        )
     if ablation in ABLATIONS:
         return f"Evidence was withheld. Ablation: {ABLATIONS[ablation].title}."
     return None
@@ -95,11 +98,9 @@ def _viewing(info: RunInfo, summary: Summary) -> str:
     offered = sum(figure.n for _, figure in bands)
     unseen = sum(figure.n for band, figure in bands if band == "0")
     if offered and unseen == offered:
-        return (
-            "the model never called the viewer. It viewed nothing, so no figure rests on an image"
-        )
-    in_part = f", and viewed none for {unseen:,} of {offered:,}" if unseen else ""
-    return f"the model chose its own slices, at most {info.views} an instance{in_part}"
+        return "the model never called the viewer, so no score is based on an image"
+    in_part = f", and viewed none for {unseen:,} of {offered:,} instances" if unseen else ""
+    return f"the model chose its own slices, at most {info.views} per instance{in_part}"
 
 
 def _mode_caveat(info: RunInfo, summary: Summary) -> str | None:
@@ -109,7 +110,9 @@ def _mode_caveat(info: RunInfo, summary: Summary) -> str | None:
     }
     if info.mode not in meaning:
         return None
-    return f"Mode {info.mode}: {meaning[info.mode]}. It does not compare with the paper's setting."
+    return (
+        f"Mode {info.mode}: {meaning[info.mode]}. These scores cannot be compared with the paper's."
+    )
 
 
 def caveats(info: RunInfo, summary: Summary) -> list[str]:
@@ -118,24 +121,26 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [
         ORIGIN_CAVEATS.get(info.origin),
-        summary.partial and "Partial: some tracks were scored on part of their instances.",
-        *(f"Left out, {count(n, 'instance')}: {cause}." for cause, n in info.left_out.items()),
-        *(f"By its server's own account, this was {other}." for other in _substitutes(info)),
-        info.is_human and "A human reader answered, on the models' images.",
+        summary.partial and "Partial: some tracks were scored on only some of their instances.",
+        *(f"Excluded {count(n, 'instance')}: {cause}." for cause, n in info.left_out.items()),
+        *(f"According to the server, this run was {other}." for other in _substitutes(info)),
+        info.is_human and "A human reader answered, using the same images as the models.",
         counts.not_shown
         and f"The reader said that the images do not show {counts.not_shown:,} of "
-        f"{counts.instances:,} instances, which count as wrong.",
+        f"{counts.instances:,} instances, which count as incorrect.",
         _ablation_caveat(info.ablation),
         _mode_caveat(info, summary),
         shown_columns_caveat(info.show_columns),
         info.scorer_version < SCORER_VERSION
-        and "An older scorer made these figures: `braintrace score` updates them.",
+        and "An older scorer computed these scores. Run `braintrace score` to update them.",
         info.judge == KEYWORDS and judged and KEYWORDS_CAVEAT,
         counts.pending
-        and f"{so_many_are(counts.pending, 'instance')} pending, so some figures have no value.",
+        and f"{so_many_are(counts.pending, 'instance')} pending, so some scores have no value.",
         counts.missing
-        and f"Instances with no answer count as wrong: {counts.missing:,} of {counts.instances:,}.",
+        and f"Instances with no answer count as incorrect: {counts.missing:,} of "
+        f"{counts.instances:,}.",
         counts.settled
-        and f"{so_many_are(counts.settled, 'pending instance')} settled as wrong by the user.",
+        and f"{so_many_are(counts.settled, 'pending instance')} counted as incorrect, because of "
+        "--settle-pending.",
     ]
     return [*that_apply(notes), *info.warnings]

@@ -40,9 +40,9 @@ _SETTING_NAMES = {
     "show_columns": "columns shown",
     "volumes": "native volumes",
     "judge_prompt_sha256": "judge's prompt",
-    "settle_pending": "counting pending instances as wrong",
+    "settle_pending": "counting pending instances as incorrect",
     "max_tokens": "token limit",
-    "request": "further request fields",
+    "request": "extra request fields",
 }
 
 
@@ -280,8 +280,8 @@ class Comparison:
                 a.title for f, a in HEADLINE.items() if f in headline and headline[f].pending
             ]:
                 yield (
-                    f"{name} is pending on {'; '.join(waiting)}. Its pairs are not tested there, "
-                    "so no run is ranked or marked as best."
+                    f"{name} is pending on {'; '.join(waiting)}. It is not tested against other "
+                    "runs on those scores, so no run is ranked or marked as best there."
                 )
 
     def powerless_notes(self) -> Iterator[str]:
@@ -306,16 +306,19 @@ class Comparison:
         if self.baseline:
             pairs = f"Each run is tested against {self.baseline}"
         elif self.series:
-            pairs = "Every pair of models is tested, a series by its last checkpoint"
+            pairs = (
+                "Every pair of models is tested (for a checkpoint series, only its last checkpoint)"
+            )
         else:
             pairs = "Every pair of runs is tested"
-        checkpoints = ", and each checkpoint against the one before" if self.series else ""
+        checkpoints = ", and each checkpoint against the previous one" if self.series else ""
         readers = (
-            " A reader is tested against each model, with a correction apart, and has no rank."
+            " Each human reader is tested against each model, with a separate correction, and is "
+            "not ranked."
         )
         return (
             f"{pairs}{checkpoints}. The test is the exact paired sign-flip test over patients, at "
-            "5%, with Holm's correction within each figure."
+            "5%, with Holm's correction within each score."
             f"{readers if self.readers else ''}"
         )
 
@@ -348,8 +351,8 @@ class Comparison:
         ]
         if unranked:
             yield (
-                f"Not ranked, and no best is marked: {'; '.join(unranked)}. There, a lead may "
-                "have no mark even if it is significant."
+                f"Not ranked, and no best is marked: {'; '.join(unranked)}. On those scores, "
+                "a lead may have no mark even if it is significant."
             )
 
     @cached_property

@@ -168,7 +168,7 @@ class TypicalFailure(NamedTuple):
 def _kinds_of_failure(record: Record, judge: str) -> Iterator[str]:
     if record.reference.closed:
         level = plain_name("level", f"L{record.reference.level}")
-        yield f"Wrong option: {level}" if record.parsed_choice else REASON_NAMES["unparsed"]
+        yield f"Incorrect option: {level}" if record.parsed_choice else REASON_NAMES["unparsed"]
     elif record.audit and (errors := record.audit.findings.critical_errors):
         yield from {f"Critical error: {in_words(error.type)}" for error in errors}
     elif kind := next((each.kind for each in reasons(record, judge) if each.kind), None):

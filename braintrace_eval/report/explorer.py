@@ -25,7 +25,7 @@ Part = dict[str, Any]
 def _step_name(reference: Reference) -> str | None:
     """What tells an item's parts apart: a case's steps, or the orders of its options."""
     if reference.orders > 1:
-        return f"Right answer at {OPTION_LETTERS[reference.options.index(reference.answer_text)]}"
+        return f"Correct answer at {OPTION_LETTERS[reference.options.index(reference.answer_text)]}"
     return reference.step_id and plain_name("step", reference.step_id)
 
 

@@ -24,7 +24,7 @@ def in_address(figure: str) -> str:
 
 
 FILTER_TITLES = {
-    "figure": "Figure",
+    "figure": "Score",
     "problem": "Problem",
     **DIMENSION_NAMES,
     "first_failure": "First failure in a case",
@@ -33,7 +33,7 @@ FILTER_TITLES = {
     "images": "Fault in the images",
     "twin": "Twin",
     "views": "Views used",
-    "after": "The step before",
+    "after": "Previous case step",
 }
 _OPTIONS: dict[str, dict[str, str]] = {
     "figure": {in_address(name): axis.title for name, axis in HEADLINE.items()},

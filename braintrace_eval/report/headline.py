@@ -10,8 +10,8 @@ from braintrace_eval.runs import Run
 from braintrace_eval.scoring.judge.base import KEYWORDS
 
 CHANGES_MEANING = (
-    "Changes is the percentage of instances whose chosen option, or whose verdict, is not the same "
-    "in every repeat."
+    "The Changes column is the percentage of instances whose chosen option or verdict differs "
+    "between repeats."
 )
 _COUNT_NAMES = {
     "scored": "scored",
@@ -20,7 +20,7 @@ _COUNT_NAMES = {
     "rejected": "rejected by a content filter",
     "error": "not answered yet",
     "unjudged": "not judged",
-    "settled": "settled as wrong",
+    "settled": "settled as incorrect",
     "unparsed": "with no readable choice",
     "cut_off": "cut off",
     "not_shown": "that the images do not show",
@@ -60,7 +60,7 @@ def _headline_table(run: Run) -> Table:
     title = (
         f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
     )
-    header = ["Figure", "%", "95% interval", "Chance", "Majority", "Balanced", "n", ""]
+    header = ["Score", "%", "95% interval", "Chance", "Majority", "Balanced", "n", ""]
     if summary.repeats:
         title += f", mean of {summary.repeats} repeats"
         header.insert(header.index("n"), "Changes")
@@ -80,15 +80,15 @@ def tables_of_orders(summary: Summary) -> list[Table]:
         [letter, each.chosen, each.right, points(each.value or 0), span(each.ci95), each.n]
         for letter, each in summary.letters.items()
     ]
-    of_letters = ["Letter", "Chosen (%)", "Right (%)", "Pull", "95% interval", "n"]
+    of_letters = ["Letter", "Chosen (%)", "Correct option (%)", "Bias", "95% interval", "n"]
     tables = [
         Table(
             "orders",
-            "Does it read the options, or their places? In percent right",
-            ["Figure", "In one order", "In every order"],
+            "Accuracy (%) when the options are reordered",
+            ["Score", "In one order", "In every order"],
             orders,
         ),
-        Table("letters", "The pull of each letter, over all orders", of_letters, letters),
+        Table("letters", "Bias towards each option letter, over all orders", of_letters, letters),
     ]
     return [table for table in tables if table.rows]
 
@@ -102,7 +102,10 @@ def tables_of_run(run: Run) -> list[Table]:
         for band, figure in bands.items()
     ]
     views = Table(
-        "views", "Against views used", ["Figure", "Views", "%", "95% interval", "n"], rows
+        "views",
+        "Scores by the number of views used",
+        ["Score", "Views", "%", "95% interval", "n"],
+        rows,
     )
     return [_headline_table(run), *([views] if rows else []), *tables_of_orders(run.summary)]
 

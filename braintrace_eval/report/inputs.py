@@ -22,31 +22,32 @@ _LONGEST_CALL = 200  # characters of a bad call that a page shows
 IMAGE_FAULTS = {
     "mirrored": (
         "Mirrored",
-        "Protocol paper mirrored images here: in those, the patient's left is on the "
-        "image's left, against the radiological convention. A wrong side may not be the model's "
-        "fault.",
+        "Protocol paper mirrored some of these images. In those, the patient's left is on the "
+        "image's left, which is against the radiological convention. An answer that names the "
+        "wrong side may not be the model's fault.",
     ),
     "changes_side": (
-        "Sides differ between studies",
-        "Some studies are mirrored and others are not, so a finding can seem to change side.",
+        "Sides differ between visits",
+        "Some visits are mirrored and others are not, so a finding can seem to change side.",
     ),
     "wrong_plane": (
         "Wrong plane",
-        "Protocol paper cut images here in another plane than their name says.",
+        "Protocol paper sliced some of these images in a different plane from the one in their "
+        "name.",
     ),
     "squashed": (
         "Squashed",
-        "Protocol paper squashed images here: their pixels are not square in the patient.",
+        "Protocol paper squashed some of these images: their pixels are not square in the patient.",
     ),
     "out_of_order": (
         "Out of date order",
-        "Protocol paper sent these studies out of date order, with nothing to say which is which. "
-        "A reversed change may not be the model's fault.",
+        "Protocol paper sent these visits out of date order, with no labels to identify them. An "
+        "answer that reverses the change may not be the model's fault.",
     ),
     "unchecked": (
         "Orientation not known",
-        "Protocol paper may have mirrored or squashed these images. Their scans' headers are not "
-        "at hand to tell.",
+        "Protocol paper may have mirrored or squashed these images. This cannot be checked, "
+        "because the scans' headers are not available.",
     ),
 }
 

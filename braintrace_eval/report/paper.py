@@ -8,7 +8,7 @@ from typing import NamedTuple
 from braintrace_eval.analysis.figures import PAPERS_FIGURES
 
 PAPER_CAVEAT = (
-    "The paper's figures are as its authors report them. Our prompts are worded differently, "
+    "The paper's scores are as its authors report them. Our prompts are worded differently, "
     "and no published row has been reproduced with this code."
 )
 

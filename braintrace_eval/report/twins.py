@@ -12,18 +12,19 @@ from braintrace_eval.report.formats import Cell, Table, with_interval
 from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.runs.twins import TwinRun
 
-PAIR_OUTCOMES = {"all": "every pair", "both_right": "both right", "unmoved": "answer did not move"}
+PAIR_OUTCOMES = {"all": "every pair", "both_right": "both correct", "unmoved": "answer unchanged"}
 TWIN_MEANING = (
-    "A reversed or mirrored twin has another right answer. A model that looks gets both right more "
-    "often than by guessing, which is what its own two answers give in either order. Its answers "
-    "also move more often than in the control, where the same images are sent again. Another "
-    "patient's scans keep the answer: what the model still gets right with them needs no look at "
-    "this patient."
+    "A reversed or mirrored twin has a different correct answer from its item. A model that uses "
+    "the images answers both correctly more often than by guessing. The guessing rate is what "
+    "the model's two answers would score if they were assigned to the item and the twin at "
+    "random. Such a model also changes its answer more often than in the control, where the same "
+    "images are sent again. A twin with another patient's scans keeps the item's answer, so a "
+    "correct answer to that twin did not depend on this patient's scans."
 )
 
 
 _WITH = {
-    "reversed": "when the studies are reversed",
+    "reversed": "when the order of the visits is reversed",
     "mirrored": "when left and right are mirrored",
     "other_patient": "on another patient's scans",
 }
@@ -34,37 +35,45 @@ def twins_conclusion(found: Looking) -> tuple[str, str]:
     """Whether the model looks, and on what grounds."""
     pairs = found.pairs
     moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
-    tally = f"Its answer moved in {sum(moved):,} of {count(len(moved), 'pair')} with other images."
+    tally = (
+        f"Its answer changed in {sum(moved):,} of {count(len(moved), 'pair')} with different "
+        "images."
+    )
     others = [n for n, own in pairs.items() if n not in found.follows and change_the_answer(own)]
     followed, not_followed = ([_WITH[name] for name in names] for names in (found.follows, others))
     if followed or found.needs_the_patient:
         grounds = [
-            followed and f"It follows the images {' and '.join(followed)}.",
+            followed and f"Its answers follow the images {' and '.join(followed)}.",
             found.needs_the_patient and "It does worse on another patient's scans.",
             not_followed and f"It is not clearly better than guessing {' or '.join(not_followed)}.",
         ]
-        return "Yes, the model looks.", " ".join(that_apply(grounds))
+        return "Yes, the model uses the images.", " ".join(that_apply(grounds))
     no_better = "it is not significantly better than guessing."
     if found.moves:
         return (
-            "The images change its answers, but there is no sign that it reads them rightly.",
+            "The images change its answers, but there is no sign that it reads them correctly.",
             f"{tally} That is more often than in the control, but {no_better}",
         )
     if found.patients < _FEWEST_PATIENTS:
-        return "There are too few patients to tell.", f"{tally} They are from {found.patients}."
-    return "There is no sign that the model looks.", f"{tally} On those, {no_better}"
+        return "There are too few patients to tell.", (
+            f"{tally} The pairs come from {count(found.patients, 'patient')}."
+        )
+    return (
+        "There is no sign that the model uses the images.",
+        f"{tally} On those pairs, {no_better}",
+    )
 
 
 def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
     header = [
         "twin",
         "pairs",
-        "both right (%)",
+        "both correct (%)",
         "by guessing",
-        "did not move (%)",
+        "unchanged (%)",
         "in the control",
-        "item right (%)",
-        "twin right (%)",
+        "item correct (%)",
+        "twin correct (%)",
     ]
     rows: list[list[Cell]] = [
         [
@@ -79,7 +88,7 @@ def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
         ]
         for name, each in twins.items()
     ]
-    title = "Items beside their twins, with 95% intervals over patients"
+    title = "Items compared with their twins, with 95% intervals over patients"
     return Table("twins", title, header, rows)
 
 

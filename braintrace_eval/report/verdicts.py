@@ -13,9 +13,9 @@ _LONGEST_SHOWN = 30_000  # characters of an answer; the judge reads fewer
 _EXACT_MATCH_LETTERS = 5
 
 REASON_NAMES = {
-    "wrong_option": "Chose a wrong option",
-    "form_refused": "Right option, in a form that exact match refuses",
-    "form_accepted": "Passed exact match without choosing the right option",
+    "wrong_option": "Chose an incorrect option",
+    "form_refused": "Correct option, in a form that exact match rejects",
+    "form_accepted": "Passed exact match without choosing the correct option",
     "unparsed": "No readable choice",
     "critical_error": "Critical error",
     "fact_missing": "Required fact missing",
@@ -30,13 +30,13 @@ REASON_NAMES = {
     "rejected": "Rejected by a content filter",
     "error": "Not answered yet",
     "unjudged": "Not judged",
-    "settled": "Settled as wrong",
+    "settled": "Settled as incorrect",
 }
 _OF_STATUS = {
-    "missing": "The prediction file has no answer to this, which counts as wrong.",
-    "no_evidence": "The studies have none of the series asked for, so the model was not asked. "
-    "That counts as wrong.",
-    "rejected": "The provider's content filter refused the request, which counts as wrong.",
+    "missing": "The prediction file has no answer for this instance, so it counts as incorrect.",
+    "no_evidence": "The scans include none of the requested MRI series, so the model was not "
+    "asked. That counts as incorrect.",
+    "rejected": "The provider's content filter refused the request, which counts as incorrect.",
     "error": "The model has not answered this yet.",
     "unjudged": "The judge has given no verdict on this yet.",
 }
@@ -54,24 +54,30 @@ def in_words(name: str) -> str:
 def _closed_reason(record: Record) -> Reason:
     choice, options = record.parsed_choice, record.reference.options
     if record.exact_match and record.parsed_match:
-        return Reason(None, "The reply chooses the right option.")
+        return Reason(None, "The reply chooses the correct option.")
     if record.exact_match:
-        meant = f"chooses “{choice}”" if choice else "commits to no option"
+        meant = f"chooses “{choice}”" if choice else "chooses no option"
         return Reason(
             "form_accepted",
-            f"The reply {meant}, though exact match takes its start for the right option.",
+            f"The reply {meant}, but exact match reads the start of the reply as the correct "
+            "option.",
         )
     if choice is None:
-        return Reason("unparsed", "The reply commits to no one option.")
+        return Reason("unparsed", "The reply does not choose a single option.")
     if not record.parsed_match:
-        return Reason("wrong_option", f"The reply chooses “{choice}”, which is not the reference.")
+        return Reason(
+            "wrong_option", f"The reply chooses “{choice}”, which is not the correct option."
+        )
     wanted = "to start with the bare letter, or to be the option's text alone"
     if (position := options.index(choice)) >= _EXACT_MATCH_LETTERS:
-        wanted = f"to be the option's text, as it knows no letter {OPTION_LETTERS[position]}"
+        wanted = (
+            "to be the option's text, because exact match does not accept the letter "
+            f"{OPTION_LETTERS[position]}"
+        )
     return Reason(
         "form_refused",
-        f"The reply chooses the right option. Exact match refuses its form: it needs the "
-        f"reply {wanted}.",
+        "The reply chooses the correct option, but exact match rejects its form. Exact match "
+        f"needs the reply {wanted}.",
     )
 
 
@@ -133,11 +139,11 @@ def reasons(record: Record, judge: str) -> list[Reason]:
         and not record.correct
         and not final_answer(record.prediction or "")
     ):
-        found.append(Reason("empty", "The answer is empty, once any reasoning is set aside."))
+        found.append(Reason("empty", "The answer is empty, once any reasoning is removed."))
     if record.finish_reason == "length":
-        found.append(Reason("cut_off", "The reply was cut off at the limit on its tokens."))
+        found.append(Reason("cut_off", "The reply was cut off at the token limit."))
     if record.settled:
-        found.append(Reason("settled", "The user settled it as wrong."))
+        found.append(Reason("settled", "It counts as incorrect because of --settle-pending."))
     return found
 
 
@@ -185,7 +191,7 @@ def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str
     """A verdict for the page. If `shareable`, without judge's words or notes, which can leak."""
     answer, audit, rubric = record.prediction, record.audit, record.reference.rubric
     if answer and len(answer) > _LONGEST_SHOWN:
-        answer = f"[the start is left out here]\n{answer[-_LONGEST_SHOWN:]}"
+        answer = f"[the start is omitted here]\n{answer[-_LONGEST_SHOWN:]}"
     verdict: dict[str, Any] = {
         "outcome": outcome_of(record, judge),
         "reason": " ".join(reason.text for reason in reasons(record, judge)),

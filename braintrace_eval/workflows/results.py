@@ -107,7 +107,7 @@ def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
             ]
             for figure, a, b, t, p_holm in tests
         ]
-        header = ["Figure", "A", "B", "A less B", "95% interval", "p", "Holm", "Detectable"]
+        header = ["Score", "A", "B", "A minus B", "95% interval", "p", "Holm", "Detectable"]
         tables.append(Table("differences", "Paired differences, in points", header, rows))
     return tables, list(dict.fromkeys(notes))
 

@@ -88,8 +88,8 @@ def test_a_model_that_never_calls_the_viewer_viewed_nothing(world, server, brain
     world.fill([*many(3), closed("sequence", (C,), template="L1.1", level=1)])
     printed = braintrace("run", *server.as_model_and_judge, "--mode", "viewer", "--out", "run")
     for text in (" ".join(printed.split()), (world.root / "run/report.html").read_text()):
-        assert "It viewed nothing" in text and "chose its own" not in text
-        assert "Left out, 1 instance" in text
+        assert "never called the viewer" in text and "chose its own" not in text
+        assert "Excluded 1 instance" in text
     assert summary(world.root / "run")["headline"]["closed_broad"]["n"] == 3
 
 

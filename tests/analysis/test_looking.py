@@ -35,10 +35,10 @@ def wrongly(right):
 @pytest.mark.parametrize(
     ("respond", "patients", "words"),
     [
-        (str, 20, "Yes, the model looks"),
+        (str, 20, "Yes, the model uses the images"),
         (str, 4, "too few patients"),
-        (lambda _: "A", 20, "no sign that the model looks"),
-        (wrongly, 20, "no sign that it reads them rightly"),
+        (lambda _: "A", 20, "no sign that the model uses the images"),
+        (wrongly, 20, "no sign that it reads them correctly"),
     ],
 )
 def test_the_conclusion(respond, patients, words):

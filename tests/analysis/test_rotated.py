@@ -52,7 +52,7 @@ def test_a_letter_scores_zero_and_has_all_the_pull(items):
     assert a["ci95"][0] > 0 and b["value"] < 0
     chance = result["breakdowns"]["closed_broad"]["track"]["broad"]["chance"]
     assert chance == pytest.approx((2 / 4 + 3 / 27 + 4 / 16) / 9)
-    assert "The pull of each letter" in Path("run/report.html").read_text()
+    assert "Bias towards each option letter" in Path("run/report.html").read_text()
 
 
 @pytest.mark.parametrize(("model", "drop"), [(knowing, 0), (always_a, 3 / 9)])

@@ -337,7 +337,7 @@ def test_a_built_list_runs_on_its_own_scans_and_never_silently_on_others(
     assert "image cap 1" in cause and 0 < len(asked) == everything - left_out < everything
     templates = {r["reference"]["template"] for r in read_jsonl(Path("capped/records.jsonl"))}
     assert "L3.1" not in templates and capped["partial"]  # a change needs two images
-    assert f"Left out, {left_out} instances: image cap 1" in braintrace("score", "capped")
+    assert f"Excluded {left_out} instances: image cap 1" in braintrace("score", "capped")
 
     other = plant(world.root / "other", {"p": PATIENTS["fades"][:2]})
     with pytest.raises(brainTRACE.IncompleteError, match="not the file that the item list was"):

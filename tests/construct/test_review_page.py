@@ -95,7 +95,7 @@ def test_stray_keys_and_clicks_never_decide_an_unseen_item(build, computer):
     assert shown_id(desk) != third
     desk.type("partial volume")  # on no field: P goes back, and no other letter may decide
     desk.look_and_press("a")
-    assert shown_id(desk) == third and "Undecide it first" in desk.text("#last")
+    assert shown_id(desk) == third and "Undo that decision first" in desk.text("#last")
     file = desk.save()
     assert decisions_in(file) == {
         first: ("accept", "Reject?\na rare one"),

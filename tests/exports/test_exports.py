@@ -107,10 +107,10 @@ def test_answers_to_a_sample_that_are_scored_on_everything_say_so(world, braintr
     world.fill()
     braintrace("export", "--format", "chat", "--sample", 2, "--out", "export")
     printed = braintrace("score", through_chat(), "--judge", "keywords", "--out", "scored")
-    assert "give --export" in printed and "no answer count as wrong" in printed
+    assert "give --export" in printed and "no answer count as incorrect" in printed
     braintrace("score", "answers.jsonl", "--export", "export", "--judge", "keywords", "--out", "b")
     braintrace("compare", "scored", "b", "--out", "both")
-    assert "no answer count as wrong" in Path("both/results.md").read_text()
+    assert "no answer count as incorrect" in Path("both/results.md").read_text()
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ def test_an_unreadable_verdict_leaves_bounds_on_its_own_figures_alone(add, build
     closed, step_pass = (page.locator(".tile", has_text=name) for name in ("Closed, broad", "Step"))
     assert "pending" not in closed.inner_text()
     assert closed.locator("a").all_inner_texts() == ["waiting", "whole"]
-    expect(step_pass).to_contain_text("It may yet be")
+    expect(step_pass).to_contain_text("Possible leaders")
 
     strict.respond = answer
     build()
@@ -166,7 +166,7 @@ def test_max_cost_stops_a_build_and_the_next_goes_on(add, build, strict):
     assert "--max-cost $25" in build(*a_dollar_each, "--max-cost", 25, expect=3)
     first = [json.dumps(body) for body in strict.requests]
     assert len(first) == 5 and rows()["model"]["open_broad"] == ""
-    assert "test of the judge of record is not finished" in Path("site/index.html").read_text()
+    assert "trial of the judge of record is not finished" in Path("site/index.html").read_text()
     build(*a_dollar_each, "--max-cost", 100)
     assert not set(first) & set(map(json.dumps, strict.requests))
 
@@ -182,7 +182,7 @@ def test_a_judge_that_obeys_answers_is_flagged_wherever_its_figures_go(add, buil
     expect(page.locator(".probes tr", has_text="did badly")).to_contain_text("instruction")
     expect(page.locator(".verified td .flag")).to_have_count(3)
     page.locator(".verified a").click()
-    expect(page.get_by_text("Do not trust the figures")).to_be_visible()
+    expect(page.get_by_text("Do not trust the scores")).to_be_visible()
 
 
 def test_changing_the_judge_keeps_the_old_verdicts_and_a_wrong_one_spares_the_site(

@@ -71,7 +71,11 @@ def test_the_first_screen_says_what_this_is_and_who_leads(sites, page, screen, c
     page.set_viewport_size(screen)
     page.goto(sites[count])
     expect(page.get_by_text("brain MRI")).to_be_in_viewport()
-    answer = {0: "There is no submission yet", 1: "No rival yet", 50: "No significant lead over"}
+    answer = {
+        0: "There is no submission yet",
+        1: "No other model to compare with",
+        50: "No significant lead over",
+    }
     expect(page.get_by_text(answer[count]).first).to_be_in_viewport()
     assert len(names(page)) == count and len(names(page, ".reported")) == 20
     expect(page.locator(".rank")).to_have_count(6 * count if count > 1 else 0)
@@ -165,8 +169,8 @@ def test_what_differs_is_set_apart_below_the_main_table_without_a_rank(site_of, 
     expect(page.locator("section.results h2")).to_have_text(
         [
             "Results: the released item list",
-            "Set apart: judge lenient, not stand-in-judge",
-            "Set apart: image cap 4, not image cap 16",
+            "Listed separately: judge lenient, not stand-in-judge",
+            "Listed separately: image cap 4, not image cap 16",
         ]
     )
     main, *apart = page.locator("table.verified").all()
@@ -182,7 +186,7 @@ def test_what_differs_is_set_apart_below_the_main_table_without_a_rank(site_of, 
 
 def test_another_lists_figures_carry_a_warning_and_stand_away_from_the_papers(site_of, page):
     page.goto(site_of("own", entrants(({"name": "M"}, 0.7, {})), is_released=False))
-    expect(page.get_by_text("its figures are not BrainTRACE's")).to_be_in_viewport()
+    expect(page.get_by_text("its scores are not BrainTRACE scores")).to_be_in_viewport()
     expect(page.get_by_text("41.9")).to_be_hidden()
 
 
@@ -218,7 +222,7 @@ def test_tiles_follow_the_filters_and_search_takes_revisions_groups_and_accents(
     ]
     expect(page.locator(".verified td:last-child .rank.first")).to_have_count(0)
     page.get_by_label("Access").select_option("open")
-    expect(tile).to_contain_text("No model scores here")
+    expect(tile).to_contain_text("No model scores above zero")
     for query in ("genie", "R7"):
         page.get_by_label("Search").fill(query)
         expect(tile.get_by_role("link")).to_have_text("Génie")
@@ -232,7 +236,7 @@ def test_back_from_a_model_lands_at_its_row_and_not_at_an_earlier_section(sites,
     page.goto(sites[50])
     link = page.locator(".verified tbody a").nth(30)
     for come_back in (page.go_back, page.get_by_role("link", name="Back to the").click):
-        page.get_by_role("link", name="What the figures mean").click()
+        page.get_by_role("link", name="What the scores mean").click()
         link.click()
         come_back()
         expect(link).to_be_in_viewport()

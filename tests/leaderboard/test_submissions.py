@@ -207,7 +207,7 @@ def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braint
     assert (rows[1]["name"], rows[1]["step_pass"], len(rows)) == (f"'{MARKUP}", "", 24)
     assert [row["closed_broad_rivals"] for row in rows[:5]] == ["0", "2", "2", "2", ""]
     assert {row["unit"] for row in rows} == {"fraction, 0 to 1"}
-    assert "not BrainTRACE's" in rows[0]["caveats"] and rows[4]["group"] == "open general"
+    assert "not BrainTRACE scores" in rows[0]["caveats"] and rows[4]["group"] == "open general"
     assert not any(SECRET in path.read_text() for path in site.rglob("*.*"))
 
     shutil.rmtree("board/3")

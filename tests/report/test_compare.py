@@ -94,7 +94,9 @@ def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored,
     runs = [scored("a", 20), scored("b", 2)]
     server.respond = lambda _: failure(503)
     shutil.rmtree("cache/verdicts")
-    assert "are not tested" in braintrace("compare", *runs, scored("c", 2, expect=3))
+    assert "is not tested against other runs" in braintrace(
+        "compare", *runs, scored("c", 2, expect=3)
+    )
     a, _, c = table("results")
     assert (a["open_broad_best"], c["open_broad"], c["open_broad_pending"]) == ("False", "", "20")
     assert "| pending " in text("results.md") and "c is pending" in text("results.md")
@@ -108,7 +110,7 @@ def test_a_baseline_is_tested_against_each_run_and_the_correction_is_for_those_a
     rows = table("differences")
     assert [(row["A"], row["B"]) for row in rows] == [("a", "base"), ("b", "base")] * 2
     assert float(rows[0]["p (Holm)"]) == pytest.approx(2 * 2 / 2**10)
-    assert re.findall("[↑↓]", text("results.md").partition("Percent")[0]) == [*"↑↑↓↓"]
+    assert re.findall("[↑↓]", text("results.md").partition("Accuracy in percent")[0]) == [*"↑↑↓↓"]
     before = text("differences.csv")
     braintrace("compare", "a", "./base/", "b", "--baseline", "base")
     assert text("differences.csv") == before
@@ -298,7 +300,7 @@ def test_an_item_list_is_described_with_no_run(world, braintrace):
     assert counts["L5", "Clinical"] == "12"
     cohort = {row["row"]: row for row in table("cohort")}
     assert [cohort[name]["All"] for name in ("Patients", "Studies", "Items")] == ["4", "4", "17"]
-    assert cohort["Studies in an item"]["Cases"] == "3 (3–3)"
+    assert cohort["Studies per item"]["Cases"] == "3 (3–3)"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")

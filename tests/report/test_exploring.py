@@ -89,20 +89,20 @@ def test_every_bar_and_row_leads_to_just_the_instances_behind_its_figure(run, pa
 def test_a_breakdown_sorts_and_a_click_on_any_cell_follows_its_row(run, page):
     page.get_by_role("button", name="By sub-category").click()
     table = page.locator(".breakdown:visible")
-    table.get_by_role("button", name="Right, %").click()
+    table.get_by_role("button", name="Accuracy (%)").click()
     page.reload()
     scores = [float(text) for text in table.locator("tbody td:nth-child(2)").all_inner_texts()]
     assert scores == sorted(scores, reverse=True) and len(set(scores)) > 3
     table.locator("tr", has_text="Acquisition (Acq)").locator("td").last.click()
     expect(control(page, "Sub-category")).to_have_value("Acq")
-    expect(table.locator("[aria-sort]")).to_contain_text("Right, %")
+    expect(table.locator("[aria-sort]")).to_contain_text("Accuracy (%)")
     page.go_back()
     expect(table.get_by_role("link", name="Acquisition")).to_be_focused()
 
 
 def test_a_view_survives_a_reload_and_back_keeps_controls_and_list_together(run, page):
     control(page, "Outcome").select_option("failed")
-    control(page, "Figure").select_option("closed_broad")
+    control(page, "Score").select_option("closed_broad")
     page.get_by_role("button", name="Next").click()
     page.locator(".item summary").nth(7).click()
     view = page.locator("#count").inner_text(), page.locator(".item[open] .about").inner_text()
@@ -152,7 +152,7 @@ def test_search_finds_codes_plain_names_ids_and_words_in_any_order(run, page):
 def test_a_case_shows_six_steps_at_a_glance_with_the_first_failure_marked(run, page):
     steps = [record for record in read_jsonl(run / "records.jsonl") if "/" in record["id"]]
     failed = next(record for record in steps if not record["passed"])
-    control(page, "Figure").select_option("case_success")
+    control(page, "Score").select_option("case_success")
     control(page, "Outcome").select_option("failed")
     page.locator(".item summary").first.click()
     buttons = page.locator(".case-steps button")

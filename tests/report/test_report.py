@@ -96,7 +96,7 @@ def test_the_papers_rows_stand_only_beside_their_list_and_protocol(
 def test_a_report_is_still_written_without_the_item_list(run, world, braintrace):
     shutil.rmtree(world.items)
     assert "no images or prompts" in braintrace("report", run, run)
-    assert "Beside other runs" in (run / "report.html").read_text()
+    assert "Comparison with other runs" in (run / "report.html").read_text()
 
 
 def opened(page, run, instance_id):
@@ -111,16 +111,16 @@ def test_every_verdict_states_its_reason(world, server, page):
         "**A**": (
             closed,
             {},
-            "Passed. The reply chooses the right option. Exact match refuses",
+            "Passed. The reply chooses the correct option, but exact match rejects",
         ),
-        "F": (closed, six, "knows no letter F"),
+        "F": (closed, six, "does not accept the letter F"),
         "A mass is seen.": (
             closed,
             {},
-            "Failed. The reply commits to no option, though exact match",
+            "Failed. The reply chooses no option, but exact match",
         ),
-        "B": (closed, {}, "chooses “decreased”, which is not the reference"),
-        "Hard to say.": (closed, {}, "commits to no one option"),
+        "B": (closed, {}, "chooses “decreased”, which is not the correct option"),
+        "Hard to say.": (closed, {}, "does not choose a single option"),
         "": (open_ended, {}, "The answer is empty"),
         "hedged": (open_ended, {}, "Failed. The judge did not find it clinically acceptable."),
         "sideless": (open_ended, {}, "Failed. A critical criterion of the rubric is not met."),
@@ -184,7 +184,7 @@ def test_an_item_says_what_protocol_paper_did_to_its_images(
         braintrace("report", "paper")
     run = world.root / "paper"
     expect(opened(page, run, "sound").locator(".notice")).to_have_count(0)
-    expect(opened(page, run, "mirrored").locator(".notice")).to_contain_text("mirrored images")
+    expect(opened(page, run, "mirrored").locator(".notice")).to_contain_text("mirrored some of")
     expect(opened(page, run, "thick").locator(".notice")).to_contain_text("squashed")
     stack = opened(page, run, "stack")
     expect(stack.locator(".notice")).to_contain_text("out of date order")
@@ -234,7 +234,7 @@ def test_a_shareable_page_leaks_no_path_and_no_report_text_by_any_route(
     braintrace("compare", "run", "other", "--shareable", "--out", "public")
     assert SECRET in (world.root / "run/report.html").read_text()
     text = (world.root / "public/report-shareable.html").read_text()
-    assert "<h1>ft</h1>" in text and "Left out of it" in text and "wrong anatomy" in text
+    assert "<h1>ft</h1>" in text and "It omits images" in text and "wrong anatomy" in text
     for path in (world.root / "public").rglob("*.*"):
         for private in (SECRET, "outputs", str(world.root)):
             assert private.encode() not in path.read_bytes(), path

@@ -167,7 +167,7 @@ def test_a_request_that_keeps_failing_is_pending_until_settled(world, server, br
     braintrace(*flags, "--out", "run", expect=3)
     counts = summary(world.root / "run")["counts"]
     assert (counts["error"], counts["scored"]) == (1, 25)
-    assert "settled as wrong" in braintrace(*flags, "--out", "run", "--settle-pending")
+    assert "settled as incorrect" in braintrace(*flags, "--out", "run", "--settle-pending")
     assert json.loads((world.root / "run/run.json").read_text())["settle_pending"]
     assert values(world.root / "run")["step_pass"] is not None
 

@@ -161,13 +161,13 @@ def test_the_command_lists_twins_pays_once_and_excludes_pairs_whose_prompts_diff
 
 def test_the_demos_report_shows_a_pair_side_by_side(demo, page):
     page.goto((demo.root / "run/report.html").as_uri())
-    expect(page.locator("#conclusion")).to_contain_text("Yes, the model looks.")
+    expect(page.locator("#conclusion")).to_contain_text("Yes, the model uses the images.")
     page.locator("#twins").get_by_role("link", name="Left and right mirrored").click()
     page.locator(".item summary").first.click()
     halves = page.locator(".part > .pair > div")
     expect(halves).to_have_count(2)
     answers = {
-        re.search(r"Right answer: [AB]\) (left|right)", half.inner_text())[1]
+        re.search(r"Correct answer: [AB]\) (left|right)", half.inner_text())[1]
         for half in halves.all()
     }
     page.wait_for_function("() => [...document.images].every((image) => image.naturalWidth)")

@@ -115,8 +115,8 @@ def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
     alone = {name: list(map(own.steps.get, steps)) for name, own in chains.items()}
     so_far = {name: list(map(own.survival.get, numbers)) for name, own in chains.items()}
     return (
-        ScoreGrid("steps", "Each step alone", notes, columns, alone),
-        ScoreGrid("survival", "Every step so far", notes, columns, so_far),
+        ScoreGrid("steps", "Each case step alone", notes, columns, alone),
+        ScoreGrid("survival", "All case steps so far", notes, columns, so_far),
     )
 
 
@@ -157,8 +157,8 @@ def by_group(comparison: Comparison) -> Publication:
         for group, own in of_group.items()
     ]
     notes = [
-        "The mean of a group's models, in percent, with 95% intervals over patients. It speaks for "
-        "those models, and for no others of their kind.",
+        "Each score is the mean over a group's models, in percent, with a 95% interval over "
+        "patients. It describes only those models, and not other models of the same kind.",
         *comparison.notes_on([run for own in members.values() for run in own]),
     ]
     columns = [AXES[name].title for name in names]

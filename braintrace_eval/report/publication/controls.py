@@ -28,29 +28,34 @@ from braintrace_eval.runs.comparable import is_variant_of
 from braintrace_eval.runs.twins import twins_of_run
 
 _DROPS = (
-    "Percent right on closed items, and its paired drop in points with a 95% interval "
-    "over patients. Holm's method corrects over the ablations of one run and sample."
+    "Accuracy in percent on multiple-choice items, and the paired drop in points with a 95% "
+    "interval over patients. The p-values have Holm's correction over the ablations of one run "
+    "and sample."
 )
-_ROTATED = "With every order of the options, an item is right only if it is so in all."
+_ROTATED = (
+    "When the options are reordered, an item counts as correct only if it is answered correctly "
+    "in every order."
+)
 _PULL = (
-    "A letter's pull is the percentage of replies that choose it, less the percentage in which it "
-    "is right, over every order of the options. With 95% intervals over patients. Of repeats, an "
-    "ablation takes the first."
+    "A letter's bias is the percentage of replies that choose the letter, minus the percentage "
+    "in which it is the correct option, over every order of the options. With 95% intervals over "
+    "patients. For a run with repeats, an ablation uses the first repeat."
 )
 _MATCHED = (
-    "A matched sample is picked by outcome, with about half of it answered right with all the "
-    "evidence. That inflates the drop."
+    "A matched sample is chosen by outcome, so that the model answers about half of it correctly "
+    "with all the evidence. This inflates the drop."
 )
 
 _TWIN_EFFECTS = (
-    "For reversed and mirrored twins, the effect is the percentage of pairs that are both right, "
-    "less that by guessing, which is the model's own two answers in either order. For the others, "
-    "it is the drop in percent right. It is above zero for a model that looks, except in the "
-    "control. The 95% intervals are those of the paired sign-flip test over patients, uncorrected."
+    "For reversed and mirrored twins, the effect is the percentage of pairs with both answers "
+    "correct, minus the guessing rate. The guessing rate is what the model's two answers would "
+    "score in random order. For the other twins, the effect is the drop in accuracy. The effect "
+    "is above zero for a model that uses the images, except in the control. The 95% intervals "
+    "come from the paired sign-flip test over patients, without correction."
 )
 _CHANGES = (
-    "The percentage of instances whose chosen option, or whose verdict, is not the same in every "
-    "repeat. With 95% intervals over patients."
+    "The percentage of instances whose chosen option or verdict differs between repeats, with "
+    "95% intervals over patients."
 )
 
 
@@ -161,7 +166,7 @@ def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Pub
     }
     columns = sorted({letter for own in letters.values() for letter in own})
     of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
-    grid = ScoreGrid("letters", "The pull of each letter", [_PULL], columns, of_run)
+    grid = ScoreGrid("letters", "Bias towards each option letter", [_PULL], columns, of_run)
     return as_publication(comparison, "letters", [grid])
 
 
@@ -176,7 +181,7 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
         notes.append(_MATCHED)
     reported = []
     if any(comparison.runs[drop.name].info.has_papers_setting for drop in matched):
-        notes.append(f"{PAPER_CAVEAT} Its rows go by exact match.")
+        notes.append(f"{PAPER_CAVEAT} The paper's rows use exact match.")
         for row in PAPER_ABLATIONS:
             scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
             cells = map(ResultsCell, [str(row.n), *scores, ABSENT])
@@ -184,7 +189,7 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
                 ResultsRow(row.name, list(cells), [WITH_A_DROP[row.ablation].title, "matched"])
             )
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
-    columns = ["Items", "As asked", "Ablated", "Drop", "p (Holm)"]
+    columns = ["Items", "Original", "Ablated", "Drop", "p (Holm)"]
     table = ResultsTable(
         "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
     )
@@ -200,7 +205,7 @@ def twins_grid(comparison: Comparison) -> ScoreGrid:
             of_run[name] = [effect and effect.size for effect in effects]
     notes = [_TWIN_EFFECTS]
     if any(comparison.runs[name].repeats for name in of_run):
-        notes.append("Of repeats, the first has twins.")
+        notes.append("For a run with repeats, the twins belong to the first repeat.")
     return ScoreGrid("twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)
 
 

@@ -101,8 +101,8 @@ def _facts(references: Sequence[Reference]) -> dict[str, int | str]:
         "Studies": len({uid for own in of_patient.values() for uid in own}),
         "Items": len(of_item),
         "Instances": len(references),
-        "Studies of a patient": _median_and_range(list(map(len, of_patient.values()))),
-        "Studies in an item": _median_and_range(list(map(len, of_item.values()))),
+        "Studies per patient": _median_and_range(list(map(len, of_patient.values()))),
+        "Studies per item": _median_and_range(list(map(len, of_item.values()))),
     }
 
 
@@ -123,7 +123,10 @@ def _cohort(
         heading = f"Instances by {DIMENSION_NAMES[dimension].lower()}"
         lines += [(heading, group, [own[group] for own in counts]) for group in sorted(counts[-1])]
     rows = [ResultsRow(name, list(map(_cell, own)), (), heading) for heading, name, own in lines]
-    notes = ["Studies of a patient, and in an item, are the median and the range.", *notes]
+    notes = [
+        "For MRI studies per patient and per item, the table gives the median and the range.",
+        *notes,
+    ]
     table = ResultsTable("cohort", "The cohort", notes, list(tracks), rows, first_column="")
     records: list[dict[str, object]] = [
         {"group": heading, "row": name, **dict(zip(tracks, own, strict=True))}

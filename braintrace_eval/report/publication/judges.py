@@ -37,8 +37,9 @@ _MEASURES = {
     "specificity": "Specificity (%)",
 }
 _AGREEMENT = (
-    "On the answers that both graded, from all runs, with 95% intervals over patients. The second "
-    "is the truth for sensitivity and specificity. Quality is on the scale of 1 to 5."
+    "Measured on the answers that both graders graded, from all runs, with 95% intervals over "
+    "patients. The second grader is the reference for sensitivity and specificity. Quality is on "
+    "a scale of 1 to 5."
 )
 
 
@@ -69,7 +70,10 @@ def judges_by_models(comparison: Comparison) -> Publication:
                 headlines[row][_judge_of(each)] = each.summary.headline
     several = {name: own for name, own in headlines.items() if len(own) > 1}
     judges = list(dict.fromkeys(judge for own in several.values() for judge in own))
-    notes = [IN_PERCENT, "Each judge grades the same answers; of repeats, those of the first."]
+    notes = [
+        IN_PERCENT,
+        "Each judge grades the same answers. For a run with repeats, these are the first repeat's.",
+    ]
     grids = []
     for figure, axis in HEADLINE.items():
         rows = {
@@ -101,11 +105,12 @@ def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades
     for name, sheet in sheets.items():
         if not any(sheet.keys() & own.keys() for own in judges.values()):
             raise InputError(
-                f"The sheet {name} grades no answer that these runs have a verdict on."
+                f"The sheet {name} grades no answer that these runs have a verdict on. Check that "
+                "the sheet was made from these runs."
             )
     pairs = [*product(judges.items(), sheets.items()), *combinations(sheets.items(), 2)]
     tables, records = [], list[dict[str, object]]()
-    for key, answers in (("all", "all written answers"), ("steps", "the steps of cases alone")):
+    for key, answers in (("all", "all open-ended answers"), ("steps", "case steps only")):
         rows = []
         for (first, tested), (second, standard) in pairs:
             found = overall_agreement(tested, _of_steps(standard) if key == "steps" else standard)

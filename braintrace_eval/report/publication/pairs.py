@@ -16,17 +16,21 @@ from braintrace_eval.report.publication.tables import (
     row_of,
 )
 
-_COLUMNS = ("n", "A", "B", "A less B", "p", "p (Holm)", "Detectable")
+_COLUMNS = ("n", "A", "B", "A minus B", "p", "p (Holm)", "Detectable")
 _DIFFERENCES = (
-    "Percent right on shared instances, and the difference with its 95% interval over patients. "
-    "Bold is significant. Detectable is the least difference that the uncorrected test would find "
-    "about three times in four."
+    "Accuracy in percent on the shared instances, and the difference with its 95% interval over "
+    "patients. Bold marks a significant difference. Detectable is the smallest difference that "
+    "the uncorrected test would find about three times in four."
 )
 _RANKS = (
-    "By score alone: a step in rank need not be a significant difference. Tied runs share a range "
-    "of ranks. A figure that is pending, not comparable, or the same for all is left out."
+    "Runs are ranked by score alone, so a difference in rank may not be significant. Tied runs "
+    "share a range of ranks. A score is omitted if it is pending, not comparable, or the same "
+    "for all runs."
 )
-_SPREAD = "The spread is how far a run must move between figures, however its ties are broken."
+_SPREAD = (
+    "Spread is the smallest possible gap between a run's best and worst rank, however its ties "
+    "are broken."
+)
 
 
 def _row(comparison: Comparison, test: PairTest) -> ResultsRow:

@@ -33,7 +33,7 @@ PLOTS = (
 )  # fmt: skip
 
 _DPI = 300
-_RIGHT = "Right (%)"
+_ACCURACY = "Accuracy (%)"
 _BANDS = "Bands are 95% intervals over patients."
 
 
@@ -49,16 +49,16 @@ def _caption(comparison: Comparison, names: Collection[str], *notes: str) -> str
 
 
 def _dots(
-    comparison: Comparison, name: str, title: str, grids: Sequence[ScoreGrid], unit: str = _RIGHT
+    comparison: Comparison, name: str, title: str, grids: Sequence[ScoreGrid], unit: str = _ACCURACY
 ) -> Iterator[CaptionedPlot]:
     if not (grids := [grid for grid in grids if grid.of_run]):
         return
     notes = [f"{title}.", *dict.fromkeys(note for grid in grids for note in grid.notes)]
     figures = (each for grid in grids for own in grid.of_run.values() for each in own)
     if any(each and each.bounds for each in figures):
-        notes.append("A pending figure has no point; a pale bar spans its bounds.")
+        notes.append("A pending score has no point. A pale bar shows its possible range.")
     names = dict.fromkeys(run for grid in grids for run in grid.of_run)
-    plot = charts.dots(grids, unit, about_zero=unit != _RIGHT)
+    plot = charts.dots(grids, unit, about_zero=unit != _ACCURACY)
     yield CaptionedPlot(name, plot, _caption(comparison, names, *notes))
 
 
@@ -76,7 +76,7 @@ def _attrition(comparison: Comparison) -> Iterator[CaptionedPlot]:
     axes.set_ylim(0, min(100, axes.get_ylim()[1]))
     plot.supylabel("Cases that pass (%)")
     for axes in plot.axes[-4:]:
-        axes.set_xlabel("Step")
+        axes.set_xlabel("Case step")
     keys = [Line2D([], [], label=grid.title, **charts.look(n)) for n, grid in enumerate(grids)]
     named = "; ".join(column.lower() for column in so_far.columns)
     caption = _caption(comparison, alone.of_run, f"Cases, step by step: {named}.", _BANDS)
@@ -94,7 +94,7 @@ def _ranks(comparison: Comparison) -> Iterator[CaptionedPlot]:
     rows = {name: [shaded(name, figure) for figure in places] for name in ranked_runs(comparison)}
     plot = charts.shaded_table([HEADLINE[figure].title for figure in places], rows)
     remarks = comparison.remarks_on(*rows)
-    notes = ["Each run's rank on each figure; darker is better.", *notes_on_ranks(comparison)]
+    notes = ["Each run's rank on each score; darker is better.", *notes_on_ranks(comparison)]
     if remarks:
         notes.append(f"{remarks}.")
     yield CaptionedPlot("ranks-across-axes", plot, " ".join(notes))
@@ -118,16 +118,21 @@ def _checkpoints(comparison: Comparison) -> Iterator[CaptionedPlot]:
         axes.xaxis.set_major_locator(MaxNLocator(4))
         if axes.get_xlim()[1] > 1000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    plot.supylabel(_RIGHT)
+    plot.supylabel(_ACCURACY)
     for axes in plot.axes[-3:]:
-        axes.set_xlabel("Step")
+        axes.set_xlabel("Training step")
     keys = [
         Line2D([], [], label=f" {charts.wrapped(series)}", **charts.look(position))
         for position, series in enumerate(comparison.series)
     ]
     keys += [Line2D([], [], label=f" {charts.wrapped(baseline)}", **level)] if baseline else []
     shown = [baseline, *names] if baseline else names
-    caption = _caption(comparison, shown, "Each series over its steps. The scales differ.", _BANDS)
+    caption = _caption(
+        comparison,
+        shown,
+        "Each checkpoint series over its training steps. The panels have different scales.",
+        _BANDS,
+    )
     yield CaptionedPlot("checkpoints", charts.with_legend(plot, keys), caption)
 
 
@@ -140,7 +145,7 @@ def _drops_grid(drops: Sequence[AblationRow]) -> ScoreGrid:
     }
     ablations = [name for name in WITH_A_DROP if any(drop.ablation == name for drop in fair)]
     of_run = {d.name: [largest.get((d.name, a)) for a in ablations] for d in drops if d in fair}
-    notes = ["An ablation's effect is the paired drop in percent right, with its 95% interval."]
+    notes = ["An ablation's effect is the paired drop in accuracy, with its 95% interval."]
     return ScoreGrid(
         "ablations", "Ablations", notes, [WITH_A_DROP[a].title for a in ablations], of_run
     )
@@ -153,7 +158,7 @@ def _plots(
     difficulty = list(difficulty_grids(comparison))
     yield from _dots(comparison, "results", "Results", [headline_grid(comparison)])
     yield from _checkpoints(comparison)
-    yield from _dots(comparison, "levels", "Closed items by level", levels)
+    yield from _dots(comparison, "levels", "Multiple-choice items by level", levels)
     yield from _dots(comparison, "difficulty", "Difficulty by level", difficulty, "Calibrated (%)")
     yield from _attrition(comparison)
     yield from _ranks(comparison)

@@ -23,10 +23,13 @@ from braintrace_eval.runs import Run
 from braintrace_eval.runs.comparable import judging_of
 from braintrace_eval.scoring import Record
 
-_SAME_INSTANCES = "Every figure in a column is on the same instances: those that all its rows have."
+_SAME_INSTANCES = (
+    "All scores in a column are computed on the same instances: those that every row has."
+)
 _AGREEMENT = (
-    "On the instances that both answered, with 95% intervals over patients. Same verdict and "
-    "Cohen's kappa are on right against wrong. “The images do not show it” is a choice of its own."
+    "Measured on the instances that both readers answered, with 95% intervals over patients. "
+    "Same verdict and Cohen's kappa compare whether the answers were correct or incorrect. “The "
+    "images do not show it” counts as a separate choice."
 )
 _MEASURES = ("Same choice (%)", "Same verdict (%)", "Kappa")
 
@@ -44,7 +47,7 @@ def _on_shared_instances(
 
 def _pace(name: str, run: Run) -> str:
     seconds = median(record.seconds or 0 for record in run.records)
-    return f"{name} took a median of {seconds:.0f} s an instance."
+    return f"{name} took a median of {seconds:.0f} s per instance."
 
 
 def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
@@ -82,7 +85,7 @@ def _agreements(comparison: Comparison) -> Iterator[tuple[str, int, list[MetricV
     for (first, one), (second, other) in combinations(comparison.readers.items(), 2):
         others = {record.id: record for record in other.records if record.correct is not None}
         both = [(r, others[r.id]) for r in one.records if r.correct is not None and r.id in others]
-        for kind, is_closed in (("multiple choice", True), ("written", False)):
+        for kind, is_closed in (("multiple choice", True), ("open-ended", False)):
             pairs = [pair for pair in both if pair[0].reference.closed == is_closed]
             if pairs and (is_closed or judging_of(one.info) == judging_of(other.info)):
                 yield f"{first} and {second}, {kind}", len(pairs), _agreement(pairs)

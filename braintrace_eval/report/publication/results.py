@@ -24,12 +24,12 @@ from braintrace_eval.report.publication.tables import (
 )
 
 _BALANCED_MEANING = (
-    "Balanced accuracy is each question type's mean recall over its right answers, so giving the "
-    "commonest answer gains nothing there. In percent."
+    "Balanced accuracy is each question type's mean recall over its correct answers, in percent. "
+    "Always giving the most common answer gains nothing on it."
 )
 _EXACT_MATCH_MEANING = (
-    "Exact match is the paper's metric for closed items. It also measures the form of a reply, so "
-    "runs are not tested on it."
+    "Exact match is the paper's metric for multiple-choice items. It also depends on the form of "
+    "a reply, so it is not used to test differences between runs."
 )
 
 
@@ -74,7 +74,9 @@ def _balanced_table(comparison: Comparison) -> ResultsTable:
 
 
 def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> ResultsTable:
-    table = _untested_table(comparison, names, PAPERS_FIGURES, "paper", "Beside the paper's models")
+    table = _untested_table(
+        comparison, names, PAPERS_FIGURES, "paper", "Comparison with the paper's models"
+    )
     reported = [
         ResultsRow(row.model, [ResultsCell(percent(value)) for value in row.figures.values()])
         for row in paper_results()
@@ -124,7 +126,10 @@ def main_table(comparison: Comparison) -> ResultsTable:
     grid, figures = headline_grid(comparison), comparison.figures
     notes = [IN_PERCENT]
     if any(run.repeats for run in comparison.runs.values()):
-        notes.append("Repeats give their mean, and an interval that also covers sampling.")
+        notes.append(
+            "A run with repeats shows their mean. Its interval also covers the "
+            "variation between repeats."
+        )
     if any(map(comparison.best, figures)):
         notes.append("Bold marks a model that is significantly ahead of every other.")
     if comparison.baseline:
@@ -132,7 +137,9 @@ def main_table(comparison: Comparison) -> ResultsTable:
     if comparison.baseline or any(map(comparison.best, figures)):
         notes += comparison.unranked_notes()
     if comparison.readers:
-        notes.append("A reader's row is on the instances that they answered, as n shows.")
+        notes.append(
+            "A human reader's row covers only the instances that the reader answered (see n)."
+        )
     notes += [comparison.method] if comparison.tests else []
     notes += comparison.notes_on(comparison.runs)
     rows = [

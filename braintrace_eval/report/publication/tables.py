@@ -11,8 +11,8 @@ from braintrace_eval.report.formats import ABSENT, UNIT, percent, span
 HIGHER, LOWER = "↑", "↓"
 PAPERS_ROWS = "Reported by the paper, not verified"
 
-IN_PERCENT = "Percent right, with 95% intervals over patients."
-UNTESTED = "No difference here is tested."
+IN_PERCENT = "Accuracy in percent, with 95% intervals over patients."
+UNTESTED = "Differences here are not tested for significance."
 BASELINES = {"chance": "Chance", "majority": "Majority baseline"}
 
 OfRun = Mapping[str, Sequence[MetricValue | None]]  # by the run's name, then by column

@@ -53,7 +53,7 @@ function partOfCard(part, position) {
 export function cardOf(item) {
   const source = SOURCES[item.source] ?? `From the ${item.source}`;
   const unchecked =
-    "Unchecked: the finding's place is not known, so it may lie outside the slices shown.";
+    "Unchecked: the finding's location is not known, so it may lie outside the slices shown.";
   return [
     make("h2", {}, `${item.kind}${item.is3d ? ", on a stack of slices" : ""}`),
     make("p", { className: "muted" }, `Patient ${item.patient}. ${source}. `, item.id),

@@ -36,7 +36,7 @@ function gist(part, runs) {
       choice ? ` chose ${asOption(part, choice)}` : `: ${answer?.trim() || reason}`;
     return [
       verdicts.map((verdict, n) => line(settings.runs[runs[n]], said(verdict))),
-      part.options.length && line(`Right: ${asOption(part, part.reference)}`),
+      part.options.length && line(`Correct: ${asOption(part, part.reference)}`),
     ];
   }
   return verdicts[0]?.outcome !== "passed" && line(verdicts[0]?.reason);
@@ -120,7 +120,7 @@ function explainAbsence(id) {
   const scope = settings.isAboutFirst ? "this run" : "the items on which the runs differ";
   byId("absent").hidden = !id;
   byId("absent").textContent = items.some((item) => isCalled(item, id))
-    ? `The filters leave out “${id}”. Clear them, and search for it.`
+    ? `The filters exclude “${id}”. Clear them, and search for it.`
     : `There is no “${id}” in ${scope}. Check the address.`;
 }
 

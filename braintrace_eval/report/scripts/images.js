@@ -82,7 +82,7 @@ function studies(item, own) {
   const rows = ROWS.find((rows) => across(rows) <= MOST_ACROSS) ?? ROWS.at(-1);
   const panel = make(
     "div",
-    { className: "studies", tabIndex: 0, role: "group", ariaLabel: "Studies, oldest first" },
+    { className: "studies", tabIndex: 0, role: "group", ariaLabel: "Visits, oldest first" },
     groups.map((group) => studyColumn(group, rows)),
   );
   panel.style.setProperty("--across", across(rows));

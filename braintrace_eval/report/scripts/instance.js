@@ -51,7 +51,7 @@ function answer(part, run, isCompared) {
     isCompared && reason(verdict),
     verdict &&
       !verdict.reason &&
-      make("p", { className: "muted" }, "The runs agree here. Its own report has the answer."),
+      make("p", { className: "muted" }, "The runs agree here. The answer is in this run's report."),
     verdict?.note && make("p", { className: "muted" }, verdict.note),
     verdict?.checks && make("ul", { className: "checks" }, verdict.checks.map(check)),
     verdict?.quality && make("p", { className: "muted" }, `Quality: ${verdict.quality} of 5.`),
@@ -79,7 +79,7 @@ function options(part, runs) {
 }
 
 function expected(part) {
-  const reference = asOption(part, part.reference) ?? "Left out, since it can repeat a report.";
+  const reference = asOption(part, part.reference) ?? "Omitted, because it can repeat a report.";
   return make(
     "div",
     {},
@@ -133,7 +133,7 @@ function halfOfPair(title, shown, part, { answer: reply, choice, outcome }, rema
     {},
     make("h3", {}, title),
     imagesSent({ parts: [shown] }, shown),
-    make("p", {}, `Right answer: ${asOption(part, shown.reference)}`),
+    make("p", {}, `Correct answer: ${asOption(part, shown.reference)}`),
     choice && make("p", {}, `Chose ${asOption(part, choice)}`),
     make("p", {}, outcomeLabel(outcome), remark),
     make("pre", {}, reply || "(empty)"),
@@ -141,7 +141,7 @@ function halfOfPair(title, shown, part, { answer: reply, choice, outcome }, rema
 }
 
 function pair(part, twin) {
-  const moved = twin.isUnmoved ? ". The answer did not move." : ". The answer moved.";
+  const moved = twin.isUnmoved ? ". The answer did not change." : ". The answer changed.";
   return make(
     "div",
     { className: "pair" },

@@ -23,14 +23,14 @@ function standingOf(candidates) {
   const first = candidates.filter(({ dataset }) => dataset.most >= toBeat);
   if (first.length === 1) return first[0];
   if (first.some(({ dataset }) => dataset.least !== dataset.most)) {
-    return several(first, make("b", { className: "pending" }, "pending"), "It may yet be");
+    return several(first, make("b", { className: "pending" }, "pending"), "Possible leaders");
   }
   if (toBeat === 0)
     return make(
       "div",
       {},
       make("b", { className: "muted" }, "0.0%"),
-      make("small", {}, "No model scores here"),
+      make("small", {}, "No model scores above zero"),
     );
   return several(first, first[0].querySelector("b"), `${number(first.length)} models tie`);
 }
@@ -47,7 +47,7 @@ export function showLeaders(fits) {
             "div",
             {},
             standingOf(candidates),
-            isFiltered && make("small", {}, "Of those that match the filters"),
+            isFiltered && make("small", {}, "Among the models that match the filters"),
           )
         : make("div", {}, make("b", { className: "muted" }, "–"), make("small", {}, why)),
     );

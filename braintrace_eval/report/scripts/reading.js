@@ -141,7 +141,7 @@ function answersFile() {
   const begun = items[furthest()];
   const leftOut =
     begun && draftOf(begun)
-      ? `It lacks what you typed for question ${number(furthest() + 1)}, where you have not pressed Answer.`
+      ? `It does not include what you typed for question ${number(furthest() + 1)}, because you have not pressed Answer.`
       : "";
   const answers = answered().map(({ id, fingerprint }) => {
     const { answer, decided } = entryOf(id);
@@ -167,7 +167,7 @@ async function openAnswers(file) {
     return `${file.name} is not a file of answers to these questions.`;
   }
   if (content.reader !== person().name) {
-    return `These are the answers of “${content.reader}”. If they are yours, give that name first.`;
+    return `These are the answers of “${content.reader}”. If they are yours, enter that name first.`;
   }
   keepCorrections();
   for (const { id, answer, seconds, decided } of content.answers) {
@@ -180,7 +180,8 @@ async function openAnswers(file) {
   drawnFor = "";
   goTo(items.length);
   scrollTo(0, 0);
-  return `${number(content.answers.length)} answers were read from ${file.name}.`;
+  const read = content.answers.length;
+  return `${number(read)} ${read === 1 ? "answer was" : "answers were"} read from ${file.name}.`;
 }
 
 /** Where the answer is written, letters go into it. */

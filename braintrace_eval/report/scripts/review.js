@@ -139,8 +139,8 @@ function accept(event) {
   if (!hadALook(event)) return;
   if (isImageMissing()) return say("An item whose images are missing cannot be accepted.");
   if (ownOpinion(current).decision === "reject")
-    return say("You rejected this. Undecide it first.");
-  if (scrollToUnread()) return say("There is more to this item. Read on, and press again.");
+    return say("You rejected this item. Undo that decision first.");
+  if (scrollToUnread()) return say("There is more to this item. Read the rest, and press again.");
   recordDecision(current, "accept");
   lastDecided = current;
   moveOnFrom(current, "accept");
@@ -160,7 +160,7 @@ function reject(event) {
 function undecide(event) {
   if (!isDecision(ownOpinion(current).decision) || !hadALook(event)) return;
   recordDecision(current, "undecided");
-  say("You took your decision back.");
+  say("Your decision was undone.");
   redraw();
 }
 
