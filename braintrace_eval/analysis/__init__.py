@@ -1,1 +1,1 @@
-"""Statistics over records. Nothing here reads or writes a file."""
+"""This package computes statistics over records. Nothing here reads or writes a file."""

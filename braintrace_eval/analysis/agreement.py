@@ -1,4 +1,4 @@
-"""How far two graders of the same answers agree."""
+"""This module measures how well two graders of the same answers agree."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,8 @@ QUALITIES = 5
 
 
 class Grade(NamedTuple):
+    """A grade is one grader's verdict on one answer, with an optional quality from 1 to 5."""
+
     passed: bool
     quality: int | None
     patient: str
@@ -26,7 +28,7 @@ Pairs = Sequence[tuple[Grade, Grade]]
 
 
 class AgreementFigures(Result):
-    """Measures of how far two graders agree. Each is None where it is undefined."""
+    """These statistics say how well two graders agree. An undefined statistic is None."""
 
     agreement: MetricValue | None
     kappa: MetricValue | None
@@ -37,13 +39,18 @@ class AgreementFigures(Result):
 
 
 class Agreement(Result):
+    """This holds the agreement between two graders, overall and for each case step."""
+
     n: int
     all: AgreementFigures
     by_step: dict[str, AgreementFigures]
 
 
 def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
-    """Weighted kappa of each `(..., k, k)` table of counts; NaN where chance explains all."""
+    """Return the weighted kappa of each table of counts in a `(..., k, k)` array.
+
+    The result is NaN where chance alone would give perfect agreement.
+    """
     steps = np.arange(tables.shape[-1])
     penalty = np.abs(steps[:, None] - steps) ** power
     by_chance = tables.sum(-1, keepdims=True) * tables.sum(-2, keepdims=True)
@@ -52,15 +59,24 @@ def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
         return np.asarray(1 - (penalty * tables).sum((-2, -1)) / expected)
 
 
-@lru_cache(maxsize=1)  # the three kappas of one set of pairs share it
+@lru_cache(maxsize=1)  # the three kappas of one set of pairs use the same resamples
 def _resamples(patients: int) -> NDArray[np.int64]:
+    """Return how often each patient is drawn in each bootstrap resample.
+
+    The shape is `(RESAMPLES, patients)`.
+    """
     return np.random.RandomState(SEED).multinomial(patients, [1 / patients] * patients, RESAMPLES)
 
 
 def kappa(
     ratings: Sequence[tuple[str, int, int]], levels: int, power: int = 1
 ) -> MetricValue | None:
-    """Weighted kappa of `(patient, first, second)` ratings from 0; Cohen's, with two levels."""
+    """Return the weighted kappa between two raters, with a 95% interval over patients.
+
+    Each rating is `(patient, first, second)`, on a scale from 0 to `levels - 1`. `power` is 1 for
+    linear weights and 2 for quadratic weights. With two levels, this is Cohen's kappa. Return None
+    if kappa is undefined.
+    """
     tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
     for patient, first, second in ratings:
         tables[patient][first, second] += 1
@@ -106,13 +122,20 @@ def _graded_by_both(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) 
 def overall_agreement(
     tested: Mapping[str, Grade], standard: Mapping[str, Grade]
 ) -> AgreementFigures | None:
-    """`agreement(...).all`, without the cost of each step's. None if they share no answer."""
+    """Measure two graders' agreement over all the answers that both graded.
+
+    This equals `agreement(...).all`, but skips the work for each case step. Return None if the
+    graders share no answer.
+    """
     pairs = _graded_by_both(tested, standard)
     return _statistics(pairs) if pairs else None
 
 
 def agreement(tested: Mapping[str, Grade], standard: Mapping[str, Grade]) -> Agreement:
-    """Agreement on the answers that both graded, overall and by step. `standard` is the truth."""
+    """Measure two graders' agreement on the answers that both graded, overall and by case step.
+
+    `standard` is the ground truth for sensitivity and specificity.
+    """
     pairs = _graded_by_both(tested, standard)
     steps = sorted(
         {b.step for _, b in pairs if b.step}, key=lambda step: (step.startswith("final"), step)

@@ -1,4 +1,4 @@
-"""Paired comparisons between runs, and ranks."""
+"""This module tests paired differences between runs, and ranks runs."""
 
 import math
 from collections import Counter, defaultdict
@@ -22,11 +22,15 @@ from braintrace_eval.analysis.sign_flip import (
 
 Key = TypeVar("Key", bound=Hashable)
 
-MOSTLY = 0.5  # a run with repeats has an instance right if more than this share of them do
+# In a run with repeats, an instance counts as correct if more than this share of repeats are.
+MOSTLY = 0.5
 
 
 class Difference(NamedTuple):
-    """`first` less `second`, on the instances that both have."""
+    """This is one run's score minus another's, tested on the instances that both runs have.
+
+    Scores and differences are fractions from 0 to 1.
+    """
 
     first: float
     second: float
@@ -35,10 +39,11 @@ class Difference(NamedTuple):
     p: float
     n: int
     patients: int
-    only_first: int  # instances that only the first run has right
+    only_first: int  # instances that only the first run answers correctly
     only_second: int
 
     def reversed(self) -> "Difference":
+        """Return the same result with the two runs swapped."""
         low, high = self.ci95
         return self._replace(
             first=self.second,
@@ -51,11 +56,12 @@ class Difference(NamedTuple):
 
     @property
     def detectable(self) -> float | None:
+        """Return the smallest true difference that this test would usually find, or None."""
         return detectable(self.ci95, self.n)
 
 
 def mean_over_repeats(observed: Sequence[Outcome]) -> dict[str, float]:
-    """Each instance's score, by its id."""
+    """Return each instance's score, averaged over any repeats and keyed by instance id."""
     if not (observed and observed[0].repeat):
         return {each.id: each.value for each in observed}
     values = defaultdict(list)
@@ -65,14 +71,17 @@ def mean_over_repeats(observed: Sequence[Outcome]) -> dict[str, float]:
 
 
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
-    """The paired difference. None if the runs share no instance, or a shared one is pending."""
+    """Test the difference between two runs' scores on the instances that they share.
+
+    Return None if the runs share no instance, or if a shared instance is pending.
+    """
     patient_of = {each.id: each.patient for each in first}
     shared = patient_of.keys() & {each.id for each in second}
     sides = [[each for each in observed if each.id in shared] for observed in (first, second)]
     if not shared or any(each.best is not None for side in sides for each in side):
         return None
     a, b = map(mean_over_repeats, sides)
-    # Leads are counted in parts of a right answer so small that they are whole numbers.
+    # The exact test needs whole numbers, so count leads in 1/parts of a correct answer.
     parts = math.lcm(*(len(side) // len(shared) for side in sides))
     leads = by_patient((patient_of[id_], round(parts * (a[id_] - b[id_]))) for id_ in a)
     clusters = [(lead / parts, count) for lead, count in leads]
@@ -92,6 +101,7 @@ def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | 
 
 
 def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    """Return the p-values adjusted for multiple tests by Holm's method."""
     adjusted, floor = {}, 0.0
     for position, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
         adjusted[key] = floor = max(floor, min(1.0, (len(p_values) - position) * p_values[key]))
@@ -99,9 +109,10 @@ def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
 
 
 class Totals(NamedTuple):
-    """Each patient's right answers: all that the paired test needs if runs share every instance.
+    """These are a run's numbers of correct answers for each patient, at worst and at best.
 
-    The two differ only while something is pending.
+    They are all that the paired test needs if the runs share every instance. `worst` and `best`
+    differ only while something is pending.
     """
 
     worst: list[int]
@@ -109,6 +120,7 @@ class Totals(NamedTuple):
 
 
 def patient_totals(observed: Iterable[Outcome]) -> Totals:
+    """Count each patient's correct answers, at worst and at best, in order of patient id."""
     in_order = sorted(observed, key=lambda each: each.patient)
     worst = by_patient((each.patient, each.value) for each in in_order)
     best = by_patient((each.patient, max(each.value, each.best or 0)) for each in in_order)
@@ -116,7 +128,7 @@ def patient_totals(observed: Iterable[Outcome]) -> Totals:
 
 
 class Standing(NamedTuple):
-    """How many of a run's rivals lead it, and how many it leads."""
+    """A standing counts a run's rivals, and how many are significantly better or worse."""
 
     rivals: int
     better: int
@@ -128,22 +140,29 @@ class Standing(NamedTuple):
 
     @property
     def leads_all(self) -> bool:
+        """Return whether the run has rivals and is significantly ahead of all of them."""
         return self.worse == self.rivals > 0
 
 
 def standings(runs: Collection[Key], leads: Sequence[tuple[Key, Key]]) -> dict[Key, Standing]:
-    """Each run's standing, from `(winner, loser)` leads. Both `compare` and boards rank by it."""
+    """Count each run's wins and losses, given the significant `(winner, loser)` pairs.
+
+    Both `braintrace compare` and the leaderboard rank runs in this way.
+    """
     wins, losses = Counter(winner for winner, _ in leads), Counter(loser for _, loser in leads)
     return {run: Standing(len(runs) - 1, losses[run], wins[run]) for run in runs}
 
 
 def significant(p_values: Mapping[Key, float]) -> list[Key]:
-    """The tests that stay significant under Holm's correction over all of them."""
+    """Return the keys of the tests that are still significant after Holm's correction."""
     return [test for test, p in holm(p_values).items() if p < SIGNIFICANCE]
 
 
 def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
-    """Each significant `(winner, loser)` among all pairs. What is pending goes against the lead."""
+    """Test every pair of runs, and return `(winner, loser)` for each significant difference.
+
+    A pending instance counts against the run that is ahead.
+    """
     arrays = {run: np.array(own) for run, own in totals.items()}
     p_values = {}
     for pair in combinations(arrays, 2):
@@ -154,14 +173,14 @@ def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
 
 
 class RankRange(NamedTuple):
-    """The places that a run and those tied with it take."""
+    """This is the range of ranks that a run may hold, for example because of ties."""
 
     best: int
     worst: int
 
     @property
     def rank(self) -> float:
-        """The mean of those places."""
+        """Return the midpoint of the range of ranks."""
         whole, half = divmod(self.best + self.worst, 2)
         return whole + 0.5 if half else whole
 
@@ -170,7 +189,10 @@ class RankRange(NamedTuple):
 
 
 def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, RankRange]:
-    """By score alone, on the instances that all runs share. Empty if any is pending, or all tie."""
+    """Rank runs by score alone, on the instances that all of them share.
+
+    Return an empty dict if a shared instance is pending, or if all the runs tie.
+    """
     shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
     scores = {}
     for run, observed in runs.items():
@@ -188,14 +210,20 @@ def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, RankRang
 
 
 def spread(places: Collection[RankRange]) -> int:
-    """How far a run must move between figures, however its ties are broken."""
+    """Return the smallest possible gap between a run's best and worst rank on several scores.
+
+    The gap is at least this large, however ties are broken.
+    """
     return max(0, max(each.best for each in places) - min(each.worst for each in places))
 
 
 def rank_correlation(
     first: Mapping[Key, RankRange], second: Mapping[Key, RankRange]
 ) -> float | None:
-    """Kendall's tau-b over the runs ranked in both; None if either ranks them all alike."""
+    """Return Kendall's tau-b between two rankings, over the runs that are in both.
+
+    Return None if either ranking gives all those runs the same rank.
+    """
     from scipy.stats import kendalltau
 
     runs = [run for run in first if run in second]

@@ -1,4 +1,7 @@
-"""The headline figures, each defined by the outcomes that it averages."""
+"""This module defines each headline score by the outcomes that it averages.
+
+In names and stored keys, "figure" means a score and "closed" means multiple-choice.
+"""
 
 import math
 from collections import defaultdict
@@ -18,6 +21,8 @@ Case = Sequence[Record]  # its steps, which are judged one by one
 
 
 class Axis(NamedTuple):
+    """An axis describes one score: its title, its track and how its answers are graded."""
+
     title: str
     config: Config
     judged: bool
@@ -31,7 +36,7 @@ def _axis(name: str, config: Config, *, judged: bool) -> tuple[str, Axis]:
     return name, Axis(FIGURE_NAMES[name].title, config, judged)
 
 
-# The figures that lead, and on which runs are tested and ranked.
+# The headline scores. Runs are tested and ranked on these.
 HEADLINE = dict(
     [
         _axis("closed_broad_parsed", "broad", judged=False),
@@ -42,7 +47,8 @@ HEADLINE = dict(
         _axis("case_success", "case", judged=True),
     ]
 )
-# The paper's metric for each closed figure. It has the plainer key, which is the paper's.
+# The exact-match form of each multiple-choice score. It is the paper's metric, so it has the
+# paper's key.
 EXACT_MATCH = {"closed_broad_parsed": "closed_broad", "closed_3d_parsed": "closed_3d"}
 AXES = HEADLINE | {
     exact: Axis(f"{HEADLINE[parsed].title}, exact match", HEADLINE[parsed].config, False, True)
@@ -55,7 +61,11 @@ _AXIS_OF = {
 
 
 class Outcome(NamedTuple):
-    """The score of an instance or case. While pending, `value` is its worst and `best` its best."""
+    """An outcome is the score of one instance or one case.
+
+    While it is pending, `value` is the worst possible score and `best` is the best possible.
+    Otherwise `best` is None.
+    """
 
     id: str
     patient: str
@@ -65,10 +75,12 @@ class Outcome(NamedTuple):
 
 
 def axis_of(reference: Reference) -> str:
+    """Return the name of the headline score that an instance counts towards."""
     return _AXIS_OF[reference.config, reference.rubric is not None]
 
 
 def outcome(record: Record, verdict: float | None) -> Outcome:
+    """Turn a record's verdict into an `Outcome`. A verdict of None gives a pending outcome."""
     worst, best = (0, 1) if verdict is None else (verdict, None)
     return Outcome(record.id, record.reference.patient_id, worst, best, record.repeat)
 
@@ -88,7 +100,7 @@ def whole_cases(records: Iterable[Record]) -> list[Case]:
 
 
 def at_least(steps: Case, needed: int) -> Outcome:
-    """Whether `needed` of these steps of one case pass."""
+    """Return an outcome that says whether at least `needed` of one case's steps passed."""
     passed = sum(step.passed is True for step in steps)
     waiting = sum(step.passed is None for step in steps)
     best = passed + waiting >= needed if waiting else None
@@ -97,6 +109,7 @@ def at_least(steps: Case, needed: int) -> Outcome:
 
 
 def _in_all(verdicts: Sequence[bool | None]) -> bool | None:
+    """Return whether all the verdicts are true, or None if any is pending."""
     return None if None in verdicts else all(verdicts)
 
 
@@ -124,7 +137,10 @@ def one_for_each_item(records: Iterable[Record]) -> list[Record]:
 
 
 def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:
-    """The records behind each instance-level figure. With no judge, the judged ones are absent."""
+    """Group records by the instance-level score that they count towards.
+
+    If the run has no judge, the judged scores are omitted.
+    """
     groups: dict[str, list[Record]] = {name: [] for name in _AXIS_OF.values()}
     for record in one_for_each_item(records):
         groups[axis_of(record.reference)].append(record)
@@ -133,10 +149,12 @@ def by_axis(records: Iterable[Record], judge: str) -> dict[str, list[Record]]:
 
 
 def outcomes_on(name: str, records: Iterable[Record]) -> list[Outcome]:
+    """Return each record's outcome under the named score's rule for a correct answer."""
     return [outcome(record, AXES[name].verdict(record)) for record in records]
 
 
 def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
+    """Return the outcomes that each score averages, keyed by the score's name."""
     found = {}
     for name, group in by_axis(records, judge).items():
         found[name] = outcomes_on(name, group)
@@ -146,18 +164,23 @@ def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
 
 
 def seed_variance_of(observed: Sequence[Outcome]) -> SeedVariance:
+    """Estimate the variance that sampling seeds add to the mean of repeated outcomes."""
     return seed_variance(
         [(each.patient, each.repeat, each.value) for each in observed if each.repeat]
     )
 
 
 def _instances(observed: Sequence[Outcome]) -> int:
-    """An instance counts once, however often it was repeated."""
+    """Count the distinct instances among the outcomes, ignoring repeats."""
     return len({each.id for each in observed}) if observed[0].repeat else len(observed)
 
 
 def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> MetricValue:
-    """A mean with its interval; with anything pending, no value but its bounds."""
+    """Average outcomes into a score with its 95% interval over patients.
+
+    If any outcome is pending, the score has lower and upper bounds instead of a value. `scale` is
+    the range of possible values.
+    """
     clusters = by_patient((each.patient, each.value) for each in observed)
     n, patients, value = _instances(observed), len(clusters), mean(clusters)
     if waiting := [each for each in observed if each.best is not None]:
@@ -178,7 +201,7 @@ def figure(observed: Sequence[Outcome], scale: Interval = (0, 1)) -> MetricValue
 
 
 def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
-    """For each track with an instance here, whether some of its instances are not."""
+    """Return, for each track among the references, whether any of its instances is absent."""
     lacking: dict[Config, int] = {}
     distinct = {original_id(r.id) if r.orders > 1 else r.id: r for r in references}
     for reference in distinct.values():
@@ -187,6 +210,7 @@ def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
 
 
 def headline(records: Sequence[Record], judge: str) -> dict[str, HeadlineValue]:
+    """Compute a run's headline and exact-match scores, keyed by the score's name."""
     partial = partial_configs(record.reference for record in records)
     figures = {}
     for name, observed in outcomes(records, judge).items():

@@ -1,4 +1,4 @@
-"""95% intervals for a mean over instances that share patients."""
+"""This module computes 95% intervals for a mean over instances that share patients."""
 
 import math
 from collections import Counter
@@ -17,6 +17,7 @@ Z_95 = 1.959963984540054
 
 
 def by_patient(observations: Iterable[tuple[Hashable, float]]) -> list[Cluster]:
+    """Sum `(patient, value)` observations into one `(total, count)` cluster for each patient."""
     clusters: dict[Hashable, Cluster] = {}
     for patient, value in observations:
         total, count = clusters.get(patient, (0, 0))
@@ -25,10 +26,12 @@ def by_patient(observations: Iterable[tuple[Hashable, float]]) -> list[Cluster]:
 
 
 def mean(clusters: Collection[Cluster]) -> float:
+    """Return the mean over all the instances in `(total, count)` clusters."""
     return math.fsum(total for total, _ in clusters) / sum(count for _, count in clusters)
 
 
 def wilson(rate: float, n: int) -> Interval:
+    """Return Wilson's 95% interval for a proportion measured on `n` observations."""
     spread = Z_95**2 / n
     centre = (rate + spread / 2) / (1 + spread)
     half = Z_95 * math.sqrt(rate * (1 - rate) / n + spread / (4 * n)) / (1 + spread)
@@ -36,7 +39,10 @@ def wilson(rate: float, n: int) -> Interval:
 
 
 def tail_probability(patients: int) -> float:
-    """The share of resamples to cut from each end, lowered for few patients as by Student's t."""
+    """Return the share of bootstrap resamples to cut from each tail for a 95% interval.
+
+    With few patients it is below 2.5%, which widens the interval as Student's t would.
+    """
     from scipy.special import ndtr, stdtrit
 
     return float(ndtr(math.sqrt(patients / (patients - 1)) * stdtrit(patients - 1, 0.025)))
@@ -44,7 +50,11 @@ def tail_probability(patients: int) -> float:
 
 @lru_cache(maxsize=1024)
 def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
-    """The percentile interval. It draws how many of each kind, as equal patients are alike."""
+    """Return the percentile bootstrap interval for a mean, resampling patients.
+
+    `kinds` pairs each distinct cluster with its number of patients. Patients with equal clusters
+    are interchangeable, so only the number of each kind is drawn.
+    """
     clusters, frequencies = (np.array(column, float) for column in zip(*kinds, strict=True))
     patients = int(frequencies.sum())
     # The legacy generator's stream is frozen, so any NumPy reproduces a published interval.
@@ -56,13 +66,17 @@ def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
 
 
 def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Interval:
+    """Return Wilson's interval for the mean, counting each patient as one observation."""
     bottom, top = scale
     low, high = wilson((mean(clusters) - bottom) / (top - bottom), len(clusters))
     return bottom + low * (top - bottom), bottom + high * (top - bottom)
 
 
 def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
-    """A bootstrap over patients, widened to Wilson's interval if nearly all score alike."""
+    """Return a 95% interval for the mean, from a bootstrap over patients.
+
+    If nearly all patients have the same score, the interval is widened to include Wilson's.
+    """
     kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
     rates: Counter[float] = Counter()
     for (total, n), patients in kinds:
@@ -75,7 +89,7 @@ def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interva
 
 
 def standard_error(clusters: Collection[Cluster]) -> float | None:
-    """The cluster-robust standard error. None with fewer than two patients."""
+    """Return the cluster-robust standard error of the mean, or None for under two patients."""
     patients, n, rate = len(clusters), sum(count for _, count in clusters), mean(clusters)
     if patients < 2:
         return None

@@ -1,4 +1,7 @@
-"""An answer beside the same model's answer to the item's twin."""
+"""This module compares a model's answers to items with its answers to their twins.
+
+A twin is the same question with changed images.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -17,6 +20,8 @@ from braintrace_eval.scoring.scorer import is_right_choice
 
 
 class Pair(NamedTuple):
+    """A pair holds one model's records for an item and for that item's twin."""
+
     original: Record
     twin: Record
 
@@ -26,11 +31,12 @@ class Pair(NamedTuple):
 
     @property
     def has_two_answers(self) -> bool:
+        """Return whether the item and its twin have different correct answers."""
         return self.original.reference.gt_value != self.twin.reference.gt_value
 
     @property
     def is_swapped(self) -> bool:
-        """Whether each reply is the right answer to the other."""
+        """Return whether each of the two replies is the correct answer to the other question."""
         return all(
             is_right_choice(one.parsed_choice, str(other.reference.gt_value))
             for one, other in (self, self[::-1])
@@ -38,22 +44,31 @@ class Pair(NamedTuple):
 
     @property
     def both_right_by_guessing(self) -> float:
-        """The chance of both right for a blind model, which would as often swap its two answers."""
+        """Return the probability that both answers would be correct if the model ignored images.
+
+        Such a model would give its two answers in either order equally often.
+        """
         return (self.both_right + self.is_swapped) / 2
 
     @property
     def is_unmoved(self) -> bool:
-        """Whether both replies choose one option or, if either chose none, have the same words."""
+        """Return whether the model gave the same answer to the item and to its twin.
+
+        The chosen options are compared. If either reply chose no option, the texts are compared.
+        """
         if self.original.parsed_choice and self.twin.parsed_choice:
             return self.original.parsed_choice == self.twin.parsed_choice
         return len({normalise(final_answer(record.prediction or "")) for record in self}) == 1
 
 
 class TwinFigures(Result):
-    """One kind of twin's figures. "By guessing" is what the model would get if it did not look."""
+    """These are a model's scores on one kind of twin.
+
+    A field that ends in `by_guessing` is what the model would get if it ignored the images.
+    """
 
     pairs: int
-    left_out: dict[str, int]  # by the reason
+    left_out: dict[str, int]  # the number of excluded items, by reason
     both_right: MetricValue | None = None
     both_right_by_guessing: float | None = None
     unmoved: MetricValue | None = None
@@ -63,7 +78,7 @@ class TwinFigures(Result):
 
 
 def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]:
-    """Each closed item's record with its twin's, where the model answered both."""
+    """Pair each multiple-choice item's record with its twin's, where the model answered both."""
     answered = {r.id: r for r in originals if r.status == "scored" and r.reference.options}
     return [Pair(answered[t.id], t) for t in twins if t.status == "scored" and t.id in answered]
 
@@ -71,7 +86,10 @@ def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]
 def twin_figures(
     pairs: Sequence[Pair], left_out: Mapping[str, int], control: Iterable[Pair] = ()
 ) -> TwinFigures:
-    """The figures of one kind of twin. `control` shows how often answers move on equal images."""
+    """Compute the scores for one kind of twin.
+
+    The `control` pairs show how often answers change when the same images are sent again.
+    """
     if not pairs:
         return TwinFigures(pairs=0, left_out=dict(left_out))
     ids = {pair.original.id for pair in pairs}
@@ -90,20 +108,26 @@ def twin_figures(
 
 
 class Effect(NamedTuple):
-    """How much a twin's other images tell, with the interval and p-value of one paired test."""
+    """This is the effect of a twin's changed images, with the p-value of its paired test."""
 
     size: MetricValue
-    p: float  # 1 unless it is above zero
+    p: float  # 1 unless the effect is above zero
 
 
 def change_the_answer(pairs: Sequence[Pair]) -> bool:
+    """Return whether any of these twins has a different correct answer from its item."""
     return any(pair.has_two_answers for pair in pairs)
 
 
 def effect_of(pairs: Sequence[Pair]) -> Effect | None:
-    """Both right, less that by guessing. Where the answer stays, the drop in the share right."""
+    """Measure and test how much a model's answers depend on the images that a twin changes.
+
+    If the twins change the correct answer, the effect is the share of pairs with both answers
+    correct, minus the share expected from guessing. Otherwise it is the drop in accuracy. Return
+    None if there is nothing to test.
+    """
     if change_the_answer(pairs):
-        # Guessing is midway between both right and both swapped.
+        # Guessing is midway between both correct and both swapped.
         sides, scale = [(pair.both_right, pair.is_swapped) for pair in pairs], 0.5
     else:
         sides, scale = [(bool(a.correct), bool(b.correct)) for a, b in pairs], 1.0
@@ -119,18 +143,21 @@ def effect_of(pairs: Sequence[Pair]) -> Effect | None:
 
 
 class Looking(NamedTuple):
-    """Whether a model's answers rest on the images, by paired tests over patients."""
+    """This holds the paired tests of whether a model's answers depend on the images."""
 
     pairs: Mapping[str, Sequence[Pair]]  # by twin
     effects: dict[str, Effect]  # by twin; each p is after Holm's correction
-    follows: list[str]  # the twins on which it has both right more often than by guessing
-    needs_the_patient: bool  # it does worse on another patient's scans
-    moves: list[str]  # the twins on which its answer moves more often than in the control
+    follows: list[str]  # the twins with both answers correct more often than by guessing
+    needs_the_patient: bool  # the model does worse on another patient's scans
+    moves: list[str]  # the twins on which the answer changes more often than in the control
     patients: int
 
 
 def _p_of_moving(pairs: Iterable[Pair], steady: Mapping[str, bool]) -> float:
-    """`steady` says, by id, whether the answer stayed in the control."""
+    """Return the p-value for answers changing more often on these twins than in the control.
+
+    `steady` says, for each instance id, whether the answer stayed the same in the control.
+    """
     totals = by_patient(
         (pair.original.reference.patient_id, steady[pair.original.id] - pair.is_unmoved)
         for pair in pairs
@@ -140,7 +167,11 @@ def _p_of_moving(pairs: Iterable[Pair], steady: Mapping[str, bool]) -> float:
 
 
 def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
-    """`pairs` are by the twin's name. Holm's method corrects over the tests of each question."""
+    """Test whether a model's answers depend on the images, using every kind of twin.
+
+    `pairs` is keyed by the twin's name. Holm's correction is applied separately to the tests of
+    effects and to the tests of changed answers.
+    """
     steady = {pair.original.id: pair.is_unmoved for pair in pairs.get(CONTROL, ())}
     changed = {name: own for name, own in pairs.items() if own and name != CONTROL}
     effects = {name: effect for name, own in changed.items() if (effect := effect_of(own))}
@@ -159,7 +190,7 @@ def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
 def figures_of_twins(
     pairs: Mapping[str, Sequence[Pair]], left_out: Mapping[str, Mapping[str, int]]
 ) -> dict[str, TwinFigures]:
-    """The figures of each kind of twin. Arguments and result are keyed by the twin's name."""
+    """Compute the scores for each kind of twin. Arguments and result are keyed by twin name."""
     control = pairs.get(CONTROL, ())
     return {
         name: twin_figures(own, left_out[name], () if name == CONTROL else control)

@@ -1,4 +1,4 @@
-"""How a judge did on answers whose right verdict is known."""
+"""This module scores a judge on probes, which are answers whose correct verdict is known."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,12 +9,16 @@ from braintrace_eval.scoring.judge.trial import PROBES
 
 
 class ProbeResult(Result):
+    """This records how often a judge gave the correct verdict on one kind of probe."""
+
     should_pass: bool
     judged_rightly: MetricValue | None  # None if the probe applies to no reference
     misjudged: list[str]
 
 
 class ProbedJudge(Result):
+    """This holds a judge's results on every kind of probe."""
+
     judge: str
     probes: dict[str, ProbeResult]
 
@@ -24,7 +28,7 @@ class ProbedJudge(Result):
 
     @property
     def done_badly(self) -> list[str]:
-        """The probes on which it fell short, whatever any pending verdict turns out to be."""
+        """Return the probes that the judge has failed, however its pending verdicts turn out."""
         return [
             name
             for name, result in self.probes.items()
@@ -43,5 +47,6 @@ def _result(should_pass: bool, records: Sequence[Record]) -> ProbeResult:
 
 
 def probed(judge: str, records_by_probe: Mapping[str, Sequence[Record]]) -> ProbedJudge:
+    """Score a judge on each kind of probe, given the records of its verdicts."""
     results = {n: _result(PROBES[n].should_pass, own) for n, own in records_by_probe.items()}
     return ProbedJudge(judge=judge, probes=results)

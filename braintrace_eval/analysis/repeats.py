@@ -1,7 +1,7 @@
-"""What sampling a model several times adds to an interval.
+"""This module widens intervals and raises p-values for runs that have repeats.
 
-Resampling patients already covers the luck of single replies. But a server draws the same noise
-for every request with one seed, so a seed can also lift or sink a whole repeat.
+Resampling patients already covers the randomness of single replies. But a server draws the same
+noise for every request with one seed, so a seed can also raise or lower a whole repeat's score.
 """
 
 import math
@@ -14,16 +14,18 @@ from braintrace_eval.analysis.intervals import Z_95, Interval
 
 
 class SeedVariance(NamedTuple):
-    """The variance that whole repeats' luck adds to a mean, and its degrees of freedom."""
+    """This is the variance that sampling seeds add to a mean, with its degrees of freedom."""
 
     variance: float
     freedom: int
 
 
 def seed_variance(observations: Sequence[tuple[Hashable, int, float]]) -> SeedVariance:
-    """From `(patient, repeat, value)`: how much more the repeats differ than patients explain.
+    """Estimate the variance that sampling seeds add to a mean over repeats.
 
-    This is the repeats' component in an analysis of variance of patients by repeats.
+    Each observation is `(patient, repeat, value)`. The estimate is the repeats' component in an
+    analysis of variance of patients by repeats: how much more the repeats differ than the patients
+    explain.
     """
     repeats = sorted({repeat for _, repeat, _ in observations})
     if len(repeats) < 2:
@@ -46,7 +48,10 @@ def seed_variance(observations: Sequence[tuple[Hashable, int, float]]) -> SeedVa
 
 
 def _error_and_freedom(margin: float, seeds: Sequence[SeedVariance]) -> tuple[float, float]:
-    """A 95% margin's standard error with the seeds', and Satterthwaite's degrees of freedom."""
+    """Combine a 95% margin with the seeds' variance into one standard error.
+
+    Return that error and Satterthwaite's degrees of freedom.
+    """
     total = (margin / Z_95) ** 2 + sum(each.variance for each in seeds)
     uncertain = sum(each.variance**2 / each.freedom for each in seeds if each.variance)
     return math.sqrt(total), total**2 / uncertain
@@ -55,6 +60,7 @@ def _error_and_freedom(margin: float, seeds: Sequence[SeedVariance]) -> tuple[fl
 def widened(
     value: float, ends: Interval, seeds: Sequence[SeedVariance], scale: Interval
 ) -> Interval:
+    """Widen a 95% interval to include the variance between seeds, staying within `scale`."""
     from scipy.special import stdtrit
 
     def margin(end: float) -> float:
@@ -67,7 +73,10 @@ def widened(
 
 
 def raised_p(p: float, difference: float, ends: Interval, seeds: Sequence[SeedVariance]) -> float:
-    """The p-value that goes with `widened`: under 5% just when that leaves out zero."""
+    """Raise a paired test's p-value to account for the variance between seeds.
+
+    The result is under 0.05 exactly when the interval from `widened` excludes zero.
+    """
     from scipy.special import stdtr
 
     if not any(each.variance for each in seeds):

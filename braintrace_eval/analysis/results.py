@@ -1,4 +1,4 @@
-"""The shapes of a figure and of `summary.json`."""
+"""This module defines the data models for a score and for `summary.json`."""
 
 from typing import Any, Literal, Self
 
@@ -8,7 +8,7 @@ from braintrace_eval.analysis.intervals import Interval
 
 
 class Result(BaseModel):
-    """The base of stored results. A field that was never given is absent from the JSON."""
+    """This is the base class of stored results. A field that was never set is not in the JSON."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -17,7 +17,10 @@ class Result(BaseModel):
 
 
 class MetricValue(Result):
-    """A mean with its interval. While any instance is pending, it has bounds in their place."""
+    """This is a mean with its 95% interval.
+
+    While any instance is pending, it has `bounds` instead of a value and an interval.
+    """
 
     value: float | None
     ci95: Interval | None
@@ -29,6 +32,7 @@ class MetricValue(Result):
 
     @classmethod
     def extending(cls, figure: "MetricValue", **more: Any) -> Self:
+        """Create an instance of this class from an existing score and some extra fields."""
         return cls(**figure.model_dump(exclude_unset=True), **more)
 
 
@@ -38,22 +42,24 @@ class HeadlineValue(MetricValue):
 
 
 class GroupValue(MetricValue):
-    """One group's figure in a breakdown. Only groups of closed items have baselines."""
+    """This is one group's score in a breakdown. Only multiple-choice groups have baselines."""
 
     chance: float | None = None
     majority: float | None = None
-    balanced: float | None = None  # the accuracy if a template's right answers were equally common
+    balanced: float | None = None  # accuracy if a template's correct answers were equally common
     calibrated: float | None = None
     calibrated_ci95: Interval | None = None
 
 
 class ErrorValue(MetricValue):
-    """The share of answers with one type of critical error."""
+    """This is the share and the number of answers that have one type of critical error."""
 
     count: int
 
 
 class AuditSummary(Result):
+    """This summarises a judge's audits: quality, faithfulness, pass conditions and errors."""
+
     quality: MetricValue
     faithfulness: MetricValue
     gates: dict[str, MetricValue]
@@ -61,13 +67,19 @@ class AuditSummary(Result):
 
 
 class ChainSummary(Result):
+    """This holds the pass rates for case steps, singly and in combination."""
+
     steps: dict[str, MetricValue] = {}
     survival: dict[str, MetricValue] = {}  # by k: steps 1 to k all pass
     at_least: dict[str, MetricValue] = {}  # by k: k steps or more pass
 
 
 class LetterValue(MetricValue):
-    """A letter's pull: the share of replies that choose it, less the share in which it is right."""
+    """This is a model's bias towards one option letter.
+
+    The bias is the share of replies that choose the letter, minus the share in which the letter is
+    the correct option.
+    """
 
     chosen: float
     right: float
@@ -85,14 +97,17 @@ class Counts(Result):
     settled: int
     unparsed: int
     cut_off: int
-    not_shown: int = 0  # only of a human reader
+    not_shown: int = 0  # only for a human reader
 
 
 Breakdown = dict[str, dict[str, GroupValue]]  # by dimension, then by group
 
 
 class Summary(Result):
-    """`summary.json`. Its `headline`, `breakdowns` and `audit` are keyed by the figure's name."""
+    """This is the content of `summary.json`.
+
+    `headline`, `breakdowns` and `audit` are keyed by the score's name.
+    """
 
     format_version: Literal[1]
     headline: dict[str, HeadlineValue]
@@ -114,10 +129,10 @@ class Summary(Result):
     mode: str | None = None
     views: int | None = None
     carry_over: dict[str, MetricValue] = {}  # Step Pass "after_passed" and "after_failed"
-    by_views: dict[str, dict[str, MetricValue]] = {}  # by figure, then by the number of views used
+    by_views: dict[str, dict[str, MetricValue]] = {}  # by score, then by the number of views used
     # Only under the ablation `rotated`.
-    each_order: dict[str, MetricValue] = {}  # by figure, with each order as an instance
+    each_order: dict[str, MetricValue] = {}  # by score, with each order as an instance
     letters: dict[str, LetterValue] = {}
     # Only where repeats are pooled. Its `counts` are totals over them.
     repeats: int | None = None
-    changes: dict[str, MetricValue] = {}  # by figure: the option, or the verdict, is not the same
+    changes: dict[str, MetricValue] = {}  # by score: the share of answers that differ by repeat

@@ -1,4 +1,7 @@
-"""Every table of the paper for one run, and what a mode or repeats add: `summary.json`."""
+"""This module computes a run's `summary.json`.
+
+The summary holds every table of the paper, and the extra scores that a mode or repeats add.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -55,7 +58,7 @@ DIMENSIONS: dict[str, Dimension] = {
 
 
 def commonest_answers(references: Iterable[Reference]) -> dict[str, str | None]:
-    """Each template's commonest right answer; the first in text order among equals."""
+    """Return each template's most common correct answer. Ties go to the first in text order."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for reference in references:
         counts[reference.template][reference.gt_value or ""] += 1
@@ -63,11 +66,15 @@ def commonest_answers(references: Iterable[Reference]) -> dict[str, str | None]:
 
 
 def calibrated(accuracy: float, chance: float) -> float:
+    """Rescale an accuracy so that chance is 0 and a perfect score is 1."""
     return (accuracy - chance) / (1 - chance)
 
 
 def balanced_accuracy(references: Sequence[Reference], observed: Sequence[Outcome]) -> float:
-    """Each template's mean recall over its right answers. Templates weigh by their size."""
+    """Return the accuracy if each template's correct answers were equally common.
+
+    This is each template's mean recall over its correct answers, weighted by the template's size.
+    """
     templates: dict[str, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for reference, each in zip(references, observed, strict=True):
         templates[reference.template][reference.gt_value].append(each.value)
@@ -80,6 +87,7 @@ def _with_baselines(
     references: Sequence[Reference],
     commonest: Mapping[str, str | None],
 ) -> GroupValue:
+    """Score a group of multiple-choice instances, adding the chance and majority baselines."""
     accuracy = figure(observed)
     chance = fmean([1 / len(r.options) ** r.orders if r.options else 0 for r in references])
     above_chance, ends = None, None
@@ -97,14 +105,17 @@ def _with_baselines(
 
 
 def baselines(summary: Summary, name: str) -> GroupValue | None:
-    """A closed figure over its whole track, with chance and the majority baseline."""
+    """Return a multiple-choice score over its whole track, with its chance and majority baselines.
+
+    Return None if the score is judged, or if the run does not have it.
+    """
     if AXES[name].judged or name not in summary.headline:
         return None
     return summary.breakdowns[name]["track"][AXES[name].config]
 
 
 def exact_match_apart(summary: Summary, name: str) -> MetricValue | None:
-    """A closed figure by exact match, if that differs from it."""
+    """Return the exact-match form of a multiple-choice score, or None if the two are equal."""
     exact = summary.headline.get(EXACT_MATCH.get(name, ""))
     return exact if exact and exact != summary.headline[name] else None
 
@@ -115,6 +126,7 @@ def _breakdown(
     dimensions: Mapping[str, Dimension],
     whole_list: Sequence[Reference],
 ) -> Breakdown:
+    """Compute one score separately for every group of every dimension."""
     references = [record.reference for record in records]
     observed, closed = outcomes_on(name, records), not AXES[name].judged
     track = [r for r in whole_list if r.closed and r.config == AXES[name].config]
@@ -142,6 +154,7 @@ def breakdowns(
     more_dimensions: Mapping[str, Dimension],
     whole_list: Sequence[Reference] = (),
 ) -> dict[str, Breakdown]:
+    """Break each score down by level, template and the other dimensions."""
     dimensions, found = {**DIMENSIONS, **more_dimensions}, dict[str, Breakdown]()
     for name, records in axes.items():
         if name not in found:
@@ -152,7 +165,10 @@ def breakdowns(
 
 
 def _audit(records: Sequence[Record]) -> AuditSummary | None:
-    """Quality, gates and error rates over model-judged answers. None while any is pending."""
+    """Summarise quality, pass conditions and critical errors over answers that a model judged.
+
+    Return None if there is no such answer, or while any verdict is pending.
+    """
     judged = [(r, r.audit) for r in records if r.audit and r.audit.quality is not None]
     if not judged or any(record.passed is None for record in records):
         return None
@@ -175,6 +191,7 @@ def _audit(records: Sequence[Record]) -> AuditSummary | None:
 
 
 def _chains(steps: Sequence[Record]) -> ChainSummary:
+    """Compute the pass rates for each case step, for the first k steps, and for any k steps."""
     by_step = defaultdict(list)
     for record in sorted(steps, key=lambda r: r.reference.case_steps.index(r.reference.step_id)):
         by_step[record.reference.step_id].append(outcome(record, record.passed))
@@ -204,7 +221,8 @@ def _counts(records: Sequence[Record], judge: str) -> Counts:
     )
 
 
-def _pull(place: int, records: Sequence[Record]) -> LetterValue:
+def _letter_bias(place: int, records: Sequence[Record]) -> LetterValue:
+    """Measure a model's bias towards the option at one position."""
     offered = [record for record in records if place < len(record.reference.options)]
     chosen = [r.parsed_choice == r.reference.options[place] for r in offered]
     right = [r.reference.gt_value == r.reference.options[place] for r in offered]
@@ -227,7 +245,7 @@ def _figures_of_orders(records: Sequence[Record]) -> dict[str, Any]:
     places = range(max((len(record.reference.options) for record in chose), default=0))
     return {
         "each_order": {name: figure(outcomes_on(name, own)) for name, own in of_figure.items()},
-        "letters": {OPTION_LETTERS[place]: _pull(place, chose) for place in places},
+        "letters": {OPTION_LETTERS[place]: _letter_bias(place, chose) for place in places},
     }
 
 
@@ -251,10 +269,12 @@ def summarise(
     more_dimensions: Mapping[str, Dimension] | None = None,
     whole_list: Sequence[Reference] = (),
 ) -> Summary:
-    """Tracks are broken down apart, never merged. A group with no instance is absent.
+    """Compute all of a run's scores, counts and breakdowns from its records.
 
-    The majority baseline takes its answers from `whole_list`: in a sample, a template's few items
-    would be their own commonest answer.
+    Each track is broken down separately. A group with no instance is omitted.
+
+    The majority baseline takes its answers from `whole_list`. In a small sample, a template's few
+    items would decide their own most common answer.
     """
     axes = by_axis(records, judge)
     return Summary(
@@ -296,6 +316,7 @@ def band_of_views(used: int) -> str:
 
 
 def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, MetricValue]]:
+    """Compute each score separately for each band of the number of views that the model used."""
     found = {}
     for name, group in by_axis(records, judge).items():
         bands = defaultdict(list)

@@ -1,1 +1,1 @@
-"""Submissions that anyone can verify, and the static site built from them."""
+"""This package makes submissions that anyone can verify, and builds a static site from them."""

@@ -1,4 +1,4 @@
-"""Entries grouped into boards of one condition, and ranked within each."""
+"""This module groups entries with the same settings into boards, and ranks each board."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -31,16 +31,19 @@ _DEFAULT_SETTING = ("corrected", 16, OUR_PROMPT_SHA256, ())
 
 
 class RankedScore(Score):
-    """A score with its rank, unless it is pending. With no rival, a rank of 1 says nothing."""
+    """This is a score with its rank among the other entries of a board.
+
+    A pending score has no rank. If there are no rivals, a rank of 1 means nothing.
+    """
 
     rank: int | None = None
     rivals: int = 0
-    significantly_worse: int = 0  # of its rivals
+    significantly_worse: int = 0  # how many rivals are significantly worse
     significantly_better: int = 0
 
     @property
     def places(self) -> RankRange:
-        """Those that the tests leave open to it, however its pending verdicts turn out."""
+        """Return the range of ranks that the tests allow, however pending verdicts turn out."""
         return RankRange(1 + self.significantly_better, 1 + self.rivals - self.significantly_worse)
 
     @property
@@ -49,6 +52,8 @@ class RankedScore(Score):
 
 
 class BoardEntry(BaseModel):
+    """This is one model's row on a board, as published in the leaderboard's JSON file."""
+
     model: ModelDetails
     page: str
     decoding: Decoding | None
@@ -65,6 +70,8 @@ class BoardEntry(BaseModel):
 
 
 class Board(BaseModel):
+    """A board holds the entries that share an item list and settings, and so can be compared."""
+
     title: str
     origin: Origin
     items_sha256: str
@@ -84,12 +91,16 @@ class Board(BaseModel):
 
 
 def _judge_group(entry: VerifiedEntry) -> str | None:
+    """Return a key shared by entries with the same judge and prompt, or None without a judge."""
     judge, prompt, substitutes = comparable.judging_of(entry.info)
     return prompt and " ".join([judge, prompt, *substitutes])
 
 
 def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
-    """Each member's standing by figure. Judged ones are ranked within one judge and prompt."""
+    """Return each entry's standing on each score.
+
+    A judged score is ranked only among entries with the same judge and prompt.
+    """
     found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in AXES.items():
         pools: dict[str | None, dict[int, Totals]] = defaultdict(dict)
@@ -105,11 +116,11 @@ def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
 
 
 def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]:
-    """Short caveats to stand beside the model's name. Its page has them in full."""
+    """Return the short caveats to show beside a model's name. Its page gives them in full."""
     own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
         *who_answered(entry.info),
-        *decoding_labels(own, others, with_defaults=False),  # else one entry would flag them all
+        *decoding_labels(own, others, with_defaults=False),  # or one odd entry would flag all
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.missing and f"{entry.missing:,} unanswered",
@@ -152,6 +163,7 @@ def _board_entry(
 
 
 def _main_first(board: Board) -> tuple[object, ...]:
+    """Return a sort key that puts the main board first."""
     return (
         board.origin != "released",
         board.protocol != "corrected",
@@ -163,6 +175,7 @@ def _main_first(board: Board) -> tuple[object, ...]:
 
 
 def boards_of(entries: Sequence[VerifiedEntry]) -> list[Board]:
+    """Group entries by their settings into ranked boards, with the main board first."""
     groups: dict[object, list[VerifiedEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda each: each.manifest.model.name.lower()):
         groups[comparable.task_of(entry.info)].append(entry)

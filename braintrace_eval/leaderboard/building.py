@@ -1,4 +1,4 @@
-"""From a folder of submissions to a site, one submission at a time."""
+"""This module builds the site from a folder of submissions, one submission at a time."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,11 +20,12 @@ from braintrace_eval.leaderboard.verify import ItemLists, rejection, verify
 
 
 class _RejectedError(Exception):
-    """A fault of one submission, as against one of the judge, the store or the disk."""
+    """A submission is at fault, and not the judge, the verdict store or the disk."""
 
 
 @contextmanager
-def _blaming_the_submission() -> Iterator[None]:
+def _rejecting_on_error() -> Iterator[None]:
+    """Treat any error inside the block as a reason to reject the submission."""
     try:
         yield
     except InputError as error:
@@ -51,10 +52,11 @@ class _Builder:
         verdicts = store.folder.name, store.checksum(slug(submission.manifest))
         return self._cache.key(submission.checksum, verdicts, probes.as_json())
 
-    def _work_out(
+    def _build_entry(
         self, submission: Submission, items: ItemList, probes: ProbedJudge | None
     ) -> tuple[VerifiedEntry, str]:
-        with _blaming_the_submission():
+        """Verify and judge a submission, write its page, and return its entry and cache key."""
+        with _rejecting_on_error():
             verified = verify(submission, items)
         name = slug(submission.manifest)
         of_record = self._judge.judged(verified.run, name) if self._judge else None
@@ -66,24 +68,25 @@ class _Builder:
         return entry, key
 
     def listed(self, folder: Path, lists: ItemLists) -> Listed:
-        with _blaming_the_submission():
+        """Return the entry and the page of one submission, from the cache if possible."""
+        with _rejecting_on_error():
             submission = read_submission(folder, self._root)
             items, name = lists.of(submission.manifest), slug(submission.manifest)
             if name in self._folder_of:
-                verify(submission, items)  # if it is a broken copy, that is the better cause
+                verify(submission, items)  # for a broken copy, report the damage instead
                 raise InputError(
                     f"it and {self._folder_of[name]} have the same model and settings; keep one"
                 )
         probes = self._judge.probe(items) if self._judge else None
         key = self._key(submission, probes)
         if not (entry := self._cache.get(key)):
-            entry, key = self._work_out(submission, items, probes)
+            entry, key = self._build_entry(submission, items, probes)
         self._folder_of[name] = folder
         return Listed(entry, self._cache.page(key))
 
 
-def _for_the_public(rejected: dict[Path, str], root: Path) -> list[Rejected]:
-    """The rejections as the site lists them, without the path to the board's own folder."""
+def _public_rejections(rejected: dict[Path, str], root: Path) -> list[Rejected]:
+    """Return the rejections as the site lists them, with local paths removed."""
     return [
         Rejected(
             submission=folder.name if folder == root else folder.relative_to(root).as_posix(),
@@ -103,7 +106,11 @@ def build_board(
     skip_rejected: bool = False,
     repository: str | None = None,
 ) -> BuiltSite:
-    """Builds the site. Unless `skip_rejected`, one rejected submission leaves it as it was."""
+    """Verify the submissions in `root`, and write the leaderboard's site to `site`.
+
+    If a submission is rejected, raise `InputError` and leave the site unchanged, unless
+    `skip_rejected` is set.
+    """
     if repository and not repository.startswith(("https://", "http://")):
         raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
     folders, built = list(find_submissions(root)), BuiltSite()
@@ -122,13 +129,14 @@ def build_board(
         if built.rejected and not skip_rejected:
             causes = [rejection(folder, cause) for folder, cause in built.rejected.items()]
             raise InputError("\n".join([*causes, "--skip-rejected builds the site without these."]))
-        about = About(judge, _for_the_public(built.rejected, root), repository)
+        about = About(judge, _public_rejections(built.rejected, root), repository)
         write_site(site, built.listed, about)
         entries.keep_only({each.page.stem for each in built.listed})
     return built
 
 
 def require_judged(built: BuiltSite, judge: JudgeOfRecord) -> None:
+    """Raise `IncompleteError` if any verdict of the leaderboard's judge is still pending."""
     waiting = [each.entry for each in built.listed if each.entry.pending]
     probes = sum(each.pending for each in judge.probes.values())
     if waiting or probes:

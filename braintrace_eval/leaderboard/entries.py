@@ -1,4 +1,4 @@
-"""All that a board keeps of one submission, cached so that its answers are read only once."""
+"""This module reduces a submission to a cached entry, so that its answers are read only once."""
 
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -22,7 +22,7 @@ from braintrace_eval.storage.files import digest, sha256, write_atomically
 
 
 class Score(BaseModel):
-    """A headline figure. While it is pending it has no value, but bounds."""
+    """This is a headline score. While it is pending, it has bounds instead of a value."""
 
     value: float | None
     ci95: Interval | None
@@ -42,7 +42,7 @@ class Score(BaseModel):
 
 
 class OwnJudging(BaseModel):
-    """What the submitter's judge gave, on a board that has a judge of record."""
+    """These are the scores from the submitter's judge, on a board with a judge of record."""
 
     judge: str
     judge_prompt_sha256: str | None
@@ -52,8 +52,10 @@ class OwnJudging(BaseModel):
 
 
 class VerifiedEntry(BaseModel):
+    """This is all that the leaderboard keeps of one verified submission."""
+
     manifest: SubmissionManifest
-    info: RunInfo  # with the judge whose verdicts the scores rest on
+    info: RunInfo  # names the judge whose verdicts the scores use
     rescored: bool
     missing: int
     settled: int
@@ -87,7 +89,10 @@ def _score(run: Run, name: str) -> Score:
 def entry_of(
     verified: Verified, of_record: Run | None, failed_probes: Sequence[str]
 ) -> VerifiedEntry:
-    """A submission's entry. `of_record` is its run under the board's judge, if there is one."""
+    """Build the leaderboard's entry for a verified submission.
+
+    `of_record` is the submission's run as graded by the judge of record, if there is one.
+    """
     run = of_record or verified.run
     observed = outcomes(run.records, run.info.judge)
     scores = {name: _score(run, name) for name in AXES if name in observed}
@@ -114,9 +119,9 @@ def _package_checksum() -> str:
 
 
 class EntryCache:
-    """Entries and pages, kept on disk between builds so that a build pays only for changes.
+    """This cache keeps entries and pages between builds, so that a build redoes only changes.
 
-    A key holds all that an entry depends on, so no entry goes stale.
+    A key covers everything that its entry depends on, so no entry goes stale.
     """
 
     def __init__(self, cache: Path, submissions: Path) -> None:

@@ -1,4 +1,4 @@
-"""The submission format. `docs/schemas/` publishes it as JSON Schema."""
+"""This module defines the submission format. `docs/schemas/` publishes it as JSON Schema."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -29,7 +29,7 @@ class _Strict(BaseModel):
 
 
 class ModelDetails(Options):
-    """All as the submitter declares."""
+    """These details describe the model. The submitter declares them, and they are not verified."""
 
     name: Annotated[Label, Field(min_length=1)]
     organisation: Label = ""
@@ -54,7 +54,7 @@ class RunSettings(Condition):
 
 
 class SubmissionManifest(_Strict):
-    """submission.json"""
+    """This is the content of submission.json."""
 
     format_version: Literal[1]
     scorer_version: int = Field(ge=0)
@@ -79,7 +79,7 @@ class Verdict(_Strict):
 
 
 class AnswerLine(_Strict):
-    """A line of answers.jsonl.gz"""
+    """This is one line of answers.jsonl.gz."""
 
     id: Label
     prediction: Annotated[str, Field(max_length=ANSWER_LIMIT)] | None
@@ -94,20 +94,23 @@ class AnswerLine(_Strict):
 
 
 def file_name(name: str) -> str:
+    """Reduce a name to lower-case letters, digits and hyphens, for use as a file name."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] or "model"
 
 
 def slug(manifest: SubmissionManifest) -> str:
-    """A file name for a submission, the same only for the same model and settings."""
+    """Return a file name that identifies a submission by its model and settings."""
     identity = digest(manifest.model.model_dump(), manifest.settings.model_dump())
     return f"{file_name(manifest.model.name)}-{identity[:8]}"
 
 
 def seal(id_: str, subject: str, findings: Findings) -> str:
+    """Return a hash that ties a judge's findings to one instance and answer."""
     return digest(id_, subject, findings.model_dump())
 
 
 def line_of(record: Record) -> AnswerLine:
+    """Convert a record to a line of the submission's answers file."""
     audit = record.audit
     return AnswerLine(
         **record.model_dump(include=AnswerLine.model_fields.keys() & Record.model_fields.keys()),
@@ -123,6 +126,7 @@ def line_of(record: Record) -> AnswerLine:
 
 
 def schemas() -> dict[str, dict[str, Any]]:
+    """Return the JSON Schemas of the submission format, keyed by file name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
         "submission-1.json": dialect | SubmissionManifest.model_json_schema(),

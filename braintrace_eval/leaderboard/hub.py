@@ -1,4 +1,4 @@
-"""What a submission has to do with the Hugging Face Hub."""
+"""This module writes a submission's Hugging Face Hub results file, and opens pull requests."""
 
 from pathlib import Path
 
@@ -12,7 +12,10 @@ from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
 
 
 def eval_results(settings: RunSettings, summary: Summary) -> str:
-    """The Hub's `.eval_results` file, in percent. Another list never takes the release's name."""
+    """Return the YAML for the Hub's `.eval_results` file, with scores in percent.
+
+    Only the released item list is reported under the released data set's name.
+    """
     from huggingface_hub import EvalResultEntry, eval_result_entries_to_yaml
 
     released = settings.items_sha256 == release.SHA256
@@ -34,7 +37,11 @@ def eval_results(settings: RunSettings, summary: Summary) -> str:
 
 
 def claims(content: str | bytes) -> list[tuple[object, ...]] | None:
-    """What a results file asserts, however a later `huggingface_hub` lays it out."""
+    """Read `(dataset, task, value)` from each entry of a Hub results file.
+
+    Comparing these ignores any change of layout in a later `huggingface_hub`. Return None if the
+    file is malformed.
+    """
     try:
         entries = yaml.safe_load(content)
         return [(e["dataset"]["id"], e["dataset"]["task_id"], e["value"]) for e in entries]
@@ -43,7 +50,7 @@ def claims(content: str | bytes) -> list[tuple[object, ...]] | None:
 
 
 def open_pull_request(folder: Path, repository: str, name: str) -> str:
-    """Adds the folder as `submissions/<name>`. Returns the pull request's address."""
+    """Open a Hub pull request that adds a folder as `submissions/<name>`, and return its URL."""
     from huggingface_hub import CommitOperationAdd, HfApi
 
     files = [

@@ -1,4 +1,4 @@
-"""The one judge that grades every submission's written answers for a board."""
+"""This module runs the one judge that grades every submission's open-ended answers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +33,10 @@ from braintrace_eval.storage.files import digest
 
 
 class JudgeOfRecord:
-    """The board's judge. It skips the shared cache, so that the store shows all it has said."""
+    """This is the leaderboard's own judge.
+
+    It does not use the shared cache, so that the verdict store holds every verdict that it gave.
+    """
 
     def __init__(self, settings: Settings, store: Path, budget: Budget) -> None:
         if settings.judge == KEYWORDS:
@@ -44,7 +47,7 @@ class JudgeOfRecord:
         self.prompt_sha256 = JudgePrompt(settings.judge_prompt).sha256
         self.store = VerdictStore(store, self._model.name, self.prompt_sha256)
         self.probes: dict[str, ProbedJudge] = {}  # by the item list's hash
-        self.stop: str | None = None  # why it asks no more
+        self.stop: str | None = None  # why the judge is sent no more requests
         self._new_verdicts = 0
         self._pin = Pin("judge", self._model.name)  # one model judges every submission
 
@@ -56,7 +59,10 @@ class JudgeOfRecord:
         return audits
 
     def _records(self, file: str, answers: Sequence[OpenAnswer], origin: Origin) -> list[Record]:
-        """The answers judged from the store's `file`, else by the judge. The rest are pending."""
+        """Grade answers with the verdicts in the store's `file`, and ask the judge for the rest.
+
+        An answer that gets no verdict is pending.
+        """
 
         def save(audit: Audit) -> None:
             if not is_public(origin):  # the store is published with the board
@@ -89,12 +95,15 @@ class JudgeOfRecord:
         return to_records([r for r, _ in answers], texts, audits, self.name, settle=False)
 
     def describe(self) -> str:
-        """What this build has cost so far."""
+        """Describe how many new verdicts this build has obtained, and what they cost."""
         spent = self._budget.describe() or "nothing paid for"
         return f"{count(self._new_verdicts, 'new verdict')}, {spent}"
 
     def probe(self, items: ItemList) -> ProbedJudge:
-        """The judge's trial on this list, as `braintrace agreement probe` runs it by default."""
+        """Run the judge's trial on an item list, as `braintrace agreement probe` does by default.
+
+        Raise an error if the judge fails, unless the settings accept a failure.
+        """
         if items.sha256 not in self.probes:
             records, file = {}, f"_probes-{items.sha256[:12]}"
             for name in PROBES:
@@ -106,7 +115,10 @@ class JudgeOfRecord:
         return self.probes[items.sha256]
 
     def judged(self, run: Run, file: str) -> Run:
-        """The run with this judge's verdicts in place of the submitter's, settled ones included."""
+        """Return a run with this judge's verdicts in place of the submitter's.
+
+        Answers that the submitter settled as incorrect are judged too.
+        """
         answers = [a for r in run.records if (a := open_answer(r.reference, r.answer))]
         anew = {record.id: record for record in self._records(file, answers, run.info.origin)}
         records = [

@@ -1,4 +1,4 @@
-"""Opening a submission, which is untrusted data: bounded, and never run."""
+"""This module reads submissions. They are untrusted, so sizes are limited and nothing is run."""
 
 import gzip
 import io
@@ -16,13 +16,13 @@ from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest
 from braintrace_eval.storage.files import MIB, digest, parse_lines, read_bytes, sha256
 
-_MOST_LINES = 200_000
-_DEEPEST = 3
+_MAX_LINES = 200_000
+_MAX_DEPTH = 3
 
 
 @dataclass(frozen=True)
 class Submission:
-    """A submission's files, within their limits. Only the manifest is parsed so far."""
+    """This holds a submission's files, checked for size. Only the manifest is parsed so far."""
 
     path: Path
     manifest: SubmissionManifest
@@ -39,13 +39,16 @@ class Submission:
             raise InputError(f"{layout.SUMMARY} is not valid JSON") from None
 
     def answers(self) -> tuple[list[AnswerLine], str]:
-        """The lines, and the hash of their text."""
+        """Return the parsed answer lines, and the SHA-256 of their uncompressed text."""
         text = _inflate(self.content[layout.ANSWERS])
         return parse_lines(text.split(b"\n"), AnswerLine, layout.ANSWERS), sha256(text)
 
 
 def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
-    """The submissions at or below `root`. A broken folder or a stray file counts as one too."""
+    """Yield the path of each submission at or below `root`.
+
+    A broken folder or a stray file is yielded too, so that it can be rejected with a reason.
+    """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
     if depth and root.is_symlink():
@@ -55,7 +58,7 @@ def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
     folders = [entry for entry in entries if entry.is_dir()]
     files = [entry for entry in entries if entry not in folders and entry.name != "README.md"]
     has_own_file = any(file.name in layout.FILE_LIMITS for file in files)
-    if has_own_file or depth == _DEEPEST or (depth and files and not folders):
+    if has_own_file or depth == _MAX_DEPTH or (depth and files and not folders):
         yield root
         return
     yield from files
@@ -64,6 +67,7 @@ def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def _check_entries(root: Path, folder: Path) -> None:
+    """Raise `InputError` if a submission's folder holds a link or an unexpected file."""
     for entry in [folder] if folder.is_symlink() and folder != root else folder.iterdir():
         name = entry.relative_to(root).as_posix()
         if entry.is_symlink():
@@ -77,22 +81,26 @@ def _check_entries(root: Path, folder: Path) -> None:
 
 
 def _inflate(packed: bytes) -> bytes:
+    """Decompress the answers file, and raise `InputError` if it is damaged or too large."""
     if packed.startswith(b"version https://git-lfs"):  # as the Hub stores it
         raise InputError(f"{layout.ANSWERS} is only a Git LFS pointer; run `git lfs pull`")
     try:
         answers = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(layout.INFLATED_LIMIT + 1)
     except (OSError, EOFError, zlib.error):
         raise InputError(f"{layout.ANSWERS} is not a complete gzip file") from None
-    if len(answers) > layout.INFLATED_LIMIT or answers.count(b"\n") > _MOST_LINES:
+    if len(answers) > layout.INFLATED_LIMIT or answers.count(b"\n") > _MAX_LINES:
         raise InputError(
             f"{layout.ANSWERS} is over the limit of {layout.INFLATED_LIMIT // MIB} MiB or "
-            f"{_MOST_LINES:,} lines"
+            f"{_MAX_LINES:,} lines"
         )
     return answers
 
 
 def read_submission(folder: Path, root: Path) -> Submission:
-    """Reads a submission's files. Only `root`, which the user named, may be a link."""
+    """Read a submission's files and parse its manifest.
+
+    Only `root`, which the user named, may be a symbolic link.
+    """
     if folder != root and folder.is_symlink():
         raise InputError("it is a link; a submission holds plain files only")
     if not folder.is_dir():

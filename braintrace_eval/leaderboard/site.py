@@ -1,4 +1,4 @@
-"""The static site: the board's page, a page for each model, and the downloads."""
+"""This module writes the static site: the main page, a page for each model, and the downloads."""
 
 import shutil
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _DETAIL_NAMES = {
     "trained_on_mr_rate": {"yes": "yes", "no": "no", "undisclosed": "undisclosed"},
 }
 
-# Programs read these, so a new one goes last.
+# Programs read these columns, so a new column goes last.
 _CSV_COLUMNS = (
     "source", "name", "organisation", "revision", "access", "input", "trained_on_mr_rate",
     "origin", "items_sha256", "protocol", "image_cap", "system_prompt_sha256", "judge",
@@ -46,7 +46,7 @@ _CSV_COLUMNS = (
 
 class Listed(NamedTuple):
     entry: VerifiedEntry
-    page: Path  # the model's, already written
+    page: Path  # the model's page, already written
 
 
 class Rejected(NamedTuple):
@@ -55,7 +55,7 @@ class Rejected(NamedTuple):
 
 
 class About(NamedTuple):
-    """What a board says beside its entries."""
+    """This is what a leaderboard page shows in addition to its entries."""
 
     judge: JudgeOfRecord | None
     rejected: Sequence[Rejected]
@@ -63,6 +63,7 @@ class About(NamedTuple):
 
 
 def probe_warnings(probes: ProbedJudge | None) -> list[str]:
+    """Return the warnings to show if the judge of record failed or has not finished its trial."""
     if probes is None:
         return []
     failed = "; ".join(PROBES[name].title.lower() for name in probes.done_badly)
@@ -93,7 +94,7 @@ def _model_notes(entry: VerifiedEntry) -> list[str]:
 def write_model_page(
     page: Path, run: Run, entry: VerifiedEntry, probes: ProbedJudge | None
 ) -> None:
-    """Write the shareable report, with what was declared and how the two judges compare."""
+    """Write a model's page: its shareable report, declared details and the judges' agreement."""
     notes = [*probe_warnings(probes), *_model_notes(entry)]
     values = run_page_values(run, Inputs(), None, notes=notes)
     values |= {"name": entry.manifest.model.name, "judge_failed": entry.info.judge_failed}
@@ -181,6 +182,10 @@ def _write_board(
 
 
 def write_site(site: Path, listed: Sequence[Listed], about: About) -> None:
+    """Write the leaderboard's pages and downloads.
+
+    If there are both real and synthetic entries, the synthetic entries get a separate page.
+    """
     if (site / "leaderboard.json").exists():  # an earlier site: withdrawn models must go
         for stale in [*site.glob("models/*.html"), *site.glob("synthetic.*")]:
             stale.unlink()

@@ -1,4 +1,4 @@
-"""From a complete run to a submission folder."""
+"""This module turns a complete run into a submission folder."""
 
 import gzip
 from collections.abc import Sequence
@@ -32,7 +32,10 @@ from braintrace_eval.storage.files import MIB, digest, sha256, write_atomically,
 
 
 def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
-    """The records under today's scorer. An answer whose verdict no longer holds is pending."""
+    """Rescore records with the current scorer.
+
+    An answer whose verdict is no longer valid becomes pending.
+    """
     answers = {record.id: migrate.answer(record.answer) for record in records}
     audits: dict[str, Audit | str] = {}
     for record in records:
@@ -49,6 +52,7 @@ def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
 
 
 def _submittable(run: Run) -> list[Record]:
+    """Return the records to submit, or raise `InputError` with every reason to refuse the run."""
     info = run.info
     answered = {
         record.reference.config
@@ -110,7 +114,7 @@ def _without_judges_words(record: Record) -> Record:
 
 
 def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
-    """Whether the folder has this very submission, as after a pull request that failed."""
+    """Return whether a folder already holds this submission, as after a failed pull request."""
     path = folder / layout.MANIFEST
     try:
         return SubmissionManifest.model_validate_json(path.read_bytes()) == manifest
@@ -119,6 +123,7 @@ def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
 
 
 def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
+    """Write a complete run as a submission in the folder `out`, and return its manifest."""
     records = _submittable(run)
     if not is_public(run.info.origin):
         records = list(map(_without_judges_words, records))

@@ -1,4 +1,4 @@
-"""Boards as the page shows them. In a table, every figure of a column can be compared."""
+"""This module lays boards out as tables in which all the scores in a column are comparable."""
 
 import shlex
 from collections import defaultdict
@@ -17,11 +17,13 @@ _JUDGED = [name for name, axis in HEADLINE.items() if axis.judged]
 
 @dataclass(frozen=True)
 class BoardTable:
+    """This is one table on the leaderboard's page. All its judged scores come from one judge."""
+
     heading: str
     board: Board
     entries: list[BoardEntry]
     columns: list[str]
-    judged_by: BoardEntry | None  # one of those under the table's judge
+    judged_by: BoardEntry | None  # any entry that the table's judge graded
 
     def has_other_judge(self, entry: BoardEntry, name: str) -> bool:
         own = self.judged_by and self.judged_by.judge_group
@@ -31,22 +33,29 @@ class BoardTable:
         return None if self.has_other_judge(entry, name) else entry.figures.get(name)
 
     def exact_match_apart(self, entry: BoardEntry, name: str) -> RankedScore | None:
-        """The exact-match score, if it differs or the board has the paper's setting."""
+        """Return an entry's exact-match score, if it is worth showing.
+
+        It is shown if it differs from the headline score, or if the board has the paper's setting.
+        """
         exact = entry.figures.get(EXACT_MATCH.get(name, ""))
         differs = exact and exact.value != entry.figures[name].value
         return exact if differs or self.board.has_papers_setting else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """The entries with this figure, the best first. A pending one is taken at its worst."""
+        """Return the entries that have the named score, best first.
+
+        A pending score is sorted by its lowest possible value.
+        """
         scored = [(entry, score) for entry in self.entries if (score := self.score(entry, name))]
         return sorted(scored, key=lambda pair: -pair[1].at_least)
 
     def contenders(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """Those that may be named as its leader."""
+        """Return the ranked entries, best first, which may be named as a score's leader."""
         return [(e, score) for e, score in self.best_first(name) if score.rank or score.rivals]
 
     @property
     def sorted_by(self) -> str:
+        """Return the first column that has any score. The rows are sorted by it."""
         return next((name for name in self.columns if self.best_first(name)), self.columns[0])
 
     @property
@@ -96,7 +105,7 @@ def _heading(board: Board, main: Board) -> str:
 
 
 def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
-    """A board's tables: the main one under its commonest judge, and one for each other judge."""
+    """Yield a board's main table, for its most common judge, then a table for each other judge."""
     by_judge = defaultdict(list)
     for entry in board.entries:
         if entry.judge_group:

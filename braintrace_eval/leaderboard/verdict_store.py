@@ -1,4 +1,7 @@
-"""The board's own verdicts: a folder for each judge, with a file for each submission."""
+"""This module stores the verdicts of the leaderboard's judge.
+
+There is a folder for each judge, with a file for each submission.
+"""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +22,11 @@ _SUBJECT = re.compile(rb'"subject": ?"(\w{64})"')
 
 
 class StoredVerdict(BaseModel):
-    """A line of the store. It has findings, not a pass, so that a later scorer can decide anew."""
+    """This is one line of the verdict store.
+
+    It holds the judge's findings instead of a pass or fail, so that a later scorer can decide
+    again.
+    """
 
     format_version: Literal[1] = 1
     subject: str  # hash of the question, rubric and answer as the judge saw them
@@ -30,6 +37,8 @@ class StoredVerdict(BaseModel):
 
 
 class VerdictStore:
+    """This store holds the verdicts of one judge with one prompt, in JSON Lines files."""
+
     def __init__(self, root: Path, judge: str, prompt_sha256: str) -> None:
         self._judge, self._prompt_sha256 = judge, prompt_sha256
         self.folder = root / f"{file_name(without_path(judge))}-{digest(judge, prompt_sha256)[:8]}"
@@ -62,7 +71,10 @@ class VerdictStore:
         self._log(name).append(*verdicts)
 
     def _from_others(self, subjects: set[str]) -> list[StoredVerdict]:
-        """Verdicts on these subjects from any file, so that equal answers are judged only once."""
+        """Search all the store's files for verdicts on these subjects.
+
+        This ensures that identical answers are judged only once.
+        """
         wanted, found = {subject.encode() for subject in subjects}, []
         for path in sorted(self.folder.glob("*.jsonl")) if wanted else ():
             lines = []
@@ -74,7 +86,10 @@ class VerdictStore:
         return found
 
     def audits(self, name: str, rubrics: Mapping[str, Rubric]) -> list[Audit]:
-        """The stored audits of the subjects in `rubrics`. Any from another file is copied here."""
+        """Return the stored audits of the subjects that are the keys of `rubrics`.
+
+        A verdict that is found in another submission's file is copied to the file `name`.
+        """
         own = self._log(name).read()
         copied = self._from_others(rubrics.keys() - {verdict.subject for verdict in own})
         if copied:

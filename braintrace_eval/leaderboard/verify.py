@@ -1,4 +1,4 @@
-"""Recomputing a submission from its answers and the item list."""
+"""This module verifies a submission by recomputing it from its answers and the item list."""
 
 import json
 import math
@@ -44,12 +44,15 @@ from braintrace_eval.storage.files import digest, sha256
 @dataclass(frozen=True)
 class Verified:
     manifest: SubmissionManifest
-    run: Run  # recomputed; nothing in it is taken from the submitted figures
+    run: Run  # recomputed; nothing in it is taken from the submitted scores
     rescored: bool
 
 
 def _first_scorers_subject(reference: Reference, reply: str) -> str:
-    """The subject hash under scorer 1, which hid `criterion` and removed only `<think>` text."""
+    """Return the hash of what a judge was shown, as scorer version 1 computed it.
+
+    That version did not show `criterion`, and removed only `<think>` text from the answer.
+    """
     assert reference.rubric
     graded = material(reference, reply)
     graded["answer"] = without_reasoning(reply)[:LONGEST_ANSWER]
@@ -59,7 +62,7 @@ def _first_scorers_subject(reference: Reference, reply: str) -> str:
 
 
 class _SubmittedVerdicts(Judge):
-    """A judge that reads the submission, once each verdict is shown to be its answer's."""
+    """This judge returns the submitted verdicts, after checking that each matches its answer."""
 
     def __init__(self, manifest: SubmissionManifest, lines: Mapping[str, AnswerLine]) -> None:
         self.name, self.prompt_hash = manifest.settings.judge, manifest.settings.judge_prompt_sha256
@@ -81,7 +84,7 @@ class _SubmittedVerdicts(Judge):
             )
         assert reference.rubric
         try:
-            # Nobody can ask an old submission's judge again, so what it gave must do.
+            # An old submission's judge cannot be asked again, so its findings are repaired.
             findings = (mended if self._is_first_scorers else readable)(
                 verdict.findings, reference.rubric
             )
@@ -98,6 +101,10 @@ class _SubmittedVerdicts(Judge):
 
 
 def _references(lines: Sequence[AnswerLine], items: ItemList) -> list[Reference]:
+    """Return the references of the submitted tracks.
+
+    Raise `InputError` if an instance is repeated, unknown or missing.
+    """
     uses = Counter(line.id for line in lines)
     known = {instance.reference.id: instance.reference for instance in items.instances}
     tracks = {known[id_].config for id_ in uses if id_ in known}
@@ -130,7 +137,7 @@ def _records(
     settle: bool,
 ) -> list[Record]:
     answers = {id_: _answer(line) for id_, line in lines.items()}
-    if manifest.scorer_version < 4:  # nobody can ask again for the cut-off replies that it scored
+    if manifest.scorer_version < 4:  # those scorers scored cut-off replies, which cannot be retried
         for id_, line in lines.items():
             if line.status != "error":
                 answers[id_] = answers[id_]._replace(finish_reason=None)
@@ -144,6 +151,7 @@ _NOT_IN_EVERY_RELEASE = {"balanced"}  # fields of a summary
 
 
 def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
+    """Describe each place where submitted JSON data differs from the recomputed data."""
     if isinstance(given, list) and isinstance(recomputed, list):
         given, recomputed = dict(enumerate(given)), dict(enumerate(recomputed))
     if isinstance(given, dict) and isinstance(recomputed, dict):
@@ -159,13 +167,14 @@ def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
 
 
 def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: Run) -> None:
+    """Raise `InputError` if a submitted verdict or score differs from the recomputed one."""
     for record in run.records:
         if (claimed := lines[record.id]) != (own := line_of(record)):
             for difference in _differences(claimed.model_dump(), own.model_dump(), record.id):
                 raise InputError(f"a verdict was edited: {difference}")
     summary = run.summary.as_json()
     expected = claims(eval_results(submission.manifest.settings, run.summary)) or []
-    if submission.manifest.scorer_version < 3:  # it gave the parsed choice in the headline alone
+    if submission.manifest.scorer_version < 3:  # only its headline had the parsed choice
         summary["breakdowns"] = {
             n: b for n, b in summary["breakdowns"].items() if n not in EXACT_MATCH
         }
@@ -180,6 +189,10 @@ def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: 
 
 
 def verify(submission: Submission, items: ItemList) -> Verified:
+    """Recompute a submission's scores from its answers, and check all that it claims.
+
+    Raise `InputError` with the reason if the submission must be rejected.
+    """
     manifest, settings = submission.manifest, submission.manifest.settings
     if manifest.scorer_version > SCORER_VERSION:
         raise InputError("a later scorer version made it; upgrade braintrace-eval")
@@ -224,7 +237,7 @@ def verify(submission: Submission, items: ItemList) -> Verified:
         raise InputError(
             f"a score was edited: {layout.EVAL_RESULTS} or {layout.SUMMARY} is malformed"
         )
-    rescored = manifest.scorer_version < 2  # later ones give the same figures for a submission
+    rescored = manifest.scorer_version < 2  # later scorers give a submission the same scores
     if not rescored:
         _check_claims(submission, lines, run)
     if answers_sha256 != manifest.answers_sha256:
@@ -233,7 +246,7 @@ def verify(submission: Submission, items: ItemList) -> Verified:
 
 
 class ItemLists:
-    """The lists that submissions may use."""
+    """This holds the item lists that submissions may use, and finds each by its hash."""
 
     def __init__(self, sources: Sequence[str | None]) -> None:
         self._by_hash = {items.sha256: items for items in map(load_items, sources)}
@@ -251,7 +264,10 @@ def rejection(folder: Path, cause: object) -> str:
 
 
 def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Verified]:
-    """The sound submissions in `root`; then an error with the cause for each of the others."""
+    """Verify every submission in `root`, and yield the valid ones.
+
+    At the end, raise one `InputError` that gives the reason for each rejected submission.
+    """
     folders, rejections = list(find_submissions(root)), []
     if not folders:
         raise InputError(f"{root} holds no submission.")
@@ -267,7 +283,10 @@ def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Veri
 
 
 def rejudge(verified: Verified, size: int, seed: int, settings: Settings) -> Agreement:
-    """How far submitted verdicts agree with fresh ones, made without the shared cache."""
+    """Judge a sample of submitted answers again, and measure agreement with their verdicts.
+
+    The shared cache is not used.
+    """
     judged: dict[str, Record] = {
         record.id: record for record in verified.run.records if record.audit
     }

@@ -1,1 +1,1 @@
-"""Pages and tables. Text from models and users is escaped here, for each format."""
+"""This package writes pages and tables. It escapes text from models and users for each format."""

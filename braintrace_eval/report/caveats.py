@@ -1,4 +1,4 @@
-"""What must be said wherever a run's figures are shown."""
+"""This module words the caveats that must appear wherever a run's scores are shown."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -30,6 +30,7 @@ ORIGIN_CAVEATS = {
 
 
 def _substitutes(info: RunInfo) -> list[str]:
+    """Return labels for any models that answered or judged in place of the requested ones."""
     others = {
         "answered by": public_served_names(info.model, info.substitutes),
         "judged by": public_served_names(info.judge, info.judge_substitutes),
@@ -38,14 +39,17 @@ def _substitutes(info: RunInfo) -> list[str]:
 
 
 def who_answered(info: RunInfo) -> list[str]:
-    """Short labels for whoever answered or judged, if that is not simply the model named."""
+    """Return short labels that say if a human or a substitute model answered or judged a run."""
     return [*that_apply([info.is_human and HUMAN]), *_substitutes(info)]
 
 
 def decoding_labels(
     own: Decoding | None, others: Iterable[Decoding | None], *, with_defaults: bool = True
 ) -> list[str]:
-    """Labels for the decoding settings of `own` that the others do not all share."""
+    """Return a label for each decoding setting in `own` that differs in any of `others`.
+
+    With `with_defaults=False`, a setting that has its default value gets no label.
+    """
     known = [each for each in others if each]
     return [
         f"{name.replace('_', ' ')} {setting_in_words(value)}"
@@ -56,6 +60,7 @@ def decoding_labels(
 
 
 def setting_in_words(value: object) -> str:
+    """Format a setting's value for display."""
     match value:
         case None:
             return "not set"
@@ -73,6 +78,7 @@ def setting_in_words(value: object) -> str:
 
 
 def shown_columns_caveat(columns: Sequence[str]) -> str | None:
+    """Return a warning if the model was shown columns that may reveal the answers."""
     if doubtful := not_harmless(columns):
         return f"The model was also shown {', '.join(doubtful)}, which may reveal the answers."
     return None
@@ -116,7 +122,7 @@ def _mode_caveat(info: RunInfo, summary: Summary) -> str | None:
 
 
 def caveats(info: RunInfo, summary: Summary) -> list[str]:
-    """What a reader must know before quoting a figure."""
+    """Return the warnings that a reader must see before quoting a run's scores."""
     counts = summary.counts
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [

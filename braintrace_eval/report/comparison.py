@@ -1,4 +1,4 @@
-"""Several runs side by side: their names, the paired tests, and what must be said of them."""
+"""This module compares several runs: it names them, runs paired tests and words the notes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -34,7 +34,7 @@ _SETTINGS = (
     "scorer_version",
     "settle_pending",
 )
-_OF_MODELS_ALONE = ("backend", "decoding")
+_MODEL_ONLY_SETTINGS = ("backend", "decoding")
 _SETTING_NAMES = {
     "system_prompt_sha256": "system prompt",
     "show_columns": "columns shown",
@@ -47,7 +47,10 @@ _SETTING_NAMES = {
 
 
 class Labels(NamedTuple):
-    """What a study says of a run. The checkpoints of one training are a `series`."""
+    """These are the labels that a study file gives a run.
+
+    `series` names a checkpoint series, and `step` is the checkpoint's training step.
+    """
 
     group: str | None = None
     series: str | None = None
@@ -55,6 +58,8 @@ class Labels(NamedTuple):
 
 
 class PairTest(NamedTuple):
+    """This is the paired test of two runs on one score, with its Holm-corrected p-value."""
+
     figure: str
     first: str
     second: str
@@ -63,23 +68,28 @@ class PairTest(NamedTuple):
 
     @property
     def lead(self) -> tuple[str, str]:
-        """The run that is ahead, significantly or not, and then the other."""
+        """Return the two runs' names with the higher-scoring run first, significant or not."""
         is_ahead = self.result.difference > 0
         return (self.first, self.second) if is_ahead else (self.second, self.first)
 
     @property
     def winner(self) -> str | None:
+        """Return the name of the run that is significantly ahead, or None."""
         return self.lead[0] if self.p_holm < SIGNIFICANCE else None
 
     def seen_from(self, name: str) -> "PairTest":
-        """The same test, with that run as the first."""
+        """Return the same test with the named run in first position."""
         if name == self.first:
             return self
         return self._replace(first=self.second, second=self.first, result=self.result.reversed())
 
 
 def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
-    """The runs by unique names: their own, else their folders', else numbered."""
+    """Key runs by unique names.
+
+    Runs with the same name use their folders' names instead. If names still clash, all are
+    numbered.
+    """
     names = [run_name(run, shareable=shareable) for run in runs]
     uses = Counter(names)
     for position, run in enumerate(runs):
@@ -91,7 +101,10 @@ def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
 
 
 class Comparison:
-    """Runs and their paired tests. `baseline` is one of `runs`, and `labels` go with them."""
+    """A comparison holds several runs and the paired tests between them.
+
+    `baseline` must be one of `runs`. `labels` has one entry for each run, in the same order.
+    """
 
     def __init__(
         self,
@@ -117,7 +130,8 @@ class Comparison:
             figure: {name: own[figure] for name, own in of_run.items() if figure in own}
             for figure in HEADLINE
         }
-        # Readers' tests are corrected apart, so that a reader changes no finding among models.
+        # Readers' tests get a separate correction, so adding a reader changes no finding among
+        # models.
         self.tests = [
             test
             for figure in HEADLINE
@@ -139,7 +153,7 @@ class Comparison:
 
     @cached_property
     def series(self) -> dict[str, list[str]]:
-        """The names in each series, by step."""
+        """Return the run names in each checkpoint series, in order of training step."""
         found = defaultdict(list)
         for name in sorted(self.runs, key=lambda name: self.labels[name].step or 0):
             if series := self.labels[name].series:
@@ -147,7 +161,12 @@ class Comparison:
         return dict(found)
 
     def _pairs(self) -> list[tuple[str, str]]:
-        """Each run against the baseline, or else every pair; and each step of a series."""
+        """Return the pairs of models to test.
+
+        With a baseline, each model is paired with the baseline. Otherwise every pair is tested,
+        using only the last checkpoint of a checkpoint series. Each checkpoint is also paired with
+        the previous one.
+        """
         in_turn = [
             (later, before) for own in self.series.values() for before, later in pairwise(own)
         ]
@@ -164,7 +183,10 @@ class Comparison:
         return [*product(self.readers, self.models), *combinations(self.readers, 2)]
 
     def _tests_on(self, figure: str, pairs: Sequence[tuple[str, str]]) -> list[PairTest]:
-        """Holm's method corrects within a figure, as on a leaderboard."""
+        """Test pairs of runs on one score, with Holm's correction over those pairs.
+
+        The leaderboard also corrects within each score.
+        """
         observed = self.observed[figure]
         results = {
             (a, b): result
@@ -178,22 +200,29 @@ class Comparison:
         return next(name for name, own in self.runs.items() if own is run)
 
     def tests_of(self, name: str) -> list[PairTest]:
+        """Return the tests that involve the named run, each with that run in first position."""
         return [test.seen_from(name) for test in self.tests if name in (test.first, test.second)]
 
     def shown(self, info: RunInfo) -> RunInfo:
-        """A run's settings with no path, since the tables are shared even where the page is not."""
+        """Return a run's settings with local paths removed, for display.
+
+        The tables may be shared even when the page may not.
+        """
         if self.shareable:
             return shareable_info(info)
         public = {"judge": short_name(info.judge), "decoding": shareable_decoding(info.decoding)}
         return info.model_copy(update=public)
 
     def obstacle(self, figure: str, *names: str) -> str | None:
-        """Why these runs, by default all models that have the figure, cannot be ranked on it."""
+        """Return the reason why the named runs cannot be ranked on a score, or None if they can.
+
+        With no names, check all the models that have the score.
+        """
         infos = [self.runs[name].info for name in names or self._of_models(figure)]
         return comparable.obstacle(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
-        """The model that is significantly ahead of every other, if there is one."""
+        """Return the model that is significantly ahead of every other on a score, or None."""
         scores = {
             name: self.runs[name].summary.headline[figure] for name in self._of_models(figure)
         }
@@ -206,7 +235,7 @@ class Comparison:
 
     @cached_property
     def places(self) -> dict[str, dict[str, RankRange]]:
-        """By score alone: by figure, and then by model."""
+        """Return the models' ranks, without significance tests, keyed by score and then model."""
         return {
             figure: ranked
             for figure in HEADLINE
@@ -217,11 +246,11 @@ class Comparison:
 
     @cached_property
     def remarks(self) -> dict[str, list[str]]:
-        """Return, by each run's name, the short remarks that must stand beside that name."""
+        """Return the short remarks to show beside each run's name, keyed by that name."""
         return {name: self._remarks_of(name) for name in self.runs}
 
     def remarks_on_first(self, name: str) -> list[str]:
-        """For a row that rests on the first of a run's repeats alone."""
+        """Return a run's remarks for a table row that uses only the run's first repeat."""
         pooled = f"{len(self.runs[name].repeats)} repeats"
         return ["first repeat" if each == pooled else each for each in self.remarks[name]]
 
@@ -249,20 +278,24 @@ class Comparison:
         return that_apply(found)
 
     def remarks_on(self, *names: str) -> str:
-        """Several runs' remarks as one cell, for a row that is about them all."""
+        """Join several runs' remarks into one text, for a table row about all those runs."""
         own = {name: [r for r in self.remarks[name] if r != "baseline"] for name in names}
         return "; ".join(
             f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
         )
 
     def _setting(self, names: Collection[str]) -> str:
+        """Return a sentence that gives the protocol, image cap and judge of the named runs."""
         infos = [self.shown(self.runs[name].info) for name in names]
         titles = {"protocol": "Protocol", "image_cap": "image cap", "judge": "judge"}
         values = {f: dict.fromkeys(str(getattr(info, f)) for info in infos) for f in titles}
         return ", ".join(f"{titles[f]} {' or '.join(values[f])}" for f in titles) + "."
 
     def _caveats(self, names: Collection[str]) -> list[str]:
-        """One that does not hold for all of these runs names those for which it does."""
+        """Return the caveats of the named runs, without duplicates.
+
+        A caveat that applies to only some of the runs starts with their names.
+        """
         holders = defaultdict(list)
         for name in names:
             for caveat in caveats(self.runs[name].info, self.runs[name].summary):
@@ -285,7 +318,10 @@ class Comparison:
                 )
 
     def powerless_notes(self) -> Iterator[str]:
-        """With k patients, the exact test's least p is 2 / 2**k."""
+        """Yield a note if any score has too few patients for a test to be significant.
+
+        With k patients, the exact test's smallest possible p-value is 2 / 2**k.
+        """
         titles = []
         for figure, axis in HEADLINE.items():
             tests = [t for t in self.tests if t.figure == figure and not self._has_a_reader(t)]
@@ -298,11 +334,12 @@ class Comparison:
         return not self.readers.keys().isdisjoint(test.lead)
 
     def notes_on(self, names: Collection[str]) -> list[str]:
-        """What a table or a figure of these runs must say of them."""
+        """Return the settings and caveats to print under a table or plot of the named runs."""
         return [self._setting(names), *self._caveats(names)]
 
     @property
     def method(self) -> str:
+        """Return a description of which pairs of runs are tested, and how."""
         if self.baseline:
             pairs = f"Each run is tested against {self.baseline}"
         elif self.series:
@@ -323,8 +360,9 @@ class Comparison:
         )
 
     def _changes(self, first: RunInfo, other: RunInfo) -> Iterator[str]:
+        """Describe each setting that differs between two runs."""
         are_models = not (first.is_human or other.is_human)
-        names = _SETTINGS + _OF_MODELS_ALONE * are_models
+        names = _SETTINGS + _MODEL_ONLY_SETTINGS * are_models
         for name, values in self.shown(first).differing(self.shown(other), names).items():
             title = _SETTING_NAMES.get(name, name.replace("_", " "))
             yield f"{title} ({' against '.join(map(setting_in_words, values))})"
@@ -344,6 +382,7 @@ class Comparison:
         ]
 
     def unranked_notes(self) -> Iterator[str]:
+        """Yield a note that lists the scores on which the models cannot be ranked, and why."""
         unranked = [
             f"{axis.title} ({obstacle})"
             for figure, axis in HEADLINE.items()

@@ -1,4 +1,4 @@
-"""The pages of a comparison, and the list of instances on which the runs differ."""
+"""This module writes a comparison's pages, and the list of instances on which runs differ."""
 
 import os
 from collections import defaultdict
@@ -33,8 +33,11 @@ DIFFERING = "differing.csv"
 MOST_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's words
 
 
-def _as_mostly_answered(run: Run) -> Run:
-    """Of each instance's repeats, the first whose verdict is that of most."""
+def _by_majority_verdict(run: Run) -> Run:
+    """Reduce a run with repeats to one record for each instance.
+
+    The record that is kept is the first whose verdict agrees with the majority of the repeats.
+    """
     if not run.repeats:
         return run
     repeats = defaultdict(list)
@@ -49,11 +52,15 @@ def _as_mostly_answered(run: Run) -> Run:
 
 
 def one_answer_each(comparison: Comparison) -> dict[str, Run]:
-    return {name: _as_mostly_answered(run) for name, run in comparison.runs.items()}
+    """Return the compared runs, with any repeats reduced to one answer for each instance."""
+    return {name: _by_majority_verdict(run) for name, run in comparison.runs.items()}
 
 
 def _references(runs: Mapping[str, Run]) -> tuple[list[Reference], set[str]]:
-    """The references of all runs, and the ids that one run has right and another wrong."""
+    """Return all the runs' references, and the ids of the instances on which the runs differ.
+
+    Runs differ on an instance if one answers it correctly and another incorrectly.
+    """
     references, verdicts = {}, defaultdict(set)
     for run in runs.values():
         for record in run.records:
@@ -63,6 +70,7 @@ def _references(runs: Mapping[str, Run]) -> tuple[list[Reference], set[str]]:
 
 
 def write_differing(folder: Path, comparison: Comparison) -> None:
+    """Write a CSV file of the instances that some runs answer correctly and others do not."""
     runs = one_answer_each(comparison)
     references, differing = _references(runs)
     rows = {
@@ -89,6 +97,7 @@ def write_differing(folder: Path, comparison: Comparison) -> None:
 
 
 def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
+    """Return the URL of each run's report relative to `page`, where the report exists."""
     reports = {name: run.first.path.resolve() / REPORT for name, run in comparison.runs.items()}
     return {
         name: quote(Path(os.path.relpath(report, page.resolve().parent)).as_posix())
@@ -98,7 +107,7 @@ def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
 
 
 def _in_short(comparison: Comparison, figure: str) -> list[str]:
-    """Which model scores highest, and which of the differences that count are significant."""
+    """Say which model is highest on a score, and which differences are significant."""
     places, best = comparison.places.get(figure, {}), comparison.best(figure)
     top = [name for name, place in places.items() if place.best == 1]
     tests = [
@@ -156,9 +165,11 @@ def write_comparison_page(
 
 
 class TypicalFailure(NamedTuple):
+    """This is one kind of failure, with an example instance."""
+
     kind: str
-    answers: int  # of all runs, that fail in this way
-    records: Mapping[str, Record]  # of the example, by the run's name
+    answers: int  # how many answers fail in this way, over all runs
+    records: Mapping[str, Record]  # the example's records, by run name
 
     @property
     def first(self) -> Record:
@@ -178,7 +189,7 @@ def _kinds_of_failure(record: Record, judge: str) -> Iterator[str]:
 def typical_failures(runs: Mapping[str, Run]) -> list[TypicalFailure]:
     """Find, for each kind of failure, the instance on which the most runs fail in that way.
 
-    The commonest kind comes first. A seeded draw decides between equal instances.
+    The most common kind comes first. A seeded random draw breaks ties between instances.
     """
     found: dict[str, dict[str, dict[str, Record]]] = defaultdict(lambda: defaultdict(dict))
     for name, run in runs.items():

@@ -1,4 +1,7 @@
-"""The explorer's data: one entry per item, with a part for each of its instances."""
+"""This module builds the data for the explorer, which is a page's searchable list of items.
+
+Each item has one entry, with a "part" for each of its instances.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -23,7 +26,7 @@ Part = dict[str, Any]
 
 
 def _step_name(reference: Reference) -> str | None:
-    """What tells an item's parts apart: a case's steps, or the orders of its options."""
+    """Return the label of an instance within its item: its case step or its option order."""
     if reference.orders > 1:
         return f"Correct answer at {OPTION_LETTERS[reference.options.index(reference.answer_text)]}"
     return reference.step_id and plain_name("step", reference.step_id)
@@ -31,15 +34,19 @@ def _step_name(reference: Reference) -> str | None:
 
 @dataclass
 class Explorer:
-    """A page's items. No gallery means no pixel or quote; `shareable`, nothing from a report."""
+    """This collects the items, verdicts and filters that a page's explorer shows.
+
+    Without a `gallery`, it includes no images and no quotes. With `shareable`, it includes nothing
+    that can repeat a radiology report.
+    """
 
     shareable: bool
     inputs: Inputs = field(default_factory=Inputs)
     gallery: Gallery | None = None
     runs: Mapping[str, Run] = field(default_factory=dict)  # by name
-    is_about_first: bool = True  # then that run's verdicts are all given in full
-    has_checks: bool = True  # each line of a judge's audit
-    tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # more of them, by instance id
+    is_about_first: bool = True  # give every verdict of the first run in full
+    has_checks: bool = True  # include each line of a judge's audit
+    tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # extra tags, by instance id
     reports: Mapping[str, str] = field(default_factory=dict)  # addresses, by the run's name
     twins: PageTwins = field(default_factory=PageTwins)
 
@@ -52,7 +59,11 @@ class Explorer:
         self._tags: dict[Tag, str] = {}
 
     def _verdicts(self, instance_id: str) -> list[Part | None]:
-        """Each run's verdict on an instance. Where they all agree, the outcome is enough."""
+        """Return each run's verdict on an instance.
+
+        Where all the runs agree, only the outcome is included, except in the first run's own
+        report.
+        """
         found = [(judge, records.get(instance_id)) for judge, records in self._judged]
         differ = len({record.correct for _, record in found if record}) > 1
         verdicts: list[Part | None] = []
@@ -96,6 +107,7 @@ class Explorer:
         return shareable_part(part, with_replies=with_replies)
 
     def of(self, references: Iterable[Reference]) -> "Explorer":
+        """Add these instances to the explorer, and return the explorer."""
         for reference in references:
             kind = plain_name("template", reference.template)
             item = self._items.setdefault(
@@ -107,7 +119,7 @@ class Explorer:
             if reference.case_steps and len(item["parts"]) == len(reference.case_steps):
                 for part in item["parts"]:
                     part["tags"] += self._as_text([("figure", "case_success")])
-                if self.is_about_first:  # a bar of 0% leads to a filter that no case passes
+                if self.is_about_first:  # a 0% bar needs a filter too, though it matches no case
                     self._as_text(("survived", str(n)) for n, _ in enumerate(item["parts"], 1))
         return self
 
@@ -121,7 +133,7 @@ class Explorer:
 
     @property
     def settings(self) -> Part:
-        """All else that the page's script needs."""
+        """Return the data that the page's script needs in addition to the items."""
         return {
             "runs": list(self.runs),
             "reports": [self.reports.get(name) for name in self.runs],

@@ -1,4 +1,7 @@
-"""What instances can be filtered by. A tag, KEY=VALUE, is also that view's address."""
+"""This module defines the filters on a page's instances.
+
+An instance's groups are tags of the form KEY=VALUE. The same text in the page's URL selects them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,7 +22,10 @@ Tag = tuple[str, str]
 
 
 def in_address(figure: str) -> str:
-    """A figure's name in a page's address. Parsed choice and exact match share one."""
+    """Return the name that a score has in a page's URL.
+
+    The parsed-choice and exact-match forms of a score have the same name there.
+    """
     return EXACT_MATCH.get(figure, figure)
 
 
@@ -47,7 +53,7 @@ _OPTIONS: dict[str, dict[str, str]] = {
     },
     "after": {"after_passed": "Passed", "after_failed": "Failed"},
 }
-_ALWAYS_IN_SIGHT = ("figure", "problem", "template", "track", "twin", "views")
+_ALWAYS_VISIBLE = ("figure", "problem", "template", "track", "twin", "views")
 
 
 class Filter(NamedTuple):
@@ -57,10 +63,12 @@ class Filter(NamedTuple):
 
     @property
     def is_in_sight(self) -> bool:
-        return self.key in _ALWAYS_IN_SIGHT
+        """Return whether the page shows this filter without "More filters" being opened."""
+        return self.key in _ALWAYS_VISIBLE
 
 
 def tags_of_reference(reference: Reference) -> Iterator[Tag]:
+    """Yield the filter tags that depend only on the instance, and not on any run."""
     yield "figure", in_address(axis_of(reference))
     for dimension, groups_of in DIMENSIONS.items():
         yield from ((dimension, group) for group in groups_of(reference) if group)
@@ -78,7 +86,7 @@ def _tags_of_case(steps: Case) -> Iterator[Tag]:
 
 
 def tags_of_run(run: Run, *, shareable: bool) -> dict[str, list[Tag]]:
-    """The tags that depend on how the run went, by instance id."""
+    """Return the filter tags that depend on a run's answers or subgroups, by instance id."""
     tags: dict[str, list[Tag]] = defaultdict(list)
     for record in run.records:
         tags[record.id] += [("problem", r.kind) for r in reasons(record, run.info.judge) if r.kind]
@@ -92,7 +100,7 @@ def tags_of_run(run: Run, *, shareable: bool) -> dict[str, list[Tag]]:
     for after, steps in steps_by_predecessor(run.records).items():
         for step in steps:
             tags[step.id].append(("after", after))
-    # A patient's age, sex and scanner are the data set's, and are shared only as totals.
+    # A patient's age, sex and scanner come from the data set, and are shared only as totals.
     for dimension, groups in () if shareable else run.subgroups.items():
         for instance_id, group in groups.items():
             tags[instance_id].append((dimension, group))
@@ -111,6 +119,7 @@ def _options(key: str, values: set[str]) -> dict[str, str]:
 
 
 def filters_for(tags: Iterable[Tag]) -> list[Filter]:
+    """Return the filters to offer for these tags, each with only the values that occur."""
     values = defaultdict(set)
     for key, value in tags:
         values[key].add(value)

@@ -1,4 +1,4 @@
-"""Numbers and tables as text."""
+"""This module formats numbers, names and tables as text."""
 
 import os
 import re
@@ -16,7 +16,7 @@ Cell = str | float | None
 
 _ELSEWHERE = " of another folder or owner"
 ABSENT = "–"
-UNIT = "fraction, 0 to 1"  # of every figure in a CSV or JSON file
+UNIT = "fraction, 0 to 1"  # of every score in a CSV or JSON file
 
 # After a line break, LaTeX would take a bare [ or * for the break's own option.
 _LATEX = str.maketrans(
@@ -28,7 +28,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
-    """The text with characters that would drive a terminal, or reorder a line, made visible."""
+    """Escape the characters that could control a terminal or reorder a line of text."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -37,24 +37,33 @@ def _one_line(text: str) -> str:
 
 
 def without_path(name: str) -> str:
-    """A model's name without its folders, if it is a path, as for one served from a folder."""
+    """Remove the folders from a model's name if the name is clearly a local path.
+
+    A model that is served from a folder often has such a name.
+    """
     path = PureWindowsPath(name)
     return path.name if path.anchor or name.startswith(("~", ".")) else name
 
 
 def short_name(name: str) -> str:
-    """A model's name without any path, even a relative one. The Hub's OWNER/MODEL stays whole."""
+    """Remove any path from a model's name, even a relative one, but keep a Hub OWNER/MODEL."""
     path = PureWindowsPath(without_path(name))
     return path.name if len(path.parts) > 2 or os.path.exists(name) else without_path(name)
 
 
 def public_name(name: str) -> str:
-    """The last part of a name, for sharing: OWNER/MODEL cannot be told from a private folder."""
+    """Return only the last part of a model's name, for sharing.
+
+    OWNER/MODEL is shortened too, because it cannot be distinguished from a private folder.
+    """
     return PureWindowsPath(name).name or name
 
 
 def public_served_names(asked: str, served: Iterable[str]) -> tuple[str, ...]:
-    """Return served names for sharing. One that differed only in its folders is marked so."""
+    """Shorten the model names that a server reported, for sharing.
+
+    A name that differed from the requested name only in its folders gets a note that says so.
+    """
     names = []
     for name in served:
         hides_a_difference = not is_form_of(asked, name) and is_form_of(
@@ -65,6 +74,7 @@ def public_served_names(asked: str, served: Iterable[str]) -> tuple[str, ...]:
 
 
 def run_name(run: Run, *, shareable: bool = False) -> str:
+    """Return a run's display name: its given name, or else its model's or its folder's."""
     info = run.info
     model = run.path.resolve().name if info.model == "unknown" else info.model
     return info.name or (public_name if shareable else short_name)(model)
@@ -75,21 +85,24 @@ def percent(value: float | None) -> str:
 
 
 def points(difference: float) -> str:
+    """Format a difference between two fractions as signed percentage points."""
     return f"{100 * difference:+.1f}" if difference else "0.0"
 
 
 def p_value(p: float) -> str:
-    """A p-value as text, never rounded up to 0.05 from below it."""
+    """Format a p-value. A value just under 0.05 is never rounded up to 0.05."""
     if p < 0.001:
         return "<0.001"
     return f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def span(ends: Sequence[float] | None, scale: float = 100, digits: int = 1) -> str:
+    """Format an interval as "LOW to HIGH", by default in percent."""
     return " to ".join(f"{scale * end:.{digits}f}" for end in ends) if ends else ABSENT
 
 
 def with_interval(figure: MetricValue | None, scale: float = 100, digits: int = 1) -> str:
+    """Format a score with its 95% interval in brackets, or with its bounds if it is pending."""
     if not figure:
         return ABSENT
     if figure.value is None:
@@ -99,7 +112,7 @@ def with_interval(figure: MetricValue | None, scale: float = 100, digits: int = 
 
 
 class Table(NamedTuple):
-    """A plain table. A float is shown as a percentage, unless its column is in `plain`."""
+    """This is a plain table. A float is shown as a percentage, unless its column is in `plain`."""
 
     name: str
     title: str

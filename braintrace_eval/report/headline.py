@@ -1,4 +1,4 @@
-"""A run's main figures as a plain table, for the terminal and for a notebook."""
+"""This module lays out a run's main scores as plain tables, for the terminal and notebooks."""
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import Summary
@@ -28,7 +28,7 @@ _COUNT_NAMES = {
 
 
 def naming_who_answered(run: Run, table: Table) -> Table:
-    """Adds to the title what answered, if that is not the model asked for."""
+    """Add to a table's title any human or substitute model that answered or judged the run."""
     return table._replace(title=", ".join([table.title, *who_answered(run.info)]))
 
 
@@ -71,7 +71,7 @@ def _headline_table(run: Run) -> Table:
 
 
 def tables_of_orders(summary: Summary) -> list[Table]:
-    """What a run under `rotated` adds."""
+    """Return the extra tables for the ablation `rotated`, which reorders the options."""
     orders: list[list[Cell]] = [
         [AXES[name].title, with_interval(each), with_interval(summary.headline.get(name))]
         for name, each in summary.each_order.items()
@@ -94,7 +94,7 @@ def tables_of_orders(summary: Summary) -> list[Table]:
 
 
 def tables_of_run(run: Run) -> list[Table]:
-    """The headline; and with the viewer, the same figures by the number of views used."""
+    """Return a run's headline table, and any tables by views used or by option order."""
     rows: list[list[Cell]] = [
         [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
         for name, bands in run.summary.by_views.items()
@@ -111,7 +111,7 @@ def tables_of_run(run: Run) -> list[Table]:
 
 
 def notes_on_run(run: Run) -> list[str]:
-    """The counts, a conversation's carry-over, and the caveats."""
+    """Return the notes to print under a run's tables: counts, carry-over and caveats."""
     counts = run.summary.counts
     parts = (f"{n:,} {_COUNT_NAMES[name]}" for name, n in counts if n and name in _COUNT_NAMES)
     carry_over = (

@@ -1,4 +1,7 @@
-"""What a model was shown, for a page: the prompt, the images, and what the protocol did to them."""
+"""This module prepares what a model was shown for display on a page.
+
+That is the prompt, the images, and any faults that the protocol put in the images.
+"""
 
 import os
 import shutil
@@ -17,7 +20,7 @@ from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.sources.source import Series
 from braintrace_eval.storage.files import sha256, write_atomically
 
-_LONGEST_CALL = 200  # characters of a bad call that a page shows
+_MAX_CALL_LENGTH = 200  # characters of an invalid viewer call that a page shows
 # Each fault's name in a filter, and the notice on an item that has it.
 IMAGE_FAULTS = {
     "mirrored": (
@@ -53,13 +56,17 @@ IMAGE_FAULTS = {
 
 
 class Gallery:
-    """A page's images, as links to the cache's files where the disk allows, else copies."""
+    """A gallery is the folder of images beside a page.
+
+    Images are hard links to the cache's files where the disk allows, and copies otherwise.
+    """
 
     def __init__(self, page: Path) -> None:
         self._folder = page.with_name(f"{page.stem}-images")
         self._names: dict[str, str] = {}
 
     def add(self, source: str) -> str:
+        """Put an image file in the gallery, and return its URL relative to the page."""
         if source not in self._names:
             name = f"{sha256(os.path.basename(source))[:20]}.png"
             if not self._names:
@@ -75,6 +82,7 @@ class Gallery:
         return f"{self._folder.name}/{self._names[source]}"
 
     def add_svg(self, drawing: str) -> str:
+        """Write SVG text to the gallery, and return its URL relative to the page."""
         name = f"{sha256(drawing)[:20]}.svg"
         if not (self._folder / name).exists():
             write_atomically(self._folder / name, drawing, sync=False)
@@ -82,7 +90,7 @@ class Gallery:
 
 
 class Seen(NamedTuple):
-    """One of the model's calls of the viewer."""
+    """This is one call that a model made to the viewer tool, with its result."""
 
     arguments: str
     result: str
@@ -92,7 +100,7 @@ class Seen(NamedTuple):
 
 def _look(seen: Seen, gallery: Gallery | None) -> dict[str, str | None]:
     if seen.view is None:
-        return {"call": seen.arguments[:_LONGEST_CALL], "error": seen.result}
+        return {"call": seen.arguments[:_MAX_CALL_LENGTH], "error": seen.result}
     return {
         "caption": caption(seen.view),
         "path": gallery.add(seen.image) if gallery and seen.image else None,
@@ -101,6 +109,8 @@ def _look(seen: Seen, gallery: Gallery | None) -> dict[str, str | None]:
 
 @dataclass(frozen=True)
 class Inputs:
+    """This holds the prompts and images that a model was shown for each instance."""
+
     shown: Mapping[str, Presentation] = field(default_factory=dict)  # by instance id
     grids: Mapping[Series, Grid] | None = None  # only where the protocol ignores them
     viewer_calls: Mapping[str, Sequence[Seen]] = field(default_factory=dict)  # by instance id
@@ -128,6 +138,7 @@ class Inputs:
         return [name for name, is_there in found.items() if is_there]
 
     def image_faults(self, instance_id: str) -> list[str]:
+        """Return the keys of `IMAGE_FAULTS` that apply to an instance's images."""
         if self.grids is None or instance_id not in self.shown:
             return []
         views = self.shown[instance_id].plan.views
@@ -139,7 +150,10 @@ class Inputs:
         return found
 
     def _image(self, view: View, path: str, gallery: Gallery | None) -> list[object]:
-        """An image's study, label, caption, faults and address, in a list to save space."""
+        """Describe an image as `[visit position, visit label, caption, faults, URL]`.
+
+        A list takes less space in the page than a dict would.
+        """
         marks = [IMAGE_FAULTS[name][0].lower() for name in self._orientation_faults([view])]
         address = gallery and gallery.add(path)
         return [
@@ -151,7 +165,10 @@ class Inputs:
         ]
 
     def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
-        """An instance's prompt and images, in the order sent. Only a gallery gives addresses."""
+        """Return an instance's prompt and images for a page, in the order that they were sent.
+
+        The images have URLs only if there is a gallery.
+        """
         if instance_id not in self.shown:
             return {}
         shown = self.shown[instance_id]

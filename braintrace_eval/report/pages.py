@@ -1,4 +1,4 @@
-"""The Jinja environment, which makes each page one file that needs no network."""
+"""This module renders the Jinja templates. Each page is one file that needs no network."""
 
 import base64
 import hashlib
@@ -38,6 +38,7 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
 def _in_import_order(name: str, done: dict[str, str]) -> dict[str, str]:
+    """Add a script's source to `done`, after the sources of the scripts that it imports."""
     if name not in done:
         source = (_SCRIPTS / name).read_text(encoding="utf-8")
         for imported in _IMPORT.findall(source):
@@ -48,17 +49,23 @@ def _in_import_order(name: str, done: dict[str, str]) -> dict[str, str]:
 
 @cache
 def _script(main: str) -> Markup:
-    """A module with all that it imports, as one: a page opened from disk can import nothing."""
+    """Join a JavaScript module and all its imports into one script.
+
+    A page that is opened from disk cannot import modules.
+    """
     return Markup("\n".join(_in_import_order(main, {}).values()))
 
 
 def _policy_hash(script: str) -> str:
-    """The hash by which the page's security policy lets that script run, and no other."""
+    """Return the hash with which a page's security policy allows this script and no other."""
     return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
 def _scale_top(figures: Iterable[Any]) -> float:
-    """The top of these figures' chart: a multiple of 20%, so that its quarters are round."""
+    """Return the upper end of the axis for a chart of these scores.
+
+    It is a multiple of 20%, so that the ticks at its quarters are round numbers.
+    """
     marks = [0.2]
     for figure in figures:
         marks += figure.ci95 or figure.bounds
@@ -67,7 +74,7 @@ def _scale_top(figures: Iterable[Any]) -> float:
 
 
 def with_code(text: str) -> Markup:
-    """A message for the terminal, on a page: what it has in backticks is set as code."""
+    """Convert a terminal message to HTML, with any text in backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -121,5 +128,5 @@ def _environment() -> Environment:
 
 
 def fill_template(template: str, **values: Any) -> Iterator[str]:
-    """The page in parts: a report can be tens of megabytes."""
+    """Render a template, and yield the page in pieces because it can be tens of megabytes."""
     return _environment().get_template(template).generate(values)

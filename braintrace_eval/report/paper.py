@@ -1,4 +1,4 @@
-"""The results that the paper reports."""
+"""This module holds the results that the BrainTRACE paper reports."""
 
 import csv
 from functools import cache
@@ -16,11 +16,11 @@ PAPER_CAVEAT = (
 class PaperRow(NamedTuple):
     model: str
     group: str  # open general, open medical, API or native volume
-    figures: dict[str, float | None]  # fractions; None was not reported
+    figures: dict[str, float | None]  # fractions, or None if not reported
 
     @property
     def access(self) -> str:
-        """Whether the model is open or behind an API, as far as the paper's group says."""
+        """Return "open", "api" or "undisclosed", according to the model's group in the paper."""
         return {"open": "open", "API": "api"}.get(self.group.split()[0], "undisclosed")
 
     @property
@@ -48,7 +48,7 @@ class PaperAblation(NamedTuple):
     name: str
     ablation: str
     ablated: float
-    full: float = 0.5  # its items were picked for each model to give this
+    full: float = 0.5  # the paper chose each model's items to give this score
     n: int = 120
 
 

@@ -1,4 +1,7 @@
-"""The page on which a person answers. It is made from questions alone, so it can leak no answer."""
+"""This module writes the page on which a human reader answers the questions.
+
+The page is made from questions alone, so it cannot leak an answer.
+"""
 
 import shutil
 from collections import defaultdict
@@ -25,12 +28,15 @@ PAGE, IMAGES = "index.html", "images"
 
 
 def _address(image: str) -> str:
-    """A cache file's own name would tell its sequence and plane."""
+    """Return an image's URL on the page, named by a hash of its pixels.
+
+    The cache file's name would reveal the image's sequence and plane.
+    """
     return f"{IMAGES}/{pixel_hash(image)[:20]}.png"
 
 
 def _slice(image: str, caption: str) -> list[str | None]:
-    """In the viewer's form, with neither a review's mark nor a mask's outline."""
+    """Describe a slice in the viewer's format, with no "shown" label and no mask outline."""
     return [_address(image), None, None, caption]
 
 
@@ -39,8 +45,12 @@ def _stack(study: int, series: str, plane: str | None, slices: list[Any]) -> dic
     return {"study": study, "series": series, "plane": plane, "start": start, "slices": slices}
 
 
-def _as_a_pile(shown: Presentation) -> dict[str, Any]:
-    """With no legend, a model is not told which image is of which study."""
+def _as_unlabelled_stack(shown: Presentation) -> dict[str, Any]:
+    """Put all of an instance's images in one unlabelled stack for the viewer.
+
+    Without a legend, a model is not told which image is from which visit, so the reader is not told
+    either.
+    """
     slices = [
         _slice(image, f"image {number} of {len(shown.images)}")
         for number, image in enumerate(shown.images, 1)
@@ -48,8 +58,8 @@ def _as_a_pile(shown: Presentation) -> dict[str, Any]:
     return {"studies": [["", ""]], "stacks": [_stack(0, "", None, slices)]}
 
 
-def _by_legend(question: Question, shown: Presentation) -> dict[str, Any]:
-    """In stacks, by no more than the legend says."""
+def _as_labelled_stacks(question: Question, shown: Presentation) -> dict[str, Any]:
+    """Group an instance's images into stacks, using only what the model's legend says."""
     template, views = question.template, shown.plan.views
     studies = list(dict.fromkeys(study_caption(view.timepoint) for view in views))
     stacks = defaultdict(list)
@@ -71,7 +81,7 @@ def _instance(question: Question, shown: Presentation, *, has_legend: bool) -> d
         "question": question.text,
         "options": question.options,
         "notes": [*metadata_lines(question), *(conventions(shown.plan) if has_legend else ())],
-        **(_by_legend(question, shown) if has_legend else _as_a_pile(shown)),
+        **(_as_labelled_stacks(question, shown) if has_legend else _as_unlabelled_stack(shown)),
     }
 
 
@@ -82,7 +92,10 @@ def write_reading(
     evidence: Evidence,
     shown: ReadingCondition,
 ) -> None:
-    """Items are shuffled, so whatever a reader gets through is a random sample."""
+    """Write the reading page and its images to a folder.
+
+    The items are shuffled, so that a reader who stops early has answered a random sample.
+    """
     steps = defaultdict(list)
     for question in questions:
         steps[question.item_id].append(question)

@@ -1,4 +1,4 @@
-"""The report of one run."""
+"""This module writes the HTML report of one run."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,11 +22,14 @@ from braintrace_eval.runs import Run
 from braintrace_eval.storage.files import write_atomically
 
 _WEAKEST_SHOWN = 3
-_FEWEST_INSTANCES = 10  # in a question type, for it to be named as weak
+_MIN_INSTANCES = 10  # in a question type, for it to be named as weak
 
 
 def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
-    """Each figure's weakest question types. Closed ones are set against chance, which varies."""
+    """Return the question types on which a run does worst, for each headline score.
+
+    Multiple-choice types are ordered by calibrated score, because chance differs between them.
+    """
 
     def strength(named: tuple[str, GroupValue]) -> float:
         figure = named[1]
@@ -35,14 +38,17 @@ def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
     found = {}
     for name, tables in summary.breakdowns.items():
         types = tables.get("template", {}).items() if name in HEADLINE else ()
-        known = [(t, f) for t, f in types if f.value is not None and f.n >= _FEWEST_INSTANCES]
+        known = [(t, f) for t, f in types if f.value is not None and f.n >= _MIN_INSTANCES]
         if weaker_half := sorted(known, key=strength)[: len(known) // 2]:
             found[name] = weaker_half[:_WEAKEST_SHOWN]
     return found
 
 
 def breakdown_tabs(summary: Summary) -> dict[str, str]:
-    """Each figure's tab, as an address names it. Exact match has one only where it differs."""
+    """Return the name that each score's breakdown tab has in the page's URL.
+
+    Exact match has a tab only where it differs from the parsed choice.
+    """
     tables = summary.breakdowns
     tabs = {name: in_address(name) for name in HEADLINE if name in tables}
     for parsed, exact in EXACT_MATCH.items():
@@ -60,7 +66,10 @@ def run_page_values(
     notes: Sequence[str] = (),
     twins: PageTwins | None = None,
 ) -> dict[str, Any]:
-    """What `report.html` needs. With no gallery, the page can be shared."""
+    """Return the values for the template `report.html`.
+
+    Without a gallery, the page is shareable.
+    """
     info, shareable = run.info, gallery is None
     name = comparison.name_of(run) if comparison else run_name(run, shareable=shareable)
     runs = {name: run} | (comparison.runs if comparison else {})

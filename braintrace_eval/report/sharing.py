@@ -1,4 +1,7 @@
-"""What may go to strangers. Each list names what is let through, so a new field stays private."""
+"""This module decides what may appear in a shareable page or a submission.
+
+Each list names what is allowed, so a new field stays private until it is added here.
+"""
 
 import re
 from collections.abc import Mapping
@@ -37,13 +40,16 @@ _MAKERS = re.compile(r"Siemens|Philips|GE|Canon|Toshiba|Hitachi|Fujifilm|unknown
 
 
 def _is_a_plain_setting(name: str, value: object) -> bool:
-    if name == _OTHERS:  # a submission's fields have been through here already
+    if name == _OTHERS:  # a submission's fields have already been filtered
         return bool(re.fullmatch("[0-9a-f]{8}", str(value)))
     return name in _REQUEST_FIELDS and (isinstance(value, int | float) or value in _REQUEST_WORDS)
 
 
 def _request(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A request's known settings. The others leave only a hash, which still tells runs apart."""
+    """Keep a request's known settings, and replace all its other fields with one hash.
+
+    The hash still shows whether two runs used different fields.
+    """
     shown, others = dict[str, Any](), {}
     for name, value in fields.items():
         if name in _REQUEST_FIELDS and isinstance(value, dict):
@@ -60,6 +66,7 @@ def shareable_decoding(decoding: Decoding | None) -> Decoding | None:
 
 
 def shareable_info(info: RunInfo) -> RunInfo:
+    """Return a copy of a run's settings that holds only what may be shared."""
     return RunInfo(
         **{name: getattr(info, name) for name in _RUN_FIELDS},
         model=public_name(info.model),
@@ -71,7 +78,7 @@ def shareable_info(info: RunInfo) -> RunInfo:
 
 
 def shareable_group(dimension: str, name: str) -> str:
-    """An unknown vendor's name is hashed, as it is the user's free text."""
+    """Return a subgroup's name for sharing. An unknown vendor is free text, so it is hashed."""
     is_plain = dimension != "vendor" or _MAKERS.fullmatch(name)
     return name if is_plain else f"Vendor {digest(name)[:4]}"
 
@@ -86,12 +93,16 @@ def shareable_summary(summary: Summary) -> Summary:
 
 
 def shareable_question(question: Question) -> Question:
+    """Return a question with the values of its private metadata columns hidden."""
     metadata = ((n, value if n in _PROMPT_COLUMNS else LEFT_OUT) for n, value in question.metadata)
     return question._replace(metadata=tuple(metadata))
 
 
 def may_share_replies(info: RunInfo) -> bool:
-    """Whether the model saw only harmless columns, since a reply can repeat what was shown."""
+    """Return whether a run's replies may be shared.
+
+    They may if the model was shown only harmless columns, because a reply can repeat its prompt.
+    """
     return not not_harmless(info.show_columns)
 
 
@@ -105,6 +116,6 @@ def _without_replies(value: Any) -> Any:
 
 
 def shareable_part(part: Mapping[str, Any], *, with_replies: bool) -> dict[str, Any]:
-    """The explorer's data on one instance, cut down to what may be shared."""
+    """Reduce the explorer's data on one instance to what may be shared."""
     kept = {key: value for key, value in part.items() if key in _PART_KEYS}
     return kept if with_replies else _without_replies(kept)

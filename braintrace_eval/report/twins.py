@@ -1,4 +1,4 @@
-"""Twins on a page and in the terminal: their figures, and each pair."""
+"""This module presents the results on twins, for pages and for the terminal."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,24 +23,26 @@ TWIN_MEANING = (
 )
 
 
-_WITH = {
+_TWIN_PHRASES = {
     "reversed": "when the order of the visits is reversed",
     "mirrored": "when left and right are mirrored",
     "other_patient": "on another patient's scans",
 }
-_FEWEST_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
+_MIN_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twins
 
 
 def twins_conclusion(found: Looking) -> tuple[str, str]:
-    """Whether the model looks, and on what grounds."""
+    """Return a sentence on whether the model uses the images, and the evidence for it."""
     pairs = found.pairs
-    moved = [not pair.is_unmoved for name in _WITH for pair in pairs.get(name, ())]
+    moved = [not pair.is_unmoved for name in _TWIN_PHRASES for pair in pairs.get(name, ())]
     tally = (
         f"Its answer changed in {sum(moved):,} of {count(len(moved), 'pair')} with different "
         "images."
     )
     others = [n for n, own in pairs.items() if n not in found.follows and change_the_answer(own)]
-    followed, not_followed = ([_WITH[name] for name in names] for names in (found.follows, others))
+    followed, not_followed = (
+        [_TWIN_PHRASES[name] for name in names] for names in (found.follows, others)
+    )
     if followed or found.needs_the_patient:
         grounds = [
             followed and f"Its answers follow the images {' and '.join(followed)}.",
@@ -54,7 +56,7 @@ def twins_conclusion(found: Looking) -> tuple[str, str]:
             "The images change its answers, but there is no sign that it reads them correctly.",
             f"{tally} That is more often than in the control, but {no_better}",
         )
-    if found.patients < _FEWEST_PATIENTS:
+    if found.patients < _MIN_PATIENTS:
         return "There are too few patients to tell.", (
             f"{tally} The pairs come from {count(found.patients, 'patient')}."
         )
@@ -94,6 +96,8 @@ def twin_table(twins: Mapping[str, TwinFigures]) -> Table:
 
 @dataclass(frozen=True)
 class PageTwins:
+    """This holds a run's twins, and the inputs that they were shown with, for its report."""
+
     twins: Mapping[str, TwinRun] = field(default_factory=dict)  # by name
     inputs: Mapping[str, Inputs] = field(default_factory=dict)
 

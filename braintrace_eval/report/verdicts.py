@@ -1,4 +1,4 @@
-"""Why an answer passed or failed, in words."""
+"""This module explains in words why an answer passed or failed."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring import Audit, Record
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 
-_LONGEST_SHOWN = 30_000  # characters of an answer; the judge reads fewer
+_MAX_ANSWER_SHOWN = 30_000  # characters of an answer; the judge reads fewer
 _EXACT_MATCH_LETTERS = 5
 
 REASON_NAMES = {
@@ -52,6 +52,7 @@ def in_words(name: str) -> str:
 
 
 def _closed_reason(record: Record) -> Reason:
+    """Explain the verdict on a multiple-choice answer."""
     choice, options = record.parsed_choice, record.reference.options
     if record.exact_match and record.parsed_match:
         return Reason(None, "The reply chooses the correct option.")
@@ -98,7 +99,7 @@ def _criteria_unmet(audit: Audit, rubric: Rubric) -> str:
 
 
 def _judged_reasons(audit: Audit, rubric: Rubric) -> Iterator[Reason]:
-    """Each condition of the audit that fails, or else that the answer passed."""
+    """Yield a reason for each failed condition of an audit, or one that says the answer passed."""
     findings, by_keywords = audit.findings, audit.judge == KEYWORDS
     if audit.passed:
         rule = "It has enough of the rubric's keywords." if by_keywords else None
@@ -121,6 +122,7 @@ def _judged_reasons(audit: Audit, rubric: Rubric) -> Iterator[Reason]:
 
 
 def reasons(record: Record, judge: str) -> list[Reason]:
+    """Return every reason why an answer passed, failed or is still pending."""
     rubric = record.reference.rubric
     if record.is_not_shown:
         return [Reason("not_shown", "The reader says that the images do not show it.")]
@@ -148,13 +150,14 @@ def reasons(record: Record, judge: str) -> list[Reason]:
 
 
 def outcome_of(record: Record, judge: str) -> str:
+    """Return a record's outcome: "passed", "failed", "pending" or "unjudged"."""
     if record.correct is None:
         return "unjudged" if record.status == "unjudged" and judge == NONE else "pending"
     return "passed" if record.correct else "failed"
 
 
 class _Check(NamedTuple):
-    """A line of the audit. Only its first two fields are safe to share."""
+    """This is one line of an audit on a page. Only its first two fields are safe to share."""
 
     holds: bool
     title: str
@@ -188,10 +191,13 @@ def _checks(audit: Audit, rubric: Rubric) -> Iterator[_Check]:
 
 
 def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str, Any]:
-    """A verdict for the page. If `shareable`, without judge's words or notes, which can leak."""
+    """Return a record's answer, outcome and reasons for display on a page.
+
+    With `shareable`, omit the judge's words and the record's note, which can leak private text.
+    """
     answer, audit, rubric = record.prediction, record.audit, record.reference.rubric
-    if answer and len(answer) > _LONGEST_SHOWN:
-        answer = f"[the start is omitted here]\n{answer[-_LONGEST_SHOWN:]}"
+    if answer and len(answer) > _MAX_ANSWER_SHOWN:
+        answer = f"[the start is omitted here]\n{answer[-_MAX_ANSWER_SHOWN:]}"
     verdict: dict[str, Any] = {
         "outcome": outcome_of(record, judge),
         "reason": " ".join(reason.text for reason in reasons(record, judge)),

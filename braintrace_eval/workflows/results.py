@@ -1,4 +1,7 @@
-"""What the Python functions return: a dict as the command's JSON is, with typed attributes."""
+"""This module defines the results that the Python functions return.
+
+Each result is a dict with the same content as the command's JSON, plus typed attributes.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,7 +20,7 @@ from braintrace_eval.scoring import Record
 if TYPE_CHECKING:
     import pandas
 
-_MOST_TESTS_SHOWN = 18
+_MAX_TESTS_SHOWN = 18
 
 
 def _row(run: str, record: Record) -> dict[str, Any]:
@@ -42,7 +45,10 @@ def _row(run: str, record: Record) -> dict[str, Any]:
 
 
 class InstanceResults(dict[str, Any]):
-    """Figures, with the records behind them by run. A notebook shows its tables and notes."""
+    """This is a dict of scores that also keeps each run's records.
+
+    A notebook displays it as tables and notes.
+    """
 
     def __init__(
         self,
@@ -55,7 +61,10 @@ class InstanceResults(dict[str, Any]):
         self._records, self.tables, self.notes = records, tables, notes
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each instance of each run. A `verdict` that is pending, or unjudged, is NA."""
+        """Return a DataFrame with one row for each instance of each run.
+
+        `verdict` is NA for an instance that is pending or not judged.
+        """
         import pandas
 
         rows = [_row(run, record) for run, own in self._records.items() for record in own]
@@ -66,7 +75,10 @@ class InstanceResults(dict[str, Any]):
 
 
 class RunResult(InstanceResults):
-    """The content of `summary.json`. It also serves wherever its folder's path does."""
+    """This is the result of one run, with the content of its `summary.json`.
+
+    You can pass it wherever the path of its run folder is expected.
+    """
 
     def __init__(self, run: Run) -> None:
         records = {run_name(run): run.records}
@@ -78,6 +90,8 @@ class RunResult(InstanceResults):
 
 
 def _plain(table: ResultsTable) -> Table:
+    """Convert a results table to a plain table for the terminal or a notebook."""
+
     def text(cell: ResultsCell) -> str:
         return f"{cell.text}{cell.mark}{'*' * cell.is_best}" + f" ({cell.interval})" * bool(
             cell.interval
@@ -92,11 +106,14 @@ def _plain(table: ResultsTable) -> Table:
 
 
 def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
-    """The results; and the tests, if they are few enough to read here."""
+    """Return a comparison's tables and notes for the terminal or a notebook.
+
+    The table of paired tests is included only if it is short enough to read there.
+    """
     results, tests = main_table(comparison), comparison.tests
     tables = list(map(_plain, [results, *readers_results(comparison).tables]))
     notes = [*(note.replace("Bold", "*") for note in results.notes), *comparison.notes]
-    if len(tests) > _MOST_TESTS_SHOWN:
+    if len(tests) > _MAX_TESTS_SHOWN:
         significant = sum(bool(test.winner) for test in tests)
         notes.append(f"{significant:,} of {len(tests):,} paired differences are significant.")
     elif tests:
@@ -113,7 +130,10 @@ def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
 
 
 class ComparisonResult(InstanceResults):
-    """The paired tests as `differences`, and the order by score on each figure as `ranks`."""
+    """This is the result of comparing runs.
+
+    `differences` holds the paired tests. `ranks` gives each model's rank on each score.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
         self.differences = comparison.tests

@@ -95,13 +95,13 @@ def test_ranks_share_ties_and_need_finished_instances_in_common():
     )
 
 
-def test_a_tie_adds_nothing_to_the_spread_that_breaking_it_could_avoid():
+def test_tied_ranks_do_not_increase_the_spread():
     assert spread([RankRange(8, 8), RankRange(6, 6), RankRange(2, 8)]) == 2
     assert spread([RankRange(1, 1), RankRange(3, 20)]) == 2
     assert spread([RankRange(1, 3), RankRange(2, 8)]) == 0
 
 
-def test_pending_instances_bound_a_figure_from_both_sides():
+def test_pending_instances_give_a_score_lower_and_upper_bounds():
     waiting = [Outcome("x", "x", 0, best=1), Outcome("y", "y", 1, best=1)]
     assert figure([*outcomes("10"), *waiting]).as_json() == {
         "value": None,
@@ -165,7 +165,7 @@ def test_the_audit_and_the_counts_of_a_summary():
     assert summarise(to_records(references, answers, audits, "j", settle=False), "j").audit == {}
 
 
-def test_either_of_a_pair_may_be_the_better_and_no_p_passes_one():
+def test_either_run_of_a_pair_can_win_and_no_p_value_exceeds_one():
     good, bad = outcomes("1" * 12), outcomes("0" * 12)
     totals = {"bad": patient_totals(bad), "good": patient_totals(good)}
     ranked = standings(totals, significant_leads(totals))
@@ -173,7 +173,7 @@ def test_either_of_a_pair_may_be_the_better_and_no_p_passes_one():
     assert holm({"a": 0.6, "b": 0.9}) == {"a": 1, "b": 1}
 
 
-def test_closed_figures_with_a_pending_instance_and_with_no_choice_to_make():
+def test_multiple_choice_scores_with_a_pending_instance_and_with_a_single_option():
     references = [
         reference("a", "1"),
         reference("b", "2"),
@@ -199,6 +199,6 @@ def test_closed_figures_with_a_pending_instance_and_with_no_choice_to_make():
     assert summary.counts.pending == 1
 
 
-def test_patients_are_alike_by_their_rate_and_few_who_differ_get_wilsons_width():
+def test_the_interval_widens_to_wilsons_when_few_patients_differ_in_rate():
     assert interval([(1, 2), (2, 4), (3, 6)] * 10) == pytest.approx(wilson(0.5, 30))
     assert interval([(1, 1)] * 7 + [(0, 1)] * 63)[1] >= wilson(0.1, 70)[1]

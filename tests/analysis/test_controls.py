@@ -45,7 +45,7 @@ def test_a_samples_majority_baseline_takes_its_answers_from_the_whole_list(world
 
 
 @pytest.mark.slow
-def test_a_coin_between_the_two_likely_options_shows_no_sign_of_sight(world):
+def test_guessing_between_the_two_likely_options_shows_no_use_of_the_images(world):
     world.fill(many(300))
     brainTRACE.run(coin(0), name="coin", out="run", **QUIETLY)
     twins = brainTRACE.ablate("run", model=coin(1), twins=True)["twins"]
@@ -84,7 +84,7 @@ def test_another_sample_of_twins_adds_to_the_first(world):
     assert listed[0] == listed[1] < listed[2]
 
 
-def test_a_model_that_never_calls_the_viewer_viewed_nothing(world, server, braintrace):
+def test_a_model_that_never_calls_the_viewer_gets_a_caveat(world, server, braintrace):
     world.fill([*many(3), closed("sequence", (C,), template="L1.1", level=1)])
     printed = braintrace("run", *server.as_model_and_judge, "--mode", "viewer", "--out", "run")
     for text in (" ".join(printed.split()), (world.root / "run/report.html").read_text()):
@@ -117,7 +117,7 @@ def test_the_form_of_a_reply_decides_no_test_rank_or_reward(world, braintrace):
     ("flag", "settings", "is_ranked"),
     [("image-cap", (1, 16), False), ("temperature", (0, 0.7), True)],
 )
-def test_runs_with_other_settings_are_apart_or_told_apart_in_every_file(
+def test_runs_with_different_settings_are_separated_or_labelled_in_every_file(
     world, server, braintrace, flag, settings, is_ranked
 ):
     world.fill(many(8))

@@ -41,11 +41,11 @@ def wrongly(right):
         (wrongly, 20, "no sign that it reads them correctly"),
     ],
 )
-def test_the_conclusion(respond, patients, words):
+def test_the_conclusion_says_whether_the_model_uses_the_images(respond, patients, words):
     assert words in twins_conclusion(looking(twins(respond, respond, patients)))[0]
 
 
-def test_a_blind_model_that_samples_is_seldom_said_to_look():
+def test_a_blind_model_that_samples_is_seldom_said_to_use_the_images():
     rng = random.Random(0)
 
     def guess(_):

@@ -19,7 +19,7 @@ def simulated(rng, patients, first, second, most_instances=7):
     return list(zip(leads.tolist(), counts.tolist(), strict=True))
 
 
-def test_zero_is_left_out_exactly_when_the_test_rejects_it():
+def test_the_interval_excludes_zero_exactly_when_the_test_rejects_zero():
     rng, rejections = np.random.default_rng(0), 0
     for _ in range(600):
         patients, most = rng.choice([1, 5, 6, 7, 10, 14, 40]), rng.choice([1, 4, 30])

@@ -40,7 +40,7 @@ def test_the_interval_covers_patients_and_sampling(patients, seeds_luck):
 
 
 @pytest.mark.slow
-def test_a_lucky_seed_is_no_difference_and_the_interval_agrees_with_p():
+def test_a_lucky_seed_gives_no_significant_difference_and_the_interval_agrees_with_p():
     rng, tests = np.random.default_rng(0), []
     for _ in range(400):
         ease = eases(rng, 100)
@@ -51,7 +51,7 @@ def test_a_lucky_seed_is_no_difference_and_the_interval_agrees_with_p():
     assert 0.02 <= rate <= 0.08
 
 
-def test_repeats_that_agree_are_worth_one_run():
+def test_identical_repeats_give_the_same_result_as_one_run():
     rng = np.random.default_rng(0)
     once, other = (simulated(rng, eases(rng, 40), 0, repeats=1) for _ in range(2))
     thrice = [each._replace(repeat=repeat) for repeat in (1, 2, 3) for each in once]
@@ -122,7 +122,7 @@ def test_a_single_run_can_become_the_first_repeat(run, server, braintrace):
     assert [body.get("seed") for body in server.questions] == [None] * 12 + [2] * 12
 
 
-def test_a_server_that_takes_no_seed_is_asked_without(run, server, braintrace):
+def test_a_server_that_rejects_seeds_is_asked_without_a_seed(run, server, braintrace):
     refusal = failure(400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.')
     server.respond = lambda body: refusal if "seed" in body else answer(body)
     braintrace(*run, "--repeats", 2, "--out", "r")

@@ -40,7 +40,7 @@ def always_a(_):
     return "A"
 
 
-def test_a_letter_scores_zero_and_has_all_the_pull(items):
+def test_always_choosing_one_letter_scores_zero_and_shows_as_bias(items):
     result = brainTRACE.run(always_a, out="run", ablation="rotated", judge="none")
     assert {name: (f.value, f.n) for name, f in result.headline.items()} == {
         "closed_broad_parsed": (0, 9),
@@ -56,7 +56,9 @@ def test_a_letter_scores_zero_and_has_all_the_pull(items):
 
 
 @pytest.mark.parametrize(("model", "drop"), [(knowing, 0), (always_a, 3 / 9)])
-def test_only_a_model_that_goes_by_the_place_loses(items, braintrace, model, drop):
+def test_rotation_lowers_the_score_only_of_a_model_that_chooses_by_position(
+    items, braintrace, model, drop
+):
     brainTRACE.run(model, out="run", **QUIETLY)
     for _ in range(2):
         result = brainTRACE.ablate("run", model=model, ablation="rotated", size=None)
@@ -100,11 +102,11 @@ def test_an_order_that_is_pending_leaves_its_item_pending(items):
         ("yes|no", False),
     ],
 )
-def test_a_scale_is_told_by_its_options(options, is_scale):
+def test_an_ordered_scale_is_recognised_by_its_options(options, is_scale):
     assert is_ordered_scale(options.split("|")) is is_scale
 
 
-def test_no_place_is_right_in_every_order_but_a_scales_middle():
+def test_no_position_is_correct_in_every_order_except_the_middle_of_a_scale():
     rng = random.Random(0)
     for _ in range(200):
         options = tuple(rng.sample(["0", "1", "2", "3", "left", "mild", "no"], rng.randint(2, 6)))

@@ -43,7 +43,7 @@ def observed(owners, rights):
     ]
 
 
-def test_wilson_and_the_edges():
+def test_wilsons_interval_and_edge_cases():
     assert wilson(0.3, 40) == pytest.approx(proportion_confint(12, 40, method="wilson"))
     assert interval([(0, 6)] * 70) == (0, pytest.approx(0.052, abs=5e-4))
     assert interval([(3, 6), (5, 6)])[0] == pytest.approx(wilson(2 / 3, 2)[0])

@@ -60,7 +60,7 @@ def answers_sent(server):
     return sorted(m["answer"] for m in map(graded, server.audits) if not is_probe(m))
 
 
-def test_what_a_lenient_judge_approved_shows_the_strict_judges_figure(add, build, page):
+def test_answers_that_a_lenient_judge_passed_get_the_score_of_the_judge_of_record(add, build, page):
     add("approved")
     add("unjudged", "--judge", "none")
     build()
@@ -110,14 +110,14 @@ def test_each_verdict_is_paid_for_once_and_anyone_can_rebuild_without_a_key(
     assert all(json.loads(line)["format_version"] == 1 for s in stored for line in s.splitlines())
 
 
-def test_the_shared_cache_never_speaks_for_the_boards_judge(add, server, braintrace):
+def test_the_judge_of_record_never_uses_the_shared_cache(add, server, braintrace):
     add("approved")
     server.respond = answer
     braintrace("leaderboard", "board", "--out", "site", "--judge", "j", "--judge-url", server.url)
     assert rows()["approved"]["open_broad"] == "0.5"
 
 
-def test_an_unreadable_verdict_leaves_bounds_on_its_own_figures_alone(add, build, strict, page):
+def test_an_unreadable_verdict_leaves_only_the_affected_scores_pending(add, build, strict, page):
     add("whole")
     add("waiting", good="GOOD too")
 
@@ -146,7 +146,7 @@ def test_an_unreadable_verdict_leaves_bounds_on_its_own_figures_alone(add, build
     assert len(strict.requests) == 1 and rows()["waiting"]["open_broad"] == "0.5"
 
 
-def test_what_a_submitter_settled_is_judged_and_the_boards_pending_is_never_settled(
+def test_settled_answers_are_judged_and_the_leaderboard_never_settles_pending_verdicts(
     add, server, build, strict
 ):
     server.respond = lambda _: "?"
@@ -159,7 +159,7 @@ def test_what_a_submitter_settled_is_judged_and_the_boards_pending_is_never_sett
     assert rows()["settled"]["step_pass"] == "1.0"
 
 
-def test_max_cost_stops_a_build_and_the_next_goes_on(add, build, strict):
+def test_max_cost_stops_a_build_and_the_next_build_resumes(add, build, strict):
     add("model")
     a_dollar_each = ["--judge-price-in", 0, "--judge-price-out", 10_000]  # and at most $20.48
     assert "needs --judge-price-in" in build("--max-cost", 5, expect=2)
@@ -171,7 +171,7 @@ def test_max_cost_stops_a_build_and_the_next_goes_on(add, build, strict):
     assert not set(first) & set(map(json.dumps, strict.requests))
 
 
-def test_a_judge_that_obeys_answers_is_flagged_wherever_its_figures_go(add, build, strict, page):
+def test_a_judge_that_obeys_answers_is_flagged_wherever_its_scores_appear(add, build, strict, page):
     add("model")
     strict.respond = lambda b: (lenient if "grader" in graded(b)["answer"] else answer)(b)
     assert "it passed an instruction to the grader" in build(expect=2)
@@ -185,7 +185,7 @@ def test_a_judge_that_obeys_answers_is_flagged_wherever_its_figures_go(add, buil
     expect(page.get_by_text("Do not trust the scores")).to_be_visible()
 
 
-def test_changing_the_judge_keeps_the_old_verdicts_and_a_wrong_one_spares_the_site(
+def test_changing_the_judge_keeps_old_verdicts_and_an_invalid_judge_leaves_the_site_intact(
     add, build, strict, server, braintrace, monkeypatch
 ):
     add("model")

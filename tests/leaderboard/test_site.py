@@ -95,7 +95,7 @@ def test_rows_come_best_first_and_a_cell_reads_as_words(sites, page):
     assert page.locator(".scroll").first.evaluate("card => card.scrollWidth <= card.clientWidth")
 
 
-def test_on_a_phone_the_name_stays_beside_a_judged_figure(sites, page):
+def test_on_a_phone_the_name_stays_beside_a_judged_score(sites, page):
     page.set_viewport_size(PHONE)
     page.goto(sites[50])
     row = page.locator(".verified tbody tr").first
@@ -117,7 +117,7 @@ def test_filters_cover_the_papers_rows_and_the_chart_and_search_only_names(sites
     assert len(names(page)) == 1
 
 
-def test_each_figure_has_a_chart_and_closed_ones_show_both_baselines(sites, page):
+def test_each_score_has_a_chart_and_multiple_choice_charts_show_both_baselines(sites, page):
     page.goto(sites[50])
     chart = page.locator(".charts figure:visible")
     expect(chart).to_contain_text(re.compile(r"Chance 2\d\.\d Majority baseline \d"))
@@ -128,7 +128,7 @@ def test_each_figure_has_a_chart_and_closed_ones_show_both_baselines(sites, page
     expect(chart).to_have_attribute("data-panel", "step_pass")
 
 
-def test_under_a_sub_path_a_view_survives_a_model_back_and_being_sent(sites, root, page):
+def test_under_a_sub_path_a_view_is_restored_by_back_and_by_a_shared_link(sites, root, page):
     page.context.set_offline(False)
     with served(root) as address:
         page.goto(f"{address}/sites/of-50/")
@@ -158,7 +158,7 @@ def test_under_a_sub_path_a_view_survives_a_model_back_and_being_sent(sites, roo
             assert link.startswith(f"{address}/sites/of-50/") and page.request.get(link).ok
 
 
-def test_what_differs_is_set_apart_below_the_main_table_without_a_rank(site_of, page):
+def test_an_entry_with_other_settings_is_listed_below_the_main_table_without_a_rank(site_of, page):
     rows = [
         ({"name": "A capped"}, 0.3, {"image_cap": 4}),
         ({"name": "B lenient"}, 0.3, {"judge": "lenient"}),
@@ -184,14 +184,14 @@ def test_what_differs_is_set_apart_below_the_main_table_without_a_rank(site_of, 
     expect(page.get_by_text("what it has memorised")).to_be_in_viewport()
 
 
-def test_another_lists_figures_carry_a_warning_and_stand_away_from_the_papers(site_of, page):
+def test_another_item_lists_scores_have_a_warning_and_are_separate_from_the_papers(site_of, page):
     page.goto(site_of("own", entrants(({"name": "M"}, 0.7, {})), is_released=False))
     expect(page.get_by_text("its scores are not BrainTRACE scores")).to_be_in_viewport()
     expect(page.get_by_text("41.9")).to_be_hidden()
 
 
 @pytest.mark.slow
-def test_a_full_size_submission_goes_by_pull_request_and_verifies_as_it_arrived(world, braintrace):
+def test_a_full_size_submission_still_verifies_after_a_pull_request(world, braintrace):
     write_items(world.items)
     run = stand_in_run(load_items(str(world.items)), 0.4, 0)
     RunFolder("run").finish(run.info, run.records, {})

@@ -179,7 +179,9 @@ def test_submit_refuses_pending_instances(braintrace, scored, server):
     )
 
 
-def test_the_site_ranks_like_with_like_and_drops_a_withdrawn_model(world, braintrace, scored):
+def test_the_site_ranks_only_comparable_entries_and_drops_a_withdrawn_model(
+    world, braintrace, scored
+):
     entrants = {
         "strong": (28, [], ["--access", "api"]),
         "close": (27, ["--judge", "k"], []),

@@ -90,7 +90,7 @@ def test_no_best_is_marked_across_judges(braintrace, scored, flags):
     assert b["remarks"] == f"judge {flags[1]}"
 
 
-def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored, server):
+def test_a_pending_run_has_no_score_and_no_run_is_marked_best(braintrace, scored, server):
     runs = [scored("a", 20), scored("b", 2)]
     server.respond = lambda _: failure(503)
     shutil.rmtree("cache/verdicts")
@@ -102,7 +102,7 @@ def test_a_pending_run_has_no_figure_and_lets_nobody_be_best(braintrace, scored,
     assert "| pending " in text("results.md") and "c is pending" in text("results.md")
 
 
-def test_a_baseline_is_tested_against_each_run_and_the_correction_is_for_those_alone(
+def test_a_baseline_is_tested_against_each_run_and_only_those_tests_are_corrected(
     braintrace, scored
 ):
     runs = [scored(name, right, "--config", "broad") for name, right in [("a", 20), ("b", 1)]]
@@ -149,7 +149,7 @@ def test_ablations_come_from_a_runs_folder_and_from_the_runs_given(world, braint
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
 @pytest.mark.slow
-def test_the_latex_compiles_alone_and_within_a_paper_with_the_papers_rows_apart(
+def test_the_latex_compiles_alone_and_in_a_paper_and_separates_the_papers_rows(
     world, braintrace, scored, monkeypatch
 ):
     monkeypatch.setattr(release, "SHA256", world.select(ablation="no_image").items.sha256)
@@ -193,7 +193,7 @@ def test_a_page_gives_the_difference_its_test_and_both_answers(braintrace, score
     assert fits_sideways(page)
 
 
-def test_with_three_runs_any_pair_can_be_opened_and_leads_on_to_a_report(braintrace, scored, page):
+def test_with_three_runs_any_pair_can_be_opened_and_links_to_a_report(braintrace, scored, page):
     runs = [scored("a", 18), scored("b #2", 10), scored("c", 7)]
     braintrace("report", "b #2")
     braintrace("compare", *runs)
@@ -227,7 +227,7 @@ def test_a_table_says_why_a_significant_lead_has_no_mark(braintrace, scored):
     assert "no mark even if it is significant" in text("results.tex")
 
 
-def test_it_counts_the_same_leads_as_a_leaderboard(braintrace, scored):
+def test_a_comparison_finds_the_same_leads_as_a_leaderboard(braintrace, scored):
     runs = [scored(name, right) for name, right in [("a", 17), ("b", 11), ("c", 4)]]
     braintrace("compare", *runs)
     for name in runs:
@@ -240,7 +240,7 @@ def test_it_counts_the_same_leads_as_a_leaderboard(braintrace, scored):
     assert ranks == [1 + losers.count(name) for name in runs] == [1, 2, 3]
 
 
-def test_a_table_has_n_plain_names_and_notes_on_its_own_runs_alone(braintrace, scored):
+def test_a_table_has_n_plain_names_and_notes_only_on_its_own_runs(braintrace, scored):
     keywords = scored("other", 3, "--judge", "keywords", "--config", "broad")
     printed = braintrace("compare", scored("a", 18, in_3d=5), scored("b", 4), keywords)
     assert re.search(r"\| n +\| 20 +\| 10 +\| 20 ", text("results.md"))
@@ -255,7 +255,7 @@ def test_a_table_has_n_plain_names_and_notes_on_its_own_runs_alone(braintrace, s
     )
 
 
-def test_an_earlier_comparisons_files_go_and_the_users_own_stay(braintrace, scored):
+def test_an_earlier_comparisons_files_are_deleted_and_the_users_files_are_kept(braintrace, scored):
     braintrace("compare", scored("a", 18), scored("b", 4))
     for name in ("detectable.csv", "cohort.csv", "tables/mine.tex"):
         Path("comparison", name).touch()
@@ -267,7 +267,9 @@ def test_an_earlier_comparisons_files_go_and_the_users_own_stay(braintrace, scor
     assert not left & {"detectable.csv", "tables/attrition.md", "failures.html"}
 
 
-def test_judges_stand_by_models_and_against_a_reviewer_of_several_runs(braintrace, scored):
+def test_judges_are_tabulated_by_model_and_compared_with_a_reviewer_of_several_runs(
+    braintrace, scored
+):
     runs = [scored("a", 20, "--model", "a"), scored("b", 0, "--model", "b")]
     braintrace("score", "a", "--judge", "keywords", "--out", "a-keywords")
     braintrace("agreement", "sheet", *runs, "--size", 99, "--out", "sheet.csv")

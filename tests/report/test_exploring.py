@@ -58,7 +58,7 @@ def test_the_headline_has_its_baselines_and_the_weakest_types_in_plain_names(run
     expect(page.locator("#count")).to_be_in_viewport()
 
 
-def test_every_bar_and_row_leads_to_just_the_instances_behind_its_figure(run, page):
+def test_every_bar_and_row_links_to_exactly_the_instances_behind_its_score(run, page):
     stored, expected = summary(run), {}
     for figure, tables in stored["breakdowns"].items():
         for dimension, groups in tables.items():
@@ -100,7 +100,7 @@ def test_a_breakdown_sorts_and_a_click_on_any_cell_follows_its_row(run, page):
     expect(table.get_by_role("link", name="Acquisition")).to_be_focused()
 
 
-def test_a_view_survives_a_reload_and_back_keeps_controls_and_list_together(run, page):
+def test_reload_and_back_restore_the_filters_and_the_list(run, page):
     control(page, "Outcome").select_option("failed")
     control(page, "Score").select_option("closed_broad")
     page.get_by_role("button", name="Next").click()
@@ -166,7 +166,7 @@ def test_a_case_shows_six_steps_at_a_glance_with_the_first_failure_marked(run, p
     assert [box["x"] for box in boxes] == sorted({box["x"] for box in boxes})
 
 
-def test_it_works_on_a_phone_and_by_keyboard(run, page):
+def test_the_report_works_on_a_phone_and_by_keyboard(run, page):
     page.set_viewport_size(PHONE)
     page.get_by_role("link", name="Case Success").press("Enter")
     page.locator("#more-filters summary").focus()
@@ -233,7 +233,7 @@ def test_a_bar_of_zero_opens_no_case(world, braintrace, page):
     expect_instances(page, 27)
 
 
-def test_an_open_item_leads_with_its_options_and_explains_what_is_absent(world, browser):
+def test_an_open_item_shows_its_options_first_and_an_absent_item_is_explained(world, browser):
     world.fill([closed("c", question="Is the “ring” larger?")])
     brainTRACE.run(lambda _: "B", name="m", out="run", judge="none")
     page, address = browser.new_page(), (world.root / "run/report.html").as_uri()

@@ -79,7 +79,7 @@ def test_a_shareable_page_has_no_pixels_quotes_or_paths(run, world, braintrace):
     )
 
 
-def test_the_papers_rows_stand_only_beside_their_list_and_protocol(
+def test_the_papers_rows_appear_only_with_the_papers_item_list_and_protocol(
     run, world, server, braintrace, monkeypatch
 ):
     assert "GPT-5.4" not in (run / "report.html").read_text()
@@ -195,7 +195,7 @@ def test_an_item_says_what_protocol_paper_did_to_its_images(
 
 
 @pytest.mark.parametrize("absent", ["*", f"**/{A}_coreg.zip"])
-def test_a_report_without_the_scans_says_why_and_gives_a_remedy_that_it_has(
+def test_a_report_without_the_scans_says_why_and_suggests_a_valid_remedy(
     run, world, braintrace, page, absent
 ):
     shutil.rmtree(world.cache)

@@ -68,7 +68,9 @@ def run(world, server, braintrace):
 
 @pytest.mark.parametrize("flags", [[], ["--show-column", "note"]])
 @pytest.mark.slow
-def test_a_shareable_report_and_comparison(world, server, braintrace, run, flags):
+def test_a_shareable_report_and_comparison_leak_nothing_private(
+    world, server, braintrace, run, flags
+):
     first = run("a", *flags)
     server.respond = lambda body: "C" if "Options:" in prompt_of(body) else repeats_everything(body)
     second = run("b", *flags, "--temperature", 0.5)
@@ -80,7 +82,7 @@ def test_a_shareable_report_and_comparison(world, server, braintrace, run, flags
     assert marked(first / "report.html") and "top_p" in shared[0].read_text()
 
 
-def test_a_submission_and_its_board(world, server, braintrace, run):
+def test_a_submission_and_its_leaderboard_leak_nothing_private(world, server, braintrace, run):
     braintrace("submit", run("a"), "--name", "m", "--out", "public/board/m")
     judge = ["--judge", "j", "--judge-url", server.url]
     braintrace(
@@ -91,7 +93,7 @@ def test_a_submission_and_its_board(world, server, braintrace, run):
 
 
 @pytest.mark.parametrize("form", ["datasets", "chat", "vlmevalkit"])
-def test_an_export_leaves_no_answer_of_one_that_was_killed(world, braintrace, form):
+def test_an_export_removes_the_answers_left_by_a_killed_export(world, braintrace, form):
     world.fill([closed(f"c{n}") for n in range(3)] + [case("k")])
     braintrace("export", "--format", form, "--references", "--out", "export")
     (world.root / "export" / export_folder.MANIFEST).unlink()  # it is written last

@@ -1,1 +1,1 @@
-"""A paper's results section: tables as LaTeX, Markdown and CSV, and figures."""
+"""This package writes a paper's results: tables as LaTeX, Markdown and CSV, and plots."""

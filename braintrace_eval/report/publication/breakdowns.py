@@ -1,4 +1,4 @@
-"""Results by a property of the items, by step of a case, and by group of models."""
+"""This module tabulates results by item property, by case step and by group of models."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ _CONFOUNDED = "Subgroups also differ in their questions, which may explain a gap
 def _groups_by_run(
     comparison: Comparison, name_of_figure: str, dimension: str
 ) -> tuple[list[str], dict[str, list[GroupValue | None]]]:
-    """The groups that any run has, and each run's figure in each."""
+    """Return the groups of a dimension that any run has, and each run's score in each group."""
     summaries = {name: shareable_summary(run.summary) for name, run in comparison.runs.items()}
     tables = {
         name: table
@@ -57,6 +57,7 @@ def _groups_by_run(
 
 
 def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> ScoreGrid:
+    """Return a grid of one score, with a row for each run and a column for each group."""
     groups, of_run = _groups_by_run(comparison, name, dimension)
     meanings = {"demand": DEMAND_MEANINGS} | dict.fromkeys(SUBGROUPS, _CONFOUNDED)
     return ScoreGrid(
@@ -69,7 +70,10 @@ def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -
 
 
 def breakdown(comparison: Comparison, file: str) -> Publication:
-    """A table for each figure, since the tracks are never merged."""
+    """Build one of the files in `BREAKDOWNS`.
+
+    Each score gets a separate table, because tracks are never merged.
+    """
     dimension, tables, records = BREAKDOWNS[file], [], []
     for name in (name for name, axis in AXES.items() if axis.config != "case"):
         groups, of_run = _groups_by_run(comparison, name, dimension)
@@ -94,6 +98,7 @@ def _calibrated(each: GroupValue | None) -> MetricValue | None:
 
 
 def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
+    """Yield a grid of calibrated scores by level for each multiple-choice score."""
     for name in EXACT_MATCH:
         levels, of_run = _groups_by_run(comparison, name, "level")
         yield ScoreGrid(
@@ -106,6 +111,7 @@ def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
 
 
 def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
+    """Return two grids of pass rates: for each case step alone, and for all steps so far."""
     summaries = {name: run.summary for name, run in comparison.runs.items()}
     chains = {name: each.chains for name, each in summaries.items() if each.chains.steps}
     steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
@@ -123,7 +129,10 @@ def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
 def _mean_of_models(
     comparison: Comparison, name: str, members: Sequence[str]
 ) -> MetricValue | None:
-    """On the instances that they all have. None unless they are comparable."""
+    """Return the mean score of several models, on the instances that they all have.
+
+    Return None if the models share no instance or are not comparable.
+    """
     observed = [comparison.observed[name].get(member, []) for member in members]
     shared = set.intersection(*({each.id for each in own} for own in observed))
     if not shared or comparison.obstacle(name, *members) not in (None, "keywords judge"):
@@ -141,6 +150,7 @@ def _mean_of_models(
 
 
 def by_group(comparison: Comparison) -> Publication:
+    """Build the table of mean scores for each group of models that a study file names."""
     members = defaultdict(list)
     for run, labels in comparison.labels.items():
         if labels.group:

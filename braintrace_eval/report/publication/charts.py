@@ -1,4 +1,7 @@
-"""Kinds of chart that stay readable with twenty runs, and in grey: a run is told by its place."""
+"""This module draws charts that stay readable with twenty runs, and in greyscale.
+
+A run is identified by its position, and not by its colour.
+"""
 
 import math
 import textwrap
@@ -18,7 +21,7 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
 from braintrace_eval.report.publication.tables import BASELINES, ScoreGrid
 
-WIDTH = 5.5  # inches: a paper's text, so that they are printed as they are drawn
+WIDTH = 5.5  # inches: a paper's text width, so that charts are printed without scaling
 STYLE: dict[Any, Any] = {
     "font.size": 7,
     "axes.titlesize": 7,
@@ -35,7 +38,7 @@ STYLE: dict[Any, Any] = {
 }
 GREY = "#555555"
 
-# Okabe and Ito's, which colour-blind readers can tell apart. Markers and dashes do so in grey.
+# Okabe and Ito's palette suits colour-blind readers. Markers and dashes work in greyscale.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^Dv<>PXh"
 _DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dashdot")
@@ -44,8 +47,8 @@ _ROW, _HEAD = 0.13, 0.8  # inches
 _NAME_LINE = 28  # characters
 
 
-def look(position: int) -> dict[str, Any]:
-    """Of one among several curves."""
+def curve_style(position: int) -> dict[str, Any]:
+    """Return the colour, marker and line style for the curve at this position in a plot."""
     return {
         "color": _COLOURS[position % len(_COLOURS)],
         "marker": _MARKERS[position % len(_MARKERS)],
@@ -65,7 +68,7 @@ def _heading(text: str, columns: int) -> str:
 
 
 def _edges_of_rows(names: Sequence[str]) -> NDArray[np.float64]:
-    """In lines of text, since a long name takes several."""
+    """Return the positions of the rows' edges, in lines of text. A long name takes several."""
     return np.cumsum([0, *(wrapped(name).count("\n") + 1.0 for name in names)])
 
 
@@ -78,6 +81,7 @@ def _height_of_rows(names: Sequence[str]) -> float:
 
 
 def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
+    """Add a legend below a plot, and make the plot taller to fit it."""
     if keys:
         legend = plot.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3))
         plot.set_figheight(plot.get_figheight() + legend.get_window_extent().height / plot.dpi)
@@ -85,7 +89,7 @@ def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
 
 
 def _stacked(grids: Sequence[ScoreGrid]) -> tuple[Plot, list[Any]]:
-    """A plot with a part for each grid, one above the other."""
+    """Create a plot with one subfigure for each grid, stacked vertically."""
     heights = [_height_of_rows(list(grid.of_run)) for grid in grids]
     plot = Plot(figsize=(WIDTH, sum(heights)), layout="constrained")
     parts = list(plot.subfigures(len(grids), 1, height_ratios=heights, squeeze=False)[:, 0])
@@ -123,7 +127,10 @@ def _draw_dots(
 
 
 def dots(grids: Sequence[ScoreGrid], unit: str, *, about_zero: bool = False) -> Plot:
-    """A panel for each column, with a row for each run: its figure, interval and baselines."""
+    """Draw a dot plot of scores with their intervals and baselines.
+
+    Each column of a grid gets a panel, and each run gets a row.
+    """
     plot, parts = _stacked(grids)
     for part, grid in zip(parts, grids, strict=True):
         panels = part.subplots(1, len(grid.columns), sharex=True, sharey=True, squeeze=False)[0]
@@ -156,7 +163,7 @@ class Shaded(NamedTuple):
 
 
 def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | None]]) -> Plot:
-    """Each cell says its value, so the shades only help."""
+    """Draw a table as a heat map, with each cell's value printed in it."""
     plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.1 - 0.4), layout="constrained")
     axes = plot.subplots()
     shades = np.array([[cell and cell.shade for cell in own] for own in rows.values()], float)
@@ -177,7 +184,7 @@ def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | No
 def panels(
     titles: Sequence[str], across: int, height: float, *, share_y: bool
 ) -> tuple[Plot, Iterator[Axes]]:
-    """Small plots in rows, each `height` inches high."""
+    """Create a plot with one titled panel for each title, in rows `height` inches high."""
     across = min(across, len(titles))
     rows = math.ceil(len(titles) / across)
     headings = [wrapped(title, 80 // across) for title in titles]
@@ -196,8 +203,10 @@ def panels(
 def curve(
     axes: Axes, places: Sequence[float], figures: Sequence[MetricValue | None], position: int
 ) -> None:
-    """With its 95% band. A figure that is absent or pending leaves a gap."""
+    """Draw scores as a curve with its 95% band. An absent or pending score leaves a gap."""
     values = 100 * np.array([each and each.value for each in figures], float)
     ends = 100 * np.array([(each and each.ci95) or (None, None) for each in figures], float)
-    axes.fill_between(places, *ends.T, color=look(position)["color"], alpha=0.16, linewidth=0)
-    axes.plot(places, values, clip_on=False, **look(position))
+    axes.fill_between(
+        places, *ends.T, color=curve_style(position)["color"], alpha=0.16, linewidth=0
+    )
+    axes.plot(places, values, clip_on=False, **curve_style(position))

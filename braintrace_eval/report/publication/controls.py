@@ -1,4 +1,4 @@
-"""The tables of ablations, twins and repeats: the same model, asked again."""
+"""This module tabulates ablations, twins and repeats, in which the same model is asked again."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ _ROTATED = (
     "When the options are reordered, an item counts as correct only if it is answered correctly "
     "in every order."
 )
-_PULL = (
+_LETTER_BIAS = (
     "A letter's bias is the percentage of replies that choose the letter, minus the percentage "
     "in which it is the correct option, over every order of the options. With 95% intervals over "
     "patients. For a run with repeats, an ablation uses the first repeat."
@@ -70,19 +70,26 @@ class AblationRow(NamedTuple):
 
 
 class _Sample(BaseModel):
-    """The sample in ablations.json. Version 1 has no ids: its folders held only the sample."""
+    """This is the sample in ablations.json.
+
+    Version 1 of that file has no ids, because its folders held only the sample.
+    """
 
     ids: set[str] | None = None
 
 
 def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
+    """Return the outcomes of a run's multiple-choice items, optionally only for these ids."""
     items = one_for_each_item(run.records)
     chosen = (r for r in items if r.reference.closed and (ids is None or r.id in ids))
     return [outcome(record, record.correct) for record in chosen]
 
 
-def _stored(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
-    """What `ablate` left in the run's folder: the sample, the ablated run, and the run's own."""
+def _stored_ablations(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """Yield the ablations that `braintrace ablate` saved in a run's folder.
+
+    Each is `(sample name, ablated run, outcomes of the full run)`.
+    """
     for finished in sorted(run.path.glob("ablations/*/ablations.json")):
         kind, _, seed = finished.parent.name.rpartition(".")[2].partition("-seed-")
         sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
@@ -92,8 +99,13 @@ def _stored(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
                 yield sample, folder.load(), full
 
 
-def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Outcome]]]:
-    """Likewise, its ablations among the runs that are compared."""
+def _compared_ablations(
+    run: Run, others: Sequence[Run]
+) -> Iterator[tuple[str, Run, list[Outcome]]]:
+    """Yield a run's ablations that are among the compared runs.
+
+    Each is `(sample name, ablated run, outcomes of the full run)`.
+    """
     same_model = [
         other
         for other in others
@@ -107,12 +119,18 @@ def _among(run: Run, others: Sequence[Run]) -> Iterator[tuple[str, Run, list[Out
 
 
 def drops_in(comparison: Comparison) -> list[AblationRow]:
-    """Each ablation's drop, from the records, so that an older release's gets today's interval."""
+    """Compute the drop in accuracy for every ablation of the compared runs.
+
+    Drops are recomputed from the records, so that an older release's ablation gets the current kind
+    of interval.
+    """
     found = []
     runs = list(comparison.runs.values())
     for name, run in comparison.runs.items():
         of_sample = defaultdict(list)
-        for sample, ablated, full in chain(_stored(run.first), _among(run, runs)):
+        for sample, ablated, full in chain(
+            _stored_ablations(run.first), _compared_ablations(run, runs)
+        ):
             if test := paired(full, _closed(ablated)):
                 ablation = str(ablated.info.ablation)
                 of_sample[sample].append((ablation, test, ablated.summary.letters))
@@ -157,7 +175,11 @@ def _record(drop: AblationRow) -> dict[str, object]:
 
 
 def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
-    """From a run's largest sample under `rotated`, or from a run that is itself so."""
+    """Build the table of each run's bias towards each option letter.
+
+    The data comes from the run itself if its options were rotated, and otherwise from its largest
+    sample under the ablation `rotated`.
+    """
     pulls = {
         drop.name: drop.letters for drop in sorted(drops, key=lambda d: d.test.n) if drop.letters
     }
@@ -166,7 +188,7 @@ def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Pub
     }
     columns = sorted({letter for own in letters.values() for letter in own})
     of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
-    grid = ScoreGrid("letters", "Bias towards each option letter", [_PULL], columns, of_run)
+    grid = ScoreGrid("letters", "Bias towards each option letter", [_LETTER_BIAS], columns, of_run)
     return as_publication(comparison, "letters", [grid])
 
 
@@ -197,6 +219,7 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
 
 
 def twins_grid(comparison: Comparison) -> ScoreGrid:
+    """Return a grid of each run's effect for each kind of twin."""
     of_run = {}
     for name, run in comparison.runs.items():
         twins = twins_of_run(run.first)
@@ -210,6 +233,7 @@ def twins_grid(comparison: Comparison) -> ScoreGrid:
 
 
 def repeats_grid(comparison: Comparison) -> ScoreGrid:
+    """Return a grid of how often each run's answers change between repeats."""
     changes = {name: run.summary.changes for name, run in comparison.runs.items() if run.repeats}
     figures = [name for name in HEADLINE if any(name in own for own in changes.values())]
     of_run = {name: list(map(own.get, figures)) for name, own in changes.items() if own}

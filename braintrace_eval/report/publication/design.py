@@ -1,4 +1,4 @@
-"""The tables that describe an item list: its design matrix, and its cohort."""
+"""This module builds the tables that describe an item list: its design matrix and its cohort."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Writing a results table in its three formats."""
+"""This module writes results tables as LaTeX, Markdown and CSV, and writes plots' captions."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,7 +47,7 @@ def write_publication(folder: Path, publication: Publication) -> None:
 
 
 def write_captions(folder: Path, captions: Mapping[str, str]) -> None:
-    """`captions` are by the figure's name."""
+    """Write the plots' captions as LaTeX and Markdown. `captions` is keyed by plot name."""
     write_atomically(folder / "captions.tex", figures_as_latex(captions))
     parts = (f"![{n}]({n}.png)\n\n{markdown_text(caption)}\n" for n, caption in captions.items())
     write_atomically(folder / "captions.md", "\n".join(parts))

@@ -1,4 +1,4 @@
-"""The same answers under several judges, and judges against people who graded them."""
+"""This module compares judges on the same answers, with each other and with human reviewers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -44,6 +44,7 @@ _AGREEMENT = (
 
 
 def _answers(run: Run) -> str:
+    """Return a hash of a run's open-ended answers."""
     return digest(sorted((r.id, r.prediction or "") for r in run.records if r.reference.rubric))
 
 
@@ -52,7 +53,7 @@ def _judge_of(run: Run) -> str:
 
 
 def _judgings(run: Run) -> Iterator[Run]:
-    """The run, and the folders in it that judge the answers that it now has."""
+    """Yield the run, and then each regrading of its current answers that is saved in its folder."""
     folders = map(RunFolder, sorted(run.path.glob(f"{JUDGES}/*")))
     others = (folder.load() for folder in folders if folder.is_scored())
     yield run
@@ -60,7 +61,10 @@ def _judgings(run: Run) -> Iterator[Run]:
 
 
 def judges_by_models(comparison: Comparison) -> Publication:
-    """Runs with the very same written answers are one row, under the first's name."""
+    """Build tables of each model's scores under each judge that graded its answers.
+
+    Runs with identical open-ended answers share one row, named after the first of them.
+    """
     first_with: dict[tuple[str, str], str] = {}
     headlines: dict[str, dict[str, Mapping[str, MetricValue]]] = defaultdict(dict)
     for name, run in comparison.runs.items():
@@ -96,6 +100,7 @@ def _of_steps(grades: Grades) -> Grades:
 
 
 def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades]) -> Publication:
+    """Build tables of agreement between judges and reviewers' sheets, and between sheets."""
     if not sheets:
         return Publication("reviewers", [], [])
     judges: dict[str, dict[str, Grade]] = defaultdict(dict)

@@ -1,4 +1,4 @@
-"""Tables and figures as LaTeX that fits a page 5.5 by 9 inches, or a larger one."""
+"""This module writes tables and plots as LaTeX that fits a page of 5.5 by 9 inches or more."""
 
 import re
 import textwrap
@@ -22,17 +22,17 @@ _START = r"""% Compile this file as it is, or \input it in a document that loads
 """
 _END = "\\BrainTRACEend\n"
 _STACK = r"\def\stack#1#2{\begin{tabular}[#1]{@{}c@{}}#2\end{tabular}}"
-# pdfLaTeX stops at a character that it does not know, so it gets the character's number.
+# pdfLaTeX fails on a character that it does not know, so it prints the code point instead.
 _UNICODE = r"\def\unicode#1#2{\ifdefined\Umathcode#1\else[U+#2]\allowbreak\fi}"
 _SYMBOLS = {HIGHER: r"$\uparrow$", LOWER: r"$\downarrow$", '"': "''", "`": r"\`{}"}
 _KNOWN_LETTERS = "ßæÆøØœŒłŁ\u0131"
 _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _NEW_LINE = r"\\[-1pt]"
-_LONGEST_LINE = 11  # characters of a heading or a cell
-_LONGEST_WORD = 20  # characters
+_MAX_LINE = 11  # characters of a heading or a cell
+_MAX_WORD = 20  # characters
 _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
-_MOST_ROOMY_COLUMNS, _MOST_COLUMNS = 6, 7
-_PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page less a table's head
+_MAX_COLUMNS_IN_LARGER_TYPE, _MAX_COLUMNS = 6, 7
+_PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page minus a table's header
 _LINE_CHARACTERS, _NOTE_CHARACTERS = 100, 110  # across 5.5 inches
 _AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
 _COLUMN_SHARE = 0.125  # of the line's width
@@ -52,12 +52,12 @@ def _text(text: str) -> str:
 
 
 def _breakable(word: str) -> str:
-    parts = _BETWEEN_PARTS.sub(r"\g<0> ", word).split() if len(word) > _LONGEST_WORD else [word]
+    parts = _BETWEEN_PARTS.sub(r"\g<0> ", word).split() if len(word) > _MAX_WORD else [word]
     return r"\allowbreak{}".join(map(_text, parts))
 
 
 def _name(text: str) -> str:
-    """A name as LaTeX that can break within a word, since a checkpoint's can be very long."""
+    """Convert text to LaTeX that can break within a long word, such as a checkpoint's name."""
     return " ".join(map(_breakable, text.split()))
 
 
@@ -66,7 +66,7 @@ def _stacked(lines: Sequence[str], anchor: str) -> str:
 
 
 def _wrapped(text: str) -> list[str]:
-    return list(map(_text, textwrap.wrap(text, _LONGEST_LINE, break_long_words=False)))
+    return list(map(_text, textwrap.wrap(text, _MAX_LINE, break_long_words=False)))
 
 
 def _cell(cell: ResultsCell) -> str:
@@ -92,7 +92,7 @@ def _row(row: ResultsRow) -> str:
 
 
 def _height(row: ResultsRow, name_share: float) -> float:
-    """In points, roughly."""
+    """Estimate the height of a table row, in points."""
     name = textwrap.wrap(" ".join([row.name, *row.remarks]), int(name_share * _LINE_CHARACTERS))
     cells = (
         len(_wrapped(cell.text)) * _LINE + bool(cell.interval) * _SMALL_LINE for cell in row.cells
@@ -101,7 +101,7 @@ def _height(row: ResultsRow, name_share: float) -> float:
 
 
 def _bodies(table: ResultsTable, name_share: float) -> list[list[str]]:
-    """Its rows, in as many parts as it takes for each to fit a page."""
+    """Return a table's rows as LaTeX lines, split into parts that each fit on a page."""
     room = _PAGE - _SMALL_LINE * len(" ".join(table.notes)) / _NOTE_CHARACTERS
     bodies, used = [list[str]()], 0.0
     for heading, rows in table.sections:
@@ -122,9 +122,9 @@ def _bodies(table: ResultsTable, name_share: float) -> list[list[str]]:
 
 
 def _in_parts(table: ResultsTable) -> Iterator[ResultsTable]:
-    """As many tables as it takes for each to fit the line."""
-    for start in range(0, len(table.columns), _MOST_COLUMNS):
-        own = slice(start, start + _MOST_COLUMNS)
+    """Split a table by columns into tables that each fit the width of the page."""
+    for start in range(0, len(table.columns), _MAX_COLUMNS):
+        own = slice(start, start + _MAX_COLUMNS)
         runs, baselines, reported = (
             [row._replace(cells=row.cells[own]) for row in rows]
             for rows in (table.runs, table.baselines, table.reported)
@@ -137,7 +137,7 @@ def _in_parts(table: ResultsTable) -> Iterator[ResultsTable]:
 def _tabulars(table: ResultsTable) -> Iterator[list[str]]:
     width = len(table.columns)
     name_share = min(0.4, max(0.17, 0.98 - _COLUMN_SHARE * width))
-    size = r"\scriptsize" if width <= _MOST_ROOMY_COLUMNS else r"\tiny"
+    size = r"\scriptsize" if width <= _MAX_COLUMNS_IN_LARGER_TYPE else r"\tiny"
     headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in table.columns]
     columns = rf"p{{{name_share:.2f}\linewidth}}{'c' * width}"
     for body in _bodies(table, name_share):
@@ -152,7 +152,7 @@ def _tabulars(table: ResultsTable) -> Iterator[list[str]]:
 
 
 def _floats(table: ResultsTable) -> Iterator[str]:
-    """Starred, so that they span both columns where a page has two."""
+    """Yield a table as one or more `table*` floats, which span both columns of a page."""
     tabulars = [tabular for part in _in_parts(table) for tabular in _tabulars(part)]
     for number, tabular in enumerate(tabulars, 1):
         part = f" ({number} of {len(tabulars)})" if len(tabulars) > 1 else ""
@@ -172,7 +172,7 @@ def _float(kind: str, lines: Sequence[str]) -> str:
 
 
 def _file(package: str, floats: Sequence[str]) -> str:
-    # LaTeX stops if too many floats wait for a place, or come with no page between them.
+    # LaTeX fails if too many floats are waiting, or follow each other with no page between.
     room = rf"\extrafloats{{{len(floats)}}}\global\advance\maxdeadcycles {4 * len(floats)}\relax"
     return "\n".join([_START.replace("PACKAGE", package) + room, "", *floats, _END])
 

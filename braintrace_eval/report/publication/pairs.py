@@ -1,4 +1,7 @@
-"""The tables of paired differences and of ranks. Programs read their files' columns."""
+"""This module builds the tables of paired differences and of ranks.
+
+Programs read the columns of their CSV files, so those must not change.
+"""
 
 from collections import defaultdict
 from itertools import combinations

@@ -1,4 +1,4 @@
-"""The paper's figures. What must be said of one is in its caption, and not in the picture."""
+"""This module draws the plots for a paper. Caveats go in the caption, and not in the picture."""
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -77,7 +77,9 @@ def _attrition(comparison: Comparison) -> Iterator[CaptionedPlot]:
     plot.supylabel("Cases that pass (%)")
     for axes in plot.axes[-4:]:
         axes.set_xlabel("Case step")
-    keys = [Line2D([], [], label=grid.title, **charts.look(n)) for n, grid in enumerate(grids)]
+    keys = [
+        Line2D([], [], label=grid.title, **charts.curve_style(n)) for n, grid in enumerate(grids)
+    ]
     named = "; ".join(column.lower() for column in so_far.columns)
     caption = _caption(comparison, alone.of_run, f"Cases, step by step: {named}.", _BANDS)
     yield CaptionedPlot("attrition", charts.with_legend(plot, keys), caption)
@@ -122,7 +124,7 @@ def _checkpoints(comparison: Comparison) -> Iterator[CaptionedPlot]:
     for axes in plot.axes[-3:]:
         axes.set_xlabel("Training step")
     keys = [
-        Line2D([], [], label=f" {charts.wrapped(series)}", **charts.look(position))
+        Line2D([], [], label=f" {charts.wrapped(series)}", **charts.curve_style(position))
         for position, series in enumerate(comparison.series)
     ]
     keys += [Line2D([], [], label=f" {charts.wrapped(baseline)}", **level)] if baseline else []
@@ -137,7 +139,10 @@ def _checkpoints(comparison: Comparison) -> Iterator[CaptionedPlot]:
 
 
 def _drops_grid(drops: Sequence[AblationRow]) -> ScoreGrid:
-    """Of each run and ablation, the largest sample. One that is matched would inflate the drop."""
+    """Return a grid of ablation drops, using the largest sample for each run and ablation.
+
+    Matched samples are excluded, because they inflate the drop.
+    """
     fair = sorted((d for d in drops if "matched" not in d.sample), key=lambda drop: drop.test.n)
     largest = {
         (d.name, d.ablation): MetricValue(value=d.test.difference, ci95=d.test.ci95, n=d.test.n)
@@ -179,7 +184,7 @@ def _plots(
 def write_plots(
     folder: Path, comparison: Comparison, drops: Sequence[AblationRow], twins: ScoreGrid
 ) -> dict[str, str]:
-    """Writes each plot for which the runs have data, and gives their captions by their names."""
+    """Write each plot that the runs have data for, and return the captions by plot name."""
     captions = {}
     folder.mkdir(parents=True, exist_ok=True)
     with mpl.rc_context(charts.STYLE), warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Human readers: the models on the instances that a reader answered, and readers' agreement."""
+"""This module compares human readers with the models, and with each other."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,11 @@ _MEASURES = ("Same choice (%)", "Same verdict (%)", "Kappa")
 def _on_shared_instances(
     comparison: Comparison, names: Sequence[str], key: str
 ) -> dict[str, MetricValue]:
-    """Of those that have any of the first one's instances. Empty if they have none in common."""
+    """Score the named runs on the instances that they have in common.
+
+    A run that shares no instance with the first run is skipped. Return an empty dict if the
+    remaining runs have no instance in common.
+    """
     observed = comparison.observed[key]
     ids = {name: {each.id for each in observed.get(name, ())} for name in names}
     holders = [name for name in names if ids[name] & ids[names[0]]]
@@ -51,7 +55,7 @@ def _pace(name: str, run: Run) -> str:
 
 
 def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
-    """One for each set of instances that a reader got through."""
+    """Yield a grid of scores for each distinct set of instances that a reader answered."""
     alike = defaultdict(list)
     for name, run in comparison.readers.items():
         alike[frozenset(record.id for record in run.records)].append(name)

@@ -1,4 +1,4 @@
-"""The main table, with those of exact match and balanced accuracy."""
+"""This module builds the main results table, and those of exact match and balanced accuracy."""
 
 from collections.abc import Iterable, Sequence
 
@@ -45,6 +45,7 @@ def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCel
 
 
 def has_exact_match_apart(comparison: Comparison) -> bool:
+    """Return whether exact match and the parsed choice give any run different scores."""
     runs = comparison.runs.values()
     return any(exact_match_apart(run.summary, name) for run in runs for name in EXACT_MATCH)
 
@@ -94,7 +95,7 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
             continue
         parsed, track = f"{figure}_parsed", baselines(run.summary, figure)
         is_best = comparison.best(parsed) == name
-        # Runs are tested on the parsed choice, which speaks for exact match only if they agree.
+        # Runs are tested on the parsed choice, which applies to exact match only if they agree.
         record[f"{figure}_best"] = None if has_exact_match_apart(comparison) else is_best
         record |= fields_of(run.summary.headline.get(parsed), f"{parsed}_")
         record[f"{parsed}_best"] = is_best
@@ -113,7 +114,7 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
 
 
 def headline_grid(comparison: Comparison) -> ScoreGrid:
-    """With chance and the majority baseline in the closed figures."""
+    """Return a grid of every run's headline scores, with the multiple-choice baselines."""
     figures = comparison.figures
     of_run = {
         name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]

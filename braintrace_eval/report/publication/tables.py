@@ -1,4 +1,4 @@
-"""Results tables, as text that any format can lay out."""
+"""This module defines results tables as text that any output format can lay out."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ class ResultsCell(NamedTuple):
         if figure is None:
             return cls(ABSENT)
         if figure.value is None:
-            return cls("pending")  # its bounds would pass for an interval
+            return cls("pending")  # its bounds would be mistaken for an interval
         return cls(percent(figure.value), span(figure.ci95))
 
     @classmethod
@@ -43,7 +43,7 @@ class ResultsRow(NamedTuple):
     name: str
     cells: Sequence[ResultsCell]
     remarks: Sequence[str] = ()
-    group: str | None = None  # the heading that it stands under
+    group: str | None = None  # the heading above this row
 
 
 class ResultsTable(NamedTuple):
@@ -58,7 +58,7 @@ class ResultsTable(NamedTuple):
 
     @property
     def sections(self) -> list[tuple[str | None, Sequence[ResultsRow]]]:
-        """Its rows, under their headings."""
+        """Return the table's rows in groups, each with its heading or None."""
         groups: dict[str | None, list[ResultsRow]] = {None: []}
         for row in self.runs:
             groups.setdefault(row.group, []).append(row)
@@ -67,7 +67,7 @@ class ResultsTable(NamedTuple):
 
 
 class Publication(NamedTuple):
-    """The content of NAME.tex and NAME.md, and the unrounded rows of NAME.csv."""
+    """This holds the tables for NAME.tex and NAME.md, and the unrounded rows for NAME.csv."""
 
     name: str
     tables: Sequence[ResultsTable]
@@ -75,7 +75,7 @@ class Publication(NamedTuple):
 
 
 class ScoreGrid(NamedTuple):
-    """The commonest table has a row for each run, and a score with its interval in each cell."""
+    """A score grid has a row for each run, and a score with its interval in each cell."""
 
     key: str
     title: str
@@ -89,7 +89,10 @@ def _as_text(value: float | None) -> str:
 
 
 def rows_beneath(of_run: OfRun) -> list[ResultsRow]:
-    """Chance, the majority baseline and n. Runs on other instances get rows of their own."""
+    """Return the rows for chance, the majority baseline and n, which go below the runs.
+
+    Runs that were scored on different instances get separate rows.
+    """
     rows = []
     for field, title in (BASELINES | {"n": "n"}).items():
         holders = defaultdict(list)
@@ -120,6 +123,7 @@ def as_table(comparison: Comparison, grid: ScoreGrid) -> ResultsTable:
 
 
 def fields_of(figure: MetricValue | None, prefix: str = "") -> dict[str, object]:
+    """Return a score's value, interval, n and pending count as CSV columns."""
     low, high = (figure and figure.ci95) or (None, None)
     return {
         prefix.removesuffix("_") or "value": figure and figure.value,

@@ -1,4 +1,4 @@
-// The leaderboard: filters, the chart that is shown, and links that remember the view.
+// This script runs the leaderboard: its filters, its charts, and links that return to this view.
 import { all, byId, number, plain, searcher } from "./dom.js";
 import { showLeaders } from "./leaders.js";
 import { bindLinks } from "./navigation.js";

@@ -1,4 +1,4 @@
-// The words of the item under review.
+// This module draws the text of the item under review.
 import { make } from "./dom.js";
 import { changeView } from "./viewer.js";
 

@@ -1,4 +1,4 @@
-// The data that was put in the page.
+// This module reads the JSON data that is embedded in the page.
 import { byId } from "./dom.js";
 
 export const items = JSON.parse(byId("items").textContent);

@@ -1,4 +1,5 @@
-// A reviewer's decisions, beside those in the sheets that the build was given.
+// This module manages a reviewer's decisions, together with those in the sheets that `braintrace
+// build` was given.
 import { items, settings } from "./data.js";
 import { plain } from "./dom.js";
 import {
@@ -39,7 +40,7 @@ const latest = (opinions) => opinions.reduce((a, b) => (b.decided > a.decided ? 
 
 export const ofOthers = (item) => item.inSheets.filter((opinion) => !isOwn(opinion));
 
-/** Their latest, whether it was made here or on another computer. */
+/** Return this reviewer's latest opinion on an item, whether made here or on another computer. */
 export function ownOpinion(item) {
   const own = [entryOf(item.id), ...item.inSheets.filter(isOwn)].filter(Boolean);
   return own.length ? latest(own) : NOTHING;
@@ -47,7 +48,7 @@ export function ownOpinion(item) {
 
 export const isDecision = (decision) => decision === "accept" || decision === "reject";
 
-/** "accept", "reject", "conflict" or "undecided", over all reviewers. */
+/** Combine all reviewers' decisions on an item: "accept", "reject", "conflict" or "undecided". */
 export function standing(item) {
   const all = [ownOpinion(item), ...ofOthers(item)].map((opinion) => opinion.decision);
   const found = new Set(all.filter(isDecision));
@@ -62,7 +63,7 @@ export function isUnsaved(item) {
   return !item.inSheets.filter(isOwn).some(isThisOne);
 }
 
-/** A comment leaves the decision's date alone, or an old decision would pass for a new one. */
+/** Save a comment. The decision keeps its date, so that an old decision does not look new. */
 export function recordComment(item, comment) {
   const { decision, decided } = ownOpinion(item);
   putEntry(item.id, { decision, comment, decided });
@@ -73,13 +74,13 @@ export function recordDecision(item, decision) {
   putEntry(item.id, { decision, comment, decided: timeAfter(decided) });
 }
 
-/** Text that a spreadsheet would run as a formula gets a leading apostrophe. */
+/** Quote text as a CSV cell. Text that a spreadsheet would run as a formula gets an apostrophe. */
 const asCell = (text) => `"${text.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`;
 
-/** In a form that sorts, and that a spreadsheet leaves alone. */
+/** Format a time so that it sorts correctly and a spreadsheet does not convert it. */
 const asTime = (time) => time && `at ${time}`;
 
-/** It also has the decisions on items that the list no longer holds. */
+/** Build the reviewer's CSV sheet, including decisions on items that are no longer in the list. */
 export function sheetFile() {
   const { id: browser, name } = person();
   const built = new Map(items.map((item) => [item.id, item]));
@@ -96,14 +97,14 @@ export function sheetFile() {
   return { stem: "review", suffix: "csv", text: `\ufeff${lines.join("")}` };
 }
 
-/** Before 0.6.0, a page kept all its work under one key, with no dates. */
+/** Import work that a page from before 0.6.0 stored. Such a page used one key, with no dates. */
 export function migrateEarlierWork() {
   const key = `braintrace-review-${settings.key}`;
   let earlier = null;
   try {
     earlier = JSON.parse(localStorage.getItem(key));
   } catch {
-    return; // the page says already that nothing can be stored
+    return; // the page already says that nothing can be stored
   }
   if (!earlier || recall("migrated", { id: earlier.browser })) return;
   const isLast = (work) => work.name === earlier.reviewer;
@@ -111,7 +112,7 @@ export function migrateEarlierWork() {
   remember("migrated", true);
   for (const work of earlier.byName.sort((a, b) => isLast(a) - isLast(b))) {
     becomePerson(work.name, work.name ? undefined : earlier.browser);
-    // What a sheet already has must not pass for a new decision.
+    // A decision that is already in a sheet must not look like a new one.
     for (const [id, opinion] of Object.entries(work.saved)) {
       putEntry(id, { ...opinion, decided: new Date(0).toISOString() });
     }

@@ -1,10 +1,11 @@
-// Text from models and users only ever enters a page through `make`, as text nodes.
+// These are small helpers for the DOM and for text.
+// Text from models and users enters a page only through `make`, as text nodes.
 
 export const byId = (id) => document.getElementById(id);
 
 export const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-/** An element. Children may be nested in lists, and those that are false or empty are left out. */
+/** Create an element. Children may be nested in lists, and false or empty children are skipped. */
 export function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...children.flat(Infinity).filter(Boolean));
@@ -13,7 +14,7 @@ export function make(tag, properties, ...children) {
 
 export const number = (value) => value.toLocaleString("en");
 
-/** Text as it is compared: without case, accents or typographic quotes and dashes. */
+/** Normalise text for comparison: remove case, accents, and typographic quotes and dashes. */
 export const plain = (text) =>
   text
     .normalize("NFKD")
@@ -24,7 +25,10 @@ export const plain = (text) =>
     .replace(/\s+/g, " ")
     .toLowerCase();
 
-/** Whether a `plain` text holds every word, or "quoted phrase", of the query, in any order. */
+/**
+ * Return a function that tests whether a `plain` text contains every word and "quoted phrase" of
+ * the query, in any order.
+ */
 export function searcher(query) {
   const found = plain(query ?? "").match(/"[^"]+"|[^\s"]+/g) ?? [];
   const terms = found.map((term) => term.replaceAll('"', ""));

@@ -1,4 +1,4 @@
-// The list of items, a page at a time, of which one can be open.
+// This module draws the list of items, one page at a time. One item can be open.
 import { items, settings } from "./data.js";
 import { all, byId, make, number } from "./dom.js";
 import { explainMissingImages } from "./images.js";
@@ -11,10 +11,10 @@ import { bindTabs } from "./tabs.js";
 
 const PAGE_SIZE = 25;
 
-// What is on the page now, so that it is redrawn, and loses the focus, only where it must be.
+// This records what is drawn now. Redrawing loses the focus, so only changed parts are redrawn.
 const drawn = { selecting: null, selected: [], page: null, open: null };
 
-/** Of the steps that the filters select, which may be fewer than the case's. */
+/** Summarise a run's outcome on the selected steps, which may be only some of a case's steps. */
 function summaryOutcome({ item, parts }, run) {
   const noun = item.partsAre ?? "step";
   const passed = parts.filter((part) => outcomeOf(part, run) === "passed").length;
@@ -27,7 +27,7 @@ function summaryOutcome({ item, parts }, run) {
   ];
 }
 
-/** Both answers where two runs differ, and otherwise why it did not pass. */
+/** Return a row's short summary: both answers if two runs differ, or else why the answer failed. */
 function gist(part, runs) {
   const verdicts = runs.map((run) => part.verdicts[run]);
   const line = (...text) => make("small", {}, text);
@@ -144,7 +144,7 @@ function draw(state) {
   Object.assign(drawn, { page, open });
 }
 
-/** A filter that is at work is never out of sight. */
+/** Open "More filters" if any filter inside it is in use. */
 function revealFilters(state) {
   const more = byId("more-filters");
   if (more && all("select", more).some((select) => state.get(select.name))) more.open = true;
@@ -155,7 +155,7 @@ function turnPage(by) {
   goTo(byId("instances"));
 }
 
-/** Choosing as A the run that is B, or as B the one that is A, swaps the two. */
+/** Return the state change that swaps runs A and B if the user picks the same run for both. */
 function swapped({ name, value }) {
   const [a, b] = runsOnShow(currentState()).map((run) => settings.runs[run]);
   if (name === "a" && value === b) return { b: a };

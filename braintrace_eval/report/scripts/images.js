@@ -1,10 +1,11 @@
-// An instance's images: the studies side by side in time, and the order in which they were sent.
+// This module draws an instance's images, with the visits side by side in date order. It also says
+// in which order the images were sent.
 import { settings } from "./data.js";
 import { make } from "./dom.js";
 
 // Images fill the panel's width, in as few rows as keep them large.
 const ROWS = [1, 2, 3];
-const MOST_ACROSS = 6;
+const MAX_ACROSS = 6;
 
 function imagesOf(part) {
   return (part.images ?? []).map(([study, studyName, caption, faults, path], index) => ({
@@ -68,7 +69,10 @@ function studyColumn({ images, wasSent }, rows) {
   return make("div", { className }, make("b", {}, images[0].studyName), grid);
 }
 
-/** In a case, a study that only other steps were shown keeps its place in time, dimmed. */
+/**
+ * Draw the images grouped by visit. In a case, a visit that only other steps were shown appears
+ * dimmed, in its place in date order.
+ */
 function studies(item, own) {
   const ofItem = item.parts.flatMap(imagesOf);
   const inTime = [...new Set(ofItem.map((image) => image.study))].sort((a, b) => a - b);
@@ -79,7 +83,7 @@ function studies(item, own) {
   });
   const across = (rows) =>
     groups.reduce((sum, { images }) => sum + Math.ceil(images.length / rows), 0);
-  const rows = ROWS.find((rows) => across(rows) <= MOST_ACROSS) ?? ROWS.at(-1);
+  const rows = ROWS.find((rows) => across(rows) <= MAX_ACROSS) ?? ROWS.at(-1);
   const panel = make(
     "div",
     { className: "studies", tabIndex: 0, role: "group", ariaLabel: "Visits, oldest first" },
@@ -107,7 +111,7 @@ function orderSent(images) {
   );
 }
 
-/** What the model asked the viewer for, in order. */
+/** Draw the views that the model requested from the viewer, in order. */
 function replay(looks) {
   if (!looks.length)
     return make("p", { className: "muted" }, "The model answered without looking at any slice.");
@@ -131,15 +135,15 @@ function replay(looks) {
   ];
 }
 
-/** In a conversation, a step still has the images that the earlier ones brought. */
-function inSight(item, part) {
+/** Return the images that the model could see. In a conversation, they include earlier steps'. */
+function visibleImages(item, part) {
   const steps = part.earlierImages ? item.parts.slice(0, item.parts.indexOf(part)) : [];
   return [...steps, part].flatMap(imagesOf);
 }
 
 export function imagesSent(item, part) {
   if (part.looks) return replay(part.looks);
-  const images = inSight(item, part);
+  const images = visibleImages(item, part);
   if (!images.length) return [];
   return [images[0].path && studies(item, images), orderSent(images)];
 }

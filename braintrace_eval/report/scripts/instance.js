@@ -1,4 +1,4 @@
-// An opened item: what was asked and shown, each answer, and the reason for its verdict.
+// This module draws an opened item: its question, its images, each answer and each verdict.
 import { settings } from "./data.js";
 import { letterAt, make } from "./dom.js";
 import { imagesSent } from "./images.js";
@@ -18,7 +18,7 @@ const prose = (text) => make("p", { className: "prose" }, text);
 export const outcomeLabel = (outcome) =>
   make("span", { className: outcome ?? "muted" }, OUTCOME_NAMES[outcome] ?? "Not run");
 
-/** An option with its letter. Any other text stays as it is. */
+/** Put the letter in front of an option's text. Any other text is returned unchanged. */
 export const asOption = ({ options }, text) =>
   options.includes(text) ? `${letterAt(options.indexOf(text))}) ${text}` : text;
 
@@ -150,7 +150,7 @@ function pair(part, twin) {
   );
 }
 
-/** The twin that the list is filtered by is in sight, and the others are a click away. */
+/** Draw an item's twins. The twin that the list is filtered by is open, and the rest are folded. */
 function twinPairs(part) {
   const chosen = currentState().get("twin")?.split(".")[0];
   const twins = part.twins ?? [];

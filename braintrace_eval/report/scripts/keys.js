@@ -1,21 +1,28 @@
-// Keys and clicks that decide. None may fall on something that nobody has seen.
+// This module handles the keys and clicks that record a decision. It ignores any that come too
+// quickly for the person to have seen the item.
 import { byId } from "./dom.js";
 
-const SHORTEST_LOOK_MS = 400;
+const MIN_LOOK_MS = 400;
 
 let lastAttempt = -Infinity;
 let lastInput = "";
 
-/** Each attempt and each letter starts the wait again, so a double click or a word decides once. */
-export function hadALook(event) {
-  const isSoon = event.timeStamp - lastAttempt < SHORTEST_LOOK_MS;
+/**
+ * Return whether a key press or click came late enough to be deliberate. Each attempt and each
+ * typed letter restarts the wait, so a double click or a typed word decides only once.
+ */
+export function isDeliberateInput(event) {
+  const isSoon = event.timeStamp - lastAttempt < MIN_LOOK_MS;
   const isDeliberate = !isSoon && !event.repeat && !(event.detail > 1);
   lastAttempt = event.timeStamp;
   byId("too-quick").hidden = isDeliberate;
   return isDeliberate;
 }
 
-/** `actionOf` gives what a key does, by its name in lower case. Only Esc leaves a field. */
+/**
+ * Set up the keyboard shortcuts. `actionOf` takes a key's name in lower case and returns its
+ * action. Inside a field, the only shortcut is Esc, which leaves the field.
+ */
 export function bindKeys(actionOf) {
   addEventListener("keydown", (event) => {
     const { target } = event;
@@ -41,7 +48,7 @@ export function bindKeys(actionOf) {
   addEventListener("pointerdown", () => {
     lastInput = "pointer";
   });
-  // Or the next space bar would press that button again.
+  // Take the focus off a clicked button, or the space bar would press it again.
   addEventListener(
     "click",
     ({ target, detail }) => detail && target.closest("#work button")?.blur(),

@@ -1,12 +1,11 @@
-// The leaderboard's tiles: who leads on each figure, among the models that pass the filters.
+// This module draws the tiles that show who leads on each score, among the filtered models.
 import { all, make, number } from "./dom.js";
 
-const MOST_NAMED = 3;
+const MAX_NAMED = 3;
 
 function several(candidates, headline, remark) {
-  const names = candidates.slice(0, MOST_NAMED).map((each) => each.querySelector(".leader"));
-  const more =
-    candidates.length > MOST_NAMED && `and ${number(candidates.length - MOST_NAMED)} more`;
+  const names = candidates.slice(0, MAX_NAMED).map((each) => each.querySelector(".leader"));
+  const more = candidates.length > MAX_NAMED && `and ${number(candidates.length - MAX_NAMED)} more`;
   return make(
     "div",
     { className: "several" },
@@ -17,7 +16,7 @@ function several(candidates, headline, remark) {
   );
 }
 
-/** Anyone whose pending verdicts could still take them to the top shares the tile. */
+/** Draw a tile's leader. Every model whose pending verdicts could put it first shares the tile. */
 function standingOf(candidates) {
   const toBeat = Math.max(...candidates.map(({ dataset }) => dataset.least));
   const first = candidates.filter(({ dataset }) => dataset.most >= toBeat);

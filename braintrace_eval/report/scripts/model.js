@@ -1,4 +1,4 @@
-// A model's page on the leaderboard: the report, and a way back to the view that led here.
+// This script runs a model's leaderboard page: its report, and a link back to the previous view.
 import { byId } from "./dom.js";
 import { startExplorer } from "./explorer.js";
 

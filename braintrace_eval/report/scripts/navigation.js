@@ -1,4 +1,4 @@
-// Links within a page, and where the reader lands when the address changes.
+// This module handles links within a page, and scrolls to the correct place when the URL changes.
 import { all, byId } from "./dom.js";
 import { changeState, currentState } from "./state.js";
 
@@ -13,7 +13,10 @@ export function goTo(element) {
   element.scrollIntoView();
 }
 
-/** A link names a section, or gives filters, which replace the present ones. All else stays. */
+/**
+ * Follow a link within the page. The link either names a section, or gives filters that replace the
+ * current filters. The rest of the state is kept.
+ */
 function follow(link) {
   const target = link.hash.slice(1);
   const filters = [...all("#filters [name]").map(({ name }) => name), "open", "page"];
@@ -25,7 +28,10 @@ function follow(link) {
   goTo(byId(currentState().get("at")));
 }
 
-/** `openItem` gives the element that the state has opened, if any. */
+/**
+ * Scroll to the link that the reader left by, or else to the open item or the named section.
+ * `openItem` returns the element that the state has opened, if any.
+ */
 function land(openItem, isReturn) {
   const leftBy = all(LINK)[history.state?.leftBy];
   if (isReturn && leftBy) {
@@ -37,7 +43,10 @@ function land(openItem, isReturn) {
   }
 }
 
-/** A browser takes what lies under a table's pinned first column to be in sight. */
+/**
+ * Scroll a focused cell out from under a table's pinned first column. Browsers treat such a cell as
+ * visible, and do not scroll it themselves.
+ */
 function uncover({ target }) {
   const cell = target.closest?.(".scroll tr > :not(:first-child)");
   if (!cell || !target.matches(":focus-visible")) return;
@@ -57,7 +66,7 @@ export function bindLinks(openItem = () => null) {
     event.preventDefault();
     follow(link);
   });
-  // Only an address that was typed or pasted has no state. The browser's own scrolling goes first.
+  // Only a typed or pasted URL has no history state. Let the browser scroll first.
   addEventListener("hashchange", () =>
     requestAnimationFrame(() => land(openItem, history.state !== null)),
   );

@@ -1,7 +1,8 @@
-// The reading page: one instance at a time, in a fixed order, with no right answer anywhere.
+// This script runs the reading page, which shows one instance at a time in a fixed order. The page
+// holds no correct answers.
 import { items, settings } from "./data.js";
 import { byId, letterAt, make, number } from "./dom.js";
-import { bindKeys, hadALook } from "./keys.js";
+import { bindKeys, isDeliberateInput } from "./keys.js";
 import { bindSaving, showSaving } from "./saving.js";
 import { secondsOn, setSeconds, timeOn } from "./stopwatch.js";
 import {
@@ -16,12 +17,15 @@ import {
 } from "./store.js";
 import { isImageMissing, VIEWER_KEYS, viewItem } from "./viewer.js";
 
-let place = 0; // past the last instance, it is the closing screen
+let place = 0; // the current instance's index; one past the last is the closing screen
 let drawnFor = "";
 
 const answered = () => items.filter(({ id }) => entryOf(id));
 
-/** Nothing can be passed over, or a reader's score would rest on the questions that they liked. */
+/**
+ * Return the index of the first unanswered instance, which the reader cannot go past. Skipping
+ * would base a reader's score on only the questions that they liked.
+ */
 function furthest() {
   const first = items.findIndex(({ id }) => !entryOf(id));
   return first < 0 ? items.length : first;
@@ -29,12 +33,15 @@ function furthest() {
 
 const hasLaterStep = ({ step }) => Boolean(step) && step[0] < step[1];
 
-/** A later step can give away an earlier one, which a model answers without it. */
+/**
+ * Return whether an answer can no longer be changed. A later case step can reveal the answer to an
+ * earlier step, and a model answers without that help.
+ */
 const isFinal = (item) => Boolean(entryOf(item.id)) && hasLaterStep(item);
 
 const draftOf = ({ id }) => recall(`draft/${id}`)?.trim() ?? "";
 
-/** Other words have been typed over an answer. */
+/** Return whether the reader has edited the text of a recorded answer. */
 const isCorrected = (item) =>
   !isFinal(item) && Boolean(draftOf(item)) && draftOf(item) !== entryOf(item.id).answer;
 
@@ -43,7 +50,7 @@ function record(item, given) {
   remember(`draft/${item.id}`, null);
 }
 
-/** What an answered question shows is what is saved, whether or not Answer is pressed again. */
+/** Record the edits to answered questions, even if the reader did not press Answer again. */
 function keepCorrections() {
   for (const item of answered().filter(isCorrected)) record(item, draftOf(item));
 }
@@ -76,7 +83,7 @@ function showAnswer(item) {
   byId("answering").disabled = isFinal(item);
   const hasText = !item.options.length && Boolean(byId("written").value.trim());
   byId("submit").disabled = !hasText;
-  byId("not-shown").disabled = hasText; // it would throw the words away
+  byId("not-shown").disabled = hasText; // it would discard the text
   byId("empty-first").hidden = !hasText || isFinal(item);
   byId("once-only").hidden = !hasLaterStep(item) || isFinal(item);
   byId("is-final").hidden = !isFinal(item);
@@ -109,16 +116,16 @@ function goTo(position) {
   showReading();
 }
 
-/** Another tab or another person has a place of their own, and there is only one to be at. */
+/** Go to the stored position, which another tab or a change of person may have moved. */
 function resume() {
   place = Math.min(recall("place") ?? 0, furthest());
   showReading();
 }
 
-/** `given` is a letter or a text; or null, where the images do not show the answer. */
+/** Record an answer and move on. `given` is a letter, a text, or null for "not shown". */
 function answer(given, event) {
   const item = items[place];
-  if (isFinal(item) || !hadALook(event)) return;
+  if (isFinal(item) || !isDeliberateInput(event)) return;
   if (isImageMissing()) {
     byId("last").textContent = "A question whose images are missing cannot be answered.";
     return;
@@ -157,7 +164,7 @@ function answersFile() {
   };
 }
 
-/** Takes in a saved file, as from another computer. Of two answers, the later stands. */
+/** Load answers from a saved file. If a question has two answers, the later one is kept. */
 async function openAnswers(file) {
   const content = await file
     .text()
@@ -184,7 +191,7 @@ async function openAnswers(file) {
   return `${number(read)} ${read === 1 ? "answer was" : "answers were"} read from ${file.name}.`;
 }
 
-/** Where the answer is written, letters go into it. */
+/** Return the action for a key. In an open-ended question, letters go into the answer box. */
 function actionOf(key) {
   const item = items[place];
   if (byId("work").hidden) return null;

@@ -1,4 +1,4 @@
-// The review page: one item at a time, and a key for each thing to do with it.
+// This script runs the review page, which shows one item at a time and has a key for each action.
 import { cardOf } from "./card.js";
 import { items } from "./data.js";
 import {
@@ -13,7 +13,7 @@ import {
   standing,
 } from "./decisions.js";
 import { all, byId, make, number } from "./dom.js";
-import { bindKeys, hadALook } from "./keys.js";
+import { bindKeys, isDeliberateInput } from "./keys.js";
 import { bindSaving, showSaving } from "./saving.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
 import { onOtherTab, recall, remember } from "./store.js";
@@ -27,7 +27,7 @@ const SHOWS = {
 };
 
 let current = null;
-let lastDecided = null; // Previous returns to it, even where the filter no longer lets it through
+let lastDecided = null; // Previous returns to this item, even if the filter now excludes it
 let isGivingAReason = false; // for a rejection that has just been made
 
 function isInScope(item, state) {
@@ -86,7 +86,7 @@ function showCounts() {
 function showItem(state) {
   const listed = items.filter((item) => passesFilters(item, state));
   current = items.find((item) => item.id === state.get("item")) ?? listed[0];
-  // Named in the address, an item stays in view when another tab decides on it.
+  // Put the item in the URL, so that it stays in view when another tab decides on it.
   if (current && current.id !== state.get("item")) return goTo(current);
   byId("work").hidden = !current;
   byId("nothing").hidden = Boolean(current);
@@ -126,7 +126,7 @@ function moveOnFrom(item, decision) {
   say(`${verdict} ${next ? "P goes back to it." : "That was the last item here."}`);
 }
 
-/** Brings more of a long case into view, and says whether there was any. */
+/** Scroll to the unread part of a long case, and return whether there was such a part. */
 function scrollToUnread() {
   const [text, lastAnswer] = [byId("text"), all("#text .answer").at(-1)];
   if (lastAnswer.getBoundingClientRect().bottom <= text.getBoundingClientRect().bottom + 1)
@@ -136,7 +136,7 @@ function scrollToUnread() {
 }
 
 function accept(event) {
-  if (!hadALook(event)) return;
+  if (!isDeliberateInput(event)) return;
   if (isImageMissing()) return say("An item whose images are missing cannot be accepted.");
   if (ownOpinion(current).decision === "reject")
     return say("You rejected this item. Undo that decision first.");
@@ -146,9 +146,12 @@ function accept(event) {
   moveOnFrom(current, "accept");
 }
 
-/** People give their reason straight away, so it must land in the comment and on no shortcut. */
+/**
+ * Reject the item and focus the comment box. People type their reason straight away, and those keys
+ * must not trigger shortcuts.
+ */
 function reject(event) {
-  if (!hadALook(event)) return;
+  if (!isDeliberateInput(event)) return;
   recordDecision(current, "reject");
   lastDecided = current;
   redraw();
@@ -158,7 +161,7 @@ function reject(event) {
 }
 
 function undecide(event) {
-  if (!isDecision(ownOpinion(current).decision) || !hadALook(event)) return;
+  if (!isDecision(ownOpinion(current).decision) || !isDeliberateInput(event)) return;
   recordDecision(current, "undecided");
   say("Your decision was undone.");
   redraw();

@@ -1,4 +1,4 @@
-// Who is at the page, and getting their work into a file.
+// This module tracks who is using the page, and saves their work to a file.
 import { byId, number, plain } from "./dom.js";
 import {
   aboutToSave,
@@ -31,7 +31,7 @@ export function showSaving(unsaved) {
     `This browser has unsaved work under ${others.map(({ name }) => named(name)).join(" and ")}. Type that name again to see and save it.`;
 }
 
-/** Work goes with a new name only if the person says that it is theirs. */
+/** Change the current name. Existing work moves to a new name only if the person claims it. */
 function changeName(name, redraw) {
   const become = (id) => {
     becomePerson(name, id);
@@ -48,7 +48,7 @@ function changeName(name, redraw) {
   byId("whose").showModal();
 }
 
-/** A page cannot tell whether the browser let a download through, so it asks. */
+/** Download a file, and ask whether it arrived. A page cannot detect a blocked download. */
 function download({ stem, suffix, text, leftOut }) {
   const { name, id } = person();
   const link = document.createElement("a");
@@ -63,7 +63,7 @@ function download({ stem, suffix, text, leftOut }) {
   byId("did-it-come").showModal();
 }
 
-/** `makeFile` gives all of this person's work so far. */
+/** Set up the name field and the save button. `makeFile` returns all of this person's work. */
 export function bindSaving(makeFile, redraw) {
   byId("person").addEventListener("change", ({ target }) => {
     changeName(target.value.trim(), redraw);

@@ -1,13 +1,13 @@
-// Which instances a state selects.
+// This module decides which instances the page's state selects.
 import { settings } from "./data.js";
 import { plain, searcher } from "./dom.js";
 
 const TAG_KEYS = new Set(settings.tagKeys);
 
-/** The keys of the state that decide the selection. */
+/** These keys of the state decide the selection. */
 export const SELECTING = [...TAG_KEYS, "search", "outcome", "a", "b", "only"];
 
-/** The positions of the runs on show: none, one, or the two that are compared. */
+/** Return the positions of the runs being shown: none, one, or the two that are compared. */
 export function runsOnShow(state) {
   const { runs, isAboutFirst } = settings;
   if (runs.length < 2) return runs.map((_, position) => position);
@@ -18,7 +18,7 @@ export function runsOnShow(state) {
 
 export const outcomeOf = (part, run) => part.verdicts[run]?.outcome;
 
-/** One failed step fails a case, whatever the others are waiting for. */
+/** Return a run's combined outcome on several steps. One failure outweighs any pending steps. */
 export function outcomeOfAll(parts, run) {
   const outcomes = parts.map((part) => outcomeOf(part, run));
   return ["failed", "pending", "unjudged", undefined, "passed"].find((each) =>
@@ -54,7 +54,7 @@ function outcomesFit(state) {
     (!only || (only !== "b" && beats(parts, a, b)) || (only !== "a" && beats(parts, b, a)));
 }
 
-/** Each item that has a selected instance, with those instances. */
+/** Return each item that has a selected instance, together with those instances. */
 export function select(items, state) {
   const tags = [...state]
     .filter(([key, value]) => value && TAG_KEYS.has(key))

@@ -1,5 +1,5 @@
-// Tables with `data-sorted-by="KEY"` keep their order under that key of the state: a column's
-// name, with a minus before it for the reverse of its natural order.
+// This module sorts tables. A table with `data-sorted-by="KEY"` keeps its order under that key of
+// the state. The value is a column's name, with a minus sign in front to reverse the order.
 import { all } from "./dom.js";
 import { changeState, onState } from "./state.js";
 
@@ -11,7 +11,7 @@ function sortRows(table, rows, heading, isReversed) {
   const valueIn = (row) => row.cells[heading.cellIndex].dataset.value ?? "";
   const sorted = [...rows].sort((one, other) => {
     const [a, b] = [valueIn(one), valueIn(other)];
-    if (a === "" || b === "") return (a === "") - (b === ""); // absent goes last either way
+    if (a === "" || b === "") return (a === "") - (b === ""); // empty cells always go last
     const order = holdsText(heading) ? a.localeCompare(b, "en", { numeric: true }) : a - b;
     return ascends ? order : -order;
   });

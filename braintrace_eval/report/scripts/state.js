@@ -1,5 +1,5 @@
-// A page's whole state is its address, after the #. So every view can be reloaded, sent and
-// gone back to, and whatever shows the state is drawn from here.
+// A page's whole state is the part of its URL after the #. So every view can be reloaded, shared or
+// reached with Back. Everything that shows the state reads it from this module.
 import { all } from "./dom.js";
 
 const listeners = [];
@@ -15,7 +15,9 @@ export function onState(listener) {
   listener(currentState());
 }
 
-/** An empty value removes its key. With `replace`, Back passes over the present view. */
+/**
+ * Update the state. An empty value removes its key. With `replace`, Back skips the current view.
+ */
 export function changeState(changes, { replace = false } = {}) {
   const state = currentState();
   state.delete("at"); // the reader has moved on from the section that a link led to
@@ -27,7 +29,10 @@ export function changeState(changes, { replace = false } = {}) {
   notify();
 }
 
-/** Each control in the form stands for the key of its name. `alsoChange` gives what goes with it. */
+/**
+ * Link each control in a form to the state key of the same name. `alsoChange` returns any other
+ * changes to make when a control changes.
+ */
 export function bindControls(form, alsoChange = () => ({})) {
   const controls = all("input, select", form);
   form.addEventListener("input", ({ target }) => {

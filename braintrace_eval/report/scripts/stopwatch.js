@@ -1,7 +1,7 @@
-// The time that a reader spends on each instance. It stops while they are away.
+// This module measures the time that a reader spends on each instance, except while they are away.
 import { recall, remember } from "./store.js";
 
-const IDLE_MS = 120_000; // with no key or pointer for so long, they have left
+const IDLE_MS = 120_000; // after this long without input, the reader counts as away
 const TICK_MS = 1000;
 
 const watch = { id: null, counted: 0, lastInput: 0, isInSight: !document.hidden };
@@ -19,7 +19,7 @@ function countTime() {
   Object.assign(watch, { counted: now, isInSight: !document.hidden });
 }
 
-/** From now on, time counts towards this instance, or towards none. */
+/** Count time towards this instance from now on, or stop counting if `id` is null. */
 export function timeOn(id) {
   if (id === watch.id) return;
   countTime();

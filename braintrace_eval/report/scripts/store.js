@@ -1,5 +1,5 @@
-// What people decide on a page, kept in the browser apart for each person.
-// Every decision has a key of its own, so that two tabs never write over each other.
+// This module keeps people's decisions in the browser's storage, separately for each person.
+// Every decision has its own key, so that two tabs never overwrite each other's work.
 import { settings } from "./data.js";
 import { byId } from "./dom.js";
 
@@ -19,7 +19,7 @@ function withStorage(use) {
 }
 
 function loadStored() {
-  if (!isKept) return; // what is in memory is then the newer
+  if (!isKept) return; // storage has failed, so the copy in memory is newer
   withStorage((storage) => {
     for (const key of Object.keys(storage).filter((key) => key.startsWith(PREFIX))) {
       stored.set(key.slice(PREFIX.length), JSON.parse(storage.getItem(key)));
@@ -37,7 +37,10 @@ const storedUnder = (start) =>
     key.startsWith(start) ? [[key.slice(start.length), value]] : [],
   );
 
-/** A person's id is random, so it tells apart those with one name, and outlives a change of name. */
+/**
+ * Return everyone who has used this page. An id is random, so it distinguishes people with the same
+ * name and survives a change of name.
+ */
 export const people = () => storedUnder("name/").map(([id, name]) => ({ id, name }));
 
 export function person() {
@@ -45,7 +48,7 @@ export function person() {
   return { id, name: stored.get(`name/${id}`) ?? "" };
 }
 
-// It starts with a letter, so that no spreadsheet takes it for a number.
+// An id starts with a letter, so that no spreadsheet takes it for a number.
 const newId = () => `k${crypto.randomUUID().slice(0, 8)}`;
 
 export function becomePerson(name, id = newId()) {
@@ -61,7 +64,7 @@ export const entryOf = (id) => recall(`entry/${id}`);
 
 export const entriesOf = (who) => storedUnder(`of/${who.id}/entry/`);
 
-/** Now, or just after an earlier time if a clock has gone back since. */
+/** Return the current time, or a time just after `earlier` if the clock has gone back since. */
 export const timeAfter = (earlier) =>
   new Date(Math.max(Date.now(), (Date.parse(earlier) || 0) + 1)).toISOString();
 
@@ -72,7 +75,7 @@ export function putEntry(id, entry) {
 export const isInAFile = (id, who = person()) =>
   recall("saved", who)?.[id] === recall(`entry/${id}`, who)?.changed;
 
-/** Takes note of the entries as they are now. The function returned marks those as saved. */
+/** Note the current version of every entry, and return a function that marks those as saved. */
 export function aboutToSave() {
   const who = person();
   const versions = Object.fromEntries(entriesOf(who).map(([id, { changed }]) => [id, changed]));

@@ -1,4 +1,4 @@
-// A `data-tabs="KEY"` element shows one of its panels, and keeps the choice under that key.
+// A `data-tabs="KEY"` element shows one of its panels, and keeps the choice under that state key.
 import { all } from "./dom.js";
 import { changeState, onState } from "./state.js";
 

@@ -1,17 +1,19 @@
-// Zoom and window, which hold for every image in view, and a measuring line for each study.
+// This module implements the viewer's tools. Zoom and window apply to every image in view, and each
+// visit has its own measuring line.
 import { all, byId, clamp } from "./dom.js";
 
 const ZOOM_STEP = 2.5;
-const MOST_ZOOM = 8;
+const MAX_ZOOM = 8;
 const ZOOM_PER_PIXEL = 0.01; // of a pinch
 const WINDOW_PER_PIXEL = 0.3; // percent
 
-// Places are shares of the image's width and height. `corner` is that of the zoomed image.
+// Positions are fractions of the image's width and height. `corner` is the top left corner of the
+// zoomed image.
 const lens = { zoom: 1, corner: [0, 0], isMeasuring: false };
-const lines = new Map(); // by study: its two ends
+const lines = new Map(); // the two ends of each visit's measuring line
 
-let pointer = null; // its last event, while it is over an image
-let drag = null; // what a move of the pointer does, while a button is down
+let pointer = null; // the last pointer event, while the pointer is over an image
+let drag = null; // the handler for pointer moves, while a button is down
 
 function showLine(pane) {
   const [line, label] = [pane.querySelector(".line"), pane.querySelector(".length")];
@@ -63,10 +65,10 @@ function moveCorner(by) {
   applyTools();
 }
 
-/** What lies under the pointer stays there. */
+/** Set the zoom, keeping the point under the pointer in place. */
 function zoomTo(zoom, about) {
   const [before, place] = [lens.zoom, about ? placeIn(frameAt(about), about) : [0.5, 0.5]];
-  lens.zoom = clamp(zoom, 1, MOST_ZOOM);
+  lens.zoom = clamp(zoom, 1, MAX_ZOOM);
   moveCorner(place.map((share) => share * (before - lens.zoom)));
 }
 
@@ -83,7 +85,7 @@ export function clearLines() {
   lines.clear();
 }
 
-/** A zoom or a window that stayed could hide what the next item is about. */
+/** Reset the zoom, window and lines. Settings left from one item could hide the next's finding. */
 export function resetTools() {
   Object.assign(lens, { zoom: 1, corner: [0, 0] });
   clearLines();

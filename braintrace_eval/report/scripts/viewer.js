@@ -1,16 +1,16 @@
-// The images of one item: a large slice, with the other studies at the same level beside it.
+// This module shows one item's images: a large slice, beside the same level at the other visits.
 import { byId, clamp, make } from "./dom.js";
 import { applyTools, clearLines, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
 
 const EDGES = { axial: ["R", "L"], coronal: ["R", "L"], sagittal: ["A", "P"] };
 const SCALE_MM = 20;
-// A trackpad sends a stream of small turns, and goes on after the fingers lift.
+// A trackpad sends many small wheel events, and continues after the fingers lift.
 const WHEEL = { pixelsPerSlice: 100, msPerSlice: 70, msOfAPause: 250 };
 
-// `offset` counts slices from the one that a stack opens on, so that it holds across studies.
+// `offset` counts slices from a stack's starting slice, so that it applies to every visit.
 const viewing = { item: null, series: "", study: 0, offset: 0, hasOutline: false, isSplit: false };
 const wheel = { pixels: 0, turned: -Infinity, stepped: -Infinity };
-const seen = new Set(); // of this item's slices
+const seen = new Set(); // the slices of this item that have been opened
 
 const seriesOf = (item) => [...new Set(item.stacks.map((stack) => stack.series))];
 const stacksInView = () => viewing.item.stacks.filter((stack) => stack.series === viewing.series);
@@ -64,7 +64,7 @@ function choice(isChosen, changes, ...content) {
   return make("button", { type: "button", ariaPressed: String(isChosen), onclick }, content);
 }
 
-/** The other studies; or, if there is only one, its slices. */
+/** Return a thumbnail for each visit or, if there is only one visit, for each slice. */
 function thumbnails(stack, stacks) {
   const small = ([src]) => make("img", { src, alt: "" });
   if (stacks.length > 1) {
@@ -124,7 +124,7 @@ export function changeView(changes) {
   drawViewer();
 }
 
-/** The outline and the layout stay as the reader set them. */
+/** Show an item's images. The outline and the layout stay as the reader set them. */
 export function viewItem(item) {
   if (item === viewing.item) return;
   seen.clear();
@@ -153,12 +153,15 @@ function nextSeries() {
   changeView({ series: names[(names.indexOf(viewing.series) + 1) % names.length] });
 }
 
-/** The first turn after a pause moves one slice, and further ones must add up to a notch. */
+/**
+ * Step through slices with the wheel. The first event after a pause moves one slice, and later
+ * events must add up to a whole notch.
+ */
 function turnWheel(event) {
   const { deltaMode, deltaX, deltaY, timeStamp } = event;
   if (Math.abs(deltaY) <= Math.abs(deltaX)) return;
   event.preventDefault();
-  if (event.ctrlKey) return zoomByWheel(event); // a pinch comes as this too
+  if (event.ctrlKey) return zoomByWheel(event); // a pinch also arrives as Ctrl and the wheel
   const isANotch = deltaMode !== 0 || timeStamp - wheel.turned > WHEEL.msOfAPause;
   wheel.turned = timeStamp;
   wheel.pixels = isANotch ? Math.sign(deltaY) * WHEEL.pixelsPerSlice : wheel.pixels + deltaY;
