@@ -9,7 +9,7 @@ class Terminal(io.StringIO):
         return True
 
 
-def test_time_left_is_the_slowest_stages_and_ignores_what_was_resumed(monkeypatch):
+def test_time_left_follows_the_slowest_stage_and_ignores_resumed_work(monkeypatch):
     now = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
     shown = progress.Progress({"Answered": 1000, "Judged": 100, "Absent": 0}, lambda: "spent $1")

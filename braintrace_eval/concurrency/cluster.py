@@ -1,9 +1,9 @@
-"""Work on a Dask cluster whose workers share the scans and the cache."""
+"""Run work on a Dask cluster whose workers share the scans and the cache."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from braintrace_eval.core.errors import IncompleteError, InputError, explain
+from braintrace_eval.core.errors import IncompleteError, InputError, count, explain
 
 Job = TypeVar("Job")
 Returned = TypeVar("Returned")
@@ -12,7 +12,11 @@ Returned = TypeVar("Returned")
 def on_cluster(
     address: str, work: Callable[[Job], Returned], jobs: Sequence[Job]
 ) -> Iterator[Returned]:
-    """Results in the jobs' order. The scheduler gives a dead worker's jobs to the others."""
+    """Apply `work` to each job on a Dask cluster, and yield the results in the jobs' order.
+
+    If a worker dies, the scheduler gives its jobs to other workers. Jobs that kill every worker are
+    skipped, and raise `IncompleteError` at the end.
+    """
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -22,15 +26,15 @@ def on_cluster(
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address} ({explain(error)}).") from None
     with client:
-        killers = 0
+        killed_jobs = 0
         for future in client.map(work, jobs, pure=False):
             try:
                 yield future.result()
             except KilledWorker:
-                killers += 1
+                killed_jobs += 1
             future.release()
-        if killers:
+        if killed_jobs:
             raise IncompleteError(
-                f"{killers} tasks killed every worker that took them. "
+                f"{count(killed_jobs, 'task')} failed because the Dask workers kept dying. "
                 "Give the workers more memory, and run this again."
             )

@@ -1,7 +1,7 @@
-"""Ctrl-C, held back until stopping loses nothing.
+"""Delay Ctrl-C until the program can stop without losing work.
 
-Python raises it on the main thread alone, between any two steps: such as taking a reply that is
-paid for, and saving it.
+Python raises `KeyboardInterrupt` only on the main thread, and at any point: for example, between
+receiving a paid reply and saving it.
 """
 
 import signal
@@ -20,19 +20,25 @@ NOTICED_WITHIN = 0.1  # seconds
 
 @dataclass
 class Interrupt:
-    """A plain flag: a signal handler that took an `Event`'s lock could deadlock."""
+    """This flag records that the user has pressed Ctrl-C.
 
-    has_come: bool = False
+    It is not an `Event`, because a signal handler that took the event's lock could deadlock.
+    """
+
+    is_set: bool = False
 
 
 _interrupt = ContextVar[Interrupt | None]("interrupt", default=None)
-_is_held = ContextVar("interrupt_is_held", default=True)  # while `_noting_ctrl_c`
+_is_held = ContextVar("interrupt_is_held", default=True)  # read by the signal handler
 
 
 def pause(seconds: float = 0) -> None:
-    """Sleeps. This is where a Ctrl-C is raised that was held, or that came to another thread."""
+    """Sleep for `seconds`, but raise `KeyboardInterrupt` as soon as a Ctrl-C is waiting.
+
+    A Ctrl-C that was delayed, or that another thread received, is raised here.
+    """
     interrupt, end = _interrupt.get(), time.monotonic() + seconds
-    while not (interrupt and interrupt.has_come):
+    while not (interrupt and interrupt.is_set):
         if (left := end - time.monotonic()) <= 0:
             return
         time.sleep(min(left, NOTICED_WITHIN))
@@ -40,50 +46,54 @@ def pause(seconds: float = 0) -> None:
 
 
 @contextmanager
-def _noting_ctrl_c(interrupt: Interrupt) -> Iterator[None]:
-    usual = signal.getsignal(signal.SIGINT)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+def _recording_ctrl_c(interrupt: Interrupt) -> Iterator[None]:
+    """Install a signal handler that records the first Ctrl-C, if this is the main thread."""
+    previous_handler = signal.getsignal(signal.SIGINT)
+    if not callable(previous_handler) or threading.current_thread() is not threading.main_thread():
         yield
         return
 
-    def note(number: int, frame: FrameType | None) -> None:
-        signal.signal(signal.SIGINT, usual)  # so that a second one is never held
+    def record(number: int, frame: FrameType | None) -> None:
+        signal.signal(signal.SIGINT, previous_handler)  # so that a second Ctrl-C is never delayed
         try:
-            usual(number, frame)
+            previous_handler(number, frame)
         except KeyboardInterrupt:
-            interrupt.has_come = True
+            interrupt.is_set = True
             if not _is_held.get():
                 raise
 
     try:
-        signal.signal(signal.SIGINT, note)
+        signal.signal(signal.SIGINT, record)
         yield
     finally:
-        if signal.getsignal(signal.SIGINT) is note:
-            signal.signal(signal.SIGINT, usual)
+        if signal.getsignal(signal.SIGINT) is record:
+            signal.signal(signal.SIGINT, previous_handler)
 
 
 @contextmanager
 def holding_ctrl_c() -> Iterator[Interrupt]:
-    """Within it, the first Ctrl-C waits for the next `pause`, or for the end.
+    """Delay the first Ctrl-C inside a `with` block until the next `pause` or the block's end.
 
-    Threads that are started with a copy of its context get that Ctrl-C too.
+    Threads that are started with a copy of this context also receive that Ctrl-C.
     """
     interrupt = _interrupt.get() or Interrupt()
     # The handler is outermost, so that no Ctrl-C can leave a variable set for a later run.
     with (
-        _noting_ctrl_c(interrupt),
+        _recording_ctrl_c(interrupt),
         having_value(_interrupt, interrupt),
         having_value(_is_held, True),
     ):
         yield interrupt
-    if interrupt.has_come:
+    if interrupt.is_set:
         raise KeyboardInterrupt
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """For long work within `holding_ctrl_c` that loses nothing if it is stopped at once."""
+    """Let Ctrl-C take effect at once inside a `with` block, even within `holding_ctrl_c`.
+
+    Use this for long work that loses nothing if it is stopped at any point.
+    """
     with having_value(_is_held, False):
         pause()
         yield

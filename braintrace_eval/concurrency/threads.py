@@ -1,6 +1,7 @@
-"""Threads suit this work: inflating, NumPy, Pillow and file reads all release the GIL.
+"""Run work in parallel on threads.
 
-They also start at once, and need no `__main__` guard in the user's script.
+Threads suit this work, because decompression, NumPy, Pillow and file reads all release the GIL.
+Unlike processes, threads also start at once, and need no `__main__` guard in the user's script.
 """
 
 import os
@@ -26,9 +27,10 @@ Returned = TypeVar("Returned")
 
 
 def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
-    """Runs the first task here, and each other on a thread. An error waits for all to end.
+    """Run tasks concurrently, wait for all of them, and then raise the first error, if any.
 
-    Ctrl-C stops each at its next `pause`.
+    The first task runs on the calling thread, and each other task on a new thread. Ctrl-C stops
+    each task at its next `pause`.
     """
     errors: list[BaseException] = []
 
@@ -39,7 +41,7 @@ def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
         except BaseException as error:
             errors.append(error)
             if isinstance(error, KeyboardInterrupt):
-                interrupt.has_come = True
+                interrupt.is_set = True
 
     first, *others = tasks
     with holding_ctrl_c() as interrupt:
@@ -64,9 +66,10 @@ def usable_cores() -> int:
 def in_threads(
     work: Callable[[Task], Returned], jobs: Sequence[Task], count: int, ahead: int | None = None
 ) -> Iterator[Returned]:
-    """Results in the jobs' order, made at most `ahead` jobs in front of the reader.
+    """Apply `work` to each job on `count` threads, and yield the results in the jobs' order.
 
-    An error, or an interrupt, cancels the jobs not yet started.
+    At most `ahead` jobs are submitted before the caller has taken their results. An error or an
+    interrupt cancels the jobs that have not started.
     """
     if min(count, len(jobs)) <= 1:
         yield from map(work, jobs)
@@ -84,10 +87,11 @@ def in_threads(
 
 
 class Workers:
-    """Named pools of threads, which hand their results to the one loop that owns them.
+    """These named thread pools run tasks for one event loop, and queue the results for it.
 
-    The loop bounds a pool by submitting only while it is not too `busy`. The threads are daemons,
-    unlike an executor's, so that a second Ctrl-C need not wait for a silent server.
+    A pool grows as needed, so the loop limits its size by checking `busy` before submitting. The
+    threads are daemons, unlike an executor's, so that a second Ctrl-C need not wait for a server
+    that does not respond.
     """
 
     def __init__(self) -> None:
@@ -105,6 +109,7 @@ class Workers:
         self._results.put(None)
 
     def submit(self, pool: str, task: Callable[[], Any]) -> None:
+        """Run a task in the named pool, and add a thread to the pool if all are busy."""
         self._tasks[pool].put(task)
         self.busy[pool] += 1
         if self.busy[pool] > self._threads[pool]:
@@ -112,12 +117,15 @@ class Workers:
             self._threads[pool] += 1
 
     def report(self, pool: str, result: object) -> None:
-        """Queues the result of work that had to be done on the loop's own thread."""
+        """Queue the result of work that had to be done on the event loop's thread."""
         self.busy[pool] += 1
         self._results.put((pool, result))
 
     def next_result(self) -> tuple[str, Any]:
-        """Waits for a result, and gives it with its pool. Raises what its task raised."""
+        """Wait for the next finished task, and return its pool's name and its result.
+
+        If the task raised an exception, that exception is raised here.
+        """
         arrived = None
         while arrived is None:
             pause()
@@ -130,7 +138,10 @@ class Workers:
         return pool, result
 
     def finish(self) -> Iterator[tuple[str, Any]]:
-        """Ends the threads, and gives the results of the tasks that were still under way."""
+        """Shut down the threads, and yield the pool and result of each task still outstanding.
+
+        Tasks that raised an exception are skipped.
+        """
         for pool in self._threads.elements():
             self._tasks[pool].put(None)
         running = self._threads.total()

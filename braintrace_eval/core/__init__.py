@@ -1,1 +1,1 @@
-"""Every other package needs these: expected errors, warnings and progress."""
+"""Provide what every other package needs: expected errors, warnings and progress displays."""

@@ -1,4 +1,4 @@
-"""A context variable's value, for the length of a block."""
+"""Set context variables temporarily."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ Value = TypeVar("Value")
 
 @contextmanager
 def having_value(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    """Set a context variable to `value` inside a `with` block, and restore it afterwards."""
     earlier = variable.set(value)
     try:
         yield

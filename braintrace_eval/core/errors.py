@@ -1,4 +1,7 @@
-"""Expected failures. Each message gives the cause and the remedy."""
+"""Define the errors that users are expected to meet, and helpers for wording messages.
+
+Each error's message gives the cause and the remedy.
+"""
 
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -7,41 +10,48 @@ from pydantic import ValidationError
 
 
 class BrainTraceError(Exception):
+    """An expected failure occurred. The command prints the message and exits with `exit_code`."""
+
     exit_code = 2
 
 
 class InputError(BrainTraceError, ValueError):
-    """Wrong input or settings: running again unchanged will not help."""
+    """The input or a setting is wrong, so running again without a change will not help."""
 
 
 class IncompleteError(BrainTraceError, RuntimeError):
-    """Some work is left. What was done is saved, and running again does the rest."""
+    """The command stopped with work left. Finished work is saved, and running again resumes."""
 
     exit_code = 3
 
 
 def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
-    """The first few names and a count of the others, to keep a message short."""
+    """Join the first `most` names and count the rest, as in "a, b, c and 5 more"."""
     listed = list(names)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return separator.join(listed[:most]) + more
 
 
 def count(number: int, noun: str = "") -> str:
+    """Format a number with a singular or plural noun, as in "1 patient" or "1,200 patients"."""
     return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
 
 
 def so_many_are(number: int, noun: str) -> str:
+    """Format a count with its noun and verb, as in "1 item is" or "2 items are"."""
     return f"{count(number, noun)} {'is' if number == 1 else 'are'}"
 
 
 def that_apply(remarks: Iterable[object]) -> list[str]:
-    """The texts among remarks that are each written as `condition and text`."""
+    """Return the remarks whose conditions hold, given remarks written as `condition and text`."""
     return [remark for remark in remarks if remark and isinstance(remark, str)]
 
 
 def explain(error: Exception) -> str:
-    """One line for an error; pydantic's own text spans many and quotes the input."""
+    """Describe an exception in one line, for use in a message.
+
+    A pydantic error is shortened, because its text spans many lines and quotes the input.
+    """
     if not isinstance(error, ValidationError):
         return " ".join(str(error).split()) or type(error).__name__
     problems = (
@@ -52,6 +62,7 @@ def explain(error: Exception) -> str:
 
 
 def require_extra(extra: str, *packages: str) -> None:
+    """Raise `InputError`, naming the extra to install, if any of these packages is missing."""
     if absent := [package for package in packages if find_spec(package) is None]:
         raise InputError(
             f'This needs {" and ".join(absent)}. In the clone, run: pip install ".[{extra}]"'

@@ -1,4 +1,4 @@
-"""Warnings and progress, on standard error."""
+"""Show warnings and progress on standard error."""
 
 import logging
 import sys
@@ -18,8 +18,9 @@ Value = TypeVar("Value")
 
 log = logging.getLogger("braintrace")
 
-_SETTLING_SECONDS = 2  # what is only read back from disk comes at once, and is no guide to the pace
-_FIRST_LINE_AFTER, _LONGEST_SILENCE = 10, 120  # seconds, where there is no terminal
+# Saved results load at once, so the first seconds are excluded from the estimate of time left.
+_WARM_UP_SECONDS = 2
+_FIRST_LINE_AFTER, _MAX_INTERVAL = 10, 120  # seconds, when not in a terminal
 _is_hidden = ContextVar("progress_is_hidden", default=False)
 _part: ContextVar[tuple["Overview", str] | None] = ContextVar("progress_part", default=None)
 
@@ -32,7 +33,10 @@ def _duration(seconds: float) -> str:
 
 @contextmanager
 def filtering_warnings(keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    """`keep` says whether a warning is given, and may reword it."""
+    """Filter the warnings that are logged inside a `with` block.
+
+    `keep` returns whether a warning is shown, and may also reword the warning.
+    """
     log.addFilter(keep)
     try:
         yield
@@ -42,42 +46,45 @@ def filtering_warnings(keep: Callable[[logging.LogRecord], bool]) -> Iterator[No
 
 @contextmanager
 def each_warning_once() -> Iterator[None]:
-    """For a command that makes several runs, each of which would warn of the same."""
-    said: set[tuple[str | None, str]] = set()
+    """Show each distinct warning only once inside a `with` block.
+
+    A command that makes several runs would otherwise repeat the same warnings for each run.
+    """
+    seen: set[tuple[str | None, str]] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
         part, message = _part.get(), record.getMessage()
         own = part and part[1], message
-        was_said = own in said or (None, message) in said
-        said.add(own)
-        return not was_said
+        was_seen = own in seen or (None, message) in seen
+        seen.add(own)
+        return not was_seen
 
     with filtering_warnings(is_new):
         yield
 
 
 class Progress:
-    """Counts for stages that run side by side."""
+    """This tracker counts finished work in concurrent stages, and estimates the time left."""
 
     def __init__(self, totals: Mapping[str, int], remark: Callable[[], str] | None) -> None:
         self._totals = {stage: total for stage, total in totals.items() if total}
         self._done = dict.fromkeys(totals, 0)
         self._remark = remark
         self._started = time.monotonic()
-        self._settled = dict(self._done)
+        self._done_in_warm_up = dict(self._done)
 
     def advance(self, stage: str, count: int = 1) -> None:
         self._done[stage] += count
-        if time.monotonic() - self._started < _SETTLING_SECONDS:
-            self._settled[stage] += count
+        if time.monotonic() - self._started < _WARM_UP_SECONDS:
+            self._done_in_warm_up[stage] += count
 
     def _seconds_left(self) -> float | None:
-        """The slowest stage's, at its pace so far."""
-        elapsed = time.monotonic() - self._started - _SETTLING_SECONDS
+        """Estimate the seconds that the slowest stage still needs, from its pace so far."""
+        elapsed = time.monotonic() - self._started - _WARM_UP_SECONDS
         estimates = [
             (total - self._done[stage]) * elapsed / since
             for stage, total in self._totals.items()
-            if (since := self._done[stage] - self._settled[stage])
+            if (since := self._done[stage] - self._done_in_warm_up[stage])
         ]
         return max(estimates, default=None)
 
@@ -91,10 +98,12 @@ class Progress:
         return ", ".join(part for part in parts if part)
 
     def line(self, *, finished: bool = False) -> str:
+        """Return the counts and the timing as one line of plain text."""
         counts = (f"{stage} {self._done[stage]:,}/{n:,}" for stage, n in self._totals.items())
         return f"{', '.join(counts)}; {self._status(finished=finished)}"
 
     def bars(self) -> "Group":
+        """Return a progress bar for each stage, with the timing below, for a terminal."""
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
@@ -108,7 +117,7 @@ class Progress:
 
 
 class Overview:
-    """The progress of runs that go on side by side: a line for each."""
+    """This display shows the progress of several concurrent runs, with one line for each run."""
 
     def __init__(self) -> None:
         self.under_way: dict[str, Progress] = {}  # by name
@@ -124,12 +133,12 @@ class Overview:
 
     @contextmanager
     def part(self, name: str) -> Iterator[None]:
-        """Within it, this thread's progress and warnings go under that name."""
+        """Label this thread's progress and warnings with `name` inside a `with` block."""
         with having_value(_part, (self, name)):
             yield
 
 
-def _name_the_part(record: logging.LogRecord) -> bool:
+def _prefix_with_run_name(record: logging.LogRecord) -> bool:
     if part := _part.get():
         record.msg, record.args = f"{part[1]}: {record.getMessage()}", ()
     return True
@@ -137,8 +146,9 @@ def _name_the_part(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def overview() -> Iterator[Overview]:
+    """Display the progress of several concurrent runs inside a `with` block."""
     shown = Overview()
-    with filtering_warnings(_name_the_part), _displayed(shown):
+    with filtering_warnings(_prefix_with_run_name), _displayed(shown):
         yield shown
 
 
@@ -161,14 +171,14 @@ def _as_bars(shown: Progress | Overview) -> Iterator[None]:
 def _as_lines(shown: Progress | Overview) -> Iterator[None]:
     ended = threading.Event()
 
-    def print_now_and_then() -> None:
-        silence = _FIRST_LINE_AFTER
-        while not ended.wait(silence):
+    def print_periodically() -> None:
+        interval = _FIRST_LINE_AFTER
+        while not ended.wait(interval):
             if line := shown.line():
                 print(line, file=sys.stderr, flush=True)
-            silence = min(_LONGEST_SILENCE, silence + _FIRST_LINE_AFTER)
+            interval = min(_MAX_INTERVAL, interval + _FIRST_LINE_AFTER)
 
-    threading.Thread(target=print_now_and_then, daemon=True).start()
+    threading.Thread(target=print_periodically, daemon=True).start()
     try:
         yield
     finally:
@@ -183,7 +193,12 @@ def _displayed(shown: Progress | Overview) -> AbstractContextManager[None]:
 def progress(
     totals: Mapping[str, int], remark: Callable[[], str] | None = None, *, last_line: bool = False
 ) -> Iterator[Progress]:
-    """Bars in a terminal, which vanish at the end; elsewhere, a plain line now and then."""
+    """Display progress inside a `with` block, and yield the tracker to advance.
+
+    `totals` has the amount of work in each stage. A terminal gets bars, which vanish at the end.
+    Any other output gets a plain line at intervals. `remark` returns extra text for the status, and
+    `last_line` prints the final counts.
+    """
     shown = Progress(totals, remark)
     if _is_hidden.get() or not any(totals.values()):
         yield shown
@@ -204,7 +219,7 @@ def progress(
 
 
 def counting(values: Iterable[Value], stage: str, total: int) -> Iterator[Value]:
-    """Gives each value in turn, and shows the progress of the loop over them."""
+    """Yield each value in turn, and display the progress of the loop over the values."""
     with progress({stage: total}) as shown:
         for value in values:
             yield value
@@ -213,5 +228,6 @@ def counting(values: Iterable[Value], stage: str, total: int) -> Iterator[Value]
 
 @contextmanager
 def without_progress() -> Iterator[None]:
+    """Hide every progress display that starts inside a `with` block."""
     with having_value(_is_hidden, True):
         yield

@@ -1,4 +1,4 @@
-"""Reading, writing and hashing, in the ways that every stored format shares."""
+"""Read, write and hash files. Every stored format uses these helpers."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.core.errors import InputError, explain
 
-Stored = TypeVar("Stored", bound=BaseModel)  # of a record that is read from JSON
+Stored = TypeVar("Stored", bound=BaseModel)  # a record that is read from JSON
 MIB = 2**20
 
 
@@ -21,19 +21,25 @@ def sha256(content: bytes | str) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A hash of JSON values that is the same in every process and release."""
+    """Hash JSON-serialisable values. The hash is the same in every process and release."""
     return sha256(json.dumps(parts, sort_keys=True))
 
 
 def well_formed(text: str) -> str:
-    """JSON can carry half a surrogate pair, which UTF-8 cannot store."""
+    """Replace unpaired surrogates in a text with "?", so that the text can be saved as UTF-8.
+
+    JSON can carry half of a surrogate pair, but UTF-8 cannot.
+    """
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def write_atomically(
     path: Path | str, content: bytes | str | Iterable[str], *, sync: bool = True
 ) -> None:
-    """Readers see the old file or the whole new one, whenever the writer dies."""
+    """Write a file so that readers see the old content or all of the new, even after a crash.
+
+    With `sync`, the content is flushed to the disk before it replaces the old file.
+    """
     folder = os.path.dirname(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".{os.urandom(8).hex()}.part")
@@ -57,10 +63,12 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
+    """Write records to a JSON Lines file, atomically."""
     write_atomically(path, (record.model_dump_json() + "\n" for record in records))
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a file, and raise `InputError` if it is unreadable or larger than `limit` bytes."""
     try:
         if path.stat().st_size <= limit:
             with path.open("rb") as file:
@@ -71,6 +79,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
+    """Read a text file of at most `limit` bytes, and detect whether it is UTF-8 or UTF-16."""
     data = read_bytes(path, limit)
     try:
         return data.decode(json.detect_encoding(data))
@@ -85,6 +94,10 @@ def read_text(path: Path, limit: int) -> str:
 def each_line(
     lines: Iterable[str | bytes], shape: type[Stored], source: object
 ) -> Iterator[Stored]:
+    """Parse JSON Lines lazily, and yield each non-blank line as a record of type `shape`.
+
+    An invalid line raises an `InputError` that names `source` and the line number.
+    """
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
@@ -94,4 +107,5 @@ def each_line(
 
 
 def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
+    """Parse JSON Lines into a list of records of type `shape`, as `each_line` does."""
     return list(each_line(lines, shape, source))

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them, and as spreadsheets can safely open them."""
+"""Read tables that spreadsheet programs have saved, and write CSV files that are safe to open."""
 
 import csv
 import io
@@ -22,13 +22,17 @@ _SPREADSHEET_LIMIT = 64 * MIB
 
 
 def id_in(cell: str, of: str = "patient") -> str:
-    """An id of digits may have been saved as a number, and must still match in other tables."""
+    """Return the id in a table cell, without any number formatting that a spreadsheet added.
+
+    An id of digits may have been saved as "1,234" or "1234.0", and must still match in other
+    tables. An id that was rounded to scientific notation raises `ValueError`.
+    """
     name = cell.strip()
     if name.isalnum():  # nearly every row of a large table
         return name
     if _ROUNDED_NUMBER.fullmatch(name):
         raise ValueError(
-            f"the {of} id {name!r} was rounded by a spreadsheet, which can merge two. "
+            f"the {of} id {name!r} was rounded by a spreadsheet, so two ids may now be equal. "
             "Use the original ids, in a column formatted as text"
         )
     number = _WHOLE_NUMBER.fullmatch(name)
@@ -36,12 +40,15 @@ def id_in(cell: str, of: str = "patient") -> str:
 
 
 def _as_text(cell: object) -> str:
-    """A spreadsheet holds every number as a float."""
+    """Convert a cell to text, without the ".0" that a spreadsheet gives to whole numbers."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, Position]]) -> None:
-    """A cell that is merged over rows speaks for each, but only the first stores its value."""
+    """Copy the value of each vertically merged cell into the rows that it spans, in place.
+
+    A spreadsheet stores the value only in the first of those rows.
+    """
     for (top, column), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if any(row) and column < len(row):
@@ -49,13 +56,16 @@ def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, P
 
 
 def _tabs(path: Path, limit: int) -> dict[str, str]:
-    """The text of a table, by the name of its place: a file as it is, or each tab as CSV."""
+    """Read a text file, or each tab of a spreadsheet as CSV, and return the texts by location.
+
+    A location is the path, with the tab's name if there are several tabs. Errors quote it.
+    """
     if path.suffix.lower() not in SPREADSHEETS:
         return {str(path): read_text(path, limit)}
     from python_calamine import CalamineError, CalamineWorkbook
 
     content, texts = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), {}
-    is_excel = path.suffix.lower() != ".ods"  # of which the library gives no merged cells
+    is_excel = path.suffix.lower() != ".ods"  # the library reports no merged cells for .ods
     try:
         book = CalamineWorkbook.from_filelike(content)
         for name in book.sheet_names:
@@ -68,16 +78,18 @@ def _tabs(path: Path, limit: int) -> dict[str, str]:
                 text.getvalue()
             )
     except CalamineError as error:
-        raise InputError(f"{path} is not a whole spreadsheet ({explain(error)}).") from None
+        raise InputError(f"{path} is not a valid spreadsheet ({explain(error)}).") from None
     return texts
 
 
 def read_tables(
     path: Path, limit: int, keys: Sequence[str], needs_header: re.Pattern[str] | None = None
 ) -> Iterator[tuple[str, TableRow]]:
-    """Each row with its place, from a text file or from every tab that has one of `keys`.
+    """Yield the location and the content of each row of a text table or a spreadsheet.
 
-    Any other tab is taken for notes, unless `needs_header` is found in it.
+    A tab is read if it has a column named in `keys`. Any other tab is assumed to hold notes and is
+    skipped, unless its text matches `needs_header`, in which case the missing header is an error.
+    `limit` is the largest file size in bytes.
     """
     tables = {
         place: text
@@ -90,11 +102,15 @@ def read_tables(
 
 
 def column_name(cell: str) -> str:
+    """Normalise a column's title to lower case with underscores, as in "patient_id"."""
     return re.sub(r"[\s_-]+", "_", cell.strip().lower())
 
 
 def _find_header(lines: Iterable[str], keys: Collection[str]) -> tuple[int, str] | None:
-    """The first line with a key column, and the delimiter under which it has one."""
+    """Find the header, which is the first line with a column named in `keys`.
+
+    Return the number of lines before the header and the table's delimiter, or None.
+    """
     for skipped, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -106,7 +122,11 @@ def _find_header(lines: Iterable[str], keys: Collection[str]) -> tuple[int, str]
 def read_table(
     text: str, source: object, keys: Sequence[str], only: Collection[str] | None = None
 ) -> Iterator[tuple[int, TableRow]]:
-    """Each row with its line number, under the header that names one of `keys`."""
+    """Parse delimited text, and yield each row's line number and its cells by column name.
+
+    The header is the first line with a column named in `keys`. If `only` is given, other columns
+    are dropped. `source` names the table in errors.
+    """
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     lines = io.StringIO(text, newline="")
     found = _find_header(lines, keys)
@@ -140,7 +160,10 @@ def read_table(
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a CSV file that a spreadsheet program can open safely.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     out = io.StringIO()
     csv.writer(out).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]

@@ -105,7 +105,7 @@ def test_vlmevalkit_result_files_are_read(tmp_path, name):
 
 def test_a_broken_spreadsheet_is_named(tmp_path):
     (tmp_path / "p.xlsx").write_text("id,prediction")
-    with pytest.raises(InputError, match="not a whole spreadsheet"):
+    with pytest.raises(InputError, match="not a valid spreadsheet"):
         read(tmp_path / "p.xlsx")
 
 
