@@ -1,4 +1,7 @@
-"""Request in, reply out. The table of providers is in `endpoint`."""
+"""Send requests to models and judges, and track the cost.
+
+The table of providers is in `endpoint.py`.
+"""
 
 from braintrace_eval.config.settings import ModelOptions, Settings
 from braintrace_eval.models.budget import Budget, Prices, Usage
@@ -25,7 +28,10 @@ __all__ = [
 
 
 def open_model(options: ModelOptions, settings: Settings, role: Role = "model") -> Model:
-    """Open a provider's client. A backend that is not in the table of providers is lm-eval's."""
+    """Create the client for the model that `options` describe.
+
+    A backend that is not in the table of providers is assumed to be an lm-eval backend.
+    """
     if endpoint := Endpoint.of(options, role):
         from braintrace_eval.models.hosted import open_chat
 

@@ -1,4 +1,8 @@
-"""Reading a chat completion, live or from a batch's output. An answer needs positive evidence."""
+"""Read chat completions, from a live server or from the output of a batch job.
+
+A completion counts as a reply only if there is evidence that the model produced it. Anything else
+is a failure.
+"""
 
 import json
 import re
@@ -28,13 +32,16 @@ _ENDINGS = {
 _MALFORMED_CALL = re.compile("malformed.function.call|unexpected.tool.call", re.I)  # Gemini's
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking")
 _CONTEXT_STEP = 256  # tokens; servers' contexts are multiples of it
-_TOKENS_OF_NOTHING = 4  # at most, in a reply that the model ended at once
-_NEAR_THE_LIMIT = 4  # tokens; Gemini stops one short of it
+_MAX_EMPTY_TOKENS = 4  # the most output tokens in a reply that the model left empty
+_LIMIT_TOLERANCE = 4  # tokens; Gemini stops one token short of the limit
 
 
 def ending_of(finish_reason: str | None) -> str | None:
-    """Our name for a server's finish reason, if we know it. Gemini adds a cause after a colon."""
-    if _MALFORMED_CALL.search(finish_reason or ""):  # the model's own doing
+    """Normalise a server's finish reason to `FINISHED`, `CUT_OFF`, `FILTERED`, or None if unknown.
+
+    Gemini adds a cause after a colon, which is ignored.
+    """
+    if _MALFORMED_CALL.search(finish_reason or ""):  # a malformed call is the model's fault
         return FINISHED
     return _ENDINGS.get((finish_reason or "").partition(":")[0].lower())
 
@@ -42,12 +49,14 @@ def ending_of(finish_reason: str | None) -> str | None:
 def read_error(
     status: int, body: str, role: Role, model: str, *, has_answered: bool
 ) -> Reply | Failure:
+    """Convert an HTTP error to a failure, or to an empty reply if the token limit cut it off."""
     if rule_for(status, body).consequence is Consequence.CUT_OFF:
         return Reply(text="", finish_reason=CUT_OFF)
     return classify(status, body, role, model, has_answered=has_answered)
 
 
 def stated_usage(body: dict[str, Any], role: Role) -> Usage | None:
+    """Return the token usage that a chat completion reports, or None if it has no valid counts."""
     counted = body.get("usage") or {}
     given, written = counted.get("prompt_tokens"), counted.get("completion_tokens") or 0
     if not given or min(given, written) < 0:
@@ -66,24 +75,32 @@ def stated_usage(body: dict[str, Any], role: Role) -> Usage | None:
 
 
 def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:
-    """Servers say `length` for that too, but the count then ends on the context's round size."""
-    if not usage or not max_tokens or usage.output_tokens >= max_tokens - _NEAR_THE_LIMIT:
+    """Tell whether a reply was cut off by the server's context length, not by `max_tokens`.
+
+    Servers report `length` in both cases. When the context is full, the total token count is within
+    one token of a multiple of `_CONTEXT_STEP`.
+    """
+    if not usage or not max_tokens or usage.output_tokens >= max_tokens - _LIMIT_TOLERANCE:
         return False
     return (usage.input_tokens + usage.output_tokens + 1) % _CONTEXT_STEP <= 2
 
 
 def is_cut_off_unstated(text: str, written: int, max_tokens: int | None) -> bool:
-    """Tell whether a reply used up its tokens while reasoning. Some servers call that `stop`."""
+    """Tell whether a reply reached its token limit while the model was still reasoning.
+
+    Some servers report the finish reason `stop` for such a reply. `written` is the number of output
+    tokens.
+    """
     return bool(max_tokens and written >= max_tokens - 1 and ends_in_reasoning(text))
 
 
 def lost_text(text: str, usage: Usage | None) -> Failure | None:
-    """Return a failure for a blank reply, unless the model itself ended without writing anything.
+    """Return a failure if a reply may be blank through the server's fault, and otherwise None.
 
-    Such a model has written only its end token. With no token the model never ran, and with many
-    the server has lost them.
+    A model that chooses to write nothing produces only its end token. No output tokens mean that
+    the model never ran, and many mean that the server lost the text.
     """
-    if usage and 0 < usage.output_tokens <= _TOKENS_OF_NOTHING + len(text):
+    if usage and 0 < usage.output_tokens <= _MAX_EMPTY_TOKENS + len(text):
         return None
     written = f" after {usage.output_tokens:,} tokens" if usage else ""
     return Failure(f"the server returned no text{written}", is_transient=True)
@@ -106,7 +123,10 @@ def _provider(body: dict[str, Any]) -> str | None:
 def read_completion(
     body: Any, role: Role, model: str, max_tokens: int | None, *, has_answered: bool
 ) -> Reply | Failure:
-    """Reads a 200's JSON. Garbage raises ValueError, LookupError, TypeError or AttributeError."""
+    """Convert the JSON body of an HTTP 200 chat completion to a reply or a failure.
+
+    A malformed body raises `ValueError`, `LookupError`, `TypeError` or `AttributeError`.
+    """
     if error := body.get("error") or body["choices"][0].get("error"):
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) and code in range(400, 600) else 200
@@ -114,8 +134,8 @@ def read_completion(
     choice = body["choices"][0]
     stated = choice.get("finish_reason")
     ending = ending_of(stated)
-    may_lack_one = ending == FILTERED or _MALFORMED_CALL.search(stated or "")
-    message = (choice.get("message") or {}) if may_lack_one else choice["message"]
+    may_lack_message = ending == FILTERED or _MALFORMED_CALL.search(stated or "")
+    message = (choice.get("message") or {}) if may_lack_message else choice["message"]
     text, has_reasoning = _text_and_reasoning(message)
     is_blank, usage = not text.strip(), stated_usage(body, role)
     written = usage.output_tokens if usage else 0
@@ -124,7 +144,7 @@ def read_completion(
         ending = CUT_OFF
     if ending == FILTERED and is_blank:
         return Failure(FILTER_NOTE, "rejected")
-    if ending is None and (stated or is_blank):  # with text, many servers state no ending
+    if ending is None and (stated or is_blank):  # many servers send text with no finish reason
         return Failure(f"the reply ended for an unknown reason ({stated!r:.80})")
     if ending == CUT_OFF and _ran_out_of_context(usage, max_tokens):
         reason = f"The {role}'s reply filled the context. {CONTEXT_REMEDY}, and run again."
@@ -134,7 +154,7 @@ def read_completion(
             "the text is in a reasoning or tool field alone; check the server's reasoning parser"
         )
         return Failure(reason, "outage")
-    is_unexplained = ending == FINISHED and is_blank and not may_lack_one
+    is_unexplained = ending == FINISHED and is_blank and not may_lack_message
     if is_unexplained and (lost := lost_text(text, usage)):
         return lost
     return Reply(
@@ -146,7 +166,10 @@ def read_completion(
 
 
 def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
-    """Some servers give no id, and some an object in place of its JSON."""
+    """Parse one tool call of a chat completion.
+
+    Some servers omit the id, and some send the arguments as an object instead of a JSON string.
+    """
     arguments = call["function"].get("arguments") or "{}"
     return ToolCall(
         id=call.get("id") or f"call{number:05}",
@@ -157,7 +180,10 @@ def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
 
 
 def read_tool_calls(body: Any) -> Reply | None:
-    """The reply with its tool calls; None if it has no call, or has an error."""
+    """Convert a chat completion to a reply with tool calls.
+
+    Return None if the completion has no tool call, or reports an error.
+    """
     choice = {} if body.get("error") else body["choices"][0]
     message = choice.get("message") or {}
     calls = tuple(_tool_call(call, n) for n, call in enumerate(message.get("tool_calls") or ()))

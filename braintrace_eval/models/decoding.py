@@ -1,4 +1,4 @@
-"""The decoding that a model is asked for, and which models take no temperature."""
+"""Describe a run's decoding settings, and identify the models that take no temperature."""
 
 import re
 from typing import Any, Self
@@ -32,7 +32,7 @@ def takes_reasoning_form(options: ModelOptions) -> bool:
 
 
 class Decoding(BaseModel):
-    """This is the decoding that was asked for. Each reply records what was really sent."""
+    """These are the decoding settings that were requested. Each reply records what was sent."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -45,6 +45,7 @@ class Decoding(BaseModel):
 
     @classmethod
     def of(cls, options: ModelOptions) -> Self:
+        """Extract the decoding settings from a model's options, omitting a refused temperature."""
         asked = {name: getattr(options, name) for name in cls.model_fields}
         if takes_reasoning_form(options):
             asked["temperature"] = None

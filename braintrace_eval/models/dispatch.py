@@ -1,4 +1,4 @@
-"""Putting requests to any model: within a budget, trying failures again, and giving up."""
+"""Send requests to any model within a budget, retry failures, and decide when to give up."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -22,16 +22,20 @@ from braintrace_eval.models.model import (
     Response,
     charge_for,
 )
-from braintrace_eval.models.retries import LAST_ROUNDS, Retries
+from braintrace_eval.models.retries import FINAL_ROUNDS, Retries
 
-_OUTAGES_IN_A_ROW = 16
-_FAILURES_BEFORE_ANY_REPLY = 48  # several patients' worth: one may fail for a reason of their own
+_MAX_OUTAGES_IN_A_ROW = 16
+# This spans several patients, because all requests for one patient may fail for the same reason.
+_MAX_FAILURES_BEFORE_REPLY = 48
 
 
 def _generate(
     model: Model, batch: Sequence[Request], delay: float, halted: Event
 ) -> list[Response]:
-    """A worker's whole task."""
+    """Wait `delay` seconds and send a batch to the model. This is a worker thread's task.
+
+    If the dispatcher halts during the wait, nothing is sent. An exception is returned as a failure.
+    """
     if halted.wait(delay):
         return [(request, Failure("", "deferred", is_free=True)) for request in batch]
     try:
@@ -41,7 +45,7 @@ def _generate(
 
 
 def _is_from_the_model(failure: Failure) -> bool:
-    """Tell whether a failure is a useless response or a refusal, and not a passing fault."""
+    """Tell whether a failure is an unusable response or a refusal, and not a temporary fault."""
     is_lasting = failure.status is None or not failure.is_transient
     return (
         (failure.kind == "this_request" and is_lasting and not failure.stop)
@@ -51,10 +55,13 @@ def _is_from_the_model(failure: Failure) -> bool:
 
 
 class Dispatcher:
-    """One model's requests, from waiting to answered. Only the loop's thread calls it.
+    """A dispatcher queues, sends and retries the requests for one model.
 
-    The loop calls `send_what_fits`, hands each result of the pool `role` to `accept`, and calls
-    `go_on` whenever no worker is busy.
+    Only the event loop's thread may call a dispatcher. The loop does three things:
+
+    - It calls `send_what_fits` to start requests.
+    - It passes each result from the worker pool named `role` to `accept`.
+    - It calls `go_on` whenever no worker is busy.
     """
 
     def __init__(
@@ -67,27 +74,30 @@ class Dispatcher:
         *,
         has_replied: bool = False,
     ) -> None:
-        """`has_replied` says that these settings have brought a reply before."""
+        """Create a dispatcher that opens its model with `connect` when it first needs the model.
+
+        `has_replied` says that the model has replied with these settings before.
+        """
         self._role, self._connect, self._workers, self._pin = role, connect, workers, pin
         self._budget, self._has_replied = budget, has_replied
         self.waiting: deque[Request] = deque()
         self.stop: BaseException | None = None  # why nothing more is sent
         self.to_withdraw: set[str] = set()  # the keys of replies that may have lost images
-        self._has_stopped = Event()  # ends the workers' pauses
+        self._has_stopped = Event()  # wakes the workers that wait before a retry
         self._batches: dict[Hashable, list[Request]] = defaultdict(list)  # not yet full
         self._reservations: dict[str, Reservation] = {}  # by key
-        self._pauses: dict[str, float] = {}  # by key, before a retry
+        self._pauses: dict[str, float] = {}  # by key: the seconds to wait before a retry
         self.has_responded = False  # the model has written something, usable or not
-        self._reasons: dict[str, str] = {}  # by key, of the failure after which it was given up
+        self._reasons: dict[str, str] = {}  # by key: why the request was given up
         self._failed: dict[str, tuple[Request, Failure]] = {}  # with no retry left
-        self._last_rounds: list[set[str]] = []  # the keys in each
+        self._final_rounds: list[set[str]] = []  # the keys that were retried in each final round
         self._outages_in_a_row = 0
         self._has_met_a_limit = self._has_sent = False
 
     @cached_property
     def _model(self) -> Model:
-        """Opened for the first request, so that a full cache needs no key or network."""
-        with interruptible():  # it may load its weights
+        """Open the model on first use, so that a fully cached run needs no key or network."""
+        with interruptible():  # loading weights can take long
             return self._connect()
 
     @cached_property
@@ -95,11 +105,15 @@ class Dispatcher:
         return Retries(self._model.retries)
 
     def has_room(self) -> bool:
+        """Tell whether another request can be started now."""
         is_busy = self._workers.busy[self._role] >= self._model.concurrency
         return not (self.stop or is_busy) and self._model.takes_more()
 
     def halt(self, cause: BaseException) -> None:
-        """Sends nothing more. After an `IncompleteError`, the rest is pending and no error."""
+        """Stop sending requests, and record the cause.
+
+        After an `IncompleteError`, the remaining requests stay pending and nothing is raised.
+        """
         is_only_pending = isinstance(cause, IncompleteError)
         if self.stop is None and is_only_pending:
             log.warning("%s", cause)
@@ -115,7 +129,7 @@ class Dispatcher:
                 self._settle(request, Failure("", "deferred", is_free=True))
 
     def _reserve(self, request: Request) -> bool:
-        """False if the budget has no room for it now."""
+        """Reserve a request's worst-case cost, and return False if the budget refuses it now."""
         self._model.prepare(request, self._budget)
         if most := self._model.worst_case(request, self._budget):
             if not (reservation := self._budget.reserve(most)):
@@ -127,8 +141,11 @@ class Dispatcher:
         if reservation := self._reservations.pop(request.key, None):
             self._budget.settle(reservation, charge_for(result, reservation.most))
 
-    def _do_here(self, task: Callable[[], list[Response]]) -> None:
-        """Ctrl-C stops it at once: a batch job may take a day, and is resumed."""
+    def _run_on_this_thread(self, task: Callable[[], list[Response]]) -> None:
+        """Run a task on the calling thread, and queue its responses as a worker would.
+
+        Ctrl-C stops the task at once, because a batch job may take a day and can be resumed.
+        """
         with interruptible():
             responses = task()
         self._workers.report(self._role, responses)
@@ -138,12 +155,15 @@ class Dispatcher:
         delay = max(self._pauses.pop(request.key, 0) for request in batch)
         task = partial(_generate, self._model, batch, delay, self._has_stopped)
         if self._model.needs_callers_thread:
-            self._do_here(task)
+            self._run_on_this_thread(task)
         else:
             self._workers.submit(self._role, task)
 
     def send_what_fits(self) -> None:
-        """Hands waiting requests to workers. After a fault such as a wrong key, it raises that."""
+        """Start as many waiting requests as the concurrency and the budget allow.
+
+        If a fatal error such as a wrong key has halted the dispatcher, that error is raised.
+        """
         pause()
         if self.stop and not isinstance(self.stop, IncompleteError):
             raise self.stop
@@ -157,12 +177,16 @@ class Dispatcher:
                 self._start(self._batches.pop(kind))
 
     def _checked(self, request: Request, reply: Reply) -> Reply | Failure:
-        """The reply, unless its server dropped images or another model gave it."""
+        """Return the reply, or a failure if images were dropped or the wrong model replied."""
         result = self._model.checked(request, reply, self._budget)
         return self._pin.checked(request, reply) if self._pin and result is reply else result
 
     def accept(self, responses: Iterable[Response]) -> Iterator[Response]:
-        """The replies, and a content filter's refusals. Any other failure is dealt with here."""
+        """Process finished requests, and yield the replies and any content filter's refusals.
+
+        Each request's reservation is settled. Other failures are retried or given up, and are not
+        yielded.
+        """
         for request, result in responses:
             self._settle(request, result)
             self.has_responded |= isinstance(result, Reply) or _is_from_the_model(result)
@@ -201,16 +225,20 @@ class Dispatcher:
 
     def _keeps_failing(self) -> bool:
         at_once = max(self._model.concurrency, self._model.batch_size)
-        is_down = self._outages_in_a_row >= max(_OUTAGES_IN_A_ROW, 2 * at_once)
+        is_down = self._outages_in_a_row >= max(_MAX_OUTAGES_IN_A_ROW, 2 * at_once)
         return is_down or (
-            not self._has_replied and len(self._failed) >= _FAILURES_BEFORE_ANY_REPLY
+            not self._has_replied and len(self._failed) >= _MAX_FAILURES_BEFORE_REPLY
         )
 
-    def _begin_a_last_round(self) -> bool:
-        """Not if the model has never replied, or if the round before changed nothing."""
+    def _begin_final_round(self) -> bool:
+        """Queue the failed requests for a final round of retries, and return whether any were.
+
+        No round begins if the model has never replied, if the same requests failed in an earlier
+        round, or after `FINAL_ROUNDS` rounds.
+        """
         again = [request for request, failure in self._failed.values() if failure.kind != "limit"]
-        keys, rounds = {request.key for request in again}, self._last_rounds
-        if not (again and self._has_replied) or len(rounds) == LAST_ROUNDS or keys in rounds:
+        keys, rounds = {request.key for request in again}, self._final_rounds
+        if not (again and self._has_replied) or len(rounds) == FINAL_ROUNDS or keys in rounds:
             return False
         rounds.append(keys)
         self._failed.clear()
@@ -218,25 +246,33 @@ class Dispatcher:
         return True
 
     def go_on(self) -> bool:
-        """When no worker is busy and no new request is coming: False if nothing is left to do."""
+        """Start the next piece of remaining work, and return False if nothing is left to do.
+
+        Call this when no worker is busy and no new request is coming. It sends a partly filled
+        batch, collects batch results, halts at the cost limit, or retries the failed requests.
+        """
         if self.stop or not (self.waiting or self._batches or self._has_sent):
             return False
         if self._batches:
             self._start(self._batches.pop(next(iter(self._batches))))
         elif self._model.has_requests_to_collect():
-            self._do_here(self._model.collect)
-        elif self.waiting:  # with nothing in flight, only the budget can hold it back
+            self._run_on_this_thread(self._model.collect)
+        elif self.waiting:  # with nothing in flight, only the budget can block a request
             self.halt(self._budget.exhausted())
         else:
-            return self._begin_a_last_round()
+            return self._begin_final_round()
         return True
 
     def why_unanswered(self, key: str, otherwise: str) -> str:
+        """Explain why a request has no reply. `otherwise` is used if no cause was recorded."""
         return self._reasons.get(key) or f"{NOT_ASKED}: {self.stop or otherwise}"
 
     @holding_ctrl_c()
     def run(self, save: Callable[[list[Response]], None]) -> None:
-        """The loop, for a caller with no other stage. `save` is to pass responses to `accept`."""
+        """Run an event loop until all queued requests have ended, for a caller without a loop.
+
+        `save` receives each list of responses, and must pass the list to `accept`.
+        """
         try:
             while True:
                 self.send_what_fits()

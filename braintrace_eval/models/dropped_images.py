@@ -1,8 +1,9 @@
-"""Catching a server that drops images and replies 200, from the prompt tokens that it reports.
+"""Detect a server that silently drops images, from the prompt token counts that it reports.
 
-Models count images so differently that a low count proves nothing. It only prompts a test: the
-same images under neutral words, with and without the first. An honest count must then fall.
-Where the counts leave out images altogether, the model itself is asked what it sees.
+Models count image tokens so differently that a low count proves nothing. A low count only triggers
+a test, which sends the same images with neutral text, with and without the first image. If the
+server keeps every image, the count must fall. If the counts ignore images altogether, the model is
+asked what it sees.
 """
 
 import os
@@ -23,13 +24,13 @@ from braintrace_eval.models.failures import CONTEXT_REMEDY
 from braintrace_eval.models.model import Failure, Message, Reply, Request
 from braintrace_eval.models.tokens import CHARACTERS_PER_TOKEN
 
-_SUSPECT_BELOW = 0.8  # of what smaller requests lead us to expect
-_FEWEST_TOKENS_PER_IMAGE = 16
+_SUSPECT_BELOW = 0.8  # of the image tokens that smaller requests predict
+_MIN_TOKENS_PER_IMAGE = 16
 _ERROR_IN_TEXT = 0.35  # the share by which a text may have more tokens than we estimate
-_ENOUGH_IMAGES = 4  # to stand out from that error
-_ENOUGH_TEXTS = 4  # of different lengths and one count, to show that the count is made up
-_NEAR_THE_LIMIT = 0.6  # of the count at which images were dropped
-TOKENS_TO_COUNT_BY = 16  # the fewest that every provider lets a reply have
+_ENOUGH_IMAGES = 4  # for image tokens to be distinguishable from that error
+_ENOUGH_TEXTS = 4  # this many text lengths with one token count show that the count is fake
+_WITHDRAW_ABOVE = 0.6  # replies above this share of the count that lost images are withdrawn
+TEST_MAX_TOKENS = 16  # the lowest reply limit that every provider accepts
 _SEES_NOTHING = (
     "The server drops images: its prompt tokens show no sign of them, and the model cannot tell a "
     "red image from a blue one. Serve a vision model with its image encoder, or measure a text "
@@ -38,6 +39,8 @@ _SEES_NOTHING = (
 
 
 class ImagesDroppedError(InputError):
+    """The server has dropped some or all of a request's images."""
+
     def __init__(self, message: str, keys: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.keys = set(keys)  # of replies already given that may have lost images too
@@ -58,9 +61,11 @@ _SEES_NO_IMAGE = re.compile(
 
 
 class Sight(Enum):
+    """This is the outcome of the test of whether a model sees images."""
+
     SEES = auto()
-    BLIND = auto()  # it says that there is no image, or guesses at a colour
-    UNCLEAR = auto()  # its replies are about neither
+    BLIND = auto()  # the model says that there is no image, or guesses a colour
+    UNCLEAR = auto()  # the replies mention neither a colour nor a missing image
 
 
 @contextmanager
@@ -88,12 +93,15 @@ def _replies(ask: Ask, like: Request) -> list[str]:
 
 
 def sight_of(ask: Ask, like: Request) -> Sight:
-    """Test whether a model sees images. The test takes the token limit and host of `like`."""
+    """Test whether a model sees images, by asking for the colours of a red and a blue image.
+
+    The test requests use the token limit and the host of the request `like`.
+    """
     replies = _replies(ask, like)
     named = [set(_ANY_COLOUR.findall(reply)) for reply in replies]
     if all(own & set(_COLOURS) == {name} for name, own in zip(_COLOURS, named, strict=True)):
         return Sight.SEES
-    # A model that is poor at colours still sees if its reply follows the image, twice over.
+    # A model that names colours wrongly still sees if its replies differ by image, repeatably.
     if len(set(replies)) > 1 and replies == _replies(ask, like):
         return Sight.SEES
     is_blind = any(named) or any(map(_SEES_NO_IMAGE.search, replies))
@@ -101,10 +109,12 @@ def sight_of(ask: Ask, like: Request) -> Sight:
 
 
 class _Counted(NamedTuple):
+    """This pairs a request with the prompt tokens that the server counted for it."""
+
     request: Request
     images: Sequence[str]
-    area: int
-    tokens: int  # all of the prompt's
+    area: int  # of all images together, in pixels
+    tokens: int  # of the whole prompt
     text_tokens: int  # as we estimate them
 
     @property
@@ -113,12 +123,16 @@ class _Counted(NamedTuple):
 
     @property
     def counts_images(self) -> bool:
-        least = _FEWEST_TOKENS_PER_IMAGE * len(self.images) + _ERROR_IN_TEXT * self.text_tokens
+        """Tell whether the token count is too high to be explained by the text alone."""
+        least = _MIN_TOKENS_PER_IMAGE * len(self.images) + _ERROR_IN_TEXT * self.text_tokens
         return self.image_tokens >= least
 
 
-def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
-    """Whether it is, both for a model that counts by the image and for one that counts by area."""
+def _has_too_few_tokens(larger: _Counted, smaller: _Counted) -> bool:
+    """Tell whether a request has suspiciously few image tokens, compared with a smaller request.
+
+    The count must be low whether the model counts tokens per image or by image area.
+    """
     if len(larger.images) <= len(smaller.images):
         return False
     scale = min(len(larger.images) / len(smaller.images), larger.area / smaller.area)
@@ -126,7 +140,9 @@ def _is_low_beside(larger: _Counted, smaller: _Counted) -> bool:
 
 
 class ImageWatch:
-    _ask: Ask  # that of the check under way
+    """This monitor follows one server's token counts, and tests it when images may be lost."""
+
+    _ask: Ask  # sends the test requests of the current check
 
     def __init__(self) -> None:
         self._tokens_of: dict[str, int] = {}  # by key; 0 where the server gave no count
@@ -135,16 +151,16 @@ class ImageWatch:
         self._largest: dict[int, _Counted] = {}  # by number of images
         self._cleared: list[_Counted] = []
         self._is_sight_settled = False
-        self._drop: tuple[int, str] | None = None  # the count at which it happens, and the message
+        # The token count that loses images, and the error.
+        self._drop: tuple[int, str] | None = None
         self._has_warned = False
         self.is_unconfirmed = False  # neither the counts nor the test show whether images arrive
 
     def _count(self, like: _Counted, images: Sequence[str]) -> int | None:
+        """Send these images with filler text, and return the server's count of prompt tokens."""
         filler = "Reply with the word OK." + " ok" * like.text_tokens
         messages = (Message("user", filler, tuple(images)),)
-        result = self._ask(
-            Request("", messages, TOKENS_TO_COUNT_BY, provider=like.request.provider)
-        )
+        result = self._ask(Request("", messages, TEST_MAX_TOKENS, provider=like.request.provider))
         if isinstance(result, Failure) and result.kind == "deferred" and result.stop:
             raise result.stop
         return result.usage.input_tokens if result.usage else None
@@ -153,10 +169,10 @@ class ImageWatch:
         if is_ollama:
             return [latest]
         if not latest.counts_images or len(self._totals) == 1:
-            return []  # its counts say nothing of images
+            return []  # the server's counts say nothing about images
         others = self._largest.values()
-        low = [other for other in others if _is_low_beside(other, latest)]
-        return low + [latest] * any(_is_low_beside(latest, other) for other in others)
+        low = [other for other in others if _has_too_few_tokens(other, latest)]
+        return low + [latest] * any(_has_too_few_tokens(latest, other) for other in others)
 
     def _loses_an_image(self, suspect: _Counted, *, is_ollama: bool) -> bool:
         whole = self._count(suspect, suspect.images)
@@ -187,18 +203,22 @@ class ImageWatch:
             return False
         counted = self._largest.values()
         tokens = [each.image_tokens for each in counted]
-        is_flat = max(tokens) - min(tokens) < _ENOUGH_IMAGES * _FEWEST_TOKENS_PER_IMAGE
+        is_flat = max(tokens) - min(tokens) < _ENOUGH_IMAGES * _MIN_TOKENS_PER_IMAGE
         spans_enough = max(self._largest) - min(self._largest) >= _ENOUGH_IMAGES
         return (is_flat and spans_enough) or not self._largest[max(self._largest)].counts_images
 
     def _test_for_all_lost(self, latest: _Counted, *, by_counts_alone: bool) -> None:
-        """Counts that follow the text alone put the burden on the model; absent ones do not."""
-        is_made_up = len(self._totals) == 1 and len(self._text_lengths) >= _ENOUGH_TEXTS
+        """Test whether the server drops every image, if its token counts show no sign of images.
+
+        If the counts depend only on the text, the model must prove that it sees. If the counts are
+        absent or fake, only a model that is clearly blind fails.
+        """
+        is_fake = len(self._totals) == 1 and len(self._text_lengths) >= _ENOUGH_TEXTS
         if self._counts_follow_only_the_text():
             with_images, without = self._count(latest, latest.images), self._count(latest, ())
             is_counted = with_images and without and with_images > without
             is_blind = not is_counted and sight_of(self._ask, latest.request) is not Sight.SEES
-        elif (is_made_up or not latest.tokens) and not by_counts_alone:
+        elif (is_fake or not latest.tokens) and not by_counts_alone:
             sight = sight_of(self._ask, latest.request)
             is_blind, self.is_unconfirmed = sight is Sight.BLIND, sight is Sight.UNCLEAR
         else:
@@ -207,7 +227,7 @@ class ImageWatch:
         if is_blind:
             self._drop = (0, _SEES_NOTHING)
 
-    def _note(self, latest: _Counted) -> None:
+    def _record(self, latest: _Counted) -> None:
         self._tokens_of[latest.request.key] = latest.tokens
         if latest.tokens:
             self._totals.add(latest.tokens)
@@ -224,9 +244,9 @@ class ImageWatch:
         is_ollama: bool = False,
         by_counts_alone: bool = False,
     ) -> None:
-        """Raises `ImagesDroppedError` if this request, or an earlier one, lost an image.
+        """Raise `ImagesDroppedError` if the server dropped an image of this or an earlier request.
 
-        With `by_counts_alone`, a server whose counts are absent or made up is not tested.
+        With `by_counts_alone`, a server whose token counts are absent or fake is not tested.
         """
         images = [path for message in request.messages for path in message.images]
         if not images:
@@ -238,7 +258,7 @@ class ImageWatch:
         area = sum(width * height for width, height in map(png_size, images))
         text = sum(len(message.text) for message in request.messages) // CHARACTERS_PER_TOKEN
         latest = _Counted(request, images, area, usage.input_tokens if usage else 0, text)
-        self._note(latest)
+        self._record(latest)
         for suspect in self._suspects(latest, is_ollama=is_ollama) if usage else ():
             if not self._drop:
                 self._test_for_some_lost(suspect, is_ollama=is_ollama)
@@ -246,5 +266,5 @@ class ImageWatch:
             self._test_for_all_lost(latest, by_counts_alone=by_counts_alone)
         if self._drop:
             limit, message = self._drop
-            near = [key for key, n in self._tokens_of.items() if n >= _NEAR_THE_LIMIT * limit]
+            near = [key for key, n in self._tokens_of.items() if n >= _WITHDRAW_ABOVE * limit]
             raise ImagesDroppedError(message, near)

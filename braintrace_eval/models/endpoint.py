@@ -1,4 +1,4 @@
-"""The table of providers, and for one server: its address, and which key it may be sent."""
+"""List the providers, and resolve a server's address and the API key that it may receive."""
 
 import os
 import re
@@ -20,9 +20,9 @@ NO_KEY = ""  # as `api_key_env`: the server is not sent BRAINTRACE_MODEL_KEY or 
 KEY_SETTINGS: dict[Role, str] = {"model": "api_key_env", "judge": "judge_api_key_env"}
 
 _CLIENTS = "braintrace_eval.models.providers"
-_AZURES_QUERY = re.compile(r"api-version=[\w.-]+")
-_AZURES_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
-_SHORTEST_SECRET = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
+_AZURE_QUERY = re.compile(r"api-version=[\w.-]+")
+_AZURE_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
+_MIN_SECRET_LENGTH = 8  # below this, a key is a placeholder such as EMPTY, and may occur in prose
 _URL_FLAGS = {"model": "--base-url", "judge": "--judge-url"}
 _IN_PROCESS_FLAGS = {"model": "--backend hf-multimodal", "judge": "--judge-backend hf"}
 
@@ -30,7 +30,10 @@ _named_variables: set[str] = set()  # that `api_key_env` has named in this proce
 
 
 class Provider(NamedTuple):
-    """A provider's classes are named as module:Class, so that only the SDK in use is imported."""
+    """A provider is a hosted API, described by its default address, key variable and client.
+
+    Classes are named as "module:Class", so that only the SDK in use is imported.
+    """
 
     name: str  # in lower case: its id in `genai-prices`, and its name for --judge-backend
     chat: str
@@ -38,10 +41,10 @@ class Provider(NamedTuple):
     key_variable: str
     url_variable: str
     batch_service: str | None = None
-    extra: str | None = None  # of ours, which installs the SDK of the same name
-    added_paths: tuple[str, ...] = ()  # that its client appends, so a URL must not end in them
+    extra: str | None = None  # this package's extra that installs the SDK of the same name
+    added_paths: tuple[str, ...] = ()  # the client appends these, so a URL must not end in them
     refuses_temperature_with_reasoning: bool = False  # on any server
-    caches_on_request: bool = False  # else all input may be written to its cache, unasked
+    caches_on_request: bool = False  # if False, the provider may cache any input automatically
 
 
 # By the name that --backend takes.
@@ -71,7 +74,7 @@ OPENAI = PROVIDERS[OWN_BACKEND]
 
 
 def backend_of_judge(name: str) -> str:
-    """The row that a --judge-backend names."""
+    """Convert a `--judge-backend` name to the matching key of `PROVIDERS`."""
     backends = {provider.name.lower(): backend for backend, provider in PROVIDERS.items()}
     if name not in backends:
         raise InputError(
@@ -85,17 +88,22 @@ def default_key_variable(role: Role) -> str:
 
 
 def without_keys(text: str) -> str:
-    """Hide every key in a text. Servers quote a wrong key, and errors are printed and stored."""
+    """Replace every known API key in a text with "[key]".
+
+    Servers quote a wrong key in their errors, and errors are printed and stored.
+    """
     of_providers = (provider.key_variable for provider in PROVIDERS.values())
     of_roles = map(default_key_variable, get_args(Role))
     for variable in (*of_roles, *of_providers, *_named_variables):
-        if len(key := os.environ.get(variable, "").strip()) >= _SHORTEST_SECRET:
+        if len(key := os.environ.get(variable, "").strip()) >= _MIN_SECRET_LENGTH:
             text = text.replace(key, "[key]")
     return text
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """An endpoint identifies a model or a judge on a server, and selects the API key for it."""
+
     role: Role
     model: str
     url: str | None = None
@@ -104,7 +112,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, options: ModelOptions, role: Role = "model") -> Self | None:
-        """Return a model's server, or None for a function or one of lm-eval's backends."""
+        """Return the endpoint for a model's options, or None for a function or lm-eval backend."""
         if provider := PROVIDERS.get(options.backend):
             return cls(role, options.model, options.base_url, provider, options.api_key_env)
         return None
@@ -120,8 +128,10 @@ class Endpoint:
         except ValueError:
             valid = False
         if not valid:
-            raise InputError(f"The {self.role}'s URL should read like http://localhost:8000/v1.")
-        if parts.username or (parts.query and not _AZURES_QUERY.fullmatch(parts.query)):
+            raise InputError(
+                f"The {self.role}'s URL is not valid. Write it like http://localhost:8000/v1."
+            )
+        if parts.username or (parts.query and not _AZURE_QUERY.fullmatch(parts.query)):
             raise InputError(
                 f"The {self.role}'s URL is recorded, so it cannot hold a login, or any query but "
                 f"Azure's api-version. Put the key in {self.key_variable}."
@@ -137,27 +147,33 @@ class Endpoint:
         return self.api_key_env or default_key_variable(self.role)
 
     @property
-    def _given(self) -> str:
-        """A provider's variable, such as OPENAI_BASE_URL, can move its address."""
+    def _resolved_url(self) -> str:
+        """Return the server's URL from the setting, the environment or the provider's default.
+
+        The environment variable is the provider's, such as OPENAI_BASE_URL.
+        """
         return self.url or os.environ.get(self.provider.url_variable) or self.provider.url
 
     @property
     def api_version(self) -> str | None:
-        return next(iter(parse_qs(urlsplit(self._given).query).get("api-version", ())), None)
+        return next(iter(parse_qs(urlsplit(self._resolved_url).query).get("api-version", ())), None)
 
     @property
     def is_azure(self) -> bool:
-        return bool(self.api_version or _AZURES_HOST.fullmatch(self.host or ""))
+        return bool(self.api_version or _AZURE_HOST.fullmatch(self.host or ""))
 
     @property
     def names_responses(self) -> bool:
-        """Whether its URL asks for the Responses API."""
-        return urlsplit(self._given).path.rstrip("/").endswith(RESPONSES)
+        """Tell whether the URL's path selects OpenAI's Responses API."""
+        return urlsplit(self._resolved_url).path.rstrip("/").endswith(RESPONSES)
 
     @property
     def address(self) -> str:
-        """What a client's paths are added to. Azure's portal shows a host alone."""
-        base = self._given.partition("?")[0].rstrip("/").removesuffix(RESPONSES)
+        """Return the base URL to which the client appends its request paths.
+
+        Azure's portal shows only a host, so the rest of an Azure URL is added here.
+        """
+        base = self._resolved_url.partition("?")[0].rstrip("/").removesuffix(RESPONSES)
         if self.is_azure and not urlsplit(base).path:
             dated = f"deployments/{quote(self.model, safe='')}"
             return f"{base}/openai/{dated if self.api_version else 'v1'}"
@@ -165,28 +181,35 @@ class Endpoint:
 
     @property
     def server(self) -> str:
-        """Tells servers apart in the caches: its address, or for a provider's own, its name."""
+        """Return the string that identifies this server in cache keys.
+
+        This is the URL, or the provider's name if the provider's default address is used.
+        """
         return self.url or os.environ.get(self.provider.url_variable) or self.provider.name
 
     @property
     def host(self) -> str | None:
-        return urlsplit(self._given).hostname
+        return urlsplit(self._resolved_url).hostname
 
     @property
     def origin(self) -> str:
-        """Return the scheme, host and port. Addresses with one origin may share a key."""
-        parts = urlsplit(self._given)
+        """Return the URL's scheme, host and port. URLs with the same origin may share a key."""
+        parts = urlsplit(self._resolved_url)
         return f"{parts.scheme}://{parts.netloc.lower()}"
 
     @property
     def is_on_this_machine(self) -> bool:
-        """By the address alone: any other name could resolve elsewhere later."""
+        """Tell whether the server's host is `localhost`, or a loopback or unspecified address.
+
+        No other host name is looked up, because it could resolve to another machine later.
+        """
         with suppress(ValueError):
             host = urlsplit(self.server).hostname or ""
             return host == "localhost" or (ip := ip_address(host)).is_loopback or ip.is_unspecified
         return False
 
     def refuse_if_remote(self) -> None:
+        """Enforce `--local-only`: raise `InputError` if the server is on another machine."""
         if not self.is_on_this_machine:
             without = ", or use --judge none" if self.role == "judge" else ""
             where = urlsplit(self.server).hostname or self.server
@@ -197,8 +220,12 @@ class Endpoint:
                 f"{_IN_PROCESS_FLAGS[self.role]}{without}."
             )
 
-    def _given_key(self) -> str:
-        """Choose the key. A provider's own key never goes to a URL that the user has named."""
+    def _selected_key(self) -> str:
+        """Choose the API key from the environment, or return "" if there is none.
+
+        A provider's key, such as OPENAI_API_KEY, is never sent by default to a URL that the user
+        has named.
+        """
         own = "" if self.api_key_env == NO_KEY else os.environ.get(self.key_variable, "").strip()
         if own or self.api_key_env:
             return own
@@ -206,8 +233,8 @@ class Endpoint:
 
     @property
     def lack_of_key(self) -> str | None:
-        """Return the cause and the remedy, if there is no key."""
-        if self._given_key():
+        """Return a message that says how to set the missing API key, or None if there is a key."""
+        if self._selected_key():
             return None
         variables = [self.key_variable] if self.api_key_env != NO_KEY else []
         variables += [] if self.api_key_env else [self.provider.key_variable]
@@ -215,10 +242,11 @@ class Endpoint:
         return f"The {self.role} {self.model} needs a key. Set {' or '.join(variables)}{elsewhere}"
 
     def key(self) -> str:
+        """Return the API key, and raise `InputError` if it is missing or malformed."""
         if lack := self.lack_of_key:
             without = ", or use --judge keywords or --judge none (BRAINTRACE_JUDGE)"
             raise InputError(f"{lack}{without if self.role == 'judge' else ''}.")
-        key = self._given_key()
+        key = self._selected_key()
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"The {self.role}'s key holds a line break or a non-ASCII character.")
         return key

@@ -1,4 +1,7 @@
-"""Whose fault a failed request is: one table, in which pending is the default."""
+"""Classify a server's errors with one table of rules.
+
+A failed request stays pending unless a rule says that the failure counts against the model.
+"""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -15,22 +18,26 @@ class UnknownModelError(InputError):
 
 
 class Consequence(Enum):
-    PASSING = auto()  # worth trying again at once
-    OUTAGE = auto()  # the same, and many in a row stop the run
+    """A consequence says what a server's error means for the request and for the run."""
+
+    TRANSIENT = auto()  # the request is worth retrying at once
+    OUTAGE = auto()  # also retried, but many in a row stop the run
     LIMIT = auto()  # pending until the user raises a limit
-    QUOTA = auto()  # asking stops, and the rest is pending
-    SETTING = auto()  # no request can succeed as things are
+    QUOTA = auto()  # no more requests are sent, and the rest stay pending
+    SETTING = auto()  # no request can succeed until a setting changes
     UNKNOWN_MODEL = auto()
-    CUT_OFF = auto()  # the model's own: it used up its tokens
+    CUT_OFF = auto()  # the model reached its token limit
     FILTERED = auto()  # the only failure that counts against a model
 
 
 class FailureRule(NamedTuple):
+    """A rule maps HTTP statuses and a pattern in the error's body to a consequence."""
+
     statuses: Container[int]
     pattern: str  # searched for in the body, in any letter case
     consequence: Consequence
-    meaning: str = ""  # with the remedy
-    only_at_first: bool = False  # after a first reply, the same thing is an outage
+    meaning: str = ""  # the explanation for the user, with the remedy
+    only_at_first: bool = False  # after a first reply, the same error is an outage
 
 
 CONTEXT_REMEDY = (
@@ -41,21 +48,21 @@ _ANY, _INVALID = range(1000), (200, 400, 413, 422)  # a 200 may hold an error
 BUSY = (408, 409, 429)  # the statuses below 500 that do not blame the request
 NO_SUCH_PATH = (404, 405, 501)
 _RATE_LIMITED, _NOT_IMPLEMENTED = 429, 501
-_MAY_HAVE_RUN = (408, 499, 500, 502, 504, *range(520, 528))  # a server broke, or a gateway gave up
+_MAY_HAVE_RUN = (408, 499, 500, 502, 504, *range(520, 528))  # server crashes and gateway timeouts
 _SPENT = "reports a spent quota. Add credit or wait for its renewal, and run again"
 _BAD_KEY = (
     "refuses the key. Check BRAINTRACE_{ROLE}_KEY, or name the key's variable with {key_flag}"
 )
 _NO_MODEL = "has no model {model!r}. Check the name, and the URL, which usually ends in /v1"
-_LONGEST_SEARCHED, _LONGEST_QUOTED = 4000, 400
+_MAX_SEARCHED_CHARS, _MAX_QUOTED_CHARS = 4000, 400
 
-# The first rule that fits decides.
+# The first matching rule applies.
 RULES = (
     FailureRule([402], "", Consequence.QUOTA, _SPENT),
     FailureRule(
         _ANY, r"per.?(day|month)|(daily|monthly) (\w+ )?(quota|limit)", Consequence.QUOTA, _SPENT
     ),
-    FailureRule([429], r"per.?(min|sec)|\b[RT]PM\b", Consequence.PASSING),
+    FailureRule([429], r"per.?(min|sec)|\b[RT]PM\b", Consequence.TRANSIENT),
     FailureRule(
         _ANY,
         r"insufficient.(quota|balance|credit|funds)|credit balance|out of credits|current quota"
@@ -100,7 +107,7 @@ RULES = (
         _ANY,
         r"content_filter_error"
         r"|(filter\w*|moderation)( \w+){0,3} (unavailable|timed out|failed|down)",
-        Consequence.PASSING,
+        Consequence.TRANSIENT,
     ),
     FailureRule(
         [*_INVALID, 403, 451],
@@ -121,7 +128,7 @@ RULES = (
         only_at_first=True,
     ),
     FailureRule([502, 503, 529], "", Consequence.OUTAGE),
-    FailureRule(_ANY, "", Consequence.PASSING),
+    FailureRule(_ANY, "", Consequence.TRANSIENT),
 )
 
 _STOPS_WITH = {
@@ -131,15 +138,15 @@ _STOPS_WITH = {
 }
 FILTER_NOTE = "the content filter withheld the reply"
 
-# For telling, from a server's complaint, which of a request's settings it refuses.
-_MAY_BE_ABOUT_A_SETTING = (Consequence.PASSING, Consequence.UNKNOWN_MODEL)
+# The following identify, from a server's error, which setting of a request the server refuses.
+_MAY_BE_ABOUT_A_SETTING = (Consequence.TRANSIENT, Consequence.UNKNOWN_MODEL)
 _REFUSES = re.compile(
     r"support|unknown|unrecogni[sz]ed|unexpected|invalid(?!.request|.argument)|deprecated|requires"
     r"|not (be )?(permitted|allowed|available|a valid)|(must|should|cannot|may only|can only) "
     r"|does not match",
     re.I,
 )
-# These words occur in any error, or are about the words and images.
+# These words occur in any error, or refer to the request's text and images.
 _NOT_SETTINGS = {"model", "provider", "type", "name", "text", "format", "schema", "json_schema"}
 _ABOUT_A_MESSAGE = re.compile(r"\bmessages[.\[]\d|\binput\[\d")
 _FLAGS = {
@@ -151,27 +158,33 @@ _FLAGS = {
 
 
 def rule_for(status: int, body: str) -> FailureRule:
-    searched = body[:_LONGEST_SEARCHED]
+    """Return the first rule in `RULES` that matches an HTTP error."""
+    searched = body[:_MAX_SEARCHED_CHARS]
     return next(r for r in RULES if status in r.statuses and re.search(r.pattern, searched, re.I))
 
 
 def is_transient(status: int, body: str) -> bool:
-    is_passing = rule_for(status, body).consequence in (Consequence.PASSING, Consequence.OUTAGE)
-    return is_passing and (status in BUSY or (status >= 500 and status != _NOT_IMPLEMENTED))
+    """Tell whether an HTTP error is temporary, so that a retry may succeed."""
+    is_temporary = rule_for(status, body).consequence in (Consequence.TRANSIENT, Consequence.OUTAGE)
+    return is_temporary and (status in BUSY or (status >= 500 and status != _NOT_IMPLEMENTED))
 
 
 def is_free(status: int, body: str) -> bool:
-    """Whether an error shows that no model ran. A filter's, a gateway's or a crash does not."""
+    """Tell whether an HTTP error proves that the model never ran, so nothing was billed.
+
+    An error from a content filter, a gateway or a crash does not prove that.
+    """
     has_run = rule_for(status, body).consequence in (Consequence.FILTERED, Consequence.CUT_OFF)
     return not (has_run or status in _MAY_HAVE_RUN)
 
 
 def quoted(body: str) -> str:
-    return " ".join(without_keys(body).split())[:_LONGEST_QUOTED]
+    """Shorten a server's error to one line for a message, and hide any API key in it."""
+    return " ".join(without_keys(body).split())[:_MAX_QUOTED_CHARS]
 
 
 def classify(status: int, body: str, role: Role, model: str, *, has_answered: bool) -> Failure:
-    """What an HTTP error means for the request, and for the run."""
+    """Convert an HTTP error to a `Failure` that says whether the run must stop, and why."""
     rule, quote = rule_for(status, body), f"HTTP {status}: {quoted(body)}"
     if rule.consequence is Consequence.OUTAGE or (rule.only_at_first and has_answered):
         return Failure(quote, "outage", status=status)
@@ -188,11 +201,12 @@ def classify(status: int, body: str, role: Role, model: str, *, has_answered: bo
 
 
 def may_refuse_a_setting(status: int, body: str) -> bool:
+    """Tell whether an HTTP error could mean that the server refuses a request parameter."""
     return status in (400, 422) and rule_for(status, body).consequence in _MAY_BE_ABOUT_A_SETTING
 
 
 def _names_in(name: str, value: Any) -> Iterator[str]:
-    """A field's name, and those of the fields within it, as patterns."""
+    """Yield regular expressions for the names of a request field and of its nested fields."""
     if name not in _NOT_SETTINGS:
         yield "tool.choice|tools" if name == "tool_choice" else re.escape(name)
         if isinstance(value, str) and name.endswith("effort"):  # OpenAI may name its value alone
@@ -202,29 +216,34 @@ def _names_in(name: str, value: Any) -> Iterator[str]:
 
 
 def _is_named(pattern: str, body: str) -> bool:
-    """As a word, and not as a key of the request, which some servers repeat in their error."""
+    """Tell whether an error's text mentions a name as a word.
+
+    Some servers repeat the whole request in an error, so a name that appears as a JSON key does not
+    count.
+    """
     return bool(re.search(rf"""\b({pattern})\b(?!\\?["']: ?+(?!\\?["']?[A-Z]))""", body))
 
 
 def refused_setting(status: int, body: str, untried: Mapping[str, Any]) -> str | None:
-    """The one of these fields that the error refuses, if any."""
-    said = quoted(body)
-    if not may_refuse_a_setting(status, body) or _ABOUT_A_MESSAGE.search(said):
+    """Return the name of the field in `untried` that an HTTP error refuses, or None."""
+    error_text = quoted(body)
+    if not may_refuse_a_setting(status, body) or _ABOUT_A_MESSAGE.search(error_text):
         return None
     named = (
         name
         for name, value in untried.items()
-        if any(_is_named(pattern, said) for pattern in _names_in(name, value))
+        if any(_is_named(pattern, error_text) for pattern in _names_in(name, value))
     )
-    return next(named, None) if _REFUSES.search(said) else None
+    return next(named, None) if _REFUSES.search(error_text) else None
 
 
 def refusal_of(name: str, role: Role, quote: str, *, is_users_own: bool) -> InputError:
+    """Return the error that tells the user which setting the server refuses, and what to do."""
     flag = next((flag for flag, names in _FLAGS.items() if name in names), None)
     if role == "judge":
-        remedy = "Name another with --judge"
+        remedy = "Name another judge with --judge"
     elif is_users_own or flag:
-        remedy = f"Change {'--request' if is_users_own else flag}, or leave it out"
+        remedy = f"Change {'--request' if is_users_own else flag}, or omit it"
     else:
         remedy = "Use another server"
     return InputError(f"The {role}'s server refuses the setting {name} ({quote}). {remedy}.")

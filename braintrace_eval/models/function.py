@@ -1,4 +1,4 @@
-"""A user's Python function as the model."""
+"""Use a Python function that the user provides as the model."""
 
 import inspect
 import json
@@ -18,56 +18,63 @@ from braintrace_eval.evidence.presentation import Exchange, TurnInput
 from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response, ToolCall
 from braintrace_eval.storage.files import digest, well_formed
 
-Arguments = Mapping[str, Any]  # of one call of the viewer
+Arguments = Mapping[str, Any]  # of one call to the viewer tool
 ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]
 
 
 def name_of(function: ModelFunction) -> str:
-    """A run folder knows its function by name, so one without a name could pass for another."""
+    """Return the name under which a run folder records a model function.
+
+    A lambda or a `partial` raises `InputError`, because it could be mistaken for another function.
+    """
     name: str = getattr(function, "__qualname__", type(function).__name__)
     if name.endswith("<lambda>") or isinstance(function, partial):
-        raise InputError('This function has no name of its own. Give it one, as name="my-model".')
+        raise InputError('The model function has no name. Give it one with name="my-model".')
     return name
 
 
 def code_hash(function: ModelFunction) -> str | None:
-    """Tells apart two functions of one name: by their source, and the texts that they close over.
+    """Hash a function's source and the strings and paths in its closure.
 
-    Other values are left out, since a counter or a loaded model may change while it runs.
+    The hash distinguishes two functions with the same name. It is None if the source is
+    unavailable. Other values in the closure are excluded, because a counter or a loaded model may
+    change during a run.
     """
     if not inspect.isroutine(function):
         function = function.__call__  # type: ignore[operator]
     try:
         source, enclosed = inspect.getsource(function), inspect.getclosurevars(function).nonlocals
-    except (OSError, TypeError, ValueError):  # as for one typed at a prompt
+    except (OSError, TypeError, ValueError):  # for example, the function was typed at a prompt
         return None
     texts = {name: str(v) for name, v in enclosed.items() if isinstance(v, str | PurePath)}
     return digest(source, texts)
 
 
-def _as_one(messages: Sequence[Message]) -> tuple[str, list[Image]]:
+def _merge_messages(messages: Sequence[Message]) -> tuple[str, list[Image]]:
     images = [open_png(path) for message in messages for path in message.images]
     return "\n".join(message.text for message in messages), images
 
 
 def _as_input(request: Request) -> ModelInput:
+    """Convert a request to the argument that the user's function receives."""
     system, *messages = request.messages
     history, unanswered = [], list[Message]()
     for message in messages:
         if message.role == "assistant":
             calls = [json.loads(call.arguments) for call in message.calls]
-            history.append(Exchange(*_as_one(unanswered), calls or message.text))
+            history.append(Exchange(*_merge_messages(unanswered), calls or message.text))
             unanswered = []
         else:
             unanswered.append(message)
     volume = np.load(request.volume) if request.volume else None
     if not (history or request.tool):
-        return ModelInput(system.text, *_as_one(unanswered), volume)
+        return ModelInput(system.text, *_merge_messages(unanswered), volume)
     can_view = bool(request.tool) and not request.must_answer
-    return TurnInput(system.text, *_as_one(unanswered), volume, tuple(history), can_view)
+    return TurnInput(system.text, *_merge_messages(unanswered), volume, tuple(history), can_view)
 
 
 def _as_reply(returned: object, request: Request) -> Reply:
+    """Convert the text or the viewer arguments that the user's function returned to a reply."""
     if isinstance(returned, str):
         return Reply(text=well_formed(returned))
     several: Sequence[Any] = returned if isinstance(returned, list | tuple) else [returned]
@@ -86,17 +93,23 @@ def _as_reply(returned: object, request: Request) -> Reply:
 
 
 class FunctionModel(Model):
+    """This backend calls a user's Python function for each request."""
+
     def __init__(self, function: ModelFunction, concurrency: int | None) -> None:
         self._function, self.concurrency = function, concurrency or 1
-        self.needs_callers_thread = self.concurrency == 1  # as a user's GPU code may
+        self.needs_callers_thread = self.concurrency == 1  # a user's GPU code may need this
         self._has_raised = False
 
     def _call(self, request: Request) -> Reply | Failure:
         given = _as_input(request)
         try:
             returned = self._function(given)
-        except Exception as error:  # the user's code: its failure is pending, never an answer
-            log.warning("The model raised for %s.", request.key, exc_info=not self._has_raised)
+        except Exception as error:  # an error in the user's code leaves the request pending
+            log.warning(
+                "The model function raised an exception for %s.",
+                request.key,
+                exc_info=not self._has_raised,
+            )
             self._has_raised = True
             return Failure(f"{type(error).__name__}: {explain(error)}")
         return _as_reply(returned, request)

@@ -1,4 +1,4 @@
-"""What the providers' chat clients share: sending one request, and reading what comes back."""
+"""Send one request to a hosted model and read the response. All providers' clients share this."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Budget, Usage, price_modifiers_in
 from braintrace_eval.models.completions import read_error
 from braintrace_eval.models.decoding import ignores_temperature, takes_reasoning_form
-from braintrace_eval.models.dropped_images import TOKENS_TO_COUNT_BY, ImageWatch, plain_image
+from braintrace_eval.models.dropped_images import TEST_MAX_TOKENS, ImageWatch, plain_image
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import (
     is_free,
@@ -54,7 +54,7 @@ Parameters = dict[str, Any]  # a request's fields, without its messages
 
 REFUSES_TEMPERATURE = re.compile(r"temperature(?!\W{0,3}: ?\d)", re.I)  # not an echoed request
 
-_GARBAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # from a non-reply
+_PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # from parsing
 _NO_REPLY = Failure("the server's reply is not a chat completion", is_transient=True)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _CONCURRENCY = 8
@@ -69,7 +69,10 @@ _NO_TOOL_PARSER = (
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. The standard header holds either those, or a date."""
+    """Return the seconds that response headers ask the client to wait, or None.
+
+    The standard `Retry-After` header holds either seconds or a date.
+    """
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
@@ -82,7 +85,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 def _client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -> dict[str, Any]:
     arguments = {
         "base_url": endpoint.address,
-        "max_retries": settings.retries,  # for the calls that look after batch jobs
+        "max_retries": settings.retries,  # for the calls that manage batch jobs
         "timeout": sdk.Timeout(settings.timeout, connect=min(settings.timeout, 10)),
     }
     if settings.local_only:
@@ -96,7 +99,7 @@ def _client_arguments(sdk: ModuleType, endpoint: Endpoint, settings: Settings) -
     return arguments | {"api_key": key}
 
 
-def _without_a_reply(cause: BaseException) -> Failure:
+def _connection_failure(cause: BaseException) -> Failure:
     is_timeout = isinstance(cause, httpx2.TimeoutException)
     reason = "the request timed out" if is_timeout else f"no connection: {quoted(str(cause))}"
     was_sent = not isinstance(cause, _NEVER_SENT)
@@ -106,11 +109,15 @@ def _without_a_reply(cause: BaseException) -> Failure:
 
 
 class HostedChat(Model):
-    """It learns which forms of a request its server refuses, and stops sending them."""
+    """This is the base class of the clients for models on a server.
+
+    A client learns which request parameters its server refuses, and stops sending them.
+    """
 
     sdk: ModuleType
     client_class: Callable[..., Any]
-    refusals: Mapping[str, re.Pattern[str]]  # how a server complains of each that we can do without
+    # For each optional parameter, the pattern of the error that refuses it.
+    refusals: Mapping[str, re.Pattern[str]]
     refused_with_reasoning: Sequence[str]
 
     def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
@@ -120,41 +127,51 @@ class HostedChat(Model):
         self.refused = set(self.refused_with_reasoning if takes_reasoning_form(options) else ())
         self.has_answered = False
         self._timeout = settings.timeout
-        self._taken: Parameters = {}  # as they were in a request that was answered
+        self._accepted: Parameters = {}  # the values that the server has accepted
         self._is_ollama = False
         self._image_watch = ImageWatch()
         self._knows_image_tokens = known_image_tokens(options) is not None
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
-        """A request's parameters, without those in `refused`."""
+        """Build the provider's parameters for a request, omitting those named in `refused`."""
 
     @abstractmethod
     def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
-        """The fields that hold the words and the images."""
+        """Build the fields of the request body that hold the text and the images."""
 
     @abstractmethod
     def path(self, parameters: Parameters) -> str:
-        """Where a request with these parameters is posted."""
+        """Return the URL path to which a request with these parameters is posted."""
 
     @abstractmethod
     def _stated_usage(self, body: Any) -> Usage | None:
-        """This and the next two read JSON, and raise one of `_GARBAGE` if it is not of its kind."""
+        """Extract the reported token usage from a response's JSON body.
+
+        This method, `_read` and `_read_calls` raise one of `_PARSE_ERRORS` for a malformed body.
+        """
 
     @abstractmethod
     def _read(self, body: Any, max_tokens: int) -> Reply | Failure:
-        """The reply in a 200."""
+        """Convert the JSON body of an HTTP 200 response to a reply or a failure."""
 
     @abstractmethod
     def _read_calls(self, body: Any) -> Reply | None:
-        """As `_read`, for a reply that calls a tool. None for any other."""
+        """Convert a response's JSON body to a reply with tool calls, or None if it has no call."""
 
     @abstractmethod
     def as_recorded(self, parameters: Parameters) -> Parameters:
-        """The parameters without the schema, which would repeat in every verdict."""
+        """Return the parameters in the form that is saved with a reply.
+
+        The JSON schema is omitted, because it would be repeated in every verdict.
+        """
 
     def parameters(self, request: Request) -> Parameters:
-        """With the user's fields, which add to an object of ours and replace anything else."""
+        """Build a request's parameters, including the user's `--request` fields.
+
+        If the user's value and the default are both objects, they are merged. Otherwise the user's
+        value overrides the default.
+        """
         parameters = self._own_parameters(request)
         for name, value in self.options.request.items():
             ours = parameters.get(name)
@@ -163,11 +180,17 @@ class HostedChat(Model):
         return parameters
 
     def body(self, request: Request, parameters: Parameters) -> bytes:
-        """Encoded here: a client's typed method walks over megabytes of base64, and copies them."""
+        """Encode a request as the JSON bytes to post.
+
+        The SDK's typed methods are avoided, because they traverse and copy megabytes of base64.
+        """
         return to_json(parameters | self._conversation(request, parameters))
 
     def prepare(self, request: Request, budget: Budget) -> None:
-        """Measure an unknown model's image tokens with one image, before reserving for many."""
+        """Measure an unknown model's tokens per image, by sending one test image.
+
+        This is needed only under a cost limit, before reserving for a request with many images.
+        """
         role, has_images = self.endpoint.role, any(message.images for message in request.messages)
         if self._knows_image_tokens or not (has_images and budget.limits_input_of(role)):
             return
@@ -176,7 +199,7 @@ class HostedChat(Model):
             # A fault of the server is reported for the run's own request, which comes next.
             with plain_image("grey", LARGEST_IMAGE) as image, suppress(IncompleteError):
                 messages = (Message("user", "Reply with the word OK.", (image,)),)
-                self.send_test_request(Request("", messages, TOKENS_TO_COUNT_BY), budget)
+                self.send_test_request(Request("", messages, TEST_MAX_TOKENS), budget)
 
     def worst_case(self, request: Request, budget: Budget) -> Usage:
         role, known = self.endpoint.role, known_image_tokens(self.options)
@@ -186,23 +209,27 @@ class HostedChat(Model):
         return most.model_copy(update={"price_modifiers": modifiers})
 
     def _droppable(self, sent: Parameters) -> set[str]:
-        """The keys of `refusals` that this request has."""
+        """Return the names of the sent parameters that may be omitted after a refusal."""
         return sent.keys() & self.refusals.keys() - self.options.request.keys()
 
     def learn(self, status: int, body: str, sent: Parameters) -> bool:
-        """Whether the server's complaint is about something that can be sent in another form."""
+        """Record which parameters an HTTP error refuses, so that later requests avoid them.
+
+        Return True if the request is worth sending again in the changed form.
+        """
         if not may_refuse_a_setting(status, body):
             return False
         refused = {n for n in self._droppable(sent) if self.refusals[n].search(quoted(body))}
-        is_news = "temperature" in refused - self.refused
+        is_new = "temperature" in refused - self.refused
         self.refused |= refused  # first, since other threads meet the same refusal
-        if is_news:
+        if is_new:
             log.warning("%s takes no temperature, so its replies can vary.", self.endpoint.model)
         return bool(refused)
 
     def read_error(self, status: int, body: str, sent: Parameters | None = None) -> Reply | Failure:
+        """Interpret an HTTP error, and name the refused setting if it is among those `sent`."""
         role, model = self.endpoint.role, self.endpoint.model
-        untried = {n: value for n, value in (sent or {}).items() if self._taken.get(n) != value}
+        untried = {n: value for n, value in (sent or {}).items() if self._accepted.get(n) != value}
         result: Reply | Failure
         if name := refused_setting(status, body, untried):
             quote, is_users = f"HTTP {status}: {quoted(body)}", name in self.options.request
@@ -214,10 +241,10 @@ class HostedChat(Model):
         return self._with_stated_usage(result, body)
 
     def _with_stated_usage(self, result: Reply | Failure, body: str | bytes) -> Reply | Failure:
-        """Stated usage counts, whatever else is wrong with a reply."""
+        """Attach the token usage that a response reports, which is billed even for a failure."""
         try:
             usage = self._stated_usage(json.loads(body))
-        except _GARBAGE:
+        except _PARSE_ERRORS:
             return result
         if isinstance(result, Failure):
             return result._replace(usage=usage)
@@ -226,16 +253,17 @@ class HostedChat(Model):
     def read(
         self, content: str | bytes, max_tokens: int, *, has_tool: bool = False
     ) -> Reply | Failure:
-        """What a 200 holds."""
+        """Parse the content of an HTTP 200 response into a reply or a failure, with its usage."""
         try:
-            # Through text again, so that no field keeps half a surrogate pair.
+            # Encode and parse again, so that no field keeps an unpaired surrogate.
             body = json.loads(well_formed(json.dumps(json.loads(content), ensure_ascii=False)))
             result = (has_tool and self._read_calls(body)) or self._read(body, max_tokens)
-        except _GARBAGE:
+        except _PARSE_ERRORS:
             result = _NO_REPLY
         return self._with_stated_usage(result, content)
 
     def _read_for(self, request: Request, content: bytes) -> Reply | Failure:
+        """Parse a response, and fail it if the server returned a tool call as plain text."""
         result = self.read(content, request.max_tokens, has_tool=bool(request.tool))
         may_call = request.tool and not request.must_answer
         if not may_call or isinstance(result, Failure) or result.calls:
@@ -251,7 +279,10 @@ class HostedChat(Model):
         return result
 
     def _post(self, path: str, body: bytes) -> bytes:
-        """Sends it once. The client's own time-out starts anew with each byte that arrives."""
+        """Post a request once, and return the response's content within the overall timeout.
+
+        The SDK's timeout is not enough, because it restarts with each byte that arrives.
+        """
         deadline, chunks = time.monotonic() + self._timeout, list[bytes]()
         response = self.client.post(
             path, content=body, cast_to=httpx2.Response, stream=True, options={"max_retries": 0}
@@ -264,19 +295,22 @@ class HostedChat(Model):
         return b"".join(chunks)
 
     def _exchange(self, request: Request) -> tuple[Reply | Failure, Parameters]:
-        """One attempt's result, and the parameters that brought it."""
+        """Send a request, and return the result and the parameters that were finally sent.
+
+        If the server refuses an optional parameter, the request is sent again without it.
+        """
         sent = self.parameters(request)
         try:
             content = self._post(self.path(sent), self.body(request, sent))
         except self.sdk.APIConnectionError as error:
-            return _without_a_reply(error.__cause__ or error), sent
+            return _connection_failure(error.__cause__ or error), sent
         except httpx2.HTTPError as error:
-            return _without_a_reply(error), sent
+            return _connection_failure(error), sent
         except self.sdk.APIStatusError as error:
             if self.learn(error.status_code, error.response.text, sent):
-                return self._exchange(request)  # in another form
+                return self._exchange(request)  # without the refused parameters
             return self._failed(error.response, sent), sent
-        self._taken = self._taken | sent
+        self._accepted = self._accepted | sent
         return self._read_for(request, content), sent
 
     def _ask(self, request: Request) -> Reply | Failure:
@@ -291,7 +325,10 @@ class HostedChat(Model):
         return result.model_copy(update={"parameters": recorded, "usage": usage})
 
     def send_test_request(self, request: Request, budget: Budget) -> Reply | Failure:
-        """For a test of the server: it is asked on this thread, which waits out any retries."""
+        """Send a request that tests the server, within the budget, and return the result.
+
+        The request is sent on the calling thread, which also waits for any retries.
+        """
         retries = Retries(self.retries)
         while reservation := budget.reserve(self.worst_case(request, budget)):
             result = self._ask(request)
@@ -308,7 +345,7 @@ class HostedChat(Model):
     def checked(
         self, request: Request, reply: Reply, budget: Budget, *, by_counts_alone: bool = False
     ) -> Reply | Failure:
-        """The reply, unless a test shows that the server drops images."""
+        """Return the reply, or a failure if a test shows that the server drops images."""
         counted = reply.usage if reply.usage and not reply.usage.estimated else None
         ask = partial(self.send_test_request, budget=budget)
         try:

@@ -1,4 +1,8 @@
-"""Which model answered, as its server says. A run, and its judge, are each held to the first."""
+"""Check that all replies in a run come from the same model, using the name that the server reports.
+
+A run records the model name in the server's first reply, and stops if a later reply names a
+different model. The same applies to the judge.
+"""
 
 import re
 import threading
@@ -26,14 +30,14 @@ _QUANTISATION = re.compile(
     r"|(?:bf|f|(?:nv|mx)?fp)\d+(?:-dynamic)?)(?=$|[-:@_.])"
 )
 _REMEDIES = {
-    "model": "Serve {first} again and run this again, or give the newcomer a new --out.",
+    "model": "Serve {first} again and run this again, or give the other model a new --out.",
     "judge": "Serve {first} again, or have one judge grade all the answers, with "
     "`braintrace score RUN --out NEW`.",
 }
 
 
 class _Name(NamedTuple):
-    folders: tuple[str, ...]  # or its owner
+    folders: tuple[str, ...]  # or the model's owner on a hub
     model: str
     snapshot: tuple[str, ...]
     quantisation: tuple[str, ...]
@@ -42,6 +46,7 @@ class _Name(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _parsed(name: str) -> _Name:
+    """Split a model name into its folders, base name, date, quantisation and file format."""
     path = _HUB_CACHE.sub(r"\1/\2", name.strip().lower().replace("\\", "/").rstrip("/"))
     *folders, own = _ALIAS.sub("", _WEIGHTS_FILE.sub("", path)).split("/")
     bare = _QUANTISATION.sub("", _SNAPSHOT.sub("", _FILE_FORMAT.sub("", own)))
@@ -55,12 +60,12 @@ def _parsed(name: str) -> _Name:
 
 
 def _agree(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Tell whether two details fit together. One that is absent contradicts none."""
+    """Tell whether two parts of model names are compatible: equal, or absent from either name."""
     return not first or not second or first == second
 
 
 def is_form_of(asked: str, served: str) -> bool:
-    """Tell whether a served name is the requested name.
+    """Tell whether the model name that a server reports is a form of the requested name.
 
     The served name may add folders in front, and a date or a quantisation at the end. It may never
     drop or change a part of the requested name.
@@ -80,32 +85,34 @@ def has_same_stem(first: str, second: str) -> bool:
     return _parsed(first).model == _parsed(second).model
 
 
-def _are_one(asked: str, first: str, second: str) -> bool:
+def _are_same_model(asked: str, first: str, second: str) -> bool:
+    """Tell whether two names that a server reported for the model `asked` mean the same model."""
     a, b = _parsed(first), _parsed(second)
     details_agree = _agree(a.snapshot, b.snapshot) and _agree(a.quantisation, b.quantisation)
     if a.model != b.model or not details_agree:
         return False
     are_as_asked = [is_form_of(asked, first), is_form_of(asked, second)]
-    # The requested model may move to another folder, but run-1/final and run-2/final are two.
+    # The requested model may move to another folder, but run-1/final and run-2/final differ.
     return all(are_as_asked) or (not any(are_as_asked) and _agree(a.folders, b.folders))
 
 
 def are_one_model(asked: str, served: Iterable[str]) -> bool:
-    """Tell whether all the names that a server gave for a requested model are one model's."""
-    return all(_are_one(asked, a, b) for a, b in combinations(dict.fromkeys(served), 2))
+    """Tell whether all the names that a server reported for a requested model mean one model."""
+    return all(_are_same_model(asked, a, b) for a, b in combinations(dict.fromkeys(served), 2))
 
 
 def without_inspect_prefix(name: str) -> str:
-    """Return the model's own name from Inspect's PROVIDER/NAME or openai-api/SERVICE/NAME."""
+    """Extract NAME from an Inspect model name, PROVIDER/NAME or openai-api/SERVICE/NAME."""
     return name.split("/", 2 if name.startswith("openai-api/") else 1)[-1]
 
 
 def models_in(identities: Iterable[Identity]) -> tuple[str, ...]:
+    """Return the distinct model names in these identities, in order of first appearance."""
     return tuple(dict.fromkeys(each.model for each in identities if each.model))
 
 
 class Pin:
-    """The first identity that it meets is the one that it admits from then on."""
+    """A pin records the first model and host that reply, and rejects any others afterwards."""
 
     def __init__(
         self,
@@ -114,10 +121,14 @@ class Pin:
         earlier: Iterable[Identity] = (),
         rival_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
-        """`rival_of` takes a served name, and returns the study's other model that has it."""
+        """Create a pin for the requested model `asked`, starting from the `earlier` identities.
+
+        `rival_of` takes a name that the server reports. It returns the other model of the study
+        file that has this name, if there is one.
+        """
         self._role, self._asked, self._rival_of = role, asked, rival_of
         self._lock = threading.Lock()  # Inspect scores its samples on many threads
-        self.models: tuple[str, ...] = ()  # each name under which that one model was served
+        self.models: tuple[str, ...] = ()  # every name that the server has reported for the model
         self.provider: str | None = None
         for identity in earlier:
             self.admits(identity)
@@ -129,19 +140,21 @@ class Pin:
     def copy(self) -> "Pin":
         return Pin(self._role, self._asked, self.identities)
 
-    def _is_its_model(self, identity: Identity) -> bool:
+    def _is_pinned_model(self, identity: Identity) -> bool:
         return not identity.model or are_one_model(self._asked, [*self.models, identity.model])
 
     def admits(self, identity: Identity) -> bool:
+        """Tell whether an identity matches the pinned model and host, and record it if so."""
         with self._lock:
-            is_its_host = _agree(self.provider or "", identity.provider or "")
-            if not (is_its_host and self._is_its_model(identity)):
+            is_pinned_host = _agree(self.provider or "", identity.provider or "")
+            if not (is_pinned_host and self._is_pinned_model(identity)):
                 return False
             self.provider = self.provider or identity.provider
             self.models = models_in([*map(Identity, self.models), identity])
             return True
 
     def change_to(self, newcomer: Identity) -> str:
+        """Describe the change from the pinned model to another model, for a message."""
         return f"the {self._role} answered as {self._first}, and then as {newcomer}"
 
     @property
@@ -149,19 +162,19 @@ class Pin:
         return Identity(next(iter(self.models), None), self.provider)
 
     def checked(self, request: Request, reply: Reply) -> Reply | Failure:
-        """The reply, unless a newcomer gave it."""
+        """Return the reply, or a failure if it came from a different model or host."""
         served = reply.model_version
         if served and served not in self.models and (rival := self._rival_of(served)):
             waiting = IncompleteError(
-                f"Its server answers as {served}, which is the model of {rival}. Load "
-                f"{self._asked} there under a name of its own, and run this again."
+                f"The server answers as {served}, which is the model of {rival}. Load "
+                f"{self._asked} there under a distinct name, and run this again."
             )
             return Failure.stopping(waiting)
         if self.admits(reply.identity):
             return reply
         change = self.change_to(reply.identity)
-        if self._is_its_model(reply.identity) and not request.provider:
-            return Failure(change)  # it was sent before the host was known
+        if self._is_pinned_model(reply.identity) and not request.provider:
+            return Failure(change)  # the request was sent before the host was known
         remedy = _REMEDIES[self._role].format(first=self._first)
         error = InputError(f"Stopped: {change}, whose replies are not kept. {remedy}")
         return Failure.stopping(error)

@@ -1,4 +1,4 @@
-"""One of lm-eval's own backends as the model, such as hf-multimodal or vllm-vlm."""
+"""Use an lm-eval backend, such as hf-multimodal or vllm-vlm, as the model."""
 
 import sys
 import threading
@@ -15,7 +15,7 @@ from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.cached_images import open_png
 from braintrace_eval.models.endpoint import without_keys
-from braintrace_eval.models.in_process.engines import free_the_gpu, keep_engines_quiet
+from braintrace_eval.models.in_process.engines import disable_telemetry, free_the_gpu
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
 from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
@@ -23,25 +23,30 @@ from braintrace_eval.models.model import Failure, Model, Reply, Request, Respons
 PLACEHOLDER = "<image>"
 
 _AUTOMATIC_BATCH = 64
-_VLLM_BATCH = 256  # it works at full speed until near a batch's end, and then replies are saved
+_VLLM_BATCH = 256  # large, because vLLM slows near a batch's end; replies are saved per batch
 _IN_PROCESS = {"HFLM", "VLLM"}  # lm-eval's classes that are known to send nothing anywhere
 
 
 def refuse_unless_in_process(backend: Any) -> None:
+    """Enforce `--local-only`: raise `InputError` unless the backend runs in this process."""
     if not lineage(backend) & _IN_PROCESS:
         raise InputError(
             "--local-only (BRAINTRACE_LOCAL_ONLY) allows only lm-eval's hf and vllm backends, "
-            "since it cannot see where another one sends. For a server on this machine, use our "
-            "own backend."
+            "because other backends could send data anywhere. For a server on this machine, use "
+            "braintrace's own backend."
         )
 
 
 def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> bool:
-    """Local backends need a placeholder per image; API backends would send it as text."""
+    """Tell whether a backend needs a placeholder in the prompt for each image.
+
+    Local backends need placeholders. API backends would send them to the model as text.
+    """
     return isinstance(chat_template([{"role": "user", "content": "?"}]), str)
 
 
 def too_few_images(limit: int, needed: int) -> str:
+    """Return the message for a backend whose `max_images` is lower than an instance needs."""
     return (
         f"The backend would send {limit} of an instance's {needed} images. "
         f"Add max_images={needed} to its model arguments"
@@ -49,7 +54,7 @@ def too_few_images(limit: int, needed: int) -> str:
 
 
 def image_fault(backend: Any, images: int) -> str | None:
-    """Why the backend would not deliver this many images whole."""
+    """Explain why a backend would not deliver this many images to the model, or return None."""
     if images and "AnthropicChat" in lineage(backend):
         return "anthropic-chat sends images in a form that Anthropic refuses. Drop it"
     limit = getattr(backend, "max_images", None)
@@ -60,16 +65,16 @@ def _start(options: ModelOptions, arguments: dict[str, Any], *, local_only: bool
     backend = get_model(options.backend)
     if local_only:
         refuse_unless_in_process(backend)
-        keep_engines_quiet()
+        disable_telemetry()
     is_api = "TemplateAPI" in lineage(backend)
     defaults: dict[str, Any] = {"model" if is_api else "pretrained": options.model}
     if (seed := options.sampling_seed) is not None:
-        if is_api or "VLLM" in lineage(backend):  # their default would make all repeats alike
+        if is_api or "VLLM" in lineage(backend):  # their default seed would make all repeats alike
             defaults["seed"] = seed
         elif torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
     if options.backend.startswith("hf"):
-        defaults["device"] = ""  # unnamed: a GPU if there is one
+        defaults["device"] = ""  # an empty name selects a GPU if there is one
     return backend(**defaults | arguments)
 
 
@@ -85,11 +90,15 @@ def _images_in(request: Request) -> list[str]:
 
 
 def decoded(batch: Sequence[Request]) -> list[list[Image]]:
+    """Load the images of each request in a batch."""
     return [list(map(open_png, _images_in(request))) for request in batch]
 
 
 class LmEvalBackend(Model):
-    """It works on one batch at a time, so that a crash loses one at most."""
+    """This adapter sends requests to an lm-eval backend.
+
+    It runs one batch at a time, so that a crash loses at most one batch.
+    """
 
     concurrency = 2  # the next batch's images are decoded meanwhile
 
@@ -146,6 +155,7 @@ class LmEvalBackend(Model):
         return Instance("generate_until", {}, arguments, 0)
 
     def ask(self, batch: Sequence[Request], images: list[list[Image]]) -> list[Response]:
+        """Run a batch whose images are already loaded, and return the responses."""
         try:
             instances = list(map(self._as_instance, batch, images))
             results = replies_to(self._backend, instances, disable_tqdm=True)
@@ -162,9 +172,11 @@ class LmEvalBackend(Model):
         return responses
 
     def batch_of(self, request: Request) -> int:
-        """By number of images: a batch is padded to its longest prompt, which vLLM alone avoids.
+        """Return the key that groups requests into batches by their number of images.
 
-        No batch mixes requests with and without images, since lm-eval looks only at its first.
+        A batch is padded to its longest prompt, so similar requests go together. vLLM needs no
+        padding, so its key only says whether a request has images. No batch may mix requests with
+        and without images, because lm-eval checks only the first request.
         """
         count = len(_images_in(request))
         return bool(count) if self._is_vllm else count

@@ -1,6 +1,7 @@
-"""Replies from lm-eval's backends, which return bare text and cut a long prompt without a word.
+"""Get replies, with their finish reasons, from lm-eval's backends.
 
-Their own methods are wrapped for the length of one call, to see why each reply ended.
+The backends return only text, and silently truncate long prompts. Their methods are therefore
+wrapped during each call, to see why each reply ended and to prevent truncation.
 """
 
 import sys
@@ -27,14 +28,21 @@ _VLLM_MODULE = "lm_eval.models.vllm_causallms"
 
 
 def lineage(backend: Any) -> set[str]:
-    """Names, not classes: importing a backend's module needs its packages."""
+    """Return the names of a backend's class and of all its base classes.
+
+    Names are compared instead of classes, because importing a backend's module needs that backend's
+    packages.
+    """
     return {
         cls.__name__ for cls in (backend if isinstance(backend, type) else type(backend)).__mro__
     }
 
 
 class _Endings:
-    """Why each reply ended, by its text: backends reorder their requests."""
+    """These wrappers for a backend's methods record the finish reason of each reply.
+
+    The reasons are keyed by the reply's text, because backends reorder their requests.
+    """
 
     def __init__(self, backend: Any) -> None:
         self._backend = backend
@@ -77,6 +85,7 @@ class _Endings:
 
 @contextmanager
 def _watched(backend: Any) -> Iterator[_Endings]:
+    """Patch a backend inside a `with` block, to record finish reasons and prevent truncation."""
     endings, kinds = _Endings(backend), lineage(backend)
     wrappers: dict[str, Callable[..., Any]] = {}
     if "HFLM" in kinds:
@@ -106,7 +115,10 @@ def _watched(backend: Any) -> Iterator[_Endings]:
 
 
 def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
-    """As `whole_replies`, but a prompt that is too long fails alone."""
+    """Generate a result for each instance. A prompt that is too long fails without the others.
+
+    The batch is split in halves until each such prompt is isolated.
+    """
     try:
         return whole_replies(backend, instances, **named)
     except PromptTooLongError as error:
@@ -117,7 +129,10 @@ def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Rep
 
 
 def whole_replies(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
-    """As the backend's `generate_until`, but it raises where that would cut a prompt."""
+    """Generate a result for each instance with the backend's `generate_until`.
+
+    Raise `PromptTooLongError` where the backend would truncate a prompt.
+    """
     with _watched(backend) as endings:
         texts = type(backend).generate_until(backend, list(instances), **named)
     is_api = "TemplateAPI" in lineage(backend)  # these give no text for a garbled reply

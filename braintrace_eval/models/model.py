@@ -1,4 +1,4 @@
-"""The interface that each provider implements: requests in, replies out."""
+"""Define requests, replies, failures, and the interface that every model backend implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -14,39 +14,46 @@ NOT_ASKED = "not asked"
 
 
 class ToolCall(BaseModel):
+    """A tool call is a model's request to run a tool with the given arguments."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
     name: str
     arguments: str  # JSON, or whatever the model wrote in its place
-    signature: Any = None  # that its provider wants back with it, as Gemini does
+    signature: Any = None  # opaque data that must be sent back with the call, as for Gemini
 
 
-UNREADABLE_CALL = ToolCall(id="", name="", arguments="")  # one that its provider has discarded
+UNREADABLE_CALL = ToolCall(id="", name="", arguments="")  # a call that the provider discarded
 
 
 class Message(NamedTuple):
+    """A message is one turn of a conversation, in a form that is the same for every provider."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     images: tuple[str, ...] = ()  # PNG files, which go before the text. Read them only to send.
-    calls: tuple[ToolCall, ...] = ()  # an assistant's; or the one that a tool's message answers
-    content: tuple[dict[str, Any], ...] = ()  # of the reply that made those calls
+    # The assistant's calls, or the call that a tool message answers.
+    calls: tuple[ToolCall, ...] = ()
+    content: tuple[dict[str, Any], ...] = ()  # `Reply.content` of the reply that made the calls
 
 
 class Request(NamedTuple):
-    key: str  # the caller's name for it, which the model must not see
+    """A request holds everything that a model needs to produce one reply."""
+
+    key: str  # the caller's id for the request, which the model must not see
     messages: tuple[Message, ...]
     max_tokens: int
-    schema: dict[str, Any] | None = None  # that the reply should follow
+    schema: dict[str, Any] | None = None  # the JSON schema that the reply should follow
     volume: str | None = None  # an .npy file
-    shares_images: bool = False  # with a request just before or after it
-    tool: dict[str, Any] | None = None  # its name, description and parameters
+    shares_images: bool = False  # the previous or the next request has the same images
+    tool: dict[str, Any] | None = None  # the tool's name, description and parameters
     must_answer: bool = False  # the tool may no longer be called
-    provider: str | None = None  # the host to which a router must send it
+    provider: str | None = None  # the host to which a router must send the request
 
 
 class Identity(NamedTuple):
-    """What gave a reply, as far as its server says."""
+    """An identity names the model and the host that gave a reply, as the server reports them."""
 
     model: str | None
     provider: str | None = None  # the host that a router, such as OpenRouter, chose
@@ -56,6 +63,8 @@ class Identity(NamedTuple):
 
 
 class Reply(BaseModel):
+    """A reply holds a model's output, with the metadata that the server returned."""
+
     text: str
     finish_reason: str | None = None
     model_version: str | None = None
@@ -63,7 +72,8 @@ class Reply(BaseModel):
     parameters: dict[str, Any] = {}  # as sent, without the messages
     usage: Usage | None = None
     calls: tuple[ToolCall, ...] = ()  # only ever in reply to a request with a tool
-    # With calls: its reasoning, text and calls in the provider's own form, to be sent back so.
+    # For a reply with calls: the reasoning, text and calls in the provider's format, which are sent
+    # back unchanged in the next turn.
     content: tuple[dict[str, Any], ...] = ()
 
     @property
@@ -72,10 +82,14 @@ class Reply(BaseModel):
 
 
 class Failure(NamedTuple):
-    """No reply. Only a `rejected` request counts against a model; the others stay pending.
+    """A failure says why a request got no reply.
 
-    A `limit` is one that the user can raise, so its reason has the remedy. One that is `deferred`
-    is in a batch job, or is left for a later run to put in one.
+    Only a `rejected` request is scored as incorrect. Every other kind leaves the request pending:
+
+    - `this_request`: the failure affects only this request.
+    - `outage`: the server is down. Many outages in a row stop the run.
+    - `limit`: the request exceeds a limit that the user can raise, and `reason` says how.
+    - `deferred`: the request is in a batch job, or is left for a later run to send.
     """
 
     reason: str
@@ -90,60 +104,87 @@ class Failure(NamedTuple):
 
     @classmethod
     def stopping(cls, error: Exception) -> "Failure":
-        """A failure that ends the asking. After an `IncompleteError` the rest is only pending."""
+        """Create a failure that stops all further requests because of `error`.
+
+        If the error is an `IncompleteError`, the remaining requests only stay pending.
+        """
         return cls(explain(error), stop=error)
 
 
 Response = tuple[Request, Reply | Failure]
 
 
-def charge_for(result: Reply | Failure, most: Usage) -> Usage | None:
-    """What its server stated; else its worst case, unless it is known to be free."""
+def charge_for(result: Reply | Failure, worst_case: Usage) -> Usage | None:
+    """Return the token usage to charge for a finished request, or None if it was free.
+
+    This is the usage that the server reported. If the server reported none, the worst case is
+    charged, unless the request is known to be free.
+    """
     is_free = isinstance(result, Failure) and result.is_free
-    return result.usage or (None if is_free else most)
+    return result.usage or (None if is_free else worst_case)
 
 
 class Model(ABC):
-    """It only sends. Budgets, retries and saving are the `Dispatcher`'s and its caller's."""
+    """A model backend sends requests and returns the responses.
+
+    The `Dispatcher` and its caller handle the budget, retries and saving.
+    """
 
     concurrency = 1  # calls of `generate` that may be under way at once
     batch_size = 1  # the most requests in one call
-    needs_callers_thread = False  # else it is called on a worker
-    retries = 0  # of a transient failure
-    images_are_unconfirmed = False  # a test could not show whether images reach it
+    needs_callers_thread = False  # if False, `generate` is called on a worker thread
+    retries = 0  # how often a transient failure is retried
+    images_are_unconfirmed = False  # a test could not show whether images reach the model
 
     @abstractmethod
     def generate(self, batch: Sequence[Request]) -> list[Response]:
-        """A response for each request, but for any that it keeps for `collect`."""
+        """Send a batch of requests, and return each request with its reply or failure.
+
+        A backend may keep some requests, and return their responses later from `collect`.
+        """
 
     def prepare(self, request: Request, budget: Budget) -> None:  # noqa: B027 (most need nothing)
-        """Learn what `worst_case` needs to know. It is called on the loop's thread."""
+        """Measure whatever `worst_case` needs for this request, on the event loop's thread."""
 
     def worst_case(self, request: Request, budget: Budget) -> Usage | None:
-        """What to reserve for it. None if it counts no tokens, or keeps to the budget itself."""
+        """Return the largest token usage that a request can have, for the budget to reserve.
+
+        Return None if this backend counts no tokens, or manages the budget itself.
+        """
         return None
 
     def batch_of(self, request: Request) -> Hashable:
-        """Requests go into one call only if this is the same for them."""
+        """Return a grouping key: only requests with equal keys are sent in the same batch."""
         return None
 
     def cannot_take(self, images: int) -> str | None:
-        """The cause and remedy, if it would drop or refuse this many images in one request."""
+        """Explain why this many images in one request would be dropped or refused, or return None.
+
+        The explanation includes the remedy.
+        """
         return None
 
     def checked(self, request: Request, reply: Reply, budget: Budget) -> Reply | Failure:
-        """The reply, unless it proves unsound. Called on the loop's thread, before it is saved."""
+        """Validate a reply, and return either the reply or a failure if it cannot be trusted.
+
+        This is called on the event loop's thread, before the reply is saved.
+        """
         return reply
 
     def takes_more(self) -> bool:
+        """Tell whether the backend accepts further requests in this run."""
         return True
 
     def has_requests_to_collect(self) -> bool:
+        """Tell whether `generate` has kept any requests whose responses `collect` must fetch."""
         return False
 
     def collect(self) -> list[Response]:
-        """Waits for some of the requests that it kept. Called once no others are coming."""
+        """Wait for some of the requests that `generate` kept, and return their responses.
+
+        This is called only when no new requests are coming.
+        """
         return []
 
     def close(self) -> None:  # noqa: B027 (most models hold nothing)
-        """Lets go of what it holds, such as a GPU's memory. It is not asked again."""
+        """Release resources, such as GPU memory. The model gets no requests afterwards."""

@@ -1,4 +1,4 @@
-"""What tokens cost: as the user says, else as the data that comes with `genai-prices` does."""
+"""Find token prices, from the user's settings or else from the `genai-prices` package."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -10,7 +10,7 @@ from braintrace_eval.core.progress import log
 from braintrace_eval.models.budget import Prices, Pricing, Usage, surcharge
 from braintrace_eval.models.endpoint import Endpoint, Role
 
-# Nobody else can serve these, so a server that we do not know passes the request on to its maker.
+# Only their makers can serve these models, so an unknown server must be forwarding to the maker.
 _MAKERS = {r"(ft:)?(gpt-\d|o\d)": "openai", r"claude": "anthropic", r"gemini": "google"}
 _PRICE_FLAGS = {
     "model": "--price-in and --price-out",
@@ -20,6 +20,8 @@ _PRICE_FLAGS = {
 
 @dataclass(frozen=True)
 class ListPrices:
+    """These are a provider's published prices for one model, as `genai-prices` has them."""
+
     provider_id: str
     model: str
 
@@ -55,16 +57,19 @@ def maker_of(model: str) -> str | None:
 
 
 def list_prices(endpoint: Endpoint) -> ListPrices | None:
-    """The prices that the server's provider lists. A model that you serve yourself has none."""
-    generator = maker_of(endpoint.model)
-    if endpoint.is_on_this_machine and not generator:
-        return None  # and the prices, which take a moment to load, are not needed
+    """Return the published prices of an endpoint's model, or None if there are none.
+
+    A model that the user hosts has no published prices.
+    """
+    maker = maker_of(endpoint.model)
+    if endpoint.is_on_this_machine and not maker:
+        return None  # without loading the price list, which is slow
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot = get_snapshot()
     at_url = (p.id for p in snapshot.providers if re.match(p.api_pattern, endpoint.server))
     own = endpoint.provider.name.lower() if endpoint.server == endpoint.provider.name else None
-    if not (provider_id := own or next(at_url, generator)):
+    if not (provider_id := own or next(at_url, maker)):
         return None
     try:
         snapshot.find_provider_model(endpoint.model, None, provider_id, None)
@@ -74,7 +79,7 @@ def list_prices(endpoint: Endpoint) -> ListPrices | None:
 
 
 def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, Pricing]:
-    """Return each role's prices: the user's own, else those that are listed for its endpoint."""
+    """Return the prices of the model and the judge: the user's, or else the published prices."""
     prices: dict[Role, Pricing] = {}
     if config.price_in is not None and config.price_out is not None:
         prices["model"] = Prices(config.price_in, config.price_out)
@@ -89,9 +94,10 @@ def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, P
 def name_the_unpriced(
     asked: Mapping[Role, str], priced: Collection[Role], config: RunConfig
 ) -> None:
-    """Warn of each model that the cost limit cannot cover. `asked` has each role's model.
+    """Warn about each model that has no known price, and so is not covered by the cost limit.
 
-    If the user has just given a limit that would cover none of them, the limit is refused.
+    `asked` maps each role to its model's name. If the user gave the cost limit in this command and
+    it would cover none of the models, `InputError` is raised instead.
     """
     if config.max_cost is None:
         return

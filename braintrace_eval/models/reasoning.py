@@ -1,10 +1,10 @@
-"""A reply without the model's reasoning, however that is marked."""
+"""Separate a model's final answer from its reasoning, in each of the known reasoning formats."""
 
 import re
 
 _TAGS = r"(?:\w+:)?(?:think|thinking|thoughts?|reason|reasoning|analysis|scratchpad|reflection)"
 
-# How reasoning opens, and how it closes.
+# Pairs of patterns that open and close a block of reasoning.
 _MARKS = (
     (rf"<{_TAGS}>", rf"</{_TAGS}>"),
     (r"\[think\]", rf"\[/{_TAGS}\]"),  # Mistral; "[Analysis]" alone may be a heading
@@ -40,7 +40,11 @@ _DELIBERATION = re.compile(
 
 
 def final_answer(reply: str) -> str:
-    """What follows the last reasoning, else what precedes the first. Empty if it never closes."""
+    """Return a reply's text without the model's reasoning.
+
+    The answer is the text after the last block of reasoning. If that text is empty, the answer is
+    the text before the first block. If a block is never closed, the answer is empty.
+    """
     first, *later = _CLOSES.split(reply)
     after = later[-1] if later else first
     if _OPENS.search(after):

@@ -1,4 +1,4 @@
-"""The retry policy: whether a failed request is sent again, and when."""
+"""Decide whether a failed request is retried, and after what delay."""
 
 import random
 from collections import Counter, defaultdict
@@ -7,39 +7,45 @@ from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.core.progress import log
 from braintrace_eval.models.model import Failure
 
-LAST_ROUNDS = 2  # once all else is done, what still fails is sent again, this often at most
+FINAL_ROUNDS = 2  # the most rounds of retries for failed requests after all others have ended
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0  # seconds, where the server names none
-_WORTH_SAYING, _LONGEST_WAIT = 120, 900  # seconds: of one pause, and of all that a request takes
+_FIRST_PAUSE, _MAX_PAUSE = 0.5, 8.0  # seconds, if the server requests no delay
+_WARN_ABOVE, _MAX_TOTAL_WAIT = 120, 900  # seconds: for one pause, and for one request's pauses
 
 
 class Retries:
-    """A transient failure is retried `most` times, after the pause that the server asks for."""
+    """This policy retries each request's transient failures, up to `max_retries` times.
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._made = Counter[str]()  # by the request's key
+    The delay is the one that the server requests, or else an exponential backoff.
+    """
+
+    def __init__(self, max_retries: int) -> None:
+        self._max_retries = max_retries
+        self._retry_counts = Counter[str]()  # by the request's key
         self._waited: dict[str, float] = defaultdict(float)
 
     def forget(self, key: str) -> None:
-        """Clears a key's count after a reply, since its next turn is a new request."""
-        self._made.pop(key, None)
+        """Reset a request's retry count after a reply, because the next turn reuses the key."""
+        self._retry_counts.pop(key, None)
         self._waited.pop(key, None)
 
     def pause_after(self, key: str, failure: Failure) -> float | None:
-        """Seconds until the retry, or None if there is none. Raises if the wait is too long."""
+        """Return the seconds to wait before retrying a failed request, or None for no retry.
+
+        Raise `IncompleteError` if the request's total waiting time would be too long.
+        """
         if not failure.is_transient:
             return None
-        backoff = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(self._made[key], 10))
-        pause = failure.retry_after or backoff * random.uniform(0.75, 1)  # so that retries spread
-        if self._waited[key] + pause > _LONGEST_WAIT:
+        backoff = min(_MAX_PAUSE, _FIRST_PAUSE * 2 ** min(self._retry_counts[key], 10))
+        pause = failure.retry_after or backoff * random.uniform(0.75, 1)  # with random jitter
+        if self._waited[key] + pause > _MAX_TOTAL_WAIT:
             raise IncompleteError(
                 f"The server asks for a pause of {pause:.0f} s ({failure.reason})."
             )
-        if self._made[key] >= self._most:
+        if self._retry_counts[key] >= self._max_retries:
             return None
-        if pause > _WORTH_SAYING:
+        if pause > _WARN_ABOVE:
             log.warning("Waiting %.0f s, as the server asks.", pause)
-        self._made[key] += 1
+        self._retry_counts[key] += 1
         self._waited[key] += pause
         return pause

@@ -1,4 +1,4 @@
-"""Asking for JSON, with each readable reply kept in the shared cache."""
+"""Request JSON replies from a model, and keep each valid reply in the shared cache."""
 
 import json
 import re
@@ -19,12 +19,12 @@ from braintrace_eval.models.identity import Pin
 from braintrace_eval.models.model import Failure, Reply, Request, Response
 from braintrace_eval.storage.files import Stored, digest, write_atomically
 
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 _OBJECT_START = re.compile(r'\{\s*"')
 
 
 class CachedReply(BaseModel):
-    """The format of a cached reply."""
+    """A cached reply is stored with the messages that produced it."""
 
     format_version: Literal[1] = 1
     messages: list[dict[str, Any]]
@@ -32,7 +32,7 @@ class CachedReply(BaseModel):
 
 
 class CacheScope(NamedTuple):
-    """Whose replies these are, which is part of the cache's key."""
+    """A scope names the model and the server that gave the replies, as part of the cache key."""
 
     model: str
     server: str
@@ -40,12 +40,15 @@ class CacheScope(NamedTuple):
 
 @cache
 def _schema(shape: type[BaseModel]) -> dict[str, Any]:
-    """Pydantic takes milliseconds over it, which every verdict would wait for."""
+    """Return a pydantic model's JSON schema, cached because building it takes milliseconds."""
     return shape.model_json_schema()
 
 
 def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
-    """The shape's schema as strict servers want it: every field required, and no other."""
+    """Return a pydantic model's JSON schema in the form that strict servers require.
+
+    Every field is required, and no additional field is allowed.
+    """
 
     def tighten(node: Any) -> Any:
         if isinstance(node, list):
@@ -62,13 +65,17 @@ def strict_schema(shape: type[BaseModel]) -> dict[str, Any]:
 
 
 def read_json_reply(text: str, shape: type[Stored]) -> Stored:
-    """The last whole object in the text that fits, fenced or not. A cut-off one is never mended."""
+    """Parse the last complete JSON object in a text that is valid as `shape`.
+
+    The object may be inside a code fence. A truncated object is never repaired. `ValueError` is
+    raised if the text has no valid object.
+    """
     decoder, position = json.JSONDecoder(strict=False), 0
     found, problem = None, "it holds no whole JSON object"
     while start := _OBJECT_START.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
-            # Through JSON again, so that half a surrogate pair is refused now, not when stored.
+            # Validate as JSON, so that an unpaired surrogate fails now and not when it is saved.
             found = shape.model_validate_json(json.dumps(value))
         except ValidationError as error:
             problem = explain(error)
@@ -84,14 +91,17 @@ def _as_stored(request: Request) -> list[dict[str, Any]]:
 
 
 def _with_reminder(request: Request, problem: str, max_tokens: int) -> Request:
-    """The request with its last slip named: at temperature 0, it would only repeat it."""
+    """Return a copy of a request that tells the model why its last reply was unreadable.
+
+    At temperature 0, an unchanged request would get the same unreadable reply.
+    """
     first, *others = request.messages
     reminder = first._replace(text=f"{first.text}\n\nAn earlier reply was unreadable: {problem}.")
     return request._replace(messages=(reminder, *others), max_tokens=max_tokens)
 
 
 class StructuredChat(Generic[Stored]):
-    """Each request gets its reply from the cache, or else from the dispatcher's model."""
+    """This client gets a parsed reply for each request, from the cache or else from the model."""
 
     def __init__(
         self,
@@ -101,9 +111,11 @@ class StructuredChat(Generic[Stored]):
         read: Callable[[str, str], Stored],
         pin: Pin | None = None,
     ) -> None:
-        """`read` takes a request's key and its reply, and raises ValueError if it is unreadable.
+        """Create a client that caches replies in the folder `cache`, unless that is None.
 
-        A `pin` holds the cached replies to one model.
+        `read` parses a reply, given the request's key and the reply's text. It raises `ValueError`
+        if the reply is unreadable. With a `pin`, only cached replies from the pinned model are
+        reused.
         """
         self._asked, self._dispatcher = asked, dispatcher
         self._cache, self._read, self._pin = cache, read, pin
@@ -119,6 +131,7 @@ class StructuredChat(Generic[Stored]):
         return self._cache / key[:2] / f"{key}.json"
 
     def from_cache(self, request: Request) -> tuple[Stored, CachedReply] | None:
+        """Return a request's cached reply, both parsed and as stored, or None if none is usable."""
         if path := self._path(request):
             with suppress(OSError, ValueError):
                 cached = CachedReply.model_validate_json(path.read_bytes())
@@ -133,14 +146,17 @@ class StructuredChat(Generic[Stored]):
 
     def _ask_again(self, key: str, problem: str, max_tokens: int) -> None:
         self._attempts[key] += 1
-        if self._attempts[key] < _ATTEMPTS:
+        if self._attempts[key] < _MAX_ATTEMPTS:
             reminded = _with_reminder(self._first_sent[key], problem, max_tokens)
             self._dispatcher.waiting.appendleft(reminded)
         else:
             self.unusable[key] = f"the reply is unreadable: {problem}"
 
     def accept(self, responses: list[Response]) -> Iterator[tuple[str, Stored, CachedReply]]:
-        """Each readable reply, with its key. An unreadable one is asked for again."""
+        """Process responses, and yield the key, parsed value and cache entry of each valid reply.
+
+        A request whose reply is unreadable or cut off is queued again, up to a limit.
+        """
         for request, result in self._dispatcher.accept(responses):
             key = request.key
             if isinstance(result, Failure):
@@ -156,9 +172,9 @@ class StructuredChat(Generic[Stored]):
                 continue
             cached = CachedReply(messages=_as_stored(request), completion=result)
             yield key, parsed, cached
-            self._keep(self._first_sent.pop(key), cached)
+            self._write_to_cache(self._first_sent.pop(key), cached)
 
-    def _keep(self, request: Request, cached: CachedReply) -> None:
+    def _write_to_cache(self, request: Request, cached: CachedReply) -> None:
         """Write a reply to the cache. The caller has the reply already, so a failure loses none."""
         try:
             if path := self._path(request):
@@ -169,5 +185,6 @@ class StructuredChat(Generic[Stored]):
                 log.warning("Cannot write to the cache %s: %s.", self._cache, error.strerror)
 
     def why_lacking(self, key: str) -> str:
+        """Explain why a request has no readable reply."""
         unanswered = self._dispatcher.why_unanswered(key, "it is not in the cache")
         return self.unusable.get(key) or unanswered

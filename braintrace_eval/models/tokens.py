@@ -1,4 +1,4 @@
-"""How many tokens a request will be, before any server has counted it."""
+"""Estimate the number of tokens in a request before a server has counted them."""
 
 import json
 import re
@@ -10,13 +10,13 @@ from braintrace_eval.models.model import Request
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
-MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below, but for gpt-4o-mini
+MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below except gpt-4o-mini
 
 ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
 
 LARGEST_IMAGE = 512  # pixels on a side
 
-# For the largest image. The first family that fits decides.
+# Tokens for an image of the largest size, by model family. The first matching pattern applies.
 _IMAGE_TOKENS = {
     r"gpt-4o-mini": 8500,
     r"gpt-4o": 255,
@@ -27,7 +27,7 @@ _IMAGE_TOKENS = {
 
 
 def known_image_tokens(options: ModelOptions) -> int | None:
-    """Return the tokens of one image as the user gives them, else those of the model's family."""
+    """Return the tokens per image from the user's setting or the model's family, else None."""
     if options.image_tokens is not None:
         return options.image_tokens
     found = (n for family, n in _IMAGE_TOKENS.items() if re.search(family, options.model, re.I))
@@ -39,12 +39,17 @@ def _images(request: Request) -> int:
 
 
 def usual_input_tokens(request: Request, image_tokens: int) -> int:
+    """Estimate a request's typical input tokens, given `image_tokens` tokens per image."""
     characters = sum(len(message.text) for message in request.messages)
     return characters // CHARACTERS_PER_TOKEN + _images(request) * image_tokens
 
 
 def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
-    """A token for each byte, all of them written to a cache, and the longest reply."""
+    """Return an upper bound on the token usage of a request.
+
+    The bound assumes one token per byte of text, that all input is written to the provider's cache,
+    and that the reply reaches its token limit.
+    """
     turns = [
         (m.role, m.text, m.content or [call.model_dump() for call in m.calls])
         for m in request.messages
@@ -63,7 +68,11 @@ def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
 
 
 def with_image_tokens(stated: Usage, request: Request) -> Usage:
-    """Adds what an image took: its share of all that the text and any reasoning do not explain."""
+    """Return a copy of the reported usage with an estimate of the tokens per image.
+
+    The input tokens that the text and any resent reasoning do not explain are divided among the
+    images.
+    """
     if not (images := _images(request)):
         return stated
     sent_back = sum(len(json.dumps(m.content)) for m in request.messages if m.content)

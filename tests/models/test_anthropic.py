@@ -20,7 +20,7 @@ def ask(provider, sent=HELLO, **options):
     return result
 
 
-def test_it_is_sent_the_same_words_and_pixels_and_gives_the_same_summary(
+def test_anthropic_gets_the_same_text_and_images_and_gives_the_same_summary(
     world, provider, braintrace
 ):
     world.fill()
@@ -77,7 +77,7 @@ def test_reasoning_is_asked_for_without_a_temperature_and_is_no_part_of_the_answ
         (failure(400, "prompt is too long: 210000 tokens > 200000 maximum"), "limit"),
     ],
 )
-def test_only_the_models_own_endings_become_answers(provider, reply, outcome):
+def test_only_replies_that_the_model_itself_ended_become_answers(provider, reply, outcome):
     provider.respond = lambda _: reply
     result = ask(provider)
     assert (getattr(result, "kind", None) or result.finish_reason) == outcome
@@ -128,7 +128,9 @@ def test_shared_images_are_cached_once_and_the_others_not_at_all(world, provider
     assert total["cost"] == pytest.approx((uncached + 2000 * 1.25 + 4000 * 0.1 + 400 * 5) / 1e6)
 
 
-def test_its_key_goes_only_to_its_own_address(world, provider, braintrace, monkeypatch):
+def test_the_anthropic_key_is_sent_only_to_anthropics_address(
+    world, provider, braintrace, monkeypatch
+):
     world.fill([closed("x")])
     run = ["run", "--model", "claude", "--backend", "anthropic", "--judge", "none"]
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url.removesuffix("/v1"))
@@ -166,5 +168,5 @@ def test_request_fields_reach_the_model_alone_and_are_a_setting_of_the_run(
         ('{"api_key": "k"}', "put keys in the environment"),
     ],
 )
-def test_a_wrong_request_is_named(braintrace, given, cause):
+def test_an_invalid_request_flag_is_refused_with_its_cause(braintrace, given, cause):
     assert cause in braintrace("run", "--model", "m", "--request", given, "--out", "r", expect=2)

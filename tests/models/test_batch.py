@@ -195,7 +195,7 @@ def test_lines_are_classified_as_live_replies_are(world, batch, provider):
     ("fault", "code", "words"),
     [(failure(404, "model: m"), 2, "has no model"), (failure(402, "no credit"), 3, "spent quota")],
 )
-def test_a_wrong_setting_or_a_spent_quota_stops_it_until_the_next_run(
+def test_a_wrong_setting_or_a_spent_quota_stops_submissions_until_the_next_run(
     batch, provider, fault, code, words
 ):
     provider.respond = lambda body: fault if about("Question:")(body) else answer(body)
@@ -204,7 +204,7 @@ def test_a_wrong_setting_or_a_spent_quota_stops_it_until_the_next_run(
     batch("--judge", "none")
 
 
-def test_one_live_request_shows_what_is_refused_before_any_job_and_for_later_runs(batch, provider):
+def test_one_live_request_finds_the_refused_parameters_for_this_and_later_runs(batch, provider):
     refusal = failure(400, "`temperature` is deprecated for this model")
     provider.respond = lambda body: refusal if "temperature" in body else answer(body)
     batch("--judge", "none", "--sample", 1, "--no-wait", expect=3)
@@ -332,7 +332,7 @@ def test_a_server_that_lists_batches_but_takes_no_files_is_refused_and_can_be_as
 
 
 @pytest.mark.parametrize("api", ["openai"], indirect=True)
-def test_a_server_of_your_own_is_asked_live_beside_one_that_takes_batches(batch, provider, server):
+def test_a_local_judge_is_asked_live_while_the_model_uses_batch_jobs(batch, provider, server):
     assert "asked live" in batch("--judge-url", server.url)
     assert len(provider.batched) == ASKED and server.audits
     both = ["--base-url", server.url, "--judge-url", server.url, "--out", "other"]

@@ -56,7 +56,7 @@ def is_done_once(world, provider):
 
 
 @pytest.mark.parametrize(("scale", "is_stated"), [(1, True), (1, False), (0.2, True), (5, True)])
-def test_with_room_for_two_jobs_few_uploads_are_wasted(world, provider, batch, scale, is_stated):
+def test_with_a_quota_of_two_jobs_few_uploads_are_wasted(world, provider, batch, scale, is_stated):
     queue = Queue(provider, 2.2, scale, is_stated)
     assert "refused a batch job" in batch()
     assert len(provider.sizes) <= JOBS + 2 and queue.most_at_once == 2
@@ -64,7 +64,9 @@ def test_with_room_for_two_jobs_few_uploads_are_wasted(world, provider, batch, s
 
 
 @pytest.mark.slow
-def test_runs_that_do_not_wait_print_the_refusal_and_submit_as_room_frees(world, provider, batch):
+def test_runs_that_do_not_wait_print_the_refusal_and_submit_as_the_queue_empties(
+    world, provider, batch
+):
     Queue(provider, 2.2)
     assert "Enqueued token limit reached" in batch("--no-wait", expect=3)
     for _ in range(JOBS // 2 - 1):
@@ -76,7 +78,7 @@ def test_runs_that_do_not_wait_print_the_refusal_and_submit_as_room_frees(world,
 
 
 @pytest.mark.parametrize(("scale", "is_stated"), [(1, True), (1, False), (3, True)])
-def test_jobs_are_sized_to_a_room_that_is_smaller_than_one(
+def test_jobs_shrink_to_fit_a_quota_that_is_smaller_than_one_job(
     world, provider, batch, monkeypatch, scale, is_stated
 ):
     monkeypatch.setattr(OpenAIBatches, "layout", OpenAIBatches.layout._replace(most_requests=999))
@@ -86,7 +88,7 @@ def test_jobs_are_sized_to_a_room_that_is_smaller_than_one(
     assert len(provider.jobs) <= 13 and is_done_once(world, provider)
 
 
-def test_a_queue_that_others_fill_stops_the_run_until_they_end(world, provider, batch):
+def test_a_queue_full_of_other_jobs_stops_the_run_until_they_end(world, provider, batch):
     queue = Queue(provider, 5)
     queue.of_others = 10**9
     assert "the account's other jobs" in batch(expect=3) and len(provider.jobs) <= 3
@@ -95,7 +97,7 @@ def test_a_queue_that_others_fill_stops_the_run_until_they_end(world, provider, 
     assert is_done_once(world, provider)
 
 
-def test_a_refusal_at_creation_teaches_the_same(world, provider, batch):
+def test_a_refusal_at_job_creation_also_reveals_the_quota(world, provider, batch):
     def refuse_a_third(step):
         is_full = sum(job.replies is None for job in provider.jobs.values()) == 2
         return step == "create" and is_full and failure(400, "token_limit_exceeded")

@@ -105,7 +105,7 @@ def test_a_reply_that_ends_on_a_round_total_below_its_limit_filled_the_context(
     assert (getattr(result, "kind", None) == "limit") is is_context
 
 
-def test_an_unpriced_role_is_outside_the_limit_and_released_room_is_free_again():
+def test_an_unpriced_role_is_outside_the_limit_and_a_released_reservation_is_reusable():
     budget = Budget({"model": DOLLAR_A_TOKEN}, 6, [usage(3)])
     first = budget.reserve(usage(3))
     assert first and not budget.reserve(usage(3))

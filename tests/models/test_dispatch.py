@@ -57,7 +57,7 @@ def dispatch(model, count, budget=None, has_replied=False, on_reply=lambda _: No
     return dispatcher, received
 
 
-def test_concurrency_is_bounded_and_a_budget_is_never_passed(server):
+def test_concurrency_is_bounded_and_the_cost_limit_is_never_exceeded(server):
     server.latency, budget = 0.05, Budget({"model": Prices(0, 10_000)}, limit=12.5)
     unanswered, received = dispatch(served(server.url), 30, budget)
     assert (len(received), budget.spent) == (12, 12) and 1 < server.most_at_once <= 4
@@ -115,7 +115,7 @@ def test_no_request_is_taken_while_an_earlier_reply_is_unsaved():
     assert max(most) == 3 and len(most) == 300
 
 
-def test_batches_are_filled_by_kind_and_the_last_ones_go_part_full():
+def test_batches_are_grouped_by_kind_and_the_last_are_sent_partly_full():
     model = Scripted(lambda _: Reply(text="A"), batch_size=2, batch_of=lambda r: int(r.key) % 3)
     assert dispatch(model, 8)[1] == list("03142567")
 
@@ -145,7 +145,7 @@ def test_a_stop_ends_a_long_pause_and_its_request_is_not_sent():
 
 
 @pytest.mark.parametrize(("kind", "given_up_after"), [("outage", 16), ("this_request", 48)])
-def test_asking_ends_after_so_many_failures(kind, given_up_after):
+def test_the_dispatcher_gives_up_after_a_fixed_number_of_failures(kind, given_up_after):
     dispatch(model := Scripted(lambda _: Failure("down", kind)), 100)
     assert len(model.asked) == given_up_after
 
@@ -159,7 +159,7 @@ def test_a_reply_between_outages_keeps_the_run_going_and_failures_get_two_more_p
     assert set(map(int, received)) == {n for n in range(40) if n % 4 < 3} and not unanswered.stop
 
 
-def test_a_limit_is_named_once_and_not_tried_again(caplog):
+def test_a_server_limit_is_reported_once_and_its_requests_are_not_retried(caplog):
     model = Scripted(lambda r: Failure("Raise it.", "limit") if r.key != "0" else Reply(text="A"))
     dispatch(model, 4)
     assert caplog.text.count("Raise it.") == 1 and len(model.asked) == 4

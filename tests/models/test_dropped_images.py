@@ -50,7 +50,7 @@ def run(world, server):
 
 
 @pytest.mark.parametrize("fingerprint", ["fp_ollama", None])
-def test_dropping_stops_the_run_and_no_such_reply_survives(
+def test_dropped_images_stop_the_run_and_the_affected_replies_are_discarded(
     world, server, braintrace, run, fingerprint
 ):
     server.respond = counting(lambda images: 768 * min(5, len(images)), fingerprint)
@@ -81,7 +81,9 @@ def test_ollama_is_caught_when_it_drops_one_image_only(server, braintrace, run):
     ],
     ids=["by the image", "by area", "with a large overhead"],
 )
-def test_an_honest_server_is_left_alone(world, server, braintrace, run, tokens_of, most_tests):
+def test_a_server_that_keeps_every_image_is_not_stopped(
+    world, server, braintrace, run, tokens_of, most_tests
+):
     server.respond = counting(tokens_of)
     braintrace(*run)
     assert len(server.questions) == 5 and len(server.requests) <= 5 + most_tests

@@ -68,7 +68,7 @@ def is_for_model(body):
         ("mistral-small-latest", "mistral-small-2503", True),
     ],
 )
-def test_forms_of_a_name(asked, served, is_same):
+def test_a_served_name_is_matched_to_the_requested_name(asked, served, is_same):
     assert is_form_of(asked, served) == is_same
 
 
@@ -113,14 +113,14 @@ def test_a_second_judge_stops_the_run_and_never_reaches_it_through_the_cache(
 
 
 @pytest.mark.parametrize("flags", [["--twins"], ["--size", 2]])
-def test_twins_and_ablations_are_held_to_the_runs_model(server, braintrace, run, flags):
+def test_twins_and_ablations_must_use_the_same_model_as_the_run(server, braintrace, run, flags):
     braintrace(*run)
     server.serves = "llama-70b"
     assert "llama-70b" in braintrace("ablate", "run", *flags, expect=2)
 
 
 @pytest.mark.slow
-def test_a_substitute_is_named_in_every_table(world, server, braintrace, run):
+def test_a_substituted_model_is_named_in_every_table(world, server, braintrace, run):
     braintrace(*run, "--out", "honest", "--name", "honest")
     server.respond = changing(0, is_for_model, model="flash-lite")
     assert "answered by flash-lite" in braintrace(*run)
@@ -161,7 +161,7 @@ def test_a_router_that_will_not_keep_to_one_host_stops_the_run(server, braintrac
     assert "Alpha" in printed and "Beta" in printed
 
 
-def test_a_file_that_names_two_models_has_the_seconds_answers_pending(world, braintrace):
+def test_in_a_file_with_two_models_the_second_models_answers_are_pending(world, braintrace):
     world.fill()
     served = {"closed_0": "qwen-7b", "closed_1": "llama-70b"}
     lines = [{"id": id_, "text": "A", "model_version": name} for id_, name in served.items()]

@@ -66,7 +66,7 @@ def test_a_remote_model_or_the_default_judge_is_refused_before_any_request(
     assert not server.requests
 
 
-def test_the_variable_covers_everything_that_sends_and_no_argument_lifts_it(
+def test_the_local_only_variable_covers_every_sender_and_no_argument_overrides_it(
     world, server, braintrace, monkeypatch
 ):
     world.fill()
@@ -92,7 +92,7 @@ def test_the_variable_covers_everything_that_sends_and_no_argument_lifts_it(
     assert "local_only" in braintrace("agreement", "probe", expect=2)
 
 
-def test_neither_a_proxy_nor_a_redirect_takes_a_request_further(
+def test_local_only_requests_use_no_proxy_and_follow_no_redirect(
     world, server, braintrace, monkeypatch
 ):
     world.fill([closed("x")])

@@ -55,7 +55,7 @@ def test_retry_after_is_honoured(server):
     assert ask(client(server.url)).text == "A" and times[1] - times[0] >= 1
 
 
-def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
+def test_refused_parameters_are_detected_once_and_the_sent_ones_are_recorded(server):
     def respond(body):
         if "max_tokens" in body:
             return failure(
@@ -83,7 +83,7 @@ def test_a_reasoning_model_is_learnt_once_and_what_was_sent_is_recorded(server):
         ("qwen3-vl", {"max_tokens": 9, "temperature": 0}),
     ],
 )
-def test_only_openais_reasoning_models_are_spared_a_temperature_and_max_tokens(
+def test_temperature_and_max_tokens_are_omitted_only_for_openai_reasoning_models(
     server, model, expected
 ):
     options = ModelOptions(model=model, base_url=server.url, reasoning_effort="low")
@@ -130,7 +130,7 @@ def test_a_server_without_schemas_is_asked_without_one(server):
         (completion(None, None), "this_request"),
     ],
 )
-def test_whose_fault_a_failure_is(server, reply, expected):
+def test_each_server_error_is_classified(server, reply, expected):
     server.respond = lambda _: reply
     result = ask(client(server.url))
     assert result.kind == expected if result.stop is None else isinstance(result.stop, expected)

@@ -75,7 +75,9 @@ def test_listed_and_cached_rates_apply_unless_a_flag_gives_the_price(world, serv
     assert cost("--price-in", 1, "--price-out", 0) == pytest.approx(0.01)
 
 
-def test_what_has_no_price_is_named_and_a_limit_on_nothing_is_refused(world, server, braintrace):
+def test_unpriced_models_are_named_and_a_cost_limit_that_covers_none_is_refused(
+    world, server, braintrace
+):
     world.fill()
     run = ["run", *server.as_model_and_judge, "--max-cost", 5, "--out", "run"]
     assert "the model m, so --max-cost does not cover it" in braintrace(*run, expect=2)

@@ -30,7 +30,7 @@ def acme(world, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9")
 
 
-def test_it_answers_and_judges_with_its_own_key_and_its_run_resumes(
+def test_a_new_provider_answers_and_judges_with_its_key_and_its_run_resumes(
     acme, world, server, braintrace, monkeypatch
 ):
     assert "ACME_API_KEY" in braintrace(*RUN, "--out", "run", expect=2) and not server.requests
@@ -43,7 +43,7 @@ def test_it_answers_and_judges_with_its_own_key_and_its_run_resumes(
     assert json.loads(Path("run/run.json").read_text())["backend"] == "acme"
 
 
-def test_its_key_is_never_printed_and_no_other_providers_batches_stand_in(
+def test_a_new_provider_hides_its_key_and_uses_no_other_providers_batch_api(
     acme, server, braintrace, monkeypatch
 ):
     monkeypatch.setenv("ACME_API_KEY", "acme-secret")
@@ -52,7 +52,7 @@ def test_its_key_is_never_printed_and_no_other_providers_batches_stand_in(
     assert "[key] is wrong" in braintrace(*RUN, "--out", "run", expect=2)
 
 
-def test_an_unknown_provider_falls_through_to_no_other(world, server, braintrace):
+def test_an_unknown_provider_does_not_fall_back_to_another(world, server, braintrace):
     world.fill()
     flags = ["run", *server.as_model_and_judge, "--judge-backend", "acme", "--out", "run"]
     assert "Choose openai, anthropic, hf or vllm" in braintrace(*flags, expect=2)

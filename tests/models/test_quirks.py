@@ -44,7 +44,7 @@ def taking_only(kinds):
         ("renamed", "none", "between_tools", 2),
     ],
 )
-def test_each_claude_gets_the_thinking_that_it_takes(
+def test_each_claude_model_gets_the_thinking_parameter_that_it_accepts(
     world, provider, braintrace, name, effort, kind, requests
 ):
     world.fill([closed("x")])
@@ -54,7 +54,9 @@ def test_each_claude_gets_the_thinking_that_it_takes(
 
 
 @pytest.mark.parametrize("how", [[], ["--batch"]])
-def test_one_that_always_thinks_is_not_passed_off_as_not_thinking(world, provider, braintrace, how):
+def test_a_model_that_always_thinks_is_not_reported_as_not_thinking(
+    world, provider, braintrace, how
+):
     world.fill()
     provider.respond = taking_only(["adaptive"])
     run = claude(provider, "claude-opus-5-5", "--reasoning-effort", "none", *how)
@@ -86,7 +88,7 @@ def test_any_refusal_of_a_setting_names_it(server, said, named):
         assert not result.stop
 
 
-def test_a_setting_that_has_been_taken_is_not_blamed_later(server):
+def test_a_setting_that_was_accepted_is_not_blamed_for_a_later_error(server):
     model = client(server.url, request={"top_k": 5})
     ask(model)
     server.respond = lambda _: failure(400, "One replica does not support top_k")
@@ -112,7 +114,9 @@ def blocks_sent_back(provider):
     return [block["type"] for block in provider.requests[-1]["messages"][1]["content"]]
 
 
-def test_thinking_returns_in_its_place_also_after_a_stop(world, provider, braintrace, interleaved):
+def test_thinking_blocks_are_sent_back_in_order_even_after_resuming(
+    world, provider, braintrace, interleaved
+):
     world.fill([closed("x")])
     run = claude(provider, "m", "--mode", "viewer", "--retries", 0)
     provider.respond = in_turn(calling(VIEW, VIEW), failure(500))
@@ -125,7 +129,7 @@ def test_thinking_returns_in_its_place_also_after_a_stop(world, provider, braint
     assert blocks_sent_back(provider) == in_order
 
 
-def test_a_turn_of_format_1_goes_on_with_its_thinking(world, provider, braintrace):
+def test_a_turn_saved_in_format_1_resumes_with_its_thinking(world, provider, braintrace):
     world.fill([closed("x")])
     run = claude(provider, "m", "--mode", "viewer", "--retries", 0)
     provider.respond = in_turn(calling(VIEW), failure(500))
@@ -158,7 +162,9 @@ MALFORMED = completion(None, "function_call_filter: MALFORMED_FUNCTION_CALL")
 
 
 @pytest.mark.parametrize("mode", ["single", "viewer"])
-def test_a_model_that_only_makes_malformed_calls_is_wrong(world, server, braintrace, mode):
+def test_a_model_that_only_makes_malformed_calls_is_scored_incorrect(
+    world, server, braintrace, mode
+):
     world.fill([closed("x")])
     server.respond = lambda _: MALFORMED
     braintrace("run", *server.as_model_and_judge, "--mode", mode, "--out", "run")
@@ -166,7 +172,7 @@ def test_a_model_that_only_makes_malformed_calls_is_wrong(world, server, braintr
     assert result["counts"]["scored"] == 1 and not result["headline"]["closed_broad"]["value"]
 
 
-def test_it_is_told_of_a_malformed_call_and_can_go_on(world, server, braintrace):
+def test_the_model_is_told_of_a_malformed_call_and_can_continue(world, server, braintrace):
     world.fill([closed("x")])
     replies = iter([MALFORMED, calling(VIEW), "A"])
     server.respond = lambda _: next(replies)

@@ -36,7 +36,7 @@ def looking_twice(body):
 
 @pytest.mark.parametrize("name", ["gpt-5.4", "gpt-5.5-pro", "gpt-4.1"])
 @pytest.mark.parametrize("how", [[], ["--batch"]])
-def test_a_run_shows_the_same_pixels_and_gives_the_same_figures_as_by_chat(
+def test_the_responses_api_gives_the_same_images_and_scores_as_chat_completions(
     world, openai, server, braintrace, name, how
 ):
     world.fill()
@@ -73,7 +73,9 @@ def test_the_viewer_carries_reasoning_between_turns_and_across_a_stop(
     assert read_jsonl(world.root / "run/records.jsonl")[0]["prediction"] == "A"
 
 
-def test_turns_and_replies_that_came_by_chat_stand(world, openai, server, braintrace):
+def test_turns_saved_from_chat_completions_are_reused_with_the_responses_api(
+    world, openai, server, braintrace
+):
     world.fill([closed("x"), closed("y")])
     run = ["run", "--model", "gpt-5.4", "--mode", "viewer", "--retries", 0, "--concurrency", 1]
     server.respond = lambda body: failure(500) if len(server.requests) > 4 else looking_twice(body)
@@ -128,7 +130,9 @@ def response(text="A", ending="stop", **changes):
         (response(output=None), "this_request"),
     ],
 )
-def test_only_the_models_own_endings_become_answers_and_all_are_paid_for(server, reply, outcome):
+def test_only_replies_that_the_model_ended_become_answers_but_all_are_charged(
+    server, reply, outcome
+):
     server.respond = lambda _: reply
     result = ask(client(f"{server.url}/responses", retries=0), HELLO._replace(max_tokens=200))
     assert (getattr(result, "kind", None) or result.finish_reason) == outcome
@@ -175,7 +179,7 @@ def test_azures_undated_address_is_completed():
     }
 
 
-def test_azures_image_limit_is_met_before_anything_is_paid_for(world, server, braintrace):
+def test_azures_image_limit_is_checked_before_anything_is_paid_for(world, server, braintrace):
     world.fill([closed("x"), case("c")])
     run = ["run", "--model", "gpt-4o", "--base-url", f"{server.url}?api-version=1", "--out", "run"]
     viewer = [*run, "--judge", "none", "--mode", "viewer", "--views"]

@@ -134,7 +134,7 @@ def test_a_filtered_request_is_asked_again_only_on_request(world, server, braint
     assert summary(world.root / "run")["counts"]["scored"] == 8 and len(server.requests) == 10
 
 
-def test_what_the_last_release_rejected_for_its_length_is_pending_and_asked_again(
+def test_a_request_that_the_last_release_rejected_as_too_long_is_sent_again(
     world, server, braintrace, run
 ):
     braintrace(*run)
@@ -153,7 +153,7 @@ def test_what_the_last_release_rejected_for_its_length_is_pending_and_asked_agai
     assert sorted(map(prompt_of, server.requests)) == sorted([long["prompt"], empty["prompt"]])
 
 
-def test_a_reasoning_run_that_began_without_a_temperature_goes_on_so(
+def test_a_reasoning_run_that_began_without_a_temperature_resumes_without_one(
     world, server, braintrace, run
 ):
     braintrace(*run, "--reasoning-effort", "low", "--sample", 1)

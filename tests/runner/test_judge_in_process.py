@@ -123,6 +123,6 @@ def test_a_run_resumes_with_its_judge_and_opens_without_the_judges_weights(
 def test_a_judge_that_cannot_load_is_named_before_the_model_is_asked(loads, run):
     Path("empty").mkdir()
     assert "has no config.json" in run("run", "empty", expect=2)
-    assert "cannot be fetched from the Hub" in run("run", "no/such", expect=2)
+    assert "cannot be downloaded from the Hub" in run("run", "no/such", expect=2)
     assert "goes with --judge-backend" in run("run", None, "--judge-args", "dtype=x", expect=2)
     assert not Path("run/replies.jsonl").exists()

@@ -1,1 +1,1 @@
-"""A provider's batch API as a `Model`: half the price, with results within a day."""
+"""Use a provider's batch API as a `Model`, for half the price and results within a day."""

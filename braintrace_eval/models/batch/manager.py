@@ -1,4 +1,4 @@
-"""One model's jobs at its provider: each submitted once, followed, saved and then deleted."""
+"""Manage one model's batch jobs: submit each once, poll it, save its results, and delete it."""
 
 import json
 import os
@@ -7,10 +7,10 @@ from tempfile import TemporaryFile
 
 import httpx2
 
-from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError, explain
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError, count, explain
 from braintrace_eval.core.progress import log
 from braintrace_eval.models.batch.jobs import BatchJob, JobLine, JobLog
-from braintrace_eval.models.batch.queue import current_room, is_refusal_for_room
+from braintrace_eval.models.batch.queue import current_quota, is_queue_full_error
 from braintrace_eval.models.batch.results import JobResults, as_ended
 from braintrace_eval.models.batch.service import BatchService, Layout, Status
 from braintrace_eval.models.budget import Budget
@@ -18,15 +18,18 @@ from braintrace_eval.models.failures import NO_SUCH_PATH, quoted
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.model import Failure
 
-_SUBMISSIONS = 3  # attempts at one job
-_PAUSE = 1.0  # seconds, times the attempt
-_LOOKS_AT_A_NEW_JOB = 7  # which take 21 s, if the provider is still checking it
+_MAX_SUBMISSIONS = 3  # attempts to submit one job
+_PAUSE = 1.0  # seconds, multiplied by the attempt's number
+_VALIDATION_POLLS = 7  # these take 21 s in all, if the provider is still validating the job
 
 NO_BATCH_API = "The {role}'s server takes no batch jobs. Use --no-batch."
 
 
 class JobFile:
-    """A job being written, to a file that has no name and so goes when the process does."""
+    """A job file collects the requests of a batch job before the job is submitted.
+
+    The file is an anonymous temporary file, so it disappears when the process ends.
+    """
 
     def __init__(self, job: BatchJob, layout: Layout, log_: JobLog) -> None:
         self.job, self._layout, self._tokens = job, layout, 0
@@ -34,16 +37,24 @@ class JobFile:
         self.file = TemporaryFile(dir=log_.folder)  # noqa: SIM115 (its manager closes it)
         self.file.write(layout.start)
 
-    def add(self, line: JobLine, path: str, body: bytes, room: int | None) -> bool:
-        """Adds a request, unless that would pass a limit. A first one is always taken."""
-        layout, count = self._layout, len(self.job.lines)
-        fields = {b"id": self.job.custom_id(count).encode(), b"path": path.encode(), b"body": body}
+    def add(self, line: JobLine, path: str, body: bytes, quota: int | None) -> bool:
+        """Append a request to the job, and return False instead if the request does not fit.
+
+        The limits are the provider's size limits and the queue's token `quota`. All requests must
+        also have the same `path`. The first request always fits.
+        """
+        layout, position = self._layout, len(self.job.lines)
+        fields = {
+            b"id": self.job.custom_id(position).encode(),
+            b"path": path.encode(),
+            b"body": body,
+        }
         text = layout.line % fields
-        if count:
+        if position:
             text = layout.between + text
             size = self.file.tell() + len(text) + len(layout.end)
-            is_full = count == layout.most_requests or size > layout.most_bytes
-            if is_full or path != self.job.path or (room and self._tokens + line.tokens > room):
+            is_full = position == layout.most_requests or size > layout.most_bytes
+            if is_full or path != self.job.path or (quota and self._tokens + line.tokens > quota):
                 return False
         self.file.write(text)
         self.job.lines.append(line)
@@ -52,6 +63,8 @@ class JobFile:
 
 
 class BatchJobManager:
+    """The manager keeps the run folder and the budget in step with the provider's batch jobs."""
+
     def __init__(
         self, chat: HostedChat, service: BatchService, jobs: JobLog, budget: Budget
     ) -> None:
@@ -62,32 +75,35 @@ class BatchJobManager:
         own = [job for job in self.saved.jobs.values() if job.asked_of == self.saved.asked_of]
         chat.refused.update(name for job in own for name in job.refused)
         chat.has_answered |= any(job.usage for job in own)
-        self.knows_the_form = any(job.usage or job.lines for job in own)
+        self.knows_refusals = any(job.usage or job.lines for job in own)
 
     @property
-    def room(self) -> int | None:
-        """The tokens that may be queued at once, if a refusal has shown a limit."""
-        return current_room(job.room for job in self.saved.jobs.values() if job.room)
+    def quota(self) -> int | None:
+        """Return the batch queue's token quota, or None if no recent refusal has revealed one."""
+        return current_quota(job.room for job in self.saved.jobs.values() if job.room)
 
     @property
     def queued(self) -> int:
+        """Return the expected input tokens of all our jobs that have not ended."""
         return sum(job.tokens for job in self.saved.jobs.values())
 
-    def has_room_for(self, job: BatchJob) -> bool:
-        room, queued = self.room, self.queued
-        return not (room and queued) or queued + job.tokens <= room
+    def fits_in_queue(self, job: BatchJob) -> bool:
+        quota, queued = self.quota, self.queued
+        return not (quota and queued) or queued + job.tokens <= quota
 
     def job_file(self) -> JobFile:
+        """Start a new, empty batch job."""
         role, name, asked_of = self.chat.endpoint.role, os.urandom(8).hex(), self.saved.asked_of
         job = BatchJob(name=name, role=role, created=time.time(), lines=[], asked_of=asked_of)
         return JobFile(job, self._service.layout, self.saved.log)
 
     def discard(self, job_file: JobFile) -> None:
+        """Abandon a job that was not submitted, and release the budget that was held for it."""
         job_file.file.close()
         self._budget.replace_held(line.most for line in job_file.job.lines)
 
     def _drop(self, job: BatchJob) -> None:
-        """Forgets a job that the provider never made."""
+        """Remove the record of a job that the provider never created, and release its budget."""
         self.saved.remove(job)
         self._budget.replace_held(line.most for line in job.lines)
 
@@ -102,7 +118,10 @@ class BatchJobManager:
         return IncompleteError(f"Cannot submit a batch job: {quoted(explain(error))}.")
 
     def _confirm(self, job: BatchJob) -> bool:
-        """Learns whether a job that may or may not exist does. False if it is certain not to."""
+        """Find out whether an interrupted submission created its job, and save the job's id if so.
+
+        Return False only if the job certainly does not exist.
+        """
         known_ids = {each.id for each in self.saved.jobs.values() if each.id}
         job.id, is_certain = self._service.search(job, known_ids)
         if job.id:
@@ -110,6 +129,7 @@ class BatchJobManager:
         return bool(job.id) or not is_certain
 
     def _end(self, job: BatchJob, status: Status) -> BatchJob:
+        """Save an ended job's results, charge their usage, and return the updated job."""
         results = self._service.results(job.id) if job.id else ()
         ended = as_ended(self.chat, job, status, results)
         self.saved.save(ended)
@@ -121,13 +141,13 @@ class BatchJobManager:
                 "The provider refused a batch job (%s). From now on about %s tokens are queued at "
                 "a time.",
                 quoted(status.error or ""),
-                f"{self.room:,}",
+                f"{self.quota:,}",
             )
         return ended
 
     def _send(self, job_file: JobFile) -> None:
         job, errors = job_file.job, self.chat.sdk.APIError
-        for attempt in range(1, _SUBMISSIONS + 1):
+        for attempt in range(1, _MAX_SUBMISSIONS + 1):
             try:
                 job_file.file.seek(0)
                 job.id = self._service.submit(job, job_file.file)
@@ -135,19 +155,22 @@ class BatchJobManager:
             except errors as error:
                 if self._confirm(job):
                     return None
-                if is_refusal_for_room(explain(error)):  # Azure says so at once
+                if is_queue_full_error(explain(error)):  # Azure says so at once
                     job.is_deleted = True
                     self._end(job, Status(True, "refused", error=explain(error)))
                     return None
                 failure = self._as_our_error(error)
-                if attempt == _SUBMISSIONS or not isinstance(failure, IncompleteError):
+                if attempt == _MAX_SUBMISSIONS or not isinstance(failure, IncompleteError):
                     self._drop(job)
                     raise failure from None
             time.sleep(_PAUSE * attempt)
         return None
 
     def submit(self, job_file: JobFile) -> None:
-        """The record comes first, so that whatever happens next, the job can be looked for."""
+        """Save a batch job's record in the run folder, and then submit the job to the provider.
+
+        The record is saved first, so that the job can be searched for after any interruption.
+        """
         job = job_file.job
         job.queued_before, job.refused = self.queued, sorted(self.chat.refused)
         with job_file.file:
@@ -168,11 +191,14 @@ class BatchJobManager:
             self._wait_for_refusals()
 
     def _wait_for_refusals(self) -> None:
-        """A provider checks a job before it queues it. Meanwhile, another upload may be wasted."""
-        for look in range(_LOOKS_AT_A_NEW_JOB):
-            time.sleep(_PAUSE * look)
+        """Wait briefly until the provider has validated the new jobs, to see if it refuses any.
+
+        A further job that is uploaded before then might be refused too, which wastes the upload.
+        """
+        for poll in range(_VALIDATION_POLLS):
+            time.sleep(_PAUSE * poll)
             for job in [job for job in self.saved.jobs.values() if job.name in self._being_checked]:
-                self._follow(job, only_if_refused=True)
+                self._poll(job, only_if_refused=True)
             if not self._being_checked:
                 return
 
@@ -192,31 +218,34 @@ class BatchJobManager:
         self._service.delete(job_id)
         self.saved.save(job.model_copy(update={"is_deleted": True}))
 
-    def _follow(self, job: BatchJob, *, only_if_refused: bool = False) -> None:
+    def _poll(self, job: BatchJob, *, only_if_refused: bool = False) -> None:
         sdk = self.chat.sdk
         try:
             self._bring_up_to_date(job, only_if_refused=only_if_refused)
         except (sdk.NotFoundError, sdk.AuthenticationError) as error:
             raise InputError(
-                f"The provider does not give {self._describe(job)} ({quoted(explain(error))}). "
+                f"The provider does not return {self._describe(job)} ({quoted(explain(error))}). "
                 "Use the server and the key that submitted it. If it is lost, delete "
                 f"{self.saved.log.path(job)}, and its requests are sent again."
             ) from None
         except (sdk.APIError, httpx2.HTTPError, json.JSONDecodeError) as error:
             self._being_checked.discard(job.name)
-            log.warning("Cannot follow %s now: %s", self._describe(job), quoted(explain(error)))
+            log.warning(
+                "Cannot check the status of %s now: %s", self._describe(job), quoted(explain(error))
+            )
 
     def collect(self) -> None:
-        """Saves the results of each job that has ended, and then deletes it at the provider."""
+        """Poll every batch job. Save each ended job's results, and delete it at the provider."""
         for job in [job for job in self.saved.jobs.values() if not job.is_deleted]:
-            self._follow(job)
+            self._poll(job)
 
     def _describe(self, job: BatchJob) -> str:
         if job.has_ended:
             return f"the {job.role}'s batch job {job.id} (ended, but not yet deleted there)"
         name = job.id or "that is not yet confirmed"
-        state = [f"{len(job.lines):,} requests", self._descriptions.get(job.name)]
+        state = [count(len(job.lines), "request"), self._descriptions.get(job.name)]
         return f"the {job.role}'s batch job {name} ({', '.join(filter(None, state))})"
 
     def unfinished(self) -> list[str]:
+        """Describe each batch job that has not yet been deleted at the provider."""
         return [self._describe(job) for job in self.saved.jobs.values() if not job.is_deleted]

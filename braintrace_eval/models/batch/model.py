@@ -1,4 +1,4 @@
-"""Requests into jobs, and results out of them, for as many runs of the command as that takes."""
+"""Answer requests through batch jobs, which may span several invocations of the command."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -20,32 +20,40 @@ from braintrace_eval.models.model import (
 )
 from braintrace_eval.models.tokens import USUAL_IMAGE_TOKENS, known_image_tokens, usual_input_tokens
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0  # seconds between looks at the jobs
-_FRUITLESS_ROUNDS = 2  # of submitting and waiting, after which the rest stays pending
+_FIRST_PAUSE, _MAX_PAUSE = 0.2, 60.0  # seconds between polls of the jobs
+_MAX_IDLE_ROUNDS = 2  # after more rounds than this with no progress, the rest stays pending
 _STOPS_WITH = {"stops": IncompleteError, "wrong_setting": InputError}
 _QUEUE_IS_FULL = "The provider's batch queue is full. Run this again once a job has ended."
 
 
 class BatchModel(Model):
-    """A request is answered from a saved result, waited for if it is in a job, and else sent."""
+    """This backend answers requests through a provider's batch API.
+
+    A request that has a saved result gets that result. A request that is already in a job is waited
+    for. Any other request goes into a new job.
+    """
 
     needs_callers_thread = True  # it writes to the run folder
 
     def __init__(self, manager: BatchJobManager, budget: Budget, *, waits: bool) -> None:
         self._manager, self._budget, self._waits = manager, budget, waits
         self._chat, self._saved = manager.chat, manager.saved
-        self._unclaimed = {*self._saved.outstanding, *self._saved.results}  # in earlier jobs
+        # Earlier jobs' requests that this run has not yet made.
+        self._unclaimed = {*self._saved.outstanding, *self._saved.results}
         self._used: set[str] = set()  # the requests whose results this run has taken
-        self._held: dict[str, Request] = {}  # taken, and not yet answered
-        self._unsent: deque[str] = deque()  # of those, the ones to put in a job
+        self._held: dict[str, Request] = {}  # accepted by `generate`, and not yet answered
+        self._unsent: deque[str] = deque()  # the held requests that are not yet in a job
         self._job_file: JobFile | None = None
         self._stop: BrainTraceError | None = None
-        self._is_over_budget = self._has_said_so = False
-        self._rounds_since_progress = 1  # this one included
+        self._is_over_budget = self._has_announced_wait = False
+        self._rounds_since_progress = 1  # including the current round
 
-    def _learn_the_form(self, like: Request) -> None:
-        """One live request shows what the model refuses, which a job would take a day to."""
-        self._manager.knows_the_form = True
+    def _test_parameters(self, like: Request) -> None:
+        """Send one small live request, to learn which parameters the model refuses.
+
+        A batch job could take a day to reveal the same thing.
+        """
+        self._manager.knows_refusals = True
         images = tuple(path for message in like.messages for path in message.images)[:1]
         messages = (Message("user", "Reply with the word OK.", images),)
         test = like._replace(key="", messages=messages, shares_images=False)
@@ -58,26 +66,30 @@ class BatchModel(Model):
     def _wait_until(self, is_done: Callable[[], bool]) -> None:
         seconds = _FIRST_PAUSE
         while not is_done():
-            if not self._has_said_so:
+            if not self._has_announced_wait:
                 log.warning("Waiting for batch jobs. You can stop this, and run it again later.")
-                self._has_said_so = True
+                self._has_announced_wait = True
             pause(seconds)
-            seconds = min(_LONGEST_PAUSE, 1.5 * seconds)
+            seconds = min(_MAX_PAUSE, 1.5 * seconds)
             self._manager.collect()
 
-    def _has_found_room_for(self, job: BatchJob) -> bool:
+    def _wait_for_queue(self, job: BatchJob) -> bool:
+        """Tell whether a job fits the queue's token quota, after waiting for space if allowed."""
         if self._waits:
-            self._wait_until(lambda: self._manager.has_room_for(job))
-        elif not self._manager.has_room_for(job):
+            self._wait_until(lambda: self._manager.fits_in_queue(job))
+        elif not self._manager.fits_in_queue(job):
             self._stop = IncompleteError(_QUEUE_IS_FULL)
             return False
-        return len(job.lines) == 1 or job.tokens <= (self._manager.room or job.tokens)
+        return len(job.lines) == 1 or job.tokens <= (self._manager.quota or job.tokens)
 
     def _submit(self, job_file: JobFile) -> None:
-        """What the queue has no room for goes back to the front, for a smaller or a later job."""
+        """Submit a batch job, or requeue its requests if the provider's queue cannot take it.
+
+        Requeued requests go to the front, for a smaller or a later job.
+        """
         self._job_file, job = None, job_file.job
         requests = [line.request for line in job.lines]
-        if self._stop or not self._has_found_room_for(job):
+        if self._stop or not self._wait_for_queue(job):
             self._manager.discard(job_file)
         else:
             try:
@@ -87,12 +99,12 @@ class BatchModel(Model):
                 return
             if not self._saved.jobs[job.name].room:
                 return
-            self._final_result(requests[0])  # which may be to stop
+            self._final_result(requests[0])  # the refusal may stop the run
         self._is_over_budget = False
         self._unsent.extendleft(reversed(requests))
 
     def _add(self, identity: str) -> bool:
-        """Puts a request in the job being written. False if that is full, or the budget is."""
+        """Add a request to the current job. Return False if the job is full or over budget."""
         request, chat = self._held[identity], self._chat
         parameters = chat.parameters(request)
         # Lines run in any order, so marking images for the cache might only add its surcharge.
@@ -110,20 +122,23 @@ class BatchModel(Model):
             tokens=usual_input_tokens(request, per_image),
         )
         self._job_file = self._job_file or self._manager.job_file()
-        if self._job_file.add(line, chat.path(parameters), body, self._manager.room):
+        if self._job_file.add(line, chat.path(parameters), body, self._manager.quota):
             return True
         self._budget.replace_held([most])
         return False
 
-    def _send(self, *, to_the_last: bool) -> None:
-        """Submits each job as it fills, and `to_the_last`, also one that is part full."""
-        if self._unsent and not (self._manager.knows_the_form or self._stop):
-            self._learn_the_form(self._held[self._unsent[0]])
+    def _send(self, *, flush: bool) -> None:
+        """Pack the unsent requests into jobs, and submit each job when it is full.
+
+        With `flush`, the last job is submitted even if it is only partly full.
+        """
+        if self._unsent and not (self._manager.knows_refusals or self._stop):
+            self._test_parameters(self._held[self._unsent[0]])
         while True:
             while self._unsent and self._can_send() and self._add(self._unsent[0]):
                 self._unsent.popleft()
             is_full = self._unsent and self._can_send()
-            if not (self._job_file and (is_full or to_the_last)):
+            if not (self._job_file and (is_full or flush)):
                 return
             self._submit(self._job_file)
 
@@ -131,7 +146,7 @@ class BatchModel(Model):
         return not (self._stop or self._is_over_budget)
 
     def _final_result(self, identity: str) -> Reply | Failure | None:
-        """None if there is no result, or one that calls for sending the request again."""
+        """Return a request's saved result, or None if it has none or must be sent again."""
         result = self._saved.results.get(identity)
         if not isinstance(result, BatchError):
             return result
@@ -157,7 +172,7 @@ class BatchModel(Model):
             self._held[identity] = request
             if identity not in self._saved.outstanding:
                 self._unsent.append(identity)
-        self._send(to_the_last=False)
+        self._send(flush=False)
         has_submitted = len(self._saved.jobs) > jobs  # perhaps after waiting for others to end
         return responses + self._take_results() if has_submitted else responses
 
@@ -169,7 +184,11 @@ class BatchModel(Model):
         return result
 
     def takes_more(self) -> bool:
-        """Once nothing more can be sent, it reads on only as far as earlier jobs reach."""
+        """Tell whether further requests are useful in this run.
+
+        When no more jobs can be sent, requests are accepted only until all those in earlier jobs
+        have been matched.
+        """
         return bool(self._unclaimed) or self._can_send()
 
     def has_requests_to_collect(self) -> bool:
@@ -194,13 +213,17 @@ class BatchModel(Model):
             for identity, request in held.items()
         ]
 
-    def _lessons(self) -> tuple[int, int | None]:
-        return len(self._chat.refused), self._manager.room
+    def _known_limits(self) -> tuple[int, int | None]:
+        """Return the number of refused parameters and the queue's quota. A change is progress."""
+        return len(self._chat.refused), self._manager.quota
 
     def collect(self) -> list[Response]:
-        """Submits and waits. Once every job has ended, what they left goes into the next."""
-        self._send(to_the_last=True)
-        responses, lessons = self._take_results(), self._lessons()
+        """Submit the remaining requests, wait for results if allowed, and return the responses.
+
+        When every job has ended, the requests that are still unanswered are queued for a new job.
+        """
+        self._send(flush=True)
+        responses, known_limits = self._take_results(), self._known_limits()
         if not (self._waits and (responses or self._is_waiting())):
             return responses + self._give_up()
 
@@ -209,18 +232,23 @@ class BatchModel(Model):
             return bool(responses) or not self._is_waiting()
 
         self._wait_until(has_news)
-        if responses or self._lessons() != lessons:
+        if responses or self._known_limits() != known_limits:
             self._rounds_since_progress = 0
         if self._is_waiting():
             return responses
         self._rounds_since_progress += 1
-        if self._rounds_since_progress > _FRUITLESS_ROUNDS:
+        if self._rounds_since_progress > _MAX_IDLE_ROUNDS:
             return responses + self._give_up()
         self._unsent, self._is_over_budget = deque(self._held), False
         return responses
 
     def close(self) -> None:
-        """While a judge has jobs out, its unreadable replies are kept: they lead to those jobs."""
+        """Discard any unsubmitted job, and delete the saved results that this run has used.
+
+        While a judge has jobs outstanding, its replies are kept. The requests in those jobs may be
+        retries of unreadable replies, and a later run needs these replies to rebuild the same
+        requests.
+        """
         if self._job_file:
             self._manager.discard(self._job_file)
         keeps_replies = self._chat.endpoint.role == "judge" and self._saved.outstanding

@@ -1,7 +1,7 @@
-"""How many tokens an account may have queued in batch jobs, as learnt from a refusal.
+"""Detect the batch queue's token quota from the provider's refusal of a job.
 
-We count tokens only roughly, and the account may have other jobs. So the limit that a refusal
-states is believed only if it explains the refusal.
+Our token counts are approximate, and the account may have other jobs in the queue. The quota that a
+refusal states is therefore used only if it explains the refusal.
 """
 
 import re
@@ -12,18 +12,21 @@ from pydantic import BaseModel
 
 _IS_FULL = re.compile(r"token_limit_exceeded|enqueued token", re.I)
 _STATED_LIMIT = re.compile(r"limit(?: of|:)? +(\d[\d,]*) ?([KM]\b)?", re.I)
-_OF_THE_LIMIT = 0.9  # a margin for our count
-_MOST_WE_MISCOUNT = 8  # times
-_HOLDS_FOR = 24 * 3600  # seconds, by when others' jobs have ended
+_USABLE_SHARE = 0.9  # the share of the stated quota to use, since our counts are approximate
+_MAX_UNDERCOUNT = 8  # the largest factor by which our token count can be too low
+_QUOTA_LIFETIME = 24 * 3600  # seconds; by then, the account's other jobs have ended
 
 
-class QueueRoom(BaseModel):
+class QueueQuota(BaseModel):
+    """This is an estimate of how many tokens the account may have in the batch queue at once."""
+
     tokens: int  # as we count them
-    learnt: float  # when
-    is_taken_by_others: bool  # so that a smaller job would not help
+    learnt: float  # the time of the refusal, in seconds since the epoch
+    is_taken_by_others: bool  # other jobs fill the queue, so a smaller job would not help
 
 
-def is_refusal_for_room(error: str | None) -> bool:
+def is_queue_full_error(error: str | None) -> bool:
+    """Tell whether a provider's error says that the batch queue's token quota is exceeded."""
     return bool(_IS_FULL.search(error or ""))
 
 
@@ -35,19 +38,23 @@ def _stated_limit(error: str) -> int | None:
     )
 
 
-def room_after(error: str, queued: int, refused: int, requests: int) -> QueueRoom:
-    """`queued` tokens were taken, and `refused` more, in so many requests, were too many."""
+def estimate_quota(error: str, queued: int, refused: int, requests: int) -> QueueQuota:
+    """Estimate the batch queue's token quota from the error with which a job was refused.
+
+    `queued` is the number of tokens in our jobs that were already queued. The refused job had
+    `refused` tokens in `requests` requests.
+    """
     limit, too_many = _stated_limit(error), queued + refused
-    guess = _OF_THE_LIMIT * limit if limit and limit < too_many else too_many / 2
-    is_tiny = requests == 1 or refused * _MOST_WE_MISCOUNT < (limit or 0)
-    return QueueRoom(
+    guess = _USABLE_SHARE * limit if limit and limit < too_many else too_many / 2
+    is_tiny = requests == 1 or refused * _MAX_UNDERCOUNT < (limit or 0)
+    return QueueQuota(
         tokens=max(queued, int(guess)) if queued or not is_tiny else limit or refused,
         learnt=time.time(),
         is_taken_by_others=is_tiny and not queued,
     )
 
 
-def current_room(rooms: Iterable[QueueRoom]) -> int | None:
-    """The least of the last day's. None if no job was refused in it."""
-    recent = (room for room in rooms if time.time() - room.learnt < _HOLDS_FOR)
-    return min((room.tokens for room in recent), default=None)
+def current_quota(quotas: Iterable[QueueQuota]) -> int | None:
+    """Return the lowest token quota detected in the last 24 hours, or None if there is none."""
+    recent = (quota for quota in quotas if time.time() - quota.learnt < _QUOTA_LIFETIME)
+    return min((quota.tokens for quota in recent), default=None)

@@ -1,6 +1,6 @@
-"""The results of ended batch jobs: how they are read, and how a run reuses them.
+"""Read the results of ended batch jobs, and let a run reuse them.
 
-A line of a job is classified as the same reply to a live request would be.
+Each result in a job is classified in the same way as the response to a live request.
 """
 
 import json
@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from braintrace_eval.core.errors import IncompleteError
 from braintrace_eval.evidence.cached_images import pixel_hash
 from braintrace_eval.models.batch.jobs import BatchError, BatchJob, JobLine, JobLog
-from braintrace_eval.models.batch.queue import is_refusal_for_room, room_after
+from braintrace_eval.models.batch.queue import estimate_quota, is_queue_full_error
 from braintrace_eval.models.batch.service import LineResult, Status
 from braintrace_eval.models.budget import Budget, Usage
 from braintrace_eval.models.decoding import Decoding
@@ -28,17 +28,16 @@ from braintrace_eval.storage.files import digest
 
 
 def as_batch_error(failure: Failure) -> BatchError:
+    """Convert a failure to the form in which a batch job's file stores it."""
     if failure.stop:
-        can_go_on_later = isinstance(failure.stop, IncompleteError)
-        return BatchError(
-            reason=failure.reason, kind="stops" if can_go_on_later else "wrong_setting"
-        )
+        can_resume = isinstance(failure.stop, IncompleteError)
+        return BatchError(reason=failure.reason, kind="stops" if can_resume else "wrong_setting")
     if failure.kind == "limit" or failure.kind == "rejected":
         return BatchError(reason=failure.reason, kind=failure.kind)
     return BatchError(reason=failure.reason)
 
 
-def _of_line(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Failure:
+def _line_outcome(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Failure:
     body = json.dumps(result.body)
     if result.status == 200:
         return chat.read(body, line.most.output_tokens)
@@ -47,10 +46,13 @@ def _of_line(chat: HostedChat, line: JobLine, result: LineResult) -> Reply | Fai
     return chat.read_error(result.status, body, line.parameters)
 
 
-def _of_the_rest(chat: HostedChat, job: BatchJob, status: Status) -> BatchError:
-    """The error for lines with no result. A whole job's fault is never the model's."""
+def _error_for_unanswered(chat: HostedChat, job: BatchJob, status: Status) -> BatchError:
+    """Return the error to record for the requests of an ended job that have no result.
+
+    A failure of the whole job never counts against the model.
+    """
     if status.was_cancelled:
-        reason = f"The batch job {job.id} was cancelled. Run this again to send what it left."
+        reason = f"The batch job {job.id} was cancelled. Run this again to send the rest."
         return BatchError(reason=reason, kind="stops")
     if status.error is None:
         return BatchError(
@@ -62,12 +64,12 @@ def _of_the_rest(chat: HostedChat, job: BatchJob, status: Status) -> BatchError:
     return BatchError(reason=f"{NOT_ASKED}: the batch job {job.id} failed ({quoted(status.error)})")
 
 
-def _as_refused_for_room(job: BatchJob, error: str) -> BatchJob:
-    room = room_after(error, job.queued_before, job.tokens, len(job.lines))
+def _as_refused_for_quota(job: BatchJob, error: str) -> BatchJob:
+    room = estimate_quota(error, job.queued_before, job.tokens, len(job.lines))
     rest = BatchError(reason=f"{NOT_ASKED}: its batch job was refused ({quoted(error)})")
     if room.is_taken_by_others:
         reason = (
-            f"The provider's batch queue has no room even for a small job ({quoted(error)}). "
+            f"The provider's batch queue is too full even for a small job ({quoted(error)}). "
             "Run this again once the account's other jobs have ended, or use --no-batch."
         )
         rest = BatchError(reason=reason, kind="stops")
@@ -78,18 +80,19 @@ def _as_refused_for_room(job: BatchJob, error: str) -> BatchJob:
 def as_ended(
     chat: HostedChat, job: BatchJob, status: Status, results: Iterable[LineResult]
 ) -> BatchJob:
-    if status.error and is_refusal_for_room(status.error):
-        return _as_refused_for_room(job, status.error)
+    """Return a copy of an ended job with each request's outcome and the usage to charge."""
+    if status.error and is_queue_full_error(status.error):
+        return _as_refused_for_quota(job, status.error)
     given = {result.custom_id: result for result in results}
     chat.has_answered |= any(result.status == 200 for result in given.values())
     outcomes: dict[str, Reply | BatchError] = {}
-    rest, charged = _of_the_rest(chat, job, status), []
+    rest, charged = _error_for_unanswered(chat, job, status), []
     for position, line in enumerate(job.lines):
         if (result := given.get(job.custom_id(position))) is None:
             outcomes[line.request] = rest
             charged += [line.most] * status.ran_every_line
             continue
-        outcome = _of_line(chat, line, result)
+        outcome = _line_outcome(chat, line, result)
         if usage := charge_for(outcome, line.most):
             charged.append(usage := usage.model_copy(update={"batch": True}))
         if isinstance(outcome, Failure):
@@ -102,7 +105,7 @@ def as_ended(
 
 
 class JobResults:
-    """One model's jobs as the run folder has them, and what became of each request in them."""
+    """This index of one model's saved batch jobs gives the state or result of each request."""
 
     def __init__(self, chat: HostedChat, log: JobLog) -> None:
         options, self.log = chat.options, log
@@ -114,10 +117,12 @@ class JobResults:
             self.index(job)
 
     def identity(self, request: Request) -> str:
+        """Hash a request, with the model and its settings, to recognise it in a later run."""
         said = [(m.role, m.text, list(map(pixel_hash, m.images))) for m in request.messages]
         return digest(self.asked_of, request.key, said, request.max_tokens, request.schema)[:32]
 
     def index(self, job: BatchJob) -> None:
+        """Update the outstanding requests and the results from one job's current state."""
         for line in job.lines:
             self.outstanding[line.request] = job
             self.results.pop(line.request, None)
@@ -136,7 +141,7 @@ class JobResults:
             self.outstanding.pop(line.request, None)
 
     def forget(self, requests: Collection[str]) -> None:
-        """Deletes results that have been used, so that asking again really asks again."""
+        """Delete the saved results of these requests, so that a repeated request is really sent."""
         for job in list(self.jobs.values()):
             kept = {key: result for key, result in job.results.items() if key not in requests}
             if len(kept) < len(job.results):
@@ -144,7 +149,7 @@ class JobResults:
 
 
 class LiveAfterBatch(Model):
-    """It answers from a job's result if there is one, and else asks live."""
+    """This backend reuses the result of an earlier batch job, or else sends the request live."""
 
     def __init__(self, chat: HostedChat, saved: JobResults) -> None:
         self._chat, self._saved = chat, saved

@@ -1,4 +1,4 @@
-"""What a provider's batch API must offer."""
+"""Define the interface that each provider's batch API implements."""
 
 from collections.abc import Collection, Iterator
 from typing import IO, Any, NamedTuple, Protocol
@@ -7,7 +7,7 @@ from braintrace_eval.models.batch.jobs import BatchJob
 
 
 class Layout(NamedTuple):
-    """The limits of a job, and how its file is put together."""
+    """A layout gives a provider's size limits for a batch job, and the format of the job's file."""
 
     most_requests: int
     most_bytes: int
@@ -18,16 +18,21 @@ class Layout(NamedTuple):
 
 
 class Status(NamedTuple):
+    """A status is the state of a batch job, as the provider reports it."""
+
     has_ended: bool
     description: str
     was_cancelled: bool = False
-    is_being_checked: bool = False  # so it may yet be refused
+    is_being_checked: bool = False  # the provider is validating the job, and may still refuse it
     ran_every_line: bool = False
     error: str | None = None  # why the job as a whole was refused
 
 
 class LineResult(NamedTuple):
-    """As if it were the reply to a live request. A line that never ran has none."""
+    """This is the result of one request in a batch job, in the form of a live HTTP response.
+
+    A request that never ran has no result.
+    """
 
     custom_id: str
     status: int
@@ -35,32 +40,41 @@ class LineResult(NamedTuple):
 
 
 class Search(NamedTuple):
-    """What became of a job whose submission was cut short."""
+    """This is the outcome of searching the provider for a job whose submission was interrupted."""
 
     id: str | None
-    is_certain: bool = True  # if not, it must be looked for again later
+    is_certain: bool = True  # if False, the search must be repeated later
 
 
 class BatchService(Protocol):
-    """Methods raise the errors of the provider's client."""
+    """A batch service submits, polls and deletes batch jobs at one provider.
+
+    Its methods raise the errors of the provider's SDK.
+    """
 
     layout: Layout
 
     def check(self) -> None:
-        """Touches each part of the API that a job needs, and changes nothing."""
+        """Check that the server supports batch jobs, using only read-only calls."""
 
     def newest(self, retries: int) -> float | None:
-        """When the provider's latest job was made, by the provider's clock."""
+        """Return when the account's latest job was created, by the provider's clock, or None."""
 
     def submit(self, job: BatchJob, content: IO[bytes]) -> str:
-        """The new job's id. It is tried once only: a retry could make a second job."""
+        """Submit a batch job, and return the provider's id for it.
+
+        Only one attempt is made, because a retry could create a second job.
+        """
 
     def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
-        """If there is no such job, this also deletes whatever was uploaded for it."""
+        """Look for a job whose submission was interrupted among the provider's jobs.
+
+        If the job does not exist, anything that was uploaded for it is deleted.
+        """
 
     def status(self, job_id: str) -> Status: ...
 
     def results(self, job_id: str) -> Iterator[LineResult]: ...
 
     def delete(self, job_id: str) -> None:
-        """All that the provider holds of an ended job's requests. It may be called twice."""
+        """Delete all the data that the provider holds for an ended job. Repeating this is safe."""

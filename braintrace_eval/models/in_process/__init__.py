@@ -1,25 +1,27 @@
-"""A language model in this process, as a judge, whose replies are held to a schema."""
+"""Run a judge model inside this process, with its replies constrained to a JSON schema."""
 
 from pathlib import Path
 
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError, explain, require_extra
-from braintrace_eval.models.in_process.engines import engine_arguments, keep_engines_quiet
+from braintrace_eval.models.in_process.engines import disable_telemetry, engine_arguments
 from braintrace_eval.models.model import Model
 
 _PACKAGES = {"hf": ("torch", "transformers", "llguidance"), "vllm": ("vllm",)}
 
 
 def require_engine(settings: Settings) -> None:
+    """Raise `InputError` if the packages for the judge's inference engine are not installed."""
     require_extra(settings.judge_backend, *_PACKAGES[settings.judge_backend])
 
 
 def load_judge(weights: Path, settings: Settings) -> Model:
+    """Load a judge's weights into transformers or vLLM, as `--judge-backend` selects."""
     require_engine(settings)
     if settings.local_only:
-        keep_engines_quiet()
+        disable_telemetry()
     arguments = engine_arguments(settings.judge_args)
-    arguments.pop("revision", None)  # it chose the weights
+    arguments.pop("revision", None)  # already used to find the weights
     try:
         if settings.judge_backend == "vllm":
             from braintrace_eval.models.in_process.vllm_engine import VllmEngine

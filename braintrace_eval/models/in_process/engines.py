@@ -1,4 +1,4 @@
-"""What transformers and vLLM have in common here."""
+"""Provide the code that the transformers and vLLM engines share."""
 
 import gc
 import json
@@ -18,10 +18,12 @@ from braintrace_eval.models.tokens import worst_case
 from braintrace_eval.storage.files import well_formed
 
 # A greedy model can repeat itself within a string until its tokens run out.
-_LONGEST_STRING = 500  # characters
+_MAX_STRING_LENGTH = 500  # characters
 
 
 def engine_arguments(text: str) -> dict[str, Any]:
+    """Parse NAME=VALUE arguments for an engine, reading each value as JSON where possible."""
+
     def typed(value: str) -> Any:
         try:
             return json.loads(value.lower() if value in ("True", "False") else value)
@@ -31,23 +33,24 @@ def engine_arguments(text: str) -> dict[str, Any]:
     return {name: typed(value) for name, value in arguments_in(text).items()}
 
 
-def keep_engines_quiet() -> None:
-    """vLLM reports on its use unless it is told not to."""
+def disable_telemetry() -> None:
+    """Turn off the usage statistics that vLLM would otherwise send over the network."""
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 
 def free_the_gpu() -> None:
-    """Returns a model's memory, once the last reference to it has gone."""
+    """Release a model's GPU memory. Call this after dropping the last reference to the model."""
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()
 
 
 def with_short_strings(schema: Any) -> Any:
+    """Return a copy of a JSON schema that limits the length of every free-text string."""
     if not isinstance(schema, dict):
         return schema
     if schema.get("type") == "string" and "enum" not in schema:
-        return schema | {"maxLength": _LONGEST_STRING}
+        return schema | {"maxLength": _MAX_STRING_LENGTH}
     return {key: with_short_strings(value) for key, value in schema.items()}
 
 
@@ -56,7 +59,7 @@ def as_chat(request: Request) -> list[dict[str, str]]:
 
 
 def reply_to(request: Request, text: str, tokens: tuple[int, int], *, has_ended: bool) -> Reply:
-    """`tokens` are the prompt's and the reply's."""
+    """Build a reply from an engine's output. `tokens` is (prompt tokens, reply tokens)."""
     return Reply(
         text=well_formed(text),
         finish_reason=FINISHED if has_ended else CUT_OFF,
@@ -66,16 +69,20 @@ def reply_to(request: Request, text: str, tokens: tuple[int, int], *, has_ended:
 
 
 class Engine(Model):
-    """It is given a batch at a time, and each batch's replies are saved before the next."""
+    """An engine runs a judge model in this process.
+
+    It gets one batch at a time, and each batch's replies are saved before the next batch starts.
+    """
 
     @abstractmethod
     def _complete(self, batch: Sequence[Request]) -> list[Reply | Failure]:
-        """A result for each request, in the batch's order."""
+        """Run a batch through the model, and return a result for each request, in order."""
 
     def worst_case(self, request: Request, budget: Budget) -> Usage:
         return worst_case(request, "judge", image_tokens=0)
 
     def _results(self, batch: Sequence[Request]) -> list[Reply | Failure]:
+        """Run a batch, and if the engine raises an exception, retry each half separately."""
         try:
             return self._complete(batch)
         except Exception as error:  # any engine's own errors

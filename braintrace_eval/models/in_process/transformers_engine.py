@@ -1,4 +1,4 @@
-"""A judge on transformers. llguidance lets it choose only tokens that keep to the schema."""
+"""Run a judge with transformers, using llguidance to constrain its replies to the schema."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,12 +20,12 @@ from braintrace_eval.models.in_process.engines import (
 from braintrace_eval.models.model import Failure, Reply, Request
 
 _BATCH_ON_A_GPU = 8
-# Free white space is one more thing that a greedy model can repeat for ever.
+# White space is fixed, because a greedy model could otherwise repeat it for ever.
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
-class _KeepToSchemas:
-    """A logits processor, with a schema for each row of the batch."""
+class _SchemaLogitsProcessor:
+    """This logits processor masks the tokens that would violate each batch row's JSON schema."""
 
     def __init__(self, vocabulary: Any, schemas: Sequence[dict[str, Any] | None]) -> None:
         grammars = (
@@ -65,7 +65,7 @@ class TransformersEngine(Engine):
         self._model = transformers.AutoModelForCausalLM.from_pretrained(
             weights, **{"dtype": "auto", "device_map": device} | arguments
         )
-        # A checkpoint's own settings may sample, or punish the repeats that JSON is made of.
+        # A checkpoint's own settings may sample, or penalise the repetition that JSON needs.
         self._model.generation_config = transformers.GenerationConfig(
             do_sample=False,
             eos_token_id=self._tokenizer.eos_token_id,
@@ -77,19 +77,22 @@ class TransformersEngine(Engine):
         given = self._tokenizer.apply_chat_template(
             list(map(as_chat, batch)),
             add_generation_prompt=True,
-            enable_thinking=False,  # the schema leaves no room for it
+            enable_thinking=False,  # the schema allows no reasoning text
             padding=True,
             return_dict=True,
             return_tensors="pt",
         ).to(self._model.device)
-        longest, most = given["input_ids"].shape[1], max(request.max_tokens for request in batch)
+        longest, max_tokens = (
+            given["input_ids"].shape[1],
+            max(request.max_tokens for request in batch),
+        )
         context = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
         if context and longest >= context:
             raise ValueError(f"a prompt of {longest:,} tokens is over its context of {context:,}")
         made = self._model.generate(
             **given,
-            max_new_tokens=min(most, context - longest) if context else most,
-            logits_processor=[_KeepToSchemas(self._vocabulary, [r.schema for r in batch])],
+            max_new_tokens=min(max_tokens, context - longest) if context else max_tokens,
+            logits_processor=[_SchemaLogitsProcessor(self._vocabulary, [r.schema for r in batch])],
         )
         prompt_lengths = given["attention_mask"].sum(1).tolist()
         return list(map(self._reply, batch, prompt_lengths, made[:, longest:].tolist()))

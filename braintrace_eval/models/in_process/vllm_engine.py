@@ -1,4 +1,4 @@
-"""A judge on vLLM, whose structured outputs hold it to the schema."""
+"""Run a judge with vLLM, using structured outputs to constrain its replies to the schema."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +44,7 @@ class VllmEngine(Engine):
             list(map(as_chat, batch)),
             list(map(_sampling, batch)),
             use_tqdm=False,
-            chat_template_kwargs={"enable_thinking": False},  # the schema leaves no room for it
+            chat_template_kwargs={"enable_thinking": False},  # the schema allows no reasoning
         )
         return list(map(_result, batch, outputs))
 

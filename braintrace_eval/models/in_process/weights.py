@@ -16,17 +16,16 @@ from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.storage.files import digest, write_atomically
 
 _HASHED_NAME = re.compile(r".+@[0-9a-f]{12}")
-_BESIDE_THE_WEIGHTS = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
-_OF_A_CHECKPOINT = re.compile(
+_AUXILIARY_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
+_CHECKPOINT_FILE = re.compile(
     r".*\.(safetensors|bin|gguf|pt|pth|ckpt|npz)|.*config\.json|chat_template\..*|tokenizer\..*"
 )
-# A training folder also holds these files and folders, which change no reply.
-_OF_TRAINING = re.compile(
-    r"\.|checkpoint-|global_step|optimi[sz]er|scheduler|scaler|rng_state|training_args|wandb"
-)
+# A training folder also holds files and folders that start like this, and change no reply.
+_TRAINING_FILE = re.compile(r"\.|optimi[sz]er|scheduler|scaler|rng_state|training_args")
+_TRAINING_FOLDER = re.compile(r"\.|checkpoint-|global_step|wandb")
 _ARGUMENTS_WITH_WEIGHTS = ("pretrained", "peft", "delta", "lora_local_path")  # of lm-eval
-# These say where and how fast it runs. Any other argument, such as dtype, makes another judge.
-_NOT_OF_THE_JUDGE = {
+# These arguments do not enter the judge's name. Any other, such as dtype, makes a different judge.
+_UNHASHED_ARGUMENTS = {
     "batch_size", "device", "device_map", "enforce_eager", "gpu_memory_utilization",
     "max_model_len", "max_num_seqs", "pipeline_parallel_size", "revision", "tensor_parallel_size",
     "trust_remote_code",
@@ -34,12 +33,16 @@ _NOT_OF_THE_JUDGE = {
 
 
 def _is_only_a_name(judge: str) -> bool:
-    """As in a run folder from another machine: its verdicts can be read, but no more made."""
+    """Tell whether a judge is given as NAME@HASH, with no folder of weights on this machine.
+
+    This happens with a run folder from another machine. The judge's saved verdicts can be read, but
+    no new verdicts can be made.
+    """
     return bool(_HASHED_NAME.fullmatch(judge)) and not Path(judge).is_dir()
 
 
 def find_weights(settings: Settings) -> Path:
-    """A folder, or a model of the Hub, which is fetched unless the Hub's cache has it."""
+    """Return the folder with the judge's weights, downloading them from the Hub if necessary."""
     folder = Path(settings.judge).expanduser()
     if not folder.is_dir():
         if _is_only_a_name(settings.judge):
@@ -47,49 +50,52 @@ def find_weights(settings: Settings) -> Path:
                 f"The weights of the judge {settings.judge} are not here. Give their folder with "
                 f"--judge, and --judge-backend {settings.judge_backend}."
             )
-        folder = _fetched(settings.judge, arguments_in(settings.judge_args).get("revision"))
+        folder = _download(settings.judge, arguments_in(settings.judge_args).get("revision"))
     if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json. --judge names a model's own folder.")
+        raise InputError(f"{folder} has no config.json. Give --judge the model's folder.")
     return folder
 
 
-def _fetched(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        wanted = [*_BESIDE_THE_WEIGHTS, "*.safetensors"]
+        wanted = [*_AUXILIARY_FILES, "*.safetensors"]
         return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # the client raises its own, its transport's and the system's
         raise InputError(
-            f"The judge {name} is no folder, and cannot be fetched from the Hub "
+            f"The judge {name} is not a folder, and cannot be downloaded from the Hub "
             f"({explain(error)[:120]}). Give --judge a model's folder or its id on the Hub."
         ) from None
 
 
 def _files_of(folder: Path) -> Iterator[Path]:
     weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "*.bin"
-    for pattern in [*_BESIDE_THE_WEIGHTS, weights]:
+    for pattern in [*_AUXILIARY_FILES, weights]:
         yield from sorted(folder.glob(pattern))
 
 
 def _checksum(file: Path, cache: Path) -> str:
-    """Kept for as long as the file is untouched: weights can take minutes to read."""
+    """Return a file's checksum, which is cached until the file changes.
+
+    Reading a file of weights can take minutes.
+    """
     status = file.stat()
     stamp = digest(str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    noted = cache / "checksums" / stamp
-    if not noted.exists():
+    cached = cache / "checksums" / stamp
+    if not cached.exists():
         with file.open("rb") as content:
-            write_atomically(noted, hashlib.file_digest(content, xxh3_128).hexdigest())
-    return noted.read_text()
+            write_atomically(cached, hashlib.file_digest(content, xxh3_128).hexdigest())
+    return cached.read_text()
 
 
 def _checksums(files: Sequence[Path], cache: Path) -> list[tuple[str, str]]:
-    shown = counting(files, "Files of weights read", len(files))
+    shown = counting(files, "Weight files read", len(files))
     return [(file.name, _checksum(file, cache)) for file in shown]
 
 
 def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
-    """List a checkpoint's files. It is a file, a folder, or a model in the Hub's cache."""
+    """List the files of a checkpoint, which is a file, a folder, or a model in the Hub's cache."""
     from huggingface_hub import snapshot_download
 
     path = Path(name).expanduser()
@@ -98,18 +104,21 @@ def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
     if not path.is_dir():
         try:
             path = Path(snapshot_download(name, revision=revision, local_files_only=True))
-        except (OSError, ValueError):  # it is not downloaded yet, or is no id of the Hub
+        except (OSError, ValueError):  # it is not downloaded yet, or is not a Hub id
             return []
     files = []
     for folder, inner, names in os.walk(path):
-        inner[:] = [each for each in inner if not _OF_TRAINING.match(each)]
-        kept = (n for n in names if _OF_A_CHECKPOINT.fullmatch(n) and not _OF_TRAINING.match(n))
+        inner[:] = [each for each in inner if not _TRAINING_FOLDER.match(each)]
+        kept = (n for n in names if _CHECKPOINT_FILE.fullmatch(n) and not _TRAINING_FILE.match(n))
         files += [Path(folder, each) for each in kept]
     return sorted(files)
 
 
 def weights_hash(config: RunConfig) -> str | None:
-    """Hash the checkpoint and adapters that an lm-eval backend loads, if they are here."""
+    """Hash the checkpoint and adapters that an lm-eval backend loads, or return None.
+
+    The result is None for any other backend, and if the files are not on this machine.
+    """
     if Endpoint.of(config) or config.backend == FUNCTION_BACKEND:
         return None
     arguments = {"pretrained": config.model} | arguments_in(config.model_args)
@@ -119,11 +128,14 @@ def weights_hash(config: RunConfig) -> str | None:
 
 
 def judge_name(settings: Settings) -> str:
-    """NAME@HASH, where the hash is of its files and of the arguments that change its verdicts."""
+    """Return the name of an in-process judge, in the form NAME@HASH.
+
+    The hash covers the judge's files and the arguments that can change its verdicts.
+    """
     if _is_only_a_name(settings.judge):
         return settings.judge
     checksums = dict(_checksums(list(_files_of(find_weights(settings))), settings.cache))
     given = arguments_in(settings.judge_args)
-    deciding = {name: given[name] for name in given.keys() - _NOT_OF_THE_JUDGE}
+    deciding = {name: given[name] for name in given.keys() - _UNHASHED_ARGUMENTS}
     name = Path(settings.judge).expanduser().absolute().name
     return f"{name}@{digest(checksums, deciding)[:12]}"

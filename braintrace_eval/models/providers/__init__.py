@@ -1,1 +1,4 @@
-"""The providers' clients. A new provider is a file here, and a row of `endpoint.PROVIDERS`."""
+"""Implement a client for each provider's API.
+
+To add a provider, add a file here and a row to `endpoint.PROVIDERS`.
+"""

@@ -1,4 +1,7 @@
-"""Anthropic's own API, which has the reasoning, caching and batches that its other one lacks."""
+"""Send live requests and batch jobs through Anthropic's native API.
+
+Anthropic's OpenAI-compatible API lacks the reasoning, caching and batch features.
+"""
 
 import json
 import re
@@ -24,12 +27,13 @@ from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Param
 from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Message, Reply, Request, ToolCall
 
 _PAGE = 100
-_SECONDS_TO_APPEAR = 3.0  # for a job whose request was still on its way when we were killed
+_SECONDS_TO_APPEAR = 3.0  # for a job that was being submitted when the process was killed
 _THINKS_BY_BUDGET = re.compile(r"claude-(3|4|[a-z]+-4([-.][015])?(?![-.]?\d\d?\b))")  # before 4.6
 _REFUSES_DISABLED = re.compile(r"claude-(opus|sonnet)-(5[-.][5-9]\b|[6-9])")
-# A budget is at least 1,024 tokens. Beyond that it leaves half of the limit for the answer.
+# Thinking budgets in tokens, by effort. A budget is capped at half of the token limit, to leave
+# space for the answer, but is never below 1,024.
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
-# A line's error has no status of its own. These are what the same errors have when live.
+# Errors in batch results have no HTTP status. These are the statuses of the same errors when live.
 _STATUS_OF = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -43,12 +47,13 @@ _STATUS_OF = {
 
 
 def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
+    """Convert one message to Anthropic's content blocks."""
     if message.role == "tool":
         return [
             {"type": "tool_result", "tool_use_id": message.calls[0].id, "content": message.text}
         ]
     if any(block["type"] == "tool_use" for block in message.content):
-        return list(message.content)  # thinking is refused anywhere but in its own place
+        return list(message.content)  # thinking blocks must keep their original positions
     if message.calls:
         said = [{"type": "text", "text": message.text}] if message.text else []
         calls = [
@@ -67,7 +72,11 @@ def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
 
 
 def _as_sent(turns: Sequence[Message], *, is_cached: bool) -> list[dict[str, Any]]:
-    """A tool's results are the user's. The cache is marked once, after the last image."""
+    """Convert conversation turns to Anthropic's message format.
+
+    Tool results are sent as user messages. With `is_cached`, one cache marker is put on the last
+    image.
+    """
     last_with_images = max((at for at, turn in enumerate(turns) if turn.images), default=None)
     sent: list[dict[str, Any]] = []
     for at, turn in enumerate(turns):
@@ -98,7 +107,10 @@ class AnthropicChat(HostedChat):
             self.refused.add("disabled")
 
     def _thinking(self, effort: str, max_tokens: int) -> Parameters:
-        """In the form that this model takes. One that always thinks refuses both forms of none."""
+        """Build the `thinking` parameter for a reasoning effort, in the form that the model takes.
+
+        A model that always thinks refuses both ways of writing the effort "none".
+        """
         if effort == "none":
             return {"type": "between_tools" if "disabled" in self.refused else "disabled"}
         if "adaptive" not in self.refused:
@@ -109,7 +121,7 @@ class AnthropicChat(HostedChat):
     def _own_parameters(self, request: Request) -> Parameters:
         parameters: Parameters = {"model": self.endpoint.model, "max_tokens": request.max_tokens}
         output: dict[str, Any] = {}
-        # The client no longer offers it, but the models that take it are greedy only with it.
+        # The SDK has no temperature argument, but models that accept one need it to be greedy.
         if self.options.temperature is not None and "temperature" not in self.refused:
             parameters["temperature"] = self.options.temperature
         if effort := self.options.reasoning_effort:
@@ -124,7 +136,10 @@ class AnthropicChat(HostedChat):
         return parameters | ({"output_config": output} if output else {})
 
     def parameters(self, request: Request) -> Parameters:
-        """A way of thinking has fields of its own, so the user's replaces ours whole."""
+        """Build a request's parameters, letting the user's `thinking` override the default whole.
+
+        The two are not merged, because each type of thinking has different fields.
+        """
         given = self.options.request
         return super().parameters(request) | {k: given[k] for k in given.keys() & {"thinking"}}
 
@@ -140,7 +155,10 @@ class AnthropicChat(HostedChat):
         return "/v1/messages"
 
     def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
-        """Writing to the cache costs a quarter more, so only images that will be reused go in."""
+        """Build the `messages`, `system` and `tools` fields of a request.
+
+        Writing to the cache costs 25% more, so images are cached only if they will be reused.
+        """
         system = [message.text for message in request.messages if message.role == "system"]
         turns = [message for message in request.messages if message.role != "system"]
         fields: dict[str, Any] = {"messages": _as_sent(turns, is_cached=request.shares_images)}
@@ -155,7 +173,7 @@ class AnthropicChat(HostedChat):
         return parameters
 
     def _stated_usage(self, body: Any) -> Usage:
-        """Anthropic leaves cached tokens out of `input_tokens`."""
+        """Extract a response's token usage, adding the cached tokens that `input_tokens` omits."""
         counted = body["usage"]
         read = counted.get("cache_read_input_tokens") or 0
         written = counted.get("cache_creation_input_tokens") or 0
@@ -167,7 +185,7 @@ class AnthropicChat(HostedChat):
             cache_read_tokens=read,
             cache_write_tokens=written,
             cache_write_1h_tokens=by_lifetime.get("ephemeral_1h_input_tokens") or 0,
-            # Its priority tier is bought in advance, and adds nothing to a token's price.
+            # Anthropic's priority tier is bought in advance, and adds nothing to a token's price.
             price_modifiers=price_modifiers_in(counted | {"service_tier": None}),
         )
 
@@ -201,13 +219,16 @@ class AnthropicChat(HostedChat):
             if block["type"] == "tool_use"
         )
         reply.content = tuple(block for block in blocks if block.get("text") != "")
-        if body["stop_reason"] == "schema_enforcement_failed":  # its calls are not to be run
+        if body["stop_reason"] == "schema_enforcement_failed":  # the calls must not be run
             reply.calls, reply.content = (UNREADABLE_CALL,), ()
         reply.finish_reason = reply.finish_reason or FINISHED
         return reply if reply.calls else None
 
     def _ask(self, request: Request) -> Reply | Failure:
-        """Requests with the same images wait for the first, or each would pay to cache them."""
+        """Send a request, after waiting for any earlier request with the same images to finish.
+
+        Otherwise each of these requests would pay to write the images to the cache.
+        """
         if not request.shares_images or request.tool:
             return super()._ask(request)
         images = tuple(path for message in request.messages for path in message.images)
@@ -226,6 +247,8 @@ def _size(batch: MessageBatch) -> int:
 
 
 class AnthropicBatches:
+    """This class implements `BatchService` with Anthropic's Message Batches API."""
+
     layout = Layout(
         most_requests=100_000,
         most_bytes=256_000_000,
@@ -246,11 +269,15 @@ class AnthropicBatches:
         return next((batch.created_at.timestamp() for batch in listed.data), None)
 
     def submit(self, job: BatchJob, content: IO[bytes]) -> str:
-        """From the file: the client's typed method would want every image in memory."""
+        """Submit a batch job by streaming its file, and return the job's id.
+
+        The SDK's typed method is avoided, because it would need every image in memory.
+        """
         once = self._client.with_options(max_retries=0)
         return once.post("/v1/messages/batches", content=content, cast_to=MessageBatch).id
 
-    def _alike(self, job: BatchJob, known_ids: Collection[str]) -> list[MessageBatch]:
+    def _candidates(self, job: BatchJob, known_ids: Collection[str]) -> list[MessageBatch]:
+        """List the provider's recent, unknown jobs that have as many requests as this job."""
         since = takewhile(
             lambda batch: batch.created_at.timestamp() >= (job.newest_before or 0),
             self._batches.list(limit=_PAGE),
@@ -261,18 +288,22 @@ class AnthropicBatches:
     def _is_ours(self, batch: MessageBatch, job: BatchJob) -> bool:
         return all(line.custom_id.startswith(job.name) for line in self._batches.results(batch.id))
 
-    def _among(self, alike: list[MessageBatch], job: BatchJob) -> Search:
-        ended = [batch for batch in alike if batch.processing_status == "ended"]
+    def _search_among(self, candidates: list[MessageBatch], job: BatchJob) -> Search:
+        ended = [batch for batch in candidates if batch.processing_status == "ended"]
         readable = (batch for batch in ended if not batch.archived_at)
         found = next((batch.id for batch in readable if self._is_ours(batch, job)), None)
-        return Search(found, is_certain=bool(found) or len(ended) == len(alike))
+        return Search(found, is_certain=bool(found) or len(ended) == len(candidates))
 
     def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
-        """A job can carry no mark. So one of the same size may be ours, until its results tell."""
-        search = self._among(self._alike(job, known_ids), job)
+        """Look for a job whose submission was interrupted among the provider's jobs.
+
+        Anthropic's jobs cannot carry a label. Any job of the same size is therefore a candidate,
+        until the ids in its results show whose job it is.
+        """
+        search = self._search_among(self._candidates(job, known_ids), job)
         if search == Search(None):
             time.sleep(_SECONDS_TO_APPEAR)
-            return self._among(self._alike(job, known_ids), job)
+            return self._search_among(self._candidates(job, known_ids), job)
         return search
 
     def status(self, job_id: str) -> Status:

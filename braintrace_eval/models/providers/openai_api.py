@@ -1,4 +1,4 @@
-"""OpenAI's API, which many other servers speak too: live, and in batch jobs."""
+"""Send live requests and batch jobs through OpenAI's API, which many other servers also offer."""
 
 import json
 import re
@@ -24,15 +24,15 @@ from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolC
 from braintrace_eval.models.providers import openai_responses as responses
 
 _CHAT = "/chat/completions"
-_OPENAIS_HOST = re.compile(r"([\w-]+\.)*openai\.com")
+_OPENAI_HOST = re.compile(r"([\w-]+\.)*openai\.com")
 _STORES_REQUESTS = re.compile(r"([\w-]+\.)*(openai\.com|openai\.azure\.com)")
-_OPENAIS_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
+_OPENAI_MODEL = re.compile(r"(?:^|/|ft:)(?:(?:chat)?gpt-\d|o\d)")
 _POINTS_TO_RESPONSES = re.compile(r"v1/responses|Responses API", re.I)
-_OF_AZURES_IMAGE_LIMIT, _AZURES_IMAGE_LIMIT = re.compile(r"gpt-?4(o|\.?1)", re.I), 50
+_AZURE_LIMITED_MODEL, _AZURE_MAX_IMAGES = re.compile(r"gpt-?4(o|\.?1)", re.I), 50
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NEVER_RAN = ("batch_expired", "batch_cancelled")
-_MARK = "braintrace_job"
-_PAGE = 100
+_METADATA_KEY = "braintrace_job"
+_PAGE_SIZE = 100
 
 
 def _call_as_sent(call: ToolCall) -> dict[str, Any]:
@@ -53,8 +53,8 @@ def _as_sent(message: Message) -> dict[str, Any]:
     return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
 
 
-def _has_a_field_of_chat_alone(fields: Collection[str]) -> bool:
-    """Such as seed, which the Responses API lacks."""
+def _has_chat_only_field(fields: Collection[str]) -> bool:
+    """Tell whether any field, such as `seed`, exists in chat completions but not in Responses."""
     from openai.types.chat.completion_create_params import CompletionCreateParamsBase
     from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
@@ -63,7 +63,10 @@ def _has_a_field_of_chat_alone(fields: Collection[str]) -> bool:
 
 
 class OpenAIChat(HostedChat):
-    """OpenAI itself is asked through its Responses API, and other servers for chat completions."""
+    """This client talks to OpenAI and to OpenAI-compatible servers.
+
+    By default it uses the Responses API for OpenAI itself, and chat completions for other servers.
+    """
 
     sdk, client_class = openai, openai.OpenAI
     client: openai.OpenAI
@@ -83,26 +86,26 @@ class OpenAIChat(HostedChat):
 
     def __init__(self, options: ModelOptions, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(options, endpoint, settings)
-        self._is_at_openai = bool(_OPENAIS_HOST.fullmatch(endpoint.host or ""))
-        is_openais_model = bool(_OPENAIS_MODEL.search(options.model))
+        self._is_at_openai = bool(_OPENAI_HOST.fullmatch(endpoint.host or ""))
+        is_openai_model = bool(_OPENAI_MODEL.search(options.model))
         is_their_host = (
             endpoint.provider is OPENAI and not endpoint.url
         ) or _STORES_REQUESTS.fullmatch(endpoint.host or "")
-        self._may_reach_openai = is_their_host or is_openais_model  # perhaps through a gateway
+        self._may_reach_openai = is_their_host or is_openai_model  # perhaps through a gateway
         # OPENAI_BASE_URL may lead to a proxy of OpenAI's, or to any other server.
-        is_proxied = not (endpoint.url or endpoint.is_azure) and is_openais_model
+        is_proxied = not (endpoint.url or endpoint.is_azure) and is_openai_model
         self._prefers_responses = endpoint.names_responses or (
             (self._is_at_openai or is_proxied)
-            and not (options.request and _has_a_field_of_chat_alone(options.request))
+            and not (options.request and _has_chat_only_field(options.request))
         )
 
     def cannot_take(self, images: int) -> str | None:
-        has_limit = self.endpoint.is_azure and _OF_AZURES_IMAGE_LIMIT.search(self.endpoint.model)
-        if not has_limit or images <= _AZURES_IMAGE_LIMIT:
+        has_limit = self.endpoint.is_azure and _AZURE_LIMITED_MODEL.search(self.endpoint.model)
+        if not has_limit or images <= _AZURE_MAX_IMAGES:
             return None
         return (
-            f"On Azure, {self.endpoint.model} takes {_AZURES_IMAGE_LIMIT} images in a request, and "
-            f"one of this run's has {images}. Lower --image-cap, or for the viewer --views."
+            f"On Azure, {self.endpoint.model} takes {_AZURE_MAX_IMAGES} images in a request, and "
+            f"this run needs {images}. Lower --image-cap, or --views in viewer mode."
         )
 
     def _for_chat(self, request: Request) -> Parameters:
@@ -123,7 +126,7 @@ class OpenAIChat(HostedChat):
         reasoning = {"effort": effort} if effort else {}
         if request.tool and "include" not in self.refused:
             parameters["include"] = ["reasoning.encrypted_content"]
-        # Each view comes in a user's message, at which GPT-5.5 and earlier would drop reasoning.
+        # Each view arrives in a user message, which makes GPT-5.5 and earlier drop their reasoning.
         may_reason = OPENAI_REASONING_MODEL.search(self.options.model) and effort != "none"
         if request.tool and may_reason and "context" not in self.refused:
             reasoning["context"] = "all_turns"
@@ -142,11 +145,14 @@ class OpenAIChat(HostedChat):
         if request.tool:
             parameters["tool_choice"] = "none" if request.must_answer else "auto"
         if (is_response or self._may_reach_openai) and "store" not in self.refused:
-            parameters["store"] = False  # else the images are kept there
+            parameters["store"] = False  # otherwise the provider stores the images
         return parameters
 
     def parameters(self, request: Request) -> Parameters:
-        """With the host that a router is held to, which replaces the user's order of hosts."""
+        """Build a request's parameters, and restrict a router to the request's pinned host.
+
+        The pinned host overrides any order of hosts that the user gave.
+        """
         parameters = super().parameters(request)
         if request.provider:
             only = {"order": [request.provider], "allow_fallbacks": False}
@@ -159,18 +165,23 @@ class OpenAIChat(HostedChat):
     def _droppable(self, sent: Parameters) -> set[str]:
         is_ours = "context" not in self.options.request.get("reasoning", ())
         names = super()._droppable(sent | sent.get("reasoning", {}) if is_ours else sent)
-        return names - {"store"} if self.path(sent) == RESPONSES else names  # it stores by default
+        # The Responses API stores requests by default, so `store` must always be sent to it.
+        return names - {"store"} if self.path(sent) == RESPONSES else names
 
     def learn(self, status: int, body: str, sent: Parameters) -> bool:
-        """Also which of the two APIs a gateway, or its model, has."""
+        """Adapt later requests to an HTTP error, and return whether to send this request again.
+
+        In addition to dropping refused parameters, this switches between chat completions and the
+        Responses API if a gateway or its model supports only one of them.
+        """
         if (path := self.path(sent)) == _CHAT:
-            takes_the_other = RESPONSES not in self.refused and bool(
+            should_switch_api = RESPONSES not in self.refused and bool(
                 _POINTS_TO_RESPONSES.search(body)
             )
         else:
             is_settled = self._is_at_openai or self.endpoint.names_responses or self.has_answered
-            takes_the_other = status in NO_SUCH_PATH and not is_settled
-        if takes_the_other and status in (400, *NO_SUCH_PATH):
+            should_switch_api = status in NO_SUCH_PATH and not is_settled
+        if should_switch_api and status in (400, *NO_SUCH_PATH):
             self.refused.add(path)
             return True
         return super().learn(status, body, sent)
@@ -214,6 +225,8 @@ def _file_name(job: BatchJob) -> str:
 
 
 class OpenAIBatches:
+    """This class implements `BatchService` with OpenAI's Batch and Files APIs."""
+
     layout = Layout(
         most_requests=50_000,
         most_bytes=200_000_000,
@@ -224,7 +237,10 @@ class OpenAIBatches:
         self._client = chat.client
 
     def check(self) -> None:
-        """Gemini lists batches, but takes no files."""
+        """Check that the server supports both batch jobs and files, by listing each.
+
+        Both are needed: Gemini lists batch jobs, but accepts no files.
+        """
         self.newest(retries=0)
         self._client.with_options(max_retries=0).files.list(purpose="batch", limit=1)
 
@@ -239,14 +255,16 @@ class OpenAIBatches:
             input_file_id=file.id,
             endpoint="/v1/responses" if job.path == RESPONSES else "/v1/chat/completions",
             completion_window="24h",
-            metadata={_MARK: job.name},
+            metadata={_METADATA_KEY: job.name},
         )
         return batch.id
 
     def _id_of(self, job: BatchJob) -> str | None:
-        newest_first = self._client.batches.list(limit=_PAGE)
+        newest_first = self._client.batches.list(limit=_PAGE_SIZE)
         since = takewhile(lambda batch: batch.created_at >= (job.newest_before or 0), newest_first)
-        return next((b.id for b in since if (b.metadata or {}).get(_MARK) == job.name), None)
+        return next(
+            (b.id for b in since if (b.metadata or {}).get(_METADATA_KEY) == job.name), None
+        )
 
     def _files(self) -> list[FileObject]:
         try:
@@ -262,7 +280,7 @@ class OpenAIBatches:
         for file in self._files():
             if file.filename == _file_name(job):
                 self._delete_file(file.id)
-        # A request that was still on its way has now either made the job, or lost its file.
+        # A submission that was still in flight has now either created the job or lost its file.
         return Search(self._id_of(job))
 
     def status(self, job_id: str) -> Status:

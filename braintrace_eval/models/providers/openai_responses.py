@@ -1,4 +1,4 @@
-"""OpenAI's Responses API: a request in its form, and its reply as a chat completion."""
+"""Convert requests to OpenAI's Responses API format, and its responses to chat completions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,17 +12,23 @@ Item = dict[str, Any]
 _ENDINGS = {"completed": FINISHED, "max_output_tokens": CUT_OFF, "content_filter": FILTERED}
 
 
-def _as_it_came(message: Message) -> Iterator[Item]:
-    """Nothing is stored at the server, so reasoning can return only with its content."""
+def _replayed_items(message: Message) -> Iterator[Item]:
+    """Yield the output items of an earlier assistant turn, to send back in the next request.
+
+    The server stores nothing, so reasoning items can be sent back only if they include their
+    content.
+    """
     reasoning = [item for item in message.content if item["type"] == "reasoning"]
-    is_whole = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+    has_all_reasoning = all(
+        item.get("encrypted_content") or item.get("content") for item in reasoning
+    )
     arguments = {call.id: call.arguments for call in message.calls}
     for item in message.content:
         if item["type"] == "function_call":
             item = item | {"arguments": arguments[item["call_id"]]}
-        if is_whole:
+        if has_all_reasoning:
             yield item
-        elif item["type"] != "reasoning":  # an id would tie it to the reasoning that is left out
+        elif item["type"] != "reasoning":  # an id would link the item to the omitted reasoning
             yield {name: value for name, value in item.items() if name != "id"}
 
 
@@ -34,7 +40,7 @@ def _items(message: Message) -> Iterator[Item]:
             "output": message.text,
         }
     elif message.content:
-        yield from _as_it_came(message)
+        yield from _replayed_items(message)
     elif message.images:
         urls = map(as_data_uri, message.images)
         images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
@@ -49,18 +55,20 @@ def _items(message: Message) -> Iterator[Item]:
 
 
 def conversation(request: Request) -> dict[str, Any]:
+    """Build the `input` and `tools` fields of a Responses API request."""
     fields: dict[str, Any] = {"input": [i for message in request.messages for i in _items(message)]}
-    if request.tool:  # strict by default, unlike a chat completion's
+    if request.tool:  # this API's tools are strict by default, unlike those of chat completions
         fields["tools"] = [{"type": "function", "strict": False, **request.tool}]
     return fields
 
 
 def is_response(body: Any) -> bool:
+    """Tell whether a JSON body comes from the Responses API, and is not a chat completion."""
     return "choices" not in body and ("output" in body or body.get("object") == "response")
 
 
 def _text(output: list[Item]) -> str:
-    """The final answer, without the commentary before it."""
+    """Extract the final answer from a response's output items, without earlier commentary."""
     messages = [item for item in output if item["type"] == "message"]
     final = [item for item in messages if item.get("phase") != "commentary"]
     parts = (part for item in final for part in item["content"])
@@ -68,6 +76,7 @@ def _text(output: list[Item]) -> str:
 
 
 def usage_as_in_a_completion(body: Any) -> dict[str, Any]:
+    """Return a Responses API body's token usage under the field names of a chat completion."""
     counted = body.get("usage") or {}
     return {
         "prompt_tokens": counted.get("input_tokens"),
@@ -78,7 +87,10 @@ def usage_as_in_a_completion(body: Any) -> dict[str, Any]:
 
 
 def as_completion(body: Any, max_tokens: int | None = None) -> dict[str, Any]:
-    """So that both APIs' replies are judged by the same rules. Garbage raises."""
+    """Convert a Responses API body to a chat completion, so that one set of rules reads both.
+
+    A malformed body raises an exception.
+    """
     if body.get("error"):
         return {"error": body["error"]}
     output, why = body["output"], (body.get("incomplete_details") or {}).get("reason")
