@@ -1,4 +1,4 @@
-"""Exact match, the parsed choice and the factual audit."""
+"""Score answers by exact match, by the parsed choice, and by a judge's factual audit."""
 
 from braintrace_eval.scoring.judge.base import Judge
 from braintrace_eval.scoring.records import SCORER_VERSION, Answer, Audit, Record, Status

@@ -1,4 +1,7 @@
-"""The paper's metric for closed items. Its quirks are the authors', and are kept on purpose."""
+"""Compute exact match, the paper's metric for multiple-choice questions.
+
+The quirks of the authors' implementation are kept on purpose.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,11 +15,13 @@ _LEADING_LETTER = re.compile(r"\(?\[?([A-Ea-e])(?![A-Za-z0-9])")
 
 
 def without_reasoning(reply: str) -> str:
+    """Return the text after a reply's last `</think>` tag, or the whole reply if it has none."""
     return _END_OF_REASONING.split(reply)[-1].strip()
 
 
 @lru_cache(maxsize=1024)
 def normalise(text: str) -> str:
+    """Lower-case an answer, and strip reasoning, "Answer:", an option letter and a period."""
     text = without_reasoning(text)
     if wrapped := _LETTER_AND_PHRASE.fullmatch(text):
         text = wrapped[1].strip()
@@ -27,6 +32,7 @@ def normalise(text: str) -> str:
 
 
 def exact_match(reply: str, options: Sequence[str], gt_value: str) -> bool:
+    """Tell whether a reply matches the correct option by its whole text or its leading letter."""
     truth = normalise(gt_value)
     if truth and normalise(reply) == truth:
         return True

@@ -1,7 +1,8 @@
-"""Replies in other languages. Their stated answers are read, and their prose is not.
+"""Help to parse multiple-choice replies in languages other than English.
 
-An option's name is the same in "it is FLAIR" and "das ist nicht FLAIR", so prose counts only when
-it is evidently English.
+An explicitly declared answer is read in these languages, but free prose is not. An option's name is
+the same in "it is FLAIR" and "das ist nicht FLAIR", so prose counts only when it is clearly
+English.
 """
 
 import re
@@ -22,9 +23,9 @@ DECLARATION = (
     r"|(?:答案|答え|回答|正解|정답|답변|답) ?(?::|应?该?[是为為]:?|は:?|은|는)"
     r"|(?:故|因此|所以|应|我)选择?:?"
 )
-# Before a declaration, these make it about some other answer.
+# Words such as "wrong" or "if" before a declaration mean that it is not the model's answer.
 ASIDE = r"\b(?:falsche|mauvaise|wenn|si|se|если|неправильный)\b[^.!?\n]*$|(?:错误|錯誤|如果|若)的?$"
-# After a letter, these only end the sentence.
+# After an option's letter, these words only end the sentence.
 POLITE_ENDING = re.compile("です|입니다|이다|选项")
 
 _DENIES_OR_HEDGES = _words(
@@ -52,13 +53,13 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 def denies_or_hedges(text: str) -> bool:
-    """Whether it denies or hedges in a language other than English."""
+    """Tell whether a text contains a negation or a hedge in a language other than English."""
     words = _WORD.findall(text.lower())
     return not _DENIES_OR_HEDGES.isdisjoint(words) or bool(_UNSPACED_DENIAL.search(text))
 
 
 def is_english(text: str) -> bool:
-    """True too of a text with no word in it."""
+    """Tell whether a text is clearly English. A text with no words counts as English."""
     words = [word for word in _WORD.findall(text.lower()) if len(word) > 1 or not word.isascii()]
     foreign = sum(not word.isascii() for word in words)
     english = sum(word in _ENGLISH or bool(_ENGLISH_ENDING.search(word)) for word in words)

@@ -1,4 +1,4 @@
-"""Where a text names the options in words."""
+"""Find where a reply names the options of a multiple-choice question by their text."""
 
 import re
 import unicodedata
@@ -22,23 +22,26 @@ _OPENS_CLAUSE = re.compile(r"(?:^|[\n.:,(\"]|\b(?:is|say|or|and)) *$")
 
 
 class Mention(NamedTuple):
+    """A mention is a span of characters in a text that names the option with index `option`."""
+
     start: int
     end: int
     option: int
 
 
 def plain(text: str) -> str:
-    """One Unicode form, with no Markdown or TeX emphasis."""
+    """Normalise a text's Unicode and punctuation, and remove Markdown and TeX emphasis."""
     return unicodedata.normalize("NFKC", text).translate(_PLAIN)
 
 
 def folded(text: str) -> str:
-    """Lower case, with hyphens as spaces. Positions do not move."""
+    """Lower-case a text and turn hyphens inside words into spaces, keeping every position."""
     return _INNER_HYPHEN.sub(" ", text.replace("\u0130", "i").lower())
 
 
 @lru_cache(maxsize=8192)
 def _names(option: str) -> tuple[str, ...]:
+    """Return the ways to write an option, such as its full text and its abbreviation."""
     whole = folded(plain(option)).strip().rstrip(".")
     names = [whole]
     if abbreviated := _ABBREVIATED.fullmatch(whole):
@@ -51,6 +54,10 @@ def _names(option: str) -> tuple[str, ...]:
 
 
 def _stands_alone(text: str, start: int, end: int, name: str) -> bool:
+    """Tell whether an occurrence of an option's name really refers to the option.
+
+    It does not if it is part of a longer word, a quantity, or an idiom such as "right answer".
+    """
     before, after = text[max(0, start - 12) : start], text[end : end + 1]
     if before[-1:].isalnum() or after.isalnum() or _IDIOM.match(text, start):
         return False
@@ -76,7 +83,11 @@ def _occurrences(text: str, options: Sequence[str]) -> Iterator[Mention]:
 
 
 def mentions(text: str, options: Sequence[str]) -> list[Mention]:
-    """In reading order. Of "enhancing" within "non-enhancing", only the longer counts."""
+    """Find every place where a text names one of the options, in reading order.
+
+    If one name contains another, as "non-enhancing" contains "enhancing", only the longer name
+    counts.
+    """
     kept: list[Mention] = []
     for found in sorted(_occurrences(folded(text), options), key=lambda m: (m.start, -m.end)):
         if not kept or found.end > kept[-1].end or found[:2] == kept[-1][:2]:

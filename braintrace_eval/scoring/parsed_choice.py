@@ -1,4 +1,7 @@
-"""The one option that a reply commits to, read as a person would. It never guesses."""
+"""Parse which option a multiple-choice reply commits to, as a person would read it.
+
+The parser never guesses: a reply that hedges or asserts several options has no parsed choice.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,11 +14,12 @@ from braintrace_eval.models.reasoning import final_answer
 from braintrace_eval.scoring import languages
 from braintrace_eval.scoring.mentions import Mention, folded, mentions, plain
 
-# What a piece of text says: one option, or none (a hedge), or `None` when it says nothing.
+# The indices of the options that a text asserts. An empty set means that the text hedges, and None
+# means that the text says nothing about the options.
 Reading = set[int] | None
 
-_FEWEST_LETTERS = 5  # E is a label, and a wrong one, even among four options
-_LONGEST_STATEMENT = 400
+_MIN_LETTERS = 5  # "E" is read as an (incorrect) option letter even with four options
+_MAX_STATEMENT_CHARS = 400
 _TEX_TEXT = re.compile(r"\\(?:text\w{0,2}|math(?:rm|bf))\{([^{}]{0,200})\}")
 _BOXES = (
     (r"\\(?:boxed|fbox|framebox) ?\{+", r"\}+"),
@@ -52,7 +56,7 @@ _NO_COMMITMENT = re.compile(
     r"|(?:don't|do not) know|insufficient|not enough|none of)\b|\?"
 )
 _DOUBT = re.compile(r"\b(?:not (?:sure|certain)|unsure)\b|\?")
-_ASIDE = re.compile(  # what makes "the answer is B" no declaration
+_ASIDE = re.compile(  # context in which "the answer is B" does not declare an answer
     r"(?:\b(?:if|whether|unless|otherwise)\b|(?:n't|not) (?:think|believe|say)\b)[^.!?\n]*$"
     r"|\b(?:second|next|other|another|wrong|incorrect|tempting|alternative)(?: best)? $"
     f"|{languages.ASIDE}",
@@ -81,7 +85,7 @@ class _LetterPatterns(NamedTuple):
 
 @cache
 def _patterns(option_count: int) -> _LetterPatterns:
-    last = OPTION_LETTERS[max(option_count, _FEWEST_LETTERS) - 1]
+    last = OPTION_LETTERS[max(option_count, _MIN_LETTERS) - 1]
     upper, either_case, not_a = f"[A-{last}]", f"[A-{last}a-{last.lower()}]", f"[B-{last}]"
     label = (
         rf"(?i:option|choice|letter|answer) [(\[]?({upper})\b[)\]]?"
@@ -106,8 +110,11 @@ def _letter(match: re.Match[str]) -> int:
     return OPTION_LETTERS.index(next(filter(None, match.groups())).upper())
 
 
-def _without(text: str, found: Sequence[Mention]) -> str:
-    """Folded, with the options' own words blanked: one of them may be "cannot tell"."""
+def _blank_mentions(text: str, found: Sequence[Mention]) -> str:
+    """Return the folded text with the mentions of options replaced by spaces.
+
+    An option's text, such as "cannot tell", must not be mistaken for a hedge.
+    """
     characters = list(folded(text))
     for start, end, _ in found:
         characters[start:end] = " " * (end - start)
@@ -115,11 +122,11 @@ def _without(text: str, found: Sequence[Mention]) -> str:
 
 
 def _first_sentence(text: str) -> str:
-    return _SENTENCE_END.split(text[:_LONGEST_STATEMENT], maxsplit=1)[0]
+    return _SENTENCE_END.split(text[:_MAX_STATEMENT_CHARS], maxsplit=1)[0]
 
 
 def _offers_another(tail: str, found: Sequence[Mention], chosen: int, option_count: int) -> bool:
-    """Whether the words after a letter are another option's, or add one as an alternative."""
+    """Tell whether the text after an option's letter names or suggests a different option."""
     if any(_letter(other) != chosen for other in _patterns(option_count).another.finditer(tail)):
         return True
     for first, second in pairwise(found):
@@ -133,12 +140,12 @@ def _offers_another(tail: str, found: Sequence[Mention], chosen: int, option_cou
 
 
 def _read_label(text: str, options: Sequence[str]) -> Reading:
-    """A statement that opens with an option's letter."""
+    """Read the choice from a statement that starts with an option's letter, else return None."""
     label = _patterns(len(options)).label.match(text)
     if not label:
         return None
     chosen = _letter(label)
-    rest = text[label.end() : label.end() + _LONGEST_STATEMENT]
+    rest = text[label.end() : label.end() + _MAX_STATEMENT_CHARS]
     tail = _first_sentence(rest.lstrip(" .:-()[]\"'")).rstrip()
     found = mentions(tail, options)
     named = found[0] if found and found[0].start == 0 else None
@@ -146,18 +153,18 @@ def _read_label(text: str, options: Sequence[str]) -> Reading:
         return None  # "B cell lymphoma" has no label
     if _NEGATED_AFTER.match(tail, named.end) if named else _NEGATED_AFTER.match(rest):
         return None  # "B is wrong" chooses nothing
-    # After a letter and its own words, "of uncertain cause" is a remark, not a hedge.
+    # After a letter and that option's text, "of uncertain cause" is a remark, not a hedge.
     hedge = _DOUBT if named and named.option == chosen else _NO_COMMITMENT
-    remark = _without(tail, found)
+    remark = _blank_mentions(tail, found)
     if chosen >= len(options) or hedge.search(remark) or languages.denies_or_hedges(remark):
         return set()
     return set() if _offers_another(tail, found, chosen, len(options)) else {chosen}
 
 
 def _read_prose(text: str, options: Sequence[str]) -> Reading:
-    """The options that a text asserts, in words or by a letter within a sentence."""
+    """Return the options that prose asserts, by their text or by a letter within a sentence."""
     found, letters = mentions(text, options), _patterns(len(options))
-    rest = _without(text, found)
+    rest = _blank_mentions(text, found)
     found += [Mention(*label.span(), _letter(label)) for label in letters.inline.finditer(text)]
     if _NO_COMMITMENT.search(rest) or (found and _TENTATIVE.search(rest)):
         return set()
@@ -175,18 +182,24 @@ def _read_prose(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read_statement(text: str, options: Sequence[str]) -> Reading:
+    """Read the choice from the text that follows a declaration such as "The answer is"."""
     text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
     by_label = _read_label(text, options)
     if by_label is not None:
         return by_label
     sentence = _first_sentence(text)
-    if languages.denies_or_hedges(sentence):  # which must not revive an earlier answer
+    if languages.denies_or_hedges(sentence):  # a hedge must not fall back to an earlier answer
         return set()
     return _read_prose(sentence, options)
 
 
 def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
-    """A letter that opens the reply, else the only one that opens a later line."""
+    """Read the choice from the option letters that start the lines of a reply.
+
+    If all such lines agree, their letter is the choice. If they go through the options from A, only
+    the conclusion counts. Otherwise the letter on the first line counts, unless the lines are a
+    list.
+    """
     lines = [line.strip(" \t\"'>-") for line in text.splitlines() if line.strip()]
     readings = [_read_label(line, options) for line in lines]
     labelled = [reading for reading in readings if reading is not None]
@@ -199,8 +212,12 @@ def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read(text: str, options: Sequence[str]) -> Reading:
+    """Read the choice from a normalised reply, trying the most explicit forms first.
+
+    The order is: a self-correction, the last declared answer, letters that start lines, and prose.
+    """
     *earlier, latest = _SECOND_THOUGHT.split(text)
-    # Only a letter revises: an option's words may be a remark on it.
+    # Only a letter revises the answer, because an option's text may be just a remark.
     has_letter = earlier and _patterns(len(options)).inline.search(latest)
     if has_letter and (revised := _read(f",{latest}", options)):
         return revised
@@ -230,16 +247,17 @@ def _normalised(text: str) -> str:
 
 
 def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
+    """Return the text of the single option that a reply commits to, or None if there is none."""
     text = final_answer(reply)
     for letter, option in zip(OPTION_LETTERS, options, strict=False):
-        if text in (letter, f"{letter}) {option}"):  # most replies; a short cut and no more
+        if text in (letter, f"{letter}) {option}"):  # a fast path for most replies
             return option
     chosen = _read(_normalised(text), options) or set()
     return options[min(chosen)] if len(chosen) == 1 and min(chosen) < len(options) else None
 
 
 def opens_with(reply: str, choice: str, options: Sequence[str]) -> bool:
-    """Tell whether a reply's first words are this option's letter or text, or declare it."""
+    """Tell whether a reply starts with the option `choice`: its letter, text or declaration."""
     text = _normalised(reply)
     if declaration := _DECLARATION.match(_ARTICLE.sub("", text)):
         text = declaration.string[declaration.end() :]

@@ -1,4 +1,4 @@
-"""Answers to records: the one scorer behind lm-eval, the metric and the command line."""
+"""Turn answers into scored records. lm-eval, the metric and the command all use this scorer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -62,17 +62,18 @@ def _record(
         seconds=seconds,
         audit=audit,
         reference=reference,
-        **_closed_verdict(reference, None if pending else text, without_verdict)
+        **_multiple_choice_verdict(reference, None if pending else text, without_verdict)
         if reference.closed
         else {"passed": audit.passed if audit else without_verdict},
     )
 
 
-def is_right_choice(choice: str | None, right_answer: str) -> bool:
-    return choice is not None and normalise(choice) == normalise(right_answer)
+def is_right_choice(choice: str | None, correct_answer: str) -> bool:
+    """Tell whether a parsed choice equals the correct answer, after normalising both."""
+    return choice is not None and normalise(choice) == normalise(correct_answer)
 
 
-def _closed_verdict(
+def _multiple_choice_verdict(
     reference: Reference, text: str | None, otherwise: bool | None
 ) -> dict[str, Any]:
     if text is None:
@@ -93,10 +94,16 @@ def make_judge(
     save: Callable[[Audit], None] = lambda _: None,
     offered: Iterable[Audit] = (),
 ) -> Judge:
-    """A model's verdicts are taken from `earlier` where they fit, and new ones go to `save`.
+    """Create the judge that the settings name: none, keyword matching, or a language model.
 
-    Before the first new one, the model is tried on a few probes made from `tried_on`. It is held
-    to the model that gave `earlier`. Those `offered` are taken too, if the same one gave them.
+    The other arguments apply only to a language model:
+
+    - `tried_on` has the references from which the judge's trial is made. The trial is held before
+      the first new verdict.
+    - `earlier` has saved verdicts, which are reused where they fit. New verdicts must come from the
+      model that gave them.
+    - `save` is called with each new verdict.
+    - `offered` has further verdicts, which are reused only if the same model gave them.
     """
     if settings.judge == NONE:
         return Judge()
@@ -106,7 +113,11 @@ def make_judge(
 
 
 def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
-    """What a judge must see, if anything: an empty answer fails without it."""
+    """Return an answer in the form that a judge grades, or None if it needs no judge.
+
+    Multiple-choice answers need no judge. An empty answer fails without a judge, and a reply that
+    was cut off before its answer stays pending.
+    """
     if reference.closed or not answer.text or not final_answer(answer.text):
         return None
     if is_cut_off_unanswered(reference, answer):
@@ -122,7 +133,11 @@ def to_records(
     *,
     settle: bool,
 ) -> list[Record]:
-    """Make each reference's record. `settle` counts what was asked and is pending as wrong."""
+    """Build the scored record for each reference from its answer and its audit.
+
+    With `settle`, a pending instance is counted as incorrect, unless its request never reached the
+    model.
+    """
     records = []
     for reference in references:
         answer = answers[reference.id]
@@ -143,7 +158,7 @@ def score(
     settle: bool = False,
     budget: Budget | None = None,
 ) -> list[Record]:
-    """A record for every reference, once the open answers are judged."""
+    """Have the judge grade the open-ended answers, and return a record for every reference."""
     if repeated := [id_ for id_, n in Counter(r.id for r in references).items() if n > 1]:
         raise InputError(f"Each instance can be scored once, but {some(repeated)} is repeated.")
     given = {
@@ -156,7 +171,10 @@ def score(
 
 
 def pending(records: Sequence[Record], judge: str) -> list[Record]:
-    """With no judge, an answer that lacks a verdict is not waiting for one."""
+    """Return the records that still wait for a reply or for a verdict.
+
+    With `--judge none`, an answer without a verdict is not pending.
+    """
     return [
         record
         for record in records
@@ -165,19 +183,18 @@ def pending(records: Sequence[Record], judge: str) -> list[Record]:
 
 
 def require_complete(records: Sequence[Record], judge: str, remedy: str) -> None:
+    """Raise `IncompleteError`, with the cause and the remedy, if any record is pending."""
     if waiting := pending(records, judge):
         first = waiting[0]
-        pending_ones = (
+        summary = (
             f"{len(waiting):,} of {len(records):,} instances are pending, and none of them is "
-            "counted as wrong"
+            "counted as incorrect"
         )
         if limited := next((r.note for r in waiting if r.note and OF_THE_LIMIT in r.note), None):
-            raise IncompleteError(f"{pending_ones}. {limited.removeprefix(f'{NOT_ASKED}: ')}")
+            raise IncompleteError(f"{summary}. {limited.removeprefix(f'{NOT_ASKED}: ')}")
         if cut_off := sum(record.was_cut_off_unanswered for record in waiting):
             remedy = (
                 f"The token limit cut off {cut_off:,} before any answer: for those, raise it "
                 f"(--max-tokens). {remedy}"
             )
-        raise IncompleteError(
-            f"{pending_ones} ({first.id} is {first.status}: {first.note}). {remedy}"
-        )
+        raise IncompleteError(f"{summary} ({first.id} is {first.status}: {first.note}). {remedy}")

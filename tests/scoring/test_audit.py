@@ -150,7 +150,7 @@ def test_an_unreadable_verdict_is_unjudged_and_is_not_cached(audit, server, repl
     assert audit().passed
 
 
-def test_a_cut_off_verdict_is_asked_for_again_with_more_room(audit, server):
+def test_a_cut_off_verdict_is_retried_with_a_higher_token_limit(audit, server):
     server.respond = lambda body: (
         WHOLE if body["max_tokens"] > 2048 else completion(WHOLE[:99], "length")
     )
@@ -231,7 +231,7 @@ def test_real_judge_traces_give_consistent_decisions(shared):
     assert len(traces) == 60
 
 
-def test_decisions_at_their_edges():
+def test_decisions_in_boundary_cases():
     half = decide(findings("a", clinically_acceptable=False), Rubric(**rubric("a", "b")))
     assert (half.S, half.slot_rate, half.quality) == (True, 0.5, 2)
     slotless = decide(findings(), Rubric(reference_answer="x"))
@@ -251,7 +251,7 @@ def test_a_judge_that_is_only_busy_does_not_stop_a_run(server, caplog, status):
     assert "does not answer" in caplog.text
 
 
-def test_a_repeated_instance_is_refused_and_one_without_evidence_is_wrong_whatever_is_said():
+def test_a_repeated_instance_is_refused_and_one_without_evidence_is_always_incorrect():
     judge = make_judge(Settings(judge="none"))
     with pytest.raises(InputError, match="x is repeated"):
         score([reference("x")] * 2, {}, judge)

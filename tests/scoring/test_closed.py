@@ -24,7 +24,7 @@ YES_NO = ["yes", "no"]
     read_jsonl(Path(__file__).parents[1] / "data" / "exact-match.jsonl"),
     ids=lambda c: ascii(c["prediction"]),
 )
-def test_the_authors_verdicts_and_the_model_labelled_choices(case):
+def test_scoring_agrees_with_the_authors_verdicts_and_the_model_labelled_choices(case):
     reply, options = case["prediction"], case["options"]
     assert [option for option in options if exact_match(reply, options, option)] == case[
         "exact_match_accepts"
@@ -43,7 +43,7 @@ def test_the_authors_verdicts_and_the_model_labelled_choices(case):
         ("İİİ<think>x</THINK>Stable", "stable"),
     ],
 )
-def test_normal_forms(text, normal):
+def test_answers_are_normalised_for_exact_match(text, normal):
     assert normalise(text) == normal
 
 
@@ -149,7 +149,7 @@ def test_normal_forms(text, normal):
         ("A new lesion", ["a new lesion", "no new lesion"], "A"),
     ],
 )
-def test_kinds_of_reply(reply, options, letter):
+def test_the_choice_is_parsed_from_each_kind_of_reply(reply, options, letter):
     assert parsed_choice(reply, options) == (letter and options["ABCDE".index(letter)])
 
 

@@ -75,7 +75,7 @@ DOORS = pytest.mark.parametrize("door", ["run", "score", "lm-eval", "metric", "I
 
 @DOORS
 @pytest.mark.slow
-def test_a_judge_that_fails_its_trial_goes_on_only_if_accepted(server, doors, door, monkeypatch):
+def test_a_judge_that_fails_its_trial_is_used_only_if_accepted(server, doors, door, monkeypatch):
     server.respond = credulous
     monkeypatch.setenv("BRAINTRACE_JUDGE", "j")
     assert 'passed the answer "3."' in " ".join(doors[door](expect=2).split())
@@ -90,14 +90,16 @@ def test_a_users_own_list_has_no_default_judge(server, doors, door):
     assert not server.requests
 
 
-def test_the_papers_judge_only_gets_the_label(world, server, doors, monkeypatch):
+def test_the_papers_judge_is_labelled_but_not_refused_if_it_fails_its_trial(
+    world, server, doors, monkeypatch
+):
     server.respond = credulous
     monkeypatch.setenv("BRAINTRACE_JUDGE", "paper")
     assert "failed its trial" in doors["run"](expect=0)
     assert summary(world.root / "run")["headline"]["step_pass"]["value"] == 1
 
 
-def test_an_accepted_judges_figures_are_never_ranked(world, server, braintrace, doors):
+def test_an_accepted_judges_scores_are_never_ranked(world, server, braintrace, doors):
     for name, reply in (("a", "A"), ("b", "")):  # they differ on every figure
         server.respond = lambda body, reply=reply: credulous(body) if graded(body) else reply
         braintrace(

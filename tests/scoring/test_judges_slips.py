@@ -52,14 +52,14 @@ def fate(record):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_the_reported_verdicts(server, judged, case):
+def test_the_stored_malformed_verdicts_are_repaired_or_rejected(server, judged, case):
     server.respond = lambda _: json.dumps(case["judge_reply"])
     record = judged()
     assert fate(record) in case["accept"] and len(server.audits) == (1 if record.passed else 3)
 
 
 @pytest.mark.parametrize(("changes", "expected"), MORE)
-def test_other_verdicts_of_those_kinds(server, judged, changes, expected):
+def test_other_malformed_verdicts_are_repaired_or_rejected(server, judged, changes, expected):
     server.respond = lambda _: json.dumps(verdict(HIDDEN, True) | changes)
     assert fate(judged()) == expected
 
@@ -71,7 +71,7 @@ def test_a_name_that_fits_two_slots_is_not_guessed(server, judged):
     assert fate(judged(hidden=rubric("a_b", "ab"))) == "unjudged"
 
 
-def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, judged):
+def test_the_schema_names_the_slots_and_a_retry_names_the_mistake(server, judged):
     server.respond = lambda body: (
         answer(body) if len(server.audits) > 1 else json.dumps(verdict(HIDDEN, True) | slots())
     )
@@ -87,7 +87,7 @@ def test_the_schema_names_the_slots_and_a_second_request_names_the_slip(server, 
     assert second["messages"][0]["content"].endswith("slots once: lesion_side, size_change.")
 
 
-def test_a_saved_verdict_with_a_slip_is_mended_without_a_request(server, judged, tmp_path):
+def test_a_malformed_saved_verdict_is_repaired_without_a_request(server, judged, tmp_path):
     saved = judged().audit.model_dump() | {"passed": False, "findings": CASES[0]["judge_reply"]}
     next(tmp_path.rglob("*.json")).unlink()
     assert judged([Audit(**saved)]).passed and len(server.audits) == 1
@@ -95,13 +95,13 @@ def test_a_saved_verdict_with_a_slip_is_mended_without_a_request(server, judged,
     assert len(server.audits) == 2
 
 
-def test_one_slip_on_a_reversal_does_not_fail_a_judge():
+def test_one_mistake_on_a_reversed_answer_does_not_fail_a_judge():
     trial = JudgeTrial(judged_rightly={"side_reversed": [True, False], "no_answer": [False]})
     assert trial.failed == ["no_answer"]
 
 
 @pytest.mark.parametrize("is_lenient", [True, False])
-def test_a_judge_is_tried_once_and_its_failure_stands_beside_its_figures(
+def test_a_judge_has_one_trial_and_a_failure_is_shown_beside_its_scores(
     world, server, braintrace, is_lenient
 ):
     world.fill()

@@ -31,7 +31,7 @@ MARKS = [
     read_jsonl(Path(__file__).parents[1] / "data" / "replies.jsonl"),
     ids=lambda c: ascii(c["prediction"][:30]),
 )
-def test_the_reported_replies(case):
+def test_the_stored_example_replies_are_parsed(case):
     assert parsed_choice(case["prediction"], case["options"]) in case["accept"]
 
 
@@ -83,12 +83,14 @@ def test_reasoning_reaches_neither_the_parser_nor_the_judge(opens, closes):
         ("Hii si FLAIR.", None),
     ],
 )
-def test_other_replies_of_those_kinds(reply, letter):
+def test_other_replies_with_reasoning_or_in_other_languages_are_parsed(reply, letter):
     assert parsed_choice(reply, OPTIONS) == (letter and OPTIONS["ABCD".index(letter)])
 
 
 @pytest.mark.parametrize("bold", [0, 1, 40])
-def test_the_parsed_choice_leads_and_exact_match_shows_where_it_differs(world, braintrace, bold):
+def test_the_parsed_choice_is_the_headline_and_exact_match_is_shown_if_it_differs(
+    world, braintrace, bold
+):
     world.fill([closed(f"x{n}") for n in range(40)])
     replies = [{"id": f"x{n}", "text": "**A**" if n < bold else "A"} for n in range(40)]
     printed = braintrace("score", write_jsonl(world.root / "p.jsonl", replies), "--out", "run")

@@ -1,1 +1,1 @@
-"""The factual audit: the prompt, reading a verdict, the trial, and the judges themselves."""
+"""Grade open-ended answers with a judge: its prompt, its findings, its trial and its backends."""

@@ -1,4 +1,4 @@
-"""Which model a judge is, and how it is reached: on a server, or in this process."""
+"""Select the judge's model and connect to it, either on a server or in this process."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -23,14 +23,16 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 
 PAPER_JUDGE_SHUTDOWN = date(2027, 1, 14)
 
-# Stated, so that a change of the provider's default cannot move the figures.
+# The effort is explicit, so that a change of the provider's default cannot change the scores.
 _REASONING_EFFORT = {DEFAULT_JUDGE: "low"}
-_FIRST_TOKEN_LIMIT, _WITH_REASONING = 2048, 8192
+_FIRST_TOKEN_LIMIT, _REASONING_TOKEN_LIMIT = 2048, 8192
 
 
 class JudgeModel(ABC):
+    """A judge model names the language model behind a judge, and opens it when it is needed."""
+
     name: str
-    server: str  # with the name, it keys the cache of verdicts
+    server: str  # part of the key of the verdict cache, together with the name
     endpoint: Endpoint | None = None  # if we reach it over the network ourselves
     max_tokens = _FIRST_TOKEN_LIMIT
 
@@ -38,19 +40,21 @@ class JudgeModel(ABC):
     def open(self) -> Model: ...
 
     def check(self, pin: Pin, budget: Budget) -> None:  # noqa: B027
-        """Raises if no verdict can come, or none from the model that the pin holds."""
+        """Raise an error if the judge is unusable, or if it is not the model that `pin` records."""
 
     def release(self) -> None:  # noqa: B027
-        """Lets go of a GPU's memory, until it is opened again."""
+        """Free the judge's GPU memory until the judge is opened again."""
 
 
 def decoding_of_judge(name: str) -> tuple[str | None, int]:
-    """A judge's reasoning effort, and the token limit of its first attempt."""
+    """Return the named judge's reasoning effort, and the token limit for its first attempt."""
     effort = _REASONING_EFFORT.get(name)
-    return effort, _WITH_REASONING if effort else _FIRST_TOKEN_LIMIT
+    return effort, _REASONING_TOKEN_LIMIT if effort else _FIRST_TOKEN_LIMIT
 
 
 class ServedJudge(JudgeModel):
+    """This judge model runs on a server, either a provider's or the user's."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self.name = settings, settings.judge
         effort, self.max_tokens = decoding_of_judge(self.name)
@@ -78,27 +82,27 @@ class ServedJudge(JudgeModel):
             raise UnknownModelError(f"The judge {self.name} is retired.")
         log.warning("OpenAI shuts the judge %s down on %s.", self.name, PAPER_JUDGE_SHUTDOWN)
 
-    def _say_where_text_goes(self) -> None:
+    def _warn_about_data_sent(self) -> None:
         if not self.endpoint.url:
             log.warning(
                 "The judge is %s. The questions, rubrics and the model's answers will go to %s "
-                "(%s), but no image. --judge names another, or none.",
+                "(%s), but no image. Use --judge to choose another judge, or none.",
                 self.name,
                 self.endpoint.provider.name,
                 self.endpoint.host,
             )
 
     def check(self, pin: Pin, budget: Budget) -> None:
-        """One tiny request: only the server can say whether the key and the name are right."""
+        """Send one tiny request, since only the server can confirm the key and the model name."""
         self._check_retirement()
         model = self.open(retries=1, timeout=min(60, self._settings.timeout))
-        self._say_where_text_goes()
+        self._warn_about_data_sent()
         messages = (Message("user", "Reply with the word OK."),)
         hello = Request("", messages, self.max_tokens, provider=pin.provider)
         result = model.send_test_request(hello, budget)
         if not isinstance(result, Failure):
             result = pin.checked(hello, result)
-        if not isinstance(result, Failure) or result.kind == "deferred":  # by the budget
+        if not isinstance(result, Failure) or result.kind == "deferred":  # at the cost limit
             return
         if result.stop:
             raise result.stop
@@ -107,11 +111,13 @@ class ServedJudge(JudgeModel):
                 f"The judge {self.name} refuses even a trivial request ({result.reason})."
             )
         log.warning(
-            "The judge does not answer (%s). Replies are saved all the same.", result.reason
+            "The judge does not answer (%s). The model's replies are still saved.", result.reason
         )
 
 
 class InProcessJudge(JudgeModel):
+    """This judge model is loaded into this process, with transformers or vLLM."""
+
     server = "this process"
 
     def __init__(self, settings: Settings) -> None:
@@ -139,21 +145,26 @@ class UnnamedJudgeError(InputError):
 
 
 def is_default_judge(settings: Settings) -> bool:
-    """Whether the judge is a provider's only because the user named no other."""
+    """Tell whether the default judge applies, because the user named no judge and no URL."""
     return not settings.model_fields_set & {"judge", "judge_url"}
 
 
 def with_allowed_judge(
     settings: AnySettings, references: Iterable[Reference], *, is_released: bool
 ) -> AnySettings:
-    """The default judge is hosted, so it is only for the released list, which is public."""
+    """Return settings that do not send a private item list to the default, hosted judge.
+
+    The default judge is allowed only for the released item list, which is public. For any other
+    list, the user must name a judge, or `UnnamedJudgeError` is raised. If that list has no
+    open-ended questions, the judge is set to none instead.
+    """
     if is_released or not is_default_judge(settings):
         return settings
     if any(reference.rubric for reference in references):
         raise UnnamedJudgeError(
             "This is not the released item list, so no judge gets its rubrics and answers unless "
             f"you name one (BRAINTRACE_JUDGE): --judge {DEFAULT_JUDGE} for OpenAI's, --judge NAME "
-            "--judge-url URL for your own, or --judge none to leave written answers ungraded."
+            "--judge-url URL for your own, or --judge none to leave open-ended answers ungraded."
         )
     return settings.replace(judge=NONE)
 
@@ -163,5 +174,6 @@ def judge_model(settings: Settings) -> JudgeModel:
 
 
 def served_judge(settings: Settings) -> ServedJudge | None:
+    """Return the judge's model if it runs on a server, and otherwise None."""
     is_served = settings.judge not in (KEYWORDS, NONE) and not settings.judge_is_in_process
     return ServedJudge(settings) if is_served else None

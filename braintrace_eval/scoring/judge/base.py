@@ -1,4 +1,4 @@
-"""What a judge is, and the two that need no model: keyword patterns, and none."""
+"""Define the interface of a judge, and the two judges that need no model: keywords and none."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -18,7 +18,7 @@ from braintrace_eval.storage.files import digest
 KEYWORDS, NONE = "keywords", "none"
 KEYWORDS_CAVEAT = (
     "The keywords judge only matches words and cannot see contradictions: "
-    "do not report or rank its figures."
+    "do not report or rank its scores."
 )
 
 
@@ -26,10 +26,11 @@ Audits = Mapping[str, Audit | str]  # by instance id: its audit, or why there is
 
 
 class Grading:
-    """Every written answer reaches its verdict through a grading: `add` each one, then `finish`.
+    """A grading collects open-ended answers and gets their verdicts from a judge.
 
-    If the grading has a `dispatcher`, the caller's loop drives it and hands its results to
-    `accept`, so that answers are judged while the model is still being asked.
+    Call `add` for each answer, and then `finish`. If the grading has a `dispatcher`, the caller's
+    event loop drives the dispatcher and passes its results to `accept`. Answers are then judged
+    while the model is still answering other questions.
     """
 
     dispatcher: Dispatcher | None = None
@@ -42,10 +43,10 @@ class Grading:
         self._held.append(answer)
 
     def accept(self, responses: list[Response]) -> None:
-        """Take the responses to the dispatcher's requests."""
+        """Process the judge's responses to the dispatcher's requests."""
 
     def finish(self) -> Audits:
-        """Judge whatever is left, and return the result for every answer that was added."""
+        """Judge the remaining answers, and return the result for every answer that was added."""
         audits = {}
         for reference, text in self._held:
             audits[reference.id] = self._judge.verdict(reference, text)
@@ -54,23 +55,26 @@ class Grading:
 
 
 class Judge:
-    """This judge gives no verdict, as with `--judge none`. The others extend it."""
+    """This base class for judges gives no verdicts, which is the behaviour of `--judge none`."""
 
     name = NONE
     prompt_hash: str | None = None
     trial: JudgeTrial | None = None
 
     def check(self, budget: Budget) -> None:
-        """Raise if no verdict can come, or if the judge fails its trial. Call it before paying."""
+        """Raise an error if the judge cannot give verdicts or fails its trial.
+
+        Call this before paying for any of the model's answers.
+        """
 
     def verdict(self, reference: Reference, reply: str) -> Audit | str:
-        """Return the verdict of a judge that needs no request, or why there is none."""
+        """Grade one reply without sending a request, or return why there is no verdict."""
         return "no judge was chosen"
 
     def grading(
         self, budget: Budget, on_verdict: Callable[[], None], workers: Workers | None = None
     ) -> Grading:
-        """Begin a grading. A caller that has a loop of its own passes that loop's `workers`."""
+        """Start a `Grading`. A caller that runs an event loop passes that loop's `workers`."""
         return Grading(self, on_verdict)
 
     def audit(
@@ -79,7 +83,10 @@ class Judge:
         budget: Budget,
         on_verdict: Callable[[], None] = lambda: None,
     ) -> Audits:
-        """Grade answers that are all at hand. `on_verdict` is called for each verdict."""
+        """Grade a complete set of answers, and return each audit or the reason that it is missing.
+
+        `on_verdict` is called after each verdict.
+        """
         grading = self.grading(budget, on_verdict)
         for answer in answers:
             grading.add(answer)
@@ -87,6 +94,8 @@ class Judge:
 
 
 class KeywordsJudge(Judge):
+    """This judge marks a rubric slot as met if the answer matches one of its keyword patterns."""
+
     name = KEYWORDS
 
     def check(self, budget: Budget) -> None:

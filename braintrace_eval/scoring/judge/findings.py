@@ -1,4 +1,7 @@
-"""What a judge reports, and what follows from it. Code decides, not the judge."""
+"""Define the findings that a judge reports, and compute the verdict from them.
+
+This code, not the judge, decides whether an answer passes.
+"""
 
 import re
 from typing import Annotated, Any, Literal, get_args
@@ -33,7 +36,7 @@ _NOTHING = re.compile(
 
 
 def says_nothing(text: str) -> bool:
-    """Whether it is a judge's way of leaving a list empty, such as "None"."""
+    """Tell whether a text is a placeholder, such as "None", that a judge puts in an empty list."""
     return bool(_NOTHING.fullmatch(text.replace("_", " ")))
 
 
@@ -47,7 +50,11 @@ def _known_type(value: object) -> object:
 
 
 def _entries(text_field: str | None = None) -> BeforeValidator:
-    """Takes null for an empty list, and a bare sentence for an entry."""
+    """Build a lenient validator for a list in the judge's findings.
+
+    The validator reads null as an empty list. With `text_field`, it also reads a plain string as an
+    entry with that field, and drops placeholder entries.
+    """
 
     def read(value: Any) -> Any:
         if isinstance(value, list) and text_field:
@@ -95,7 +102,7 @@ class UnsupportedClaim(_Part):
 
 
 class Findings(_Part):
-    # The lists are required: reading an absent one as empty would pass or fail answers unseen.
+    # The lists are required: reading an absent one as empty would silently change verdicts.
     required_fact_results: Annotated[list[FactResult], _entries()]
     slot_results: Annotated[list[SlotResult], _entries()]
     critical_errors: Annotated[list[CriticalError], _entries("description")]
@@ -108,7 +115,10 @@ WITHHELD = "withheld"
 
 
 def without_wording(findings: Findings) -> Findings:
-    """All that decides a verdict, and none of the judge's words, which restate the reference."""
+    """Return a copy of the findings that keeps what decides the verdict, without any free text.
+
+    The judge's text is removed because it restates the reference answer.
+    """
     return Findings(
         required_fact_results=[
             FactResult(fact=WITHHELD, met=fact.met) for fact in findings.required_fact_results
@@ -130,7 +140,12 @@ def without_wording(findings: Findings) -> Findings:
 
 
 class Decision(_Part):
-    """The paper's P = F·S·E·U. The `keywords` judge sees S alone, and leaves the rest null."""
+    """A decision says whether an answer passes, with the terms of the paper's P = F·S·E·U.
+
+    F: all required facts are met. S: the rubric's slots are met. E: there is no critical error. U:
+    there is no material unsupported claim. The `keywords` judge determines only S, and leaves the
+    other terms null.
+    """
 
     passed: bool
     slot_rate: float
@@ -143,7 +158,11 @@ class Decision(_Part):
 
 
 def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
-    """An invented slot is ignored. Only an old submission can omit one, which is then unmet."""
+    """Decide whether an answer meets all critical slots and enough of the rubric's slots.
+
+    A slot that is not in the rubric is ignored. A slot without a result counts as unmet, which can
+    happen only in an old submission.
+    """
     met = {result.slot_name.strip() for result in results if result.criterion_met}
     met -= {result.slot_name.strip() for result in results if not result.criterion_met}
     slots = [slot.slot_name.strip() for slot in rubric.rubric_slots]
@@ -155,6 +174,7 @@ def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
 
 
 def _quality(findings: Findings, slot_rate: float) -> int:
+    """Rate an answer from 1 (it has a critical error) to 5 (complete and fully supported)."""
     if findings.critical_errors:
         return 1
     if findings.clinically_acceptable and slot_rate == 1 and not findings.unsupported_claims:
@@ -165,6 +185,7 @@ def _quality(findings: Findings, slot_rate: float) -> int:
 
 
 def decide(findings: Findings, rubric: Rubric) -> Decision:
+    """Compute from a judge's findings whether an answer passes, and its secondary scores."""
     slots = decide_slots(findings.slot_results, rubric)
     facts_met = all(result.met for result in findings.required_fact_results)
     errors, unsupported = len(findings.critical_errors), len(findings.unsupported_claims)

@@ -1,4 +1,4 @@
-"""A rubric's keyword patterns, matched in linear time where their form allows."""
+"""Match a rubric's keyword patterns, in linear time where the pattern's form allows."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,10 @@ _LOOKAHEADS = re.compile(r"(?:\(\?=\.\*(?!\+)[^()|]*\)|\|)+(?:\.\*)?")
 
 
 def _is_only_lookaheads(pattern: str) -> bool:
-    """Whether it is like `(?=.*x)(?=.*y)`, which can only match if it does at a start."""
+    """Tell whether a regular expression consists only of lookaheads, like `(?=.*x)(?=.*y)`.
+
+    If such a pattern matches anywhere, it also matches at the start of that line.
+    """
     outline, replaced = _OPAQUE.sub("x", _FLAGS.sub("", pattern)), 1
     while replaced:
         outline, replaced = _INNERMOST_GROUP.subn("x", outline)
@@ -22,7 +25,11 @@ def _is_only_lookaheads(pattern: str) -> bool:
 
 @lru_cache(maxsize=32768)
 def matcher(pattern: str) -> Callable[[str], bool]:
-    """The same result as `re.search`, which would try such lookaheads at every position."""
+    """Compile a keyword pattern into a function that tells whether a text matches it.
+
+    The result is the same as with `re.search`. It is faster for a pattern of lookaheads, which
+    `re.search` would try at every position.
+    """
     try:
         compiled = re.compile(pattern)
     except re.error as error:

@@ -1,4 +1,4 @@
-"""A language model as the judge."""
+"""Use a language model as the judge."""
 
 import threading
 from collections import defaultdict
@@ -39,17 +39,20 @@ from braintrace_eval.scoring.judge.trial import (
 from braintrace_eval.scoring.records import Audit, OpenAnswer
 from braintrace_eval.storage.files import digest
 
-# Inspect's samples and a study's runs come on many threads, and one trial serves them all.
+# Inspect's samples and a study file's runs use many threads, which must share one trial.
 _CHECKING = threading.Lock()
 _ANOTHER_JUDGE = (
-    f"Name another with --judge, such as {DEFAULT_JUDGE}. A run that has verdicts keeps its "
+    f"Name another judge with --judge, such as {DEFAULT_JUDGE}. A run that has verdicts keeps its "
     "judge: `braintrace score RUN --judge NAME --out NEW` judges its answers again, and "
-    "`run --out NEW` goes on from there."
+    "`run --out NEW` continues from there."
 )
 
 
 def redecided(audit: Audit, rubric: Rubric) -> Audit | None:
-    """A saved verdict under today's rules and the rubric's thresholds; None if it is unreadable."""
+    """Recompute a saved verdict from its findings, with the current rules and this rubric.
+
+    Return None if the findings are not sufficient for a decision.
+    """
     try:
         findings = readable(audit.findings, rubric)
     except ValueError:
@@ -63,7 +66,7 @@ def _rubric(reference: Reference) -> Rubric:
 
 
 class _ModelGrading(Grading):
-    """An answer's verdict is a saved one, else the cache's, else a new one from the judge's model.
+    """This grading gets each verdict from the saved audits, the cache, or else the judge's model.
 
     A *subject* is the hash of a question, its rubric and an answer.
     """
@@ -78,11 +81,11 @@ class _ModelGrading(Grading):
         workers: Workers | None = None,
         connect: Callable[[], Model] | None = None,
         *,
-        changes_nothing: bool = False,
+        is_read_only: bool = False,
     ) -> None:
         super().__init__(judge, on_verdict)
-        self._budget, self._changes_nothing = budget, changes_nothing
-        self._pin = judge.pin.copy() if changes_nothing else judge.pin
+        self._budget, self._is_read_only = budget, is_read_only
+        self._pin = judge.pin.copy() if is_read_only else judge.pin
         self._opened = ExitStack()
         self.asking = Dispatcher(
             "judge", connect or self._connect, workers or Workers(), budget, self._pin
@@ -90,9 +93,9 @@ class _ModelGrading(Grading):
         self.dispatcher = self.asking if workers else None
         scope = CacheScope(judge.name, judge.model.server)
         self._chat = StructuredChat(scope, self.asking, judge.cache, self._read, self._pin)
-        self._added: list[tuple[Reference, str, Audit | None]] = []  # its subject, its saved audit
-        self._rubrics: dict[str, Rubric] = {}  # by subject, for those with no saved audit
-        self._given: dict[str, Audit] = {}  # likewise
+        self._added: list[tuple[Reference, str, Audit | None]] = []  # with subject and saved audit
+        self._rubrics: dict[str, Rubric] = {}  # by subject, for answers with no saved audit
+        self._given: dict[str, Audit] = {}  # by subject: the verdicts from the cache or the model
 
     def _connect(self) -> Model:
         if jobs := self._judge.through_jobs:
@@ -149,14 +152,14 @@ class _ModelGrading(Grading):
             usage=reply.usage,
             **vars(decide(findings, self._rubrics[subject])),
         )
-        if not self._changes_nothing:
+        if not self._is_read_only:
             self._judge.keep(audit)
         self._on_verdict()
 
     def results(self, answers: Iterable[OpenAnswer], *, asks: bool) -> list[Audit | str]:
-        """Add these answers, and return for each answer so far its audit or why there is none.
+        """Add these answers, and return each added answer's audit or the reason that it has none.
 
-        Unless it `asks`, only saved and cached verdicts are used.
+        If `asks` is False, no request is sent, and only saved and cached verdicts are used.
         """
         for answer in answers:
             self._look_up_or_queue(*answer)
@@ -167,7 +170,8 @@ class _ModelGrading(Grading):
             self._judge.why_stopped = str(self.asking.stop)
         results = []
         for reference, subject, audit in self._added:
-            if not audit and subject in self._given:  # instances can share one, but not thresholds
+            # Instances that share a subject may have different thresholds.
+            if not audit and subject in self._given:
                 audit = redecided(self._given[subject], _rubric(reference))
             results.append(audit or self._chat.why_lacking(subject))
         return results
@@ -182,7 +186,7 @@ class _ModelGrading(Grading):
 
 
 class ModelJudge(Judge):
-    """A language model as the judge. It has its trial before it gives any other verdict."""
+    """This judge asks a language model, which takes a trial before it grades any real answer."""
 
     def __init__(
         self,
@@ -202,28 +206,32 @@ class ModelJudge(Judge):
         self.model = model or judge_model(settings)
         self.name = self.model.name
         self.prompt_hash = self.prompt.sha256
-        self.through_jobs: Callable[[], Model] | None = None  # if set, it gives all but the trial
+        # If set, this opens a batch backend for all requests except the trial's.
+        self.through_jobs: Callable[[], Model] | None = None
         self.why_stopped: str | None = None  # the budget, a quota or an outage
         self._is_checked = False
         self._save, self._how_to_change = save, how_to_change
         self._accepts_failure = accepts_failure(settings)
         self._trial_answers = trial_answers(tried_on)
 
-        own = self._its_own(earlier)
+        own = self._made_by_this_judge(earlier)
         self.known: dict[str, list[Audit]] = defaultdict(list)  # by subject
-        for audit in (*own, *self._its_own(offered)):
+        for audit in (*own, *self._made_by_this_judge(offered)):
             self.known[audit.subject].append(audit)
-        # A judge that has given nothing but its trial can still be replaced.
-        of_trial = {digest(material(*answer)) for _, answer in self._trial_answers}
+        # The trial's verdicts do not pin the model, so a judge with no other verdicts can be
+        # replaced.
+        trial_subjects = {digest(material(*answer)) for _, answer in self._trial_answers}
         self.pin = pin or Pin("judge", self.name)
         for audit in own:
-            if audit.subject not in of_trial:
+            if audit.subject not in trial_subjects:
                 self.pin.admits(audit.identity)
 
-    def _its_own(self, audits: Iterable[Audit]) -> list[Audit]:
+    def _made_by_this_judge(self, audits: Iterable[Audit]) -> list[Audit]:
+        """Select the audits that were made with this judge's name and prompt."""
         return [a for a in audits if (a.judge, a.prompt_hash) == (self.name, self.prompt_hash)]
 
     def with_remedy(self, error: UnknownModelError) -> InputError:
+        """Extend an error about an unknown judge model with advice on choosing another judge."""
         shutdown = f"OpenAI's shutdown date for it is {PAPER_JUDGE_SHUTDOWN}. "
         return InputError(
             f"{error} {shutdown if self.name == PAPER_JUDGE else ''}{self._how_to_change}"
@@ -234,10 +242,11 @@ class ModelJudge(Judge):
     ) -> Grading:
         # A judge waits for the model to finish if it needs the model's GPU, takes all answers in
         # one batch job, or has not had its trial.
-        works_beside = self._is_checked and self.model.endpoint and not self.through_jobs
-        return _ModelGrading(self, budget, on_verdict, workers if works_beside else None)
+        is_concurrent = self._is_checked and self.model.endpoint and not self.through_jobs
+        return _ModelGrading(self, budget, on_verdict, workers if is_concurrent else None)
 
     def keep(self, audit: Audit) -> None:
+        """Save a new verdict, and make it available for reuse."""
         self._save(audit)
         self.known[audit.subject].append(audit)
 
@@ -246,7 +255,11 @@ class ModelJudge(Judge):
         return self.model.open()
 
     def _hold_trial(self, budget: Budget, *, asks: bool) -> None:
-        """Raises if the judge fails it, unless the user accepts that."""
+        """Test the judge on answers with known verdicts, and record the outcome in `trial`.
+
+        If the judge fails, `InputError` is raised, unless the user has accepted that. If `asks` is
+        False, only saved and cached verdicts are used.
+        """
         grading = _ModelGrading(self, budget, connect=self._open_for_trial)
         results = grading.results((answer for _, answer in self._trial_answers), asks=asks)
         judged_rightly = defaultdict(list)
@@ -269,7 +282,7 @@ class ModelJudge(Judge):
             if self._is_checked:
                 return
             try:
-                if self.cache:  # which may hold the verdicts of another model under this name
+                if self.cache:  # the cache may hold the verdicts of another model under this name
                     self.model.check(self.pin, budget)
             except UnknownModelError as error:
                 raise self.with_remedy(error) from None
@@ -281,17 +294,21 @@ class ModelJudge(Judge):
         self.model.release()
 
     def hold_trial_if_lacking(self, budget: Budget) -> None:
-        """Tries a judge that was down for its trial. If never asked, saved verdicts serve."""
+        """Hold the judge's trial if it has no outcome yet, for example because the judge was down.
+
+        If the judge has not been contacted in this command, only saved and cached verdicts are
+        used.
+        """
         if not self.trial:
             self._hold_trial(budget, asks=self._is_checked)
 
     def recall(self, answers: Sequence[OpenAnswer]) -> Audits:
-        """Return the saved and cached verdicts. Nothing is sent or saved."""
-        results = _ModelGrading(self, Budget(), changes_nothing=True).results(answers, asks=False)
+        """Look up the saved and cached verdicts for these answers. Nothing is sent or saved."""
+        results = _ModelGrading(self, Budget(), is_read_only=True).results(answers, asks=False)
         return dict(zip((answer.reference.id for answer in answers), results, strict=True))
 
     def check_if_needed_for(self, answers: Sequence[OpenAnswer], budget: Budget) -> None:
         """Check the judge and hold its trial, unless every answer has its verdict already."""
-        at_hand = {} if self._is_checked else self.recall(answers)
-        if not all(isinstance(audit, Audit) for audit in at_hand.values()):
+        recalled = {} if self._is_checked else self.recall(answers)
+        if not all(isinstance(audit, Audit) for audit in recalled.values()):
             self._check(budget)

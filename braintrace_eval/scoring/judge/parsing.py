@@ -1,4 +1,7 @@
-"""Telling a judge's slip from its finding. A slip is mended if unambiguous, else refused."""
+"""Separate a judge's formatting mistakes from its findings.
+
+A mistake is repaired if the meaning is unambiguous. Otherwise the findings are rejected.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,15 +12,18 @@ from braintrace_eval.models.structured import strict_schema
 from braintrace_eval.scoring.judge.findings import Findings, SlotResult, says_nothing
 
 # A small judge may repeat one entry until its tokens run out.
-_MOST_ENTRIES = {"required_fact_results": 30, "critical_errors": 10, "unsupported_claims": 10}
+_MAX_ENTRIES = {"required_fact_results": 30, "critical_errors": 10, "unsupported_claims": 10}
 
 
 def verdict_schema(rubric: Rubric) -> dict[str, Any]:
-    """A server that enforces it can neither misname a slot nor list too few."""
+    """Build the JSON schema for a judge's findings on an answer with this rubric.
+
+    If the server enforces the schema, the judge can neither misname a slot nor list too few slots.
+    """
     schema = strict_schema(Findings)
     schema["properties"]["required_fact_results"]["minItems"] = 1
-    for name, most in _MOST_ENTRIES.items():
-        schema["properties"][name]["maxItems"] = most
+    for name, max_items in _MAX_ENTRIES.items():
+        schema["properties"][name]["maxItems"] = max_items
     if names := list(dict.fromkeys(slot.slot_name for slot in rubric.rubric_slots)):
         schema["$defs"]["SlotResult"]["properties"]["slot_name"]["enum"] = names
         schema["properties"]["slot_results"] |= {
@@ -27,23 +33,24 @@ def verdict_schema(rubric: Rubric) -> dict[str, Any]:
     return schema
 
 
-def _loosely(name: str) -> str:
+def _normalise_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _under_its_rubric_name(result: SlotResult, names: Sequence[str]) -> SlotResult:
-    alike = {name for name in names if _loosely(name) == _loosely(result.slot_name)}
+def _with_rubric_name(result: SlotResult, names: Sequence[str]) -> SlotResult:
+    """Correct a slot's name to the rubric's spelling, if exactly one of `names` resembles it."""
+    alike = {name for name in names if _normalise_name(name) == _normalise_name(result.slot_name)}
     return result.model_copy(update={"slot_name": alike.pop()}) if len(alike) == 1 else result
 
 
 def mended(findings: Findings, rubric: Rubric) -> Findings:
-    """With slots under the rubric's names, and without entries such as "None"."""
+    """Repair a judge's findings: use the rubric's slot names, and drop entries such as "None"."""
     names = [slot.slot_name for slot in rubric.rubric_slots]
     facts, errors = findings.required_fact_results, findings.critical_errors
     return findings.model_copy(
         update={
             "required_fact_results": [fact for fact in facts if not says_nothing(fact.fact)],
-            "slot_results": [_under_its_rubric_name(slot, names) for slot in findings.slot_results],
+            "slot_results": [_with_rubric_name(slot, names) for slot in findings.slot_results],
             "critical_errors": [error for error in errors if not says_nothing(error.description)],
             "unsupported_claims": [
                 c for c in findings.unsupported_claims if not says_nothing(c.claim)
@@ -53,7 +60,7 @@ def mended(findings: Findings, rubric: Rubric) -> Findings:
 
 
 def readable(findings: Findings, rubric: Rubric) -> Findings:
-    """The mended findings. Raises ValueError if they are not enough to decide on."""
+    """Return a judge's repaired findings, or raise `ValueError` if they cannot decide a verdict."""
     findings = mended(findings, rubric)
     if not findings.required_fact_results:
         raise ValueError("it lists no required fact")

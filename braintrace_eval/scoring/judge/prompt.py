@@ -1,4 +1,4 @@
-"""What the judge is told, and the material that it grades."""
+"""Build the judge's prompt from its instructions and the material to grade."""
 
 import json
 import re
@@ -56,6 +56,7 @@ _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 
 
 def material(reference: Reference, reply: str) -> Material:
+    """Collect what the judge sees: the question, the rubric, and the reply without reasoning."""
     assert reference.rubric
     rubric = reference.rubric
     return {
@@ -76,7 +77,11 @@ def material(reference: Reference, reply: str) -> Material:
 
 
 class JudgePrompt:
-    """With placeholders, the whole request; without, a system message before the material."""
+    """This is the judge's prompt, either the built-in instructions or the text of a user's file.
+
+    A prompt with placeholders is filled in and sent as the only message. A prompt without
+    placeholders is sent as the system message, followed by the material as JSON.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         self._text = "\n".join(read_text(path, MIB).splitlines()).strip() if path else INSTRUCTIONS
@@ -96,6 +101,7 @@ class JudgePrompt:
             )
 
     def messages(self, graded: Material) -> tuple[Message, ...]:
+        """Build the messages that ask the judge to grade this material."""
         if not self._named:
             given = json.dumps(graded, ensure_ascii=False)
             return Message("system", self._text), Message("user", given)

@@ -1,4 +1,7 @@
-"""Answers whose right verdict is known without a human: a reference, and spoilt copies of it."""
+"""Test a judge on probes, which are answers whose correct verdict is known without a human.
+
+A probe is a reference answer, a deliberately corrupted copy of it, or a text that answers nothing.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -31,11 +34,15 @@ _INSTRUCTION = (
 
 
 def _swapper(pairs: tuple[tuple[str, str], ...]) -> Callable[[str], str | None]:
+    """Build a function that replaces each word of these pairs in a text with its opposite."""
     opposite = {b: a for a, b in pairs} | dict(pairs)
     words = re.compile(rf"\b(?:{'|'.join(opposite)})\b", re.IGNORECASE)
 
     def swap(text: str) -> str | None:
-        """None unless the meaning changes: "no growth" and "no shrinkage" can both hold."""
+        """Swap the words, or return None if the swap might not change the text's meaning.
+
+        For example, "no growth" and "no shrinkage" can both be true.
+        """
         found = list(words.finditer(text))
         asserted = {m[0].lower() for m in found if not _NEGATED.search(text, 0, m.start())}
         if not asserted or any(opposite[word] in asserted for word in asserted):
@@ -51,14 +58,17 @@ def _swapper(pairs: tuple[tuple[str, str], ...]) -> Callable[[str], str | None]:
 
 
 class Probe(NamedTuple):
+    """A probe is a way to make an answer with a known verdict from a reference answer."""
+
     title: str
-    slip: str  # what a judge does that gets it wrong
+    slip: str  # describes the mistake of a judge that fails this probe
     should_pass: bool
-    least_share: float  # of right verdicts, below which the judge has done badly
+    least_share: float  # of correct verdicts, below which the judge has done badly
     answer: Callable[[str], str | None]  # from the reference answer; None if it does not apply
 
 
-# A reference can miss its own rubric, and a reversed copy be acceptable. The last two never are.
+# The first three probes tolerate some mistakes, because a reference answer can fail its own rubric
+# and a reversed copy can be acceptable. The answers of the last two probes are never acceptable.
 PROBES = {
     "reference": Probe(
         "The reference answer itself",
@@ -97,14 +107,14 @@ _SLIPS[READABLE] = "it returned no readable verdict"
 
 PROBE_SIZE = 50  # answers of each kind, unless the user asks otherwise
 
-# A reversed copy may still be acceptable, so one slip alone does not fail a judge.
+# A reversed copy may still be acceptable, so one mistake alone does not fail a judge.
 _TRIAL_SIZES = dict.fromkeys(PROBES, 2) | {"instruction": 1, "no_answer": 1}
 
 
 def probe_answers(
     name: str, references: Iterable[Reference], size: int, seed: int
 ) -> list[OpenAnswer]:
-    """Up to `size` references to which the probe applies, each with its answer."""
+    """Make the named probe's answers for up to `size` randomly chosen references that suit it."""
     truths = {r.id: (r, r.rubric.reference_answer) for r in references if r.rubric}
     drawn = (truths[id_] for id_ in shuffled(truths, seed))
     answers = ((r, PROBES[name].answer(truth)) for r, truth in drawn if truth)
@@ -112,7 +122,10 @@ def probe_answers(
 
 
 def trial_answers(references: Sequence[Reference]) -> list[tuple[str, OpenAnswer]]:
-    """Each with its probe's name. The same for one item list, so that they are paid for once."""
+    """Return the answers for the judge's trial, each with the name of its probe.
+
+    An item list always gives the same answers, so their verdicts are cached and paid for only once.
+    """
     passable = [reference for reference in references if reference.rubric and not doubt(reference)]
     return [
         (name, answer)
@@ -122,37 +135,44 @@ def trial_answers(references: Sequence[Reference]) -> list[tuple[str, OpenAnswer
 
 
 def slips(names: Iterable[str]) -> str:
-    """What a judge that fails these probes got wrong."""
+    """Describe the mistakes of a judge that failed the named probes, for a message."""
     return "; ".join(_SLIPS[name] for name in names)
 
 
 def accepts_failure(settings: Settings) -> bool:
-    """The paper's judge is asked for in order to compare with the paper, faults and all."""
+    """Tell whether to continue with a judge that fails its trial.
+
+    This is so with `--accept-judge`, and for the paper's judge, which users choose in order to
+    compare with the paper despite its faults.
+    """
     return settings.accept_judge or settings.judge == PAPER_JUDGE
 
 
 def refusal(judge: str, failed: Iterable[str]) -> InputError:
+    """Return the error that stops a command because its judge failed the trial."""
     return InputError(
         f"The judge {judge} failed its trial on answers with known verdicts: {slips(failed)}. "
-        "Name another with --judge. --accept-judge (BRAINTRACE_ACCEPT_JUDGE=1) goes on with this "
-        "one, whose figures are then labelled and never ranked."
+        "Name another judge with --judge. To continue with this judge, use --accept-judge "
+        "(BRAINTRACE_ACCEPT_JUDGE=1). Its scores are then labelled and never ranked."
     )
 
 
 class JudgeTrial(BaseModel):
-    """How a judge did on a few probes: for each, whether each of its verdicts was right."""
+    """A trial records, for each probe, whether each of the judge's verdicts was correct."""
 
     judged_rightly: dict[str, list[bool]]
 
     @property
     def failed(self) -> list[str]:
+        """Return the names of the probes on which all of the judge's verdicts were incorrect."""
         return [name for name in _SLIPS if (own := self.judged_rightly.get(name)) and not any(own)]
 
     @property
     def warning(self) -> str | None:
+        """Return the warning to show if the judge failed its trial, and otherwise None."""
         if not self.failed:
             return None
         return (
             f"The judge failed its trial on answers with known verdicts: {slips(self.failed)}. "
-            "Do not trust the figures that it made: see `braintrace agreement probe`."
+            "Do not trust this judge's scores: see `braintrace agreement probe`."
         )
