@@ -1,4 +1,4 @@
-"""The implementation. The public Python names are those of the module `brainTRACE`."""
+"""This package is the internal implementation. The module `brainTRACE` is the public interface."""
 
-# The import hook loads this file at every start of Python: import nothing here.
+# The import hook loads this file whenever Python starts, so it must import nothing.
 __version__ = "0.7.0"

@@ -1,4 +1,7 @@
-"""setuptools, plus the `.pth` file that starts the import hook, in wheels and editable installs."""
+"""This build backend wraps setuptools, and adds the `.pth` file that starts the import hook.
+
+The file is added to both ordinary wheels and editable installs.
+"""
 
 import base64
 import hashlib
@@ -9,7 +12,7 @@ from typing import Any
 from setuptools import build_meta
 from setuptools.build_meta import *  # noqa: F403
 
-# Python reads `.pth` files in name order, so this one follows an editable install's own.
+# Python reads `.pth` files in name order, so this file runs after an editable install's `.pth`.
 PTH_NAME = "braintrace_eval_hook.pth"
 PTH_LINE = (
     b'import os; os.environ.get("BRAINTRACE_NO_HOOK", "0") in ("", "0") and '
@@ -18,6 +21,7 @@ PTH_LINE = (
 
 
 def _add_hook(directory: str, name: str) -> str:
+    """Add the `.pth` file to a built wheel and to its RECORD, and return the wheel's name."""
     wheel = Path(directory, name)
     with zipfile.ZipFile(wheel) as archive:
         members = [(member, archive.read(member)) for member in archive.infolist()]

@@ -1,6 +1,7 @@
-"""The memory that `run --batch --no-wait` needs to submit the whole stand-in list.
+"""Measure the memory that `run --batch --no-wait` needs to submit the whole stand-in list.
 
-Each image has a real one's weight. The server takes the uploads and keeps only their sizes.
+Each image file is as large as a real image. The server accepts the uploads, and keeps only their
+sizes.
 """
 
 import json
@@ -16,7 +17,7 @@ from stand_in_items import write_items
 _CHUNK = 2**20
 _SIZES: list[int] = []
 _UPLOADS = ("/v1/files", "/v1/messages/batches")
-_ANSWER = {  # to the live request that comes before the first job
+_ANSWER = {  # the reply to the live request that precedes the first job
     "choices": [{"message": {"content": "A"}, "finish_reason": "stop"}],
     "content": [{"type": "text", "text": "A"}],
     "stop_reason": "end_turn",
@@ -29,7 +30,10 @@ _QUEUED = {
 
 
 class Provider(BaseHTTPRequestHandler):
-    """One reply serves as an answer, a file, a job or an empty list, for either client."""
+    """This fake batch API gives the same reply to every request, from either provider's client.
+
+    The reply is valid as an answer, a file, a job or an empty list.
+    """
 
     protocol_version = "HTTP/1.1"
 

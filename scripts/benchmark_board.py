@@ -1,6 +1,6 @@
-"""`braintrace leaderboard` on full-size submissions: the first build, and adding one more.
+"""Time `braintrace leaderboard` on full-size submissions: a first build, then adding one more.
 
-With a judge of record, the store is filled beforehand, so the judge's own time is left out.
+The verdicts of the judge of record are stored beforehand, so the judge's own time is excluded.
 """
 
 import argparse

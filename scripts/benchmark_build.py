@@ -1,7 +1,7 @@
-"""`braintrace build` on a table of scans and masks: its time and memory as the cohort grows.
+"""Measure the time and memory of `braintrace build` on scans and masks, as the cohort grows.
 
-Each patient has three unregistered studies of 182 × 218 × 182 voxels, with twelve lesions that
-change. All have the same voxels, but each has files of their own, so no registration is shared.
+Each patient has three unregistered MRI studies of 182 × 218 × 182 voxels, with twelve lesions that
+change. All patients have the same voxels, but separate files, so no registration is reused.
 """
 
 import argparse
@@ -29,7 +29,7 @@ STUDIES, LESIONS = 3, 12
 
 AFFINE = nib.affines.from_matvec(np.eye(3), -np.array(SHAPE) / 2)
 
-Study = dict[str, NDArray[Any]]  # by the kind of file
+Study = dict[str, NDArray[Any]]  # a study's volumes, by the kind of file
 
 
 def _studies() -> list[Study]:

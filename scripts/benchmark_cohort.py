@@ -1,4 +1,4 @@
-"""Choosing a cohort from tables of MR-RATE's size: time and memory."""
+"""Measure the time and memory needed to choose a cohort from tables of MR-RATE's size."""
 
 import csv
 import random
@@ -18,7 +18,11 @@ SERIES, STUDIES, BATCHES, OTHER_COLUMNS = 705_254, 98_334, 28, 60
 
 
 def write_tables(root: Path) -> None:
-    """A patient has another study with a chance of one in five. Reports have 300 words."""
+    """Write synthetic metadata and report tables of MR-RATE's size.
+
+    After each MRI study, the same patient has another with probability 0.2. Each report has 300
+    words.
+    """
     rng, patient = random.Random(0), 0
     uids = [stand_in_items.study_id(number) for number in range(STUDIES)]
     stand_in_scans.write_mr_rate(root, uids, [{}])

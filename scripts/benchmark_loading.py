@@ -1,4 +1,7 @@
-"""A list of the release's size: the loader's warm start, and lm-eval's memory."""
+"""Measure the dataset's loading time with a full cache, and lm-eval's memory.
+
+The item list is as large as the released list.
+"""
 
 import subprocess
 import sys
@@ -43,7 +46,7 @@ def main() -> None:
         stand_in_scans.write_mr_rate(root / "mr", uids, stand_in_scans.tiny_studies(1))
         subprocess.run([sys.executable, "-m", "braintrace_eval", "render"], check=True)
         stand_in_scans.swap_for_heavy_images(root)
-        for _ in range(3):  # the first also writes the Arrow table
+        for _ in range(3):  # the first load also writes the Arrow table
             subprocess.run([sys.executable, "-c", WARM_START], check=True)
         for limit in ("120", "1200"):
             subprocess.run([sys.executable, "-c", LM_EVAL_MEMORY, limit], check=True)

@@ -1,7 +1,7 @@
-"""A local model's throughput in a run, against the same engine fed the same requests from memory.
+"""Compare a local model's throughput in a run with its throughput on requests held in memory.
 
-It takes `braintrace run`'s settings from the environment, such as BRAINTRACE_ITEMS and
-BRAINTRACE_SCANS. The run starts from an empty cache. Loading the model is left out of both.
+The settings of `braintrace run` come from the environment, such as BRAINTRACE_ITEMS and
+BRAINTRACE_SCANS. The run starts with an empty cache. Neither timing includes loading the model.
 """
 
 import argparse

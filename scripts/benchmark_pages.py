@@ -1,4 +1,4 @@
-"""The report and the comparison page of full-size runs, in Chromium: opening, and filtering."""
+"""Time opening and filtering the report and the comparison page of full-size runs, in Chromium."""
 
 import argparse
 import shutil

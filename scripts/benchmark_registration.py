@@ -1,4 +1,8 @@
-"""Registering real scans: the error against their set's transforms, and the fits of wrong pairs."""
+"""Measure the accuracy of registration on real scans.
+
+This reports the error against the transforms that come with the scans, and the fit of pairs of
+scans that should not align.
+"""
 
 import argparse
 import json
@@ -44,7 +48,7 @@ def _print_errors(sample: Path) -> None:
 def _print_fits(sample: Path) -> None:
     fits = defaultdict(list)
     for (patient, stranger), sequence in product((PATIENTS, PATIENTS[::-1]), SEQUENCES):
-        # Each sequence is set against itself, and against FLAIR.
+        # Each sequence is registered with the same sequence, and with FLAIR.
         for is_same in (True,) if sequence == "FLAIR" else (True, False):
             fixed = _head(sample, patient, 2, sequence if is_same else "FLAIR")
             study = 1 if is_same else 2

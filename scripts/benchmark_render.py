@@ -1,6 +1,6 @@
-"""Rendering against the time that inflating takes: the ratio, the scaling and the memory.
+"""Measure rendering: its time relative to decompression alone, its scaling and its memory.
 
-Volumes are the phantom's, or with --scans any real NIfTI files, resampled to MR-RATE's sizes.
+The volumes are the phantom's, or real NIfTI files from --scans, resampled to MR-RATE's sizes.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def _png_by_pillow(pixels: Pixels) -> bytes:
 
 
 def _members(selection: Selection) -> list[tuple[str, int, int]]:
-    """Each needed file's zip, offset and size, so that the floor is a bare read."""
+    """List each needed file's zip path, byte offset and size, for timing a plain read."""
     found = []
     plans = selection.evidence.plan_available(selection.questions)
     for job in selection.evidence.jobs(plans.values())[0]:
@@ -73,7 +73,7 @@ def _measure(settings: Settings, what: str) -> Timing:
 
 
 def _best(settings: Settings, repeats: int, what: str = "ours") -> Timing:
-    """Each in a new process, with an empty cache."""
+    """Return the fastest of several timings, each made in a new process with an empty cache."""
     context = multiprocessing.get_context("forkserver")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         return min(pool.map(_measure, [settings] * repeats, [what] * repeats), key=lambda t: t.wall)

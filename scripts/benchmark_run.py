@@ -1,7 +1,8 @@
-"""`braintrace run` on the stand-in list against its slowest stage; then submit and verify.
+"""Compare the time of `braintrace run` with the time of its slowest stage.
 
-The model and the judge are servers on this machine, each as slow as it takes for its stage to
-last --seconds. Rendering is first timed alone.
+The run uses the stand-in item list, and is then submitted and verified. The model and the judge are
+servers on this machine. Each server delays its replies so that its stage lasts --seconds. Rendering
+is first timed alone.
 """
 
 import argparse
@@ -24,7 +25,10 @@ MODEL_CONCURRENCY, JUDGE_CONCURRENCY = 32, 8
 def _run(
     out: Path, *flags: object, model_latency: float = 0, judge_latency: float = 0
 ) -> tuple[Measured, Server, Server]:
-    """With the model's server and the judge's, which have the time of each reply."""
+    """Time one run against stand-in servers, and return the measurement and both servers.
+
+    The servers are the model's and the judge's. Each has recorded the time of every reply.
+    """
     with Server(lambda _: "A", model_latency) as model, Server(verdict, judge_latency) as judge:
         measured = braintrace(
             *("run", "--out", out, *flags),
@@ -80,7 +84,7 @@ def main() -> None:
         else:
             studies = stand_in_scans.tiny_studies(len(uids))
         stand_in_scans.write_mr_rate(root / "mr", uids, studies)
-        _run(root / "first-run", "--sample", 1)  # Python compiles its bytecode once, on this
+        _run(root / "first-run", "--sample", 1)  # this run compiles Python's bytecode
         shutil.rmtree(root / "cache")
         rendering = braintrace("render").seconds
         if arguments.evidence == "cached":
@@ -88,7 +92,7 @@ def main() -> None:
             rendering = 0
         else:
             shutil.rmtree(root / "cache")
-        os.sync()  # so that the run does not pay for writing all that out
+        os.sync()  # so that writing the test data to disk is not timed with the run
         _measure(root, arguments.seconds, rendering)
         braintrace("submit", root / "run", "--name", "m", "--out", root / "submission")
         braintrace("verify", root / "submission")

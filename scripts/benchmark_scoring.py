@@ -1,4 +1,7 @@
-"""CPU time to score and summarise saved answers, at the release's size and at ten times it."""
+"""Measure the CPU time to score and summarise saved answers.
+
+The item list has the released list's size, and then ten times that size.
+"""
 
 import json
 import tempfile

@@ -1,7 +1,7 @@
-"""`braintrace study` with 20 stand-in models against its slowest stage, and its comparison.
+"""Compare the time of `braintrace study`, with 20 stand-in models, with its slowest stage.
 
-The models are spread over --servers, each as slow as it takes for its models to last --seconds
-together. The judge is twice as quick.
+The comparison of the runs is timed too. The models are spread over --servers. Each server delays
+its replies so that its models together last --seconds. The judge is twice as fast.
 """
 
 import argparse
@@ -21,7 +21,7 @@ MODELS, CONCURRENCY, JUDGE_CONCURRENCY = 20, 32, 8
 
 
 def _reply(body: bytes) -> str:
-    """It differs from model to model, so that no verdict is shared."""
+    """Make up a reply that differs between models, so that no cached verdict is reused."""
     return f"{'ABC'[hash(body) % 3]}) It looks like case {hash(body[:200]) % 10**6}."
 
 

@@ -1,4 +1,4 @@
-"""The time that the viewer takes to give a slice of a volume that it has loaded."""
+"""Time how long the viewer takes to return a slice of a volume that it has already loaded."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Draws the pictures in docs/ from the demo's phantom. Needs Chromium on PATH."""
+"""Draw the manual's pictures from the demo's phantom. Chromium must be on PATH."""
 
 import shutil
 import tempfile

@@ -1,4 +1,4 @@
-"""Timing a `braintrace` command, with its peak memory. Linux only."""
+"""This module measures the time and peak memory of a `braintrace` command, on Linux only."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import time
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
-# A process starts with its parent's peak memory, so the command reads its own from the kernel.
+# A child process inherits its parent's peak memory, so the command asks the kernel for its own.
 _WITH_PEAK_MEMORY = """
 import atexit, pathlib, re, sys, braintrace_eval.cli
 status, out = pathlib.Path("/proc/self/status"), pathlib.Path(sys.argv.pop(1))

@@ -1,8 +1,8 @@
-"""Converts two small models for llama.cpp, serves them, and runs the sample through them.
+"""Run the sample through two small real models, converted for and served by llama.cpp.
 
-`scripts/check-real` installs the tools and calls this. Further flags go to `braintrace run`.
-It shows that requests, images and the verdict's schema work on a real server. The models are far
-too small for their scores to mean anything.
+`scripts/check-real` installs the tools and calls this script. Further flags go to `braintrace run`.
+The check shows that requests, images and the verdict's schema work on a real server. The models are
+far too small for their scores to mean anything.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from braintrace_eval.concurrency.threads import usable_cores
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.scoring import Record
 
-# SmolLM2-360M repeats itself in its verdicts, so the larger judge is no slower.
+# SmolLM2-360M repeats itself in its verdicts, so this larger judge is no slower.
 MODEL, JUDGE = "SmolVLM-256M-Instruct", "SmolLM2-1.7B-Instruct"
 SAMPLE = Path(__file__).parents[2] / "shared" / "sample"
 BRAINTRACE = (sys.executable, "-m", "braintrace_eval")
@@ -40,14 +40,17 @@ def _download(name: str, folder: Path) -> Path:
     files = ["*.json", "*.txt", "*.safetensors"]
     snapshot_download(f"HuggingFaceTB/{name}", local_dir=copy, allow_patterns=files)
     if (processor := copy / "preprocessor_config.json").exists():
-        # As shipped, it splits each image into 17, and an instance takes minutes on a CPU.
+        # By default the model splits each image into 17, and an instance takes minutes on a CPU.
         whole = {"do_image_splitting": False, "size": {"longest_edge": 512}}
         processor.write_text(json.dumps(json.loads(processor.read_text()) | whole))
     return copy
 
 
 def converted(tools: Path, name: str, *, vision: bool = False) -> Path:
-    """The language model as a GGUF file, or with `vision` its image encoder."""
+    """Convert a model to GGUF unless that is already done, and return the file's path.
+
+    The file has the language model, or the image encoder if `vision` is true.
+    """
     target = tools / "models" / f"{'mmproj-' if vision else ''}{name}.gguf"
     if target.exists():
         return target
@@ -79,7 +82,7 @@ def _is_ready(address: str) -> bool:
 
 @contextmanager
 def served(tools: Path, name: str, *arguments: object) -> Iterator[str]:
-    """The URL of a llama.cpp server on this machine, which lasts as long as the block."""
+    """Serve a model with llama.cpp on this machine during the block, and yield the URL."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -120,7 +123,11 @@ def _is_closed_broad(record: Record) -> bool:
 
 
 def _read_back(out: Path) -> None:
-    """Prints each answer and verdict. Fails unless the model and the judge both really spoke."""
+    """Print a run's answers and verdicts, and exit with an error if the run is not sound.
+
+    Every instance must have an answer, and the judge must have given a verdict. The headline must
+    be the parsed choice under protocol `corrected`, and must include a whole case.
+    """
     run = RunFolder(out).load()
     records = run.records
     for record in records:

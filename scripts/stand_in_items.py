@@ -1,7 +1,7 @@
-"""Writes an item list with the release's columns, counts and ranges, and made-up content.
+"""Write an item list with the released list's columns, counts and ranges, and made-up content.
 
-The counts of each track, answer type and slice rule are the release's. How many studies,
-sequences and options an item has is a guess within the release's ranges.
+The counts of each track, answer type and slice rule match the released list. The number of MRI
+studies, sequences and options in an item is a guess within the released list's ranges.
 """
 
 import argparse
@@ -22,7 +22,7 @@ PATIENTS, STUDIES, MOST_STUDIES = 1778, 7299, 19
 QUESTIONS, ANSWERS = 660, 88
 LONGEST_REFERENCE, LONGEST_RUBRIC = 2210, 17_400
 
-# Track, answer type, rule, items, and the most studies that one shows.
+# Each row has a track, an answer type, a slice rule, an item count and an item's most MRI studies.
 _MIX = (
     ("broadQA", "closed_form", "median_axial_per_tp", 1400, MOST_STUDIES),
     ("broadQA", "open_ended", "median_axial_per_tp", 500, MOST_STUDIES),
@@ -59,7 +59,7 @@ def study_id(number: int) -> str:
 
 
 def _patients(rng: random.Random, scale: float) -> list[list[str]]:
-    """Each patient's studies. The first has the most that anyone has."""
+    """Make up the MRI study ids of each patient. The first patient has the most studies."""
     counts = [MOST_STUDIES] + [2] * (round(PATIENTS * scale) - 1)
     while sum(counts) < round(STUDIES * scale):
         patient = rng.randrange(len(counts))
@@ -69,7 +69,11 @@ def _patients(rng: random.Random, scale: float) -> list[list[str]]:
 
 
 def _rubric(rng: random.Random, reference: str, slot_count: int) -> Row:
-    """One in ten takes each of the liberties that the authors' code allows."""
+    """Make up a rubric for an open-ended item.
+
+    Each irregularity that the authors' code accepts, such as a slot with no name, occurs with
+    probability 0.1.
+    """
     criterion_key = "criterion" if rng.random() < 0.1 else "llm_judge_criterion"
     slots = [
         {
@@ -145,7 +149,7 @@ def _planes(rng: random.Random, rule: str) -> list[str]:
 
 def _rows(rng: random.Random, patients: list[list[str]], scale: float) -> Iterator[Row]:
     questions = cycle([sentence(rng, 20) for _ in range(QUESTIONS)])
-    # The first items take the patients in turn and show all their studies, so none goes unused.
+    # The first items take the patients in turn and show all their studies, so every study is used.
     in_turn, number = iter(range(len(patients))), 0
     for track, answer_type, rule, count, most_studies in _MIX:
         for _ in range(max(1, round(count * scale))):
@@ -194,7 +198,10 @@ def _rows(rng: random.Random, patients: list[list[str]], scale: float) -> Iterat
 
 
 def write_items(folder: Path, scale: float = 1) -> list[str]:
-    """At a scale of 1: 6,923 rows, 7,273 instances, 7,299 studies. Returns the studies."""
+    """Write the stand-in item list, and return the ids of its MRI studies.
+
+    At a scale of 1, the list has 6,923 rows, 7,273 instances and 7,299 studies.
+    """
     rng = random.Random(0)
     patients = _patients(rng, scale)
     (folder / "data").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""A copy of MR-RATE for the stand-in item list, for the benchmarks."""
+"""This module writes a stand-in copy of MR-RATE that matches the stand-in item list."""
 
 import os
 import zipfile
@@ -39,7 +39,11 @@ def _heads(scans: Path | None) -> list[NDArray[Any]]:
 
 
 def full_size_studies(scans: Path | None, *, resample: bool = True) -> list[dict[str, bytes]]:
-    """As in MR-RATE-coreg: a uint16 centre series, and float32 ones interpolated to its grid."""
+    """Make MRI studies of realistic size, each as the bytes of its files by series.
+
+    As in MR-RATE-coreg, the centre series is uint16. The others are float32, interpolated to the
+    centre series' grid.
+    """
     from scipy import ndimage
 
     heads, studies = cycle(_heads(scans)), []
@@ -67,7 +71,10 @@ def tiny_studies(count: int) -> list[dict[str, bytes]]:
 
 
 def swap_for_heavy_images(root: Path) -> None:
-    """Gives each image in the cache the weight of a real one, 93 kB, as a link to one of a few."""
+    """Replace each cached image with a file of realistic size, 93 kB.
+
+    The files are hard links to a few originals, to save disk space.
+    """
     image = encode_png(np.random.default_rng(0).integers(0, 3, (512, 512), np.uint8))
     for number, path in enumerate(list((root / "cache").rglob("*.png"))):
         original = root / f"{number // 10_000}.png"
@@ -92,7 +99,10 @@ def packed(voxels: NDArray[Any], affine: NDArray[Any]) -> bytes:
 
 
 def write_mr_rate(root: Path, uids: Sequence[str], kinds: Sequence[Mapping[str, bytes]]) -> None:
-    """Each study's zip is a hard link to one of a few, so that thousands take no room."""
+    """Write a zip for each MRI study, in MR-RATE's folder layout.
+
+    The zips are hard links to a few originals, so that thousands take almost no disk space.
+    """
     for number, uid in enumerate(uids):
         path = root / "mri" / f"batch{number % 28:02}" / f"{uid}_coreg.zip"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Chat servers on this machine that take a set time over each request, for the benchmarks."""
+"""This module has local chat servers for the benchmarks, which delay each reply by a set time."""
 
 import json
 import threading
@@ -8,7 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def verdict(body: bytes) -> str:
-    """A judge that passes the reference answer alone, and so passes its own trial."""
+    """Reply to a judge's request with a verdict that passes only the reference answer.
+
+    Such a judge passes its trial.
+    """
     asked = json.loads(body)["messages"][-1]["content"]
     material = json.loads(asked) if asked.startswith("{") else {}
     slots = material.get("rubric_slots", [])

@@ -1,4 +1,4 @@
-"""Runs and submissions on any item list, with made-up answers and verdicts of a chosen quality."""
+"""This module makes runs and submissions on any item list, with made-up answers and verdicts."""
 
 import random
 from collections.abc import Sequence
@@ -62,7 +62,10 @@ def _findings(slots: Sequence[str], passes: bool, rng: random.Random) -> Finding
 def answers_and_audits(
     references: Sequence[Reference], skill: float, seed: int, judge: str = JUDGE
 ) -> tuple[dict[str, Answer], dict[str, Audit]]:
-    """`skill` is the chance that an answer is right."""
+    """Make up an answer for each instance, and a verdict for each open-ended answer.
+
+    `skill` is the probability that an answer is correct.
+    """
     rng, answers, audits, prompt_hash = random.Random(seed), {}, {}, JudgePrompt().sha256
     for reference in references:
         is_right = rng.random() < skill
@@ -95,7 +98,10 @@ def stand_in_run(items: ItemList, skill: float, seed: int, **settings: Any) -> R
 
 
 def write_submission(items: ItemList, board: Path, number: int) -> Run:
-    """The first is the weakest, and each of the next forty-nine a little better."""
+    """Write the stand-in submission with this number, and return its run.
+
+    The first submission has the lowest accuracy, and each of the next 49 is a little better.
+    """
     details = ModelDetails(
         name=f"Stand-in {number}",
         organisation=f"Lab {number % 7}",

@@ -1,4 +1,4 @@
-"""Writes the parts of docs/ that come from the code: the commands, and the submission's schemas."""
+"""Generate the manual's command reference and the submission's JSON schemas from the code."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,13 +14,20 @@ from braintrace_eval.storage.files import write_atomically, write_json
 DOCS = Path(__file__).parents[1] / "docs"
 _HEAD = """# Commands
 
-A command exits with 0 when it is done, 2 for wrong input or settings, and 3 if work is left that
-running it again will do. `braintrace COMMAND --help` says the same as this page, which
-`scripts/write_reference.py` makes from the code.
+This page lists every command with its arguments and flags. `braintrace COMMAND --help` shows the
+same text. `scripts/write_reference.py` generates this page from the code.
+
+| Exit code | Meaning |
+|---|---|
+| 0 | The command has finished. |
+| 2 | The input or a setting is wrong. Correct it before you run the command again. |
+| 3 | Some work is left. Run the same command again to continue. |
 """
 _SHARED = """## Shared settings
 
-Each is also a [keyword in Python](../guides/python.md), with `_` for `-`. A flag outranks its variable.
+Several commands take these flags. Each flag is also a [keyword in Python](python.md), with `_` in
+place of `-`. A flag overrides its environment variable, and both override the default. A run that
+is resumed uses its recorded settings in place of most defaults.
 """
 
 
@@ -55,7 +62,7 @@ def _is_shared(parameter: Any) -> bool:
 
 def command_reference() -> str:
     parts, shared = [_HEAD], dict[str, Any]()
-    have_flags = {*offered_by("command"), "volumes"}  # `render` has the last
+    have_flags = {*offered_by("command"), "volumes"}  # `run` has no --volumes, but `render` does
     sections = {title: [n for n in settings_in(title) if n in have_flags] for title in SECTIONS}
     for name, command in _commands("braintrace", get_command(app)):
         parts.append(f"## {name}\n\n{command.help}\n")
@@ -68,7 +75,9 @@ def command_reference() -> str:
             present = [f"`{taken[each].opts[0]}`" for each in flags if each in taken]
             also += [f"all of *{title}*"] if len(present) == len(flags) else present
         if also:
-            parts.append(f"[Shared](#shared-settings): {', '.join(also)}.\n")
+            parts.append(
+                f"It takes these [shared settings](#shared-settings): {', '.join(also)}.\n"
+            )
     parts.append(_SHARED)
     parts += [_table(t, (_row(shared[name]) for name in flags)) for t, flags in sections.items()]
     return "\n".join(parts)

@@ -1,4 +1,4 @@
-# No aggregate metric: the six figures are never merged into one score.
+# The group has no aggregate metric, because the six headline scores are never merged.
 group: brainTRACE
 task:
   - brainTRACE_broad

@@ -1,4 +1,7 @@
-"""The `braintrace` command: arguments and printing. Heavy imports wait until a command runs."""
+"""This package is the `braintrace` command: it parses arguments and prints results.
+
+Each command imports large libraries only when it runs, so that `--help` starts quickly.
+"""
 
 import errno
 import logging
@@ -14,24 +17,34 @@ import typer
 
 from braintrace_eval import __version__
 from braintrace_eval.cli import agreement, analyse, board, build, data, evaluate
-from braintrace_eval.cli.flags import SectionedCommand
+from braintrace_eval.cli.flags import Command, SectionedCommand, SectionedGroup
 
-_SHOW_THE_CURSOR = b"\x1b[?25h\n"  # which a progress bar hides
+_SHOW_CURSOR = b"\x1b[?25h\n"  # a progress bar hides the terminal's cursor
+
+# The headings of `braintrace --help`, in the order in which a user needs their commands.
+_ANALYSIS = "Analyse the results"
+_COMMANDS_BY_JOB: dict[str, tuple[Command, ...]] = {
+    "Get started": (evaluate.demo,),
+    "Prepare the data": (data.check, data.render, data.show),
+    "Evaluate models": (evaluate.run, evaluate.study, evaluate.score),
+    _ANALYSIS: (analyse.report, analyse.compare, analyse.ablate, analyse.describe),
+    "Publish on a leaderboard": (board.submit, board.verify, board.leaderboard),
+    "Build and export items": (build.build, data.export, data.read),
+}
 
 app = typer.Typer(
+    cls=SectionedGroup,
     help="Run BrainTRACE, the benchmark of vision-language models on longitudinal brain MRI.",
+    epilog="Run `braintrace COMMAND --help` to see a command's arguments and flags.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    evaluate.demo, data.check, data.render, data.show, evaluate.run, evaluate.study, data.read,
-    evaluate.score, analyse.ablate, analyse.report, analyse.compare, analyse.describe,
-    board.submit, board.verify, board.leaderboard, build.build, data.export,
-):  # fmt: skip
-    app.command(cls=SectionedCommand)(command)
-app.add_typer(agreement.app, name="agreement")
+for heading, commands in _COMMANDS_BY_JOB.items():
+    for command in commands:
+        app.command(cls=SectionedCommand, rich_help_panel=heading)(command)
+app.add_typer(agreement.app, name="agreement", rich_help_panel=_ANALYSIS)
 
 
 def _print_version(asked: bool) -> None:
@@ -43,7 +56,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True)
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     pass
@@ -56,42 +72,47 @@ class _Printer(logging.Handler):
         say(self.format(record), error=True)
 
 
-def _leave_at_once(*_: object) -> None:
-    """As a kill, which loses nothing that is saved. Python's own exit can crash a busy thread."""
+def _exit_immediately(*_: object) -> None:
+    """End the process without any cleanup, as a kill would.
+
+    Nothing that is saved is lost. Python's normal exit can crash a thread that is still working.
+    """
     if os.isatty(2):
-        os.write(2, _SHOW_THE_CURSOR)
+        os.write(2, _SHOW_CURSOR)
     os._exit(128 + signal.SIGINT)
 
 
-def _stop(*_: object) -> None:
-    signal.signal(signal.SIGINT, _leave_at_once)
+def _handle_first_interrupt(*_: object) -> None:
+    signal.signal(signal.SIGINT, _exit_immediately)
     raise KeyboardInterrupt
 
 
 @contextmanager
-def _second_interrupt_leaves() -> Iterator[None]:
-    is_ours = threading.current_thread() is threading.main_thread()
-    if is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _stop)
+def _exit_on_second_interrupt() -> Iterator[None]:
+    """Make the first Ctrl-C in this block stop the work cleanly, and the second exit at once."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _handle_first_interrupt)
     try:
         yield
     finally:
-        if signal.getsignal(signal.SIGINT) is _stop:
+        if signal.getsignal(signal.SIGINT) is _handle_first_interrupt:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def main() -> None:
+    """Run the `braintrace` command, and turn an expected error into a message and an exit code."""
     from braintrace_eval.core.errors import BrainTraceError, IncompleteError
     from braintrace_eval.core.progress import log
 
     log.handlers, log.propagate = [_Printer()], False
     try:
-        with _second_interrupt_leaves():
+        with _exit_on_second_interrupt():
             app()
     except BrainTraceError as error:
         log.error("Error: %s", error)
         sys.exit(error.exit_code)
     except OSError as error:
         log.error("Error: %s", error)
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        sys.exit((IncompleteError if full else BrainTraceError).exit_code)
+        is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        sys.exit((IncompleteError if is_disk_full else BrainTraceError).exit_code)

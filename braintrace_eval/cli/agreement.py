@@ -1,4 +1,4 @@
-"""`braintrace agreement`: how far a judge can be trusted."""
+"""The `braintrace agreement` commands measure how far a judge can be trusted."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,76 +6,31 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import JUDGE_SERVER, SectionedCommand, takes
+from braintrace_eval.cli.flags import JUDGE_SERVER, SectionedCommand, SectionedGroup, takes
 
 app = Typer(
-    help="Check a judge against clinicians, other judges, or known answers.", no_args_is_help=True
+    cls=SectionedGroup,
+    help="Check a judge against known answers, clinicians or judges.",
+    no_args_is_help=True,
 )
 
-Size = Annotated[int, Option(min=1, help="How many answers.")]
-Steps = Annotated[bool, Option("--steps", help="Only the steps of cases.")]
+Size = Annotated[int, Option(min=1, help="Put this many answers on the sheet.")]
+Steps = Annotated[bool, Option("--steps", help="Use only the answers to case steps.")]
 
 
-@app.command()
-def sheet(
-    runs: flag.RunPaths,
-    out: Annotated[Path, Option(help="The CSV file to write.")],
-    size: Size = 60,
-    steps: Steps = False,
-    seed: flag.Seed = 0,
-) -> None:
-    """Write a blinded sheet of open answers for a clinician to grade."""
-    from braintrace_eval.cli.printing import say
-    from braintrace_eval.runs.grades import write_sheet
-
-    records = (record for path in runs for record in flag.load_run(path).records)
-    count = write_sheet(out, [r for r in records if r.reference.step_id or not steps], size, seed)
-    say(f"Wrote {count} answers to {out}. Fill in pass (yes or no) and quality (1 to 5).")
-
-
-@app.command()
-def between(
-    tested: Annotated[
-        list[Path], Argument(help="Run folders with one judge, for that judge; or graded sheets.")
-    ],
-    standard: Annotated[
-        Path, Argument(help="Another, taken as the truth for sensitivity and specificity.")
-    ],
-    steps: Steps = False,
-    out: flag.JsonOut = None,
-) -> None:
-    """Agreement between two judges or graders, on the answers that both graded."""
-    from braintrace_eval.analysis.agreement import agreement
-    from braintrace_eval.cli.printing import show_agreement
-    from braintrace_eval.core.errors import InputError
-    from braintrace_eval.runs.grades import grades_in
-    from braintrace_eval.storage.files import write_json
-
-    first, second = (grades_in(paths, steps_only=steps) for paths in (tested, [standard]))
-    named = ", ".join(map(str, tested))
-    result = agreement(first, second)
-    if not result.n:
-        raise InputError(
-            f"No answer is graded in both: {named} has {len(first)} grades, "
-            f"and {standard} has {len(second)}."
-        )
-    show_agreement(
-        f"{named} ({len(first):,} grades) against {standard} ({len(second):,}): "
-        f"{result.n:,} in common",
-        result,
-    )
-    if out:
-        write_json(out, result.as_json())
-
-
-@app.command(cls=SectionedCommand)
+@app.command(cls=SectionedCommand, rich_help_panel="Test the judge alone")
 @takes("items", "cache", "seed", "judge", *JUDGE_SERVER, "judge_concurrency")
 def probe(
     context: Context,
-    size: Annotated[int | None, Option(min=1, help="Answers of each kind. Default: 50.")] = None,
+    size: Annotated[
+        int | None, Option(min=1, help="Test up to this many answers of each kind. Default: 50.")
+    ] = None,
     out: flag.JsonOut = None,
 ) -> None:
-    """Give a judge references, which it should pass, and spoilt copies, which it should fail."""
+    """Test a judge on answers whose correct verdict is known.
+
+    The judge should pass the reference answers, and fail copies that were made incorrect.
+    """
     from braintrace_eval.cli.printing import show_table
     from braintrace_eval.report.formats import Cell, Table, with_interval
     from braintrace_eval.storage.files import write_json
@@ -91,7 +46,77 @@ def probe(
         ]
         for name, each in result.probes.items()
     ]
-    header = ["answer", "should", "did so, % (95% interval)", "n"]
+    header = ["answer", "expected verdict", "judged correctly, % (95% interval)", "n"]
     show_table(Table("probes", f"Judge {result.judge}", header, rows))
+    if out:
+        write_json(out, result.as_json())
+
+
+@app.command(cls=SectionedCommand, rich_help_panel="Compare with another grader")
+def sheet(
+    runs: flag.RunPaths,
+    out: Annotated[Path, Option(help="Write the sheet to this CSV file.")],
+    size: Size = 60,
+    steps: Steps = False,
+    seed: flag.Seed = 0,
+) -> None:
+    """Write a blinded sheet of answers for a clinician to grade.
+
+    The sheet has a random sample of the runs' open-ended answers.
+    """
+    from braintrace_eval.cli.printing import say
+    from braintrace_eval.core.errors import count
+    from braintrace_eval.runs.grades import write_sheet
+
+    records = (record for path in runs for record in flag.load_run(path).records)
+    written = write_sheet(out, [r for r in records if r.reference.step_id or not steps], size, seed)
+    say(
+        f"Wrote {count(written, 'answer')} to {out}. Fill in pass (yes or no) and quality (1 to 5)."
+    )
+
+
+@app.command(cls=SectionedCommand, rich_help_panel="Compare with another grader")
+def between(
+    tested: Annotated[
+        list[Path],
+        Argument(
+            metavar="TESTED",
+            help="Test these grades: run folders that share one judge, or graded sheets.",
+        ),
+    ],
+    standard: Annotated[
+        Path,
+        Argument(
+            metavar="STANDARD",
+            help="Take this run folder or graded sheet as the truth for sensitivity and "
+            "specificity.",
+        ),
+    ],
+    steps: Steps = False,
+    out: flag.JsonOut = None,
+) -> None:
+    """Measure the agreement between two judges or human graders.
+
+    Only the answers that both have graded are compared.
+    """
+    from braintrace_eval.analysis.agreement import agreement
+    from braintrace_eval.cli.printing import show_agreement
+    from braintrace_eval.core.errors import InputError, count
+    from braintrace_eval.runs.grades import grades_in
+    from braintrace_eval.storage.files import write_json
+
+    first, second = (grades_in(paths, steps_only=steps) for paths in (tested, [standard]))
+    named = ", ".join(map(str, tested))
+    result = agreement(first, second)
+    if not result.n:
+        raise InputError(
+            f"No answer is graded in both: {named} has {count(len(first), 'grade')}, "
+            f"and {standard} has {len(second)}."
+        )
+    show_agreement(
+        f"{named} ({count(len(first), 'grade')}) against {standard} ({len(second):,}): "
+        f"{result.n:,} in common",
+        result,
+    )
     if out:
         write_json(out, result.as_json())

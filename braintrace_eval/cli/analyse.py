@@ -1,4 +1,4 @@
-"""Commands that analyse: ablate, report, compare, describe."""
+"""These commands analyse results: ablate, report, compare and describe."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
+from braintrace_eval.cli.flags import LOCATIONS, RETRYING, takes
 
 
 @takes(
-    *PLACES,
+    *LOCATIONS,
     "system_prompt",
     "base_url",
     "model_args",
@@ -20,7 +20,7 @@ from braintrace_eval.cli.flags import PATIENCE, PLACES, takes
     "price_out",
     "image_tokens",
     "concurrency",
-    *PATIENCE,
+    *RETRYING,
     "local_only",
     "settle_pending",
 )
@@ -30,36 +30,54 @@ def ablate(
     ablation: Annotated[
         list[str] | None,
         Option(
-            help="latest_only, t2_only, no_image or rotated. Repeat it for several. Default: the "
-            "first three."
+            help="Run this ablation: latest_only (only the latest visit), t2_only (only T2), "
+            "no_image, or rotated (each rotation of the options). Repeat the flag for several. "
+            "Default: the first three."
         ),
     ] = None,
-    size: Annotated[int, Option(min=2, help="Items in the sample.")] = 120,
-    every: Annotated[bool, Option("--all", help="Take every eligible item.")] = False,
+    size: Annotated[
+        int, Option(min=2, help="Use a random sample of this many eligible items.")
+    ] = 120,
+    every: Annotated[
+        bool, Option("--all", help="Use every eligible item instead of a sample.")
+    ] = False,
     matched: Annotated[
         bool,
-        Option("--matched", help="The paper's sample, half of it right. It inflates the drop."),
+        Option(
+            "--matched",
+            help="Sample as the paper did, so that the model had half of the items correct. This "
+            "inflates the drop in accuracy.",
+        ),
     ] = False,
     twins: Annotated[
         bool,
         Option(
             "--twins",
-            help="Ask about each closed item reversed, mirrored, on another's scans and unchanged.",
+            help="Ask each multiple-choice item again with the visits reversed, with the images "
+            "mirrored, with another patient's scans, and unchanged.",
         ),
     ] = False,
     sample: Annotated[
-        int | None, Option(min=1, help="With --twins: only this many items from each track.")
+        int | None,
+        Option(
+            min=1,
+            help="With --twins, use only this many items from each track. Default: all items.",
+        ),
     ] = None,
     seed: flag.Seed = 0,
     max_cost: Annotated[
         float | None,
         Option(
-            help="A limit in dollars on all the ablations or twins together. "
-            "Default: the run's limit."
+            help="Limit the total cost of all the ablations or twins to this many US dollars. "
+            "Default: the run's cost limit."
         ),
     ] = None,
 ) -> None:
-    """Ask a run's model again with evidence withheld or changed, and pair the answers."""
+    """Test whether a model's answers depend on the images.
+
+    This asks a finished run's model again with some input withheld or changed, and compares the
+    answers item by item. The model's settings default to those of the run.
+    """
     from braintrace_eval.cli.printing import show_result
     from braintrace_eval.workflows.twins import ablate_or_twins
 
@@ -67,16 +85,20 @@ def ablate(
     show_result(ablate_or_twins(flag.load_run(run), flags, size=None if every else size))
 
 
-@takes(*PLACES)
+@takes(*LOCATIONS)
 def report(
     context: Context,
     runs: flag.RunPaths,
     shareable: flag.Shareable = False,
     out: Annotated[
-        Path | None, Option(help="An .html file, or a folder. Default: the run folder.")
+        Path | None,
+        Option(help="Write the report to this .html file or folder. Default: the run folder."),
     ] = None,
 ) -> None:
-    """Write a page of figures and every instance, which opens from disk."""
+    """Write an HTML report of a run's scores and answers.
+
+    The report shows every instance, and opens from disk with no server.
+    """
     from braintrace_eval.cli.printing import say
     from braintrace_eval.workflows.report import write_reports
 
@@ -87,19 +109,30 @@ def report(
 
 def compare(
     runs: flag.RunPaths,
-    out: Annotated[Path, Option(help="A folder for the page, tables and figures.")] = Path(
+    out: Annotated[Path, Option(help="Write the page, tables and figures to this folder.")] = Path(
         "comparison"
     ),
     baseline: Annotated[
-        Path | None, Option(metavar="RUN", help="Test each run against this one, and no other.")
+        Path | None,
+        Option(
+            metavar="RUN",
+            help="Test each run only against this run. Default: test every pair of runs.",
+        ),
     ] = None,
     graded: Annotated[
         list[Path] | None,
-        Option(metavar="SHEET", help="A reviewer's graded sheet, to set the judges against."),
+        Option(
+            metavar="SHEET",
+            help="Compare the judges with this sheet of a reviewer's grades. Repeat the flag for "
+            "each reviewer. Default: none.",
+        ),
     ] = None,
     shareable: flag.Shareable = False,
 ) -> None:
-    """Write a paper's results section, and a page of where the runs differ."""
+    """Compare runs, and write tables and figures for a paper.
+
+    This also writes a page that shows the instances on which the runs differ.
+    """
     from braintrace_eval.cli.printing import say, show_result
     from braintrace_eval.workflows import compare as comparing
     from braintrace_eval.workflows.results import ComparisonResult
@@ -112,11 +145,14 @@ def compare(
 @takes("items", "metadata")
 def describe(
     context: Context,
-    out: Annotated[Path, Option(help="A folder for the tables.")] = Path("description"),
+    out: Annotated[Path, Option(help="Write the tables to this folder.")] = Path("description"),
 ) -> None:
-    """Write the design matrix and the cohort of an item list, as tables for a paper."""
+    """Write tables that describe an item list and its patients.
+
+    The tables are the design matrix and the cohort, in LaTeX, Markdown and CSV.
+    """
     from braintrace_eval.cli.printing import say
     from braintrace_eval.workflows.describe import describe_items
 
     describe_items(flag.settings_of(context), context.params["metadata"], out)
-    say(f"Wrote design and cohort in {out}, as LaTeX, Markdown and CSV.")
+    say(f"Wrote the design and cohort tables to {out}, as LaTeX, Markdown and CSV.")

@@ -1,4 +1,4 @@
-"""Commands for the leaderboard: submit, verify, leaderboard."""
+"""These commands are for the leaderboard: submit, verify and leaderboard."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,14 +6,14 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import JUDGE_SERVER, JUDGING, PATIENCE, takes
+from braintrace_eval.cli.flags import JUDGE_SERVER, JUDGING, RETRYING, takes
 
 ItemLists = Annotated[
     list[str] | None,
     Option(
         "--items",
-        help="An item list that submissions use; repeat it for several. Default: "
-        "BRAINTRACE_ITEMS, else the pinned release.",
+        help="Check the submissions against this item list. Repeat the flag for several "
+        "lists. Default: BRAINTRACE_ITEMS, or else the released list.",
     ),
 ]
 
@@ -28,21 +28,41 @@ def _item_sources(given: list[str] | None) -> list[str | None]:
 def submit(
     context: Context,
     run: flag.RunPath,
-    name: Annotated[str, Option(help="The model's name on the board.")],
-    out: Annotated[Path, Option(help="The submission's own new folder.")],
-    organisation: Annotated[str | None, Option(help="Who made the model.")] = None,
-    revision: Annotated[str | None, Option(help="Its checkpoint or dated version.")] = None,
-    access: Annotated[str | None, Option(help="open or api.")] = None,
-    input: Annotated[str | None, Option(help="images or native-volume.")] = None,
+    name: Annotated[str, Option(help="Show the model under this name on the leaderboard.")],
+    out: Annotated[Path, Option(help="Write the submission to this new folder.")],
+    organisation: Annotated[
+        str | None, Option(help="Name the organisation that made the model. Default: none.")
+    ] = None,
+    revision: Annotated[
+        str | None, Option(help="Name the model's checkpoint or dated version. Default: none.")
+    ] = None,
+    access: Annotated[
+        str | None,
+        Option(
+            help="Say how the model is available: open (open weights) or api. Default: undisclosed."
+        ),
+    ] = None,
+    input: Annotated[
+        str | None,
+        Option(help="Say what the model was given: images or native-volume. Default: undisclosed."),
+    ] = None,
     trained_on_mr_rate: Annotated[
-        str | None, Option(help="yes or no. Most studies are in its training split.")
+        str | None,
+        Option(
+            help="Say whether the model was trained on MR-RATE: yes or no. Most of the "
+            "benchmark's MRI studies are in MR-RATE's training split. Default: undisclosed."
+        ),
     ] = None,
     to: Annotated[
         str | None,
-        Option(metavar="REPO", help="Open a pull request on this Hub dataset repository."),
+        Option(
+            metavar="REPO",
+            help="Open a pull request with the submission on this Hugging Face dataset "
+            "repository. Default: upload nothing.",
+        ),
     ] = None,
 ) -> None:
-    """Make a submission folder from a complete run."""
+    """Make a leaderboard submission from a complete run."""
     from braintrace_eval.cli.printing import say
     from braintrace_eval.core.errors import InputError
     from braintrace_eval.leaderboard import submit as submitting
@@ -56,8 +76,8 @@ def submit(
     loaded = RunFolder(run).load()
     manifest = submitting.submit(loaded, details, out)
     say(f"Wrote {out}. Its {EVAL_RESULTS} is for the model's own Hub repository.")
-    if silent := [field for field, value in details if value == "undisclosed"]:
-        flags = ", ".join(f"--{field.replace('_', '-')}" for field in silent)
+    if undisclosed := [field for field, value in details if value == "undisclosed"]:
+        flags = ", ".join(f"--{field.replace('_', '-')}" for field in undisclosed)
         say(f'You gave no {flags}, so the board will say "undisclosed" there.')
     if to:
         say(f"Opened {open_pull_request(out, to, slug(manifest))}")
@@ -66,17 +86,32 @@ def submit(
 @takes(*JUDGE_SERVER)
 def verify(
     context: Context,
-    folder: Annotated[Path, Argument(metavar="DIR", help="A submission, or a folder of them.")],
+    folder: Annotated[
+        Path,
+        Argument(metavar="DIR", help="Verify this submission, or every submission in this folder."),
+    ],
     item_lists: ItemLists = None,
     rejudge: Annotated[
-        int | None, Option(min=1, metavar="N", help="Judge this many answers again.")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Also ask the judge again about a random sample of N answers. Default: ask no "
+            "judge.",
+        ),
     ] = None,
-    seed: Annotated[int | None, Option(help="Seed of that draw. Default: a random one.")] = None,
+    seed: Annotated[
+        int | None,
+        Option(help="Seed the sample for --rejudge with this number. Default: a random seed."),
+    ] = None,
     judge: Annotated[
-        str | None, Option(help="The judge to ask. Default: the submission's.")
+        str | None, Option(help="Use this judge for --rejudge. Default: the submission's judge.")
     ] = None,
 ) -> None:
-    """Recompute submissions from their answers. Needs only the item list."""
+    """Check submissions by recomputing their scores.
+
+    The scores are recomputed from the submitted answers. This needs the item list, but no scans.
+    """
     import secrets
 
     from braintrace_eval.cli.printing import say, show_agreement, show_run
@@ -85,51 +120,73 @@ def verify(
 
     for each in verifying.verify_each(folder, _item_sources(item_lists)):
         show_run(each.run)
-        older = (
+        rescored_note = (
             f", and rescored: scorer version {each.manifest.scorer_version} made it"
             if each.rescored
             else ""
         )
-        say(f"Verified {each.run.path}{older}.")
+        say(f"Verified {each.run.path}{rescored_note}.")
         if rejudge:
             settings = Settings.resolve(
                 **{"judge": each.run.info.judge} | flag.setting_flags(context)
             )
-            draw = secrets.randbelow(2**31) if seed is None else seed
-            result = verifying.rejudge(each, rejudge, draw, settings)
-            show_agreement(f"Submitted verdicts against {settings.judge} now (seed {draw})", result)
+            sample_seed = secrets.randbelow(2**31) if seed is None else seed
+            result = verifying.rejudge(each, rejudge, sample_seed, settings)
+            show_agreement(
+                f"Submitted verdicts against {settings.judge} now (seed {sample_seed})", result
+            )
 
 
-@takes(*JUDGING, *PATIENCE)
+@takes(*JUDGING, *RETRYING)
 def leaderboard(
     context: Context,
-    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of submissions.")],
-    out: Annotated[Path, Option(metavar="SITE", help="The site's folder.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Read the submissions in this folder.")],
+    out: Annotated[Path, Option(metavar="SITE", help="Write the site to this folder.")],
     item_lists: ItemLists = None,
     skip_rejected: Annotated[
         bool,
         Option(
-            "--skip-rejected", help="Build the rest, and list each rejected one with its cause."
+            "--skip-rejected",
+            help="Build the site even if some submissions fail verification, and list each of "
+            "those with the reason.",
         ),
     ] = False,
     repository: Annotated[
-        str | None, Option(metavar="URL", help="Where the site sends those who want to submit.")
+        str | None,
+        Option(
+            metavar="URL",
+            help="Link to this URL as the place to send submissions. Default: no link.",
+        ),
     ] = None,
     judge: Annotated[
         str | None,
-        Option(help="The judge of record, which grades every submission. Default: their own."),
+        Option(
+            help="Grade every submission with this judge, the judge of record. Default: use the "
+            "verdicts that were submitted."
+        ),
     ] = None,
     verdicts: Annotated[
-        Path | None, Option(help="The folder of its verdicts. Default: DIR-verdicts, beside DIR.")
+        Path | None,
+        Option(
+            help="Keep the verdicts of the judge of record in this folder. Default: DIR-verdicts, "
+            "beside DIR."
+        ),
     ] = None,
     max_cost: Annotated[
-        float | None, Option(help="Stop asking before this build's cost passes this many dollars.")
+        float | None,
+        Option(
+            help="Limit the judge's cost in this build to this many US dollars. Default: no limit."
+        ),
     ] = None,
     cache: Annotated[
-        Path | None, Option(help="Where finished work is kept between builds. Default: as for run.")
+        Path | None,
+        Option(
+            help="Keep finished work in this folder, for later builds to reuse. Default: "
+            "BRAINTRACE_CACHE, or else $HF_HOME/braintrace."
+        ),
     ] = None,
 ) -> None:
-    """Verify a folder of submissions, and build the static site."""
+    """Verify submissions, and build a static leaderboard site."""
     from braintrace_eval.cli.printing import say
     from braintrace_eval.core.errors import count
     from braintrace_eval.leaderboard.building import build_board, require_judged

@@ -1,4 +1,4 @@
-"""`braintrace build`."""
+"""The `braintrace build` command makes a new item list."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,56 +6,113 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import PATIENCE, takes
+from braintrace_eval.cli.flags import RETRYING, takes
 
 
-@takes("scans", "cache", "workers", "seed", "base_url", "concurrency", *PATIENCE, "local_only")
+@takes("scans", "cache", "workers", "seed", "base_url", "concurrency", *RETRYING, "local_only")
 def build(
     context: Context,
-    out: Annotated[Path, Option(help="The build folder. It is then an item list, for --items.")],
+    out: Annotated[
+        Path,
+        Option(help="Write the build to this folder. You can then give the folder to --items."),
+    ],
     metadata: Annotated[
         Path | None,
-        Option(help="MR-RATE's folder with metadata/ and reports/, or a metadata file."),
+        Option(
+            help="Choose the cohort from MR-RATE's metadata: the folder that has metadata/ and "
+            "reports/, or a metadata file. Default: none, as for your own scans."
+        ),
     ] = None,
-    reports: Annotated[Path | None, Option(help="The reports, if they lie elsewhere.")] = None,
-    split: Annotated[str | None, Option(help="Keep only this split's patients.")] = None,
-    splits: Annotated[Path | None, Option(help="splits.csv, if it lies elsewhere.")] = None,
+    reports: Annotated[
+        Path | None,
+        Option(
+            help="Read MR-RATE's radiology reports from this path. Default: the --metadata path."
+        ),
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(help="Use only the patients in this split of MR-RATE. Default: all patients."),
+    ] = None,
+    splits: Annotated[
+        Path | None,
+        Option(help="Read MR-RATE's splits.csv from this path. Default: the --metadata path."),
+    ] = None,
     exclude_items: Annotated[
-        str | None, Option(help="Leave out the patients of this item list.")
+        str | None,
+        Option(
+            help="Exclude the patients of this item list. Default: none, but --train-share on "
+            "MR-RATE excludes the benchmark's patients."
+        ),
     ] = None,
     cohort: Annotated[
-        Path | None, Option(help="Your own cohort table, in place of stage 1.")
+        Path | None,
+        Option(
+            help="Use this table of patients and MRI studies as the cohort. Default: the cohort "
+            "is chosen from --metadata or --scans."
+        ),
     ] = None,
     masks: flag.Masks = None,
     mask_labels: flag.MaskLabels = None,
     mask_threshold: flag.MaskThreshold = None,
     model: Annotated[
-        str | None, Option(help="The language model that extracts findings from reports.")
+        str | None,
+        Option(help="Extract findings from the reports with this language model. Default: none."),
     ] = None,
-    findings: Annotated[Path | None, Option(help="Your own findings, in place of stage 2.")] = None,
-    segmentations: Annotated[Path | None, Option(help="The folder of MR-RATE-nvseg-ctmr.")] = None,
+    findings: Annotated[
+        Path | None,
+        Option(
+            help="Read the findings from this JSON Lines file instead of extracting them from "
+            "reports. Default: none."
+        ),
+    ] = None,
+    segmentations: Annotated[
+        Path | None,
+        Option(
+            help="Measure brain structures in this copy of MR-RATE-nvseg-ctmr. This needs "
+            "--labels. Default: none."
+        ),
+    ] = None,
     labels: Annotated[
-        Path | None, Option(help="A table of label,structure for the segmentations.")
+        Path | None,
+        Option(
+            help="Name the labels of the segmentations with this table, which has the columns "
+            "label and structure. Default: none."
+        ),
     ] = None,
     measurements: Annotated[
-        Path | None, Option(help="Your own volumes, in place of stage 3.")
+        Path | None,
+        Option(
+            help="Read the volumes of brain structures from this table instead of measuring them. "
+            "Default: none."
+        ),
     ] = None,
     review: Annotated[
         list[Path] | None,
-        Option(help="A sheet of decisions, beside the folder's own. Repeat it for each reviewer."),
+        Option(
+            help="Apply the decisions in this review sheet, as well as those in the build folder. "
+            "Repeat the flag for each reviewer. Default: none."
+        ),
     ] = None,
     accepted_only: Annotated[
-        bool, Option("--accepted-only", help="Keep only items that the review accepts.")
+        bool, Option("--accepted-only", help="Keep only the items that a reviewer has accepted.")
     ] = False,
     per_template: Annotated[
-        int | None, Option(help="Most items per template and track. Default: 300.")
+        int | None,
+        Option(help="Make at most this many items for each template in each track. Default: 300."),
     ] = None,
     train_share: Annotated[
-        float | None, Option(help="The share of patients, from 0 to 1, that go in a train split.")
+        float | None,
+        Option(
+            help="Put this fraction of the patients, between 0 and 1, in a train split. Default: "
+            "no train split."
+        ),
     ] = None,
     scheduler: flag.Scheduler = None,
 ) -> None:
-    """Build a fresh item list from your own scans and masks, or from MR-RATE and its reports."""
+    """Build a new item list from your own data or from MR-RATE.
+
+    The items come from your own scans and lesion masks, or from MR-RATE's scans and reports.
+    """
     from braintrace_eval.cli.build_output import show_built
     from braintrace_eval.construct import build as building
     from braintrace_eval.construct.options import BuildOptions

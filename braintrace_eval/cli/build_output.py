@@ -1,4 +1,4 @@
-"""What `braintrace build` prints."""
+"""These functions print the result of `braintrace build`."""
 
 import shlex
 from collections import defaultdict
@@ -12,24 +12,27 @@ from braintrace_eval.construct.balance import FEWEST_TO_BALANCE, ONE_ANSWER
 from braintrace_eval.construct.build import BuildResult
 from braintrace_eval.construct.review.decisions import CONFLICT, ReviewerPair
 from braintrace_eval.construct.review.page import PAGE
-from braintrace_eval.core.errors import count, some
+from braintrace_eval.core.errors import count, so_many_are, some
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, in_users_names
 
 
 def _show_exclusions(built: BuildResult) -> None:
-    alike = defaultdict(list)
+    by_reason = defaultdict(list)
     for each in built.exclusions:
-        alike[each.stage, each.reason].append(each)
-    for (stage, reason), own in alike.items():
-        say(f"Excluded at {stage}, {len(own):,}: {reason}")
-        if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can mend these
-            named = (f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in own)
+        by_reason[each.stage, each.reason].append(each)
+    for (stage, reason), excluded in by_reason.items():
+        say(f"Excluded at {stage}, {len(excluded):,}: {reason}")
+        if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can fix these
+            named = (
+                f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in excluded
+            )
             say("  " + in_users_names(some(named, 10, "\n  "), built.users_names))
         if reason == CONFLICT:
             say(
-                "  To settle one, its reviewer decides again. Sheets from two computers, or typed "
-                "twice, are one person's only if both give their full name."
+                "  To resolve a conflict, a reviewer must decide again. Two sheets that were "
+                "typed, or saved on different computers, count as one reviewer's only if both "
+                "have the same full name."
             )
 
 
@@ -47,13 +50,14 @@ def _show_guessers(built: BuildResult) -> None:
         rows: list[list[Cell]] = [
             [each.guesser, f"{each.score:.1%}", f"{each.chance:.1%}"] for each in built.guessed
         ]
-        title = f"With no image, on held-out patients' {built.guessed[0].items:,} closed items"
+        held_out = count(built.guessed[0].items, "multiple-choice item")
+        title = f"With no image, on {held_out} of held-out patients"
         show_table(Table("guessers", title, ["guesser", "score", "chance"], rows))
     for split in built.pilots:
         which = f"The {split} split" if built.training else "This"
         say(
             f"{which} is a pilot: with under {FEWEST_TO_BALANCE} patients, it is too small to "
-            "balance, so a guesser may pass it."
+            "balance, so a model may score well by guessing."
         )
 
 
@@ -69,18 +73,20 @@ def _agreement(pair: ReviewerPair) -> str:
 
 
 def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
+    """Print what a build made and excluded, the state of its review, and the next command."""
     items, references = built.items, built.items.references
     training = built.training.references if built.training else []
     total = len({reference.item_id for reference in references + training})
     say(
-        f"Built {len(references):,} instances of {len({r.template for r in references})} templates "
-        f"from {len(items.patients):,} patients: {items.path} (SHA-256 {items.sha256[:12]})"
+        f"Built {count(len(references), 'instance')} of "
+        f"{count(len({r.template for r in references}), 'template')} from "
+        f"{count(len(items.patients), 'patient')}: {items.path} (SHA-256 {items.sha256[:12]})"
     )
     if built.training:
         others = len(built.training.patients)
         say(
-            f"For training, {len(training):,} instances from {others:,} other patients: "
-            f"{built.training.path}"
+            f"For training, {count(len(training), 'instance')} from "
+            f"{count(others, 'other patient')}: {built.training.path}"
         )
     if built.registrations:
         _show_registrations(built.registrations, out)
@@ -88,8 +94,8 @@ def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
     _show_guessers(built)
     if built.unchecked:
         say(
-            f"{built.unchecked:,} items are marked unchecked: their finding's place is not known, "
-            "so it may lie outside the slices shown."
+            f"{so_many_are(built.unchecked, 'item')} marked unchecked: the finding's location is "
+            "not known, so it may lie outside the slices shown."
         )
     for pair in built.agreement:
         say(_agreement(pair))
@@ -98,6 +104,6 @@ def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
         f"Review them in {out / PAGE}."
     )
     if built.users_names:
-        say(f"Patients have pseudonyms. Their key is {out / KEY_FILE}: keep it to yourself.")
+        say(f"Patients have pseudonyms. Their key is {out / KEY_FILE}: keep it private.")
     scans = ["--scans", settings.scans] if settings.scans else []
     say(f"Next: braintrace run {shlex.join(['--items', str(out), *scans])} --model NAME --dry-run")

@@ -1,4 +1,4 @@
-"""What `braintrace check` prints."""
+"""These functions print the results of `braintrace check`."""
 
 import shlex
 from collections import Counter
@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from braintrace_eval.cli.printing import say, share, show_table
+from braintrace_eval.cli.printing import count_studies, say, share, show_table
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.options import MaskOptions
-from braintrace_eval.core.errors import IncompleteError, InputError, so_many_are, some
+from braintrace_eval.core.errors import IncompleteError, InputError, count, so_many_are, some
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.evidence.selection import ablated_in_scope
 from braintrace_eval.items import Config, ItemList, release
@@ -24,7 +24,7 @@ from braintrace_eval.sources.own.survey import Survey
 from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.workflows.check import Checked, Overlap
 
-_FAULTS = {
+_ORIENTATION_FAULTS = {
     "mirrored": "mirrored (the patient's left on the image's left)",
     "wrong_plane": "in the wrong plane",
     "squashed": "squashed",
@@ -33,22 +33,24 @@ _FAULTS = {
 
 
 def show_items(items: ItemList) -> None:
+    """Print an item list's origin, and its instance counts beside those of the released list."""
     say(f"{ORIGINS[items.origin]}: {items.path} (SHA-256 {items.sha256[:12]})")
     found: Counter[tuple[str, str]] = Counter(
         (r.config, r.answer_type) for _, r, _ in items.instances
     )
     rows: list[list[Cell]] = [
-        [*kind, found[kind], count] for kind, count in release.INSTANCES.items()
+        [*kind, found[kind], number] for kind, number in release.INSTANCES.items()
     ]
     rows.append(["all", "", found.total(), sum(release.INSTANCES.values())])
     show_table(
-        Table("items", "Instances", ["config", "answer type", "here", "in the release"], rows)
+        Table("items", "Instances", ["track", "answer type", "here", "in the release"], rows)
     )
-    say(f"Rows left out: {len(items.left_out)}. Instances in doubt: {len(items.doubts)}.")
+    say(f"Rows excluded: {len(items.left_out)}. Instances with a warning: {len(items.doubts)}.")
     say(f"Unknown columns, kept and never shown: {', '.join(items.unknown_columns) or 'none'}.")
 
 
 def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
+    """Print the patients that two item lists share, and raise an `InputError` if there are any."""
     for split, patients, shared in overlaps:
         named = f": {some(shared, 20)}" if shared else ""
         say(f"{split}: {len(shared):,} of its {patients:,} patients are in {other}{named}.")
@@ -57,7 +59,10 @@ def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
 
 
 def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:
-    """Writes which items have each twin, going by the item list alone."""
+    """Write a CSV file that says which items have each twin, and print the counts.
+
+    Only the item list is read, and no scans.
+    """
     names = [settings.ablation] if settings.ablation in TWIN_NAMES else TWIN_NAMES
     twins = {
         str(name): ablated_in_scope(items, configs, settings.model_copy(update={"ablation": name}))
@@ -66,15 +71,16 @@ def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, p
     write_listing(path, items.instances, twins)
     for name, (taken, left_out) in twins.items():
         say(f"\n{len(taken):,} instances have the twin {name}.")
-        for reason, count in Counter(left_out.values()).most_common():
-            say(f"  Left out, {count:,}: {reason}")
+        for reason, number in Counter(left_out.values()).most_common():
+            say(f"  Excluded, {number:,}: {reason}")
     say(f"\nWrote {path}.")
 
 
 def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
+    """Print the patients, MRI studies, series and masks that were found in a user's own data."""
     visits = own.visits.values()
     studies_of = Counter(visit.patient for visit in visits)
-    lengths = Counter(min(count, 3) for count in studies_of.values())
+    lengths = Counter(min(number, 3) for number in studies_of.values())
     kinds = Counter(
         SEQUENCE_NAMES.get(scan.sequence, scan.sequence.upper())
         + " after contrast" * bool(scan.contrast)
@@ -89,7 +95,7 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
     masked, changed = sum(bool(v.masks) for v in visits), sum(bool(v.change_masks) for v in visits)
     with_changes = f" With a change mask: {changed:,}." * bool(changed)
     say(f"Studies: {len(visits):,}. With a mask: {masked:,}.{with_changes}")
-    say(f"Scans: {', '.join(f'{kind} {count:,}' for kind, count in sorted(kinds.items()))}.")
+    say(f"Scans: {', '.join(f'{kind} {number:,}' for kind, number in sorted(kinds.items()))}.")
     if orders := own.assumed_orders():
         say(orders)
     for series in own.left_out:
@@ -99,8 +105,9 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
 
 
 def conclude_without_items(
-    own: OwnScans, surveyed: Survey, settings: Settings, of_masks: MaskOptions
+    own: OwnScans, surveyed: Survey, settings: Settings, mask_options: MaskOptions
 ) -> None:
+    """Print the next step for a user who has scans but no item list. Raise if scans are faulty."""
     surveyed.require_no_fault()
     if own.kind == DICOM:
         say(
@@ -108,59 +115,62 @@ def conclude_without_items(
             "on its NIfTI files, and name them in its scans.csv. Then give that to --scans."
         )
     elif not own.has_masks:
-        where = "--masks, a folder of derivatives" if own.kind == "BIDS" else "a column mask"
-        say(f"No masks were given. Items about lesions need them, in {where}.")
-    flags = shlex.join(["--scans", str(settings.scans), *of_masks.as_flags])
-    first = "see to the masks above and check again, or go on without them: " * bool(
+        where = "a folder of derivatives, with --masks" if own.kind == "BIDS" else "a column `mask`"
+        say(f"No masks were given. Items about lesions need masks: add {where}.")
+    flags = shlex.join(["--scans", str(settings.scans), *mask_options.as_flags])
+    first = "fix the masks above and check again, or continue without them: " * bool(
         surveyed.unusable_masks
     )
     say(f"\nNext: {first}braintrace build {flags} --out items")
 
 
 def show_studies(checked: Checked, settings: Settings) -> None:
+    """Print which of the needed MRI studies and series are present, missing or damaged."""
+
     def listing(names: set[str] | list[str]) -> str:
         return f"{len(names):,}" + (f" ({some(sorted(names), 5)})" if names else "")
 
-    layouts = ", ".join(f"{name} ({count:,})" for name, count in checked.layouts.items())
+    layouts = ", ".join(f"{name} ({number:,})" for name, number in checked.layouts.items())
     say(f"\nScans: {settings.scans or 'not set'}\nLayout: {layouts or 'none found'}")
     say(
         f"Studies: {len(checked.needed):,} needed, {len(checked.present):,} present, "
         f"{len(checked.cached):,} in the cache only, absent {listing(checked.absent)}"
     )
     say(
-        "Series that items ask for and studies lack (this is normal): "
+        "MRI series that an item asks for but its study lacks (this is normal): "
         f"{len(checked.absent_series):,}"
     )
     for kind in sorted({series[1:] for series in checked.absent_series}):
         studies = [series.study_uid for series in checked.absent_series if series[1:] == kind]
         say(f"  {' '.join(kind)}: {listing(studies)}")
-    say(f"Instances with no evidence, which count as wrong: {listing(checked.no_evidence)}")
-    say(f"Left to read: {decimal(checked.bytes_to_read)} in {checked.files_to_read:,} files")
+    say(f"Instances with no evidence, which count as incorrect: {listing(checked.no_evidence)}")
+    say(f"Left to read: {decimal(checked.bytes_to_read)} in {count(checked.files_to_read, 'file')}")
     for damage in sorted(checked.damage):
         say(f"Damaged: {damage}")
     if (faults := checked.orientation) is not None:
         rows = [
             [text, share(sum(getattr(f, name) for f in faults), len(faults))]
-            for name, text in _FAULTS.items()
+            for name, text in _ORIENTATION_FAULTS.items()
         ]
         title = f"Protocol paper, on the {len(faults):,} instances whose headers were read"
         show_table(Table("orientation", title, ["with an image", "instances"], rows))
 
 
 def conclude(checked: Checked, zip_list: Path | None, *, deep: bool) -> None:
+    """Write the list of zips if asked, and print the next step. Raise if the check failed."""
     if zip_list:
         write_atomically(zip_list, "".join(f"{path}\n" for path in checked.zips))
         say(f"Wrote {len(checked.zips):,} zips of Forithmus/MR-RATE-coreg to {zip_list}.")
     if checked.obstacle:
-        say("\nNext: see to the error below, and check again.")
+        say("\nNext: fix the error below, and check again.")
         raise checked.obstacle
     if checked.damage:
         say("\nNext: delete the damaged files, download them again, and check again.")
         raise IncompleteError(f"{so_many_are(len(checked.damage), 'file')} damaged.")
     if deep and checked.cached:
-        say(f"--deep could not read the {len(checked.cached):,} studies that only the cache has.")
+        say(f"--deep could not read {count_studies(len(checked.cached))} that only the cache has.")
     if not checked.files_to_read:
-        say("\nNext: all is rendered. `braintrace run --model NAME --dry-run` shows a run's size.")
+        say("\nAll images are rendered. Next: `braintrace run --model NAME --dry-run`.")
     else:
         also = "" if deep else " It finds damaged files, as --deep does."
         say(f"\nNext: `braintrace render`.{also}")

@@ -1,8 +1,9 @@
-"""Tokens and dollars, before and after a run."""
+"""These functions print the tokens and the cost: estimates before a run, and usage after it."""
 
 from collections.abc import Mapping, Sequence
 
 from braintrace_eval.cli.printing import say, show_input, show_table
+from braintrace_eval.core.errors import count, so_many_are
 from braintrace_eval.models.budget import dollars
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs import RunFolder
@@ -13,10 +14,12 @@ _HEADER = ["", "requests", "input tokens", "output tokens", "cost"]
 
 
 def in_dollars(cost: float | None, *, is_a_bound: bool = False) -> str:
+    """Format a cost in US dollars, or say that the price is unknown if the cost is None."""
     return "no known price" if cost is None else dollars(cost, is_a_bound=is_a_bound)
 
 
 def show_estimate(estimate: Estimate) -> None:
+    """Print the result of a dry run: one example request, and the estimated tokens and cost."""
     if estimate.example:
         say(f"One request, {estimate.example[0]}:\n")
         show_input(estimate.example[1])
@@ -34,17 +37,20 @@ def show_estimate(estimate: Estimate) -> None:
         rows.append([name, requests, usage.input_tokens, usage.output_tokens, *costs])
     show_table(Table("estimate", "Estimate. Nothing was sent.", [*_HEADER, "with --batch"], rows))
     say(
-        f"{estimate.requests:,} requests with {estimate.images:,} images; "
-        f"{estimate.already_answered:,} "
-        f"instances are already answered, and {estimate.no_evidence:,} have no evidence."
+        f"{count(estimate.requests, 'request')} with {count(estimate.images, 'image')}; "
+        f"{so_many_are(estimate.already_answered, 'instance')} already answered, and "
+        f"{estimate.no_evidence:,} {'has' if estimate.no_evidence == 1 else 'have'} no evidence."
     )
     if not is_single:
-        say("Each turn sends the earlier ones again.")
+        say("Each turn sends all earlier turns again.")
     say("The cost includes writes to the provider's cache, but no saving from reading it.")
-    if is_single and (held := estimate.cost(estimate.reserved, estimate.requests, in_batches=True)):
+    if is_single and (
+        reserved_cost := estimate.cost(estimate.reserved, estimate.requests, in_batches=True)
+    ):
         say(
-            f"Batch jobs count as their worst case until collected: about {dollars(held)} here. "
-            "A lower --max-cost takes several rounds."
+            "Until a batch job is collected, its highest possible cost counts against the limit: "
+            f"about {dollars(reserved_cost)} here. "
+            "With a lower --max-cost, the run takes several rounds."
         )
     if estimate.moved:
         say(
@@ -55,12 +61,13 @@ def show_estimate(estimate: Estimate) -> None:
         basis = "a guess for this model" if estimate.image_tokens_are_guessed else "at 512 pixels"
         say(
             f"An image is counted as {estimate.tokens_per_image:,} tokens, {basis}. A run with "
-            "--sample 5 gives real figures, and --image-tokens sets the count."
+            "--sample 5 measures the real usage, and --image-tokens sets the count."
         )
         say("The model's server will receive the scans' images, which your data agreement governs.")
 
 
 def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
+    """Print the requests, tokens and cost so far of a run folder and of each of its repeats."""
     for each in folder.repeats():
         show_usage(each, each.path.name)
     if totals := folder.ledger.totals():
@@ -82,7 +89,8 @@ def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
 def show_study_estimate(
     lines: Mapping[str, Sequence[CostLine]], spent: Spent, limit: float | None
 ) -> None:
-    named = [(name, line) for name, own in lines.items() for line in own]
+    """Print the estimated cost of the work that is left in a study file, model by model."""
+    named = [(name, line) for name, model_lines in lines.items() for line in model_lines]
     total = CostLine(
         "of known price" if any(line.cost is None for _, line in named) else "",
         sum(line.requests for _, line in named),
@@ -90,8 +98,8 @@ def show_study_estimate(
         sum(line.cost_at_most or 0 for _, line in named),
     )
     rows: list[list[Cell]] = [
-        [name, title, requests, in_dollars(cost), in_dollars(most)]
-        for name, (title, requests, cost, most) in (*named, ("All", total))
+        [name, title, requests, in_dollars(cost), in_dollars(max_cost)]
+        for name, (title, requests, cost, max_cost) in (*named, ("All", total))
     ]
     header = ["Model", "Part", "Requests", "Cost", "With the longest replies"]
     show_table(Table("estimate", "Estimate of what is left. Nothing was sent.", header, rows))

@@ -1,4 +1,4 @@
-"""Commands about the evidence: check, render, show, read, export."""
+"""These commands work on what a model is shown: check, render, show, read and export."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import DATA, IMAGES, PLACES, PROMPT, SCOPE, WHICH_ITEMS, takes
+from braintrace_eval.cli.flags import DATA, IMAGES, LOCATIONS, PROMPT, SCOPE, WHICH_ITEMS, takes
 
 
 @takes(*DATA, *SCOPE, *IMAGES, "volumes")
@@ -18,26 +18,36 @@ def check(
     mask_labels: flag.MaskLabels = None,
     mask_threshold: flag.MaskThreshold = None,
     deep: Annotated[
-        bool, Option("--deep", help="Read every needed file, to find damaged ones.")
+        bool, Option("--deep", help="Read every file that is needed, to find damaged files.")
     ] = False,
     orientation: Annotated[
         bool,
         Option(
             "--orientation",
-            help="Count, from headers, what protocol paper mirrors, cuts wrongly or squashes.",
+            help="Count the instances whose images are mirrored, in the wrong plane or squashed "
+            "under --protocol paper. This reads only the files' headers.",
         ),
     ] = False,
     list_zips: Annotated[
-        Path | None, Option(help="Write the zips to download to this file, one a line.")
+        Path | None,
+        Option(
+            help="Write the names of the zip files to download to this file, one per line. "
+            "Default: no file."
+        ),
     ] = None,
     against: Annotated[
-        str | None, Option(help="Another item list. Say which patients the two share, and stop.")
+        str | None,
+        Option(help="Only report which patients are also in this other item list. Default: none."),
     ] = None,
     list_twins: Annotated[
-        Path | None, Option(help="Write which items have each twin, or why not, to this CSV file.")
+        Path | None,
+        Option(
+            help="Only write a CSV file that says which items have each twin, and why the others "
+            "do not. Default: no file."
+        ),
     ] = None,
 ) -> None:
-    """Say what was found of the item list and the scans, and what to do next."""
+    """Check the item list and the scans, and say what to do next."""
     from braintrace_eval.cli import check_output
     from braintrace_eval.construct.options import MaskOptions
     from braintrace_eval.evidence import Selection
@@ -52,13 +62,15 @@ def check(
         return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
     if list_twins:
         return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
-    of_masks, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root
-    if own := open_cohort(settings.scans, cache, masks, of_masks.mask_meaning):
-        # Once a list is built, its masks no longer matter.
-        surveyed = survey(own) if settings.items else survey(own, of_masks.mask_meaning, deep=deep)
+    mask_options, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root
+    if own := open_cohort(settings.scans, cache, masks, mask_options.mask_meaning):
+        # Masks are needed only to build an item list, so they are not checked once there is one.
+        surveyed = (
+            survey(own) if settings.items else survey(own, mask_options.mask_meaning, deep=deep)
+        )
         check_output.show_own_scans(own, surveyed)
-        if not settings.items:  # the released list is about other patients
-            return check_output.conclude_without_items(own, surveyed, settings, of_masks)
+        if not settings.items:  # the released list does not apply to the user's own patients
+            return check_output.conclude_without_items(own, surveyed, settings, mask_options)
     listed = load_items(settings.items)
     check_output.show_items(listed)
     checked = checking.check(
@@ -72,12 +84,22 @@ def check(
 def render(
     context: Context,
     shard: Annotated[
-        str | None, Option(metavar="I/N", help="Render one of N parts. Count from 0 or from 1.")
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Split the work into N parts, for several machines, and render only the part "
+            "with the number I. Parts can be numbered from 0 or from 1. Default: render "
+            "everything.",
+        ),
     ] = None,
     scheduler: flag.Scheduler = None,
 ) -> None:
-    """Fill the image cache ahead of a run."""
-    from braintrace_eval.cli.printing import say
+    """Render the images into the cache before a run.
+
+    This step is optional, because a run renders any image that it lacks.
+    """
+    from braintrace_eval.cli.printing import count_studies, say
+    from braintrace_eval.core.errors import count, so_many_are
     from braintrace_eval.items import as_configs
     from braintrace_eval.workflows import render as rendering
 
@@ -85,26 +107,39 @@ def render(
     part = rendering.Shard.parse(shard) if shard else None
     done = rendering.render(settings, as_configs(context.params["config"]), part, scheduler)
     say(
-        f"Drew {done.images_drawn:,} images from {done.files_read:,} files of "
-        f"{done.studies_read:,} studies into {settings.cache}."
+        f"Drew {count(done.images_drawn, 'image')} from {count(done.files_read, 'file')} of "
+        f"{count_studies(done.studies_read)} into {settings.cache}."
     )
     if not part:
         say(
-            f"{done.instances:,} instances are ready; "
-            f"{done.no_evidence:,} of them have no evidence."
+            f"{so_many_are(done.instances, 'instance')} ready; "
+            f"{done.no_evidence:,} of them "
+            f"{'has' if done.no_evidence == 1 else 'have'} no evidence."
         )
 
 
-@takes(*PLACES, *IMAGES, *PROMPT)
+@takes(*LOCATIONS, *IMAGES, *PROMPT)
 def show(
     context: Context,
-    instance: Annotated[str, Argument(metavar="ID", help="An item's id, or item/step for a case.")],
+    instance: Annotated[
+        str,
+        Argument(
+            metavar="ID",
+            help="Show the instance with this id: an item's id, or ITEM/STEP for a case step.",
+        ),
+    ],
     out: Annotated[
         Path | None,
-        Option(help="The contact sheet, a PNG file. Default: named after the id, here."),
+        Option(
+            help="Write the contact sheet to this PNG file or folder. Default: ID-PROTOCOL.png in "
+            "the current folder."
+        ),
     ] = None,
 ) -> None:
-    """Print one instance's prompts, and write its images as a contact sheet."""
+    """Show the prompts and images of one instance.
+
+    The prompts are printed, and the images are written to one PNG file as a contact sheet.
+    """
     from braintrace_eval.cli.printing import say, show_input
     from braintrace_eval.workflows import inputs
 
@@ -114,13 +149,13 @@ def show(
     shown = inputs.show(settings, instance, sheet)
     show_input(shown)
     if shown.plan.no_evidence:
-        say("\nIts studies have none of the series asked for, so it is not sent (no_evidence).")
+        say("\nThis instance is not sent: all the MRI series it needs are absent (no_evidence).")
     elif shown.images:
-        say(f"\nContact sheet: {sheet}. Do not share one made from MR-RATE.")
+        say(f"\nContact sheet: {sheet}. Do not share it if the scans are MR-RATE's.")
 
 
 @takes(
-    *PLACES,
+    *LOCATIONS,
     *SCOPE,
     *PROMPT,
     "workers",
@@ -131,9 +166,17 @@ def show(
 )
 def read(
     context: Context,
-    out: Annotated[Path, Option(help="A new folder, to give to the reader.")] = Path("reading"),
+    out: Annotated[
+        Path,
+        Option(
+            help="Write the page and its images to this new folder, which you give to the reader."
+        ),
+    ] = Path("reading"),
 ) -> None:
-    """Write a blind page on which a person answers what a model is asked."""
+    """Write a page on which a human reader answers the questions.
+
+    The reader sees the same questions and images as a model, and not the correct answers.
+    """
     from braintrace_eval.cli.printing import say
     from braintrace_eval.core.errors import count
     from braintrace_eval.items import as_configs
@@ -143,37 +186,46 @@ def read(
     asked = make_reading(
         flag.settings_of(context), as_configs(context.params["config"] or None), out
     )
-    closed, steps = (sum(bool(getattr(q, part)) for q in asked) for part in ("options", "step_id"))
+    multiple_choice, steps = (
+        sum(bool(getattr(q, part)) for q in asked) for part in ("options", "step_id")
+    )
     say(
-        f"Wrote {count(len(asked), 'question')}: {closed:,} with options, "
-        f"{len(asked) - closed - steps:,} to answer in writing, and {steps:,} steps of cases. "
+        f"Wrote {count(len(asked), 'question')}: {multiple_choice:,} multiple-choice, "
+        f"{len(asked) - multiple_choice - steps:,} open-ended, and {count(steps, 'case step')}. "
         "A reader can stop at any point."
     )
-    say(f"Give them all of {out}, which holds patients' images. They open {PAGE}.")
+    say(f"Give the reader the folder {out}, which holds patients' images. The reader opens {PAGE}.")
     say("Next: braintrace score THEIR_FILE.json --judge THE_MODELS_JUDGE --out runs/reader")
 
 
 @takes(*DATA, *WHICH_ITEMS, *IMAGES, *PROMPT)
 def export(
     context: Context,
-    out: Annotated[Path, Option(help="A folder for the export alone.")],
+    out: Annotated[
+        Path, Option(help="Write the export to this folder, which must hold nothing else.")
+    ],
     format_: Annotated[
         str | None,
         Option(
             "--format",
-            help="datasets, vlmevalkit, chat, trl or authors. Default: datasets; trl for training.",
+            help="Write this format: datasets, vlmevalkit, chat, trl or authors. Default: "
+            "datasets, or trl with --split train.",
         ),
     ] = None,
     split: Annotated[
         str | None,
-        Option(help="test, or train for a list built with --train-share. Default: test."),
+        Option(
+            help="Export this split: test, or train if the item list was built with "
+            "--train-share. Default: test."
+        ),
     ] = None,
     references: Annotated[
-        bool, Option("--references", help="Also write the right answers.")
+        bool, Option("--references", help="Also write the correct answers.")
     ] = False,
 ) -> None:
-    """Write prompts and images for another tool, or for training."""
+    """Export prompts and images for another tool, or for training."""
     from braintrace_eval.cli.printing import say
+    from braintrace_eval.core.errors import count
     from braintrace_eval.exports import write_export
     from braintrace_eval.exports.folder import NOTICE
     from braintrace_eval.items import as_configs, release
@@ -181,10 +233,13 @@ def export(
 
     settings, configs = flag.settings_of(context), as_configs(context.params["config"])
     folder = open_export(settings, configs, out, format_, split, references=references)
-    count = write_export(folder, folder.selection.prepare())
+    exported = write_export(folder, folder.selection.prepare())
     listed = folder.selection.items
     answers = "with" if folder.has_references else "without"
-    say(f"Exported {count:,} instances to {out}, as {folder.format}, {answers} the right answers.")
+    say(
+        f"Exported {count(exported, 'instance')} to {out}, as {folder.format}, "
+        f"{answers} the correct answers."
+    )
     if listed.split == "train" and not folder.has_references:
         say("To train on it, add --references.")
     say(NOTICE)

@@ -1,4 +1,4 @@
-"""Commands that make a run folder: demo, run, study, score."""
+"""These commands write a run folder: demo, run, study and score."""
 
 import shlex
 from pathlib import Path
@@ -7,16 +7,21 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import JUDGING, PATIENCE, PLACES, SCOPE, takes
+from braintrace_eval.cli.flags import JUDGING, LOCATIONS, RETRYING, SCOPE, takes
 from braintrace_eval.config.settings import RESULTS, offered_by, settings_in
 
 
 @takes(on_top=("protocol", "ablation"))
 def demo(
     context: Context,
-    out: Annotated[Path, Option(help="A folder for the demo alone.")] = Path("braintrace-demo"),
+    out: Annotated[
+        Path, Option(help="Write the demo to this folder, which must hold nothing else.")
+    ] = Path("braintrace-demo"),
 ) -> None:
-    """Run everything on a synthetic cohort. Needs no data, key or download."""
+    """Try the whole benchmark on synthetic patients.
+
+    The demo needs no data, API key or download.
+    """
     from braintrace_eval.cli.printing import say, show_run, show_table
     from braintrace_eval.report.twins import TWIN_MEANING, twin_table
     from braintrace_eval.workflows import demo as demonstration
@@ -43,15 +48,28 @@ def run(
     context: Context,
     out: Annotated[
         Path | None,
-        Option(help="The run folder. Give it again to resume, with the settings that it recorded."),
+        Option(
+            help="Write the run to this folder. Give the same folder again to resume with the "
+            "settings that it has recorded. This flag is required, except with --dry-run."
+        ),
     ] = None,
     dry_run: Annotated[
         bool,
-        Option("--dry-run", help="Show the requests, tokens, cost and one prompt. Send nothing."),
+        Option(
+            "--dry-run",
+            help="Send nothing, and show the number of requests, the tokens, the cost and one "
+            "prompt.",
+        ),
     ] = False,
-    report: Annotated[bool, Option(help="Write report.html.", rich_help_panel="Results")] = True,
+    report: Annotated[
+        bool, Option(help="Write report.html in the run folder.", rich_help_panel="Results")
+    ] = True,
 ) -> None:
-    """Render, ask a model, judge, and write the run folder."""
+    """Evaluate one model, and write its run folder.
+
+    This renders the images, asks the model, has a judge grade the open-ended answers, and computes
+    the scores. A resumed run uses its recorded settings in place of most defaults below.
+    """
     from braintrace_eval.cli import cost_output
     from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.core.errors import InputError
@@ -77,19 +95,30 @@ def run(
 
 
 def study(
-    file: Annotated[Path, Argument(help="The study, in YAML. Its keys are `run`'s flags.")],
+    file: Annotated[
+        Path,
+        Argument(
+            metavar="FILE",
+            help="Read this study file, in YAML. Its keys are the flags of `braintrace run`.",
+        ),
+    ],
     max_cost: Annotated[
         float | None,
         Option(
-            help="A limit in dollars on the whole study, in place of the file's. "
-            "The study keeps it, and inf removes it."
+            help="Limit the cost of all the study's runs to this many US dollars. The study's "
+            "folder records the limit, and inf removes it. Default: the limit in the study "
+            "file."
         ),
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the study and price it. Send nothing.")
+        bool,
+        Option("--dry-run", help="Send nothing, but check the study file and estimate the cost."),
     ] = False,
 ) -> None:
-    """Run every model of a study file, and compare them. Run it again to resume."""
+    """Evaluate and compare all the models in a study file.
+
+    Run the same command again to resume.
+    """
     from braintrace_eval.cli.cost_output import in_dollars, show_study_estimate
     from braintrace_eval.cli.printing import say, show_result
     from braintrace_eval.workflows import study as studies
@@ -111,36 +140,82 @@ def study(
     result.require_finished()
 
 
-@takes(*PLACES, *SCOPE, "judge", *JUDGING, "max_cost", *PATIENCE, *settings_in(RESULTS))
+@takes(*LOCATIONS, *SCOPE, "judge", *JUDGING, "max_cost", *RETRYING, *settings_in(RESULTS))
 def score(
     context: Context,
     predictions: Annotated[
-        list[Path], Argument(help="Prediction files or folders, a harness's logs, or a run folder.")
+        list[Path],
+        Argument(
+            metavar="PREDICTIONS",
+            help="Score these prediction files or folders, logs of Inspect or lm-eval, or one run "
+            "folder.",
+        ),
     ],
     out: Annotated[
-        Path | None, Option(help="The run folder to write. Default for a run folder: itself.")
+        Path | None,
+        Option(
+            help="Write the scores to this run folder. Default: a run folder is scored in place, "
+            "and other input needs this flag."
+        ),
     ] = None,
     prediction_field: Annotated[
-        str | None, Option(help="The field or column with the model's replies, if that is unclear.")
+        str | None,
+        Option(
+            help="Read the model's replies from this field or column. Default: the field is "
+            "detected."
+        ),
     ] = None,
     export: Annotated[
         Path | None,
-        Option(help="The export that these answers are to. It gives scope and settings."),
+        Option(
+            help="Take the instances and the settings from this folder of `braintrace export`, "
+            "which the model answered. Default: none."
+        ),
     ] = None,
     answered_only: Annotated[
-        bool, Option("--answered-only", help="Score only what has an answer, for a partial result.")
+        bool,
+        Option(
+            "--answered-only",
+            help="Score only the instances that have an answer. The result is marked as partial.",
+        ),
     ] = False,
-    model: Annotated[str | None, Option(help="Declare the model's name.")] = None,
-    protocol: Annotated[
-        str | None, Option(help="Declare the protocol: corrected or paper.")
+    model: Annotated[
+        str | None,
+        Option(
+            help="Record this as the name of the model that answered. Default: the name in the "
+            "input, if any."
+        ),
     ] = None,
-    ablation: Annotated[str | None, Option(help="Declare the ablation, or none.")] = None,
-    image_cap: Annotated[int | None, Option(help="Declare the image cap.")] = None,
+    protocol: Annotated[
+        str | None,
+        Option(
+            help="Record the protocol of the model's images: corrected or paper. Default: "
+            "unknown, unless a log or an export says."
+        ),
+    ] = None,
+    ablation: Annotated[
+        str | None,
+        Option(
+            help="Record the ablation of the model's input, or none. Default: unknown, unless a "
+            "log or an export says."
+        ),
+    ] = None,
+    image_cap: Annotated[
+        int | None,
+        Option(
+            help="Record the largest number of images that was allowed per instance. Default: "
+            "unknown, unless a log or an export says."
+        ),
+    ] = None,
     system_prompt: Annotated[
-        str | None, Option(help="Declare the system prompt: a file, or default for ours.")
+        str | None,
+        Option(
+            help="Record the model's system prompt: a file, or default for the built-in prompt. "
+            "Default: unknown, unless a log or an export says."
+        ),
     ] = None,
 ) -> None:
-    """Score answers that you already have, and write the run folder."""
+    """Score answers that you already have, and write a run folder."""
     from braintrace_eval.cli.cost_output import show_usage
     from braintrace_eval.cli.printing import show_next_step, show_run
     from braintrace_eval.runs import RunFolder

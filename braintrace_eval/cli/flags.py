@@ -1,6 +1,7 @@
-"""The flags that give settings, generated from their declaration in `settings.py`.
+"""This module generates flags from the settings in `config/settings.py`, and formats the help.
 
-A command names those that it `takes`, and reads their values from its context.
+A command lists the settings that it accepts with the decorator `takes`, and reads their values from
+its Typer context.
 """
 
 import inspect
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from typer import Option
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from braintrace_eval.config.settings import RULES, SECTIONS, RunConfig
 
@@ -19,8 +20,8 @@ Command = Callable[..., None]
 _SPELLINGS = {"show_columns": "--show-column", "batch": "--batch/--no-batch"}
 _METAVARS = {"request": "JSON"}
 
-PLACES = ("items", "scans", "cache")
-DATA = (*PLACES, "workers")
+LOCATIONS = ("items", "scans", "cache")
+DATA = (*LOCATIONS, "workers")
 SCOPE = ("config", "sample", "seed")
 WHICH_ITEMS = (*SCOPE, "allow_missing")
 IMAGES = ("protocol", "ablation", "image_cap")
@@ -34,11 +35,11 @@ JUDGE_SERVER = (
     "local_only",
 )
 JUDGING = (*JUDGE_SERVER, "judge_concurrency", "accept_judge", "judge_price_in", "judge_price_out")
-PATIENCE = ("retries", "timeout")
+RETRYING = ("retries", "timeout")
 
 
 def _flag_type(annotation: Any) -> Any:
-    """Return the type that Typer reads for a setting. Pydantic checks the value afterwards."""
+    """Return the type that Typer should parse a setting as. Pydantic validates it afterwards."""
     if annotation in (bool, int, float, Path):
         return annotation
     if get_origin(annotation) is tuple:
@@ -48,8 +49,9 @@ def _flag_type(annotation: Any) -> Any:
 
 
 def _parameter(name: str, section: str | None) -> inspect.Parameter:
+    """Build the function parameter from which Typer makes a setting's flag."""
     field = RunConfig.model_fields[name]
-    variable = f" Or set BRAINTRACE_{name.upper()}." if RULES[name].environment else ""
+    variable = f" You can also set BRAINTRACE_{name.upper()}." * RULES[name].environment
     option = Option(
         _SPELLINGS.get(name, f"--{name.replace('_', '-')}"),
         help=f"{field.description}{variable}",
@@ -63,7 +65,11 @@ def _parameter(name: str, section: str | None) -> inspect.Parameter:
 
 
 def takes(*names: str, on_top: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Adds these flags to a command. Those `on_top` are listed with its own, in no section."""
+    """Return a decorator that adds a flag to a command for each of the named settings.
+
+    The help lists each flag in its setting's section. The flags in `on_top` are listed first
+    instead, with the command's own options.
+    """
     added = [_parameter(name, None) for name in on_top]
     added += [_parameter(n, RULES[n].section) for n in RULES if n in names and n not in on_top]
 
@@ -82,14 +88,38 @@ def takes(*names: str, on_top: tuple[str, ...] = ()) -> Callable[[Command], Comm
 
 
 class SectionedCommand(TyperCommand):
-    """Its help lists flags by section. Typer does that only in boxes, which are twice as long."""
+    """This command's help lists its flags in sections, in plain text.
+
+    Typer's own sections are drawn in boxes, which makes the help twice as long.
+    """
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Any]] = {title: [] for title in ("Options", *SECTIONS)}
+        titles = ("Arguments", "Options", *SECTIONS)
+        sections: dict[str, list[Any]] = {title: [] for title in titles}
         for parameter in self.get_params(ctx):
-            title = getattr(parameter, "rich_help_panel", None) or "Options"
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            title = getattr(parameter, "rich_help_panel", None) or usual
             sections[title].append(parameter.get_help_record(ctx))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+
+class SectionedGroup(TyperGroup):
+    """This group's help lists its commands under headings, each with its whole summary.
+
+    A command's heading is its `rich_help_panel`, and its summary is its docstring's first line.
+    Headings appear in the order in which their first commands were added.
+    """
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))  # aligns the summaries across all sections
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for name, command in self.commands.items():
+            title = getattr(command, "rich_help_panel", None) or "Commands"
+            summary = (command.help or "").partition("\n")[0]
+            sections.setdefault(title, []).append((name.ljust(width), summary))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)

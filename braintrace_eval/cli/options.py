@@ -1,4 +1,4 @@
-"""Arguments that several commands share, and reading the values of flags."""
+"""This module declares the arguments that several commands share, and reads their values."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -12,28 +12,54 @@ if TYPE_CHECKING:
 
 OptionsType = TypeVar("OptionsType", bound=Options)
 
-Seed = Annotated[int, Option(help="Seed of the draw.")]
+Seed = Annotated[int, Option(help="Seed the random sample with this number.")]
 Masks = Annotated[
-    Path | None, Option(help="The folder of a BIDS cohort's derivatives that has its lesion masks.")
+    Path | None,
+    Option(
+        help="Read a BIDS cohort's lesion masks from this folder of derivatives. Default: none."
+    ),
 ]
 MaskLabels = Annotated[
     str | None,
-    Option(metavar="1,4", help="The labels that are lesion: numbers, or names from a dseg.tsv."),
+    Option(
+        metavar="1,4",
+        help="Treat these mask labels as lesion. Give numbers, or names from a dseg.tsv file. "
+        "Default: none, which suits a mask with one value or with numbered lesions.",
+    ),
 ]
 MaskThreshold = Annotated[
-    float | None, Option(metavar="X", help="The lowest value of a probability map that is lesion.")
+    float | None,
+    Option(
+        metavar="X",
+        help="Treat values of X or more in a probability map as lesion. Default: none, so a "
+        "probability map is not used.",
+    ),
 ]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Do the work on the Dask cluster whose scheduler has this address. Default: this "
+        "machine.",
+    ),
+]
 Shareable = Annotated[
     bool,
-    Option("--shareable", help="Leave out pixels, all that comes from reports, and local paths."),
+    Option(
+        "--shareable",
+        help="Omit images, all text from radiology reports and local paths, so that the "
+        "output can be shared.",
+    ),
 ]
-RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-RunPaths = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
-JsonOut = Annotated[Path | None, Option("--out", help="Also write the result to this JSON file.")]
+RunPath = Annotated[Path, Argument(metavar="RUN", help="Read this run folder.")]
+RunPaths = Annotated[list[Path], Argument(metavar="RUN", help="Read these run folders.")]
+JsonOut = Annotated[
+    Path | None, Option("--out", help="Also write the result to this JSON file. Default: no file.")
+]
 
 
 def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the command's arguments that have a value, except those named in `without`."""
     return {
         name: value
         for name, value in context.params.items()
@@ -41,11 +67,13 @@ def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
     }
 
 
-def options_of(context: Context, kind: type[OptionsType]) -> OptionsType:
-    return kind.resolve(**kind.own(given(context)))
+def options_of(context: Context, options_class: type[OptionsType]) -> OptionsType:
+    """Build an options object of this class from the command's flags that match its fields."""
+    return options_class.resolve(**options_class.own(given(context)))
 
 
 def setting_flags(context: Context) -> dict[str, Any]:
+    """Return the flags that the user gave for fields of `Settings`, without any defaults."""
     return Settings.own(given(context))
 
 

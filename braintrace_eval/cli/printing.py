@@ -1,4 +1,4 @@
-"""The terminal. Nothing printed is read as markup or as a control sequence."""
+"""These functions print to the terminal. No text is read as markup or as a control sequence."""
 
 import shlex
 import sys
@@ -10,6 +10,7 @@ from rich.text import Text
 
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.results import MetricValue
+from braintrace_eval.core.errors import count
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
 from braintrace_eval.report.formats import ABSENT, Cell, Table, percent, printable, with_interval
@@ -19,10 +20,11 @@ from braintrace_eval.runs.readers import FOR_REVIEW
 from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.workflows.results import InstanceResults, RunResult
 
-_UNBOUNDED = 1000  # columns: a figure is never cut short to fit
+_CONSOLE_WIDTH = 1000  # columns, so that no number in a table is truncated
 
 
 def say(text: str = "", *, error: bool = False) -> None:
+    """Print a line to standard output or error, without any character that is unsafe there."""
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     print(printable(text).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
@@ -35,10 +37,10 @@ def show_table(table: Table) -> None:
         grid.add_column(Text(heading), justify="left" if is_text else "right")
     for row in table.text_rows():
         grid.add_row(*map(Text, row))
-    console = Console(width=_UNBOUNDED, color_system=None)
-    with console.capture() as drawn:
+    console = Console(width=_CONSOLE_WIDTH, color_system=None)
+    with console.capture() as captured:
         console.print(grid)
-    say("\n".join(["", table.title, *(line.rstrip() for line in drawn.get().splitlines()), ""]))
+    say("\n".join(["", table.title, *(line.rstrip() for line in captured.get().splitlines()), ""]))
 
 
 def show_result(result: InstanceResults) -> None:
@@ -53,52 +55,63 @@ def show_run(run: Run) -> None:
 
 
 def show_next_step(run: Run) -> None:
-    """With instances pending there is none here: the error that follows gives it."""
+    """Print where a run's results are, and suggest the next command.
+
+    If instances are pending, no command is suggested, because the error that follows gives one.
+    """
     folder, page = shlex.quote(str(run.path)), run.first.path / REPORT
     say(f"Report: {page}" if page.exists() else f"Run folder: {run.path}")
     if run.summary.counts.pending:
         return
     summary = run.summary
-    is_apart = (summary.partial, run.info.ablation, summary.mode, summary.repeats)
+    reasons_not_to_submit = (summary.partial, run.info.ablation, summary.mode, summary.repeats)
     if run.info.is_human:
-        say(f"What they could not answer is in {run.path / FOR_REVIEW}, for build --review.")
+        sheet = run.path / FOR_REVIEW
+        say(f"The items that the reader could not answer are in {sheet}, for build --review.")
         say(f"Next: braintrace compare MODELS_RUN {folder}")
     elif not page.exists():
         say(f"Next: braintrace report {folder}")
     elif run.info.judge_failed:
         say(f"Next: braintrace score {folder} --judge ANOTHER --out NEW")
-    elif any(is_apart) or run.info.judge == KEYWORDS:
+    elif any(reasons_not_to_submit) or run.info.judge == KEYWORDS:
         say(f"Next: open the report, or braintrace compare {folder} OTHER_RUN")
     else:
         say(f"Next: braintrace submit {folder} --name NAME --out SUBMISSION")
 
 
 def show_agreement(title: str, result: Agreement) -> None:
-    def cell(name: str, figure: MetricValue | None) -> str:
-        return with_interval(figure, 1, 2) if "kappa" in name else with_interval(figure)
+    def cell(name: str, metric: MetricValue | None) -> str:
+        return with_interval(metric, 1, 2) if "kappa" in name else with_interval(metric)
 
-    rows = [[name, cell(name, figure), figure and figure.n] for name, figure in result.all]
+    rows = [[name, cell(name, metric), metric and metric.n] for name, metric in result.all]
     show_table(Table("agreement", title, ["statistic", "value (95% interval)", "n"], rows))
     if result.by_step:
         names = ["agreement", "kappa", "quality_kappa_quadratic", "sensitivity", "specificity"]
         steps: list[list[Cell]] = [
             [
                 plain_name("step", step),
-                own.agreement.n if own.agreement else None,
-                *(cell(n, getattr(own, n)) for n in names),
+                step_result.agreement.n if step_result.agreement else None,
+                *(cell(n, getattr(step_result, n)) for n in names),
             ]
-            for step, own in result.by_step.items()
+            for step, step_result in result.by_step.items()
         ]
         show_table(Table("steps", "By step", ["step", "n", *names], steps))
 
 
-def share(count: int, total: int) -> str:
-    return f"{count:,} ({percent(count / total)}%)" if total else ABSENT
+def share(part: int, total: int) -> str:
+    """Format a count with its percentage of a total, such as `5 (25.0%)`."""
+    return f"{part:,} ({percent(part / total)}%)" if total else ABSENT
+
+
+def count_studies(number: int) -> str:
+    """Format a number of MRI studies with the singular or plural noun."""
+    return f"{number:,} {'study' if number == 1 else 'studies'}"
 
 
 def show_input(shown: Presentation) -> None:
+    """Print the system prompt, the image names and the prompt that a model is sent."""
     say(f"System prompt:\n{shown.system_prompt}\n")
-    say(f"{len(shown.images)} images, sent before the text and without these names:")
+    say(f"{count(len(shown.images), 'image')}, sent before the text and without these names:")
     for number, name in enumerate(shown.image_names, 1):
         say(f"  {number:2}. {name}")
     say(f"\nPrompt:\n{shown.prompt}")

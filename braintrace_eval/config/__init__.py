@@ -1,1 +1,1 @@
-"""The declaration of every setting, and the values that settings can take."""
+"""This package declares every setting, and the values that a setting can take."""

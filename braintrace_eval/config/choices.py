@@ -1,4 +1,7 @@
-"""The names and defaults that settings choose from. It imports nothing heavy, for `--help`."""
+"""This module lists the allowed values and the defaults of settings.
+
+It imports no large library, so that `--help` starts quickly.
+"""
 
 from typing import Literal
 
@@ -12,6 +15,6 @@ DEFAULT_JUDGE = "gpt-5.4-mini-2026-03-17"
 PAPER_JUDGE = "gpt-4o-mini-2024-07-18"
 MAX_TOKENS = 2048
 
-OWN_BACKEND = "braintrace"  # as lm-eval and run folders call our client of OpenAI's API
+OWN_BACKEND = "braintrace"  # the name of our OpenAI API client in lm-eval and in run folders
 FUNCTION_BACKEND = "function"
-INSPECT_BACKEND = "inspect"  # of a run that was read from its log
+INSPECT_BACKEND = "inspect"  # the backend of a run that was read from an Inspect log

@@ -1,7 +1,8 @@
-"""The declaration of every setting.
+"""This module declares every setting, with its default, its help and its rules.
 
-The command line and the study file are generated from it, and `runs/config.py` follows its rules
-when it combines a command's values with those of a run folder.
+The command-line flags and the keys of a study file are generated from these declarations.
+`runs/config.py` follows the rules when it combines a command's values with the values that a run
+folder has recorded.
 """
 
 import json
@@ -47,11 +48,11 @@ SECTIONS = (DATA, SCOPE, INPUT, MODEL, JUDGE, COST, REQUESTS, RESULTS)
 Interface = Literal["command", "python", "study"]
 RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^([A-Za-z_]\w*)?$")]
-ViewCount = Annotated[int, Field(ge=1, le=100)]  # providers take no more images in a request
+ViewCount = Annotated[int, Field(ge=1, le=100)]  # providers accept at most 100 images per request
 RepeatCount = Annotated[int, Field(ge=1, le=100)]
 
 _SECRET_ARGUMENTS = {"api_key", "auth_token", "token", "hf_token", "use_auth_token", "header"}
-# The fields that --request must not set, each with the reason or the flag to use.
+# The fields that --request must not set, each with the reason or with the flag to use instead.
 _RESERVED_REQUEST_FIELDS = {
     "model": "use --model",
     "messages": "the benchmark sets them",
@@ -63,8 +64,8 @@ _RESERVED_REQUEST_FIELDS = {
     "max_completion_tokens": "use --max-tokens",
     "temperature": "use --temperature",
     "reasoning_effort": "use --reasoning-effort",
-    "stream": "replies are read whole",
-    "n": "one reply is scored",
+    "stream": "replies are not streamed",
+    "n": "only one reply is scored",
 }
 
 
@@ -77,12 +78,12 @@ class Rules:
         recorded: The run folder stores the setting, and a later command that omits it reuses it.
         fixed_by: The field of run.json that must not change when a run is resumed. If it is None,
             the setting may change.
-        shareable: A shareable page may show the setting as it is.
+        shareable: A shareable page may show the setting's value.
         trusted: The recorded value is safe to use even if someone else wrote the folder.
         belongs_to: The recorded value is reused only while these other settings stay the same.
         environment: The variable BRAINTRACE_<NAME> can give the setting.
         path: The setting can be a local path, which may not exist on another machine.
-        interfaces: The interfaces of `run` that offer the setting.
+        interfaces: Where `run` offers the setting: the command, Python or a study file.
     """
 
     section: str
@@ -98,35 +99,37 @@ class Rules:
 
 def setting(default: Any, description: str, rules: Rules) -> Any:
     """Declare a setting as a pydantic field. A default that is a function is called when needed."""
-    field = Field(default_factory=default) if callable(default) else Field(default)
-    field.description = description
+    initial: dict[str, Any] = {"default_factory" if callable(default) else "default": default}
+    field = Field(**initial, description=description)
     field.metadata.append(rules)
     return field
 
 
-def _data(fixed_by: str | None = None) -> Rules:
+def _data_rules(fixed_by: str | None = None) -> Rules:
     return Rules(DATA, recorded=True, fixed_by=fixed_by, environment=True, path=True)
 
 
-def _input(fixed_by: str, **more: Any) -> Rules:
-    return Rules(INPUT, recorded=True, fixed_by=fixed_by, shareable=True, **more)
+def _input_rules(fixed_by: str, **overrides: Any) -> Rules:
+    return Rules(INPUT, recorded=True, fixed_by=fixed_by, shareable=True, **overrides)
 
 
-def _of_model(section: str, **more: Any) -> Rules:
-    return Rules(section, recorded=True, belongs_to=("model", "backend"), **more)
+def _model_rules(section: str, **overrides: Any) -> Rules:
+    """Return the rules of a setting that is reused while the model and backend are unchanged."""
+    return Rules(section, recorded=True, belongs_to=("model", "backend"), **overrides)
 
 
-def _of_judge(section: str, **more: Any) -> Rules:
-    return Rules(section, recorded=True, belongs_to=("judge",), **more)
+def _judge_rules(section: str, **overrides: Any) -> Rules:
+    """Return the rules of a setting that is reused while the judge is unchanged."""
+    return Rules(section, recorded=True, belongs_to=("judge",), **overrides)
 
 
 def judge_called(name: str) -> str:
-    """Return the model name that a value of --judge stands for."""
+    """Return the model name for a value of --judge, in which `paper` means the paper's judge."""
     return PAPER_JUDGE if name == "paper" else name
 
 
 def arguments_in(text: str) -> dict[str, str]:
-    """Parse a text of the form name=value,name=value."""
+    """Parse a text of the form name=value,name=value into a dict of strings."""
     pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
     return {name.strip(): value.strip() for name, _, value in pairs}
 
@@ -143,13 +146,16 @@ def _default_cache() -> Path:
 
 
 class Options(BaseModel):
-    """Options are values that a user gives by name. `None` stands for a value that is not given."""
+    """This base class holds and validates values that a user gives by name.
+
+    `None` stands for a value that the user has not given.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def validated(cls, values: Mapping[str, Any]) -> Self:
-        """Return the options with these values, or raise an `InputError` that names a wrong one."""
+        """Build the options from these values, or raise an `InputError` that names a bad value."""
         if unknown := sorted(values.keys() - cls.model_fields.keys()):
             raise InputError(
                 f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(cls.model_fields)}."
@@ -161,16 +167,16 @@ class Options(BaseModel):
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
-        """Return the options with the given values, and the default for each of the others."""
+        """Build the options from the given values, with the default for any value that is None."""
         return cls.validated({name: value for name, value in given.items() if value is not None})
 
     @classmethod
     def own(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Select the values that this class has a field for."""
+        """Return only the entries of a mapping whose keys are fields of this class."""
         return {name: value for name, value in given.items() if name in cls.model_fields}
 
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with these values, which are not validated."""
+        """Return a copy with some values changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -179,110 +185,145 @@ class Settings(Options):
 
     items: str | None = setting(
         None,
-        "Item list: folder, parquet file or Hub id. Default: the release.",
-        _data(fixed_by="items_sha256"),
+        "Read the item list from this folder, parquet file or Hugging Face Hub id. Default: the "
+        "released list.",
+        _data_rules(fixed_by="items_sha256"),
     )
     scans: str | None = setting(
-        None, "MR-RATE-coreg (folder or hf:// URL), a BIDS folder, or a table.", _data()
+        None,
+        "Read the scans from a copy of MR-RATE-coreg (a folder or an hf:// URL), a BIDS or DICOM "
+        "folder, or a table of files. Default: none, so the images must be in the cache.",
+        _data_rules(),
     )
     cache: Path = setting(
-        _default_cache, "Images and verdicts. Default: under the Hugging Face cache.", _data()
+        _default_cache,
+        "Keep rendered images and the judge's verdicts in this folder. Default: "
+        "$HF_HOME/braintrace.",
+        _data_rules(),
     )
     workers: PositiveInt | None = setting(
-        None, "Threads that read volumes. Default: all cores.", Rules(DATA)
+        None, "Read MRI volumes on this many threads. Default: one per CPU core.", Rules(DATA)
     )
 
     sample: PositiveInt | None = setting(
         None,
-        "A seeded draw of this many items from each track.",
+        "Use a random sample of this many items from each track. Default: all items.",
         Rules(SCOPE, recorded=True, shareable=True),
     )
     seed: int = setting(
-        0, "Seed of the draw. Default: 0.", Rules(SCOPE, recorded=True, shareable=True)
+        0,
+        "Seed the random choices, such as the sample, with this number. Default: 0.",
+        Rules(SCOPE, recorded=True, shareable=True),
     )
     allow_missing: bool = setting(
-        False, "Leave out items whose studies are absent or damaged.", Rules(SCOPE, recorded=True)
+        False,
+        "Exclude items whose MRI studies are missing or damaged.",
+        Rules(SCOPE, recorded=True),
     )
     item_ids: tuple[str, ...] | None = setting(
-        None, "Only these items.", Rules(SCOPE, interfaces=("python",))
+        None,
+        "Use only the items with these ids. Default: all items.",
+        Rules(SCOPE, interfaces=("python",)),
     )
 
     protocol: ProtocolName = setting(
         "corrected",
-        "corrected, or paper for the authors' images. Default: corrected.",
-        _input("protocol", environment=True),
+        "Choose how scans become images: corrected, or paper to reproduce the authors' images "
+        "with their faults. Default: corrected.",
+        _input_rules("protocol", environment=True),
     )
     ablation: AblationName | None = setting(
-        None, f"Change the input: {', '.join(get_args(AblationName))}.", _input("ablation")
+        None,
+        "Withhold or change part of the model's input: "
+        f"{', '.join(get_args(AblationName))}. Default: the full input.",
+        _input_rules("ablation"),
     )
     image_cap: PositiveInt = setting(
-        IMAGE_CAP, "Most images per instance. Default: 16.", _input("image_cap")
+        IMAGE_CAP,
+        f"Send at most this many images per instance. Default: {IMAGE_CAP}.",
+        _input_rules("image_cap"),
     )
     mode: ModeName = setting(
         "single",
-        "single, as in the paper; conversation, a case as one chat; or viewer.",
-        _input("mode"),
+        "Choose how the model is asked: single (one request per instance, as in the paper), "
+        "conversation (each case is one chat) or viewer (the model requests slices with a tool). "
+        "Default: single.",
+        _input_rules("mode"),
     )
     views: ViewCount | None = setting(
         None,
-        "The most slices that the viewer shows. Default: 16.",
-        _input("views", belongs_to=("mode",)),
+        "With --mode viewer, let the model request at most this many slices per instance. "
+        f"Default: {IMAGE_CAP}.",
+        _input_rules("views", belongs_to=("mode",)),
     )
     volumes: bool = setting(
         False,
-        "Also make the native volumes of the 3D and case tracks.",
-        _input("volumes", interfaces=("python",)),  # only a function takes native volumes
+        "Also make native volumes (3D arrays) for the 3D and case tracks.",
+        _input_rules("volumes", interfaces=("python",)),  # only a function takes native volumes
     )
     system_prompt: Path | None = setting(
         None,
-        "A file with the model's system prompt.",
+        "Read the model's system prompt from this file. Default: the built-in prompt.",
         Rules(INPUT, recorded=True, fixed_by="system_prompt_sha256", path=True),
     )
     show_columns: tuple[str, ...] = setting(
-        (), "Another column of the item list.", _input("show_columns")
+        (),
+        "Add this column of the item list to the prompt. Repeat the flag for several columns. "
+        "Default: no extra column.",
+        _input_rules("show_columns"),
     )
 
     judge: Annotated[str, Field(min_length=1)] = setting(
         DEFAULT_JUDGE,
-        "A model's name, paper, keywords or none. Default: the run folder's own, else for the "
-        f"released list {DEFAULT_JUDGE}.",
+        "Grade open-ended answers with this judge: a model's name, paper (the paper's judge), "
+        "keywords (offline keyword matching) or none. Default: the run folder's judge, or else "
+        f"{DEFAULT_JUDGE} for the released item list.",
         Rules(JUDGE, recorded=True, fixed_by="judge", environment=True),
     )
     judge_url: str | None = setting(
-        None, "The judge's server. Default: OpenAI.", _of_judge(JUDGE, environment=True)
+        None,
+        "Reach the judge at this server URL. Default: the provider's API.",
+        _judge_rules(JUDGE, environment=True),
     )
     judge_backend: str = setting(
-        "openai", "anthropic; or hf or vllm, in this process. Default: openai.", _of_judge(JUDGE)
+        "openai",
+        "Reach the judge through this backend: openai or anthropic for a server, and hf or vllm "
+        "to load the judge in this process. Default: openai.",
+        _judge_rules(JUDGE),
     )
     judge_args: str = setting(
         "",
-        "Arguments of a judge in this process, as name=value,name=value.",
-        _of_judge(JUDGE, trusted=False),
+        "Pass these arguments to an hf or vllm judge, as name=value,name=value. Default: none.",
+        _judge_rules(JUDGE, trusted=False),
     )
     judge_prompt: Path | None = setting(
         None,
-        "A file with the judge's prompt.",
+        "Read the judge's prompt from this file. Default: the built-in prompt.",
         Rules(JUDGE, recorded=True, fixed_by="judge_prompt_sha256", path=True),
     )
     accept_judge: bool = setting(
         False,
-        "Go on with a judge that fails its trial. It is never ranked.",
-        _of_judge(JUDGE, environment=True),
+        "Continue even if the judge fails its trial, a short test on answers with known "
+        "verdicts. That judge's scores are never ranked.",
+        _judge_rules(JUDGE, environment=True),
     )
     judge_api_key_env: VariableName | None = setting(
         None,
-        "The environment variable that holds the judge's key. Default: BRAINTRACE_JUDGE_KEY.",
+        "Read the judge's API key from the environment variable with this name. "
+        "Default: BRAINTRACE_JUDGE_KEY, or the provider's own variable.",
         Rules(JUDGE, recorded=True, trusted=False, belongs_to=("judge_url", "judge_backend")),
     )
 
     judge_concurrency: PositiveInt = setting(
-        8, "Judge requests in flight. Default: 8.", Rules(REQUESTS)
+        8, "Send up to this many requests to the judge at once. Default: 8.", Rules(REQUESTS)
     )
     retries: NonNegativeInt = setting(
-        4, "Retries after a rate limit, time-out or outage. Default: 4.", Rules(REQUESTS)
+        4,
+        "Retry a request this many times after a rate limit, time-out or outage. Default: 4.",
+        Rules(REQUESTS),
     )
     timeout: PositiveFloat = setting(
-        600, "Seconds to wait for a reply. Default: 600.", Rules(REQUESTS)
+        600, "Wait this many seconds for each reply. Default: 600.", Rules(REQUESTS)
     )
     local_only: bool = setting(
         False,
@@ -294,7 +335,7 @@ class Settings(Options):
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
-        """Return the settings with the given values, else the environment's, else the defaults."""
+        """Build the settings from the given values, then the environment, then the defaults."""
         return cls.validated(from_environment() | given_values(given))
 
     @property
@@ -303,14 +344,19 @@ class Settings(Options):
 
     @property
     def view_limit(self) -> int | None:
+        """Return how many slices a model may request from the viewer, or None in other modes."""
         return (self.views or IMAGE_CAP) if self.mode == "viewer" else None
 
-    def require_single_mode(self, door: str) -> None:
+    def require_single_mode(self, interface: str) -> None:
+        """Raise an `InputError` unless the mode is `single`, the only mode that `interface` has."""
         if self.mode != "single":
-            raise InputError(f"{door} has one request an instance. Use `braintrace run --mode`.")
+            raise InputError(
+                f"{interface} sends one request per instance, so it has no other mode. "
+                "Use `braintrace run --mode`."
+            )
 
     @model_validator(mode="after")
-    def _mode_fits(self) -> Self:
+    def _check_mode(self) -> Self:
         if self.views and self.mode != "viewer":
             raise ValueError("--views goes with --mode viewer")
         if (self.mode, self.ablation) == ("viewer", "no_image"):
@@ -320,7 +366,7 @@ class Settings(Options):
         return self
 
     @model_validator(mode="after")
-    def _judge_flags_fit(self) -> Self:
+    def _check_judge_flags(self) -> Self:
         _refuse_secrets(arguments_in(self.judge_args), "--judge-args")
         if self.judge_args and not self.judge_is_in_process:
             raise ValueError("--judge-args goes with --judge-backend hf or vllm")
@@ -328,80 +374,101 @@ class Settings(Options):
 
     @field_validator("items", "scans", mode="before")
     @classmethod
-    def _path_or_address(cls, value: object) -> object:
+    def _expand_home_folder(cls, value: object) -> object:
         return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
 
     @field_validator("judge")
     @classmethod
-    def _by_its_own_name(cls, name: str) -> str:
+    def _resolve_judge_alias(cls, name: str) -> str:
         return judge_called(name)
 
     @field_validator("cache", "system_prompt", "judge_prompt")
     @classmethod
-    def _absolute(cls, path: Path | None) -> Path | None:
+    def _make_absolute(cls, path: Path | None) -> Path | None:
         return path and Path(os.path.abspath(path.expanduser()))
 
 
 class ModelOptions(Options):
-    """These settings say which model is asked, and how. A judge's client has its own set."""
+    """These settings say which model is asked, and how.
+
+    The judge's client uses a separate instance of this class.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     model: str = setting(
         "",
-        "The model's name on its server, or its checkpoint.",
-        _of_model(MODEL, fixed_by="model"),
+        "Evaluate this model: its name on the server, or a checkpoint for an lm-eval backend. "
+        "Default: the model that the run folder has recorded.",
+        _model_rules(MODEL, fixed_by="model"),
     )
     base_url: str | None = setting(
-        None, "The model's server, such as http://localhost:8000/v1.", _of_model(MODEL)
+        None,
+        "Reach the model at this server URL, such as http://localhost:8000/v1. Default: the "
+        "provider's API.",
+        _model_rules(MODEL),
     )
     backend: str = setting(
         OWN_BACKEND,
-        "anthropic, or an lm-eval backend such as hf-multimodal or vllm-vlm.",
-        _of_model(MODEL, fixed_by="backend", shareable=True),
+        "Reach the model through this backend: anthropic, or an lm-eval backend such as "
+        f"hf-multimodal or vllm-vlm. Default: {OWN_BACKEND}, which is for OpenAI and compatible "
+        "servers.",
+        _model_rules(MODEL, fixed_by="backend", shareable=True),
     )
     model_args: str = setting(
         "",
-        "An lm-eval backend's arguments, as name=value,name=value.",
-        _of_model(MODEL, fixed_by="model_args", trusted=False),
+        "Pass these arguments to an lm-eval backend, as name=value,name=value. Default: none.",
+        _model_rules(MODEL, fixed_by="model_args", trusted=False),
     )
     max_tokens: PositiveInt = setting(
-        MAX_TOKENS, "The longest reply, reasoning included. Default: 2048.", _of_model(MODEL)
+        MAX_TOKENS,
+        f"Limit each reply to this many tokens, including reasoning. Default: {MAX_TOKENS}.",
+        _model_rules(MODEL),
     )
     temperature: NonNegativeFloat | None = setting(
-        0, "Default: 0.", _of_model(MODEL, fixed_by="decoding")
+        0,
+        "Sample replies at this temperature. Default: 0.",
+        _model_rules(MODEL, fixed_by="decoding"),
     )
     reasoning_effort: str | None = setting(
         None,
-        "For reasoning models, such as low, medium or high.",
-        _of_model(MODEL, fixed_by="decoding"),
+        "Ask a reasoning model for this effort, such as low, medium or high. Default: the "
+        "model's own.",
+        _model_rules(MODEL, fixed_by="decoding"),
     )
     request: dict[str, Any] = setting(
         {},
-        "More fields for each request, such as top_p.",
-        _of_model(MODEL, fixed_by="decoding", trusted=False),
+        'Add the fields of this JSON object to each request, such as {"top_p": 0.9}. Default: '
+        "none.",
+        _model_rules(MODEL, fixed_by="decoding", trusted=False),
     )
     sampling_seed: int | None = setting(
-        None, "The seed of one repeat.", _of_model(MODEL, fixed_by="decoding", interfaces=())
+        None,
+        "The model samples with this seed in one repeat of a run.",
+        _model_rules(MODEL, fixed_by="decoding", interfaces=()),
     )
     api_key_env: VariableName | None = setting(
         None,
-        "The environment variable that holds the model's key. Default: BRAINTRACE_MODEL_KEY.",
+        "Read the model's API key from the environment variable with this name. "
+        "Default: BRAINTRACE_MODEL_KEY, or the provider's own variable.",
         Rules(MODEL, recorded=True, trusted=False, belongs_to=("base_url", "backend")),
     )
     image_tokens: NonNegativeInt | None = setting(
-        None, "Tokens that an image takes. Default: its model family's.", _of_model(COST)
+        None,
+        "Count each image as this many tokens in cost estimates and limits. Default: the known "
+        "count for the model's family.",
+        _model_rules(COST),
     )
     concurrency: PositiveInt | None = setting(
-        None, "Model requests in flight. Default: 8.", Rules(REQUESTS)
+        None, "Send up to this many requests to the model at once. Default: 8.", Rules(REQUESTS)
     )
 
     @field_validator("request", mode="before")
     @classmethod
-    def _an_object_of_further_fields(cls, given: object) -> object:
+    def _parse_request_fields(cls, given: object) -> object:
         try:
             fields = json.loads(given) if isinstance(given, str) else given
-            fields = json.loads(json.dumps(fields, allow_nan=False))  # as run.json returns it
+            fields = json.loads(json.dumps(fields, allow_nan=False))  # as if read from run.json
         except (ValueError, TypeError):
             fields = None
         if not isinstance(fields, dict):
@@ -412,7 +479,7 @@ class ModelOptions(Options):
         return fields
 
     @model_validator(mode="after")
-    def _model_flags_fit(self) -> Self:
+    def _check_model_flags(self) -> Self:
         if self.backend == FUNCTION_BACKEND and self.request:
             raise ValueError("a function is sent no request, so it takes no request fields")
         _refuse_secrets(arguments_in(self.model_args), "--model-args")
@@ -420,68 +487,95 @@ class ModelOptions(Options):
 
 
 class RunConfig(Settings, ModelOptions):
-    """A run's configuration holds every setting. `runs.config.resolve` makes it."""
+    """A run's configuration holds every setting. `runs.config.resolve` builds it."""
 
     config: tuple[str, ...] = setting(
-        (), "The track: broad, 3D or case. Repeat it for several. Default: all.", Rules(SCOPE)
+        (),
+        "Use only this track: broad, 3D or case. Repeat the flag for several tracks. Default: "
+        "all three.",
+        Rules(SCOPE),
     )
     instance_ids: frozenset[str] | None = setting(
-        None, "Only these instances.", Rules(SCOPE, interfaces=())
+        None, "Use only the instances with these ids.", Rules(SCOPE, interfaces=())
     )
     repeats: RepeatCount = setting(
-        1, "Run it so many times, each with its own seed, and pool the results.", Rules(MODEL)
+        1,
+        "Repeat the run this many times, each with its own seed, and pool the results. Default: 1.",
+        Rules(MODEL),
     )
 
     max_cost: PositiveFloat | None = setting(
         None,
-        "Send nothing that could take the folder's cost past so many dollars. The folder keeps "
-        "the limit, and inf removes it.",
+        "Limit the run folder's total cost to this many US dollars. A request that could exceed "
+        "the limit is not sent. The folder records the limit, and inf removes it. Default: no "
+        "limit.",
         Rules(COST, recorded=True),
     )
     max_cost_is_given: bool = setting(
-        False, "This command gave the limit, and did not reuse it.", Rules(COST, interfaces=())
+        False,
+        "The cost limit comes from this command, and not from the run folder.",
+        Rules(COST, interfaces=()),
     )
     batch: bool = setting(
         False,
-        "Use the provider's batch API: half the price, within a day. The folder keeps the choice.",
-        _of_model(COST),
+        "Use the provider's batch API, which costs half as much and can take a day. The run "
+        "folder records this choice. Default: --no-batch.",
+        _model_rules(COST),
     )
     no_wait: bool = setting(
-        False, "With --batch: submit or collect, and exit 3 if jobs remain.", Rules(COST)
+        False,
+        "With --batch, submit or collect jobs without waiting. The exit code is 3 if jobs remain.",
+        Rules(COST),
     )
     price_in: NonNegativeFloat | None = setting(
-        None, "Dollars per million input tokens. Default: the listed price.", _of_model(COST)
+        None,
+        "Price the model's input at this many US dollars per million tokens. Default: the "
+        "provider's listed price.",
+        _model_rules(COST),
     )
     price_out: NonNegativeFloat | None = setting(
-        None, "Dollars per million output tokens.", _of_model(COST)
+        None,
+        "Price the model's output at this many US dollars per million tokens. Default: the "
+        "provider's listed price.",
+        _model_rules(COST),
     )
     judge_price_in: NonNegativeFloat | None = setting(
-        None, "Dollars per million of the judge's input tokens.", _of_judge(COST)
+        None,
+        "Price the judge's input at this many US dollars per million tokens. Default: the "
+        "provider's listed price.",
+        _judge_rules(COST),
     )
     judge_price_out: NonNegativeFloat | None = setting(
-        None, "Dollars per million of its output tokens.", _of_judge(COST)
+        None,
+        "Price the judge's output at this many US dollars per million tokens. Default: the "
+        "provider's listed price.",
+        _judge_rules(COST),
     )
 
     retry_rejected: bool = setting(
-        False, "Ask again where a content filter refused.", Rules(REQUESTS)
+        False, "Resend the requests that a content filter refused.", Rules(REQUESTS)
     )
     name: RunName | None = setting(
         None,
-        "What the run is called in tables and pages. Default: its model.",
-        _of_model(RESULTS, shareable=True),
+        "Give the run this name in tables and pages. Default: the model's name.",
+        _model_rules(RESULTS, shareable=True),
     )
     settle_pending: bool = setting(
-        False, "Count what was asked and stays pending as wrong.", Rules(RESULTS, shareable=True)
+        False,
+        "Count an instance as incorrect if its request was sent and kept failing, instead of "
+        "leaving it pending.",
+        Rules(RESULTS, shareable=True),
     )
     metadata: Path | None = setting(
         None,
-        "MR-RATE's metadata, for vendor, field strength, age and sex.",
+        "Read MR-RATE's metadata from this folder or file, to group results by scanner vendor, "
+        "field strength, age and sex. Default: no such groups.",
         Rules(RESULTS, recorded=True, path=True),
     )
 
     @field_validator("config", mode="before")
     @classmethod
-    def _one_track_or_several(cls, value: object) -> object:
+    def _accept_single_track(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
 
     @field_validator("max_cost", mode="before")
@@ -490,14 +584,14 @@ class RunConfig(Settings, ModelOptions):
         return None if value in (math.inf, "inf") else value
 
     @model_validator(mode="after")
-    def _run_flags_fit(self) -> Self:
+    def _check_run_flags(self) -> Self:
         pairs = [(self.price_in, self.price_out), (self.judge_price_in, self.judge_price_out)]
-        if any((given is None) != (written is None) for given, written in pairs):
+        if any((price_in is None) != (price_out is None) for price_in, price_out in pairs):
             raise ValueError("give prices in pairs, such as --price-in with --price-out")
         if self.no_wait and not self.batch:
             raise ValueError("--no-wait goes with --batch")
         if self.repeats > 1 and "seed" in {*self.request, *arguments_in(self.model_args)}:
-            raise ValueError("Each repeat gets a seed of its own, so give the model none")
+            raise ValueError("each repeat gets its own seed, so remove the model's seed argument")
         return self
 
 
@@ -513,15 +607,15 @@ def settings_in(*sections: str) -> list[str]:
 
 
 def offered_by(interface: Interface) -> list[str]:
-    """Return the names of the settings that one interface of `run` offers."""
+    """Return the names of the settings that `run` has as a command, in Python or in a study."""
     return [name for name, rules in RULES.items() if interface in rules.interfaces]
 
 
 def given_values(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Select the values that a user has really given.
+    """Return the flags that the user has set, without those that are None or switched off.
 
-    A switch that is off counts as not given, because the environment may hold a site's rule. Only
-    `batch` can be turned off.
+    A switch that is off counts as not given, because an administrator may have turned it on through
+    an environment variable. Only `batch` can be turned off explicitly.
     """
     return {
         name: value
@@ -531,7 +625,7 @@ def given_values(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_environment() -> dict[str, str]:
-    """Return the settings that BRAINTRACE_ variables give."""
+    """Return the settings that are given by BRAINTRACE_* environment variables."""
     names = (name for name, rules in RULES.items() if rules.environment)
     values = {name: os.environ.get(f"BRAINTRACE_{name.upper()}") for name in names}
     return {name: value for name, value in values.items() if value}

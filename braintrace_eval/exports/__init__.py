@@ -1,4 +1,7 @@
-"""Prompts and images for other tools. A new format is a function, named in `FORMATS`."""
+"""This package exports prompts and images for other tools, and for training.
+
+To add a format, write a `Writer` function and list it in `FORMATS`.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -8,7 +11,7 @@ from braintrace_eval.exports.folder import Example, ExportFolder
 
 AUTHORS, FOR_TRAINING = "authors", "trl"
 
-# Each returns, by instance, the files of its images, if it has written them as files.
+# A writer that stores images as separate files returns their paths, by instance id.
 Writer = Callable[[list[Example], ExportFolder], Mapping[str, list[str]]]
 
 FORMATS: dict[str, Writer] = {
@@ -21,7 +24,10 @@ FORMATS: dict[str, Writer] = {
 
 
 def write_export(folder: ExportFolder, presented: Mapping[str, Presentation]) -> int:
-    """Writes the export and counts its instances. One with no evidence is only in the manifest."""
+    """Write an export in the folder's format, and return the number of instances in it.
+
+    An instance with no evidence is listed only in the manifest, and is not counted.
+    """
     shown = [
         Example(i.question, i.reference, presented[i.question.id])
         for i in folder.selection.instances

@@ -1,4 +1,7 @@
-"""Images and volumes at the item list's own paths, for tools built on the authors' layout."""
+"""This format puts images and volumes at the paths that the item list gives for them.
+
+It is for tools that expect the folder layout of the paper's authors.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
@@ -15,8 +18,11 @@ from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import Question
 
 
-def _within(root: Path, relative: str, item_id: str) -> Path:
-    """The path under `root`; raises if it leads outside, even by Windows' stricter rules."""
+def _safe_path(root: Path, relative: str, item_id: str) -> Path:
+    """Join a relative path to `root`, and raise an `InputError` if it leads outside `root`.
+
+    The path is checked by the rules of Windows, which are stricter.
+    """
     parts = PureWindowsPath(relative)
     path = root.joinpath(*parts.parts)
     if (
@@ -33,17 +39,22 @@ def _within(root: Path, relative: str, item_id: str) -> Path:
 
 
 def check_paths(selection: Selection, root: Path) -> None:
+    """Raise an `InputError` if an item has no image path, or has a path outside `root`."""
     for question in selection.questions:
         if not question.image_folder:
             raise InputError(f"{question.item_id} has no image_relpaths, which --export needs.")
         for relative in filter(None, (question.image_folder, question.volume_relpath)):
-            _within(root, relative, question.item_id)
+            _safe_path(root, relative, question.item_id)
 
 
-def _whole_cases(
+def _case_steps_with_all_slices(
     selection: Selection, presented: Mapping[str, Presentation]
 ) -> dict[str, Presentation]:
-    """Each case step with all its slices, since the authors' adapter applies the cap itself."""
+    """Render each case step with all its key slices, ignoring the image cap.
+
+    The authors' adapter applies the cap itself. This is done only under protocol `paper` with no
+    ablation; otherwise the result is empty.
+    """
     evidence, settings = selection.evidence, selection.evidence.settings
     if settings.protocol != "paper" or settings.ablation:
         return {}
@@ -65,20 +76,23 @@ def _whole_cases(
 
 
 def write(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
+    """Write images and volumes in the authors' layout, and return each instance's image paths."""
     root, presented = folder.root, {each.question.id: each.shown for each in examples}
-    whole = _whole_cases(folder.selection, presented)
+    whole = _case_steps_with_all_slices(folder.selection, presented)
     sources: dict[Path, str] = {}
     instances = {}
 
     def image_paths(question: Question, shown: Presentation) -> list[Path]:
         names = (f"{question.image_folder}/{name}" for name in shown.image_names)
-        return [_within(root, name, question.item_id) for name in names]
+        return [_safe_path(root, name, question.item_id) for name in names]
 
     for question, _, shown in examples:
         written = whole.get(question.id, shown)
         files = list(zip(image_paths(question, written), written.images, strict=True))
         if shown.volume and question.volume_relpath and not question.step_id:
-            files.append((_within(root, question.volume_relpath, question.item_id), shown.volume))
+            files.append(
+                (_safe_path(root, question.volume_relpath, question.item_id), shown.volume)
+            )
         for path, source in files:
             if sources.setdefault(path, source) != source:
                 raise InputError(

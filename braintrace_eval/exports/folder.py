@@ -1,4 +1,4 @@
-"""An export's folder: its files, its notice, and the manifest that vouches for them."""
+"""This module manages an export's folder: its files, its licence notice and its manifest."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ NOTICE = (
     "released BrainTRACE items are CC-BY-NC-SA 4.0, by Lan et al."
 )
 
-# All that a stopped export, which has no manifest, can have left with answers in it.
+# An interrupted export has no manifest. These are its files that could contain correct answers.
 _LEFTOVERS = (
     ".*.part",
     "chat.jsonl",
@@ -29,22 +29,27 @@ _LEFTOVERS = (
 
 
 class Example(NamedTuple):
+    """An example is one exported instance: its question, its reference and the model's input."""
+
     question: Question
     reference: Reference
     shown: Presentation
 
 
 class ExportManifest(BaseModel):
+    """The manifest lists an export's settings, instances and file checksums."""
+
     format_version: Literal[1] = 1
     format: str = "authors"
     condition: Condition
     has_references: bool = False
     sha256: dict[str, str]  # by file
-    instances: dict[str, list[str]]  # each one's images, in the order sent, where those are files
+    instances: dict[str, list[str]]  # each instance's image files, if any, in the order sent
     no_evidence: list[str] = []
 
 
 def read_manifest(root: Path) -> ExportManifest:
+    """Read an export's manifest, given the export's folder or the manifest's path."""
     path = root if root.name == MANIFEST else root / MANIFEST
     try:
         return ExportManifest.model_validate_json(read_bytes(path, 256 * MIB))
@@ -53,6 +58,8 @@ def read_manifest(root: Path) -> ExportManifest:
 
 
 class ExportFolder:
+    """This class writes one export's files, and records their checksums for the manifest."""
+
     def __init__(
         self, root: Path, format_: str, selection: Selection, *, has_references: bool
     ) -> None:
@@ -62,7 +69,10 @@ class ExportFolder:
         self._earlier = self._earlier_manifest()
 
     def _earlier_manifest(self) -> ExportManifest | None:
-        """The manifest of the export that this one replaces. Any other content is refused."""
+        """Return the manifest of the export that this export will replace, if there is one.
+
+        Raise an `InputError` if the folder holds an export with other settings, or unrelated files.
+        """
         if (self.root / MANIFEST).exists():
             earlier = read_manifest(self.root)
             if (earlier.format, earlier.condition) != (self.format, self.selection.condition):
@@ -76,7 +86,7 @@ class ExportFolder:
         return None
 
     def _remove(self, earlier: ExportManifest, ids: set[str]) -> None:
-        if earlier.instances.keys() != ids:  # replies to it would be scored on the wrong scope
+        if earlier.instances.keys() != ids:  # else earlier replies would get the wrong scope
             raise InputError(
                 f"{self.root} holds an export of other instances. Choose a new folder."
             )
@@ -85,7 +95,10 @@ class ExportFolder:
                 path.unlink(missing_ok=True)
 
     def begin(self, ids: set[str]) -> None:
-        """Clears any earlier export, except the authors' layout, which grows config by config."""
+        """Prepare the folder: delete any earlier export's files, and write the licence notice.
+
+        Files in the authors' layout are kept, because that layout is filled one track at a time.
+        """
         if self._earlier and self.format != "authors":
             self._remove(self._earlier, ids)
         for pattern in _LEFTOVERS if (self.root / NOTICE_FILE).exists() else ():
@@ -94,17 +107,19 @@ class ExportFolder:
         (self.root / MANIFEST).unlink(missing_ok=True)
         write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
 
-    def note(self, name: str) -> None:
-        """Records the checksum of a file that has been written."""
+    def record_checksum(self, name: str) -> None:
+        """Record the checksum of a file that has already been written to the folder."""
         with (self.root / name).open("rb") as file:
             self._checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
 
     def write(self, name: str, content: bytes | str | Iterable[str]) -> None:
+        """Write a file and record its checksum, unless this export has already written it."""
         if name not in self._checksums:
             write_atomically(self.root / name, content, sync=False)
-            self.note(name)
+            self.record_checksum(name)
 
     def finish(self, instances: Mapping[str, list[str]], no_evidence: Sequence[str]) -> None:
+        """Write the manifest, which marks the export as complete."""
         manifest = ExportManifest(
             format=self.format,
             condition=self.selection.condition,

@@ -1,4 +1,4 @@
-"""The formats that hold prompts and images: for `datasets`, TRL, VLMEvalKit and chat servers."""
+"""These functions write exports for `datasets`, TRL, VLMEvalKit and chat servers."""
 
 import csv
 import io
@@ -16,14 +16,14 @@ from braintrace_eval.items.taxonomy import OPTION_LETTERS
 
 Row = dict[str, Any]
 
-_ROWS_A_GROUP, _ROWS_A_FILE = 16, 512  # a row can hold 2 MB of images
-# How `datasets` is told, in a parquet file, that a column is of pictures.
+_ROWS_PER_GROUP, _ROWS_PER_FILE = 16, 512  # a row can hold 2 MB of images
+# This parquet metadata tells `datasets` that the column `images` holds images.
 _FEATURES = {"info": {"features": {"images": {"feature": {"_type": "Image"}, "_type": "List"}}}}
 
 _DATA_SET = "brainTRACE"  # VLMEvalKit finds NAME.tsv and images/NAME under $LMUData
 
 
-def _parts(examples: Sequence[Example], size: int) -> Iterator[Sequence[Example]]:
+def _chunks(examples: Sequence[Example], size: int) -> Iterator[Sequence[Example]]:
     return (examples[start : start + size] for start in range(0, len(examples), size))
 
 
@@ -39,6 +39,7 @@ def _schema(first: Row) -> Any:
 def _write_parquet(
     examples: list[Example], folder: ExportFolder, split: str, row_of: Callable[[Example], Row]
 ) -> dict[str, list[str]]:
+    """Write the examples as parquet files by track, with a README that `datasets` reads."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -49,35 +50,38 @@ def _write_parquet(
     (folder.root / "data").mkdir(exist_ok=True)
     with progress({"Instances exported": len(examples)}) as counted:
         for config in CONFIGS:
-            own = [example for example in examples if example.reference.config == config]
-            for number, part in enumerate(_parts(own, _ROWS_A_FILE)):
+            track_examples = [example for example in examples if example.reference.config == config]
+            for number, part in enumerate(_chunks(track_examples, _ROWS_PER_FILE)):
                 name = f"data/{config}-{split}-{number:05}.parquet"
                 schema = _schema(row_of(part[0]))
                 with pq.ParquetWriter(folder.root / name, schema) as file:
-                    for group in _parts(part, _ROWS_A_GROUP):
+                    for group in _chunks(part, _ROWS_PER_GROUP):
                         rows = [with_images(example) for example in group]
                         file.write_table(pa.Table.from_pylist(rows, schema))
                         counted.advance("Instances exported", len(group))
-                folder.note(name)
+                folder.record_checksum(name)
                 files.setdefault(config, []).append(name)
-    every = {"default": [name for names in files.values() for name in names]}
+    default_config = {"default": [name for names in files.values() for name in names]}
     configs = [
         {"config_name": config, "data_files": [{"split": split, "path": list(names)}]}
-        for config, names in (every | files).items()
+        for config, names in (default_config | files).items()
     ]
     folder.write("README.md", f"---\n{yaml.safe_dump({'configs': configs})}---\n\n{NOTICE}\n")
     return {}
 
 
 def _reference(example: Example) -> str:
-    """Return the reference as JSON for the metric and the reward, without the report's quote."""
+    """Serialise an instance's reference as JSON, without any quote from a radiology report.
+
+    The metric and the reward function read this text.
+    """
     reference = example.reference
-    bare: dict[str, Any] = {"evidence_quote": True, "rubric": {"evidence_quote"}}
-    return reference.model_dump_json(exclude=bare)
+    quotes: dict[str, Any] = {"evidence_quote": True, "rubric": {"evidence_quote"}}
+    return reference.model_dump_json(exclude=quotes)
 
 
 def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write the prompts and images as a data set that plain `datasets` loads."""
+    """Write the prompts and images as a data set that `datasets` loads without this package."""
 
     def row_of(example: Example) -> Row:
         shown = example.shown
@@ -95,7 +99,10 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
 
 
 def _ideal_reply(example: Example) -> str:
-    """Return the correct reply as the system prompt asks for it: the letter, then the option."""
+    """Return the correct reply for training: for multiple choice, the letter and the option.
+
+    That is the form that the system prompt asks for.
+    """
     options, answer = example.reference.options, example.reference.answer_text
     return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
 
@@ -105,7 +112,10 @@ def _messages(system_prompt: str, content: object) -> list[Row]:
 
 
 def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write prompts and completions for TRL, which puts the images first, as a run does."""
+    """Write prompts, correct completions and images as a training set for TRL.
+
+    TRL puts the images before the text, as a run does.
+    """
 
     def row_of(example: Example) -> Row:
         return {
@@ -119,9 +129,11 @@ def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[st
 
 
 def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write VLMEvalKit's table, with all text in `question`: option columns would reword it.
+    """Write the prompts as a VLMEvalKit table, and the images as separate files.
 
-    VLMEvalKit opens each `image_path` as written, from any folder, so the paths are absolute.
+    All text goes in the column `question`, because VLMEvalKit would reword a prompt that has option
+    columns. Image paths are absolute, because VLMEvalKit opens each `image_path` as written, from
+    any working folder.
     """
     text, files, root = io.StringIO(), {}, folder.root.resolve()
     table = csv.writer(text, delimiter="\t", lineterminator="\n")
@@ -144,7 +156,7 @@ def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str,
 
 
 def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write chat.jsonl, whose `messages` can be posted as they are to an OpenAI-style server."""
+    """Write chat.jsonl, in which each line has one instance's `messages` for OpenAI's chat API."""
 
     def lines() -> Iterator[str]:
         for example in counting(examples, "Instances exported", len(examples)):

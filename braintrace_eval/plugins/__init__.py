@@ -1,3 +1,3 @@
-"""Adapters for `datasets`, lm-eval and `evaluate`."""
+"""This package connects the benchmark to `datasets`, lm-eval, `evaluate`, Inspect and TRL."""
 
-# The import hook loads this file at every start of Python: import nothing here.
+# The import hook loads this file whenever Python starts, so it must import nothing.

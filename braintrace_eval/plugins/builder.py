@@ -1,4 +1,7 @@
-"""The dataset's rows, which are also lm-eval's documents, and the `datasets` builder."""
+"""This module makes the dataset's rows, and has the `datasets` builder that serves them.
+
+lm-eval's documents are the same rows.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -52,7 +55,10 @@ DatasetRow = dict[str, Any]
 
 
 def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterator[DatasetRow]:
-    """Yield a row for each instance that is in `presented`. Images are paths into the cache."""
+    """Yield a dataset row for each selected instance that has an entry in `presented`.
+
+    A row's images are the paths of files in the image cache.
+    """
     condition = selection.condition.model_dump_json()
     for question, reference, extra in selection.instances:
         if (shown := presented.get(question.id)) is None:
@@ -87,14 +93,54 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
         }
 
 
-def _table(made: list[DatasetRow]) -> pa.Table:
-    """Straight to Arrow: `datasets` would take a second to encode the paths one by one."""
-    stored = [row | {"images": [{"path": path} for path in row["images"]]} for row in made]
+def _table(dataset_rows: list[DatasetRow]) -> pa.Table:
+    """Convert dataset rows to an Arrow table.
+
+    This bypasses `datasets`, which would take a second to encode the image paths one by one.
+    """
+    stored = [row | {"images": [{"path": path} for path in row["images"]]} for row in dataset_rows]
     return pa.Table.from_pylist(stored, FEATURES.arrow_schema)
 
 
 class BrainTRACE(datasets.ArrowBasedBuilder):
-    """`BrainTRACE(config_name="broad", **settings)`; `load_dataset("brainTRACE")` makes one."""
+    """This `datasets` builder joins the BrainTRACE items with images rendered from your scans.
+
+    `datasets.load_dataset("brainTRACE", TRACK, **settings)` creates this builder for you. Use the
+    class directly if you have turned the import hook off, or need a builder's other methods.
+
+    Each row is one instance: a question, or one step of a case. Send a model the row's
+    `system_prompt`, `images` (PIL images) and `prompt`, unless `no_evidence` is true. The column
+    `reference` has the correct answer and all else that the metric needs. The split is `test`. An
+    item list that was built with `--train-share` also has a split `train`.
+
+    Do not share the dataset or push it to the Hub: images rendered from MR-RATE may not be
+    redistributed.
+
+    Args:
+        config_name: The track to load: `"broad"`, `"3D"` or `"case"`. It must be given.
+        **arguments: Settings, and the usual keywords of a `datasets` builder such as `cache_dir`.
+            These settings decide the rows. Each has the meaning and the default that it has in
+            `brainTRACE.run`:
+
+            - The data: `items`, `scans` (or `data_dir`), `cache` and `workers`.
+            - Which items: `sample`, `seed`, `item_ids` and `allow_missing`.
+            - What the model is shown: `protocol`, `ablation`, `image_cap`, `volumes`,
+              `system_prompt` and `show_columns`.
+
+    Raises:
+        InputError: The track is missing or unknown, a setting is unknown or invalid, `mode` is not
+            `"single"`, or `data_files` is given instead of `items`.
+
+    Example:
+        ```python
+        import brainTRACE
+
+        builder = brainTRACE.BrainTRACE("case", sample=2)
+        builder.download_and_prepare()
+        row = builder.as_dataset(split="test")[0]
+        print(row["prompt"], len(row["images"]))
+        ```
+    """
 
     BUILDER_CONFIGS = tuple(datasets.BuilderConfig(name, version="1.0.0") for name in CONFIGS)
 
@@ -102,15 +148,15 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         if config_name is None:
             raise InputError('Name a config: load_dataset("brainTRACE", "broad"), "3D" or "case".')
         self._configs = as_configs(config_name)
-        own = {name: arguments.pop(name) for name in _BUILDER_ARGUMENTS & arguments.keys()}
-        if own.get("data_files"):
+        inherited = {name: arguments.pop(name) for name in _BUILDER_ARGUMENTS & arguments.keys()}
+        if inherited.get("data_files"):
             raise InputError("Give the item list as items=, not data_files=.")
         data_dir = arguments.pop("data_dir", None)
         arguments["scans"] = arguments.get("scans") or data_dir
         self._settings = Settings.resolve(**arguments)
         self._settings.require_single_mode("A dataset")
         self._rows: dict[str, list[DatasetRow]] | None = None  # by split
-        super().__init__(config_name=config_name, **own | {"dataset_name": "braintrace"})
+        super().__init__(config_name=config_name, **inherited | {"dataset_name": "braintrace"})
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(
@@ -120,7 +166,10 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         )
 
     def _selections(self) -> dict[str, Selection]:
-        """By split. A built list may have one for training, and a config may be in only one."""
+        """Select this track's instances in each split, and return the selections by split name.
+
+        A built item list may have a train split, and a track may have items in only one split.
+        """
         settings = self._settings
         lists = [load_items(settings.items, settings.show_columns)]
         if lists[0].training_file and settings.item_ids is None:
@@ -131,9 +180,22 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
     def download_and_prepare(
         self, output_dir: str | None = None, *args: Any, **kwargs: Any
     ) -> None:
-        """Stores the table under a hash of its rows, so that no change can serve stale ones."""
+        """Render any images that the cache lacks, and write the dataset's Arrow files.
+
+        By default, the files are stored under a hash of the rows, so that a change to the items,
+        the scans or the settings never gives stale rows.
+
+        Args:
+            output_dir: The folder for the Arrow files. Default: a folder in the `datasets` cache.
+            *args: Further arguments of `datasets.DatasetBuilder.download_and_prepare`.
+            **kwargs: Further keywords of `datasets.DatasetBuilder.download_and_prepare`.
+
+        Raises:
+            InputError: Scans that the items need are missing, or no item has all its images.
+        """
         self._rows = {
-            split: list(rows(own, own.prepare())) for split, own in self._selections().items()
+            split: list(rows(selection, selection.prepare()))
+            for split, selection in self._selections().items()
         }
         if not all(self._rows.values()):
             raise InputError("No item has all its images. `braintrace check --deep` says why.")
@@ -151,7 +213,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         for split, selection in self._selections().items():
             selection.evidence.present_in_source(selection.questions)
             by_item = groupby(selection.instances, lambda instance: instance.question.item_id)
-            # `datasets` shares a list among a data loader's workers.
+            # `datasets` divides any list argument among a data loader's workers.
             source = {"selection": selection, "items": [tuple(steps) for _, steps in by_item]}
             generators.append(datasets.SplitGenerator(split, {"split": split, **source}))
         return generators
@@ -169,5 +231,5 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             item = replace(selection, instances=list(instances))
             with without_progress():
                 presented = item.prepare()
-            if made := list(rows(item, presented)):
-                yield number, _table(made)
+            if dataset_rows := list(rows(item, presented)):
+                yield number, _table(dataset_rows)

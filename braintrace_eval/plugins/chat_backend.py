@@ -1,4 +1,4 @@
-"""`--model braintrace`: any OpenAI-compatible server."""
+"""This module is the lm-eval backend `braintrace`, which asks any OpenAI-compatible server."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from typing import Any
 from lm_eval.api.model import LM
 
 from braintrace_eval.config.settings import RunConfig, Settings
-from braintrace_eval.core.errors import IncompleteError, InputError
+from braintrace_eval.core.errors import IncompleteError, InputError, count
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.collection import Rendered
@@ -27,18 +27,21 @@ from braintrace_eval.runner.session import Session, Work
 from braintrace_eval.runs import RunFolder, SavedReply
 from braintrace_eval.runs.config import resolve
 
-_FROM_LM_EVAL = ("batch_size", "max_batch_size", "device", "max_images")
-_OTHER_TASK = "The braintrace backend runs the brainTRACE tasks only."
+_IGNORED_ARGUMENTS = ("batch_size", "max_batch_size", "device", "max_images")
+_OTHER_TASK_MESSAGE = "The braintrace backend runs the brainTRACE tasks only."
 
 
 @cache
 def process_folder(cache_folder: Path) -> Path:
-    """Where this `lm_eval` process keeps replies that have no other home."""
+    """Return a folder, unique to this lm-eval process, for replies that have no run folder."""
     return cache_folder / "lm-eval" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
 
 
 class ChatLM(LM):
-    """lm-eval's door to the runner. The task's settings only arrive with its requests."""
+    """This lm-eval backend answers requests through the same runner as `braintrace run`.
+
+    The backend learns a task's settings only when that task's requests arrive.
+    """
 
     MULTIMODAL = True
     tokenizer_name = "braintrace"
@@ -47,12 +50,14 @@ class ChatLM(LM):
         super().__init__()
         if "api_key" in arguments:
             raise InputError("lm-eval logs its arguments: put the key in BRAINTRACE_MODEL_KEY.")
-        if "num_concurrent" in arguments:  # its name in lm-eval's own backends
+        if "num_concurrent" in arguments:  # lm-eval's own backends use this name
             arguments["concurrency"] = arguments.pop("num_concurrent")
         self._out = out
-        self._given = {k: v for k, v in arguments.items() if k not in _FROM_LM_EVAL}
-        if of_task := Settings.own(self._given).keys() - {"retries", "timeout"}:
-            raise InputError(f"{min(of_task)} is a setting of the task. Give it with --metadata.")
+        self._given = {k: v for k, v in arguments.items() if k not in _IGNORED_ARGUMENTS}
+        if task_settings := Settings.own(self._given).keys() - {"retries", "timeout"}:
+            raise InputError(
+                f"{min(task_settings)} is a setting of the task. Give it with --metadata."
+            )
         config = resolve(self._given)
         if not config.model:
             raise InputError("Name the model, as --model_args model=NAME.")
@@ -61,7 +66,10 @@ class ChatLM(LM):
     def resolve(
         self, settings: Mapping[str, Any], decoding: Mapping[str, Any], folder: RunFolder
     ) -> RunConfig:
-        """Resolve a task's settings and generation arguments with this backend's own arguments."""
+        """Build a run's configuration from the task's settings and the backend's arguments.
+
+        `decoding` holds lm-eval's generation arguments.
+        """
         asked = {k: v for k, v in decoding.items() if v not in (None, False, []) or v == 0}
         asked = {"max_tokens": asked.pop("max_gen_toks", None)} | asked
         asked.pop("do_sample", None)
@@ -69,7 +77,7 @@ class ChatLM(LM):
             raise InputError(
                 f"The braintrace backend cannot send the generation argument {min(unknown)}."
             )
-        # The task's own defaults arrive as arguments too, and must not override a resumed run's.
+        # The task's defaults also arrive as arguments. They must not override recorded settings.
         chosen = {
             name: value for name, value in asked.items() if value != getattr(Decoding(), name)
         }
@@ -81,25 +89,34 @@ class ChatLM(LM):
         return config
 
     def folder(self, settings: Settings) -> RunFolder:
+        """Return the run folder that `out` names, or else a folder for this process."""
         return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
 
     def session(
         self, selection: Selection, decoding: Mapping[str, Any], to_judge: Sequence[Reference]
     ) -> AbstractContextManager[Session]:
-        """Several tasks share the folder, so each only adds to its scope."""
+        """Open and lock the run folder for one lm-eval task.
+
+        Several tasks share the folder, so a task adds its instances to the folder's scope and does
+        not replace that scope.
+        """
         settings = selection.evidence.settings
         folder, given = self.folder(settings), Settings.own(settings.model_dump(exclude_unset=True))
         work = Work.asking(selection, self.resolve(given, decoding, folder))
         return Session.open(folder, replace(work, scope=None, to_judge=to_judge))
 
     def _ask(self, requests: list[TaskRequest]) -> Mapping[str, SavedReply]:
-        """The tasks have rendered, and will judge, for themselves."""
+        """Get the model's reply to each request, reusing saved replies, and return them by id.
+
+        The task has already rendered the images, and judges the replies later. If any request is
+        left without a reply, this raises `IncompleteError`.
+        """
         selection, decoding = requests[0].selection, requests[0].args[1]
         questions = [request.question for request in requests]
         presented = {request.question.id: request.presentation for request in requests}
 
-        def render(own: Sequence[Question]) -> Rendered:
-            return Rendered({question.id: presented[question.id] for question in own}, {})
+        def render(batch: Sequence[Question]) -> Rendered:
+            return Rendered({question.id: presented[question.id] for question in batch}, {})
 
         with self.session(selection, decoding, to_judge=()) as session:
             path, config = session.folder.path, session.config
@@ -112,17 +129,17 @@ class ChatLM(LM):
             pipeline = Pipeline(session, model, Mode(selection.evidence), answers, render)
             pipeline.run(questions, references={})
             session.begin(scope, answers.identities)
-        if lacking := [question for question in questions if question.id not in answers.replies]:
+        if unanswered := [question for question in questions if question.id not in answers.replies]:
             raise IncompleteError(
-                f"{len(lacking):,} requests have no reply yet "
-                f"({pipeline.answer_to(lacking[0]).note}). "
+                f"There is no reply yet to {count(len(unanswered), 'request')} "
+                f"({pipeline.answer_to(unanswered[0]).note}). "
                 f"The others are saved: run this again with out={path}."
             )
         return answers.replies
 
     def generate_until(self, requests: list[TaskRequest], **_: Any) -> list[str]:
         if not all(isinstance(request, TaskRequest) for request in requests):
-            raise InputError(_OTHER_TASK)
+            raise InputError(_OTHER_TASK_MESSAGE)
         replies = self._ask(requests)
         for request in requests:
             reply = replies[request.question.id]
@@ -135,6 +152,6 @@ class ChatLM(LM):
         return json.dumps(chat_history, ensure_ascii=False)
 
     def loglikelihood(self, requests: Sequence[object], **_: Any) -> Any:
-        raise InputError(_OTHER_TASK)
+        raise InputError(_OTHER_TASK_MESSAGE)
 
     loglikelihood_rolling = loglikelihood

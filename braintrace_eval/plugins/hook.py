@@ -1,8 +1,10 @@
-"""Makes `load_dataset("brainTRACE")` and `lm_eval --tasks brainTRACE` work as typed.
+"""This import hook registers BrainTRACE with `datasets` and lm-eval.
 
-Neither library has a plugin interface. A `.pth` file runs `install` when Python starts, and this
-module then acts only if one of the modules in `_PATCHES` is imported. It imports only what
-Python has already loaded, and does nothing where a name that it needs has gone.
+It makes `load_dataset("brainTRACE")` and `lm_eval --tasks brainTRACE` work with no other set-up,
+although neither library has a plugin interface. A `.pth` file runs `install` when Python starts.
+The hook then acts only when a module in `_PATCHES` is imported. At start-up it imports only modules
+that Python has already loaded. If a library no longer has a name that a patch needs, that patch is
+skipped.
 """
 
 import os
@@ -19,13 +21,17 @@ _EXTRAS = {"torch": "hf", "transformers": "hf", "accelerate": "hf", "vllm": "vll
 
 
 def shipped(folder: str) -> str:
-    """`tasks` or `metrics`: inside the package in a wheel, and beside it in a clone."""
+    """Return the path of the bundled folder `tasks` or `metrics`.
+
+    The folder is inside the package in an installed wheel, and beside the package in a clone.
+    """
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     inside = os.path.join(package, folder)
     return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(package), folder)
 
 
 def _route_dataset(load: "Any") -> None:
+    """Patch `datasets` so that the dataset name brainTRACE loads this package's builder."""
     from functools import wraps
 
     factory, module_type = load.dataset_module_factory, load.DatasetModule
@@ -40,6 +46,7 @@ def _route_dataset(load: "Any") -> None:
 
 
 def _include_tasks(manager: "Any") -> None:
+    """Patch lm-eval's task manager so that it always finds the BrainTRACE tasks."""
     from functools import wraps
     from inspect import signature
 
@@ -51,7 +58,7 @@ def _include_tasks(manager: "Any") -> None:
     def with_our_tasks(*args: "Any", **kwargs: "Any") -> None:
         call = signature(initialise).bind(*args, **kwargs)
         given = call.arguments.get("include_path") or []
-        # Ours come first, so that the user's own definitions override them.
+        # Our tasks come first, so that the user's own definitions override them.
         paths = given if isinstance(given, list | tuple) else [given]
         call.arguments["include_path"] = [shipped("tasks"), *paths]
         initialise(*call.args, **call.kwargs)
@@ -66,8 +73,11 @@ def _register_backend(_: "Any") -> None:
         model_registry.register("braintrace", target="braintrace_eval.plugins.chat_backend:ChatLM")
 
 
-def _name_what_is_lacking(evaluator: "Any") -> None:
-    """lm-eval's default backend needs torch, which our base install leaves out."""
+def _explain_missing_extra(evaluator: "Any") -> None:
+    """Patch lm-eval so that a backend's missing package gives an installation command.
+
+    lm-eval's default backend needs torch, which the base installation does not include.
+    """
     from functools import wraps
     from inspect import signature
 
@@ -96,7 +106,7 @@ _PATCHES = {
     "datasets.load": _route_dataset,
     "lm_eval.tasks.manager": _include_tasks,
     "lm_eval.models": _register_backend,
-    "lm_eval.evaluator": _name_what_is_lacking,
+    "lm_eval.evaluator": _explain_missing_extra,
 }
 
 
@@ -104,11 +114,14 @@ def _patch(name: str, module: "Any") -> None:
     try:  # noqa: SIM105 (contextlib is not loaded yet)
         _PATCHES[name](module)
     except (AttributeError, ImportError, TypeError):
-        pass  # the library has changed; its own users must not notice us
+        pass  # the library has changed, and the hook must never break it for other uses
 
 
 class _Finder:
-    """Finds nothing itself: it adds our patch to the loader that the other finders give."""
+    """This import finder makes Python patch a module in `_PATCHES` right after importing it.
+
+    It locates no module itself: it wraps the loader that the other finders return.
+    """
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name not in _PATCHES:
@@ -121,6 +134,8 @@ class _Finder:
 
 
 class _Loader:
+    """This loader runs a module through its original loader, and then patches the module."""
+
     def __init__(self, loader: "Any") -> None:
         self._loader = loader
 
@@ -134,6 +149,7 @@ class _Loader:
 
 
 def install() -> None:
+    """Install the import hook once, and patch any target module that is already imported."""
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, _Finder())

@@ -1,4 +1,7 @@
-"""Scores from the dataset's `reference` column: `evaluate`'s metric and TRL's reward."""
+"""This module scores replies against the dataset's `reference` column.
+
+It implements the `evaluate` metric and the reward function for TRL.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +24,7 @@ Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 def compute(
     predictions: Sequence[str | None], references: Sequence[str], **settings: Any
 ) -> dict[str, Any]:
-    """Return the headline scores, as the `evaluate` module reports them."""
+    """Score replies against their references, and return the headline scores for `evaluate`."""
     try:
         truths = [Reference.model_validate_json(reference) for reference in references]
     except ValidationError as error:
@@ -31,20 +34,20 @@ def compute(
     replies = list(zip(truths, predictions, strict=True))
     if failed := [truth.id for truth, text in replies if text and FAILURE_MARKER.match(text)]:
         raise IncompleteError(
-            f"These have an error message in place of a reply: {some(failed)}. Ask the model "
-            "again, or give None to count one as wrong."
+            f"These instances have an error message in place of a reply: {some(failed)}. "
+            "Ask the model again, or give None as the reply to count an instance as incorrect."
         )
     is_released = all(truth.is_released for truth in truths if truth.rubric)
     resolved = with_allowed_judge(Settings.resolve(**settings), truths, is_released=is_released)
     judge = make_judge(resolved, truths)
     records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
-    figures = headline(records, judge.name)
+    scores = headline(records, judge.name)
     return {
-        **{name: figure.value for name, figure in figures.items()},
+        **{name: metric.value for name, metric in scores.items()},
         "n": len(records),
         "partial": any(partial_configs(truths).values()),
-        **({"judge": judge.name} if any(figure.judge for figure in figures.values()) else {}),
+        **({"judge": judge.name} if any(metric.judge for metric in scores.values()) else {}),
         **({"warning": judge.trial.warning} if judge.trial and judge.trial.warning else {}),
     }
 
@@ -55,7 +58,10 @@ def _text(completion: Completion) -> str:
 
 
 def rewards(completions: Sequence[Completion], references: Sequence[str]) -> list[float | None]:
-    """Score each completion's parsed choice as 0 or 1. An open-ended item gets None."""
+    """Return 1.0 for each completion that chooses the correct option, and 0.0 otherwise.
+
+    A completion for an open-ended item gets None.
+    """
     truths = map(Reference.model_validate_json, references)
     return [
         None

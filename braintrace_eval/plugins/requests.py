@@ -1,4 +1,7 @@
-"""What our tasks hand to an lm-eval backend, and whether that backend can deliver it."""
+"""This module defines the requests that our lm-eval tasks give to a backend.
+
+It also checks that the backend can deliver those requests to the model.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +24,7 @@ _OUR_BACKEND = "--model braintrace --model_args model=NAME,base_url=URL"
 
 @dataclass(kw_only=True)
 class TaskRequest(Instance):
-    """lm-eval's request, with what our own backends read beside the stock arguments."""
+    """This lm-eval request also carries the question and its input, which our backend reads."""
 
     question: Question
     presentation: Presentation
@@ -29,7 +32,10 @@ class TaskRequest(Instance):
 
 
 class LazyImages(list[Any]):
-    """Paths that open as images when read. A real list, since lm-eval tests for one."""
+    """This list holds image paths, and opens each image only when it is accessed.
+
+    It subclasses `list` because lm-eval checks for that type.
+    """
 
     def __iter__(self) -> Iterator[Image.Image]:
         return map(open_png, super().__iter__())
@@ -38,7 +44,7 @@ class LazyImages(list[Any]):
         chosen = super().__getitem__(index)
         if not isinstance(index, slice):
             return open_png(chosen)
-        if len(chosen) < len(self):  # how a backend applies `max_images`
+        if len(chosen) < len(self):  # a backend applies `max_images` by slicing the list
             raise InputError(f"{too_few_images(len(chosen), len(self))}, or use {_OUR_BACKEND}.")
         return LazyImages(chosen)
 
@@ -46,12 +52,12 @@ class LazyImages(list[Any]):
         return LazyImages, (list(super().__iter__()),)
 
 
-def innermost(model: Any) -> Any:
-    """The backend within lm-eval's cache."""
-    return innermost(model.lm) if "lm" in getattr(model, "__dict__", ()) else model
+def unwrap_backend(model: Any) -> Any:
+    """Return the lm-eval backend itself, without lm-eval's caching wrapper around it."""
+    return unwrap_backend(model.lm) if "lm" in getattr(model, "__dict__", ()) else model
 
 
-def _generate_noting_endings(backend: Any, requests: Sequence[Any], **named: Any) -> list[str]:
+def _generate_with_finish_reasons(backend: Any, requests: Sequence[Any], **named: Any) -> list[str]:
     ours = [request for request in requests if isinstance(request, TaskRequest)]
     others = [request for request in requests if not isinstance(request, TaskRequest)]
     texts = []
@@ -61,24 +67,28 @@ def _generate_noting_endings(backend: Any, requests: Sequence[Any], **named: Any
         if isinstance(result, Reply):
             request.doc["reply"] = {"status": "scored", "finish_reason": result.finish_reason}
         texts.append(result.text if isinstance(result, Reply) else "")
-    of_ours = iter(texts)
-    of_others = iter(type(backend).generate_until(backend, others, **named) if others else ())
-    return [next(of_ours if isinstance(r, TaskRequest) else of_others) for r in requests]
+    our_texts = iter(texts)
+    other_texts = iter(type(backend).generate_until(backend, others, **named) if others else ())
+    return [next(our_texts if isinstance(r, TaskRequest) else other_texts) for r in requests]
 
 
-def note_endings(backend: Any) -> None:
-    """Makes one of lm-eval's backends say why our replies ended, and never cut our prompts."""
+def record_finish_reasons(backend: Any) -> None:
+    """Patch a built-in lm-eval backend to record why each BrainTRACE reply ended.
+
+    The patched backend also raises an error instead of truncating a BrainTRACE prompt.
+    """
     if lineage(backend) & {"HFLM", "VLLM", "TemplateAPI"}:
-        backend.generate_until = partial(_generate_noting_endings, backend)
+        backend.generate_until = partial(_generate_with_finish_reasons, backend)
 
 
-def check_backend(model: Any, most_images: int, *, chat_template: bool) -> None:
-    backend = innermost(model)
+def check_backend(model: Any, max_images: int, *, chat_template: bool) -> None:
+    """Raise an `InputError` if a backend lacks a chat template or cannot send enough images."""
+    backend = unwrap_backend(model)
     kinds = lineage(backend)
-    needs_template = "TemplateAPI" in kinds and (most_images or "LocalChatCompletion" in kinds)
+    needs_template = "TemplateAPI" in kinds and (max_images or "LocalChatCompletion" in kinds)
     if needs_template and not chat_template:
         raise InputError(
             f"This backend needs --apply_chat_template. Add it, or use {_OUR_BACKEND}."
         )
-    if fault := image_fault(backend, most_images):
+    if fault := image_fault(backend, max_images):
         raise InputError(f"{fault}, or use {_OUR_BACKEND}.")

@@ -1,4 +1,4 @@
-"""The lm-eval task behind `brainTRACE_broad`, `brainTRACE_3D` and `brainTRACE_case`."""
+"""This module implements the lm-eval tasks brainTRACE_broad, brainTRACE_3D and brainTRACE_case."""
 
 import json
 import sys
@@ -32,8 +32,8 @@ from braintrace_eval.plugins.requests import (
     LazyImages,
     TaskRequest,
     check_backend,
-    innermost,
-    note_endings,
+    record_finish_reasons,
+    unwrap_backend,
 )
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
@@ -55,7 +55,11 @@ def _defaults() -> dict[str, Any]:
 
 
 class BrainTraceTask(ConfigurableTask):
-    """Its dataset holds ids alone. The documents that lm-eval selects are rendered in one pass."""
+    """This lm-eval task evaluates one BrainTRACE track.
+
+    The task's dataset holds only instance ids. Once lm-eval has selected its documents, their
+    images are rendered in one pass.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         config = _defaults() | {key: value for key, value in config.items() if key != "class"}
@@ -65,13 +69,13 @@ class BrainTraceTask(ConfigurableTask):
             raise InputError("""Give settings as --metadata '{"braintrace": {"sample": 20}}'.""")
         self._configs = as_configs(config["dataset_name"])
         self._select(Settings.resolve(**self._given))
-        self._judge = Judge()  # until the documents are chosen
+        self._judge = Judge()  # a placeholder until the documents are chosen
         self._presented: dict[str, Presentation] = {}
         self._docs: dict[str, DatasetRow] = {}
         self._unsent: list[TaskRequest] = []
         self._metric_names: list[str] = []
         self._metrics: dict[str, float | None] = {}
-        self._backend: ChatLM | None = None  # if our own answers
+        self._backend: ChatLM | None = None  # set if the `braintrace` backend is in use
         self._placeholders = True
         self._empty_means_failed = False
         super().__init__(config=config)
@@ -84,7 +88,10 @@ class BrainTraceTask(ConfigurableTask):
         self.MULTIMODAL = ablation_named(settings.ablation).shows_images
 
     def _resume(self, backend: ChatLM) -> None:
-        """Select the instances again, with the recorded value of each setting that was omitted."""
+        """Select the instances again for a resumed run, using the run folder's settings.
+
+        A recorded value is used only for a setting that the user omitted.
+        """
         folder = backend.folder(self._settings)
         if folder.has_begun():
             config = backend.resolve(self._given, self.config.generation_kwargs, folder)
@@ -99,7 +106,10 @@ class BrainTraceTask(ConfigurableTask):
 
     @contextmanager
     def _judging(self, references: list[Reference]) -> Iterator[tuple[Judge, Budget]]:
-        """With our own backend, the run folder's judge and budget, under its lock."""
+        """Provide the judge and the cost budget for grading these instances, as a context.
+
+        With the `braintrace` backend, both come from the run folder, which stays locked meanwhile.
+        """
         if self._backend:
             decoding = self.config.generation_kwargs
             with self._backend.session(self._selection, decoding, references) as session:
@@ -111,6 +121,7 @@ class BrainTraceTask(ConfigurableTask):
         yield make_judge(settings, items.references), Budget()
 
     def _prepare(self, ids: set[str]) -> None:
+        """Run the judge's trial if it is needed, and render the documents with these ids."""
         selected = self._selection.only(ids)
         references = [instance.reference for instance in selected.instances]
         if self._is_scored:
@@ -120,7 +131,7 @@ class BrainTraceTask(ConfigurableTask):
         self._presented = selected.prepare()
         self._docs = {row["id"]: row for row in rows(selected, self._presented)}
         if self._is_scored:
-            self._name_metrics()
+            self._declare_metrics()
 
     def doc_iterator(self, **which: Any) -> Iterator[tuple[int, DatasetRow]]:
         selected = super().doc_iterator(**which)
@@ -132,11 +143,12 @@ class BrainTraceTask(ConfigurableTask):
                 "--system_instruction would not be recorded with the result. "
                 """Use --metadata '{"braintrace": {"system_prompt": "FILE"}}'."""
             )
-        # lm-eval shows tasks the model only through its chat template, so look in the caller too.
+        # lm-eval does not pass the model to a task. Find it through the chat template's bound
+        # method, or else among the caller's local variables.
         template = arguments.get("chat_template")
         model = getattr(template, "__self__", None) or sys._getframe(1).f_locals.get("lm")
         self._placeholders = not template or needs_placeholders(template)
-        backend = innermost(model)
+        backend = unwrap_backend(model)
         self._empty_means_failed = "TemplateAPI" in lineage(backend)
         self._backend = backend if isinstance(backend, ChatLM) else None
         if self._backend:
@@ -146,20 +158,24 @@ class BrainTraceTask(ConfigurableTask):
         pass_on_thinking(backend)
         check_backend(model, 0, chat_template=bool(template))
 
-        # Every rank looks at all the selected documents, so that all name the same metrics.
+        # Each process prepares all selected documents, so that all declare the same metrics.
         which = {name: arguments.get(name) for name in ("limit", "samples")}
         self._prepare({doc["id"] for _, doc in super().doc_iterator(**which)})
-        most_images = max((len(shown.images) for shown in self._presented.values()), default=0)
-        check_backend(model, most_images, chat_template=bool(template))
+        max_images = max((len(shown.images) for shown in self._presented.values()), default=0)
+        check_backend(model, max_images, chat_template=bool(template))
 
-        # lm-eval's request cache is keyed by the task's name alone, and would outlive our settings.
+        # lm-eval keys its request cache by the task's name alone, so it would ignore our settings.
         super().build_all_requests(**arguments | {"cache_requests": False})
         if not self._backend:
-            note_endings(backend)
-            self._hold_back_those_without_evidence()
+            record_finish_reasons(backend)
+            self._withhold_requests_without_evidence()
 
-    def _hold_back_those_without_evidence(self) -> None:
-        """They rejoin in `apply_filters`. Our own backend records them unsent."""
+    def _withhold_requests_without_evidence(self) -> None:
+        """Remove the requests that have no evidence, so that the backend does not send them.
+
+        `apply_filters` adds them back. The `braintrace` backend does not need this, because it
+        records such requests without sending them.
+        """
         requests: list[TaskRequest] = self._instances
         self._unsent = [r for r in requests if r.presentation.plan.no_evidence]
         self._instances: list[TaskRequest] = [
@@ -170,7 +186,8 @@ class BrainTraceTask(ConfigurableTask):
     def _is_scored(self) -> bool:
         return "bypass" not in self._metric_fn_list
 
-    def _name_metrics(self) -> None:
+    def _declare_metrics(self) -> None:
+        """Work out which metrics the task will report, and add any caveats to its label."""
         references = [i.reference for i in self._selection.instances if i.question.id in self._docs]
         self._metric_names = list(Scores.unanswered(references, self._judge.name).metrics())
         caveats = {
@@ -212,7 +229,10 @@ class BrainTraceTask(ConfigurableTask):
         )
 
     def apply_filters(self) -> None:
-        """lm-eval calls this on every task before it aggregates any, or saves anything."""
+        """Restore the withheld requests and save the replies, then apply lm-eval's filters.
+
+        lm-eval calls this on every task before it aggregates scores or saves anything.
+        """
         for request in self._instances:
             if request.resps == [""]:
                 status = "error" if self._empty_means_failed else "scored"
@@ -225,11 +245,14 @@ class BrainTraceTask(ConfigurableTask):
             request.arguments = (*request.arguments[:2], {"visual": request.doc["image_names"]})
         if self._is_scored:
             self._save_replies()
-            self._note_doubts()
+            self._label_server_warnings()
         super().apply_filters()
 
     def _save_replies(self) -> None:
-        """If any instance is pending, lm-eval exits without logging replies that were paid for."""
+        """Write the replies to the cache folder if scoring could leave an instance pending.
+
+        A pending instance makes lm-eval exit without logging replies that have been paid for.
+        """
         is_cut_off = (
             r.doc.get("reply", {}).get("finish_reason") == CUT_OFF for r in self._instances
         )
@@ -258,7 +281,8 @@ class BrainTraceTask(ConfigurableTask):
     def _label(self, remark: str) -> None:
         self.config.task_alias = f"{self.config.task_alias or self.config.task} ({remark})"
 
-    def _note_doubts(self) -> None:
+    def _label_server_warnings(self) -> None:
+        """Label the results if images may not have arrived, or if another model answered."""
         folder = self._backend.folder(self._settings) if self._backend else None
         info = folder.info() if folder and folder.exists() else None
         if info and info.images_uncounted:
@@ -267,7 +291,7 @@ class BrainTraceTask(ConfigurableTask):
             self.config.metadata["answered_by"] = list(names)
             self._label(f"answered by {' and '.join(names)}")
 
-    def _note_trial(self) -> None:
+    def _record_judge_trial(self) -> None:
         if trial := self._judge.trial:
             self.config.metadata["judge_trial"] = trial.model_dump()
             if trial.failed:
@@ -277,14 +301,14 @@ class BrainTraceTask(ConfigurableTask):
         if not self._metrics:
             answers = {verdict.reference.id: verdict.answer for verdict in verdicts}
             references = [verdict.reference for verdict in verdicts]
-            with self._judging(references) as (_, budget):  # its own judge has had its trial
+            with self._judging(references) as (_, budget):  # `self._judge` has had its trial
                 records = score(references, answers, self._judge, budget=budget)
             saved = process_folder(self._settings.cache) / "samples"
             remedy = f"The replies are saved: `braintrace score {saved} --answered-only --out RUN`."
             if any(record.was_cut_off_unanswered for record in records):
-                remedy = f"Here, that is --gen_kwargs max_gen_toks=N. {remedy}"
+                remedy = f"In lm-eval, the token limit is --gen_kwargs max_gen_toks=N. {remedy}"
             require_complete(records, self._judge.name, remedy)
-            self._note_trial()
+            self._record_judge_trial()
             scores = Scores(records, self._judge.name)
             scores.fill(verdicts)
             self._metrics = scores.metrics()

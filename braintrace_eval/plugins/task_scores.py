@@ -1,4 +1,4 @@
-"""Scores in the shape that lm-eval aggregates: a value per document, a function per metric."""
+"""This module puts scores in lm-eval's form: one value per document, and one per metric."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from braintrace_eval.scoring import Answer, Judge, Record, score
 
 
 class DocumentScore(dict[str, Any]):
-    """A document's value for every metric. It is filled in, for the logs, once all are scored."""
+    """This dict is one document's value for every lm-eval metric.
+
+    It starts empty, and is filled in for lm-eval's logs once all documents are scored.
+    """
 
     reference: Reference
     answer: Answer
@@ -19,15 +22,18 @@ class DocumentScore(dict[str, Any]):
 
 @dataclass
 class Scores:
+    """This class computes the metrics that lm-eval and Inspect report, from scored records."""
+
     records: list[Record]
     judge: str
 
     @classmethod
     def unanswered(cls, references: Sequence[Reference], judge: str) -> "Scores":
-        """Shows which metrics these documents will have, before any is judged."""
+        """Score the instances as if unanswered, to learn which metrics they will have."""
         return cls(score(references, {}, Judge()), judge)
 
-    def figures(self) -> dict[str, MetricValue]:
+    def metric_values(self) -> dict[str, MetricValue]:
+        """Compute the headline scores and the scores by level, keyed by metric name."""
         observed = outcomes(self.records, self.judge)
         for name, group in by_axis(self.records, self.judge).items():
             levels = sorted({record.reference.level for record in group})
@@ -37,15 +43,20 @@ class Scores:
         return {name: figure(each) for name, each in observed.items()}
 
     def metrics(self) -> dict[str, float | None]:
-        """A custom metric gets no standard error, unless a later metric takes that name."""
+        """Return each score as a number, with its standard error under NAME_stderr.
+
+        lm-eval gives a custom metric no standard error, unless a later metric has that name. There
+        is no standard error for a single patient.
+        """
         values = {}
-        for name, result in self.figures().items():
+        for name, result in self.metric_values().items():
             values[name] = result.value
             if result.patients > 1:
                 values[f"{name}_stderr"] = result.stderr
         return values
 
     def fill(self, verdicts: Iterable[DocumentScore]) -> None:
+        """Copy each record's status and verdict into its document's entry in lm-eval's logs."""
         for verdict, record in zip(verdicts, self.records, strict=True):
-            own = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}
-            verdict.update(record.model_dump(include={"status", *own}))
+            fields = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}
+            verdict.update(record.model_dump(include={"status", *fields}))

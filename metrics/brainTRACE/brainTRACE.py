@@ -1,4 +1,4 @@
-"""BrainTRACE's scorers as an `evaluate` module."""
+"""This module makes BrainTRACE's scoring available as a metric of the `evaluate` library."""
 
 import typing
 
@@ -9,15 +9,19 @@ import braintrace_eval.plugins.metric
 
 _INPUTS = """
 Args:
-    predictions: the model's replies, as text.
-    references: the dataset's `reference` column, for the same rows.
-    judge, judge_url, judge_prompt, cache: as for the loader; the environment by default.
+    predictions: The model's replies, as text. None counts as an incorrect answer.
+    references: The dataset's `reference` column, for the same rows.
+    judge, judge_url, judge_prompt, cache: These have the same meaning as in `brainTRACE.run`.
+        The variables BRAINTRACE_JUDGE, BRAINTRACE_JUDGE_URL and BRAINTRACE_CACHE give defaults.
 Returns:
-    The headline figures that apply, as fractions, with `n` and `partial`.
+    A dict of the headline scores that apply to these rows, as fractions from 0 to 1. It also has
+    `n`, the number of instances, and `partial`, which is true if the rows are only part of a track.
 """
 
 
 class BrainTRACE(evaluate.Metric):
+    """This metric scores a model's replies against the dataset's `reference` column."""
+
     def _info(self) -> evaluate.MetricInfo:
         text = datasets.Value("string")
         return evaluate.MetricInfo(

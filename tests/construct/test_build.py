@@ -59,7 +59,7 @@ def test_the_same_input_and_seed_give_the_same_file_which_passes_check(build, br
     assert (
         "Synthetic cohort" in printed
         and "never shown: none" in printed
-        and "count as wrong: 0" in printed
+        and "count as incorrect: 0" in printed
     )
     assert not {"L2.7", "L2.8", "L3.7", "L4.6"} & {r.template for r in references()}
 

@@ -76,7 +76,7 @@ def everything_in(folder):
     ("name", "answered"),
     [("datasets", through_datasets), ("vlmevalkit", through_vlmevalkit), ("chat", through_chat)],
 )
-def test_an_export_comes_back_to_the_score_of_a_run(world, braintrace, name, answered):
+def test_answers_to_an_export_get_the_same_scores_as_a_run(world, braintrace, name, answered):
     world.fill()
     settings = {"judge": "keywords", "protocol": "corrected"}
     expected = brainTRACE.run(
@@ -94,7 +94,7 @@ def test_an_export_comes_back_to_the_score_of_a_run(world, braintrace, name, ans
     assert summary(world.root / "scored") == expected
 
 
-def test_an_export_never_writes_among_other_files_or_over_another(world, braintrace):
+def test_an_export_refuses_a_folder_with_other_files_or_a_different_export(world, braintrace):
     world.fill()
     assert "holds other files" in braintrace("export", "--out", "items", expect=2)
     braintrace("export", "--sample", 2, "--out", "export")
@@ -103,7 +103,7 @@ def test_an_export_never_writes_among_other_files_or_over_another(world, braintr
     assert len(load_dataset("export", "3D", split="test")) == 2
 
 
-def test_answers_to_a_sample_that_are_scored_on_everything_say_so(world, braintrace):
+def test_scoring_a_samples_answers_against_the_whole_list_gives_a_warning(world, braintrace):
     world.fill()
     braintrace("export", "--format", "chat", "--sample", 2, "--out", "export")
     printed = braintrace("score", through_chat(), "--judge", "keywords", "--out", "scored")
@@ -129,7 +129,7 @@ def build(world, braintrace, monkeypatch):
 
 
 @pytest.mark.slow
-def test_patients_are_split_once_and_for_all(build):
+def test_a_patient_stays_in_the_same_split_in_later_builds(build):
     train, test = build(4, "--train-share", 0.5)
     assert (len(train), len(test)) == (2, 2) and not train & test
     more_train, more_test = build(8, "--train-share", 0.75, "--seed", 5)

@@ -31,7 +31,7 @@ def drawn(world):
 
 
 @pytest.mark.slow
-def test_it_works_as_typed_in_a_new_process_beside_a_folder_of_its_name(world):
+def test_load_dataset_works_in_a_new_process_even_beside_a_folder_named_braintrace(world):
     (world.fill().root / "brainTRACE").mkdir()
     code = """
 from datasets import load_dataset
@@ -58,7 +58,7 @@ def test_the_hook_imports_nothing_and_can_be_turned_off(world):
     }
 
 
-def test_the_hook_does_nothing_when_a_name_has_gone(tmp_path):
+def test_the_hook_does_nothing_when_a_library_lacks_a_name_that_it_patches(tmp_path):
     (tmp_path / "datasets").mkdir()
     (tmp_path / "datasets" / "__init__.py").touch()
     (tmp_path / "datasets" / "load.py").write_text("changed = True")
@@ -87,7 +87,7 @@ print(len(datasets.load_dataset("brainTRACE", "3D", split="test")))
     ).stdout.split() == ["unknown", "12", "3"]
 
 
-def test_rows_hold_paths_until_read_and_streaming_gives_the_same(world):
+def test_rows_store_image_paths_and_streaming_gives_the_same_rows(world):
     case = load("case", data_dir=str(world.fill().scans), num_proc=2)
     assert case.data["images"][0][0].as_py()["bytes"] is None
     assert (case[1]["id"], case[1]["answer_type"], case[1]["level"]) == (
@@ -108,7 +108,7 @@ def test_a_sample_and_a_stream_render_only_what_they_need(world):
     assert len(load("3D", sample=1)[0]["images"]) == drawn(world) == 16
 
 
-def test_no_change_serves_stale_rows(world):
+def test_the_dataset_never_serves_stale_rows_after_a_change(world):
     first = load("broad", **world.fill([closed("x")]).places)
     before = fingerprints(first[0]["images"])
     write_items(world.items, [closed("x", question="Other?")])
@@ -134,7 +134,7 @@ def test_no_change_serves_stale_rows(world):
         ("3D", {"streaming": True}, "lacks 2 of the 3"),
     ],
 )
-def test_wrong_input_is_our_own_short_error(world, config, settings, message):
+def test_wrong_input_raises_an_input_error(world, config, settings, message):
     world.fill(studies=[A])
     with pytest.raises(brainTRACE.InputError, match=message):
         load(config, **settings)

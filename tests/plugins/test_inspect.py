@@ -115,7 +115,7 @@ def test_epochs_are_scored_as_repeats(world, server, braintrace, evaluate):
     assert pooled["changes"]["closed_broad_parsed"]["value"] == 1
 
 
-def test_a_limit_renders_only_its_own_and_pixels_are_logged_on_request(
+def test_a_limit_renders_only_the_selected_samples_and_images_are_logged_on_request(
     world, server, braintrace, evaluate
 ):
     logs = evaluate(TASKS[0], grader=None, limit=1, task_args={"log_images": True, "judge": "none"})
@@ -136,7 +136,7 @@ def test_a_limit_renders_only_its_own_and_pixels_are_logged_on_request(
         (completion("", "content_filter"), "rejected"),
     ],
 )
-def test_an_error_is_pending_in_inspects_figures_and_in_ours(
+def test_an_error_is_pending_in_inspects_metrics_and_in_braintrace_score(
     world, server, braintrace, evaluate, fault, status
 ):
     faults = [fault]
@@ -152,7 +152,7 @@ def test_an_error_is_pending_in_inspects_figures_and_in_ours(
     assert PNG_IN_BASE64 not in content(logs)
 
 
-def test_an_unreadable_verdict_is_pending_and_score_can_ask_for_it(
+def test_an_unreadable_verdict_is_pending_and_score_asks_the_judge_again(
     world, server, braintrace, evaluate
 ):
     def unreadable_after_its_trial(body):
@@ -167,7 +167,7 @@ def test_an_unreadable_verdict_is_pending_and_score_can_ask_for_it(
     assert values(world.root / "scored")["step_pass"] is not None
 
 
-def test_with_no_judge_at_hand_the_model_is_not_paid_for(server, evaluate):
+def test_the_model_is_not_asked_if_there_is_no_judge(server, evaluate):
     (log,) = evaluate(TASKS[2], grader=None, limit=2)
     assert "need a judge" in log.samples[0].error.message and not server.requests
 
@@ -209,7 +209,7 @@ def test_a_swapped_model_stops_the_evaluation(world, server, braintrace, evaluat
 
 
 @pytest.mark.parametrize("log_images", [False, True])
-def test_dropped_images_stop_the_evaluation_and_no_such_reply_counts(
+def test_dropped_images_stop_the_evaluation_and_affected_replies_are_not_scored(
     world, server, braintrace, evaluate, log_images
 ):
     def blind(body):
@@ -224,7 +224,7 @@ def test_dropped_images_stop_the_evaluation_and_no_such_reply_counts(
     assert summary(world.root / "scored")["counts"]["scored"] == 0
 
 
-def test_reasoning_that_says_stop_at_the_token_limit_is_pending(server, evaluate):
+def test_reasoning_cut_off_at_the_token_limit_is_pending_even_if_reported_as_stop(server, evaluate):
     server.respond = lambda _: "<think>The lesion"  # of 100 tokens
     logs = evaluate(tasks.broad(judge="none"), grader=None, limit=2, max_tokens=100)
     assert metrics(logs)["pending"] == 2

@@ -155,14 +155,14 @@ lm_eval.simple_evaluate({model!r}, {arguments!r}, ["brainTRACE_3D"],
         ),
     ],
 )
-def test_a_run_that_would_go_wrong_stops_before_any_request(world, server, arguments, how, message):
+def test_a_misconfigured_run_stops_before_any_request(world, server, arguments, how, message):
     world.fill()
     with pytest.raises(brainTRACE.InputError, match=message):
         simple_evaluate(*stock(server, **arguments), **how)
     assert not server.requests
 
 
-def test_a_local_backend_gets_a_placeholder_per_image_and_nothing_without_evidence(world):
+def test_a_local_backend_gets_a_placeholder_per_image_and_no_request_without_evidence(world):
     world.fill()
     results = simple_evaluate(model := Recorder())
     assert len(model.seen) == 26 and all(
@@ -200,7 +200,7 @@ def test_a_text_only_backend_runs_without_images(world, monkeypatch):
     assert figures(simple_evaluate("dummy", settings={"ablation": "no_image"}))["closed_broad"] == 0
 
 
-def test_a_stock_backends_replies_survive_a_judge_outage(world, server, braintrace):
+def test_a_built_in_backends_replies_survive_a_judge_outage(world, server, braintrace):
     world.fill()
     server.respond = lambda body: failure(503) if graded(body) else answer(body)
     judge = {"judge": "j", "judge_url": server.url, "retries": 0}
@@ -221,7 +221,7 @@ def test_our_backend_saves_resumes_and_agrees_with_score(world, server, braintra
     world.fill()
     arguments = f"model=m,base_url={server.url},out=run,retries=0"
     server.respond = lambda body: failure(500) if "step_2" in prompt_of(body) else answer(body)
-    with pytest.raises(brainTRACE.IncompleteError, match="2 requests have no reply"):
+    with pytest.raises(brainTRACE.IncompleteError, match="no reply yet to 2 requests"):
         simple_evaluate("braintrace", arguments, gen_kwargs="max_gen_toks=77")
     server.requests.clear()
     server.respond = lambda _: failure(400, "content_filter")
@@ -242,7 +242,7 @@ def test_our_backend_saves_resumes_and_agrees_with_score(world, server, braintra
         simple_evaluate("braintrace", arguments, gen_kwargs="temperature=0.5")
 
 
-def test_a_stock_api_backends_empty_reply_is_pending_and_the_others_are_saved(world, server):
+def test_a_built_in_api_backends_empty_reply_is_pending_and_the_others_are_saved(world, server):
     world.fill()
     server.respond = lambda body: "" if "step_2" in prompt_of(body) else answer(body)
     with pytest.raises(brainTRACE.IncompleteError, match=r"2 of 12 .* gave no text"):

@@ -314,7 +314,7 @@ def test_a_dry_run_bounds_the_cost_and_what_cannot_work_is_refused(world, server
     images = sum(len(images_in(body)) for body in sent(server) if not graded(body))
     assert len(sent(server)) <= requests and 1000 * images < tokens
     assert "Use --no-batch" in braintrace(*flags(server, mode, "--batch", "--out", "b"), expect=2)
-    with pytest.raises(brainTRACE.InputError, match="one request an instance"):
+    with pytest.raises(brainTRACE.InputError, match="one request per instance"):
         load_dataset("brainTRACE", "case", split="test", mode=mode)
 
 

@@ -3,6 +3,8 @@
 import inspect
 import json
 import pickle
+import re
+import textwrap
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -13,6 +15,7 @@ from typer.main import get_command
 import brainTRACE
 from braintrace_eval.cli import app
 from braintrace_eval.config.choices import AblationName, ModeName
+from braintrace_eval.config.settings import RunConfig
 from braintrace_eval.evidence.ablations import ABLATIONS
 from braintrace_eval.runner.modes import MODES
 from tests.support.data import A, B, closed, summary, write_jsonl
@@ -31,6 +34,75 @@ def test_each_flag_of_a_command_is_a_typed_keyword(name):
     only_flags = {"dry_run", "image_tokens", "every"}
     assert {each.name for each in command.params} - only_flags <= parameters.keys()
     assert types.keys() == {*parameters, "return"} and Any not in types.values()
+
+
+def documented_arguments(function):
+    """Return the text of each entry in a docstring's Args section, by the parameter's name."""
+    section = re.search(r"^Args:\n(.*?)^\S", inspect.getdoc(function), re.M | re.S)[1]
+    _, *parts = re.split(r"^    \**(\w+): ", section, flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+@pytest.mark.parametrize(
+    "name", ["run", "score", "ablate", "compare", "load_run", "reward", "BrainTRACE"]
+)
+def test_a_public_docstring_explains_every_parameter_and_its_default(name):
+    function = getattr(brainTRACE, name)
+    parameters, documented = inspect.signature(function).parameters, documented_arguments(function)
+    assert list(documented) == list(parameters)
+    if inspect.isfunction(function):
+        optional = [each.name for each in parameters.values() if each.default is not each.empty]
+        assert [each for each in optional if "Default:" not in documented[each]] == []
+        assert "\nReturns:\n" in inspect.getdoc(function)
+    assert all(f"\n{title}:\n" in inspect.getdoc(function) for title in ("Raises", "Example"))
+
+
+def test_the_docstring_of_run_states_the_real_defaults():
+    for name, text in documented_arguments(brainTRACE.run).items():
+        field = RunConfig.model_fields.get(name)
+        if field and not field.default_factory and field.default not in (None, "", (), {}):
+            assert str(field.default) in text.partition("Default:")[2], name
+
+
+@pytest.mark.slow
+def test_the_examples_in_the_public_docstrings_run(world):
+    world.fill()
+    for name in ("run", "load_run", "score", "compare", "ablate", "reward", "BrainTRACE"):
+        example = re.search(r"```python\n(.*?) *```", getattr(brainTRACE, name).__doc__, re.S)[1]
+        exec(textwrap.dedent(example), {})
+
+
+@pytest.mark.parametrize("group", [(), ("agreement",)])
+def test_the_help_lists_each_command_under_a_heading_with_its_whole_summary(
+    braintrace, monkeypatch, group
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    commands = get_command(app).commands
+    commands = commands[group[0]].commands if group else commands
+    lines = braintrace(*group, "--help").splitlines()
+    assert max(map(len, lines)) <= 80 and "Commands:" not in lines
+    rows = [line.split(maxsplit=1) for line in lines]
+    for name, command in commands.items():
+        first_line = command.help.splitlines()[0]
+        assert [name, first_line] in rows and first_line.endswith(".")
+        assert f"{command.rich_help_panel}:" in lines
+
+
+def test_the_help_lists_the_commands_in_the_order_that_a_user_needs_them(braintrace):
+    listed = re.findall(r"^  (\w+)  ", braintrace("--help"), re.M)
+    usual = ["demo", "check", "run", "report", "compare", "submit", "build"]
+    assert [name for name in listed if name in usual] == usual
+
+
+def test_every_flag_has_help_in_whole_sentences_that_gives_its_default():
+    commands = dict(get_command(app).commands)
+    commands |= commands.pop("agreement").commands
+    for name, command in commands.items():
+        for flag in command.params:
+            assert re.fullmatch(r"(?!None)[A-Z].+\.", flag.help), (name, flag.name)
+            is_shown = flag.required or flag.default is not None  # Typer prints both
+            if not (is_shown or flag.is_flag):
+                assert re.search("Default: |required", flag.help), (name, flag.name)
 
 
 def test_the_tables_have_a_row_for_each_name_that_a_setting_takes():

@@ -1,1 +1,1 @@
-"""The Inspect tasks. Inspect loads `tasks` through its entry point."""
+"""This package has the Inspect tasks. Inspect loads `tasks` through an entry point."""

@@ -1,4 +1,7 @@
-"""Inspect's grader role as our judge, so that the prompt, retries and reading are the same."""
+"""This module uses the model in Inspect's grader role as the BrainTRACE judge.
+
+The judge's prompt, its retries and the parsing of its verdicts are the same as in a run.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -29,16 +32,19 @@ from braintrace_eval.scoring.judge.model_judge import ModelJudge
 ROLE = "grader"
 
 
-def _without_references(node: Any, definitions: dict[str, Any]) -> Any:
-    """Inspect drops a schema's $defs."""
+def _inline_definitions(node: Any, definitions: dict[str, Any]) -> Any:
+    """Replace each $ref in a JSON schema with its definition, because Inspect drops $defs."""
     if not isinstance(node, dict):
         return node
-    own = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-    return {k: _without_references(v, definitions) for k, v in own.items() if k != "$defs"}
+    resolved = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+    return {k: _inline_definitions(v, definitions) for k, v in resolved.items() if k != "$defs"}
 
 
 class _Grader(JudgeModel, Model):
-    """The grader role, as a judge's model. It is called on a worker thread of Inspect's loop."""
+    """This adapter lets the judge send its requests to the model in Inspect's grader role.
+
+    It must be called on a worker thread of Inspect's event loop.
+    """
 
     needs_callers_thread = True
 
@@ -51,9 +57,12 @@ class _Grader(JudgeModel, Model):
         return self
 
     def _config(self, request: Request) -> inspect.GenerateConfig:
-        """What the user has set on the role wins."""
+        """Build the generation settings for a judge's request.
+
+        Any setting that the user has made on the grader role overrides ours.
+        """
         schema = request.schema or {}
-        whole = JSONSchema.model_validate(_without_references(schema, schema.get("$defs", {})))
+        whole = JSONSchema.model_validate(_inline_definitions(schema, schema.get("$defs", {})))
         ours = {
             "max_tokens": request.max_tokens,
             "response_schema": inspect.ResponseSchema(name="reply", json_schema=whole, strict=True),
@@ -68,7 +77,7 @@ class _Grader(JudgeModel, Model):
             output = from_thread.run(
                 partial(self._model.generate, messages, config=self._config(request))
             )
-        except Exception as error:  # any provider's own, once Inspect's retries are spent
+        except Exception as error:  # any provider's error, after Inspect's own retries
             return Failure(without_keys(explain(error))[:300], "limit")
         return read_output(output)
 
@@ -77,9 +86,11 @@ class _Grader(JudgeModel, Model):
 
 
 class Judges:
-    """The grader role if there is one; else the judge that `braintrace run` would take.
+    """This class provides the judge that all the samples of an Inspect task share.
 
-    Samples share one, so that it is tried once, and is held to one model.
+    The judge is the grader role if there is one, and otherwise the judge that `braintrace run`
+    would use. Sharing it means that its trial runs once, and that every verdict must come from the
+    same model.
     """
 
     def __init__(self, settings: Settings, items: ItemList) -> None:
@@ -95,6 +106,7 @@ class Judges:
         return make_judge(settings, references)
 
     def current(self) -> Judge:
+        """Return the judge for the current evaluation, and create it on first use."""
         grader = _Grader(inspect.get_model(role=ROLE)) if ROLE in inspect.model_roles() else None
         key = grader.server if grader else None
         if key not in self._made:
@@ -102,7 +114,10 @@ class Judges:
         return self._made[key]
 
     def refuse_unless_named(self) -> None:
-        """Raises if written answers have no judge that the user wants and can reach."""
+        """Raise an `InputError` unless there is a usable judge for the open-ended answers.
+
+        The default judge counts only for the released item list. A hosted judge needs its key.
+        """
         if ROLE in inspect.model_roles():
             return
         served, is_released = served_judge(self._settings), self._items.origin == "released"
@@ -110,12 +125,15 @@ class Judges:
         if is_unasked or (served and served.endpoint.lack_of_key):
             default = "set OPENAI_API_KEY for the default one" if is_released else "-T judge=NAME"
             raise InputError(
-                "The written answers need a judge. Give --model-role grader=PROVIDER/NAME, "
+                "The open-ended answers need a judge. Give --model-role grader=PROVIDER/NAME, "
                 f"{default}, or give -T judge=none."
             )
 
     def check(self, judge: Judge) -> None:
-        """On a worker thread. Each sample meets the outcome of the one trial."""
+        """Run the judge's trial once, and raise its error for every sample if it failed.
+
+        Call this on a worker thread.
+        """
         with self._trying:
             if judge not in self._tried:
                 try:

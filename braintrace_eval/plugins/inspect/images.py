@@ -1,7 +1,8 @@
-"""Keeping pixels out of Inspect's log.
+"""This module keeps images out of Inspect's log.
 
-Inspect logs each message as it was handed over, and a task cannot set `--no-log-images`. So our
-messages hold a placeholder for each image, which becomes the image on its way into the provider.
+Inspect logs each message as it receives it, and a task cannot set `--no-log-images`. Our messages
+therefore hold a text placeholder for each image. The placeholder is replaced by the image just
+before the message goes to the provider.
 """
 
 from typing import Any
@@ -10,48 +11,54 @@ from inspect_ai.model import ChatMessage, Content, ContentImage, ContentText, Mo
 
 from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash
 
-_FILE_OF: dict[str, str] = {}  # by placeholder
-_FILE_OF_IMAGE: dict[int, str] = {}  # by the hash of its data URI
+_PATH_BY_PLACEHOLDER: dict[str, str] = {}
+_PATH_BY_URI_HASH: dict[int, str] = {}
 
 
 def image(path: str) -> Content:
+    """Return a message part that holds an image file's pixels, which Inspect will log."""
     uri = as_data_uri(path)
-    _FILE_OF_IMAGE[hash(uri)] = path
+    _PATH_BY_URI_HASH[hash(uri)] = path
     return ContentImage(image=uri)
 
 
 def placeholder(path: str) -> Content:
-    """It names the pixels, since Inspect's cache goes by the messages."""
+    """Return a text part that stands for an image file in a message, and in Inspect's log.
+
+    The text has a hash of the pixels, because Inspect's cache is keyed by the messages.
+    """
     text = f"[image {pixel_hash(path)}: sent to the model, and left out of this log]"
-    _FILE_OF[text] = path
+    _PATH_BY_PLACEHOLDER[text] = path
     return ContentText(text=text)
 
 
 def files_in(message: ChatMessage) -> tuple[str, ...]:
-    """Return the files of our images in a message, whether they are placeholders or pixels."""
+    """Return the file paths of the BrainTRACE images in a message, including placeholders."""
     parts = message.content_list
-    found = [_FILE_OF.get(part.text) for part in parts if part.type == "text"]
-    found += [_FILE_OF_IMAGE.get(hash(part.image)) for part in parts if part.type == "image"]
+    found = [_PATH_BY_PLACEHOLDER.get(part.text) for part in parts if part.type == "text"]
+    found += [_PATH_BY_URI_HASH.get(hash(part.image)) for part in parts if part.type == "image"]
     return tuple(filter(None, found))
 
 
 def text_of(message: ChatMessage) -> str:
-    """Return a message's text without the placeholders."""
+    """Return a message's text without its image placeholders."""
     texts = (part.text for part in message.content_list if part.type == "text")
-    return "".join(text for text in texts if text not in _FILE_OF)
+    return "".join(text for text in texts if text not in _PATH_BY_PLACEHOLDER)
 
 
 def _with_images(message: ChatMessage) -> ChatMessage:
     if isinstance(message.content, str):
         return message
     parts = [
-        image(_FILE_OF[part.text]) if part.type == "text" and part.text in _FILE_OF else part
+        image(_PATH_BY_PLACEHOLDER[part.text])
+        if part.type == "text" and part.text in _PATH_BY_PLACEHOLDER
+        else part
         for part in message.content
     ]
     return message.model_copy(update={"content": parts})
 
 
-class _SendingImages:
+class _GenerateWithImages:
     def __init__(self, generate: Any) -> None:
         self._generate = generate
 
@@ -60,5 +67,6 @@ class _SendingImages:
 
 
 def fill_placeholders_in(provider: ModelAPI) -> None:
-    if not isinstance(provider.generate, _SendingImages):
-        provider.generate = _SendingImages(provider.generate)  # type: ignore[method-assign]
+    """Patch an Inspect provider to replace each placeholder with its image before sending."""
+    if not isinstance(provider.generate, _GenerateWithImages):
+        provider.generate = _GenerateWithImages(provider.generate)  # type: ignore[method-assign]

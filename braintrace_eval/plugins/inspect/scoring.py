@@ -1,4 +1,4 @@
-"""Inspect's scorer and metric, over the same functions as `braintrace score`."""
+"""This module has Inspect's scorer and metric, which use the same code as `braintrace score`."""
 
 import math
 from typing import Any
@@ -36,7 +36,7 @@ from braintrace_eval.runs.inspect_logs import (
 from braintrace_eval.scoring import Answer, Judge, Record, score
 from braintrace_eval.scoring.scorer import open_answer, pending
 
-_PENDING = "pending"  # Inspect's own "unscored" would leave it out of the denominator
+_PENDING = "pending"  # Inspect's "unscored" would drop a sample from the denominator
 
 
 def _answer(state: TaskState, pin: Pin) -> Answer:
@@ -52,11 +52,16 @@ def _answer(state: TaskState, pin: Pin) -> Answer:
     return Answer(result.text, "scored", result.finish_reason)
 
 
-def _for_the_log(record: Record, epoch: int) -> dict[str, Any]:
-    """With no quote from a report. Each epoch's steps are a case of their own."""
+def _serialise_for_log(record: Record, epoch: int) -> dict[str, Any]:
+    """Convert a record to JSON for Inspect's log, without any text from radiology reports.
+
+    The epoch is added to the item's id, so that each epoch's case steps form a separate case.
+    """
     reference = record.reference
-    bare = {"evidence_quote": None, "rubric": reference.rubric and Rubric()}
-    kept = reference.model_copy(update=bare | {"item_id": f"{reference.item_id}#{epoch}"})
+    without_report_text = {"evidence_quote": None, "rubric": reference.rubric and Rubric()}
+    kept = reference.model_copy(
+        update=without_report_text | {"item_id": f"{reference.item_id}#{epoch}"}
+    )
     return record.model_copy(update={"reference": kept}).model_dump(mode="json")
 
 
@@ -72,19 +77,20 @@ def _as_withdrawn(record: Record) -> Record:
 
 @metric(scores="unreduced")
 def figures() -> Metric:
-    """Each with its standard error over patients. One that has a pending instance is NaN.
+    """Create the Inspect metric that reports the benchmark's scores.
 
-    What must stand beside the figures is a metric too, with the value 1.
+    Each score has a standard error over patients. A score that has a pending instance is NaN. Each
+    warning about the scores is also reported as a metric, with the value 1.
     """
 
     def compute(scores: list[SampleScore]) -> dict[str, float]:
-        noted = [each.score.metadata or {} for each in scores]
-        withdrawn = {id_ for each in noted for id_ in each.get(WITHDRAWN, ())}
-        records = [Record.model_validate(each[OUR_KEY]) for each in noted]
+        logged = [each.score.metadata or {} for each in scores]
+        withdrawn = {id_ for each in logged for id_ in each.get(WITHDRAWN, ())}
+        records = [Record.model_validate(each[OUR_KEY]) for each in logged]
         records = [_as_withdrawn(each) if each.id in withdrawn else each for each in records]
-        judge = noted[0]["judge"] if noted else ""
+        judge = logged[0]["judge"] if logged else ""
         values = Scores(records, judge).metrics() | {_PENDING: len(pending(records, judge))}
-        values |= {label: 1 for each in noted for label in each.get("labels", ())}
+        values |= {label: 1 for each in logged for label in each.get("labels", ())}
         return {name: math.nan if value is None else value for name, value in values.items()}
 
     return compute
@@ -97,6 +103,7 @@ def _record(reference: Reference, answer: Answer, judge: Judge) -> Record:
 
 @scorer(metrics=[figures()])
 def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
+    """Create the Inspect scorer that marks each sample correct, incorrect or pending."""
     resolved = Settings.resolve(**settings)
     items = load_items(resolved.items)
     instances = eligible(items, [config], resolved, warn=False)
@@ -111,7 +118,7 @@ def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
         )
         pin = pins.setdefault(str(state.model), Pin("model", asked))
         answer = _answer(state, pin)
-        if open_answer(reference, answer):  # `inspect score` comes here without our solver
+        if open_answer(reference, answer):  # `inspect score` skips our solver's check
             judges.refuse_unless_named()
         record = await to_thread.run_sync(_record, reference, answer, judge)
         labels = [f"answered by {name}" for name in pin.models if not is_form_of(asked, name)]
@@ -122,7 +129,7 @@ def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
             answer=record.prediction,
             explanation=record.audit.findings.reasoning if record.audit else record.note,
             metadata={
-                OUR_KEY: _for_the_log(record, state.epoch),
+                OUR_KEY: _serialise_for_log(record, state.epoch),
                 "judge": judge.name,
                 "judge_trial": judge.trial and judge.trial.model_dump(),
                 "labels": labels,

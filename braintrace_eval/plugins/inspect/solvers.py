@@ -1,4 +1,4 @@
-"""The two solvers: one gives a sample its prompts and images, and one asks the model."""
+"""This module has two Inspect solvers: one prepares a sample's input, and one asks the model."""
 
 import threading
 from collections import defaultdict
@@ -36,18 +36,22 @@ from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, UNCONFIRMED, WITHDRAW
 
 @solver
 def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> Solver:
-    """Give a sample its prompts and images, which are rendered only when the sample runs."""
+    """Create the Inspect solver that gives each sample its prompts and images.
+
+    A sample's images are rendered only when that sample runs.
+    """
     resolved = Settings.resolve(**settings)
     selection = Selection.of(resolved, [config])
     questions = {question.id: question for question in selection.questions}
     is_judged = any(instance.reference.rubric for instance in selection.instances)
     judges = Judges(resolved, selection.items)
-    # Inspect runs many samples at once, and each worker holds a volume.
+    # Inspect runs many samples at once, and each rendering thread holds a volume in memory.
     workers = threading.Semaphore(resolved.workers or usable_cores())
-    of_patient = {question.patient_id: threading.Lock() for question in questions.values()}
+    patient_locks = {question.patient_id: threading.Lock() for question in questions.values()}
 
     def render(id_: str) -> Presentation:
-        with of_patient[questions[id_].patient_id], workers:  # so shared images are drawn once
+        # The patient's lock ensures that an image which samples share is rendered once.
+        with patient_locks[questions[id_].patient_id], workers:
             presented, damaged = selection.evidence.render_valid(
                 [questions[id_]], in_parallel=False
             )
@@ -56,7 +60,7 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
         return presented[id_]
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        if is_judged:  # before the model is paid for
+        if is_judged:  # check the judge before paying for any of the model's replies
             judges.refuse_unless_named()
             await to_thread.run_sync(judges.check, judges.current())
         shown = await to_thread.run_sync(render, str(state.sample_id))
@@ -77,20 +81,26 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
     return solve
 
 
-def _ask_for_a_test(request: Request) -> Reply | Failure:
-    """Send a test of the server through Inspect. It is called on a worker thread."""
+def _send_test_request(request: Request) -> Reply | Failure:
+    """Send a request that tests whether the server receives images, and return the reply.
+
+    The request goes through Inspect, so call this on a worker thread.
+    """
     (message,) = request.messages
     parts = [*map(images.placeholder, message.images), ContentText(text=message.text)]
     config = GenerateConfig(max_tokens=request.max_tokens)
     try:
         ask = partial(get_model().generate, [ChatMessageUser(content=parts)], config=config)
         return read_output(from_thread.run(ask))
-    except Exception as error:  # any provider's own, once Inspect's retries are spent
+    except Exception as error:  # any provider's error, after Inspect's own retries
         return Failure(without_keys(explain(error))[:300])
 
 
 def _mark_if_cut_off(output: ModelOutput) -> None:
-    """Correct the ending of a reply that used up its tokens while reasoning, and says `stop`."""
+    """Set a reply's stop reason to `max_tokens` if it ran out of tokens while reasoning.
+
+    Some servers report `stop` for such a reply.
+    """
     limits = [event.config.max_tokens for event in transcript().events if event.event == "model"]
     if not (limits and output.choices and output.usage and output.stop_reason == "stop"):
         return
@@ -99,29 +109,35 @@ def _mark_if_cut_off(output: ModelOutput) -> None:
 
 
 class _ServerChecks:
-    """These are the checks of `braintrace run`: one model answers, and it gets every image."""
+    """This class checks that one model gives all replies, and that it receives every image.
+
+    `braintrace run` makes the same checks.
+    """
 
     def __init__(self) -> None:
-        self.stop: str | None = None  # why the model is asked no more
+        self.stop: str | None = None  # the reason why no more requests are sent
         self._pin: Pin | None = None
         self._watch, self._lock = ImageWatch(), threading.Lock()
 
-    def _raise_unless_sound(self, state: TaskState, reply: Reply) -> None:
+    def _check_reply(self, state: TaskState, reply: Reply) -> None:
         self._pin = self._pin or Pin("model", without_inspect_prefix(str(state.model)))
         if not self._pin.admits(reply.identity):
             raise InputError(f"Stopped: {self._pin.change_to(reply.identity)}.")
         system, user = state.messages[:2]
         messages = (Message("user", system.text + images.text_of(user), images.files_in(user)),)
         request = Request(str(state.sample_id), messages, MAX_TOKENS)
-        self._watch.check(request, reply.usage, _ask_for_a_test)
+        self._watch.check(request, reply.usage, _send_test_request)
 
     def check(self, state: TaskState) -> None:
-        """Raise if a sample's reply must not count, and remove that reply from the sample."""
+        """Check a sample's reply. If another model answered or images were lost, raise.
+
+        A reply that fails the check is removed from the sample, so that it is not scored.
+        """
         if not isinstance(reply := read_output(state.output), Reply):
             return
         with self._lock:
             try:
-                self._raise_unless_sound(state, reply)
+                self._check_reply(state, reply)
             except BrainTraceError as error:
                 state.output = ModelOutput(model=state.output.model, error=str(error))
                 if isinstance(error, ImagesDroppedError):
@@ -135,11 +151,14 @@ class _ServerChecks:
 
 @solver
 def checked_generate() -> Solver:
-    """Ask the model. Once another model answers or images are lost, no later sample is sent."""
-    of_model: dict[str, _ServerChecks] = defaultdict(_ServerChecks)
+    """Create the Inspect solver that asks the model and checks each reply.
+
+    Once another model answers or the server drops images, no later sample is sent.
+    """
+    checks_by_model: dict[str, _ServerChecks] = defaultdict(_ServerChecks)
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
-        checks = of_model[str(state.model)]
+        checks = checks_by_model[str(state.model)]
         if checks.stop:
             raise InputError(checks.stop)
         state = await generate(state)

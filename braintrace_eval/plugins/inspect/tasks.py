@@ -1,4 +1,7 @@
-"""`inspect eval braintrace_eval/brainTRACE_broad`, `_3D` and `_case`. `-T` takes our settings."""
+"""This module defines the Inspect tasks brainTRACE_broad, brainTRACE_3D and brainTRACE_case.
+
+Run one with `inspect eval braintrace_eval/brainTRACE_broad`, and give settings with `-T`.
+"""
 
 from typing import Any
 
@@ -19,7 +22,7 @@ from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 
 
 def _sample(reference: Reference) -> Sample:
-    """The prompts and images come later, from the solver `evidence`."""
+    """Make an instance's Inspect sample. The solver `evidence` adds its prompts and images."""
     return Sample(
         id=reference.id,
         input=reference.question,
@@ -33,7 +36,8 @@ def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
     settings.require_single_mode("An Inspect task")
     if settings.local_only:
         raise InputError(
-            "BRAINTRACE_LOCAL_ONLY cannot see where Inspect sends. Use `braintrace run`."
+            "BRAINTRACE_LOCAL_ONLY is set, but it cannot check where Inspect sends requests. "
+            "Use `braintrace run`."
         )
     if settings.judge_is_in_process:
         raise InputError("In Inspect, give a local judge as --model-role grader=hf/NAME.")
@@ -49,7 +53,7 @@ def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
         solver=checked_generate(),
         scorer=braintrace(config, given),
         config=GenerateConfig(temperature=0, max_tokens=MAX_TOKENS),
-        # A sample that fails is then pending in the figures, and not just absent from them.
+        # With these, a failed sample counts as pending instead of being dropped from the scores.
         continue_on_fail=True,
         score_on_error=True,
         version=__version__,
@@ -59,17 +63,17 @@ def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
 
 @task(name="brainTRACE_broad")
 def broad(log_images: bool = False, **settings: Any) -> Task:
-    """Questions on slices from one or more brain MRI studies."""
+    """Create the Inspect task for the broad track: questions on slices from brain MRI studies."""
     return _task("broad", settings, log_images=log_images)
 
 
 @task(name="brainTRACE_3D")
 def volumetric(log_images: bool = False, **settings: Any) -> Task:
-    """Questions on stacks of slices."""
+    """Create the Inspect task for the 3D track: questions on stacks of slices."""
     return _task("3D", settings, log_images=log_images)
 
 
 @task(name="brainTRACE_case")
 def case(log_images: bool = False, **settings: Any) -> Task:
-    """Six written questions that follow one patient."""
+    """Create the Inspect task for the case track: six open-ended questions on each patient."""
     return _task("case", settings, log_images=log_images)
