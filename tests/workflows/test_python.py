@@ -64,7 +64,6 @@ def test_the_docstring_of_run_states_the_real_defaults():
             assert str(field.default) in text.partition("Default:")[2], name
 
 
-@pytest.mark.slow
 def test_the_examples_in_the_public_docstrings_run(world):
     world.fill()
     for name in ("run", "load_run", "score", "compare", "ablate", "reward", "BrainTRACE"):
