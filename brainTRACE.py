@@ -206,6 +206,8 @@ def run(
         backend: How a named model is reached: `"anthropic"`, or an lm-eval backend such as
             `"hf-multimodal"` or `"vllm-vlm"`. Default: `"braintrace"`, which is for OpenAI and
             compatible servers.
+        api_key_env: The environment variable that holds the model's API key. Default:
+            `BRAINTRACE_MODEL_KEY`, or else the provider's own variable.
         model_args: The arguments of an lm-eval backend, as `"name=value,name=value"`.
             Default: none.
         max_tokens: The longest reply in tokens, including reasoning. Default: 2048.
@@ -239,6 +241,8 @@ def run(
             provider's API.
         judge_backend: How the judge is reached: `"openai"` or `"anthropic"` for a server, and
             `"hf"` or `"vllm"` to load it in this process. Default: `"openai"`.
+        judge_api_key_env: The environment variable that holds the judge's API key. Default:
+            `BRAINTRACE_JUDGE_KEY`, or else the provider's own variable.
         judge_args: The arguments of an `"hf"` or `"vllm"` judge, as `"name=value,name=value"`.
             Default: none.
         judge_prompt: A file with the judge's prompt. Default: the built-in prompt.
@@ -422,6 +426,8 @@ def score(
             provider's API.
         judge_backend: How the judge is reached: `"openai"` or `"anthropic"` for a server, and
             `"hf"` or `"vllm"` to load it in this process. Default: `"openai"`.
+        judge_api_key_env: The environment variable that holds the judge's API key. Default:
+            `BRAINTRACE_JUDGE_KEY`, or else the provider's own variable.
         judge_args: The arguments of an `"hf"` or `"vllm"` judge, as `"name=value,name=value"`.
             Default: none.
         judge_prompt: A file with the judge's prompt. Default: the built-in prompt.
@@ -594,6 +600,8 @@ def ablate(
             the run.
         base_url: The URL of the model's server, such as `"http://localhost:8000/v1"`. Default: as
             in the run.
+        api_key_env: The environment variable that holds the model's API key. Default:
+            `BRAINTRACE_MODEL_KEY`, or else the provider's own variable.
         model_args: The arguments of an lm-eval backend, as `"name=value,name=value"`. Default: as
             in the run.
         concurrency: The largest number of requests to the model at once. Default: 8 for a server,

@@ -19,11 +19,13 @@ EVERY_PAGE = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [
     page
     for page in EVERY_PAGE
-    if re.search("```(sh|python)", page.read_text()) and page.stem not in ("CONTRIBUTING", "dataset_card")
+    if re.search("```(sh|python)", page.read_text())
+    and page.stem not in ("CONTRIBUTING", "dataset_card")
 ]
 # A comment before a block says that it cannot be run, or which exit code it has.
 BLOCK = re.compile(
-    r"^(<!-- not run: .+ -->\n)?(?:<!-- exits with (\d) -->\n)?```(\w+)\n((?s:.*?))^```", re.MULTILINE
+    r"^(<!-- not run: .+ -->\n)?(?:<!-- exits with (\d) -->\n)?```(\w+)\n((?s:.*?))^```",
+    re.MULTILINE,
 )
 MODULES = {"inspect": "inspect_ai._cli.main", "lm_eval": "lm_eval"}
 

@@ -13,7 +13,7 @@ from braintrace_eval.analysis.repeats import SeedVariance, seed_variance, widene
 from braintrace_eval.analysis.results import HeadlineValue, MetricValue
 from braintrace_eval.items import Config, Reference
 from braintrace_eval.items.orders import original_id
-from braintrace_eval.items.taxonomy import FIGURE_NAMES
+from braintrace_eval.items.taxonomy import SCORE_NAMES
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.base import NONE
 
@@ -33,7 +33,7 @@ class Axis(NamedTuple):
 
 
 def _axis(name: str, config: Config, *, judged: bool) -> tuple[str, Axis]:
-    return name, Axis(FIGURE_NAMES[name].title, config, judged)
+    return name, Axis(SCORE_NAMES[name].title, config, judged)
 
 
 # The headline scores. Runs are tested and ranked on these.

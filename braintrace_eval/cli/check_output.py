@@ -101,7 +101,7 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
     for series in own.left_out:
         say(f"Left out: {series}.")
     for fault in surveyed.unusable_masks:
-        say(f"`build` will leave out the mask of {fault}.")
+        say(f"`build` will exclude the mask of {fault}.")
 
 
 def conclude_without_items(

@@ -26,7 +26,7 @@ Task = TypeVar("Task")
 Returned = TypeVar("Returned")
 
 
-def side_by_side(tasks: Sequence[Callable[[], None]]) -> None:
+def run_concurrently(tasks: Sequence[Callable[[], None]]) -> None:
     """Run tasks concurrently, wait for all of them, and then raise the first error, if any.
 
     The first task runs on the calling thread, and each other task on a new thread. Ctrl-C stops

@@ -169,7 +169,7 @@ def extract_findings(
 
         dispatcher.run(save)
     done = {*extracted, *chat.unusable}
-    if unread := [chat.why_lacking(p) for p in fitting if p not in done]:
+    if unread := [chat.why_missing(p) for p in fitting if p not in done]:
         raise IncompleteError(
             f"The reports of {count(len(unread), 'patient')} are not read yet ({unread[0]}). "
             "Run the same command again. The reports that were read are cached."

@@ -50,8 +50,8 @@ ABLATIONS = {
     CONTROL: Ablation("Control: the same images", twin=twins.unchanged),
 }
 # These ablations are reported as a drop in score from the full run. Twins are not.
-WITH_A_DROP = {name: each for name, each in ABLATIONS.items() if not each.twin}
-WITHHOLDING = tuple(name for name in WITH_A_DROP if name != ROTATED)
+NON_TWIN_ABLATIONS = {name: each for name, each in ABLATIONS.items() if not each.twin}
+WITHHOLDING = tuple(name for name in NON_TWIN_ABLATIONS if name != ROTATED)
 TWIN_NAMES = {name: each.title for name, each in ABLATIONS.items() if each.twin}
 
 

@@ -16,7 +16,7 @@ from braintrace_eval.evidence.built_views import (
     check_against_list,
     has_planned_scans,
 )
-from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
+from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_exclusion
 from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.protocols import PROTOCOLS
@@ -93,7 +93,7 @@ class Evidence:
         kept = [question for question in questions if question.item_id not in items]
         if not self.settings.allow_missing or self.catalogue.outage:
             raise error
-        warn_of_leaving_out(len(questions) - len(kept), len(questions), error)
+        warn_of_exclusion(len(questions) - len(kept), len(questions), error)
         return kept
 
     def _without_studies(self, questions: Sequence[Question], absent: set[str]) -> list[Question]:

@@ -22,7 +22,7 @@ class DamagedStudiesError(IncompleteError):
         return type(self), (self.damage,)
 
 
-def note_for_a_record(damage: Damage) -> str:
+def damage_note(damage: Damage) -> str:
     """Describe a damaged scan in words that are safe to store in a run folder.
 
     For a lab's own cohort the file's path is omitted, because it can contain the patient's name.
@@ -32,7 +32,7 @@ def note_for_a_record(damage: Damage) -> str:
     return str(damage)
 
 
-def warn_of_leaving_out(count: int, total: int, cause: Exception) -> None:
+def warn_of_exclusion(count: int, total: int, cause: Exception) -> None:
     """Warn that some instances are excluded, giving the first sentence of `cause` as the reason."""
     first_sentence = str(cause).partition(". ")[0]
     log.warning(

@@ -17,7 +17,7 @@ from braintrace_eval.imaging.resampling import Values
 
 Region = NDArray[np.bool_]
 
-LEAST_CONTRAST = 0.12
+MIN_CONTRAST = 0.12
 RING_MM = 5  # the width of the ring of tissue that a lesion is compared with
 _MAX_BACKGROUND_OVERLAP = 0.12  # the fraction of the ring that may look like the lesion
 _RIM_MM = 2.5
@@ -43,7 +43,7 @@ class Contrast(NamedTuple):
         """
         strength = abs(self.difference) if may_be_dark else self.difference
         is_distinct = 1 - self.outshines <= _MAX_BACKGROUND_OVERLAP * leniency
-        return is_distinct and strength * leniency >= LEAST_CONTRAST
+        return is_distinct and strength * leniency >= MIN_CONTRAST
 
 
 def widened(region: Region) -> Region:
@@ -118,7 +118,7 @@ class Surroundings(NamedTuple):
         return rim if rim.stands_out(may_be_dark=False) else whole
 
 
-def as_the_pixels_show(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
+def refined_by_brightness(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
     """Refine a lesion's outline from the scan's brightness.
 
     The result is the largest connected piece that has at least half of the lesion's contrast. It

@@ -13,7 +13,7 @@ from braintrace_eval.imaging.nifti import DamagedFileError
 
 LabelNames = Mapping[int, tuple[str, ...]]  # a label's name, then any abbreviation
 
-OF_A_LESION = re.compile(r"lesion|tumou?r|wmh|hyperintens|metasta|plaque", re.IGNORECASE)
+LESION_WORDS = re.compile(r"lesion|tumou?r|wmh|hyperintens|metasta|plaque", re.IGNORECASE)
 _ENHANCING = re.compile(r"(?!.*\b(non|not|un) ?(contrast )?enh)(.*\benhanc.*|et)")
 _ROUNDING = 0.01  # the error that a header's scaling can leave in a whole number
 _MAX_CLASSES = 16  # a mask with more touching values than this is taken for a probability map
@@ -109,7 +109,7 @@ def _select_all_labels(labels: NDArray[Any], present: list[int], names: LabelNam
 
     Raises `DamagedFileError` if some labels may mark something other than lesions.
     """
-    if any(n in names and not OF_A_LESION.search(names[n][0]) for n in present):
+    if any(n in names and not LESION_WORDS.search(names[n][0]) for n in present):
         raise DamagedFileError(
             f"it has the labels {_describe_labels(present, names)}. "
             "Say which are lesion with --mask-labels"

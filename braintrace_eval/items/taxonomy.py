@@ -36,7 +36,7 @@ OPEN_BUCKETS = {
 }
 
 
-class FigureName(NamedTuple):
+class ScoreName(NamedTuple):
     """This record holds the title and explanation with which a headline score is displayed."""
 
     title: str
@@ -44,36 +44,36 @@ class FigureName(NamedTuple):
     meaning: str
 
 
-FIGURE_NAMES = {
-    "closed_broad_parsed": FigureName(
-        "Closed, broad",
-        "multiple choice",
-        "Multiple-choice questions on slices from one or more studies, where the reply chooses "
-        "the right option, in any form.",
+SCORE_NAMES = {
+    "closed_broad_parsed": ScoreName(
+        "Multiple-choice, broad",
+        "one option",
+        "Multiple-choice questions on slices from one or more visits, where the reply chooses "
+        "the correct option, in any form.",
     ),
-    "closed_3d_parsed": FigureName(
-        "Closed, 3D",
-        "multiple choice",
+    "closed_3d_parsed": ScoreName(
+        "Multiple-choice, 3D",
+        "one option",
         "Multiple-choice questions on a stack of slices or a whole volume, scored in the same way.",
     ),
-    "open_broad": FigureName(
+    "open_broad": ScoreName(
         "Open-ended, broad",
-        "written answer",
-        "Written answers on slices from one or more studies, which a judge finds to have every "
+        "free text",
+        "Open-ended answers on slices from one or more visits, which a judge finds to have every "
         "required fact and no critical error.",
     ),
-    "open_3d": FigureName(
+    "open_3d": ScoreName(
         "Open-ended, 3D",
-        "written answer",
-        "Written answers on a stack of slices or a whole volume, which pass the same judge.",
+        "free text",
+        "Open-ended answers on a stack of slices or a whole volume, which pass the same judge.",
     ),
-    "step_pass": FigureName(
+    "step_pass": ScoreName(
         "Step Pass",
         "steps of a case",
-        "A case follows one patient through six written questions. This is the share of those "
+        "A case follows one patient through six open-ended questions. This is the share of those "
         "steps that pass the judge.",
     ),
-    "case_success": FigureName(
+    "case_success": ScoreName(
         "Case Success", "whole cases", "Cases in which all six steps pass the judge."
     ),
 }
@@ -84,7 +84,7 @@ DIMENSION_NAMES = {
     "sub_category": "Sub-category",
     "demand": "Evidence demand",
     "bucket": "Open-ended group",
-    "step": "Step of a case",
+    "step": "Case step",
     "track": "Track",
     "vendor": "Scanner vendor",
     "field_strength": "Field strength",

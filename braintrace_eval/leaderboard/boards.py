@@ -86,7 +86,7 @@ class Board(BaseModel):
         return self.protocol, self.image_cap, self.system_prompt_sha256, self.show_columns
 
     @property
-    def has_papers_setting(self) -> bool:
+    def matches_paper_setup(self) -> bool:
         return (self.origin, self.protocol) == ("released", "paper")
 
 
@@ -105,7 +105,7 @@ def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
     for name, axis in AXES.items():
         pools: dict[str | None, dict[int, Totals]] = defaultdict(dict)
         for position, entry in enumerate(members):
-            is_ranked = not comparable.never_ranked(entry.info, judged=axis.judged)
+            is_ranked = not comparable.why_never_ranked(entry.info, judged=axis.judged)
             if name in entry.patient_totals and is_ranked:
                 judge = _judge_group(entry) if axis.judged else None
                 pools[judge][position] = entry.patient_totals[name]

@@ -52,7 +52,7 @@ class JudgeOfRecord:
         self._pin = Pin("judge", self._model.name)  # one model judges every submission
 
     def _ask(self, judge: ModelJudge, lacking: Sequence[OpenAnswer]) -> Audits:
-        if lack := self._model.endpoint and self._model.endpoint.lack_of_key:
+        if lack := self._model.endpoint and self._model.endpoint.missing_key_message:
             raise InputError(f"{lack}.")
         audits = judge.audit(lacking, self._budget)
         self.stop = judge.why_stopped
@@ -66,7 +66,7 @@ class JudgeOfRecord:
 
         def save(audit: Audit) -> None:
             if not is_public(origin):  # the store is published with the board
-                audit = audit.without_judges_words()
+                audit = audit.redacted()
             self.store.add(file, audit)
             self._new_verdicts += 1
 

@@ -25,7 +25,7 @@ from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import Run, RunInfo, migrate
 from braintrace_eval.scoring import SCORER_VERSION, Audit, Record
 from braintrace_eval.scoring.judge.base import KEYWORDS
-from braintrace_eval.scoring.judge.model_judge import redecided
+from braintrace_eval.scoring.judge.model_judge import recompute_verdict
 from braintrace_eval.scoring.judge.prompt import material
 from braintrace_eval.scoring.scorer import open_answer, pending, to_records
 from braintrace_eval.storage.files import MIB, digest, sha256, write_atomically, write_json
@@ -43,7 +43,7 @@ def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
         if reference.rubric and (answer := open_answer(reference, answers[record.id])):
             if audit and audit.subject == digest(material(*answer)):
                 audits[record.id] = (
-                    redecided(audit, reference.rubric) or "its verdict is unreadable"
+                    recompute_verdict(audit, reference.rubric) or "its verdict is unreadable"
                 )
             else:
                 audits[record.id] = "it has no verdict"
@@ -110,7 +110,7 @@ def _settings(run: Run) -> RunSettings:
 def _without_judges_words(record: Record) -> Record:
     if not record.audit:
         return record
-    return record.model_copy(update={"audit": record.audit.without_judges_words()})
+    return record.model_copy(update={"audit": record.audit.redacted()})
 
 
 def _holds(folder: Path, manifest: SubmissionManifest) -> bool:

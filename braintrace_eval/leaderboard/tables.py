@@ -39,7 +39,7 @@ class BoardTable:
         """
         exact = entry.figures.get(EXACT_MATCH.get(name, ""))
         differs = exact and exact.value != entry.figures[name].value
-        return exact if differs or self.board.has_papers_setting else None
+        return exact if differs or self.board.matches_paper_setup else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
         """Return the entries that have the named score, best first.

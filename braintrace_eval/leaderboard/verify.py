@@ -36,7 +36,7 @@ from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.scoring.judge.findings import decide
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 from braintrace_eval.scoring.judge.parsing import mended, readable
-from braintrace_eval.scoring.judge.prompt import LONGEST_ANSWER, material
+from braintrace_eval.scoring.judge.prompt import MAX_ANSWER_CHARS, material
 from braintrace_eval.scoring.scorer import pending
 from braintrace_eval.storage.files import digest, sha256
 
@@ -55,7 +55,7 @@ def _first_scorers_subject(reference: Reference, reply: str) -> str:
     """
     assert reference.rubric
     graded = material(reference, reply)
-    graded["answer"] = without_reasoning(reply)[:LONGEST_ANSWER]
+    graded["answer"] = without_reasoning(reply)[:MAX_ANSWER_CHARS]
     for shown, slot in zip(graded["rubric_slots"], reference.rubric.rubric_slots, strict=True):
         shown["llm_judge_criterion"] = slot.llm_judge_criterion
     return digest(graded)

@@ -61,7 +61,7 @@ class Dispatcher:
 
     - It calls `send_what_fits` to start requests.
     - It passes each result from the worker pool named `role` to `accept`.
-    - It calls `go_on` whenever no worker is busy.
+    - It calls `advance` whenever no worker is busy.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Dispatcher:
     def _retries(self) -> Retries:
         return Retries(self._model.retries)
 
-    def has_room(self) -> bool:
+    def can_send(self) -> bool:
         """Tell whether another request can be started now."""
         is_busy = self._workers.busy[self._role] >= self._model.concurrency
         return not (self.stop or is_busy) and self._model.takes_more()
@@ -167,7 +167,7 @@ class Dispatcher:
         pause()
         if self.stop and not isinstance(self.stop, IncompleteError):
             raise self.stop
-        while self.waiting and self.has_room() and self._reserve(self.waiting[0]):
+        while self.waiting and self.can_send() and self._reserve(self.waiting[0]):
             request = self.waiting.popleft()
             if self._pin:
                 request = request._replace(provider=self._pin.provider)
@@ -245,7 +245,7 @@ class Dispatcher:
         self.waiting.extend(again)
         return True
 
-    def go_on(self) -> bool:
+    def advance(self) -> bool:
         """Start the next piece of remaining work, and return False if nothing is left to do.
 
         Call this when no worker is busy and no new request is coming. It sends a partly filled
@@ -278,7 +278,7 @@ class Dispatcher:
                 self.send_what_fits()
                 if self._workers.busy.total():
                     save(self._workers.next_result()[1])
-                elif not self.go_on():
+                elif not self.advance():
                     return
         except BaseException as error:
             self.halt(error)

@@ -232,7 +232,7 @@ class Endpoint:
         return "unused" if self.url else os.environ.get(self.provider.key_variable, "").strip()
 
     @property
-    def lack_of_key(self) -> str | None:
+    def missing_key_message(self) -> str | None:
         """Return a message that says how to set the missing API key, or None if there is a key."""
         if self._selected_key():
             return None
@@ -243,7 +243,7 @@ class Endpoint:
 
     def key(self) -> str:
         """Return the API key, and raise `InputError` if it is missing or malformed."""
-        if lack := self.lack_of_key:
+        if lack := self.missing_key_message:
             without = ", or use --judge keywords or --judge none (BRAINTRACE_JUDGE)"
             raise InputError(f"{lack}{without if self.role == 'judge' else ''}.")
         key = self._selected_key()

@@ -43,7 +43,7 @@ from braintrace_eval.models.model import (
 from braintrace_eval.models.retries import Retries
 from braintrace_eval.models.tokens import (
     LARGEST_IMAGE,
-    MOST_IMAGE_TOKENS,
+    MAX_IMAGE_TOKENS,
     known_image_tokens,
     with_image_tokens,
     worst_case,
@@ -203,7 +203,7 @@ class HostedChat(Model):
 
     def worst_case(self, request: Request, budget: Budget) -> Usage:
         role, known = self.endpoint.role, known_image_tokens(self.options)
-        assumed = MOST_IMAGE_TOKENS if known is None else known
+        assumed = MAX_IMAGE_TOKENS if known is None else known
         most = worst_case(request, role, max(assumed, budget.image_tokens[role]))
         modifiers = budget.surcharged[role] | price_modifiers_in(self.options.request)
         return most.model_copy(update={"price_modifiers": modifiers})

@@ -91,7 +91,7 @@ def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, P
     return prices
 
 
-def name_the_unpriced(
+def warn_about_unpriced(
     asked: Mapping[Role, str], priced: Collection[Role], config: RunConfig
 ) -> None:
     """Warn about each model that has no known price, and so is not covered by the cost limit.

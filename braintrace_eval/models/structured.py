@@ -184,7 +184,7 @@ class StructuredChat(Generic[Stored]):
                 self._has_warned = True
                 log.warning("Cannot write to the cache %s: %s.", self._cache, error.strerror)
 
-    def why_lacking(self, key: str) -> str:
+    def why_missing(self, key: str) -> str:
         """Explain why a request has no readable reply."""
         unanswered = self._dispatcher.why_unanswered(key, "it is not in the cache")
         return self.unusable.get(key) or unanswered

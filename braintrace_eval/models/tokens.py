@@ -10,9 +10,9 @@ from braintrace_eval.models.model import Request
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
-MOST_IMAGE_TOKENS = 1600  # for an unknown family: more than any below except gpt-4o-mini
+MAX_IMAGE_TOKENS = 1600  # for an unknown family: more than any below except gpt-4o-mini
 
-ADDED_BY_A_SERVER = 1000  # tokens, at most: its chat template, and its instructions for tools
+SERVER_OVERHEAD_TOKENS = 1000  # tokens, at most: its chat template, and its instructions for tools
 
 LARGEST_IMAGE = 512  # pixels on a side
 
@@ -56,7 +56,7 @@ def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
     ]
     text = json.dumps([turns, request.tool, request.schema], ensure_ascii=False)
     given = len(text.encode(errors="replace")) + _images(request) * image_tokens
-    given += ADDED_BY_A_SERVER
+    given += SERVER_OVERHEAD_TOKENS
     return Usage(
         role=role,
         input_tokens=given,

@@ -213,20 +213,20 @@ class Comparison:
         public = {"judge": short_name(info.judge), "decoding": shareable_decoding(info.decoding)}
         return info.model_copy(update=public)
 
-    def obstacle(self, figure: str, *names: str) -> str | None:
+    def why_not_comparable(self, figure: str, *names: str) -> str | None:
         """Return the reason why the named runs cannot be ranked on a score, or None if they can.
 
         With no names, check all the models that have the score.
         """
         infos = [self.runs[name].info for name in names or self._of_models(figure)]
-        return comparable.obstacle(infos, judged=HEADLINE[figure].judged)
+        return comparable.why_not_comparable(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
         """Return the model that is significantly ahead of every other on a score, or None."""
         scores = {
             name: self.runs[name].summary.headline[figure] for name in self._of_models(figure)
         }
-        if not scores or self.obstacle(figure):
+        if not scores or self.why_not_comparable(figure):
             return None
         top = max(scores, key=lambda name: scores[name].value or 0)
         won = (test for test in self.tests if test.figure == figure and test.winner)
@@ -240,7 +240,7 @@ class Comparison:
             figure: ranked
             for figure in HEADLINE
             if len(observed := self._of_models(figure)) > 1
-            and not self.obstacle(figure)
+            and not self.why_not_comparable(figure)
             and (ranked := places_by_value(observed))
         }
 
@@ -386,7 +386,7 @@ class Comparison:
         unranked = [
             f"{axis.title} ({obstacle})"
             for figure, axis in HEADLINE.items()
-            if len(self._of_models(figure)) > 1 and (obstacle := self.obstacle(figure))
+            if len(self._of_models(figure)) > 1 and (obstacle := self.why_not_comparable(figure))
         ]
         if unranked:
             yield (

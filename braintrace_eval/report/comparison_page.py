@@ -30,7 +30,7 @@ from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.storage.tables import write_table
 
 DIFFERING = "differing.csv"
-MOST_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's words
+MAX_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's words
 
 
 def _by_majority_verdict(run: Run) -> Run:
@@ -113,7 +113,7 @@ def _in_short(comparison: Comparison, figure: str) -> list[str]:
     tests = [
         test
         for test in comparison.tests
-        if test.figure == figure and not comparison.obstacle(figure, *test.lead)
+        if test.figure == figure and not comparison.why_not_comparable(figure, *test.lead)
     ]
     met = {name for test in tests if top and top[0] in test.lead for name in test.lead}
     untested = [name for name in places if name not in {*met, *top}]
@@ -147,7 +147,7 @@ def write_comparison_page(
         comparison.shareable,
         runs={name: runs[name] for name in (*first_pair, *runs)},
         is_about_first=False,
-        has_checks=len(comparison.runs) <= MOST_RUNS_IN_FULL,
+        has_checks=len(comparison.runs) <= MAX_RUNS_IN_FULL,
         reports={} if comparison.shareable else _report_addresses(page, comparison),
     )
     html = fill_template(

@@ -20,7 +20,7 @@ from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
     DIMENSION_NAMES,
-    FIGURE_NAMES,
+    SCORE_NAMES,
     in_usual_order,
     plain_name,
 )
@@ -113,7 +113,7 @@ def _environment() -> Environment:
         "baselines": baselines,
         "plain_name": plain_name,
         "in_usual_order": in_usual_order,
-        "FIGURE_NAMES": FIGURE_NAMES,
+        "SCORE_NAMES": SCORE_NAMES,
         "PROBES": PROBES,
         "TWIN_NAMES": TWIN_NAMES,
         "TWIN_MEANING": TWIN_MEANING,

@@ -98,7 +98,7 @@ def run_page_values(
         "twins": {name: each.figures for name, each in explorer.twins.twins.items()},
         "orders": tables_of_orders(run.summary),
         "carry_over": carry_over(run.records),
-        "paper": paper_results() if info.has_papers_setting else [],
+        "paper": paper_results() if info.matches_paper_setup else [],
         "explorer": explorer.of(record.reference for record in run.records),
     }
 

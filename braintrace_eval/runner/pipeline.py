@@ -20,7 +20,7 @@ from braintrace_eval.core.progress import Progress, progress
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.evidence.cached_images import read_head
 from braintrace_eval.evidence.collection import Rendered
-from braintrace_eval.evidence.damage import note_for_a_record
+from braintrace_eval.evidence.damage import damage_note
 from braintrace_eval.items import Question, Reference, shuffled
 from braintrace_eval.models import Model, Request
 from braintrace_eval.models.dispatch import Dispatcher
@@ -127,7 +127,7 @@ class Pipeline:
                 if self._workers.busy.total():
                     self._save(*self._workers.next_result())
                 # With every worker idle, a part-full batch or a last round of retries may remain.
-                elif not (self._continue_asking() or any(each.go_on() for each in judging)):
+                elif not (self._continue_asking() or any(each.advance() for each in judging)):
                     return
         except BaseException as error:
             for dispatcher in (self._asking, *judging):
@@ -194,7 +194,7 @@ class Pipeline:
     def _submit_requests(self) -> None:
         """Send the model more requests, while it has capacity and the judge keeps up."""
         self._asking.send_what_fits()
-        while self._asking.has_room() and not (self._asking.waiting or self._is_judge_behind()):
+        while self._asking.can_send() and not (self._asking.waiting or self._is_judge_behind()):
             if (steps := self._next_item()) is None:
                 return
             for reply in self._answers.save_no_evidence(steps):
@@ -245,7 +245,7 @@ class Pipeline:
 
         An example of such work is a last round of retries.
         """
-        return not self._is_judge_behind() and self._asking.go_on()
+        return not self._is_judge_behind() and self._asking.advance()
 
     # 3. Judge
 
@@ -268,6 +268,6 @@ class Pipeline:
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):
-            return Answer(None, "error", note=f"{NOT_ASKED}: {note_for_a_record(damage[0])}")
+            return Answer(None, "error", note=f"{NOT_ASKED}: {damage_note(damage[0])}")
         why = self._asking.why_unanswered(question.id, "an earlier step is pending")
         return Answer(None, "error", note=why)

@@ -62,7 +62,9 @@ class EarlierReplies:
         That is so when the prompts are the same but the source files differ.
         """
         alike = [
-            reply for reply in self._by_instance.get(instance_id, ()) if reply.has_words_of(shown)
+            reply
+            for reply in self._by_instance.get(instance_id, ())
+            if reply.has_same_prompts(shown)
         ]
         return bool(alike) and all(reply.fingerprint != shown.fingerprint for reply in alike)
 
@@ -91,7 +93,9 @@ class EarlierReplies:
                         SavedReply.to(id_, shown, status="error", note=_INPUT_CHANGED)
                     )
                 changed = (
-                    "images have" if self._by_instance[id_][0].has_words_of(shown) else "prompt has"
+                    "images have"
+                    if self._by_instance[id_][0].has_same_prompts(shown)
+                    else "prompt has"
                 )
                 reasons[f"the {changed} changed"] += (
                     self._by_instance[id_][0].status != "no_evidence"

@@ -21,7 +21,7 @@ from braintrace_eval.models.batch.results import JobResults, LiveAfterBatch
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.hosted import HostedChat
 from braintrace_eval.models.in_process.weights import weights_hash
-from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.models.prices import prices_for, warn_about_unpriced
 from braintrace_eval.runs import Run, RunFolder, RunInfo, comparable
 from braintrace_eval.runs.info import DECIDES_VERDICTS
 from braintrace_eval.scoring import Audit, Judge, Record, make_judge
@@ -252,7 +252,7 @@ class Session:
         asked = {endpoint.role: endpoint.model for endpoint in endpoints}
         if self._work.asks_model:  # even a model in this process may call a paid service
             asked["model"] = self.config.model
-        name_the_unpriced(asked, self.prices, self.config)
+        warn_about_unpriced(asked, self.prices, self.config)
 
     def try_judge(self) -> None:
         """Raise if the judge is unavailable, or fails its trial on answers with known verdicts."""

@@ -38,7 +38,7 @@ def judging_of(info: RunInfo) -> tuple[str, str | None, tuple[str, ...]]:
     return info.judge, info.judge_prompt_sha256, info.judge_substitutes
 
 
-def never_ranked(info: RunInfo, *, judged: bool) -> str | None:
+def why_never_ranked(info: RunInfo, *, judged: bool) -> str | None:
     """Return the reason why a run cannot be ranked against any other run, or None if it can.
 
     `judged` says whether the ranking is on a judged score or on a multiple-choice score.
@@ -54,7 +54,7 @@ def never_ranked(info: RunInfo, *, judged: bool) -> str | None:
     return "judge failed its trial" if info.judge_failed and not info.has_papers_judge else None
 
 
-def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
+def why_not_comparable(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
     """Return the reason why these runs cannot be ranked together, or None if they can.
 
     `judged` says whether the ranking is on a judged score or on a multiple-choice score.
@@ -64,7 +64,7 @@ def obstacle(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
             return words
     if judged and len(set(map(judging_of, infos))) > 1:
         return "judges differ"
-    return next(filter(None, (never_ranked(info, judged=judged) for info in infos)), None)
+    return next(filter(None, (why_never_ranked(info, judged=judged) for info in infos)), None)
 
 
 def _reply_settings(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:

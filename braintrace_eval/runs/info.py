@@ -205,7 +205,7 @@ class RunInfo(Condition):
         return bool(self.judge_trial and self.judge_trial.failed)
 
     @property
-    def has_papers_setting(self) -> bool:
+    def matches_paper_setup(self) -> bool:
         """Whether the run matches the paper's setup, so that their scores can be shown together."""
         is_theirs = (self.origin, self.protocol, self.mode) == ("released", "paper", "single")
         return is_theirs and self.ablation not in (*TWIN_NAMES, ROTATED)

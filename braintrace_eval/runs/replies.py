@@ -71,7 +71,7 @@ class SavedReply(BaseModel):
         """Return whether the reply was cut off by a token limit lower than `max_tokens`."""
         return self.finish_reason == CUT_OFF and (self.token_limit or 0) < max_tokens
 
-    def has_words_of(self, shown: Presentation) -> bool:
+    def has_same_prompts(self, shown: Presentation) -> bool:
         """Return whether the reply was given to the same system prompt and prompt as this input."""
         return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
 
@@ -82,7 +82,7 @@ class SavedReply(BaseModel):
         """
         if self.fingerprint == shown.fingerprint:
             return True
-        if not self.has_words_of(shown):
+        if not self.has_same_prompts(shown):
             return False
         if self.content_hash:
             return self.content_hash == shown.content_hash()

@@ -53,7 +53,7 @@ class Audit(Decision):
     def identity(self) -> Identity:
         return Identity(self.judge_version, self.provider)
 
-    def without_judges_words(self) -> "Audit":
+    def redacted(self) -> "Audit":
         """Return a copy whose findings omit the judge's free text, which reveals the reference."""
         return self.model_copy(update={"findings": without_wording(self.findings)})
 

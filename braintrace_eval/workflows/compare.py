@@ -12,7 +12,7 @@ from braintrace_eval.items import Reference
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.comparison_page import (
     DIFFERING,
-    MOST_RUNS_IN_FULL,
+    MAX_RUNS_IN_FULL,
     one_answer_each,
     typical_failures,
     write_comparison_page,
@@ -69,7 +69,7 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
             record.reference = references[record.id]
         record.audit = record.audit and record.audit.model_copy(update=_UNUSED)
         if record.audit and not with_judges_words:  # without the text, most verdicts are equal
-            marks = record.audit.without_judges_words()
+            marks = record.audit.redacted()
             record.audit = audits.setdefault(marks.model_dump_json(), marks)
         return record
 
@@ -80,7 +80,7 @@ def load_comparison(
     paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
 ) -> Comparison:
     """Load run folders and compare them. `baseline`, if given, must be one of `paths`."""
-    lighten = _lightener(with_judges_words=len(paths) <= MOST_RUNS_IN_FULL)
+    lighten = _lightener(with_judges_words=len(paths) <= MAX_RUNS_IN_FULL)
     runs = [load_run(path, lighten) for path in paths]
     against = runs[paths.index(baseline)] if baseline else None
     return Comparison(runs, against, labels, shareable=shareable)

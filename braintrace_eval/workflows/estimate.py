@@ -13,9 +13,9 @@ from braintrace_eval.items import ItemList
 from braintrace_eval.models import Endpoint, Role, Usage
 from braintrace_eval.models.budget import Pricing, price_modifiers_in
 from braintrace_eval.models.tokens import (
-    ADDED_BY_A_SERVER,
     CHARACTERS_PER_TOKEN,
-    MOST_IMAGE_TOKENS,
+    MAX_IMAGE_TOKENS,
+    SERVER_OVERHEAD_TOKENS,
     USUAL_IMAGE_TOKENS,
     known_image_tokens,
 )
@@ -169,8 +169,10 @@ def _estimate_job(job: Job, items: ItemList | None) -> Estimate:
         _input_tokens(usual, per_image, min(longest, earlier_reply_tokens)),
         _input_tokens(largest, per_image, longest),
     )
-    at_worst = MOST_IMAGE_TOKENS if known is None else known
-    reserved = sum(size.characters + size.images * at_worst + ADDED_BY_A_SERVER for size in largest)
+    at_worst = MAX_IMAGE_TOKENS if known is None else known
+    reserved = sum(
+        size.characters + size.images * at_worst + SERVER_OVERHEAD_TOKENS for size in largest
+    )
     cached, caches_automatically = given, _caches_automatically(Endpoint.of(config))
     if not (caches_automatically or mode.takes_turns):
         first = _first_with_shared_images(sent)

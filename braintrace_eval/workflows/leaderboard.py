@@ -8,7 +8,7 @@ from braintrace_eval.config.settings import RunConfig, Settings
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.leaderboard.judge_of_record import JudgeOfRecord
 from braintrace_eval.models import Budget
-from braintrace_eval.models.prices import name_the_unpriced, prices_for
+from braintrace_eval.models.prices import prices_for, warn_about_unpriced
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.scoring.judge.backends import served_judge
 from braintrace_eval.scoring.judge.base import NONE
@@ -46,7 +46,7 @@ def judge_of_record(
     served = served_judge(settings)
     prices = prices_for(config, [served.endpoint] if served else [])
     if served:
-        name_the_unpriced({"judge": settings.judge}, prices, config)
+        warn_about_unpriced({"judge": settings.judge}, prices, config)
     store = _verdict_folder(submissions, flags.get("verdicts"))
     return JudgeOfRecord(
         settings, store, Budget(prices, config.max_cost, remedy="Run it again to continue.")

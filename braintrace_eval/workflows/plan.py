@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from braintrace_eval.config.settings import RULES, RunConfig
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
-from braintrace_eval.evidence.ablations import TWIN_NAMES, WITH_A_DROP, WITHHOLDING
+from braintrace_eval.evidence.ablations import NON_TWIN_ABLATIONS, TWIN_NAMES, WITHHOLDING
 from braintrace_eval.items import ItemList, as_configs
 from braintrace_eval.runs import RunFolder, twins
 from braintrace_eval.runs.config import resolve
@@ -86,12 +86,12 @@ def ablations_named(given: str | Sequence[str] | None) -> list[str]:
     """Return the named ablations in their usual order, or by default those that withhold images."""
     names = [given] if isinstance(given, str) else given or WITHHOLDING
     for name in names:
-        if name not in WITH_A_DROP:
+        if name not in NON_TWIN_ABLATIONS:
             raise InputError(
-                f"{name!r} is not among the ablations {', '.join(WITH_A_DROP)}. Twins are asked "
+                f"{name!r} is not among the ablations {', '.join(NON_TWIN_ABLATIONS)}. Twins are asked "
                 "for together."
             )
-    return [name for name in WITH_A_DROP if name in names]
+    return [name for name in NON_TWIN_ABLATIONS if name in names]
 
 
 def _folder_of_sample(run: Path, names: Sequence[str], sample: str) -> Path:

@@ -49,7 +49,7 @@ def _as_sent(
     are compared.
     """
     sent = {reply.id: reply for reply in RunFolder(run.path).replies.read()}
-    is_same = SavedReply.is_reply_to if has_pixels else SavedReply.has_words_of
+    is_same = SavedReply.is_reply_to if has_pixels else SavedReply.has_same_prompts
     return {id_: each for id_, each in shown.items() if id_ not in sent or is_same(sent[id_], each)}
 
 

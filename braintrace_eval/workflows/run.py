@@ -12,7 +12,7 @@ from braintrace_eval.config.settings import RunConfig
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Selection
-from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_leaving_out
+from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_exclusion
 from braintrace_eval.items import Instance, ItemList, load_items
 from braintrace_eval.models import Model, Request, open_model
 from braintrace_eval.models.budget import Limit
@@ -222,6 +222,6 @@ def _final_scope(
     if not session.config.allow_missing:
         log.warning("%s", error)
         return everything
-    warn_of_leaving_out(len(everything) - len(sound), len(everything), error)
+    warn_of_exclusion(len(everything) - len(sound), len(everything), error)
     session.begin([instance.question.id for instance in sound])
     return sound

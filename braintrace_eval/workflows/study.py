@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from braintrace_eval.concurrency.threads import side_by_side
+from braintrace_eval.concurrency.threads import run_concurrently
 from braintrace_eval.config.settings import RunConfig, Settings
 from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.core.progress import (
@@ -295,6 +295,8 @@ def run_study(study: StudyFile) -> StudyResult:
         contexts = {name: JobContext(items=items, limit=limit) for name, items in lists.items()}
         with overview() as shown:
             queues = [each for each in by_server(study.entries) for _ in range(each.threads)]
-            side_by_side([partial(_execute_queue, each, contexts, shown, found) for each in queues])
+            run_concurrently(
+                [partial(_execute_queue, each, contexts, shown, found) for each in queues]
+            )
         problems = {entry.name: found[entry.name] for entry in study.entries if entry.name in found}
         return StudyResult(problems, _compare(study))

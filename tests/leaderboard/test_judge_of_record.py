@@ -136,7 +136,8 @@ def test_an_unreadable_verdict_leaves_only_the_affected_scores_pending(add, buil
     expect(
         page.locator(".verified tr", has_text="waiting").locator("td:has(.pending)")
     ).to_contain_text(["between 83.3 and 100.0", "between 0.0 and 100.0"])
-    closed, step_pass = (page.locator(".tile", has_text=name) for name in ("Closed, broad", "Step"))
+    titles = ("Multiple-choice, broad", "Step")
+    closed, step_pass = (page.locator(".tile", has_text=name) for name in titles)
     assert "pending" not in closed.inner_text()
     assert closed.locator("a").all_inner_texts() == ["waiting", "whole"]
     expect(step_pass).to_contain_text("Possible leaders")

@@ -125,14 +125,14 @@ def test_no_wait_submits_says_what_is_outstanding_and_collects_later(
     braintrace(*flags)
 
 
-@pytest.mark.parametrize("limit", [{"most_requests": 7}, {"most_bytes": 40_000}])
+@pytest.mark.parametrize("limit", [{"max_requests": 7}, {"max_bytes": 40_000}])
 def test_jobs_are_split_at_the_providers_limits(batch, provider, monkeypatch, limit):
     for service in (OpenAIBatches, AnthropicBatches):
         monkeypatch.setattr(service, "layout", service.layout._replace(**limit))
     batch()
     sizes = [len(job.lines) for job in provider.jobs.values()]
     assert len(questions(provider)) == ASKED and len(sizes) > 3
-    if "most_requests" in limit:
+    if "max_requests" in limit:
         assert sizes[:4] == [7, 7, 7, 5]
     else:
         assert 30_000 < max(provider.sizes) <= 40_000

@@ -43,7 +43,7 @@ def batch(world, provider, braintrace, monkeypatch):
     world.fill([closed(f"c{n}") for n in range(JOBS * IN_A_JOB)])
     monkeypatch.setattr(manager, "_PAUSE", 0)
     monkeypatch.setattr(model, "_FIRST_PAUSE", 0.001)
-    layout = OpenAIBatches.layout._replace(most_requests=IN_A_JOB)
+    layout = OpenAIBatches.layout._replace(max_requests=IN_A_JOB)
     monkeypatch.setattr(OpenAIBatches, "layout", layout)
     run = ["run", *provider.as_model_and_judge, "--batch", "--no-report", "--out", "run"]
     return lambda *more, expect=0: braintrace(*run, *more, expect=expect)
@@ -81,7 +81,7 @@ def test_runs_that_do_not_wait_print_the_refusal_and_submit_as_the_queue_empties
 def test_jobs_shrink_to_fit_a_quota_that_is_smaller_than_one_job(
     world, provider, batch, monkeypatch, scale, is_stated
 ):
-    monkeypatch.setattr(OpenAIBatches, "layout", OpenAIBatches.layout._replace(most_requests=999))
+    monkeypatch.setattr(OpenAIBatches, "layout", OpenAIBatches.layout._replace(max_requests=999))
     Queue(provider, 0.2, scale, is_stated)
     batch()
     assert sum(job.ending == "failed" for job in provider.jobs.values()) <= 3

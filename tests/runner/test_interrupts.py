@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import brainTRACE
-from braintrace_eval.concurrency.threads import Workers, side_by_side
+from braintrace_eval.concurrency.threads import Workers, run_concurrently
 from braintrace_eval.models import Reply
 from braintrace_eval.runner.pipeline import Pipeline
 from tests.models.test_dispatch import Scripted, dispatch
@@ -175,6 +175,6 @@ def test_ctrl_c_stops_parallel_runs_while_the_first_still_waits_for_a_reply():
             has_stopped.set()
 
     with pytest.raises(KeyboardInterrupt):
-        side_by_side([lambda: dispatch(Scripted(slow), 1), other])
+        run_concurrently([lambda: dispatch(Scripted(slow), 1), other])
     assert waited == [True]
     assert len(dispatch(Scripted(lambda _: Reply(text="A")), 2)[1]) == 2  # and it is then forgotten

@@ -96,6 +96,6 @@ def test_the_parsed_choice_is_the_headline_and_exact_match_is_shown_if_it_differ
     printed = braintrace("score", write_jsonl(world.root / "p.jsonl", replies), "--out", "run")
     braintrace("report", "run")
     exact, page = f"{100 - 2.5 * bold:.1f}", (world.root / "run/report.html").read_text()
-    assert re.search(r"Closed, broad +100.0", printed) and "<b>100.0%</b>" in page
-    assert bool(re.search(rf"Closed, broad, exact match +{exact}", printed)) == bool(bold)
+    assert re.search(r"Multiple-choice, broad +100.0", printed) and "<b>100.0%</b>" in page
+    assert bool(re.search(rf"Multiple-choice, broad, exact match +{exact}", printed)) == bool(bold)
     assert (f"Exact match {exact}%" in page) == bool(bold)

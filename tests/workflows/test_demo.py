@@ -25,7 +25,8 @@ def test_the_demo_prints_six_scores_and_says_that_they_are_synthetic(demo):
         )
     whole = summary(demo.root / "run")["breakdowns"]["closed_3d"]["track"]["3D"]
     assert re.search(
-        rf"Closed, 3D .* {100 * whole['chance']:.1f} +{100 * whole['majority']:.1f} ", demo.printed
+        rf"Multiple-choice, 3D .* {100 * whole['chance']:.1f} +{100 * whole['majority']:.1f} ",
+        demo.printed,
     )
     assert not re.search(r"closed_broad|%\||\r|\x1b|\b0 missing", demo.printed)
     assert demo.printed.splitlines()[-1].startswith("Next: braintrace run")

@@ -255,7 +255,7 @@ def test_readers_are_compared_on_their_own_instances_and_change_no_model_compari
     assert (counts["instances"], counts["not_shown"], counts["unparsed"]) == (8, 2, 0)
     assert "Agreement between readers" in braintrace("compare", *models, "XY", "ZR", "--out", "out")
     found = {(row["name"], row["column"]): row for row in read_rows("out/readers.csv")}
-    on_theirs = [found[name, "Closed, broad"] for name in ("XY", "ZR", *models)]
+    on_theirs = [found[name, "Multiple-choice, broad"] for name in ("XY", "ZR", *models)]
     assert [(7 * float(row["value"]), row["n"]) for row in on_theirs] == [
         (n, "7") for n in (4, 4, 7, 2)
     ]

@@ -16,7 +16,7 @@ from braintrace_eval.construct.masks.courses import MAX_PER_CRITERION, corners_a
 from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.imaging.change import ScanPair
-from braintrace_eval.imaging.contrast import LEAST_CONTRAST, Surroundings, widened
+from braintrace_eval.imaging.contrast import MIN_CONTRAST, Surroundings, widened
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
 
 _SEARCH_MARGIN_MM = 12  # how far around a region to search for the rest of its lesion
@@ -59,7 +59,7 @@ class ChangedRegion:
             in_slice = seen.place & seen.in_slice(self.level)
             if (
                 seen.is_covered
-                and np.nanmedian(seen.after[in_slice]) >= LEAST_CONTRAST
+                and np.nanmedian(seen.after[in_slice]) >= MIN_CONTRAST
                 and seen.has_brightened()
                 and seen.has_brightened(self.level)
             ):

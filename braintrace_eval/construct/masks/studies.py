@@ -19,7 +19,7 @@ from braintrace_eval.construct.masks.scans import (
     is_large_enough,
 )
 from braintrace_eval.construct.templates.answer_rules import MANY
-from braintrace_eval.imaging.contrast import as_the_pixels_show
+from braintrace_eval.imaging.contrast import refined_by_brightness
 from braintrace_eval.imaging.grid import RAS_AXIS, Point
 from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
 from braintrace_eval.imaging.spots import LARGE_ML
@@ -55,7 +55,7 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
         if plane == "axial" or masked.grid.spacing.max() <= 2 * masked.grid.spacing.min()
     ]
     sections.sort(key=lambda each: (-each[0].diameter_mm, each[1] != "axial", -len(each[0].voxels)))
-    by_pixels = as_the_pixels_show(lesions[0], masked.head, masked.lesions)
+    by_pixels = refined_by_brightness(lesions[0], masked.head, masked.lesions)
     for section, plane, index in sections:
         shown = by_pixels.section(RAS_AXIS[plane], index)
         if shown and len(_candidates_for_largest(lesions, RAS_AXIS[plane], index)) == 1:

@@ -22,7 +22,7 @@ from braintrace_eval.construct.masks.doubts import (
 from braintrace_eval.construct.masks.scans import AXIAL, CLEARLY_LARGER, MaskedScan, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM, RESPONSES
-from braintrace_eval.imaging.contrast import as_the_pixels_show
+from braintrace_eval.imaging.contrast import refined_by_brightness
 from braintrace_eval.imaging.lesions import Lesion, perpendicular_span, widest_span
 
 COMPLETE, PARTIAL, STABLE, PROGRESSIVE = RESPONSES
@@ -141,7 +141,7 @@ def _three_measurements(track: Track, at: int) -> tuple[Diameters, Diameters, Di
         return Diameters(0, 0), Diameters(0, 0), Diameters(0, 0)
     (lesion,), half_voxel = track.own(at), float(masked.grid.spacing[:AXIAL].mean()) / 2
     by_mask = diameters_of(lesion).plus(half_voxel)
-    by_pixels = diameters_of(as_the_pixels_show(lesion, masked.head, masked.lesions))
+    by_pixels = diameters_of(refined_by_brightness(lesion, masked.head, masked.lesions))
     return by_mask, by_pixels.plus(half_voxel), by_mask.times(by_mask.solid**0.5)
 
 
@@ -258,7 +258,9 @@ def target_finding(masked: MaskedScan) -> Finding | None:
     sizes = diameters_of(largest)
     others = masked.lesions[1:] + masked.unmarked_spots
     rivals = filter(None, (other.section(AXIAL, sizes.level) for other in others))
-    by_pixels = as_the_pixels_show(largest, masked.head, masked.lesions).section(AXIAL, sizes.level)
+    by_pixels = refined_by_brightness(largest, masked.head, masked.lesions).section(
+        AXIAL, sizes.level
+    )
     if not by_pixels or any(
         diameters_of(r).product * CLEARLY_LARGER > sizes.product for r in rivals
     ):

@@ -53,7 +53,7 @@ class JobFile:
         if position:
             text = layout.between + text
             size = self.file.tell() + len(text) + len(layout.end)
-            is_full = position == layout.most_requests or size > layout.most_bytes
+            is_full = position == layout.max_requests or size > layout.max_bytes
             if is_full or path != self.job.path or (quota and self._tokens + line.tokens > quota):
                 return False
         self.file.write(text)

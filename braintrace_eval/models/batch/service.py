@@ -9,8 +9,8 @@ from braintrace_eval.models.batch.jobs import BatchJob
 class Layout(NamedTuple):
     """A layout gives a provider's size limits for a batch job, and the format of the job's file."""
 
-    most_requests: int
-    most_bytes: int
+    max_requests: int
+    max_bytes: int
     line: bytes  # with %(id)b, %(body)b and, if it takes one, %(path)b
     start: bytes = b""
     between: bytes = b""

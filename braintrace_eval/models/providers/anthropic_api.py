@@ -250,8 +250,8 @@ class AnthropicBatches:
     """This class implements `BatchService` with Anthropic's Message Batches API."""
 
     layout = Layout(
-        most_requests=100_000,
-        most_bytes=256_000_000,
+        max_requests=100_000,
+        max_bytes=256_000_000,
         line=b'{"custom_id":"%(id)b","params":%(body)b}',
         start=b'{"requests":[',
         between=b",",

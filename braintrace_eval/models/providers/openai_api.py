@@ -228,8 +228,8 @@ class OpenAIBatches:
     """This class implements `BatchService` with OpenAI's Batch and Files APIs."""
 
     layout = Layout(
-        most_requests=50_000,
-        most_bytes=200_000_000,
+        max_requests=50_000,
+        max_bytes=200_000_000,
         line=b'{"custom_id":"%(id)b","method":"POST","url":"/v1%(path)b","body":%(body)b}\n',
     )
 

@@ -122,7 +122,7 @@ class Judges:
             return
         served, is_released = served_judge(self._settings), self._items.origin == "released"
         is_unasked = is_default_judge(self._settings) and not is_released
-        if is_unasked or (served and served.endpoint.lack_of_key):
+        if is_unasked or (served and served.endpoint.missing_key_message):
             default = "set OPENAI_API_KEY for the default one" if is_released else "-T judge=NAME"
             raise InputError(
                 "The open-ended answers need a judge. Give --model-role grader=PROVIDER/NAME, "

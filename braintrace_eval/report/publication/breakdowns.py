@@ -135,7 +135,7 @@ def _mean_of_models(
     """
     observed = [comparison.observed[name].get(member, []) for member in members]
     shared = set.intersection(*({each.id for each in own} for own in observed))
-    if not shared or comparison.obstacle(name, *members) not in (None, "keywords judge"):
+    if not shared or comparison.why_not_comparable(name, *members) not in (None, "keywords judge"):
         return None
     if waiting := {each.id for own in observed for each in own if each.best is not None} & shared:
         return MetricValue(value=None, ci95=None, n=len(shared), pending=len(waiting))

@@ -11,7 +11,7 @@ from braintrace_eval.analysis.comparison import Difference, holm, paired
 from braintrace_eval.analysis.figures import HEADLINE, Outcome, one_for_each_item, outcome
 from braintrace_eval.analysis.pairs import effect_of
 from braintrace_eval.analysis.results import LetterValue
-from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES, WITH_A_DROP
+from braintrace_eval.evidence.ablations import NON_TWIN_ABLATIONS, ROTATED, TWIN_NAMES
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
@@ -94,7 +94,7 @@ def _stored_ablations(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
         kind, _, seed = finished.parent.name.rpartition(".")[2].partition("-seed-")
         sample = f"{kind.partition('-')[0]}, seed {seed}" if seed else "all eligible"
         full = _closed(run, RunFolder(finished.parent).stored(finished.name, _Sample).ids)
-        for folder in (RunFolder(finished.parent / name) for name in WITH_A_DROP):
+        for folder in (RunFolder(finished.parent / name) for name in NON_TWIN_ABLATIONS):
             if folder.is_scored() and is_variant_of(run.info, folder.info(), but_for=["mode"]):
                 yield sample, folder.load(), full
 
@@ -114,7 +114,7 @@ def _compared_ablations(
     is_the_only_full_run = [other.info.ablation for other in same_model].count(None) == 1
     if run.info.ablation is None and is_the_only_full_run:  # two checkpoints may share a name
         for other in same_model:
-            if other.info.ablation in WITH_A_DROP:
+            if other.info.ablation in NON_TWIN_ABLATIONS:
                 yield "shared items", other, _closed(run)
 
 
@@ -150,7 +150,7 @@ def _row(drop: AblationRow) -> ResultsRow:
     before = [f"{test.n:,}", percent(test.first), percent(test.second)]
     paired_drop = ResultsCell(percent(test.difference), span(test.ci95))
     cells = [*map(ResultsCell, before), paired_drop, ResultsCell(p_value(drop.p_holm))]
-    heading = f"{WITH_A_DROP[drop.ablation].title} ({drop.sample})"
+    heading = f"{NON_TWIN_ABLATIONS[drop.ablation].title} ({drop.sample})"
     return ResultsRow(drop.name, cells, drop.remarks, heading)
 
 
@@ -202,13 +202,15 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
     if matched:
         notes.append(_MATCHED)
     reported = []
-    if any(comparison.runs[drop.name].info.has_papers_setting for drop in matched):
+    if any(comparison.runs[drop.name].info.matches_paper_setup for drop in matched):
         notes.append(f"{PAPER_CAVEAT} The paper's rows use exact match.")
         for row in PAPER_ABLATIONS:
             scores = map(percent, (row.full, row.ablated, row.full - row.ablated))
             cells = map(ResultsCell, [str(row.n), *scores, ABSENT])
             reported.append(
-                ResultsRow(row.name, list(cells), [WITH_A_DROP[row.ablation].title, "matched"])
+                ResultsRow(
+                    row.name, list(cells), [NON_TWIN_ABLATIONS[row.ablation].title, "matched"]
+                )
             )
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
     columns = ["Items", "Original", "Ablated", "Drop", "p (Holm)"]

@@ -42,7 +42,7 @@ def _row(comparison: Comparison, test: PairTest) -> ResultsRow:
     difference = ResultsCell(points(result.difference), span(result.ci95), bool(test.winner))
     after = [p_value(result.p), p_value(test.p_holm), percent(result.detectable)]
     cells = [*map(ResultsCell, scores), difference, *map(ResultsCell, after)]
-    obstacle = comparison.obstacle(test.figure, *test.lead)
+    obstacle = comparison.why_not_comparable(test.figure, *test.lead)
     return ResultsRow(f"{test.first} against {test.second}", cells, [obstacle] if obstacle else ())
 
 

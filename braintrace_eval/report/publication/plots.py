@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import MetricValue
-from braintrace_eval.evidence.ablations import WITH_A_DROP
+from braintrace_eval.evidence.ablations import NON_TWIN_ABLATIONS
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication import charts
 from braintrace_eval.report.publication.breakdowns import (
@@ -148,11 +148,11 @@ def _drops_grid(drops: Sequence[AblationRow]) -> ScoreGrid:
         (d.name, d.ablation): MetricValue(value=d.test.difference, ci95=d.test.ci95, n=d.test.n)
         for d in fair
     }
-    ablations = [name for name in WITH_A_DROP if any(drop.ablation == name for drop in fair)]
+    ablations = [name for name in NON_TWIN_ABLATIONS if any(drop.ablation == name for drop in fair)]
     of_run = {d.name: [largest.get((d.name, a)) for a in ablations] for d in drops if d in fair}
     notes = ["An ablation's effect is the paired drop in accuracy, with its 95% interval."]
     return ScoreGrid(
-        "ablations", "Ablations", notes, [WITH_A_DROP[a].title for a in ablations], of_run
+        "ablations", "Ablations", notes, [NON_TWIN_ABLATIONS[a].title for a in ablations], of_run
     )
 
 

@@ -39,7 +39,7 @@ def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCel
     if comparison.baseline not in (None, name):
         for test in comparison.tests_of(name):
             is_asked = (test.figure, test.second) == (figure, comparison.baseline)
-            if is_asked and test.winner and not comparison.obstacle(figure, *test.lead):
+            if is_asked and test.winner and not comparison.why_not_comparable(figure, *test.lead):
                 mark = HIGHER if test.winner == name else LOWER
     return cell._replace(is_best=comparison.best(figure) == name, mark=mark)
 
@@ -159,7 +159,7 @@ def headline_results(comparison: Comparison) -> Publication:
         )
     if (balanced := _balanced_table(comparison)).runs:
         tables.append(balanced)
-    as_the_papers = [name for name, run in comparison.runs.items() if run.info.has_papers_setting]
+    as_the_papers = [name for name, run in comparison.runs.items() if run.info.matches_paper_setup]
     if as_the_papers:
         tables.append(_beside_the_paper(comparison, as_the_papers))
     paper = paper_results() if as_the_papers else []

@@ -48,7 +48,7 @@ _ANOTHER_JUDGE = (
 )
 
 
-def redecided(audit: Audit, rubric: Rubric) -> Audit | None:
+def recompute_verdict(audit: Audit, rubric: Rubric) -> Audit | None:
     """Recompute a saved verdict from its findings, with the current rules and this rubric.
 
     Return None if the findings are not sufficient for a decision.
@@ -111,7 +111,7 @@ class _ModelGrading(Grading):
     def _look_up_or_queue(self, reference: Reference, text: str) -> None:
         graded = material(reference, text)
         subject, rubric = digest(graded), _rubric(reference)
-        audits = (redecided(audit, rubric) for audit in self._judge.known.get(subject, ()))
+        audits = (recompute_verdict(audit, rubric) for audit in self._judge.known.get(subject, ()))
         saved = next(
             (audit for audit in audits if audit and self._pin.admits(audit.identity)), None
         )
@@ -172,8 +172,8 @@ class _ModelGrading(Grading):
         for reference, subject, audit in self._added:
             # Instances that share a subject may have different thresholds.
             if not audit and subject in self._given:
-                audit = redecided(self._given[subject], _rubric(reference))
-            results.append(audit or self._chat.why_lacking(subject))
+                audit = recompute_verdict(self._given[subject], _rubric(reference))
+            results.append(audit or self._chat.why_missing(subject))
         return results
 
     def finish(self) -> Audits:

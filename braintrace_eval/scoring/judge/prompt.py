@@ -14,7 +14,7 @@ from braintrace_eval.storage.files import MIB, read_text, sha256
 
 Material = dict[str, Any]
 
-LONGEST_ANSWER = 24_000
+MAX_ANSWER_CHARS = 24_000
 PLACEHOLDERS = (
     "question", "reference_answer", "accepted_answer_variants", "rejection_criteria",
     "rubric_slots", "answer",
@@ -72,7 +72,7 @@ def material(reference: Reference, reply: str) -> Material:
             }
             for s in rubric.rubric_slots
         ],
-        "answer": final_answer(reply)[:LONGEST_ANSWER],
+        "answer": final_answer(reply)[:MAX_ANSWER_CHARS],
     }
 
 

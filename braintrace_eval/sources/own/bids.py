@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from braintrace_eval.core.errors import InputError, explain
-from braintrace_eval.imaging.masks import OF_A_LESION, MaskMeaning
+from braintrace_eval.imaging.masks import LESION_WORDS, MaskMeaning
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.own.dates import read_dates
 from braintrace_eval.sources.own.masks import is_mask_file, label_names
@@ -217,7 +217,7 @@ def _is_named_for_a_lesion(path: Path) -> bool:
         part for part in _stem(path).split("_") if not part.startswith(("sub-", "ses-"))
     )
     is_a_scan = entities["suffix"] in _SEQUENCE_OF_SUFFIX or _FILLED_SCAN_WORDS.search(about)
-    return bool(OF_A_LESION.search(about) or entities.get("label") in ("L", "l")) and not is_a_scan
+    return bool(LESION_WORDS.search(about) or entities.get("label") in ("L", "l")) and not is_a_scan
 
 
 def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
@@ -225,7 +225,7 @@ def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
     entities = _entities(path)
     if entities["suffix"] not in _MASK_SUFFIXES:
         return False
-    if any(OF_A_LESION.search(spellings[0]) for spellings in label_names(path, top).values()):
+    if any(LESION_WORDS.search(spellings[0]) for spellings in label_names(path, top).values()):
         return True
     if _ANATOMY_WORDS.search(path.name.partition("_")[2]) or entities.keys() & {"label", "atlas"}:
         return False
