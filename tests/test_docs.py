@@ -1,5 +1,6 @@
 """The guides' commands, on the demo's cohort; and what in the docs must follow the code."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -114,3 +115,14 @@ def test_the_reference_of_commands_is_current():
 def test_the_hubs_file_names_the_figures_that_a_submission_reports():
     tasks = yaml.safe_load((ROOT / "eval.yaml").read_text())["tasks"]
     assert [task["id"] for task in tasks] == list(AXES)
+
+
+def test_each_message_in_the_troubleshooting_guide_is_one_that_the_package_prints():
+    trees = (ast.parse(path.read_text()) for path in ROOT.glob("braintrace_eval/**/*.py"))
+    constants = (
+        node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+    )
+    texts = "\n".join(node.value for node in constants if isinstance(node.value, str))
+    guide = (ROOT / "docs/guides/troubleshooting.md").read_text()
+    quoted = re.findall(r'^\| "(.+?)" \|', guide, re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in texts] == []

@@ -23,7 +23,7 @@ _MIN_MOVE_MM = 0.15
 _DETAIL_MM = (1.5, 5)  # the blurs whose difference keeps sulci and edges
 _BLOCK_MM = 24
 _MIN_BLOCKS = 12
-# docs/reference/measurements.md lists the fits of true pairs, mirrored pairs and different patients.
+# docs/reference/measurements.md lists the fits of true, mirrored and unrelated pairs.
 _MIN_FIT, _MIN_FIT_ACROSS_SEQUENCES = 0.8, 0.4
 
 

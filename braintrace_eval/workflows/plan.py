@@ -88,8 +88,8 @@ def ablations_named(given: str | Sequence[str] | None) -> list[str]:
     for name in names:
         if name not in NON_TWIN_ABLATIONS:
             raise InputError(
-                f"{name!r} is not among the ablations {', '.join(NON_TWIN_ABLATIONS)}. Twins are asked "
-                "for together."
+                f"{name!r} is not among the ablations {', '.join(NON_TWIN_ABLATIONS)}. "
+                "To run the twins, give --twins."
             )
     return [name for name in NON_TWIN_ABLATIONS if name in names]
 

@@ -216,7 +216,7 @@ def test_check_and_build_report_two_raters_masks_of_one_scan(world, build, brain
     rows = read_rows(table)
     save_rows(table, [*rows, rows[0] | {"mask": "p/0/second.nii.gz"}])
     checked = braintrace("check", "--scans", table, "--items", "")
-    assert checked.count("will leave out") == 1 and "mask.nii.gz, second.nii.gz" in checked
+    assert checked.count("will exclude") == 1 and "mask.nii.gz, second.nii.gz" in checked
     assert "its mask cannot be used" in build() and answers("L1.3") == ["right"]
 
 
