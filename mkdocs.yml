@@ -27,6 +27,7 @@ plugins:
         python:
           paths: [.]
           options:
+            preload_modules: [braintrace_eval]  # which defines the classes that brainTRACE exports
             docstring_section_style: list
             filters: ["!^_"]
             show_bases: false
