@@ -1,17 +1,10 @@
+# The settings of the website. `scripts/docs` builds it with Zensical.
 site_name: braintrace-eval
 site_description: Run BrainTRACE, a benchmark of vision-language models on longitudinal brain MRI.
 site_dir: build/docs
 use_directory_urls: false
-strict: true
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false  # so that the site loads nothing from another host
   features: [content.code.copy, navigation.footer, search.highlight]
 

@@ -126,3 +126,9 @@ def test_each_message_in_the_troubleshooting_guide_is_one_that_the_package_print
     guide = (ROOT / "docs/guides/troubleshooting.md").read_text()
     quoted = re.findall(r'^\| "(.+?)" \|', guide, re.MULTILINE)
     assert quoted and [message for message in quoted if message not in texts] == []
+
+
+def test_every_page_is_in_the_websites_menu_and_on_its_first_page():
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
+    for listing in ("mkdocs.yml", "docs/index.md"):
+        assert {*re.findall(r"[\w/-]+\.md", (ROOT / listing).read_text()), "index.md"} == pages
