@@ -22,7 +22,7 @@ def _show_exclusions(built: BuildResult) -> None:
     for each in built.exclusions:
         by_reason[each.stage, each.reason].append(each)
     for (stage, reason), excluded in by_reason.items():
-        say(f"Excluded at {stage}, {len(excluded):,}: {reason}")
+        say(f"{count(len(excluded), 'exclusion')} in the stage `{stage}`: {reason}")
         if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can fix these
             named = (
                 f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in excluded
@@ -38,7 +38,7 @@ def _show_exclusions(built: BuildResult) -> None:
 
 def _show_registrations(pairs: list[RegisteredPair], out: Path) -> None:
     fits = sorted(pair.fit for pair in pairs if pair.aligned == "yes")
-    span = f", with a fit of {fits[0]:.2f} or more" if fits else ""
+    span = f", with a fit of {fits[0]:.2f} or more, where 1 is perfect" if fits else ""
     say(
         f"Registered {count(len(pairs), 'pair')} of scans. Aligned: {len(fits):,}{span}. "
         f"See {out / alignment.FILE}."
@@ -51,7 +51,7 @@ def _show_guessers(built: BuildResult) -> None:
             [each.guesser, f"{each.score:.1%}", f"{each.chance:.1%}"] for each in built.guessed
         ]
         held_out = count(built.guessed[0].items, "multiple-choice item")
-        title = f"With no image, on {held_out} of held-out patients"
+        title = f"Programs that guess without images, cross-validated by patient on {held_out}"
         show_table(Table("guessers", title, ["guesser", "score", "chance"], rows))
     for split in built.pilots:
         which = f"The {split} split" if built.training else "This"

@@ -157,7 +157,10 @@ def show_studies(checked: Checked, settings: Settings) -> None:
 
 
 def conclude(checked: Checked, zip_list: Path | None, *, deep: bool) -> None:
-    """Write the list of zips if asked, and print the next step. Raise if the check failed."""
+    """Print the next step at the end of `braintrace check`, or raise if it found a problem.
+
+    If `zip_list` is given, the names of the needed MR-RATE zip files are written there.
+    """
     if zip_list:
         write_atomically(zip_list, "".join(f"{path}\n" for path in checked.zips))
         say(f"Wrote {len(checked.zips):,} zips of Forithmus/MR-RATE-coreg to {zip_list}.")

@@ -43,14 +43,14 @@ def show_estimate(estimate: Estimate) -> None:
     )
     if not is_single:
         say("Each turn sends all earlier turns again.")
-    say("The cost includes writes to the provider's cache, but no saving from reading it.")
+    say("The estimate assumes no discount from the provider's prompt cache.")
     if is_single and (
         reserved_cost := estimate.cost(estimate.reserved, estimate.requests, in_batches=True)
     ):
         say(
-            "Until a batch job is collected, its highest possible cost counts against the limit: "
+            "With --batch, each request reserves a generous upper bound until it is collected: "
             f"about {dollars(reserved_cost)} here. "
-            "With a lower --max-cost, the run takes several rounds."
+            "With a lower --max-cost, the requests are submitted in several rounds."
         )
     if estimate.moved:
         say(

@@ -172,7 +172,7 @@ class Evidence:
         """Return a planned question's prompts, and the cache paths of its images and volume.
 
         With `stack`, the volume's file is assembled from its series, which must already be
-        rendered.
+        rendered. Without `stack`, the volume's path is None.
         """
         store, protocol = self.store, self.settings.protocol
         parts = [[part and store.series_volume(part) for part in row] for row in plan.volume]
@@ -211,7 +211,10 @@ class Evidence:
     def without_damaged(
         self, questions: Sequence[Question], damaged: Mapping[str, list[Damage]]
     ) -> list[Question]:
-        """Exclude the items that have a damaged scan, or raise unless the user allows that."""
+        """Return the questions without the items that have a damaged scan.
+
+        Raise instead if there is such an item and --allow-missing is not given.
+        """
         if not damaged:
             return list(questions)
         error = DamagedStudiesError(chain(*damaged.values()))

@@ -138,7 +138,8 @@ class Presentation(NamedTuple):
     def former_fingerprints(self) -> Iterator[str]:
         """Yield the fingerprints that the same input may have had before its source files moved.
 
-        They are found from identical images in the cache.
+        A fingerprint depends on the source files. The cache shows which other files once gave the
+        same pixels, and each choice among them is yielded, including the present files.
         """
         formers: dict[str, list[str]] = {}  # by each source file's present fingerprint
         names = [os.path.basename(path).partition(".") for path in self.images]

@@ -39,7 +39,7 @@ class ItemList:
 
     @property
     def training_file(self) -> Path | None:
-        """Return the path of the training split that was built with this list, if any."""
+        """Return the file of the training split that was built with these test items, if any."""
         path = self.path.with_name(Path(release.TRAINING_FILE).name)
         is_built = self.origin in ("built", "synthetic")
         is_the_test_split = self.path.name == Path(release.FILE).name

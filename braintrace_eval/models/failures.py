@@ -216,10 +216,10 @@ def _names_in(name: str, value: Any) -> Iterator[str]:
 
 
 def _is_named(pattern: str, body: str) -> bool:
-    """Tell whether an error's text mentions a name as a word.
+    """Tell whether a server's error complains about the request field that a regex matches.
 
-    Some servers repeat the whole request in an error, so a name that appears as a JSON key does not
-    count.
+    Some servers repeat the whole request in an error, so a match that is only a JSON key is
+    ignored. A key does count if its value is a capitalised message, such as "Unsupported".
     """
     return bool(re.search(rf"""\b({pattern})\b(?!\\?["']: ?+(?!\\?["']?[A-Z]))""", body))
 

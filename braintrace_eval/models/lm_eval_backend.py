@@ -38,9 +38,10 @@ def refuse_unless_in_process(backend: Any) -> None:
 
 
 def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> bool:
-    """Tell whether a backend needs a placeholder in the prompt for each image.
+    """Tell from a backend's chat template whether the prompt needs a placeholder for each image.
 
-    Local backends need placeholders. API backends would send them to the model as text.
+    A local backend's template returns text, and needs placeholders. An API backend would send
+    them to the model as words.
     """
     return isinstance(chat_template([{"role": "user", "content": "?"}]), str)
 

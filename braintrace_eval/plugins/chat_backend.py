@@ -120,7 +120,9 @@ class ChatLM(LM):
 
         with self.session(selection, decoding, to_judge=()) as session:
             path, config = session.folder.path, session.config
-            log.warning("Replies go to %s. `braintrace score` on it writes the summary.", path)
+            log.warning(
+                "Replies go to %s. For a summary, give that folder to `braintrace score`.", path
+            )
             model = session.after_collected_results(open_model(config, config))
             session.check_servers(with_judge=False)
             scope = list(dict.fromkeys([*session.saved.scope, *presented]))

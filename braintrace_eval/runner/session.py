@@ -188,6 +188,7 @@ class Session:
         if changes:
             raise InputError(
                 f"{path} holds a run with other settings: {', '.join(changes)}. "
+                "The recorded value is named first. "
                 "Omit those settings to resume it, or use a new --out."
             )
         if self._work.scope is not None and (dropped := answered.difference(self._work.scope)):

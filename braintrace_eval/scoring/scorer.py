@@ -98,12 +98,12 @@ def make_judge(
 
     The other arguments apply only to a language model:
 
-    - `tried_on` has the references from which the judge's trial is made. The trial is held before
-      the first new verdict.
-    - `earlier` has saved verdicts, which are reused where they fit. New verdicts must come from the
-      model that gave them.
+    - `tried_on` has the references for the judge's trial, which is a test on answers with known
+      verdicts. The trial is held before the first new verdict.
+    - `earlier` has the run's own saved verdicts, which are reused. They fix which served model may
+      give further verdicts.
     - `save` is called with each new verdict.
-    - `offered` has further verdicts, which are reused only if the same model gave them.
+    - `offered` has verdicts from elsewhere. They are reused only if that served model gave them.
     """
     if settings.judge == NONE:
         return Judge()

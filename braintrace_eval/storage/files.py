@@ -36,9 +36,9 @@ def well_formed(text: str) -> str:
 def write_atomically(
     path: Path | str, content: bytes | str | Iterable[str], *, sync: bool = True
 ) -> None:
-    """Write a file so that readers see the old content or all of the new, even after a crash.
+    """Write a file so that readers see the old content or all of the new, never a part.
 
-    With `sync`, the content is flushed to the disk before it replaces the old file.
+    With `sync`, the content is flushed to the disk first, so this holds even after a power cut.
     """
     folder = os.path.dirname(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)

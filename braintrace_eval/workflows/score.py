@@ -284,8 +284,8 @@ def _answers_of_first_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
 def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any]) -> Run:
     """Score prediction files, a harness's logs or a run folder, and return the scored run.
 
-    `given` has the command's flags. A folder of repeats, or a log with several epochs, gives a
-    folder of repeats.
+    `given` has the command's flags. If the input has several repeats or epochs, each is scored
+    into its own run folder, and the results are pooled.
     """
     asked = ScoreOptions.resolve(**ScoreOptions.own(given))
     flags = {name: value for name, value in given.items() if name not in ScoreOptions.model_fields}

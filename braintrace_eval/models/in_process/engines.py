@@ -46,7 +46,10 @@ def free_the_gpu() -> None:
 
 
 def with_short_strings(schema: Any) -> Any:
-    """Return a copy of a JSON schema that limits the length of every free-text string."""
+    """Return a copy of a JSON schema in which the fields for free text have a maximum length.
+
+    Alternatives in a list, such as `anyOf`, are not changed. The verdict's schema has none.
+    """
     if not isinstance(schema, dict):
         return schema
     if schema.get("type") == "string" and "enum" not in schema:
