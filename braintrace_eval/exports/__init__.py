@@ -24,7 +24,7 @@ FORMATS: dict[str, Writer] = {
 
 
 def write_export(folder: ExportFolder, presented: Mapping[str, Presentation]) -> int:
-    """Write an export in the folder's format, and return the number of instances in it.
+    """Export the presented instances in the folder's format, and return how many were written.
 
     An instance with no evidence is listed only in the manifest, and is not counted.
     """

@@ -39,7 +39,7 @@ def _safe_path(root: Path, relative: str, item_id: str) -> Path:
 
 
 def check_paths(selection: Selection, root: Path) -> None:
-    """Raise an `InputError` if an item has no image path, or has a path outside `root`."""
+    """Raise `InputError` if a selected item has no image path, or has a path outside `root`."""
     for question in selection.questions:
         if not question.image_folder:
             raise InputError(f"{question.item_id} has no image_relpaths, which --export needs.")
@@ -50,10 +50,11 @@ def check_paths(selection: Selection, root: Path) -> None:
 def _case_steps_with_all_slices(
     selection: Selection, presented: Mapping[str, Presentation]
 ) -> dict[str, Presentation]:
-    """Render each case step with all its key slices, ignoring the image cap.
+    """Return the input of each presented case step by id, rendered with all its key slices.
 
-    The authors' adapter applies the cap itself. This is done only under protocol `paper` with no
-    ablation; otherwise the result is empty.
+    The image cap is ignored, because the authors' adapter applies it. Steps that choose their
+    images in another way are omitted. The result is empty unless the protocol is `paper` with no
+    ablation.
     """
     evidence, settings = selection.evidence, selection.evidence.settings
     if settings.protocol != "paper" or settings.ablation:
@@ -76,7 +77,10 @@ def _case_steps_with_all_slices(
 
 
 def write(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write images and volumes in the authors' layout, and return each instance's image paths."""
+    """Write the examples' images and volumes in the authors' layout, and return image paths by id.
+
+    Two items may not put different content at one path; that raises `InputError`.
+    """
     root, presented = folder.root, {each.question.id: each.shown for each in examples}
     whole = _case_steps_with_all_slices(folder.selection, presented)
     sources: dict[Path, str] = {}

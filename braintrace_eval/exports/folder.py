@@ -95,9 +95,10 @@ class ExportFolder:
                 path.unlink(missing_ok=True)
 
     def begin(self, ids: set[str]) -> None:
-        """Prepare the folder: delete any earlier export's files, and write the licence notice.
+        """Prepare to export these instance ids: delete earlier files and write the licence notice.
 
-        Files in the authors' layout are kept, because that layout is filled one track at a time.
+        Files in the authors' layout are kept, because that layout is filled one track at a time. In
+        other formats, raise `InputError` if the earlier export has different instances.
         """
         if self._earlier and self.format != "authors":
             self._remove(self._earlier, ids)
@@ -119,7 +120,10 @@ class ExportFolder:
             self.record_checksum(name)
 
     def finish(self, instances: Mapping[str, list[str]], no_evidence: Sequence[str]) -> None:
-        """Write the manifest, which marks the export as complete."""
+        """Write the manifest, which marks the export as complete.
+
+        `instances` gives each instance's image files, and `no_evidence` the ids without images.
+        """
         manifest = ExportManifest(
             format=self.format,
             condition=self.selection.condition,

@@ -39,7 +39,11 @@ def _schema(first: Row) -> Any:
 def _write_parquet(
     examples: list[Example], folder: ExportFolder, split: str, row_of: Callable[[Example], Row]
 ) -> dict[str, list[str]]:
-    """Write the examples as parquet files by track, with a README that `datasets` reads."""
+    """Write the examples as parquet files by track, with a README that `datasets` reads.
+
+    `row_of` gives an example's columns apart from its images. The result is an empty dict, because
+    the images are inside the parquet files.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -81,7 +85,10 @@ def _reference(example: Example) -> str:
 
 
 def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write the prompts and images as a data set that `datasets` loads without this package."""
+    """Export the examples' prompts and images as a data set that `datasets` loads by itself.
+
+    References are included if the export asks for them. The result is an empty dict.
+    """
 
     def row_of(example: Example) -> Row:
         shown = example.shown
@@ -99,9 +106,9 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
 
 
 def _ideal_reply(example: Example) -> str:
-    """Return the correct reply for training: for multiple choice, the letter and the option.
+    """Return an example's correct reply for training, which is its reference answer.
 
-    That is the form that the system prompt asks for.
+    For multiple choice it is the letter and the option, as the system prompt asks.
     """
     options, answer = example.reference.options, example.reference.answer_text
     return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
@@ -112,9 +119,9 @@ def _messages(system_prompt: str, content: object) -> list[Row]:
 
 
 def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write prompts, correct completions and images as a training set for TRL.
+    """Export the examples' prompts, correct completions and images as a training set for TRL.
 
-    TRL puts the images before the text, as a run does.
+    TRL puts the images before the text, as a run does. The result is an empty dict.
     """
 
     def row_of(example: Example) -> Row:
@@ -129,7 +136,7 @@ def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[st
 
 
 def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write the prompts as a VLMEvalKit table, and the images as separate files.
+    """Export the examples as a VLMEvalKit table and image files, and return image paths by id.
 
     All text goes in the column `question`, because VLMEvalKit would reword a prompt that has option
     columns. Image paths are absolute, because VLMEvalKit opens each `image_path` as written, from
@@ -156,7 +163,10 @@ def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str,
 
 
 def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
-    """Write chat.jsonl, in which each line has one instance's `messages` for OpenAI's chat API."""
+    """Export the examples to chat.jsonl, each as a line of `messages` for OpenAI's chat API.
+
+    The images are embedded in the messages, so the returned dict of image files is empty.
+    """
 
     def lines() -> Iterator[str]:
         for example in counting(examples, "Instances exported", len(examples)):

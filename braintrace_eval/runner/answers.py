@@ -49,7 +49,7 @@ class Answers:
         return [reply.identity for reply in self.replies.values()]
 
     def announce_reuse(self) -> None:
-        """Log how many saved replies are reused, and when they were received."""
+        """Log how many saved replies this run reuses, if any, and when they were received."""
         reused = [reply for reply in self.replies.values() if reply.status != "no_evidence"]
         if not reused:
             return
@@ -64,7 +64,10 @@ class Answers:
         log.warning("Reusing %s in %s, received %s.", replies, self._folder.path, when)
 
     def unanswered(self, questions: Sequence[Question]) -> list[Question]:
-        """Return all the questions of every item in which some question still lacks a reply."""
+        """Return those of the given questions whose item still has a question without a reply.
+
+        All the steps of a case are returned, even if only one step lacks a reply.
+        """
         items = {question.item_id for question in questions if question.id not in self.replies}
         return [question for question in questions if question.item_id in items]
 
@@ -81,13 +84,16 @@ class Answers:
         return reply
 
     def _warn(self, what: str) -> None:
-        """Count a problem with a reply, and log a warning at 1, 10, 100 and 1,000 occurrences."""
+        """Count one occurrence of the described problem, and warn at 1, 10, 100 and 1,000."""
         self._warnings[what] += 1
         if self._warnings[what] in _WARN_AT:
             log.warning("%d of %d replies so far %s", self._warnings[what], len(self.replies), what)
 
     def save_no_evidence(self, steps: Steps) -> list[SavedReply]:
-        """Save a `no_evidence` entry for each of an item's instances that has no image to show."""
+        """Save a `no_evidence` entry for each of an item's instances that has no image to show.
+
+        Instances that already have an entry are skipped. Return the new entries.
+        """
         return [
             self._keep(SavedReply.to(id_, shown, status="no_evidence"))
             for id_, shown in steps.items()
@@ -119,10 +125,11 @@ class Answers:
         return answer
 
     def _note_refusal(self, refusal: SavedReply) -> SavedReply:
-        """Record that a content filter refused a request, and raise if all requests are refused.
+        """Record a content filter's refusal of a request, and return the refusal.
 
         The refusal is not saved until the model has replied to something, because a wrong setting
-        may be the cause. The conversation continues in the meantime.
+        may be the cause. The conversation continues in the meantime. Raise `InputError` if 16
+        requests are refused before any reply.
         """
         self.replies[refusal.id] = refusal
         self._unsaved_refusals.append(refusal)
@@ -144,7 +151,10 @@ class Answers:
             self._warn("met a content filter, and count as incorrect. --retry-rejected asks again.")
 
     def withdraw(self, ids: Iterable[str], presented: Mapping[str, Presentation]) -> None:
-        """Invalidate replies whose images a server may have dropped, so they are asked again."""
+        """Withdraw the saved replies and viewer calls of these instances, so they are asked again.
+
+        Call this when a server may have dropped their images. Ids not in `presented` are ignored.
+        """
         note = "the server may have dropped some of its images"
         for id_ in presented.keys() & ids:
             shown = presented[id_]

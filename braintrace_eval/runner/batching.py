@@ -33,9 +33,10 @@ class Batching:
         return True
 
     def _batched(self, chat: HostedChat) -> BatchModel | None:
-        """Collect a server's finished jobs, and return a model that sends requests as batch jobs.
+        """Collect a chat server's finished batch jobs, and return a model that sends batch jobs.
 
-        The result is None if the server has no batch API and may be asked live instead.
+        If the server has no batch API, return None so that it is asked live. Raise `InputError`
+        instead if it is a remote server of the evaluated model.
         """
         endpoint, budget = chat.endpoint, self._session.budget
         service = resolve_name(name)(chat) if (name := endpoint.provider.batch_service) else None
@@ -50,7 +51,11 @@ class Batching:
         return None
 
     def start(self, model: Model, *, with_judge: bool) -> Model:
-        """Set up batch jobs, collect the finished jobs, and return the model to ask from now on."""
+        """Set up batch jobs, collect the finished jobs, and return the model to ask from now on.
+
+        That is the given model itself if it cannot use batch jobs. `with_judge` sets them up for
+        the judge too.
+        """
         batched = self._batched(model) if isinstance(model, HostedChat) else None
         judge = self._session.judge
         if with_judge and isinstance(judge, ModelJudge) and isinstance(judge.model, ServedJudge):

@@ -46,7 +46,10 @@ _RENDER_LOCKS: dict[str, Lock] = {}  # by MRI study, so that parallel runs rende
 def _render_patient(
     render: Render, patient: str, questions: Sequence[Question]
 ) -> tuple[str, Rendered | IncompleteError]:
-    """Render one patient's images, and return the patient's id with the result or the error."""
+    """Render the images of one patient's questions, and return the patient's id with the result.
+
+    An `IncompleteError`, such as a full disk, is returned in place of the result.
+    """
     try:
         with ExitStack() as held:
             for uid in sorted({each.study_uid for q in questions for each in q.timepoints}):
@@ -178,7 +181,10 @@ class Pipeline:
     # 2. Ask
 
     def _next_item(self) -> Steps | None:
-        """Return the next item in the patients' seeded order, or None if it is not rendered yet."""
+        """Take the next item to ask from the queue, or return None if none is ready.
+
+        Items come in the patients' seeded order, so the next item may still be rendering.
+        """
         while not self._to_ask:
             patient, items = next(iter(self._ahead.items()), ("", None))
             if items is None:
@@ -264,7 +270,7 @@ class Pipeline:
             self._progress.advance(JUDGED)
 
     def answer_to(self, question: Question) -> Answer:
-        """Return an instance's answer after the run, or a pending answer that gives the reason."""
+        """Return a question's answer after the run, or else a pending answer that says why."""
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):

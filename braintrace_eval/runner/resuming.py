@@ -47,7 +47,7 @@ class EarlierReplies:
                 self._by_instance.pop(reply.id, None)
 
     def _reason_to_ask_again(self, reply: SavedReply) -> str | None:
-        """Return the reason to ask again although the input is unchanged, or None for no reason."""
+        """Return why a saved reply cannot be reused although its input is unchanged, or None."""
         if reply.status == "rejected" and self._config.retry_rejected:
             return "--retry-rejected was given"
         if reply.was_cut_off_below(self._config.max_tokens):
@@ -69,20 +69,26 @@ class EarlierReplies:
         return bool(alike) and all(reply.fingerprint != shown.fingerprint for reply in alike)
 
     def is_cached(self, instance_id: str, shown: Presentation) -> bool:
-        """Return whether an instance has a reusable reply to the same prompts and source files."""
+        """Return whether an instance has a reusable reply to the given prompts and source files."""
         same = (
             r for r in self._by_instance.get(instance_id, ()) if r.fingerprint == shown.fingerprint
         )
         return (reply := next(same, None)) is not None and not self._reason_to_ask_again(reply)
 
     def _reply_to_input(self, instance_id: str, shown: Presentation) -> SavedReply | None:
-        """Return the newest saved reply to this input, preferring one to the same source files."""
+        """Return an instance's newest saved reply to the given input, or None if it has none.
+
+        A reply to the same source files is preferred over one that only had the same pixels.
+        """
         replies = self._by_instance[instance_id]
         same_files = (reply for reply in replies if reply.fingerprint == shown.fingerprint)
         return next(same_files, None) or next((r for r in replies if r.is_reply_to(shown)), None)
 
     def reuse(self, presented: Mapping[str, Presentation]) -> Answers:
-        """Return the saved replies that are still valid, and log why others will be asked again."""
+        """Return the saved replies that are valid for these inputs, and log why others are not.
+
+        A reply whose input has changed is withdrawn in replies.jsonl.
+        """
         reusable, reasons = {}, Counter[str]()
         for id_ in presented.keys() & self._by_instance.keys():
             shown, latest = presented[id_], self._latest[id_]

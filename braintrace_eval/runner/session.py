@@ -81,7 +81,7 @@ class Session:
     @classmethod
     @contextmanager
     def open(cls, folder: RunFolder, work: Work) -> Iterator[Self]:
-        """Lock a run folder, and yield a session on it.
+        """Lock a run folder, check that the given work is compatible with it, and yield a session.
 
         However the work ends, usage.json then includes all of its cost.
         """
@@ -140,10 +140,11 @@ class Session:
             log.warning("Neither the server's counts nor a test show whether images arrive.")
 
     def _lowered_token_limit(self, earlier: RunInfo, info: RunInfo) -> list[str]:
-        """Describe a change of --max-tokens that the folder cannot accept, if there is one.
+        """Describe a change of --max-tokens from the earlier settings that the run cannot accept.
 
-        The limit cannot fall, and cannot change at all while batch jobs are unfinished. Otherwise
-        it may rise, and the replies that were cut off are then asked again.
+        The result is a list of one phrase, or is empty. The limit cannot fall, and cannot change at
+        all while batch jobs are unfinished. Otherwise it may rise, and the replies that were cut
+        off are then asked again.
         """
         if not (earlier.decoding and info.decoding):
             return []
@@ -156,7 +157,10 @@ class Session:
         return [f"max_tokens ({used} against {now}), which can only rise"] if now < used else []
 
     def _changes_from(self, earlier: RunInfo, *, is_judged: bool) -> list[str]:
-        """List the settings of this command that conflict with those that the folder recorded."""
+        """List this command's settings that conflict with the given recorded settings.
+
+        The judge and its prompt are compared only if `is_judged`.
+        """
         info = self.info
         changes = earlier.differences(info, DECIDES_VERDICTS) if is_judged else []
         if self._work.is_in_place:  # the answers are the same, and the user may declare more
@@ -211,19 +215,25 @@ class Session:
         return any(job.results for job in self.folder.jobs.read() if job.role == role)
 
     def after_collected_results(self, model: Model) -> Model:
-        """Wrap a model so that it reuses collected batch results before it sends a live request."""
+        """Wrap a model so that it reuses collected batch results before it sends a live request.
+
+        The model is returned unchanged if the run folder has no such results for it.
+        """
         if isinstance(model, HostedChat) and self._has_unused_results(model.endpoint.role):
             return LiveAfterBatch(model, JobResults(model, self.folder.jobs))
         return model
 
     def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
-        """Return the servers that this command sends requests to."""
+        """Return the server of the model that this command asks, and optionally the judge's.
+
+        A model or a judge that has no server is omitted.
+        """
         model = Endpoint.of(self.config) if self._work.asks_model else None
         judge = served_judge(self.config) if with_judge else None
         return [each for each in (model, judge.endpoint if judge else None) if each]
 
     def _open_budget(self) -> None:
-        """Create the budget, counting the folder's past cost and what its jobs may yet cost."""
+        """Create this session's budget, counting past costs and reserving for unfinished jobs."""
         folder, config, past = self.folder, self.config, self.folder.all_usage()
         unpriced = Budget(past=past).totals
         known_costs = {
@@ -245,7 +255,8 @@ class Session:
     def check_servers(self, *, with_judge: bool) -> None:
         """Raise if --local-only forbids a server, and report any model that has no known price.
 
-        --max-cost cannot cover a model or a judge without a price.
+        --max-cost cannot cover a model or a judge without a price. The judge is checked only if
+        `with_judge` is true.
         """
         endpoints = self._endpoints(with_judge=with_judge)
         for endpoint in endpoints if self.config.local_only else ():

@@ -34,7 +34,10 @@ def task_of(info: RunInfo) -> tuple[object, ...]:
 
 
 def judging_of(info: RunInfo) -> tuple[str, str | None, tuple[str, ...]]:
-    """Return a run's judge and its prompt, which runs must share to be ranked on judged scores."""
+    """Return a run's judge, the hash of its prompt, and any other models that judged instead.
+
+    Runs must share these to be ranked together on a judged score.
+    """
     return info.judge, info.judge_prompt_sha256, info.judge_substitutes
 
 
@@ -70,7 +73,8 @@ def why_not_comparable(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
 def _reply_settings(info: RunInfo, answered_by: Sequence[str]) -> RunInfo:
     """Return a copy of a run's settings without those that cannot change a reply's content.
 
-    Limits on size, for example, decide only whether a reply arrives.
+    Limits on size, for example, decide only whether a reply arrives. The model names in the copy
+    are replaced by `answered_by`.
     """
     arguments = arguments_in(info.model_args).items()
     kept = ",".join(f"{k}={v}" for k, v in sorted(arguments) if k not in _IGNORED_MODEL_ARGS)
@@ -93,14 +97,14 @@ def changes(first: RunInfo, second: RunInfo, *, but_for: Collection[str] = ()) -
 
 
 def model_changes(first: RunInfo, second: RunInfo) -> list[str]:
-    """Return the differences in the model itself: its name, backend, arguments, code or weights."""
+    """List how two runs' models differ in name, backend, arguments, code or weights."""
     return changes(first, second, but_for=_FIXED.difference(_MODEL))
 
 
 def is_variant_of(run: RunInfo, other: RunInfo, *, but_for: Sequence[str] = ()) -> bool:
-    """Return whether two runs differ only in their ablation, as a run and its twin do.
+    """Return whether two runs have the same model and input, apart from their ablation.
 
-    The fields named in `but_for` may differ too.
+    A run and its twin are an example. The fields named in `but_for` may differ too.
     """
     both = run.model_copy(update={"answered_by": (*run.answered_by, *other.answered_by)})
     return not both.has_mixed_replies and not changes(run, other, but_for=["ablation", *but_for])

@@ -30,7 +30,11 @@ _SCOPE_FLAGS = {"model", "sample", "config"}
 
 
 def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None:
-    """Remove from an untrusted setting whatever a stranger's run folder could misuse."""
+    """Return a recorded setting's value without what a stranger's run folder could misuse.
+
+    `trust_remote_code` is removed from arguments. The name of an API key's variable becomes None if
+    it is the default, and `NO_KEY` otherwise.
+    """
     if name in _DEFAULT_KEY_VARIABLES:
         # A folder must not choose which variable is sent. It can only say "not the default one".
         return None if value == _DEFAULT_KEY_VARIABLES[name] else NO_KEY
@@ -40,7 +44,7 @@ def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None
 
 
 def _is_unchanged(name: str, recorded: Mapping[str, Any], chosen: Mapping[str, Any]) -> bool:
-    """Return whether the chosen values leave a recorded setting as it is."""
+    """Return whether the chosen settings omit the named setting, or repeat its recorded value."""
     if name not in chosen or chosen[name] == recorded.get(name):
         return True
     if name != "judge":
@@ -55,7 +59,11 @@ def _is_absent_here(name: str, value: Any) -> bool:
 
 
 def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
-    """Return a run's recorded settings that still apply, given the values chosen so far."""
+    """Return a run's recorded settings that still apply, given the values chosen so far.
+
+    Untrusted values are made safe. Absolute paths that do not exist here are omitted, except for
+    the judge's prompt.
+    """
     recorded = info.recorded_settings() if info else {}
     return {
         name: value if RULES[name].trusted else _made_safe(name, value)
@@ -67,7 +75,11 @@ def _reusable(info: RunInfo | None, chosen: Mapping[str, Any]) -> Values:
 
 
 def _withhold_key_if_judge_moved(config: RunConfig, earlier: RunInfo | None) -> RunConfig:
-    """Withhold BRAINTRACE_JUDGE_KEY if the judge has moved from a custom URL to a provider."""
+    """Return the settings with BRAINTRACE_JUDGE_KEY withheld if the judge's server has changed.
+
+    That applies if the earlier run had a judge URL, and these settings name neither a judge URL nor
+    a variable for the judge's key.
+    """
     has_moved = earlier and earlier.settings.get("judge_url") and not config.judge_url
     if has_moved and config.judge_api_key_env is None:
         return config.replace(judge_api_key_env=NO_KEY)
@@ -75,7 +87,7 @@ def _withhold_key_if_judge_moved(config: RunConfig, earlier: RunInfo | None) -> 
 
 
 def _check_backend(config: RunConfig) -> None:
-    """Refuse settings that the model's backend would ignore."""
+    """Raise `InputError` if a run has a setting that its model's backend would ignore."""
     if Endpoint.of(config):
         problem = config.model_args and (
             "--model-args goes with one of lm-eval's backends; ours take flags"

@@ -77,7 +77,10 @@ class Run:
         return self.repeats[0] if self.repeats else self
 
     def require_finished(self, remedy: str = "Run the same command again") -> None:
-        """Raise `IncompleteError` if any batch job is unfinished or any instance is pending."""
+        """Raise `IncompleteError` if this run has an unfinished batch job or a pending instance.
+
+        `remedy` tells the user what to do about pending instances.
+        """
         if self.outstanding:
             raise self.outstanding
         waiting = pending(self.records, self.info.judge)
@@ -123,7 +126,10 @@ def labelled_summary(
     subgroups: Mapping[str, Dimension],
     whole_list: Sequence[Reference],
 ) -> Summary:
-    """Summarise a run's records, and label the summary with the run's settings and warnings."""
+    """Summarise a run's records, and label the summary with the run's settings and warnings.
+
+    `whole_list` has the references of the whole item list.
+    """
     labels = info.model_dump(include={"origin", "protocol", "ablation"})
     if_any = ("warnings", "answered_by", "provider", "left_out")
     labels |= {name: value for name in if_any if (value := getattr(info, name))}
@@ -176,7 +182,10 @@ class RunFolder:
             ) from None
 
     def info(self) -> RunInfo:
-        """Read run.json, converting an earlier release's format if necessary."""
+        """Return this run folder's settings from run.json, or raise `InputError` if it has none.
+
+        An earlier release's format is converted.
+        """
         if not self.exists() and (repeats := self.repeats()):
             raise InputError(f"{self.path} holds repeats. Name one, such as {repeats[0].path}.")
         if not self.exists():
@@ -190,7 +199,7 @@ class RunFolder:
         return self._validated("run.json", partial(migrate.run_info, read=readers))
 
     def has_begun(self) -> bool:
-        """Return whether the folder holds any scores, replies, viewer turns or unfinished jobs.
+        """Return whether this folder has a run with scores, replies, turns or unfinished jobs.
 
         Until it does, its recorded settings can be changed freely.
         """
@@ -212,7 +221,10 @@ class RunFolder:
         return self.stored(SUMMARY, Summary)
 
     def scope(self) -> list[str]:
-        """Return the ids of the instances that the run covers, whether asked yet or not."""
+        """Return the ids of the instances that this run covers, whether asked yet or not.
+
+        The list is empty if the folder has recorded no scope.
+        """
         return self._json("scope.json") if (self.path / "scope.json").exists() else []
 
     def contents(self) -> Contents:
@@ -232,7 +244,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder and hold its lock, or raise if another run holds the lock."""
+        """Create this run folder and hold its lock, or raise if another run holds the lock."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock", timeout=0)
@@ -247,7 +259,10 @@ class RunFolder:
             lock.release()
 
     def write_info(self, info: RunInfo) -> None:
-        """Write run.json, and delete the scores, which no longer describe the run."""
+        """Write these settings to run.json, and delete the outdated summary and reports.
+
+        If this folder is a repeat, the pooled summary is deleted too.
+        """
         for name in (SUMMARY, _SUBGROUPS, REPORT, SHAREABLE_REPORT):
             (self.path / name).unlink(missing_ok=True)
         whole = RunFolder(self.path.resolve().parent)
@@ -261,10 +276,10 @@ class RunFolder:
         write_json(self.path / "scope.json", list(ids))
 
     def set_replies_aside(self) -> Path:
-        """Move the replies and everything derived from them to a new subfolder, and return it.
+        """Move this run's replies and scores to a new subfolder, and return that subfolder.
 
-        The cost records and the verdicts stay. The replies move last, so that an interruption
-        cannot mix old results with new replies.
+        Its ablations, twins and further judges move too. The cost records and the verdicts stay.
+        The replies move last, so that an interruption cannot mix old results with new replies.
         """
         numbered = (self.path / REPLACED / str(number) for number in count(1))
         aside = next(path for path in numbered if not path.exists())

@@ -32,9 +32,10 @@ _QUALITY = {"": None} | {f"{n}{end}": n for n in range(1, 6) for end in ("", ".0
 
 
 def _code(prefix: str, *parts: object) -> str:
-    """Hash these values to a short code for a blinded grading sheet.
+    """Return a short code for a blinded grading sheet: the prefix, then a hash of the other values.
 
-    The code starts with a letter, so that a spreadsheet does not read it as a number.
+    The caller ensures that the prefix is a letter, so that a spreadsheet does not read the code as
+    a number.
     """
     return prefix + digest(*parts)[:11].upper()
 
@@ -53,7 +54,10 @@ def _by_code(records: Iterable[Record]) -> dict[str, Record]:
 
 
 def judge_grades(records: Iterable[Record]) -> dict[str, Grade]:
-    """Return the judge's grade of each open-ended answer, keyed by the answer's blinded code."""
+    """Return the judge's grades of the open-ended answers in these records, by blinded code.
+
+    An answer without a verdict is omitted.
+    """
     return {
         code: Grade(
             r.audit.passed,
@@ -67,7 +71,10 @@ def judge_grades(records: Iterable[Record]) -> dict[str, Grade]:
 
 
 def write_sheet(path: Path, records: Iterable[Record], size: int, seed: int) -> int:
-    """Write a blinded grading sheet of up to `size` random answers, and return its row count."""
+    """Write a blinded grading sheet of up to `size` random open-ended answers from these records.
+
+    Return the number of rows. Raise `InputError` if the file exists or there is no such answer.
+    """
     if path.exists():
         raise InputError(f"{path} exists, and may hold grades. Choose another --out.")
     answers = _by_code(records)
@@ -113,7 +120,8 @@ def grades_in(paths: Sequence[Path], *, steps_only: bool) -> dict[str, Grade]:
     """Collect one grader's grades from run folders or grading sheets, keyed by blinded code.
 
     If an answer is graded in several of these, its first grade is used. `steps_only` keeps only the
-    grades of case steps.
+    grades of case steps. Raise `InputError` if the runs have different judges, or if runs are mixed
+    with sheets.
     """
     runs = {path: load_run(path) for path in paths if path.is_dir()}
     graders = {judging_of(runs[path].info) if path in runs else "a person" for path in paths}

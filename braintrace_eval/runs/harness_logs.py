@@ -24,7 +24,7 @@ def is_batch_line(record: PredictionFields) -> bool:
 
 
 def _only_reply(replies: Any) -> Any:
-    """Unwrap the single reply from nested lists, and raise if there are several replies."""
+    """Return the single reply in nested lists, or None if they are empty. Raise for several."""
     while isinstance(replies, list):
         if len(replies) > 1:
             raise ValueError("the sample has several replies; only one can be scored")

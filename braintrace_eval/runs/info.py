@@ -33,7 +33,7 @@ _IMAGES_UNCONFIRMED = (
 
 
 def _substitutes(asked: str, served: Sequence[str]) -> tuple[str, ...]:
-    """Return the model names that a server gave, unless they all mean the requested model."""
+    """Return the model names that a server gave, or () if they all mean the requested model."""
     is_as_asked = all(is_form_of(asked, name) for name in served) and are_one_model(asked, served)
     return () if is_as_asked else tuple(served)
 
@@ -44,7 +44,10 @@ def _absolute_if_local(place: str) -> str:
 
 
 def _further_settings(config: RunConfig) -> dict[str, Any]:
-    """Return the recorded settings that have no field of their own in run.json."""
+    """Return those of a run's settings that are recorded but have no field in run.json.
+
+    Paths that exist on this machine are made absolute.
+    """
     have_fields = RunInfo.model_fields.keys() | Decoding.model_fields.keys()
     names = {name for name, rules in RULES.items() if rules.recorded} - have_fields
     values = config.model_dump(mode="json", include=names, exclude_none=True)
@@ -106,7 +109,10 @@ class RunInfo(Condition):
         )
 
     def recorded_settings(self) -> dict[str, Any]:
-        """Return every setting that the run recorded, by the setting's name."""
+        """Return the settings that this run recorded for later commands to reuse, by name.
+
+        Unknown values are omitted. So are the model's settings, if the model cannot be asked again.
+        """
         stored = dict(self) | dict(self.decoding or {})
         del stored["judge"]  # this field is only the judge's label
         stored |= self.settings
@@ -124,10 +130,10 @@ class RunInfo(Condition):
         }
 
     def with_trial_of(self, judge: Judge, *earlier: "RunInfo") -> Self:
-        """Return a copy with the result of the judge's trial.
+        """Return a copy of this run's settings with the result of the given judge's trial.
 
-        If the judge has not had a trial in this command, a trial recorded for the same judge is
-        used.
+        If the judge has had no trial in this command, a trial of the same judge and prompt is taken
+        from this run or the earlier runs.
         """
         infos: list[RunInfo] = [self, *earlier]
         same = (info for info in infos if not self.differences(info, DECIDES_VERDICTS))
@@ -135,7 +141,10 @@ class RunInfo(Condition):
         return self.model_copy(update={"judge_trial": next(filter(None, trials), None)})
 
     def with_answerers(self, replies: Iterable[Identity], records: Iterable[Record] = ()) -> Self:
-        """Return a copy with the model names that the servers gave with replies and verdicts."""
+        """Return a copy of this run's settings that names the models that answered and judged.
+
+        The names come from the identities of the replies, and from the verdicts in the records.
+        """
         identities = list(replies)
         providers = dict.fromkeys(each.provider for each in identities if each.provider)
         found = {
@@ -146,7 +155,7 @@ class RunInfo(Condition):
         return self.model_copy(update=found).without_ignored_temperature()
 
     def without_ignored_temperature(self) -> Self:
-        """Return a copy without a temperature if the model ignores that setting.
+        """Return this run's settings, without the temperature if the model ignores it.
 
         Such a model always samples, so the run must not appear to have used greedy decoding.
         """
@@ -233,9 +242,9 @@ class RunInfo(Condition):
         return items
 
     def differing(self, other: "RunInfo", names: Iterable[str]) -> dict[str, tuple[object, object]]:
-        """Return both runs' values for each of these settings that differs.
+        """Return this run's and another run's values for each named setting that differs.
 
-        Hashes are shortened to 12 characters.
+        Decoding settings are compared field by field. Hashes are shortened to 12 characters.
         """
 
         def short(value: object) -> object:
@@ -251,7 +260,7 @@ class RunInfo(Condition):
         return {name: (short(a), short(b)) for name, (a, b) in pairs.items() if a != b}
 
     def differences(self, other: "RunInfo", names: tuple[str, ...]) -> list[str]:
-        """Describe each of these settings that differs between two runs, for a message."""
+        """Return a phrase for each named setting that differs between this run and another."""
         return [
             f"{name} ({a} against {b})" for name, (a, b) in self.differing(other, names).items()
         ]

@@ -47,7 +47,10 @@ class InspectLog(NamedTuple):
 
 
 def _usage(output: "ModelOutput") -> Usage | None:
-    """Return the tokens that the server counted. Inspect leaves cached ones out of the input."""
+    """Return the token usage of an Inspect model output, or None if the server counted none.
+
+    Cached tokens are added to the input tokens, because Inspect counts them separately.
+    """
     if not (counted := output.usage) or not counted.total_tokens:
         return None
     cached = (counted.input_tokens_cache_read or 0) + (counted.input_tokens_cache_write or 0)
@@ -168,7 +171,10 @@ def epochs_in(paths: Iterable[Path]) -> int:
 
 
 def read_log(path: Path, epoch: int) -> InspectLog:
-    """Read the predictions of one epoch, and the run's settings, from an Inspect log."""
+    """Read the predictions of one epoch, and the run's settings, from an Inspect log.
+
+    Raise `InputError` if the log is damaged, or is not of a BrainTRACE task.
+    """
     with _reading(path) as header:
         if not (ours := (header.eval.metadata or {}).get(OUR_KEY)):
             raise InputError(
@@ -184,6 +190,9 @@ def read_log(path: Path, epoch: int) -> InspectLog:
 
 
 def logs_at(path: Path) -> list[Path]:
-    """Return the Inspect logs in a folder, or the path itself if it is an Inspect log."""
+    """Return the Inspect logs in a folder, or the path itself if it is an Inspect log.
+
+    The list is empty for any other file. Subfolders are not searched.
+    """
     found = sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [path]
     return [each for each in found if each.suffix == SUFFIX]

@@ -70,7 +70,7 @@ class FolderLedger(Ledger):
             ) from None
 
     def with_known_costs(self, totals: Mapping[Role, UsageTotal]) -> dict[Role, UsageTotal]:
-        """Fill in the costs that these totals lack from the totals saved in usage.json.
+        """Return these usage totals, with missing costs filled in from usage.json where valid.
 
         An earlier command may have had prices that this command lacks. The saved cost of the model
         or the judge stays valid until that role is sent another request.
@@ -96,7 +96,7 @@ class Spent(NamedTuple):
 
 
 def _totals_under(roots: Iterable[Path]) -> dict[Path, list[UsageTotal]]:
-    """Read the usage totals of every run folder below these folders."""
+    """Return the usage totals of each run folder in or below these folders, by its path."""
     totals = {}
     for root in roots:
         for folder, inner, files in os.walk(root):
@@ -108,14 +108,17 @@ def _totals_under(roots: Iterable[Path]) -> dict[Path, list[UsageTotal]]:
 
 
 def spent_under(roots: Iterable[Path]) -> Spent:
-    """Add up what all the run folders in these folders have cost."""
+    """Return the total cost in dollars of the run folders in or below these folders.
+
+    The result also says whether the cost is an upper bound. Usage without a price is not counted.
+    """
     priced = [total for own in _totals_under(roots).values() for total in own if total.cost]
     is_a_bound = any(total.estimated_requests for total in priced)
     return Spent(sum(total.cost or 0 for total in priced), is_a_bound)
 
 
 def limit_over(roots: Iterable[Path], max_cost: float | None) -> Limit:
-    """Return one shared cost limit for all run folders below these folders.
+    """Return one limit of `max_cost` dollars, shared by all run folders in or below these folders.
 
     What each run folder has already cost counts towards the limit.
     """

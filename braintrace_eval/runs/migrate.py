@@ -34,7 +34,10 @@ class Readers(NamedTuple):
 
 
 def _has_unchosen_judge(info: RunInfo, read: Readers) -> bool:
-    """Return whether a hosted judge was recorded only because it was that release's default."""
+    """Return whether an old run recorded a hosted judge only because that was the default.
+
+    That is never so for a run on the released items, or for a run that has verdicts.
+    """
     is_default = info.judge in (DEFAULT_JUDGE, PAPER_JUDGE) and "judge_url" not in info.settings
     if not is_default or info.origin == "released":
         return False
@@ -60,7 +63,11 @@ def run_info(stored: Any, read: Readers) -> RunInfo:
 
 
 def answer(saved: Answer) -> Answer:
-    """Mark an answer as pending if it is a server fault that version 0.1.0 blamed on the model."""
+    """Return a saved answer, made pending if it is a server fault that was blamed on the model.
+
+    Version 0.1.0 did that with some HTTP errors, and with empty replies that ended for an unknown
+    reason. Any other answer is returned unchanged.
+    """
     error = _HTTP_ERROR.fullmatch(saved.note or "") if saved.status == "rejected" else None
     if error and rule_for(int(error[1]), error[2]).consequence is not Consequence.FILTERED:
         return Answer(None, "error", note=saved.note)
@@ -72,7 +79,7 @@ def answer(saved: Answer) -> Answer:
 
 
 def reply(saved: SavedReply) -> SavedReply:
-    """Withdraw a saved reply that was really a fault of the server."""
+    """Return a saved reply, marked as withdrawn if it was really a fault of the server."""
     converted = answer(saved.answer)
     if converted.status == saved.status:
         return saved
@@ -82,7 +89,7 @@ def reply(saved: SavedReply) -> SavedReply:
 def summary(
     stored: Summary, records: Sequence[Record], subgroups: Mapping[str, Mapping[str, str]]
 ) -> Summary:
-    """Add the breakdowns by parsed choice to a stored summary that lacks them.
+    """Return a stored summary with any missing breakdowns by parsed choice added from the records.
 
     Before scorer version 3, every breakdown was by exact match.
     """

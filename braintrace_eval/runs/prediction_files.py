@@ -88,8 +88,9 @@ def _file_records(path: Path) -> Iterator[Located]:
 def records_in(path: Path) -> Iterator[Located]:
     """Yield each record of a prediction file, or of a folder of such files, with its location.
 
-    In a folder, only a harness's sample logs are read if there are any. Otherwise every JSON file
-    is read, and a record without an id takes the id from its file's name.
+    In a folder, only a harness's sample logs are read if there are any. Otherwise the `.json` files
+    are read, and a record without an id takes the id from its file's name. Subfolders are searched,
+    and hidden files are skipped.
     """
     if not path.is_dir():
         yield from _file_records(path)
@@ -120,17 +121,18 @@ def _ambiguous(source: object, names: Sequence[str]) -> InputError:
 
 
 def _differ(entry: PredictionFields, names: Sequence[str]) -> bool:
-    """Return whether a record has different values in these fields."""
+    """Return whether the named fields of one record disagree, ignoring fields that it lacks."""
     return len({cells.text(entry[name]).strip() for name in names if name in entry}) > 1
 
 
 def reply_fields(
     entries: Sequence[PredictionFields], source: object, named: str | None
 ) -> list[str]:
-    """Return the names of the fields that hold the model's reply, or raise if that is ambiguous.
+    """Return the names of the fields that hold the model's reply in these prediction records.
 
     `named` is the field that the user chose, if any. Several fields are returned only if they never
-    disagree, as when a case's steps use another field name.
+    disagree, as when a case's steps use another field name. Raise `InputError`, naming `source`, if
+    the field is absent or ambiguous.
     """
     present = list(dict.fromkeys(name for entry in entries for name in entry))
     if named:

@@ -66,7 +66,8 @@ class Predictions:
 def _reply_text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
     """Return a record's reply from the first of these fields that is not blank.
 
-    The result is "" if the record has only blank replies, and None if it has no reply at all.
+    The result is "" if the record has only blank replies, and None if it has no reply at all. Raise
+    `ValueError` for a reply that is not text, is too long, or is a spreadsheet's error.
     """
     given = [(key, entry[key]) for key in fields if entry.get(key) is not None]
     for key, value in given:
@@ -87,7 +88,10 @@ def _reply_text(entry: PredictionFields, fields: Sequence[str]) -> str | None:
 
 
 def _failure(entry: PredictionFields, text: str | None, finish_reason: str | None) -> str | None:
-    """Return a note if the record shows a failure of the harness instead of a model's reply."""
+    """Return a note if a prediction record shows a failure instead of a reply, or else None.
+
+    The record's error fields and status are checked, as are the given reply text and finish reason.
+    """
     for name in _ERROR_FIELDS:
         if (error := cells.text(entry.get(name)).strip()).lower() not in _NO_ERROR:
             return f"the prediction file records an error: {error:.200}"
@@ -103,7 +107,7 @@ def _failure(entry: PredictionFields, text: str | None, finish_reason: str | Non
 
 
 def _answer(entry: PredictionFields, fields: Sequence[str]) -> Answer:
-    """Convert one prediction record to an answer with its status."""
+    """Convert a prediction record, whose reply is in these fields, to an answer with its status."""
     text, status = _reply_text(entry, fields), entry.get("status")
     finish_reason = cells.text(entry.get("finish_reason")) or None
     if status == "no_evidence" or (not text and status in ("missing", "rejected")):
@@ -147,7 +151,10 @@ class _PredictionReader:
         self.read = Predictions()
 
     def _store_answer(self, id_: str, answer: Answer, place: str) -> None:
-        """Store an answer, and raise if its id is unknown or already has a different answer."""
+        """Store an instance's answer, and raise if its id is unknown or it has a different reply.
+
+        An answer to an excluded row is ignored. A stored reply is never replaced by a failure.
+        """
         if self._known.isdisjoint([id_, original_id(id_)]):
             if id_ in self._left_out or id_.rpartition("/")[0] in self._left_out:
                 return

@@ -77,7 +77,7 @@ def fingerprint_of(question: Question) -> str:
 
 
 def _parse_reader_file(path: Path) -> _ReaderFile | None:
-    """Parse a human reader's file, or return None if the path is any other kind of file."""
+    """Parse the answers that a human reader saved, or return None for any other kind of file."""
     if path.suffix.lower() not in (".json", ".txt") or not path.is_file():
         return None
     if path.stat().st_size > _MAX_FILE_SIZE:  # too large for a reader's file
@@ -90,7 +90,10 @@ def _parse_reader_file(path: Path) -> _ReaderFile | None:
 
 
 def _letter_as_reply(letter: str, options: Sequence[str]) -> str:
-    """Convert the letter that a reader chose to a reply that is scored as that option."""
+    """Convert the letter that a reader chose to a reply that is scored as that option.
+
+    Raise `ValueError` if none of the given options has that letter.
+    """
     if letter not in tuple(OPTION_LETTERS[: len(options)]):
         raise ValueError(f"{letter[:40]!r} is none of its options' letters")
     option = options[OPTION_LETTERS.index(letter)]
@@ -112,10 +115,10 @@ def _answer(given: _ReaderAnswer, question: Question) -> Answer:
 
 
 def _latest_of_one_reader(files: Mapping[Path, _ReaderFile]) -> _ReaderFile:
-    """Return the latest of these saved files, and raise unless they are all from one reader.
+    """Return the reader's file that has the latest answer, among these saved files.
 
-    Files from the same browser count as one reader's. A reader who changes browsers opens the saved
-    file there, so the later file holds all the answers.
+    Raise `InputError` unless they all come from one browser and have the same settings. A reader
+    who changes browsers opens the saved file there, so the later file holds all the answers.
     """
     (path, first), *others = files.items()
     for other_path, other in others:
@@ -132,9 +135,10 @@ def _latest_of_one_reader(files: Mapping[Path, _ReaderFile]) -> _ReaderFile:
 
 
 def read_readers_files(paths: Sequence[Path], items: ItemList) -> Predictions | None:
-    """Read a human reader's saved answers, or return None if the files are other predictions.
+    """Read a human reader's answers from these files, or return None if the first is another kind.
 
-    The scope of the result is only the instances that the reader answered.
+    The scope of the result is only the instances that the reader answered. Answers to questions
+    that have since changed in the item list are excluded, with a warning.
     """
     files = {path: saved for path in paths[:1] if (saved := _parse_reader_file(path))}
     if not files:
@@ -176,7 +180,7 @@ def _remark(record: Record) -> str:
 
 
 def write_for_review(path: Path, readers: Mapping[str, Run]) -> None:
-    """Write a review sheet of the instances that no human reader answered correctly.
+    """Write a review sheet of the instances that all these human readers answered incorrectly.
 
     The sheet rejects an item only if every reader who was asked said that the images do not show
     the answer.

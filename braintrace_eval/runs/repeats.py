@@ -41,7 +41,10 @@ def _without_seed(info: RunInfo) -> RunInfo:
 
 
 def _check_can_be_pooled(first: Run, other: Run) -> None:
-    """Raise if two repeats differ in their instances or in any setting but the sampling seed."""
+    """Raise if two repeats differ in their instances, model, input or judge.
+
+    The sampling seed may differ, as may settings that cannot change a reply's content.
+    """
     a, b = _without_seed(first.info), _without_seed(other.info)
     differences = [*comparable.changes(a, b), *a.differences(b, DECIDES_VERDICTS)]
     if {record.id for record in first.records} != {record.id for record in other.records}:
@@ -54,7 +57,10 @@ def _check_can_be_pooled(first: Run, other: Run) -> None:
 
 
 def _merge_repeats(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
-    """Merge repeats into one run, in which each record has the number of its repeat."""
+    """Return one run with all these repeats' records, and with the given path and summary.
+
+    Each record is given the number of its repeat. Raise if the repeats cannot be pooled.
+    """
     first, records = repeats[0], list[Record]()
     for number, each in enumerate(repeats, 1):
         _check_can_be_pooled(first, each)

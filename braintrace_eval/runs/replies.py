@@ -68,15 +68,18 @@ class SavedReply(BaseModel):
         return next(filter(None, map(self.parameters.get, _TOKEN_LIMITS)), None)
 
     def was_cut_off_below(self, max_tokens: int) -> bool:
-        """Return whether the reply was cut off by a token limit lower than `max_tokens`."""
+        """Return whether this reply was cut off by a token limit lower than `max_tokens`.
+
+        A limit that was not recorded counts as lower.
+        """
         return self.finish_reason == CUT_OFF and (self.token_limit or 0) < max_tokens
 
     def has_same_prompts(self, shown: Presentation) -> bool:
-        """Return whether the reply was given to the same system prompt and prompt as this input."""
+        """Return whether this saved reply has the same system prompt and prompt as an input."""
         return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
 
     def is_reply_to(self, shown: Presentation) -> bool:
-        """Return whether the reply was given to the same prompts and pixels as this input.
+        """Return whether this saved reply was to the same prompts and pixels as the given input.
 
         If the scan files have moved, render the images of `shown` first.
         """
@@ -96,9 +99,9 @@ class SavedReply(BaseModel):
 
 
 def identities_in(replies: Iterable[SavedReply]) -> dict[str, Identity]:
-    """Return the model that gave each instance's latest reply, by instance id in saved order.
+    """Return the model that gave each instance's latest saved reply, by instance id in saved order.
 
-    An instance whose latest reply was withdrawn is omitted.
+    An instance is omitted if its latest entry is a withdrawal, a refusal or `no_evidence`.
     """
     latest = {reply.id: reply for reply in replies}
     return {id_: reply.identity for id_, reply in latest.items() if reply.status == "scored"}

@@ -16,7 +16,10 @@ _NUMBER = re.compile(r"(\d+(?:[.,]\d+)?) *([A-Za-z]?)")
 
 
 def _age_band(cell: str) -> str | None:
-    """Return the age band for an age in years or in DICOM's form, such as 045Y."""
+    """Return the band, such as "40-59", of an age in years or in DICOM's form, such as 045Y.
+
+    The result is None if the text is not a valid age.
+    """
     age = _NUMBER.match(cell)
     if not age or age[2].upper() not in _YEARS_PER_UNIT:
         return None

@@ -32,7 +32,10 @@ class TwinRun(NamedTuple):
 
 
 def folder_of(run: Path, name: str, seed: int) -> RunFolder:
-    """Return the run folder for one kind of twin, inside the original run's folder."""
+    """Return the run folder for one kind of twin, inside the original run's folder.
+
+    The folder's name includes the seed only if that kind of twin uses donors.
+    """
     return RunFolder(
         run / TWINS / (f"{name}-seed-{seed}" if ablation_named(name).uses_donors else name)
     )
@@ -41,7 +44,8 @@ def folder_of(run: Path, name: str, seed: int) -> RunFolder:
 def twins_of_run(run: Run) -> dict[str, TwinRun]:
     """Load a run's twin runs, pair their answers with the run's, and score the pairs.
 
-    The pairs are computed again, because the run may have been resumed or scored again since.
+    The pairs are computed again, because the run may have been resumed or scored again since. The
+    result is keyed by kind of twin, and is empty if the run has no twins.
     """
     if not (run.path / TWINS / FIGURES).exists():
         return {}

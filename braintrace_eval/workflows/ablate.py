@@ -76,7 +76,10 @@ def _table(result: Ablations) -> Table:
 
 
 def eligible_records(run: Run, items: ItemList, names: Sequence[str]) -> list[Record]:
-    """Return the run's answered multiple-choice records to which all these ablations apply."""
+    """Return the run's answered multiple-choice records to which all these ablations apply.
+
+    Raise `InputError` if there are none, or if an instance that would be eligible is pending.
+    """
     unfit = {id_ for name in names for id_ in ablated(items.instances, name, (), 0).left_out}
     closed = [r for r in run.records if r.reference.closed and r.id not in unfit]
     if any(record.correct is None for record in closed):
@@ -90,7 +93,10 @@ def eligible_records(run: Run, items: ItemList, names: Sequence[str]) -> list[Re
 
 
 def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[str]:
-    """Sample equal numbers of correctly and incorrectly answered items, as the paper did."""
+    """Return the ids of up to `size` random records, half of them correct and half incorrect.
+
+    The paper sampled in this way. Raise `InputError` if either half would be empty.
+    """
     correct_ids, incorrect_ids = (
         shuffled((record.id for record in eligible if record.correct is verdict), seed)
         for verdict in (True, False)
@@ -104,9 +110,10 @@ def _matched(eligible: Sequence[Record], size: int, seed: int) -> list[str]:
 def draw(
     eligible: Sequence[Record], size: int | None, seed: int, *, matched: bool
 ) -> tuple[list[str], str]:
-    """Sample items to ablate, and return their ids and the name of the sample's folder.
+    """Sample `size` of these records to ablate, and return their ids and the sample's folder name.
 
-    A `size` of None takes as many items as possible.
+    A `size` of None takes as many as possible. With `matched`, half of the sample was answered
+    correctly and half incorrectly.
     """
     if matched:
         ids = _matched(eligible, size or len(eligible), seed)
@@ -116,7 +123,10 @@ def draw(
 
 
 def _check_can_be_asked_again(run: Run, function: ModelFunction | None) -> None:
-    """Raise if a run's model cannot be asked again for an ablation or a twin."""
+    """Raise if a run's model cannot be asked again for an ablation or a twin.
+
+    `function` is the model, if the user passed a Python function.
+    """
     info = run.info
     if info.ablation is not None and info.decoding:
         raise InputError(f"{run.path} is itself an ablation. Give a run with full evidence.")
@@ -150,7 +160,10 @@ def job_of(run: Run, flags: Mapping[str, Any], function: ModelFunction | None) -
 
 
 def with_recorded_cost_settings(stage: Stage, run: Run, flags: Mapping[str, Any]) -> Stage:
-    """Apply the cost settings that a resumed stage recorded, instead of the original run's."""
+    """Return a stage whose jobs have the cost settings that its own folders recorded, if any.
+
+    These override the original run's cost settings, and the flags override both.
+    """
     begun = next((job.folder for job in stage.jobs if job.folder.exists()), None)
     config = resolve(flags, begun, source=run.info)
     recorded = {name: getattr(config, name) for name in settings_in(COST)}
@@ -158,9 +171,10 @@ def with_recorded_cost_settings(stage: Stage, run: Run, flags: Mapping[str, Any]
 
 
 def ask_about(job: Job, ids: Collection[str], context: JobContext) -> Run:
-    """Execute an ablation or a twin on these items, and return the run with only their records.
+    """Execute an ablation's or twin's job on these item ids, and return a run of their records.
 
-    Items that were answered earlier in the job's folder stay in that folder.
+    Items that were answered earlier in the job's folder stay in that folder. Raise
+    `IncompleteError` if any instance is pending.
     """
     answered = job.folder.contents().answered
     scope = {*ids, *(map(original_id, answered) if job.config.ablation == ROTATED else answered)}
@@ -184,7 +198,11 @@ def ablate(
     *,
     matched: bool = False,
 ) -> AblationResult:
-    """Execute a stage of ablations on these items of a run, or else on every eligible item."""
+    """Execute a stage of ablations on a run's items, and return each ablation's drop in accuracy.
+
+    `ids` chooses the items; by default every eligible item is used. The result is also written to
+    ablations.json.
+    """
     jobs, context = {str(job.config.ablation): job for job in stage.jobs}, context.covering(stage)
     assert context.items
     eligible = eligible_records(run, context.items, list(jobs))

@@ -15,7 +15,8 @@ _OPTION = re.compile(r"^([A-Z])\) (.+)$", re.MULTILINE)
 def _bright_spot(image: Image.Image) -> tuple[int, str]:
     """Return the area in pixels and the patient's side of an image's largest bright blob.
 
-    The image is read in the radiological convention: the patient's left is on the image's right.
+    The image is read in the radiological convention: the patient's left is on the image's right. An
+    image without such a blob gives (0, "left").
     """
     grey = np.asarray(image)
     within_skull = ndimage.binary_erosion(ndimage.binary_fill_holes(grey > 60), iterations=8)
@@ -28,7 +29,11 @@ def _bright_spot(image: Image.Image) -> tuple[int, str]:
 
 
 def guess(model_input: ModelInput) -> str:
-    """Answer without the images: pick an option by the prompt's hash, or report no abnormality."""
+    """Return a baseline reply to a model input, ignoring its images.
+
+    The reply is an option's letter, picked by the prompt's hash. For an open-ended question it is
+    "I see no abnormality."
+    """
     options = _OPTION.findall(model_input.prompt)
     return (
         options[int(sha256(model_input.prompt), 16) % len(options)][0]
@@ -38,9 +43,10 @@ def guess(model_input: ModelInput) -> str:
 
 
 def bright_spot(model_input: ModelInput) -> str:
-    """Answer from the side of the largest bright blob, and from its change in size over time.
+    """Return a baseline reply to a model input, from its largest bright blob's side and growth.
 
-    The last image of the first visit is compared with the last image of the latest visit.
+    The last image of the first visit is compared with the last image of the latest visit. The reply
+    is a guess if there are no images, or if no option fits.
     """
     if not model_input.images:
         return guess(model_input)

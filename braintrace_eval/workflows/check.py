@@ -74,7 +74,10 @@ def _read_each(
 
 
 def _orientation(selection: Selection, damage: set[Damage]) -> list[Faults]:
-    """Find the orientation faults in each instance's images under the paper's protocol."""
+    """Return the orientation faults of each selected instance's images under protocol `paper`.
+
+    Instances whose scans cannot be read are omitted. Damaged files are added to `damage`.
+    """
     settings = selection.evidence.settings.model_copy(update={"protocol": "paper"})
     as_paper = Evidence(settings, selection.evidence.catalogue)
     plans = as_paper.plan_available(selection.questions).values()
@@ -150,13 +153,13 @@ class Overlap(NamedTuple):
 
 
 def _with_training(source: str | None) -> list[ItemList]:
-    """Load an item list, and also its train split if it has one."""
+    """Load the item list at `source`, and return it in a list with its train split, if any."""
     items = load_items(source)
     return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
 
 
 def _with_names(ids: Iterable[str], users_names: Mapping[str, str]) -> set[str]:
-    """Return these ids together with the user's original names for them."""
+    """Return a set of these ids and the original names that `users_names` gives for them."""
     return {name for id_ in ids for name in (id_, users_names.get(id_, id_))}
 
 

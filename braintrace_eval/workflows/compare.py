@@ -79,7 +79,10 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
 def load_comparison(
     paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
 ) -> Comparison:
-    """Load run folders and compare them. `baseline`, if given, must be one of `paths`."""
+    """Load run folders and return their comparison.
+
+    The caller ensures that `baseline`, if given, is one of `paths`.
+    """
     lighten = _lightener(with_judges_words=len(paths) <= MAX_RUNS_IN_FULL)
     runs = [load_run(path, lighten) for path in paths]
     against = runs[paths.index(baseline)] if baseline else None
@@ -87,7 +90,10 @@ def load_comparison(
 
 
 def _remove_earlier(out: Path, tables: Sequence[str]) -> None:
-    """Delete an earlier comparison's output, so that stale files are not taken for new results."""
+    """Delete an earlier comparison's output from a folder, so it is not taken for new results.
+
+    `tables` names the further tables to delete. Nothing happens if the folder holds no comparison.
+    """
     if not (out / DIFFERING).exists():
         return
     for folder, names, suffixes in (*_EARLIER_OUTPUT, (_TABLES, tables, _TABLE_SUFFIXES)):
@@ -106,9 +112,10 @@ def _description(comparison: Comparison) -> list[Publication]:
 
 
 def _write_failures(page: Path, comparison: Comparison) -> bool:
-    """Write the page of the models' typical failures, and return whether there is such a page.
+    """Write a page of the compared models' typical failures, and return whether it was written.
 
-    It covers only the models that were shown the same input as the first model.
+    It covers only the models that were shown the same input as the first model. No page is written
+    for a shareable comparison, or if there are no such failures.
     """
     if not comparison.models:
         return False
@@ -171,7 +178,10 @@ def compare(
     *,
     shareable: bool,
 ) -> Comparison:
-    """Compare two or more run folders, and write the results to `out` if it is given."""
+    """Return the comparison of two or more run folders, and write it to `out` if that is given.
+
+    `baseline` is the run to test the others against. `graded` names clinicians' grading sheets.
+    """
     if baseline:  # it goes first, whether or not it is also among the others
         paths = [baseline, *(path for path in paths if path.resolve() != baseline.resolve())]
     if len(paths) < 2:

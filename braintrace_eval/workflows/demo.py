@@ -48,7 +48,10 @@ class Demo:
 
 
 def _prepare_folder(out: Path) -> None:
-    """Create or clear the demo's folder, and raise if the folder is not the demo's own."""
+    """Create the demo's folder, or delete the runs and submissions of an earlier demo there.
+
+    Raise `InputError` if the folder is neither empty nor an earlier demo's.
+    """
     if out.exists() and not (out / _MARKER).exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} holds other files. Give the demo a new folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
@@ -82,7 +85,7 @@ def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
 
 @without_progress()
 def _leaderboard(study: StudyFile, settings: Settings, out: Path) -> Path:
-    """Build a leaderboard of the baseline models, and return the path of its page.
+    """Build a leaderboard of the demo study file's models, and return the path of its page.
 
     The runs are scored without a judge, because the keywords judge is never ranked.
     """
@@ -98,7 +101,10 @@ def _leaderboard(study: StudyFile, settings: Settings, out: Path) -> Path:
 
 
 def demo(out: Path, protocol: str | None, ablation: str | None) -> Demo:
-    """Create a synthetic cohort, build items from it, and evaluate the baseline models on them."""
+    """Create a synthetic cohort, build items from it, and evaluate the baseline models on them.
+
+    Everything is written to `out`. The result holds the scored run and the paths of the data.
+    """
     places = {"items": out / "items", "scans": out / "mr-rate", "cache": out / "cache"}
     settings = Settings.resolve(**places, protocol=protocol, ablation=ablation, judge=KEYWORDS)
     _prepare_folder(out)

@@ -82,7 +82,7 @@ class Estimate:
         return count * prices.of(mean) + prices.of(rest)
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        """Add two estimates, which must be for the same model and judge."""
+        """Return the sum of two estimates, which the caller ensures have one model and judge."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in _COUNTS}
         for name in ("model", "model_at_most", "reserved", "judge"):
             both = getattr(self, name), getattr(other, name)
@@ -92,7 +92,10 @@ class Estimate:
 
 
 def _usual_reply(size: RequestSize, closed: Container[str]) -> int:
-    """Return the typical length in tokens of the reply to a request."""
+    """Return a guess at the length in tokens of the reply to a request.
+
+    `closed` has the ids of the multiple-choice instances.
+    """
     if not size.is_answer:
         return CALL
     return CLOSED_REPLY if size.instance_id in closed else OPEN_REPLY
@@ -106,7 +109,7 @@ def _input_tokens(request_sizes: Sequence[RequestSize], per_image: int, per_repl
 
 
 def _first_with_shared_images(sent: Mapping[str, Presentation]) -> set[str]:
-    """Return the id of the first instance in each group that is shown the same images."""
+    """Return the id of the first instance in each group of two or more that share their images."""
     alike = defaultdict(list)
     for id_, shown in sent.items():
         alike[tuple(shown.images)].append(id_)
@@ -119,9 +122,9 @@ def _caches_automatically(endpoint: Endpoint | None) -> bool:
 
 
 def _session(folder: RunFolder, work: Work) -> Session:
-    """Create a dry run's session, and only warn if the real run would need a judge to be named.
+    """Return a dry run's session on a run folder, without locking the folder.
 
-    A dry run sends nothing, so it can continue without a judge.
+    If the real run would need a judge to be named, warn and continue without a judge.
     """
     try:
         return Session(folder, work)
@@ -228,7 +231,10 @@ def _estimate_job(job: Job, items: ItemList | None) -> Estimate:
 
 @each_warning_once()
 def estimate(jobs: Sequence[Job], items: ItemList | None = None) -> Estimate:
-    """Add up the estimates of jobs that have one model and one judge."""
+    """Estimate the total requests and tokens that these jobs still need, without sending any.
+
+    The caller ensures that the jobs have the same model and judge.
+    """
     first, *others = (_estimate_job(job, items) for job in jobs)
     return sum(others, first)
 
@@ -243,7 +249,10 @@ class CostLine(NamedTuple):
 
 
 def _with_expected_scope(stage: Stage, run_selection: Selection) -> Iterator[Job]:
-    """Give each job of a later stage the scope that it has if the run answers everything."""
+    """Yield the jobs of a later stage, with the scope they have if the run answers its selection.
+
+    A job is skipped if no item fits its ablation or twin, or if its judge has already finished.
+    """
     closed = [each for each in run_selection.instances if each.reference.closed]
     for job in stage.jobs:
         if stage.kind != "judge":
@@ -256,7 +265,10 @@ def _with_expected_scope(stage: Stage, run_selection: Selection) -> Iterator[Job
 
 
 def estimate_stages(stages: Sequence[Stage], items: ItemList) -> Iterator[CostLine]:
-    """Estimate what is left of each stage in one model's plan."""
+    """Yield the remaining requests and cost of each stage in one model's plan.
+
+    A stage gives one line for the model and one for the judge, where these apply.
+    """
     run_selection = stages[0].jobs[0].selection(items)
     for stage in stages:
         jobs = (

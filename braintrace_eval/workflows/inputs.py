@@ -25,7 +25,7 @@ _NOT_FOR_TRAINING = (
 
 
 def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
-    """Return a model's exact input for one instance, and write its images as a contact sheet."""
+    """Return a model's exact input for one instance id, and write any images as a contact sheet."""
     items = load_items(settings.items, settings.show_columns)
     found = [instance for instance in items.instances if instance.question.id == instance_id]
     if not found:
@@ -75,7 +75,7 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
 
 
 def _training_items(items: ItemList, settings: Settings) -> ItemList:
-    """Return the train split of an item list, and raise if it has only test items."""
+    """Return the train split of an item list, and raise if it has none or is the released list."""
     if items.origin == "released":
         raise InputError(f"The released items {_NOT_FOR_TRAINING}")
     if items.split != "train" and items.training_file:
@@ -94,7 +94,10 @@ def open_export(
     *,
     references: bool = False,
 ) -> ExportFolder:
-    """Plan an export, and raise before anything is rendered if it could not be written."""
+    """Return the folder object for an export of these tracks to `out`, without rendering anything.
+
+    Raise `InputError` if the format, the split or the folder is unsuitable.
+    """
     format_ = format_ or (FOR_TRAINING if split == "train" else "datasets")
     if format_ not in FORMATS:
         raise InputError(f"Unknown --format {format_!r}. Choose {', '.join(FORMATS)}.")

@@ -17,7 +17,10 @@ _ONLY_FOR_A_JUDGE = ("verdicts", "max_cost", "retries", "timeout")
 
 
 def _verdict_folder(submissions: Path, given: Path | None) -> Path:
-    """Return the folder for the leaderboard's verdicts, which must be outside the submissions."""
+    """Return the folder for a leaderboard's verdicts, or raise if it is inside the submissions.
+
+    Unless `given`, it is the submissions' folder with "-verdicts" added to its name.
+    """
     root = submissions.resolve()
     folder = Path(given) if given else root.with_name(f"{root.name}-verdicts")
     if folder.resolve().is_relative_to(root):

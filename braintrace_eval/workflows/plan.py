@@ -31,7 +31,7 @@ class Job:
     follows: RunFolder | None = None  # the run whose model is asked, or whose answers are judged
 
     def replace(self, **changes: Any) -> "Job":
-        """Return the job with these settings changed."""
+        """Return a copy of this job with the given settings changed."""
         return replace(self, config=self.config.replace(**changes))
 
     def selection(self, items: ItemList | None = None) -> Selection:
@@ -50,7 +50,7 @@ class Stage(NamedTuple):
 
 
 def _repeat(config: RunConfig, folder: RunFolder, number: int) -> RunConfig:
-    """Return the settings of one repeat, whose sampling seed is its number.
+    """Return a run's settings for one repeat, with the repeat's number as the sampling seed.
 
     A folder that has begun keeps its recorded seed, because it may have started as a single run.
     """
@@ -59,7 +59,7 @@ def _repeat(config: RunConfig, folder: RunFolder, number: int) -> RunConfig:
 
 
 def plan_run(config: RunConfig, folder: RunFolder) -> Stage:
-    """Plan the jobs of a run: one job, or one for each repeat."""
+    """Return the stage for a run's settings and folder: one job, or one job for each repeat."""
     if not config.model:
         raise InputError("Name the model with --model.")
     first, *others = folders_for(folder, config.repeats)
@@ -72,9 +72,10 @@ def plan_run(config: RunConfig, folder: RunFolder) -> Stage:
 
 
 def _follow_up(run: Job, folder: RunFolder, **changes: Any) -> Job:
-    """Return a job that inherits a run's settings, for an ablation, a twin or a further judge.
+    """Return a job in `folder` with a run's settings and these changes, for a later stage.
 
-    The job has no scope yet, because the run's results decide the scope.
+    The job has no scope yet, because the run's results decide the scope. The later stages are
+    ablations, twins and further judges.
     """
     unscoped = run.config.replace(
         sample=None, config=(), item_ids=None, instance_ids=None, metadata=None
@@ -83,7 +84,10 @@ def _follow_up(run: Job, folder: RunFolder, **changes: Any) -> Job:
 
 
 def ablations_named(given: str | Sequence[str] | None) -> list[str]:
-    """Return the named ablations in their usual order, or by default those that withhold images."""
+    """Return the named ablations in their usual order, or by default those that withhold images.
+
+    Raise `InputError` for an unknown name or the name of a twin.
+    """
     names = [given] if isinstance(given, str) else given or WITHHOLDING
     for name in names:
         if name not in NON_TWIN_ABLATIONS:
@@ -95,7 +99,7 @@ def ablations_named(given: str | Sequence[str] | None) -> list[str]:
 
 
 def _folder_of_sample(run: Path, names: Sequence[str], sample: str) -> Path:
-    """Return the folder for a sample of ablated items.
+    """Return the path, inside a run folder, for these ablations on the named sample of items.
 
     Its name includes any non-default set of ablations, because each set has different eligible
     items.
@@ -105,7 +109,10 @@ def _folder_of_sample(run: Path, names: Sequence[str], sample: str) -> Path:
 
 
 def plan_ablations(run: Job, names: Sequence[str], sample: str = EVERY_ITEM) -> Stage:
-    """Plan these ablations on one sample of a run's multiple-choice items."""
+    """Return a stage with one job for each named ablation, on the named sample of a run's items.
+
+    Raise `InputError` if the run is in viewer mode.
+    """
     if run.config.mode == "viewer":
         raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
     folder = _folder_of_sample(run.folder.path, names, sample)
@@ -128,7 +135,7 @@ def plan_twins(run: Job, seed: int = 0) -> Stage:
 
 
 def plan_judge(run: Job, name: str, flags: Mapping[str, Any]) -> Stage:
-    """Plan a further judge of a run's answers.
+    """Return the stage in which a further judge, with this name and flags, grades a run's answers.
 
     The judge inherits the server of the run's judge, with its key, unless `flags` name another.
     """

@@ -31,7 +31,10 @@ _HOW_TO_ADD_IMAGES = "Give the scans with --scans, or the cache that holds them 
 
 
 def _why_absent(evidence: Evidence) -> str:
-    """Explain why images are missing, without naming a path, so that a shared page can say it."""
+    """Return a phrase that explains why this evidence lacks images.
+
+    The phrase names no path, so that a shared page can show it.
+    """
     catalogue = evidence.catalogue
     if catalogue.outage:
         return "MR-RATE cannot be reached"
@@ -43,7 +46,7 @@ def _why_absent(evidence: Evidence) -> str:
 def _as_sent(
     run: Run, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, Presentation]:
-    """Keep only the inputs that do not conflict with what the run recorded as sent.
+    """Return those of the given inputs that do not conflict with what a run recorded as sent.
 
     A page must never show a different input as the model's. Without `has_pixels`, only the prompts
     are compared.
@@ -58,7 +61,8 @@ def inputs_of(
 ) -> tuple[Inputs, list[str]]:
     """Rebuild the prompts and images that a run's model saw, with notes on any that are missing.
 
-    With `advises`, missing images are also logged as a warning.
+    With `shareable`, no image is rendered and the prompts are in their shareable form. With
+    `advises`, missing images are also logged as a warning.
     """
     info, ids = run.info, {record.id for record in run.records}
     settings = resolve(flags, source=info)
@@ -110,7 +114,10 @@ def inputs_of(
 def _replayed(
     folder: RunFolder, evidence: Evidence, shown: Mapping[str, Presentation], *, has_pixels: bool
 ) -> dict[str, list[Seen]]:
-    """Replay a run's saved viewer calls, and return each call's result and image by instance id."""
+    """Replay a run's saved viewer calls, and return each call's result and image by instance id.
+
+    The image is None without `has_pixels`, or if it cannot be rendered.
+    """
     turns, volumes = turns_in(folder.turns.read()), ViewerVolumes(evidence)
 
     def image(view: View | None) -> str | None:

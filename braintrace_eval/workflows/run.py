@@ -51,7 +51,10 @@ class JobContext:
     rival_of: Callable[[str], str | None] = lambda _: None
 
     def covering(self, stage: Stage) -> "JobContext":
-        """Return the context with one item list and one cost limit for all of a stage's jobs."""
+        """Return a copy of this context with one item list and cost limit for a stage's jobs.
+
+        An item list or a limit that the context already has is kept.
+        """
         config, folders = stage.jobs[0].config, [job.folder.path for job in stage.jobs]
         return replace(
             self,
@@ -61,7 +64,7 @@ class JobContext:
 
 
 def execute(stage: Stage, context: JobContext) -> Run:
-    """Execute a run, or execute its repeats and pool them, and return the scored run.
+    """Execute a run's stage, pool its repeats if there are several, and return the scored run.
 
     The run is returned even if instances are pending. Call `require_finished` to raise in that
     case.
@@ -92,7 +95,10 @@ def set_replies_aside(stage: Stage, context: JobContext) -> None:
 
 
 def execute_job(job: Job, context: JobContext) -> Run:
-    """Ask one job's model, judge its answers, and score its run folder."""
+    """Ask one job's model, judge its answers, score its run folder, and return the scored run.
+
+    Saved replies are reused. The run is returned even if instances are pending.
+    """
     config, folder = job.config, job.folder
     selection = job.selection(context.items).obtainable()
     evidence, questions = selection.evidence, selection.questions
@@ -179,9 +185,10 @@ class _PlaceholderModel(Model):
 
 
 def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
-    """Return the Python function that is the model, or None if the backend is not a function.
+    """Return the Python function that a run uses as its model, or None for any other backend.
 
-    The function is the caller's, or one of the demo's baselines.
+    The function is the caller's, from `context`, or one of the demo's baselines. Raise `InputError`
+    if it is neither.
     """
     if config.backend != FUNCTION_BACKEND:
         return None
@@ -194,7 +201,7 @@ def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
 
 
 def _open_model(config: RunConfig, context: JobContext, selection: Selection, mode: Mode) -> Model:
-    """Open the model, and raise if it cannot take all of a request's images."""
+    """Return a run's model, ready to ask, or raise if a request has too many images for it."""
     if function := function_of(config, context):
         return FunctionModel(function, config.concurrency)
     model = open_model(config, config)
@@ -208,9 +215,10 @@ def _open_model(config: RunConfig, context: JobContext, selection: Selection, mo
 def _final_scope(
     session: Session, selection: Selection, damaged: Mapping[str, list[Damage]]
 ) -> list[Instance]:
-    """Return the instances to score, without those with damaged scans if --allow-missing is set.
+    """Return the selected instances to score, excluding damaged items if --allow-missing is set.
 
-    Damage is found only as files are read, so the scope cannot be narrowed before the run.
+    Damage is found only as files are read, so the scope cannot be narrowed before the run. Raise if
+    every item is damaged.
     """
     everything = selection.instances
     if not damaged:

@@ -81,7 +81,7 @@ class _Source:
 
 
 def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """Return the settings of the model's input that the user stated explicitly.
+    """Return the protocol, ablation, image cap and system prompt's hash, if the flags state them.
 
     Defaults are omitted, because they would be guesses about someone else's run.
     """
@@ -96,7 +96,7 @@ def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition, list[str]]:
-    """Fill a condition's unknown fields with declared values, and return it with their names.
+    """Return a condition with its unknown fields set to declared values, and those fields' names.
 
     Raise if a declared value contradicts a known value.
     """
@@ -111,13 +111,20 @@ def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Remove `--ablation none` and `--system-prompt default`, which only declare the defaults."""
+    """Return the flags without `--ablation none` and `--system-prompt default`.
+
+    These two only declare the defaults.
+    """
     words = (("ablation", NO_ABLATION), ("system_prompt", OUR_PROMPT))
     return {name: value for name, value in flags.items() if (name, value) not in words}
 
 
 def _as_exported(read: Predictions, export: Path) -> Predictions:
-    """Complete predictions with the scope and the condition from their export's manifest."""
+    """Return predictions completed with the scope and condition from their export's manifest.
+
+    Instances that had no image get a `no_evidence` answer. Raise `InputError` for an answer to an
+    instance that the export lacks.
+    """
     manifest = read_manifest(export)
     if unknown_ids := read.answers.keys() - manifest.instances.keys():
         raise InputError(f"{export} has no instance {some(sorted(unknown_ids))}. Check --export.")
@@ -202,7 +209,11 @@ def _from_run(folder: RunFolder, settings: RunConfig, flags: Mapping[str, Any]) 
 
 
 def _in_scope(source: _Source, answered_only: bool) -> tuple[list[Instance], dict[str, int]]:
-    """Return the instances to score, and the counts by cause of those that could not be asked."""
+    """Return the instances to score for a source of answers, and counts of those excluded by cause.
+
+    `answered_only` also drops instances whose answer is missing or failed. Raise `InputError` if no
+    answer is in scope.
+    """
     config = source.config
     instances = sampled(eligible(source.items, as_configs(config.config), config), config)
     answers, left_out = source.predictions.answers, source.about.get("left_out", {})
@@ -232,9 +243,10 @@ def _in_scope(source: _Source, answered_only: bool) -> tuple[list[Instance], dic
 
 
 def _without_evidence(source: _Source, instances: Sequence[Instance]) -> dict[str, Answer]:
-    """Return a `no_evidence` answer for each instance for which local scans give no image.
+    """Return a `no_evidence` answer, by id, for each of these instances that has no image.
 
-    A plain prediction file does not say which instances had no image.
+    A plain prediction file does not say which instances had no image. The result is empty unless
+    the scans are local, the protocol is declared and the source has no scope of its own.
     """
     settings = source.config
     local = settings.scans and os.path.exists(settings.scans)
@@ -252,7 +264,10 @@ def _keys(replies: Sequence[SavedReply]) -> set[tuple[str, str, str | None]]:
 def _copy_replies(
     replies: Sequence[SavedReply], old: RunFolder, scope: list[str], new: RunFolder
 ) -> None:
-    """Copy saved replies and viewer turns to a new run folder, so that `run` can resume there."""
+    """Copy the replies in scope, and the old folder's viewer turns, to a new run folder.
+
+    `run` can then resume in the new folder.
+    """
     in_scope = set(scope)
     if kept := [reply for reply in replies if reply.id in in_scope]:
         write_lines(new.replies.path, kept)
@@ -261,7 +276,7 @@ def _copy_replies(
 
 
 def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer], out: Path) -> None:
-    """Raise if scoring these answers would overwrite different answers in the output folder."""
+    """Raise if these answers would change or drop any answer in a folder's earlier records."""
     held = {record.id: record.prediction for record in earlier if record.prediction is not None}
     if lost := [
         id_ for id_, text in held.items() if id_ not in answers or answers[id_].text != text
@@ -273,7 +288,7 @@ def _refuse_to_replace(earlier: Sequence[Record], answers: Mapping[str, Answer],
 
 
 def _answers_of_first_model(read: Predictions, pin: Pin) -> dict[str, Answer]:
-    """Return the answers, marking as pending any that the records attribute to a second model."""
+    """Return the predictions' answers by id, marking as pending any from a second model."""
     answers = dict(read.answers)
     for id_, identity in read.identities.items():
         if not pin.admits(identity):
@@ -313,13 +328,16 @@ def score_files(paths: Sequence[Path], out: Path | None, given: Mapping[str, Any
 
 
 def judge_again(job: Job, limit: Limit | None) -> Run:
-    """Score a run's answers with a further judge, in that judge's own run folder."""
+    """Execute a further judge's job on a run's answers, and return the newly scored run.
+
+    The result is written to that judge's own run folder.
+    """
     assert job.follows
     return _score(_from_run(job.follows, job.config, {}), job.folder, ScoreOptions(), limit)
 
 
 def _score(source: _Source, folder: RunFolder, asked: ScoreOptions, limit: Limit | None) -> Run:
-    """Judge and score the answers, write the run folder, and return the scored run."""
+    """Judge and score a source's answers, write them to a run folder, and return the scored run."""
     config, answers = source.config, source.predictions.answers
     is_in_place = bool(source.folder and folder.path.resolve() == source.folder.path.resolve())
     instances, left_out = _in_scope(source, asked.answered_only)

@@ -74,7 +74,10 @@ class StudyResult(NamedTuple):
 
 @contextmanager
 def _errors_prefixed(part: str) -> Iterator[None]:
-    """Prefix any error with the name of a model or stage, and reword it for a study file."""
+    """Prefix any `BrainTraceError` in the block with the given name of a model or stage.
+
+    The message is also reworded to name the study file's keys instead of flags.
+    """
     try:
         yield
     except BrainTraceError as error:
@@ -83,7 +86,10 @@ def _errors_prefixed(part: str) -> Iterator[None]:
 
 
 def _check_entry(entry: StudyModel, selection: Selection) -> bool:
-    """Check a model's jobs without sending a request, and return whether any has a known price."""
+    """Check the settings, servers and API keys of a study file's model, without sending a request.
+
+    Return whether the model or any of its judges has a known price.
+    """
     function_of(entry.config, JobContext())
     has_open_items = any(instance.reference.rubric for instance in selection.instances)
     has_a_price = False
@@ -134,7 +140,10 @@ def _reworded_warnings() -> Iterator[None]:
 
 
 def _with_limit_and_keys(study: StudyFile) -> StudyFile:
-    """Give every job the study's cost limit, and only the keys that are meant for its servers."""
+    """Return the study file with its cost limit on each job, and only that job's own API keys.
+
+    If the study file states no limit, a model with its own `out` folder keeps its own limit.
+    """
     plans = with_own_keys([entry.stages for entry in study.entries])
     entries = []
     for entry, stages in zip(study.entries, plans, strict=True):
@@ -218,7 +227,10 @@ def _has_answers(folder: RunFolder) -> bool:
 
 
 def _compare(study: StudyFile) -> Comparison | None:
-    """Write and return the comparison of the models that have any answers, baseline first."""
+    """Write and return the comparison of a study file's models and human readers, baseline first.
+
+    Models without answers are omitted. The result is None if no model has any.
+    """
     scored = [entry for entry in study.entries if _has_answers(RunFolder(entry.folder))]
     scored.sort(key=lambda entry: entry.name != study.baseline)
     if not scored:
@@ -247,7 +259,7 @@ def spent_on(study: StudyFile) -> Spent:
 
 
 def with_limit(study: StudyFile, given: float | None) -> StudyFile:
-    """Return the study with its cost limit set from --max-cost, or from an earlier --max-cost.
+    """Return a study file with its cost limit set from --max-cost, now or in an earlier command.
 
     An earlier flag applies only if the limit in the study file has not changed since.
     """
@@ -283,7 +295,7 @@ def estimate_study(study: StudyFile) -> dict[str, list[CostLine]]:
 
 @_reworded_warnings()
 def run_study(study: StudyFile) -> StudyResult:
-    """Execute every model in a study file, and compare the results.
+    """Execute every model in a study file, and return the comparison and any model's error.
 
     Different servers are asked in parallel. The models on one server take turns.
     """

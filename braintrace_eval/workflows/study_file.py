@@ -114,7 +114,7 @@ def _folder_name(name: str) -> str:
 def _overridden(
     inherited: Mapping[str, yaml.Node], own: Mapping[str, yaml.Node]
 ) -> dict[str, yaml.Node]:
-    """Merge inherited settings with the settings that override them.
+    """Return a study file's inherited settings merged with the settings that override them.
 
     An API key's variable is not inherited if the overriding settings change the server's address.
     """
@@ -144,7 +144,10 @@ class _Reader:
 
     @contextmanager
     def locating_errors(self, nodes: Mapping[str, yaml.Node], whole: yaml.Node) -> Iterator[None]:
-        """Add a line number to any `InputError`: that of the first key that its message names."""
+        """Add a line number to any `InputError` in the block that lacks one.
+
+        It is the line of the first key in `nodes` that the message names, or else that of `whole`.
+        """
         try:
             yield
         except InputError as error:
@@ -182,7 +185,10 @@ class _Reader:
         return node.value if isinstance(node, yaml.SequenceNode) else [node]
 
     def _expanded(self, path: str, node: yaml.Node) -> str:
-        """Replace each $NAME or ${NAME} in a path with that environment variable."""
+        """Return a path with each $NAME or ${NAME} replaced by that environment variable.
+
+        If a variable is unset or empty, raise an error at the line of `node`.
+        """
 
         def value_of(variable: re.Match[str]) -> str:
             if not (value := os.environ.get(variable[1] or variable[2])):
@@ -208,7 +214,11 @@ class _Reader:
         return node.value
 
     def _text(self, name: str, node: yaml.Node) -> str:
-        """Return a scalar's text. A path is expanded and resolved from the study file's folder."""
+        """Return the text of the named setting's YAML scalar, or raise if it is not a scalar.
+
+        A path is expanded and resolved from the study file's folder, unless it is a URL or a Hub
+        id.
+        """
         if not isinstance(node, yaml.ScalarNode):
             raise self.error(node, f"{name} takes a plain value here.")
         text = str(node.value)
@@ -236,7 +246,10 @@ class _Reader:
             raise self.error(node, f"{name}: {explain(error)}.") from None
 
     def values(self, nodes: Mapping[str, yaml.Node]) -> dict[str, Any]:
-        """Read the values of these keys. A null value is omitted, which turns a setting off."""
+        """Convert YAML nodes, by key, to a dict of settings' values.
+
+        A null value is omitted, which turns a setting off.
+        """
         given = {name: node for name, node in nodes.items() if not node.tag.endswith(":null")}
         values = {name: self._value(name, node) for name, node in given.items()}
         for name, backend in (("model", "backend"), ("judge", "judge_backend")):
@@ -263,7 +276,10 @@ class _Reader:
         return found
 
     def entry(self, node: yaml.Node, top_level: Mapping[str, yaml.Node], out: Path) -> StudyModel:
-        """Read one entry of `models`, apply the top-level settings, and plan its stages."""
+        """Return the model for one entry of a study file's `models`, with its planned stages.
+
+        The entry inherits the top-level settings.
+        """
         is_a_name = isinstance(node, yaml.ScalarNode)
         own = {"model": node} if is_a_name else self.keys(node, _MODEL_KEYS)
         nodes = _overridden(top_level, own)
@@ -293,7 +309,7 @@ class _Reader:
         return StudyModel(name, folder, bool(own_out), stages, labels, extras.report)
 
     def _check_one_server(self, nodes: Mapping[str, yaml.Node], endpoint: Endpoint) -> None:
-        """Raise if one line of the study file would send an API key to two servers."""
+        """Raise if one line of the study file sends an API key to this server and another."""
         key = KEY_SETTINGS[endpoint.role]
         if endpoint.api_key_env:
             first = self._server_of_key.setdefault(nodes[key], endpoint.origin)

@@ -29,7 +29,10 @@ def _has_providers_key(endpoint: Endpoint) -> bool:
 
 
 def _receivers(stages: Sequence[Stage], role: Role) -> set[str]:
-    """Return the origins that may receive the role's default key. Raise if that is ambiguous."""
+    """Return the origins of these stages' servers that may get the model's or judge's default key.
+
+    Raise `InputError` if the key would go to several servers that do not name it.
+    """
     variable, endpoints = default_key_variable(role), _endpoints(stages, role)
     if named := {each.origin for each in endpoints if each.api_key_env == variable}:
         return named

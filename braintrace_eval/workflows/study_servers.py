@@ -86,7 +86,10 @@ class ServerQueue:
             self._has_asked[entry.name].set()
 
     def _rival_of(self, entry: StudyModel, served: str) -> str | None:
-        """Return the name of another model on this server that a served name belongs to, if any."""
+        """Return the name of another model on `entry`'s server that a served name belongs to.
+
+        The result is None if there is no such model.
+        """
         others = (each for each in self._study if _server_of(each) == _server_of(entry))
         rivals = (each for each in others if each is not entry and _belongs_to(each, entry, served))
         return next((each.name for each in rivals), None)

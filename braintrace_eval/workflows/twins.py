@@ -37,7 +37,11 @@ _NO_REPLY = {"rejected": "a content filter refused its twin", "error": "its twin
 
 
 def _originals(run: Run, items: ItemList, sample: int | None, seed: int) -> list[Instance]:
-    """Return the run's answered multiple-choice instances, or a sample, to make twins from."""
+    """Return the run's answered multiple-choice instances, or a sample, to make twins from.
+
+    A sample also keeps the instances whose twins were asked before. Raise `InputError` if any
+    multiple-choice instance is pending, or none is answered.
+    """
     closed = [record for record in run.records if record.reference.options]
     if any(record.correct is None for record in closed):
         raise InputError(f"{run.path} has pending instances. Finish it first.")
@@ -69,10 +73,10 @@ def _unrendered(settings: Settings, instances: Sequence[Instance]) -> dict[str, 
 def _why_unpairable(
     name: str, original: Presentation | None, twin: Presentation | None
 ) -> str | None:
-    """Return the reason why a twin cannot be paired with its original, or None if it can.
+    """Return why a twin's input cannot be paired with its original's input, or None if it can.
 
-    A pair may differ only in its pixels. Otherwise a model could tell the two apart without looking
-    at the images.
+    Both need the same number of images, and the same prompt unless the named kind of twin uses
+    donors. Otherwise a model could tell the two apart without looking at the images.
     """
     if original is None or twin is None:
         return "its scans are not at hand"
@@ -86,7 +90,7 @@ def _why_unpairable(
 def _pairable_twins(
     name: str, twins: Ablated, settings: Settings, originals: Mapping[str, Presentation]
 ) -> Ablated:
-    """Keep the twins that can be paired with their originals, and record why the others cannot."""
+    """Return the twins that can be paired with their originals, and why the others are excluded."""
     shown = _unrendered(settings, twins.taken)
     planner = Planner(settings)
     unlike = {
@@ -104,7 +108,10 @@ def _pairable_twins(
 def ask_twins(
     run: Run, stage: Stage, context: JobContext, sample: int | None = None
 ) -> AblationResult:
-    """Ask the model the twins of a run's items, score the pairs, and update the run's report."""
+    """Ask the model the twins of a run's items, and return the scores of the pairs.
+
+    `sample` limits the number of new items. The scores are saved, and the run's report is updated.
+    """
     jobs, context = {str(job.config.ablation): job for job in stage.jobs}, context.covering(stage)
     settings = stage.jobs[0].config.replace(ablation=None)
     items, seed = context.items, settings.seed
@@ -148,7 +155,10 @@ def ask_twins(
 def ablate_or_twins(
     run: Run, given: Mapping[str, Any], size: int | None, function: ModelFunction | None = None
 ) -> AblationResult:
-    """Plan and execute what the flags of `braintrace ablate` ask for, on a run's first repeat."""
+    """Execute the ablations or twins that the flags of `braintrace ablate` ask for, on a run.
+
+    Return their scores. `size` is the number of items to ablate. Only the first repeat is used.
+    """
     flags, run = dict(given), run.first
     sample, seed = flags.pop("sample", None), flags.pop("seed", 0)
     matched, named = flags.pop("matched", False), flags.pop("ablation", None)

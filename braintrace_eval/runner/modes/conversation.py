@@ -21,7 +21,10 @@ class Conversation(Mode):
     takes_turns = True
 
     def _turns(self, steps: Steps, replies: Mapping[str, SavedReply]) -> Iterator[Turn]:
-        """Yield the turn for each case step, up to and including the first step without a reply."""
+        """Yield the request for each step of a case, up to and including the first unanswered step.
+
+        Each request holds the earlier steps, with the model's answers from `replies`.
+        """
         messages, said = list[Message](), list[object]()
         for at, (id_, shown) in enumerate(steps.items(), 1):
             system, question = opening(shown)

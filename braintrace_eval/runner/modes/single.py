@@ -58,7 +58,7 @@ def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]
 
 
 def opening(shown: Presentation) -> tuple[Message, Message]:
-    """Return the system message and the user message that begin an instance's request."""
+    """Return the system message and the user message, with images, for an instance's input."""
     return Message("system", shown.system_prompt), Message(
         "user", shown.prompt, tuple(shown.images)
     )
@@ -86,7 +86,10 @@ class Mode:
         ]
 
     def outdated(self, steps: Steps, replies: Mapping[str, SavedReply]) -> list[str]:
-        """Return the ids of replies to ask for again because an earlier case step has changed."""
+        """Return the ids of replies to ask for again because an earlier case step has changed.
+
+        The list is always empty in this mode, because its case steps are independent.
+        """
         return []
 
     def request_sizes(self, steps: Steps, *, at_most: bool) -> Iterator[RequestSize]:

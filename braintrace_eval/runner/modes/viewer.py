@@ -29,9 +29,10 @@ class ViewerCall(NamedTuple):
 
 
 def viewer_calls(offered: Viewable, turns: Sequence[Reply]) -> list[list[ViewerCall]]:
-    """Work out the result of every viewer call in a model's replies, grouped by turn.
+    """Return the result of each viewer call in a model's replies, grouped by turn.
 
-    Nothing is rendered, so a report can replay a run without the scans.
+    Nothing is rendered, so a report can replay a run without the scans. A call that is invalid, or
+    exceeds the offered limit, gives an error text and no view.
     """
     found, used = [], 0
     for number, turn in enumerate(turns):
