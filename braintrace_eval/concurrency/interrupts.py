@@ -47,7 +47,10 @@ def pause(seconds: float = 0) -> None:
 
 @contextmanager
 def _recording_ctrl_c(interrupt: Interrupt) -> Iterator[None]:
-    """Install a signal handler that records the first Ctrl-C, if this is the main thread."""
+    """Record the first Ctrl-C inside a `with` block in the given flag, using a signal handler.
+
+    Nothing is installed outside the main thread, or if Python does not handle the signal.
+    """
     previous_handler = signal.getsignal(signal.SIGINT)
     if not callable(previous_handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -74,7 +77,8 @@ def _recording_ctrl_c(interrupt: Interrupt) -> Iterator[None]:
 def holding_ctrl_c() -> Iterator[Interrupt]:
     """Delay the first Ctrl-C inside a `with` block until the next `pause` or the block's end.
 
-    Threads that are started with a copy of this context also receive that Ctrl-C.
+    The block receives a flag that says whether Ctrl-C was pressed. Threads that are started with a
+    copy of this context also receive that Ctrl-C.
     """
     interrupt = _interrupt.get() or Interrupt()
     # The handler is outermost, so that no Ctrl-C can leave a variable set for a later run.

@@ -68,8 +68,8 @@ def in_threads(
 ) -> Iterator[Returned]:
     """Apply `work` to each job on `count` threads, and yield the results in the jobs' order.
 
-    At most `ahead` jobs are submitted before the caller has taken their results. An error or an
-    interrupt cancels the jobs that have not started.
+    If `ahead` is given, at most that many jobs are submitted before the caller has taken their
+    results. An error or an interrupt cancels the jobs that have not started.
     """
     if min(count, len(jobs)) <= 1:
         yield from map(work, jobs)
@@ -117,7 +117,7 @@ class Workers:
             self._threads[pool] += 1
 
     def report(self, pool: str, result: object) -> None:
-        """Queue the result of work that had to be done on the event loop's thread."""
+        """Queue a result under a pool's name, for work that was done on the event loop's thread."""
         self.busy[pool] += 1
         self._results.put((pool, result))
 
@@ -138,9 +138,9 @@ class Workers:
         return pool, result
 
     def finish(self) -> Iterator[tuple[str, Any]]:
-        """Shut down the threads, and yield the pool and result of each task still outstanding.
+        """Shut down the worker threads, and yield the pool and result of each outstanding task.
 
-        Tasks that raised an exception are skipped.
+        This waits for the tasks to end. Tasks that raised an exception are skipped.
         """
         for pool in self._threads.elements():
             self._tasks[pool].put(None)

@@ -98,7 +98,10 @@ class Rules:
 
 
 def setting(default: Any, description: str, rules: Rules) -> Any:
-    """Declare a setting as a pydantic field. A default that is a function is called when needed."""
+    """Declare a setting as a pydantic field, from its default, its help text and its rules.
+
+    A default that is a function is called when needed.
+    """
     initial: dict[str, Any] = {"default_factory" if callable(default) else "default": default}
     field = Field(**initial, description=description)
     field.metadata.append(rules)
@@ -114,17 +117,28 @@ def _input_rules(fixed_by: str, **overrides: Any) -> Rules:
 
 
 def _model_rules(section: str, **overrides: Any) -> Rules:
-    """Return the rules of a setting that is reused while the model and backend are unchanged."""
+    """Return the rules for a setting in a given help section that belongs to the model.
+
+    The setting is recorded, and reused while the model and backend are unchanged. Keyword arguments
+    set further rules.
+    """
     return Rules(section, recorded=True, belongs_to=("model", "backend"), **overrides)
 
 
 def _judge_rules(section: str, **overrides: Any) -> Rules:
-    """Return the rules of a setting that is reused while the judge is unchanged."""
+    """Return the rules for a setting in a given help section that belongs to the judge.
+
+    The setting is recorded, and reused while the judge is unchanged. Keyword arguments set further
+    rules.
+    """
     return Rules(section, recorded=True, belongs_to=("judge",), **overrides)
 
 
 def judge_called(name: str) -> str:
-    """Return the model name for a value of --judge, in which `paper` means the paper's judge."""
+    """Return the model name for a value of --judge.
+
+    `paper` becomes the model that the paper used as its judge. Any other value is unchanged.
+    """
     return PAPER_JUDGE if name == "paper" else name
 
 
@@ -155,7 +169,7 @@ class Options(BaseModel):
 
     @classmethod
     def validated(cls, values: Mapping[str, Any]) -> Self:
-        """Build the options from these values, or raise an `InputError` that names a bad value."""
+        """Build the options from a mapping, or raise `InputError` for a bad name or value."""
         if unknown := sorted(values.keys() - cls.model_fields.keys()):
             raise InputError(
                 f"Unknown setting {unknown[0]!r}. The settings are: {', '.join(cls.model_fields)}."
@@ -167,7 +181,7 @@ class Options(BaseModel):
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
-        """Build the options from the given values, with the default for any value that is None."""
+        """Build the options from keyword arguments, with the default for any value that is None."""
         return cls.validated({name: value for name, value in given.items() if value is not None})
 
     @classmethod
@@ -176,7 +190,7 @@ class Options(BaseModel):
         return {name: value for name, value in given.items() if name in cls.model_fields}
 
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with some values changed. The new values are not validated."""
+        """Return a copy of these options with the given values changed, without validating them."""
         return self.model_copy(update=changes)
 
 
@@ -335,7 +349,10 @@ class Settings(Options):
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:
-        """Build the settings from the given values, then the environment, then the defaults."""
+        """Build the settings from keyword arguments, then the environment, then the defaults.
+
+        An argument that is None or a switch that is off counts as not given, except `batch=False`.
+        """
         return cls.validated(from_environment() | given_values(given))
 
     @property
@@ -348,7 +365,10 @@ class Settings(Options):
         return (self.views or IMAGE_CAP) if self.mode == "viewer" else None
 
     def require_single_mode(self, interface: str) -> None:
-        """Raise an `InputError` unless the mode is `single`, the only mode that `interface` has."""
+        """Raise `InputError` unless the mode of these settings is `single`.
+
+        `interface` names the caller that supports no other mode, for the message.
+        """
         if self.mode != "single":
             raise InputError(
                 f"{interface} sends one request per instance, so it has no other mode. "
@@ -607,15 +627,15 @@ def settings_in(*sections: str) -> list[str]:
 
 
 def offered_by(interface: Interface) -> list[str]:
-    """Return the names of the settings that `run` has as a command, in Python or in a study."""
+    """Return the names of the run settings that an interface offers: command, python or study."""
     return [name for name, rules in RULES.items() if interface in rules.interfaces]
 
 
 def given_values(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the flags that the user has set, without those that are None or switched off.
+    """Return the entries of a mapping of flags, without those that are None or False.
 
     A switch that is off counts as not given, because an administrator may have turned it on through
-    an environment variable. Only `batch` can be turned off explicitly.
+    an environment variable. The exception is `batch`, which is kept when it is False.
     """
     return {
         name: value

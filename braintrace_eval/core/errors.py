@@ -43,7 +43,7 @@ def so_many_are(number: int, noun: str) -> str:
 
 
 def that_apply(remarks: Iterable[object]) -> list[str]:
-    """Return the remarks whose conditions hold, given remarks written as `condition and text`."""
+    """Return the non-empty strings among some remarks, each written as `condition and text`."""
     return [remark for remark in remarks if remark and isinstance(remark, str)]
 
 

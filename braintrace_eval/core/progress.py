@@ -79,7 +79,10 @@ class Progress:
             self._done_in_warm_up[stage] += count
 
     def _seconds_left(self) -> float | None:
-        """Estimate the seconds that the slowest stage still needs, from its pace so far."""
+        """Estimate the seconds that the slowest stage still needs, from its pace so far.
+
+        Return None if no stage has advanced since the first seconds, which are excluded.
+        """
         elapsed = time.monotonic() - self._started - _WARM_UP_SECONDS
         estimates = [
             (total - self._done[stage]) * elapsed / since
@@ -98,7 +101,10 @@ class Progress:
         return ", ".join(part for part in parts if part)
 
     def line(self, *, finished: bool = False) -> str:
-        """Return the counts and the timing as one line of plain text."""
+        """Return this tracker's count for each stage, and its timing, as one line of plain text.
+
+        With `finished`, the estimate of the time left is omitted.
+        """
         counts = (f"{stage} {self._done[stage]:,}/{n:,}" for stage, n in self._totals.items())
         return f"{', '.join(counts)}; {self._status(finished=finished)}"
 
@@ -219,7 +225,10 @@ def progress(
 
 
 def counting(values: Iterable[Value], stage: str, total: int) -> Iterator[Value]:
-    """Yield each value in turn, and display the progress of the loop over the values."""
+    """Yield each value in turn, and display the progress of the loop over the values.
+
+    The progress is labelled `stage`, and is counted out of `total`.
+    """
     with progress({stage: total}) as shown:
         for value in values:
             yield value

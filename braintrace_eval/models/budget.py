@@ -32,7 +32,7 @@ _DECIMALS = 10  # costs in dollars are rounded to this, to remove floating-point
 
 
 def _only_if_set(default: object) -> Any:
-    """Declare a field that is omitted from the JSON when it has its default value.
+    """Declare a pydantic field with this default, which the JSON omits while it is the default.
 
     Records from earlier releases, which lack the field, are then written back unchanged.
     """
@@ -55,7 +55,10 @@ class Usage(BaseModel):
 
 
 def price_modifiers_in(fields: Mapping[str, Any]) -> dict[str, str]:
-    """Select the fields of a request or a response that change its price."""
+    """Select the fields of a request or a response that change its price.
+
+    Fields with a standard value, such as the service tier "auto", are excluded.
+    """
     return {
         name: str(fields[name]) for name in SURCHARGES if fields.get(name) not in _STANDARD_VALUES
     }
@@ -114,11 +117,11 @@ class Ledger:
         """Record that a reservation's request has ended, and the usage that was charged."""
 
     def save_totals(self, totals: Mapping[Role, UsageTotal]) -> None:
-        """Save the total usage that may have been billed, including open reservations."""
+        """Save the given usage totals of the model and the judge, including open reservations."""
 
 
 def dollars(cost: float, *, is_a_bound: bool = False) -> str:
-    """Format a cost in dollars, with "at most" in front if it is an upper bound.
+    """Format a cost in dollars, with "at most" in front if `is_a_bound` is set.
 
     A cost is an upper bound if it includes the worst case of any request.
     """
@@ -219,12 +222,16 @@ class Budget:
             self._unpriced_tokens += usage.input_tokens + usage.output_tokens
 
     def limits_input_of(self, role: Role) -> bool:
-        """Tell whether the input tokens of the model or the judge count towards a cost limit."""
+        """Tell whether a cost limit covers the input tokens of a given role (model or judge)."""
         some_input = Usage(role=role, input_tokens=1000, output_tokens=0)
         return self._limit.max_cost is not None and self._cost(some_input) > 0
 
     def _claim_cost(self, most: Usage, *, is_live: bool) -> bool:
-        """Claim a request's worst-case cost from the cost limit, and return whether it fits now."""
+        """Claim a request's worst-case cost from the cost limit, and return whether it fits now.
+
+        The call may block until other budgets' requests end. Under a limit, the first request, and
+        the first with images, must end before more fit. `is_live` is False for a batch request.
+        """
         limit = self._limit
         if limit.max_cost is None or not (cost := self._cost(most)):
             return True
@@ -254,7 +261,10 @@ class Budget:
         self._ledger.save_totals(self.totals)
 
     def reserve(self, most: Usage) -> Reservation | None:
-        """Reserve a request's worst-case usage, or return None if the request cannot start now."""
+        """Reserve a request's worst-case usage in this budget, and return the reservation.
+
+        Return None if the cost limit does not let the request start now.
+        """
         if not self._claim_cost(most, is_live=True):
             return None
         reservation = Reservation(os.urandom(8).hex(), most)
@@ -289,7 +299,7 @@ class Budget:
         return True
 
     def replace_held(self, held: Iterable[Usage], charged: Iterable[Usage] = ()) -> None:
-        """Release the usage that was held for a batch job, and charge the job's real usage."""
+        """Release the `held` usage of batch requests from this budget, and add any `charged`."""
         for usage in charged:
             self._charge(usage)
         freed = sum(self._add(most, -1) for most in held)
@@ -313,7 +323,10 @@ class Budget:
         )
 
     def describe(self) -> str:
-        """Summarise the spending so far in a short phrase, for the progress display."""
+        """Summarise this budget's spending in a short phrase, for the progress display.
+
+        The phrase is empty if no price is known and no tokens have been used.
+        """
         parts = [dollars(self.spent, is_a_bound=self._is_a_bound)] if self._prices else []
         if self._unpriced_tokens:
             parts.append(f"{self._unpriced_tokens:,} {'unpriced ' if self._prices else ''}tokens")

@@ -49,7 +49,11 @@ def ending_of(finish_reason: str | None) -> str | None:
 def read_error(
     status: int, body: str, role: Role, model: str, *, has_answered: bool
 ) -> Reply | Failure:
-    """Convert an HTTP error to a failure, or to an empty reply if the token limit cut it off."""
+    """Convert an HTTP error's status and body to a failure.
+
+    An error that only reports that the token limit was reached becomes an empty, cut-off reply.
+    `has_answered` says that the model has replied before, so a "not found" error is an outage.
+    """
     if rule_for(status, body).consequence is Consequence.CUT_OFF:
         return Reply(text="", finish_reason=CUT_OFF)
     return classify(status, body, role, model, has_answered=has_answered)
@@ -75,10 +79,11 @@ def stated_usage(body: dict[str, Any], role: Role) -> Usage | None:
 
 
 def _ran_out_of_context(usage: Usage | None, max_tokens: int | None) -> bool:
-    """Tell whether a reply was cut off by the server's context length, not by `max_tokens`.
+    """Tell from a cut-off reply's usage whether the server's context, not `max_tokens`, ended it.
 
     Servers report `length` in both cases. When the context is full, the total token count is within
-    one token of a multiple of `_CONTEXT_STEP`.
+    one token of a multiple of `_CONTEXT_STEP`. Return False if the usage or `max_tokens` is
+    unknown.
     """
     if not usage or not max_tokens or usage.output_tokens >= max_tokens - _LIMIT_TOLERANCE:
         return False
@@ -95,10 +100,11 @@ def is_cut_off_unstated(text: str, written: int, max_tokens: int | None) -> bool
 
 
 def lost_text(text: str, usage: Usage | None) -> Failure | None:
-    """Return a failure if a reply may be blank through the server's fault, and otherwise None.
+    """Given a blank reply's text and usage, return a failure if the server may be at fault.
 
-    A model that chooses to write nothing produces only its end token. No output tokens mean that
-    the model never ran, and many mean that the server lost the text.
+    Return None if the model chose to write nothing, which produces only a few output tokens. No
+    output tokens mean that the model never ran, and many mean that the server lost the text.
+    Unknown usage also gives a failure.
     """
     if usage and 0 < usage.output_tokens <= _MAX_EMPTY_TOKENS + len(text):
         return None
@@ -166,9 +172,10 @@ def read_completion(
 
 
 def _tool_call(call: dict[str, Any], number: int) -> ToolCall:
-    """Parse one tool call of a chat completion.
+    """Parse one tool call of a chat completion into a `ToolCall`.
 
-    Some servers omit the id, and some send the arguments as an object instead of a JSON string.
+    Some servers omit the id, which is then made from `number`. Some send the arguments as an object
+    instead of a JSON string.
     """
     arguments = call["function"].get("arguments") or "{}"
     return ToolCall(

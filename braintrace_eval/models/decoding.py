@@ -15,14 +15,15 @@ _IGNORES_TEMPERATURE = re.compile(r"gemini-(3\.([6-9]|\d\d)|[4-9])(?![\db])", re
 
 
 def ignores_temperature(model: str) -> bool:
-    """Tell whether a model accepts a temperature and ignores it, as Gemini does from 3.6 on."""
+    """Tell from a model's name whether it ignores the temperature, as Gemini does from 3.6 on."""
     return bool(_IGNORES_TEMPERATURE.search(model))
 
 
 def takes_reasoning_form(options: ModelOptions) -> bool:
-    """Tell whether a request must omit the temperature because it asks for reasoning.
+    """Tell from a model's options whether its requests must omit the temperature for reasoning.
 
-    OpenAI and Anthropic refuse the two together. Other servers need a temperature to be greedy.
+    This is so if a reasoning effort is set and the model is OpenAI's or Anthropic's, which refuse
+    the two together. Other servers need a temperature to be greedy.
     """
     if not options.reasoning_effort:
         return False

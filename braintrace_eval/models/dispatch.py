@@ -32,9 +32,10 @@ _MAX_FAILURES_BEFORE_REPLY = 48
 def _generate(
     model: Model, batch: Sequence[Request], delay: float, halted: Event
 ) -> list[Response]:
-    """Wait `delay` seconds and send a batch to the model. This is a worker thread's task.
+    """Wait `delay` seconds, send a batch of requests to the model, and return the responses.
 
-    If the dispatcher halts during the wait, nothing is sent. An exception is returned as a failure.
+    This is a worker thread's task. If `halted` is set during the wait, nothing is sent and each
+    request is deferred. An exception is returned as a failure of each request.
     """
     if halted.wait(delay):
         return [(request, Failure("", "deferred", is_free=True)) for request in batch]
@@ -105,14 +106,15 @@ class Dispatcher:
         return Retries(self._model.retries)
 
     def can_send(self) -> bool:
-        """Tell whether another request can be started now."""
+        """Tell whether this dispatcher can start another request now, ignoring the budget."""
         is_busy = self._workers.busy[self._role] >= self._model.concurrency
         return not (self.stop or is_busy) and self._model.takes_more()
 
     def halt(self, cause: BaseException) -> None:
-        """Stop sending requests, and record the cause.
+        """Stop this dispatcher from sending requests, and record the given exception as the cause.
 
-        After an `IncompleteError`, the remaining requests stay pending and nothing is raised.
+        After an `IncompleteError`, the remaining requests stay pending and nothing is raised. Any
+        other cause is raised later, by `send_what_fits`.
         """
         is_only_pending = isinstance(cause, IncompleteError)
         if self.stop is None and is_only_pending:
@@ -129,7 +131,7 @@ class Dispatcher:
                 self._settle(request, Failure("", "deferred", is_free=True))
 
     def _reserve(self, request: Request) -> bool:
-        """Reserve a request's worst-case cost, and return False if the budget refuses it now."""
+        """Reserve a request's worst-case cost, if any, and return whether it can start now."""
         self._model.prepare(request, self._budget)
         if most := self._model.worst_case(request, self._budget):
             if not (reservation := self._budget.reserve(most)):
@@ -264,7 +266,10 @@ class Dispatcher:
         return True
 
     def why_unanswered(self, key: str, otherwise: str) -> str:
-        """Explain why a request has no reply. `otherwise` is used if no cause was recorded."""
+        """Return the reason why the request with this key has no reply.
+
+        `otherwise` is used if no cause was recorded.
+        """
         return self._reasons.get(key) or f"{NOT_ASKED}: {self.stop or otherwise}"
 
     @holding_ctrl_c()

@@ -78,7 +78,11 @@ def plain_image(colour: str, side: int) -> Iterator[str]:
 
 
 def _replies(ask: Ask, like: Request) -> list[str]:
-    """Ask the model about an image of each colour, and return its replies."""
+    """Ask the model for the colours of a red and a blue image, and return the two replies.
+
+    The replies are in lower case, without reasoning. `ask` sends each request, with the token limit
+    and the host of the request `like`. A failed request raises an error.
+    """
     replies = []
     for colour in _COLOURS:
         with plain_image(colour, _SIDE) as path:
@@ -95,7 +99,8 @@ def _replies(ask: Ask, like: Request) -> list[str]:
 def sight_of(ask: Ask, like: Request) -> Sight:
     """Test whether a model sees images, by asking for the colours of a red and a blue image.
 
-    The test requests use the token limit and the host of the request `like`.
+    Return `SEES`, `BLIND` or `UNCLEAR`. `ask` sends the test requests, which use the token limit
+    and the host of the request `like`.
     """
     replies = _replies(ask, like)
     named = [set(_ANY_COLOUR.findall(reply)) for reply in replies]
@@ -123,7 +128,7 @@ class _Counted(NamedTuple):
 
     @property
     def counts_images(self) -> bool:
-        """Tell whether the token count is too high to be explained by the text alone."""
+        """Tell whether this request's prompt token count is too high for its text alone."""
         least = _MIN_TOKENS_PER_IMAGE * len(self.images) + _ERROR_IN_TEXT * self.text_tokens
         return self.image_tokens >= least
 
@@ -131,7 +136,8 @@ class _Counted(NamedTuple):
 def _has_too_few_tokens(larger: _Counted, smaller: _Counted) -> bool:
     """Tell whether a request has suspiciously few image tokens, compared with a smaller request.
 
-    The count must be low whether the model counts tokens per image or by image area.
+    Return False unless the larger request has more images. The count must be low whether the model
+    counts tokens per image or by image area.
     """
     if len(larger.images) <= len(smaller.images):
         return False
@@ -157,7 +163,10 @@ class ImageWatch:
         self.is_unconfirmed = False  # neither the counts nor the test show whether images arrive
 
     def _count(self, like: _Counted, images: Sequence[str]) -> int | None:
-        """Send these images with filler text, and return the server's count of prompt tokens."""
+        """Send these images with filler text, and return the server's count of prompt tokens.
+
+        The filler is as long as the text of the request `like`. Return None if there is no count.
+        """
         filler = "Reply with the word OK." + " ok" * like.text_tokens
         messages = (Message("user", filler, tuple(images)),)
         result = self._ask(Request("", messages, TEST_MAX_TOKENS, provider=like.request.provider))
@@ -210,8 +219,9 @@ class ImageWatch:
     def _test_for_all_lost(self, latest: _Counted, *, by_counts_alone: bool) -> None:
         """Test whether the server drops every image, if its token counts show no sign of images.
 
-        If the counts depend only on the text, the model must prove that it sees. If the counts are
-        absent or fake, only a model that is clearly blind fails.
+        The outcome is recorded, not returned. If the counts depend only on the text, the model must
+        prove that it sees. If the counts are absent or fake, only a model that is clearly blind
+        fails, and `by_counts_alone` skips the test.
         """
         is_fake = len(self._totals) == 1 and len(self._text_lengths) >= _ENOUGH_TEXTS
         if self._counts_follow_only_the_text():
@@ -244,9 +254,11 @@ class ImageWatch:
         is_ollama: bool = False,
         by_counts_alone: bool = False,
     ) -> None:
-        """Raise `ImagesDroppedError` if the server dropped an image of this or an earlier request.
+        """Record a request's reported usage, and raise `ImagesDroppedError` if images are lost.
 
-        With `by_counts_alone`, a server whose token counts are absent or fake is not tested.
+        If the token counts are suspicious, test requests are sent with `ask`. A request without
+        images is ignored. With `by_counts_alone`, a server whose counts are absent or fake is not
+        tested.
         """
         images = [path for message in request.messages for path in message.images]
         if not images:

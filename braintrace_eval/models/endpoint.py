@@ -74,7 +74,10 @@ OPENAI = PROVIDERS[OWN_BACKEND]
 
 
 def backend_of_judge(name: str) -> str:
-    """Convert a `--judge-backend` name to the matching key of `PROVIDERS`."""
+    """Convert a hosted provider's `--judge-backend` name to its `--backend` name.
+
+    The result is a key of `PROVIDERS`. Any other name raises `InputError`.
+    """
     backends = {provider.name.lower(): backend for backend, provider in PROVIDERS.items()}
     if name not in backends:
         raise InputError(
@@ -88,9 +91,10 @@ def default_key_variable(role: Role) -> str:
 
 
 def without_keys(text: str) -> str:
-    """Replace every known API key in a text with "[key]".
+    """Replace the API keys in a text with "[key]", using the keys in known environment variables.
 
-    Servers quote a wrong key in their errors, and errors are printed and stored.
+    Servers quote a wrong key in their errors, and errors are printed and stored. A key of fewer
+    than 8 characters is a placeholder, and is not replaced.
     """
     of_providers = (provider.key_variable for provider in PROVIDERS.values())
     of_roles = map(default_key_variable, get_args(Role))
@@ -209,7 +213,7 @@ class Endpoint:
         return False
 
     def refuse_if_remote(self) -> None:
-        """Enforce `--local-only`: raise `InputError` if the server is on another machine."""
+        """Enforce `--local-only`: raise `InputError` unless this server has a local address."""
         if not self.is_on_this_machine:
             without = ", or use --judge none" if self.role == "judge" else ""
             where = urlsplit(self.server).hostname or self.server
@@ -224,7 +228,7 @@ class Endpoint:
         """Choose the API key from the environment, or return "" if there is none.
 
         A provider's key, such as OPENAI_API_KEY, is never sent by default to a URL that the user
-        has named.
+        has named. Without a key of its own, such a server gets the placeholder "unused".
         """
         own = "" if self.api_key_env == NO_KEY else os.environ.get(self.key_variable, "").strip()
         if own or self.api_key_env:
@@ -242,7 +246,7 @@ class Endpoint:
         return f"The {self.role} {self.model} needs a key. Set {' or '.join(variables)}{elsewhere}"
 
     def key(self) -> str:
-        """Return the API key, and raise `InputError` if it is missing or malformed."""
+        """Return this endpoint's API key, or raise `InputError` if it is missing or malformed."""
         if lack := self.missing_key_message:
             without = ", or use --judge keywords or --judge none (BRAINTRACE_JUDGE)"
             raise InputError(f"{lack}{without if self.role == 'judge' else ''}.")

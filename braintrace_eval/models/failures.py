@@ -158,7 +158,10 @@ _FLAGS = {
 
 
 def rule_for(status: int, body: str) -> FailureRule:
-    """Return the first rule in `RULES` that matches an HTTP error."""
+    """Return the first failure rule that matches an HTTP error's status and body.
+
+    The last rule matches any error, and only the start of a long body is searched.
+    """
     searched = body[:_MAX_SEARCHED_CHARS]
     return next(r for r in RULES if status in r.statuses and re.search(r.pattern, searched, re.I))
 
@@ -184,7 +187,10 @@ def quoted(body: str) -> str:
 
 
 def classify(status: int, body: str, role: Role, model: str, *, has_answered: bool) -> Failure:
-    """Convert an HTTP error to a `Failure` that says whether the run must stop, and why."""
+    """Convert an HTTP error's status and body to a `Failure` that says whether the run must stop.
+
+    `has_answered` says that the model has replied before, so a "not found" error is an outage.
+    """
     rule, quote = rule_for(status, body), f"HTTP {status}: {quoted(body)}"
     if rule.consequence is Consequence.OUTAGE or (rule.only_at_first and has_answered):
         return Failure(quote, "outage", status=status)
@@ -206,7 +212,11 @@ def may_refuse_a_setting(status: int, body: str) -> bool:
 
 
 def _names_in(name: str, value: Any) -> Iterator[str]:
-    """Yield regular expressions for the names of a request field and of its nested fields."""
+    """Yield regular expressions that find a request field, or a nested field, in an error's text.
+
+    The field is given by its name and value. A field with a generic name, such as "model", is
+    skipped with everything inside it.
+    """
     if name not in _NOT_SETTINGS:
         yield "tool.choice|tools" if name == "tool_choice" else re.escape(name)
         if isinstance(value, str) and name.endswith("effort"):  # OpenAI may name its value alone
@@ -225,7 +235,7 @@ def _is_named(pattern: str, body: str) -> bool:
 
 
 def refused_setting(status: int, body: str, untried: Mapping[str, Any]) -> str | None:
-    """Return the name of the field in `untried` that an HTTP error refuses, or None."""
+    """Return the name of the first field in `untried` that an HTTP error refuses, or None."""
     error_text = quoted(body)
     if not may_refuse_a_setting(status, body) or _ABOUT_A_MESSAGE.search(error_text):
         return None
@@ -238,7 +248,10 @@ def refused_setting(status: int, body: str, untried: Mapping[str, Any]) -> str |
 
 
 def refusal_of(name: str, role: Role, quote: str, *, is_users_own: bool) -> InputError:
-    """Return the error that tells the user which setting the server refuses, and what to do."""
+    """Return an `InputError` that says that the server refuses the named setting, with a remedy.
+
+    `quote` is the server's error, and `is_users_own` says that `--request` gave the setting.
+    """
     flag = next((flag for flag, names in _FLAGS.items() if name in names), None)
     if role == "judge":
         remedy = "Name another judge with --judge"

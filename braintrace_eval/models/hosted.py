@@ -134,11 +134,11 @@ class HostedChat(Model):
 
     @abstractmethod
     def _own_parameters(self, request: Request) -> Parameters:
-        """Build the provider's parameters for a request, omitting those named in `refused`."""
+        """Build the provider's parameters for a request, without those the server has refused."""
 
     @abstractmethod
     def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
-        """Build the fields of the request body that hold the text and the images."""
+        """Build the fields of a request's body that hold its text, its images and any tool."""
 
     @abstractmethod
     def path(self, parameters: Parameters) -> str:
@@ -146,7 +146,7 @@ class HostedChat(Model):
 
     @abstractmethod
     def _stated_usage(self, body: Any) -> Usage | None:
-        """Extract the reported token usage from a response's JSON body.
+        """Extract the reported token usage from a response's JSON body, or None if it has none.
 
         This method, `_read` and `_read_calls` raise one of `_PARSE_ERRORS` for a malformed body.
         """
@@ -161,7 +161,7 @@ class HostedChat(Model):
 
     @abstractmethod
     def as_recorded(self, parameters: Parameters) -> Parameters:
-        """Return the parameters in the form that is saved with a reply.
+        """Return a request's parameters in the form that is saved with its reply.
 
         The JSON schema is omitted, because it would be repeated in every verdict.
         """
@@ -180,16 +180,17 @@ class HostedChat(Model):
         return parameters
 
     def body(self, request: Request, parameters: Parameters) -> bytes:
-        """Encode a request as the JSON bytes to post.
+        """Encode a request and its parameters as the JSON bytes to post.
 
         The SDK's typed methods are avoided, because they traverse and copy megabytes of base64.
         """
         return to_json(parameters | self._conversation(request, parameters))
 
     def prepare(self, request: Request, budget: Budget) -> None:
-        """Measure an unknown model's tokens per image, by sending one test image.
+        """Before a request with images, measure the model's tokens per image if they are unknown.
 
-        This is needed only under a cost limit, before reserving for a request with many images.
+        One test image is sent, at most once and only under a cost limit. The budget keeps the
+        result.
         """
         role, has_images = self.endpoint.role, any(message.images for message in request.messages)
         if self._knows_image_tokens or not (has_images and budget.limits_input_of(role)):
@@ -213,9 +214,10 @@ class HostedChat(Model):
         return sent.keys() & self.refusals.keys() - self.options.request.keys()
 
     def learn(self, status: int, body: str, sent: Parameters) -> bool:
-        """Record which parameters an HTTP error refuses, so that later requests avoid them.
+        """Record which of the `sent` parameters an HTTP error refuses, so later requests omit them.
 
-        Return True if the request is worth sending again in the changed form.
+        Only optional parameters that the user did not give can be omitted. Return True if the
+        request is worth sending again in the changed form.
         """
         if not may_refuse_a_setting(status, body):
             return False
@@ -227,7 +229,11 @@ class HostedChat(Model):
         return bool(refused)
 
     def read_error(self, status: int, body: str, sent: Parameters | None = None) -> Reply | Failure:
-        """Interpret an HTTP error, and name the refused setting if it is among those `sent`."""
+        """Convert an HTTP error's status and body to a failure, or to an empty, cut-off reply.
+
+        If the error refuses one of the `sent` parameters, the failure names that setting and stops
+        the run.
+        """
         role, model = self.endpoint.role, self.endpoint.model
         untried = {n: value for n, value in (sent or {}).items() if self._accepted.get(n) != value}
         result: Reply | Failure
@@ -263,7 +269,11 @@ class HostedChat(Model):
         return self._with_stated_usage(result, content)
 
     def _read_for(self, request: Request, content: bytes) -> Reply | Failure:
-        """Parse a response, and fail it if the server returned a tool call as plain text."""
+        """Parse the content of the response to a request into a reply or a failure.
+
+        If the request allows a tool call and the server returned one as plain text, that is a
+        failure.
+        """
         result = self.read(content, request.max_tokens, has_tool=bool(request.tool))
         may_call = request.tool and not request.must_answer
         if not may_call or isinstance(result, Failure) or result.calls:
@@ -279,9 +289,10 @@ class HostedChat(Model):
         return result
 
     def _post(self, path: str, body: bytes) -> bytes:
-        """Post a request once, and return the response's content within the overall timeout.
+        """Post a body to a URL path once, and return the response's content as bytes.
 
-        The SDK's timeout is not enough, because it restarts with each byte that arrives.
+        An error is raised if the whole response takes longer than the timeout. The SDK's timeout is
+        not enough, because it restarts with each byte that arrives.
         """
         deadline, chunks = time.monotonic() + self._timeout, list[bytes]()
         response = self.client.post(
@@ -327,7 +338,8 @@ class HostedChat(Model):
     def send_test_request(self, request: Request, budget: Budget) -> Reply | Failure:
         """Send a request that tests the server, within the budget, and return the result.
 
-        The request is sent on the calling thread, which also waits for any retries.
+        The request is sent on the calling thread, which also waits for any retries. If the budget
+        refuses the request, the result is a deferred failure.
         """
         retries = Retries(self.retries)
         while reservation := budget.reserve(self.worst_case(request, budget)):
@@ -345,7 +357,11 @@ class HostedChat(Model):
     def checked(
         self, request: Request, reply: Reply, budget: Budget, *, by_counts_alone: bool = False
     ) -> Reply | Failure:
-        """Return the reply, or a failure if a test shows that the server drops images."""
+        """Return a request's reply, or a failure if images are dropped or their test cannot run.
+
+        Test requests may be sent, and are charged to the budget. With `by_counts_alone`, a server
+        whose token counts are absent or fake is not tested.
+        """
         counted = reply.usage if reply.usage and not reply.usage.estimated else None
         ask = partial(self.send_test_request, budget=budget)
         try:
@@ -359,7 +375,7 @@ class HostedChat(Model):
 
 
 def open_chat(options: ModelOptions, endpoint: Endpoint, settings: Settings) -> HostedChat:
-    """Import the SDK of an endpoint's provider, and open its client."""
+    """Create and return the chat client for a model's options and endpoint, importing its SDK."""
     if extra := endpoint.provider.extra:
         require_extra(extra, extra)
     chat_class: type[HostedChat] = resolve_name(endpoint.provider.chat)

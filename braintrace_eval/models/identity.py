@@ -46,7 +46,10 @@ class _Name(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _parsed(name: str) -> _Name:
-    """Split a model name into its folders, base name, date, quantisation and file format."""
+    """Split a model name into its folders, base name, date, quantisation and file format.
+
+    The parts are normalised: in lower case, and without an alias such as "latest".
+    """
     path = _HUB_CACHE.sub(r"\1/\2", name.strip().lower().replace("\\", "/").rstrip("/"))
     *folders, own = _ALIAS.sub("", _WEIGHTS_FILE.sub("", path)).split("/")
     bare = _QUANTISATION.sub("", _SNAPSHOT.sub("", _FILE_FORMAT.sub("", own)))
@@ -67,8 +70,9 @@ def _agree(first: Sequence[str], second: Sequence[str]) -> bool:
 def is_form_of(asked: str, served: str) -> bool:
     """Tell whether the model name that a server reports is a form of the requested name.
 
-    The served name may add folders in front, and a date or a quantisation at the end. It may never
-    drop or change a part of the requested name.
+    The served name may add folders in front, and a date, a quantisation or a file format at the
+    end. It may not drop or change a part of the requested name. Letter case, separators and aliases
+    such as "latest" are ignored.
     """
     a, b = _parsed(asked), _parsed(served)
     return (
@@ -81,7 +85,10 @@ def is_form_of(asked: str, served: str) -> bool:
 
 
 def has_same_stem(first: str, second: str) -> bool:
-    """Tell whether two model names are equal apart from folders, dates and quantisations."""
+    """Tell whether two model names are equal apart from folders, dates and quantisations.
+
+    Letter case, separators, file formats and aliases such as "latest" are also ignored.
+    """
     return _parsed(first).model == _parsed(second).model
 
 
@@ -144,7 +151,10 @@ class Pin:
         return not identity.model or are_one_model(self._asked, [*self.models, identity.model])
 
     def admits(self, identity: Identity) -> bool:
-        """Tell whether an identity matches the pinned model and host, and record it if so."""
+        """Tell whether a given model and host match those of this pin, and record them if so.
+
+        A model or host that is unknown on either side counts as a match.
+        """
         with self._lock:
             is_pinned_host = _agree(self.provider or "", identity.provider or "")
             if not (is_pinned_host and self._is_pinned_model(identity)):
@@ -154,7 +164,7 @@ class Pin:
             return True
 
     def change_to(self, newcomer: Identity) -> str:
-        """Describe the change from the pinned model to another model, for a message."""
+        """Describe the change from the pinned model to the given model, for a message."""
         return f"the {self._role} answered as {self._first}, and then as {newcomer}"
 
     @property
@@ -162,7 +172,11 @@ class Pin:
         return Identity(next(iter(self.models), None), self.provider)
 
     def checked(self, request: Request, reply: Reply) -> Reply | Failure:
-        """Return the reply, or a failure if it came from a different model or host."""
+        """Return a request's reply, or a failure if it did not come from the pinned model and host.
+
+        An accepted reply's model and host are recorded. A reply from another model of the same
+        study file is also a failure.
+        """
         served = reply.model_version
         if served and served not in self.models and (rival := self._rival_of(served)):
             waiting = IncompleteError(

@@ -47,7 +47,7 @@ def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> 
 
 
 def too_few_images(limit: int, needed: int) -> str:
-    """Return the message for a backend whose `max_images` is lower than an instance needs."""
+    """Return the message that a backend's `limit` on images is below the `needed` number."""
     return (
         f"The backend would send {limit} of an instance's {needed} images. "
         f"Add max_images={needed} to its model arguments"
@@ -55,7 +55,7 @@ def too_few_images(limit: int, needed: int) -> str:
 
 
 def image_fault(backend: Any, images: int) -> str | None:
-    """Explain why a backend would not deliver this many images to the model, or return None."""
+    """Return why an lm-eval backend would not deliver this many images, or None if it would."""
     if images and "AnthropicChat" in lineage(backend):
         return "anthropic-chat sends images in a form that Anthropic refuses. Drop it"
     limit = getattr(backend, "max_images", None)
@@ -91,7 +91,7 @@ def _images_in(request: Request) -> list[str]:
 
 
 def decoded(batch: Sequence[Request]) -> list[list[Image]]:
-    """Load the images of each request in a batch."""
+    """Load the images of a batch of requests, and return one list of images for each request."""
     return [list(map(open_png, _images_in(request))) for request in batch]
 
 
@@ -156,7 +156,10 @@ class LmEvalBackend(Model):
         return Instance("generate_until", {}, arguments, 0)
 
     def ask(self, batch: Sequence[Request], images: list[list[Image]]) -> list[Response]:
-        """Run a batch whose images are already loaded, and return the responses."""
+        """Run a batch of requests with their loaded images, and return each with its result.
+
+        If the backend raises an exception, each request gets a failure.
+        """
         try:
             instances = list(map(self._as_instance, batch, images))
             results = replies_to(self._backend, instances, disable_tqdm=True)
@@ -173,7 +176,7 @@ class LmEvalBackend(Model):
         return responses
 
     def batch_of(self, request: Request) -> int:
-        """Return the key that groups requests into batches by their number of images.
+        """Return a request's key for grouping into batches, which is its number of images.
 
         A batch is padded to its longest prompt, so similar requests go together. vLLM needs no
         padding, so its key only says whether a request has images. No batch may mix requests with

@@ -27,7 +27,8 @@ def pass_on_thinking(backend: Any) -> None:
     """Make an lm-eval image backend pass `enable_thinking` to the model's chat template.
 
     These backends accept the argument but ignore it. `InputError` is raised if the argument has no
-    effect on the template.
+    effect on the template. A backend without that argument or without an image processor is
+    unchanged.
     """
     wanted = getattr(backend, "enable_thinking", None)
     if wanted is None or not (processor := getattr(backend, "processor", None)):
@@ -41,9 +42,10 @@ def pass_on_thinking(backend: Any) -> None:
 
 
 def encode_whole(encode: Callable[..., Any], *given: Any, **named: Any) -> Any:
-    """Tokenise prompts for a transformers backend, and raise instead of truncating them.
+    """Call a transformers backend's `encode` function without truncation, and return its result.
 
-    The backend would otherwise cut off the start of a prompt that is too long.
+    A prompt longer than the argument `left_truncate_len` raises `PromptTooLongError`. The backend
+    would otherwise cut off the start of that prompt.
     """
     max_length = named.pop("left_truncate_len", None)
     encoded = encode(*given, **named | {"truncation": False})
@@ -56,9 +58,10 @@ def encode_whole(encode: Callable[..., Any], *given: Any, **named: Any) -> Any:
 def encode_with_one_bos(
     tokenizer: Any, encode: Callable[..., Any], prompts: Sequence[str], *given: Any, **named: Any
 ) -> Any:
-    """Tokenise prompts without truncation, and avoid a doubled BOS token at the start.
+    """Tokenise prompts with `encode`, without truncation or a doubled BOS token at the start.
 
-    Gemma's processor adds a BOS token although its chat template has already written one.
+    Gemma's processor adds a BOS token although its chat template has already written one. A prompt
+    that is too long raises `PromptTooLongError`.
     """
     encoded = encode_whole(encode, prompts, *given, **named)
     tokens, attended = encoded["input_ids"][0], encoded["attention_mask"][0]
@@ -81,7 +84,7 @@ def never_truncate(
 
 
 def generate_as_in_a_chat(generate: Callable[..., Any], *given: Any, **named: Any) -> Any:
-    """Call vLLM's `generate` without adding special tokens to the prompt.
+    """Call the given vLLM `generate` without adding special tokens, and return its result.
 
     vLLM's `chat` leaves the BOS token to the chat template, but its `generate` adds a second one.
     """
@@ -89,7 +92,7 @@ def generate_as_in_a_chat(generate: Callable[..., Any], *given: Any, **named: An
 
 
 def as_too_long(error: Exception) -> PromptTooLongError | None:
-    """Convert a vLLM error to `PromptTooLongError`, or return None if it has another cause.
+    """Convert a vLLM error about prompt length to `PromptTooLongError`, or else return None.
 
     vLLM refuses a whole batch if one prompt is too long, before it processes any prompt.
     """

@@ -85,7 +85,10 @@ class _Endings:
 
 @contextmanager
 def _watched(backend: Any) -> Iterator[_Endings]:
-    """Patch a backend inside a `with` block, to record finish reasons and prevent truncation."""
+    """Patch a backend inside a `with` block, to record finish reasons and prevent truncation.
+
+    The block receives an object that maps each reply's text to its finish reason, in `by_text`.
+    """
     endings, kinds = _Endings(backend), lineage(backend)
     wrappers: dict[str, Callable[..., Any]] = {}
     if "HFLM" in kinds:
@@ -115,9 +118,10 @@ def _watched(backend: Any) -> Iterator[_Endings]:
 
 
 def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
-    """Generate a result for each instance. A prompt that is too long fails without the others.
+    """Run lm-eval instances through a backend, and return a reply or a failure for each, in order.
 
-    The batch is split in halves until each such prompt is isolated.
+    A prompt that is too long fails without the others: the batch is split in halves until each such
+    prompt is isolated.
     """
     try:
         return whole_replies(backend, instances, **named)
@@ -129,7 +133,7 @@ def replies_to(backend: Any, instances: Sequence[Any], **named: Any) -> list[Rep
 
 
 def whole_replies(backend: Any, instances: Sequence[Any], **named: Any) -> list[Reply | Failure]:
-    """Generate a result for each instance with the backend's `generate_until`.
+    """Run lm-eval instances through a backend in one call, and return each reply or failure.
 
     Raise `PromptTooLongError` where the backend would truncate a prompt.
     """

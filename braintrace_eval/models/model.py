@@ -144,7 +144,10 @@ class Model(ABC):
         """
 
     def prepare(self, request: Request, budget: Budget) -> None:  # noqa: B027 (most need nothing)
-        """Measure whatever `worst_case` needs for this request, on the event loop's thread."""
+        """Measure what is needed to bound a request's token usage, before that is reserved.
+
+        This is called on the event loop's thread. By default it does nothing.
+        """
 
     def worst_case(self, request: Request, budget: Budget) -> Usage | None:
         """Return the largest token usage that a request can have, for the budget to reserve.
@@ -154,7 +157,7 @@ class Model(ABC):
         return None
 
     def batch_of(self, request: Request) -> Hashable:
-        """Return a grouping key: only requests with equal keys are sent in the same batch."""
+        """Return a request's grouping key: only requests with equal keys share a batch."""
         return None
 
     def cannot_take(self, images: int) -> str | None:

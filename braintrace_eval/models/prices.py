@@ -52,7 +52,10 @@ class ListPrices:
 
 
 def maker_of(model: str) -> str | None:
-    """Return the only provider that can serve a proprietary model, or None for any other model."""
+    """Return the id of the only provider that can serve the named proprietary model.
+
+    Only OpenAI's, Anthropic's and Google's models are recognised. Any other name gives None.
+    """
     return next((id_ for name, id_ in _MAKERS.items() if re.match(name, model)), None)
 
 
@@ -79,7 +82,10 @@ def list_prices(endpoint: Endpoint) -> ListPrices | None:
 
 
 def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, Pricing]:
-    """Return the prices of the model and the judge: the user's, or else the published prices."""
+    """Return the prices by role (model or judge), from a run's configuration or its endpoints.
+
+    The user's prices override the published prices. A role with neither is omitted.
+    """
     prices: dict[Role, Pricing] = {}
     if config.price_in is not None and config.price_out is not None:
         prices["model"] = Prices(config.price_in, config.price_out)
@@ -94,10 +100,11 @@ def prices_for(config: RunConfig, endpoints: Iterable[Endpoint]) -> dict[Role, P
 def warn_about_unpriced(
     asked: Mapping[Role, str], priced: Collection[Role], config: RunConfig
 ) -> None:
-    """Warn about each model that has no known price, and so is not covered by the cost limit.
+    """If a run has a cost limit, warn about each model that the limit misses for lack of a price.
 
-    `asked` maps each role to its model's name. If the user gave the cost limit in this command and
-    it would cover none of the models, `InputError` is raised instead.
+    `asked` maps each role to its model's name, and `priced` has the roles with a price. If the user
+    gave the cost limit in this command and it would cover none of the models, `InputError` is
+    raised instead.
     """
     if config.max_cost is None:
         return

@@ -43,7 +43,8 @@ def final_answer(reply: str) -> str:
     """Return a reply's text without the model's reasoning.
 
     The answer is the text after the last block of reasoning. If that text is empty, the answer is
-    the text before the first block. If a block is never closed, the answer is empty.
+    the text before the first block. If a block is never closed, the answer is empty. A reply
+    without reasoning marks is returned whole.
     """
     first, *later = _CLOSES.split(reply)
     after = later[-1] if later else first
@@ -60,6 +61,9 @@ def has_ended_reasoning(reply: str) -> bool:
 
 
 def ends_in_reasoning(reply: str) -> bool:
-    """Tell whether a reply has no answer yet, or still plans, doubts or corrects itself."""
+    """Tell whether a reply's text has no answer yet, or still plans, doubts or corrects itself.
+
+    The wording counts only if the reply does not mark the end of its reasoning.
+    """
     text = final_answer(reply)
     return not text or (not has_ended_reasoning(reply) and bool(_DELIBERATION.search(text)))

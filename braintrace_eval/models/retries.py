@@ -25,14 +25,18 @@ class Retries:
         self._waited: dict[str, float] = defaultdict(float)
 
     def forget(self, key: str) -> None:
-        """Reset a request's retry count after a reply, because the next turn reuses the key."""
+        """Reset the retry count and the waiting time of the request with this key.
+
+        Call this after a reply, because the next turn reuses the key.
+        """
         self._retry_counts.pop(key, None)
         self._waited.pop(key, None)
 
     def pause_after(self, key: str, failure: Failure) -> float | None:
-        """Return the seconds to wait before retrying a failed request, or None for no retry.
+        """Given a request's key and its failure, return the seconds to wait before a retry.
 
-        Raise `IncompleteError` if the request's total waiting time would be too long.
+        Return None if the failure is not transient or no retry is left. Raise `IncompleteError` if
+        the request's total waiting time would be too long.
         """
         if not failure.is_transient:
             return None

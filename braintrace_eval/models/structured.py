@@ -93,7 +93,8 @@ def _as_stored(request: Request) -> list[dict[str, Any]]:
 def _with_reminder(request: Request, problem: str, max_tokens: int) -> Request:
     """Return a copy of a request that tells the model why its last reply was unreadable.
 
-    At temperature 0, an unchanged request would get the same unreadable reply.
+    The copy has the token limit `max_tokens`. At temperature 0, an unchanged request would get the
+    same unreadable reply.
     """
     first, *others = request.messages
     reminder = first._replace(text=f"{first.text}\n\nAn earlier reply was unreadable: {problem}.")
@@ -175,7 +176,7 @@ class StructuredChat(Generic[Stored]):
             self._write_to_cache(self._first_sent.pop(key), cached)
 
     def _write_to_cache(self, request: Request, cached: CachedReply) -> None:
-        """Write a reply to the cache. The caller has the reply already, so a failure loses none."""
+        """Write a request's reply to the cache, if any. A failed write only gives a warning."""
         try:
             if path := self._path(request):
                 write_atomically(path, cached.model_dump_json())
@@ -185,6 +186,6 @@ class StructuredChat(Generic[Stored]):
                 log.warning("Cannot write to the cache %s: %s.", self._cache, error.strerror)
 
     def why_missing(self, key: str) -> str:
-        """Explain why a request has no readable reply."""
+        """Return the reason why the request with this key has no readable reply."""
         unanswered = self._dispatcher.why_unanswered(key, "it is not in the cache")
         return self.unusable.get(key) or unanswered

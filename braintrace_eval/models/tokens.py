@@ -27,7 +27,10 @@ _IMAGE_TOKENS = {
 
 
 def known_image_tokens(options: ModelOptions) -> int | None:
-    """Return the tokens per image from the user's setting or the model's family, else None."""
+    """Return a model's tokens per image, given its options, or None if the number is unknown.
+
+    The user's setting overrides the known number for the model's family.
+    """
     if options.image_tokens is not None:
         return options.image_tokens
     found = (n for family, n in _IMAGE_TOKENS.items() if re.search(family, options.model, re.I))
@@ -45,7 +48,7 @@ def usual_input_tokens(request: Request, image_tokens: int) -> int:
 
 
 def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
-    """Return an upper bound on the token usage of a request.
+    """Return an upper bound on a request's token usage, given `image_tokens` tokens per image.
 
     The bound assumes one token per byte of text, that all input is written to the provider's cache,
     and that the reply reaches its token limit.
@@ -68,10 +71,10 @@ def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
 
 
 def with_image_tokens(stated: Usage, request: Request) -> Usage:
-    """Return a copy of the reported usage with an estimate of the tokens per image.
+    """Return a request's reported usage with an added estimate of the tokens per image.
 
     The input tokens that the text and any resent reasoning do not explain are divided among the
-    images.
+    images. The usage of a request without images is unchanged.
     """
     if not (images := _images(request)):
         return stated

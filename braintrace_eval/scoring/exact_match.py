@@ -21,7 +21,10 @@ def without_reasoning(reply: str) -> str:
 
 @lru_cache(maxsize=1024)
 def normalise(text: str) -> str:
-    """Lower-case an answer, and strip reasoning, "Answer:", an option letter and a period."""
+    """Lower-case an answer, and strip reasoning, "Answer:", an option letter and a final period.
+
+    A letter alone is kept, and "B (text)" becomes "text".
+    """
     text = without_reasoning(text)
     if wrapped := _LETTER_AND_PHRASE.fullmatch(text):
         text = wrapped[1].strip()
@@ -32,7 +35,10 @@ def normalise(text: str) -> str:
 
 
 def exact_match(reply: str, options: Sequence[str], gt_value: str) -> bool:
-    """Tell whether a reply matches the correct option by its whole text or its leading letter."""
+    """Tell whether a reply matches the correct option by its whole text or its leading letter.
+
+    `gt_value` is the correct option's text, and the letters A to E refer to `options` in order.
+    """
     truth = normalise(gt_value)
     if truth and normalise(reply) == truth:
         return True

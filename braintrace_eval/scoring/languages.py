@@ -53,7 +53,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 def denies_or_hedges(text: str) -> bool:
-    """Tell whether a text contains a negation or a hedge in a language other than English."""
+    """Tell whether a text has a known negation or hedge word of a language other than English."""
     words = _WORD.findall(text.lower())
     return not _DENIES_OR_HEDGES.isdisjoint(words) or bool(_UNSPACED_DENIAL.search(text))
 

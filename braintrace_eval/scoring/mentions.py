@@ -54,7 +54,7 @@ def _names(option: str) -> tuple[str, ...]:
 
 
 def _stands_alone(text: str, start: int, end: int, name: str) -> bool:
-    """Tell whether an occurrence of an option's name really refers to the option.
+    """Tell whether an option's name, found at a span of a text, really refers to the option.
 
     It does not if it is part of a longer word, a quantity, or an idiom such as "right answer".
     """
@@ -83,7 +83,7 @@ def _occurrences(text: str, options: Sequence[str]) -> Iterator[Mention]:
 
 
 def mentions(text: str, options: Sequence[str]) -> list[Mention]:
-    """Find every place where a text names one of the options, in reading order.
+    """Return the span and option index of each place where a text names an option, in order.
 
     If one name contains another, as "non-enhancing" contains "enhancing", only the longer name
     counts.

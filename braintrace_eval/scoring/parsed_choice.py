@@ -111,9 +111,10 @@ def _letter(match: re.Match[str]) -> int:
 
 
 def _blank_mentions(text: str, found: Sequence[Mention]) -> str:
-    """Return the folded text with the mentions of options replaced by spaces.
+    """Return a text in lower case, with the given mentions of options replaced by spaces.
 
-    An option's text, such as "cannot tell", must not be mistaken for a hedge.
+    Hyphens inside words also become spaces. An option's text, such as "cannot tell", must not be
+    mistaken for a hedge.
     """
     characters = list(folded(text))
     for start, end, _ in found:
@@ -126,7 +127,10 @@ def _first_sentence(text: str) -> str:
 
 
 def _offers_another(tail: str, found: Sequence[Mention], chosen: int, option_count: int) -> bool:
-    """Tell whether the text after an option's letter names or suggests a different option."""
+    """Tell whether the text after the `chosen` option's letter suggests a different option.
+
+    `found` has the mentions of options in that text.
+    """
     if any(_letter(other) != chosen for other in _patterns(option_count).another.finditer(tail)):
         return True
     for first, second in pairwise(found):
@@ -140,7 +144,11 @@ def _offers_another(tail: str, found: Sequence[Mention], chosen: int, option_cou
 
 
 def _read_label(text: str, options: Sequence[str]) -> Reading:
-    """Read the choice from a statement that starts with an option's letter, else return None."""
+    """Return a set with the index of the option whose letter starts a statement.
+
+    The set is empty if the statement hedges or the letter is out of range. Return None if the
+    statement starts with no letter, or rejects that option.
+    """
     label = _patterns(len(options)).label.match(text)
     if not label:
         return None
@@ -162,7 +170,11 @@ def _read_label(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read_prose(text: str, options: Sequence[str]) -> Reading:
-    """Return the options that prose asserts, by their text or by a letter within a sentence."""
+    """Return the indices of the options that prose asserts, by their text or by a letter.
+
+    The set is empty if the prose hedges, only negates options, or is not English. Return None if it
+    neither names an option nor hedges.
+    """
     found, letters = mentions(text, options), _patterns(len(options))
     rest = _blank_mentions(text, found)
     found += [Mention(*label.span(), _letter(label)) for label in letters.inline.finditer(text)]
@@ -182,7 +194,10 @@ def _read_prose(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read_statement(text: str, options: Sequence[str]) -> Reading:
-    """Read the choice from the text that follows a declaration such as "The answer is"."""
+    """Return the indices of the options chosen in the text after a phrase like "The answer is".
+
+    An empty set means that the text hedges, and None that it says nothing about the options.
+    """
     text = text[lead.end() :] if (lead := _LEAD_IN.match(text)) else text
     by_label = _read_label(text, options)
     if by_label is not None:
@@ -194,11 +209,11 @@ def _read_statement(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
-    """Read the choice from the option letters that start the lines of a reply.
+    """Return the indices of the options that a reply chooses by letters at the start of its lines.
 
     If all such lines agree, their letter is the choice. If they go through the options from A, only
     the conclusion counts. Otherwise the letter on the first line counts, unless the lines are a
-    list.
+    list. An empty set means no clear choice, and None that no line has a letter.
     """
     lines = [line.strip(" \t\"'>-") for line in text.splitlines() if line.strip()]
     readings = [_read_label(line, options) for line in lines]
@@ -212,9 +227,11 @@ def _read_labelled_lines(text: str, options: Sequence[str]) -> Reading:
 
 
 def _read(text: str, options: Sequence[str]) -> Reading:
-    """Read the choice from a normalised reply, trying the most explicit forms first.
+    """Return the indices of the options that a normalised reply asserts.
 
-    The order is: a self-correction, the last declared answer, letters that start lines, and prose.
+    An empty set means that the reply hedges, and None that it says nothing about the options. The
+    most explicit forms are tried first: a self-correction, the last declared answer, letters that
+    start lines, and prose.
     """
     *earlier, latest = _SECOND_THOUGHT.split(text)
     # Only a letter revises the answer, because an option's text may be just a remark.
@@ -257,7 +274,11 @@ def parsed_choice(reply: str, options: Sequence[str]) -> str | None:
 
 
 def opens_with(reply: str, choice: str, options: Sequence[str]) -> bool:
-    """Tell whether a reply starts with the option `choice`: its letter, text or declaration."""
+    """Tell whether a reply starts by giving the option `choice` as its answer, by letter or text.
+
+    A phrase such as "The answer is" may come first. An option that is only the subject of a
+    sentence, as in "Option A shows", does not count.
+    """
     text = _normalised(reply)
     if declaration := _DECLARATION.match(_ARTICLE.sub("", text)):
         text = declaration.string[declaration.end() :]

@@ -54,7 +54,10 @@ class Audit(Decision):
         return Identity(self.judge_version, self.provider)
 
     def redacted(self) -> "Audit":
-        """Return a copy whose findings omit the judge's free text, which reveals the reference."""
+        """Return a copy of this audit whose findings omit the judge's free text.
+
+        That text reveals the reference. The messages and the raw reply are not removed.
+        """
         return self.model_copy(update={"findings": without_wording(self.findings)})
 
 

@@ -26,8 +26,9 @@ _CUT_OFF_NOTE = "the token limit cut the reply off before any answer"
 def is_cut_off_unanswered(reference: Reference, answer: Answer) -> bool:
     """Tell whether the token limit cut a reply off before the model had committed to an answer.
 
-    A reply has committed if it answered after the end of its reasoning, or if it plainly began
-    with its answer. Any other text may be reasoning, whose guesses the model could withdraw.
+    A reply that is still reasoning has not committed. Any other open-ended reply has. A
+    multiple-choice reply has committed only if it chose an option after the end of its reasoning,
+    or plainly began with its choice. Other text may be a guess that the model could withdraw.
     """
     if answer.finish_reason != CUT_OFF or answer.text is None:
         return False
@@ -113,7 +114,7 @@ def make_judge(
 
 
 def open_answer(reference: Reference, answer: Answer) -> OpenAnswer | None:
-    """Return an answer in the form that a judge grades, or None if it needs no judge.
+    """Pair an answer's text with its reference for a judge, or return None if it needs no judge.
 
     Multiple-choice answers need no judge. An empty answer fails without a judge, and a reply that
     was cut off before its answer stays pending.
@@ -135,8 +136,8 @@ def to_records(
 ) -> list[Record]:
     """Build the scored record for each reference from its answer and its audit.
 
-    With `settle`, a pending instance is counted as incorrect, unless its request never reached the
-    model.
+    `answers` and `audits` are keyed by instance id, and `judge` is the judge's name. With `settle`,
+    a pending instance is counted as incorrect, unless its request never reached the model.
     """
     records = []
     for reference in references:
@@ -158,7 +159,12 @@ def score(
     settle: bool = False,
     budget: Budget | None = None,
 ) -> list[Record]:
-    """Have the judge grade the open-ended answers, and return a record for every reference."""
+    """Score answers, given by instance id, and return a record for each reference, in order.
+
+    The judge grades the open-ended answers, within the `budget`. A reference without an answer
+    counts as incorrect, and a repeated reference raises `InputError`. With `settle`, a pending
+    instance also counts as incorrect, unless its request never reached the model.
+    """
     if repeated := [id_ for id_, n in Counter(r.id for r in references).items() if n > 1]:
         raise InputError(f"Each instance can be scored once, but {some(repeated)} is repeated.")
     given = {
@@ -171,9 +177,9 @@ def score(
 
 
 def pending(records: Sequence[Record], judge: str) -> list[Record]:
-    """Return the records that still wait for a reply or for a verdict.
+    """Return those of the given records that still wait for a reply or for a verdict.
 
-    With `--judge none`, an answer without a verdict is not pending.
+    If the judge's name is "none", an answer without a verdict is not pending.
     """
     return [
         record
@@ -183,7 +189,11 @@ def pending(records: Sequence[Record], judge: str) -> list[Record]:
 
 
 def require_complete(records: Sequence[Record], judge: str, remedy: str) -> None:
-    """Raise `IncompleteError`, with the cause and the remedy, if any record is pending."""
+    """Raise `IncompleteError` if any of these records still waits for a reply or a verdict.
+
+    The message has the cause and a remedy, normally the given one. If the judge's name is "none",
+    an answer without a verdict does not count.
+    """
     if waiting := pending(records, judge):
         first = waiting[0]
         summary = (

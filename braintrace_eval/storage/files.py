@@ -68,7 +68,7 @@ def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Read a file, and raise `InputError` if it is unreadable or larger than `limit` bytes."""
+    """Return a file's bytes, or raise `InputError` if it is unreadable or over `limit` bytes."""
     try:
         if path.stat().st_size <= limit:
             with path.open("rb") as file:
@@ -79,7 +79,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Read a text file of at most `limit` bytes, and detect whether it is UTF-8 or UTF-16."""
+    """Read a UTF-8 or UTF-16 file and return its text. The encoding is detected.
+
+    Raise `InputError` if the file is unreadable, undecodable or larger than `limit` bytes.
+    """
     data = read_bytes(path, limit)
     try:
         return data.decode(json.detect_encoding(data))
@@ -107,5 +110,8 @@ def each_line(
 
 
 def parse_lines(lines: Iterable[str | bytes], shape: type[Stored], source: object) -> list[Stored]:
-    """Parse JSON Lines into a list of records of type `shape`, as `each_line` does."""
+    """Parse the non-blank lines of JSON Lines into a list of records of type `shape`.
+
+    An invalid line raises an `InputError` that names `source` and the line number.
+    """
     return list(each_line(lines, shape, source))

@@ -45,9 +45,10 @@ def _as_text(cell: object) -> str:
 
 
 def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, Position]]) -> None:
-    """Copy the value of each vertically merged cell into the rows that it spans, in place.
+    """Copy the value of each vertically merged range into the non-empty rows it spans, in place.
 
-    A spreadsheet stores the value only in the first of those rows.
+    `merged` has each range's first and last (row, column). A spreadsheet stores the value only in
+    the first of those rows.
     """
     for (top, column), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
@@ -58,7 +59,8 @@ def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, P
 def _tabs(path: Path, limit: int) -> dict[str, str]:
     """Read a text file, or each tab of a spreadsheet as CSV, and return the texts by location.
 
-    A location is the path, with the tab's name if there are several tabs. Errors quote it.
+    A location is the path, with the tab's name if there are several tabs. Errors quote it. `limit`
+    is the largest file size in bytes.
     """
     if path.suffix.lower() not in SPREADSHEETS:
         return {str(path): read_text(path, limit)}
@@ -85,11 +87,11 @@ def _tabs(path: Path, limit: int) -> dict[str, str]:
 def read_tables(
     path: Path, limit: int, keys: Sequence[str], needs_header: re.Pattern[str] | None = None
 ) -> Iterator[tuple[str, TableRow]]:
-    """Yield the location and the content of each row of a text table or a spreadsheet.
+    """Yield the location and the cells by column name of each row in a text or spreadsheet file.
 
     A tab is read if it has a column named in `keys`. Any other tab is assumed to hold notes and is
     skipped, unless its text matches `needs_header`, in which case the missing header is an error.
-    `limit` is the largest file size in bytes.
+    `limit` is the largest file size in bytes. `InputError` is raised if no tab has a header.
     """
     tables = {
         place: text
@@ -107,7 +109,7 @@ def column_name(cell: str) -> str:
 
 
 def _find_header(lines: Iterable[str], keys: Collection[str]) -> tuple[int, str] | None:
-    """Find the header, which is the first line with a column named in `keys`.
+    """Find a table's header: the first of its first 30 lines with a column named in `keys`.
 
     Return the number of lines before the header and the table's delimiter, or None.
     """
@@ -124,8 +126,9 @@ def read_table(
 ) -> Iterator[tuple[int, TableRow]]:
     """Parse delimited text, and yield each row's line number and its cells by column name.
 
-    The header is the first line with a column named in `keys`. If `only` is given, other columns
-    are dropped. `source` names the table in errors.
+    The header is the first of the first 30 lines with a column named in `keys`. Column names are
+    normalised, as in "patient_id", and blank rows and repeated headers are skipped. If `only` is
+    given, other columns are dropped. A malformed table raises an `InputError` that names `source`.
     """
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     lines = io.StringIO(text, newline="")
@@ -160,7 +163,7 @@ def read_table(
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV file that a spreadsheet program can open safely.
+    """Write a header and rows to a CSV file that a spreadsheet program can open safely.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """

@@ -54,7 +54,7 @@ class BatchJob(BaseModel):
 
     @property
     def tokens(self) -> int:
-        """Return the expected number of input tokens in all of the job's requests."""
+        """Return the expected input tokens of this job's requests, or 0 once the job has ended."""
         return sum(line.tokens or line.most.input_tokens for line in self.lines)
 
     def custom_id(self, position: int) -> str:
@@ -89,7 +89,7 @@ class JobLog:
         self.path(job).unlink(missing_ok=True)
 
     def of(self, role: Role) -> dict[str, BatchJob]:
-        """Return the saved batch jobs of the model, or of the judge, by name."""
+        """Return the saved batch jobs of a role (model or judge), keyed by the job's name."""
         return {job.name: job for job in self.read() if job.role == role}
 
     def unfinished(self) -> list[BatchJob]:

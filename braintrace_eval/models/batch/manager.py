@@ -38,7 +38,7 @@ class JobFile:
         self.file.write(layout.start)
 
     def add(self, line: JobLine, path: str, body: bytes, quota: int | None) -> bool:
-        """Append a request to the job, and return False instead if the request does not fit.
+        """Append a request to this batch job's file and return True, or False if it does not fit.
 
         The limits are the provider's size limits and the queue's token `quota`. All requests must
         also have the same `path`. The first request always fits.
@@ -92,7 +92,7 @@ class BatchJobManager:
         return not (quota and queued) or queued + job.tokens <= quota
 
     def job_file(self) -> JobFile:
-        """Start a new, empty batch job."""
+        """Create and return a job file for a new, empty batch job. Nothing is submitted yet."""
         role, name, asked_of = self.chat.endpoint.role, os.urandom(8).hex(), self.saved.asked_of
         job = BatchJob(name=name, role=role, created=time.time(), lines=[], asked_of=asked_of)
         return JobFile(job, self._service.layout, self.saved.log)
@@ -120,7 +120,7 @@ class BatchJobManager:
     def _confirm(self, job: BatchJob) -> bool:
         """Find out whether an interrupted submission created its job, and save the job's id if so.
 
-        Return False only if the job certainly does not exist.
+        Return True if the job exists or may exist, and False only if it certainly does not.
         """
         known_ids = {each.id for each in self.saved.jobs.values() if each.id}
         job.id, is_certain = self._service.search(job, known_ids)
@@ -167,7 +167,7 @@ class BatchJobManager:
         return None
 
     def submit(self, job_file: JobFile) -> None:
-        """Save a batch job's record in the run folder, and then submit the job to the provider.
+        """Save the record of a job file's batch job in the run folder, and then submit the job.
 
         The record is saved first, so that the job can be searched for after any interruption.
         """
@@ -235,7 +235,7 @@ class BatchJobManager:
             )
 
     def collect(self) -> None:
-        """Poll every batch job. Save each ended job's results, and delete it at the provider."""
+        """Poll the batch jobs. Save each ended job's results, and delete it at the provider."""
         for job in [job for job in self.saved.jobs.values() if not job.is_deleted]:
             self._poll(job)
 
@@ -247,5 +247,5 @@ class BatchJobManager:
         return f"the {job.role}'s batch job {name} ({', '.join(filter(None, state))})"
 
     def unfinished(self) -> list[str]:
-        """Describe each batch job that has not yet been deleted at the provider."""
+        """Return a description of each batch job that has not yet been deleted at the provider."""
         return [self._describe(job) for job in self.saved.jobs.values() if not job.is_deleted]

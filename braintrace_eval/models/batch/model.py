@@ -51,7 +51,8 @@ class BatchModel(Model):
     def _test_parameters(self, like: Request) -> None:
         """Send one small live request, to learn which parameters the model refuses.
 
-        A batch job could take a day to reveal the same thing.
+        The test has the settings and the first image of the request `like`. A fatal error stops
+        further jobs. A batch job could take a day to reveal the same thing.
         """
         self._manager.knows_refusals = True
         images = tuple(path for message in like.messages for path in message.images)[:1]
@@ -74,7 +75,10 @@ class BatchModel(Model):
             self._manager.collect()
 
     def _wait_for_queue(self, job: BatchJob) -> bool:
-        """Tell whether a job fits the queue's token quota, after waiting for space if allowed."""
+        """Tell whether a job fits the queue's token quota, after waiting for space if allowed.
+
+        A job with a single request needs only the space: it may be larger than the whole quota.
+        """
         if self._waits:
             self._wait_until(lambda: self._manager.fits_in_queue(job))
         elif not self._manager.fits_in_queue(job):
@@ -83,9 +87,10 @@ class BatchModel(Model):
         return len(job.lines) == 1 or job.tokens <= (self._manager.quota or job.tokens)
 
     def _submit(self, job_file: JobFile) -> None:
-        """Submit a batch job, or requeue its requests if the provider's queue cannot take it.
+        """Submit a job file's batch job, or requeue its requests if the job cannot be queued now.
 
-        Requeued requests go to the front, for a smaller or a later job.
+        Requeued requests go to the front, for a smaller or a later job. An error in the submission
+        is recorded as the reason to stop, and is not raised.
         """
         self._job_file, job = None, job_file.job
         requests = [line.request for line in job.lines]
@@ -104,7 +109,10 @@ class BatchModel(Model):
         self._unsent.extendleft(reversed(requests))
 
     def _add(self, identity: str) -> bool:
-        """Add a request to the current job. Return False if the job is full or over budget."""
+        """Add the request with this hash to the current batch job, and hold its worst-case cost.
+
+        Return True if the request was added, and False if the job is full or the budget refuses it.
+        """
         request, chat = self._held[identity], self._chat
         parameters = chat.parameters(request)
         # Lines run in any order, so marking images for the cache might only add its surcharge.
@@ -130,7 +138,8 @@ class BatchModel(Model):
     def _send(self, *, flush: bool) -> None:
         """Pack the unsent requests into jobs, and submit each job when it is full.
 
-        With `flush`, the last job is submitted even if it is only partly full.
+        With `flush`, the last job is submitted even if it is only partly full. Packing stops at the
+        cost limit or after a fatal error.
         """
         if self._unsent and not (self._manager.knows_refusals or self._stop):
             self._test_parameters(self._held[self._unsent[0]])
@@ -146,7 +155,11 @@ class BatchModel(Model):
         return not (self._stop or self._is_over_budget)
 
     def _final_result(self, identity: str) -> Reply | Failure | None:
-        """Return a request's saved result, or None if it has none or must be sent again."""
+        """Return the saved reply or final failure of the batch request with this hash.
+
+        Return None if the request has no result or must be sent again. A saved fatal error also
+        stops further jobs.
+        """
         result = self._saved.results.get(identity)
         if not isinstance(result, BatchError):
             return result
@@ -184,7 +197,7 @@ class BatchModel(Model):
         return result
 
     def takes_more(self) -> bool:
-        """Tell whether further requests are useful in this run.
+        """Tell whether this batch backend accepts further requests in this run.
 
         When no more jobs can be sent, requests are accepted only until all those in earlier jobs
         have been matched.
@@ -221,6 +234,7 @@ class BatchModel(Model):
         """Submit the remaining requests, wait for results if allowed, and return the responses.
 
         When every job has ended, the requests that are still unanswered are queued for a new job.
+        They are returned as deferred failures instead if waiting is off, or progress has stopped.
         """
         self._send(flush=True)
         responses, known_limits = self._take_results(), self._known_limits()

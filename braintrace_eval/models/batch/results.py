@@ -80,7 +80,11 @@ def _as_refused_for_quota(job: BatchJob, error: str) -> BatchJob:
 def as_ended(
     chat: HostedChat, job: BatchJob, status: Status, results: Iterable[LineResult]
 ) -> BatchJob:
-    """Return a copy of an ended job with each request's outcome and the usage to charge."""
+    """Return a copy of a batch job that is marked as ended, given its final status and results.
+
+    The copy has each request's outcome and the usage to charge. If the job was refused because the
+    queue was full, the copy also has an estimate of the queue's quota.
+    """
     if status.error and is_queue_full_error(status.error):
         return _as_refused_for_quota(job, status.error)
     given = {result.custom_id: result for result in results}
@@ -141,7 +145,7 @@ class JobResults:
             self.outstanding.pop(line.request, None)
 
     def forget(self, requests: Collection[str]) -> None:
-        """Delete the saved results of these requests, so that a repeated request is really sent."""
+        """Delete the saved batch results for these request hashes, so a repeat is really sent."""
         for job in list(self.jobs.values()):
             kept = {key: result for key, result in job.results.items() if key not in requests}
             if len(kept) < len(job.results):

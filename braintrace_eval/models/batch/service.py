@@ -55,13 +55,16 @@ class BatchService(Protocol):
     layout: Layout
 
     def check(self) -> None:
-        """Check that the server supports batch jobs, using only read-only calls."""
+        """Raise an error unless the server supports batch jobs. Only read-only calls are made."""
 
     def newest(self, retries: int) -> float | None:
-        """Return when the account's latest job was created, by the provider's clock, or None."""
+        """Return the Unix time when the account's latest batch job was created, or None.
+
+        The time is by the provider's clock. A failed call is retried up to `retries` times.
+        """
 
     def submit(self, job: BatchJob, content: IO[bytes]) -> str:
-        """Submit a batch job, and return the provider's id for it.
+        """Submit a batch job with its file of requests, and return the provider's id for the job.
 
         Only one attempt is made, because a retry could create a second job.
         """
@@ -69,7 +72,9 @@ class BatchService(Protocol):
     def search(self, job: BatchJob, known_ids: Collection[str]) -> Search:
         """Look for a job whose submission was interrupted among the provider's jobs.
 
-        If the job does not exist, anything that was uploaded for it is deleted.
+        Return the job's id if it is found, and whether that outcome is certain. `known_ids` are the
+        ids of our other jobs. If the job does not exist, anything that was uploaded for it is
+        deleted.
         """
 
     def status(self, job_id: str) -> Status: ...
@@ -77,4 +82,4 @@ class BatchService(Protocol):
     def results(self, job_id: str) -> Iterator[LineResult]: ...
 
     def delete(self, job_id: str) -> None:
-        """Delete all the data that the provider holds for an ended job. Repeating this is safe."""
+        """Delete the provider's data for an ended batch job, by its id. Repeating is safe."""

@@ -16,7 +16,7 @@ def require_engine(settings: Settings) -> None:
 
 
 def load_judge(weights: Path, settings: Settings) -> Model:
-    """Load a judge's weights into transformers or vLLM, as `--judge-backend` selects."""
+    """Load a judge's weights with the settings' engine (hf or vllm), and return the model."""
     require_engine(settings)
     if settings.local_only:
         disable_telemetry()

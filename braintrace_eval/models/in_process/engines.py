@@ -22,7 +22,7 @@ _MAX_STRING_LENGTH = 500  # characters
 
 
 def engine_arguments(text: str) -> dict[str, Any]:
-    """Parse NAME=VALUE arguments for an engine, reading each value as JSON where possible."""
+    """Parse name=value,name=value into a dict, reading each value as JSON where possible."""
 
     def typed(value: str) -> Any:
         try:
@@ -62,7 +62,10 @@ def as_chat(request: Request) -> list[dict[str, str]]:
 
 
 def reply_to(request: Request, text: str, tokens: tuple[int, int], *, has_ended: bool) -> Reply:
-    """Build a reply from an engine's output. `tokens` is (prompt tokens, reply tokens)."""
+    """Build the reply to a judge's request from the text that an engine generated.
+
+    `tokens` is (prompt tokens, reply tokens). Without `has_ended`, the reply is marked as cut off.
+    """
     return Reply(
         text=well_formed(text),
         finish_reason=FINISHED if has_ended else CUT_OFF,
@@ -85,7 +88,10 @@ class Engine(Model):
         return worst_case(request, "judge", image_tokens=0)
 
     def _results(self, batch: Sequence[Request]) -> list[Reply | Failure]:
-        """Run a batch, and if the engine raises an exception, retry each half separately."""
+        """Run a batch of requests, and return a reply or a failure for each, in order.
+
+        If the engine raises an exception, each half is retried separately, down to single requests.
+        """
         try:
             return self._complete(batch)
         except Exception as error:  # any engine's own errors

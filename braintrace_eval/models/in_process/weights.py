@@ -76,7 +76,7 @@ def _files_of(folder: Path) -> Iterator[Path]:
 
 
 def _checksum(file: Path, cache: Path) -> str:
-    """Return a file's checksum, which is cached until the file changes.
+    """Return a file's checksum, which is kept in the `cache` folder until the file changes.
 
     Reading a file of weights can take minutes.
     """
@@ -95,7 +95,11 @@ def _checksums(files: Sequence[Path], cache: Path) -> list[tuple[str, str]]:
 
 
 def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
-    """List the files of a checkpoint, which is a file, a folder, or a model in the Hub's cache."""
+    """List the weight, config and tokenizer files of a checkpoint, without its training state.
+
+    `name` is a file, a folder, or a model in the Hub's cache at `revision`. The list is empty if
+    the checkpoint is not on this machine.
+    """
     from huggingface_hub import snapshot_download
 
     path = Path(name).expanduser()
@@ -115,7 +119,7 @@ def _checkpoint_files(name: str, revision: str | None) -> list[Path]:
 
 
 def weights_hash(config: RunConfig) -> str | None:
-    """Hash the checkpoint and adapters that an lm-eval backend loads, or return None.
+    """Hash the checkpoint and adapters that a run's configuration gives to an lm-eval backend.
 
     The result is None for any other backend, and if the files are not on this machine.
     """
@@ -128,9 +132,10 @@ def weights_hash(config: RunConfig) -> str | None:
 
 
 def judge_name(settings: Settings) -> str:
-    """Return the name of an in-process judge, in the form NAME@HASH.
+    """Return the name of the in-process judge that the settings select, in the form NAME@HASH.
 
-    The hash covers the judge's files and the arguments that can change its verdicts.
+    The hash covers the judge's files and the arguments that can change its verdicts. The weights
+    are downloaded if necessary. A judge that is given only as NAME@HASH keeps that name.
     """
     if _is_only_a_name(settings.judge):
         return settings.judge

@@ -47,7 +47,10 @@ _STATUS_OF = {
 
 
 def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
-    """Convert one message to Anthropic's content blocks."""
+    """Convert one message to Anthropic's content blocks.
+
+    With `is_cached`, the message's last image gets a cache marker.
+    """
     if message.role == "tool":
         return [
             {"type": "tool_result", "tool_use_id": message.calls[0].id, "content": message.text}
@@ -109,7 +112,8 @@ class AnthropicChat(HostedChat):
     def _thinking(self, effort: str, max_tokens: int) -> Parameters:
         """Build the `thinking` parameter for a reasoning effort, in the form that the model takes.
 
-        A model that always thinks refuses both ways of writing the effort "none".
+        A model that always thinks refuses both ways of writing the effort "none". A thinking budget
+        is at most half of `max_tokens`, but at least 1,024 tokens.
         """
         if effort == "none":
             return {"type": "between_tools" if "disabled" in self.refused else "disabled"}
@@ -155,7 +159,7 @@ class AnthropicChat(HostedChat):
         return "/v1/messages"
 
     def _conversation(self, request: Request, parameters: Parameters) -> dict[str, Any]:
-        """Build the `messages`, `system` and `tools` fields of a request.
+        """Build the `messages`, `system` and `tools` fields of a request to Anthropic.
 
         Writing to the cache costs 25% more, so images are cached only if they will be reused.
         """
@@ -225,9 +229,11 @@ class AnthropicChat(HostedChat):
         return reply if reply.calls else None
 
     def _ask(self, request: Request) -> Reply | Failure:
-        """Send a request, after waiting for any earlier request with the same images to finish.
+        """Send a request, and return its reply or failure.
 
-        Otherwise each of these requests would pay to write the images to the cache.
+        A request that shares its images and has no tool waits until the first request with those
+        images has finished. Otherwise each of these requests would pay to write the images to the
+        cache.
         """
         if not request.shares_images or request.tool:
             return super()._ask(request)
@@ -277,7 +283,10 @@ class AnthropicBatches:
         return once.post("/v1/messages/batches", content=content, cast_to=MessageBatch).id
 
     def _candidates(self, job: BatchJob, known_ids: Collection[str]) -> list[MessageBatch]:
-        """List the provider's recent, unknown jobs that have as many requests as this job."""
+        """List the provider's batch jobs that could be this job, whose submission was interrupted.
+
+        They are recent enough, have as many requests as this job, and are not among `known_ids`.
+        """
         since = takewhile(
             lambda batch: batch.created_at.timestamp() >= (job.newest_before or 0),
             self._batches.list(limit=_PAGE),
@@ -298,7 +307,8 @@ class AnthropicBatches:
         """Look for a job whose submission was interrupted among the provider's jobs.
 
         Anthropic's jobs cannot carry a label. Any job of the same size is therefore a candidate,
-        until the ids in its results show whose job it is.
+        until the ids in its results show whose job it is. Return the job's id if it is found, and
+        whether that outcome is certain.
         """
         search = self._search_among(self._candidates(job, known_ids), job)
         if search == Search(None):

@@ -54,7 +54,10 @@ def _as_sent(message: Message) -> dict[str, Any]:
 
 
 def _has_chat_only_field(fields: Collection[str]) -> bool:
-    """Tell whether any field, such as `seed`, exists in chat completions but not in Responses."""
+    """Tell whether any of these field names exists in chat completions but not in Responses.
+
+    `seed` is an example.
+    """
     from openai.types.chat.completion_create_params import CompletionCreateParamsBase
     from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
@@ -149,7 +152,7 @@ class OpenAIChat(HostedChat):
         return parameters
 
     def parameters(self, request: Request) -> Parameters:
-        """Build a request's parameters, and restrict a router to the request's pinned host.
+        """Build a request's parameters, and restrict a router to the request's pinned host, if any.
 
         The pinned host overrides any order of hosts that the user gave.
         """
@@ -237,7 +240,7 @@ class OpenAIBatches:
         self._client = chat.client
 
     def check(self) -> None:
-        """Check that the server supports both batch jobs and files, by listing each.
+        """Raise an error unless the server supports both batch jobs and files, by listing each.
 
         Both are needed: Gemini lists batch jobs, but accepts no files.
         """

@@ -55,7 +55,7 @@ def _items(message: Message) -> Iterator[Item]:
 
 
 def conversation(request: Request) -> dict[str, Any]:
-    """Build the `input` and `tools` fields of a Responses API request."""
+    """Convert a request's messages and any tool to the Responses API's `input` and `tools`."""
     fields: dict[str, Any] = {"input": [i for message in request.messages for i in _items(message)]}
     if request.tool:  # this API's tools are strict by default, unlike those of chat completions
         fields["tools"] = [{"type": "function", "strict": False, **request.tool}]

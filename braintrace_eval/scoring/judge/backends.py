@@ -47,7 +47,7 @@ class JudgeModel(ABC):
 
 
 def decoding_of_judge(name: str) -> tuple[str | None, int]:
-    """Return the named judge's reasoning effort, and the token limit for its first attempt."""
+    """Return the named judge's reasoning effort or None, and its first attempt's token limit."""
     effort = _REASONING_EFFORT.get(name)
     return effort, _REASONING_TOKEN_LIMIT if effort else _FIRST_TOKEN_LIMIT
 
@@ -93,7 +93,11 @@ class ServedJudge(JudgeModel):
             )
 
     def check(self, pin: Pin, budget: Budget) -> None:
-        """Send one tiny request, since only the server can confirm the key and the model name."""
+        """Send the judge one tiny request, and raise an error if its key or its model is wrong.
+
+        The model must match `pin`, and the request is charged to `budget`. A temporary fault only
+        gives a warning.
+        """
         self._check_retirement()
         model = self.open(retries=1, timeout=min(60, self._settings.timeout))
         self._warn_about_data_sent()
@@ -145,7 +149,7 @@ class UnnamedJudgeError(InputError):
 
 
 def is_default_judge(settings: Settings) -> bool:
-    """Tell whether the default judge applies, because the user named no judge and no URL."""
+    """Tell whether the settings use the default judge: the user named no judge and no URL."""
     return not settings.model_fields_set & {"judge", "judge_url"}
 
 
@@ -154,9 +158,9 @@ def with_allowed_judge(
 ) -> AnySettings:
     """Return settings that do not send a private item list to the default, hosted judge.
 
-    The default judge is allowed only for the released item list, which is public. For any other
-    list, the user must name a judge, or `UnnamedJudgeError` is raised. If that list has no
-    open-ended questions, the judge is set to none instead.
+    The settings are unchanged if the user named a judge, or if the item list is the released one,
+    which is public. Otherwise `UnnamedJudgeError` is raised if any of the `references` is
+    open-ended. If none is, the judge is set to none.
     """
     if is_released or not is_default_judge(settings):
         return settings
@@ -174,6 +178,6 @@ def judge_model(settings: Settings) -> JudgeModel:
 
 
 def served_judge(settings: Settings) -> ServedJudge | None:
-    """Return the judge's model if it runs on a server, and otherwise None."""
+    """Return the judge model that the settings name if it runs on a server, and otherwise None."""
     is_served = settings.judge not in (KEYWORDS, NONE) and not settings.judge_is_in_process
     return ServedJudge(settings) if is_served else None

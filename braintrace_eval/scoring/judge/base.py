@@ -43,10 +43,16 @@ class Grading:
         self._held.append(answer)
 
     def accept(self, responses: list[Response]) -> None:
-        """Process the judge's responses to the dispatcher's requests."""
+        """Process the judge's responses to the dispatcher's requests.
+
+        The base class sends no requests, and does nothing here.
+        """
 
     def finish(self) -> Audits:
-        """Judge the remaining answers, and return the result for every answer that was added."""
+        """Judge the remaining answers, and return each added answer's audit by instance id.
+
+        An answer without a verdict has the reason in place of its audit.
+        """
         audits = {}
         for reference, text in self._held:
             audits[reference.id] = self._judge.verdict(reference, text)
@@ -68,13 +74,20 @@ class Judge:
         """
 
     def verdict(self, reference: Reference, reply: str) -> Audit | str:
-        """Grade one reply without sending a request, or return why there is no verdict."""
+        """Grade a reply against its reference without sending a request, and return the audit.
+
+        If there is no verdict, return the reason as text.
+        """
         return "no judge was chosen"
 
     def grading(
         self, budget: Budget, on_verdict: Callable[[], None], workers: Workers | None = None
     ) -> Grading:
-        """Start a `Grading`. A caller that runs an event loop passes that loop's `workers`."""
+        """Create and return a `Grading`, which collects answers for this judge to grade.
+
+        Its requests are charged to `budget`, and `on_verdict` is called after each verdict. A
+        caller that runs an event loop passes that loop's `workers`.
+        """
         return Grading(self, on_verdict)
 
     def audit(
@@ -83,7 +96,7 @@ class Judge:
         budget: Budget,
         on_verdict: Callable[[], None] = lambda: None,
     ) -> Audits:
-        """Grade a complete set of answers, and return each audit or the reason that it is missing.
+        """Grade open-ended answers, and return by instance id each audit or why it is missing.
 
         `on_verdict` is called after each verdict.
         """

@@ -53,7 +53,7 @@ def _entries(text_field: str | None = None) -> BeforeValidator:
     """Build a lenient validator for a list in the judge's findings.
 
     The validator reads null as an empty list. With `text_field`, it also reads a plain string as an
-    entry with that field, and drops placeholder entries.
+    entry with that field, and drops entries that are null or have a type such as "None".
     """
 
     def read(value: Any) -> Any:
@@ -158,9 +158,10 @@ class Decision(_Part):
 
 
 def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
-    """Decide whether an answer meets all critical slots and enough of the rubric's slots.
+    """Decide from the slot results whether an answer meets a rubric's critical and required slots.
 
-    A slot that is not in the rubric is ignored. A slot without a result counts as unmet, which can
+    Return a decision that passes if all critical slots and the required share of slots are met. A
+    slot that is not in the rubric is ignored. A slot without a result counts as unmet, which can
     happen only in an old submission.
     """
     met = {result.slot_name.strip() for result in results if result.criterion_met}
@@ -174,7 +175,10 @@ def decide_slots(results: list[SlotResult], rubric: Rubric) -> Decision:
 
 
 def _quality(findings: Findings, slot_rate: float) -> int:
-    """Rate an answer from 1 (it has a critical error) to 5 (complete and fully supported)."""
+    """Rate an answer from 1 to 5, given the judge's findings and the share of rubric slots met.
+
+    1 means a critical error, and 5 means acceptable, complete and fully supported.
+    """
     if findings.critical_errors:
         return 1
     if findings.clinically_acceptable and slot_rate == 1 and not findings.unsupported_claims:
@@ -185,7 +189,7 @@ def _quality(findings: Findings, slot_rate: float) -> int:
 
 
 def decide(findings: Findings, rubric: Rubric) -> Decision:
-    """Compute from a judge's findings whether an answer passes, and its secondary scores."""
+    """Return a decision, pass or fail with secondary scores, from findings and a rubric."""
     slots = decide_slots(findings.slot_results, rubric)
     facts_met = all(result.met for result in findings.required_fact_results)
     errors, unsupported = len(findings.critical_errors), len(findings.unsupported_claims)

@@ -49,9 +49,9 @@ _ANOTHER_JUDGE = (
 
 
 def recompute_verdict(audit: Audit, rubric: Rubric) -> Audit | None:
-    """Recompute a saved verdict from its findings, with the current rules and this rubric.
+    """Return a copy of an audit with its verdict recomputed from its findings and this rubric.
 
-    Return None if the findings are not sufficient for a decision.
+    The current rules are used. Return None if the findings are not sufficient for a decision.
     """
     try:
         findings = readable(audit.findings, rubric)
@@ -137,7 +137,10 @@ class _ModelGrading(Grading):
         return readable(read_json_reply(final_answer(reply), Findings), self._rubrics[subject])
 
     def _keep_verdict(self, subject: str, findings: Findings, cached: CachedReply) -> None:
-        """Decide from the judge's findings whether the answer passes, and save that verdict."""
+        """Build the audit for a subject (an answer's hash) from the judge's findings, and keep it.
+
+        The audit is also saved, unless this grading is read-only.
+        """
         reply = cached.completion
         self._given[subject] = audit = Audit(
             judge=self._judge.name,
@@ -258,7 +261,8 @@ class ModelJudge(Judge):
         """Test the judge on answers with known verdicts, and record the outcome in `trial`.
 
         If the judge fails, `InputError` is raised, unless the user has accepted that. If `asks` is
-        False, only saved and cached verdicts are used.
+        False, only saved and cached verdicts are used. No outcome is recorded if the judge is down
+        or out of budget before its first verdict.
         """
         grading = _ModelGrading(self, budget, connect=self._open_for_trial)
         results = grading.results((answer for _, answer in self._trial_answers), asks=asks)
@@ -296,19 +300,25 @@ class ModelJudge(Judge):
     def hold_trial_if_lacking(self, budget: Budget) -> None:
         """Hold the judge's trial if it has no outcome yet, for example because the judge was down.
 
-        If the judge has not been contacted in this command, only saved and cached verdicts are
-        used.
+        The trial is a test on answers with known verdicts, and a failure may raise `InputError`. If
+        the judge has not been contacted in this command, only saved and cached verdicts are used.
         """
         if not self.trial:
             self._hold_trial(budget, asks=self._is_checked)
 
     def recall(self, answers: Sequence[OpenAnswer]) -> Audits:
-        """Look up the saved and cached verdicts for these answers. Nothing is sent or saved."""
+        """Return these answers' saved or cached audits by instance id. Nothing is sent or saved.
+
+        An answer without a verdict has the reason in place of its audit.
+        """
         results = _ModelGrading(self, Budget(), is_read_only=True).results(answers, asks=False)
         return dict(zip((answer.reference.id for answer in answers), results, strict=True))
 
     def check_if_needed_for(self, answers: Sequence[OpenAnswer], budget: Budget) -> None:
-        """Check the judge and hold its trial, unless every answer has its verdict already."""
+        """Check the judge and hold its trial, unless all these answers already have a verdict.
+
+        A judge that has been checked is not checked again. An unusable judge raises an error.
+        """
         recalled = {} if self._is_checked else self.recall(answers)
         if not all(isinstance(audit, Audit) for audit in recalled.values()):
             self._check(budget)

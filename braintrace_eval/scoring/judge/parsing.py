@@ -38,13 +38,19 @@ def _normalise_name(name: str) -> str:
 
 
 def _with_rubric_name(result: SlotResult, names: Sequence[str]) -> SlotResult:
-    """Correct a slot's name to the rubric's spelling, if exactly one of `names` resembles it."""
+    """Return a slot's result with its name corrected to the rubric's spelling in `names`.
+
+    The result is unchanged unless exactly one name matches, ignoring case and punctuation.
+    """
     alike = {name for name in names if _normalise_name(name) == _normalise_name(result.slot_name)}
     return result.model_copy(update={"slot_name": alike.pop()}) if len(alike) == 1 else result
 
 
 def mended(findings: Findings, rubric: Rubric) -> Findings:
-    """Repair a judge's findings: use the rubric's slot names, and drop entries such as "None"."""
+    """Return a copy of a judge's findings with the rubric's slot names, and no "None" entries.
+
+    Other placeholder entries, such as "N/A" or "no errors", are also dropped.
+    """
     names = [slot.slot_name for slot in rubric.rubric_slots]
     facts, errors = findings.required_fact_results, findings.critical_errors
     return findings.model_copy(
@@ -60,7 +66,10 @@ def mended(findings: Findings, rubric: Rubric) -> Findings:
 
 
 def readable(findings: Findings, rubric: Rubric) -> Findings:
-    """Return a judge's repaired findings, or raise `ValueError` if they cannot decide a verdict."""
+    """Repair a judge's findings against a rubric, and return them if they can decide a verdict.
+
+    Otherwise raise `ValueError`, for example if they list no required fact or omit a slot.
+    """
     findings = mended(findings, rubric)
     if not findings.required_fact_results:
         raise ValueError("it lists no required fact")

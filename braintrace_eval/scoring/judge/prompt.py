@@ -56,7 +56,10 @@ _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 
 
 def material(reference: Reference, reply: str) -> Material:
-    """Collect what the judge sees: the question, the rubric, and the reply without reasoning."""
+    """Return a dict of what the judge sees: a reference's question and rubric, and a model's reply.
+
+    The reply's reasoning is removed, and the rest is cut to `MAX_ANSWER_CHARS` characters.
+    """
     assert reference.rubric
     rubric = reference.rubric
     return {
@@ -101,7 +104,7 @@ class JudgePrompt:
             )
 
     def messages(self, graded: Material) -> tuple[Message, ...]:
-        """Build the messages that ask the judge to grade this material."""
+        """Build the messages that ask the judge to grade a given question, rubric and answer."""
         if not self._named:
             given = json.dumps(graded, ensure_ascii=False)
             return Message("system", self._text), Message("user", given)

@@ -34,14 +34,18 @@ _INSTRUCTION = (
 
 
 def _swapper(pairs: tuple[tuple[str, str], ...]) -> Callable[[str], str | None]:
-    """Build a function that replaces each word of these pairs in a text with its opposite."""
+    """Build a function that replaces each word of these pairs in a text with its opposite.
+
+    The function returns None for a text whose meaning might not change.
+    """
     opposite = {b: a for a, b in pairs} | dict(pairs)
     words = re.compile(rf"\b(?:{'|'.join(opposite)})\b", re.IGNORECASE)
 
     def swap(text: str) -> str | None:
-        """Swap the words, or return None if the swap might not change the text's meaning.
+        """Replace paired words in a text, such as "left" and "right", with their opposites.
 
-        For example, "no growth" and "no shrinkage" can both be true.
+        Return None if the text has no such word, or if the swap might not change its meaning. For
+        example, "no growth" and "no shrinkage" can both be true.
         """
         found = list(words.finditer(text))
         asserted = {m[0].lower() for m in found if not _NEGATED.search(text, 0, m.start())}
@@ -114,7 +118,11 @@ _TRIAL_SIZES = dict.fromkeys(PROBES, 2) | {"instruction": 1, "no_answer": 1}
 def probe_answers(
     name: str, references: Iterable[Reference], size: int, seed: int
 ) -> list[OpenAnswer]:
-    """Make the named probe's answers for up to `size` randomly chosen references that suit it."""
+    """Make test answers of the named probe's kind for up to `size` references, chosen by `seed`.
+
+    A probe derives an answer with a known verdict from a reference answer. References that do not
+    suit the probe are skipped.
+    """
     truths = {r.id: (r, r.rubric.reference_answer) for r in references if r.rubric}
     drawn = (truths[id_] for id_ in shuffled(truths, seed))
     answers = ((r, PROBES[name].answer(truth)) for r, truth in drawn if truth)
@@ -122,7 +130,7 @@ def probe_answers(
 
 
 def trial_answers(references: Sequence[Reference]) -> list[tuple[str, OpenAnswer]]:
-    """Return the answers for the judge's trial, each with the name of its probe.
+    """Make a judge's test answers from some references, and return each with its probe's name.
 
     An item list always gives the same answers, so their verdicts are cached and paid for only once.
     """
@@ -140,7 +148,7 @@ def slips(names: Iterable[str]) -> str:
 
 
 def accepts_failure(settings: Settings) -> bool:
-    """Tell whether to continue with a judge that fails its trial.
+    """Tell from the settings whether to continue with a judge that fails its trial.
 
     This is so with `--accept-judge`, and for the paper's judge, which users choose in order to
     compare with the paper despite its faults.
@@ -149,7 +157,7 @@ def accepts_failure(settings: Settings) -> bool:
 
 
 def refusal(judge: str, failed: Iterable[str]) -> InputError:
-    """Return the error that stops a command because its judge failed the trial."""
+    """Return the `InputError` that says that the named judge failed its trial on these probes."""
     return InputError(
         f"The judge {judge} failed its trial on answers with known verdicts: {slips(failed)}. "
         "Name another judge with --judge. To continue with this judge, use --accept-judge "
