@@ -68,9 +68,10 @@ class Ablated(NamedTuple):
 def ablated(
     instances: Sequence[Instance], name: str | None, whole_list: Sequence[Instance], seed: int
 ) -> Ablated:
-    """Apply an ablation to instances, and record the instances to which it does not apply.
+    """Apply the named ablation to instances, and return the results and the excluded ids.
 
-    `whole_list` and `seed` are used to choose other patients' scans, if the ablation needs them.
+    An instance is excluded, with the reason, if the ablation does not apply to it. `whole_list` and
+    `seed` are used to choose other patients' scans, if the ablation needs them.
     """
     ablation, result = ablation_named(name), Ablated([], {})
     questions = [each.question for each in whole_list]

@@ -23,10 +23,10 @@ def _display_named(view_spec: ViewSpec, name: str) -> Display | None:
 
 
 def display_of(view_spec: ViewSpec | None, series: Series) -> Display | None:
-    """Find the display settings that a built item stores for an MRI series, or return None.
+    """Return the display settings that an item's view spec stores for an MRI series, or None.
 
-    The series is matched by its fingerprint. If two MRI studies hold the same file, the name
-    decides.
+    The series is matched by its fingerprint. The name decides if several displays have that
+    fingerprint, or if the displays have no fingerprint.
     """
     displays = view_spec.displays if view_spec else ()
     same_file = [each for each in displays if each.fingerprint == series.fingerprint]
@@ -42,7 +42,7 @@ def frame_of(display: Display | None) -> Frame | None:
 
 
 def displayed(view: View, display: Display | None) -> View:
-    """Return the view with a display's window and reslicing applied."""
+    """Return a view with a display's window and reslicing applied, or unchanged for no display."""
     if display is None:
         return view
     return view._replace(cut=view.cut._replace(white=display.white, frame=frame_of(display)))
@@ -59,9 +59,10 @@ def _slices_in_use(question: Question) -> list[PlannedSlice]:
 
 
 def _series(planned: PlannedSlice, study: MriStudy) -> Series | None:
-    """Find the MRI series of a planned slice, by fingerprint or else by name.
+    """Return the series of an MRI study that a planned slice refers to, or None if it has none.
 
-    The fingerprint comes first, because adding a scan can change the names of the other series.
+    The fingerprint is matched before the name, because adding a scan can change the names of the
+    other series.
     """
     by_content = (s for s in study.series if s.fingerprint == planned.fingerprint)
     by_name = (s for s in study.series if s.name == planned.series)
@@ -71,7 +72,8 @@ def _series(planned: PlannedSlice, study: MriStudy) -> Series | None:
 def _limit_to_cap(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
     """Reduce planned slices to at most `cap`, dropping the least important first.
 
-    Slices of equal priority are dropped together, so that every MRI study keeps the same levels.
+    Slices of equal priority are dropped together, so that every MRI study keeps the same levels. If
+    even the most important slices exceed `cap`, an evenly spaced subset of them is kept.
     """
     kept: list[PlannedSlice] = []
     for _, alike in groupby(sorted(slices, key=lambda s: s.priority), lambda s: s.priority):
@@ -84,10 +86,10 @@ def _limit_to_cap(cap: int, slices: list[PlannedSlice]) -> list[PlannedSlice]:
 
 
 def choose_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
-    """Choose an MRI study's series of a sequence for a built item.
+    """Return an MRI study's best series of a sequence for a built item, or None if it has none.
 
-    A series after contrast is preferred, whatever its plane. Otherwise the choice is that of
-    protocol `corrected`.
+    A series after contrast is preferred, whatever its plane. Next comes a series in one of
+    `planes`, and then any series of the sequence.
     """
     after_contrast = (s for s in study.series if s.sequence == sequence and s.contrast)
     return next(after_contrast, None) or choose_corrected_series(study, sequence, planes)
@@ -103,7 +105,8 @@ def _scans_of(
 ) -> list[tuple[MriStudy, PlannedSlice, Series | None]]:
     """Return the MRI study, planned slice and source series of each of a question's slices.
 
-    The series is None if the study no longer has it.
+    The series is None if the study no longer has it. A slice whose MRI study is not in `studies` is
+    skipped.
     """
     if not question.view_spec:
         return []
@@ -113,7 +116,10 @@ def _scans_of(
 
 
 def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int) -> list[View]:
-    """Return the views of a built item, at most `cap` in number."""
+    """Return at most `cap` views for a built item's question, from its planned slices.
+
+    An item without planned slices gets the views of protocol `corrected`.
+    """
     view_spec = question.view_spec
     assert view_spec
     if not view_spec.slices:
@@ -142,10 +148,10 @@ def _differs(planned: PlannedSlice, series: Series) -> bool:
 
 
 def _is_missing(study: MriStudy, planned: PlannedSlice, series: Series | None) -> bool:
-    """Return whether the scan of a planned slice is missing.
+    """Return whether a planned slice's scan is missing, given the series found in its MRI study.
 
-    Many cohorts have a sub-01, so a scan that is known only from the cache must also have the
-    planned fingerprint.
+    It is missing if `series` is None. Many cohorts have a sub-01, so a scan that is known only from
+    the cache must also have the planned fingerprint.
     """
     return series is None or (study.location is None and _differs(planned, series))
 
@@ -155,7 +161,10 @@ def has_planned_scans(question: Question, studies: Mapping[str, MriStudy]) -> bo
 
 
 def changed_scans(question: Question, studies: Mapping[str, MriStudy]) -> set[Damage]:
-    """Return the files that have the name of a planned scan, but other content."""
+    """Return a damage record for each of a question's planned scans whose content has changed.
+
+    Such a scan has the planned name in `studies`, but another fingerprint.
+    """
     return {
         Damage(study.uid, series.file_name, _CHANGED)
         for study, planned, series in _scans_of(question, studies)
@@ -166,7 +175,10 @@ def changed_scans(question: Question, studies: Mapping[str, MriStudy]) -> set[Da
 def check_against_list(
     questions: Sequence[Question], studies: Mapping[str, MriStudy]
 ) -> tuple[set[str], InputError]:
-    """Return the ids of the instances that lack a planned scan, and the error to raise for them."""
+    """Return the ids of the questions that lack a planned scan in `studies`, and an error for them.
+
+    The error is returned, not raised, even if there are no such questions.
+    """
     lost, absent = set(), set()
     for question in questions:
         for study, planned, series in _scans_of(question, studies):

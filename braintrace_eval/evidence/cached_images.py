@@ -16,7 +16,8 @@ from braintrace_eval.imaging.png import HEAD_LENGTH, PNG_END, hash_of, stated_ha
 def read_png(path: str) -> bytes:
     """Read a cached PNG's bytes, and raise `IncompleteError` if it is missing or truncated.
 
-    In that case the file and all other empty images are deleted, so the next run draws them again.
+    In that case the file and all empty images in the cache are deleted, so the next run draws them
+    again.
     """
     content = b""
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
@@ -68,9 +69,10 @@ def pixel_hash(path: str) -> str:
 
 
 def drawn_alike(path: str) -> list[str]:
-    """Return the names of cached images with the same cut and pixels as the image at `path`.
+    """Return the file names of the other cached images with the same cut and pixels as `path`.
 
-    Such images were drawn from another copy of the MRI study's files.
+    Only the same MRI study's images are compared. Matches were drawn from another copy of its
+    files.
     """
     image = Path(path)
     others = sorted(image.parent.glob(f"*.{image.name.partition('.')[2]}"))

@@ -58,7 +58,10 @@ class Evidence:
         return self._planner.studies_of(question)
 
     def plan_available(self, questions: Sequence[Question]) -> dict[str, Plan]:
-        """Plan the views of each question whose scans are available, keyed by instance id."""
+        """Return a plan of views, by instance id, for each given question with available scans.
+
+        A question with an unknown slice rule is skipped too.
+        """
         needs = [(q, self.studies_of(q)) for q in questions if self._has_known_rule(q)]
         self.catalogue.list({uid for _, uids in needs for uid in uids})
         listed = self.catalogue.studies
@@ -84,10 +87,10 @@ class Evidence:
     def _without(
         self, questions: Sequence[Question], lost: Callable[[Question], bool], error: Exception
     ) -> list[Question]:
-        """Exclude every item that has a question for which `lost` is true, with a warning.
+        """Return the questions without any item that has a question for which `lost` is true.
 
-        Raises `error` instead if the user did not allow missing items, or if the source is
-        unreachable.
+        Logs a warning. Raises `error` instead if the user did not allow missing items, or if the
+        source is unreachable.
         """
         items = {question.item_id for question in questions if lost(question)}
         kept = [question for question in questions if question.item_id not in items]
@@ -103,10 +106,10 @@ class Evidence:
         return self._without(questions, lambda q: not absent.isdisjoint(self.studies_of(q)), error)
 
     def present_in_source(self, questions: Sequence[Question]) -> list[Question]:
-        """Return the questions whose slice rule is known and whose MRI studies can be found.
+        """Return the given questions whose slice rule is known and whose MRI studies can be found.
 
-        Any other question raises an error, unless the user allows missing items. No study is
-        opened.
+        Any other question raises an error, unless the user allows missing items. Finding none of
+        the MRI studies is always an error. No study is opened.
         """
         if unknown := [q for q in questions if not self._has_known_rule(q)]:
             error = InputError(
@@ -122,7 +125,7 @@ class Evidence:
         return self._without_studies(questions, absent)
 
     def jobs(self, plans: Iterable[Plan]) -> tuple[list[StudyJob], set[str]]:
-        """Return the rendering jobs for the planned images and volumes that the cache lacks.
+        """Return the rendering jobs for the images and volumes of `plans` that the cache lacks.
 
         The second result is the ids of the MRI studies that must be read but are not in the source.
         """
@@ -169,7 +172,7 @@ class Evidence:
         return self._protocol.has_legend or bool(question.view_spec)
 
     def present(self, question: Question, plan: Plan, *, stack: bool = True) -> Presentation:
-        """Return a planned question's prompts, and the cache paths of its images and volume.
+        """Return a question's prompts, and the cache paths of the images and volume in its plan.
 
         With `stack`, the volume's file is assembled from its series, which must already be
         rendered. Without `stack`, the volume's path is None.
@@ -185,14 +188,21 @@ class Evidence:
         )
 
     def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:
-        """Return the prompts and image paths of the available questions, drawing nothing."""
+        """Return the prompts and image paths of questions by instance id, drawing nothing.
+
+        A question whose scans are unavailable is skipped.
+        """
         plans = self.plan_available(questions)
         return {q.id: self.present(q, plans[q.id], stack=False) for q in questions if q.id in plans}
 
     def damage_by_item(
         self, questions: Sequence[Question], plans: Mapping[str, Plan], damage: Sequence[Damage]
     ) -> dict[str, list[Damage]]:
-        """Return the damaged scans of each item that has any. `damage` is what rendering found."""
+        """Return the damaged scans of the given questions, by item id, for the items that have any.
+
+        They are the scans in `damage`, which rendering found, the MRI studies that could not be
+        listed, and the scans that changed since the item list was built.
+        """
         of_study = self.catalogue.damaged  # these could not even be listed
         of_file = {(each.study_uid, each.file): each for each in damage}
         found: dict[str, list[Damage]] = {}
@@ -211,9 +221,10 @@ class Evidence:
     def without_damaged(
         self, questions: Sequence[Question], damaged: Mapping[str, list[Damage]]
     ) -> list[Question]:
-        """Return the questions without the items that have a damaged scan.
+        """Return the given questions without those whose item id is in `damaged`.
 
-        Raise instead if there is such an item and --allow-missing is not given.
+        If `damaged` is not empty, raises `DamagedStudiesError` unless the user allows missing
+        items.
         """
         if not damaged:
             return list(questions)
@@ -221,7 +232,7 @@ class Evidence:
         return self._without(questions, lambda question: question.item_id in damaged, error)
 
     def _with_planned_scans(self, questions: list[Question]) -> list[Question]:
-        """Return the questions whose MRI studies still have the scans that their slices need.
+        """Return the given questions whose MRI studies still have the scans that their slices need.
 
         Any other question raises an error, unless the user allows missing items.
         """
@@ -231,7 +242,7 @@ class Evidence:
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions
 
     def obtainable(self, questions: Sequence[Question]) -> list[Question]:
-        """Return the questions whose images are all in the cache or can be drawn from the source.
+        """Return the given questions whose images are all cached or can be drawn from the source.
 
         Any other question raises an error, unless the user allows missing items.
         """
@@ -242,9 +253,10 @@ class Evidence:
         return self._without_studies(questions, unreadable)
 
     def render_valid(self, questions: Sequence[Question], *, in_parallel: bool = True) -> Rendered:
-        """Draw the images that the cache lacks, and return the presentations and any damage.
+        """Draw the questions' uncached images, and return their presentations and any damage.
 
-        An instance is presented with all of its images, or is excluded.
+        Presentations are keyed by instance id, and damage by item id. An instance is presented with
+        all of its images, or is excluded.
         """
         plans = self.plan_available(questions)
         jobs, unreadable = self.jobs(plans.values())

@@ -9,7 +9,11 @@ from braintrace_eval.items.instances import Chat
 
 
 def in_conversations(instances: Sequence[Instance]) -> list[Instance]:
-    """Annotate each case step with its case's timepoints, and those that earlier steps sent."""
+    """Return the given instances, with each case step prepared for asking in one conversation.
+
+    A step's question records its case's timepoints, and those that earlier steps sent. Other
+    instances are unchanged.
+    """
     used: dict[str, set[Timepoint]] = defaultdict(set)
     for question, _, _ in instances:
         used[question.item_id].update(question.timepoints)
@@ -25,7 +29,7 @@ def in_conversations(instances: Sequence[Instance]) -> list[Instance]:
 
 
 def share_of_step(question: Question, case_views: Sequence[View]) -> tuple[list[View], list[View]]:
-    """Split a case's views into those that earlier steps sent and those that this step adds."""
+    """Return two lists of a case's views: those sent before a case step, and those that it adds."""
     assert question.chat
     new = {timepoint.position for timepoint in question.timepoints} - question.chat.earlier
     return (

@@ -23,9 +23,10 @@ class DamagedStudiesError(IncompleteError):
 
 
 def damage_note(damage: Damage) -> str:
-    """Describe a damaged scan in words that are safe to store in a run folder.
+    """Return a description of a damaged scan that is safe to store in a run folder.
 
-    For a lab's own cohort the file's path is omitted, because it can contain the patient's name.
+    If the study id is a pseudonym, the file's path and the cause are omitted, because they can
+    contain the patient's name.
     """
     if is_pseudonym(damage.study_uid):
         return f"study {damage.study_uid}: a scan is damaged, or not the file that was built from"
@@ -33,7 +34,10 @@ def damage_note(damage: Damage) -> str:
 
 
 def warn_of_exclusion(count: int, total: int, cause: Exception) -> None:
-    """Warn that some instances are excluded, giving the first sentence of `cause` as the reason."""
+    """Log a warning that `count` of `total` instances are excluded because of an exception.
+
+    Only the first sentence of the exception's message is shown.
+    """
     first_sentence = str(cause).partition(". ")[0]
     log.warning(
         "Excluding %d of %d instances, so results are partial. %s.", count, total, first_sentence

@@ -25,17 +25,21 @@ class Faults(NamedTuple):
 
 
 def _left_is_on(grid: Grid, cut_axis: int) -> str | None:
-    """Return the image edge on which the patient's left lies, or None for a sagittal image."""
+    """Return the image edge, such as "right" or "top", on which the patient's left lies.
+
+    The image is a slice across the stored axis `cut_axis` of a scan's grid, drawn as stored. A
+    sagittal slice gives None.
+    """
     across, upwards = (axis for axis in range(3) if axis != cut_axis)
     ends = {across: ("left", "right"), upwards: ("bottom", "top")}.get(grid.array_axes[0])
     return ends and ends[grid.reversed[0]]
 
 
 def faults(views: Sequence[View], grids: Mapping[Series, Grid]) -> Faults:
-    """Find whether any of the views is drawn mirrored, in the wrong plane or squashed.
+    """Return flags for whether any of the views is mirrored, in the wrong plane or squashed.
 
-    `changes_side` is set if the patient's left changes sides between MRI studies. Upright views are
-    skipped.
+    `grids` holds the geometry of each view's series. The flag `changes_side` is set if the
+    patient's left changes sides between MRI studies. Upright views are skipped.
     """
     wrong_plane = squashed = False
     sides: set[tuple[str, str]] = set()
@@ -72,7 +76,7 @@ def _grid(evidence: Evidence, uid: str, series: Series) -> Grid | None:
 
 
 def known_grids(evidence: Evidence, views: Iterable[View]) -> dict[Series, Grid]:
-    """Return the axes and spacing of each MRI series in the views, where these are known."""
+    """Map each MRI series in the views to a grid with its axes and spacing, if these are known."""
     studies = {view.series: view.study_uid for view in views}
     found = {series: _grid(evidence, uid, series) for series, uid in studies.items()}
     return {series: grid for series, grid in found.items() if grid}

@@ -39,9 +39,10 @@ class Planner:
         return [timepoint.study_uid for timepoint in drawn_timepoints(self.narrow(question))]
 
     def why_unaskable(self, question: Question) -> str | None:
-        """Return why the settings prevent a question from being asked fairly, or None.
+        """Return why this planner's settings prevent a question from being asked fairly, or None.
 
-        The reason does not depend on the content of the scans.
+        The image cap may drop an essential slice, or the question may not suit the viewer. The
+        reason does not depend on the content of the scans.
         """
         settings = self._settings
         if settings.view_limit:
@@ -80,7 +81,10 @@ class Planner:
         return [[part(each, name) for each in timepoints] for name in narrowed.sequences]
 
     def plan(self, question: Question, studies: Mapping[str, MriStudy]) -> Plan:
-        """Plan a question's evidence: its views and volume, or the scans that the viewer offers."""
+        """Return a question's plan: its views and volume, or the scans that the viewer offers.
+
+        The caller ensures that `studies` holds the question's MRI studies, by id.
+        """
         settings, narrowed = self._settings, self.narrow(question)
         if not self._ablation.shows_images:
             return Plan(views=[])

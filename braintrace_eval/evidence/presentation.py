@@ -89,7 +89,10 @@ class Plan(NamedTuple):
 
     @property
     def files(self) -> list[tuple[str, Series]]:
-        """Return the study id and MRI series of every file that the plan reads."""
+        """Return the study id and MRI series of each of this plan's views and volume parts.
+
+        A series may occur several times. The scans that the viewer offers are not included.
+        """
         drawn = [(view.study_uid, view.series) for view in self.views]
         return drawn + [(p.study_uid, p.series) for row in self.volume for p in row if p]
 
@@ -109,7 +112,7 @@ class Presentation(NamedTuple):
 
     @property
     def _viewable_files(self) -> list[str]:
-        """Return the fingerprints of the scans that the viewer offers.
+        """Return the fingerprints of the scans that the viewer offers for this instance, if any.
 
         They replace image hashes, because the slices that the model will choose are unknown.
         """
@@ -123,23 +126,26 @@ class Presentation(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Return a hash of the prompts, the views and their source files.
+        """Return a hash of this instance's prompts, its views and their source files.
 
         It needs no rendering, but it changes if the source files are unzipped.
         """
         return self._fingerprint([os.path.basename(path) for path in self.images])
 
     def content_hash(self) -> str:
-        """Return a hash of the prompts and the pixels. The images must already be drawn."""
+        """Return a hash of this instance's prompts, image pixels and volume.
+
+        The caller ensures that the images are already drawn.
+        """
         volume = self.volume and xxh3_128_hexdigest(Path(self.volume).read_bytes())
         pixels = [*map(pixel_hash, self.images), *self._viewable_files]
         return digest(self.system_prompt, self.prompt, pixels, volume)[:32]
 
     def former_fingerprints(self) -> Iterator[str]:
-        """Yield the fingerprints that the same input may have had before its source files moved.
+        """Yield up to 256 fingerprints that this input may have had before its source files moved.
 
         A fingerprint depends on the source files. The cache shows which other files once gave the
-        same pixels, and each choice among them is yielded, including the present files.
+        same pixels, and the fingerprints combine those files and the present files.
         """
         formers: dict[str, list[str]] = {}  # by each source file's present fingerprint
         names = [os.path.basename(path).partition(".") for path in self.images]
@@ -152,6 +158,6 @@ class Presentation(NamedTuple):
             yield self._fingerprint([f"{renamed[source]}.{cut}" for source, _, cut in names])
 
     def load(self) -> ModelInput:
-        """Load the cached images and volume, and return them with the prompts as model input."""
+        """Load this instance's cached images and volume, and return the whole model input."""
         volume = np.load(self.volume) if self.volume else None
         return ModelInput(self.system_prompt, self.prompt, list(map(open_png, self.images)), volume)

@@ -63,7 +63,10 @@ def slice_caption(view: View, template: str | None = None) -> str:
 
 
 def series_caption(view: View, template: str | None = None) -> str:
-    """Return a caption with a view's sequence and plane, which the slices of a stack share."""
+    """Return a caption with a view's sequence and plane, which the slices of a stack share.
+
+    The sequence or the plane is omitted if `template` asks about it.
+    """
     return slice_caption(view._replace(cut=Cut(view.cut.plane), level=None), template)
 
 
@@ -72,7 +75,10 @@ def caption(view: View, template: str | None = None) -> str:
 
 
 def conventions(plan: Plan) -> list[str]:
-    """Return the legend's sentences that apply to all images: orientation, ruler and marks."""
+    """Return the legend's sentences on a plan's images: their orientation, and any ruler or marks.
+
+    The caller ensures that the plan has a view.
+    """
     style = plan.views[0].cut
     return that_apply([_CONVENTION, style.ruler and _RULER, style.corners and _CORNERS])
 
@@ -92,7 +98,10 @@ def _labels(views: Sequence[View]) -> str:
 
 
 def _where_images_are(plan: Plan) -> list[str]:
-    """Return the prompt's line on which timepoints' images are in earlier messages or this one."""
+    """Return a prompt line that says which timepoints' images a plan sent earlier and sends now.
+
+    The result is a list of one line.
+    """
     new = (
         f"This message has those of {_labels(plan.views)}." if plan.views else "This one has none."
     )

@@ -53,7 +53,10 @@ def _paper_views(question: Question, find: Finder) -> Iterator[View]:
 def key_slices(
     timepoints: Sequence[Timepoint], sequences: Sequence[str], find: Finder
 ) -> list[View]:
-    """Return a case's key slices: every `mid` view, then every `top`, then every `btm`."""
+    """Return three axial views for each given timepoint and sequence that has a series.
+
+    All views at half depth come first, then those at one quarter, then those at three quarters.
+    """
     return [
         View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_axial-{tag}.png")
         for tag, cut in _KEY_CUTS.items()
@@ -78,7 +81,10 @@ def _paper_case_views(question: Question, find: Finder, cap: int) -> list[View]:
 
 
 def plan_paper(question: Question, find: Finder, cap: int) -> list[View]:
-    """Plan protocol `paper`: the views of the authors' released code, faults included."""
+    """Return at most `cap` views for a question, under protocol `paper`.
+
+    These are the views of the BrainTRACE authors' released code, faults included.
+    """
     if question.rule == KEY_SLICES:
         return _paper_case_views(question, find, cap)
     views = list(_paper_views(question, find))
@@ -90,7 +96,7 @@ def plan_paper(question: Question, find: Finder, cap: int) -> list[View]:
 
 
 def choose_corrected_series(study: MriStudy, sequence: str, planes: Sequence[str]) -> Series | None:
-    """Choose a sequence's series in one of `planes`, or else that sequence's first series."""
+    """Return an MRI study's series of a sequence, preferring `planes`, or None if it has none."""
     return study.in_plane(sequence, planes) or study.first_of(sequence)
 
 
@@ -103,9 +109,10 @@ def _corrected_planes(question: Question) -> Sequence[str]:
 def _limit_to_cap(
     files: dict[Timepoint, dict[SeriesKind, Series]], preferred: list[SeriesKind], cap: int
 ) -> dict[Timepoint, dict[SeriesKind, Series]]:
-    """Reduce each timepoint's MRI series so that their total is at most `cap`.
+    """Return each timepoint's MRI series, reduced so that their total number is at most `cap`.
 
-    Every timepoint keeps the same kinds of series where possible, starting with the most common.
+    Every timepoint keeps the same kinds of series where possible, starting with the most common. If
+    there are more timepoints than `cap`, some timepoints are dropped too.
     """
     if len(files) > cap:
         kept = thin(list(files), cap) if cap > 1 else list(files)[-1:]
@@ -131,7 +138,10 @@ def _corrected_cuts(question: Question, plane: str, depth: int) -> list[tuple[Cu
 
 
 def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
-    """Plan protocol `corrected`: the paper's rules, with the views that a radiologist expects."""
+    """Return at most `cap` views for a question, under protocol `corrected`.
+
+    It follows the BrainTRACE paper's slice rules, with the views that a radiologist expects.
+    """
     sequences, planes = drawn_sequences(question), _corrected_planes(question)
     any_plane = question.rule in (PROJECTIONS, STACK)
     files = {}

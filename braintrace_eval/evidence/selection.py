@@ -29,7 +29,11 @@ def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> 
 
 
 def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Ablated:
-    """Apply the settings' ablation to the configs' instances, or to the items that they name."""
+    """Apply the settings' ablation to an item list's instances of the given configs.
+
+    If the settings name item ids, only those items are used. Returns the resulting instances, and
+    the reason for each excluded id.
+    """
     instances = _named(items, configs, settings)
     return ablated(instances, settings.ablation, items.instances, settings.seed)
 
@@ -37,9 +41,11 @@ def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Set
 def eligible(
     items: ItemList, configs: Collection[Config], settings: Settings, *, warn: bool = True
 ) -> list[Instance]:
-    """Return the instances in scope, transformed by the settings' ablation and mode.
+    """Return an item list's instances in scope, transformed by the settings' ablation and mode.
 
     The scope is the given configs, restricted to the named items if the settings name any.
+    Instances to which the ablation does not apply are excluded, with a warning if `warn` is set.
+    Raises `InputError` if no instance remains.
     """
     kept, why_left_out = ablated_in_scope(items, configs, settings)
     left_out = Counter(why_left_out.values())
@@ -66,10 +72,11 @@ def sampled(instances: list[Instance], settings: Settings) -> list[Instance]:
 def askable(
     instances: list[Instance], settings: Settings, answered: Collection[str] = ()
 ) -> tuple[list[Instance], dict[str, int]]:
-    """Return the instances that can be asked fairly, and the number excluded for each cause.
+    """Return the given instances that the settings can ask fairly, and exclusion counts by cause.
 
-    A case is kept or excluded as a whole. An item with an instance in `answered` is always kept, so
-    that no reply is lost.
+    The image cap may drop an essential slice, or a question may not suit the viewer. A case is kept
+    or excluded as a whole. An item with an instance id in `answered` is always kept, so that no
+    reply is lost. Raises `InputError` if every instance is excluded.
     """
     planner, questions = Planner(settings), [instance.question for instance in instances]
     begun = {question.item_id for question in questions if question.id in answered}
@@ -104,7 +111,11 @@ class Selection:
         items: ItemList | None = None,
         answered: Collection[str] = (),
     ) -> "Selection":
-        """Select the instances of the given configs under the settings, and locate their scans."""
+        """Return the selection of instances that a run asks, given its settings and configs.
+
+        The instances' scans are located too. The item list is loaded unless `items` is given. An
+        item with an instance id in `answered` is not excluded for being unfair to ask.
+        """
         check_may_be_shown(settings.show_columns)
         items = items or load_items(settings.items, settings.show_columns)
         instances = eligible(items, configs, settings)
@@ -137,7 +148,7 @@ class Selection:
         )
 
     def obtainable(self) -> "Selection":
-        """Return the selection restricted to the instances whose images can be obtained.
+        """Return a copy of this selection with only the instances whose images can be obtained.
 
         Missing evidence raises an error now, unless the user allows missing items.
         """
@@ -147,7 +158,7 @@ class Selection:
         return replace(self, instances=[i for i in self.instances if i.question.id in ids])
 
     def prepare(self) -> dict[str, Presentation]:
-        """Render every instance's images, and return the presentations by instance id.
+        """Render this selection's images, and return its prompts and image paths by instance id.
 
         Missing or damaged scans raise an error, unless the user allows missing items.
         """

@@ -32,7 +32,7 @@ def save_array(path: str, array: NDArray[Any]) -> None:
 
 
 def save_geometry(path: str, header: Header) -> None:
-    """Cache a scan's axis order, flips and voxel spacing, if its header has a valid affine."""
+    """Write a header's axis order, flips and voxel spacing to `path`, if its affine is valid."""
     with suppress(DamagedFileError):  # protocol `paper` draws a file whatever its affine
         grid = Grid.of(header)
         geometry = [grid.array_axes, grid.reversed, grid.rounded_spacing]
@@ -40,9 +40,9 @@ def save_geometry(path: str, header: Header) -> None:
 
 
 def load_geometry(path: str) -> Grid | None:
-    """Load a scan's cached axes and spacing as a one-voxel grid, or return None if absent.
+    """Load a scan's axes and spacing from a cache file, as a one-voxel grid.
 
-    The cache does not record the scan's extent.
+    Returns None if the file is absent or invalid. The cache does not record the scan's extent.
     """
     with suppress(FileNotFoundError, ValueError), open(path, "rb", buffering=0) as file:
         axes, is_reversed, spacing = json.loads(file.read())
@@ -78,15 +78,15 @@ class Store:
         return f"{self._studies}/{uid}/{series.fingerprint}.geometry.json"
 
     def held(self, uid: str) -> set[str]:
-        """Return the paths of all files that the cache holds for an MRI study."""
+        """Return the paths of all files in the cache for the MRI study with the given id."""
         folder = f"{self._studies}/{uid}"
         return {f"{folder}/{name}" for name in os.listdir(folder)}
 
     def stacked_volume(self, parts: Sequence[Sequence[str | None]], *, mirrored: bool) -> str:
-        """Return the path of an instance's `(sequence, study, 128, 128, 64)` array.
+        """Return the path of a cached `(sequence, study, 128, 128, 64)` array of stacked volumes.
 
-        If the file does not exist, it is assembled from the series' volumes in `parts`. An absent
-        series is filled with zeros.
+        If the file does not exist, it is assembled from the volume files in `parts`, with zeros for
+        a part that is None. With `mirrored`, left and right are flipped.
         """
         names = [[part and part.removeprefix(self._studies) for part in row] for row in parts]
         path = str(self.root / "volumes" / f"{digest(names)[:32]}{'-mirrored' * mirrored}.npy")

@@ -45,7 +45,7 @@ class VolumePart(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Return a name for the cache that encodes everything that determines the part's voxels."""
+        """Return this volume part's name in the cache, from its fingerprint and its frame."""
         return self.series.fingerprint + (f".{digest(self.frame)[:16]}" if self.frame else "")
 
 

@@ -49,7 +49,7 @@ class RegisteredScan(NamedTuple):
     transform: Matrix  # maps a point of the common grid to this scan, in RAS mm
 
     def on(self, patch: Grid, voxel_mm: NDArray[np.float64]) -> Values:
-        """Sample the scan's brightness on `patch`, simulating thicker slices.
+        """Return this registered scan's brightness on the grid `patch`, simulating thicker slices.
 
         `voxel_mm` is the voxel size to simulate. The brightness is averaged along its thickest
         axis.
@@ -87,7 +87,7 @@ class ScanPair:
         others: Sequence[Lesion] = (),
         margin_mm: float = RING_MM,
     ) -> "ScanPair":
-        """Sample two scans on a patch around `place`, and subtract each scan's background.
+        """Return two scans sampled on a patch around the lesion `place`, minus their backgrounds.
 
         The lesions in `others` are excluded from the background.
         """
@@ -103,25 +103,28 @@ class ScanPair:
 
     @property
     def is_covered(self) -> bool:
-        """Return whether both scans cover more than 90% of the site."""
+        """Return whether both scans of this pair cover more than 90% of the lesion's site."""
         return bool(np.isfinite(self.before + self.after)[self.place].mean() > 0.9)
 
     def inverted(self) -> "ScanPair":
-        """Return the pair with its brightness negated, so that a dark lesion appears bright."""
+        """Return this scan pair with its brightness negated, so a dark lesion appears bright."""
         return replace(self, before=-self.before, after=-self.after)
 
     def reversed(self) -> "ScanPair":
-        """Return the pair with the earlier and the later scan swapped."""
+        """Return this scan pair with the earlier and the later scan swapped."""
         return replace(self, before=self.after, after=self.before)
 
     @cached_property
     def near(self) -> Region:
-        """Return the mask of the site, dilated by one voxel and excluding other lesions."""
+        """Return the mask of this scan pair's lesion site, dilated by one voxel.
+
+        Other lesions are excluded.
+        """
         return widened(self.place) & ~self.elsewhere
 
     @cached_property
     def local_max_before(self) -> Values:
-        """Return the earlier scan's local maximum brightness at each voxel.
+        """Return the local maximum brightness of this pair's earlier scan, at each voxel.
 
         The maximum is taken over one border voxel or one slice, which tolerates small errors of
         registration.
@@ -131,7 +134,7 @@ class ScanPair:
         return np.asarray(ndimage.maximum_filter(np.nan_to_num(self.before), size))
 
     def in_slice(self, level: int | None) -> Region:
-        """Return a mask of the patch that selects one axial slice, or all slices for None.
+        """Return a mask of this scan pair's patch that selects one axial slice, or all for None.
 
         `level` is the slice's index in the common grid.
         """
@@ -148,7 +151,7 @@ class ScanPair:
 
     @property
     def may_have_gained(self) -> bool:
-        """Return whether the later scan may show new lesion tissue at the site.
+        """Return whether this pair's later scan may show new lesion tissue at the lesion's site.
 
         Tissue within a border voxel of the earlier lesion does not count. The result is also true
         if the scans cannot be compared.
@@ -163,13 +166,16 @@ class ScanPair:
 
     @property
     def is_no_larger(self) -> bool:
-        """Return whether the bright region has clearly not grown, even at its border."""
+        """Return whether this scan pair shows that its lesion has not grown, even at the border.
+
+        The result is false if the scans cannot be compared.
+        """
         before, after = self._bright_ml(self.before), self._bright_ml(self.after)
         is_alike = after <= max(_MAX_VOLUME_RATIO * before, before + _MIN_LESION_ML)
         return is_alike and not self.may_have_gained
 
     def has_brightened(self, level: int | None = None) -> bool:
-        """Return whether the site is brighter in the later scan than in the earlier scan.
+        """Return whether the lesion's site became brighter between this pair's two scans.
 
         Nearly all of the site must be brighter, and part of it by more than a shifted border can
         explain. `level` restricts the test to one axial slice.
@@ -181,7 +187,7 @@ class ScanPair:
         return bool(is_brighter and beyond_a_border.mean() >= _MIN_CHANGE)
 
     def is_too_small(self, lesion: Lesion) -> bool:
-        """Return whether a lesion is so small that the scan with thicker slices could miss it."""
+        """Return whether a lesion is so small that this pair's thicker slices could miss it."""
         axis = int(self.voxel_mm.argmax())
         height = (np.ptp(lesion.voxels[:, axis]) + 1) * lesion.grid.spacing[axis]
         is_flat = height < 0.7 * self.voxel_mm[axis]
@@ -189,10 +195,11 @@ class ScanPair:
 
 
 def _strength_of(excess: Values, region: Region, patch: Grid) -> float:
-    """Return a lesion's contrast, as the upper quartile of its brightness above background.
+    """Return a lesion's contrast: the upper quartile of its brightness above the background.
 
-    The quartile is used because a mask may be too wide. If the lesion's rim has a higher upper
-    quartile, the rim's value is returned.
+    `excess` holds that brightness on `patch`, and `region` is the lesion's mask. The quartile is
+    used because a mask may be too wide. If the lesion's rim has a higher upper quartile, the rim's
+    value is returned.
     """
     parts = (excess[each & np.isfinite(excess)] for each in (region, rim_of(region, patch)))
     return max((float(np.percentile(each, 75)) for each in parts if len(each)), default=0)
@@ -205,7 +212,7 @@ def _fill_ring(values: Values, strength: float, region: Region) -> Values:
 
 
 def _hull(region: Region) -> Region:
-    """Fill the gaps between a region's voxels along the rows and columns of each axial slice."""
+    """Return a 3D mask with its gaps filled along the rows and columns of each axial slice."""
 
     def between(axis: int) -> Region:
         ahead = np.flip(np.logical_or.accumulate(np.flip(region, axis), axis), axis)
@@ -215,7 +222,10 @@ def _hull(region: Region) -> Region:
 
 
 def _has_earlier_trace(pair: ScanPair, region: Region, strength: float) -> bool:
-    """Return whether the earlier scan already shows a small lesion in or beside the region."""
+    """Return whether a pair's earlier scan already shows a small lesion in or beside a region.
+
+    `strength` is the lesion's contrast in the later scan, which sets the brightness thresholds.
+    """
     around = widened(_hull(region))
     bright = (region & (pair.before > 0.6 * strength)) | (around & (pair.before > 0.75 * strength))
     largest = max((each.volume_ml for each in lesions_in(bright, pair.patch)), default=0)
@@ -223,7 +233,11 @@ def _has_earlier_trace(pair: ScanPair, region: Region, strength: float) -> bool:
 
 
 def _is_new(pair: ScanPair, lesion: Lesion, level: int | None) -> bool:
-    """Return whether a lesion is clearly present in the later scan and absent in the earlier."""
+    """Return whether a lesion is clearly present in a pair's later scan and absent in the earlier.
+
+    Unless `level` is None, that axial slice must show the lesion too. The result is false for a
+    lesion so small that thick slices could miss it.
+    """
     region = lesion.mask_on(pair.patch)
     strength = _strength_of(pair.after, region, pair.patch)
     if strength < _MIN_CONTRAST or pair.backgrounds_differ_by > strength / 2:
@@ -240,7 +254,7 @@ def _is_new(pair: ScanPair, lesion: Lesion, level: int | None) -> bool:
 
 
 def _gained(pair: ScanPair, earlier: float, later: float) -> Region:
-    """Return the mask of voxels that are lesion in the later scan but were clear in the earlier.
+    """Return the mask of voxels that are lesion in a pair's later scan but clear in the earlier.
 
     The earlier scan must show no lesion nearby either. `earlier` and `later` are the lesion's
     contrast in each scan.
@@ -253,7 +267,11 @@ def _gained(pair: ScanPair, earlier: float, later: float) -> Region:
 def _size_change(
     pair: ScanPair, lesions: tuple[Lesion, Lesion], level: int | None
 ) -> Change | None:
-    """Classify a lesion in both scans as increased, decreased or stable, or None if unclear."""
+    """Classify a lesion in both scans as increased, decreased or stable, or None if unclear.
+
+    `lesions` holds the earlier and the later outline. Unless `level` is None, that axial slice must
+    show the same change as the whole volume.
+    """
     first, second = (lesion.mask_on(pair.patch) for lesion in lesions)
     earlier = _strength_of(pair.before, first, pair.patch)
     later = _strength_of(pair.after, second, pair.patch)
@@ -282,10 +300,11 @@ def _size_change(
 def change_shown(
     pair: ScanPair, before: Sequence[Lesion], after: Sequence[Lesion], level: int | None
 ) -> Change | None:
-    """Classify a lesion's change between two scans, or return None if the images are unclear.
+    """Classify a lesion in two scans as new, increased, decreased, stable or resolved.
 
-    `before` and `after` are the lesion's parts in the earlier and the later mask. The images must
-    support the change both in the whole volume and in the axial slice at index `level`.
+    `before` and `after` are the lesion's parts in the earlier and the later mask. Returns None
+    unless the images support the change in the whole volume, and in the axial slice at index
+    `level` if that is given.
     """
     if not (pair.is_covered and (before or after)):
         return None

@@ -11,7 +11,10 @@ _BACKGROUND, _INK = 40, 235
 def contact_sheet(
     title: str, tiles: Sequence[tuple[str, Image.Image]], columns: int = 4
 ) -> Image.Image:
-    """Arrange `(label, image)` tiles in rows under a title, keeping each image's size."""
+    """Return one grey image that shows `(label, image)` tiles in rows under a title.
+
+    Each row has up to `columns` tiles, and each tile's image keeps its size.
+    """
     font = ImageFont.load_default(14)
     lines = [line for label, _ in tiles for line in label.splitlines()]
     width = int(max(*(image.width for _, image in tiles), *map(font.getlength, lines))) + _GAP

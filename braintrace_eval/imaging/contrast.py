@@ -37,7 +37,7 @@ class Contrast(NamedTuple):
         return self.inside - self.around
 
     def stands_out(self, *, may_be_dark: bool, leniency: float = 1) -> bool:
-        """Return whether the lesion differs enough from the surrounding tissue to be visible.
+        """Return whether this contrast between a lesion and its surroundings makes it visible.
 
         A dark lesion counts only with `may_be_dark`. A `leniency` above 1 relaxes the thresholds.
         """
@@ -52,7 +52,7 @@ def widened(region: Region) -> Region:
 
 
 def ring_around(region: Region, grid: Grid) -> Region:
-    """Return the mask of the tissue that surrounds a region.
+    """Return the mask of a ring of tissue, about 5 mm wide, around a region's mask on `grid`.
 
     The voxels that border the region are excluded, because they hold a mixture of both.
     """
@@ -72,13 +72,16 @@ def union_on(lesions: Iterable[Lesion], patch: Grid) -> Region:
 
 
 def rim_of(region: Region, grid: Grid) -> Region:
-    """Return the mask of a region's outer layer, which is the bright part of a necrotic tumour."""
+    """Return the mask of a region's outer layer, which is 2.5 mm or at least one voxel deep.
+
+    This layer is the bright part of a necrotic tumour.
+    """
     depth = ndimage.distance_transform_edt(np.pad(region, 1), grid.spacing)[1:-1, 1:-1, 1:-1]
     return np.asarray(region & (depth <= max(_RIM_MM, 1.01 * grid.spacing.min())))
 
 
 def _contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
-    """Measure a region's contrast against the ring of tissue around it.
+    """Return the contrast between a scan's values in a region's mask and in the ring around it.
 
     The result is all zeros if the scan covers at most half of the region, or none of the ring.
     """
@@ -101,7 +104,10 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, lesion: Lesion, head: Head, others: Sequence[Lesion] = ()) -> "Surroundings":
-        """Sample a scan around a lesion, excluding the `others` from the surrounding ring."""
+        """Return a patch of a scan around a lesion, with masks of the lesion and nearby tissue.
+
+        The lesions in `others` are excluded from the nearby tissue.
+        """
         low, high = lesion.bounds(RING_MM)
         patch = lesion.grid.part(low, high)
         region = lesion.mask_on(patch)
@@ -110,7 +116,10 @@ class Surroundings(NamedTuple):
 
     @property
     def contrast(self) -> Contrast:
-        """Return the contrast of the whole lesion, or of its rim if only the rim is bright."""
+        """Return the contrast between this patch's lesion and the tissue around it.
+
+        If only the lesion's rim stands out as bright, the rim's contrast is returned.
+        """
         whole = _contrast_in(self.values, self.region, self.ring)
         if whole.stands_out(may_be_dark=False):
             return whole
@@ -119,10 +128,11 @@ class Surroundings(NamedTuple):
 
 
 def refined_by_brightness(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
-    """Refine a lesion's outline from the scan's brightness.
+    """Return a lesion with its outline refined from a scan's brightness.
 
     The result is the largest connected piece that has at least half of the lesion's contrast. It
-    may extend one voxel beyond the mask. If there is no such piece, the lesion is unchanged.
+    may extend one voxel beyond the mask, but not into the lesions in `others`. If there is no such
+    piece, the lesion is unchanged.
     """
     near = Surroundings.of(lesion, head, others)
     excess = (near.values - near.contrast.around) * np.sign(near.contrast.difference)

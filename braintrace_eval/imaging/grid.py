@@ -47,7 +47,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def true_to_size(cls, header: Header) -> "Grid":
-        """Return a header's grid at the head's true size, for taking measurements.
+        """Return a NIfTI header's grid at the head's true size, for taking measurements.
 
         This undoes any scaling by which the header stretches the head onto a template.
         """
@@ -68,7 +68,7 @@ class Grid(NamedTuple):
         )
 
     def in_ras(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """Return a view of the file's 3D array in its closest RAS orientation."""
+        """Return a view of a stored 3D array, transposed and flipped to match this RAS grid."""
         flips = tuple(slice(None, None, -1 if flip else 1) for flip in self.reversed)
         return stored.transpose(self.array_axes)[flips]
 
@@ -78,14 +78,14 @@ class Grid(NamedTuple):
 
     @property
     def rounded_spacing(self) -> tuple[float, ...]:
-        """Return the voxel size in mm along each axis, rounded for drawing.
+        """Return this grid's voxel size in mm along each axis, rounded to five decimals.
 
         Rounding keeps floating-point noise from deciding which axis is the thickest.
         """
         return tuple(max(float(step), 1e-5) for step in self.spacing.round(5))
 
     def across(self, plane: str) -> int:
-        """Return the RAS axis that is perpendicular to the named plane.
+        """Return the number of this grid's RAS axis that is perpendicular to the named plane.
 
         For an oblique plane, this is the axis with the thickest voxels. Axial wins a tie.
         """
@@ -95,7 +95,10 @@ class Grid(NamedTuple):
 
     @property
     def acquired_plane(self) -> str:
-        """Infer the acquisition plane from the thick slices, or return axial if there are none."""
+        """Return the name of the plane in which this grid's scan was acquired, from its voxel size.
+
+        The result is axial unless the slices of another plane are over 1.5 times as thick.
+        """
         spacing, thickest = self.rounded_spacing, self.across("oblique")
         is_thick = spacing[thickest] > 1.5 * spacing[RAS_AXIS["axial"]]
         return list(RAS_AXIS)[thickest] if is_thick else "axial"
@@ -106,15 +109,15 @@ class Grid(NamedTuple):
 
     @property
     def middle(self) -> NDArray[np.float64]:
-        """Return the voxel indices of the grid's centre, which may be fractional."""
+        """Return the voxel indices of this grid's centre, which may be fractional."""
         return np.array([(length - 1) / 2 for length in self.shape])
 
     def positions(self, indices: ArrayLike) -> NDArray[np.float64]:
-        """Convert voxel indices to RAS positions in mm."""
+        """Convert this grid's voxel indices to RAS positions in mm."""
         return transformed(indices, self.affine)
 
     def indices(self, positions: ArrayLike) -> NDArray[np.float64]:
-        """Convert RAS positions in mm to fractional voxel indices."""
+        """Convert RAS positions in mm to fractional voxel indices of this grid."""
         return transformed(positions, np.linalg.inv(self.affine))
 
     def contains(self, indices: ArrayLike) -> NDArray[np.bool_]:
@@ -122,33 +125,33 @@ class Grid(NamedTuple):
         return np.asarray(((rounded >= 0) & (rounded < self.shape)).all(-1))
 
     def moved(self, transform: Matrix) -> "Grid":
-        """Return the grid with a 4 × 4 transform applied to its voxels' positions."""
+        """Return a copy of this grid with a 4 × 4 transform applied to its voxels' positions."""
         return Grid(self.shape, transform @ self.affine)
 
     def part(self, low: ArrayLike, high: ArrayLike) -> "Grid":
-        """Return the sub-grid from index `low`, inclusive, to index `high`, exclusive."""
+        """Return the part of this grid from index `low`, inclusive, to index `high`, exclusive."""
         shape = tuple((np.asarray(high) - np.asarray(low)).tolist())
         return Grid(shape, self.affine).starting_at(self.positions(low))
 
     def starting_at(self, position: ArrayLike) -> "Grid":
-        """Return the grid shifted so that its first voxel lies at `position`."""
+        """Return a copy of this grid, shifted so that its first voxel lies at `position`."""
         affine = self.affine.copy()
         affine[:3, 3] = position
         return Grid(self.shape, affine)
 
     def slice_through(self, point: Point, axis: int) -> int | None:
-        """Return the index of the slice that contains a point, or None if no slice does."""
+        """Return the index of this grid's slice along `axis` that contains a point, or None."""
         index = round(float(self.indices(point)[axis]))
         return index if 0 <= index < self.shape[axis] else None
 
     def slice_at(self, index: int, axis: int) -> "Grid":
-        """Return the sub-grid that consists of one slice along `axis`."""
+        """Return the part of this grid that consists of the single slice `index` along `axis`."""
         low, high = np.zeros(3, int), np.array(self.shape)
         low[axis], high[axis] = index, index + 1
         return self.part(low, high)
 
     def middle_of_slice(self, index: int, axis: int) -> Point:
-        """Return the position of a slice's centre, in RAS mm.
+        """Return the position, in RAS mm, of the centre of this grid's slice `index` along `axis`.
 
         The centre identifies the slice without revealing where in the slice a lesion lies.
         """
@@ -157,12 +160,12 @@ class Grid(NamedTuple):
         return as_point(self.positions(indices))
 
     def _corners_in(self, other: "Grid") -> NDArray[Any]:
-        """Return this volume's eight outer corners, in voxels from the outer corner of `other`."""
+        """Return this grid's eight outer corners, in voxels from the outer corner of `other`."""
         corners = np.array(list(product(*((0, size) for size in self.shape)))) - 0.5
         return other.indices(self.positions(corners)) + 0.5
 
     def is_same(self, other: "Grid") -> bool:
-        """Return whether two grids have the same shape and position, allowing for rounding."""
+        """Return whether this grid and `other` have the same shape and position, up to rounding."""
         apart = np.abs(other._corners_in(self) - self._corners_in(self)).max()
         return self.shape == other.shape and bool(apart < _TOLERANCE)
 

@@ -45,12 +45,12 @@ class CoarseHead:
 
     @cached_property
     def black(self) -> float:
-        """Return the scan's black level, which is the 0.5th percentile of its values."""
+        """Return this scan's black level, which is the 0.5th percentile of its values."""
         return float(np.percentile(self.values, 0.5))
 
     @cached_property
     def in_head(self) -> NDArray[np.bool_]:
-        """Return the mask of the voxels that have signal.
+        """Return the mask of this scan's voxels that have signal, as opposed to background.
 
         A value of zero is padding, even in a normalised scan whose brain has values below zero.
         """
@@ -59,7 +59,10 @@ class CoarseHead:
 
     @cached_property
     def _depth(self) -> NDArray[np.float64]:
-        """Return each voxel's distance from the outside of the head, in mm."""
+        """Return the distance in mm of each voxel of this scan from the outside of the head.
+
+        If the head fills the whole scan, every voxel gets 40 mm.
+        """
         closed = ndimage.binary_closing(np.pad(self.in_head, 2), iterations=2)[2:-2, 2:-2, 2:-2]
         filled = filled_in_slices(closed)
         if filled.all():
@@ -67,7 +70,10 @@ class CoarseHead:
         return np.asarray(ndimage.distance_transform_edt(filled, self.grid.spacing))
 
     def deeper_than(self, depth_mm: float) -> NDArray[np.bool_]:
-        """Return the mask of the cranium's voxels that lie over `depth_mm` below its surface."""
+        """Return the mask of this head's voxels that lie over `depth_mm` below its surface.
+
+        `depth_mm` is capped at half of the head's greatest depth. The neck is excluded.
+        """
         deep = self._depth > min(depth_mm, self._depth.max() / 2)
         top = np.flatnonzero(deep.any((0, 1))).max(initial=0)
         height = (_CRANIUM_HEIGHT_MM - depth_mm) / self.grid.spacing[2]
@@ -76,18 +82,24 @@ class CoarseHead:
 
     @cached_property
     def in_brain(self) -> NDArray[np.bool_]:
-        """Return the mask of the voxels deep enough to be brain, with or without a skull."""
+        """Return the mask of this head's voxels that lie deep enough to be brain.
+
+        This works with or without a skull.
+        """
         return self.deeper_than(_SCALP_AND_SKULL_MM)
 
     @cached_property
     def tissue(self) -> float:
-        """Return the brain's median value minus the scan's black level."""
+        """Return the median value of the brain in this scan, minus the scan's black level.
+
+        If no brain is found, the scan's maximum is used instead of the median.
+        """
         deep = self.values[self.in_brain & self.in_head]
         return max(float(np.median(deep) if deep.size else self.values.max()) - self.black, 1e-6)
 
     @property
     def is_whole(self) -> bool:
-        """Return whether the volume with signal is large enough to be a head."""
+        """Return whether this scan has enough voxels with signal, 200 mL, to be a head."""
         return int(np.count_nonzero(self.in_head)) * self.grid.voxel_ml >= _MIN_HEAD_ML
 
 
@@ -110,16 +122,16 @@ class Head:
 
     @property
     def stored(self) -> NDArray[Any]:
-        """Return the file's unscaled values in RAS orientation."""
+        """Return this scan's array of unscaled voxel values, in RAS orientation."""
         return self.grid.in_ras(self.volume.stored)
 
     def brightness(self, stored: NDArray[Any]) -> Values:
-        """Convert stored values to brightness, where black is 0 and the brain's median is 1."""
+        """Convert stored values of this scan to brightness: black is 0, the brain's median 1."""
         values = self.volume.scaled(stored).astype(np.float32)
         return np.asarray((values - self.coarse.black) / self.coarse.tissue)
 
     def on(self, grid: Grid) -> Values:
-        """Resample the scan's brightness onto a grid, with NaN outside the scan or in padding."""
+        """Resample this scan's brightness onto a grid, with NaN outside the scan or in padding."""
         stored = resampled(self.stored, self.grid, grid)
         stored[self.volume.scaled(stored) == 0] = np.nan
         return self.brightness(stored)
@@ -135,12 +147,18 @@ class Midline(NamedTuple):
     rightwards: NDArray[np.float64]  # the unit normal, which points to the patient's right
 
     def distances(self, positions: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return each position's distance from the plane in mm, positive on the patient's right."""
+        """Return each position's distance in mm from this midline plane.
+
+        A distance is positive on the patient's right.
+        """
         return np.asarray((positions - self.point) @ self.rightwards)
 
 
 def find_midline(head: CoarseHead) -> Midline:
-    """Find the plane in which the head is most like its own mirror image."""
+    """Return a head's midline: the plane in which it is most like its own mirror image.
+
+    If the scan has too little signal to be a head, the grid's middle sagittal plane is returned.
+    """
     from scipy import optimize
 
     in_head, grid = head.in_head, head.grid

@@ -24,7 +24,7 @@ _FEW_POINTS = 64
 
 
 def _hull_points(positions: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the vertices of the points' convex hull, or all the points if there are few."""
+    """Return the vertices of the points' convex hull, or all the points if there are at most 64."""
     if len(positions) <= _FEW_POINTS:
         return positions
     hull = ConvexHull(positions, qhull_options="QJ")  # "QJ" lets the points lie in one plane
@@ -37,9 +37,10 @@ def widest_span(positions: NDArray[np.float64]) -> float:
 
 
 def perpendicular_span(positions: NDArray[np.float64], voxel_mm: float) -> float:
-    """Return the longest chord that is perpendicular to a cross-section's longest diameter.
+    """Return the length in mm of a cross-section's longest chord perpendicular to its diameter.
 
-    `positions` has shape `(n, 3)`, in mm, and lies in one slice.
+    The diameter is the cross-section's longest. `positions` has shape `(n, 3)`, in mm, and lies in
+    one slice. Chords are measured in strips that are `voxel_mm` wide.
     """
     ends = _hull_points(positions)
     distances = squareform(pdist(ends))
@@ -88,21 +89,24 @@ class Lesion:
         return round(max(widest_span(self.positions), float(self.grid.spacing.min())), 1)
 
     def areas(self, axis: int) -> NDArray[np.intp]:
-        """Return the lesion's area in voxels, for every slice of the grid along `axis`."""
+        """Return this lesion's area in voxels, for every slice of its grid along `axis`."""
         return np.bincount(self.voxels[:, axis], minlength=self.grid.shape[axis])
 
     def section(self, axis: int, index: int) -> "Lesion | None":
-        """Return the lesion's cross-section in one slice, or None if the slice misses it."""
+        """Return this lesion's cross-section in slice `index` along `axis`, or else None."""
         inside = self.voxels[self.voxels[:, axis] == index]
         return Lesion(inside, self.grid) if len(inside) else None
 
     def sections(self, axis: int) -> dict[int, "Lesion"]:
-        """Return the lesion's cross-sections along `axis`, by slice index."""
+        """Return this lesion's non-empty cross-sections along `axis`, by slice index."""
         found = ((i, self.section(axis, i)) for i in np.flatnonzero(self.areas(axis)).tolist())
         return {index: section for index, section in found if section}
 
     def bounds(self, margin_mm: float = 0) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Return the lesion's bounding box, as its first index and one past its last index."""
+        """Return this lesion's bounding box, as its first voxel index and one past its last.
+
+        The box is widened by `margin_mm` on every side, and may extend beyond the grid.
+        """
         margin = np.ceil(margin_mm / self.grid.spacing).astype(int)
         return self.voxels.min(0) - margin, self.voxels.max(0) + margin + 1
 
@@ -114,27 +118,28 @@ class Lesion:
 
     @property
     def filled(self) -> "Lesion":
-        """Return the lesion with its enclosed holes, such as necrosis, filled in.
+        """Return this lesion with its holes, such as necrosis, filled in each axial slice.
 
-        Two rings of one tumour may share no voxel, but their filled shapes overlap.
+        A ring-shaped tumour's outlines at two visits may share no voxel, but their filled shapes
+        overlap.
         """
         low, _ = self.bounds()
         return Lesion(np.argwhere(filled_in_slices(self._cropped_mask())) + low, self.grid)
 
     @property
     def pieces(self) -> list["Lesion"]:
-        """Split the lesion into its connected components, largest first."""
+        """Split this lesion into its connected components, largest first."""
         low, high = self.bounds()
         found = lesions_in(self._cropped_mask(), self.grid.part(low, high))
         return [Lesion(each.voxels + low, self.grid) for each in found]
 
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
-        """Return the mask of the voxels of `grid` whose centres lie inside the lesion."""
+        """Return the mask of the voxels of `grid` whose centres lie inside this lesion."""
         box = self.grid.part(*self.bounds())
         return resampled(self._cropped_mask(), box, grid, nearest=True) > 0
 
     def on(self, grid: Grid) -> "Lesion | None":
-        """Resample the lesion onto another grid, or return None if it lies outside that grid.
+        """Resample this lesion onto another grid, or return None if it lies wholly outside.
 
         A lesion that falls between the grid's slices is kept, as its nearest voxels.
         """
@@ -149,7 +154,7 @@ class Lesion:
 
     @property
     def inner_point(self) -> Point:
-        """Return the position of the lesion's voxel that is nearest to its centre, in RAS mm.
+        """Return the position of this lesion's voxel that is nearest to its centre, in RAS mm.
 
         The centre itself may lie outside a curved lesion.
         """
@@ -158,7 +163,7 @@ class Lesion:
 
 
 def _require_plausible_volume(lesions: list[Lesion]) -> None:
-    """Raise `DamagedFileError` if the marked volume is so large that it must be anatomy."""
+    """Raise `DamagedFileError` if the lesions' total volume is so large that it must be anatomy."""
     load = sum(lesion.volume_ml for lesion in lesions)
     spans_a_brain = np.ptp(lesions[0].positions, axis=0)[:2].min() > _BRAIN_WIDTH_MM
     if load > (_MAX_WIDE_LOAD_ML if spans_a_brain else _MAX_LOAD_ML):
@@ -187,7 +192,7 @@ def lesions_in(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
 
 
 def lesions_in_mask(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
-    """Split a user's mask into connected lesions, and reject an implausible mask.
+    """Split a user's binary mask into a list of connected lesions, largest first.
 
     Raises `DamagedFileError` if the mask has too many parts or marks too large a volume.
     """
@@ -202,12 +207,12 @@ def lesions_in_mask(marked: NDArray[np.bool_], grid: Grid) -> list[Lesion]:
 
 
 def as_one(parts: Sequence[Lesion]) -> Lesion:
-    """Merge several parts on the same grid into one lesion."""
+    """Merge several parts into one lesion. The caller ensures that they share one grid."""
     return Lesion(np.concatenate([part.voxels for part in parts]), parts[0].grid)
 
 
 def slices_cutting_all(lesions: Sequence[Lesion], axis: int, max_slices: int) -> list[int]:
-    """Choose the indices of a few slices along `axis` that together show every lesion.
+    """Return the indices of a few slices along `axis` that together show all the given lesions.
 
     Each lesion is cut where it is wide, as far as `max_slices` allows. If even the smallest set of
     slices exceeds `max_slices`, that set is returned.

@@ -43,7 +43,10 @@ def _describe_labels(labels: list[int], names: LabelNames) -> str:
 
 
 def _label_numbers(labels: tuple[str, ...], names: LabelNames) -> set[int]:
-    """Convert the user's labels, which are numbers or names, to label numbers."""
+    """Convert the user's mask labels, which are numbers or names, to a set of label numbers.
+
+    A name that is not in the mask's label `names` raises `DamagedFileError`.
+    """
     numbers = set()
     for label in labels:
         named = {
@@ -63,7 +66,11 @@ def _label_numbers(labels: tuple[str, ...], names: LabelNames) -> set[int]:
 
 
 def _select_labels(labels: NDArray[Any], meaning: MaskMeaning, names: LabelNames) -> Marked:
-    """Select the voxels that have one of the labels that the user chose."""
+    """Select the voxels of a label mask that have one of the labels that the user chose.
+
+    The result also says whether the mask has other labels, and whether the chosen labels may mark
+    enhancement.
+    """
     numbers = _label_numbers(meaning.labels, names)
     voxels = np.isin(labels, list(numbers))
     if numbers <= names.keys():
@@ -74,7 +81,11 @@ def _select_labels(labels: NDArray[Any], meaning: MaskMeaning, names: LabelNames
 
 
 def _thresholded(values: NDArray[Any], nonzero: NDArray[Any], threshold: float) -> Marked:
-    """Select the voxels at or above a threshold, and reject a threshold on the wrong scale."""
+    """Select the voxels of a mask that are at or above a threshold.
+
+    Raises `DamagedFileError` if the mask's `nonzero` values show that the threshold is on the wrong
+    scale, such as 0.5 for values up to 255.
+    """
     is_graded = len(np.unique(nonzero)) > 1
     highest = float(nonzero.max(initial=0))
     if (is_graded and threshold <= 1 < 2 < highest) or 0 < highest <= 1 + _ROUNDING < threshold:
@@ -85,7 +96,11 @@ def _thresholded(values: NDArray[Any], nonzero: NDArray[Any], threshold: float) 
 
 
 def _require_separate_lesions(labels: NDArray[Any], present: list[int], names: LabelNames) -> None:
-    """Reject a mask with several labels, unless the labels number separate lesions."""
+    """Raise `DamagedFileError` unless a mask's several labels seem to number separate lesions.
+
+    They do not if different labels touch, or if the labels mark two or more regions each on
+    average.
+    """
     (box,) = ndimage.find_objects((labels > 0).view(np.uint8))
     inside = labels[box]
     parts, count = ndimage.label(inside > 0, np.ones((3, 3, 3)))
@@ -123,7 +138,7 @@ def _select_all_labels(labels: NDArray[Any], present: list[int], names: LabelNam
 
 
 def marked_in(values: NDArray[Any], meaning: MaskMeaning, names: LabelNames) -> Marked:
-    """Select the voxels of a mask that are lesion.
+    """Select the lesion voxels of a mask, by its label names and the user's labels or threshold.
 
     For an unclear mask, raises a `DamagedFileError` that names the cause and the flag to use.
     """

@@ -50,10 +50,10 @@ class Header:
 
     @property
     def scanner_affine(self) -> NDArray[np.float64]:
-        """Return the affine that gives the head its true size.
+        """Return the affine of this NIfTI header that gives the head its true size.
 
         This is the usual affine, unless the sform stretches the voxels. In that case it is the
-        qform, which cannot stretch them. Raises `DamagedFileError` if no usable qform exists.
+        qform, which cannot stretch them, and a missing or unusable qform raises `DamagedFileError`.
         """
         affine, parsed = self.affine, self.parsed
         stretch = np.linalg.norm(affine[:3, :3], axis=0) / parsed.get_zooms()[:3]
@@ -67,7 +67,7 @@ class Header:
 
     @property
     def unstretching(self) -> NDArray[np.float64]:
-        """Return the matrix that maps positions under `affine` to positions at true size."""
+        """Return the matrix that maps positions under this header's affine to true size."""
         return np.asarray(self.scanner_affine @ np.linalg.inv(self.affine))
 
 
@@ -82,14 +82,14 @@ class Volume:
     header: Header
 
     def scaled(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Apply the header's slope and intercept to stored values."""
+        """Return stored voxel values, scaled by the slope and intercept in this volume's header."""
         if (self.header.slope, self.header.intercept) == (1, 0):
             return values
         return values.astype(np.float64) * self.header.slope + self.header.intercept
 
 
 def read_header(content: bytes) -> Header:
-    """Parse and validate the header at the start of a NIfTI file, which may be gzipped."""
+    """Parse and validate the header in the first bytes of a NIfTI file, which may be gzipped."""
     from nibabel.nifti1 import Nifti1Header
     from nibabel.nifti2 import Nifti2Header
 
@@ -124,8 +124,8 @@ def read_header(content: bytes) -> Header:
 def ends_with_own_checksum(head: bytes, tail: bytes) -> bool:
     """Return whether a NIfTI file's last bytes hold a checksum of all its voxels.
 
-    This is true if the file is a single gzip member. `head` and `tail` are its first and last
-    bytes.
+    This is true if the file is a single gzip member with a valid header. `head` and `tail` are its
+    first and last bytes.
     """
     try:
         inflated_size = read_header(head).file_size

@@ -14,7 +14,7 @@ _WHITE = 255
 
 
 def in_plane(axis: int) -> list[int]:
-    """Return the RAS axes along the width and height of an upright slice across `axis`.
+    """Return the two RAS axes along the width and height of an upright slice across `axis`.
 
     Both RAS axes run opposite to the image's pixel indices.
     """
@@ -22,13 +22,16 @@ def in_plane(axis: int) -> list[int]:
 
 
 def extent_mm(grid: Grid, axis: int) -> tuple[float, float]:
-    """Return the width and height of an upright slice across `axis`, in mm."""
+    """Return the width and height, in mm, of a grid's upright slice across `axis`."""
     width, height = (float(grid.shape[along] * grid.spacing[along]) for along in in_plane(axis))
     return width, height
 
 
 def with_ruler(pixels: Pixels, grid: Grid, axis: int) -> Pixels:
-    """Return a copy of a slice's image with a ruler at the bottom left."""
+    """Return a copy of a slice's image with a ruler at the bottom left.
+
+    The slice lies across `axis` of `grid`, which sets the ruler's scale.
+    """
     image = Image.fromarray(pixels).copy()
     per_mm, inset = image.width / extent_mm(grid, axis)[0], max(2, image.width // 60)
     ticks = [inset + round(mm * per_mm) for mm in range(0, RULER_MM + 1, RULER_TICK_MM)]

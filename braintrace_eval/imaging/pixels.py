@@ -49,7 +49,10 @@ def grey_levels(values: NDArray[Any], black: float, white: float) -> Pixels:
 
 
 def window(values: NDArray[Any]) -> Pixels:
-    """Convert a 2D array to grey levels, from the 1st to the 99th percentile of positive values."""
+    """Convert a 2D array to grey levels, from the 1st to the 99th percentile of positive values.
+
+    If no value is positive, the minimum and maximum are used.
+    """
     # One contiguous copy in the stored type makes each later pass cheap.
     values = np.asarray(values, values.dtype.newbyteorder("="), order="F")
     flat = values.ravel(order="F")
@@ -65,7 +68,10 @@ def window(values: NDArray[Any]) -> Pixels:
 
 
 def project(volume: Volume, axis: int, *, skip_nan: bool) -> NDArray[Any]:
-    """Return the maximum intensity projection along an array axis, as unscaled stored values."""
+    """Return a volume's maximum intensity projection along an array axis, as unscaled values.
+
+    With `skip_nan`, NaN voxels are ignored.
+    """
     falling = volume.header.slope < 0
     greatest: NDArray[Any] = (np.minimum if falling else np.maximum).reduce(volume.stored, axis)
     if skip_nan and np.isnan(greatest).any():

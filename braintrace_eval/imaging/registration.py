@@ -48,7 +48,7 @@ class _Image(NamedTuple):
     grid: Grid
 
     def shrunk(self, voxel_mm: float) -> "_Image":
-        """Downsample the volume by averaging blocks that are about `voxel_mm` wide."""
+        """Return a copy of this volume, downsampled by averaging blocks about `voxel_mm` wide."""
         steps = np.clip((voxel_mm / self.grid.spacing).round().astype(int), 1, self.grid.shape)
         (a, b, c), (i, j, k) = self.grid.shape // steps, steps
         blocks = self.values[: a * i, : b * j, : c * k].reshape(a, i, b, j, c, k)
@@ -81,7 +81,8 @@ def _for_itk(source: _Image) -> Any:
 def _optimised(fixed: _Image, moving: _Image, start: Matrix, stage: tuple[int, int]) -> Matrix:
     """Refine the rigid transform `start` by maximising the mutual information of two volumes.
 
-    Mutual information works for any pair of MRI sequences.
+    Mutual information works for any pair of MRI sequences. `stage` gives the voxel size in mm and
+    the number of points to sample. If the optimiser fails, `start` is returned.
     """
     import SimpleITK
 
@@ -126,7 +127,11 @@ def _detail(values: Values, grid: Grid) -> Values:
 def _block_correlations(
     fixed: _Image, moving: _Image, transform: Matrix, head: Head
 ) -> list[float]:
-    """Return the correlation of two scans' fine detail, in each brain block that both cover."""
+    """Return the correlations of two scans' fine detail, one for each block of the brain.
+
+    `transform` aligns the scans first. A block is skipped unless the brain that both scans cover
+    fills over a quarter of it.
+    """
     grid = fixed.grid
     moved = resampled(moving.values, moving.grid, grid.moved(transform))
     in_brain = resampled(head.coarse.in_brain, head.coarse.grid, grid, nearest=True) > 0
@@ -151,9 +156,11 @@ def _centre(head: Head) -> Any:
 
 
 def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
-    """Find the rigid transform that aligns two scans of one head.
+    """Return the rigid transform that aligns two scans of one head, and how well they match.
 
     The scans count as aligned only if the brain's fine detail matches after the transform.
+    `same_sequence` requires a closer match. If either scan shows no brain, the result is the
+    identity, marked as not aligned.
     """
     if not (fixed.coarse.in_brain.any() and moving.coarse.in_brain.any()):
         return FAILED

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 
     @property
     def in_scan(self) -> Grid:
-        """Return the frame's grid, transformed into the coordinates of the scan."""
+        """Return this frame's grid, transformed into the coordinates of the scan."""
         return self.grid.moved(as_matrix(self.transform))
 
 

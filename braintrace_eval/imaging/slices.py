@@ -41,16 +41,16 @@ class Cut(NamedTuple):
     mirrored: bool = False  # see `mirror_image`
 
     def grid_for(self, scan: Grid) -> Grid:
-        """Return the grid to draw on: the cut's frame if it has one, otherwise the scan's grid."""
+        """Return the grid to draw this cut on: its frame's grid if it has one, otherwise `scan`."""
         return self.frame.grid if self.frame else scan
 
     def slice_at(self, length: int) -> int:
-        """Return the slice's index along an axis that has `length` slices."""
+        """Return the index of this cut's slice, along an axis that has `length` slices."""
         return round(self.step * (length - 1) / self.steps) if self.steps else length // 2
 
 
 def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[Cut], Pixels]]:
-    """Draw cuts along the axes of the stored array, ignoring the affine.
+    """Draw cuts from a volume along the axes of its stored array, ignoring the affine.
 
     Yields each distinct image once, with the cuts that produce it.
     """
@@ -73,7 +73,7 @@ def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[C
 
 
 def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
-    """Resize an image so that its pixels are square, within the limit on its longest side.
+    """Resize an image so that its pixels are square and its longest side is at most 512 pixels.
 
     `spacing` is the pixel size in mm, along the width and the height.
     """
@@ -87,7 +87,10 @@ def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
 
 
 def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:
-    """Return the index of a cut's slice along a RAS axis, or None for a projection."""
+    """Return the index of a cut's slice along a grid's RAS axis, or None for a projection.
+
+    Raises `DamagedFileError` if the cut is through a point that the grid's slices do not reach.
+    """
     if cut.projection:
         return None
     if cut.through:
@@ -154,13 +157,13 @@ def draw_upright(
 
 
 def mirror_image(volume: Volume) -> Volume:
-    """Flip a volume left to right. The header stays, so every protocol shows the flip."""
+    """Return a volume flipped left to right. The header stays, so every protocol shows the flip."""
     left_to_right = Grid.of(volume.header).array_axes[0]
     return Volume(np.flip(volume.stored, left_to_right), volume.header)
 
 
 def _reflection(grid: Grid) -> Matrix:
-    """Return the matrix that takes each point to its opposite across the middle of the grid."""
+    """Return the 4 × 4 matrix that mirrors points left to right across the middle of a grid."""
     flip = np.diag([-1.0, 1, 1, 1])
     flip[0, 3] = grid.shape[0] - 1
     return np.asarray(grid.affine @ flip @ np.linalg.inv(grid.affine))
@@ -172,7 +175,7 @@ def _mirrored_frame(frame: Frame, scan: Grid) -> Frame:
 
 
 def in_mirror_image(cut: Cut, scan: Grid) -> Cut:
-    """Return the cut with its point, corners and frame moved to their mirror images."""
+    """Return a cut with its point, corners and frame mirrored left to right on a scan's grid."""
     reflection = _reflection(cut.grid_for(scan))
 
     def opposite(point: Point) -> Point:

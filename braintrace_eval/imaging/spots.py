@@ -23,7 +23,7 @@ _UNDER_THE_SCALP_MM = 10
 
 
 def _deep(head: Head) -> Region:
-    """Return the mask of the voxels that lie well below the scalp, on the scan's full grid."""
+    """Return the mask of a head's voxels that lie well below the scalp, on the scan's full grid."""
     coarse = head.coarse.deeper_than(_UNDER_THE_SCALP_MM)
     steps = (head.coarse.grid.spacing / head.grid.spacing).round().astype(int)
     nearest = (
@@ -38,7 +38,7 @@ def _without_thin_parts(region: Region, head: Head) -> Region:
 
 
 def _contrast_if_clear(spot: Lesion, head: Head) -> float | None:
-    """Return a spot's contrast if the spot clearly looks like a lesion, otherwise None."""
+    """Return a spot's contrast in a scan if it clearly looks like a bright lesion, or else None."""
     if spot.volume_ml < max(_MIN_VOLUME_ML, _MIN_COMPACTNESS * spot.diameter_mm**3 / 1000):
         return None
     contrast = Surroundings.of(spot, head).contrast
@@ -52,9 +52,10 @@ def _contrast_if_clear(spot: Lesion, head: Head) -> float | None:
 
 
 def bright_spots(head: Head, known: Sequence[Lesion], *, may_be_rings: bool) -> dict[Lesion, float]:
-    """Find clear lesion-like bright spots outside the `known` lesions, with their contrast.
+    """Find lesion-like bright spots in a scan, and return a map from each spot to its contrast.
 
-    Faint or thin spots are missed.
+    Spots that overlap the `known` lesions are skipped, and faint or thin spots are missed. With
+    `may_be_rings`, a ring-shaped spot is filled in.
     """
     levels = (head.brightness(head.stored[:, :, at]) for at in range(head.grid.shape[2]))
     exceeded = np.dstack(

@@ -13,7 +13,10 @@ def is_empty(cell: object) -> bool:
 
 
 def text(cell: object) -> str:
-    """Convert a cell to text, joining a list with commas. An empty cell gives ""."""
+    """Convert a table cell to text, joining a list with commas. An empty cell gives "".
+
+    An empty entry of a list becomes "unknown".
+    """
     if isinstance(cell, str):
         return cell
     if isinstance(cell, int):
@@ -26,7 +29,10 @@ def text(cell: object) -> str:
 
 
 def integer(cell: object) -> int | None:
-    """Convert a cell to a whole number, or to None if the cell is empty."""
+    """Convert a table cell to a whole number, or to None if the cell is empty.
+
+    Any other content raises ValueError.
+    """
     if isinstance(cell, int):
         return cell
     if is_empty(cell):

@@ -39,7 +39,10 @@ def is_always_shown(name: str) -> bool:
 
 
 def shown(columns: Sequence[str], named: Sequence[str]) -> list[str]:
-    """Return the columns that go into a prompt: the default columns, then the user's `named`."""
+    """Return the item list's columns that go into a prompt: the defaults, then the user's `named`.
+
+    A name that is not in `columns` raises `InputError`.
+    """
     if absent := [name for name in named if name not in columns]:
         raise InputError(f"Cannot show the column {absent[0]!r}: the item list has no such column.")
     return list(dict.fromkeys([*filter(is_always_shown, columns), *named]))

@@ -84,7 +84,7 @@ class Slot(_LenientModel):
 
     @property
     def criterion_text(self) -> str:
-        """Return the criterion that the judge checks for this slot.
+        """Return the text of the criterion that the judge checks for this rubric slot.
 
         Some rubrics store it under the key `criterion`.
         """
@@ -121,7 +121,10 @@ class Rubric(_LenientModel):
 
     @property
     def required_slot_rate(self) -> float:
-        """Return the pass threshold as a fraction of the total weight, or 0.5 if unstated."""
+        """Return this rubric's pass threshold as a fraction of its total weight.
+
+        If either is unstated, the result is 0.5.
+        """
         if self.total_weight and self.pass_threshold is not None:
             return self.pass_threshold / self.total_weight
         return 0.5
@@ -167,12 +170,12 @@ class Reference(BaseModel):
 
     @property
     def closed(self) -> bool:
-        """Return whether the instance is a multiple-choice question."""
+        """Return whether this reference belongs to a multiple-choice question."""
         return self.rubric is None
 
     @property
     def answer_text(self) -> str:
-        """Return the correct option, or the rubric's reference answer."""
+        """Return this reference's answer: the correct option's text, or the rubric's answer."""
         return self.rubric.reference_answer if self.rubric else str(self.gt_value)
 
     @property

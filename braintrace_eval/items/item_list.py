@@ -39,7 +39,7 @@ class ItemList:
 
     @property
     def training_file(self) -> Path | None:
-        """Return the file of the training split that was built with these test items, if any."""
+        """Return the path of the training split built with this test item list, or None."""
         path = self.path.with_name(Path(release.TRAINING_FILE).name)
         is_built = self.origin in ("built", "synthetic")
         is_the_test_split = self.path.name == Path(release.FILE).name
@@ -50,12 +50,12 @@ class ItemList:
         return [instance.reference for instance in self.instances]
 
     def of(self, configs: Collection[Config]) -> list[Instance]:
-        """Return the instances that belong to the given configs."""
+        """Return this item list's instances that belong to the given configs."""
         return [instance for instance in self.instances if instance.reference.config in configs]
 
 
 def is_public(origin: Origin) -> bool:
-    """Return whether item lists of this origin have reference answers that anyone may read.
+    """Return whether an item list's origin, released or synthetic, makes its answers public.
 
     A list that a lab has built may quote the lab's radiology reports.
     """
@@ -150,6 +150,7 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
     """Load an item list from a folder, a parquet file or a Hub id. None loads the release.
 
     Rows that cannot be scored are excluded with a warning, which makes their track partial.
+    `show_columns` names extra columns to show in the prompts.
     """
     import pyarrow as pa
 

@@ -35,15 +35,16 @@ def _number_in(option: str) -> float | None:
 
 
 def _rank_on(scale: Sequence[str], option: str) -> float | None:
-    """Return an option's rank on a scale of words, or None if it uses none of those words."""
+    """Return an option's index on a scale of words, or None if it uses none of those words."""
     ranks = (n for n, words in enumerate(scale) if re.search(rf"\b(?:{words})\b", option, re.I))
     return next(ranks, None)
 
 
 def _is_monotonic(ranks: Sequence[float | None]) -> bool:
-    """Return whether a sequence of ranks only rises or only falls.
+    """Return whether a sequence of at least three ranks only rises or only falls.
 
-    The last option may have no rank, as "cannot tell" has none.
+    Ties are allowed, unless all ranks are equal. Only the last rank may be None, as for the option
+    "cannot tell".
     """
     on_scale = ranks[:-1] if ranks[-1] is None else ranks
     known = [rank for rank in on_scale if rank is not None]

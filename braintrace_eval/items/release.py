@@ -24,7 +24,8 @@ _HUB_ID = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
 def locate(source: str | None) -> tuple[Path, str | None]:
     """Find an item list's parquet file, downloading it from the Hub if necessary.
 
-    Returns the path, and the expected SHA-256 if the file is the pinned release.
+    `source` is a folder, a file or a Hub id, or None for the release. Returns the path and the
+    expected SHA-256, which is None unless the file is the pinned release from the Hub.
     """
     if source and Path(source).is_dir():
         for path in (Path(source, FILE), Path(source, "test.parquet")):

@@ -70,7 +70,7 @@ def _timepoints(row: Row) -> list[Timepoint]:
 
 
 def _timepoint_called(label: str, timepoints: list[Timepoint]) -> Timepoint:
-    """Find the timepoint that a label such as TP2 refers to.
+    """Return the one of `timepoints` that a label such as TP2 refers to, or raise ValueError.
 
     Labels may skip numbers, so the number is read as a position only if no label matches.
     """
@@ -92,7 +92,10 @@ def _step_timepoints(used: object, timepoints: list[Timepoint]) -> list[Timepoin
 
 
 def _row_for_step(row: Row, shown: Sequence[str], used: list[Timepoint], studies: int) -> Row:
-    """Return a case's row with its per-timepoint cells reduced to those that one step uses."""
+    """Return a case's row with its per-timepoint cells reduced to the timepoints of one step.
+
+    Only the timepoints' labels and count, and the columns in `shown`, are changed.
+    """
     cut: Row = {"n_shown_tps": len(used)}
     for column in shown:
         cell = row.get(column)
@@ -167,7 +170,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
 def _steps(
     row: Row, case: Question, hidden: Row, shown: Sequence[str]
 ) -> Iterator[tuple[Question, Row]]:
-    """Yield each step of a case as its question and the fields of its reference."""
+    """Yield each step of a case's row, as the step's question and the fields of its reference."""
     steps = cells.values(row.get("chain_steps"))
     by_id = {cells.text(step["step_id"]): step for step in steps}
     if not steps or len(by_id) < len(steps):
@@ -203,7 +206,7 @@ def _multiple_choice(row: Row, question: Question) -> tuple[Question, Row]:
 
 
 def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]:
-    """Convert a row of the item list into one instance, or one for each step of a case.
+    """Convert a row of the item list into a list of instances: one, or one for each case step.
 
     A faulty row raises ValueError, KeyError, TypeError or AttributeError.
     """
@@ -260,7 +263,7 @@ def parse_row(row: Row, track_size: int, shown: Sequence[str]) -> list[Instance]
 
 
 def doubt(reference: Reference) -> str | None:
-    """Return why a valid instance may be impossible to answer correctly, or None."""
+    """Return why a reference's question may be impossible to answer correctly, or else None."""
     if reference.rubric is None:
         if reference.gt_value in reference.options:
             return None

@@ -12,20 +12,24 @@ from braintrace_eval.storage.files import sha256
 
 
 def shuffled(names: Iterable[str], seed: object) -> list[str]:
-    """Return the names in a pseudo-random order that depends only on the seed."""
+    """Return the given names in a pseudo-random order that the seed determines."""
     return sorted(names, key=lambda name: sha256(f"{seed}:{name}"))
 
 
 def taken_in_turn(groups: Mapping[str, Iterable[str]], size: int, seed: int) -> list[str]:
-    """Draw up to `size` names, taking one from each shuffled group in turn."""
+    """Return up to `size` names from groups of names, taking one from each group in turn.
+
+    The seed shuffles the groups, and the names in each group.
+    """
     queues = [shuffled(groups[group], seed) for group in shuffled(groups, seed)]
     return [name for name in chain(*zip_longest(*queues)) if name][:size]
 
 
 def draw_sample(instances: Sequence[Instance], size: int, seed: int) -> list[Instance]:
-    """Draw up to `size` items from each config, spread evenly over its templates.
+    """Return a seeded sample of the given instances, with up to `size` items from each config.
 
-    A case counts as one item, and keeps all its steps.
+    Each config's sample is spread evenly over its templates. A case counts as one item, and keeps
+    all its steps.
     """
     items: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for _, reference, _ in instances:

@@ -137,16 +137,17 @@ _CITED_BY_CODE = ("template", "level", "sub_category", "bucket")
 
 
 def plain_name(dimension: str, group: str) -> str:
-    """Return a group's display name, followed by the paper's code for it if there is one.
+    """Return the display name of a dimension's group, such as "Lesion count (L2.1)".
 
-    An unknown group's name is returned unchanged.
+    The code is added for a template, level, sub-category or bucket. An unknown group's name is
+    returned unchanged.
     """
     name = GROUP_NAMES.get(dimension, {}).get(group, group)
     return f"{name} ({group})" if dimension in _CITED_BY_CODE and name != group else name
 
 
 def in_usual_order(dimension: str, groups: Iterable[str]) -> list[str]:
-    """Sort a dimension's groups into display order, with unknown groups last."""
+    """Return a dimension's given groups in display order, without repeats, unknown groups last."""
     known, given = GROUP_NAMES.get(dimension, {}), set(groups)
     return [group for group in known if group in given] + sorted(given - known.keys())
 
@@ -162,7 +163,9 @@ def evidence_demands(
 ) -> tuple[str, ...]:
     """Return the kinds of evidence that an item requires, such as longitudinal or volumetric.
 
-    These demands are the paper's second axis. The released item list has no column for them.
+    They follow from its config, template, slice rule, and numbers of MRI studies, sequences and
+    planes. The BrainTRACE paper groups items by these demands, but the released item list has no
+    column for them.
     """
     several_planes = rule in PER_PLANE_RULES and planes > 1
     demanded = {

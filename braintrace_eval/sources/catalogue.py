@@ -38,7 +38,10 @@ class Listing(NamedTuple):
 
 
 def _with_unique_fingerprints(found: Sequence[Series]) -> tuple[Series, ...]:
-    """Give each series a unique fingerprint, so that none gets another's image from the cache."""
+    """Return the given MRI series, with any fingerprint that several of them share made unique.
+
+    Otherwise one series would get another's images from the cache.
+    """
     uses = Counter(series.fingerprint for series in found)
     return tuple(
         series._replace(fingerprint=sha256(series.fingerprint + series.path)[:24])
@@ -67,7 +70,7 @@ class Listings:
         self._studies = f"{cache}/studies"
 
     def recall(self, uid: str) -> Listing | None:
-        """Load an MRI study's cached listing, or return None if there is none."""
+        """Load the cached list of series for an MRI study's id, or return None if absent."""
         for name, read in _READERS.items():
             try:
                 with open(f"{self._studies}/{uid}/{name}", "rb") as file:
@@ -103,7 +106,7 @@ class Catalogue:
     def open(
         cls, scans: str | None, cache: Path, patient_of: Mapping[str, str], items: str | None = None
     ) -> "Catalogue":
-        """Open the scans at an address, and locate the MRI studies in `patient_of`.
+        """Open the scans at an address, and return a catalogue of the MRI studies in `patient_of`.
 
         `patient_of` maps study ids to patient ids. If those are pseudonyms, the key to them is
         looked for in the folder of the item list `items`.
@@ -117,7 +120,11 @@ class Catalogue:
     def in_source(
         cls, source: Source | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
-        """Locate the MRI studies in `patient_of` in an open source, and record any outage."""
+        """Return a catalogue that locates the MRI studies in `patient_of` in an open source.
+
+        If the source is None or unreachable, nothing is located, and an outage is recorded. Raises
+        `InputError` if the source has the studies only in native space.
+        """
         nothing, listings = Found({}, set(), False), Listings(cache)
         if source is None:
             return cls(None, listings, nothing)
@@ -130,7 +137,7 @@ class Catalogue:
         return cls(source, listings, found)
 
     def of_one_patient(self, uids: Collection[str]) -> "Catalogue":
-        """Return a copy of the catalogue that is restricted to the given MRI studies."""
+        """Return a copy of this catalogue, restricted to the MRI studies with the given ids."""
 
         def only(known: Mapping[str, Known]) -> dict[str, Known]:
             return {uid: known[uid] for uid in sorted(uids) if uid in known}
@@ -146,7 +153,8 @@ class Catalogue:
     def _recall_absent(self, uid: str) -> Listing | None:
         """Return the cached listing of an MRI study that the source lacks, or None.
 
-        A listing that came from another copy of MR-RATE is not used.
+        If the source holds any MRI studies, a listing that came from outside its folder is not
+        used.
         """
         listing = self.listings.recall(uid)
         if listing and self.source and self.found.holds_studies:
@@ -155,7 +163,7 @@ class Catalogue:
         return listing
 
     def has(self, uid: str) -> bool:
-        """Return whether an MRI study is in the source, or has a usable listing in the cache."""
+        """Return whether a study id is in this catalogue's source, or has a usable cache entry."""
         return uid in self.found.locations or self._recall_absent(uid) is not None
 
     def _list_at(self, uid: str, location: str) -> MriStudy:
@@ -184,9 +192,9 @@ class Catalogue:
             self.studies[uid] = MriStudy(uid, None, listing.series)
 
     def list(self, uids: set[str]) -> None:
-        """List the series of the given MRI studies, adding each study to `studies` or `damaged`.
+        """Read the series of the MRI studies with the given ids into this catalogue.
 
-        An absent study is added to neither.
+        Each study is added to `studies` or to `damaged`, and an absent study to neither.
         """
         new = sorted(uid for uid in uids if uid not in self.studies and uid not in self.damaged)
         threads = self.source.listing_threads if self.source else 1
@@ -197,14 +205,20 @@ class Catalogue:
     def of_cohort(
         cls, scans: str | None, cache: Path, patient_of: Mapping[str, str]
     ) -> "Catalogue":
-        """Open the catalogue of a cohort, and raise an error only if none of it is available."""
+        """Open the scans at an address, and return a catalogue of the MRI studies in `patient_of`.
+
+        Raises an error if the source is unreachable, or if none of those studies is available.
+        """
         catalogue = cls.open(scans, cache, patient_of)
         if patient_of and (catalogue.outage or not any(map(catalogue.has, patient_of))):
             raise catalogue.absence(set(patient_of), "every study of the cohort")
         return catalogue
 
     def absence(self, absent: set[str], counts: str) -> Exception:
-        """Return the error to raise for MRI studies that both the source and the cache lack."""
+        """Return the error to raise for the `absent` MRI studies, which the source and cache lack.
+
+        `counts` is the phrase that describes those studies in the message.
+        """
         if self.outage:
             return self.outage
         if self.source is None:

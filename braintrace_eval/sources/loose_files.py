@@ -19,7 +19,7 @@ _TAIL = 1024
 
 @contextmanager
 def as_damage() -> Iterator[None]:
-    """Convert any `OSError` in the block to a `DamagedFileError`."""
+    """Convert any `OSError` in a `with` block to a `DamagedFileError`."""
     try:
         yield
     except OSError as error:

@@ -26,7 +26,7 @@ class Series(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Return the sequence's name, followed by "-ce" if the series was taken after contrast."""
+        """Return this series' sequence name, followed by "-ce" if it was taken after contrast."""
         return f"{self.sequence}{'-ce' if self.contrast else ''}"
 
 
@@ -38,7 +38,7 @@ class MriStudy(NamedTuple):
     series: tuple[Series, ...]  # in order of preference
 
     def in_plane(self, sequence: str, planes: Iterable[str]) -> Series | None:
-        """Return a sequence's preferred series in the first of `planes` that has one, or None."""
+        """Return this MRI study's best series of a sequence, trying `planes` in order, or None."""
         for plane in planes:
             for series in self.series:
                 if series.sequence == sequence and series.plane == plane:
@@ -78,19 +78,28 @@ class Source(Protocol):
     listing_threads: int
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
-        """Locate the MRI studies in `patient_of`, a map of study ids to patients, opening none."""
+        """Return where this source holds the MRI studies in `patient_of`, without opening them.
+
+        `patient_of` maps study ids to patient ids.
+        """
 
     def layout(self, location: str) -> str:
-        """Return the name that `braintrace check` prints for the way an MRI study is stored."""
+        """Return the name, such as "zip", of the way that the MRI study at a location is stored.
+
+        `braintrace check` prints this name.
+        """
 
     def stamp(self, location: str) -> str:
-        """Return a string that changes when any file of an MRI study does, opening no volume."""
+        """Return a string that changes when any scan of the MRI study at a location does.
+
+        No volume is opened.
+        """
 
     def series(self, location: str) -> Sequence[Series]:
-        """List an MRI study's series, in order of preference."""
+        """List the series of the MRI study at a location, in order of preference."""
 
     def read(self, location: str, series: Series, limit: int | None = None) -> bytes:
-        """Read a series' NIfTI file, which may be gzipped.
+        """Return the bytes of a series' NIfTI file, possibly gzipped, from the study at a location.
 
         With a `limit`, only that many of the file's first bytes need to be returned.
         """

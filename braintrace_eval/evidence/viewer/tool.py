@@ -110,10 +110,10 @@ def _position(given: object) -> float:
 
 
 def view_asked_for(offered: Viewable, tool: str, arguments: str) -> View:
-    """Parse a model's tool call into the view that it requests.
+    """Return the view that a model's tool call requests from the scans that the viewer offers.
 
-    An invalid call raises `BadCallError`, whose message never repeats the model's words and names
-    no file.
+    The call is a tool's name and its JSON arguments. An invalid call raises `BadCallError`, whose
+    message never repeats the model's words and names no file.
     """
     if tool != TOOL_NAME:
         raise BadCallError(f"the only tool is {TOOL_NAME}.")

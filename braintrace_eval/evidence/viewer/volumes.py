@@ -49,7 +49,10 @@ class ViewerVolumes:
         return self._volumes[series]
 
     def image(self, view: View) -> str:
-        """Return the path of a view's image in the cache, drawing the image first if necessary."""
+        """Return the path of a view's image in the cache, drawing the image first if necessary.
+
+        A damaged scan raises `UnviewableError`.
+        """
         uid, series = view.study_uid, view.series
         path = self._evidence.store.image(view, "corrected")
         if os.path.exists(path):

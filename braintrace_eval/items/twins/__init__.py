@@ -15,7 +15,7 @@ Donors = Mapping[str, Item]  # by item id: another patient's item
 
 
 def _view_signature(item: Item) -> Hashable:
-    """Return a key that is equal for items that show the same views, whatever the patient."""
+    """Return an item's key, which is equal for items with the same views, whatever the patient."""
     first, view_spec = item[0], item[0].view_spec
     planned = view_spec and (
         tuple((each.study, each.sequence, each.plane) for each in view_spec.slices),
@@ -27,9 +27,10 @@ def _view_signature(item: Item) -> Hashable:
 
 
 def donors_for(questions: Sequence[Question], seed: int) -> dict[str, Item]:
-    """Choose for each item id a donor: another patient's item whose scans can replace its scans.
+    """Map the item id of each given question to a donor: another patient's item, chosen by seed.
 
-    A donor with the same template is preferred, because it is more similar.
+    A donor shows the same views, so its scans can replace the item's scans. A donor with the same
+    template is preferred. An item that has no possible donor is omitted.
     """
     items: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
@@ -84,25 +85,37 @@ def _with_answer(instance: Instance, question: Question, answer: str) -> Instanc
 
 
 def unchanged(instance: Instance, _: Donors) -> Instance:
-    """Return a multiple-choice instance unchanged, as the control for its twins."""
+    """Return a multiple-choice instance unchanged, as the control for its twins.
+
+    An open-ended instance raises `NoTwinError`.
+    """
     _correct_option(instance)  # raises for an open-ended item, which has no twins
     return instance
 
 
 def in_reverse_order(instance: Instance, _: Donors) -> Instance:
-    """Return the twin that shows the timepoints in reverse order, with the reversed answer."""
+    """Return an instance's twin, with the timepoints in reverse order and the reversed answer.
+
+    Raises `NoTwinError` if the answer would be unknown or unchanged.
+    """
     answer = reversed_answer(instance.question, _correct_option(instance))
     return _with_answer(instance, _reversed(instance.question), answer)
 
 
 def mirrored(instance: Instance, _: Donors) -> Instance:
-    """Return the twin whose images are flipped left to right, with the mirrored answer."""
+    """Return an instance's twin, with the images flipped left to right and the mirrored answer.
+
+    Raises `NoTwinError` if the answer would be unknown or unchanged.
+    """
     answer = mirrored_answer(instance.question, _correct_option(instance))
     return _with_answer(instance, instance.question._replace(is_mirrored=True), answer)
 
 
 def on_donors_scans(instance: Instance, donors: Donors) -> Instance:
-    """Return the twin that shows another patient's scans, and keeps the original answer."""
+    """Return an instance's twin, which shows another patient's scans and keeps the answer.
+
+    Raises `NoTwinError` if `donors` has no entry for the instance's item.
+    """
     donor = donors.get(instance.question.item_id)
     if donor is None:
         raise NoTwinError("no other patient has an item of the same shape")

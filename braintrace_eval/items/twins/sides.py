@@ -27,7 +27,10 @@ def _meaning(option: str) -> tuple[str, ...]:
 
 
 def _larger_side_first(words: tuple[str, ...]) -> tuple[str, ...]:
-    """Reword a comparison to name the larger side first: "left < right" becomes "right > left"."""
+    """Reword a comparison's words to name the larger side first: left < right gives right > left.
+
+    A comparison with a number or more than four words is not reordered.
+    """
     if {"<", "smaller"} & {*words} and len(words) <= 4 and not any(map(str.isdigit, words)):
         words = _swapped(words)
     elif {"<", "smaller"} & {*words}:
@@ -40,17 +43,17 @@ def _swapped(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _normal_form(option: str) -> tuple[str, ...]:
-    """Reduce an option to a normal form, which is equal for options with the same meaning."""
+    """Reduce an option to a tuple of words that ignores how it phrases left and right."""
     words = _meaning(option)
     is_about_both = re.search(r"\b(left (and|=) right|right (and|=) left)\b", " ".join(words))
     return ("both sides", *sorted(words)) if is_about_both else _larger_side_first(words)
 
 
 def mirrored_answer(question: Question, answer: str) -> str:
-    """Return the option that is correct when the images are flipped left to right.
+    """Return a question's correct option when its images are flipped left to right.
 
-    Raises `NoTwinError` if that option is unknown or is the original answer, or if the images show
-    no side.
+    `answer` is the original correct option. Raises `NoTwinError` if the new option is unknown or
+    unchanged, if the question names a side, or if all images are sagittal.
     """
     text = _BOTH_SIDES.sub("", question.text)
     if _SIDE.search(text) or _OTHER_SIDED_WORDS.search(text):

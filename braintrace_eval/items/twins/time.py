@@ -81,7 +81,7 @@ def _meaning(option: str) -> Meaning:
 
 
 def _directions(text: str) -> set[str]:
-    """Return the concepts in a text that have an opposite, such as "up" and "new"."""
+    """Return the set of concepts of change in a text that have an opposite, such as "up"."""
     return _OPPOSITE.keys() & set(_concepts(text.casefold()))
 
 
@@ -108,9 +108,11 @@ def _spans_all_studies(question: Question) -> bool:
 
 
 def _opposite_study(question: Question, answer: str) -> str:
-    """Return the reversed answer to a question such as "at which timepoint is it largest?".
+    """Return the correct option, with timepoints reversed, for a question about an extreme.
 
-    A question about an event, such as a first appearance, raises `NoTwinError`.
+    An example is "at which timepoint is it largest?". `answer` is the original correct option. A
+    question about an event, such as a first appearance, or an unrecognised answer raises
+    `NoTwinError`.
     """
     text = question.text
     if not _EXTREME.search(text) or _EVENT_WORDS.search(text) or _directions(text):
@@ -141,9 +143,10 @@ def _require_a_neutral_question(question: Question) -> None:
 
 
 def reversed_answer(question: Question, answer: str) -> str:
-    """Return the option that is correct when the timepoints are shown in reverse order.
+    """Return a question's correct option when its timepoints are shown in reverse order.
 
-    Raises `NoTwinError` if that option is unknown, or is the original answer.
+    `answer` is the original correct option. Raises `NoTwinError` if the new option is unknown, or
+    is the original answer.
     """
     if len(question.timepoints) < 2 or question.rule == SINGLE_STUDY_RULE:
         raise NoTwinError("it shows one study")

@@ -38,7 +38,10 @@ def _volumes(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> str:
-    """Read the gzip checksum at the end of a zip member, without reading the rest of the member."""
+    """Return the gzip checksum at the end of a zip member in hex, or "" if it cannot be read.
+
+    The rest of the member is not read.
+    """
     try:
         with archive.open(member):  # which leaves `file` at the member's first byte
             file.seek(file.tell() + member.compress_size - 8)
@@ -48,7 +51,7 @@ def _gzip_checksum(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.Zi
 
 
 def list_series(file: IO[bytes], *, seeking_is_cheap: bool) -> list[Series]:
-    """List the MRI series in a zip, in order of preference.
+    """List the co-registered MRI series in an open zip file, in order of preference.
 
     A zip's checksums can miss a change, so each fingerprint also includes gzip's checksum if
     seeking is cheap.
@@ -71,7 +74,7 @@ def _starts_as_gzip(file: IO[bytes]) -> bool:
 
 
 def read_series(file: IO[bytes], series: Series, limit: int | None) -> bytes:
-    """Read one MRI series' NIfTI file from a zip, or only its first `limit` bytes."""
+    """Return the bytes of an MRI series' NIfTI file in an open zip, or only the first `limit`."""
     with _opened(file) as archive:
         member = _volumes(archive)[series.path]
         if member.file_size > SIZE_LIMIT:

@@ -41,7 +41,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 def _folders_to_search(
     folder: str, children: list[os.DirEntry[str]], patients: set[str]
 ) -> list[os.DirEntry[str]]:
-    """Return the subfolders that may contain wanted MRI studies."""
+    """Return those of a folder's subfolders that may contain MRI studies of the given patients."""
     holds_patients = any(child.name in patients for child in children)
     holds_studies = BATCH.fullmatch(os.path.basename(folder)) or len(children) > _MAX_SUBFOLDERS
     return [
@@ -54,7 +54,11 @@ def _folders_to_search(
 
 
 def find_studies(root: str, patient_of: Mapping[str, str]) -> Found:
-    """Find the wanted studies in any of MR-RATE's layouts, without entering other studies."""
+    """Return the locations, under a local MR-RATE folder, of the MRI studies in `patient_of`.
+
+    `patient_of` maps study ids to patient ids. The search goes at most six levels deep, and does
+    not enter other studies.
+    """
     patients = set(patient_of.values())
     zips: dict[str, list[str]] = defaultdict(list)
     folders: dict[str, list[str]] = defaultdict(list)

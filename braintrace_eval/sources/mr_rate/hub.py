@@ -78,7 +78,10 @@ class HubSource:
 
     @contextmanager
     def _hub_errors(self) -> Iterator[None]:
-        """Convert any error of a Hub request in the block to an error that says what to do."""
+        """Convert any error of a Hub request in a `with` block to an error that says what to do.
+
+        Denied access or an unknown address gives `InputError`, and anything else `IncompleteError`.
+        """
         try:
             yield
         except Exception as error:  # the client raises its own and its transport's
@@ -97,9 +100,9 @@ class HubSource:
             ) from None
 
     def _list_zips(self) -> dict[str, tuple[int, str]]:
-        """Return the size and content id of every zip in the repository, by path.
+        """Return the size and content id of each zip in this source's folder on the Hub, by path.
 
-        The listing takes 99 pages, so it is cached for each commit.
+        The Hub's listing of MR-RATE takes 99 pages, so it is cached for each commit.
         """
         api = HfApi()
         with self._hub_errors():

@@ -15,7 +15,10 @@ _PLANE_TAGS = {"axial": "-axi", "sagittal": "-sag", "coronal": "-cor", "oblique"
 
 
 def series_at(path: str, size: int, fingerprint: str) -> Series:
-    """Describe an MRI series, taking its sequence and plane from its MR-RATE file name."""
+    """Return the record of an MRI series, given its file's path, size and fingerprint.
+
+    The sequence and plane are parsed from the MR-RATE file name, and are None if it lacks them.
+    """
     name = path.rpartition("/")[2]
     lowered = name.lower()
     sequence = _SEQUENCE.search(lowered)

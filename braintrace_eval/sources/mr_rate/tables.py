@@ -11,7 +11,10 @@ _FILE_LIMIT = 1024 * MIB
 
 
 def table_files(path: Path, kind: str) -> list[Path]:
-    """Find MR-RATE's CSV files of one kind, given one file, their folder or the repository."""
+    """Return the paths of MR-RATE's CSV files of one kind, such as reports, at or under `path`.
+
+    `path` is one file, the files' folder or the repository. Raises `InputError` if none is found.
+    """
     if path.is_file():
         return [path]
     for folder in (path / kind, path, path / "MR-RATE" / kind):
@@ -23,9 +26,10 @@ def table_files(path: Path, kind: str) -> list[Path]:
 def rows_of(
     path: Path, kind: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Iterator[tuple[str, TableRow]]:
-    """Yield each row of MR-RATE's tables of one kind, after a string with its file and line.
+    """Yield `(place, row)` for each row of MR-RATE's CSV tables of one kind at `path`.
 
-    Column names are in lower case.
+    The place names the file and line. A row has only the `required` and `optional` columns, named
+    in lower case. A missing required column raises `InputError`.
     """
     for file in table_files(path, kind):
         text = read_text(file, _FILE_LIMIT)

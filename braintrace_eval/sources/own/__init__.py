@@ -14,7 +14,10 @@ __all__ = ["OwnScans", "open_cohort", "open_own_scans"]
 
 
 def open_own_scans(path: Path, cache: Path) -> OwnScans | None:
-    """Open the user's own scans at `path`, or return None for anything else, such as MR-RATE."""
+    """Open a BIDS folder, a table of scans or a DICOM folder as the user's own cohort.
+
+    Returns None for any other folder, such as MR-RATE. DICOM is converted to NIfTI in `cache`.
+    """
     if path.is_file():
         return read_scan_table(path)
     if is_bids(path) and (any(path.glob("sub-*/**/anat/*.nii*")) or not holds_dicom(path)):
@@ -27,9 +30,10 @@ def open_own_scans(path: Path, cache: Path) -> OwnScans | None:
 def open_cohort(
     address: str | None, cache: Path, masks: Path | None = None, meaning: MaskMeaning | None = None
 ) -> OwnScans | None:
-    """Open the user's own scans and masks from `--scans` and `--masks`.
+    """Open the user's own cohort at an address, and attach the lesion masks in the folder `masks`.
 
-    Returns None if the address is not a cohort of the user's own.
+    Returns None if the address is not a cohort of the user's own. Giving `masks` with anything but
+    a BIDS folder raises `InputError`.
     """
     is_local = address and "://" not in address
     cohort = open_own_scans(Path(os.path.abspath(str(address))), cache) if is_local else None

@@ -81,7 +81,7 @@ def _by_label(session: str) -> tuple[bool, list[int], str]:
 
 
 def _counts_upwards(label: str) -> bool:
-    """Return whether a session label's number rises with time, as a count or a date does.
+    """Return whether a session label holds a count or a date, whose number rises with time.
 
     Only a date that starts with the year qualifies.
     """
@@ -106,9 +106,10 @@ def _labels_have_an_order(sessions: Sequence[str]) -> bool:
 
 
 def _in_time_order(subject: Path, sessions: Sequence[str]) -> dict[str, int | None]:
-    """Return a subject's sessions, oldest first, each with its days since the first session.
+    """Map a BIDS subject's sessions, oldest first, to their days since the first session.
 
-    The days are all None unless every session has a date.
+    Unless every session has a date, the labels give the order and the days are all None. If the
+    labels cannot give it, `_UnknownOrderError` is raised.
     """
     by_label = sorted(sessions, key=_by_label)
     dates = _dates(subject, by_label)
@@ -160,7 +161,10 @@ class _BidsReader:
         self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
 
     def _sidecar(self, scan: Path) -> dict[str, Any]:
-        """Merge a scan's metadata from every JSON sidecar that applies, from the root down."""
+        """Return a BIDS scan's metadata, merged from every JSON sidecar that applies.
+
+        A sidecar nearer to the scan overrides those above it.
+        """
         entities, fields = _entities(scan).items(), dict[str, Any]()
         for folder in reversed(scan.relative_to(self._root).parents):
             for path in self._sidecars_in(self._root / folder):
@@ -221,7 +225,10 @@ def _is_named_for_a_lesion(path: Path) -> bool:
 
 
 def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
-    """Return whether to treat a mask as a lesion mask although its name does not say so."""
+    """Return whether to treat a file as a lesion mask although its name does not say so.
+
+    The decision uses the file's name, its labels' names, and whether the user chose labels.
+    """
     entities = _entities(path)
     if entities["suffix"] not in _MASK_SUFFIXES:
         return False
@@ -241,7 +248,8 @@ def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> lis
     """Select the lesion masks among a session's derivative files.
 
     Files that are named for a lesion are preferred. Otherwise, masks whose names do not say what
-    they mark are used.
+    they mark are used. Of these, masks in the scan's own space are preferred. Probability maps are
+    preferred only if the user gave a threshold.
     """
     found = list(filter(_is_named_for_a_lesion, files)) or [
         path for path in files if _may_mark_lesions(path, top, meaning)
@@ -257,7 +265,7 @@ def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> lis
 
 
 def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
-    """Return the scans on which a mask may have been drawn, most likely first.
+    """Return those of the given scans on which a mask may have been drawn, most likely first.
 
     These are the scans that the mask's sidecar or name points to, or else all the scans.
     """
@@ -279,7 +287,10 @@ def _drawn_on(mask: Path, scans: Sequence[Scan]) -> tuple[Scan, ...]:
 
 
 def with_masks(cohort: OwnScans, folder: Path, meaning: MaskMeaning) -> OwnScans:
-    """Return a BIDS cohort with the lesion masks in `folder` attached to its visits."""
+    """Return a BIDS cohort with the lesion masks in `folder` attached to its visits.
+
+    Raises `InputError` if no visit gets a mask.
+    """
     files_by_study = defaultdict(list)
     for path in (path for path in sorted(folder.rglob("sub-*")) if is_mask_file(path.name)):
         entities = _entities(path)

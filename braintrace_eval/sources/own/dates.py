@@ -45,9 +45,10 @@ def _parse_unambiguous(text: str) -> date | None:
 
 
 def _parse_consistently(texts: Mapping[str, str]) -> dict[str, date]:
-    """Parse numeric dates using the single order of day, month and year that fits every cell.
+    """Parse a map of numeric date texts, using the one order of day, month and year that fits all.
 
-    Raises `InputError` if no order fits, or if several orders give different dates.
+    Returns the dates under the same keys. An order that gives a future date is used only if no
+    other fits. Raises `InputError` if no order fits, or if several give different dates.
     """
     readings = [{place: _parsed(t, forms) for place, t in texts.items()} for forms in _ORDERS]
     for place, text in texts.items():

@@ -85,7 +85,7 @@ def _number(tags: Tags, keyword: str) -> float:
 
 
 def _by_timing(tags: Tags) -> str | None:
-    """Infer a series' sequence from its pulse timings in ms, or return None if they are unclear."""
+    """Infer FLAIR, T1 or T2 from the pulse timings in a series' DICOM tags, or else return None."""
     kinds = _words(tags["ScanningSequence"]).split()
     repetition, echo, inversion = (
         _number(tags, f"{name}Time") for name in ("Repetition", "Echo", "Inversion")
@@ -104,10 +104,10 @@ def _by_timing(tags: Tags) -> str | None:
 
 
 def sequence_of(tags: Tags) -> str:
-    """Identify a DICOM series' sequence from its name, or else from its pulse timings.
+    """Return a series' sequence from its DICOM tags: by its name, or else by its pulse timings.
 
     A wrong sequence would make an item's answer incorrect. So this raises `UnusableSeriesError` if
-    neither identifies the sequence, or if they disagree.
+    neither identifies the sequence, if they disagree, or if the series is not a usable brain MRI.
     """
     if tags["Modality"] != "MR":
         raise UnusableSeriesError("it is not MRI")
@@ -126,7 +126,7 @@ def sequence_of(tags: Tags) -> str:
 
 
 def contrast_of(tags: Tags) -> bool | None:
-    """Return whether a DICOM series was acquired after contrast, or None if that is unknown.
+    """Return whether a series' DICOM tags say that it was taken after contrast, or None if unknown.
 
     A scanner may record the agent for a whole MRI study, so a name or an acquisition time that
     indicates "before contrast" overrides the agent.
@@ -224,7 +224,10 @@ def _convert(files: Sequence[Path], target: Path) -> None:
 
 
 def _study_labels(found: Sequence[_DicomSeries]) -> dict[str, str]:
-    """Return a label for each MRI study, by UID: its date, numbered if several share a day."""
+    """Return a label for each MRI study of the given DICOM series, by study UID.
+
+    The label is the date, with a number added for a patient's further studies on the same day.
+    """
     on_one_day = defaultdict(set)
     for series in found:
         on_one_day[series.patient, series.date].add(series.tags["StudyInstanceUID"])
@@ -236,9 +239,10 @@ def _study_labels(found: Sequence[_DicomSeries]) -> dict[str, str]:
 
 
 def _write_table(stamps: Mapping[Path, str], table: Path) -> list[str]:
-    """Convert the DICOM series that are not yet converted, and write the table of scans.
+    """Convert DICOM files to NIfTI, and write the table of the resulting scans to `table`.
 
-    Returns the reason for each series that is excluded from the table.
+    `stamps` maps each file to its change stamp, so that a converted series is reused. Returns the
+    reason for each excluded series. Raises `InputError` if no series is usable.
     """
     found = _series_in(list(stamps))
     labels, folder = _study_labels(found), table.parent

@@ -84,7 +84,10 @@ def _mgh_or_nrrd_placement(path: Path) -> Placement:
 
 
 def _placement_of(mask: Mask) -> Placement:
-    """Read a mask's shape and affine from its header. An error names the row and the remedy."""
+    """Read a mask's shape and affine from its file's header.
+
+    An unreadable file raises a `DamagedFileError` that says where the user listed the mask.
+    """
     if mask.path.suffix.lower() not in _MGH + _NRRD:
         header = checked_header(mask)
         return Placement(header.shape, header.affine)
@@ -100,7 +103,7 @@ def _placement_of(mask: Mask) -> Placement:
 
 
 def _values_of(mask: Mask) -> NDArray[Any]:
-    """Return a mask's values, in the order of the axes that `_placement_of` describes."""
+    """Read a mask's voxel values from its file, as an array with the axis order of its header."""
     suffix = mask.path.suffix.lower()
     if suffix in _MGH:
         with _as_damage():
@@ -115,9 +118,10 @@ def _values_of(mask: Mask) -> NDArray[Any]:
 
 
 def _find_label_table(path: Path, top: Path) -> Path | None:
-    """Find the TSV file that names a mask's labels, by BIDS's rules of inheritance.
+    """Return the path of the TSV file that names a mask's labels, or None if there is none.
 
-    This is the mask's own table, or else the nearest dseg.tsv in a folder above the mask.
+    By BIDS's rules of inheritance, this is the mask's own table, or else the nearest dseg.tsv in
+    the mask's folder or its parents, up to the folder `top`.
     """
     stem = path.name.partition(".")[0]
     parts = {*stem.split("_"), "dseg"}
@@ -131,7 +135,7 @@ def _find_label_table(path: Path, top: Path) -> Path | None:
 
 
 def _segment_names(path: Path) -> LabelNames:
-    """Return the label names in a 3D Slicer .seg.nrrd file, except those that Slicer made up."""
+    """Return a 3D Slicer .seg.nrrd file's label names by number, except Slicer's default names."""
     with _as_damage():
         reader = _nrrd(path)
         fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
@@ -144,9 +148,10 @@ def _segment_names(path: Path) -> LabelNames:
 
 
 def label_names(path: Path, top: Path) -> LabelNames:
-    """Return the names of a mask's labels, by label number.
+    """Return the names of a mask file's labels by label number, or an empty map if it has none.
 
     Label tables are looked for in the mask's folder and its parents, up to the folder `top`.
+    Without a table, an NRRD file's segment names are used.
     """
     table = _find_label_table(path, top)
     if table is None:
@@ -191,7 +196,7 @@ def mask_to_use(masks: Sequence[Mask]) -> Mask:
 
 
 def underlays(mask: Mask) -> list[Underlay]:
-    """Return the scans whose grid a mask fits, most likely first.
+    """Return those of a mask's scans whose grid it fits, with both grids, most likely first.
 
     Raises `DamagedFileError` if the mask fits none of its scans.
     """
@@ -211,7 +216,10 @@ def underlays(mask: Mask) -> list[Underlay]:
 
 
 def read_mask(mask: Mask, meaning: MaskMeaning) -> Outlined:
-    """Read a mask file, and return its lesions on the grid of the scan that it was drawn on."""
+    """Read a mask file, and return its lesions on the grid of the scan that it was drawn on.
+
+    `meaning` says which values are lesion. The result also lists the scans that share that grid.
+    """
     beneath = underlays(mask)
     grid, mask_grid = beneath[0].grid, beneath[0].mask_grid
     marked = marked_in(

@@ -46,9 +46,10 @@ def sequence_called(text: str) -> tuple[str, bool | None]:
 
 
 def contrast_stated(text: str) -> bool | None:
-    """Parse a table cell that says whether contrast was given: yes, no, or the agent's name.
+    """Convert a table cell that says whether contrast was given to True, False or None.
 
-    Returns None for an empty or "unknown" cell. Unrecognised text raises ValueError.
+    The cell holds yes, no, or a known agent's name. An empty or "unknown" cell gives None.
+    Unrecognised text raises ValueError.
     """
     answer = _letters(text)
     if answer in _UNKNOWN:
@@ -60,9 +61,10 @@ def contrast_stated(text: str) -> bool | None:
 
 
 def contrast_of_agent(text: str) -> bool | None:
-    """Return whether a contrast-agent field says that contrast was given, or None if it is empty.
+    """Return whether the text of a contrast-agent field says that contrast was given.
 
-    Any unrecognised text is taken for an agent's name, and so means yes.
+    An empty or "unknown" field gives None. Any unrecognised text is taken for an agent's name, and
+    so means yes.
     """
     try:
         return contrast_stated(text)
@@ -71,7 +73,7 @@ def contrast_of_agent(text: str) -> bool | None:
 
 
 def contrast_in_label(label: str) -> bool | None:
-    """Return whether a label, such as BIDS's `acq-`, says with or without contrast, or else None.
+    """Return True if a label such as BIDS's `acq-` says with contrast, False if without, or None.
 
     A bare "post" is ignored, because it may mean after surgery.
     """

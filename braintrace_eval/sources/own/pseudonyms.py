@@ -38,7 +38,7 @@ def is_pseudonym(name: str) -> bool:
 
 
 def in_users_names(text: str, users_names: Mapping[str, str]) -> str:
-    """Replace the pseudonyms in a text with the user's original names."""
+    """Replace the pseudonyms in a text with their original names, where `users_names` has them."""
     return _PSEUDONYM.sub(lambda found: users_names.get(found[0], found[0]), text)
 
 
@@ -50,7 +50,10 @@ def key_beside(items: str | None) -> Path | None:
 
 
 def names_beside(items: str | None) -> dict[str, str]:
-    """Map an item list's pseudonyms to the user's names. Without its key, the map is empty."""
+    """Return the map from pseudonyms to the user's names, for the item list at a path.
+
+    The map is read from the key file in the list's build folder, and is empty without that file.
+    """
     key = key_beside(items)
     return _users_names(_read_key(key) if key else [])
 
@@ -62,7 +65,8 @@ def _users_names(rows: Collection[KeyRow]) -> dict[str, str]:
 def _secret(visit: Visit) -> bytes:
     """Read bytes from the middle of a visit's main scan, as the secret for its pseudonyms.
 
-    The fingerprints in an item list do not reveal these bytes.
+    The fingerprints in an item list do not reveal these bytes. If the scan cannot be read, the
+    result is empty.
     """
     with suppress(OSError), open(min(visit.scans, key=likeliest_for_lesions).path, "rb") as file:
         file.seek(max(0, (file.seek(0, os.SEEK_END) - _SECRET_BYTES) // 2))
@@ -100,7 +104,7 @@ class Pseudonyms:
 
     @classmethod
     def of(cls, cohort: OwnScans, key: Path | None) -> "Pseudonyms":
-        """Assign a pseudonym to every patient and MRI study of a cohort.
+        """Return a table of pseudonyms for every patient and MRI study of a cohort.
 
         Pseudonyms in the key file are reused, even if the scans have changed since.
         """
@@ -120,30 +124,40 @@ class Pseudonyms:
         return names
 
     def patient(self, name: str) -> str:
-        """Return a patient's pseudonym, given the user's name for them or the pseudonym itself."""
+        """Return a patient's pseudonym, given the user's name for them or the pseudonym itself.
+
+        An unknown name is returned unchanged.
+        """
         return self._of_patient.get(name, name)
 
     def study(self, name: str, patient: str = "") -> str:
         """Return an MRI study's pseudonym, given the user's name for it or the pseudonym itself.
 
-        `patient` is needed for a name that is unique only within one patient.
+        `patient` is needed for a name that is unique only within one patient. An unknown name is
+        returned unchanged.
         """
         if name in self.rows:
             return self.rows[name].study_uid
         return self._of_label.get((self.patient(patient), name), name)
 
     def patients_named(self, names: Iterable[str]) -> set[str]:
-        """Convert names of patients or of their MRI studies to a set with those patients' ids."""
+        """Convert names of patients or of their MRI studies to a set of those patients' pseudonyms.
+
+        The set also holds the pseudonyms of the named MRI studies, and any unknown names unchanged.
+        """
         ids = {self.study(self.patient(name)) for name in names}
         return ids | {row.patient_uid for row in self.rows.values() if row.study_uid in ids}
 
     @cached_property
     def users_names(self) -> Mapping[str, str]:
-        """Map each pseudonym to the user's name, for messages that stay in the user's terminal."""
+        """Return a map from each pseudonym in this table to the user's original name.
+
+        Use it only for messages that stay in the user's terminal.
+        """
         return _users_names(self.rows.values())
 
     def applied_to(self, cohort: OwnScans) -> OwnScans:
-        """Return the cohort with its patients and MRI studies renamed to their pseudonyms."""
+        """Return a copy of a cohort, with its patients and MRI studies renamed to pseudonyms."""
         visits = cohort.visits.values()
         return cohort.with_visits(
             [v._replace(patient=self.patient(v.patient), uid=self.study(v.uid)) for v in visits]

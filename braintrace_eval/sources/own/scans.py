@@ -60,7 +60,7 @@ class Visit(NamedTuple):
 
 
 def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
-    """Return a sort key that puts first the scans that show lesions best.
+    """Return a scan's sort key, which puts first the scans that show lesions best.
 
     The order is FLAIR, T1 after contrast, T2, and then all others, including T1 without contrast.
     """
@@ -71,7 +71,7 @@ def likeliest_for_lesions(scan: Scan) -> tuple[int, Path]:
 
 
 def at_place(place: str, message: str) -> str:
-    """Prefix a message about a file with the place where the user listed the file, if known."""
+    """Return a message prefixed with `place`, such as a table's line, unless `place` is empty."""
     return f"{place}: {message}" if place else message
 
 
@@ -103,9 +103,9 @@ def _header(path: Path) -> Header:
 
 
 def checked_header(file: Scan | Mask) -> Header:
-    """Read the header of a user's NIfTI file, and check that the file is a usable 3D volume.
+    """Return the NIfTI header of a user's scan or mask, after checking that it is a 3D volume.
 
-    An error names the row, the cause and the remedy.
+    An unusable header raises a `DamagedFileError` that names the row, the cause and the remedy.
     """
     try:
         return _header(file.path)
@@ -126,9 +126,10 @@ class OwnScans:
         time_faults: Sequence[str] = (),
         left_out: Sequence[str] = (),
     ) -> None:
-        """Create the source from visits that are sorted oldest first for each patient.
+        """Create a source of the user's own scans from a list of visits.
 
-        `time_faults` has a message for each patient whose visits could not be sorted.
+        The caller ensures that each patient's visits are sorted oldest first. `time_faults` has a
+        message for each patient whose visits could not be sorted.
         """
         self.root, self.kind = str(root), kind
         self.time_faults, self.left_out = time_faults, left_out
@@ -142,7 +143,7 @@ class OwnScans:
         return OwnScans(Path(self.root), self.kind, visits, self.time_faults, self.left_out)
 
     def of_patients_with(self, uids: Collection[str]) -> "OwnScans":
-        """Return the cohort restricted to the patients who have the given MRI studies.
+        """Return a copy of this cohort with only the patients who have any of the given study ids.
 
         `has_masks` and the counts in `studies_of_mask` still describe the whole cohort.
         """
@@ -154,9 +155,10 @@ class OwnScans:
         return part
 
     def assumed_orders(self) -> str | None:
-        """Return a message that states the order assumed for undated sessions.
+        """Return a message that states the order assumed for this cohort's undated sessions.
 
-        Returns None if no patient has several undated sessions.
+        At most five different orders are shown. Returns None if no patient has several undated
+        sessions.
         """
         labels = defaultdict(list)
         for visit in (visit for visit in self.visits.values() if visit.day is None):
@@ -167,11 +169,11 @@ class OwnScans:
         return f"Sessions with no dates are taken in this order: {some(orders, 5, '; ')}."
 
     def uid_of(self, patient: str, study: str) -> str | None:
-        """Return an MRI study's id, given the user's name for it or the id itself, or else None."""
+        """Return the id of a patient's MRI study, given its label or its id, or None if unknown."""
         return study if study in self.visits else self._by_label.get((patient, study))
 
     def path_of(self, scan: Scan) -> str:
-        """Return a scan's path relative to the cohort's folder, as `Series.path` stores it."""
+        """Return a scan's path relative to this cohort's folder, as text with forward slashes."""
         return Path(os.path.relpath(scan.path, self._folder)).as_posix()
 
     def find(self, patient_of: Mapping[str, str]) -> Found:
@@ -199,9 +201,10 @@ class OwnScans:
         )
 
     def series(self, location: str) -> list[Series]:
-        """List an MRI study's series, with those after contrast first, and then the axial series.
+        """List the series of the MRI study with the given id, in order of preference.
 
-        Series after contrast are preferred because they can answer more questions.
+        Series after contrast come first, because they can answer more questions. Within each group,
+        axial series come first.
         """
         found = map(self._unnamed, self.visits[location].scans)
         seen: Counter[str] = Counter()

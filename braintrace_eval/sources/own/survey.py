@@ -29,7 +29,10 @@ class Survey:
 
 @contextmanager
 def _collect_fault(faults: list[str], about: str = "") -> Iterator[None]:
-    """Catch a `DamagedFileError` in the block, and append its message to `faults`."""
+    """Catch a `DamagedFileError` in a `with` block, and append its message to `faults`.
+
+    The message is prefixed with `about`, if that is given.
+    """
     try:
         yield
     except DamagedFileError as error:
@@ -63,10 +66,10 @@ def _check_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Su
 
 
 def survey(cohort: OwnScans, meaning: MaskMeaning | None = None, *, deep: bool = False) -> Survey:
-    """Check every scan and mask of a cohort, and return the faults found.
+    """Check the scans and masks of a cohort, and return the faults and unusable masks found.
 
-    By default only the headers are read. With a `meaning`, the masks' voxels are read too. With
-    `deep`, so are the scans' voxels.
+    By default only the headers are read. With a mask `meaning`, the voxels of the masks that a
+    build would use are read too. With `deep`, so are the scans' voxels.
     """
     visits = list(cohort.visits.values())
     found = in_threads(

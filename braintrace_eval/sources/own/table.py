@@ -43,7 +43,10 @@ class _ScanRow(NamedTuple):
 
 
 def _with_standard_columns(row: TableRow, table: Path) -> TableRow:
-    """Return a row's cells under the standard column names, and check the required columns."""
+    """Return a scan table's row with only its known columns, under their standard names.
+
+    Raises `InputError` if a required column is missing.
+    """
     cells = {}
     for name, others in _COLUMN_ALIASES.items():
         if title := next((title for title in (name, *others) if title in row), None):
@@ -95,7 +98,11 @@ def _day(cell: str, place: str) -> int:
 
 
 def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
-    """Return each row's time in days from an arbitrary fixed origin, keyed by the row's place."""
+    """Return the date or day of each table row that has one, as a day number keyed like `rows`.
+
+    Only one column is used: the dates, unless more rows have a day. The numbers' origin is
+    arbitrary.
+    """
     dates = {place: row["date"] for place, row in rows.items() if row.get("date")}
     days = {place: row["day"] for place, row in rows.items() if row.get("day")}
     if len(dates) >= len(days):
@@ -108,7 +115,7 @@ def _safe_name(name: str) -> str:
 
 
 def _reject_duplicates(rows: Sequence[_ScanRow]) -> None:
-    """Raise `InputError` for two spellings of one name, or for one file listed as two scans."""
+    """Raise `InputError` if scan rows spell one name in two ways, or list one file as two scans."""
     first_of_name: dict[str, tuple[str, ...]] = {}
     first_of_file: dict[Path, _ScanRow] = {}
     for row in rows:
@@ -161,7 +168,11 @@ def _visit(rows: Sequence[_ScanRow], day: int | None, folder: Path) -> Visit:
 def _visits(
     studies: Mapping[str, Sequence[_ScanRow]], times: Mapping[str, int], folder: Path
 ) -> list[Visit]:
-    """Build one patient's visits from their rows, oldest first."""
+    """Return one patient's visits, oldest first, from their table rows grouped by MRI study.
+
+    `times` holds each row's day number. Raises `InputError` if the visits cannot be ordered, or if
+    the first has a change mask.
+    """
     timed = {}
     for study, rows in studies.items():
         time = _time_of(rows, times)
@@ -183,7 +194,10 @@ def _visits(
 
 
 def read_scan_table(table: Path) -> OwnScans:
-    """Read a table of NIfTI files as a cohort. An error names the faulty row."""
+    """Read the table of NIfTI files at a path, and return the cohort that it lists.
+
+    A faulty row raises an `InputError` that names the row.
+    """
     if is_volume(table.name) or table.suffix.lower() in (".zip", ".dcm"):
         raise InputError(f"{table} is one scan. Give a folder of them, or a table. {_COLUMNS}")
     lines = read_tables(table, 64 * MIB, ["patient", *_COLUMN_ALIASES["patient"]])
