@@ -82,7 +82,7 @@ class Aligner:
         return self._made[pair]
 
     def transform(self, source: StudyScan, target: StudyScan) -> Matrix | None:
-        """Return the 4 × 4 matrix that maps a point in `source` to `target`, in RAS mm.
+        """Return the 4 × 4 matrix that maps a point (RAS mm) from scan `source` to scan `target`.
 
         Return None if registration does not align the two scans.
         """
@@ -96,7 +96,7 @@ class Aligner:
 
     @property
     def pairs(self) -> list[RegisteredPair]:
-        """Return every registration that was requested so far, as rows of registration.csv."""
+        """Return the registrations requested from this aligner, as rows of registration.csv."""
         return [
             RegisteredPair(
                 later.study.patient_uid,

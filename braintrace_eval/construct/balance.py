@@ -24,7 +24,7 @@ _SLACK = 1.1  # a pool may exceed its limit by this factor, so that it is not so
 
 
 def _answer(row: Row, hidden: Row) -> str:
-    """Return the text by which a candidate's answer is grouped for balancing.
+    """Return the answer text by which a candidate is balanced, from its row and hidden rubric.
 
     For a multiple-choice item, this is the correct option. For an open-ended item, it is the
     pattern of the critical fact. For a case, it is the critical fact of the step about the lesion's
@@ -37,7 +37,7 @@ def _answer(row: Row, hidden: Row) -> str:
 
 
 def _wording(row: Row, hidden: Row) -> str:
-    """Return a key for grouping multiple-choice questions that look alike without their images.
+    """Return a key that groups a candidate's row with those that look alike without their images.
 
     The key holds the number of timepoints. For items from masks, whose questions have few distinct
     wordings, it also holds the question text. The key is empty for open-ended items.
@@ -61,7 +61,12 @@ def _with_answer_at(row: Row, answers: list[str] | None, position: int, seed: in
 
 
 def _quotas(counts: Mapping[str, int], *, is_multiple_choice: bool) -> dict[str, int]:
-    """Return how many candidates to take for each answer, so that the answers are balanced."""
+    """Return how many candidates to take for each answer, given how many have each answer.
+
+    Multiple-choice answers get equal quotas, and rare ones may be omitted. For open-ended answers,
+    the commonest is capped at the count of the second. The result is empty if there are fewer than
+    two answers.
+    """
     ranked = sorted(counts, key=lambda answer: (-counts[answer], answer))
     if len(ranked) < 2:
         return {}
@@ -87,7 +92,7 @@ class Shortlist:
 
     @property
     def is_a_pilot(self) -> bool:
-        """Return whether the candidates come from too few patients to be balanced."""
+        """Return whether this shortlist's candidates come from too few patients to be balanced."""
         return len(self._patients) < FEWEST_TO_BALANCE
 
     def add(self, row: Row) -> None:
@@ -101,7 +106,11 @@ class Shortlist:
                 del same_answer[id_]
 
     def _rounds(self, pool: Pool) -> Iterator[Taken]:
-        """Yield rounds of rows, with one row of each answer in a round."""
+        """Yield a pool's candidate rows in rounds, with at most one row per answer in a round.
+
+        Each row is paired with the options that it will offer, or with None to keep its options.
+        Each answer is limited to its quota.
+        """
         counts = {answer: min(len(rows), self._per_template) for answer, rows in pool.items()}
         is_multiple_choice = any(row["gt_value"] for rows in pool.values() for row in rows.values())
         quotas = (
@@ -117,7 +126,11 @@ class Shortlist:
             yield [(row, options) for row in rows if row]
 
     def _select_rows(self, pools: Mapping[str, Pool]) -> Taken:
-        """Select one template's rows, up to the limit, taking a round from each wording in turn."""
+        """Select rows from one template's pools of candidates, up to the limit per template.
+
+        The pools are keyed by question wording, and each in turn gives a round of one row per
+        answer.
+        """
         taken: Taken = []
         in_turn = zip_longest(*(self._rounds(pools[w]) for w in shuffled(pools, self._seed)))
         for round_ in filter(None, chain.from_iterable(in_turn)):
@@ -126,7 +139,10 @@ class Shortlist:
         return taken[: self._per_template]
 
     def _with_balanced_letters(self, taken: Taken, key: object) -> Iterator[Row]:
-        """Yield the rows with their options reordered, so that each letter is correct in turn."""
+        """Yield the selected rows with options reordered, so that each letter is correct in turn.
+
+        Rows without options are unchanged. `key` seeds the order of the letters.
+        """
         by_id = {row["item_id"]: (row, answers) for row, answers in taken}
         dealt = Counter[int]()  # by the number of options
         for id_ in shuffled(by_id, f"{self._seed}:letters"):
@@ -140,9 +156,10 @@ class Shortlist:
             dealt[count] += 1
 
     def balanced(self) -> tuple[list[Row], list[Exclusion]]:
-        """Return a balanced selection of rows, and exclusions for what balancing dropped.
+        """Return a balanced selection of this shortlist's rows, and exclusions for dropped rows.
 
-        Both the correct answers and their option letters are balanced.
+        Both the correct answers and their option letters are balanced. With too few patients, only
+        the letters are. There is at most one exclusion per template and track.
         """
         chosen, left_out = list[Row](), []
         for (track, template), pools in sorted(self._pools.items()):

@@ -102,7 +102,8 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
 def build(out: Path, options: BuildOptions, settings: Settings) -> BuildResult:
     """Build an item list and its review page from a cohort, in the folder `out`.
 
-    If the build fails, any earlier item list in that folder is kept, and the error says so.
+    Return the item lists and the details for the build's summary. If the build fails, any earlier
+    item list in that folder is kept, and the error says so.
     """
     folder, listed = BuildFolder(out), out / release.FILE
     had_a_list = listed.exists()

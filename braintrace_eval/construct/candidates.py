@@ -42,14 +42,18 @@ class Quote(NamedTuple):
 
 
 def _source_of(s: Subject) -> str:
-    """Return the name of the source of an item's answer, such as a mask or a report."""
+    """Return the source of a subject's facts: mask, report, segmentation or series name."""
     if s.finding:
         return MASK if s.is_from_masks else f"report ({s.finding.source})"
     return "segmentation" if s.structure else "series name"
 
 
 def _diagnosis_quote(diagnosis: str, s: Subject) -> Quote:
-    """Quote the latest report sentence that names a diagnosis, preferring the item's visits."""
+    """Return a quote of the latest sentence in a subject's reports that names a diagnosis.
+
+    The subject's visits are searched before the patient's other visits. If no report names the
+    diagnosis, the quote says so.
+    """
     others = [study for study in s.patient.studies if study not in s.studies]
     for study in [*reversed(s.studies), *reversed(others)]:
         seen = s.lesion.at(study)
@@ -64,7 +68,10 @@ def _diagnosis_quote(diagnosis: str, s: Subject) -> Quote:
 
 
 def _quotes_for(s: Subject, reference: str) -> Iterator[Quote]:
-    """Yield the quotes that support an item. `reference` is the text of its answer."""
+    """Yield the quotes that support the answer about a subject: observations or structure volumes.
+
+    A diagnosis is quoted too if it occurs in `reference`, the text of the answer.
+    """
     if s.finding:
         yield from (Quote(at, f"TP{at}", seen.quote) for at, seen in enumerate(s.seen))
         diagnoses = filter(None, (s.finding.diagnosis, *s.finding.differential))
@@ -98,7 +105,10 @@ def _rubric(written: OpenEndedAnswer) -> dict[str, Any]:
 
 
 def _ground_truth(template: Template, subject: Subject, answer: Answer) -> tuple[Row, Row]:
-    """Return a row's answer columns, and the rubric that is hidden from the model."""
+    """Convert a template's answer about a subject to an item's answer columns and hidden rubric.
+
+    A multiple-choice item keeps at most `MAX_OPTIONS` options, and its rubric is empty.
+    """
     if isinstance(answer, OpenEndedAnswer):
         return {"answer_type": "open_ended"}, _rubric(answer)
     if isinstance(answer, str):
@@ -117,7 +127,7 @@ def _ground_truth(template: Template, subject: Subject, answer: Answer) -> tuple
 
 
 def _row(template: Template, subject: Subject, answer: Answer, config: Config) -> Row:
-    """Build a candidate item's row from a template and its answer, without choosing slices."""
+    """Build a candidate item's row from a template, subject and answer, without choosing slices."""
     studies, volumetric = subject.studies, config == "3D"
     columns, hidden = _ground_truth(template, subject, answer)
     question = (subject.is_from_masks and template.question_on_masks) or template.question
@@ -176,9 +186,10 @@ def _with_views(row: Row, shown: SliceChoice) -> Row:
 
 
 def _fits_another_finding(question: str, subject: Subject) -> bool:
-    """Return whether a question is ambiguous, because it could mean another of the findings.
+    """Return whether a question about a subject could also mean another of the patient's findings.
 
     A question rules out another finding only by naming a kind, side or region in which they differ.
+    Findings from masks never count as ambiguous.
     """
     own = subject.finding
     if own is None or subject.is_from_masks:  # a finding from masks is already unambiguous
@@ -205,7 +216,11 @@ def _fits_another_finding(question: str, subject: Subject) -> bool:
 def _candidate(
     template: Template, subject: Subject, answer: Answer, config: Config, selector: SliceSelector
 ) -> Row | Exclusion:
-    """Return one candidate item with its slices, or an exclusion if it cannot be asked fairly."""
+    """Return the row of a candidate item, with its slices, for a template, subject and answer.
+
+    Return an exclusion instead if the question fits another finding too, or if no slices can show
+    the answer.
+    """
     row = _row(template, subject, answer, config)
     try:
         if not _fits_another_finding(row["question"], subject):
@@ -217,7 +232,7 @@ def _candidate(
 
 
 def describe_row(row: Row) -> str:
-    """Return an item's MRI study ids and question on one line, for exclusions.csv."""
+    """Return the MRI study ids and question of an item's row on one line, for exclusions.csv."""
     return f"{', '.join(row['study_uids'])}: {row['question']}"
 
 

@@ -51,7 +51,7 @@ def _date(cell: str) -> date | None:
 def read_reports(
     path: Path, only: Collection[str] | None = None, *, text: bool = True
 ) -> dict[str, str]:
-    """Read the non-empty radiology reports, and return their text by MRI study id.
+    """Return the non-empty radiology reports in the tables at `path`, by MRI study id.
 
     `only` restricts the result to those study ids. With `text=False`, every value is an empty
     string.
@@ -70,7 +70,10 @@ def read_reports(
 
 
 def patients_in_split(path: Path, split: str) -> set[str]:
-    """Return the ids of the patients that a splits table assigns to `split`."""
+    """Return the ids of the patients that a splits table assigns to `split`.
+
+    Raise `InputError` if the table has no such split.
+    """
     of_split = defaultdict(set)
     for place, row in rows_of(path, "splits", ["patient_uid", "split"]):
         of_split[row["split"].strip().lower()].add(_patient(row["patient_uid"], place))
@@ -84,8 +87,9 @@ def _read_studies(metadata: Path) -> tuple[dict[str, set[tuple[str, date | None]
     """Read each MRI study's patient, date and use of contrast from MR-RATE's metadata.
 
     The first result maps a study id to its (patient, date) pairs. There are several pairs if the
-    study's series disagree. The second result holds the ids of the studies in which every T1 series
-    names a contrast agent.
+    study's series disagree, and an invalid date is None. The second result holds the ids of the
+    studies in which every T1 series names a contrast agent. Raise `InputError` for an ambiguous
+    date.
     """
     studies, with_agent, plain = defaultdict(set), set[str](), set[str]()
     columns = ["study_uid", "patient_uid", "anon_study_date"]
@@ -112,7 +116,8 @@ def choose_cohort(
     """Select the usable MRI studies from MR-RATE's tables, and return them with the exclusions.
 
     A usable study has a valid id, one date, a report and images. A patient needs three such
-    studies. If `keep` is given, only those patient ids are considered.
+    studies. If `keep` is given, only those patient ids are considered. The patients in
+    `excluded_patients` are excluded.
     """
     dated: dict[str, dict[str, date | None]] = defaultdict(dict)
     listed, after_contrast = _read_studies(metadata)
@@ -229,8 +234,10 @@ def split_patients(
 ) -> dict[str, str]:
     """Assign each patient to the train or the test split, and return the splits by patient id.
 
-    `share` is the fraction of patients to use for training. A patient keeps any split that an
-    earlier build saved in `folder`, because a model may have been trained on that split since.
+    `share` is the fraction of patients to use for training. If it is None, new patients go to the
+    test split. The splits are saved in `folder`, unless `share` is None and none were saved before.
+    A patient keeps any split that an earlier build saved, because a model may have been trained on
+    that split since.
     """
     path = folder / _SPLITS_FILE
     earlier = _read_splits(path, patient_id) if path.exists() else {}

@@ -24,9 +24,11 @@ _HEADROOM = 1.05
 
 
 def white_levels(scans: Iterable[MaskedScan]) -> dict[str, float]:
-    """Return, by sequence, a white level high enough that none of a patient's lesions is clipped.
+    """Return, by sequence, a white level above the visible lesions in a patient's masked scans.
 
     A white level is the top of the intensity window, as a multiple of the brain's median intensity.
+    It exceeds each lesion's 99th percentile, and is at least the sequence's default. A sequence
+    with no visible lesion is omitted.
     """
     whites: dict[str, float] = {}
     for masked in scans:

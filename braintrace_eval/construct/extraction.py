@@ -76,14 +76,18 @@ def flattened(text: str) -> str:
 
 
 def _occurs(words: str, text: str) -> bool:
-    """Return whether `words` occurs in `text` as whole words: "2 mm" is not in "12 mm"."""
+    """Return whether `words` occurs in `text` as whole words: "2 mm" is not in "12 mm".
+
+    Case and spacing in `words` are ignored. The caller ensures that `text` is in lower case with
+    single spaces.
+    """
     return bool(re.search(rf"(?<!\w){re.escape(flattened(words))}(?!\w)", text))
 
 
 def _grounded(
     extracted: _Extracted, studies: Sequence[CohortStudy], reports: Sequence[str]
 ) -> tuple[Finding | None, list[Exclusion]]:
-    """Check an extracted finding against the reports, and drop the parts that they do not support.
+    """Check an extracted finding against a patient's reports, and drop its unsupported parts.
 
     Return the finding, or None if no observation is left, and an exclusion for each dropped part.
     """
@@ -137,10 +141,11 @@ def extract_findings(
     options: ModelOptions,
     settings: Settings,
 ) -> tuple[list[Finding], list[Exclusion]]:
-    """Extract findings from the reports with a language model, and return them with exclusions.
+    """Extract findings from each patient's reports with a language model.
 
-    Replies are cached. If a request gets no reply, as in an outage, raise `IncompleteError`, so
-    that the user runs the build again.
+    Return the findings, and exclusions for unreadable reports and unsupported statements. Replies
+    are cached. If a request gets no reply, as in an outage, raise `IncompleteError`, so that the
+    user runs the build again.
     """
     dispatcher = Dispatcher("model", lambda: open_model(options, settings), Workers(), Budget())
     chat = StructuredChat(

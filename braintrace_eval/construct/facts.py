@@ -63,7 +63,7 @@ def structure_name(text: object) -> str:
 
 
 def _optional() -> Any:
-    """Declare an optional field that is omitted from the file when its value is None."""
+    """Return a pydantic field that defaults to None, and is not serialised when it is None."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -163,7 +163,7 @@ class Finding(FindingIdentity):
     observations: tuple[Observation, ...]
 
     def at(self, study: CohortStudy) -> Observation | None:
-        """Return the finding's observation at a visit, or None if it has none."""
+        """Return this finding's observation at the given visit, or None if it has none."""
         return next((seen for seen in self.observations if seen.study_uid == study.study_uid), None)
 
 

@@ -70,9 +70,10 @@ class PatientResult(NamedTuple):
 
 
 def read_patient(job: PatientJob) -> PatientResult:
-    """Measure one patient's masks, and generate and check that patient's candidate items.
+    """Measure the masks of a job's patient, and generate and check that patient's candidate items.
 
-    This is the unit of work of a build. It runs in a thread or on a cluster.
+    Return the measurements, candidates, registrations and mask voxels. This is the unit of work of
+    a build. It runs in a thread or on a cluster.
     """
     patient, source, scans = job.patient, job.catalogue.source, PatientScans(job.catalogue)
     aligner, measured = None, Measured()
@@ -142,7 +143,11 @@ class ItemGenerator:
     def _write_measurements(
         self, findings: list[Finding], lesions: list[tuple[object, ...]]
     ) -> None:
-        """Write the registrations, the table of lesions and the findings from masks."""
+        """Write the registrations, and the given lesions and mask findings, to the build folder.
+
+        Registrations are written only for the user's own scans, and the rest only if the build adds
+        findings from masks. A findings file that the user has edited is kept.
+        """
         if self._cohort.own_scans:
             path = self._folder.path / alignment.FILE
             write_table(path, RegisteredPair._fields, self.registrations)
@@ -154,9 +159,10 @@ class ItemGenerator:
             self._folder.keep(FINDINGS, Finding, from_reports + findings)
 
     def chosen_rows(self, split_of: Mapping[str, str]) -> list[Row]:
-        """Generate every patient's candidate items, and return a balanced selection.
+        """Generate every patient's candidate items, and return the rows of a balanced selection.
 
-        Each split is balanced separately. `split_of` maps a patient id to its split.
+        Each split is balanced separately. `split_of` maps a patient id to its split. This also
+        records the exclusions, and writes the registrations and mask measurements.
         """
         options, exclusions = self._options, self._folder.exclusions
         for split in sorted(set(split_of.values())):
@@ -182,14 +188,14 @@ class ItemGenerator:
         return chosen
 
     def _render_patient(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
-        """Render the images of one patient's items, and return each row with its slice stacks."""
+        """Render one patient's item rows, and return each row with its slice stacks."""
         scans = PatientScans(self._cohort.catalogue)
         shown = [(row, self._pictures.stacks(row, scans)) for row in rows]
         self._pictures.draw((s for _, stacks in shown for s in stacks), scans, only_loaded=False)
         return shown
 
     def review_cards(self, rows: Sequence[Row]) -> dict[str, str]:
-        """Render each item's images, and return its card for the review page, by item id.
+        """Render the given item rows, and return their review cards as JSON, by item id.
 
         An item whose images cannot be rendered is excluded. Rendering is the only full test that a
         scan file is readable.

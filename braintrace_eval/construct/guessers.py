@@ -25,7 +25,10 @@ class Guesser(NamedTuple):
 
 
 def _time_between(question: Question) -> int:
-    """Return the days from the first visit to the last, binned by powers of two."""
+    """Return the number of days that a question's visits span, as a bin: the number's bit length.
+
+    The result is 0 if no day is known.
+    """
     days = [int(float(each.day)) for each in question.timepoints if each.day is not None]
     return (max(days) - min(days)).bit_length() if days else 0
 
@@ -69,7 +72,7 @@ def _scores(guesser: Guesser, train: Sequence[Instance], test: Sequence[Instance
 
 
 def try_guessers(instances: Sequence[Instance], seed: int) -> list[Guessed]:
-    """Return each image-blind guesser's cross-validated accuracy on the multiple-choice items.
+    """Return each image-blind guesser's cross-validated accuracy on the multiple-choice instances.
 
     The folds are split by patient, so a guesser is never tested on a patient that it learnt from.
     The result is empty with fewer than two patients.

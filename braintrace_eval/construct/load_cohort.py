@@ -61,9 +61,10 @@ class LoadedCohort:
 
 
 def _released_patients(studies: list[CohortStudy]) -> set[str]:
-    """Return the ids of the released list's patients, which a train split of MR-RATE excludes.
+    """Return the ids of the released item list's patients, which a train split of MR-RATE excludes.
 
-    The result is empty for the phantom.
+    The result is empty if all the given MRI studies are synthetic. Raise `InputError` if the
+    released list cannot be loaded.
     """
     if all(study.study_uid.startswith(SYNTHETIC_PREFIX) for study in studies):
         return set()
@@ -83,9 +84,9 @@ def _cohort(
     own: OwnScans | None,
     names: Pseudonyms,
 ) -> Cohort:
-    """Choose or read the cohort's visits, apply the patient filters, and group them by patient.
+    """Choose or read a build's visits, apply the patient filters, and return the visits by patient.
 
-    This also writes cohort_patients.csv.
+    This also writes cohort_patients.csv. Raise `InputError` if no patient is left.
     """
     splits, keep = options.splits or options.metadata, None
     if options.split:
@@ -207,9 +208,10 @@ def _findings(
     *,
     has_masks: bool,
 ) -> tuple[list[Finding], bool]:
-    """Load or extract the findings from reports or the user's file.
+    """Return a build's findings, and whether findings from masks should be added to them.
 
-    Also return whether findings from masks should be added to them.
+    The findings are read from the user's file or the build folder, or are extracted from the
+    reports by a language model.
     """
 
     def extract() -> tuple[list[Finding], list[Exclusion]]:
@@ -266,7 +268,11 @@ def _assemble_patients(
     files: Mapping[str, MriStudy],
     reports: Mapping[str, str],
 ) -> list[Patient]:
-    """Group the findings, measurements, files and reports by patient."""
+    """Return a `Patient` for each patient in a cohort, with findings, volumes, files and reports.
+
+    Each also gets the cohort's quartiles of the structures that were measured often enough. Raise
+    `InputError` if a structure has two different volumes at one visit.
+    """
     uids = {study.study_uid for studies in cohort.values() for study in studies}
     volumes: dict[str, dict[str, Measurement]] = defaultdict(dict)
     for measured in measurements:
@@ -296,7 +302,11 @@ def _assemble_patients(
 
 
 def load_cohort(folder: BuildFolder, options: BuildOptions, settings: Settings) -> LoadedCohort:
-    """Load a cohort's visits, reports, findings and structure volumes, grouped by patient."""
+    """Load a cohort's visits, reports, findings and structure volumes, grouped by patient.
+
+    The options and settings name the inputs. Stage files are reused from, or written to, the build
+    folder. Findings may be extracted from the reports by a language model.
+    """
     if bool(options.segmentations) != bool(options.labels):
         raise InputError(
             "Give both --segmentations and --labels. The labels table says which structure "

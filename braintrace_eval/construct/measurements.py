@@ -54,7 +54,10 @@ def read_label_map(path: Path) -> dict[int, str]:
 
 
 def _locate(root: Path, uids: Collection[str]) -> dict[str, Path]:
-    """Find each MRI study's segmentation, a zip file or a `seg` folder, below `root`."""
+    """Return the path of each given MRI study's segmentation below `root`, by study id.
+
+    A segmentation is a zip file or a `seg` folder. A study that has none is omitted.
+    """
     if not root.is_dir():
         raise InputError(f"The segmentation folder {root} does not exist.")
     found: dict[str, Path] = {}
@@ -90,7 +93,11 @@ def _read_labels(path: Path) -> Volume:
 
 
 def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str, float]:
-    """Return each structure's volume in mL, using the voxel size in the NIfTI header."""
+    """Return the volume in mL of each structure that occurs in a label volume, by name.
+
+    `structures` maps labels to names. The voxel size comes from the NIfTI header. Raise
+    `DamagedFileError` if it is missing, or if the labels are not whole numbers.
+    """
     header = labels.header.parsed
     millimetres = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     voxel_ml = float(np.prod(np.abs(np.array(header.get_zooms()[:3], float)) * millimetres)) / 1000
@@ -106,7 +113,10 @@ def structure_volumes(labels: Volume, structures: Mapping[int, str]) -> dict[str
 
 
 def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str, Point]:
-    """Return a point (RAS mm) inside the largest axial section of each segmented structure."""
+    """Return, by name, a point (RAS mm) in each structure that occurs in a label volume.
+
+    `structures` maps labels to names. The point lies inside the structure's largest axial section.
+    """
     grid, points = Grid.of(labels.header), {}
     values = labels.scaled(grid.in_ras(labels.stored))
     for name in set(structures.values()):
@@ -121,7 +131,7 @@ def structure_points(labels: Volume, structures: Mapping[int, str]) -> dict[str,
 def measure(
     root: Path, uids: Collection[str], structures: Mapping[int, str], workers: int | None
 ) -> tuple[list[Measurement], list[Exclusion]]:
-    """Measure the structures' volumes in the segmentation of each MRI study in `uids`.
+    """Measure structure volumes in the segmentation, below `root`, of each MRI study in `uids`.
 
     Return the measurements, and exclusions for missing or damaged segmentations and missing
     structures.

@@ -30,13 +30,19 @@ _IDENTIFIER = re.compile(r"\b(?=[A-Z]*\d)[A-Z2-7]{10}\b|\d{6,}")
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:
-    """Return every run of `_COPIED_WORDS` consecutive words, to detect text copied from reports."""
+    """Return the set of all runs of eight consecutive words in a text, as lower-case tuples.
+
+    They are used to detect text that was copied from reports.
+    """
     words = re.findall(r"\w+", text.casefold())
     return {tuple(words[at : at + _COPIED_WORDS]) for at in range(len(words) - _COPIED_WORDS + 1)}
 
 
 def _gives_answer_away(reference: Reference) -> bool:
-    """Return whether the text of a question reveals its answer."""
+    """Return whether the question text of a reference reveals the answer.
+
+    It does if it matches a critical rubric slot, or names the correct option but not all options.
+    """
     if rubric := reference.rubric:
         critical = [slot for slot in rubric.rubric_slots if slot.slot_name in rubric.critical_slots]
         return any(
@@ -80,7 +86,7 @@ def _text_fault(instance: Instance, copied: set[tuple[str, ...]]) -> str | None:
 
 
 def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
-    """Return whether an instance has a visit with no image, or lacks its main sequence."""
+    """Return whether any of the instances has a visit that lacks images or the main sequence."""
     plans = evidence.plan_available([instance.question for instance in instances])
     for question, reference, _ in instances:
         plan = plans.get(question.id)
@@ -96,7 +102,7 @@ def _lacks_images(instances: Sequence[Instance], evidence: Evidence) -> bool:
 
 
 def _input_hash(row: Row) -> str:
-    """Return a hash of an item's question and images, to find items that look identical."""
+    """Return a hash of an item row's question and choice of images, to find identical inputs."""
     names = ("track", "template", "question", "study_uids", "input_modalities", "input_planes")
     return digest(*(row[name] for name in names), row.get(VIEW_SPEC))
 
@@ -104,7 +110,11 @@ def _input_hash(row: Row) -> str:
 def screened(
     rows: Iterable[Row | Exclusion], reports: Iterable[str], evidence: Evidence
 ) -> Iterator[Row | Exclusion]:
-    """Check one patient's candidate items, and yield each row that passes or else its exclusion."""
+    """Check one patient's candidate items, and yield each row that passes or else its exclusion.
+
+    Exclusions among `rows` are passed on. An item fails if it is inconsistent or ambiguous, lacks
+    images, or shows its answer, a date, an identifier or text from `reports`.
+    """
     candidates = {}
     for row in rows:
         if isinstance(row, Exclusion):

@@ -55,7 +55,9 @@ class _Slice(NamedTuple):
 def _with_displayed_size(seen: Observation, template: Template) -> Observation:
     """Return the observation with the size that a reader would measure in the displayed slice.
 
-    Raise `CannotShowError` if the lesion is too small to see in that slice.
+    A template that needs a scale displays the widest slice. If the lesion is absent or has no
+    displayed size, the observation is unchanged. Raise `CannotShowError` if the lesion is too small
+    to see in that slice.
     """
     place = seen.place
     if not (seen.present and place and place.shown_mm is not None):
@@ -69,7 +71,11 @@ def _with_displayed_size(seen: Observation, template: Template) -> Observation:
 
 
 def _require_same_answer_as_shown(template: Template, subject: Subject, config: Config) -> None:
-    """Raise `CannotShowError` unless the displayed slices give the same answer as the 3D mask."""
+    """Raise `CannotShowError` unless the displayed slices give the same answer as the 3D mask.
+
+    The answer is that of the template for the subject. Also raise it if a 3D item asks for a
+    measurement, and the lesion is not known to be the only one.
+    """
     seen = tuple(_with_displayed_size(each, template) for each in subject.seen)
     as_shown = replace(subject, finding=subject.lesion.model_copy(update={"observations": seen}))
     if config == "3D" and template.needs == "scale" and subject.now.count != 1:
@@ -79,7 +85,7 @@ def _require_same_answer_as_shown(template: Template, subject: Subject, config: 
 
 
 def _series(s: Subject, study: CohortStudy, sequence: str) -> Series | None:
-    """Return the MRI series to show for one visit and sequence, or None if there is none.
+    """Return the MRI series that shows a subject at one visit in a sequence, or None if none does.
 
     A finding that names a series is always shown in that series, whatever `sequence` is.
     """
@@ -98,7 +104,7 @@ def _scan(s: Subject, study: CohortStudy, sequence: str) -> StudyScan | None:
 
 
 def _reference_visit(s: Subject) -> int:
-    """Return the index of the visit that sets the slice level for all of an item's visits.
+    """Return the index of the subject's visit that sets the slice level for all its visits.
 
     This is the last visit at which the finding is present, or else the last visit.
     """
@@ -107,7 +113,11 @@ def _reference_visit(s: Subject) -> int:
 
 
 def _anchor(s: Subject, sequence: str) -> StudyScan | None:
-    """Return the reference scan, on whose voxel grid a sequence is drawn at every visit."""
+    """Return the scan on whose voxel grid a sequence is drawn at all a subject's visits, or None.
+
+    This is the scan that the finding's location refers to, if it names one. Otherwise it is the
+    sequence's scan at the last visit that has the finding, or else at the last visit.
+    """
     if not (frame := s.place and s.place.frame):
         return _scan(s, s.studies[_reference_visit(s)], sequence)
     listed = (study for study in s.patient.studies if study.study_uid in s.patient.files)
@@ -116,7 +126,7 @@ def _anchor(s: Subject, sequence: str) -> StudyScan | None:
 
 
 def _points(template: Template, s: Subject) -> list[list[Point]] | None:
-    """Return, for each visit, the points (RAS mm) that the displayed slices must pass through.
+    """Return, for each visit of a subject, the points (RAS mm) that a template's slices must cut.
 
     Return None if any of these points is unknown.
     """
@@ -135,7 +145,10 @@ def _points(template: Template, s: Subject) -> list[list[Point]] | None:
 
 
 def _sequences_and_planes(template: Template, s: Subject) -> SliceChoice:
-    """Return the sequences and planes that an item should show, before any slice is chosen."""
+    """Return the sequences and planes that show a subject for a template, with no slices yet.
+
+    Raise `CannotShowError` if the finding names an MRI series that is missing.
+    """
     if s.sequence:
         return SliceChoice(None, [s.sequence], [s.plane], is_checked=True)
     if not (s.place and s.place.series):
@@ -193,7 +206,7 @@ class SliceSelector:
         return self.displays.of(scan, anchor) if scan and anchor else None
 
     def _require_every_study(self, s: Subject, sequence: str) -> None:
-        """Raise `CannotShowError` unless the sequence can be drawn at every visit of the item."""
+        """Raise `CannotShowError` unless a sequence can be drawn at every visit of a subject."""
         for study in s.studies:
             if not self._drawn(s, study, sequence):
                 scans = (_scan(s, each, sequence) for each in s.studies)
@@ -204,10 +217,11 @@ class SliceSelector:
                 raise CannotShowError(NOT_ALIGNED if are_readable else NO_IMAGES)
 
     def _in_anchor(self, s: Subject, sequence: str, points: list[Point]) -> list[Point]:
-        """Transform user-supplied points (RAS mm) into the reference scan of a sequence.
+        """Transform user-supplied points (RAS mm) into a subject's reference scan for a sequence.
 
         The user gives points in the visit's main scan. Return an empty list if the two scans cannot
-        be registered. Points from masks need no transform, and are returned unchanged.
+        be registered. The points are returned unchanged if they come from masks, if the question is
+        about an MRI series, or if there is no registered reference scan.
         """
         aligner, anchor = self.displays.aligner, _anchor(s, sequence)
         if s.is_from_masks or s.sequence or not (aligner and anchor):
@@ -220,7 +234,7 @@ class SliceSelector:
         return [as_point(transformed(point, transform @ header.unstretching)) for point in points]
 
     def _volume_centre(self, s: Subject) -> list[list[Point]]:
-        """Return the centre of the volume (RAS mm), for a question about an MRI series itself."""
+        """Return the centre (RAS mm) of the MRI series that a subject is about, as `[[point]]`."""
         drawn = self._drawn(s, s.studies[0], s.sequence)
         assert drawn
         return [[as_point(drawn.grid.positions([length // 2 for length in drawn.grid.shape]))]]
@@ -228,7 +242,11 @@ class SliceSelector:
     def _slices_through(
         self, s: Subject, sequence: str, planes: Sequence[str], points: list[list[Point]]
     ) -> Iterator[_Slice]:
-        """Yield the slices of one sequence that pass through the points, by visit and plane."""
+        """Yield the slices of a subject's sequence through `points`, for each visit and plane.
+
+        `points` holds a list per visit. With the user's own scans, the reference visit's points are
+        used at every visit. A visit that cannot be drawn is skipped.
+        """
         if self._has_own_scans:
             points = [self._in_anchor(s, sequence, points[_reference_visit(s)])] * len(points)
         for at, study in enumerate(s.studies):
@@ -243,7 +261,7 @@ class SliceSelector:
     def _key_slices(
         self, s: Subject, shown: SliceChoice, points: list[list[Point]], config: Config
     ) -> list[_Slice]:
-        """Return the slices through the points in every sequence, each with a priority.
+        """Return a subject's slices through `points` in each sequence of `shown`, with priorities.
 
         Priority 0 means that the answer needs the slice. Raise `CannotShowError` if such slices are
         missing, or exceed the image cap.
@@ -263,7 +281,7 @@ class SliceSelector:
         return slices
 
     def _by_release_rule(self, template: Template, s: Subject, shown: SliceChoice) -> SliceChoice:
-        """Choose what to show for a finding whose location is unknown.
+        """Return the slice choice `shown`, adapted for a subject whose location is unknown.
 
         The release's slice rule picks the slices. With the user's own scans, or with a ruler, a
         sequence is kept only if all its scans can be drawn for comparison.
@@ -289,7 +307,7 @@ class SliceSelector:
         )
 
     def shown(self, template: Template, s: Subject, config: Config) -> SliceChoice:
-        """Choose the sequences, planes and slices that an item shows.
+        """Return the sequences, planes and slices to show for a template's item about a subject.
 
         Raise `CannotShowError` if no choice of slices would make the item answerable.
         """
@@ -318,7 +336,7 @@ class SliceSelector:
 
 
 def _filler_slices(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
-    """Return filler slices that pad each visit's stack to a fixed length.
+    """Return filler slices that pad each visit's `needed` slices to its share of the image cap.
 
     Without them, the number of slices would reveal the number of lesions.
     """
@@ -357,7 +375,10 @@ def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
 
 
 def slice_stride(grid: Grid, axis: int) -> int:
-    """Return the distance between neighbours in a stack, as a number of slices along `axis`."""
+    """Return how many slices of a grid along `axis` span about 2.5 mm, and at least 1.
+
+    This is the step between neighbours in a stack.
+    """
     return max(1, round(_MIN_STEP_MM / float(grid.spacing[axis])))
 
 

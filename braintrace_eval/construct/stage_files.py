@@ -96,13 +96,13 @@ class BuildFolder:
         self.review_key: str = self._state.setdefault("review_key", os.urandom(8).hex())
 
     def is_edited(self, name: str) -> bool:
-        """Return whether a file exists with content that no build wrote."""
+        """Return whether the file `name` is in this build folder, with content no build wrote."""
         path, stage = self.path / name, self._stages.get(name, {})
         known_checksums = stage.get("sha256"), stage.get("replacing")
         return path.exists() and sha256(path.read_bytes()) not in known_checksums
 
     def _record_state(self, name: str, **fields: Any) -> None:
-        """Update a file's entry in build.json."""
+        """Merge `fields` into the entry of the file `name` in build.json, and save build.json."""
         self._stages[name] = self._stages.get(name, {}) | fields
         write_json(self.path / "build.json", self._state)
 
@@ -135,7 +135,7 @@ class BuildFolder:
         *,
         is_added_to: bool = False,
     ) -> list[Stored] | None:
-        """Load or compute the records of one build stage, or return None if there are none.
+        """Return the records of one build stage, loaded or computed, or None if no source applies.
 
         The first source that applies is used:
 
@@ -164,9 +164,10 @@ class BuildFolder:
         return _read_facts(path, model, as_lines=as_lines)
 
     def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
-        """Write the test and train item lists, and return the path of the test list.
+        """Write the test and train rows as item lists, and return the path of the test list.
 
-        Any train list from an earlier build is deleted first.
+        Any train list from an earlier build is deleted first. No train list is written if there are
+        no train rows.
         """
         (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
         _write_list(self.path / release.FILE, test, {"synthetic": synthetic})
@@ -180,7 +181,10 @@ class BuildFolder:
         write_table(self.path / "exclusions.csv", Exclusion._fields, self.exclusions)
 
     def write_tables(self, references: Sequence[Reference]) -> None:
-        """Write each template's item counts (counts.csv) and majority baseline (baselines.csv)."""
+        """Write counts.csv and baselines.csv for the given references, by template and config.
+
+        They hold the numbers of items, and the majority baselines of the multiple-choice items.
+        """
         items = {r.item_id: r for r in references}.values()
         counts = Counter((r.template, r.config) for r in items)
         write_table(

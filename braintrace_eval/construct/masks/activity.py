@@ -14,7 +14,10 @@ COUNTED_ON = ("flair", "t2w")
 
 
 def _is_active(track: Track, at: int, tracks: Sequence[Track]) -> bool | None:
-    """Return whether a lesion is new or enlarging at visit `at`, or None if that is uncertain."""
+    """Return whether a track's lesion is new or enlarging at visit `at`, or None if uncertain.
+
+    A new lesion is uncertain if it could be one of the other `tracks` that has moved.
+    """
     if not (track.might_be_seen(at) or track.might_be_seen(at - 1)):
         return False
     change, is_whole = track.change(at - 1, at), len(track.parts[at]) == 1
@@ -34,8 +37,8 @@ def activity_finding(
 ) -> Finding:
     """Return the finding that counts the `active` (new or enlarging) lesions at visit `at`.
 
-    Raise `CannotTellError` if the answer could be changed by a lesion in `in_doubt`, by an unmarked
-    lesion, or by a lesion outside the common grid.
+    With fewer than four active lesions, raise `CannotTellError` if the answer could be changed by a
+    lesion in `in_doubt`, by an unmarked lesion, or by a lesion outside the timeline's common grid.
     """
     if len(active) < MANY:
         for lesion in in_doubt or timeline.unmarked_growth(at):
@@ -62,7 +65,10 @@ def activity_finding(
 
 
 def activity_in_masks(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Finding:
-    """Return the finding that counts the new or enlarging lesions in the masks at visit `at`."""
+    """Return the finding that counts the new or enlarging `tracks` at a timeline's visit `at`.
+
+    Raise `CannotTellError` if an uncertain lesion could change the answer.
+    """
     verdicts = {track: _is_active(track, at, tracks) for track in tracks}
     active = [track for track in tracks if verdicts[track]]
     in_doubt = [(t.own(at) or t.own(at - 1))[0] for t in tracks if verdicts[t] is None]

@@ -35,7 +35,7 @@ class ChangedRegion:
 
     @cached_property
     def seen(self) -> ScanPair:
-        """Return the image patches around the region at both visits.
+        """Return the image patches around this changed region at the earlier and the later visit.
 
         On a T1 without contrast they are inverted, so that a lesion is always bright.
         """
@@ -45,12 +45,12 @@ class ChangedRegion:
 
     @cached_property
     def level(self) -> int:
-        """Return the index of the axial slice in which the region is largest."""
+        """Return the index of the axial slice in which this changed region is largest."""
         return int(self.region.areas(AXIAL).argmax())
 
     @cached_property
     def direction(self) -> Change | None:
-        """Return whether the region's lesion "increased" or "decreased", or None if unclear.
+        """Return "increased" or "decreased" for this changed region's lesion, or None if unclear.
 
         Fluid that has only moved counts as neither.
         """
@@ -67,10 +67,10 @@ class ChangedRegion:
         return None
 
     def _lesions(self, at: int) -> list[Lesion]:
-        """Segment the bright lesions in and around the region, on scan 0 (earlier) or 1 (later).
+        """Return the bright lesions at this changed region, on scan 0 (earlier) or 1 (later).
 
-        Return an empty list if the bright area reaches the edge of the patch, as when it runs into
-        the cortex.
+        Specks are omitted. Return an empty list if the bright area reaches the edge of the patch,
+        as when it runs into the cortex.
         """
         seen = self.seen
         values = seen.after if at else seen.before
@@ -88,7 +88,8 @@ class ChangedRegion:
     def _track(self, outlines: Sequence[list[Lesion]], change: Change) -> Track | None:
         """Build a lesion's track from its outlines at the two visits.
 
-        Return None unless the image intensities confirm `change`.
+        Return None unless the image intensities confirm `change`, and the track's best slice cuts
+        this changed region.
         """
         scans = []
         for at, masked in enumerate(self.timeline.scans):
@@ -166,12 +167,16 @@ class ChangeMask:
         return [each for each in self.regions if each.direction][: 2 * MAX_PER_CRITERION]
 
     def signal_findings(self) -> Iterator[Finding]:
-        """Return findings of more or less abnormal signal, for the largest regions that changed."""
+        """Return findings of more or less abnormal signal for this change mask's largest regions.
+
+        At most eight regions with a clear direction are considered. Small or crowded ones are
+        skipped.
+        """
         found = (_signal_finding(each, self.regions) for each in self._regions_to_ask_about)
         return filter(None, found)
 
     def tracks(self) -> Iterator[Track]:
-        """Yield the tracks of changed lesions that a box can mark unambiguously.
+        """Yield the tracks of the clearly changed lesions in this change mask's largest regions.
 
         A track is skipped if other changed regions crowd its box.
         """
@@ -182,7 +187,7 @@ class ChangeMask:
                 yield track
 
     def activity(self) -> Finding:
-        """Return the finding that counts the new or enlarging lesions in the change mask.
+        """Return the finding that counts the new or enlarging lesions in this change mask.
 
         Raise `CannotTellError` if an uncertain region could change the answer.
         """

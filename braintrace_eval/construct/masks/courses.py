@@ -29,9 +29,9 @@ def corners_around(lesion: Lesion, level: int) -> Box:
 
 
 def is_crowded(corners: Box, others: Sequence[Lesion], own_area: int) -> bool:
-    """Return whether other lesions fill too much of the box that marks a lesion.
+    """Return whether the `others` lesions fill too much of the box `corners` that marks a lesion.
 
-    `own_area` is the area of the marked lesion, in voxels.
+    Too much is over a quarter of `own_area`, the area of the marked lesion in voxels.
     """
     count = 0
     for lesion in others:
@@ -45,9 +45,10 @@ def _greatest_change(track: Track) -> float:
 
 
 def tracks_to_ask_about(tracks: Sequence[Track]) -> list[Track]:
-    """Select the lesions to ask about: the largest, and those whose volume changes most.
+    """Return the lesion tracks to ask about: the four largest, and the four that change most.
 
-    `tracks` must be ordered largest first. A lesion that is never clearly visible is skipped.
+    The caller ensures that `tracks` is ordered largest first. Change is by volume, between
+    consecutive visits. A lesion that is never clearly visible is skipped.
     """
     seen = [track for track in tracks if track.is_ever_shown]
     changing = sorted(seen, key=_greatest_change, reverse=True)[:MAX_PER_CRITERION]
@@ -57,7 +58,7 @@ def tracks_to_ask_about(tracks: Sequence[Track]) -> list[Track]:
 
 
 def _is_box_crowded(track: Track, at: int, corners: Box) -> bool:
-    """Return whether other visible lesions crowd the box that marks this lesion at a visit."""
+    """Return whether other visible lesions crowd the box `corners` around a track at visit `at`."""
     masked = track.timeline.scans[at]
     others = [
         placed
@@ -93,7 +94,10 @@ def _observation(track: Track, at: int, corners: Box | None) -> Observation:
 
 
 def why_not_followed(track: Track, at: int, tracks: Sequence[Track]) -> str | None:
-    """Return why a lesion cannot be described reliably at a visit, or None if it can be."""
+    """Return why a track's lesion cannot be described reliably at visit `at`, or None if it can be.
+
+    The lesion may be too faint, too near another of the `tracks`, or not certainly absent.
+    """
     if track.parts[at] and not track.is_shown(at):
         return FAINT_HERE
     corners = corners_around(track.whole, track.level)
@@ -103,7 +107,7 @@ def why_not_followed(track: Track, at: int, tracks: Sequence[Track]) -> str | No
 
 
 def course_finding(track: Track, tracks: Sequence[Track], *, is_alone: bool) -> Finding:
-    """Return the finding that describes one lesion over time.
+    """Return the finding that describes the lesion of `track`, one of `tracks`, over time.
 
     It has an observation only at the visits where the images confirm the mask. Unless the lesion is
     the only one (`is_alone`), corner marks identify it.

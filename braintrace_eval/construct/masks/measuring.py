@@ -45,19 +45,19 @@ class Measured:
     exclusions: list[Exclusion] = field(default_factory=list)
 
     def cannot_tell(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
-        """Record why a finding could not be determined for a scan."""
+        """Record an exclusion that says why a finding could not be determined for a scan."""
         self.exclusions.append(Exclusion("findings", masked.study.study_uid, reason, detail))
 
     @contextmanager
     def excluding_if_uncertain(self, masked: MaskedScan) -> Iterator[None]:
-        """Catch a `CannotTellError` in the `with` block, and record it as an exclusion."""
+        """Catch a `CannotTellError` in the `with` block, and record it as a scan's exclusion."""
         try:
             yield
         except CannotTellError as doubt:
             self.cannot_tell(masked, doubt.reason, doubt.detail)
 
     def not_followed(self, masked: MaskedScan, reason: str, detail: str = "") -> None:
-        """Record why a scan could not be compared with the patient's other scans."""
+        """Record as an exclusion why a scan could not be compared with the patient's others."""
         self.exclusions.append(Exclusion("masks", masked.study.study_uid, reason, detail))
 
 
@@ -86,7 +86,8 @@ def _timelines(scans: Sequence[MaskedScan], aligner: Aligner, into: Measured) ->
     """Group a patient's scans into timelines of scans that can be registered to each other.
 
     The reference of each timeline is a scan with about the thickest slices, because thin slices can
-    be resampled at any level and thick slices cannot.
+    be resampled at any level and thick slices cannot. A scan that does not fit a timeline is
+    recorded in `into` as an exclusion, and is tried in the next timeline.
     """
     while scans:
         thickest = max(masked.grid.spacing.max() for masked in scans)
@@ -98,9 +99,10 @@ def _timelines(scans: Sequence[MaskedScan], aligner: Aligner, into: Measured) ->
 
 
 def _likely_place(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Point:
-    """Return a plausible lesion location (RAS mm) at which to show a scan that has no lesion.
+    """Return a plausible lesion location (RAS mm) for a timeline's scan `at`, which has no lesion.
 
-    A fixed slice level would reveal that there is no lesion.
+    The point lies in the first of `tracks`, or else in a random central slice. A fixed slice level
+    would reveal that there is no lesion.
     """
     masked = timeline.scans[at]
     if tracks:
@@ -110,7 +112,7 @@ def _likely_place(timeline: Timeline, at: int, tracks: Sequence[Track]) -> Point
 
 
 def _missed_lesions(timeline: Timeline, at: int, tracks: Sequence[Track]) -> list[Lesion]:
-    """Return the lesions from other visits that this visit's scan may show but its mask omits."""
+    """Return the lesions of `tracks` that stand out in a timeline's scan `at` but are unmarked."""
     masked = timeline.scans[at]
     unmarked = (timeline.in_scan(track.whole, at) for track in tracks if not track.parts[at])
     return [
@@ -142,7 +144,10 @@ def _add_studies(timeline: Timeline, tracks: Sequence[Track], into: Measured) ->
 
 
 def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alone: bool) -> None:
-    """Add to `into` one lesion's finding over time, and exclusions for its uncertain visits."""
+    """Add to `into` a track's finding over time, and exclusions for uncertain visits.
+
+    The finding is added only if it has two observations or more.
+    """
     finding, scans = course_finding(track, tracks, is_alone=is_alone), track.timeline.scans
     if len(finding.observations) > 1:
         into.findings.append(finding)
@@ -159,7 +164,7 @@ def _add_course(track: Track, tracks: Sequence[Track], into: Measured, *, is_alo
 def _add_over_time(
     timeline: Timeline, tracks: Sequence[Track], into: Measured, counted: set[CohortStudy]
 ) -> None:
-    """Add to `into` the findings that compare visits: lesion courses, response and activity.
+    """Add to `into` the findings that compare a timeline's visits: courses, response and activity.
 
     `counted` holds the visits whose count of active lesions comes from a change mask instead.
     """
@@ -176,7 +181,11 @@ def _add_over_time(
 
 
 def _add_changes(timeline: Timeline, into: Measured, *, with_courses: bool) -> None:
-    """Add to `into` the findings from the change mask of a two-scan timeline."""
+    """Add to `into` the findings from the change mask of a two-scan timeline.
+
+    Findings that follow single lesions are added only if `with_courses` is set. Uncertain regions
+    are recorded as exclusions.
+    """
     changes, later = ChangeMask(timeline), timeline.reference
     into.findings += changes.signal_findings()
     tracks = list(changes.tracks()) if with_courses else []
@@ -194,7 +203,8 @@ def _table_rows(
 ) -> Iterator[tuple[object, ...]]:
     """Yield the rows of lesions.csv for a timeline, one per lesion and visit.
 
-    A lesion that is followed across visits has the same number at each visit.
+    The lesions are numbered from `numbers`. A lesion in one of the `tracks` has the same number at
+    each visit.
     """
     number_of: dict[Lesion, int] = {}
     for track, number in zip(tracks, numbers, strict=False):
@@ -210,7 +220,10 @@ def _table_rows(
 def measure_patient(
     studies: Sequence[CohortStudy], reader: MaskReader, aligner: Aligner
 ) -> Measured:
-    """Read and measure one patient's masks, and return the findings and exclusions."""
+    """Read and measure the masks of one patient's visits.
+
+    Return the masked scans, the findings, the rows of lesions.csv and the exclusions.
+    """
     with_lesions, with_changes = reader.lesion_masks(studies), reader.change_masks(studies)
     measured, numbers = Measured([*with_lesions, *with_changes]), count(1)
     for timeline in _timelines(with_lesions, aligner, measured):

@@ -43,11 +43,11 @@ class MaskReader:
             return None
 
     def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
-        """Read a visit's mask, and pair it with each scan on which it could be shown.
+        """Read one of a visit's masks, and return it paired with each scan that could show it.
 
         Usually this is only the scan that the mask was most likely drawn on. Labels that the user
         chose, or that may mark enhancement, may be visible only on another scan, so all scans are
-        then returned.
+        then returned. Raise `DamagedFileError` if the mask cannot be used.
         """
         mask = mask_to_use(masks)
         outlined = read_mask(mask, self.meaning)
@@ -69,9 +69,10 @@ class MaskReader:
         return found
 
     def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
-        """Read each visit's mask, and pair it with the sequence that shows the lesions best.
+        """Read the masks given by visit, and return each paired with the scan that shows it best.
 
-        Sequences are ranked by lesion contrast times volume, summed over the patient's visits.
+        Sequences are ranked by lesion contrast times volume, summed over the patient's visits. An
+        unusable mask is skipped, and recorded as an exclusion.
         """
         choices, conspicuity = [], Counter[str]()
         for study, masks in masks_of.items():
@@ -88,7 +89,10 @@ class MaskReader:
         ]
 
     def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
-        """Read the visits' lesion masks, and exclude any mask that does not match its scan."""
+        """Read the lesion masks of the given visits, and return each paired with its scan.
+
+        A mask that is unusable, or does not match its scan, is recorded as an exclusion instead.
+        """
         masks_of = {study: self.cohort.visits[study.study_uid].masks for study in studies}
         if not any(self.cohort.visits[study.study_uid].change_masks for study in studies):
             for study in (study for study in studies if not masks_of[study]):
@@ -99,14 +103,19 @@ class MaskReader:
         return [masked for masked in read if masked.matches_mask]
 
     def change_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
-        """Read the visits' change masks, which mark what changed since the previous visit."""
+        """Read the change masks of the given visits, and return each paired with its scan.
+
+        A change mask marks what changed since the previous visit. An unusable mask is recorded as
+        an exclusion instead.
+        """
         masks_of = {study: self.cohort.visits[study.study_uid].change_masks for study in studies}
         return self._read({study: masks for study, masks in masks_of.items() if masks})
 
     def scan_before(self, later: MaskedScan, studies: Sequence[CohortStudy]) -> MaskedScan | None:
-        """Return the earlier scan that a change mask refers to, or None if there is none.
+        """Return the earlier scan with which `later`, a scan with a change mask, is compared.
 
-        This is the scan of the same kind at the previous visit.
+        This is the scan of the same kind at the previous visit. If `studies` has no such scan,
+        record an exclusion and return None.
         """
         visits = [
             uid for uid, v in self.cohort.visits.items() if v.patient == later.study.patient_uid

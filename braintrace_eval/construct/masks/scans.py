@@ -92,7 +92,10 @@ class MaskedScan:
 
     @cached_property
     def contrasts(self) -> dict[Lesion, Contrast]:
-        """Return the contrast of each lesion with its surroundings. Specks are omitted."""
+        """Map each marked lesion of this scan to its contrast with its surroundings.
+
+        Specks (lesions under 3 mm) are omitted.
+        """
         sizeable = [lesion for lesion in self.lesions if not is_speck(lesion)]
         return {each: Surroundings.of(each, self.head, sizeable).contrast for each in sizeable}
 
@@ -112,16 +115,16 @@ class MaskedScan:
 
     @property
     def matches_mask(self) -> bool:
-        """Return whether at least half of the marked lesion volume stands out on the scan.
+        """Return whether at least half of the marked lesion volume stands out on this scan.
 
-        A mirrored mask fails this test.
+        Specks are ignored, and an empty mask passes. A mirrored mask usually fails this test.
         """
         shown = sum(lesion.volume_ml for lesion in self.contrasts if self.shows(lesion))
         return 2 * shown >= sum(lesion.volume_ml for lesion in self.contrasts)
 
     @cached_property
     def spots(self) -> dict[Lesion, float]:
-        """Return the bright spots that look like lesions but are unmarked, with their contrast.
+        """Map each unmarked bright spot on this scan that looks like a lesion to its contrast.
 
         Only FLAIR and post-contrast T1 are searched. On T2, fluid would look like a lesion.
         """
@@ -137,7 +140,10 @@ class MaskedScan:
 
     @property
     def unmarked_spots(self) -> list[Lesion]:
-        """Return the unmarked spots whose contrast is comparable to that of the marked lesions."""
+        """Return this scan's unmarked bright spots whose contrast is comparable to its lesions'.
+
+        If no marked lesion is visible, all the spots are returned.
+        """
         faintest = min(
             (c.difference for e, c in self.contrasts.items() if self.shows(e)), default=0
         )
@@ -164,7 +170,7 @@ class MaskedScan:
         return "right" if centre > 0 else "left"
 
     def place(self, point: Point, **more: object) -> FindingLocation:
-        """Return a finding's location for a point (RAS mm). `more` sets further fields."""
+        """Return a `FindingLocation` for a point (RAS mm) on this scan, with `more` fields."""
         voxel_mm = round(float(self.grid.spacing.min()), 2)
         known = {"point": point, "series": self.series.name, "voxel_mm": voxel_mm}
         return FindingLocation.model_validate(known | more)
@@ -172,7 +178,7 @@ class MaskedScan:
     def finding(
         self, scope: Scope, what: str, seen: Sequence[Observation], side: Side | None = None
     ) -> Finding:
-        """Create a finding for this scan's patient, with masks as its source."""
+        """Return a mask finding for this scan's patient, with a scope, name and observations."""
         return Finding(
             patient_uid=self.study.patient_uid,
             source=MASK,

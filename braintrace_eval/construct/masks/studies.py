@@ -28,9 +28,10 @@ _PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
 
 
 def _candidates_for_largest(lesions: Sequence[Lesion], axis: int, index: int) -> list[Lesion]:
-    """Return the lesion sections in a slice that a reader could take for the largest lesion.
+    """Return the sections of `lesions` in one slice that a reader could take for the largest.
 
-    `lesions[0]` is the largest lesion. Its section comes first in the result.
+    The slice is number `index` along `axis`. `lesions[0]` is the largest lesion, and its section
+    comes first in the result.
     """
     own, *others = (lesion.section(axis, index) for lesion in lesions)
     assert own
@@ -43,10 +44,11 @@ def _candidates_for_largest(lesions: Sequence[Lesion], axis: int, index: int) ->
 
 
 def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
-    """Return the slice in which the largest lesion, `lesions[0]`, has its longest diameter.
+    """Return the slice of a scan in which its largest lesion, `lesions[0]`, is widest.
 
-    Slices in which a reader could mistake another lesion for it are skipped. Return None if no
-    slice is left.
+    The result gives the plane, a point and the diameter. Only axial slices are tried if the slices
+    are thick. Slices in which a reader could mistake another lesion for it are skipped. Return None
+    if no slice is left.
     """
     sections = [
         (section, plane, index)
@@ -73,7 +75,8 @@ def _summarise_lesions(
 ) -> tuple[Side | None, Observation]:
     """Return the side of a scan's largest lesion, and an observation with its size and the count.
 
-    The side, the size or the lesion count is None if the images leave it uncertain.
+    The side, the size or the lesion count is None if the images leave it uncertain. `unmarked`
+    holds possible lesions that the mask may have missed.
     """
     largest = masked.lesions[0]
     seen = [*filter(masked.might_show, masked.lesions), *unmarked]
@@ -121,8 +124,8 @@ def study_finding(masked: MaskedScan, unmarked: Sequence[Lesion]) -> Finding:
 def absence_finding(masked: MaskedScan, point: Point) -> Finding:
     """Return the finding that a scan has no lesion, shown in the axial slice through `point`.
 
-    Raise `CannotTellError` if the mask has other labels, the scan does not cover the point, or the
-    scan seems to show an unmarked lesion.
+    Raise `CannotTellError` if the scan does not cover the point or seems to show an unmarked
+    lesion, or if the mask has other labels and does not mark enhancement.
     """
     if masked.has_other_labels and not masked.is_enhancement:
         raise CannotTellError(OTHER_LABELS)

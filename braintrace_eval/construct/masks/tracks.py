@@ -40,18 +40,19 @@ class Timeline:
         return self.reference.grid
 
     def grid_in(self, at: int) -> Grid:
-        """Return the common grid, transformed into the coordinates of the scan at index `at`."""
+        """Return this timeline's common grid, in the coordinates of its scan at index `at`."""
         return self.grid.moved(self.transforms[at])
 
     def in_scan(self, lesion: Lesion, at: int) -> Lesion:
-        """Transform a lesion from the common grid into the coordinates of scan number `at`."""
+        """Transform a lesion from this timeline's common grid into the coordinates of scan `at`."""
         return Lesion(lesion.voxels, self.grid_in(at))
 
     @cached_property
     def placed(self) -> list[dict[Lesion, Lesion]]:
-        """Map each scan's lesions to their hole-filled copies on the common grid.
+        """Return, per scan of this timeline, a map from its lesions to copies on the common grid.
 
-        Specks, and lesions that lie outside the common grid, are omitted.
+        The copies have their holes filled. Specks, and lesions that lie outside the common grid,
+        are omitted.
         """
         return [
             {
@@ -64,7 +65,7 @@ class Timeline:
 
     @property
     def holds_every_lesion(self) -> bool:
-        """Return whether the common grid covers every lesion that a reader might see."""
+        """Return whether this timeline's common grid covers each lesion that a reader may see."""
         return all(
             lesion in placed or not masked.might_show(lesion)
             for masked, placed in zip(self.scans, self.placed, strict=True)
@@ -104,27 +105,27 @@ class Track:
     _changes: dict[tuple[int, int], Change | None] = field(default_factory=dict, init=False)
 
     def own(self, at: int) -> list[Lesion]:
-        """Return the lesion's parts at a visit, on the native grid of that visit's scan."""
+        """Return the parts of this track's lesion at visit `at`, on that scan's native grid."""
         return list(self.parts[at])
 
     def placed(self, at: int) -> list[Lesion]:
-        """Return the lesion's parts at a visit, on the common grid."""
+        """Return the parts of this track's lesion at visit `at`, on the timeline's common grid."""
         return list(self.parts[at].values())
 
     @cached_property
     def whole(self) -> Lesion:
-        """Return the union of the lesion's voxels over all visits, on the common grid."""
+        """Return the union of this track's voxels over all visits, on the common grid."""
         together = as_one([part for parts in self.parts for part in parts.values()])
         return Lesion(np.unique(together.voxels, axis=0), together.grid)
 
     @cached_property
     def volumes(self) -> list[float]:
-        """Return the lesion's volume at each visit, in mL."""
+        """Return the volume of this track's lesion at each visit, in mL, or 0 if unmarked."""
         return [sum(part.volume_ml for part in parts) for parts in self.parts]
 
     @cached_property
     def level(self) -> int:
-        """Return the index of the common grid's axial slice that best shows the lesion over time.
+        """Return the index of the common grid's axial slice that best shows this track's lesion.
 
         The slice cuts the lesion at as many visits as possible. Among such slices, it maximises the
         lesion's area at the worst visit, relative to the largest section at that visit.
@@ -134,7 +135,7 @@ class Track:
         return int(np.lexsort((shares.sum(0), shares.min(0), (shares > 0).sum(0)))[-1])
 
     def is_shown(self, at: int) -> bool:
-        """Return whether the lesion is clearly visible at a visit.
+        """Return whether this track's lesion is clearly visible at visit `at`.
 
         Its largest part must be large enough, and must stand out from the surrounding tissue.
         """
@@ -146,11 +147,11 @@ class Track:
         return any(map(self.is_shown, range(len(self.parts))))
 
     def might_be_seen(self, at: int) -> bool:
-        """Return whether a reader might see the lesion at a visit, even if it is faint."""
+        """Return whether this track's lesion is at least faintly visible at visit `at`."""
         return any(map(self.timeline.scans[at].might_show, self.parts[at]))
 
     def _has_a_speck(self, at: int) -> bool:
-        """Return whether a visit's mask has a speck at the lesion's location.
+        """Return whether the mask of visit `at` has a speck (under 3 mm) at this track's location.
 
         The lesion may then be present but tiny.
         """
@@ -160,7 +161,7 @@ class Track:
         return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
 
     def comparison(self, earlier: int, later: int) -> ScanPair:
-        """Return the image patches around the lesion at two visits, for comparing intensities.
+        """Return the image patches around this track's lesion at two visits, for comparison.
 
         The patches of a dark lesion are inverted, so that a lesion is always bright.
         """
@@ -178,9 +179,9 @@ class Track:
         return seen.inverted() if is_dark else seen
 
     def change(self, earlier: int, later: int) -> Change | None:
-        """Return how the lesion changed between two visits, if the image intensities confirm it.
+        """Return how this track's lesion changed between two visits, such as "new" or "increased".
 
-        Return None if the change is uncertain.
+        Return None unless the image intensities confirm the change.
         """
         if (earlier, later) not in self._changes:
             marked = [at for at in (earlier, later) if self.parts[at]]
@@ -196,7 +197,7 @@ class Track:
         return self._changes[earlier, later]
 
     def is_absent(self, at: int) -> bool:
-        """Return whether the images confirm that the lesion is absent at a visit.
+        """Return whether the images confirm that this track's lesion is absent at visit `at`.
 
         The visit is compared with the nearest earlier and later visits that clearly show the
         lesion.
@@ -210,14 +211,14 @@ class Track:
         )
 
     def why_not_absent(self, at: int) -> str | None:
-        """Return why the lesion's absence at a visit is in doubt, or None if it is confirmed."""
+        """Return why the absence of this track's lesion at visit `at` is in doubt, or else None."""
         if self.is_absent(at):
             return None
         marked = next(other for other, parts in enumerate(self.parts) if parts)
         return NOT_ABSENT if self.comparison(marked, at).is_covered else NOT_COVERED
 
     def may_have_moved(self, tracks: Sequence["Track"]) -> set[int]:
-        """Return the indices of the visits at which a nearby track may really be this same lesion.
+        """Return the indices of the visits at which one of `tracks` may be this track's lesion.
 
         Such a track lies within `MARGIN_MM`, and is never marked at the same visit as this track.
         """
@@ -232,7 +233,7 @@ class Track:
 def _numbered_voxels(
     lesions: Sequence[Lesion], grid: Grid
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the flat grid index of every lesion voxel, and the index of each voxel's lesion."""
+    """Return two arrays over the voxels of `lesions`: flat `grid` indices, and lesion indices."""
     voxels = np.concatenate([np.empty((0, 3), np.intp), *(each.voxels for each in lesions)])
     owners = np.repeat(np.arange(len(lesions)), [len(each.voxels) for each in lesions])
     return np.asarray(np.ravel_multi_index(tuple(voxels.T), grid.shape)), owners

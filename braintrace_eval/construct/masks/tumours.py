@@ -81,9 +81,10 @@ def _solid_share(section: Lesion) -> float:
 
 
 def diameters_of(lesion: Lesion) -> Diameters:
-    """Measure a lesion's two perpendicular diameters in mm, between voxel centres.
+    """Return a lesion's longest and perpendicular diameters in mm, between voxel centres.
 
-    They are measured in the axial slice where their product is greatest.
+    They are measured in the axial slice where their product is greatest. The result also gives that
+    slice's index, and how solid the lesion is there.
     """
     voxel_mm = float(lesion.grid.spacing[:AXIAL].max())
     sections = lesion.sections(AXIAL)
@@ -119,7 +120,10 @@ def _is_measurable(lesion: Lesion, rule: Rule) -> bool | None:
 
 
 def _category_by_size(sizes: Sizes, rule: Rule) -> str:
-    """Classify the last visit as progression, partial response or stable, by the targets' sizes."""
+    """Classify the last visit under a response rule as progression, partial response or stable.
+
+    `sizes` holds the diameters of each target lesion at each visit.
+    """
     sums = [sum(map(rule.size, targets)) for targets in sizes]
     nadir = int(np.argmin(sums[:-1]))
     growth = max(
@@ -132,9 +136,10 @@ def _category_by_size(sizes: Sizes, rule: Rule) -> str:
 
 
 def _three_measurements(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
-    """Measure a lesion's diameters at a visit in three ways.
+    """Return the diameters of a track's lesion at visit `at`, measured in three ways.
 
     The results are from the mask, from the image intensities, and from the mask without necrosis.
+    They are zero if the lesion is not marked at that visit.
     """
     masked = track.timeline.scans[at]
     if not track.parts[at]:
@@ -146,9 +151,10 @@ def _three_measurements(track: Track, at: int) -> tuple[Diameters, Diameters, Di
 
 
 def _certain_category(targets: Sequence[Track], last: int, rule: Rule) -> str | None:
-    """Return the target lesions' response category at visit `last`, or None if it is uncertain.
+    """Return the response category of the target lesions under a rule at visit `last`, or None.
 
-    Every way of measuring must give the same category, and the image intensities must confirm it.
+    The result is None unless each target is in one piece, every way of measuring gives the same
+    category, and the image intensities confirm it.
     """
     if any(len(track.parts[at]) > 1 for track in targets for at in range(last + 1)):
         return None
@@ -170,9 +176,10 @@ def _certain_category(targets: Sequence[Track], last: int, rule: Rule) -> str | 
 
 
 def _targets(tracks: Sequence[Track], rule: Rule) -> list[Track]:
-    """Return the target lesions, which are the lesions that are measurable at baseline.
+    """Return the target lesions among `tracks`: those that are measurable at baseline under a rule.
 
-    Return an empty list if a reader might choose different targets.
+    Return an empty list if a reader might choose different targets, because a lesion is borderline
+    or there are too many.
     """
     at_baseline = {t: _is_measurable(t.own(0)[0], rule) for t in tracks if t.parts[0]}
     targets = [track for track, is_measurable in at_baseline.items() if is_measurable]
@@ -180,7 +187,10 @@ def _targets(tracks: Sequence[Track], rule: Rule) -> list[Track]:
 
 
 def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
-    """Return the response category at visit `last` under one rule, or None if it is uncertain."""
+    """Return the response category of a patient's lesion tracks under a rule at visit `last`.
+
+    Return None if there is no target lesion, or if the category is uncertain.
+    """
     if not (targets := _targets(tracks, rule)):
         return None
     present = [track for track in tracks if track.parts[last]]
@@ -201,7 +211,11 @@ def _sizes_in_words(tracks: Sequence[Track], at: int) -> str:
 
 
 def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) -> None:
-    """Raise `CannotTellError` unless every lesion is marked and followed up to visit `last`."""
+    """Raise `CannotTellError` unless a timeline's lesions are all accounted for up to visit `last`.
+
+    Each track in `seen` has to be clearly visible or certainly absent at each visit. No unmarked
+    spot may be growing, and the common grid has to cover every visible lesion.
+    """
     for track, at in product(seen, range(last + 1)):
         if track.may_have_moved(seen) or not (track.is_shown(at) or track.is_absent(at)):
             raise CannotTellError(LOST_TRACK, f"It is at most {max(track.volumes):.3f} mL.")
@@ -216,7 +230,7 @@ def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) 
 
 
 def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding:
-    """Return the finding with the tumour's RANO and RANO-BM response at visit `last`.
+    """Return the finding with the RANO and RANO-BM response of the lesion `tracks` at visit `last`.
 
     The baseline is the timeline's first visit. Raise `CannotTellError` if neither rule gives a
     certain category.
@@ -249,7 +263,8 @@ def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> 
 def target_finding(masked: MaskedScan) -> Finding | None:
     """Return the finding with the two diameters of a scan's largest enhancing lesion.
 
-    Return None if that lesion is not measurable, or if its slice holds another of similar size.
+    Return None if there is no such lesion, if it is faint or not measurable, or if its slice holds
+    another of similar size.
     """
     if not (masked.lesions and masked.shows(largest := masked.lesions[0])):
         return None

@@ -69,14 +69,18 @@ _DISPLACEMENT_MM = {"none": 0, "mild": 3, "marked": 7}
 def _radius(
     centre: tuple[float, float, float], axes: tuple[float, float, float], x: Field = _X
 ) -> Field:
-    """Return each voxel's distance from an ellipsoid's centre, scaled to be 1 on its surface."""
+    """Return each voxel's distance from an ellipsoid's centre, scaled to be 1 on its surface.
+
+    `axes` are the semi-axes in mm. `x` replaces the voxels' x coordinates, to bend or mirror the
+    shape.
+    """
     squares = [((at - c) / a) ** 2 for at, c, a in zip((x, _Y, _Z), centre, axes, strict=True)]
     radius: Field = np.sqrt(squares[0] + squares[1] + squares[2])
     return radius
 
 
 def head(history: PatientHistory, rng: np.random.Generator) -> Labels:
-    """Draw the tissue labels of a synthetic head that stay the same at every visit."""
+    """Return a volume of a synthetic patient's tissue labels that are the same at every visit."""
     width, length, height = (axis * history.head_scale for axis in (68, 85, 62))
     egg = _X * (1 + _Y / 900)  # narrower at the front
     radius = _radius((0, 0, 4), (width, length, height), egg)
@@ -107,7 +111,7 @@ def head(history: PatientHistory, rng: np.random.Generator) -> Labels:
 
 
 def lesion_centres(history: PatientHistory, visit: PhantomStudy) -> list[tuple[float, float]]:
-    """Return the (x, y) centre of each lesion focus at a visit, in RAS mm.
+    """Return the (x, y) centre of each focus of a synthetic patient's lesion at a visit, in RAS mm.
 
     The main focus comes first. The small foci lie on the same side, and do not touch it.
     """
@@ -150,9 +154,9 @@ def tissues(base: Labels, history: PatientHistory, visit: PhantomStudy) -> Label
 
 
 def _lesion_radius(history: PatientHistory, visit: PhantomStudy) -> Field:
-    """Return a volume whose values are below 1 inside a lesion focus, and 1 or more elsewhere.
+    """Return a volume that is below 1 inside a synthetic patient's lesion foci at a visit.
 
-    The largest diameter of the main focus is `visit.size_mm`.
+    It is 1 or more elsewhere. The largest diameter of the main focus is `visit.size_mm`.
     """
     radius = np.full(SHAPE, np.inf, np.float32)
     for number, (x, y) in enumerate(lesion_centres(history, visit)):
@@ -166,14 +170,17 @@ def _lesion_radius(history: PatientHistory, visit: PhantomStudy) -> Field:
 
 
 def lesion_mask(labels: Labels, history: PatientHistory, visit: PhantomStudy) -> Labels:
-    """Return the binary mask of the synthetic lesion at one visit."""
+    """Return the binary mask of a synthetic patient's lesion at one visit.
+
+    The tissue `labels` confine the mask to the inside of the skull.
+    """
     return ((_lesion_radius(history, visit) < 1) & (labels >= Tissue.FLUID)).astype(np.uint8)
 
 
 def contrasts(
     labels: Labels, history: PatientHistory, visit: PhantomStudy, rng: np.random.Generator
 ) -> dict[str, NDArray[np.uint16]]:
-    """Simulate the T1, T2 and FLAIR volumes of one visit, and return them by sequence.
+    """Simulate a visit's T1, T2 and FLAIR volumes from tissue labels, and return them by name.
 
     The T1 is post-contrast. Every lesion is bright on FLAIR.
     """

@@ -171,7 +171,7 @@ def _observation(
 
 
 def reported_finding(history: PatientHistory) -> Finding:
-    """Return the patient's lesion as the reports describe it, with one observation per visit."""
+    """Return the finding in a synthetic patient's reports, with one observation per visit."""
     pairs = zip([None, *history.visits], history.visits, strict=False)
     return Finding(
         patient_uid=history.patient_uid,

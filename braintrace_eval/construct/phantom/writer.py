@@ -89,7 +89,7 @@ def _write_scans(files: PhantomFiles, history: PatientHistory, seed: int) -> Non
 
 
 def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None:
-    """Write a synthetic cohort as FLAIR scans, lesion masks and a scans.csv that lists them."""
+    """Write a synthetic cohort to `folder`: FLAIR scans, lesion masks and a scans.csv of them."""
     rows = []
     for patient in (history(number, seed) for number in range(patients)):
         rng = np.random.default_rng([seed, patient.number])
@@ -109,7 +109,7 @@ def write_table_of_scans(folder: Path, patients: int = 4, seed: int = 0) -> None
 
 
 def _metadata(history: PatientHistory, visit: PhantomStudy, series: str) -> dict[str, object]:
-    """Return one series' row of MR-RATE's metadata table, by column."""
+    """Return the row of MR-RATE's metadata for one MRI series of a synthetic visit, by column."""
     vendor, tesla = _SCANNERS[history.number % len(_SCANNERS)]
     taken = date(2001, 1, 1) + timedelta(37 * history.number + visit.day)
     return {
@@ -157,7 +157,8 @@ def _write_tables(files: PhantomFiles, histories: list[PatientHistory]) -> None:
 def write_cohort(root: Path, patients: int = 14, seed: int = 0) -> PhantomFiles:
     """Write a synthetic cohort in the layout of MR-RATE's three repositories, below `root`.
 
-    This also writes the table of segmentation labels and the true findings.
+    This also writes the table of segmentation labels and the true findings. Return the paths of
+    what was written.
     """
     files = PhantomFiles(
         images=root / "MR-RATE-coreg",

@@ -40,7 +40,7 @@ class Reviewer(NamedTuple):
 
     @property
     def is_one_person(self) -> bool:
-        """Return whether this is surely one person, because there is a browser id or full name."""
+        """Return whether this reviewer is surely one person: it has a browser id or full name."""
         return bool(self.browser) or _is_full_name(self.name)
 
 
@@ -79,7 +79,7 @@ class Reviewers:
         self.titles = _display_names(names)
 
     def _name(self, vote: Vote) -> str:
-        """Return the reviewer's name for a row.
+        """Return the name of the reviewer who wrote a row of a review sheet.
 
         A name that was corrected later also applies to the earlier saves from the same browser.
         """
@@ -87,7 +87,7 @@ class Reviewers:
         return last.reviewer if last.saved > vote.saved else vote.reviewer
 
     def of(self, sheet: Sheet, vote: Vote) -> Reviewer:
-        """Return the identity of the reviewer who wrote a row."""
+        """Return the identity of the reviewer who wrote a row of the given review sheet."""
         name = _normalise_name(self._name(vote))
         if _is_full_name(name):
             return Reviewer(name)
@@ -108,7 +108,7 @@ class Reviewers:
 
 
 def _display_names(names: dict[Reviewer, str]) -> dict[Reviewer, str]:
-    """Return a unique display name for each reviewer, adding an id where two share a name."""
+    """Map each reviewer to a display name: the given name, plus an id if reviewers share it."""
     uses = Counter(names.values())
     return {
         reviewer: f"{name} [{reviewer.browser or reviewer.origin or 'typed'}]"
@@ -148,7 +148,8 @@ class _DatedOpinion(NamedTuple):
     def _is_later_than(self, other: "_DatedOpinion") -> bool:
         """Return whether this opinion is more recent than `other`.
 
-        Compare the times of the decisions, then the times of saving, then the build numbers.
+        If both have a time of decision, compare those times, then the times of saving. Otherwise,
+        or on a tie, compare the build numbers. Return False if the order is unknown.
         """
         dates = [(each.opinion.decided, each.saved) for each in (self, other)]
         if all(decided for decided, _ in dates) and dates[0] != dates[1]:
@@ -156,7 +157,11 @@ class _DatedOpinion(NamedTuple):
         return self.build is not None and other.build is not None and self.build > other.build
 
     def replaces(self, other: "_DatedOpinion") -> bool:
-        """Return whether this opinion overrides `other`, as a later one by the same reviewer."""
+        """Return whether this opinion overrides `other`, as a later one by the same reviewer.
+
+        A bare comment never overrides a decision. If the two reviewers may be different people, an
+        acceptance does not override a rejection.
+        """
         own, others = self.opinion.decision, other.opinion.decision
         if (others and not own) or not self._is_later_than(other):
             return False
@@ -180,7 +185,7 @@ def _opinions_in(sheet: Sheet, reviewers: Reviewers) -> Iterator[tuple[str, _Dat
 
 
 def _current_opinions(said: Sequence[_DatedOpinion]) -> list[Opinion]:
-    """Return the opinions on an item that no later opinion replaces."""
+    """Return those of an item's dated opinions that no later one replaces, without duplicates."""
     kept = (each for each in said if not any(other.replaces(each) for other in said))
     return list(dict.fromkeys(each.opinion for each in kept))
 
@@ -194,7 +199,7 @@ class Decisions:
 
     @classmethod
     def of(cls, sheets: Sequence[Sheet]) -> "Decisions":
-        """Combine review sheets, keeping each reviewer's latest opinion on each item."""
+        """Return the decisions in review sheets: each reviewer's latest opinion on each item."""
         reviewers, found = Reviewers(sheets), defaultdict(list)
         for sheet in sheets:
             for item_id, said in _opinions_in(sheet, reviewers):
@@ -202,10 +207,11 @@ class Decisions:
         return cls({item_id: _current_opinions(said) for item_id, said in found.items()}, reviewers)
 
     def carried_over(self, history: Mapping[str, Offered]) -> "Decisions":
-        """Return a copy in which undecided items inherit the decisions on their earlier versions.
+        """Return a copy of these decisions in which undecided items inherit from earlier versions.
 
-        A rejection applies until someone decides on the item again. An acceptance carries over only
-        if the question and the answer are unchanged.
+        `history` holds the items that builds have offered, by id. A rejection applies until someone
+        decides on the item again. An acceptance carries over only if the question and the answer
+        are unchanged, and the item has no corner marks.
         """
         opinions = dict(self.opinions)
         for item in history.values():
@@ -258,7 +264,10 @@ class Decisions:
         return Exclusion("review", item_id, "not accepted in review") if is_left_out else None
 
     def agreement(self, items: Mapping[str, Sequence[Reference]]) -> list[ReviewerPair]:
-        """Return, for each pair of reviewers, how often their decisions agree, and their kappa."""
+        """Return, for each pair of reviewers, their agreement and kappa on the given items.
+
+        Only the items that both reviewers decided count.
+        """
         rejects: dict[str, dict[str, bool]] = defaultdict(dict)  # by reviewer and item
         for item_id in items:
             for reviewer, decision, *_ in self._decided(item_id):
@@ -284,8 +293,8 @@ def check_against_items(
 ) -> None:
     """Check review sheets against the items of the current build.
 
-    Raise `InputError` if a sheet edits an item's text. Warn about decisions on items that are
-    neither in `items` nor among the ids `offered` by earlier builds.
+    Raise `InputError` if a sheet edits an item's text without rejecting the item. Warn about
+    decisions on items that are neither in `items` nor among the ids `offered` by earlier builds.
     """
     for sheet in sheets:
         for vote in (vote for vote in sheet.votes if vote.item_id in items):

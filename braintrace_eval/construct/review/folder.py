@@ -32,7 +32,7 @@ def _tables(folder: Path, pattern: str) -> list[Path]:
 
 
 def _copies(folder: Path) -> list[Sheet]:
-    """Read the saved copies of the sheets that earlier builds were given, oldest first.
+    """Return the copies in `folder` of the review sheets given to earlier builds, oldest first.
 
     Each copy is in a folder named BUILD-ORIGIN. Before 0.6.0 the name was only ORIGIN, so the
     files' modification times give the order of such copies.
@@ -78,7 +78,7 @@ class ReviewSheets:
         return any(cmp(copy.path, sheet.path, shallow=False) for copy in latest)
 
     def remember(self) -> None:
-        """Copy the newly given sheets into the build folder, so that later builds use them too.
+        """Copy the newly given review sheets into the build folder, so that later builds use them.
 
         Also warn about the copies from earlier builds that still apply.
         """
@@ -96,7 +96,7 @@ class ReviewSheets:
             )
 
     def write_blank(self, items: Mapping[str, Sequence[Reference]]) -> None:
-        """Write a blank review.csv that lists the items.
+        """Write a blank review.csv that lists the given items to the build folder.
 
         If the user has edited that file, the items that it lacks go in review-2.csv, and so on.
         """

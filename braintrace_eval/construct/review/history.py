@@ -42,7 +42,11 @@ class Offered(BaseModel):
     replaces: tuple[str, ...] = ()  # the ids that it had before, the oldest first
 
     def has_same_subject(self, other: "Offered") -> bool:
-        """Return whether two items of the same kind appear to ask about the same subject."""
+        """Return whether this item and `other`, of the same kind, seem to have the same subject.
+
+        Marked lesions are compared by position, if it is known. Otherwise the questions are
+        compared, but two items from masks match unless both are marked.
+        """
         if self.point and other.point:
             return math.dist(self.point, other.point) <= _SAME_LESION_MM
         if self.is_marked and other.is_marked:  # a page from before 0.6.0 does not say where
@@ -75,9 +79,10 @@ def _offered(row: Row) -> Offered:
 
 
 def _items_in_page(page: Path, study_id: Callable[[str], str]) -> Iterator[Offered]:
-    """Yield the items that are listed in an existing review page.
+    """Yield a history record for each item in a review page, or nothing if the page does not exist.
 
     A folder from before 0.6.0 has no history file, so its page is the only record of its items.
+    `study_id` converts the page's MRI study ids to the current ones.
     """
     found = _CARDS.search(read_text(page, _LIMIT)) if page.exists() else None
     for card in json.loads(found[1]) if found else ():
@@ -106,7 +111,10 @@ class ReviewHistory:
         self.items = {each.item_id: each for each in known}
 
     def add(self, rows: Sequence[Row]) -> None:
-        """Record this build's items, with the ids of the earlier items that they replace."""
+        """Add a build's item rows to this review history, and save the history file.
+
+        Each new item is recorded with the ids of the earlier items that it replaces.
+        """
         items, gone = {row["item_id"]: row for row in rows}, defaultdict(list)
         for earlier in (each for each in self.items.values() if each.item_id not in items):
             gone[earlier.kind].append(earlier)

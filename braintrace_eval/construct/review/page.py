@@ -20,7 +20,7 @@ PAGE = "review.html"
 
 
 def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
-    """Return the text, answer and supporting quotes of one question or case step, for a card."""
+    """Return a review card's data for one instance: question, answer and relevant `quotes`."""
     question, reference, _ = instance
     answer = reference.answer_text
     studies = [timepoint.position for timepoint in question.timepoints]
@@ -36,7 +36,7 @@ def _part(instance: Instance, quotes: Sequence[Quote]) -> dict[str, Any]:
 
 
 def _registration_notes(row: Row, pairs: Sequence[RegisteredPair]) -> list[str]:
-    """Describe, one line each, the registrations that align the visits of an item."""
+    """Return a line of text for each registration in `pairs` that aligns the visits of an item."""
     names = {uid: f"TP{at}" for at, uid in enumerate(row["study_uids"])}
     shown = [
         pair
@@ -86,7 +86,7 @@ def card(
 
 
 def _in_review_order(rows: Sequence[Row]) -> list[Row]:
-    """Sort the rows by patient, so that the reviewer gets to know each brain only once."""
+    """Return item rows sorted by patient, then template, so that each brain is reviewed once."""
     return sorted(
         rows,
         key=lambda r: (r["patient_id_anon"], r["template"], r["study_uids"], r["track"] == "3D"),

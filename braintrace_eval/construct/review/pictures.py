@@ -34,7 +34,11 @@ _MIN_SLICES = 7  # in a stack that the reviewer scrolls through
 
 @lru_cache(maxsize=32)
 def _mask_voxels(file: Path, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
-    """Load a mask's voxel indices, shape `(n, 3)`, on the grid on which its scan is drawn."""
+    """Load a mask's voxel indices from a file, and return them with shape `(n, 3)`.
+
+    They are resampled from the grid of `scan` to `frame`, if that is given. The result is empty if
+    the file does not exist.
+    """
     marked = Lesion(np.load(file).astype(np.intp), scan.grid) if file.exists() else None
     drawn = marked.on(frame.in_scan) if marked and frame else marked
     return drawn.voxels if drawn else np.empty((0, 3), np.intp)
@@ -53,12 +57,12 @@ class Outlines:
         return self._folder / f"{uid}.{series.fingerprint}.npy"
 
     def keep(self, marked: Mapping[tuple[str, Series], NDArray[np.int16]]) -> None:
-        """Save each scan's mask voxels, which are given as `(n, 3)` arrays of indices."""
+        """Save mask voxels to disk, given as `(n, 3)` index arrays by MRI study id and series."""
         for scan, voxels in marked.items():
             np.save(self._file(*scan), voxels)
 
     def svg(self, view: View, scan: Grid) -> str | None:
-        """Return the mask's outline in a view as SVG, or None if the slice misses the mask.
+        """Return the lesion outline in a view as SVG, or None if no saved mask reaches that slice.
 
         `scan` is the scan's native grid.
         """
@@ -80,7 +84,7 @@ class Stack(NamedTuple):
 
 
 def _context_slices(sent: Sequence[View], grid: Grid) -> list[Cut]:
-    """Return extra slices to show to the reviewer beside those that the model gets.
+    """Return up to seven slices of `grid` to show a reviewer beside the views that the model gets.
 
     They are neighbouring slices if the finding's location is known. Otherwise they are spread over
     the volume.
@@ -102,7 +106,11 @@ def _context_slices(sent: Sequence[View], grid: Grid) -> list[Cut]:
 
 
 def _stack(sent: list[View], scan: Grid | None, *, with_context: bool) -> Stack:
-    """Build a reviewer's stack from the model's views, adding nearby slices if asked."""
+    """Return a reviewer's stack of slices, built from the views that the model gets.
+
+    With `with_context`, a stack of fewer than seven slices gets extra slices, unless the scan's
+    grid is None.
+    """
     cuts = {view.cut for view in sent}
     if scan is None:
         return Stack(sent, cuts, sent[len(sent) // 2].cut, scan)
@@ -127,7 +135,7 @@ class Pictures:
         self._evidence = Evidence(Settings(cache=cache, protocol="corrected"), catalogue)
 
     def stacks(self, row: Row, scans: PatientScans) -> list[Stack]:
-        """Plan the slice stacks that show one item, one for each visit, MRI series and plane."""
+        """Return the slice stacks that show an item's row, one per visit, MRI series and plane."""
         steps = [instance.question for instance in instances_of(row)]
         sent: dict[tuple[int, Series, str], dict[Cut, View]] = defaultdict(dict)
         for plan in self._evidence.plan_available(steps).values():

@@ -79,7 +79,7 @@ def _normalise_item_id(cell: str) -> str:
 
 
 def _decision(row: TableRow, place: str) -> str:
-    """Return a row's normalised decision, or an empty string if it has none.
+    """Return the decision in a review sheet's row: "accept", "reject", "undecided" or "" for none.
 
     Raise `InputError` if the decision is not recognised, or was typed in another column.
     """
@@ -123,7 +123,11 @@ def _vote(row: TableRow, place: str) -> Vote:
 
 
 def read_sheet(path: Path) -> Sheet:
-    """Read a review sheet. Raise `InputError` if a decision is invalid or contradicts another."""
+    """Read the review sheet at `path`, and return its rows as a `Sheet`.
+
+    Raise `InputError` if a decision is invalid, has no item id, or contradicts another by the same
+    reviewer at the same time.
+    """
     votes, decided = [], dict[tuple[str, ...], str]()
     for place, row in read_tables(path, SHEET_LIMIT, ["item_id"], needs_header=_ITEM_ID):
         vote, written_id = _vote(row, place), row["item_id"].strip()
@@ -137,7 +141,7 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _item_cells(steps: Sequence[Reference]) -> TableRow:
-    """Return the cells that a blank review sheet holds for an item."""
+    """Return an item's cells in a blank review sheet, by column, from its steps' references."""
     return {
         "item_id": steps[0].item_id,
         "template": plain_name("template", steps[0].template),
@@ -147,17 +151,19 @@ def _item_cells(steps: Sequence[Reference]) -> TableRow:
 
 
 def _normalise_text(text: str) -> str:
-    """Reduce text to lower-case letters and digits, to compare cells that a spreadsheet has saved.
+    """Reduce text to lower-case ASCII letters and digits, to compare spreadsheet cells.
 
-    A spreadsheet program may add .0 to a number or garble an accent.
+    A spreadsheet program may add .0 to a number or garble an accent, so such endings are dropped
+    too.
     """
     return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\d)[.,]0+\b|_x000d_", "", text.lower()))
 
 
 def refuse_corrections(vote: Vote, steps: Sequence[Reference]) -> None:
-    """Raise `InputError` if a reviewer edited an item's text in a sheet without rejecting it.
+    """Raise `InputError` if a review sheet's row changes an item's text without rejecting the item.
 
-    Items are generated from the findings, so a build would silently lose such an edit.
+    `steps` holds the item's original references. Items are generated from the findings, so a build
+    would silently lose such an edit.
     """
     versions = [_item_cells(steps), *(_item_cells([step]) for step in steps)]
     versions.append({"template": steps[0].template})

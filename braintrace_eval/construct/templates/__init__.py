@@ -38,7 +38,7 @@ _HOW_TO_MEASURE = {
 
 
 def _regions(s: Subject) -> Sequence[str]:
-    """Return four brain regions as options, including the correct region.
+    """Return four brain regions as options: the region of a subject's lesion, then three others.
 
     A lobe is offered among other lobes, so that the kind of region does not reveal the answer.
     """
@@ -210,7 +210,7 @@ OPEN_ENDED = [
 
 
 def _case_steps(s: Subject) -> list[Step] | None:
-    """Return the six steps of a case, or None if the facts do not settle every step."""
+    """Return the six case steps about a subject's lesion, or None if any step has no answer."""
     what, last = s.lesion.what, len(s.studies) - 1
     every = range(last + 1)
     if s.patient.t1_after_contrast(s.studies[1]):
@@ -249,7 +249,10 @@ CASE = Template(
 
 
 def _response(id_: str, rule: str, min_visits: int, max_visits: int) -> Template:
-    """Create the template that asks for the tumour's response under a rule, such as RANO."""
+    """Create the template that asks for the tumour's response under a rule, such as RANO.
+
+    It applies to findings with `min_visits` to `max_visits` visits.
+    """
     return Template(
         id_,
         "Resp",

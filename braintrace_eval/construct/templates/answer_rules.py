@@ -35,7 +35,8 @@ _MASS_EFFECT = ("none", "mild", "marked")
 def _direction(before: float, after: float, margins: tuple[float, float]) -> str | None:
     """Classify the change between two positive sizes as increased, decreased or stable.
 
-    Return None if the ratio of the sizes lies between the two `margins`.
+    The ratio is the larger size over the smaller. It is stable up to the first of the `margins`.
+    Return None if it lies between the two margins.
     """
     ratio = max(before, after) / min(before, after)
     if ratio <= margins[0]:
@@ -46,7 +47,7 @@ def _direction(before: float, after: float, margins: tuple[float, float]) -> str
 def size_change_in_masks(
     diameters: tuple[float, float], volumes: tuple[float, float]
 ) -> str | None:
-    """Return whether a lesion increased, decreased or is stable, by both diameter and volume.
+    """Return "increased", "decreased" or "stable" for a lesion, by both its diameters and volumes.
 
     Each argument is a (before, after) pair. Return None if the two measures disagree or are
     borderline.
@@ -56,7 +57,7 @@ def size_change_in_masks(
 
 
 def size_change(before: Observation, after: Observation) -> str | None:
-    """Return whether a lesion increased, decreased or is stable between two observations.
+    """Return "increased", "decreased" or "stable" for a lesion's size between two observations.
 
     The measured sizes decide. If a size is missing, the change that the report states is used.
     Return None if the lesion is absent at either visit, or if the sizes, the report and the images
@@ -77,14 +78,20 @@ def size_change(before: Observation, after: Observation) -> str | None:
 
 
 def interval_change(before: Observation, after: Observation) -> str | None:
-    """Classify a lesion between two visits as new, resolved, absent, or by its change in size."""
+    """Classify a lesion's change between two observations: new, resolved, absent, or by size.
+
+    By size, it is increased, decreased or stable, or None if that is uncertain.
+    """
     if before.present and after.present:
         return size_change(before, after)
     return "new" if after.present else "resolved" if before.present else "absent"
 
 
 def _course(directions: Sequence[str | None]) -> str | None:
-    """Combine the changes between consecutive visits into one course, such as "fluctuating"."""
+    """Combine the changes between consecutive visits into one course, or None if any is None.
+
+    The course is increasing, decreasing, unchanged or fluctuating.
+    """
     if None in directions:
         return None
     rises = INCREASED in directions or "new" in directions
@@ -97,14 +104,19 @@ def _course(directions: Sequence[str | None]) -> str | None:
 def _without_drift(course: str | None, overall: str | None) -> str | None:
     """Return `course` if it agrees with the overall change from first to last visit, else None.
 
-    They can disagree when changes that are each too small to count add up.
+    They can disagree when changes that are each too small to count add up. A fluctuating course is
+    always kept.
     """
     expected = {UNCHANGED: STABLE, GROWING: INCREASED, SHRINKING: DECREASED}
     return course if course is None or expected.get(course, overall) == overall else None
 
 
 def lesion_course(s: Subject) -> str | None:
-    """Classify a lesion's size over time as increasing, decreasing, unchanged or fluctuating."""
+    """Classify the size of a subject's lesion as increasing, decreasing, unchanged or fluctuating.
+
+    Return None if a change between visits is uncertain, or if the course contradicts the overall
+    change from the first visit to the last.
+    """
     course = _course([interval_change(*pair) for pair in pairwise(s.seen)])
     sizes = [seen.size_mm for seen in s.seen if seen.present and seen.size_mm]
     if len(sizes) < 2 or not (s.seen[0].present and s.now.present):
@@ -124,14 +136,20 @@ def structure_course(s: Subject) -> str | None:
 
 
 def asymmetry(s: Subject) -> str | None:
-    """Return on which side a paired structure is larger, or that the sides are about equal."""
+    """Return "left larger", "right larger" or "about equal" for a subject's paired structure.
+
+    Return None if the ratio of the volumes is borderline.
+    """
     (right,), (left,) = s.volumes(f"right {s.structure}"), s.volumes(f"left {s.structure}")
     named = {INCREASED: "left larger", DECREASED: "right larger", STABLE: "about equal", None: None}
     return named[_direction(right, left, _STRUCTURE_MARGINS)]
 
 
 def quartile(s: Subject) -> str | None:
-    """Return the cohort's quarter in which a structure's volume lies, or None near a cut point."""
+    """Return the quarter of the cohort in which the volume of a subject's structure lies.
+
+    Return None if the volume is within 1% of a cut point, or if the cohort has no quartiles.
+    """
     cuts, (volume,) = s.patient.quartiles.get(s.structure), s.volumes()
     if not cuts or any(abs(volume - cut) < 0.01 * cut for cut in cuts):
         return None
@@ -141,16 +159,19 @@ def quartile(s: Subject) -> str | None:
 def _common_range(
     ranges: Sequence[str], bounds: Sequence[float], values: Sequence[float]
 ) -> str | None:
-    """Return the label of the range that contains all `values`, or None if they span several."""
+    """Return the label of the range that contains all `values`, or None if they span several.
+
+    `ranges` holds the labels, and `bounds` the ascending limits between them.
+    """
     found = {ranges[bisect_right(bounds, value)] for value in values}
     return found.pop() if len(found) == 1 else None
 
 
 def size_bucket(s: Subject) -> str | None:
-    """Return the range in which a lesion's largest diameter lies, such as "10 to 19 mm".
+    """Return the range of the largest diameter of a subject's lesion, such as "10 to 19 mm".
 
-    Return None if adding one voxel, or measuring by intensity instead of the mask, gives another
-    range.
+    Return None if the size is unknown, or if adding one voxel, or measuring by intensity instead of
+    the mask, gives another range.
     """
     if not (size := s.now.size_mm):
         return None
@@ -161,10 +182,10 @@ def size_bucket(s: Subject) -> str | None:
 
 
 def product_bucket(s: Subject) -> str | None:
-    """Return the range in which the product of a lesion's two perpendicular diameters lies.
+    """Return the range of the product of the two perpendicular diameters of a subject's lesion.
 
-    Return None if adding one voxel, or measuring by intensity instead of the mask, gives another
-    range.
+    Return None if they are unknown, or if adding one voxel, or measuring by intensity instead of
+    the mask, gives another range.
     """
     place = s.place
     if not (place and place.widest and place.widest.perpendicular_mm):
@@ -177,12 +198,18 @@ def product_bucket(s: Subject) -> str | None:
 
 
 def count_bucket(s: Subject) -> str | None:
-    """Return the option for the number of foci, or None if the number is zero or unknown."""
+    """Return a subject's number of foci as an option, from "1" to "4 or more".
+
+    Return None if the number is zero or unknown.
+    """
     return COUNTS[min(s.now.count, MANY)] if s.now.count else None
 
 
 def activity_bucket(s: Subject) -> str | None:
-    """Return the option for the number of new or enlarging lesions, or None if it is unknown."""
+    """Return a subject's number of new or enlarging lesions as an option, "0" to "4 or more".
+
+    Return None if the number is unknown.
+    """
     return None if s.now.count is None else COUNTS[min(s.now.count, MANY)]
 
 
@@ -216,7 +243,10 @@ def first_appearance(s: Subject) -> str:
 
 
 def peak(s: Subject) -> str | None:
-    """Return the timepoint at which a lesion is largest, or None if no timepoint clearly is."""
+    """Return the timepoint, such as "TP1", at which a subject's lesion is largest.
+
+    Return None if a size is unknown, or if no timepoint is clearly the largest.
+    """
     if (sizes := _sizes(s)) is None:
         return None
     runner_up, largest = sorted(sizes)[-2:]
@@ -231,9 +261,10 @@ def peak(s: Subject) -> str | None:
 
 
 def response(s: Subject) -> str | None:
-    """Return one lesion's RANO-like response category, using its squared diameter as its size.
+    """Return the RANO-like response category of a subject's lesion, from its squared diameters.
 
-    Return None unless the lesion enhanced at baseline, and still enhances or has resolved.
+    Return None if a size is unknown, or unless the lesion enhanced at baseline and still enhances
+    or has resolved.
     """
     sizes = _sizes(s)
     if sizes is None or not s.seen[0].present or s.seen[0].enhancement in (None, "none"):

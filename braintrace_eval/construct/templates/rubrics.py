@@ -34,7 +34,7 @@ _ENHANCEMENT = {
 
 
 def _literal(slot: str, words: str) -> Fact:
-    """Return a rubric fact that an answer states by containing exactly these words."""
+    """Return a rubric fact, named `slot`, that an answer states by containing exactly `words`."""
     return Fact(slot, words, re.escape(words))
 
 
@@ -44,7 +44,10 @@ def _site(s: Subject) -> list[Fact]:
 
 
 def _change_answer(s: Subject, slot: str, change: str | None) -> OpenEndedAnswer | None:
-    """Return the reference answer for a change or course, or None if `change` is None."""
+    """Return the reference answer that states the `change` or course of a subject's lesion.
+
+    `slot` names the critical fact. Return None if `change` is None.
+    """
     if change is None:
         return None
     phrase, pattern = _WORDING[change]
@@ -55,7 +58,10 @@ def _change_answer(s: Subject, slot: str, change: str | None) -> OpenEndedAnswer
 
 
 def location(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's side and region."""
+    """Return the reference answer for the side and region of a subject's lesion.
+
+    Return None if the lesion is absent at the latest visit, or if either is unknown.
+    """
     if not (s.now.present and s.lesion.side and s.lesion.region):
         return None
     size = f", measuring {s.now.size_mm:g} mm" if s.now.size_mm else ""
@@ -64,7 +70,10 @@ def location(s: Subject) -> OpenEndedAnswer | None:
 
 
 def outline(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's shape and margin."""
+    """Return the reference answer for the shape and margin of a subject's lesion.
+
+    Return None if either is unknown.
+    """
     if not (s.now.shape and s.now.margin):
         return None
     margin = Fact("margin", f"the margin is {s.now.margin}", s.now.margin.replace("-", "[- ]"))
@@ -75,7 +84,10 @@ def outline(s: Subject) -> OpenEndedAnswer | None:
 
 
 def character(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's T2 signal and enhancement."""
+    """Return the reference answer for the T2 signal and enhancement of a subject's lesion.
+
+    Return None if the lesion is absent at the latest visit, or if either is unknown.
+    """
     if not (s.now.present and s.now.signal and s.now.enhancement):
         return None
     phrase, pattern = _ENHANCEMENT[s.now.enhancement]
@@ -85,7 +97,10 @@ def character(s: Subject) -> OpenEndedAnswer | None:
 
 
 def signal(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's T2 signal."""
+    """Return the reference answer for the T2 signal of a subject's lesion.
+
+    Return None if the lesion is absent at the latest visit, or if its signal is unknown.
+    """
     if not (s.now.present and s.now.signal):
         return None
     reference = f"The {s.name} is {s.now.signal} on T2."
@@ -95,24 +110,36 @@ def signal(s: Subject) -> OpenEndedAnswer | None:
 
 
 def last_interval(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's change between the last two visits."""
+    """Return the reference answer for how a subject's lesion changed between the last two visits.
+
+    Return None if the change is uncertain.
+    """
     return _change_answer(s, "change", answer_rules.interval_change(*s.seen[-2:]))
 
 
 def course(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for the course of a lesion's size over all visits."""
+    """Return the reference answer for how the size of a subject's lesion changes over all visits.
+
+    Return None if the course is uncertain.
+    """
     return _change_answer(s, "course", answer_rules.lesion_course(s))
 
 
 def first_against_last(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's change from the first visit to the last."""
+    """Return the reference answer for how a subject's lesion changed from first visit to last.
+
+    Return None if the change is uncertain.
+    """
     # The change that a report states is relative to the previous visit, not to the first.
     latest = s.now.model_copy(update={"change": None})
     return _change_answer(s, "change", answer_rules.interval_change(s.seen[0], latest))
 
 
 def impression(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for a lesion's course and likely diagnosis."""
+    """Return the reference answer for the course and likely diagnosis of a subject's lesion.
+
+    Return None if either is unknown.
+    """
     trend, diagnosis = course(s), s.lesion.diagnosis
     if not (trend and diagnosis):
         return None
@@ -125,7 +152,10 @@ def impression(s: Subject) -> OpenEndedAnswer | None:
 
 
 def differential(s: Subject) -> OpenEndedAnswer | None:
-    """Return the reference answer for the likeliest diagnosis and its alternatives."""
+    """Return the reference answer for a subject's likeliest diagnosis and its alternatives.
+
+    Return None if the finding has no diagnosis or no alternative.
+    """
     diagnosis, others = s.lesion.diagnosis, s.lesion.differential
     if not (diagnosis and others):
         return None

@@ -60,7 +60,7 @@ class Subject:
 
     @property
     def seen(self) -> list[Observation]:
-        """Return the finding's observation at each of the subject's visits.
+        """Return the observation of this subject's finding at each of the subject's visits.
 
         The generators yield only subjects that have an observation at every visit.
         """
@@ -68,12 +68,12 @@ class Subject:
 
     @property
     def now(self) -> Observation:
-        """Return the finding's observation at the subject's latest visit."""
+        """Return the observation of this subject's finding at the subject's latest visit."""
         return self.seen[-1]
 
     @property
     def place(self) -> FindingLocation | None:
-        """Return the finding's location at the latest visit, or None if it is unknown."""
+        """Return the location of this subject's finding at the latest visit, or None if unknown."""
         return self.now.place if self.finding else None
 
     @property
@@ -86,7 +86,7 @@ class Subject:
 
     @property
     def name(self) -> str:
-        """Return the name of the finding in a question, such as "left frontal lobe mass"."""
+        """Return what a question calls this subject's finding, such as "left frontal lobe mass"."""
         if self.is_from_masks:  # "the largest left lesion" would be another one
             is_sided = self.lesion.scope == "course" and self.lesion.side
             return self.lesion.what.replace(
@@ -96,7 +96,7 @@ class Subject:
 
     @property
     def noun(self) -> str:
-        """Return the noun for what the mask marks: "lesion" or "enhancing lesion"."""
+        """Return the noun for this subject's finding from masks: "lesion" or "enhancing lesion"."""
         return "enhancing lesion" if "enhancing" in self.lesion.what else "lesion"
 
     @property
@@ -104,7 +104,10 @@ class Subject:
         return f"{self.lesion.region or ''} {self.lesion.what}".strip()
 
     def volumes(self, structure: str = "") -> list[float]:
-        """Return a structure's volume in mL at each visit; by default, the subject's structure."""
+        """Return a structure's volume in mL at each of this subject's visits.
+
+        By default, the structure is the one that the subject is about.
+        """
         of_study = self.patient.volumes[structure or self.structure]
         return [of_study[study.study_uid].volume_ml for study in self.studies]
 
@@ -118,7 +121,7 @@ class Subject:
 
     @property
     def cut_points(self) -> str:
-        """Return the cohort's quartiles of the structure's volume in mL, as text for a question."""
+        """Return the cohort's volume quartiles (mL) for this subject's structure, as text."""
         return ", ".join(f"{cut:.2f}" for cut in self.patient.quartiles.get(self.structure, ()))
 
 
@@ -127,7 +130,7 @@ Span = Sequence[tuple[CohortStudy, ...]]
 
 
 def each_series(patient: Patient) -> Subjects:
-    """Yield a subject for each sequence and plane that was acquired at each visit."""
+    """Yield a subject for each known sequence and plane that a patient has at each visit."""
     for study in patient.studies:
         files = patient.files.get(study.study_uid)
         for sequence in SEQUENCE_NAMES:
@@ -146,9 +149,11 @@ def _all_visits(patient: Patient) -> Span:
 
 
 def _findings(patient: Patient, spans: Span, scope: Scope) -> Subjects:
-    """Yield a subject for each finding and span of visits in which every visit has an observation.
+    """Yield a subject for each finding of a patient and each of the `spans` that it fully covers.
 
-    A report that does not mention a finding is no evidence that the finding is absent.
+    A finding covers a span of visits if it has an observation at every visit: a report that does
+    not mention a finding is no evidence that the finding is absent. Findings with a scope other
+    than `scope` are skipped.
     """
     for finding in (each for each in patient.findings if each.scope in (None, scope)):
         for studies in spans:
@@ -157,23 +162,37 @@ def _findings(patient: Patient, spans: Span, scope: Scope) -> Subjects:
 
 
 def each_mention(patient: Patient) -> Subjects:
-    """Yield a subject for each finding at each visit that records it as present or absent."""
+    """Yield a subject for each finding of a patient at each visit that records it, even as absent.
+
+    Of the findings from masks, only the summaries of one visit count.
+    """
     return _findings(patient, _single_visits(patient), "study")
 
 
 def each_sighting(patient: Patient) -> Subjects:
-    """Yield a subject for each finding at each visit where it is present."""
+    """Yield a subject for each finding of a patient at each visit where it is present.
+
+    Of the findings from masks, only the summaries of one visit count.
+    """
     return (subject for subject in each_mention(patient) if subject.now.present)
 
 
 def each_interval(patient: Patient) -> Subjects:
-    """Yield a subject for each finding and two consecutive visits, if it is present at either."""
+    """Yield a subject for each finding of a patient and each pair of consecutive visits.
+
+    The finding has to be recorded at both visits, and present at one or both. Of the findings from
+    masks, only those that follow one lesion count.
+    """
     pairs = _findings(patient, list(pairwise(patient.studies)), "course")
     return (subject for subject in pairs if any(seen.present for seen in subject.seen))
 
 
 def each_course(patient: Patient) -> Subjects:
-    """Yield a subject for each finding over all visits, if there are three visits or more."""
+    """Yield a subject for each finding of a patient, spanning all the patient's visits.
+
+    The patient needs three visits or more. The finding has to be recorded at every visit, and
+    present at one or more. Of the findings from masks, only those that follow one lesion count.
+    """
     courses = _findings(patient, _all_visits(patient), "course")
     return (subject for subject in courses if any(seen.present for seen in subject.seen))
 
@@ -181,10 +200,10 @@ def each_course(patient: Patient) -> Subjects:
 def each_of(
     scope: Scope, min_visits: int = 1, max_visits: int = 100
 ) -> Callable[[Patient], Subjects]:
-    """Return a generator of subjects for the findings from masks that have the given scope.
+    """Return a function that yields a subject for each finding of a patient with the given scope.
 
-    Each subject covers exactly the visits at which its finding is observed. Their number must be
-    from `min_visits` to `max_visits`.
+    Each subject covers exactly the visits at which its finding is observed. A finding is skipped
+    unless their number is from `min_visits` to `max_visits`.
     """
 
     def subjects(patient: Patient) -> Subjects:
@@ -211,7 +230,7 @@ def each_structure(patient: Patient) -> Subjects:
 
 
 def each_structure_pair(patient: Patient) -> Subjects:
-    """Yield a subject for each structure that is measured on both sides at a visit."""
+    """Yield a subject for each structure that is measured on both sides at a patient's visit."""
     for left in each_structure(patient):
         side, _, structure = left.structure.partition(" ")
         right = patient.volumes.get(f"right {structure}", {})
