@@ -61,9 +61,9 @@ def _kappas(tables: NDArray[np.float64], power: int) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=1)  # the three kappas of one set of pairs use the same resamples
 def _resamples(patients: int) -> NDArray[np.int64]:
-    """Return how often each patient is drawn in each bootstrap resample.
+    """Draw bootstrap resamples of a number of patients, and return each patient's count in each.
 
-    The shape is `(RESAMPLES, patients)`.
+    The shape is `(RESAMPLES, patients)`. The seed is fixed.
     """
     return np.random.RandomState(SEED).multinomial(patients, [1 / patients] * patients, RESAMPLES)
 
@@ -75,7 +75,8 @@ def kappa(
 
     Each rating is `(patient, first, second)`, on a scale from 0 to `levels - 1`. `power` is 1 for
     linear weights and 2 for quadratic weights. With two levels, this is Cohen's kappa. Return None
-    if kappa is undefined.
+    if kappa is undefined. There is no interval for a single patient, or if the resamples do not
+    vary.
     """
     tables: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros((levels, levels)))
     for patient, first, second in ratings:
@@ -124,8 +125,9 @@ def overall_agreement(
 ) -> AgreementFigures | None:
     """Measure two graders' agreement over all the answers that both graded.
 
-    This equals `agreement(...).all`, but skips the work for each case step. Return None if the
-    graders share no answer.
+    Each grader's grades are keyed by answer, and `standard` is the ground truth for sensitivity and
+    specificity. This equals `agreement(...).all`, but skips the work for each case step. Return
+    None if the graders share no answer.
     """
     pairs = _graded_by_both(tested, standard)
     return _statistics(pairs) if pairs else None

@@ -43,7 +43,7 @@ class Difference(NamedTuple):
     only_second: int
 
     def reversed(self) -> "Difference":
-        """Return the same result with the two runs swapped."""
+        """Return this paired difference with the two runs swapped."""
         low, high = self.ci95
         return self._replace(
             first=self.second,
@@ -56,12 +56,15 @@ class Difference(NamedTuple):
 
     @property
     def detectable(self) -> float | None:
-        """Return the smallest true difference that this test would usually find, or None."""
+        """Return the smallest true difference that this paired test would usually find.
+
+        Return None if no difference is large enough.
+        """
         return detectable(self.ci95, self.n)
 
 
 def mean_over_repeats(observed: Sequence[Outcome]) -> dict[str, float]:
-    """Return each instance's score, averaged over any repeats and keyed by instance id."""
+    """Average a run's outcomes over any repeats, and return each instance's score by its id."""
     if not (observed and observed[0].repeat):
         return {each.id: each.value for each in observed}
     values = defaultdict(list)
@@ -73,7 +76,9 @@ def mean_over_repeats(observed: Sequence[Outcome]) -> dict[str, float]:
 def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | None:
     """Test the difference between two runs' scores on the instances that they share.
 
-    Return None if the runs share no instance, or if a shared instance is pending.
+    Each run is given as its outcomes. The result is the first run's score minus the second's, with
+    a 95% interval and a p-value. Return None if the runs share no instance, or if a shared instance
+    is pending.
     """
     patient_of = {each.id: each.patient for each in first}
     shared = patient_of.keys() & {each.id for each in second}
@@ -101,7 +106,7 @@ def paired(first: Sequence[Outcome], second: Sequence[Outcome]) -> Difference | 
 
 
 def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
-    """Return the p-values adjusted for multiple tests by Holm's method."""
+    """Adjust p-values for multiple tests by Holm's method, and return them under the same keys."""
     adjusted, floor = {}, 0.0
     for position, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
         adjusted[key] = floor = max(floor, min(1.0, (len(p_values) - position) * p_values[key]))
@@ -120,7 +125,10 @@ class Totals(NamedTuple):
 
 
 def patient_totals(observed: Iterable[Outcome]) -> Totals:
-    """Count each patient's correct answers, at worst and at best, in order of patient id."""
+    """Count each patient's correct answers among a run's outcomes, in order of patient id.
+
+    There are two totals: `worst` counts a pending outcome as incorrect, and `best` as correct.
+    """
     in_order = sorted(observed, key=lambda each: each.patient)
     worst = by_patient((each.patient, each.value) for each in in_order)
     best = by_patient((each.patient, max(each.value, each.best or 0)) for each in in_order)
@@ -145,7 +153,7 @@ class Standing(NamedTuple):
 
 
 def standings(runs: Collection[Key], leads: Sequence[tuple[Key, Key]]) -> dict[Key, Standing]:
-    """Count each run's wins and losses, given the significant `(winner, loser)` pairs.
+    """Count each run's rivals, wins and losses, given the significant `(winner, loser)` pairs.
 
     Both `braintrace compare` and the leaderboard rank runs in this way.
     """
@@ -154,14 +162,15 @@ def standings(runs: Collection[Key], leads: Sequence[tuple[Key, Key]]) -> dict[K
 
 
 def significant(p_values: Mapping[Key, float]) -> list[Key]:
-    """Return the keys of the tests that are still significant after Holm's correction."""
+    """Return the keys of the p-values that are under 0.05 after Holm's correction."""
     return [test for test, p in holm(p_values).items() if p < SIGNIFICANCE]
 
 
 def significant_leads(totals: Mapping[Key, Totals]) -> list[tuple[Key, Key]]:
     """Test every pair of runs, and return `(winner, loser)` for each significant difference.
 
-    A pending instance counts against the run that is ahead.
+    `totals` has each run's correct answers per patient. The tests have Holm's correction. A pending
+    instance counts against the run that is ahead.
     """
     arrays = {run: np.array(own) for run, own in totals.items()}
     p_values = {}
@@ -189,9 +198,10 @@ class RankRange(NamedTuple):
 
 
 def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, RankRange]:
-    """Rank runs by score alone, on the instances that all of them share.
+    """Rank runs by their mean outcome on the instances that all share, with no significance test.
 
-    Return an empty dict if a shared instance is pending, or if all the runs tie.
+    Return each run's range of ranks. Return an empty dict if no instance is shared, if a shared
+    instance is pending, or if all the runs tie.
     """
     shared = set.intersection(*({each.id for each in observed} for observed in runs.values()))
     scores = {}
@@ -212,7 +222,8 @@ def places_by_value(runs: Mapping[Key, Sequence[Outcome]]) -> dict[Key, RankRang
 def spread(places: Collection[RankRange]) -> int:
     """Return the smallest possible gap between a run's best and worst rank on several scores.
 
-    The gap is at least this large, however ties are broken.
+    `places` has the run's range of ranks on each score. The gap is at least this large, however
+    ties are broken.
     """
     return max(0, max(each.best for each in places) - min(each.worst for each in places))
 

@@ -86,7 +86,10 @@ def outcome(record: Record, verdict: float | None) -> Outcome:
 
 
 def whole_cases(records: Iterable[Record]) -> list[Case]:
-    """Return each case's steps in order. A case that a limit has cut short is excluded."""
+    """Group records into cases, and return each case's step records in order.
+
+    Each repeat is a separate case. A case that lacks a step, as after a limit, is excluded.
+    """
     found: dict[tuple[str, int], dict[str | None, Record]] = defaultdict(dict)
     for record in records:
         if record.reference.step_id:
@@ -100,7 +103,10 @@ def whole_cases(records: Iterable[Record]) -> list[Case]:
 
 
 def at_least(steps: Case, needed: int) -> Outcome:
-    """Return an outcome that says whether at least `needed` of one case's steps passed."""
+    """Return an outcome that says whether at least `needed` of one case's steps passed.
+
+    The outcome is pending if any step is pending.
+    """
     passed = sum(step.passed is True for step in steps)
     waiting = sum(step.passed is None for step in steps)
     best = passed + waiting >= needed if waiting else None
@@ -117,7 +123,7 @@ def one_for_each_item(records: Iterable[Record]) -> list[Record]:
     """Merge the records of each item's option orders, under the ablation `rotated`, into one.
 
     The item is correct only if it is correct in every order. If a limit has left some orders
-    unasked, the item is excluded.
+    unasked, the item is excluded. Any other record is returned unchanged.
     """
     single, orders = [], defaultdict(list)
     for record in records:
@@ -154,7 +160,10 @@ def outcomes_on(name: str, records: Iterable[Record]) -> list[Outcome]:
 
 
 def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
-    """Return the outcomes that each score averages, keyed by the score's name."""
+    """Turn a run's records into the outcomes that each score averages, keyed by score name.
+
+    A score with no instance is omitted, as are the judged scores if the run has no judge.
+    """
     found = {}
     for name, group in by_axis(records, judge).items():
         found[name] = outcomes_on(name, group)
@@ -164,7 +173,10 @@ def outcomes(records: Iterable[Record], judge: str) -> dict[str, list[Outcome]]:
 
 
 def seed_variance_of(observed: Sequence[Outcome]) -> SeedVariance:
-    """Estimate the variance that sampling seeds add to the mean of repeated outcomes."""
+    """Estimate the variance that sampling seeds add to the mean of repeated outcomes.
+
+    The variance is 0 if there are fewer than two repeats.
+    """
     return seed_variance(
         [(each.patient, each.repeat, each.value) for each in observed if each.repeat]
     )
@@ -210,7 +222,7 @@ def partial_configs(references: Iterable[Reference]) -> dict[Config, bool]:
 
 
 def headline(records: Sequence[Record], judge: str) -> dict[str, HeadlineValue]:
-    """Compute a run's headline and exact-match scores, keyed by the score's name."""
+    """Compute the headline and exact-match scores from a run's records, keyed by score name."""
     partial = partial_configs(record.reference for record in records)
     figures = {}
     for name, observed in outcomes(records, judge).items():

@@ -41,7 +41,8 @@ def wilson(rate: float, n: int) -> Interval:
 def tail_probability(patients: int) -> float:
     """Return the share of bootstrap resamples to cut from each tail for a 95% interval.
 
-    With few patients it is below 2.5%, which widens the interval as Student's t would.
+    It depends on the number of patients. With few patients it is below 2.5%, which widens the
+    interval as Student's t would.
     """
     from scipy.special import ndtr, stdtrit
 
@@ -66,7 +67,10 @@ def _bootstrap(kinds: tuple[tuple[Cluster, int], ...]) -> Interval:
 
 
 def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Interval:
-    """Return Wilson's interval for the mean, counting each patient as one observation."""
+    """Return Wilson's interval for the mean, counting each patient as one observation.
+
+    Each cluster is one patient's `(total, count)`, and `scale` is the range of possible values.
+    """
     bottom, top = scale
     low, high = wilson((mean(clusters) - bottom) / (top - bottom), len(clusters))
     return bottom + low * (top - bottom), bottom + high * (top - bottom)
@@ -75,7 +79,8 @@ def _wilson_on_patients(clusters: Collection[Cluster], scale: Interval) -> Inter
 def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interval:
     """Return a 95% interval for the mean, from a bootstrap over patients.
 
-    If nearly all patients have the same score, the interval is widened to include Wilson's.
+    Each cluster is one patient's `(total, count)`, and `scale` is the range of possible values. If
+    nearly all patients have the same score, the interval is widened to include Wilson's.
     """
     kinds = tuple(sorted(Counter((round(total, 9), n) for total, n in clusters).items()))
     rates: Counter[float] = Counter()
@@ -89,7 +94,10 @@ def interval(clusters: Collection[Cluster], scale: Interval = (0, 1)) -> Interva
 
 
 def standard_error(clusters: Collection[Cluster]) -> float | None:
-    """Return the cluster-robust standard error of the mean, or None for under two patients."""
+    """Return the cluster-robust standard error of a mean, from each patient's `(total, count)`.
+
+    Return None if there are fewer than two patients.
+    """
     patients, n, rate = len(clusters), sum(count for _, count in clusters), mean(clusters)
     if patients < 2:
         return None

@@ -36,7 +36,7 @@ class Pair(NamedTuple):
 
     @property
     def is_swapped(self) -> bool:
-        """Return whether each of the two replies is the correct answer to the other question."""
+        """Return whether the replies to this item and its twin each choose the other's answer."""
         return all(
             is_right_choice(one.parsed_choice, str(other.reference.gt_value))
             for one, other in (self, self[::-1])
@@ -44,9 +44,10 @@ class Pair(NamedTuple):
 
     @property
     def both_right_by_guessing(self) -> float:
-        """Return the probability that both answers would be correct if the model ignored images.
+        """Return the chance that this pair's answers are both correct if the model ignores images.
 
-        Such a model would give its two answers in either order equally often.
+        Such a model would give its two answers to the item and the twin in either order equally
+        often.
         """
         return (self.both_right + self.is_swapped) / 2
 
@@ -86,9 +87,10 @@ def pairs_of(originals: Iterable[Record], twins: Iterable[Record]) -> list[Pair]
 def twin_figures(
     pairs: Sequence[Pair], left_out: Mapping[str, int], control: Iterable[Pair] = ()
 ) -> TwinFigures:
-    """Compute the scores for one kind of twin.
+    """Compute a model's scores on one kind of twin, from its pairs of item and twin records.
 
-    The `control` pairs show how often answers change when the same images are sent again.
+    `left_out` counts the excluded items by reason. The `control` pairs show how often answers
+    change when the same images are sent again.
     """
     if not pairs:
         return TwinFigures(pairs=0, left_out=dict(left_out))
@@ -115,13 +117,14 @@ class Effect(NamedTuple):
 
 
 def change_the_answer(pairs: Sequence[Pair]) -> bool:
-    """Return whether any of these twins has a different correct answer from its item."""
+    """Return whether, in any of these pairs, the item and its twin differ in correct answer."""
     return any(pair.has_two_answers for pair in pairs)
 
 
 def effect_of(pairs: Sequence[Pair]) -> Effect | None:
     """Measure and test how much a model's answers depend on the images that a twin changes.
 
+    Each pair holds the records of an item and its twin. The result is an effect size and a p-value.
     If the twins change the correct answer, the effect is the share of pairs with both answers
     correct, minus the share expected from guessing. Otherwise it is the drop in accuracy. Return
     None if there is nothing to test.
@@ -169,8 +172,9 @@ def _p_of_moving(pairs: Iterable[Pair], steady: Mapping[str, bool]) -> float:
 def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
     """Test whether a model's answers depend on the images, using every kind of twin.
 
-    `pairs` is keyed by the twin's name. Holm's correction is applied separately to the tests of
-    effects and to the tests of changed answers.
+    `pairs` has the pairs of item and twin records, keyed by the twin's name. The result holds each
+    twin's effect, and says which tests are significant. Holm's correction is applied separately to
+    the tests of effects and to the tests of changed answers.
     """
     steady = {pair.original.id: pair.is_unmoved for pair in pairs.get(CONTROL, ())}
     changed = {name: own for name, own in pairs.items() if own and name != CONTROL}
@@ -190,7 +194,10 @@ def looking(pairs: Mapping[str, Sequence[Pair]]) -> Looking:
 def figures_of_twins(
     pairs: Mapping[str, Sequence[Pair]], left_out: Mapping[str, Mapping[str, int]]
 ) -> dict[str, TwinFigures]:
-    """Compute the scores for each kind of twin. Arguments and result are keyed by twin name."""
+    """Compute a model's scores for each kind of twin, keyed by the twin's name.
+
+    `pairs` has each twin's pairs of records, and `left_out` its counts of excluded items by reason.
+    """
     control = pairs.get(CONTROL, ())
     return {
         name: twin_figures(own, left_out[name], () if name == CONTROL else control)

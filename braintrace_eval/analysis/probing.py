@@ -28,7 +28,7 @@ class ProbedJudge(Result):
 
     @property
     def done_badly(self) -> list[str]:
-        """Return the probes that the judge has failed, however its pending verdicts turn out."""
+        """Name the probes that this judge has failed, however its pending verdicts turn out."""
         return [
             name
             for name, result in self.probes.items()

@@ -60,7 +60,10 @@ def _error_and_freedom(margin: float, seeds: Sequence[SeedVariance]) -> tuple[fl
 def widened(
     value: float, ends: Interval, seeds: Sequence[SeedVariance], scale: Interval
 ) -> Interval:
-    """Widen a 95% interval to include the variance between seeds, staying within `scale`."""
+    """Widen a 95% interval to include the variance between seeds, staying within `scale`.
+
+    `ends` is the interval around `value`. It is returned unchanged if the seeds add no variance.
+    """
     from scipy.special import stdtrit
 
     def margin(end: float) -> float:
@@ -75,7 +78,9 @@ def widened(
 def raised_p(p: float, difference: float, ends: Interval, seeds: Sequence[SeedVariance]) -> float:
     """Raise a paired test's p-value to account for the variance between seeds.
 
-    The result is under 0.05 exactly when the interval from `widened` excludes zero.
+    `difference` and `ends` are the test's estimate and its interval. The result is under 0.05
+    exactly when the interval from `widened` excludes zero. If the seeds add no variance, `p` is
+    returned unchanged.
     """
     from scipy.special import stdtr
 

@@ -49,15 +49,18 @@ def sign_flip_p(leads: ArrayLike) -> float:
 
 
 def p_of_a_lead(leads: ArrayLike) -> float:
-    """Return the sign-flip test's p-value if the first run is ahead, and 1 otherwise."""
+    """Return the sign-flip test's p-value if the first of two runs is ahead, and 1 otherwise.
+
+    `leads` holds each patient's difference in correct answers, first run minus second.
+    """
     return sign_flip_p(leads) if np.sum(leads) > 0 else 1.0
 
 
 def _subsets(counts: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Return the sets of patients whose leads the test flips, and each set's probability.
 
-    A set is a row that says how many patients of each kind it has. If there are too many sets to
-    list, a random sample is returned.
+    `counts` has the number of patients of each kind. A set is a row that says how many patients of
+    each kind it has. If there are over 10,000 sets, a random sample is returned.
     """
     if math.prod(count + 1 for count in counts) > _MAX_SUBSETS:
         # The legacy generator's stream is frozen, so any NumPy reproduces a published interval.
@@ -69,7 +72,10 @@ def _subsets(counts: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.float
 
 
 def _subset_means(clusters: Sequence[Cluster]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the sorted mean lead of each non-empty set of patients, and each set's probability."""
+    """Return the sorted mean lead of each non-empty set of patients, and each set's probability.
+
+    Each cluster is one patient's `(lead, instances)`. If the sets are too many, they are sampled.
+    """
     kinds, counts = zip(*sorted(Counter(clusters).items()), strict=True)
     subsets, chances = _subsets(counts)
     leads, instances = (subsets @ np.array(kinds)).T
@@ -86,8 +92,9 @@ def _are_nearly_all_alike(clusters: Sequence[Cluster]) -> bool:
 def sign_flip_interval(clusters: Sequence[Cluster], p: float) -> Interval:
     """Return the 95% interval for a paired difference, by inverting the sign-flip test.
 
-    The interval holds the differences that the test would not reject, so it excludes zero exactly
-    when p < 0.05.
+    Each cluster is one patient's `(lead, instances)`, and `p` is the test's p-value. The interval
+    holds the differences that the test would not reject, so it excludes zero exactly when p < 0.05.
+    With fewer than six patients, it is -1 to 1.
 
     Subtract a supposed difference from every lead. Flipping a set of patients then raises the total
     exactly when that set's mean lead is below the supposed difference. So the interval runs between
@@ -116,10 +123,11 @@ def sign_flip_interval(clusters: Sequence[Cluster], p: float) -> Interval:
 
 
 def detectable(ends: Interval, instances: int) -> float | None:
-    """Return the smallest true difference that the test would find about three times in four.
+    """Return the smallest true difference that a paired test would find about three times in four.
 
-    Return None if no difference is large enough. The formula is the one for 80% power, but the real
-    power is lower, because runs that differ also vary more.
+    It is estimated from the test's 95% interval and number of instances. Return None if no
+    difference is large enough. The formula is the one for 80% power, but the real power is lower,
+    because runs that differ also vary more.
     """
     standard_error = (ends[1] - ends[0]) / (2 * Z_95)
     least = max((Z_95 + _Z_80) * standard_error, _LEADS_FOR_POWER / instances)

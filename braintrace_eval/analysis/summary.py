@@ -58,7 +58,10 @@ DIMENSIONS: dict[str, Dimension] = {
 
 
 def commonest_answers(references: Iterable[Reference]) -> dict[str, str | None]:
-    """Return each template's most common correct answer. Ties go to the first in text order."""
+    """Return each template's most common correct answer among the references, keyed by template.
+
+    Ties go to the first answer in text order.
+    """
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for reference in references:
         counts[reference.template][reference.gt_value or ""] += 1
@@ -73,7 +76,8 @@ def calibrated(accuracy: float, chance: float) -> float:
 def balanced_accuracy(references: Sequence[Reference], observed: Sequence[Outcome]) -> float:
     """Return the accuracy if each template's correct answers were equally common.
 
-    This is each template's mean recall over its correct answers, weighted by the template's size.
+    `references` and `observed` have one entry for each instance, in the same order. This is each
+    template's mean recall over its correct answers, weighted by the template's size.
     """
     templates: dict[str, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for reference, each in zip(references, observed, strict=True):
@@ -87,7 +91,11 @@ def _with_baselines(
     references: Sequence[Reference],
     commonest: Mapping[str, str | None],
 ) -> GroupValue:
-    """Score a group of multiple-choice instances, adding the chance and majority baselines."""
+    """Score a group of multiple-choice instances, adding the chance and majority baselines.
+
+    `commonest` has each template's most common answer. The result also has the balanced accuracy
+    and the calibrated score.
+    """
     accuracy = figure(observed)
     chance = fmean([1 / len(r.options) ** r.orders if r.options else 0 for r in references])
     above_chance, ends = None, None
@@ -105,9 +113,10 @@ def _with_baselines(
 
 
 def baselines(summary: Summary, name: str) -> GroupValue | None:
-    """Return a multiple-choice score over its whole track, with its chance and majority baselines.
+    """Look up the named multiple-choice score in a run's summary, with its baselines.
 
-    Return None if the score is judged, or if the run does not have it.
+    The score covers its whole track, and the baselines are chance and majority. Return None if the
+    score is judged, or if the run does not have it.
     """
     if AXES[name].judged or name not in summary.headline:
         return None
@@ -115,7 +124,10 @@ def baselines(summary: Summary, name: str) -> GroupValue | None:
 
 
 def exact_match_apart(summary: Summary, name: str) -> MetricValue | None:
-    """Return the exact-match form of a multiple-choice score, or None if the two are equal."""
+    """Look up the exact-match form of the named multiple-choice score in a run's summary.
+
+    Return None if the summary has no such form, or if it equals the named score.
+    """
     exact = summary.headline.get(EXACT_MATCH.get(name, ""))
     return exact if exact and exact != summary.headline[name] else None
 
@@ -126,7 +138,10 @@ def _breakdown(
     dimensions: Mapping[str, Dimension],
     whole_list: Sequence[Reference],
 ) -> Breakdown:
-    """Compute one score separately for every group of every dimension."""
+    """Compute the named score from its records, separately for every group of every dimension.
+
+    The majority baseline takes its answers from `whole_list`, if that has the score's track.
+    """
     references = [record.reference for record in records]
     observed, closed = outcomes_on(name, records), not AXES[name].judged
     track = [r for r in whole_list if r.closed and r.config == AXES[name].config]
@@ -154,7 +169,10 @@ def breakdowns(
     more_dimensions: Mapping[str, Dimension],
     whole_list: Sequence[Reference] = (),
 ) -> dict[str, Breakdown]:
-    """Break each score down by level, template and the other dimensions."""
+    """Break each score down by level, template and the other dimensions.
+
+    `axes` has the records of each score. The result is keyed by score, dimension and group.
+    """
     dimensions, found = {**DIMENSIONS, **more_dimensions}, dict[str, Breakdown]()
     for name, records in axes.items():
         if name not in found:
@@ -191,7 +209,7 @@ def _audit(records: Sequence[Record]) -> AuditSummary | None:
 
 
 def _chains(steps: Sequence[Record]) -> ChainSummary:
-    """Compute the pass rates for each case step, for the first k steps, and for any k steps."""
+    """Compute pass rates from case step records: for each step, the first k, and at least k."""
     by_step = defaultdict(list)
     for record in sorted(steps, key=lambda r: r.reference.case_steps.index(r.reference.step_id)):
         by_step[record.reference.step_id].append(outcome(record, record.passed))
@@ -222,7 +240,11 @@ def _counts(records: Sequence[Record], judge: str) -> Counts:
 
 
 def _letter_bias(place: int, records: Sequence[Record]) -> LetterValue:
-    """Measure a model's bias towards the option at one position."""
+    """Measure a model's bias towards the option at one position.
+
+    The bias is the share of the records that choose that option, minus the share in which it is
+    correct. Only records that offer an option at that position count.
+    """
     offered = [record for record in records if place < len(record.reference.options)]
     chosen = [r.parsed_choice == r.reference.options[place] for r in offered]
     right = [r.reference.gt_value == r.reference.options[place] for r in offered]
@@ -234,7 +256,10 @@ def _letter_bias(place: int, records: Sequence[Record]) -> LetterValue:
 
 
 def _figures_of_orders(records: Sequence[Record]) -> dict[str, Any]:
-    """Return the fields that the ablation `rotated` adds to a `Summary`."""
+    """Compute, from a run's records, the fields that the ablation `rotated` adds to a `Summary`.
+
+    Return an empty dict if no item was asked in several option orders.
+    """
     of_figure = defaultdict(list)
     for record in records:
         if record.reference.orders > 1:
@@ -250,7 +275,10 @@ def _figures_of_orders(records: Sequence[Record]) -> dict[str, Any]:
 
 
 def changes_between_repeats(records: Sequence[Record], judge: str) -> dict[str, MetricValue]:
-    """Return the share of instances whose chosen option or verdict differs between repeats."""
+    """Return the share of instances whose chosen option or verdict differs between repeats.
+
+    It is computed from a run's records, and keyed by headline score. A pending score is omitted.
+    """
     choices = {(record.id, record.repeat): record.parsed_choice for record in records}
     found = {}
     for name, observed in outcomes(records, judge).items():
@@ -291,7 +319,11 @@ def summarise(
 
 
 def steps_by_predecessor(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """Group case steps as `after_passed` or `after_failed`, by the verdict on the step before."""
+    """Group case steps as `after_passed` or `after_failed`, by the verdict on the step before.
+
+    Only the records of whole cases are used. First steps, and steps after a pending one, are
+    omitted.
+    """
     after = defaultdict(list)
     for case in whole_cases(records):
         for before, step in pairwise(case):
@@ -301,7 +333,7 @@ def steps_by_predecessor(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def carry_over(records: Sequence[Record]) -> dict[str, MetricValue]:
-    """Return the pass rate of case steps after a passed step, and after a failed step."""
+    """Compute from records the pass rate of case steps after a passed and after a failed step."""
     after = steps_by_predecessor(records)
     return {
         name: figure([outcome(step, step.passed) for step in after[name]])
@@ -316,7 +348,10 @@ def band_of_views(used: int) -> str:
 
 
 def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, MetricValue]]:
-    """Compute each score separately for each band of the number of views that the model used."""
+    """Compute each score separately for each band of the number of views that the model used.
+
+    The result is keyed by score and then by band. A record with no count of views is omitted.
+    """
     found = {}
     for name, group in by_axis(records, judge).items():
         bands = defaultdict(list)
@@ -331,7 +366,10 @@ def by_views(records: Sequence[Record], judge: str) -> dict[str, dict[str, Metri
 def figures_of_mode(
     mode: str, views: int | None, records: Sequence[Record], judge: str
 ) -> dict[str, Any]:
-    """Return the fields that a conversation, or the viewer, adds to a `Summary`."""
+    """Compute, from a run's records, the fields that the run's mode adds to a `Summary`.
+
+    Return an empty dict unless the mode is `conversation` or `viewer`.
+    """
     if mode == "conversation":
         return {"mode": mode, "carry_over": carry_over(records)}
     if mode == "viewer":

@@ -50,7 +50,11 @@ def show_items(items: ItemList) -> None:
 
 
 def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
-    """Print the patients that two item lists share, and raise an `InputError` if there are any."""
+    """Print the patients that two item lists share, and raise an `InputError` if there are any.
+
+    `overlaps` has the shared patients for each split of one list, and `other` names the second
+    list.
+    """
     for split, patients, shared in overlaps:
         named = f": {some(shared, 20)}" if shared else ""
         say(f"{split}: {len(shared):,} of its {patients:,} patients are in {other}{named}.")

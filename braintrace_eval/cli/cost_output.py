@@ -89,7 +89,10 @@ def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
 def show_study_estimate(
     lines: Mapping[str, Sequence[CostLine]], spent: Spent, limit: float | None
 ) -> None:
-    """Print the estimated cost of the work that is left in a study file, model by model."""
+    """Print the estimated cost of the work that is left in a study file, model by model.
+
+    Also print the amount spent so far, and a warning if the cost limit would be exceeded.
+    """
     named = [(name, line) for name, model_lines in lines.items() for line in model_lines]
     total = CostLine(
         "of known price" if any(line.cost is None for _, line in named) else "",

@@ -39,7 +39,10 @@ RETRYING = ("retries", "timeout")
 
 
 def _flag_type(annotation: Any) -> Any:
-    """Return the type that Typer should parse a setting as. Pydantic validates it afterwards."""
+    """Convert a setting's type annotation to the type that Typer should parse its flag as.
+
+    Pydantic validates the value afterwards.
+    """
     if annotation in (bool, int, float, Path):
         return annotation
     if get_origin(annotation) is tuple:
@@ -49,7 +52,10 @@ def _flag_type(annotation: Any) -> Any:
 
 
 def _parameter(name: str, section: str | None) -> inspect.Parameter:
-    """Build the function parameter from which Typer makes a setting's flag."""
+    """Build the function parameter from which Typer makes the named setting's flag.
+
+    `section` is the heading under which the help lists the flag.
+    """
     field = RunConfig.model_fields[name]
     variable = f" You can also set BRAINTRACE_{name.upper()}." * RULES[name].environment
     option = Option(

@@ -59,7 +59,10 @@ JsonOut = Annotated[
 
 
 def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Return the command's arguments that have a value, except those named in `without`."""
+    """Return a command's arguments from its Typer context, by name.
+
+    An argument is omitted if it is None, an empty list or tuple, or named in `without`.
+    """
     return {
         name: value
         for name, value in context.params.items()
@@ -68,12 +71,15 @@ def given(context: Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def options_of(context: Context, options_class: type[OptionsType]) -> OptionsType:
-    """Build an options object of this class from the command's flags that match its fields."""
+    """Build an instance of an options class from the matching flags in a command's context."""
     return options_class.resolve(**options_class.own(given(context)))
 
 
 def setting_flags(context: Context) -> dict[str, Any]:
-    """Return the flags that the user gave for fields of `Settings`, without any defaults."""
+    """Return, from a command's context, the values of the flags that are fields of `Settings`.
+
+    Flags with no value are omitted, and the defaults of `Settings` are not filled in.
+    """
     return Settings.own(given(context))
 
 

@@ -24,7 +24,10 @@ _CONSOLE_WIDTH = 1000  # columns, so that no number in a table is truncated
 
 
 def say(text: str = "", *, error: bool = False) -> None:
-    """Print a line to standard output or error, without any character that is unsafe there."""
+    """Print a line to standard output, or to standard error if `error` is set.
+
+    Control characters are escaped, and characters that the stream cannot encode are replaced.
+    """
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     print(printable(text).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
@@ -99,7 +102,10 @@ def show_agreement(title: str, result: Agreement) -> None:
 
 
 def share(part: int, total: int) -> str:
-    """Format a count with its percentage of a total, such as `5 (25.0%)`."""
+    """Format a count with its percentage of a total, such as `5 (25.0%)`.
+
+    If the total is 0, return a dash.
+    """
     return f"{part:,} ({percent(part / total)}%)" if total else ABSENT
 
 

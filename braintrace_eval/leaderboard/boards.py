@@ -43,7 +43,10 @@ class RankedScore(Score):
 
     @property
     def places(self) -> RankRange:
-        """Return the range of ranks that the tests allow, however pending verdicts turn out."""
+        """Return the range of ranks that the significance tests allow for this score.
+
+        The range holds however pending verdicts turn out.
+        """
         return RankRange(1 + self.significantly_better, 1 + self.rivals - self.significantly_worse)
 
     @property
@@ -91,15 +94,19 @@ class Board(BaseModel):
 
 
 def _judge_group(entry: VerifiedEntry) -> str | None:
-    """Return a key shared by entries with the same judge and prompt, or None without a judge."""
+    """Return a key for an entry's judge and judge's prompt, or None if the entry has no judge.
+
+    The key also covers any model that answered in place of the judge.
+    """
     judge, prompt, substitutes = comparable.judging_of(entry.info)
     return prompt and " ".join([judge, prompt, *substitutes])
 
 
 def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
-    """Return each entry's standing on each score.
+    """Return, for each entry of a board, its standing among its rivals on each score.
 
-    A judged score is ranked only among entries with the same judge and prompt.
+    A judged score is ranked only among entries with the same judge and prompt. A score on which an
+    entry cannot be ranked is omitted.
     """
     found: list[dict[str, Standing]] = [{} for _ in members]
     for name, axis in AXES.items():
@@ -116,7 +123,10 @@ def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
 
 
 def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]:
-    """Return the short caveats to show beside a model's name. Its page gives them in full."""
+    """Return the short caveats to show beside a leaderboard entry's name.
+
+    Its decoding is compared with that of `rivals`. The model's page gives the caveats in full.
+    """
     own, *others = (shareable_decoding(each.info.decoding) for each in (entry, *rivals))
     found = [
         *who_answered(entry.info),
@@ -163,7 +173,7 @@ def _board_entry(
 
 
 def _main_first(board: Board) -> tuple[object, ...]:
-    """Return a sort key that puts the main board first."""
+    """Return a board's sort key, by which the main board comes first."""
     return (
         board.origin != "released",
         board.protocol != "corrected",

@@ -25,7 +25,10 @@ class _RejectedError(Exception):
 
 @contextmanager
 def _rejecting_on_error() -> Iterator[None]:
-    """Treat any error inside the block as a reason to reject the submission."""
+    """Treat any error inside the block as a reason to reject the submission.
+
+    The error is raised again as a `_RejectedError`.
+    """
     try:
         yield
     except InputError as error:
@@ -55,7 +58,10 @@ class _Builder:
     def _build_entry(
         self, submission: Submission, items: ItemList, probes: ProbedJudge | None
     ) -> tuple[VerifiedEntry, str]:
-        """Verify and judge a submission, write its page, and return its entry and cache key."""
+        """Verify and judge a submission, write its page, and return its entry and cache key.
+
+        The entry is cached unless a verdict is pending.
+        """
         with _rejecting_on_error():
             verified = verify(submission, items)
         name = slug(submission.manifest)
@@ -68,7 +74,10 @@ class _Builder:
         return entry, key
 
     def listed(self, folder: Path, lists: ItemLists) -> Listed:
-        """Return the entry and the page of one submission, from the cache if possible."""
+        """Return the entry and the page of the submission in a folder, from the cache if possible.
+
+        Raise `_RejectedError` if the submission is invalid, or duplicates an earlier one.
+        """
         with _rejecting_on_error():
             submission = read_submission(folder, self._root)
             items, name = lists.of(submission.manifest), slug(submission.manifest)
@@ -86,7 +95,7 @@ class _Builder:
 
 
 def _public_rejections(rejected: dict[Path, str], root: Path) -> list[Rejected]:
-    """Return the rejections as the site lists them, with local paths removed."""
+    """Convert rejected folders and their causes to the site's list, with `root` removed."""
     return [
         Rejected(
             submission=folder.name if folder == root else folder.relative_to(root).as_posix(),
@@ -108,8 +117,8 @@ def build_board(
 ) -> BuiltSite:
     """Verify the submissions in `root`, and write the leaderboard's site to `site`.
 
-    If a submission is rejected, raise `InputError` and leave the site unchanged, unless
-    `skip_rejected` is set.
+    Return the listed and the rejected submissions. If a submission is rejected, raise `InputError`
+    and leave the site unchanged, unless `skip_rejected` is set.
     """
     if repository and not repository.startswith(("https://", "http://")):
         raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
@@ -136,7 +145,10 @@ def build_board(
 
 
 def require_judged(built: BuiltSite, judge: JudgeOfRecord) -> None:
-    """Raise `IncompleteError` if any verdict of the leaderboard's judge is still pending."""
+    """Raise `IncompleteError` if any verdict of the leaderboard's judge is still pending.
+
+    This covers the built site's submissions and the judge's trial.
+    """
     waiting = [each.entry for each in built.listed if each.entry.pending]
     probes = sum(each.pending for each in judge.probes.values())
     if waiting or probes:

@@ -92,6 +92,7 @@ def entry_of(
     """Build the leaderboard's entry for a verified submission.
 
     `of_record` is the submission's run as graded by the judge of record, if there is one.
+    `failed_probes` names the probes that this judge failed.
     """
     run = of_record or verified.run
     observed = outcomes(run.records, run.info.judge)
@@ -113,7 +114,7 @@ def entry_of(
 
 @cache
 def _package_checksum() -> str:
-    """Hash the code and templates, which can change while the version number stays."""
+    """Return a hash of this package's files, which can change while its version number stays."""
     files = sorted(Path(braintrace_eval.__file__).parent.rglob("*.*"))
     return digest([sha256(file.read_bytes()) for file in files if "__pycache__" not in file.parts])
 

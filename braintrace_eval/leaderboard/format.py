@@ -94,12 +94,15 @@ class AnswerLine(_Strict):
 
 
 def file_name(name: str) -> str:
-    """Reduce a name to lower-case letters, digits and hyphens, for use as a file name."""
+    """Reduce a name to lower-case letters, digits and hyphens, for use as a file name.
+
+    The result has at most 60 characters. If nothing is left, it is "model".
+    """
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] or "model"
 
 
 def slug(manifest: SubmissionManifest) -> str:
-    """Return a file name that identifies a submission by its model and settings."""
+    """Return a file name that identifies a submission by the model and settings in its manifest."""
     identity = digest(manifest.model.model_dump(), manifest.settings.model_dump())
     return f"{file_name(manifest.model.name)}-{identity[:8]}"
 

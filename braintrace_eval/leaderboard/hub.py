@@ -12,9 +12,10 @@ from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
 
 
 def eval_results(settings: RunSettings, summary: Summary) -> str:
-    """Return the YAML for the Hub's `.eval_results` file, with scores in percent.
+    """Convert a run's settings and summary to the YAML of the Hub's `.eval_results` file.
 
-    Only the released item list is reported under the released data set's name.
+    Scores are in percent, and pending scores are omitted. Only the released item list is reported
+    under the released data set's name.
     """
     from huggingface_hub import EvalResultEntry, eval_result_entries_to_yaml
 
@@ -50,7 +51,10 @@ def claims(content: str | bytes) -> list[tuple[object, ...]] | None:
 
 
 def open_pull_request(folder: Path, repository: str, name: str) -> str:
-    """Open a Hub pull request that adds a folder as `submissions/<name>`, and return its URL."""
+    """Open a pull request that adds a submission to a Hub dataset repository, and return its URL.
+
+    The folder's submission files go to `submissions/<name>`. Raise `InputError` if that fails.
+    """
     from huggingface_hub import CommitOperationAdd, HfApi
 
     files = [

@@ -61,7 +61,8 @@ class JudgeOfRecord:
     def _records(self, file: str, answers: Sequence[OpenAnswer], origin: Origin) -> list[Record]:
         """Grade answers with the verdicts in the store's `file`, and ask the judge for the rest.
 
-        An answer that gets no verdict is pending.
+        Return one record for each answer. New verdicts are saved, and an answer that gets no
+        verdict is pending.
         """
 
         def save(audit: Audit) -> None:
@@ -95,14 +96,15 @@ class JudgeOfRecord:
         return to_records([r for r, _ in answers], texts, audits, self.name, settle=False)
 
     def describe(self) -> str:
-        """Describe how many new verdicts this build has obtained, and what they cost."""
+        """Return a phrase with the number and cost of this judge's new verdicts in this build."""
         spent = self._budget.describe() or "nothing paid for"
         return f"{count(self._new_verdicts, 'new verdict')}, {spent}"
 
     def probe(self, items: ItemList) -> ProbedJudge:
         """Run the judge's trial on an item list, as `braintrace agreement probe` does by default.
 
-        Raise an error if the judge fails, unless the settings accept a failure.
+        Return the judge's results, which are computed once for each item list. Raise an error if
+        the judge fails, unless the settings accept a failure.
         """
         if items.sha256 not in self.probes:
             records, file = {}, f"_probes-{items.sha256[:12]}"
@@ -115,9 +117,10 @@ class JudgeOfRecord:
         return self.probes[items.sha256]
 
     def judged(self, run: Run, file: str) -> Run:
-        """Return a run with this judge's verdicts in place of the submitter's.
+        """Grade a run's open-ended answers with this judge, and return the regraded run.
 
-        Answers that the submitter settled as incorrect are judged too.
+        `file` names the submission's file in the verdict store. Answers that the submitter settled
+        as incorrect are judged too.
         """
         answers = [a for r in run.records if (a := open_answer(r.reference, r.answer))]
         anew = {record.id: record for record in self._records(file, answers, run.info.origin)}

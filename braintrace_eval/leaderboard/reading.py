@@ -39,15 +39,16 @@ class Submission:
             raise InputError(f"{layout.SUMMARY} is not valid JSON") from None
 
     def answers(self) -> tuple[list[AnswerLine], str]:
-        """Return the parsed answer lines, and the SHA-256 of their uncompressed text."""
+        """Return this submission's parsed answer lines, and their uncompressed text's SHA-256."""
         text = _inflate(self.content[layout.ANSWERS])
         return parse_lines(text.split(b"\n"), AnswerLine, layout.ANSWERS), sha256(text)
 
 
 def find_submissions(root: Path, depth: int = 0) -> Iterator[Path]:
-    """Yield the path of each submission at or below `root`.
+    """Yield the path of each submission in `root`, or up to three folders below it.
 
-    A broken folder or a stray file is yielded too, so that it can be rejected with a reason.
+    A broken folder or a stray file is yielded too, so that it can be rejected with a reason. Hidden
+    entries and README.md are skipped.
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
@@ -81,7 +82,7 @@ def _check_entries(root: Path, folder: Path) -> None:
 
 
 def _inflate(packed: bytes) -> bytes:
-    """Decompress the answers file, and raise `InputError` if it is damaged or too large."""
+    """Decompress the answers file's bytes, and raise `InputError` if damaged or too large."""
     if packed.startswith(b"version https://git-lfs"):  # as the Hub stores it
         raise InputError(f"{layout.ANSWERS} is only a Git LFS pointer; run `git lfs pull`")
     try:
@@ -97,9 +98,10 @@ def _inflate(packed: bytes) -> bytes:
 
 
 def read_submission(folder: Path, root: Path) -> Submission:
-    """Read a submission's files and parse its manifest.
+    """Read the files in a submission's folder, and return them with the parsed manifest.
 
-    Only `root`, which the user named, may be a symbolic link.
+    Raise `InputError` if a file is unexpected or too large, or if the manifest is invalid. Only
+    `root`, which the user named, may be a symbolic link.
     """
     if folder != root and folder.is_symlink():
         raise InputError("it is a link; a submission holds plain files only")

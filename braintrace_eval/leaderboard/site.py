@@ -63,7 +63,10 @@ class About(NamedTuple):
 
 
 def probe_warnings(probes: ProbedJudge | None) -> list[str]:
-    """Return the warnings to show if the judge of record failed or has not finished its trial."""
+    """Return the warnings to show if the judge of record failed or has not finished its trial.
+
+    `probes` holds the trial's results. If it is None, there are no warnings.
+    """
     if probes is None:
         return []
     failed = "; ".join(PROBES[name].title.lower() for name in probes.done_badly)
@@ -132,7 +135,10 @@ def _reported_row(reported: PaperRow) -> dict[str, Any]:
 def _write_downloads(
     site: Path, name: str, boards: Sequence[Board], paper: Sequence[PaperRow], more: dict[str, Any]
 ) -> None:
-    """Write a board's data as CSV and JSON. Each row carries its unit and its caveats."""
+    """Write the boards' entries and the paper's rows to NAME.csv and NAME.json in `site`.
+
+    Each CSV row carries its unit and its caveats. `more` has extra fields for the JSON file.
+    """
     rows = [_verified_row(board, entry) for board in boards for entry in board.entries]
     rows = [row | {"unit": UNIT} for row in (*rows, *map(_reported_row, paper))]
     write_table(
@@ -182,9 +188,10 @@ def _write_board(
 
 
 def write_site(site: Path, listed: Sequence[Listed], about: About) -> None:
-    """Write the leaderboard's pages and downloads.
+    """Write the leaderboard's pages and downloads for the listed entries to the folder `site`.
 
-    If there are both real and synthetic entries, the synthetic entries get a separate page.
+    If there are both real and synthetic entries, the synthetic entries get a separate page. An
+    earlier site's model pages are deleted.
     """
     if (site / "leaderboard.json").exists():  # an earlier site: withdrawn models must go
         for stale in [*site.glob("models/*.html"), *site.glob("synthetic.*")]:

@@ -52,7 +52,10 @@ def _rescored(records: Sequence[Record], info: RunInfo) -> list[Record]:
 
 
 def _submittable(run: Run) -> list[Record]:
-    """Return the records to submit, or raise `InputError` with every reason to refuse the run."""
+    """Return the records of a run that go into its submission, excluding tracks with no answer.
+
+    Raise `InputError` with every reason if the run cannot be submitted.
+    """
     info = run.info
     answered = {
         record.reference.config
@@ -114,7 +117,10 @@ def _without_judges_words(record: Record) -> Record:
 
 
 def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
-    """Return whether a folder already holds this submission, as after a failed pull request."""
+    """Return whether a folder already has a manifest equal to this one.
+
+    That happens when a user submits again after a failed pull request.
+    """
     path = folder / layout.MANIFEST
     try:
         return SubmissionManifest.model_validate_json(path.read_bytes()) == manifest
@@ -123,7 +129,10 @@ def _holds(folder: Path, manifest: SubmissionManifest) -> bool:
 
 
 def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
-    """Write a complete run as a submission in the folder `out`, and return its manifest."""
+    """Write a complete run as a submission in the folder `out`, and return its manifest.
+
+    Raise `InputError` if the run cannot be submitted, or if `out` holds something else.
+    """
     records = _submittable(run)
     if not is_public(run.info.origin):
         records = list(map(_without_judges_words, records))

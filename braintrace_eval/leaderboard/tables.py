@@ -33,16 +33,17 @@ class BoardTable:
         return None if self.has_other_judge(entry, name) else entry.figures.get(name)
 
     def exact_match_apart(self, entry: BoardEntry, name: str) -> RankedScore | None:
-        """Return an entry's exact-match score, if it is worth showing.
+        """Return the exact-match form of an entry's named score, or None if it need not be shown.
 
-        It is shown if it differs from the headline score, or if the board has the paper's setting.
+        It is shown if it differs from the named score, or if the board uses the released item list
+        with the protocol `paper`.
         """
         exact = entry.figures.get(EXACT_MATCH.get(name, ""))
         differs = exact and exact.value != entry.figures[name].value
         return exact if differs or self.board.matches_paper_setup else None
 
     def best_first(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """Return the entries that have the named score, best first.
+        """Return `(entry, score)` for this table's entries that have the named score, best first.
 
         A pending score is sorted by its lowest possible value.
         """
@@ -50,12 +51,18 @@ class BoardTable:
         return sorted(scored, key=lambda pair: -pair[1].at_least)
 
     def contenders(self, name: str) -> list[tuple[BoardEntry, RankedScore]]:
-        """Return the ranked entries, best first, which may be named as a score's leader."""
+        """Return `(entry, score)` for this table's entries that compete on a score, best first.
+
+        An entry competes if it has a rank or rivals, and so may be named as the score's leader.
+        """
         return [(e, score) for e, score in self.best_first(name) if score.rank or score.rivals]
 
     @property
     def sorted_by(self) -> str:
-        """Return the first column that has any score. The rows are sorted by it."""
+        """Return the name of the score by which this table's rows are sorted.
+
+        That is the first column that has any score, or else the first column.
+        """
         return next((name for name in self.columns if self.best_first(name)), self.columns[0])
 
     @property
@@ -129,7 +136,11 @@ def tables_of(boards: Sequence[Board]) -> list[BoardTable]:
 
 
 def _own_files(board: Board, judged: BoardEntry | None) -> dict[tuple[str, str], str]:
-    """Return the checksum of each non-standard file, by its flag and placeholder."""
+    """Return the checksum of each non-standard file that a board's runs used.
+
+    The files are the item list, the system prompt and the judge's prompt of the entry `judged`.
+    Each key is `(flag, placeholder)`.
+    """
     files = {}
     if board.origin != "released":
         files["--items", "ITEM_LIST"] = board.items_sha256

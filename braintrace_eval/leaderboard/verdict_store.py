@@ -71,9 +71,10 @@ class VerdictStore:
         self._log(name).append(*verdicts)
 
     def _from_others(self, subjects: set[str]) -> list[StoredVerdict]:
-        """Search all the store's files for verdicts on these subjects.
+        """Search all the store's files, and return the first verdict on each of these subjects.
 
-        This ensures that identical answers are judged only once.
+        A subject is the hash of a question, rubric and answer. The search saves judging an
+        identical answer again.
         """
         wanted, found = {subject.encode() for subject in subjects}, []
         for path in sorted(self.folder.glob("*.jsonl")) if wanted else ():
@@ -88,7 +89,8 @@ class VerdictStore:
     def audits(self, name: str, rubrics: Mapping[str, Rubric]) -> list[Audit]:
         """Return the stored audits of the subjects that are the keys of `rubrics`.
 
-        A verdict that is found in another submission's file is copied to the file `name`.
+        A subject is the hash of a question, rubric and answer. A verdict that is found in another
+        submission's file is copied to the file `name`.
         """
         own = self._log(name).read()
         copied = self._from_others(rubrics.keys() - {verdict.subject for verdict in own})

@@ -49,7 +49,7 @@ class Verified:
 
 
 def _first_scorers_subject(reference: Reference, reply: str) -> str:
-    """Return the hash of what a judge was shown, as scorer version 1 computed it.
+    """Hash what a judge was shown for a reference and a reply, as scorer version 1 did.
 
     That version did not show `criterion`, and removed only `<think>` text from the answer.
     """
@@ -101,7 +101,7 @@ class _SubmittedVerdicts(Judge):
 
 
 def _references(lines: Sequence[AnswerLine], items: ItemList) -> list[Reference]:
-    """Return the references of the submitted tracks.
+    """Return the item list's references for every track that the submitted answer lines cover.
 
     Raise `InputError` if an instance is repeated, unknown or missing.
     """
@@ -151,7 +151,10 @@ _NOT_IN_EVERY_RELEASE = {"balanced"}  # fields of a summary
 
 
 def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
-    """Describe each place where submitted JSON data differs from the recomputed data."""
+    """Yield a description of each place where submitted JSON data differs from recomputed data.
+
+    Floats may differ by 1e-9, and the submitted data may omit fields that older releases lack.
+    """
     if isinstance(given, list) and isinstance(recomputed, list):
         given, recomputed = dict(enumerate(given)), dict(enumerate(recomputed))
     if isinstance(given, dict) and isinstance(recomputed, dict):
@@ -191,7 +194,9 @@ def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: 
 def verify(submission: Submission, items: ItemList) -> Verified:
     """Recompute a submission's scores from its answers, and check all that it claims.
 
-    Raise `InputError` with the reason if the submission must be rejected.
+    Return the manifest with the recomputed run. Raise `InputError` with the reason if the
+    submission must be rejected. The scores that a submission from scorer version 1 claims are
+    replaced without being compared.
     """
     manifest, settings = submission.manifest, submission.manifest.settings
     if manifest.scorer_version > SCORER_VERSION:
@@ -266,7 +271,7 @@ def rejection(folder: Path, cause: object) -> str:
 def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Verified]:
     """Verify every submission in `root`, and yield the valid ones.
 
-    At the end, raise one `InputError` that gives the reason for each rejected submission.
+    At the end, if any were rejected, raise one `InputError` that gives the reason for each.
     """
     folders, rejections = list(find_submissions(root)), []
     if not folders:

@@ -166,7 +166,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         )
 
     def _selections(self) -> dict[str, Selection]:
-        """Select this track's instances in each split, and return the selections by split name.
+        """Select this builder's track from each split, and return the selections by split name.
 
         A built item list may have a train split, and a track may have items in only one split.
         """

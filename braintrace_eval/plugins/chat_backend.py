@@ -33,7 +33,10 @@ _OTHER_TASK_MESSAGE = "The braintrace backend runs the brainTRACE tasks only."
 
 @cache
 def process_folder(cache_folder: Path) -> Path:
-    """Return a folder, unique to this lm-eval process, for replies that have no run folder."""
+    """Return the path of this lm-eval process's own folder under the cache folder.
+
+    It is for replies that have no run folder.
+    """
     return cache_folder / "lm-eval" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
 
 
@@ -68,7 +71,8 @@ class ChatLM(LM):
     ) -> RunConfig:
         """Build a run's configuration from the task's settings and the backend's arguments.
 
-        `decoding` holds lm-eval's generation arguments.
+        `decoding` holds lm-eval's generation arguments. A run that has begun in `folder` supplies
+        the settings that are not given.
         """
         asked = {k: v for k, v in decoding.items() if v not in (None, False, []) or v == 0}
         asked = {"max_tokens": asked.pop("max_gen_toks", None)} | asked
@@ -89,13 +93,16 @@ class ChatLM(LM):
         return config
 
     def folder(self, settings: Settings) -> RunFolder:
-        """Return the run folder that `out` names, or else a folder for this process."""
+        """Return the run folder that this backend's `out` argument names.
+
+        Without `out`, return a folder for this process, under the cache folder in `settings`.
+        """
         return RunFolder(str(self._out or process_folder(settings.cache) / "run"))
 
     def session(
         self, selection: Selection, decoding: Mapping[str, Any], to_judge: Sequence[Reference]
     ) -> AbstractContextManager[Session]:
-        """Open and lock the run folder for one lm-eval task.
+        """Return a context that opens and locks the run folder for one lm-eval task's selection.
 
         Several tasks share the folder, so a task adds its instances to the folder's scope and does
         not replace that scope.

@@ -21,7 +21,7 @@ _EXTRAS = {"torch": "hf", "transformers": "hf", "accelerate": "hf", "vllm": "vll
 
 
 def shipped(folder: str) -> str:
-    """Return the path of the bundled folder `tasks` or `metrics`.
+    """Return the path of a bundled folder, given its name: `tasks` or `metrics`.
 
     The folder is inside the package in an installed wheel, and beside the package in a clone.
     """
@@ -46,7 +46,10 @@ def _route_dataset(load: "Any") -> None:
 
 
 def _include_tasks(manager: "Any") -> None:
-    """Patch lm-eval's task manager so that it always finds the BrainTRACE tasks."""
+    """Patch lm-eval's task manager to add the BrainTRACE tasks to the paths that it searches.
+
+    Nothing is patched if the manager has no `include_path` argument.
+    """
     from functools import wraps
     from inspect import signature
 
@@ -76,7 +79,8 @@ def _register_backend(_: "Any") -> None:
 def _explain_missing_extra(evaluator: "Any") -> None:
     """Patch lm-eval so that a backend's missing package gives an installation command.
 
-    lm-eval's default backend needs torch, which the base installation does not include.
+    lm-eval's default backend needs torch, which the base installation does not include. Only
+    evaluations of BrainTRACE tasks are affected.
     """
     from functools import wraps
     from inspect import signature

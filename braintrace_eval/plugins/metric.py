@@ -24,7 +24,11 @@ Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 def compute(
     predictions: Sequence[str | None], references: Sequence[str], **settings: Any
 ) -> dict[str, Any]:
-    """Score replies against their references, and return the headline scores for `evaluate`."""
+    """Score replies against their references, and return the headline scores for `evaluate`.
+
+    `references` is the dataset's `reference` column, and a reply of None counts as incorrect. Raise
+    `IncompleteError` if a reply is an error message, or if a verdict is pending.
+    """
     try:
         truths = [Reference.model_validate_json(reference) for reference in references]
     except ValidationError as error:
@@ -60,7 +64,7 @@ def _text(completion: Completion) -> str:
 def rewards(completions: Sequence[Completion], references: Sequence[str]) -> list[float | None]:
     """Return 1.0 for each completion that chooses the correct option, and 0.0 otherwise.
 
-    A completion for an open-ended item gets None.
+    `references` is the dataset's `reference` column. A completion for an open-ended item gets None.
     """
     truths = map(Reference.model_validate_json, references)
     return [

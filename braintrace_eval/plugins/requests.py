@@ -75,14 +75,19 @@ def _generate_with_finish_reasons(backend: Any, requests: Sequence[Any], **named
 def record_finish_reasons(backend: Any) -> None:
     """Patch a built-in lm-eval backend to record why each BrainTRACE reply ended.
 
-    The patched backend also raises an error instead of truncating a BrainTRACE prompt.
+    The patched backend also raises an error instead of truncating a BrainTRACE prompt. Only Hugging
+    Face, vLLM and API backends are patched.
     """
     if lineage(backend) & {"HFLM", "VLLM", "TemplateAPI"}:
         backend.generate_until = partial(_generate_with_finish_reasons, backend)
 
 
 def check_backend(model: Any, max_images: int, *, chat_template: bool) -> None:
-    """Raise an `InputError` if a backend lacks a chat template or cannot send enough images."""
+    """Raise an `InputError` if an lm-eval backend cannot deliver BrainTRACE's requests.
+
+    That is so if it cannot send `max_images` images, or if it needs a chat template and
+    `chat_template` is false.
+    """
     backend = unwrap_backend(model)
     kinds = lineage(backend)
     needs_template = "TemplateAPI" in kinds and (max_images or "LocalChatCompletion" in kinds)

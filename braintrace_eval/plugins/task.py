@@ -88,9 +88,9 @@ class BrainTraceTask(ConfigurableTask):
         self.MULTIMODAL = ablation_named(settings.ablation).shows_images
 
     def _resume(self, backend: ChatLM) -> None:
-        """Select the instances again for a resumed run, using the run folder's settings.
+        """Select this task's instances again if the backend's run folder holds a run to resume.
 
-        A recorded value is used only for a setting that the user omitted.
+        The folder's recorded value is used for each setting that the user omitted.
         """
         folder = backend.folder(self._settings)
         if folder.has_begun():
@@ -249,7 +249,7 @@ class BrainTraceTask(ConfigurableTask):
         super().apply_filters()
 
     def _save_replies(self) -> None:
-        """Write the replies to the cache folder if scoring could leave an instance pending.
+        """Write this task's replies to the cache folder if scoring could leave an instance pending.
 
         A pending instance makes lm-eval exit without logging replies that have been paid for.
         """

@@ -33,7 +33,7 @@ class Scores:
         return cls(score(references, {}, Judge()), judge)
 
     def metric_values(self) -> dict[str, MetricValue]:
-        """Compute the headline scores and the scores by level, keyed by metric name."""
+        """Compute these records' headline scores and scores by level, keyed by metric name."""
         observed = outcomes(self.records, self.judge)
         for name, group in by_axis(self.records, self.judge).items():
             levels = sorted({record.reference.level for record in group})
@@ -43,10 +43,10 @@ class Scores:
         return {name: figure(each) for name, each in observed.items()}
 
     def metrics(self) -> dict[str, float | None]:
-        """Return each score as a number, with its standard error under NAME_stderr.
+        """Return these records' scores by metric name, each with its standard error as NAME_stderr.
 
-        lm-eval gives a custom metric no standard error, unless a later metric has that name. There
-        is no standard error for a single patient.
+        A pending score is None. lm-eval gives a custom metric no standard error, unless a later
+        metric has that name. There is no standard error for a single patient.
         """
         values = {}
         for name, result in self.metric_values().items():
@@ -56,7 +56,10 @@ class Scores:
         return values
 
     def fill(self, verdicts: Iterable[DocumentScore]) -> None:
-        """Copy each record's status and verdict into its document's entry in lm-eval's logs."""
+        """Copy each record's status and verdict into its document's entry in lm-eval's logs.
+
+        The caller ensures that `verdicts` has one entry for each record, in the same order.
+        """
         for verdict, record in zip(verdicts, self.records, strict=True):
             fields = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}
             verdict.update(record.model_dump(include={"status", *fields}))

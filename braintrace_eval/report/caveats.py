@@ -30,7 +30,7 @@ ORIGIN_CAVEATS = {
 
 
 def _substitutes(info: RunInfo) -> list[str]:
-    """Return labels for any models that answered or judged in place of the requested ones."""
+    """Return labels for any models that answered or judged a run in place of the requested ones."""
     others = {
         "answered by": public_served_names(info.model, info.substitutes),
         "judged by": public_served_names(info.judge, info.judge_substitutes),
@@ -78,7 +78,7 @@ def setting_in_words(value: object) -> str:
 
 
 def shown_columns_caveat(columns: Sequence[str]) -> str | None:
-    """Return a warning if the model was shown columns that may reveal the answers."""
+    """Return a warning if any of the columns shown to a model may reveal the answers, else None."""
     if doubtful := not_harmless(columns):
         return f"The model was also shown {', '.join(doubtful)}, which may reveal the answers."
     return None

@@ -85,7 +85,7 @@ class PairTest(NamedTuple):
 
 
 def _named(runs: Sequence[Run], *, shareable: bool) -> dict[str, Run]:
-    """Key runs by unique names.
+    """Give each run a unique display name, and return the runs keyed by those names.
 
     Runs with the same name use their folders' names instead. If names still clash, all are
     numbered.
@@ -145,7 +145,7 @@ class Comparison:
 
     @property
     def figures(self) -> list[str]:
-        """Return the names of the headline scores that at least one run has."""
+        """Return the names of the headline scores that at least one of the compared runs has."""
         return [figure for figure in HEADLINE if self.observed[figure]]
 
     def _of_models(self, figure: str) -> dict[str, list[Outcome]]:
@@ -153,7 +153,7 @@ class Comparison:
 
     @cached_property
     def series(self) -> dict[str, list[str]]:
-        """Return the run names in each checkpoint series, in order of training step."""
+        """Return the compared runs' names for each checkpoint series, in order of training step."""
         found = defaultdict(list)
         for name in sorted(self.runs, key=lambda name: self.labels[name].step or 0):
             if series := self.labels[name].series:
@@ -161,11 +161,11 @@ class Comparison:
         return dict(found)
 
     def _pairs(self) -> list[tuple[str, str]]:
-        """Return the pairs of models to test.
+        """Return the pairs of model names that this comparison tests.
 
-        With a baseline, each model is paired with the baseline. Otherwise every pair is tested,
-        using only the last checkpoint of a checkpoint series. Each checkpoint is also paired with
-        the previous one.
+        With a baseline, each model is paired with the baseline, unless that is a human reader.
+        Otherwise every pair is tested, using only the last checkpoint of a checkpoint series. Each
+        checkpoint is also paired with the previous one.
         """
         in_turn = [
             (later, before) for own in self.series.values() for before, later in pairwise(own)
@@ -185,7 +185,8 @@ class Comparison:
     def _tests_on(self, figure: str, pairs: Sequence[tuple[str, str]]) -> list[PairTest]:
         """Test pairs of runs on one score, with Holm's correction over those pairs.
 
-        The leaderboard also corrects within each score.
+        Return the tests. A pair is skipped if a run lacks the score, or if the runs share no
+        instance or a pending one. The leaderboard also corrects within each score.
         """
         observed = self.observed[figure]
         results = {
@@ -204,9 +205,10 @@ class Comparison:
         return [test.seen_from(name) for test in self.tests if name in (test.first, test.second)]
 
     def shown(self, info: RunInfo) -> RunInfo:
-        """Return a run's settings with local paths removed, for display.
+        """Return a copy of a run's settings for display, without local paths in judge and decoding.
 
-        The tables may be shared even when the page may not.
+        The tables may be shared even when the page may not. If this comparison is shareable, all
+        the settings are reduced to what may be shared.
         """
         if self.shareable:
             return shareable_info(info)
@@ -222,7 +224,10 @@ class Comparison:
         return comparable.why_not_comparable(infos, judged=HEADLINE[figure].judged)
 
     def best(self, figure: str) -> str | None:
-        """Return the model that is significantly ahead of every other on a score, or None."""
+        """Return the name of the model that is significantly ahead of every other on a score.
+
+        Return None if there is no such model, or if the models are not comparable.
+        """
         scores = {
             name: self.runs[name].summary.headline[figure] for name in self._of_models(figure)
         }
@@ -235,7 +240,10 @@ class Comparison:
 
     @cached_property
     def places(self) -> dict[str, dict[str, RankRange]]:
-        """Return the models' ranks, without significance tests, keyed by score and then model."""
+        """Return the models' ranks, without significance tests, keyed by score and then model.
+
+        A score is omitted if it is pending, not comparable, tied for all, or has only one model.
+        """
         return {
             figure: ranked
             for figure in HEADLINE
@@ -250,7 +258,10 @@ class Comparison:
         return {name: self._remarks_of(name) for name in self.runs}
 
     def remarks_on_first(self, name: str) -> list[str]:
-        """Return a run's remarks for a table row that uses only the run's first repeat."""
+        """Return the named run's remarks, with "first repeat" in place of its number of repeats.
+
+        They are for a table row that uses only the run's first repeat.
+        """
         pooled = f"{len(self.runs[name].repeats)} repeats"
         return ["first repeat" if each == pooled else each for each in self.remarks[name]]
 
@@ -278,7 +289,10 @@ class Comparison:
         return that_apply(found)
 
     def remarks_on(self, *names: str) -> str:
-        """Join several runs' remarks into one text, for a table row about all those runs."""
+        """Join the named runs' remarks into one text, for a table row about all those runs.
+
+        The remark "baseline" is omitted.
+        """
         own = {name: [r for r in self.remarks[name] if r != "baseline"] for name in names}
         return "; ".join(
             f"{name}: {', '.join(remarks)}" for name, remarks in own.items() if remarks
@@ -360,7 +374,10 @@ class Comparison:
         )
 
     def _changes(self, first: RunInfo, other: RunInfo) -> Iterator[str]:
-        """Describe each setting that differs between two runs."""
+        """Yield a phrase for each setting that differs between two runs.
+
+        If either run is a human reader's, the settings that only a model has are ignored.
+        """
         are_models = not (first.is_human or other.is_human)
         names = _SETTINGS + _MODEL_ONLY_SETTINGS * are_models
         for name, values in self.shown(first).differing(self.shown(other), names).items():

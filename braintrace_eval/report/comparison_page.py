@@ -36,7 +36,8 @@ MAX_RUNS_IN_FULL = 5  # with more, only the runs' own reports have the judge's w
 def _by_majority_verdict(run: Run) -> Run:
     """Reduce a run with repeats to one record for each instance.
 
-    The record that is kept is the first whose verdict agrees with the majority of the repeats.
+    The record that is kept is the first whose verdict agrees with the majority of the repeats. A
+    tie counts as incorrect, and an instance is pending if any repeat is.
     """
     if not run.repeats:
         return run
@@ -57,7 +58,7 @@ def one_answer_each(comparison: Comparison) -> dict[str, Run]:
 
 
 def _references(runs: Mapping[str, Run]) -> tuple[list[Reference], set[str]]:
-    """Return all the runs' references, and the ids of the instances on which the runs differ.
+    """Return the runs' distinct references, and the ids of the instances on which they differ.
 
     Runs differ on an instance if one answers it correctly and another incorrectly.
     """
@@ -107,7 +108,7 @@ def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
 
 
 def _in_short(comparison: Comparison, figure: str) -> list[str]:
-    """Say which model is highest on a score, and which differences are significant."""
+    """Return sentences on one score: which compared model is highest, and what is significant."""
     places, best = comparison.places.get(figure, {}), comparison.best(figure)
     top = [name for name, place in places.items() if place.best == 1]
     tests = [
@@ -187,7 +188,7 @@ def _kinds_of_failure(record: Record, judge: str) -> Iterator[str]:
 
 
 def typical_failures(runs: Mapping[str, Run]) -> list[TypicalFailure]:
-    """Find, for each kind of failure, the instance on which the most runs fail in that way.
+    """Return, for each kind of failure, the instance on which the most runs fail in that way.
 
     The most common kind comes first. A seeded random draw breaks ties between instances.
     """

@@ -26,7 +26,10 @@ Part = dict[str, Any]
 
 
 def _step_name(reference: Reference) -> str | None:
-    """Return the label of an instance within its item: its case step or its option order."""
+    """Return the label of an instance within its item: its case step or its option order.
+
+    Return None if the instance has neither.
+    """
     if reference.orders > 1:
         return f"Correct answer at {OPTION_LETTERS[reference.options.index(reference.answer_text)]}"
     return reference.step_id and plain_name("step", reference.step_id)
@@ -59,7 +62,7 @@ class Explorer:
         self._tags: dict[Tag, str] = {}
 
     def _verdicts(self, instance_id: str) -> list[Part | None]:
-        """Return each run's verdict on an instance.
+        """Return each run's verdict on the instance with this id, or None for a run that lacks it.
 
         Where all the runs agree, only the outcome is included, except in the first run's own
         report.
@@ -133,7 +136,7 @@ class Explorer:
 
     @property
     def settings(self) -> Part:
-        """Return the data that the page's script needs in addition to the items."""
+        """Return the data that this explorer's script needs in addition to the items."""
         return {
             "runs": list(self.runs),
             "reports": [self.reports.get(name) for name in self.runs],

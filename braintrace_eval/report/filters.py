@@ -22,7 +22,7 @@ Tag = tuple[str, str]
 
 
 def in_address(figure: str) -> str:
-    """Return the name that a score has in a page's URL.
+    """Convert a score's name to the name that it has in a page's URL.
 
     The parsed-choice and exact-match forms of a score have the same name there.
     """

@@ -28,7 +28,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
-    """Escape the characters that could control a terminal or reorder a line of text."""
+    """Return text with the characters that could control a terminal or reorder a line escaped.
+
+    Tabs and newlines are kept.
+    """
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -46,7 +49,10 @@ def without_path(name: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """Remove any path from a model's name, even a relative one, but keep a Hub OWNER/MODEL."""
+    """Remove any path from a model's name, even a relative one, but keep a Hub OWNER/MODEL.
+
+    A relative name counts as a path if it starts with `.` or `~`, has over two parts, or exists.
+    """
     path = PureWindowsPath(without_path(name))
     return path.name if len(path.parts) > 2 or os.path.exists(name) else without_path(name)
 
@@ -62,7 +68,8 @@ def public_name(name: str) -> str:
 def public_served_names(asked: str, served: Iterable[str]) -> tuple[str, ...]:
     """Shorten the model names that a server reported, for sharing.
 
-    A name that differed from the requested name only in its folders gets a note that says so.
+    A name that differed from the requested name, `asked`, only in its folders gets a note that says
+    so.
     """
     names = []
     for name in served:
@@ -90,19 +97,28 @@ def points(difference: float) -> str:
 
 
 def p_value(p: float) -> str:
-    """Format a p-value. A value just under 0.05 is never rounded up to 0.05."""
+    """Format a p-value with three decimals, or as "<0.001".
+
+    A value just under 0.05 is never rounded up to 0.05.
+    """
     if p < 0.001:
         return "<0.001"
     return f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def span(ends: Sequence[float] | None, scale: float = 100, digits: int = 1) -> str:
-    """Format an interval as "LOW to HIGH", by default in percent."""
+    """Format an interval as "LOW to HIGH", by default in percent.
+
+    If there is no interval, return a dash.
+    """
     return " to ".join(f"{scale * end:.{digits}f}" for end in ends) if ends else ABSENT
 
 
 def with_interval(figure: MetricValue | None, scale: float = 100, digits: int = 1) -> str:
-    """Format a score with its 95% interval in brackets, or with its bounds if it is pending."""
+    """Format a score with its 95% interval in brackets, or with its bounds if it is pending.
+
+    By default the score is in percent. If the score is None, return a dash.
+    """
     if not figure:
         return ABSENT
     if figure.value is None:

@@ -28,7 +28,10 @@ _COUNT_NAMES = {
 
 
 def naming_who_answered(run: Run, table: Table) -> Table:
-    """Add to a table's title any human or substitute model that answered or judged the run."""
+    """Return a table with its title extended to say who answered or judged a run.
+
+    Only a human or a substitute model is named.
+    """
     return table._replace(title=", ".join([table.title, *who_answered(run.info)]))
 
 
@@ -71,7 +74,10 @@ def _headline_table(run: Run) -> Table:
 
 
 def tables_of_orders(summary: Summary) -> list[Table]:
-    """Return the extra tables for the ablation `rotated`, which reorders the options."""
+    """Build the tables of accuracy by option order and of letter bias from a run's summary.
+
+    The list is empty unless the run used the ablation `rotated`.
+    """
     orders: list[list[Cell]] = [
         [AXES[name].title, with_interval(each), with_interval(summary.headline.get(name))]
         for name, each in summary.each_order.items()

@@ -138,7 +138,10 @@ class Inputs:
         return [name for name, is_there in found.items() if is_there]
 
     def image_faults(self, instance_id: str) -> list[str]:
-        """Return the keys of `IMAGE_FAULTS` that apply to an instance's images."""
+        """Return the keys of `IMAGE_FAULTS` that apply to the images of the instance with this id.
+
+        The list is empty unless the protocol ignores the scans' geometry.
+        """
         if self.grids is None or instance_id not in self.shown:
             return []
         views = self.shown[instance_id].plan.views
@@ -167,7 +170,8 @@ class Inputs:
     def for_page(self, instance_id: str, gallery: Gallery | None) -> dict[str, Any]:
         """Return an instance's prompt and images for a page, in the order that they were sent.
 
-        The images have URLs only if there is a gallery.
+        The images have URLs only if there is a gallery. If nothing was shown for that instance id,
+        return an empty dict.
         """
         if instance_id not in self.shown:
             return {}

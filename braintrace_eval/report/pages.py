@@ -38,7 +38,10 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
 def _in_import_order(name: str, done: dict[str, str]) -> dict[str, str]:
-    """Add a script's source to `done`, after the sources of the scripts that it imports."""
+    """Add the named script's source to `done`, after the scripts that it imports.
+
+    Import statements and `export` keywords are removed. Return `done`.
+    """
     if name not in done:
         source = (_SCRIPTS / name).read_text(encoding="utf-8")
         for imported in _IMPORT.findall(source):
@@ -49,7 +52,7 @@ def _in_import_order(name: str, done: dict[str, str]) -> dict[str, str]:
 
 @cache
 def _script(main: str) -> Markup:
-    """Join a JavaScript module and all its imports into one script.
+    """Return the named JavaScript module and all its imports, joined into one script.
 
     A page that is opened from disk cannot import modules.
     """
@@ -64,7 +67,8 @@ def _policy_hash(script: str) -> str:
 def _scale_top(figures: Iterable[Any]) -> float:
     """Return the upper end of the axis for a chart of these scores.
 
-    It is a multiple of 20%, so that the ticks at its quarters are round numbers.
+    It is the smallest multiple of 0.2 that covers their intervals and baselines, so that the ticks
+    at its quarters are round numbers.
     """
     marks = [0.2]
     for figure in figures:
@@ -128,5 +132,8 @@ def _environment() -> Environment:
 
 
 def fill_template(template: str, **values: Any) -> Iterator[str]:
-    """Render a template, and yield the page in pieces because it can be tens of megabytes."""
+    """Render the named Jinja template with these values, and yield the page's text in pieces.
+
+    A page can be tens of megabytes.
+    """
     return _environment().get_template(template).generate(values)

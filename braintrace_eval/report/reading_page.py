@@ -28,7 +28,7 @@ PAGE, IMAGES = "index.html", "images"
 
 
 def _address(image: str) -> str:
-    """Return an image's URL on the page, named by a hash of its pixels.
+    """Return the URL that an image file has on the reading page, named by a hash of its pixels.
 
     The cache file's name would reveal the image's sequence and plane.
     """
@@ -36,7 +36,10 @@ def _address(image: str) -> str:
 
 
 def _slice(image: str, caption: str) -> list[str | None]:
-    """Describe a slice in the viewer's format, with no "shown" label and no mask outline."""
+    """Convert an image file and its caption to the list that describes a slice in the viewer.
+
+    The slice has no "shown" label and no mask outline.
+    """
     return [_address(image), None, None, caption]
 
 
@@ -59,7 +62,10 @@ def _as_unlabelled_stack(shown: Presentation) -> dict[str, Any]:
 
 
 def _as_labelled_stacks(question: Question, shown: Presentation) -> dict[str, Any]:
-    """Group an instance's images into stacks, using only what the model's legend says."""
+    """Return an instance's images for the viewer, grouped in stacks by visit, MRI series and plane.
+
+    The labels use only what the model's legend says.
+    """
     template, views = question.template, shown.plan.views
     studies = list(dict.fromkeys(study_caption(view.timepoint) for view in views))
     stacks = defaultdict(list)
@@ -92,7 +98,7 @@ def write_reading(
     evidence: Evidence,
     shown: ReadingCondition,
 ) -> None:
-    """Write the reading page and its images to a folder.
+    """Write the page on which a human reader answers these questions, and its images, to a folder.
 
     The items are shuffled, so that a reader who stops early has answered a random sample.
     """

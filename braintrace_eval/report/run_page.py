@@ -26,9 +26,11 @@ _MIN_INSTANCES = 10  # in a question type, for it to be named as weak
 
 
 def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
-    """Return the question types on which a run does worst, for each headline score.
+    """Return up to three weakest question types for each headline score in a run's summary.
 
-    Multiple-choice types are ordered by calibrated score, because chance differs between them.
+    Each comes with its score. Only types with ten or more instances count, and only the weaker half
+    of them can be named. Multiple-choice types are ordered by calibrated score, because chance
+    differs between them.
     """
 
     def strength(named: tuple[str, GroupValue]) -> float:
@@ -45,7 +47,7 @@ def weakest_types(summary: Summary) -> dict[str, list[tuple[str, GroupValue]]]:
 
 
 def breakdown_tabs(summary: Summary) -> dict[str, str]:
-    """Return the name that each score's breakdown tab has in the page's URL.
+    """Return, for each score in a run's summary, the name of its breakdown tab in the page's URL.
 
     Exact match has a tab only where it differs from the parsed choice.
     """
@@ -66,7 +68,7 @@ def run_page_values(
     notes: Sequence[str] = (),
     twins: PageTwins | None = None,
 ) -> dict[str, Any]:
-    """Return the values for the template `report.html`.
+    """Return the values with which the template `report.html` shows a run's report.
 
     Without a gallery, the page is shareable.
     """

@@ -46,9 +46,10 @@ def _is_a_plain_setting(name: str, value: object) -> bool:
 
 
 def _request(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep a request's known settings, and replace all its other fields with one hash.
+    """Return a model request's extra fields for sharing, with all unknown ones replaced by a hash.
 
-    The hash still shows whether two runs used different fields.
+    A known setting is kept only if its value is a number or a known word. The hash still shows
+    whether two runs used different fields.
     """
     shown, others = dict[str, Any](), {}
     for name, value in fields.items():
@@ -78,7 +79,10 @@ def shareable_info(info: RunInfo) -> RunInfo:
 
 
 def shareable_group(dimension: str, name: str) -> str:
-    """Return a subgroup's name for sharing. An unknown vendor is free text, so it is hashed."""
+    """Return the name of a subgroup in a dimension, for sharing.
+
+    A vendor that is not a known maker is free text, so it is hashed. Other names are unchanged.
+    """
     is_plain = dimension != "vendor" or _MAKERS.fullmatch(name)
     return name if is_plain else f"Vendor {digest(name)[:4]}"
 
@@ -116,6 +120,9 @@ def _without_replies(value: Any) -> Any:
 
 
 def shareable_part(part: Mapping[str, Any], *, with_replies: bool) -> dict[str, Any]:
-    """Reduce the explorer's data on one instance to what may be shared."""
+    """Reduce the explorer's data on one instance to what may be shared.
+
+    Unknown keys are dropped. Unless `with_replies` is set, the model's replies are hidden too.
+    """
     kept = {key: value for key, value in part.items() if key in _PART_KEYS}
     return kept if with_replies else _without_replies(kept)

@@ -32,7 +32,10 @@ _MIN_PATIENTS = 7  # for a test to reach 5% once it is corrected over three twin
 
 
 def twins_conclusion(found: Looking) -> tuple[str, str]:
-    """Return a sentence on whether the model uses the images, and the evidence for it."""
+    """Put the results of the tests on twins into words, as `(conclusion, evidence)`.
+
+    The conclusion says whether the model uses the images.
+    """
     pairs = found.pairs
     moved = [not pair.is_unmoved for name in _TWIN_PHRASES for pair in pairs.get(name, ())]
     tally = (

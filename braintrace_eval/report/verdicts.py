@@ -52,7 +52,7 @@ def in_words(name: str) -> str:
 
 
 def _closed_reason(record: Record) -> Reason:
-    """Explain the verdict on a multiple-choice answer."""
+    """Return the reason for the verdict in a multiple-choice record, as a kind and a sentence."""
     choice, options = record.parsed_choice, record.reference.options
     if record.exact_match and record.parsed_match:
         return Reason(None, "The reply chooses the correct option.")
@@ -122,7 +122,7 @@ def _judged_reasons(audit: Audit, rubric: Rubric) -> Iterator[Reason]:
 
 
 def reasons(record: Record, judge: str) -> list[Reason]:
-    """Return every reason why an answer passed, failed or is still pending."""
+    """Return the reasons why a record's answer passed, failed or is still pending."""
     rubric = record.reference.rubric
     if record.is_not_shown:
         return [Reason("not_shown", "The reader says that the images do not show it.")]
@@ -194,6 +194,7 @@ def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str
     """Return a record's answer, outcome and reasons for display on a page.
 
     With `shareable`, omit the judge's words and the record's note, which can leak private text.
+    Only the last 30,000 characters of a long answer are kept.
     """
     answer, audit, rubric = record.prediction, record.audit, record.reference.rubric
     if answer and len(answer) > _MAX_ANSWER_SHOWN:

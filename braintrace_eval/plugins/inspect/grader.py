@@ -33,7 +33,10 @@ ROLE = "grader"
 
 
 def _inline_definitions(node: Any, definitions: dict[str, Any]) -> Any:
-    """Replace each $ref in a JSON schema with its definition, because Inspect drops $defs."""
+    """Return a JSON schema with $ref replaced by its definition, because Inspect drops $defs.
+
+    Only nested objects are searched: a $ref inside a list is left as it is.
+    """
     if not isinstance(node, dict):
         return node
     resolved = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
@@ -130,9 +133,9 @@ class Judges:
             )
 
     def check(self, judge: Judge) -> None:
-        """Run the judge's trial once, and raise its error for every sample if it failed.
+        """Run a judge's trial, or reuse its result, and raise `InputError` if it is refused.
 
-        Call this on a worker thread.
+        The trial runs once for each judge. Call this on a worker thread.
         """
         with self._trying:
             if judge not in self._tried:

@@ -84,7 +84,8 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
 def _send_test_request(request: Request) -> Reply | Failure:
     """Send a request that tests whether the server receives images, and return the reply.
 
-    The request goes through Inspect, so call this on a worker thread.
+    Return a `Failure` if the provider raises an error. The request goes through Inspect, so call
+    this on a worker thread.
     """
     (message,) = request.messages
     parts = [*map(images.placeholder, message.images), ContentText(text=message.text)]

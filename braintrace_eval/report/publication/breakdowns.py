@@ -45,7 +45,10 @@ _CONFOUNDED = "Subgroups also differ in their questions, which may explain a gap
 def _groups_by_run(
     comparison: Comparison, name_of_figure: str, dimension: str
 ) -> tuple[list[str], dict[str, list[GroupValue | None]]]:
-    """Return the groups of a dimension that any run has, and each run's score in each group."""
+    """Break one score of the compared runs down by a dimension, such as level.
+
+    Return the groups that any run has, and each run's score in each group, or None if it has none.
+    """
     summaries = {name: shareable_summary(run.summary) for name, run in comparison.runs.items()}
     tables = {
         name: table
@@ -57,7 +60,10 @@ def _groups_by_run(
 
 
 def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> ScoreGrid:
-    """Return a grid of one score, with a row for each run and a column for each group."""
+    """Return a grid that breaks one score of a comparison down by a dimension, such as level.
+
+    There is a row for each run, and a column for each group of the dimension.
+    """
     groups, of_run = _groups_by_run(comparison, name, dimension)
     meanings = {"demand": DEMAND_MEANINGS} | dict.fromkeys(SUBGROUPS, _CONFOUNDED)
     return ScoreGrid(
@@ -70,9 +76,10 @@ def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -
 
 
 def breakdown(comparison: Comparison, file: str) -> Publication:
-    """Build one of the files in `BREAKDOWNS`.
+    """Build the tables and CSV rows that break a comparison's scores down by one dimension.
 
-    Each score gets a separate table, because tracks are never merged.
+    `file` is a key of `BREAKDOWNS`, and chooses level, evidence demand or open-ended bucket. Each
+    score gets a separate table, because tracks are never merged.
     """
     dimension, tables, records = BREAKDOWNS[file], [], []
     for name in (name for name, axis in AXES.items() if axis.config != "case"):
@@ -98,7 +105,7 @@ def _calibrated(each: GroupValue | None) -> MetricValue | None:
 
 
 def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
-    """Yield a grid of calibrated scores by level for each multiple-choice score."""
+    """Yield a grid of the compared runs' calibrated scores by level, per multiple-choice score."""
     for name in EXACT_MATCH:
         levels, of_run = _groups_by_run(comparison, name, "level")
         yield ScoreGrid(
@@ -111,7 +118,7 @@ def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
 
 
 def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
-    """Return two grids of pass rates: for each case step alone, and for all steps so far."""
+    """Return two grids of the compared runs' pass rates: per case step, and for steps so far."""
     summaries = {name: run.summary for name, run in comparison.runs.items()}
     chains = {name: each.chains for name, each in summaries.items() if each.chains.steps}
     steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
@@ -129,9 +136,10 @@ def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
 def _mean_of_models(
     comparison: Comparison, name: str, members: Sequence[str]
 ) -> MetricValue | None:
-    """Return the mean score of several models, on the instances that they all have.
+    """Return the mean of one score over the named models, on the instances that they all have.
 
-    Return None if the models share no instance or are not comparable.
+    Return None if the models share no instance or are not comparable. The mean has no value while a
+    shared instance is pending.
     """
     observed = [comparison.observed[name].get(member, []) for member in members]
     shared = set.intersection(*({each.id for each in own} for own in observed))
@@ -150,7 +158,10 @@ def _mean_of_models(
 
 
 def by_group(comparison: Comparison) -> Publication:
-    """Build the table of mean scores for each group of models that a study file names."""
+    """Build a comparison's table of mean scores for each group of models that a study file names.
+
+    The result is empty if no run has a group.
+    """
     members = defaultdict(list)
     for run, labels in comparison.labels.items():
         if labels.group:

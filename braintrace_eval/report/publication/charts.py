@@ -48,7 +48,7 @@ _NAME_LINE = 28  # characters
 
 
 def curve_style(position: int) -> dict[str, Any]:
-    """Return the colour, marker and line style for the curve at this position in a plot."""
+    """Return the colour, marker and line style for a plot's nth curve, as Matplotlib keywords."""
     return {
         "color": _COLOURS[position % len(_COLOURS)],
         "marker": _MARKERS[position % len(_MARKERS)],
@@ -68,7 +68,10 @@ def _heading(text: str, columns: int) -> str:
 
 
 def _edges_of_rows(names: Sequence[str]) -> NDArray[np.float64]:
-    """Return the positions of the rows' edges, in lines of text. A long name takes several."""
+    """Return the positions of the edges of a chart's rows, given the rows' names.
+
+    Positions are in lines of text, and a long name takes several lines.
+    """
     return np.cumsum([0, *(wrapped(name).count("\n") + 1.0 for name in names)])
 
 
@@ -81,7 +84,10 @@ def _height_of_rows(names: Sequence[str]) -> float:
 
 
 def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
-    """Add a legend below a plot, and make the plot taller to fit it."""
+    """Add a legend of these keys below a plot, make the plot taller to fit it, and return the plot.
+
+    With no keys, the plot is unchanged.
+    """
     if keys:
         legend = plot.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 3))
         plot.set_figheight(plot.get_figheight() + legend.get_window_extent().height / plot.dpi)
@@ -89,7 +95,7 @@ def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
 
 
 def _stacked(grids: Sequence[ScoreGrid]) -> tuple[Plot, list[Any]]:
-    """Create a plot with one subfigure for each grid, stacked vertically."""
+    """Create a plot with one subfigure for each grid, stacked vertically, and return both."""
     heights = [_height_of_rows(list(grid.of_run)) for grid in grids]
     plot = Plot(figsize=(WIDTH, sum(heights)), layout="constrained")
     parts = list(plot.subfigures(len(grids), 1, height_ratios=heights, squeeze=False)[:, 0])
@@ -127,9 +133,10 @@ def _draw_dots(
 
 
 def dots(grids: Sequence[ScoreGrid], unit: str, *, about_zero: bool = False) -> Plot:
-    """Draw a dot plot of scores with their intervals and baselines.
+    """Return a dot plot of the scores in some grids, with their intervals and baselines.
 
-    Each column of a grid gets a panel, and each run gets a row.
+    Each column of a grid gets a panel, and each run gets a row. `unit` labels the axis, and
+    `about_zero` allows negative values and marks zero.
     """
     plot, parts = _stacked(grids)
     for part, grid in zip(parts, grids, strict=True):
@@ -163,7 +170,7 @@ class Shaded(NamedTuple):
 
 
 def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | None]]) -> Plot:
-    """Draw a table as a heat map, with each cell's value printed in it."""
+    """Return a plot that draws a table as a heat map, with each cell's text printed in it."""
     plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.1 - 0.4), layout="constrained")
     axes = plot.subplots()
     shades = np.array([[cell and cell.shade for cell in own] for own in rows.values()], float)
@@ -184,7 +191,10 @@ def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | No
 def panels(
     titles: Sequence[str], across: int, height: float, *, share_y: bool
 ) -> tuple[Plot, Iterator[Axes]]:
-    """Create a plot with one titled panel for each title, in rows `height` inches high."""
+    """Create a plot with one titled panel for each title, in rows `height` inches high.
+
+    A row has at most `across` panels. Return the plot and an iterator over the panels' axes.
+    """
     across = min(across, len(titles))
     rows = math.ceil(len(titles) / across)
     headings = [wrapped(title, 80 // across) for title in titles]
@@ -203,7 +213,11 @@ def panels(
 def curve(
     axes: Axes, places: Sequence[float], figures: Sequence[MetricValue | None], position: int
 ) -> None:
-    """Draw scores as a curve with its 95% band. An absent or pending score leaves a gap."""
+    """Draw scores on a plot's axes as a curve with its 95% band, in percent.
+
+    `places` are the x coordinates, and `position` chooses the style. An absent or pending score
+    leaves a gap.
+    """
     values = 100 * np.array([each and each.value for each in figures], float)
     ends = 100 * np.array([(each and each.ci95) or (None, None) for each in figures], float)
     axes.fill_between(

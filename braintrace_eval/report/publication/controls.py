@@ -88,7 +88,8 @@ def _closed(run: Run, ids: set[str] | None = None) -> list[Outcome]:
 def _stored_ablations(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
     """Yield the ablations that `braintrace ablate` saved in a run's folder.
 
-    Each is `(sample name, ablated run, outcomes of the full run)`.
+    Each is `(sample name, ablated run, outcomes of the full run)`. Twins are excluded, as is an
+    ablation that is unscored or does not match the run's settings.
     """
     for finished in sorted(run.path.glob("ablations/*/ablations.json")):
         kind, _, seed = finished.parent.name.rpartition(".")[2].partition("-seed-")
@@ -102,9 +103,10 @@ def _stored_ablations(run: Run) -> Iterator[tuple[str, Run, list[Outcome]]]:
 def _compared_ablations(
     run: Run, others: Sequence[Run]
 ) -> Iterator[tuple[str, Run, list[Outcome]]]:
-    """Yield a run's ablations that are among the compared runs.
+    """Yield the runs among `others` that are ablations of a run, excluding twins.
 
-    Each is `(sample name, ablated run, outcomes of the full run)`.
+    Each is `(sample name, ablated run, outcomes of the full run)`. Nothing is yielded unless the
+    run is its model's only run with full evidence.
     """
     same_model = [
         other
@@ -119,10 +121,11 @@ def _compared_ablations(
 
 
 def drops_in(comparison: Comparison) -> list[AblationRow]:
-    """Compute the drop in accuracy for every ablation of the compared runs.
+    """Return a row with the tested drop in multiple-choice accuracy for each ablation of a run.
 
-    Drops are recomputed from the records, so that an older release's ablation gets the current kind
-    of interval.
+    This covers all the runs in a comparison. Twins and pending ablations are excluded. Drops are
+    recomputed from the records, so that an older release's ablation gets the current kind of
+    interval.
     """
     found = []
     runs = list(comparison.runs.values())
@@ -175,7 +178,7 @@ def _record(drop: AblationRow) -> dict[str, object]:
 
 
 def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
-    """Build the table of each run's bias towards each option letter.
+    """Build the table of each compared run's bias towards each option letter.
 
     The data comes from the run itself if its options were rotated, and otherwise from its largest
     sample under the ablation `rotated`.
@@ -221,7 +224,10 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
 
 
 def twins_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of each run's effect for each kind of twin."""
+    """Return a grid with each compared run's effect size for each kind of twin.
+
+    A run without twins is omitted.
+    """
     of_run = {}
     for name, run in comparison.runs.items():
         twins = twins_of_run(run.first)
@@ -235,7 +241,10 @@ def twins_grid(comparison: Comparison) -> ScoreGrid:
 
 
 def repeats_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of how often each run's answers change between repeats."""
+    """Return a grid of how often each compared run's answers change between repeats, by score.
+
+    A run without repeats is omitted.
+    """
     changes = {name: run.summary.changes for name, run in comparison.runs.items() if run.repeats}
     figures = [name for name in HEADLINE if any(name in own for own in changes.values())]
     of_run = {name: list(map(own.get, figures)) for name, own in changes.items() if own}

@@ -141,7 +141,10 @@ def description(
     origin: Origin,
     notes: Sequence[str] = (),
 ) -> list[Publication]:
-    """Return the design matrix and the cohort, with any caveat about the item list's origin."""
+    """Build the tables that describe an item list's references: the design matrix and the cohort.
+
+    Their notes include any caveat about the item list's origin.
+    """
     if origin in ORIGIN_CAVEATS:
         notes = [*notes, ORIGIN_CAVEATS[origin]]
     return [_design(references, notes), _cohort(references, subgroups, notes)]

@@ -53,7 +53,7 @@ def _judge_of(run: Run) -> str:
 
 
 def _judgings(run: Run) -> Iterator[Run]:
-    """Yield the run, and then each regrading of its current answers that is saved in its folder."""
+    """Yield a run, and then each regrading of its current answers that is saved in its folder."""
     folders = map(RunFolder, sorted(run.path.glob(f"{JUDGES}/*")))
     others = (folder.load() for folder in folders if folder.is_scored())
     yield run
@@ -61,9 +61,10 @@ def _judgings(run: Run) -> Iterator[Run]:
 
 
 def judges_by_models(comparison: Comparison) -> Publication:
-    """Build tables of each model's scores under each judge that graded its answers.
+    """Build tables of each compared model's scores under each judge that graded its answers.
 
-    Runs with identical open-ended answers share one row, named after the first of them.
+    A model with only one judge is omitted. Runs of one model with identical open-ended answers
+    share one row, named after the first of them.
     """
     first_with: dict[tuple[str, str], str] = {}
     headlines: dict[str, dict[str, Mapping[str, MetricValue]]] = defaultdict(dict)
@@ -100,7 +101,11 @@ def _of_steps(grades: Grades) -> Grades:
 
 
 def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades]) -> Publication:
-    """Build tables of agreement between judges and reviewers' sheets, and between sheets."""
+    """Build tables of agreement between judges and reviewers' sheets, and between sheets.
+
+    The judges are those of the compared runs. Raise `InputError` if a sheet grades no answer that
+    has a judge's verdict.
+    """
     if not sheets:
         return Publication("reviewers", [], [])
     judges: dict[str, dict[str, Grade]] = defaultdict(dict)

@@ -152,7 +152,7 @@ def _tabulars(table: ResultsTable) -> Iterator[list[str]]:
 
 
 def _floats(table: ResultsTable) -> Iterator[str]:
-    """Yield a table as one or more `table*` floats, which span both columns of a page."""
+    """Yield a table as LaTeX: one or more `table*` floats, which span both columns of a page."""
     tabulars = [tabular for part in _in_parts(table) for tabular in _tabulars(part)]
     for number, tabular in enumerate(tabulars, 1):
         part = f" ({number} of {len(tabulars)})" if len(tabulars) > 1 else ""

@@ -184,7 +184,10 @@ def _plots(
 def write_plots(
     folder: Path, comparison: Comparison, drops: Sequence[AblationRow], twins: ScoreGrid
 ) -> dict[str, str]:
-    """Write each plot that the runs have data for, and return the captions by plot name."""
+    """Write a comparison's plots to a folder as PNG and PDF, and return the captions by plot name.
+
+    A plot for which the runs have no data is skipped.
+    """
     captions = {}
     folder.mkdir(parents=True, exist_ok=True)
     with mpl.rc_context(charts.STYLE), warnings.catch_warnings():

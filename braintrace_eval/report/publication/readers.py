@@ -37,7 +37,7 @@ _MEASURES = ("Same choice (%)", "Same verdict (%)", "Kappa")
 def _on_shared_instances(
     comparison: Comparison, names: Sequence[str], key: str
 ) -> dict[str, MetricValue]:
-    """Score the named runs on the instances that they have in common.
+    """Compute one score for each named run, on the instances that those runs have in common.
 
     A run that shares no instance with the first run is skipped. Return an empty dict if the
     remaining runs have no instance in common.
@@ -55,7 +55,10 @@ def _pace(name: str, run: Run) -> str:
 
 
 def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
-    """Yield a grid of scores for each distinct set of instances that a reader answered."""
+    """Yield a grid for each distinct set of instances that a comparison's human readers answered.
+
+    The grid has those readers' and the models' scores on those instances.
+    """
     alike = defaultdict(list)
     for name, run in comparison.readers.items():
         alike[frozenset(record.id for record in run.records)].append(name)

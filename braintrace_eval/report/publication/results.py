@@ -45,7 +45,7 @@ def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCel
 
 
 def has_exact_match_apart(comparison: Comparison) -> bool:
-    """Return whether exact match and the parsed choice give any run different scores."""
+    """Return whether exact match and the parsed choice give any compared run different scores."""
     runs = comparison.runs.values()
     return any(exact_match_apart(run.summary, name) for run in runs for name in EXACT_MATCH)
 
@@ -114,7 +114,7 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
 
 
 def headline_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of every run's headline scores, with the multiple-choice baselines."""
+    """Return a grid of every compared run's headline scores, with the multiple-choice baselines."""
     figures = comparison.figures
     of_run = {
         name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]

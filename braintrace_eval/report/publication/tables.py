@@ -89,9 +89,9 @@ def _as_text(value: float | None) -> str:
 
 
 def rows_beneath(of_run: OfRun) -> list[ResultsRow]:
-    """Return the rows for chance, the majority baseline and n, which go below the runs.
+    """Build a table's rows for chance, the majority baseline and n, from each run's scores.
 
-    Runs that were scored on different instances get separate rows.
+    These rows go below the runs. Runs whose values differ get separate rows.
     """
     rows = []
     for field, title in (BASELINES | {"n": "n"}).items():
@@ -123,7 +123,10 @@ def as_table(comparison: Comparison, grid: ScoreGrid) -> ResultsTable:
 
 
 def fields_of(figure: MetricValue | None, prefix: str = "") -> dict[str, object]:
-    """Return a score's value, interval, n and pending count as CSV columns."""
+    """Return a score's value, interval, n and pending count as CSV columns.
+
+    `prefix` starts each column's name. If the score is None, every value is None.
+    """
     low, high = (figure and figure.ci95) or (None, None)
     return {
         prefix.removesuffix("_") or "value": figure and figure.value,
@@ -135,7 +138,10 @@ def fields_of(figure: MetricValue | None, prefix: str = "") -> dict[str, object]
 
 
 def unit_and_remarks(comparison: Comparison, name: str) -> dict[str, object]:
-    """Return the columns that let a CSV row about one run be read alone."""
+    """Return the CSV columns `unit` and `remarks` for the named run of a comparison.
+
+    They let a row about that run be read alone.
+    """
     return {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
 
 
