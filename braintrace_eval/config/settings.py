@@ -8,12 +8,14 @@ folder has recorded.
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -47,7 +49,6 @@ SECTIONS = (DATA, SCOPE, INPUT, MODEL, JUDGE, COST, REQUESTS, RESULTS)
 
 Interface = Literal["command", "python", "study"]
 RunName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-VariableName = Annotated[str, StringConstraints(pattern=r"^([A-Za-z_]\w*)?$")]
 ViewCount = Annotated[int, Field(ge=1, le=100)]  # providers accept at most 100 images per request
 RepeatCount = Annotated[int, Field(ge=1, le=100)]
 
@@ -151,6 +152,17 @@ def arguments_in(text: str) -> dict[str, str]:
 def _refuse_secrets(names: Iterable[str], flag: str) -> None:
     if _SECRET_ARGUMENTS.intersection(names):
         raise ValueError(f"{flag} is recorded, so put keys in the environment instead")
+
+
+def _checked_variable_name(name: str) -> str:
+    if not re.fullmatch(r"([A-Za-z_]\w*)?", name, re.ASCII):
+        raise ValueError(
+            "give the name of an environment variable, such as LAB_KEY, and not the key"
+        )
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_checked_variable_name)]
 
 
 def _default_cache() -> Path:

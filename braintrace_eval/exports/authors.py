@@ -42,7 +42,9 @@ def check_paths(selection: Selection, root: Path) -> None:
     """Raise `InputError` if a selected item has no image path, or has a path outside `root`."""
     for question in selection.questions:
         if not question.image_folder:
-            raise InputError(f"{question.item_id} has no image_relpaths, which --export needs.")
+            raise InputError(
+                f"{question.item_id} has no image_relpaths, which --format authors needs."
+            )
         for relative in filter(None, (question.image_folder, question.volume_relpath)):
             _safe_path(root, relative, question.item_id)
 

@@ -248,6 +248,7 @@ def test_a_changed_setting_is_refused_and_not_taken_from_the_folder(servers, bra
             "series: s\nmodels:\n- {model: a, step: 1}\n- {model: b, step: 1.0}",
             "line 5: a has that",
         ),
+        ("models:\n- {model: a, api_key_env: sk-secret}", "line 3: .*and not the key.$"),
         ("models:\n- {name: a}", "line 3: name the model"),
         ("models:\n- {model: a, repeats: 2, request: {seed: 1}}", "line 3: .*Each repeat"),
         ("models:\n\t- a", "line 3: this is not YAML"),
