@@ -106,14 +106,6 @@ def answer(body):
     return "GOOD: hyperintense lesions on the left." if _draw(prompt) % 3 else "Nothing is seen."
 
 
-def _named(reply, name):
-    """Unless the test has put another model's name in it."""
-    reply = completion(reply) if isinstance(reply, str) else reply
-    if isinstance(reply, dict) and reply.get("model") == _AS_ASKED:
-        return reply | {"model": name}
-    return reply
-
-
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -190,11 +182,18 @@ class ChatServer(ThreadingHTTPServer):
             self.most_at_once = max(self.most_at_once, self._at_once)
         try:
             time.sleep(self.latency)
-            snapshot = f"{body.get('model', '').rstrip('/')}-2026-01-01"
-            return _named(self.respond(body), self.serves or snapshot)
+            return self.named(self.respond(body), body)
         finally:
             with self._lock:
                 self._at_once -= 1
+
+    def named(self, reply, body):
+        """The reply with the served model's name, unless the test has put another name in it."""
+        reply = completion(reply) if isinstance(reply, str) else reply
+        if isinstance(reply, dict) and reply.get("model") == _AS_ASKED:
+            snapshot = f"{body.get('model', '').rstrip('/')}-2026-01-01"
+            return reply | {"model": self.serves or snapshot}
+        return reply
 
     def handle_error(self, *_):
         pass  # a killed client

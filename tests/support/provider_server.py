@@ -152,6 +152,7 @@ class ProviderServer(ChatServer):
         if isinstance(reply, str):
             tokens = len(prompt_of(body)) // 4 + 300 * len(images_of(body))
             reply = completion(reply, prompt_tokens=tokens)
+        reply = self.named(reply, body)
         if "input" in body:
             reply = responses_api.as_response(reply, body)
         return (

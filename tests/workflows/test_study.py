@@ -250,7 +250,7 @@ def test_a_changed_setting_is_refused_and_not_taken_from_the_folder(servers, bra
         ),
         ("models:\n- {model: a, api_key_env: sk-secret}", "line 3: .*and not the key.$"),
         ("models:\n- {name: a}", "line 3: name the model"),
-        ("models:\n- {model: a, repeats: 2, request: {seed: 1}}", "line 3: .*Each repeat"),
+        ("models:\n- {model: a, repeats: 2, request: {seed: 1}}", "line 3: .*each repeat"),
         ("models:\n\t- a", "line 3: this is not YAML"),
         ("models:", "needs `out`"),
     ],
