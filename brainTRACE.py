@@ -206,10 +206,10 @@ def run(
         backend: How a named model is reached: `"anthropic"`, or an lm-eval backend such as
             `"hf-multimodal"` or `"vllm-vlm"`. Default: `"braintrace"`, which is for OpenAI and
             compatible servers.
-        api_key_env: The environment variable that holds the model's API key. Default:
-            `BRAINTRACE_MODEL_KEY`, or else the provider's own variable.
         model_args: The arguments of an lm-eval backend, as `"name=value,name=value"`.
             Default: none.
+        api_key_env: The name of the environment variable that holds the model's API key.
+            Default: `BRAINTRACE_MODEL_KEY`, or the provider's own variable.
         max_tokens: The longest reply in tokens, including reasoning. Default: 2048.
         temperature: The sampling temperature. Default: 0.
         reasoning_effort: The effort to ask of a reasoning model, such as `"low"`, `"medium"` or
@@ -241,10 +241,10 @@ def run(
             provider's API.
         judge_backend: How the judge is reached: `"openai"` or `"anthropic"` for a server, and
             `"hf"` or `"vllm"` to load it in this process. Default: `"openai"`.
-        judge_api_key_env: The environment variable that holds the judge's API key. Default:
-            `BRAINTRACE_JUDGE_KEY`, or else the provider's own variable.
         judge_args: The arguments of an `"hf"` or `"vllm"` judge, as `"name=value,name=value"`.
             Default: none.
+        judge_api_key_env: The name of the environment variable that holds the judge's API key.
+            Default: `BRAINTRACE_JUDGE_KEY`, or the provider's own variable.
         judge_prompt: A file with the judge's prompt. Default: the built-in prompt.
         judge_concurrency: The largest number of requests to the judge at once. Default: 8.
         accept_judge: Whether to continue if the judge fails its trial, a short test on answers with
@@ -426,10 +426,10 @@ def score(
             provider's API.
         judge_backend: How the judge is reached: `"openai"` or `"anthropic"` for a server, and
             `"hf"` or `"vllm"` to load it in this process. Default: `"openai"`.
-        judge_api_key_env: The environment variable that holds the judge's API key. Default:
-            `BRAINTRACE_JUDGE_KEY`, or else the provider's own variable.
         judge_args: The arguments of an `"hf"` or `"vllm"` judge, as `"name=value,name=value"`.
             Default: none.
+        judge_api_key_env: The name of the environment variable that holds the judge's API key.
+            Default: `BRAINTRACE_JUDGE_KEY`, or the provider's own variable.
         judge_prompt: A file with the judge's prompt. Default: the built-in prompt.
         judge_concurrency: The largest number of requests to the judge at once. Default: 8.
         accept_judge: Whether to continue if the judge fails its trial, a short test on answers with
@@ -600,10 +600,10 @@ def ablate(
             the run.
         base_url: The URL of the model's server, such as `"http://localhost:8000/v1"`. Default: as
             in the run.
-        api_key_env: The environment variable that holds the model's API key. Default:
-            `BRAINTRACE_MODEL_KEY`, or else the provider's own variable.
         model_args: The arguments of an lm-eval backend, as `"name=value,name=value"`. Default: as
             in the run.
+        api_key_env: The name of the environment variable that holds the model's API key.
+            Default: `BRAINTRACE_MODEL_KEY`, or the provider's own variable.
         concurrency: The largest number of requests to the model at once. Default: 8 for a server,
             and 1 for a function, which is then called on your own thread.
         batch: Whether to use the provider's batch API, which costs half as much and can take a day.

@@ -73,7 +73,7 @@ def show_usage(folder: RunFolder, name: str = "this run folder") -> None:
     if totals := folder.ledger.totals():
         rows: list[list[Cell]] = [
             [
-                f"{role} ({t.estimated_requests:,} at their worst case)"
+                f"{role} ({t.estimated_requests:,} counted at their highest possible cost)"
                 if t.estimated_requests
                 else role,
                 t.requests,

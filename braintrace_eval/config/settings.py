@@ -189,7 +189,7 @@ class Options(BaseModel):
         try:
             return cls(**values)
         except ValidationError as error:
-            raise InputError(f"Wrong setting. {explain(error)}.") from None
+            raise InputError(f"Wrong setting: {explain(error)}.") from None
 
     @classmethod
     def resolve(cls, **given: Any) -> Self:

@@ -175,7 +175,7 @@ def _consistent_findings(
     """Return the findings that are consistent with the cohort, and record the rest as excluded.
 
     A finding is inconsistent if it has an observation in another patient, or two at one visit. A
-    reported change is cleared if the visit that it compares with may be missing from the cohort.
+    reported change is removed if the visit that it compares with may be missing from the cohort.
     """
     owner = {study.study_uid: patient for patient, own in patients.items() for study in own}
     after_gap = {study.study_uid for own in patients.values() for study in own if study.after_gap}

@@ -128,7 +128,7 @@ def _anchor(s: Subject, sequence: str) -> StudyScan | None:
 def _points(template: Template, s: Subject) -> list[list[Point]] | None:
     """Return, for each visit of a subject, the points (RAS mm) that a template's slices must cut.
 
-    Return None if any of these points is unknown.
+    A template that needs a scale asks about one visit. Return None if any point is unknown.
     """
     if s.structure:
         of_studies = [s.patient.volumes[name] for name in s.structures]
@@ -354,7 +354,8 @@ def _filler_slices(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
     """Return the slices next to the key slices, to turn each key slice into a stack.
 
-    All stacks grow equally, until they reach the image cap or the edge of the volume.
+    The stacks grow together until the image cap is reached. A side of a stack stops earlier if it
+    reaches the edge of the volume.
     """
     added: list[_Slice] = []
     taken = {(each.study, each.drawn.series, each.position) for each in keys}

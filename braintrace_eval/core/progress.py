@@ -203,7 +203,8 @@ def progress(
 
     `totals` has the amount of work in each stage. A terminal gets bars, which vanish at the end.
     Any other output gets a plain line at intervals. `remark` returns extra text for the status, and
-    `last_line` prints the final counts.
+    `last_line` prints the final counts. Nothing is shown if there is no work, or inside another
+    display of progress.
     """
     shown = Progress(totals, remark)
     if _is_hidden.get() or not any(totals.values()):

@@ -98,9 +98,9 @@ def _labels(views: Sequence[View]) -> str:
 
 
 def _where_images_are(plan: Plan) -> list[str]:
-    """Return a prompt line that says which timepoints' images a plan sent earlier and sends now.
+    """Return the prompt line that tells the model where each timepoint's images are.
 
-    The result is a list of one line.
+    They are either in this message or in earlier messages. The result is a list of one line.
     """
     new = (
         f"This message has those of {_labels(plan.views)}." if plan.views else "This one has none."

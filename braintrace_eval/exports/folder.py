@@ -95,10 +95,11 @@ class ExportFolder:
                 path.unlink(missing_ok=True)
 
     def begin(self, ids: set[str]) -> None:
-        """Prepare to export these instance ids: delete earlier files and write the licence notice.
+        """Prepare to export these instance ids, and write the licence notice.
 
-        Files in the authors' layout are kept, because that layout is filled one track at a time. In
-        other formats, raise `InputError` if the earlier export has different instances.
+        The manifest and temporary files of an earlier export are deleted. Its data files are kept
+        in the authors' layout, which is filled one track at a time. In other formats they are
+        deleted, or `InputError` is raised if the earlier export has different instances.
         """
         if self._earlier and self.format != "authors":
             self._remove(self._earlier, ids)

@@ -153,7 +153,7 @@ class ScanPair:
     def may_have_gained(self) -> bool:
         """Return whether this pair's later scan may show new lesion tissue at the lesion's site.
 
-        Tissue within a border voxel of the earlier lesion does not count. The result is also true
+        Tissue directly next to the earlier lesion does not count. The result is also true
         if the scans cannot be compared.
         """
         if not self.is_covered:

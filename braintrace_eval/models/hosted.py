@@ -291,7 +291,7 @@ class HostedChat(Model):
     def _post(self, path: str, body: bytes) -> bytes:
         """Post a body to a URL path once, and return the response's content as bytes.
 
-        An error is raised if the whole response takes longer than the timeout. The SDK's timeout is
+        An error is raised if a response is still arriving after the timeout. The SDK's timeout is
         not enough, because it restarts with each byte that arrives.
         """
         deadline, chunks = time.monotonic() + self._timeout, list[bytes]()
@@ -357,8 +357,9 @@ class HostedChat(Model):
     def checked(
         self, request: Request, reply: Reply, budget: Budget, *, by_counts_alone: bool = False
     ) -> Reply | Failure:
-        """Return a request's reply, or a failure if images are dropped or their test cannot run.
+        """Check that the server dropped no image for a given reply, and return that reply.
 
+        Return a failure instead if images are dropped, or if the test of the server gets no reply.
         Test requests may be sent, and are charged to the budget. With `by_counts_alone`, a server
         whose token counts are absent or fake is not tested.
         """

@@ -172,10 +172,10 @@ class Pin:
         return Identity(next(iter(self.models), None), self.provider)
 
     def checked(self, request: Request, reply: Reply) -> Reply | Failure:
-        """Return a request's reply, or a failure if it did not come from the pinned model and host.
+        """Check that a given reply came from the pinned model and host, and return that reply.
 
-        An accepted reply's model and host are recorded. A reply from another model of the same
-        study file is also a failure.
+        Return a failure instead if it came from another model or host, or from another model of the
+        same study file. An accepted reply's model and host are recorded.
         """
         served = reply.model_version
         if served and served not in self.models and (rival := self._rival_of(served)):

@@ -191,7 +191,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             **kwargs: Further keywords of `datasets.DatasetBuilder.download_and_prepare`.
 
         Raises:
-            InputError: Scans that the items need are missing, or no item has all its images.
+            InputError: Scans that the items need are missing, or a split has no complete item.
         """
         self._rows = {
             split: list(rows(selection, selection.prepare()))

@@ -56,9 +56,9 @@ class Scores:
         return values
 
     def fill(self, verdicts: Iterable[DocumentScore]) -> None:
-        """Copy each record's status and verdict into its document's entry in lm-eval's logs.
+        """Update the given entries of lm-eval's logs with the status and verdict of each record.
 
-        The caller ensures that `verdicts` has one entry for each record, in the same order.
+        The caller ensures that there is one entry for each record, in the same order.
         """
         for verdict, record in zip(verdicts, self.records, strict=True):
             fields = {"exact_match", "parsed_choice"} if record.reference.closed else {"passed"}

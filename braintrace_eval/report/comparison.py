@@ -185,8 +185,8 @@ class Comparison:
     def _tests_on(self, figure: str, pairs: Sequence[tuple[str, str]]) -> list[PairTest]:
         """Test pairs of runs on one score, with Holm's correction over those pairs.
 
-        Return the tests. A pair is skipped if a run lacks the score, or if the runs share no
-        instance or a pending one. The leaderboard also corrects within each score.
+        Return the tests. A pair is skipped if a run lacks the score, if the runs have no instance
+        in common, or if a common instance is pending. The leaderboard corrects in the same way.
         """
         observed = self.observed[figure]
         results = {

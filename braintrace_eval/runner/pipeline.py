@@ -270,7 +270,10 @@ class Pipeline:
             self._progress.advance(JUDGED)
 
     def answer_to(self, question: Question) -> Answer:
-        """Return a question's answer after the run, or else a pending answer that says why."""
+        """Return the model's answer to a question, after the run.
+
+        If there is none, return an answer with the status "error" and a note that says why.
+        """
         if reply := self._answers.replies.get(question.id):
             return reply.answer
         if damage := self.damaged.get(question.item_id):

@@ -99,7 +99,7 @@ def _check_backend(config: RunConfig) -> None:
     else:
         problem = ""
     if problem:
-        raise InputError(f"Wrong setting. {problem}.")
+        raise InputError(f"Wrong setting: {problem}.")
 
 
 def resolve(

@@ -140,9 +140,9 @@ def _reworded_warnings() -> Iterator[None]:
 
 
 def _with_limit_and_keys(study: StudyFile) -> StudyFile:
-    """Return the study file with its cost limit on each job, and only that job's own API keys.
+    """Return the study with its cost limit set on every job, and each API key on its own server.
 
-    If the study file states no limit, a model with its own `out` folder keeps its own limit.
+    If the study states no limit, a model that names an `out` folder keeps that folder's limit.
     """
     plans = with_own_keys([entry.stages for entry in study.entries])
     entries = []

@@ -124,7 +124,7 @@ class MaskedScan:
 
     @cached_property
     def spots(self) -> dict[Lesion, float]:
-        """Map each unmarked bright spot on this scan that looks like a lesion to its contrast.
+        """Map each unmarked lesion-like spot on this scan to its brightness above its surroundings.
 
         Only FLAIR and post-contrast T1 are searched. On T2, fluid would look like a lesion.
         """

@@ -236,7 +236,7 @@ class Decisions:
     def _was_accepted_since(
         self, earlier: Offered, item: Offered, history: Mapping[str, Offered]
     ) -> bool:
-        """Return whether a version of the item between `earlier` and `item` was accepted."""
+        """Return whether the review accepted a version of the item between `earlier` and `item`."""
         between = (id_ for id_ in item.replaces if earlier.item_id in history[id_].replaces)
         return any(map(self.is_accepted, between))
 

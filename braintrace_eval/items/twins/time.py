@@ -81,7 +81,7 @@ def _meaning(option: str) -> Meaning:
 
 
 def _directions(text: str) -> set[str]:
-    """Return the set of concepts of change in a text that have an opposite, such as "up"."""
+    """Return the reversible directions of change that a text mentions, such as "up" for "grew"."""
     return _OPPOSITE.keys() & set(_concepts(text.casefold()))
 
 

@@ -105,7 +105,7 @@ def _calibrated(each: GroupValue | None) -> MetricValue | None:
 
 
 def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
-    """Yield a grid of the compared runs' calibrated scores by level, per multiple-choice score."""
+    """Yield one table for each multiple-choice track, with the runs' calibrated scores by level."""
     for name in EXACT_MATCH:
         levels, of_run = _groups_by_run(comparison, name, "level")
         yield ScoreGrid(
