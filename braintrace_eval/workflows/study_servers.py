@@ -53,7 +53,7 @@ class ServerQueue:
     """This queue makes the models on one server use it in the order of the study file.
 
     Two threads take models from a server's queue. One thread prepares or scores a model while the
-    other asks the next model, so the server is never idle.
+    other asks the next model, so the server does not wait for that work.
     """
 
     def __init__(
