@@ -20,7 +20,7 @@ from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.history import ReviewHistory
 from braintrace_eval.construct.review.page import PAGE, write_page
 from braintrace_eval.construct.stage_files import BuildFolder
-from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.core.errors import BrainTraceError, InputError, with_message
 from braintrace_eval.items import ItemList, load_items, release
 from braintrace_eval.items.columns import EVIDENCE_CHECK
 from braintrace_eval.storage.tables import write_table
@@ -112,5 +112,5 @@ def build(out: Path, options: BuildOptions, settings: Settings) -> BuildResult:
     except BrainTraceError as error:
         if not had_a_list:
             raise
-        kind = IncompleteError if isinstance(error, IncompleteError) else InputError
-        raise kind(f"{error}\nThe old item list is still there, unchanged: {listed}.") from None
+        message = f"{error}\nThe old item list is still there, unchanged: {listed}."
+        raise with_message(error, message) from None

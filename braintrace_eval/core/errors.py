@@ -25,6 +25,11 @@ class IncompleteError(BrainTraceError, RuntimeError):
     exit_code = 3
 
 
+def with_message(error: BrainTraceError, message: str) -> BrainTraceError:
+    """Return an error with a new message and the same exit code as the given error."""
+    return (IncompleteError if isinstance(error, IncompleteError) else InputError)(message)
+
+
 def some(names: Iterable[str], most: int = 3, separator: str = ", ") -> str:
     """Join the first `most` names and count the rest, as in "a, b, c and 5 more"."""
     listed = list(names)

@@ -29,6 +29,15 @@ from braintrace_eval.scoring.judge.backends import served_judge, with_allowed_ju
 from braintrace_eval.scoring.judge.model_judge import ModelJudge
 
 
+def endpoints_of(
+    config: RunConfig, *, with_model: bool = True, with_judge: bool = True
+) -> list[Endpoint]:
+    """Return the servers of a run's model and judge, omitting any that has no server."""
+    model = Endpoint.of(config) if with_model else None
+    judge = served_judge(config) if with_judge else None
+    return [each for each in (model, judge.endpoint if judge else None) if each]
+
+
 @dataclass(frozen=True)
 class Work:
     """This describes what a command intends to do in a run folder."""
@@ -223,15 +232,6 @@ class Session:
             return LiveAfterBatch(model, JobResults(model, self.folder.jobs))
         return model
 
-    def _endpoints(self, *, with_judge: bool) -> list[Endpoint]:
-        """Return the server of the model that this command asks, and optionally the judge's.
-
-        A model or a judge that has no server is omitted.
-        """
-        model = Endpoint.of(self.config) if self._work.asks_model else None
-        judge = served_judge(self.config) if with_judge else None
-        return [each for each in (model, judge.endpoint if judge else None) if each]
-
     def _open_budget(self) -> None:
         """Create this session's budget, counting past costs and reserving for unfinished jobs."""
         folder, config, past = self.folder, self.config, self.folder.all_usage()
@@ -241,7 +241,7 @@ class Session:
             for role, total in folder.ledger.with_known_costs(unpriced).items()
             if total.cost is not None
         }
-        endpoints = self._endpoints(with_judge=True)
+        endpoints = endpoints_of(config, with_model=self._work.asks_model)
         if self._earlier and not self._work.asks_model and "model" not in known_costs:
             endpoints += filter(None, [self._earlier.endpoint])
         self.prices = prices_for(config, endpoints)
@@ -258,7 +258,9 @@ class Session:
         --max-cost cannot cover a model or a judge without a price. The judge is checked only if
         `with_judge` is true.
         """
-        endpoints = self._endpoints(with_judge=with_judge)
+        endpoints = endpoints_of(
+            self.config, with_model=self._work.asks_model, with_judge=with_judge
+        )
         for endpoint in endpoints if self.config.local_only else ():
             endpoint.refuse_if_remote()
         asked = {endpoint.role: endpoint.model for endpoint in endpoints}

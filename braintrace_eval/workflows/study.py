@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from braintrace_eval.concurrency.threads import run_concurrently
 from braintrace_eval.config.settings import RunConfig, Settings
-from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
+from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError, with_message
 from braintrace_eval.core.progress import (
     Overview,
     each_warning_once,
@@ -23,7 +23,7 @@ from braintrace_eval.core.progress import (
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.report.comparison import Comparison, Labels
-from braintrace_eval.runner.session import Session, Work
+from braintrace_eval.runner.session import Session, Work, endpoints_of
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.ledger import Spent, limit_over, spent_under
@@ -34,7 +34,7 @@ from braintrace_eval.workflows.estimate import NO_FOLDER, CostLine, estimate_sta
 from braintrace_eval.workflows.run import JobContext, execute, function_of
 from braintrace_eval.workflows.score import judge_again
 from braintrace_eval.workflows.study_file import StudyFile, StudyModel, reword_for_study_file
-from braintrace_eval.workflows.study_keys import endpoints_of, with_own_keys
+from braintrace_eval.workflows.study_keys import with_own_keys
 from braintrace_eval.workflows.study_servers import ServerQueue, by_server
 from braintrace_eval.workflows.twins import ask_twins
 
@@ -81,8 +81,7 @@ def _errors_prefixed(part: str) -> Iterator[None]:
     try:
         yield
     except BrainTraceError as error:
-        kind = IncompleteError if isinstance(error, IncompleteError) else InputError
-        raise kind(reword_for_study_file(f"{part}: {error}")) from None
+        raise with_message(error, reword_for_study_file(f"{part}: {error}")) from None
 
 
 def _check_entry(entry: StudyModel, selection: Selection) -> bool:
@@ -99,7 +98,7 @@ def _check_entry(entry: StudyModel, selection: Selection) -> bool:
             session = Session(job.folder if stage.kind == "run" else NO_FOLDER, work)
             session.check_servers(with_judge=has_open_items)
             is_judged = has_open_items and session.judge.prompt_hash  # which reads its prompt
-            for endpoint in () if job.folder.is_scored() else endpoints_of(job):
+            for endpoint in () if job.folder.is_scored() else endpoints_of(job.config):
                 is_asked = stage.kind == "run" if endpoint.role == "model" else is_judged
                 if is_asked:
                     endpoint.key()

@@ -17,11 +17,11 @@ from braintrace_eval.models import Endpoint
 from braintrace_eval.models.endpoint import KEY_SETTINGS
 from braintrace_eval.report.comparison import Labels
 from braintrace_eval.report.formats import public_name
+from braintrace_eval.runner.session import endpoints_of
 from braintrace_eval.runs import RunFolder
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.workflows.plan import JUDGE_SETTINGS, Stage, ablations_named, plan
-from braintrace_eval.workflows.study_keys import endpoints_of
 
 
 class _Extras(Options):
@@ -303,7 +303,7 @@ class _Reader:
             if ablations and config.mode == "viewer":
                 raise InputError("the viewer takes no ablations. Give this model `ablations: []`.")
             stages = plan(config, RunFolder(folder), ablations, judges, with_twins=extras.twins)
-            for endpoint in endpoints_of(stages[0].jobs[0]):
+            for endpoint in endpoints_of(stages[0].jobs[0].config):
                 self._check_one_server(nodes, endpoint)
         labels = Labels(extras.group, extras.series, extras.step)
         return StudyModel(name, folder, bool(own_out), stages, labels, extras.report)

@@ -1,26 +1,18 @@
 """This module decides which servers in a study file receive the default model and judge keys."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.models import Endpoint, Role
 from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY, default_key_variable
-from braintrace_eval.scoring.judge.backends import served_judge
+from braintrace_eval.runner.session import endpoints_of
 from braintrace_eval.workflows.plan import Job, Stage
-
-
-def endpoints_of(job: Job) -> Iterator[Endpoint]:
-    """Yield the servers of a job's model and judge, where they have one."""
-    if model := Endpoint.of(job.config):
-        yield model
-    if judge := served_judge(job.config):
-        yield judge.endpoint
 
 
 def _endpoints(stages: Sequence[Stage], role: Role) -> list[Endpoint]:
     jobs = (job for stage in stages for job in stage.jobs)
-    return [each for job in jobs for each in endpoints_of(job) if each.role == role]
+    return [each for job in jobs for each in endpoints_of(job.config) if each.role == role]
 
 
 def _has_providers_key(endpoint: Endpoint) -> bool:
@@ -61,7 +53,7 @@ def with_own_keys(plans: Sequence[Sequence[Stage]]) -> list[list[Stage]]:
     def with_own_key(job: Job) -> Job:
         withheld = {
             KEY_SETTINGS[each.role]: NO_KEY
-            for each in endpoints_of(job)
+            for each in endpoints_of(job.config)
             if each.api_key_env is None and each.origin not in receivers[each.role]
         }
         return job.replace(**withheld)
