@@ -90,7 +90,7 @@ def _check_backend(config: RunConfig) -> None:
     """Raise `InputError` if a run has a setting that its model's backend would ignore."""
     if Endpoint.of(config):
         problem = config.model_args and (
-            "--model-args goes with one of lm-eval's backends; ours take flags"
+            "--model-args goes with an lm-eval backend. For a server, use flags such as --base-url"
         )
     elif config.base_url or config.reasoning_effort:
         problem = "--base-url and --reasoning-effort need a server, not this backend"

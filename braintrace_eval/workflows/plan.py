@@ -114,7 +114,9 @@ def plan_ablations(run: Job, names: Sequence[str], sample: str = EVERY_ITEM) -> 
     Raise `InputError` if the run is in viewer mode.
     """
     if run.config.mode == "viewer":
-        raise InputError("A run in mode viewer chose its own evidence. It takes only --twins.")
+        raise InputError(
+            "In viewer mode the model chooses its own images, so only --twins can test this run."
+        )
     folder = _folder_of_sample(run.folder.path, names, sample)
     # A multiple-choice item is asked in the same way in a conversation.
     jobs = [

@@ -122,7 +122,8 @@ def _check_not_renamed(entry: StudyModel, study: StudyFile) -> None:
         if first.info().model == entry.config.model:
             raise InputError(
                 f"{path} holds a run of {first.info().model} that the file no longer names. If you "
-                f"renamed it, give this model that folder as `out`. If not, give it {entry.folder}."
+                f"renamed it, give this model that folder as `out`. If it is a new model, set "
+                f"`out` to {entry.folder}."
             )
 
 
@@ -168,9 +169,7 @@ def _check(study: StudyFile) -> dict[str, ItemList]:
             _check_not_renamed(entry, study)
             lists[entry.name] = items = load(config.items, config.show_columns)
             if len({each.sha256 for each in lists.values()}) > 1:
-                raise InputError(
-                    "it has another item list than the others, so it cannot be compared."
-                )
+                raise InputError("its item list differs from the others, so it cannot be compared.")
             scope = (config.config, *Settings.own(dict(config)).values())
             if scope not in selections:  # only the latest is kept, since each is large
                 selections = {scope: entry.stages[0].jobs[0].selection(items).obtainable()}
