@@ -23,7 +23,10 @@ def _show_exclusions(built: BuildResult) -> None:
         by_reason[each.stage, each.reason].append(each)
     for (stage, reason), excluded in by_reason.items():
         say(f"{count(len(excluded), 'exclusion')} in the stage `{stage}`: {reason}")
-        if stage == "masks" or reason in (CONFLICT, ONE_ANSWER):  # the user can fix these
+        if stage in ("scans", "masks") or reason in (
+            CONFLICT,
+            ONE_ANSWER,
+        ):  # the user can fix these
             named = (
                 f"{each.subject}{f' ({each.detail})' if each.detail else ''}" for each in excluded
             )

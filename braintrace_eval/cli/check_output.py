@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from braintrace_eval.cli.printing import count_studies, say, share, show_table
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.options import MaskOptions
+from braintrace_eval.construct.overlap import Overlap
 from braintrace_eval.core.errors import IncompleteError, InputError, count, so_many_are, some
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.evidence.selection import ablated_in_scope
@@ -22,7 +23,7 @@ from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.dicom import DICOM
 from braintrace_eval.sources.own.survey import Survey
 from braintrace_eval.storage.files import write_atomically
-from braintrace_eval.workflows.check import Checked, Overlap
+from braintrace_eval.workflows.check import Checked
 
 _ORIENTATION_FAULTS = {
     "mirrored": "mirrored (the patient's left on the image's left)",
@@ -50,16 +51,22 @@ def show_items(items: ItemList) -> None:
 
 
 def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
-    """Print the patients that two item lists share, and raise an `InputError` if there are any.
+    """Print the patients that two item lists share, and raise unless there are certainly none.
 
     `overlaps` has the shared patients for each split of one list, and `other` names the second
     list.
     """
-    for split, patients, shared in overlaps:
-        named = f": {some(shared, 20)}" if shared else ""
-        say(f"{split}: {len(shared):,} of its {patients:,} patients are in {other}{named}.")
+    for split, patients, shared, doubt in overlaps:
+        if doubt and not shared:
+            say(f"{split}: overlap of its {patients:,} patients with {other} cannot be determined.")
+        else:
+            number = "at least " * bool(doubt) + f"{len(shared):,}"
+            named = f": {some(shared, 20)}" if shared else ""
+            say(f"{split}: {number} of its {patients:,} patients are in {other}{named}.")
     if any(overlap.shared for overlap in overlaps):
         raise InputError(f"The lists share patients. Build again with --exclude-items {other}.")
+    for doubt in filter(None, (overlap.doubt for overlap in overlaps)):
+        raise IncompleteError(f"No id, name or file is in both lists, but {doubt}.")
 
 
 def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:

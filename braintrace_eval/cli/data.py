@@ -50,6 +50,7 @@ def check(
     """Check the item list and the scans, and say what to do next."""
     from braintrace_eval.cli import check_output
     from braintrace_eval.construct.options import MaskOptions
+    from braintrace_eval.construct.overlap import shared_patients
     from braintrace_eval.evidence import Selection
     from braintrace_eval.evidence.store import Store
     from braintrace_eval.items import as_configs, load_items
@@ -59,7 +60,7 @@ def check(
 
     settings, configs = flag.settings_of(context), as_configs(context.params["config"])
     if against:
-        return check_output.show_overlap(checking.shared_patients(settings.items, against), against)
+        return check_output.show_overlap(shared_patients(settings.items, against), against)
     if list_twins:
         return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
     mask_options, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root

@@ -1,18 +1,25 @@
 """This module decides how an item's scans are displayed: their intensity window and grid.
 
-A patient has one window per sequence. The user's own scans are also registered to each other.
+A patient has one window per sequence. The user's own scans are also registered to each other,
+defaced, and cropped to the skull.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from braintrace_eval.construct.alignment import Aligner, StudyScan
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.imaging.grid import Grid
+from braintrace_eval.evidence.built_views import frame_of
+from braintrace_eval.imaging.cranium import Cranium
+from braintrace_eval.imaging.face import Face
+from braintrace_eval.imaging.grid import Grid, Point, transformed
+from braintrace_eval.imaging.nifti import Header
 from braintrace_eval.imaging.resampling import as_rows
 from braintrace_eval.items.view_spec import Display, Reslicing
 from braintrace_eval.sources.source import Series
@@ -47,14 +54,61 @@ class DisplayedSeries(NamedTuple):
     grid: Grid
     display: Display
 
+    def shows(self, point: Point) -> bool:
+        """Return whether a point (RAS mm) is neither cropped nor blanked in this series' images."""
+        frame = frame_of(self.display)
+        if not (frame and frame.face):
+            return True
+        return bool(
+            self.grid.contains(self.grid.indices(point)) & ~frame.face.covers(np.array(point))
+        )
+
 
 @dataclass(frozen=True)
 class Displays:
     """This class works out the window and the resampling for each scan of one patient."""
 
     scans: PatientScans
-    aligner: Aligner | None  # None for MR-RATE, whose scans are not registered here
-    whites: Mapping[str, float]
+    aligner: Aligner | None = None  # None for MR-RATE, whose scans are drawn as they are
+    craniums: Mapping[Series, Cranium] = field(default_factory=dict)
+    masked: Sequence[MaskedScan] = ()
+    _frames: dict[StudyScan, tuple[Grid, Face]] = field(default_factory=dict)
+
+    @cached_property
+    def _whites(self) -> dict[str, float]:
+        return white_levels(self.masked)
+
+    @cached_property
+    def _outer_lesions(self) -> list[tuple[MaskedScan, NDArray[np.float64]]]:
+        """Return the positions of each marked lesion that a crop or a face might touch."""
+        return [
+            (masked, lesion.positions)
+            for masked in self.masked
+            for lesion in masked.lesions
+            if self.craniums[masked.series].is_near_edge(lesion.positions, masked.grid)
+        ]
+
+    def _lesions_in(self, anchor: StudyScan) -> Iterator[NDArray[np.float64]]:
+        """Yield the positions, in the scan `anchor`, of the outer lesions of all visits."""
+        assert self.aligner
+        for masked, positions in self._outer_lesions:
+            if (transform := self.aligner.transform(masked.scan, anchor)) is not None:
+                yield transformed(positions, transform)
+            elif masked.study == anchor.study:  # the scans of a visit share their coordinates
+                yield positions
+
+    def _frame(self, anchor: StudyScan, header: Header) -> tuple[Grid, Face]:
+        """Return the cropped grid and the face of a scan on which other scans are drawn.
+
+        All visits are drawn with this one face, so that blanking never looks like a change. The
+        crop has the same size for all of the patient's scans.
+        """
+        if anchor not in self._frames:
+            cranium, lesions = self.craniums[anchor.series], list(self._lesions_in(anchor))
+            size = np.max([each.size for each in self.craniums.values()], axis=0)
+            grid = cranium.crop(Grid.true_to_size(header), size, lesions)
+            self._frames[anchor] = grid, cranium.face(lesions)
+        return self._frames[anchor]
 
     def of(self, scan: StudyScan, anchor: StudyScan) -> DisplayedSeries | None:
         """Return the window and resampling that draw `scan` on the grid of the `anchor` scan.
@@ -66,18 +120,18 @@ class Displays:
         if not (own and theirs):
             return None
         series, sequence = scan.series, str(scan.series.sequence)
-        white = self.whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
+        white = self._whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
         if not self.aligner:
             return DisplayedSeries(series, Grid.of(own), Display(series.name, white))
         if (registered := self.aligner.transform(anchor, scan)) is None:
             return None
-        grid, transform = Grid.true_to_size(theirs), np.linalg.inv(own.unstretching) @ registered
-        reslicing = None
-        if not (np.allclose(transform, np.eye(4)) and grid.is_same(Grid.of(own))):
-            across, along, upwards = grid.shape
-            reslicing = Reslicing(
-                (across, along, upwards), as_rows(grid.affine), as_rows(transform)
-            )
-        return DisplayedSeries(
-            series, grid, Display(series.name, white, reslicing, series.fingerprint)
+        (grid, face), transform = (
+            self._frame(anchor, theirs),
+            np.linalg.inv(own.unstretching) @ registered,
         )
+        across, along, upwards = grid.shape
+        reslicing = Reslicing(
+            (across, along, upwards), as_rows(grid.affine), as_rows(transform), *face
+        )
+        display = Display(series.name, white, reslicing, series.fingerprint, scan.study.study_uid)
+        return DisplayedSeries(series, grid, display)

@@ -19,7 +19,8 @@ from braintrace_eval.construct import alignment
 from braintrace_eval.construct.alignment import Aligner, RegisteredPair
 from braintrace_eval.construct.balance import Shortlist
 from braintrace_eval.construct.candidates import candidate_rows, describe_row
-from braintrace_eval.construct.displays import Displays, white_levels
+from braintrace_eval.construct.craniums import Craniums
+from braintrace_eval.construct.displays import Displays
 from braintrace_eval.construct.facts import Exclusion, Finding
 from braintrace_eval.construct.load_cohort import FINDINGS, LoadedCohort
 from braintrace_eval.construct.masks.measuring import LESION_COLUMNS, Measured, measure_patient
@@ -67,6 +68,7 @@ class PatientResult(NamedTuple):
     candidates: list[Row | Exclusion]
     registrations: list[RegisteredPair]
     outlines: dict[tuple[str, Series], NDArray[np.int16]]  # each scan's marked voxels
+    scan_hashes: dict[str, list[str]]  # by patient id; empty for MR-RATE
 
 
 def read_patient(job: PatientJob) -> PatientResult:
@@ -76,8 +78,10 @@ def read_patient(job: PatientJob) -> PatientResult:
     a build. It runs in a thread or on a cluster.
     """
     patient, source, scans = job.patient, job.catalogue.source, PatientScans(job.catalogue)
-    aligner, measured = None, Measured()
+    aligner, measured, craniums = None, Measured(), Craniums()
     if isinstance(source, OwnScans):
+        craniums = Craniums.find(patient.files, scans, job.cache)
+        patient = replace(patient, files=craniums.usable(patient.files))
         aligner = Aligner(patient.studies, scans, job.cache)
         if source.has_masks:
             listed = [study for study in patient.studies if study.study_uid in patient.files]
@@ -88,7 +92,7 @@ def read_patient(job: PatientJob) -> PatientResult:
     texts = [patient.reports.get(study.study_uid, "") for study in patient.studies]
     texts += [seen.quote for finding in patient.findings for seen in finding.observations]
     known = replace(patient, findings=[*patient.findings, *findings])
-    selector = SliceSelector(Displays(scans, aligner, white_levels(measured.scans)))
+    selector = SliceSelector(Displays(scans, aligner, craniums.of_series, measured.scans))
     # Items must be valid even under protocol `paper`, which shows the fewest images.
     evidence = Evidence(Settings(cache=job.cache, protocol="paper"), job.catalogue)
     candidates = list(screened(candidate_rows(known, selector), texts, evidence))
@@ -104,9 +108,10 @@ def read_patient(job: PatientJob) -> PatientResult:
         if masked.lesions
     }
     pairs = aligner.pairs if aligner else []
-    return PatientResult(
-        replace(measured, scans=[], findings=findings), candidates, pairs, outlines
-    )
+    exclusions = craniums.exclusions + measured.exclusions
+    measured = replace(measured, scans=[], findings=findings, exclusions=exclusions)
+    hashes = {patient.studies[0].patient_uid: sorted(craniums.scan_hashes)} if aligner else {}
+    return PatientResult(measured, candidates, pairs, outlines, hashes)
 
 
 class ItemGenerator:
@@ -125,6 +130,7 @@ class ItemGenerator:
         self._pictures = Pictures(cohort.catalogue, settings.cache)
         self._outlines = Outlines(scratch)
         self.registrations: list[RegisteredPair] = []
+        self.scan_hashes: dict[str, list[str]] = {}  # by patient id
         self.shortlists: dict[str, Shortlist] = {}  # by split
 
     def _job(self, patient: Patient) -> PatientJob:
@@ -168,11 +174,12 @@ class ItemGenerator:
         for split in sorted(set(split_of.values())):
             self.shortlists[split] = Shortlist(options.per_template, options.seed)
         findings, lesions = [], []
-        for measured, candidates, registrations, outlines in self._read_patients():
+        for measured, candidates, registrations, outlines, hashes in self._read_patients():
             findings += measured.findings
             lesions += measured.lesions
             exclusions += measured.exclusions
             self.registrations += registrations
+            self.scan_hashes |= hashes
             self._outlines.keep(outlines)
             for candidate in candidates:
                 if isinstance(candidate, Exclusion):

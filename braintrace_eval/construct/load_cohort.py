@@ -24,6 +24,7 @@ from braintrace_eval.construct.facts import (
 )
 from braintrace_eval.construct.measurements import measure, read_label_map
 from braintrace_eval.construct.options import BuildOptions
+from braintrace_eval.construct.overlap import patients_in_list
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
 from braintrace_eval.core.errors import BrainTraceError, InputError, some
@@ -33,7 +34,7 @@ from braintrace_eval.items import load_items
 from braintrace_eval.models import ModelOptions
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
-from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, names_beside
+from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms
 from braintrace_eval.sources.own.survey import survey
 from braintrace_eval.sources.source import MriStudy
 from braintrace_eval.storage.tables import write_table
@@ -93,12 +94,8 @@ def _cohort(
         if splits is None:
             raise InputError("--split needs splits.csv. Give it with --splits.")
         keep = set(map(names.patient, cohorts.patients_in_split(splits, options.split)))
-    excluded_patients = set()
-    if options.exclude_items:
-        other = load_items(options.exclude_items)
-        ids = other.patients.union(*(reference.study_uids for reference in other.references))
-        their_names = names_beside(options.exclude_items)
-        excluded_patients = names.patients_named(ids | {their_names.get(id_, id_) for id_ in ids})
+    other = options.exclude_items
+    excluded_patients = patients_in_list(other, own, names) if other else set()
 
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         if not options.metadata:

@@ -22,6 +22,7 @@ from braintrace_eval.sources.source import ANY_PLANE, Series
 NO_IMAGES = "its images are unavailable"
 NO_CONTRAST = "it asks about enhancement, and the T1 is not known to be after contrast"
 TOO_MANY_SLICES = f"its evidence needs more than {IMAGE_CAP} images"
+IN_THE_FACE = "its finding lies in the face or outside the skull, which no image shows"
 NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
 _MIN_VISIBLE_MM = 2
@@ -252,6 +253,8 @@ class SliceSelector:
         for at, study in enumerate(s.studies):
             if not (drawn := self._drawn(s, study, sequence)):
                 continue
+            if not (s.is_from_masks or all(map(drawn.shows, points[at]))):
+                raise CannotShowError(IN_THE_FACE)
             for plane in planes:
                 cut = (drawn.grid.slice_through(point, RAS_AXIS[plane]) for point in points[at])
                 for position in dict.fromkeys(cut):
@@ -306,11 +309,29 @@ class SliceSelector:
             view_spec=ViewSpec(ruler=template.has_ruler, displays=kept), sequences=sequences
         )
 
+    def _spare_displays(self, s: Subject, view_spec: ViewSpec) -> Iterator[Display]:
+        """Yield a display for each other scan of a subject's visits, each on its own grid."""
+        named = {display.series for display in view_spec.displays}
+        for study in s.studies:
+            scans = (StudyScan(study, each) for each in s.patient.files[study.study_uid].series)
+            drawn = (
+                self.displays.of(each, each) for each in scans if each.series.name not in named
+            )
+            yield from (each.display for each in drawn if each)
+
     def shown(self, template: Template, s: Subject, config: Config) -> SliceChoice:
         """Return the sequences, planes and slices to show for a template's item about a subject.
 
         Raise `CannotShowError` if no choice of slices would make the item answerable.
         """
+        shown = self._chosen(template, s, config)
+        if not self._has_own_scans:
+            return shown
+        assert shown.view_spec and shown.view_spec.is_defaced
+        spare = tuple(self._spare_displays(s, shown.view_spec))
+        return shown._replace(view_spec=replace(shown.view_spec, spare_displays=spare))
+
+    def _chosen(self, template: Template, s: Subject, config: Config) -> SliceChoice:
         if any(study.study_uid not in s.patient.files for study in s.studies):
             raise CannotShowError(NO_IMAGES)
         if template.needs == "contrast" and not all(map(s.patient.t1_after_contrast, s.studies)):

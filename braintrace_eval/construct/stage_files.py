@@ -7,7 +7,7 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -163,17 +163,29 @@ class BuildFolder:
         self.exclusions += [Exclusion(*each) for each in earlier]
         return _read_facts(path, model, as_lines=as_lines)
 
-    def write_items(self, test: Sequence[Row], train: Sequence[Row], *, synthetic: bool) -> Path:
+    def write_items(
+        self,
+        test: Sequence[Row],
+        train: Sequence[Row],
+        scan_hashes: Mapping[str, list[str]],
+        *,
+        synthetic: bool,
+    ) -> Path:
         """Write the test and train rows as item lists, and return the path of the test list.
 
-        Any train list from an earlier build is deleted first. No train list is written if there are
-        no train rows.
+        Each list records the `scan_hashes` of its patients. Any train list from an earlier build is
+        deleted first. No train list is written if there are no train rows.
         """
+
+        def about(rows: Sequence[Row]) -> dict[str, object]:
+            patients = sorted({row["patient_id_anon"] for row in rows} & scan_hashes.keys())
+            hashes = {"scan_hashes": {each: scan_hashes[each] for each in patients}}
+            return {"synthetic": synthetic, **(hashes if patients else {})}
+
         (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
-        _write_list(self.path / release.FILE, test, {"synthetic": synthetic})
+        _write_list(self.path / release.FILE, test, about(test))
         if train:
-            about = {"synthetic": synthetic, "split": "train"}
-            _write_list(self.path / release.TRAINING_FILE, train, about)
+            _write_list(self.path / release.TRAINING_FILE, train, about(train) | {"split": "train"})
         return self.path / release.FILE
 
     def write_exclusions(self) -> None:

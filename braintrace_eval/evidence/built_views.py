@@ -9,11 +9,14 @@ from itertools import groupby
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.evidence.protocols import choose_corrected_series, plan_corrected
 from braintrace_eval.evidence.views import Finder, View, thin
+from braintrace_eval.imaging.face import Face
 from braintrace_eval.imaging.resampling import Frame
 from braintrace_eval.imaging.slices import Cut
 from braintrace_eval.items import Question
 from braintrace_eval.items.view_spec import Display, PlannedSlice, ViewSpec
 from braintrace_eval.sources.source import Damage, MriStudy, Series
+
+Planned = PlannedSlice | Display  # either names a scan
 
 _CHANGED = "it is not the file that the item list was built from, so build the list again"
 
@@ -28,7 +31,7 @@ def display_of(view_spec: ViewSpec | None, series: Series) -> Display | None:
     The series is matched by its fingerprint. The name decides if several displays have that
     fingerprint, or if the displays have no fingerprint.
     """
-    displays = view_spec.displays if view_spec else ()
+    displays = view_spec.displays + view_spec.spare_displays if view_spec else ()
     same_file = [each for each in displays if each.fingerprint == series.fingerprint]
     candidates = same_file or [each for each in displays if each.fingerprint is None]
     named = (each for each in candidates if each.series == series.name)
@@ -37,8 +40,10 @@ def display_of(view_spec: ViewSpec | None, series: Series) -> Display | None:
 
 def frame_of(display: Display | None) -> Frame | None:
     """Return the frame onto which a display reslices its scan, or None if it does not."""
-    stored = display and display.reslicing
-    return Frame(stored.shape, stored.affine, stored.transform) if stored else None
+    if not (stored := display and display.reslicing):
+        return None
+    face = Face(stored.face, stored.spared) if stored.face else None
+    return Frame(stored.shape, stored.affine, stored.transform, face)
 
 
 def displayed(view: View, display: Display | None) -> View:
@@ -58,8 +63,8 @@ def _slices_in_use(question: Question) -> list[PlannedSlice]:
     return [s for s in slices if s.study in positions and s.sequence in question.sequences]
 
 
-def _series(planned: PlannedSlice, study: MriStudy) -> Series | None:
-    """Return the series of an MRI study that a planned slice refers to, or None if it has none.
+def _series(planned: Planned, study: MriStudy) -> Series | None:
+    """Return the series of an MRI study that a slice or display refers to, or None if absent.
 
     The fingerprint is matched before the name, because adding a scan can change the names of the
     other series.
@@ -102,17 +107,40 @@ def needed_images(question: Question) -> int:
 
 def _scans_of(
     question: Question, studies: Mapping[str, MriStudy]
-) -> list[tuple[MriStudy, PlannedSlice, Series | None]]:
-    """Return the MRI study, planned slice and source series of each of a question's slices.
+) -> list[tuple[MriStudy, Planned, Series | None]]:
+    """Return the MRI study, the planned slice and the source series of each scan of a question.
 
-    The series is None if the study no longer has it. A slice whose MRI study is not in `studies` is
-    skipped.
+    An item without planned slices gives its displays instead. The series is None if the study no
+    longer has it. An MRI study that is not in `studies` is skipped.
     """
     if not question.view_spec:
         return []
     uids = {timepoint.position: timepoint.study_uid for timepoint in question.timepoints}
-    planned = ((studies.get(uids[each.study]), each) for each in _slices_in_use(question))
+    named: list[tuple[str, Planned]] = [(uids[s.study], s) for s in _slices_in_use(question)]
+    if not question.view_spec.slices:
+        displays = question.view_spec.displays
+        named = [(uid, each) for uid in uids.values() for each in displays if each.study_uid == uid]
+    planned = ((studies.get(uid), each) for uid, each in named)
     return [(study, each, _series(each, study)) for study, each in planned if study]
+
+
+def showable(question: Question, studies: Mapping[str, MriStudy]) -> Mapping[str, MriStudy]:
+    """Return a question's MRI studies, without any scan in which its item cannot blank the face.
+
+    The build excluded such a scan, or it was added afterwards. A scan that has changed since the
+    build stays, because `changed_scans` then withholds the whole item.
+    """
+    view_spec = question.view_spec
+    if not (view_spec and view_spec.is_defaced):
+        return studies
+    planned = {series for _, _, series in _scans_of(question, studies)}
+
+    def narrowed(study: MriStudy) -> MriStudy:
+        kept = (each for each in study.series if each in planned or display_of(view_spec, each))
+        return study._replace(series=tuple(kept))
+
+    uids = (timepoint.study_uid for timepoint in question.timepoints)
+    return {uid: narrowed(studies[uid]) for uid in uids if uid in studies}
 
 
 def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int) -> list[View]:
@@ -143,11 +171,11 @@ def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap:
     return views
 
 
-def _differs(planned: PlannedSlice, series: Series) -> bool:
+def _differs(planned: Planned, series: Series) -> bool:
     return planned.fingerprint not in (None, series.fingerprint)
 
 
-def _is_missing(study: MriStudy, planned: PlannedSlice, series: Series | None) -> bool:
+def _is_missing(study: MriStudy, planned: Planned, series: Series | None) -> bool:
     """Return whether a planned slice's scan is missing, given the series found in its MRI study.
 
     It is missing if `series` is None. Many cohorts have a sub-01, so a scan that is known only from

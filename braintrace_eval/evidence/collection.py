@@ -236,7 +236,7 @@ class Evidence:
 
         Any other question raises an error, unless the user allows missing items.
         """
-        planned = [self._planner.narrow(q) for q in questions if q.view_spec and q.view_spec.slices]
+        planned = [self._planner.narrow(q) for q in questions if q.view_spec]
         self.catalogue.list({t.study_uid for q in planned for t in q.timepoints})
         lost, error = check_against_list(planned, self.catalogue.studies)
         return self._without(questions, lambda q: q.id in lost, error) if lost else questions

@@ -88,6 +88,7 @@ class Planner:
         settings, narrowed = self._settings, self.narrow(question)
         if not self._ablation.shows_images:
             return Plan(views=[])
+        studies = built_views.showable(narrowed, studies)
         if settings.view_limit and suits_viewer(question):
             only = narrowed.sequences if self._ablation.limits_sequences else None
             offered = viewable(narrowed, studies, settings.view_limit, only)

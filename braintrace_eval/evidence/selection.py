@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError, some
@@ -147,6 +148,30 @@ class Selection:
             show_columns=settings.show_columns,
         )
 
+    @cached_property
+    def may_show_faces(self) -> bool:
+        """Return whether any selected instance shows a user's own scans without blanking the face.
+
+        Only an item list from before version 0.8.0 does that. MR-RATE's scans are already defaced.
+        """
+        if self.items.origin == "synthetic":
+            return False
+        as_scanned = (q for q in self.questions if not (q.view_spec and q.view_spec.is_defaced))
+        uids = {uid for question in as_scanned for uid in self.evidence.studies_of(question)}
+        return any(map(self.evidence.catalogue.is_own, uids))
+
+    def require_defaced(self, destination: str) -> None:
+        """Raise `InputError` if this selection's images may show a face.
+
+        Call this before images go to another machine. `destination` names it in the message.
+        """
+        if self.may_show_faces:
+            raise InputError(
+                f"The images of {self.items.path} may show patients' faces, so they are not sent "
+                f"to {destination}. Run `braintrace build` again, which now removes faces, and "
+                "use a new --out for the run. A model on this machine can still use the old list."
+            )
+
     def obtainable(self) -> "Selection":
         """Return a copy of this selection with only the instances whose images can be obtained.
 
@@ -162,6 +187,12 @@ class Selection:
 
         Missing or damaged scans raise an error, unless the user allows missing items.
         """
+        if self.may_show_faces:
+            log.warning(
+                "The images of %s may show patients' faces. Run `braintrace build` again, which "
+                "now removes faces, before the images go to another machine.",
+                self.items.path,
+            )
         questions = self.evidence.obtainable(self.questions)
         presented, damaged = self.evidence.render_valid(questions)
         return {q.id: presented[q.id] for q in self.evidence.without_damaged(questions, damaged)}

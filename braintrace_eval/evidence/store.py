@@ -66,7 +66,7 @@ class Store:
         if cut.through or cut.ruler or cut.corners:
             place = digest(place, cut.through, cut.ruler, cut.corners)[:16]
         if cut.white or cut.frame:
-            place = digest(place, cut.white, cut.frame)[:16]
+            place = digest(place, cut.white, cut.frame and cut.frame.key)[:16]
         place += "-mirrored" * cut.mirrored
         drawn_as = "corrected" if cut.upright else protocol
         return f"{self._studies}/{uid}/{series.fingerprint}.{drawn_as}.{cut.plane}.{place}.png"

@@ -46,7 +46,7 @@ class VolumePart(NamedTuple):
     @property
     def name(self) -> str:
         """Return this volume part's name in the cache, from its fingerprint and its frame."""
-        return self.series.fingerprint + (f".{digest(self.frame)[:16]}" if self.frame else "")
+        return self.series.fingerprint + (f".{digest(self.frame.key)[:16]}" if self.frame else "")
 
 
 class AbsentSeries(NamedTuple):

@@ -1,5 +1,6 @@
 """This module finds the brain, the midline and the typical tissue brightness in a scan."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -124,6 +125,19 @@ class Head:
     def stored(self) -> NDArray[Any]:
         """Return this scan's array of unscaled voxel values, in RAS orientation."""
         return self.grid.in_ras(self.volume.stored)
+
+    @property
+    def content_hash(self) -> str:
+        """Return a hash that identifies this scan, whatever file it is saved in.
+
+        It records only whether each voxel is brighter than the next. So it does not depend on the
+        header, the compression, the order of the axes or the scale of the values.
+        """
+        code = hashlib.sha256(str(self.grid.shape).encode())
+        for stored in self.stored:
+            values = self.volume.scaled(stored)
+            code.update(np.packbits((values[1:] > values[:-1]).ravel()).tobytes())
+        return code.hexdigest()[:20]
 
     def brightness(self, stored: NDArray[Any]) -> Values:
         """Convert stored values of this scan to brightness: black is 0, the brain's median 1."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import Volume
 from braintrace_eval.imaging.pixels import percentile, to_unit_range
-from braintrace_eval.imaging.resampling import Frame, resampled
+from braintrace_eval.imaging.resampling import Frame
 
 SHAPE = (128, 128, 64)
 
@@ -55,14 +55,12 @@ def resample(volume: Volume, frame: Frame | None = None) -> NDArray[np.float16]:
     The scan is windowed and resized linearly, within `frame` if one is given. Only the voxels that
     are sampled are converted to floating point.
     """
-    grid = Grid.of(volume.header)
-    ras = grid.in_ras(volume.stored)
     low, high = _window(volume)
     if frame:
         steps = (np.array(frame.shape) - 1) / (np.array(SHAPE) - 1)
-        onto = Grid(SHAPE, frame.in_scan.affine @ np.diag([*steps, 1]))
-        values = volume.scaled(resampled(ras, grid, onto))
+        values = frame.sample(volume, Grid(SHAPE, frame.grid.affine @ np.diag([*steps, 1])))
         return to_unit_range(values, low, high, np.float32).astype(np.float16)
+    ras = Grid.of(volume.header).in_ras(volume.stored)
     (xs, x_weight), (ys, y_weight), (zs, z_weight) = map(_samples, ras.shape, SHAPE)
     out = np.empty(SHAPE, np.float16)
     for z in range(SHAPE[2]):

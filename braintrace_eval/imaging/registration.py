@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from braintrace_eval.imaging.grid import Grid, Matrix, transformed
 from braintrace_eval.imaging.head import Head
-from braintrace_eval.imaging.resampling import Values, resampled
+from braintrace_eval.imaging.resampling import Values, block_means, resampled
 
 METHOD = 1  # increase this whenever the same scans can give a different result
 
@@ -49,17 +49,11 @@ class _Image(NamedTuple):
 
     def shrunk(self, voxel_mm: float) -> "_Image":
         """Return a copy of this volume, downsampled by averaging blocks about `voxel_mm` wide."""
-        steps = np.clip((voxel_mm / self.grid.spacing).round().astype(int), 1, self.grid.shape)
-        (a, b, c), (i, j, k) = self.grid.shape // steps, steps
-        blocks = self.values[: a * i, : b * j, : c * k].reshape(a, i, b, j, c, k)
-        to_fine = np.diag([*steps, 1.0])
-        to_fine[:3, 3] = (steps - 1) / 2
-        means = blocks.mean((1, 3, 5), dtype=np.float32)
-        return _Image(means, Grid(means.shape, self.grid.affine @ to_fine))
+        return _Image(*block_means(self.values, self.grid, voxel_mm))
 
 
 def _downsampled(head: Head) -> _Image:
-    stored, grid = _Image(head.stored, head.grid).shrunk(_VOXEL_MM)
+    stored, grid = block_means(head.stored, head.grid, _VOXEL_MM)
     return _Image(np.nan_to_num(head.brightness(stored)).clip(0, _MAX_BRIGHTNESS), grid)
 
 

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from braintrace_eval.imaging.face import Face
 from braintrace_eval.imaging.grid import Grid, Matrix
+from braintrace_eval.imaging.nifti import Volume
 
 Values = NDArray[np.float32]
 Rows = tuple[float, ...]  # the twelve numbers of a matrix's first three rows
@@ -28,6 +30,12 @@ class Frame(NamedTuple):
     shape: tuple[int, ...]
     affine: Rows
     transform: Rows  # maps a point of the grid to the same anatomical point in the scan
+    face: Face | None = None  # if set, it is blanked, and the grid is cropped to the skull
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Return the values that identify this frame in the names of cached files."""
+        return tuple(self) if self.face else self[:3]
 
     @property
     def grid(self) -> Grid:
@@ -37,6 +45,17 @@ class Frame(NamedTuple):
     def in_scan(self) -> Grid:
         """Return this frame's grid, transformed into the coordinates of the scan."""
         return self.grid.moved(as_matrix(self.transform))
+
+    def sample(self, volume: Volume, onto: Grid) -> Values:
+        """Resample a scan onto a grid in this frame's coordinates, such as one of its slices.
+
+        The values are scaled. They are NaN in the face, and outside the scan.
+        """
+        scan, in_scan = Grid.of(volume.header), onto.moved(as_matrix(self.transform))
+        values = volume.scaled(resampled(scan.in_ras(volume.stored), scan, in_scan))
+        if self.face:
+            values[self.face.mask_on(onto)] = np.nan
+        return values
 
 
 def resampled(values: NDArray[Any], grid: Grid, onto: Grid, *, nearest: bool = False) -> Values:
@@ -53,3 +72,14 @@ def resampled(values: NDArray[Any], grid: Grid, onto: Grid, *, nearest: bool = F
     for indices, length in zip(coordinates, grid.shape, strict=True):
         found[(indices < -0.5) | (indices > length - 0.5)] = np.nan
     return np.asarray(found)
+
+
+def block_means(values: NDArray[Any], grid: Grid, voxel_mm: float) -> tuple[Values, Grid]:
+    """Return the means of a volume's blocks of about `voxel_mm`, with the grid of the blocks."""
+    steps = np.clip((voxel_mm / grid.spacing).round().astype(int), 1, grid.shape)
+    (a, b, c), (i, j, k) = grid.shape // steps, steps
+    blocks = values[: a * i, : b * j, : c * k].reshape(a, i, b, j, c, k)
+    to_fine = np.diag([*steps, 1.0])
+    to_fine[:3, 3] = (steps - 1) / 2
+    means = blocks.mean((1, 3, 5), dtype=np.float32)
+    return means, Grid(means.shape, grid.affine @ to_fine)

@@ -4,7 +4,7 @@ An image follows either the axes of the stored array, or the radiological conven
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from braintrace_eval.imaging.head import CoarseHead
 from braintrace_eval.imaging.nifti import DamagedFileError, Volume
 from braintrace_eval.imaging.overlays import in_plane, with_corners, with_ruler
 from braintrace_eval.imaging.pixels import LONGEST_SIDE, Pixels, grey_levels, project, window
-from braintrace_eval.imaging.resampling import Frame, as_matrix, as_rows, resampled
+from braintrace_eval.imaging.resampling import Frame, as_matrix, as_rows
 
 ARRAY_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2, "oblique": 2}
 
@@ -72,15 +72,16 @@ def draw_as_stored(volume: Volume, cuts: Sequence[Cut]) -> Iterator[tuple[list[C
         yield same_cuts, pixels
 
 
-def _with_square_pixels(pixels: Pixels, spacing: Sequence[float]) -> Pixels:
+def _with_square_pixels(pixels: Pixels, spacing: Sequence[float], *, enlarge: bool) -> Pixels:
     """Resize an image so that its pixels are square and its longest side is at most 512 pixels.
 
-    `spacing` is the pixel size in mm, along the width and the height.
+    `spacing` is the pixel size in mm, along the width and the height. With `enlarge`, the longest
+    side is exactly 512 pixels.
     """
     size = pixels.shape[::-1]
     exact = [count * step / min(spacing) for count, step in zip(size, spacing, strict=True)]
-    shrink = min(1.0, LONGEST_SIDE / max(exact))
-    width, height = (max(1, round(side * shrink)) for side in exact)
+    scale = LONGEST_SIDE / max(exact) if enlarge or max(exact) > LONGEST_SIDE else 1.0
+    width, height = (max(1, round(side * scale)) for side in exact)
     if (width, height) == size:
         return pixels
     return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
@@ -109,13 +110,10 @@ def _stored_values(volume: Volume, grid: Grid, axis: int, position: int | None) 
     return grid.in_ras(flat).squeeze(axis)
 
 
-def _values_in_frame(
-    volume: Volume, grid: Grid, frame: Frame, axis: int, position: int | None
-) -> NDArray[Any]:
+def _values_in_frame(volume: Volume, frame: Frame, axis: int, position: int | None) -> NDArray[Any]:
     positions = range(frame.shape[axis]) if position is None else [position]
-    ras, onto = grid.in_ras(volume.stored), frame.in_scan
-    slices = [volume.scaled(resampled(ras, grid, onto.slice_at(at, axis))) for at in positions]
-    return np.asarray(np.fmax.reduce(slices).squeeze(axis))
+    slices = (frame.sample(volume, frame.grid.slice_at(at, axis)) for at in positions)
+    return np.asarray(reduce(np.fmax, slices).squeeze(axis))
 
 
 def draw_upright(
@@ -132,7 +130,7 @@ def draw_upright(
     @cache
     def unmarked(frame: Frame | None, white: float | None, axis: int, at: int | None) -> Pixels:
         if frame:
-            values = _values_in_frame(volume, scan_grid, frame, axis, at)
+            values = _values_in_frame(volume, frame, axis, at)
         else:
             values = volume.scaled(_stored_values(volume, scan_grid, axis, at))
         if white:
@@ -141,7 +139,10 @@ def draw_upright(
             pixels = window(values)
         spacing = (frame.grid if frame else scan_grid).rounded_spacing
         # In every plane, the first RAS axis runs right to left on screen, and the second upwards.
-        return _with_square_pixels(pixels.T[::-1, ::-1], [spacing[a] for a in in_plane(axis)])
+        upright, is_cropped = pixels.T[::-1, ::-1], bool(frame and frame.face)
+        return _with_square_pixels(
+            upright, [spacing[a] for a in in_plane(axis)], enlarge=is_cropped
+        )
 
     places: dict[tuple[Any, ...], list[Cut]] = {}
     for cut in cuts:
@@ -170,8 +171,10 @@ def _reflection(grid: Grid) -> Matrix:
 
 
 def _mirrored_frame(frame: Frame, scan: Grid) -> Frame:
-    transform = _reflection(scan) @ as_matrix(frame.transform) @ _reflection(frame.grid)
-    return frame._replace(transform=as_rows(transform))
+    reflection = _reflection(frame.grid)
+    transform = _reflection(scan) @ as_matrix(frame.transform) @ reflection
+    face = frame.face and frame.face.reflected(reflection)
+    return frame._replace(transform=as_rows(transform), face=face)
 
 
 def in_mirror_image(cut: Cut, scan: Grid) -> Cut:

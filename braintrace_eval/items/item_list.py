@@ -18,7 +18,7 @@ Origin = Literal["released", "synthetic", "built", "other"]
 
 # `braintrace build` marks its lists under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _BATCH_ROWS = 200
 _SIZE_LIMIT = 256 * MIB
 
@@ -36,6 +36,8 @@ class ItemList:
     left_out: dict[str, str]  # item id: why it cannot be scored
     doubts: dict[str, str]  # instance id: why it may be impossible to answer correctly
     split: str = "test"
+    # The hashes of all scans of each patient, if the list was built from a user's own scans.
+    scan_hashes: dict[str, list[str]] | None = None
 
     @property
     def training_file(self) -> Path | None:
@@ -133,6 +135,7 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
     if not instances:
         raise InputError(f"{path} holds no item that can be scored.")
     known, metadata = columns.KNOWN.union(shown), table.schema.metadata or {}
+    about = json.loads(metadata.get(METADATA_KEY, "{}"))
     return ItemList(
         path=path,
         sha256=checksum,
@@ -142,7 +145,8 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
         unknown_columns=[name for name in table.column_names if name not in known],
         left_out=left_out,
         doubts=doubts,
-        split=json.loads(metadata.get(METADATA_KEY, "{}")).get("split", "test"),
+        split=about.get("split", "test"),
+        scan_hashes=about.get("scan_hashes"),
     )
 
 

@@ -11,6 +11,7 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 
 _Point = tuple[FiniteFloat, FiniteFloat, FiniteFloat]  # RAS, in mm
 _Matrix = Annotated[tuple[FiniteFloat, ...], Field(min_length=12, max_length=12)]  # rows 1 to 3
+_Four = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 _Length = Annotated[int, Field(ge=1, le=2048)]
 
 
@@ -24,6 +25,10 @@ class Reslicing:
     shape: tuple[_Length, _Length, _Length]
     affine: _Matrix
     transform: _Matrix  # maps a point of the grid to the same anatomical point in the scan
+    # Planes, each a normal and an offset. A point p is blanked if normal · p > offset for any of
+    # them, unless p is in a spared ball. With planes, an image is scaled up to 512 pixels.
+    face: tuple[_Four, ...] = ()
+    spared: tuple[_Four, ...] = ()  # each a centre and a radius, in mm
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,7 @@ class Display:
     white: Annotated[FiniteFloat, Field(gt=0)]
     reslicing: Reslicing | None = None
     fingerprint: str | None = None
+    study_uid: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,13 @@ class ViewSpec:
     # Opposite corners of a box that is marked on every slice.
     corners: tuple[_Point, _Point] | None = None
     displays: tuple[Display, ...] = ()
+    # The displays of the studies' other scans, which only the viewer or another plane may need.
+    spare_displays: tuple[Display, ...] = ()
+
+    @property
+    def is_defaced(self) -> bool:
+        """Return whether this item blanks the face. It then shows no scan that has no display."""
+        return any(each.reslicing and each.reslicing.face for each in self.displays)
 
     @classmethod
     def from_cell(cls, cell: str) -> "ViewSpec":

@@ -73,6 +73,17 @@ PROVIDERS = {
 OPENAI = PROVIDERS[OWN_BACKEND]
 
 
+def is_local_url(url: str) -> bool:
+    """Tell whether a URL's host is `localhost`, or a loopback or unspecified address.
+
+    No other host name is looked up, because it could resolve to another machine later.
+    """
+    with suppress(ValueError):
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or (ip := ip_address(host)).is_loopback or ip.is_unspecified
+    return False
+
+
 def backend_of_judge(name: str) -> str:
     """Convert a hosted provider's `--judge-backend` name to its `--backend` name.
 
@@ -203,14 +214,7 @@ class Endpoint:
 
     @property
     def is_on_this_machine(self) -> bool:
-        """Tell whether the server's host is `localhost`, or a loopback or unspecified address.
-
-        No other host name is looked up, because it could resolve to another machine later.
-        """
-        with suppress(ValueError):
-            host = urlsplit(self.server).hostname or ""
-            return host == "localhost" or (ip := ip_address(host)).is_loopback or ip.is_unspecified
-        return False
+        return is_local_url(self.server)
 
     def refuse_if_remote(self) -> None:
         """Enforce `--local-only`: raise `InputError` unless this server has a local address."""

@@ -14,7 +14,7 @@ from braintrace_eval.config.settings import ModelOptions
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.cached_images import open_png
-from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.endpoint import is_local_url, without_keys
 from braintrace_eval.models.in_process.engines import disable_telemetry, free_the_gpu
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
@@ -35,6 +35,13 @@ def refuse_unless_in_process(backend: Any) -> None:
             "because other backends could send data anywhere. For a server on this machine, use "
             "braintrace's own backend."
         )
+
+
+def remote_destination(backend: Any) -> str | None:
+    """Return a name for where an lm-eval backend sends its requests, or None for this machine."""
+    if lineage(backend) & _IN_PROCESS or is_local_url(str(getattr(backend, "base_url", ""))):
+        return None
+    return f"the backend {type(backend).__name__}, which may use another machine"
 
 
 def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> bool:
@@ -119,6 +126,7 @@ class LmEvalBackend(Model):
                 f"Cannot start the backend {options.backend}: {explain(error)[:300]} "
                 "(hf and hf-multimodal need the extra [hf], and vllm-vlm the extra [vllm])."
             ) from error
+        self.remote_destination = remote_destination(self._backend)
         self._is_vllm = "VLLM" in lineage(self._backend)
         self.batch_size = _batch_size(arguments, is_vllm=self._is_vllm)
         if arguments.get("data_parallel_size", 1) > 1:

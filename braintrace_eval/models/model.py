@@ -134,6 +134,7 @@ class Model(ABC):
     batch_size = 1  # the most requests in one call
     needs_callers_thread = False  # if False, `generate` is called on a worker thread
     retries = 0  # how often a transient failure is retried
+    remote_destination: str | None = None  # where a backend with no `Endpoint` sends requests
     images_are_unconfirmed = False  # a test could not show whether images reach the model
 
     @abstractmethod

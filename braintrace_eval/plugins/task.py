@@ -23,6 +23,7 @@ from braintrace_eval.models.lm_eval_backend import (
     PLACEHOLDER,
     needs_placeholders,
     refuse_unless_in_process,
+    remote_destination,
 )
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage
@@ -155,6 +156,8 @@ class BrainTraceTask(ConfigurableTask):
             self._resume(self._backend)
         elif self._settings.local_only:
             refuse_unless_in_process(backend)
+        elif destination := remote_destination(backend):
+            self._selection.require_defaced(destination)
         pass_on_thinking(backend)
         check_backend(model, 0, chat_template=bool(template))
 

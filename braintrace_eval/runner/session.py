@@ -52,6 +52,7 @@ class Work:
     source: RunInfo | None = None  # the run whose answers are scored
     is_in_place: bool = False  # whether `source` is the run in this same folder
     offered: Sequence[Audit] = ()  # verdicts from elsewhere, which the judge may reuse
+    selection: Selection | None = None  # what the model is asked about
     limit: Limit | None = None  # if the command's --max-cost covers other folders too
 
     @classmethod
@@ -68,6 +69,7 @@ class Work:
             to_judge=references,
             about=about | {"left_out": selection.left_out},
             asks_model=True,
+            selection=selection,
         )
 
 
@@ -253,8 +255,9 @@ class Session:
                 budget.hold(line.most, regardless=True)
 
     def check_servers(self, *, with_judge: bool) -> None:
-        """Raise if --local-only forbids a server, and report any model that has no known price.
+        """Raise if a server is forbidden, and report any model that has no known price.
 
+        --local-only forbids a server on another machine. So do images that may show a face.
         --max-cost cannot cover a model or a judge without a price. The judge is checked only if
         `with_judge` is true.
         """
@@ -263,6 +266,9 @@ class Session:
         )
         for endpoint in endpoints if self.config.local_only else ():
             endpoint.refuse_if_remote()
+        server, selection = Endpoint.of(self.config), self._work.selection
+        if selection and server and not server.is_on_this_machine:
+            selection.require_defaced(str(server.host))
         asked = {endpoint.role: endpoint.model for endpoint in endpoints}
         if self._work.asks_model:  # even a model in this process may call a paid service
             asked["model"] = self.config.model

@@ -14,6 +14,7 @@ from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources import open_source
 from braintrace_eval.sources.mr_rate.naming import series_at
 from braintrace_eval.sources.own import OwnScans
+from braintrace_eval.sources.own.bids import is_bids
 from braintrace_eval.sources.own.pseudonyms import Pseudonyms, is_pseudonym, key_beside
 from braintrace_eval.sources.source import Damage, Found, MriStudy, Series, Source
 from braintrace_eval.storage.files import sha256, write_atomically
@@ -165,6 +166,13 @@ class Catalogue:
     def has(self, uid: str) -> bool:
         """Return whether a study id is in this catalogue's source, or has a usable cache entry."""
         return uid in self.found.locations or self._recall_absent(uid) is not None
+
+    def is_own(self, uid: str) -> bool:
+        """Return whether an MRI study is from a user's own cohort, as opposed to MR-RATE."""
+        if is_pseudonym(uid) or uid in self.found.locations:
+            return is_pseudonym(uid) or isinstance(self.source, OwnScans)
+        listing = self.listings.recall(uid)
+        return bool(listing and (Path(listing.root).is_file() or is_bids(Path(listing.root))))
 
     def _list_at(self, uid: str, location: str) -> MriStudy:
         assert self.source

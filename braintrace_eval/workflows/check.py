@@ -1,9 +1,9 @@
 """`braintrace check` reports which scans are available, before any long job starts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.core.errors import BrainTraceError
@@ -14,9 +14,7 @@ from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.views import AbsentSeries
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, read_header, read_volume
-from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.sources.mr_rate.naming import COREG_ZIP
-from braintrace_eval.sources.own.pseudonyms import names_beside
 from braintrace_eval.sources.source import Damage, Series
 
 Returned = TypeVar("Returned")
@@ -142,43 +140,3 @@ def check(selection: Selection, *, deep: bool, orientation: bool) -> Checked:
         f"mri/*/{uid}{COREG_ZIP}" for uid in lacking
     )
     return checked
-
-
-class Overlap(NamedTuple):
-    """This lists the patients that one split of an item list shares with another item list."""
-
-    split: str
-    patients: int
-    shared: list[str]
-
-
-def _with_training(source: str | None) -> list[ItemList]:
-    """Load the item list at `source`, and return it in a list with its train split, if any."""
-    items = load_items(source)
-    return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
-
-
-def _with_names(ids: Iterable[str], users_names: Mapping[str, str]) -> set[str]:
-    """Return a set of these ids and the original names that `users_names` gives for them."""
-    return {name for id_ in ids for name in (id_, users_names.get(id_, id_))}
-
-
-def shared_patients(source: str | None, other: str) -> list[Overlap]:
-    """Find the patients in each split of one item list who are also in another item list.
-
-    Patients are matched by id or original name. They are also matched by the id or name of any MRI
-    study, which works even if the patients were renamed.
-    """
-    theirs, their_names, names = _with_training(other), names_beside(other), names_beside(source)
-    patients = _with_names((patient for each in theirs for patient in each.patients), their_names)
-    uids = (uid for each in theirs for r in each.references for uid in r.study_uids)
-    studies = _with_names(uids, their_names)
-    overlaps = []
-    for items in _with_training(source):
-        shared = {patient for patient in items.patients if patients & _with_names([patient], names)}
-        shared |= {
-            r.patient_id for r in items.references if studies & _with_names(r.study_uids, names)
-        }
-        named = sorted(names.get(patient, patient) for patient in shared)
-        overlaps.append(Overlap(items.split, len(items.patients), named))
-    return overlaps

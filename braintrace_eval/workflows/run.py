@@ -205,6 +205,8 @@ def _open_model(config: RunConfig, context: JobContext, selection: Selection, mo
     if function := function_of(config, context):
         return FunctionModel(function, config.concurrency)
     model = open_model(config, config)
+    if model.remote_destination:
+        selection.require_defaced(model.remote_destination)
     # Counting the images opens every MRI study, so do it only if the model's limit may be too low.
     may_exceed = model.cannot_take(sys.maxsize if mode.takes_turns else config.image_cap)
     if may_exceed and (fault := model.cannot_take(_max_images_per_request(selection, mode))):

@@ -95,6 +95,8 @@ def _check_entry(entry: StudyModel, selection: Selection) -> bool:
     for stage in entry.stages:
         for job in stage.jobs if stage.kind in ("run", "judge") else ():
             work = Work.asking(selection, job.config)
+            if job.folder.is_scored():  # it sends no more images
+                work = replace(work, selection=None)
             session = Session(job.folder if stage.kind == "run" else NO_FOLDER, work)
             session.check_servers(with_judge=has_open_items)
             is_judged = has_open_items and session.judge.prompt_hash  # which reads its prompt

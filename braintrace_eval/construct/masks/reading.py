@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask
 from braintrace_eval.sources.own.scans import Mask
-from braintrace_eval.sources.source import MriStudy, Series
+from braintrace_eval.sources.source import MriStudy
 
 NO_MASK = "it has no mask, which is not taken for an empty one"
 DOES_NOT_FIT = (
@@ -35,13 +34,6 @@ class MaskReader:
     def exclude(self, study: CohortStudy, reason: str, detail: str = "") -> None:
         self.exclusions.append(Exclusion("masks", study.study_uid, reason, detail))
 
-    def _head(self, study: CohortStudy, series: Series) -> Head | None:
-        try:
-            return self.scans.head(study.study_uid, series)
-        except DamagedFileError as error:
-            self.exclude(study, "its scan is damaged", f"{series.sequence}: {error}")
-            return None
-
     def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
         """Read one of a visit's masks, and return it paired with each scan that could show it.
 
@@ -59,13 +51,13 @@ class MaskReader:
             )
         by_path = {series.path: series for series in self.files[study.study_uid].series}
         try_every_scan = self.meaning.labels or outlined.may_enhance
+        usable = [each for s in outlined.scans if (each := by_path.get(self.cohort.path_of(s)))]
         found = []
-        for scan in outlined.scans if try_every_scan else outlined.scans[:1]:
-            series = by_path[self.cohort.path_of(scan)]
+        for series in usable if try_every_scan else usable[:1]:
             is_enhancement = outlined.may_enhance and series.sequence == "t1w" and series.contrast
-            if head := self._head(study, series):
-                labels = outlined.has_other_labels, bool(is_enhancement)
-                found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
+            head = self.scans.head(study.study_uid, series)
+            labels = outlined.has_other_labels, bool(is_enhancement)
+            found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
         return found
 
     def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
@@ -123,7 +115,7 @@ class MaskReader:
         uid = visits[visits.index(later.study.study_uid) - 1]
         for study in (study for study in studies if study.study_uid == uid):
             alike = (s for s in self.files[uid].series if s.kind == later.series.kind)
-            if (series := next(alike, None)) and (head := self._head(study, series)):
-                return MaskedScan(study, series, head, [])
+            if series := next(alike, None):
+                return MaskedScan(study, series, self.scans.head(uid, series), [])
         self.exclude(later.study, "the study before has no scan like that of its change mask")
         return None

@@ -12,6 +12,8 @@ from inspect_ai.model import (
     ChatMessageUser,
     ContentText,
     GenerateConfig,
+    Model,
+    ModelName,
     ModelOutput,
     get_model,
 )
@@ -27,11 +29,19 @@ from braintrace_eval.items import Config
 from braintrace_eval.models import Failure, Message, Reply, Request
 from braintrace_eval.models.completions import is_cut_off_unstated
 from braintrace_eval.models.dropped_images import ImagesDroppedError, ImageWatch
-from braintrace_eval.models.endpoint import without_keys
+from braintrace_eval.models.endpoint import is_local_url, without_keys
 from braintrace_eval.models.identity import Pin, without_inspect_prefix
 from braintrace_eval.plugins.inspect import images
 from braintrace_eval.plugins.inspect.grader import Judges
 from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, UNCONFIRMED, WITHDRAWN, read_output
+
+# These providers of Inspect load or serve a model on this machine, unless they are given a URL.
+_LOCAL_PROVIDERS = ("hf", "vllm", "sglang", "mockllm")
+
+
+def _is_on_this_machine(model: Model) -> bool:
+    url = model.api.base_url
+    return is_local_url(url) if url else ModelName(model).api in _LOCAL_PROVIDERS
 
 
 @solver
@@ -60,6 +70,8 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
         return presented[id_]
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
+        if not _is_on_this_machine(get_model()):
+            selection.require_defaced(str(get_model()))
         if is_judged:  # check the judge before paying for any of the model's replies
             judges.refuse_unless_named()
             await to_thread.run_sync(judges.check, judges.current())
