@@ -19,7 +19,7 @@ from braintrace_eval.report.caveats import ORIGINS
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.runs.twins import write_listing
 from braintrace_eval.sources.own import OwnScans
-from braintrace_eval.sources.own.dicom import DICOM
+from braintrace_eval.sources.own.dicom import DICOM, EXCLUDED_FILES
 from braintrace_eval.sources.own.survey import Survey
 from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.workflows.check import Checked, Overlap
@@ -100,10 +100,12 @@ def show_own_scans(own: OwnScans, surveyed: Survey) -> None:
     with_changes = f" With a change mask: {changed:,}." * bool(changed)
     say(f"Studies: {len(visits):,}. With a mask: {masked:,}.{with_changes}")
     say(f"Scans: {', '.join(f'{kind} {number:,}' for kind, number in sorted(kinds.items()))}.")
-    if orders := own.assumed_orders():
-        say(orders)
-    for series in own.left_out:
-        say(f"Left out: {series}.")
+    for note in own.notes():
+        say(note)
+    for exclusion in own.left_out:
+        say(f"Left out: {exclusion}.")
+    if own.left_out:
+        say(f"Each of these files is listed in {Path(own.root).with_name(EXCLUDED_FILES)}.")
     for fault in surveyed.unusable_masks:
         say(f"`build` will exclude the mask of {fault}.")
 
@@ -113,10 +115,17 @@ def conclude_without_items(
 ) -> None:
     """Print the next step for a user who has scans but no item list. Raise if scans are faulty."""
     surveyed.require_no_fault()
-    if own.kind == DICOM:
+    if own.kind == DICOM and own.has_masks:
         say(
-            f"Items about lesions need masks. Copy the folder {Path(own.root).parent}, draw them "
-            "on its NIfTI files, and name them in its scans.csv. Then give that to --scans."
+            "The masks come from the DICOM-SEG files. To add a mask, or to correct a sequence or a "
+            f"date, copy the folder {Path(own.root).parent} and edit its scans.csv. Then give that "
+            "to --scans."
+        )
+    elif own.kind == DICOM:
+        say(
+            "Items about lesions need masks. Add DICOM-SEG files to your folder, or draw the masks "
+            f"yourself. Copy the folder {Path(own.root).parent}, draw them on its NIfTI files, and "
+            "name them in its scans.csv. Then give that to --scans."
         )
     elif not own.has_masks:
         where = "a folder of derivatives, with --masks" if own.kind == "BIDS" else "a column `mask`"

@@ -27,6 +27,7 @@ TRAIN, TEST = "train", "test"
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
 _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
 _AGENT = "contrastbolusagent"  # DICOM's name for it
+_NO_ORDER = "its dates are equal or missing, so no item compares its visits"
 _SECTIONS = ("findings", "impression")
 _SPLITS_FILE = "patient_splits.csv"
 
@@ -167,10 +168,11 @@ def choose_cohort(
     return cohort, exclusions
 
 
-def own_cohort(scans: OwnScans) -> list[CohortStudy]:
-    """Return a cohort entry for every visit in the user's own scans.
+def own_cohort(scans: OwnScans) -> tuple[list[CohortStudy], list[Exclusion]]:
+    """Return a cohort entry for every visit in the user's own scans, and the exclusions.
 
-    The entries do not record contrast, because each MRI series of such scans records it.
+    The entries do not record contrast, because each MRI series of such scans records it. The
+    exclusions name the patients whose visits no item can compare.
     """
     cohort, earlier = [], Counter[str]()
     for visit in scans.visits.values():
@@ -184,7 +186,7 @@ def own_cohort(scans: OwnScans) -> list[CohortStudy]:
             )
         except ValueError as error:
             raise InputError(f"{scans.root}: {explain(error)}. Rename it.") from None
-    return cohort
+    return cohort, [Exclusion("cohort", uid, _NO_ORDER) for uid in scans.patients_without_order()]
 
 
 def studies_by_patient(cohort: Collection[CohortStudy]) -> dict[str, tuple[CohortStudy, ...]]:

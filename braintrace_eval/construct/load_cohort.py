@@ -26,7 +26,7 @@ from braintrace_eval.construct.measurements import measure, read_label_map
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
-from braintrace_eval.core.errors import BrainTraceError, InputError, some
+from braintrace_eval.core.errors import BrainTraceError, InputError
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.items import load_items
@@ -103,7 +103,7 @@ def _cohort(
     def choose() -> tuple[list[CohortStudy], list[Exclusion]]:
         if not options.metadata:
             assert own
-            return cohorts.own_cohort(own), []
+            return cohorts.own_cohort(own)
         reports = options.reports or options.metadata
         return cohorts.choose_cohort(options.metadata, reports, settings, keep, excluded_patients)
 
@@ -248,10 +248,10 @@ def _own_scans(
     if own is None:
         return None, Pseudonyms()
     survey(own).require_no_fault()
-    if orders := own.assumed_orders():
-        log.warning("%s", orders)
+    for note in own.notes():
+        log.warning("%s", note)
     if own.left_out:
-        log.warning("These MRI series are excluded:\n  %s", some(own.left_out, 10, "\n  "))
+        log.warning("These series and files are excluded:\n  %s", "\n  ".join(own.left_out))
     names = Pseudonyms.of(own, folder.path / KEY_FILE)
     names.write(folder.path / KEY_FILE)
     return names.applied_to(own), names

@@ -194,7 +194,7 @@ class _BidsReader:
 
 def read_bids(root: Path) -> OwnScans:
     """Read the anatomical scans of a BIDS folder as a cohort, without masks."""
-    reader, visits, time_faults = _BidsReader(root), [], []
+    reader, visits, time_faults = _BidsReader(root), [], {}
     for subject in _folders(root, "sub"):
         patient = subject.name
         if subject_scans := reader.scans(subject):
@@ -204,8 +204,8 @@ def read_bids(root: Path) -> OwnScans:
         try:
             days = _in_time_order(subject, list(sessions)) if sessions else {}
         except _UnknownOrderError as error:
-            time_faults.append(str(error))
-            days = dict.fromkeys(sessions)
+            time_faults[patient] = str(error)
+            days = dict.fromkeys(sessions, 0)
         visits += [Visit(patient, f"{patient}_{s}", s, day, sessions[s]) for s, day in days.items()]
     if not visits:
         raise InputError(

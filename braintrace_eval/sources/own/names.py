@@ -1,6 +1,8 @@
 """This module recognises the names that people give to MRI sequences and to contrast."""
 
 import re
+import unicodedata
+from contextlib import suppress
 
 _SEQUENCES = {
     "flair": r"(t2w?)?(flair|darkfluid)|t2f",
@@ -22,6 +24,53 @@ _IGNORED_WORDS = {"ax", "tra", "sag", "cor", "se", "tse", "fse", "fs"}
 _YES = rf"y|yes|true|1(\.0+)?|x|\+|{_WITH}|gad\w+|dotarem|omniscan|magnevist|(pro|multi)hance"
 _NO = rf"no|false|0(\.0+)?|none|{_WITHOUT}"
 _UNKNOWN = ("", "na", "unknown", "?")
+
+# These words are English, German, French, Spanish, Italian, Portuguese and Dutch.
+_NEGATION = r"no|non|not|without|wo|ohne|keine?|sans|pas|sin|senza|sem|nao|zonder|geen|niet"
+_BEFORE = r"pre|prae|pra|before|prior|vor|avant|antes|prima|voor"
+_LINK = r"i v|iv|to|of|the|any|d|de|del|di|do|du|el|la|l|meio|medio|mezzo|produit|gabe"
+_CONTRAST_WORD = (
+    r"[ck]ontrast\w*|gad(?!get)\w*|gd\w{0,4}|km|cm|mdc|ce|enhanced|enh|inj|inje[ck]\w+|"
+    r"dotarem|omniscan|magnevist|clariscan|(pro|multi)hance"
+)
+_SIGNS = (
+    (r"\bw ?[/\\.-] ?o(ut)?\b", " without "),
+    (r"\d ?cm\b", " "),  # a length, and not a contrast medium
+    (r"\bs/ ?(c\b|(?=contr|gad|gd))", " no gd "),
+    (r"\bc/ ?c\b", " gd "),
+    (r"(?<![a-z])(t1(?:wi?)?)(?=pre|post|gd|km|ce?\b|nativ|wo\b)", r"\1 "),
+    (r"\b(t1(?:wi?)?) c\b(?![/-]|\W*spine)", r"\1 gd"),
+    (rf"({_NEGATION}|{_BEFORE})?([ck]ontrast|gad(?!get))", r" \1 \2"),
+    (rf"\b({_NEGATION}|{_BEFORE}|post|with|mit|nach|un|o)(gd|km|mdc|enh\w*|con|c)\b", r"\1 \2"),
+    (
+        r"\b(c|gd|gado?|km|ce|mdc)\)? ?\(?-(?=\W*$|\W)|\b(c|gd)-(?=\s)|(?<!\w)-(c|gd|km)\b",
+        " no gd ",
+    ),
+    (r"\+ ?c\b|\bc ?\+", " gd "),
+)
+_OTHER_THINGS = (
+    r"op|oper\w*|chir\w*|surg\w*|resec\w*|biops\w*|bx|rt|xrt|srs|gk|radi\w*|chemo\w*|treat\w*|tx|"
+    r"therap\w*|abla\w*|embo\w*|implant\w*|dbs|mortem|natal|ictal|proc\w*|scan|norm\w*|shim\w*|"
+    r"fs|fat\w*|sat|spir|spair|mtc?|fc|flow|moco|motion|angle|sel\w*|fossa|foss|to ant\w*"
+)
+_ABOUT_OTHER_THINGS = (
+    rf"\b({_NEGATION}|{_BEFORE}|post) ({_OTHER_THINGS})\b|"
+    r"\b(phase|transfer|mt|high|low|multi|dual) contrast\b(?! enh)|\bant (to )?post\b"
+)
+_BOTH = (
+    r"\b(w|with|mit|avec|con|com|met|post) (and |und |et |y |e |en )?"
+    rf"(without|wo|ohne|sans|sin|senza|sem|zonder|pre)\b|\b({_NEGATION}|{_BEFORE}) "
+    r"(and |und |et |y |e |en )?(w|with|mit|avec|com|met|post|nach|apres|na)\b|"
+    r"\b(sin y|senza e) con\b|\bw?wow\b|\bwwo\b"
+)
+_DENIAL = (
+    rf"\b({_NEGATION}|{_BEFORE}|un|o|v)( ({_LINK}|{_CONTRAST_WORD}))* ({_CONTRAST_WORD}|con|c)\b|"
+    rf"\b({_CONTRAST_WORD}) (free|frei|none|no$|nein)\b|\b(nati(v[eoa]?|e?f)|blanco)\b"
+)
+_BARE_BEFORE = r"\b(pre|prae|plain|nc|basale|simple)\b|\b(without|wo|ohne|sans|senza|zonder)$"
+_NO_AGENT = r"(0+ ?)+(ml|cc|mmol( kg)?|mg)?|nein|nee|nessuno|aucun|ninguno|nenhum|nil"
+_NOT_AN_AGENT = r"anon\w*|removed|deidentified|null|nan|unk|not? (spec|avail|known)\w*|saline|nacl"
+_NO_DOSE = r"(?<![\d.,])0+([.,]0+)? ?(ml|cc|mmol|mg)"
 
 
 def _letters(text: str) -> str:
@@ -60,16 +109,35 @@ def contrast_stated(text: str) -> bool | None:
     raise ValueError(f"the contrast {text!r} should be yes, no or empty")
 
 
-def contrast_of_agent(text: str) -> bool | None:
-    """Return whether the text of a contrast-agent field says that contrast was given.
+def words_of(text: str) -> str:
+    """Return a text's words in lower case, without accents, and separated by single spaces."""
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W_]+", "".join(letters).casefold()))
 
-    An empty or "unknown" field gives None. Any unrecognised text is taken for an agent's name, and
-    so means yes.
+
+def _contrast_words(name: str) -> str:
+    """Split a name into words, with signs such as "+C" and "w/o" spelt out."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).replace("_", " ").lower()
+    for pattern, words in _SIGNS:
+        text = re.sub(pattern, words, text)
+    return re.sub(_ABOUT_OTHER_THINGS, "other", words_of(text))
+
+
+def contrasts_named(name: str, *, is_t1: bool = False) -> set[bool]:
+    """Return what a scan's name says about contrast: True for after, and False for before.
+
+    The set has both values if the name is unclear, as "pre and post" is. A bare "pre" or "post"
+    counts only with `is_t1`.
     """
-    try:
-        return contrast_stated(text)
-    except ValueError:
-        return True
+    words = _contrast_words(name)
+    if re.search(_BOTH, words):
+        return {False, True}
+    words, denials = re.subn(_DENIAL, "other", words)
+    agent = re.search(rf"\b({_CONTRAST_WORD}|(post|with) (c|con))\b", words)
+    is_unclear = agent and re.search(rf"\b({_NEGATION})\b", words[: agent.start()])
+    is_before = denials or is_unclear or (is_t1 and re.search(_BARE_BEFORE, words))
+    is_after = agent or (is_t1 and re.search(r"\bpost\b", words))
+    return {value for value, is_named in ((False, is_before), (True, is_after)) if is_named}
 
 
 def contrast_in_label(label: str) -> bool | None:
@@ -77,5 +145,25 @@ def contrast_in_label(label: str) -> bool | None:
 
     A bare "post" is ignored, because it may mean after surgery.
     """
-    found = re.search(r"(pre|non?|without|wo)?(contrast|gad)", label.lower())
-    return not found[1] if found else None
+    named = contrasts_named(label)
+    return named.pop() if len(named) == 1 else None
+
+
+def contrast_of_agent(text: str) -> bool | None:
+    """Return whether the text of a contrast-agent field says that contrast was given.
+
+    An empty, anonymised or unclear field gives None. Any other unrecognised text is taken for an
+    agent's name, and so means yes.
+    """
+    words = words_of(text)
+    if re.fullmatch(_NO_AGENT, words):
+        return False
+    if not words.strip("x") and text.strip().lower() not in ("x", "+"):
+        return None
+    if re.fullmatch(_NOT_AN_AGENT, words) or re.search(_NO_DOSE, text.lower()):
+        return None
+    with suppress(ValueError):
+        return contrast_stated(text)
+    if named := contrasts_named(text):
+        return named.pop() if len(named) == 1 else None
+    return not re.match(rf"({_NEGATION}|none)\b", words)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from braintrace_eval.core.errors import some
+from braintrace_eval.core.errors import some, that_apply
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.nifti import HEADER_WITHIN, DamagedFileError, Header, read_header
 from braintrace_eval.sources.loose_files import (
@@ -21,6 +21,10 @@ from braintrace_eval.storage.files import digest
 
 DICOM_MARK = slice(128, 132)
 _CONVERT = "Give --scans the folder of all DICOM studies, or convert it with dcm2niix"
+_EQUAL_DATES = (
+    "All of their studies have the same date, so their order is unknown. Give each visit its real "
+    "date"
+)
 _MILLIMETRES = (0, 2)  # NIfTI's codes for no stated unit, and for mm
 _LESION_SEQUENCES = (
     "flair",
@@ -123,16 +127,18 @@ class OwnScans:
         root: Path,
         kind: str,
         visits: Sequence[Visit],
-        time_faults: Sequence[str] = (),
+        time_faults: Mapping[str, str] | None = None,
         left_out: Sequence[str] = (),
+        notes: Sequence[str] = (),
     ) -> None:
         """Create a source of the user's own scans from a list of visits.
 
-        The caller ensures that each patient's visits are sorted oldest first. `time_faults` has a
-        message for each patient whose visits could not be sorted.
+        The caller ensures that each patient's visits are sorted oldest first. If a patient's
+        visits cannot be sorted, they all have day 0, so that no item compares them. `time_faults`
+        then maps that patient to the cause and the remedy.
         """
         self.root, self.kind = str(root), kind
-        self.time_faults, self.left_out = time_faults, left_out
+        self.time_faults, self.left_out, self._notes = time_faults or {}, left_out, notes
         self.visits = {visit.uid: visit for visit in visits}
         self.has_masks = any(visit.all_masks for visit in visits)
         self.studies_of_mask = Counter(mask.path for visit in visits for mask in visit.all_masks)
@@ -140,7 +146,8 @@ class OwnScans:
         self._by_label = {(visit.patient, visit.label): visit.uid for visit in visits}
 
     def with_visits(self, visits: Sequence[Visit]) -> "OwnScans":
-        return OwnScans(Path(self.root), self.kind, visits, self.time_faults, self.left_out)
+        messages = self.time_faults, self.left_out, self._notes
+        return OwnScans(Path(self.root), self.kind, visits, *messages)
 
     def of_patients_with(self, uids: Collection[str]) -> "OwnScans":
         """Return a copy of this cohort with only the patients who have any of the given study ids.
@@ -154,7 +161,35 @@ class OwnScans:
         part.studies_of_mask = Counter({p: self.studies_of_mask[p] for p in part.studies_of_mask})
         return part
 
-    def assumed_orders(self) -> str | None:
+    def _days_by_patient(self) -> dict[str, list[int]]:
+        days = defaultdict(list)
+        for visit in self.visits.values():
+            if visit.day is not None:
+                days[visit.patient].append(visit.day)
+        return days
+
+    def patients_without_order(self) -> list[str]:
+        """Return the patients who have several visits whose order in time is unknown."""
+        days = self._days_by_patient()
+        return [patient for patient, own in days.items() if len(own) > 1 and len(set(own)) == 1]
+
+    def notes(self) -> list[str]:
+        """Return the messages that say how this cohort's patients and dates were understood."""
+        unordered, of_cause = self.patients_without_order(), defaultdict(list)
+        for patient in unordered:
+            of_cause[self.time_faults.get(patient, _EQUAL_DATES)].append(patient)
+        faults = [
+            f"No item compares the visits of {some(patients, 10)}. {cause}."
+            for cause, patients in of_cause.items()
+        ]
+        tied = [p for p, own in self._days_by_patient().items() if 1 < len(set(own)) < len(own)]
+        ties = tied and (
+            f"Two studies of {some(tied, 10)} have the same date, so no item compares those two. "
+            "If they are one visit, give them one name."
+        )
+        return that_apply([*self._notes, self._assumed_orders(), some(faults, 10, "\n"), ties])
+
+    def _assumed_orders(self) -> str | None:
         """Return a message that states the order assumed for this cohort's undated sessions.
 
         At most five different orders are shown. Returns None if no patient has several undated

@@ -76,6 +76,9 @@ def survey(cohort: OwnScans, meaning: MaskMeaning | None = None, *, deep: bool =
         lambda visit: _check_visit(visit, meaning, deep=deep), visits, usable_cores()
     )
     each = list(counting(found, "Studies checked", len(visits)))
-    faults = [*cohort.time_faults, *(fault for own in each for fault in own.faults)]
+    # If no subject's sessions have an order, the labelling of the whole data set is at fault.
+    lacks_order = cohort.kind == "BIDS" and all(v.patient in cohort.time_faults for v in visits)
+    time_faults = cohort.time_faults.values() if lacks_order else ()
+    faults = [*time_faults, *(fault for own in each for fault in own.faults)]
     unusable = [mask for own in each for mask in own.unusable_masks]
     return Survey(list(dict.fromkeys(faults)), unusable)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ _COLUMN_ALIASES = {
     "change_mask": (),
     "contrast": (),
 }
+UNKNOWN_DATE = "unknown"
+
+_UNDATED = "Some or all of their dates are blank, so their order is unknown. Give each its date"
 _MASKS = ("mask", "change_mask")
 _REQUIRED = ("patient", "study", "sequence", "path")
 _COLUMNS = "It needs patient, study, date or day, sequence and path."
@@ -103,8 +107,14 @@ def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
     Only one column is used: the dates, unless more rows have a day. The numbers' origin is
     arbitrary.
     """
-    dates = {place: row["date"] for place, row in rows.items() if row.get("date")}
-    days = {place: row["day"] for place, row in rows.items() if row.get("day")}
+    dates, days = (
+        {
+            p: row[name]
+            for p, row in rows.items()
+            if row.get(name, "").lower() not in ("", UNKNOWN_DATE)
+        }
+        for name in ("date", "day")
+    )
     if len(dates) >= len(days):
         return {place: day.toordinal() for place, day in read_dates(dates).items()}
     return {place: _day(cell, place) for place, cell in days.items()}
@@ -112,6 +122,14 @@ def _times(rows: Mapping[str, TableRow]) -> dict[str, int]:
 
 def _safe_name(name: str) -> str:
     return re.sub(r"[^\w.+-]+|^\W", "_", name)[-_MAX_NAME_LENGTH:].lstrip(".+-")
+
+
+def comparable_name(name: str) -> str:
+    """Return the form in which a table compares patients' names, or "" if it refuses the name."""
+    with suppress(ValueError):
+        if name.lower() not in _EMPTY:
+            return _safe_name(id_in(unicodedata.normalize("NFC", name))).lower()
+    return ""
 
 
 def _reject_duplicates(rows: Sequence[_ScanRow]) -> None:
@@ -165,26 +183,42 @@ def _visit(rows: Sequence[_ScanRow], day: int | None, folder: Path) -> Visit:
     )
 
 
+def _require_stated_times(
+    studies: Mapping[str, Sequence[_ScanRow]],
+    undated: Sequence[str],
+    rows: Mapping[str, TableRow],
+) -> None:
+    """Raise `InputError` if the time of one of a patient's `undated` studies was likely forgotten.
+
+    It was not forgotten if its cell says "unknown", or if all the patient's cells are empty.
+    """
+    for study in undated:
+        places = [row.scan.place for row in studies[study]]
+        cells = {
+            rows[p][name].lower() for p in places for name in ("date", "day") if name in rows[p]
+        }
+        if UNKNOWN_DATE not in cells and (not cells or len(undated) < len(studies)):
+            raise InputError(
+                f"{places[0]}: this study has no date or day, so the patient's studies cannot be "
+                f"put in order. Give one, or write {UNKNOWN_DATE} in the column date."
+            )
+
+
 def _visits(
-    studies: Mapping[str, Sequence[_ScanRow]], times: Mapping[str, int], folder: Path
+    studies: Mapping[str, Sequence[_ScanRow]], times: Mapping[str, int | None], folder: Path
 ) -> list[Visit]:
     """Return one patient's visits, oldest first, from their table rows grouped by MRI study.
 
-    `times` holds each row's day number. Raises `InputError` if the visits cannot be ordered, or if
-    the first has a change mask.
+    `times` holds each study's day number. If any is unknown, all visits get day 0. Raises
+    `InputError` if the first visit has a change mask.
     """
-    timed = {}
-    for study, rows in studies.items():
-        time = _time_of(rows, times)
-        if time is None and len(studies) > 1:
-            raise InputError(
-                f"{rows[0].scan.place}: this study has no date or day, so the patient's studies "
-                "cannot be put in order. Give one."
-            )
-        timed[study] = time or 0
+    is_dated = None not in times.values()
+    timed = {study: (time or 0) if is_dated else 0 for study, time in times.items()}
     first = min(timed.values())
     in_order = sorted(timed, key=lambda study: (timed[study], study))
     visits = [_visit(studies[study], timed[study] - first, folder) for study in in_order]
+    if len(visits) > 1 and not visits[-1].day:  # a change mask needs a known previous visit
+        return [visit._replace(change_masks=()) for visit in visits]
     for mask in visits[0].change_masks:
         raise InputError(
             f"{mask.place}: this is the patient's first study. A change mask goes in the row of "
@@ -209,8 +243,12 @@ def read_scan_table(table: Path) -> OwnScans:
     patients: dict[str, dict[str, list[_ScanRow]]] = defaultdict(lambda: defaultdict(list))
     for row in listed:
         patients[row.patient][row.study].append(row)
-    times = _times(rows)
-    visits = [
-        visit for name in sorted(patients) for visit in _visits(patients[name], times, table.parent)
-    ]
-    return OwnScans(table, "table", visits)
+    times, visits, time_faults = _times(rows), [], {}
+    for _, studies in sorted(patients.items()):
+        of_study = {study: _time_of(own, times) for study, own in studies.items()}
+        visits += _visits(studies, of_study, table.parent)
+        undated = [study for study, time in of_study.items() if time is None]
+        if undated and len(studies) > 1:
+            _require_stated_times(studies, undated, rows)
+            time_faults[visits[-1].patient] = _UNDATED
+    return OwnScans(table, "table", visits, time_faults)
