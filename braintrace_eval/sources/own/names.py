@@ -25,47 +25,51 @@ _YES = rf"y|yes|true|1(\.0+)?|x|\+|{_WITH}|gad\w+|dotarem|omniscan|magnevist|(pr
 _NO = rf"no|false|0(\.0+)?|none|{_WITHOUT}"
 _UNKNOWN = ("", "na", "unknown", "?")
 
-# These words are English, German, French, Spanish, Italian, Portuguese and Dutch.
-_NEGATION = r"no|non|not|without|wo|ohne|keine?|sans|pas|sin|senza|sem|nao|zonder|geen|niet"
+# These words are mainly English, German, French, Spanish, Italian, Portuguese and Dutch.
+_NEGATION = (
+    r"no|non|not|without|wo|minus|excl|ohne|keine?|sine|sans|pas|sin|senza|sem|nao|zonder|geen|"
+    r"niet|ut[ae]n|uden|bez"
+)
 _BEFORE = r"pre|prae|pra|before|prior|vor|avant|antes|prima|voor"
-_LINK = r"i v|iv|to|of|the|any|d|de|del|di|do|du|el|la|l|meio|medio|mezzo|produit|gabe"
+_LINK = r"i v|iv|to|of|the|any|use|d|de|del|di|do|du|el|la|l|meio|medio|mezzo|produit|gabe"
 _CONTRAST_WORD = (
-    r"[ck]ontrast\w*|gad(?!get)\w*|gd\w{0,4}|km|cm|mdc|ce|enhanced|enh|inj|inje[ck]\w+|"
+    r"[ck]ontrast\w*|gad(?!get)\w*|gd\w{0,4}|km|cm|mdc|pdc|ce|enhanced|enh|inj|inje[ck]\w+|"
     r"dotarem|omniscan|magnevist|clariscan|(pro|multi)hance"
 )
-_SIGNS = (
+_SIGNED = r"(c|gd|gado?|km|ce|mdc|contrast)"
+_SPELLINGS = (
     (r"\bw ?[/\\.-] ?o(ut)?\b", " without "),
     (r"\d ?cm\b", " "),  # a length, and not a contrast medium
-    (r"\bs/ ?(c\b|(?=contr|gad|gd))", " no gd "),
-    (r"\bc/ ?c\b", " gd "),
+    (r"\bs/ ?(c\b|(?=contr|gad|gd))|[ck]ontrast(frei|free|s.z|los)", " no gd "),
+    (r"\bc/ ?c\b|\bm\.d\.c\b", " gd "),
+    (rf"(?<!\S)-(?!c\b){_SIGNED}\b", " pre post "),  # the dash may be a minus or a separator
     (r"(?<![a-z])(t1(?:wi?)?)(?=pre|post|gd|km|ce?\b|nativ|wo\b)", r"\1 "),
-    (r"\b(t1(?:wi?)?) c\b(?![/-]|\W*spine)", r"\1 gd"),
     (rf"({_NEGATION}|{_BEFORE})?([ck]ontrast|gad(?!get))", r" \1 \2"),
-    (rf"\b({_NEGATION}|{_BEFORE}|post|with|mit|nach|un|o)(gd|km|mdc|enh\w*|con|c)\b", r"\1 \2"),
-    (
-        r"\b(c|gd|gado?|km|ce|mdc)\)? ?\(?-(?=\W*$|\W)|\b(c|gd)-(?=\s)|(?<!\w)-(c|gd|km)\b",
-        " no gd ",
-    ),
-    (r"\+ ?c\b|\bc ?\+", " gd "),
+    (rf"\b({_NEGATION}|{_BEFORE}|post|with|mit|nach|un|o)(gd|km|mdc|enh\w*|con|ce?)\b", r"\1 \2"),
+    (rf"\b{_SIGNED}(-(?!\S)| *\(-\))|\(-\) *{_SIGNED}\b|(?<!\S)-c\b", " no gd "),
+    (r"\b(pre|post)\s*[:;,]", r"\1 end "),  # "POST: processed" is not "post-processed"
+    (r"\+ ?c\b|\bc ?\+|\bt1(wi?)? c\b(?![/-])", " gd "),
 )
-_OTHER_THINGS = (
-    r"op|oper\w*|chir\w*|surg\w*|resec\w*|biops\w*|bx|rt|xrt|srs|gk|radi\w*|chemo\w*|treat\w*|tx|"
-    r"therap\w*|abla\w*|embo\w*|implant\w*|dbs|mortem|natal|ictal|proc\w*|scan|norm\w*|shim\w*|"
-    r"fs|fat\w*|sat|spir|spair|mtc?|fc|flow|moco|motion|angle|sel\w*|fossa|foss|to ant\w*"
+_EVENTS = (
+    r"op|oper\w*|chir\w*|surg\w*|resec\w*|biops\w*|bx|rt|xrt|srs|gk|gamma\w*|rad|radi[aeo]\w*|"
+    r"chemo\w*|treat\w*|tx|therap\w*|abla\w*|embo\w*|implant\w*|dbs|mortem|natal|ictal|plan\w*|"
+    r"proc\w*|scan|norm\w*|shim\w*|sat|fossa|foss|to ant\w*|\d+ ?(day|week|month|year)s?"
 )
+_TECHNIQUES = r"fs|fat\w*|sat|spir|spair|mtc?|fc|flow|moco|motion|angle|sel\w*|gap"
 _ABOUT_OTHER_THINGS = (
-    rf"\b({_NEGATION}|{_BEFORE}|post) ({_OTHER_THINGS})\b|"
-    r"\b(phase|transfer|mt|high|low|multi|dual) contrast\b(?! enh)|\bant (to )?post\b"
+    rf"\b({_BEFORE}|post) ({_EVENTS})\b|\b({_NEGATION}) ({_TECHNIQUES})\b|"
+    r"\b(phase|transfer|mt|high|low|multi|dual) contrast\b(?! enh)|\bant (to )?post\b|"
+    r"\bce (ffe|fast)\b"  # these vendors' sequences need no agent
 )
 _BOTH = (
     r"\b(w|with|mit|avec|con|com|met|post) (and |und |et |y |e |en )?"
     rf"(without|wo|ohne|sans|sin|senza|sem|zonder|pre)\b|\b({_NEGATION}|{_BEFORE}) "
     r"(and |und |et |y |e |en )?(w|with|mit|avec|com|met|post|nach|apres|na)\b|"
-    r"\b(sin y|senza e) con\b|\bw?wow\b|\bwwo\b"
+    r"\b(sin y|senza e) con\b|\bw?wow\b|\bwwo\b|\b[sn] contrast\b"
 )
 _DENIAL = (
     rf"\b({_NEGATION}|{_BEFORE}|un|o|v)( ({_LINK}|{_CONTRAST_WORD}))* ({_CONTRAST_WORD}|con|c)\b|"
-    rf"\b({_CONTRAST_WORD}) (free|frei|none|no$|nein)\b|\b(nati(v[eoa]?|e?f)|blanco)\b"
+    rf"\b({_CONTRAST_WORD}) (free|frei|none|no$|nein|not given)\b|\b(nati(v[eoa]?|e?f)|blanco)\b"
 )
 _BARE_BEFORE = r"\b(pre|prae|plain|nc|basale|simple)\b|\b(without|wo|ohne|sans|senza|zonder)$"
 _NO_AGENT = r"(0+ ?)+(ml|cc|mmol( kg)?|mg)?|nein|nee|nessuno|aucun|ninguno|nenhum|nil"
@@ -118,7 +122,7 @@ def words_of(text: str) -> str:
 def _contrast_words(name: str) -> str:
     """Split a name into words, with signs such as "+C" and "w/o" spelt out."""
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).replace("_", " ").lower()
-    for pattern, words in _SIGNS:
+    for pattern, words in _SPELLINGS:
         text = re.sub(pattern, words, text)
     return re.sub(_ABOUT_OTHER_THINGS, "other", words_of(text))
 
@@ -137,6 +141,8 @@ def contrasts_named(name: str, *, is_t1: bool = False) -> set[bool]:
     is_unclear = agent and re.search(rf"\b({_NEGATION})\b", words[: agent.start()])
     is_before = denials or is_unclear or (is_t1 and re.search(_BARE_BEFORE, words))
     is_after = agent or (is_t1 and re.search(r"\bpost\b", words))
+    if not (is_before or is_after) and re.search(rf"\b({_NEGATION})\b", words):
+        return {False, True} if is_t1 else set()  # it may deny contrast in words that we lack
     return {value for value, is_named in ((False, is_before), (True, is_after)) if is_named}
 
 

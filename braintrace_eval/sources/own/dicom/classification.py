@@ -40,27 +40,24 @@ _EXCLUDED_NAMES = {
     _STEADY_STATE: r"(3d)?(ciss|fiesta)\w*|ci3d\w*|true?fi\w*|b ?[ft]fe|b?ssfp|basg",
 }
 _EXCLUDED_TYPES = {
-    _LOCALISER: r"LOCALIZER|FIELD_?MAP\w*",
-    _FAT: r"F|FAT|FAT_FRACTION",
-    _DERIVED: (
-        r"PROJECTION\w*|(CSA_)?M(IN_?|AX_?|N)?IP(_\w+)?|SUB|SUBTRACTION|(?!ADC|PHASE)\w+_MAP|"
-        r"FA|EADC|EXP|TENSOR\w*|DIFFUSION_ANISO|R?CB[FV]|MTT|TTP"
-    ),
-    _NOT_MAGNITUDE: r"P|R|I|PHASE(_MAP)?|REAL|IMAGINARY",
-    _FUNCTIONAL: r"PERFUSION|ASL|FMRI",
+    _LOCALISER: r"localizer|field ?map\w*",
+    _FAT: r"f|fat(?! s[au])",
+    _NOT_MAGNITUDE: r"p|r|i|phase|real|imaginary",
+    _DERIVED: r"projection|m(in|n)?ip|sub|subtraction|(?<!adc )map|fa|eadc|exp|tensor|aniso",
+    _FUNCTIONAL: r"perfusion|asl|fmri|r?cb[fv]|mtt|ttp",
 }
 _GRADIENT_ECHO = r"gre?|f?fe|mpgr|fl[23]d\w*|me[23]d\w*|medic|merge|flash|mffe"
 _T1 = r"(3d|ax|sag|cor|tra|[sev])?t1(?!\d)\w*"
 _T2 = r"(3d|ax|sag|cor|tra|[sev])?t2(?!\d)\w*"
 _FLAIR = r"\w*flair\w*|dark ?fluid|da fl"
-_DIFFUSION = r"[sed]?dwi\w*|dti|diff\w*|tracew?|b ?1000"
+_DIFFUSION = r"[sed]?dwi\w*|dti|diff|diffusi\w*|tracew?|b ?1000"
 # The first match wins: a T1 FLAIR is T1-weighted, and a T2 FLAIR is not T2-weighted.
 _BY_NAME = {
     "adc": r"d?adc\w*|apparent diff\w*",
     "dwi": _DIFFUSION,
     "mra": r"mra|(3d)?tof\w*|angio\w*",
     "swi": r"[sev]?swi([23]d|p)?|e?swan|ven ?bold",
-    "t2star": rf"t2w? ?star\w*|ha?emo|mpgr|{_T2} (.* )?({_GRADIENT_ECHO})|(gre|ffe) (.* )?{_T2}",
+    "t2star": rf"t2w? ?star\w*|ha?emo|mpgr|t2w?(gre|ffe)|{_T2} (.* )?({_GRADIENT_ECHO})|(gre|ffe) (.* )?{_T2}",
     "t1w": rf"{_T1}|\w*mp2? ?rage|(ir)?f?spgr|bravo|vibe",
     "flair": _FLAIR,
     "pd": r"pdw?|proton density",
@@ -75,7 +72,7 @@ _MIN_INVERSION_MS = 80  # some scanners record a fat-suppression pulse as a shor
 class Acquisition(NamedTuple):
     """An acquisition holds the physics of one volume. Times are in ms, and 0 means unknown."""
 
-    image_type: frozenset[str] = frozenset()
+    image_type: str = ""  # as lower-case words
     pulses: frozenset[str] = frozenset()  # DICOM's SE, GR, IR, EP and MP
     repetition: float = 0
     echo: float = 0
@@ -86,13 +83,15 @@ class Acquisition(NamedTuple):
     @classmethod
     def of(cls, sidecar: Mapping[str, Any], tags: Tags) -> "Acquisition":
         """Read an acquisition from dcm2niix's sidecar of a volume, and from its series' tags."""
-        types = [*sidecar.get("ImageType", ()), *sidecar.get("ImageTypeText", ())]
+        types = words_of(f"{sidecar.get('ImageType', '')} {sidecar.get('ImageTypeText', '')}")
+        if _has(r"(in|out|of|opp) phase", types):  # dcm2niix takes Dixon's echoes for phase images
+            types = types.replace("phase", "echo")
         kinds = f"{sidecar.get('ScanningSequence')} {sidecar.get('SequenceVariant')}"
         enhanced = {"SPIN": "SE", "GRADIENT": "GR"}.get(tags["EchoPulseSequence"], "")
         seconds = (sidecar.get(f"{name}Time", 0) for name in ("Repetition", "Echo", "Inversion"))
         repetition, echo, inversion = (round(1000 * float(each), 3) for each in seconds)
         return cls(
-            frozenset(re.sub(r"\W", "_", str(each).upper()) for each in types),
+            types,
             frozenset(re.findall(r"SE|GR|IR|EP|MP", f"{kinds} {enhanced}")),
             repetition,
             echo,
@@ -141,13 +140,13 @@ def _require_usable_name(words: str) -> None:
 def _require_anatomical_image(words: str, acquisition: Acquisition) -> None:
     """Raise `UnusableSeriesError` for a map, or a fat or phase image, of a usable sequence."""
     for reason, pattern in _EXCLUDED_TYPES.items():
-        if any(re.fullmatch(pattern, each) for each in acquisition.image_type):
+        if _has(pattern, acquisition.image_type):
             raise UnusableSeriesError(reason)
-    is_dixon = _has(r"m?dixon|ideal|flex", words) or "DIXON" in acquisition.image_type
+    is_dixon = _has(r"m?dixon|ideal|flex", f"{words} {acquisition.image_type}")
     is_named_fat = re.search(r"^fat (?!s[au])|\bfat (only|image)", words) or (
         is_dixon and _has(r"f|fat(?! s[au])", words)
     )
-    if is_named_fat and not acquisition.image_type & {"W", "WATER", "IP", "IN_PHASE"}:
+    if is_named_fat and not _has(r"w|water|ip|in echo", acquisition.image_type):
         raise UnusableSeriesError(_FAT)
     is_named_phase = _has(
         r"(?<!in )(?<!of )(?<!out )(?<!opp )(?<!opposed )(filt)?pha(se)?|ph$|real|imag(inary)?",
@@ -155,13 +154,13 @@ def _require_anatomical_image(words: str, acquisition: Acquisition) -> None:
     )
     if is_named_phase and not _has(r"mag(nitude)?", words):  # one series can hold both
         raise UnusableSeriesError(_NOT_MAGNITUDE)
-    is_diffusion = _has(_DIFFUSION, words) or acquisition.pulses >= {"EP"} or words == "fa"
+    is_diffusion = _has(_DIFFUSION, words) or "EP" in acquisition.pulses or words == "fa"
     if is_diffusion and _has(r"fa|md|rd|ad|b ?0$", words) and not _has(r"b ?[1-9]\d+", words):
         raise UnusableSeriesError(_DERIVED)  # elsewhere, FA is the flip angle
 
 
 def _by_name(words: str) -> str | None:
-    words = re.sub(rf"\b(to|on) ({_T1}|{_T2})", "", words)  # the target of a registration
+    words = re.sub(rf"\b(to|on|\w*reg\w*) ({_T1}|{_T2})", "", words)  # the target of a registration
     named = next((name for name, pattern in _BY_NAME.items() if _has(pattern, words)), None)
     return None if named in ("t1w", "pd") and _has(_T2, words) else named
 
@@ -202,13 +201,13 @@ def _spin_echo(acquisition: Acquisition, *, is_inverted: bool) -> _Physics | Non
 
 def _by_physics(acquisition: Acquisition, *, is_named_inverted: bool) -> _Physics | None:
     """Return the sequences that an acquisition can be, or None if its physics does not tell."""
-    if any(each.startswith("ADC") for each in acquisition.image_type):
+    if _has("adc", acquisition.image_type):
         return _Physics("adc")
-    if acquisition.image_type & {"DIFFUSION", "TRACEW"}:
+    if _has("diffusion|tracew", acquisition.image_type):
         return _Physics("dwi", ("adc",))
     if "EP" in acquisition.pulses:
         return _Physics(None, ("dwi", "adc", "swi", "t2star", "flair"))
-    if "SWI" in acquisition.image_type:
+    if _has("swi", acquisition.image_type):
         return _Physics("swi")
     has_timings = acquisition.repetition and acquisition.echo
     if has_timings and acquisition.inversion:
@@ -241,7 +240,7 @@ def sequence_of(name: str, acquisition: Acquisition) -> str:
     if physics.likeliest is None:
         raise UnusableSeriesError(_DISAGREE if named else UNKNOWN)
     # A derived image may have its timings from the header of another series.
-    is_doubtful = "DERIVED" in acquisition.image_type and physics.likeliest not in ("adc", "swi")
+    is_doubtful = "derived" in acquisition.image_type and physics.likeliest not in ("adc", "swi")
     if named and is_doubtful and (named, physics.likeliest) not in _LOOSE_NAMES:
         raise UnusableSeriesError(_DISAGREE)
     if (named, physics.likeliest) == ("t1w", "pd"):  # perhaps a T1 FLAIR without its inversion time
