@@ -178,6 +178,28 @@ def test_dates_override_labels_and_are_required_when_labels_have_no_order(braint
     assert "Next: braintrace build" in braintrace("check", "--scans", "bids", "--deep")
 
 
+def test_one_subject_without_an_order_does_not_stop_the_others(braintrace):
+    bids(["month3", "week2"])
+    save_as(TINY, "bids/sub-b/ses-1/anat/sub-b_ses-1_FLAIR.nii")
+    printed = braintrace("check", "--scans", "bids")
+    assert "No item compares the visits of sub-a." in printed and "sub-a_sessions.tsv" in printed
+
+
+def test_a_table_names_the_patients_whose_dates_are_blank_or_equal(braintrace):
+    dates = {"blank": ["", ""], "equal": ["2020-01-01"] * 2}
+    dates["tied"] = ["2020-01-01", "2020-01-01", "2021-01-01"]
+    lines = ["patient,study,date,sequence,path"]
+    for patient, own in dates.items():
+        for at, day in enumerate(own):
+            save_as(TINY, f"{patient}{at}.nii")
+            lines.append(f"{patient},{at},{day},FLAIR,{patient}{at}.nii")
+    Path("scans.csv").write_text("\n".join(lines))
+    printed = braintrace("check", "--scans", "scans.csv")
+    assert "of blank. Some or all of their dates are blank" in printed
+    assert "of equal. All of their studies have the same date" in printed
+    assert "Two studies of tied have the same date" in printed
+
+
 def test_contrast_comes_from_entities_and_from_inherited_sidecars():
     expected = {
         "ce-gad_T1w": True, "ce-none_T1w": False, "acq-precontrast_T1w": False, "run-1_T1w": None,

@@ -57,7 +57,10 @@ _BY_NAME = {
     "dwi": _DIFFUSION,
     "mra": r"mra|(3d)?tof\w*|angio\w*",
     "swi": r"[sev]?swi([23]d|p)?|e?swan|ven ?bold",
-    "t2star": rf"t2w? ?star\w*|ha?emo|mpgr|t2w?(gre|ffe)|{_T2} (.* )?({_GRADIENT_ECHO})|(gre|ffe) (.* )?{_T2}",
+    "t2star": (
+        r"t2w? ?star\w*|ha?emo|mpgr|t2w?(gre|ffe)|"
+        rf"{_T2} (.* )?({_GRADIENT_ECHO})|(gre|ffe) (.* )?{_T2}"
+    ),
     "t1w": rf"{_T1}|\w*mp2? ?rage|(ir)?f?spgr|bravo|vibe",
     "flair": _FLAIR,
     "pd": r"pdw?|proton density",

@@ -51,6 +51,7 @@ class DicomSeries:
 
     tags: Tags
     files: list[Path] = field(default_factory=list)
+    files_of_type: dict[str, list[Path]] = field(default_factory=dict)  # by ImageType
     instance_uids: set[str] = field(default_factory=set)
     has_burned_in_text: bool = False
 
@@ -187,6 +188,7 @@ def series_in(paths: Sequence[Path]) -> tuple[list[DicomSeries], dict[Path, str]
         key = (*(tags[name] for name in _SERIES_KEY), _is_a_capture(tags))
         series = found.setdefault(key, DicomSeries(tags))
         series.files.append(path)
+        series.files_of_type.setdefault(tags["ImageType"], []).append(path)
         series.instance_uids.add(tags["SOPInstanceUID"])
         if tags["BurnedInAnnotation"].upper() in ("YES", "Y"):
             with_text.add(tags["SeriesInstanceUID"])
