@@ -38,6 +38,7 @@ def tags(name, **more):
         ("t2_swi3d_tra", T2_STAR, "swi"), ("T2", physics("SE", 3000, 12), "pd"),
         ("", physics("GR IR", 2300, 3, 900), "t1w"), ("TOF", SPOILED, "mra"),
         ("head", SPOILED._replace(guess="T1w"), "t1w"), ("head", T2._replace(guess="T1w"), "t2w"),
+        ("T2 SPAIR", physics("SE IR", 4000, 90, 200), "t2w"),
         ("ep2d_diff", EPI._replace(image_type="derived diffusion adc"), "adc"),
         ("ep2d_diff", EPI._replace(image_type="derived diffusion tracew"), "dwi"),
     ],

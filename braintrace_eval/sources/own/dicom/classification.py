@@ -231,6 +231,8 @@ def sequence_of(name: str, acquisition: Acquisition) -> str:
     words = _words(name)
     _require_usable_name(words)
     _require_anatomical_image(words, acquisition)
+    if _has("spair|spir", words) and acquisition.inversion < 400:  # it inverts only the fat
+        acquisition = acquisition._replace(inversion=0, pulses=acquisition.pulses - {"IR"})
     named, is_inverted = _by_name(words), _has(rf"{_FLAIR}|tirm?|ir", words)
     physics = _by_physics(acquisition, is_named_inverted=is_inverted)
     if physics is None:

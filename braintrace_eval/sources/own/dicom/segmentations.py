@@ -106,7 +106,7 @@ def _paint(values: NDArray[Any], frame: Grid, into: NDArray[np.float32], scan: G
 def _frames_of(segmentation: Any, number: int) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield the index and the values, from 0 to 1, of each frame of a segment."""
     highest = float(segmentation.get("MaximumFractionalValue") or 1)
-    for frame in range(int(segmentation.NumberOfFrames)):
+    for frame in range(segmentation.number_of_frames):
         if segmentation.SegmentationType == "LABELMAP":
             yield frame, segmentation.get_stored_frame(frame + 1) == number
             continue
