@@ -160,6 +160,16 @@ def test_an_agent_that_was_recorded_for_the_whole_study_is_no_evidence():
     assert listed("contrast") == ["", "no", "yes"]
 
 
+@pytest.mark.parametrize(("given", "contrast"), [("YES", "yes"), ("NO", "no")])
+def test_the_agent_of_an_enhanced_file_counts_only_if_it_was_given(given, contrast):
+    agent, usage, group = (pydicom.Dataset() for _ in range(3))
+    agent.CodeMeaning, usage.ContrastBolusAgentAdministered = "Gadobutrol", given
+    group.ContrastBolusUsageSequence = [usage]
+    enhanced = {"ContrastBolusAgentSequence": [agent], "SharedFunctionalGroupsSequence": [group]}
+    write_series("dicom/1", "T1", **T1, **enhanced)
+    assert listed("contrast") == [contrast]
+
+
 def test_every_file_of_a_cd_is_used_or_listed(braintrace):
     Path("dicom/Autorun").mkdir(parents=True)
     for number in range(300):

@@ -121,6 +121,12 @@ def test_an_agent_counts_only_if_it_was_given_before_the_series():
     assert contrast_of(tags("T1 +C", ContrastBolusAgent="none"), "t1w") is None
 
 
+def test_an_agent_is_doubted_before_the_first_series_that_is_named_for_it():
+    names = enumerate(["T1 tra", "T1 tra KM", "T1 cor"], 2)
+    study = [tags(name, SeriesNumber=str(n), ContrastBolusAgent="Gadovist") for n, name in names]
+    assert [contrast_of(each, "t1w", study) for each in study] == [None, True, True]
+
+
 def test_real_names_get_their_model_labelled_sequence_and_contrast():
     assert compare_with_labels() == {
         "sequence": {"correct": 200},

@@ -12,7 +12,7 @@ from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.core.progress import counting
 from braintrace_eval.sources.loose_files import first_bytes, stamp_of
-from braintrace_eval.sources.own.dicom.classification import contrast_of, has_agent_before_contrast
+from braintrace_eval.sources.own.dicom.classification import contrast_of
 from braintrace_eval.sources.own.dicom.conversion import Converted, convert
 from braintrace_eval.sources.own.dicom.files import (
     DicomSeries,
@@ -109,14 +109,13 @@ class _Conversion:
 
     def _scans(self, converted: Mapping[DicomSeries, Converted]) -> dict[DicomSeries, list[Scan]]:
         """Return the scans of each series that has any, and record the other series' exclusions."""
-        doubted = {
-            s.tags["StudyInstanceUID"] for s in converted if has_agent_before_contrast(s.tags)
-        }
-        scans = defaultdict(list)
+        studies, scans = defaultdict(list), defaultdict(list)
+        for series in converted:
+            studies[series.tags["StudyInstanceUID"]].append(series.tags)
         for series, (sequences, reasons) in converted.items():
-            trusts_agent = series.tags["StudyInstanceUID"] not in doubted
+            study = studies[series.tags["StudyInstanceUID"]]
             for name, sequence in sequences.items():
-                contrast = contrast_of(series.tags, sequence, trusts_agent=trusts_agent)
+                contrast = contrast_of(series.tags, sequence, study)
                 scans[series].append(Scan(self._folder / name, sequence, contrast))
             for reason in reasons:
                 self._exclude_series(series, reason)

@@ -6,7 +6,7 @@ ONNX Runtime.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from braintrace_eval.sources.own.dicom.files import Tags, UnusableSeriesError
@@ -269,24 +269,34 @@ def _named_contrasts(tags: Tags, *, is_t1: bool) -> set[bool]:
     return contrasts_named(tags["SeriesDescription"] or tags["ProtocolName"], is_t1=is_t1)
 
 
-def has_agent_before_contrast(tags: Tags) -> bool:
-    """Return whether a series names an agent although its name says that it is before contrast.
+def _may_precede_injection(tags: Tags, study: Sequence[Tags], *, is_t1: bool) -> bool:
+    """Return whether a series' agent may have been recorded for the whole of its MRI study.
 
-    The scanner has then recorded the agent for the whole MRI study.
+    That is so if a series before contrast has an agent too. It is also likely for a T1 that comes
+    before the first series whose name says that it is after contrast.
     """
-    return bool(_by_agent(tags)) and _named_contrasts(tags, is_t1=True) == {False}
+    named = [(each, _named_contrasts(each, is_t1=True)) for each in study]
+    if any(_by_agent(each) and contrasts == {False} for each, contrasts in named):
+        return True
+    after = [_series_number(each) for each, contrasts in named if contrasts == {True}]
+    return is_t1 and _series_number(tags) < min(after, default=0)
 
 
-def contrast_of(tags: Tags, sequence: str, *, trusts_agent: bool = True) -> bool | None:
+def _series_number(tags: Tags) -> int:
+    return int(tags["SeriesNumber"]) if tags["SeriesNumber"].isdecimal() else 0
+
+
+def contrast_of(tags: Tags, sequence: str, study: Sequence[Tags] = ()) -> bool | None:
     """Return whether a series was taken after contrast, or None if its tags do not agree on that.
 
-    The name and the time of the injection override a recorded agent. Without `trusts_agent`, an
-    agent alone is no evidence of contrast.
+    The name and the time of the injection override a recorded agent. `study` has the tags of all
+    series of the same MRI study.
     """
-    evidence, by_agent = _named_contrasts(tags, is_t1=sequence == "t1w"), _by_agent(tags)
+    is_t1 = sequence == "t1w"
+    evidence, by_agent = _named_contrasts(tags, is_t1=is_t1), _by_agent(tags)
     is_before_bolus = 0 < _time(tags["AcquisitionTime"]) < _time(tags["ContrastBolusStartTime"])
     if is_before_bolus or by_agent is False:
         evidence.add(False)
-    if by_agent and trusts_agent and not evidence:
+    if by_agent and not evidence and not _may_precede_injection(tags, study, is_t1=is_t1):
         return True
     return evidence.pop() if len(evidence) == 1 else None
