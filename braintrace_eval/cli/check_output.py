@@ -58,7 +58,7 @@ def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
     """
     for split, patients, shared, doubt in overlaps:
         if doubt and not shared:
-            say(f"{split}: overlap of its {patients:,} patients with {other} cannot be determined.")
+            say(f"{split}: its overlap with {other} cannot be determined: {doubt.cause}.")
         else:
             number = "at least " * bool(doubt) + f"{len(shared):,}"
             named = f": {some(shared, 20)}" if shared else ""
@@ -66,7 +66,8 @@ def show_overlap(overlaps: Sequence[Overlap], other: str) -> None:
     if any(overlap.shared for overlap in overlaps):
         raise InputError(f"The lists share patients. Build again with --exclude-items {other}.")
     for doubt in filter(None, (overlap.doubt for overlap in overlaps)):
-        raise IncompleteError(f"No id, name or file is in both lists, but {doubt}.")
+        if doubt.remedy:
+            raise IncompleteError(f"The lists may share patients: {doubt.cause}. {doubt.remedy}.")
 
 
 def list_twins(items: ItemList, configs: Sequence[Config], settings: Settings, path: Path) -> None:

@@ -55,7 +55,7 @@ def check(
     from braintrace_eval.evidence.store import Store
     from braintrace_eval.items import as_configs, load_items
     from braintrace_eval.sources.own import open_cohort
-    from braintrace_eval.sources.own.survey import survey
+    from braintrace_eval.sources.own.survey import require_chosen_labels, survey
     from braintrace_eval.workflows import check as checking
 
     settings, configs = flag.settings_of(context), as_configs(context.params["config"])
@@ -65,6 +65,7 @@ def check(
         return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
     mask_options, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root
     if own := open_cohort(settings.scans, cache, masks, mask_options.mask_meaning):
+        require_chosen_labels(own, mask_options.mask_meaning)
         # Masks are needed only to build an item list, so they are not checked once there is one.
         surveyed = (
             survey(own) if settings.items else survey(own, mask_options.mask_meaning, deep=deep)

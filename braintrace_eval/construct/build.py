@@ -1,11 +1,13 @@
 """This module runs the stages of `braintrace build` in order."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct import craniums
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
 from braintrace_eval.construct.cohort import TEST, TRAIN, split_patients
@@ -20,7 +22,7 @@ from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.history import ReviewHistory
 from braintrace_eval.construct.review.page import PAGE, write_page
 from braintrace_eval.construct.stage_files import BuildFolder
-from braintrace_eval.core.errors import BrainTraceError, InputError, with_message
+from braintrace_eval.core.errors import BrainTraceError, InputError, so_many_are, with_message
 from braintrace_eval.items import ItemList, load_items, release
 from braintrace_eval.items.columns import EVIDENCE_CHECK
 from braintrace_eval.storage.tables import write_table
@@ -40,6 +42,12 @@ class BuildResult:
     guessed: list[Guessed]
     pilots: list[str]  # the splits that have too few patients to balance
     users_names: Mapping[str, str]  # the user's original names, by pseudonym
+
+
+def _scan_faults(exclusions: list[Exclusion]) -> str:
+    """Return a sentence for each reason for which scans were excluded."""
+    reasons = Counter(each.reason for each in exclusions if each.stage == craniums.STAGE)
+    return "".join(f"{so_many_are(n, 'scan')} excluded: {why}. " for why, n in reasons.items())
 
 
 def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> BuildResult:
@@ -77,6 +85,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     if not test:
         raise InputError(
             f"No {'test ' * bool(train)}item is left, so no item list was written. "
+            f"{_scan_faults(folder.exclusions)}"
             f"See {folder.path / 'exclusions.csv'}."
         )
     uids = (study.study_uid for patient in cohort.patients for study in patient.studies)

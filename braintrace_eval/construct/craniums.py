@@ -19,8 +19,8 @@ from braintrace_eval.sources.source import MriStudy, Series
 from braintrace_eval.storage.files import digest, write_json
 
 STAGE = "scans"
-NO_BRAIN = "no brain was found in its scan, so the face could not be removed"
-DAMAGED = "its scan is damaged"
+NO_BRAIN = "no brain was found, so the face could not be removed"
+DAMAGED = "the file is damaged"
 
 _CACHED = TypeAdapter(tuple[str, Cranium | str])  # the scan's hash, and its cranium or why none
 

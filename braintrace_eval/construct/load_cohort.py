@@ -35,7 +35,7 @@ from braintrace_eval.models import ModelOptions
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.own import OwnScans, open_cohort
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms
-from braintrace_eval.sources.own.survey import survey
+from braintrace_eval.sources.own.survey import require_chosen_labels, survey
 from braintrace_eval.sources.source import MriStudy
 from braintrace_eval.storage.tables import write_table
 
@@ -245,6 +245,7 @@ def _own_scans(
     if own is None:
         return None, Pseudonyms()
     survey(own).require_no_fault()
+    require_chosen_labels(own, options.mask_meaning)
     for note in own.notes():
         log.warning("%s", note)
     if own.left_out:

@@ -6,7 +6,7 @@ is renamed and saved again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,8 +17,15 @@ from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.items import ItemList, load_items
 from braintrace_eval.items.view_spec import ViewSpec
 from braintrace_eval.sources.own import OwnScans
-from braintrace_eval.sources.own.pseudonyms import Pseudonyms, is_pseudonym, names_beside
+from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, is_pseudonym, names_beside
 from braintrace_eval.sources.own.scans import Visit
+
+
+class Doubt(NamedTuple):
+    """A doubt says why two item lists may share more patients than were found."""
+
+    cause: str
+    remedy: str | None
 
 
 class Overlap(NamedTuple):
@@ -27,7 +34,7 @@ class Overlap(NamedTuple):
     split: str
     patients: int
     shared: list[str]
-    doubt: str | None  # why more patients may be shared
+    doubt: Doubt | None
 
 
 def _with_training(source: str | None) -> list[ItemList]:
@@ -62,20 +69,20 @@ def _is_of_own_scans(items: ItemList) -> bool:
     return any(map(is_pseudonym, items.patients)) or any(has_fingerprints)
 
 
-def _why_incomparable(lists: list[ItemList]) -> str | None:
-    """Return why the marks of these item lists can miss a shared scan, or None if they cannot.
+def _doubt(lists: Sequence[tuple[ItemList, str | None]]) -> Doubt | None:
+    """Return why the marks of these lists can miss a shared scan, or None if they cannot.
 
-    MR-RATE's ids are the same in every list, so lists of MR-RATE can be compared by id.
+    Each list comes with its source. MR-RATE's ids are the same in every list, so lists of MR-RATE
+    can be compared by id.
     """
-    own = list(filter(_is_of_own_scans, lists))
-    for items in (each for each in own if each.scan_hashes is None):
-        return f"{items.path} is too old to record its scans' content. Build it again"
-    if 0 < len(own) < len(lists):
-        return (
-            "your own scans cannot be compared with MR-RATE's. The lists share no patient unless "
-            "your scans came from MR-RATE under other names"
-        )
-    return None
+    own = [(items, source) for items, source in lists if _is_of_own_scans(items)]
+    for items in (items for items, _ in own if items.scan_hashes is None):
+        return Doubt(f"{items.path} is too old to record its scans' content", "Build it again")
+    if len(own) in (0, len(lists)):
+        return None
+    for items in (items for items, source in own if not names_beside(source)):
+        return Doubt(f"{items.path} comes without its key", f"Put {KEY_FILE} in its build folder")
+    return Doubt("the names differ, but your own scans cannot be compared with MR-RATE's", None)
 
 
 def shared_patients(source: str | None, other: str) -> list[Overlap]:
@@ -85,7 +92,7 @@ def shared_patients(source: str | None, other: str) -> list[Overlap]:
     for items in _with_training(source):
         shared = (p for p, marks in _marks(items, source).items() if marks & their_marks)
         named = sorted(names.get(patient, patient) for patient in shared)
-        doubt = _why_incomparable([items, *theirs])
+        doubt = _doubt([(items, source), *((each, other) for each in theirs)])
         overlaps.append(Overlap(items.split, len(items.patients), named, doubt))
     return overlaps
 

@@ -169,11 +169,16 @@ class Grid(NamedTuple):
         apart = np.abs(other._corners_in(self) - self._corners_in(self)).max()
         return self.shape == other.shape and bool(apart < _TOLERANCE)
 
-    def holds(self, other: "Grid") -> bool:
-        """Return whether `other` is this grid, a crop of it, or a resampling of its extent."""
+    def is_aligned_with(self, other: "Grid") -> bool:
+        """Return whether `other` is this grid, a resampling of its extent, or a crop or extension.
+
+        A grid of the same shape in another place does not count, because its origin may be wrong.
+        """
+        if self.shape == other.shape:
+            return self.is_same(other)
         corners, own = other._corners_in(self), self._corners_in(self)
-        is_resampled = self.shape != other.shape and np.abs(corners - own).max() < 1
+        is_resampled = np.abs(corners - own).max() < 1
         whole_voxels = corners[0].round() + other._corners_in(other)
         is_on_lattice = np.abs(corners - whole_voxels).max() < _TOLERANCE
-        is_inside = (corners > -_TOLERANCE).all() and (corners < own[-1] + _TOLERANCE).all()
-        return bool(is_resampled or (is_on_lattice and is_inside))
+        overlaps = (whole_voxels[-1] > 0).all() and (whole_voxels[0] < own[-1]).all()
+        return bool(is_resampled or (is_on_lattice and overlaps))

@@ -1,7 +1,7 @@
 """This module decides which values of a mask are lesion. It never guesses for an unclear mask."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,15 @@ class MaskMeaning(NamedTuple):
     labels: tuple[str, ...] = ()  # numbers, or names
     threshold: float | None = None
 
+    def labels_not_in(self, known: LabelNames) -> list[str]:
+        """Return those of the chosen labels that are neither a number nor a name in `known`."""
+        names = {_normalised(name) for spellings in known.values() for name in spellings}
+        return [
+            label
+            for label in self.labels
+            if not (int(label) in known if _is_number(label) else _normalised(label) in names)
+        ]
+
 
 class Marked(NamedTuple):
     """This result holds a mask's lesion voxels, and what its labels imply about them."""
@@ -38,8 +47,13 @@ def _normalised(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
-def _describe_labels(labels: list[int], names: LabelNames) -> str:
-    return some((f"{n} ({names[n][0]})" if n in names else str(n) for n in labels), 8)
+def _is_number(label: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,9}", label))
+
+
+def describe_labels(labels: list[int], names: LabelNames) -> str:
+    """Return a short list of label numbers, each with its name if it has one."""
+    return some((f"{n} ({names[n][0]})" if names.get(n) else str(n) for n in labels), 8)
 
 
 def _label_numbers(labels: tuple[str, ...], names: LabelNames) -> set[int]:
@@ -52,12 +66,12 @@ def _label_numbers(labels: tuple[str, ...], names: LabelNames) -> set[int]:
         named = {
             n for n, spellings in names.items() if _normalised(label) in map(_normalised, spellings)
         }
-        if re.fullmatch(r"-?\d{1,9}", label):
+        if _is_number(label):
             numbers.add(int(label))
         elif named:
             numbers |= named
         else:
-            known = f"Its labels are {_describe_labels(sorted(names), names)}" if names else ""
+            known = f"Its labels are {describe_labels(sorted(names), names)}" if names else ""
             raise DamagedFileError(
                 f"it has no label named {label!r}. "
                 + (known or "Give --mask-labels numbers, or name the labels in a dseg.tsv")
@@ -113,7 +127,7 @@ def _require_separate_lesions(labels: NDArray[Any], present: list[int], names: L
         )
     if do_touch or count >= 2 * len(present):
         raise DamagedFileError(
-            f"it has the labels {_describe_labels(present, names)}, which "
+            f"it has the labels {describe_labels(present, names)}, which "
             f"{'touch' if do_touch else 'each mark many regions'}. "
             "Say which are lesion with --mask-labels"
         )
@@ -126,7 +140,7 @@ def _select_all_labels(labels: NDArray[Any], present: list[int], names: LabelNam
     """
     if any(n in names and not LESION_WORDS.search(names[n][0]) for n in present):
         raise DamagedFileError(
-            f"it has the labels {_describe_labels(present, names)}. "
+            f"it has the labels {describe_labels(present, names)}. "
             "Say which are lesion with --mask-labels"
         )
     if len(present) > 1:
@@ -137,12 +151,31 @@ def _select_all_labels(labels: NDArray[Any], present: list[int], names: LabelNam
     return Marked(labels > 0, may_enhance=bool(named) and all(map(_ENHANCING.fullmatch, named)))
 
 
-def marked_in(values: NDArray[Any], meaning: MaskMeaning, names: LabelNames) -> Marked:
+def _flattened(
+    layers: Sequence[NDArray[Any]], meaning: MaskMeaning, names: LabelNames
+) -> NDArray[Any]:
+    """Merge layers of labels into one. Where labels overlap, a chosen or smaller label is kept."""
+    chosen = _label_numbers(meaning.labels, names)
+    regions = {n: layer == n for layer in layers for n in np.unique(layer).tolist() if n}
+    merged = np.zeros_like(layers[0])
+    for number in sorted(regions, key=lambda n: (n in chosen, -regions[n].sum())):
+        merged[regions[number]] = number
+    return merged
+
+
+def marked_in(layers: Sequence[NDArray[Any]], meaning: MaskMeaning, names: LabelNames) -> Marked:
     """Select the lesion voxels of a mask, by its label names and the user's labels or threshold.
 
-    For an unclear mask, raises a `DamagedFileError` that names the cause and the flag to use.
+    A mask has several `layers` if its labels overlap. For an unclear mask, raises a
+    `DamagedFileError` that names the cause and the flag to use.
     """
+    values = layers[0] if len(layers) == 1 else _flattened(layers, meaning, names)
     nonzero = values[values != 0]
+    if not (nonzero.size or names):  # an empty mask has no label to find by name
+        may_enhance = [
+            _is_number(each) or _ENHANCING.fullmatch(_normalised(each)) for each in meaning.labels
+        ]
+        return Marked(values != 0, may_enhance=len(may_enhance) == 1 and all(may_enhance))
     invalid = ""
     if not np.isfinite(nonzero).all():
         invalid = "NaN"

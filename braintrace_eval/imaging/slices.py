@@ -84,7 +84,9 @@ def _with_square_pixels(pixels: Pixels, spacing: Sequence[float], *, enlarge: bo
     width, height = (max(1, round(side * scale)) for side in exact)
     if (width, height) == size:
         return pixels
-    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
+    # Lanczos would draw false bright and dark rims around the lesions of an enlarged image.
+    method = Image.Resampling.BILINEAR if enlarge else Image.Resampling.LANCZOS
+    return np.asarray(Image.fromarray(pixels).resize((width, height), method))
 
 
 def upright_position(cut: Cut, grid: Grid, axis: int) -> int | None:

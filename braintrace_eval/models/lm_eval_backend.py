@@ -38,10 +38,10 @@ def refuse_unless_in_process(backend: Any) -> None:
 
 
 def remote_destination(backend: Any) -> str | None:
-    """Return a name for where an lm-eval backend sends its requests, or None for this machine."""
-    if lineage(backend) & _IN_PROCESS or is_local_url(str(getattr(backend, "base_url", ""))):
-        return None
-    return f"the backend {type(backend).__name__}, which may use another machine"
+    """Return the name of an lm-eval backend if its API is on another machine, or else None."""
+    url = getattr(backend, "base_url", None)
+    is_remote = not is_local_url(str(url)) if url else "TemplateAPI" in lineage(backend)
+    return f"the server of the backend {type(backend).__name__}" if is_remote else None
 
 
 def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> bool:

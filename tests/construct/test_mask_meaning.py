@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import pytest
 import SimpleITK
@@ -73,14 +74,79 @@ def test_an_ambiguous_mask_is_reported_with_the_flag_that_resolves_it(
         (GRADES, ["--mask-threshold", 128], "on that scale"),
         (np.full(MARKED.shape, np.nan, np.float32), ["--mask-labels", 1], "NaN values, and none"),
         (-MARKED.astype(np.int16), ["--mask-threshold", 0.5], "negative values, and none"),
-        (MARKED, ["--mask-labels", "oedema"], "no label named"),
-        (MARKED, ["--mask-labels", 7], "it has other labels"),
         (MARKED[::-1], [], "may be mirrored"),
     ],
 )
 def test_an_unusable_mask_or_mask_flag_gives_no_item(with_mask, build, values, flags, cause):
     with_mask(values)
     assert cause in build(*flags) and not measured() and not answers("L1.4")
+
+
+@pytest.mark.parametrize("labels", ["4", "1,4", "oedema"])
+def test_a_label_that_no_mask_has_is_refused(with_mask, build, braintrace, labels):
+    check = ["check", "--items", "", "--scans", with_mask(MARKED + 2 * CORE)]
+    for printed in (
+        braintrace(*check, "--mask-labels", labels, expect=2),
+        build("--mask-labels", labels, expect=2),
+    ):
+        assert "no mask has such a label. The masks have 1, 3." in printed
+
+
+def test_a_label_that_only_another_mask_has_leaves_this_one_unknown(world, build):
+    patients = {"p": [(SCAN, MASK)], "q": [(SCAN, like(MASK, 7 * MARKED))]}
+    save_cohort(world.root / "cohort", patients)
+    assert "it has other labels" in build("--mask-labels", 7)
+    assert answers("L1.4", patient="q") == ["yes"] and not answers("L1.4", patient="p")
+
+
+def slicers(values, affine, *segments):
+    """Write cohort/mask.seg.nrrd. Each segment is a name, a value and a layer."""
+    in_lps = np.diag([-1, -1, 1, 1]) @ affine
+    layers = [[np.nan] * 3] * (values.ndim - 3)
+    header = {
+        "space": "left-posterior-superior",
+        "space directions": np.array([*layers, *in_lps[:3, :3].T]),
+        "space origin": in_lps[:3, 3],
+        "kinds": ["list"] * len(layers) + ["domain"] * 3,
+    }
+    for n, segment in enumerate(segments):
+        fields = zip(("Name", "LabelValue", "Layer"), segment, strict=True)
+        header |= {f"Segment{n}_{key}": str(value) for key, value in fields}
+    nrrd.write("cohort/mask.seg.nrrd", values.astype(np.uint8), header)
+    rows = read_rows("cohort/scans.csv")
+    save_rows("cohort/scans.csv", [rows[0] | {"mask": "mask.seg.nrrd"}])
+
+
+def shifted(voxels):
+    return MASK.affine @ nib.affines.from_matvec(np.eye(3), voxels)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_slicers_overlapping_segments_are_chosen_by_name_or_position(with_mask, build, order):
+    with_mask(MARKED)
+    names, layers = ["brain", "lesion"][::order], [np.asarray(SCAN.dataobj) > 0, MARKED][::order]
+    slicers(np.stack(layers), MASK.affine, *((name, 1, n) for n, name in enumerate(names)))
+    assert "Say which are lesion" in build() and not measured()
+    for label in ("lesion", names.index("lesion") + 1):
+        build("--mask-labels", label)
+        assert measured() == RIGHT_ANSWERS
+
+
+def test_a_segmentation_may_be_wider_than_its_scan_but_not_elsewhere(with_mask, build):
+    with_mask(MARKED)
+    slicers(np.pad(MARKED, 3)[10:], shifted([7, -3, -3]), ("Segment_1", 1, 0))
+    build()
+    assert measured() == RIGHT_ANSWERS
+    slicers(np.pad(MARKED, 3), shifted([-3, -3, 20]), ("Segment_1", 1, 0))
+    assert "lies outside its scan" in build() and not measured()
+
+
+@pytest.mark.parametrize("flags", [[], ["--mask-labels", "lesion"]])
+def test_slicers_one_voxel_is_an_empty_mask(with_mask, build, flags):
+    with_mask(MARKED, egg())
+    slicers(np.zeros((1, 1, 1)), np.eye(4), ("Segment_1", 1, 0))
+    build(*flags)
+    assert answers("L1.4") == ["no"]
 
 
 def test_labels_are_chosen_by_name_and_an_unknown_name_is_not_assumed_to_be_a_lesion(
@@ -130,7 +196,8 @@ def test_a_mask_as_other_tools_save_it_gives_the_same_answers(with_mask, build, 
     build(*(["--mask-labels", "cyst wall"] if suffix == "seg.nrrd" else []))
     assert measured() == RIGHT_ANSWERS
     Path(path).write_bytes(Path(path).read_bytes()[:30])
-    assert "line 2: " in build(expect=2)
+    assert "p_v0 (it " in build() and not measured()
+    assert "cohort" not in Path("items/exclusions.csv").read_text()
 
 
 @pytest.mark.parametrize("mask_is_stretched", [True, False])
@@ -151,8 +218,8 @@ def test_a_head_that_an_sform_stretches_is_measured_and_drawn_at_its_true_size(
     (image,) = pixels(
         next(p for id_, p in shown("items", table, world.cache).items() if "broad_L2_3" in id_)
     )
-    ticks = np.flatnonzero(image[-5, : image.shape[1] // 3] == 255)
-    width = np.ptp(np.nonzero(image[:-12] > 200)[1]) + 1
+    ticks = np.flatnonzero(image[-12, : image.shape[1] // 3] == 255)
+    width = np.ptp(np.nonzero(image[:-40] > 170)[1]) + 1
     assert 10 * width / np.diff(ticks).mean() == pytest.approx(16, abs=2)
 
     header["qform_code"] = 0

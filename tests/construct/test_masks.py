@@ -233,18 +233,18 @@ def test_visits_that_cannot_be_compared_are_reported_and_give_single_visit_items
 
 
 @pytest.mark.parametrize(
-    ("spoil", "expect", "words"),
+    ("spoil", "words"),
     [
-        (lambda m: nib.Nifti1Image(np.asarray(m.dataobj), np.eye(4)), 2, "line 2: the mask"),
-        (lambda m: nib.Nifti1Image(m.get_fdata() * 0.7, m.affine), 0, "Threshold it"),
-        (lambda m: nib.Nifti1Image(np.ones(m.shape, np.uint8), m.affine), 0, "no mask of lesions"),
+        (lambda m: nib.Nifti1Image(np.asarray(m.dataobj), np.eye(4)), "does not lie on the grid"),
+        (lambda m: nib.Nifti1Image(m.get_fdata() * 0.7, m.affine), "Threshold it"),
+        (lambda m: nib.Nifti1Image(np.ones(m.shape, np.uint8), m.affine), "no mask of lesions"),
     ],
 )
-def test_a_mask_that_would_mislead_makes_no_item(world, build, spoil, expect, words):
-    plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]]})
+def test_a_mask_that_would_mislead_excludes_only_its_own_study(world, build, spoil, words):
+    plant(world.root / "cohort", {"p": [[Ball(LEFT, 14)]], "q": [[Ball(LEFT, 14)]]})
     save_as(spoil(nib.load("cohort/p/0/mask.nii.gz")), "cohort/p/0/mask.nii.gz")
-    assert words in build(expect=expect)
-    assert expect or not answers("L1.3", "L1.4")
+    assert words in build()
+    assert not answers("L1.3", "L1.4", patient="p") and answers("L1.3", patient="q") == ["left"]
 
 
 def test_a_lesion_that_no_single_slice_shows_over_time_is_excluded_with_a_reason(world, build):

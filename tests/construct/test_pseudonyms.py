@@ -4,12 +4,14 @@ import gzip
 import shutil
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pandas as pd
 import pytest
 
 from braintrace_eval.items import load_items
 from tests.support.building import real_names
-from tests.support.planting import Ball, egg, plant, read_rows, save_as, save_rows, with_balls
+from tests.support.planting import Ball, egg, like, plant, read_rows, save_as, save_rows, with_balls
 
 NAME = "MRN4471203"
 LEFT = (-30, 12, 20)
@@ -75,3 +77,21 @@ def test_the_users_other_tables_may_use_their_own_names(table, build):
     build("--cohort", "mine.csv")
     assert [real_names()[id_] for id_ in load_items("items/data/train.parquet").patients] == [NAME]
     assert files_naming_the_patient("items") == ["items/pseudonyms.csv"]
+
+
+def test_a_scan_is_recognised_under_another_name_and_in_another_file(table, build, braintrace):
+    scan = nib.load(f"cohort/{NAME}/0/flair.nii.gz")
+    save_as(like(scan, 2.5 * scan.get_fdata(dtype=np.float32)), "copy/x.nii", "PIR")
+    save_as(with_balls(egg(), [Ball(LEFT, 9)])[0], "copy/y.nii")
+    row = {"study": "first", "sequence": "FLAIR"}
+    for name in "xy":
+        save_rows(f"copy/{name}.csv", [row | {"patient": name, "path": f"{name}.nii"}])
+        braintrace("build", "--scans", f"copy/{name}.csv", "--out", name)
+        Path(name, "pseudonyms.csv").unlink()
+    build()
+    assert f"1 of its 2 patients are in x: {NAME}" in braintrace(
+        "check", "--against", "x", expect=2
+    )
+    assert "test: 0 of its 2 patients" in braintrace("check", "--against", "y")
+    build("--exclude-items", "x")
+    assert [real_names()[id_] for id_ in load_items("items").patients] == ["Zoë_Q"]

@@ -174,7 +174,7 @@ def test_a_built_list_is_checked_against_another_for_shared_patients(world, buil
     trained = real_names()[trained]  # as a list from before pseudonyms has it
     write_items(world.root / "apart", [closed("x", patient_id_anon="q")])
     write_items(world.root / "renamed", [closed("x", [f"{trained}_v0"], patient_id_anon="q")])
-    assert "train: 0 of its 2 patients" in braintrace("check", "--against", "apart")
-    assert f"train: 1 of its 2 patients are in renamed: {trained}" in braintrace(
+    assert "apart cannot be determined" in braintrace("check", "--against", "apart")
+    assert f"train: at least 1 of its 2 patients are in renamed: {trained}" in braintrace(
         "check", "--against", "renamed", expect=2
     )

@@ -85,7 +85,7 @@ def test_a_folder_of_studies_reaches_a_run_and_is_converted_once(world, braintra
 
 @pytest.mark.slow
 def test_a_philips_series_from_nibabels_test_data_keeps_left_and_right(world, braintrace):
-    """Its pixels were blanked, so a block is put where its own header says that left is."""
+    """Its pixels were blanked, so a ball gets a block where its own header says that left is."""
     source = Path(nib.__file__).parent / "nicom/tests/data/philips_mprage.dcm.gz"
     with gzip.open(source) as stream:
         file = pydicom.dcmread(stream)
@@ -93,8 +93,9 @@ def test_a_philips_series_from_nibabels_test_data_keeps_left_and_right(world, br
     leftwards = np.array(
         [float(f.PlanePositionSequence[0].ImagePositionPatient[0]) for f in frames]
     )
-    voxels = np.full((len(frames), file.Rows, file.Columns), 100, "<u2")
-    voxels[leftwards > np.median(leftwards) + 20, 60:200, 60:200] = 900
+    x, (y, z) = leftwards - np.median(leftwards), np.indices((file.Rows, file.Columns)) - 128
+    voxels = 100 * (x[:, None, None] ** 2 + y**2 + z**2 < 65**2).astype("<u2")
+    voxels[abs(x - 30) < 10, 118:138, 118:138] = 900
     file.PixelData = voxels.tobytes()
     Path("dicom").mkdir()
     file.save_as("dicom/IM1")

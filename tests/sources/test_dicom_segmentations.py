@@ -13,7 +13,8 @@ from pydicom.sr.codedict import codes
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.own import open_cohort
-from braintrace_eval.sources.own.masks import label_names, read_mask
+from braintrace_eval.sources.own.mask_files import label_names
+from braintrace_eval.sources.own.masks import read_mask
 from tests.support.building import answers
 from tests.support.dicom import edit, write_segmentation, write_series
 from tests.support.planting import Ball, egg, moved, turn, with_balls
@@ -80,6 +81,7 @@ def test_overlapping_segments_keep_all_their_voxels(series):
     ]  # fmt: skip
     in_lps = np.vstack([header["space directions"][1:], header["space origin"]]).T
     assert np.allclose(in_lps * [[-1], [-1], [1]], scan.affine[:3])
+    assert lesion_sizes(labels=("lasion",)) == [LEFT.sum()]
 
 
 def test_a_segment_is_a_lesion_only_if_its_label_or_its_type_says_so(series):

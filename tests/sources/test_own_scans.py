@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import nullcontext
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -155,8 +156,9 @@ def bids(sessions, *names):
 def test_sessions_without_dates_go_in_their_labels_order_and_get_no_days(braintrace, labels):
     bids(labels)
     assert timeline("bids") == [(f"sub-a_ses-{label}", None) for label in labels]
-    printed = braintrace("build", "--scans", "bids", "--out", "items", "--cache", "cache")
+    printed = braintrace("build", "--scans", "bids", "--out", "items", "--cache", "cache", expect=2)
     assert ", ".join(f"ses-{label}" for label in labels) in printed
+    assert f"{len(labels)} scans are excluded: no brain was found" in printed
 
 
 @pytest.mark.parametrize("labels", ["15032021 02012022", "122020 032021", "1220 0321", "SC BL"])
@@ -235,6 +237,22 @@ def test_other_derivatives_are_not_taken_for_lesion_masks(name):
     save_as(TINY, f"bids/derivatives/sub-a/anat/sub-a_ses-1_{name}.nii.gz")
     with pytest.raises(InputError, match="no lesion mask"):
         open_cohort("bids", CACHE, Path("bids/derivatives"))
+
+
+@pytest.mark.parametrize(
+    ("name", "type_", "is_used"),
+    [
+        ("mask", "Face", False), ("label-lesion_mask", "Brain", False), ("mask", "ROI", True),
+        ("desc-core_mask", "Lesion", True), ("desc-core_mask", "ROI", False),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("sidecar", ["sub-a/anat/sub-a_ses-1_{}.json", "mask.json"])
+def test_a_sidecars_type_decides_whether_a_mask_marks_lesions(name, type_, is_used, sidecar):
+    bids(["1"])
+    save_as(TINY, f"bids/derivatives/sub-a/anat/sub-a_ses-1_{name}.nii.gz")
+    Path("bids/derivatives", sidecar.format(name)).write_text(json.dumps({"Type": type_}))
+    with nullcontext() if is_used else pytest.raises(InputError, match="no lesion mask"):
+        assert open_cohort("bids", CACHE, Path("bids/derivatives")).has_masks
 
 
 def test_a_native_space_mask_is_preferred_to_a_probability_map_or_a_template_mask():

@@ -125,3 +125,16 @@ def plant(root, patients, brain=None, *, with_lesions=True, first_order=0):
             rows.append(when | {"sequence": "FLAIR", "path": paths[0], "mask": paths[1]})
     save_rows(root / "scans.csv", rows)
     return root / "scans.csv"
+
+
+def head_with(face, brightness=90):
+    """An `egg` in a skull and scalp, with balls of this brightness on the front of the head."""
+    brain = egg((2, 2, 2), (84, 128, 100))
+    x, y, z = positions(brain)
+    values = np.array(brain.dataobj, np.int16)
+    radius = np.sqrt((x / 58) ** 2 + (y / 76) ** 2 + (z / 50) ** 2)
+    values[(radius > 1.1) & (radius < 1.2)] = 110
+    values[(radius > 1.1) & (x**2 + (y - 40) ** 2 + (z + 62) ** 2 < 36**2)] = 70  # the jaw
+    for (a, b, c), diameter in face:
+        values[(x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 <= (diameter / 2) ** 2] = brightness
+    return nib.Nifti1Image(values, brain.affine)

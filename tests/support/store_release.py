@@ -171,6 +171,25 @@ def store_ffdefd2(root, server):
         path.write_text(path.read_text().replace(str(root), "/gone"))
 
 
+def store_ffdefd2_build(root, _):
+    """A list of registered visits with its cohort, its pixels, and a run on its volumes."""
+    from tests.support.planting import Ball, egg, moved, save_cohort, turn, with_balls
+
+    brain = egg((2, 2, 3), (72, 84, 38))
+    before, after = (with_balls(brain, [Ball((-28, 12, 18), size)]) for size in (12, 24))
+    after = [moved(image, turn([4, 0, -3], [5, -4, 6])) for image in after]
+    save_cohort(root / "cohort", {"MRN1": [before, after]})
+    spawn("build", "--scans", "cohort/scans.csv", "--cache", "cache", "--out", "items")
+    python("-c", PIXELS)
+    places = {"ITEMS": "items", "SCANS": "cohort/scans.csv", "CACHE": "cache"}
+    function = FUNCTION.replace("volumes=True, ", "volumes=True, report=False, ")
+    python("-c", function, env={f"BRAINTRACE_{name}": path for name, path in places.items()})
+    for large in ("cache", "items/review-images"):
+        shutil.rmtree(large)
+    for path in Path().rglob("*.json"):
+        path.write_text(path.read_text().replace(str(root), "/gone"))
+
+
 def main(root):
     root.mkdir()
     os.chdir(root)
@@ -180,6 +199,7 @@ def main(root):
             "release-12a2752": store_12a2752,
             "release-12a2752-build": store_12a2752_build,
             "release-ffdefd2": store_ffdefd2,
+            "release-ffdefd2-build": store_ffdefd2_build,
         }
         stores[root.name](root, server)
     shutil.make_archive(str(root), "gztar", root)

@@ -7,7 +7,7 @@ See docs/reference/measurements.md.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.imaging.masks import LESION_WORDS, MaskMeaning
 from braintrace_eval.sources.loose_files import is_volume
 from braintrace_eval.sources.own.dates import read_dates
-from braintrace_eval.sources.own.masks import is_mask_file, label_names
+from braintrace_eval.sources.own.mask_files import is_mask_file, label_names
 from braintrace_eval.sources.own.names import contrast_in_label, contrast_of_agent
 from braintrace_eval.sources.own.scans import Mask, OwnScans, Scan, Visit, likeliest_for_lesions
 from braintrace_eval.storage.files import MIB, read_text
@@ -34,7 +34,7 @@ _SEQUENCE_OF_SUFFIX = {
 }  # fmt: skip
 _AGENT_FIELDS = ("ContrastBolusIngredient", "ContrastBolusAgent")
 _FILLED_SCAN_WORDS = re.compile(r"fill|inpaint|free|excl", re.IGNORECASE)
-_ANATOMY_WORDS = re.compile(r"brain|aseg|aparc|tissue|ribbon", re.IGNORECASE)
+_ANATOMY_WORDS = re.compile(r"brain|face|skull|aseg|aparc|tissue|ribbon", re.IGNORECASE)
 _ANNOTATOR_WORDS = re.compile(
     r"manual|rater|reader|expert|consensus|auto|pred|final", re.IGNORECASE
 )
@@ -160,10 +160,10 @@ class _BidsReader:
         self._root = root
         self._sidecars_in = cache(lambda folder: sorted(folder.glob("*.json")))
 
-    def _sidecar(self, scan: Path) -> dict[str, Any]:
-        """Return a BIDS scan's metadata, merged from every JSON sidecar that applies.
+    def sidecar(self, scan: Path) -> dict[str, Any]:
+        """Return a BIDS image's metadata, merged from every JSON sidecar that applies.
 
-        A sidecar nearer to the scan overrides those above it.
+        A sidecar nearer to the image overrides those above it.
         """
         entities, fields = _entities(scan).items(), dict[str, Any]()
         for folder in reversed(scan.relative_to(self._root).parents):
@@ -178,7 +178,7 @@ class _BidsReader:
             return contrast_of_agent(entities["ce"])
         if (by_label := contrast_in_label(entities.get("acq", ""))) is not None:
             return by_label
-        sidecar = self._sidecar(scan)
+        sidecar = self.sidecar(scan)
         agents = (str(sidecar[name]) for name in _AGENT_FIELDS if sidecar.get(name))
         return contrast_of_agent(next(agents, ""))
 
@@ -244,14 +244,15 @@ def _may_mark_lesions(path: Path, top: Path, meaning: MaskMeaning) -> bool:
     return entities["suffix"] != "dseg" and all(names_annotator)  # BIDS uses dseg for anatomy
 
 
-def _lesion_masks(files: Sequence[Path], top: Path, meaning: MaskMeaning) -> list[Path]:
-    """Select the lesion masks among a session's derivative files.
+def _lesion_masks(types: Mapping[Path, str], top: Path, meaning: MaskMeaning) -> list[Path]:
+    """Select the lesion masks among a session's derivative files, given each sidecar's `Type`.
 
-    Files that are named for a lesion are preferred. Otherwise, masks whose names do not say what
+    Files that are typed or named as lesions are preferred. Otherwise, masks that do not say what
     they mark are used. Of these, masks in the scan's own space are preferred. Probability maps are
     preferred only if the user gave a threshold.
     """
-    found = list(filter(_is_named_for_a_lesion, files)) or [
+    files = [path for path, type_ in types.items() if type_ in ("", "lesion", "roi")]
+    found = [path for path in files if types[path] == "lesion" or _is_named_for_a_lesion(path)] or [
         path for path in files if _may_mark_lesions(path, top, meaning)
     ]
 
@@ -291,11 +292,12 @@ def with_masks(cohort: OwnScans, folder: Path, meaning: MaskMeaning) -> OwnScans
 
     Raises `InputError` if no visit gets a mask.
     """
-    files_by_study = defaultdict(list)
+    reader, files_by_study = _BidsReader(folder), defaultdict[str, dict[Path, str]](dict)
     for path in (path for path in sorted(folder.rglob("sub-*")) if is_mask_file(path.name)):
         entities = _entities(path)
         names = (f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities)
-        files_by_study["_".join(names)].append(path)
+        type_ = str(reader.sidecar(path).get("Type") or "").strip().lower()
+        files_by_study["_".join(names)][path] = type_
     visits = []
     for uid, visit in cohort.visits.items():
         paths = _lesion_masks(files_by_study[uid], folder, meaning)

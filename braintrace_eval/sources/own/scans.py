@@ -79,7 +79,8 @@ def at_place(place: str, message: str) -> str:
     return f"{place}: {message}" if place else message
 
 
-def _header(path: Path) -> Header:
+def header_of(path: Path) -> Header:
+    """Return the header of a 3D NIfTI file. An error's message lacks its subject, the file."""
     if path.is_dir():
         raise DamagedFileError(f"is a folder, perhaps of DICOM files. {_CONVERT}")
     if path.is_symlink() and not path.exists():
@@ -112,7 +113,7 @@ def checked_header(file: Scan | Mask) -> Header:
     An unusable header raises a `DamagedFileError` that names the row, the cause and the remedy.
     """
     try:
-        return _header(file.path)
+        return header_of(file.path)
     except DamagedFileError as error:
         raise DamagedFileError(at_place(file.place, f"{file.path} {error}")) from None
 

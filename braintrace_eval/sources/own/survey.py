@@ -1,17 +1,17 @@
 """This module checks a user's scans and masks for faults before any long job starts."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.grid import Grid
-from braintrace_eval.imaging.masks import MaskMeaning
+from braintrace_eval.imaging.masks import MaskMeaning, describe_labels
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
 from braintrace_eval.sources.loose_files import first_bytes
-from braintrace_eval.sources.own.masks import mask_to_use, read_mask, underlays
+from braintrace_eval.sources.own.masks import labels_in, mask_to_use, read_mask
 from braintrace_eval.sources.own.scans import OwnScans, Visit, at_place, checked_header
 
 
@@ -48,9 +48,9 @@ def _check_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Su
                 found.faults, at_place(scan.place, f"{scan.path} cannot be measured")
             ):
                 Grid.true_to_size(header)
-    for mask in visit.all_masks:
-        with _collect_fault(found.faults):
-            underlays(mask)
+    for mask in (mask for mask in visit.all_masks if mask.place and not mask.path.exists()):
+        with _collect_fault(found.faults):  # a mistake in the table, and not in a mask
+            checked_header(mask)
     if found.faults:
         return found
     for scan in visit.scans if deep else ():
@@ -65,10 +65,29 @@ def _check_visit(visit: Visit, meaning: MaskMeaning | None, *, deep: bool) -> Su
     return found
 
 
+def require_chosen_labels(cohort: OwnScans, meaning: MaskMeaning) -> None:
+    """Raise `InputError` if a label of `--mask-labels` is in none of a cohort's masks.
+
+    Every mask would otherwise seem to lack that kind of lesion.
+    """
+    known: dict[int, tuple[str, ...]] = {}
+    for mask in (mask for visit in cohort.visits.values() for mask in visit.all_masks):
+        if not meaning.labels_not_in(known):
+            return
+        with suppress(DamagedFileError):
+            for number, names in labels_in(mask).items():
+                known[number] = tuple(dict.fromkeys(known.get(number, ()) + names))
+    if known and (absent := meaning.labels_not_in(known)):
+        raise InputError(
+            f"--mask-labels names {some(absent)}, but no mask has such a label. The masks have "
+            f"{describe_labels(sorted(known), known)}. Check what your labels mean."
+        )
+
+
 def survey(cohort: OwnScans, meaning: MaskMeaning | None = None, *, deep: bool = False) -> Survey:
     """Check the scans and masks of a cohort, and return the faults and unusable masks found.
 
-    By default only the headers are read. With a mask `meaning`, the voxels of the masks that a
+    By default only the scans' headers are read. With a mask `meaning`, the voxels of the masks that a
     build would use are read too. With `deep`, so are the scans' voxels.
     """
     visits = list(cohort.visits.values())
