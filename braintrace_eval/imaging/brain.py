@@ -27,7 +27,8 @@ _DARKER_TISSUE_PERCENTILE = 20
 # Brightness is a multiple of the nearby brain's mean.
 _FAT_ABOVE = 1.55
 _BIAS_RANGE = (0.4, 1.6)  # the voxels from which uneven brightness is estimated
-_BIAS_BLUR_MM, _BIAS_PRIOR = 20, 0.02
+_BIAS_BLUR_MM, _BIAS_STEP = 20, 3
+_BIAS_PRIOR = 0.02  # far from the brain, this pulls the bias towards 1
 # These are distances to the nearest bone or fat. The brain's core is thicker than any bridge.
 _CORE_DEPTH_MM, _GYRUS_DEPTH_MM = 7, 3.5
 _GYRUS_LENGTH_MM, _CORTEX_MM = 14, 4
@@ -96,22 +97,27 @@ def _middle_of_cranium(values: Values, grid: Grid) -> Brain:
     return Brain(head & (squares < _CENTRE_RADIUS_MM**2), grid)
 
 
-def _around(centre: Brain) -> tuple[slice, ...]:
+def _around(centre: Brain, values: Values) -> tuple[slice, ...]:
     """Return the index of the box around a cranium's middle that can hold brain, to save time."""
-    middle, reach = np.argwhere(centre.mask).mean(0), _MAX_REACH_MM / centre.grid.spacing
-    ends = np.clip([middle - reach, middle + reach], 0, centre.grid.shape).astype(int)
-    return tuple(slice(low, high) for low, high in ends.T)
+    middle, reach = np.argwhere(centre.mask).mean(0), _MAX_REACH_MM / _VOXEL_MM
+    signal = np.argwhere(values > _BIAS_RANGE[0] / 2)
+    low = np.maximum(middle - reach, signal.min(0) - 1).clip(0).astype(int)
+    high = np.minimum(middle + reach, signal.max(0) + 2).clip(0, values.shape).astype(int)
+    return tuple(map(slice, low, high))
 
 
 def _without_bias(values: Values, brain: Brain) -> Values:
     """Divide a scan's brightness by its local mean in a brain, to undo a coil's uneven signal."""
     low, high = _BIAS_RANGE
-    used = (brain.mask & (values > low) & (values < high)).astype(np.float32)
-    total, weight = values * used, used
-    for _ in range(3):  # three box filters are nearly a Gaussian filter, and much faster
-        width = 2 * (_BIAS_BLUR_MM / brain.grid.spacing).round().astype(int) + 1
-        total, weight = (ndimage.uniform_filter(each, width) for each in (total, weight))
-    return np.asarray(values * (weight + _BIAS_PRIOR) / (total + _BIAS_PRIOR))
+    used = brain.mask & (values > low) & (values < high)
+    # The bias is smooth, so a sample of the voxels gives it.
+    sample, blur = (slice(None, None, _BIAS_STEP),) * 3, _BIAS_BLUR_MM / _VOXEL_MM / _BIAS_STEP
+    total, weight = (
+        ndimage.gaussian_filter(each[sample].astype(np.float32), blur) + _BIAS_PRIOR
+        for each in (values * used, used)
+    )
+    nearest = np.ix_(*(np.arange(length) // _BIAS_STEP for length in values.shape))
+    return np.asarray(values * (weight / total)[nearest])
 
 
 def _grown(region: Region, within: Region, distance_mm: float) -> Region:
@@ -169,10 +175,10 @@ def find_brain(head: Head, *, is_t1: bool) -> Brain:
     centre = _middle_of_cranium(values, grid)
     if not centre.mask.any():
         raise NoBrainError("the middle of the head is dark")
-    around = _around(centre)
-    values = values[around] / np.median(values[centre.mask])
+    values /= np.median(values[centre.mask])
+    around = _around(centre, values)
     corners = np.transpose([(each.start, each.stop) for each in around])
-    centre = Brain(centre.mask[around], grid.part(*corners))
+    values, centre = values[around], Brain(centre.mask[around], grid.part(*corners))
 
     evened = _without_bias(values, centre)[centre.mask]
     darker_tissue = np.percentile(evened[evened > _BIAS_RANGE[0]], _DARKER_TISSUE_PERCENTILE)

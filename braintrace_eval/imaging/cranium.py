@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from braintrace_eval.imaging.brain import find_brain
 from braintrace_eval.imaging.face import Ball, Face, Plane
 from braintrace_eval.imaging.grid import Grid, Point, as_point
-from braintrace_eval.imaging.head import Head, find_midline
+from braintrace_eval.imaging.head import Head
 
 METHOD = 1  # increase this whenever the same scan can give a different cranium
 
@@ -43,7 +43,7 @@ class Cranium(NamedTuple):
     @classmethod
     def of(cls, head: Head, *, is_t1: bool) -> "Cranium":
         """Find the cranium in a scan, or raise `NoBrainError`."""
-        surface, midline = find_brain(head, is_t1=is_t1).surface, find_midline(head.coarse)
+        surface, midline = find_brain(head, is_t1=is_t1).surface, head.midline
         # A cavity or a cyst can be as dark as bone. The other hemisphere shows where it ends.
         mirrored = surface - 2 * np.outer(midline.distances(surface), midline.rightwards)
         outline, directions = np.vstack([surface, mirrored]), _face_directions()

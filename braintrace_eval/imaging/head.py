@@ -121,6 +121,10 @@ class Head:
     def coarse(self) -> CoarseHead:
         return CoarseHead.of(self.volume, self.grid)
 
+    @cached_property
+    def midline(self) -> "Midline":
+        return find_midline(self.coarse)
+
     @property
     def stored(self) -> NDArray[Any]:
         """Return this scan's array of unscaled voxel values, in RAS orientation."""

@@ -18,7 +18,7 @@ from braintrace_eval.construct.facts import (
 )
 from braintrace_eval.imaging.contrast import Contrast, Surroundings
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
-from braintrace_eval.imaging.head import Head, Midline, find_midline
+from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.lesions import Lesion, widest_span
 from braintrace_eval.imaging.spots import LARGE_ML, bright_spots
 from braintrace_eval.sources.source import Series
@@ -85,10 +85,6 @@ class MaskedScan:
         It may not on FLAIR, where dark areas are fluid, or if the mask marks enhancement.
         """
         return self.series.sequence != "flair" and not self.is_enhancement
-
-    @cached_property
-    def midline(self) -> Midline:
-        return find_midline(self.head.coarse)
 
     @cached_property
     def contrasts(self) -> dict[Lesion, Contrast]:
@@ -158,7 +154,7 @@ class MaskedScan:
 
         Return None if the lesion is too near the midline for its side to be certain.
         """
-        distances = self.midline.distances(lesion.positions)
+        distances = self.head.midline.distances(lesion.positions)
         centre = float(distances.mean())
         if abs(centre) <= _MAX_MIDLINE_OFFSET_MM:
             return "midline"

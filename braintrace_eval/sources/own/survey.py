@@ -79,16 +79,16 @@ def require_chosen_labels(cohort: OwnScans, meaning: MaskMeaning) -> None:
                 known[number] = tuple(dict.fromkeys(known.get(number, ()) + names))
     if known and (absent := meaning.labels_not_in(known)):
         raise InputError(
-            f"--mask-labels names {some(absent)}, but no mask has such a label. The masks have "
-            f"{describe_labels(sorted(known), known)}. Check what your labels mean."
+            f"--mask-labels names {some(absent)}, but no mask has such a label. "
+            f"The masks have {describe_labels(sorted(known), known)}. Check what your labels mean."
         )
 
 
 def survey(cohort: OwnScans, meaning: MaskMeaning | None = None, *, deep: bool = False) -> Survey:
     """Check the scans and masks of a cohort, and return the faults and unusable masks found.
 
-    By default only the scans' headers are read. With a mask `meaning`, the voxels of the masks that a
-    build would use are read too. With `deep`, so are the scans' voxels.
+    By default only the scans' headers are read. With a mask `meaning`, the voxels of the masks that
+    a build would use are read too. With `deep`, so are the scans' voxels.
     """
     visits = list(cohort.visits.values())
     found = in_threads(
