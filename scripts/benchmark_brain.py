@@ -15,6 +15,7 @@ import numpy as np
 import SimpleITK
 from numpy.typing import NDArray
 
+from braintrace_eval.imaging.brain import find_brain
 from braintrace_eval.imaging.cranium import Cranium
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import read_volume
@@ -34,7 +35,7 @@ def main(open_ms: Path, *others: Path) -> None:
     with_masks = sorted(open_ms.glob("longitudinal/raw/*/study?_FLAIR.nii.gz"))
     for scan in [*with_masks, *others]:
         head, started = Head(read_volume(scan.read_bytes())), time.process_time()
-        cranium = Cranium.of(head, is_t1="t1" in scan.name.lower())
+        cranium = Cranium.of(head, find_brain(head, is_t1="t1" in scan.name.lower()))
         line = f"{scan.parent.name}/{scan.name}: {time.process_time() - started:.1f} CPU s"
         if scan in with_masks:
             brain, crop = reference_brain(scan), cranium.crop(head.grid, cranium.size, [])

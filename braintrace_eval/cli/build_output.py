@@ -40,10 +40,9 @@ def _show_exclusions(built: BuildResult) -> None:
 
 
 def _show_registrations(pairs: list[RegisteredPair], out: Path) -> None:
-    fits = sorted(pair.fit for pair in pairs if pair.aligned == "yes")
-    span = f", with a fit of {fits[0]:.2f} or more, where 1 is perfect" if fits else ""
+    aligned = sum(pair.aligned == "yes" for pair in pairs)
     say(
-        f"Registered {count(len(pairs), 'pair')} of scans. Aligned: {len(fits):,}{span}. "
+        f"Registered {count(len(pairs), 'pair')} of scans. Aligned: {aligned:,}. "
         f"See {out / alignment.FILE}."
     )
 
@@ -54,7 +53,7 @@ def _show_guessers(built: BuildResult) -> None:
             [each.guesser, f"{each.score:.1%}", f"{each.chance:.1%}"] for each in built.guessed
         ]
         held_out = count(built.guessed[0].items, "multiple-choice item")
-        title = f"Programs that guess without images, cross-validated by patient on {held_out}"
+        title = f"Programs that guess without comparing images, tested by patient on {held_out}"
         show_table(Table("guessers", title, ["guesser", "score", "chance"], rows))
     for split in built.pilots:
         which = f"The {split} split" if built.training else "This"
@@ -108,5 +107,7 @@ def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
     )
     if built.users_names:
         say(f"Patients have pseudonyms. Their key is {out / KEY_FILE}: keep it private.")
+    rows: list[list[Cell]] = [list(each) for each in built.yields]
+    show_table(Table("yield", "Yield", ["", "given", "gave a question"], rows))
     scans = ["--scans", settings.scans] if settings.scans else []
     say(f"Next: braintrace run {shlex.join(['--items', str(out), *scans])} --model NAME --dry-run")

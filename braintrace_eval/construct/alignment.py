@@ -36,6 +36,7 @@ class RegisteredPair(NamedTuple):
     to_sequence: str
     aligned: str
     fit: float
+    fine_fit: float
     shift_mm: float
     rotation_degrees: float
     transform: str  # a JSON 4 × 4 matrix that maps points from study_uid to to_study_uid, in RAS mm
@@ -106,6 +107,7 @@ class Aligner:
                 earlier.series.kind,
                 "yes" if made.is_aligned else "no",
                 made.fit,
+                made.fine_fit,
                 round(made.shift_mm, 1),
                 round(made.rotation_degrees, 1),
                 json.dumps((made.transform + 0.0).tolist()),

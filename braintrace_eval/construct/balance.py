@@ -4,11 +4,13 @@ In a balanced set, always guessing the same answer or option letter does no bett
 """
 
 import json
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from braintrace_eval.construct.candidates import MAX_OPTIONS
+from braintrace_eval.construct.cues import CUES, Cues
 from braintrace_eval.construct.facts import MASK, Exclusion
 from braintrace_eval.items import shuffled
 from braintrace_eval.items.rows import Row
@@ -19,6 +21,9 @@ Taken = list[tuple[Row, list[str] | None]]  # each row, with the options that it
 FEWEST_TO_BALANCE = 10  # patients
 ONE_ANSWER = "a question whose candidates all have one answer would be passed by a constant"
 SURPLUS = "candidates with a common answer, or a very rare one, are left out to balance the others"
+AFTER_REVIEW = (
+    "rejections left too many items with its answer, so it is excluded to keep the balance"
+)
 
 _SLACK = 1.1  # a pool may exceed its limit by this factor, so that it is not sorted at every add
 
@@ -40,12 +45,36 @@ def _wording(row: Row, hidden: Row) -> str:
     """Return a key that groups a candidate's row with those that look alike without their images.
 
     The key holds the number of timepoints. For items from masks, whose questions have few distinct
-    wordings, it also holds the question text. The key is empty for open-ended items.
+    wordings, it also holds the question text, and whether the marked place is empty at one visit.
+    The key is empty for open-ended items.
     """
     if not row["gt_value"]:
         return ""
     words = row["question"] if hidden["evidence_source"] == MASK else ""
-    return f"{row['n_shown_tps']} {words}"
+    return f"{row['n_shown_tps']} {words}{' (empty)' * _cues(row).box_is_empty}"
+
+
+def _cues(row: Row) -> Cues:
+    cues: Cues = row.get(CUES, Cues())
+    return cues
+
+
+def _matched(rows: Sequence[Row], models: Sequence[Row], quota: int) -> list[Row]:
+    """Choose `quota` of the rows: for each model in turn, the row with the nearest bright area.
+
+    A single visit's pixels then say as little as possible about the answer. The earlier row wins a
+    tie, so rows without that cue keep their order.
+    """
+
+    def size(row: Row) -> float:
+        return math.log1p(_cues(row).bright_mm2 or 0)
+
+    left, sizes, chosen = list(rows), list(map(size, rows)), []
+    for wanted in map(size, models[:quota]):
+        at = min(range(len(left)), key=lambda n: abs(sizes[n] - wanted))
+        chosen.append(left.pop(at))
+        del sizes[at]
+    return chosen + left[: quota - len(chosen)]
 
 
 def _with_answer_at(row: Row, answers: list[str] | None, position: int, seed: int) -> Row:
@@ -89,6 +118,16 @@ class Shortlist:
         # The pools by (track, template), then by wording.
         self._pools: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
         self._patients: set[str] = set()
+        self._preferred: Collection[str] = ()
+
+    def only(self, ids: Collection[str], preferred: Collection[str]) -> "Shortlist":
+        """Return a shortlist of the candidates with these ids, which selects `preferred` first."""
+        narrowed = Shortlist(self._per_template, self._seed)
+        for pool in (pool for pools in self._pools.values() for pool in pools.values()):
+            for row in (row for rows in pool.values() for id_, row in rows.items() if id_ in ids):
+                narrowed.add(row)
+        narrowed._patients, narrowed._preferred = self._patients, preferred
+        return narrowed
 
     @property
     def is_a_pilot(self) -> bool:
@@ -118,12 +157,16 @@ class Shortlist:
         )
         # An option that is never correct would let a guesser beat chance.
         options = None if self.is_a_pilot or len(quotas) > MAX_OPTIONS else list(quotas)
-        queues = (
-            [pool[answer][id_] for id_ in shuffled(pool[answer], self._seed)[: quotas[answer]]]
-            for answer in shuffled(quotas, self._seed)
-        )
-        for rows in zip_longest(*queues):
-            yield [(row, options) for row in rows if row]
+        in_order = {a: [pool[a][id_] for id_ in shuffled(pool[a], self._seed)] for a in quotas}
+        rarest = in_order[min(sorted(quotas), key=lambda a: len(pool[a]))] if quotas else []
+        queues = []
+        for answer in shuffled(quotas, self._seed):
+            rows, quota = in_order[answer], quotas[answer]
+            first = [row for row in rows if row["item_id"] in self._preferred][:quota]
+            others = [row for row in rows if row["item_id"] not in self._preferred]
+            queues.append(first + _matched(others, rarest, quota - len(first)))
+        for round_ in zip_longest(*queues):
+            yield [(row, options) for row in round_ if row]
 
     def _select_rows(self, pools: Mapping[str, Pool]) -> Taken:
         """Select rows from one template's pools of candidates, up to the limit per template.

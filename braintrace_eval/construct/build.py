@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from braintrace_eval.config.settings import Settings
-from braintrace_eval.construct import craniums
+from braintrace_eval.construct import accounting, craniums
+from braintrace_eval.construct.accounting import Yield
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
 from braintrace_eval.construct.cohort import TEST, TRAIN, split_patients
+from braintrace_eval.construct.cues import CUES
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX, Exclusion
 from braintrace_eval.construct.generate import ItemGenerator
 from braintrace_eval.construct.guessers import Guessed, try_guessers
@@ -20,7 +21,7 @@ from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
 from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.history import ReviewHistory
-from braintrace_eval.construct.review.page import PAGE, write_page
+from braintrace_eval.construct.review.page import PAGE, excluded_for_page, write_page
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.core.errors import BrainTraceError, InputError, so_many_are, with_message
 from braintrace_eval.items import ItemList, load_items, release
@@ -40,6 +41,7 @@ class BuildResult:
     agreement: list[ReviewerPair]
     registrations: list[RegisteredPair]
     guessed: list[Guessed]
+    yields: list[Yield]
     pilots: list[str]  # the splits that have too few patients to balance
     users_names: Mapping[str, str]  # the user's original names, by pseudonym
 
@@ -59,10 +61,9 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
         folder.path, patients, options.train_share, options.seed, names.patient
     )
     history = ReviewHistory(folder.path / PAGE, names.study)
-    with TemporaryDirectory() as scratch:
-        generator = ItemGenerator(cohort, folder, options, settings, Path(scratch))
-        chosen = generator.chosen_rows(split_of)
-        cards = generator.review_cards(chosen)
+    generator = ItemGenerator(cohort, folder, options, settings)
+    chosen = generator.chosen_rows(split_of)
+    cards = generator.review_cards(chosen)
     rows = [row for row in chosen if row["item_id"] in cards]
 
     steps = {row["item_id"]: [each.reference for each in instances_of(row)] for row in rows}
@@ -71,16 +72,36 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     decisions = Decisions.of(sheets.all).carried_over(history.items)
     sheets.remember()
     sheets.write_blank(steps)
-    write_page(
-        folder.path / PAGE, rows, cards, decisions, folder.review_key, generator.registrations
-    )
     review_exclusions = {
         id_: decisions.exclusion(id_, accepted_only=options.accepted_only) for id_ in steps
     }
     folder.exclusions += filter(None, review_exclusions.values())
-    folder.write_exclusions()
-
     kept = [row for row in rows if not review_exclusions[row["item_id"]]]
+    if len(kept) < len(chosen):
+        ids = {row["item_id"] for row in kept}
+        kept = generator.rebalanced(ids, set(filter(decisions.is_accepted, ids)))
+
+    ids = {row["item_id"] for row in kept}
+    fates = list(
+        accounting.fates_of(generator.sites, generator.items_about, ids, folder.exclusions)
+    )
+    unasked = [fate for fate in fates if not fate.questions]
+    studies = (study for patient in cohort.patients for study in patient.studies)
+    excluded = excluded_for_page(folder.path / PAGE, unasked, folder.exclusions, studies)
+    write_page(
+        folder.path / PAGE,
+        rows,
+        cards,
+        decisions,
+        folder.review_key,
+        generator.registrations,
+        excluded,
+    )
+    folder.exclusions += [fate.as_exclusion for fate in unasked]
+    folder.write_exclusions()
+    if cohort.own_scans:
+        write_table(folder.path / accounting.FILE, accounting.COLUMNS, (f.as_row for f in fates))
+
     train, test = ([r for r in kept if split_of[r["patient_id_anon"]] == s] for s in (TRAIN, TEST))
     if not test:
         raise InputError(
@@ -93,7 +114,9 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     written = folder.write_items(test, train, generator.scan_hashes, synthetic=synthetic)
     items = load_items(str(written))
     folder.write_tables(items.references)
-    guessed = try_guessers(items.instances, options.seed)
+    guessed = try_guessers(
+        items.instances, {row["item_id"]: row[CUES] for row in test}, options.seed
+    )
     write_table(folder.path / "guessers.csv", Guessed._fields, guessed)
     return BuildResult(
         items,
@@ -104,6 +127,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
         agreement=decisions.agreement(steps),
         registrations=generator.registrations,
         guessed=guessed,
+        yields=accounting.yields([patient.studies for patient in cohort.patients], fates, kept),
         pilots=[split for split, listed in generator.shortlists.items() if listed.is_a_pilot],
         users_names=names.users_names,
     )

@@ -236,12 +236,18 @@ def describe_row(row: Row) -> str:
     return f"{', '.join(row['study_uids'])}: {row['question']}"
 
 
-def candidate_rows(patient: Patient, selector: SliceSelector) -> Iterator[Row | Exclusion]:
-    """Yield every candidate item for a patient, or the exclusion that says why it was dropped."""
+def candidate_rows(
+    patient: Patient, selector: SliceSelector
+) -> Iterator[tuple[Row | Exclusion, tuple[int, ...]]]:
+    """Yield every candidate item for a patient, or the exclusion that says why it was dropped.
+
+    Each comes with the numbers of the lesions that it asks about.
+    """
     for template in TEMPLATES:
         for subject in template.subjects(patient):
             if (answer := template.answer(subject)) is not None:
                 config: Config = "case" if isinstance(answer, list) else "broad"
-                yield _candidate(template, subject, answer, config, selector)
+                lesions = (subject.finding and subject.finding.lesions) or ()
+                yield _candidate(template, subject, answer, config, selector), lesions
                 if template.has_3d_variant:
-                    yield _candidate(template, subject, answer, "3D", selector)
+                    yield _candidate(template, subject, answer, "3D", selector), lesions

@@ -13,7 +13,6 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.imaging import cranium
 from braintrace_eval.imaging.brain import NoBrainError
 from braintrace_eval.imaging.cranium import Cranium
-from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.source import MriStudy, Series
 from braintrace_eval.storage.files import digest, write_json
@@ -25,9 +24,10 @@ DAMAGED = "the file is damaged"
 _CACHED = TypeAdapter(tuple[str, Cranium | str])  # the scan's hash, and its cranium or why none
 
 
-def _examine(head: Head, series: Series) -> tuple[str, Cranium | str]:
+def _examine(uid: str, series: Series, scans: PatientScans) -> tuple[str, Cranium | str]:
+    head = scans.head(uid, series)
     try:
-        return head.content_hash, Cranium.of(head, is_t1=series.sequence == "t1w")
+        return head.content_hash, Cranium.of(head, scans.brain(uid, series))
     except NoBrainError as error:
         return head.content_hash, str(error)
 
@@ -39,7 +39,7 @@ def _cached(
     path = cache / "craniums" / f"{name}.json"
     with suppress(OSError, ValueError):
         return _CACHED.validate_python(json.loads(path.read_bytes()))
-    write_json(path, found := _examine(scans.head(uid, series), series))
+    write_json(path, found := _examine(uid, series, scans))
     return found
 
 

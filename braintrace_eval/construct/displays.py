@@ -84,7 +84,7 @@ class Displays:
         return [
             (masked, lesion.positions)
             for masked in self.masked
-            for lesion in masked.lesions
+            for lesion in (*masked.lesions, *masked.fragments)
             if self.craniums[masked.series].is_near_edge(lesion.positions, masked.grid)
         ]
 
@@ -110,6 +110,14 @@ class Displays:
             self._frames[anchor] = grid, cranium.face(lesions)
         return self._frames[anchor]
 
+    def white(self, series: Series) -> float:
+        """Return the top of an MRI series' window, as a multiple of the brain's median."""
+        sequence = str(series.sequence)
+        return self._whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
+
+    def face(self, masked: MaskedScan) -> Face:
+        return self._frame(masked.scan, masked.head.volume.header)[1]
+
     def of(self, scan: StudyScan, anchor: StudyScan) -> DisplayedSeries | None:
         """Return the window and resampling that draw `scan` on the grid of the `anchor` scan.
 
@@ -119,8 +127,7 @@ class Displays:
         own, theirs = (self.scans.header(s.study.study_uid, s.series) for s in (scan, anchor))
         if not (own and theirs):
             return None
-        series, sequence = scan.series, str(scan.series.sequence)
-        white = self._whites.get(sequence) or _WHITE.get(sequence, _WHITE_OTHERWISE)
+        series, white = scan.series, self.white(scan.series)
         if not self.aligner:
             return DisplayedSeries(series, Grid.of(own), Display(series.name, white))
         if (registered := self.aligner.transform(anchor, scan)) is None:

@@ -37,7 +37,8 @@ Plane = Literal["axial", "sagittal", "coronal"]
 Scope = Literal[
     "study",  # the lesions at one visit, and the largest of them
     "course",  # one lesion over time
-    "signal",  # one region of a change mask
+    "burden",  # all lesions together, at two visits
+    "signal",  # one place of a change mask, or a control
     "activity",  # how many lesions are new or larger than at the previous visit
     "target",  # the largest measurable lesion that enhances
     "response",  # all enhancing lesions, from the first visit on
@@ -138,7 +139,7 @@ class Observation(Appearance):
     volume_ml: float | None = _optional()
     place: FindingLocation | None = _optional()
     # The next two fields are set only for findings from masks. `in_pixels` maps the id of each
-    # earlier MRI study to the change in size that the image intensities confirm.
+    # earlier MRI study to the change that `classify_change` finds.
     in_pixels: dict[str, Change] | None = _optional()
     responses: dict[str, str] | None = _optional()  # the category under each response rule
 
@@ -156,10 +157,11 @@ class Finding(FindingIdentity):
 
     model_config = ConfigDict(extra="forbid")
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     patient_uid: PatientName
     source: str = "user"  # or "model-extracted", "mask" or "phantom"
     scope: Scope | None = _optional()
+    lesions: tuple[int, ...] | None = _optional()  # their numbers in regions.csv
     observations: tuple[Observation, ...]
 
     def at(self, study: CohortStudy) -> Observation | None:

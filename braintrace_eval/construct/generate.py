@@ -4,114 +4,32 @@ Only a few patients' volumes are therefore in memory at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from braintrace_eval.concurrency.cluster import on_cluster
 from braintrace_eval.concurrency.threads import in_threads, usable_cores
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct import alignment
-from braintrace_eval.construct.alignment import Aligner, RegisteredPair
-from braintrace_eval.construct.balance import Shortlist
-from braintrace_eval.construct.candidates import candidate_rows, describe_row
-from braintrace_eval.construct.craniums import Craniums
-from braintrace_eval.construct.displays import Displays
+from braintrace_eval.construct.alignment import RegisteredPair
+from braintrace_eval.construct.balance import AFTER_REVIEW, Shortlist
+from braintrace_eval.construct.candidates import describe_row
 from braintrace_eval.construct.facts import Exclusion, Finding
 from braintrace_eval.construct.load_cohort import FINDINGS, LoadedCohort
-from braintrace_eval.construct.masks.measuring import LESION_COLUMNS, Measured, measure_patient
-from braintrace_eval.construct.masks.reading import MaskReader
+from braintrace_eval.construct.masks.measuring import LESION_COLUMNS
+from braintrace_eval.construct.masks.sites import SiteRecord
 from braintrace_eval.construct.options import BuildOptions
+from braintrace_eval.construct.patient_job import PatientJob, PatientResult, read_patient
 from braintrace_eval.construct.patient_scans import PatientScans
-from braintrace_eval.construct.quality import instances_of, screened
+from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.page import PAGE, card
-from braintrace_eval.construct.review.pictures import Outlines, Pictures, Stack
-from braintrace_eval.construct.slice_selection import NO_IMAGES, SliceSelector
+from braintrace_eval.construct.review.pictures import Pictures, Stack
+from braintrace_eval.construct.slice_selection import NO_IMAGES
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.construct.templates.subjects import Patient
 from braintrace_eval.core.progress import counting
-from braintrace_eval.evidence import Evidence
-from braintrace_eval.imaging.lesions import as_one
-from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.items.rows import Row
 from braintrace_eval.report.inputs import Gallery
-from braintrace_eval.sources.catalogue import Catalogue
-from braintrace_eval.sources.own import OwnScans
-from braintrace_eval.sources.source import Series
 from braintrace_eval.storage.tables import write_table
-
-
-@dataclass(frozen=True)
-class PatientJob:
-    """A job holds the input that is needed to generate one patient's candidate items.
-
-    It holds no data of other patients, so it is quick to send to a worker.
-    """
-
-    patient: Patient
-    catalogue: Catalogue
-    cache: Path
-    meaning: MaskMeaning
-    adds_mask_findings: (
-        bool  # whether to add findings from masks; False if the user's file has them
-    )
-
-
-class PatientResult(NamedTuple):
-    """This result holds one patient's measurements, candidate items, registrations and masks."""
-
-    measured: Measured
-    candidates: list[Row | Exclusion]
-    registrations: list[RegisteredPair]
-    outlines: dict[tuple[str, Series], NDArray[np.int16]]  # each scan's marked voxels
-    scan_hashes: dict[str, list[str]]  # by patient id; empty for MR-RATE
-
-
-def read_patient(job: PatientJob) -> PatientResult:
-    """Measure the masks of a job's patient, and generate and check that patient's candidate items.
-
-    Return the measurements, candidates, registrations and mask voxels. This is the unit of work of
-    a build. It runs in a thread or on a cluster.
-    """
-    patient, source, scans = job.patient, job.catalogue.source, PatientScans(job.catalogue)
-    aligner, measured, craniums = None, Measured(), Craniums()
-    if isinstance(source, OwnScans):
-        craniums = Craniums.find(patient.files, scans, job.cache)
-        patient = replace(patient, files=craniums.usable(patient.files))
-        aligner = Aligner(patient.studies, scans, job.cache)
-        if source.has_masks:
-            listed = [study for study in patient.studies if study.study_uid in patient.files]
-            reader = MaskReader(source, job.meaning, patient.files, scans)
-            measured = measure_patient(listed, reader, aligner)
-    findings = measured.findings if job.adds_mask_findings else []
-
-    texts = [patient.reports.get(study.study_uid, "") for study in patient.studies]
-    texts += [seen.quote for finding in patient.findings for seen in finding.observations]
-    known = replace(patient, findings=[*patient.findings, *findings])
-    selector = SliceSelector(Displays(scans, aligner, craniums.of_series, measured.scans))
-    # Items must be valid even under protocol `paper`, which shows the fewest images.
-    evidence = Evidence(Settings(cache=job.cache, protocol="paper"), job.catalogue)
-    candidates = list(screened(candidate_rows(known, selector), texts, evidence))
-    if scans.loaded:  # render every candidate now, so that the volumes need not be read again
-        pictures = Pictures(job.catalogue, job.cache)
-        rows = (row for row in candidates if not isinstance(row, Exclusion))
-        stacks = [stack for row in rows for stack in pictures.stacks(row, scans)]
-        pictures.draw(stacks, scans, only_loaded=True)
-
-    outlines = {
-        (masked.study.study_uid, masked.series): as_one(masked.lesions).voxels.astype(np.int16)
-        for masked in reversed(measured.scans)  # so that a lesion mask overrides a change mask
-        if masked.lesions
-    }
-    pairs = aligner.pairs if aligner else []
-    exclusions = craniums.exclusions + measured.exclusions
-    measured = replace(measured, scans=[], findings=findings, exclusions=exclusions)
-    hashes = {patient.studies[0].patient_uid: sorted(craniums.scan_hashes)} if aligner else {}
-    return PatientResult(measured, candidates, pairs, outlines, hashes)
 
 
 class ItemGenerator:
@@ -123,12 +41,13 @@ class ItemGenerator:
         folder: BuildFolder,
         options: BuildOptions,
         settings: Settings,
-        scratch: Path,
     ) -> None:
         self._cohort, self._folder, self._options = cohort, folder, options
         self._cache, self._workers = settings.cache, settings.workers or usable_cores()
         self._pictures = Pictures(cohort.catalogue, settings.cache)
-        self._outlines = Outlines(scratch)
+        self._outlines: dict[str, str] = {}
+        self.sites: list[SiteRecord] = []
+        self.items_about: dict[tuple[str, int], list[str]] = {}  # by patient id and lesion number
         self.registrations: list[RegisteredPair] = []
         self.scan_hashes: dict[str, list[str]] = {}  # by patient id
         self.shortlists: dict[str, Shortlist] = {}  # by split
@@ -174,18 +93,19 @@ class ItemGenerator:
         for split in sorted(set(split_of.values())):
             self.shortlists[split] = Shortlist(options.per_template, options.seed)
         findings, lesions = [], []
-        for measured, candidates, registrations, outlines, hashes in self._read_patients():
-            findings += measured.findings
-            lesions += measured.lesions
-            exclusions += measured.exclusions
-            self.registrations += registrations
-            self.scan_hashes |= hashes
-            self._outlines.keep(outlines)
-            for candidate in candidates:
-                if isinstance(candidate, Exclusion):
-                    exclusions.append(candidate)
-                else:
-                    self.shortlists[split_of[candidate["patient_id_anon"]]].add(candidate)
+        for patient, result in zip(self._cohort.patients, self._read_patients(), strict=True):
+            uid = patient.studies[0].patient_uid
+            findings += result.findings
+            lesions += result.lesions
+            exclusions += result.exclusions
+            self.registrations += result.registrations
+            self.sites += result.sites
+            self.items_about |= {(uid, n): ids for n, ids in result.items_about.items()}
+            self._outlines |= result.outlines
+            if result.scan_hashes:
+                self.scan_hashes[uid] = result.scan_hashes
+            for row in result.candidates:
+                self.shortlists[split_of[uid]].add(row)
         self._write_measurements(findings, lesions)
         chosen = []
         for shortlist in self.shortlists.values():
@@ -193,6 +113,20 @@ class ItemGenerator:
             chosen += rows
             exclusions += left_out
         return chosen
+
+    def rebalanced(self, kept: Collection[str], accepted: Collection[str]) -> list[Row]:
+        """Return a balanced selection of the chosen rows whose ids are in `kept`, after a review.
+
+        The rows in `accepted` are the last to be dropped. Each dropped row is recorded.
+        """
+        rows = [
+            row
+            for each in self.shortlists.values()
+            for row in each.only(kept, accepted).balanced()[0]
+        ]
+        dropped = sorted(set(kept) - {row["item_id"] for row in rows})
+        self._folder.exclusions += [Exclusion("balance", id_, AFTER_REVIEW) for id_ in dropped]
+        return rows
 
     def _render_patient(self, rows: Sequence[Row]) -> list[tuple[Row, list[Stack]]]:
         """Render one patient's item rows, and return each row with its slice stacks."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from braintrace_eval.imaging.brain import Brain, find_brain
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import (
@@ -21,6 +22,7 @@ class PatientScans:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._headers: dict[Series, Header | None] = {}
+        self._brains: dict[Series, Brain] = {}
         self.loaded: dict[Series, Head] = {}
 
     def _read(self, uid: str, series: Series, limit: int | None = None) -> bytes:
@@ -48,3 +50,10 @@ class PatientScans:
         if series not in self.loaded:
             self.loaded[series] = Head(read_volume(self._read(uid, series)))
         return self.loaded[series]
+
+    def brain(self, uid: str, series: Series) -> Brain:
+        """Find the brain in a scan. Raise `NoBrainError` or `DamagedFileError` if that fails."""
+        if series not in self._brains:
+            head = self.head(uid, series)
+            self._brains[series] = find_brain(head, is_t1=series.sequence == "t1w")
+        return self._brains[series]

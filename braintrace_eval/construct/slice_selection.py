@@ -1,18 +1,20 @@
 """This module chooses the slices that an item shows, so that they suffice to answer it."""
 
-import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple, cast
 
 from braintrace_eval.config.choices import IMAGE_CAP
 from braintrace_eval.construct.alignment import NOT_ALIGNED, StudyScan
 from braintrace_eval.construct.displays import DisplayedSeries, Displays
 from braintrace_eval.construct.facts import CohortStudy, Observation, Plane
+from braintrace_eval.construct.stacks import Stacks
 from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.evidence.built_views import choose_series
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point, transformed
 from braintrace_eval.items import Config
 from braintrace_eval.items.taxonomy import ASKS_PLANE
@@ -25,11 +27,9 @@ TOO_MANY_SLICES = f"its evidence needs more than {IMAGE_CAP} images"
 IN_THE_FACE = "its finding lies in the face or outside the skull, which no image shows"
 NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
-_MIN_VISIBLE_MM = 2
 _MAIN_SEQUENCES = ("flair", "t1w", "t2w")
 
 _MIN_STEP_MM = 2.5
-_BRAIN_HEIGHT_MM = 120
 
 
 class CannotShowError(Exception):
@@ -51,6 +51,7 @@ class _Slice(NamedTuple):
     plane: str
     position: int
     priority: int
+    is_before_contrast: bool = False
 
 
 def _with_displayed_size(seen: Observation, template: Template) -> Observation:
@@ -66,7 +67,7 @@ def _with_displayed_size(seen: Observation, template: Template) -> Observation:
     size = place.shown_mm
     if template.needs == "scale":
         size = place.widest.diameter_mm if place.widest else 0
-    if size < min(_MIN_VISIBLE_MM, seen.size_mm or _MIN_VISIBLE_MM):
+    if size < min(CRITERIA.min_lesion_mm, seen.size_mm or CRITERIA.min_lesion_mm):
         raise CannotShowError(NOT_IN_ONE_SLICE)
     return seen.model_copy(update={"size_mm": seen.size_mm and size})
 
@@ -180,6 +181,7 @@ def _as_view_spec(slices: Sequence[_Slice], s: Subject, template: Template) -> V
                     level=level if len(stack) > 1 else None,
                     priority=each.priority,
                     fingerprint=each.drawn.display.fingerprint,
+                    is_before_contrast=each.is_before_contrast,
                 )
             )
     corners = s.place.corners if s.place else None
@@ -309,6 +311,23 @@ class SliceSelector:
             view_spec=ViewSpec(ruler=template.has_ruler, displays=kept), sequences=sequences
         )
 
+    def _plain_t1s(self, s: Subject, slices: Sequence[_Slice]) -> dict[int, DisplayedSeries]:
+        """Return the plain T1 of each of a subject's visits, if its mask is on a T1 after contrast.
+
+        The plain T1 tells enhancement from blood. The result is empty unless every visit has one.
+        """
+        anchor = _anchor(s, "t1w")
+        if not (s.is_from_masks and anchor and slices[0].drawn.series.kind == "t1w-ce"):
+            return {}
+        found = {}
+        for at, study in enumerate(s.studies):
+            plain = [each for each in s.patient.files[study.study_uid].series if each.kind == "t1w"]
+            series = min(plain, key=lambda each: each.contrast is None, default=None)
+            if not (drawn := series and self.displays.of(StudyScan(study, series), anchor)):
+                return {}
+            found[at] = drawn
+        return found
+
     def _spare_displays(self, s: Subject, view_spec: ViewSpec) -> Iterator[Display]:
         """Yield a display for each other scan of a subject's visits, each on its own grid."""
         named = {display.series for display in view_spec.displays}
@@ -349,27 +368,56 @@ class SliceSelector:
         if config == "3D" and len(shown.planes) > 1:
             shown = shown._replace(planes=["axial"])
         slices = self._key_slices(s, shown, points, config)
+        plain = self._plain_t1s(s, slices)
         if template.shows_every_focus:
-            slices += _filler_slices(slices, f"{config}:{s.studies[0].study_uid}")
-        elif config == "3D":
-            slices += _neighbours(slices)
+            if plain and (half := _even_stack(slices, halved=True)):
+                slices = _with_plain_t1s(half, plain)
+            else:
+                slices = _even_stack(slices, halved=False) or slices
+        else:
+            slices = _with_plain_t1s(slices, plain) if 2 * len(slices) <= IMAGE_CAP else slices
+            slices += _neighbours(slices) if config == "3D" else []
         return shown._replace(view_spec=_as_view_spec(slices, s, template), is_checked=True)
 
 
-def _filler_slices(needed: Sequence[_Slice], seed: str) -> list[_Slice]:
-    """Return filler slices that pad each visit's `needed` slices to its share of the image cap.
+def _even_stack(needed: Sequence[_Slice], *, halved: bool) -> list[_Slice] | None:
+    """Return an evenly spaced stack for each visit that holds the `needed` slices.
 
-    Without them, the number of slices would reveal the number of lesions.
+    Otherwise the number or the spacing of the slices would reveal the answer. With `halved`, half
+    of the image cap is left free, and the result is None if the needed slices do not fit.
     """
     first, of_study = needed[0], {each.study: each for each in needed}
     positions = [each.position for each in needed if each.study == first.study]
-    depth = IMAGE_CAP // len(of_study)
-    others = _filler_positions(positions, depth, first.drawn.grid, RAS_AXIS[first.plane], seed)
+    stacks = Stacks.of(first.drawn.grid, len(of_study))
+    if halved:
+        stacks = stacks._replace(depth=min(stacks.depth, IMAGE_CAP // len(of_study) // 2))
+    if not (stack := stacks.depth and stacks.holding(positions)):
+        if halved:
+            return None
+        # A user's own foci may lie anywhere. Each then replaces the nearest slice of a stack.
+        stack = next(stacks.each())
+    others = [at for at in stack if at not in positions]
+    for position in (each for each in positions if each not in stack and others):
+        others.remove(min(others, key=lambda other: abs(other - position)))
+    fillers = enumerate(sorted(others, key=lambda at: abs(at - fmean(positions))), 1)
     return [
-        each._replace(position=position, priority=rank)
-        for rank, position in enumerate(others, 1)
-        for each in of_study.values()
+        *needed,
+        *(
+            e._replace(position=at, priority=rank)
+            for rank, at in fillers
+            for e in of_study.values()
+        ),
     ]
+
+
+def _with_plain_t1s(slices: Sequence[_Slice], plain: Mapping[int, DisplayedSeries]) -> list[_Slice]:
+    """Return the slices, and the same slices of each visit's plain T1, if there is one."""
+    beside = [
+        _Slice(e.study, drawn, e.plane, e.position, e.priority + 1, drawn.series.contrast is False)
+        for e in slices
+        if (drawn := plain.get(e.study))
+    ]
+    return [*slices, *beside]
 
 
 def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
@@ -407,23 +455,3 @@ def slice_stride(grid: Grid, axis: int) -> int:
 def offsets_from_middle(count: int) -> list[int]:
     """Return the first `count` offsets from a middle slice: 0, 1, -1, 2, -2 and so on."""
     return [(n + 1) // 2 * (1 if n % 2 else -1) for n in range(count)]
-
-
-def _filler_positions(
-    needed: Collection[int], count: int, grid: Grid, axis: int, seed: str
-) -> list[int]:
-    """Return the slice indices to add to `needed`, so that there are `count` slices in all.
-
-    The added slices are unevenly spaced, so that the spacing does not reveal the needed slices.
-    """
-    length, rng = grid.shape[axis], random.Random(seed)
-    reach = min(0.45 * length, _BRAIN_HEIGHT_MM / 2 / float(grid.spacing[axis]))
-    spread = [
-        min(length - 1, int(length / 2 + reach * (2 * (n + rng.random()) / count - 1)))
-        for n in range(count)
-    ]
-    for index in needed:  # a needed slice replaces the nearest filler slice
-        spread.remove(min(spread, key=lambda other: abs(other - index)))
-    by_centrality = sorted(range(length), key=lambda index: abs(index - length / 2))
-    others = [index for index in dict.fromkeys(spread + by_centrality) if index not in needed]
-    return others[: count - len(needed)]

@@ -16,9 +16,11 @@ from pydantic import BaseModel, ValidationError
 
 from braintrace_eval.analysis.summary import commonest_answers
 from braintrace_eval.construct.candidates import QUOTES
+from braintrace_eval.construct.cues import CUES
 from braintrace_eval.construct.facts import Exclusion
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.core.progress import log
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.items import CONFIGS, Reference, load_items, release
 from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
 from braintrace_eval.items.rows import Row
@@ -64,7 +66,9 @@ def _write_list(path: Path, rows: Sequence[Row], about: dict[str, object]) -> No
     import pyarrow.parquet as pq
 
     metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **about})}
-    table = pa.Table.from_pylist([{k: v for k, v in row.items() if k != QUOTES} for row in rows])
+    table = pa.Table.from_pylist(
+        [{k: v for k, v in row.items() if k not in (QUOTES, CUES)} for row in rows]
+    )
     content = io.BytesIO()
     pq.write_table(table.replace_schema_metadata(metadata), content)
     write_atomically(path, content.getvalue())
@@ -92,6 +96,7 @@ class BuildFolder:
                     "stage files unchanged."
                 ) from None
         self._stages: dict[str, Any] = self._state["stages"]
+        self._state["criteria"] = CRITERIA.as_json()
         # A browser stores a reviewer's decisions under this key, so they survive a folder's move.
         self.review_key: str = self._state.setdefault("review_key", os.urandom(8).hex())
 
@@ -182,6 +187,7 @@ class BuildFolder:
             hashes = {"scan_hashes": {each: scan_hashes[each] for each in patients}}
             return {"synthetic": synthetic, **(hashes if patients else {})}
 
+        write_json(self.path / "build.json", self._state)  # with the criteria of this list
         (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
         _write_list(self.path / release.FILE, test, about(test))
         if train:

@@ -166,7 +166,15 @@ def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap:
         cut = style._replace(plane=planned.plane, through=planned.through)
         number = view_spec.slices.index(planned)
         name = f"TP{planned.study}_{number:02}_{planned.sequence}_{planned.plane}.png"
-        view = View(timepoint, planned.sequence, series, cut, name, planned.level)
+        view = View(
+            timepoint,
+            planned.sequence,
+            series,
+            cut,
+            name,
+            planned.level,
+            planned.is_before_contrast,
+        )
         views.append(displayed(view, _display_named(view_spec, planned.series)))
     return views
 

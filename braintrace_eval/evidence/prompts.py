@@ -50,7 +50,12 @@ def slice_caption(view: View, template: str | None = None) -> str:
     cut, parts = view.cut, []
     if template != ASKS_SEQUENCE:
         name = SEQUENCE_NAMES.get(view.sequence, view.sequence.upper())
-        parts.append(f"{name} after contrast" if view.series.contrast else name)
+        when = (
+            " after contrast"
+            if view.series.contrast
+            else " before contrast" * view.is_before_contrast
+        )
+        parts.append(name + when)
     if template != ASKS_PLANE:
         parts.append(cut.plane)
     if cut.projection:

@@ -30,6 +30,7 @@ class View(NamedTuple):
     cut: Cut
     name: str
     level: int | None = None  # mm from the first slice of a planned stack
+    is_before_contrast: bool = False  # only beside a T1 after contrast
 
     @property
     def study_uid(self) -> str:

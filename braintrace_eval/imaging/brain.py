@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from braintrace_eval.imaging.contrast import Region
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.lesions import filled_in_slices
-from braintrace_eval.imaging.resampling import Values, block_means
+from braintrace_eval.imaging.resampling import Values, block_means, resampled
+
+Region = NDArray[np.bool_]
 
 _VOXEL_MM = 2
 _MAX_FIELD_MM = 700  # no scanner sees more at once
@@ -59,6 +60,23 @@ class Brain(NamedTuple):
     def surface(self) -> NDArray[np.float64]:
         """Return the positions of this brain's outermost voxels, as `(n, 3)` RAS mm."""
         return self.grid.positions(np.argwhere(self.mask & ~ndimage.binary_erosion(self.mask)))
+
+    def contains(self, positions: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Return whether each of the positions, `(n, 3)` in RAS mm, lies in this brain."""
+        indices = self.grid.indices(positions).T
+        return np.asarray(ndimage.map_coordinates(self.mask, indices, order=0, mode="nearest"))
+
+    def mask_on(self, grid: Grid) -> Region:
+        """Return the mask of another grid's voxels that lie in this brain."""
+        return resampled(self.mask, self.grid, grid, nearest=True) > 0
+
+    def deeper_than(self, depth_mm: float) -> "Brain":
+        """Return the part of this brain that lies over `depth_mm` below its outer surface."""
+        sulci_closed = ndimage.binary_closing(np.pad(self.mask, 3, "edge"), iterations=3)
+        depth = ndimage.distance_transform_edt(
+            filled_in_slices(sulci_closed[3:-3, 3:-3, 3:-3]), self.grid.spacing
+        )
+        return Brain(depth > depth_mm, self.grid)
 
 
 def _in_cubic_voxels(head: Head) -> tuple[Values, Grid]:

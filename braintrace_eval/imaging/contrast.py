@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from braintrace_eval.imaging.brain import Brain
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
@@ -17,10 +19,6 @@ from braintrace_eval.imaging.resampling import Values
 
 Region = NDArray[np.bool_]
 
-MIN_CONTRAST = 0.12
-RING_MM = 5  # the width of the ring of tissue that a lesion is compared with
-_MAX_BACKGROUND_OVERLAP = 0.12  # the fraction of the ring that may look like the lesion
-_RIM_MM = 2.5
 _ALL_NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
@@ -42,8 +40,8 @@ class Contrast(NamedTuple):
         A dark lesion counts only with `may_be_dark`. A `leniency` above 1 relaxes the thresholds.
         """
         strength = abs(self.difference) if may_be_dark else self.difference
-        is_distinct = 1 - self.outshines <= _MAX_BACKGROUND_OVERLAP * leniency
-        return is_distinct and strength * leniency >= MIN_CONTRAST
+        is_distinct = 1 - self.outshines <= CRITERIA.max_ring_overlap * leniency
+        return is_distinct and strength * leniency >= CRITERIA.min_contrast
 
 
 def widened(region: Region) -> Region:
@@ -58,7 +56,7 @@ def ring_around(region: Region, grid: Grid) -> Region:
     """
     distance = ndimage.distance_transform_edt(~region, grid.spacing)
     border = 1.01 * grid.spacing.min()
-    return np.asarray((distance > border) & (distance <= max(RING_MM, 3 * border)))
+    return np.asarray((distance > border) & (distance <= max(CRITERIA.ring_mm, 3 * border)))
 
 
 def union_on(lesions: Iterable[Lesion], patch: Grid) -> Region:
@@ -77,7 +75,7 @@ def rim_of(region: Region, grid: Grid) -> Region:
     This layer is the bright part of a necrotic tumour.
     """
     depth = ndimage.distance_transform_edt(np.pad(region, 1), grid.spacing)[1:-1, 1:-1, 1:-1]
-    return np.asarray(region & (depth <= max(_RIM_MM, 1.01 * grid.spacing.min())))
+    return np.asarray(region & (depth <= max(CRITERIA.rim_mm, 1.01 * grid.spacing.min())))
 
 
 def _contrast_in(values: Values, region: Region, ring: Region) -> Contrast:
@@ -103,38 +101,51 @@ class Surroundings(NamedTuple):
     low: NDArray[np.intp]  # the patch's first index in the whole grid
 
     @classmethod
-    def of(cls, lesion: Lesion, head: Head, others: Sequence[Lesion] = ()) -> "Surroundings":
+    def of(
+        cls, lesion: Lesion, head: Head, others: Sequence[Lesion] = (), brain: Brain | None = None
+    ) -> "Surroundings":
         """Return a patch of a scan around a lesion, with masks of the lesion and nearby tissue.
 
-        The lesions in `others` are excluded from the nearby tissue.
+        The lesions in `others` are excluded from the nearby tissue. So is everything outside the
+        `brain`, such as the bright marrow of the skull, unless the lesion itself lies outside.
         """
-        low, high = lesion.bounds(RING_MM)
+        low, high = lesion.bounds(CRITERIA.ring_mm)
         patch = lesion.grid.part(low, high)
         region = lesion.mask_on(patch)
         ring = ring_around(region, patch) & ~union_on(others, patch)
+        if brain and 4 * (in_brain := ring & brain.mask_on(patch)).sum() > ring.sum():
+            ring = in_brain
         return cls(patch, head.on(patch), region, ring, low)
 
     @property
     def contrast(self) -> Contrast:
         """Return the contrast between this patch's lesion and the tissue around it.
 
-        If only the lesion's rim stands out as bright, the rim's contrast is returned.
+        If only the lesion's rim or a tumour's brightest part stands out, as around necrosis, the
+        contrast of that part is returned.
         """
         whole = _contrast_in(self.values, self.region, self.ring)
         if whole.stands_out(may_be_dark=False):
             return whole
         rim = _contrast_in(self.values, rim_of(self.region, self.patch), self.ring)
-        return rim if rim.stands_out(may_be_dark=False) else whole
+        if rim.stands_out(may_be_dark=False):
+            return rim
+        is_tumour = self.region.sum() * self.patch.voxel_ml >= CRITERIA.min_enhancing_tumour_ml
+        if not (is_tumour and whole.outshines):
+            return whole
+        lowest = np.nanquantile(self.values[self.region], 1 - CRITERIA.brightest_share)
+        part = _contrast_in(self.values, self.region & (self.values >= lowest), self.ring)
+        is_distinct = 1 - part.outshines <= CRITERIA.max_ring_overlap_of_part
+        return part if is_distinct and part.stands_out(may_be_dark=False) else whole
 
 
-def refined_by_brightness(lesion: Lesion, head: Head, others: Sequence[Lesion]) -> Lesion:
-    """Return a lesion with its outline refined from a scan's brightness.
+def refined_by_brightness(lesion: Lesion, near: Surroundings, others: Sequence[Lesion]) -> Lesion:
+    """Return a lesion with its outline refined from the brightness in its surroundings.
 
     The result is the largest connected piece that has at least half of the lesion's contrast. It
     may extend one voxel beyond the mask, but not into the lesions in `others`. If there is no such
     piece, the lesion is unchanged.
     """
-    near = Surroundings.of(lesion, head, others)
     excess = (near.values - near.contrast.around) * np.sign(near.contrast.difference)
     # Use the 90th percentile, so that a faint bridge does not join two lesions in a wide mask.
     is_lesion = excess > np.percentile(np.nan_to_num(excess[near.region]), 90) / 2

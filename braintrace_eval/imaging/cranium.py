@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from braintrace_eval.imaging.brain import find_brain
+from braintrace_eval.imaging.brain import Brain
 from braintrace_eval.imaging.face import Ball, Face, Plane
 from braintrace_eval.imaging.grid import Grid, Point, as_point
 from braintrace_eval.imaging.head import Head
@@ -41,9 +41,9 @@ class Cranium(NamedTuple):
     size: Point
 
     @classmethod
-    def of(cls, head: Head, *, is_t1: bool) -> "Cranium":
-        """Find the cranium in a scan, or raise `NoBrainError`."""
-        surface, midline = find_brain(head, is_t1=is_t1).surface, head.midline
+    def of(cls, head: Head, brain: Brain) -> "Cranium":
+        """Return the cranium around the brain that was found in a scan."""
+        surface, midline = brain.surface, head.midline
         # A cavity or a cyst can be as dark as bone. The other hemisphere shows where it ends.
         mirrored = surface - 2 * np.outer(midline.distances(surface), midline.rightwards)
         outline, directions = np.vstack([surface, mirrored]), _face_directions()

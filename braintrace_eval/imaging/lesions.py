@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import pdist, squareform
 
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import Grid, Point, as_point
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.imaging.resampling import resampled
@@ -211,21 +212,17 @@ def as_one(parts: Sequence[Lesion]) -> Lesion:
     return Lesion(np.concatenate([part.voxels for part in parts]), parts[0].grid)
 
 
-def slices_cutting_all(lesions: Sequence[Lesion], axis: int, max_slices: int) -> list[int]:
-    """Return the indices of a few slices along `axis` that together show all the given lesions.
+def fragments_among(lesions: Sequence[Lesion], min_tumour_ml: float) -> dict[Lesion, Lesion]:
+    """Map each small piece of a mask that lies near a much larger tumour to that tumour.
 
-    Each lesion is cut where it is wide, as far as `max_slices` allows. If even the smallest set of
-    slices exceeds `max_slices`, that set is returned.
+    The caller ensures that `lesions` is ordered largest first.
     """
-    areas, chosen = [lesion.areas(axis) for lesion in lesions], list[int]()
-    for share_of_widest in (0.75, 0.5, 0.25, 0):
-        usable = [np.flatnonzero(area > share_of_widest * area.max()).tolist() for area in areas]
-        chosen = []
-        # Take the lesions in the order in which they end. The last usable slice of each is the most
-        # likely to cut the remaining lesions too.
-        for indices in sorted(usable, key=max):
-            if set(chosen).isdisjoint(indices):
-                chosen.append(indices[-1])
-        if len(chosen) <= max_slices:
-            break
-    return chosen
+    tumour_of: dict[Lesion, Lesion] = {}
+    for tumour in (each for each in lesions if each.volume_ml >= min_tumour_ml):
+        if tumour in tumour_of:
+            continue
+        tree, max_ml = KDTree(tumour.positions), CRITERIA.max_fragment_share * tumour.volume_ml
+        for piece in (each for each in lesions if each.volume_ml <= max_ml):
+            if tree.query(piece.positions)[0].min() <= CRITERIA.max_fragment_gap_mm:
+                tumour_of.setdefault(piece, tumour)
+    return tumour_of

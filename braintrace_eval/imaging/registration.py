@@ -1,16 +1,19 @@
 """This module rigidly registers two scans of one head, and checks that they then match."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import Grid, Matrix, transformed
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.resampling import Values, block_means, resampled
 
-METHOD = 1  # increase this whenever the same scans can give a different result
+METHOD = 2  # increase this whenever the same scans can give a different result
 
 # ITK is given lengths in this unit, which is how far a rotation of one radian moves the cortex.
 # An optimiser step then moves the brain equally far by rotation and by translation. In
@@ -20,18 +23,19 @@ _VOXEL_MM = 2
 _MAX_BRIGHTNESS = 2.5  # so that fat does not take most of the histogram
 _STAGES = ((8, 4000), (4, 8000), (_VOXEL_MM, 30_000))  # a voxel's size in mm, and points to sample
 _MIN_MOVE_MM = 0.15
-_DETAIL_MM = (1.5, 5)  # the blurs whose difference keeps sulci and edges
+# The blurs whose difference keeps coarse detail, such as the ventricles, and fine detail, such as
+# single sulci. Fine detail is taken within slices, after a blur of most of their thickness.
+_DETAIL_MM, _FINE_DETAIL_MM, _SLICE_BLUR = (1.5, 5), (1, 2.5), 0.6
 _BLOCK_MM = 24
 _MIN_BLOCKS = 12
-# docs/reference/measurements.md lists the fits of true, mirrored and unrelated pairs.
-_MIN_FIT, _MIN_FIT_ACROSS_SEQUENCES = 0.8, 0.4
 
 
 class Registration(NamedTuple):
     """A registration holds the rigid transform between two scans, and how well they match."""
 
     transform: Matrix  # maps a point of the fixed scan to the moving scan, in RAS mm
-    fit: float  # from 0 to 1
+    fit: float  # of the coarse detail, from 0 to 1
+    fine_fit: float
     is_aligned: bool
     shift_mm: float  # how far the transform moves the brain's centre
 
@@ -40,7 +44,7 @@ class Registration(NamedTuple):
         return float(np.degrees(Rotation.from_matrix(self.transform[:3, :3]).magnitude()))
 
 
-FAILED = Registration(np.eye(4), 0, False, 0)
+FAILED = Registration(np.eye(4), 0, 0, False, 0)
 
 
 class _Image(NamedTuple):
@@ -112,36 +116,47 @@ def _optimised(fixed: _Image, moving: _Image, start: Matrix, stage: tuple[int, i
     return found
 
 
-def _detail(values: Values, grid: Grid) -> Values:
-    """Return a volume's fine detail, as the difference of two Gaussian blurs."""
-    fine, broad = (ndimage.gaussian_filter(values, mm / grid.spacing) for mm in _DETAIL_MM)
-    return np.asarray(fine - broad)
+def _detail(values: Values, grid: Grid, blurs: Sequence[ArrayLike]) -> Values:
+    """Return a volume's detail, as the difference of two Gaussian blurs, which are in mm."""
+    narrow, wide = (ndimage.gaussian_filter(values, np.divide(mm, grid.spacing)) for mm in blurs)
+    return np.asarray(narrow - wide)
 
 
-def _block_correlations(
-    fixed: _Image, moving: _Image, transform: Matrix, head: Head
-) -> list[float]:
-    """Return the correlations of two scans' fine detail, one for each block of the brain.
+def _fits(
+    fixed: _Image, moving: _Image, transform: Matrix, head: Head, *, same_sequence: bool
+) -> tuple[float, float]:
+    """Return how well the coarse and the fine detail of two aligned scans agree, from 0 to 1.
 
-    `transform` aligns the scans first. A block is skipped unless the brain that both scans cover
-    fills over a quarter of it.
+    Each fit is the median correlation of the brain's blocks. A block is skipped unless the brain
+    that both scans cover fills over a quarter of it.
     """
     grid = fixed.grid
     moved = resampled(moving.values, moving.grid, grid.moved(transform))
     in_brain = resampled(head.coarse.in_brain, head.coarse.grid, grid, nearest=True) > 0
     compared = in_brain & (moved > 0) & (fixed.values > 0)
-    # Crop both scans to their overlap, or the edge of one would lower the correlation.
-    first, second = (
-        _detail(np.where(np.isnan(moved), 0, values), grid)[compared]
-        for values in (fixed.values, moved)
-    )
     corners = (np.argwhere(compared) * grid.spacing // _BLOCK_MM).astype(int)
     block = np.ravel_multi_index(tuple(corners.T), corners.max(0, initial=0) + 1)
-    both, own, other = (
-        np.bincount(block, a * b) for a, b in ((first, second), (first, first), (second, second))
-    )
     is_filled = np.bincount(block) * grid.voxel_ml > _BLOCK_MM**3 / 1000 / 4
-    return list((both / np.sqrt(own * other + 1e-12))[is_filled])
+    if is_filled.sum() < _MIN_BLOCKS:
+        return 0, 0
+    # Crop both scans to their overlap, or the edge of one would lower the correlation.
+    overlap = [np.where(np.isnan(moved), 0, values) for values in (fixed.values, moved)]
+
+    def fit(blurs: Sequence[ArrayLike]) -> float:
+        first, second = (_detail(values, grid, blurs)[compared] for values in overlap)
+        both, own, other = (
+            np.bincount(block, a * b)
+            for a, b in ((first, second), (first, first), (second, second))
+        )
+        correlations = (both / np.sqrt(own * other + 1e-12))[is_filled]
+        # What is bright in one sequence may be dark in another.
+        alike = correlations if same_sequence else np.abs(correlations)
+        return max(0, round(float(np.median(alike)), 2))
+
+    voxel_mm = np.maximum(grid.spacing, moving.grid.spacing)
+    is_across = np.arange(3) == grid.across("oblique")
+    in_slices = [np.where(is_across, _SLICE_BLUR * voxel_mm, mm) for mm in _FINE_DETAIL_MM]
+    return fit(_DETAIL_MM), fit(in_slices)
 
 
 def _centre(head: Head) -> Any:
@@ -167,16 +182,16 @@ def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
         if np.linalg.norm(transformed(brain, transform) - brain, axis=1).mean() < _MIN_MOVE_MM:
             transform = np.eye(4)  # scans that are registered already keep their pixels
         transform = transform.round(6)
-        blocks = _block_correlations(*images, transform, fixed)
-        # What is bright in one sequence may be dark in another.
-        alike = blocks if same_sequence else np.abs(blocks)
-        fit = max(0, round(float(np.median(alike)), 2)) if len(blocks) >= _MIN_BLOCKS else 0
-        min_fit = _MIN_FIT if same_sequence else _MIN_FIT_ACROSS_SEQUENCES
+        fit, fine_fit = _fits(*images, transform, fixed, same_sequence=same_sequence)
+        min_fit = CRITERIA.min_fit if same_sequence else CRITERIA.min_fit_across_sequences
+        is_aligned = fit >= min_fit or fine_fit >= CRITERIA.min_fine_fit
         shift = float(np.linalg.norm(transformed(centre, transform) - centre))
-        return Registration(transform, fit, fit >= min_fit, shift)
+        return Registration(transform, fit, fine_fit, is_aligned, shift)
 
     centres_together = np.eye(4)
     centres_together[:3, 3] = _centre(moving) - centre
     found = from_start(centres_together)
     # The centres mislead where one scan covers only part of the brain.
-    return found if found.is_aligned else max(found, from_start(np.eye(4)), key=lambda r: r.fit)
+    if found.is_aligned:
+        return found
+    return max(found, from_start(np.eye(4)), key=lambda each: (each.is_aligned, each.fit))

@@ -5,71 +5,72 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from braintrace_eval.imaging.brain import Brain
 from braintrace_eval.imaging.contrast import Region, Surroundings
+from braintrace_eval.imaging.criteria import CRITERIA
+from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.lesions import Lesion, filled_in_slices, lesions_in
 
-LARGE_ML = 0.3
-
-# Brightness thresholds. A spot may merge with the cortex at a low one, and vanish at a high one.
-_THRESHOLDS = (1.25, 1.4, 1.6)
-_MIN_WIDTH_MM = 3  # the cortex and vessels are narrower
-_MIN_VOLUME_ML = 0.03
-_MIN_COMPACTNESS = 0.05  # a spot's volume, as a fraction of the cube of its diameter
-_MIN_CONTRAST = 0.25
-_MIN_DARKER_FRACTION = 0.97  # the fraction of the ring that must be darker than a small spot
-_BRAIN_TISSUE = (0.75, 1.25)  # fat is as bright as a lesion, but lies among darker things
-_UNDER_THE_SCALP_MM = 10
+# A spot may merge with the cortex at a low brightness threshold, and vanish at a high one.
+_THRESHOLDS, _LOWER_THRESHOLDS = (1.25, 1.4, 1.6), (1.08, 1.16)
 
 
-def _deep(head: Head) -> Region:
-    """Return the mask of a head's voxels that lie well below the scalp, on the scan's full grid."""
-    coarse = head.coarse.deeper_than(_UNDER_THE_SCALP_MM)
-    steps = (head.coarse.grid.spacing / head.grid.spacing).round().astype(int)
-    nearest = (
-        np.arange(length) // step for length, step in zip(head.grid.shape, steps, strict=True)
-    )
-    return coarse[np.ix_(*nearest)]
+def without_thin_parts(region: Region, grid: Grid) -> Region:
+    """Remove the parts of a mask that are thinner than a lesion in axial slices, like cortex."""
+    size = np.maximum(1, (CRITERIA.min_lesion_mm / grid.spacing[:2]).round().astype(int))
+    return np.asarray(ndimage.grey_opening(region.view(np.uint8), [*size, 1]) > 0)
 
 
-def _without_thin_parts(region: Region, head: Head) -> Region:
-    size = [*np.maximum(1, (_MIN_WIDTH_MM / head.grid.spacing[:2]).round().astype(int)), 1]
-    return np.asarray(ndimage.grey_opening(region.view(np.uint8), size) > 0)
-
-
-def _contrast_if_clear(spot: Lesion, head: Head) -> float | None:
+def _contrast_if_clear(spot: Lesion, head: Head, *, leniently: bool) -> float | None:
     """Return a spot's contrast in a scan if it clearly looks like a bright lesion, or else None."""
-    if spot.volume_ml < max(_MIN_VOLUME_ML, _MIN_COMPACTNESS * spot.diameter_mm**3 / 1000):
+    cube_ml = spot.diameter_mm**3 / 1000
+    if spot.volume_ml < max(CRITERIA.min_spot_ml, CRITERIA.min_spot_compactness * cube_ml):
         return None
     contrast = Surroundings.of(spot, head).contrast
+    darkest, brightest = CRITERIA.spot_surroundings  # fat is bright too, but lies among dark things
+    is_distinct = 1 - contrast.outshines <= CRITERIA.max_ring_overlap_of_part
     is_clear = (
         contrast.stands_out(may_be_dark=False)
-        and _BRAIN_TISSUE[0] < contrast.around < _BRAIN_TISSUE[1]
-        and contrast.difference >= _MIN_CONTRAST
-        and (spot.volume_ml >= LARGE_ML or contrast.outshines >= _MIN_DARKER_FRACTION)
+        and darkest < contrast.around < brightest
+        and contrast.difference >= CRITERIA.min_spot_contrast
+        and (spot.volume_ml >= CRITERIA.large_spot_ml or is_distinct or leniently)
     )
     return contrast.difference if is_clear else None
 
 
-def bright_spots(head: Head, known: Sequence[Lesion], *, may_be_rings: bool) -> dict[Lesion, float]:
-    """Find lesion-like bright spots in a scan, and return a map from each spot to its contrast.
+def bright_spots(
+    head: Head,
+    brain: Brain,
+    known: Sequence[Lesion],
+    *,
+    may_be_rings: bool,
+    leniently: bool = False,
+) -> dict[Lesion, float]:
+    """Find lesion-like bright spots inside a scan's brain, and map each spot to its contrast.
 
     Spots that overlap the `known` lesions are skipped, and faint or thin spots are missed. With
-    `may_be_rings`, a ring-shaped spot is filled in.
+    `may_be_rings`, a ring-shaped spot is filled in. With `leniently`, a spot may be dimmer, and
+    a small spot need not outshine all of its neighbours.
     """
+    thresholds = _LOWER_THRESHOLDS * leniently + _THRESHOLDS
     levels = (head.brightness(head.stored[:, :, at]) for at in range(head.grid.shape[2]))
     exceeded = np.dstack(
-        [np.digitize(np.nan_to_num(v), _THRESHOLDS).astype(np.uint8) for v in levels]
+        [np.digitize(np.nan_to_num(v), thresholds).astype(np.uint8) for v in levels]
     )
-    exceeded *= _deep(head)
+    interior = brain.deeper_than(CRITERIA.min_spot_depth_mm)
+    bright = np.argwhere(exceeded)
+    exceeded[tuple(bright[~interior.contains(head.grid.positions(bright))].T)] = 0
     taken, found = np.zeros(head.grid.shape, bool), {}
     for lesion in known:
         taken[tuple(lesion.voxels.T)] = True
-    for number in range(len(_THRESHOLDS)):
-        bright = filled_in_slices(exceeded > number) if may_be_rings else exceeded > number
-        for spot in lesions_in(_without_thin_parts(bright, head), head.grid):
+    for number in range(len(thresholds)):
+        above = filled_in_slices(exceeded > number) if may_be_rings else exceeded > number
+        for spot in lesions_in(without_thin_parts(above, head.grid), head.grid):
             voxels = tuple(spot.voxels.T)
-            if not taken[voxels].any() and (contrast := _contrast_if_clear(spot, head)):
+            if not taken[voxels].any() and (
+                contrast := _contrast_if_clear(spot, head, leniently=leniently)
+            ):
                 found[spot] = contrast
                 taken[voxels] = True
     return found

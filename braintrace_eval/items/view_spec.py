@@ -58,6 +58,7 @@ class PlannedSlice:
     level: int | None = None  # mm from the first slice of its stack
     priority: int = 0  # 0 if the answer needs this slice; an image cap drops high values first
     fingerprint: str | None = None  # identifies the scan, whose name another cohort may share
+    is_before_contrast: bool = False  # true for a plain T1 that is shown beside one after contrast
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK
 
-from braintrace_eval.imaging.brain import NoBrainError
+from braintrace_eval.imaging.brain import NoBrainError, find_brain
 from braintrace_eval.imaging.cranium import Cranium
 from braintrace_eval.imaging.face import Face
 from braintrace_eval.imaging.grid import transformed
@@ -27,7 +27,7 @@ NOSE, EYE = Ball((0, 98, -40), 36), Ball((30, 80, -46), 22)
 
 def is_shown(path, points, *, is_t1=False):
     head = Head(read_volume(path.read_bytes()))
-    cranium = Cranium.of(head, is_t1=is_t1)
+    cranium = Cranium.of(head, find_brain(head, is_t1=is_t1))
     crop = cranium.crop(head.grid, cranium.size, [])
     in_scan = head.grid.contains(head.grid.indices(points))
     return (crop.contains(crop.indices(points)) & ~cranium.face([]).covers(points))[in_scan]
@@ -71,7 +71,7 @@ def test_a_dark_cavity_at_the_front_of_one_hemisphere_is_kept(tmp_path):
 def test_a_scan_without_a_brain_is_refused(values):
     content = nib.Nifti1Image(values.astype(np.uint8), np.diag([3, 3, 3, 1])).to_bytes()
     with pytest.raises(NoBrainError):
-        Cranium.of(Head(read_volume(content)), is_t1=False)
+        find_brain(Head(read_volume(content)), is_t1=False)
 
 
 @pytest.mark.parametrize("seed", range(5))

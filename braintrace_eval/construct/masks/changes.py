@@ -1,210 +1,251 @@
-"""This module makes findings from a change mask, which marks where two visits differ.
+"""This module finds the places that a change mask can ask about: changed ones, and controls.
 
-The mask gives only the location. The direction of change comes from the image intensities.
+The mask gives only the location. The direction of change comes from the image intensities. One
+region can hold several changes, such as a new lesion beside one that has faded.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
-from braintrace_eval.construct.facts import Change, Finding, Observation
-from braintrace_eval.construct.masks.activity import activity_finding
-from braintrace_eval.construct.masks.courses import MAX_PER_CRITERION, corners_around, is_crowded
-from braintrace_eval.construct.masks.scans import AXIAL, in_words, is_large_enough, is_speck
+from braintrace_eval.construct.masks.boxes import area_in_box, box_around, is_crowded
+from braintrace_eval.construct.masks.doubts import (
+    MIXED,
+    NO_DIRECTION,
+    NOT_COVERED,
+    SPECK,
+    TOO_NARROW,
+    CannotTellError,
+)
+from braintrace_eval.construct.masks.scans import AXIAL, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
-from braintrace_eval.imaging.change import ScanPair
-from braintrace_eval.imaging.contrast import MIN_CONTRAST, Surroundings, widened
+from braintrace_eval.imaging.change import Change
+from braintrace_eval.imaging.contrast import Region, widened
+from braintrace_eval.imaging.criteria import CRITERIA, Direction
+from braintrace_eval.imaging.grid import Box
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
+from braintrace_eval.imaging.scan_pair import ScanPair
+from braintrace_eval.imaging.spots import bright_spots, without_thin_parts
 
-_SEARCH_MARGIN_MM = 12  # how far around a region to search for the rest of its lesion
-_MIN_REGION_MM = 5
+_WITHIN_SLICE = np.ones((2, 2, 1), bool)
+
+
+def _area(region: Region, pair: ScanPair) -> float:
+    """Return the area in mm² of a mask in one slice of a pair's patch, without single voxels."""
+    solid = ndimage.binary_opening(region, _WITHIN_SLICE)
+    return float(solid.sum() * pair.patch.spacing[:AXIAL].prod())
+
+
+def _pieces(region: Region, pair: ScanPair, timeline: Timeline) -> list[Lesion]:
+    """Split a mask on a pair's patch into lesions on a timeline's grid, without specks."""
+    found = (Lesion(e.voxels + pair.low, timeline.grid) for e in lesions_in(region, pair.patch))
+    return [each for each in found if not is_speck(each)]
 
 
 @dataclass(frozen=True, eq=False)
-class ChangedRegion:
-    """A changed region is one connected part of a change mask.
+class Place:
+    """A place is a box in one slice, in which signal plainly increased, decreased or stayed.
 
     Its timeline has two scans, on the grid of the later scan.
     """
 
-    region: Lesion
     timeline: Timeline
+    seen: ScanPair  # inverted where lesions are dark
+    part: Lesion  # the tissue that changed, or the bright spot that did not
+    direction: Direction
+    level: int
+    corners: Box
+    regions: list[Lesion] = field(default_factory=list)  # of the change mask, or the control itself
 
-    @cached_property
-    def seen(self) -> ScanPair:
-        """Return the image patches around this changed region at the earlier and the later visit.
+    def _outlines(self, at: int) -> list[Lesion]:
+        """Return the bright lesions at this place, on scan 0 (earlier) or 1 (later).
 
-        On a T1 without contrast they are inverted, so that a lesion is always bright.
+        Return an empty list if the bright area reaches the edge of the patch, as when it runs into
+        the cortex.
         """
-        seen = ScanPair.around(self.region, self.timeline.pair(0, 1), margin_mm=_SEARCH_MARGIN_MM)
-        is_dark = self.timeline.reference.series.kind == "t1w"
-        return seen.inverted() if is_dark else seen
-
-    @cached_property
-    def level(self) -> int:
-        """Return the index of the axial slice in which this changed region is largest."""
-        return int(self.region.areas(AXIAL).argmax())
-
-    @cached_property
-    def direction(self) -> Change | None:
-        """Return "increased" or "decreased" for this changed region's lesion, or None if unclear.
-
-        Fluid that has only moved counts as neither.
-        """
-        ways: dict[Change, ScanPair] = {"increased": self.seen, "decreased": self.seen.reversed()}
-        for direction, seen in ways.items():
-            in_slice = seen.place & seen.in_slice(self.level)
-            if (
-                seen.is_covered
-                and np.nanmedian(seen.after[in_slice]) >= MIN_CONTRAST
-                and seen.has_brightened()
-                and seen.has_brightened(self.level)
-            ):
-                return direction
-        return None
-
-    def _lesions(self, at: int) -> list[Lesion]:
-        """Return the bright lesions at this changed region, on scan 0 (earlier) or 1 (later).
-
-        Specks are omitted. Return an empty list if the bright area reaches the edge of the patch,
-        as when it runs into the cortex.
-        """
-        seen = self.seen
-        values = seen.after if at else seen.before
-        brighter = seen.after if self.direction == "increased" else seen.before
-        is_bright = values > np.nanmedian(brighter[seen.place]) / 2
-        whole = ndimage.binary_propagation(is_bright & widened(seen.place), mask=is_bright)
-        if whole.sum() > whole[1:-1, 1:-1, 1:-1].sum():
-            return []
-        parts = (
-            Lesion(part.voxels + seen.low, self.region.grid)
-            for part in lesions_in(whole, seen.patch)
+        seen, part = self.seen, self.part.mask_on(self.seen.patch)
+        brighter = seen.before if self.direction == "decreased" else seen.after
+        is_bright = (seen.after if at else seen.before) > seen.contrast_in(brighter, part) / 2
+        whole = ndimage.binary_propagation(is_bright & widened(part), mask=is_bright)
+        return (
+            []
+            if whole.sum() > whole[1:-1, 1:-1, 1:-1].sum()
+            else _pieces(whole, seen, self.timeline)
         )
-        return [part for part in parts if not is_speck(part)]
 
     def _track(self, outlines: Sequence[list[Lesion]], change: Change) -> Track | None:
-        """Build a lesion's track from its outlines at the two visits.
-
-        Return None unless the image intensities confirm `change`, and the track's best slice cuts
-        this changed region.
-        """
-        scans = []
-        for at, masked in enumerate(self.timeline.scans):
-            in_scan = self.region.grid.moved(self.timeline.transforms[at])
-            scans.append(replace(masked, lesions=[Lesion(e.voxels, in_scan) for e in outlines[at]]))
+        """Build a track from a lesion's outlines at both visits, if the images confirm `change`."""
+        scans = [
+            replace(masked, lesions=[self.timeline.in_scan(each, at) for each in outlines[at]])
+            for at, masked in enumerate(self.timeline.scans)
+        ]
         timeline = replace(self.timeline, scans=scans)
         track = Track(timeline, timeline.placed)
         is_confirmed = any(timeline.placed) and track.change(0, 1) == change
-        return track if is_confirmed and self.region.section(AXIAL, track.level) else None
+        return track if is_confirmed and self.part.section(AXIAL, track.level) else None
 
     @cached_property
     def track(self) -> Track | None:
-        """Return the track of the lesion in this region, or None if its change is uncertain.
-
-        The lesion must clearly appear, resolve, grow or shrink.
-        """
-        if self.direction is None:
-            return None
+        """Return the track of the lesion at this place, or None if its change is uncertain."""
+        if self.direction == "stable":
+            return self._track([[self.part], [self.part]], "stable")
         if self.direction == "increased":
-            whole = self._track([[], [self.region]], "new")
+            whole = self._track([[], [self.part]], "new")
         else:
-            whole = self._track([[self.region], []], "resolved")
+            whole = self._track([[self.part], []], "resolved")
         if whole:
             return whole
-        before, after = self._lesions(0), self._lesions(1)
-        return self._track([before, after], self.direction) if before and after else None
+        before, after = self._outlines(0), self._outlines(1)
+        is_one_lesion = len(before) == len(after) == 1
+        return self._track([before, after], self.direction) if is_one_lesion else None
+
+    @property
+    def stands_alone(self) -> bool:
+        """Return whether this place's lesion is the only obvious bright spot in its box.
+
+        A change mask does not mark unchanged lesions, so only the images can show a neighbour.
+        """
+        assert self.track
+        seen, corners = self.seen, self.track.corners
+        own = self.track.whole.mask_on(seen.patch)
+        strength = max(seen.contrast_in(each, own) for each in (seen.before, seen.after))
+        floor = max(CRITERIA.min_spot_contrast, CRITERIA.trace_contrast_share * strength)
+        elsewhere = seen.in_box(corners) & ~widened(own)
+        others = max(_area(elsewhere & (each > floor), seen) for each in (seen.before, seen.after))
+        return not is_crowded(area_in_box(corners, [self.track.whole]), others)
 
 
-def _signal_finding(changed: ChangedRegion, others: list[ChangedRegion]) -> Finding | None:
-    """Return the finding that abnormal signal increased or decreased in a changed region.
+def _has_plainly_gained(pair: ScanPair, part: Region, box: Region) -> bool:
+    """Return whether a part of a slice gained so much signal that its whole lesion plainly did.
 
-    Return None if the direction is unclear, the region is too small, or its box is crowded by
-    regions that did not change in the same direction.
+    Another protocol can make all lesions brighter, and so widen their edges.
     """
-    timeline, region = changed.timeline, changed.region
-    section = region.section(AXIAL, changed.level)
-    assert section
-    corners = corners_around(section, changed.level)
-    rivals = [other.region for other in others if other.direction != changed.direction]
-    has_rivals = is_crowded(corners, rivals, len(section.voxels))
-    if not changed.direction or section.diameter_mm < _MIN_REGION_MM or has_rivals:
-        return None
-    observations = []
-    for at, masked in enumerate(timeline.scans):
-        in_scan = Lesion(region.voxels, region.grid.moved(timeline.transforms[at]))
-        brightness = Surroundings.of(in_scan, masked.head).contrast.inside
-        marked = f"The change mask's region is {in_words(region)}. " * at
-        observations.append(
-            Observation(
-                study_uid=masked.study.study_uid,
-                present=True,
-                quote=f"{marked}The scan is {brightness:.2f} times the brain's median there.",
-                change=changed.direction if at else None,
-                place=timeline.place(
-                    at, region.grid.middle_of_slice(changed.level, AXIAL), corners=corners
-                ),
-            )
-        )
-    return timeline.reference.finding("signal", "abnormal signal", observations)
+    is_bright = box & (pair.after > np.nanmedian(pair.after[part]) / 2)
+    lesion = ndimage.binary_propagation(part & is_bright, mask=is_bright)
+    before, after = (np.nansum(each[lesion]) for each in (pair.before, pair.after))
+    return bool(
+        np.median(pair.brightening[part]) >= CRITERIA.min_spot_contrast
+        and pair.clearly_brightened[part].mean() >= CRITERIA.min_changed_share
+        and after >= CRITERIA.min_signal_ratio * before
+    )
+
+
+def _changed_place(timeline: Timeline, seen: ScanPair, part: Lesion, direction: Direction) -> Place:
+    """Return the place that shows a changed part best, or raise `CannotTellError`."""
+    gaining = seen if direction == "increased" else seen.reversed()
+    losing, own, reasons = gaining.reversed(), part.mask_on(seen.patch), []
+    sections = part.sections(AXIAL)
+    gains = {at: gaining.brightening[own & seen.in_slices([at])] for at in sections}
+    solid = without_thin_parts(own, seen.patch)
+    for level in sorted(sections, key=lambda at: -round(float(gains[at].sum()), 3)):
+        section = sections[level].pieces[0]
+        corners, inside = box_around([section]), section.mask_on(seen.patch)
+        box = seen.in_box(corners)
+        if section.diameter_mm < CRITERIA.min_signal_mm or not (solid & inside).any():
+            reasons.append(TOO_NARROW)
+        elif not _has_plainly_gained(gaining, inside, box):
+            reasons.append(NO_DIRECTION)
+        elif _area(box & losing.clearly_brightened, seen) > CRITERIA.max_opposite_share * _area(
+            box & own, seen
+        ):
+            reasons.append(MIXED)
+        else:
+            return Place(timeline, seen, part, direction, level, corners)
+    raise CannotTellError(reasons[0])
 
 
 @dataclass(frozen=True, eq=False)
 class ChangeMask:
-    """This class derives findings from a change mask and the two scans that it compares."""
+    """This class finds the places of a change mask, in the two scans that it compares."""
 
     timeline: Timeline
-
-    @cached_property
-    def regions(self) -> list[ChangedRegion]:
-        marked = self.timeline.reference.lesions
-        return [ChangedRegion(each, self.timeline) for each in marked if not is_speck(each)]
+    unclear: dict[Lesion, str] = field(default_factory=dict)  # why a region gives no place
 
     @property
-    def _regions_to_ask_about(self) -> list[ChangedRegion]:
-        return [each for each in self.regions if each.direction][: 2 * MAX_PER_CRITERION]
+    def regions(self) -> list[Lesion]:
+        return self.timeline.reference.lesions
 
-    def signal_findings(self) -> Iterator[Finding]:
-        """Return findings of more or less abnormal signal for this change mask's largest regions.
+    def seen(self, site: Lesion) -> ScanPair:
+        """Return both scans around a site and its box. Lesions are bright, even on a plain T1."""
+        others = [each for each in self.regions if each is not site]
+        seen = ScanPair.around(site, self.timeline.pair(0, 1), others, CRITERIA.box_mm * 0.6)
+        return seen.inverted() if self.timeline.reference.series.kind == "t1w" else seen
 
-        At most eight regions with a clear direction are considered. Small or crowded ones are
-        skipped.
-        """
-        found = (_signal_finding(each, self.regions) for each in self._regions_to_ask_about)
-        return filter(None, found)
+    def _places_in(self, region: Lesion) -> list[Place]:
+        """Return the changed places in one region of the mask, or raise `CannotTellError`."""
+        if is_speck(region):
+            raise CannotTellError(SPECK)
+        if not (seen := self.seen(region)).is_covered:
+            raise CannotTellError(NOT_COVERED)
+        ways: dict[Direction, ScanPair] = {"increased": seen, "decreased": seen.reversed()}
+        parts = [
+            (part, direction)
+            for direction, way in ways.items()
+            for part in _pieces((way.brightening > 0) & seen.place, seen, self.timeline)
+        ]
+        places, reasons = [], []
+        for part, direction in sorted(parts, key=lambda each: -len(each[0].voxels)):
+            try:
+                places.append(_changed_place(self.timeline, seen, part, direction))
+            except CannotTellError as doubt:
+                reasons.append(doubt.reason)
+        if not places:
+            raise CannotTellError(next(iter(reasons), NO_DIRECTION))
+        return places
 
-    def tracks(self) -> Iterator[Track]:
-        """Yield the tracks of the clearly changed lesions in this change mask's largest regions.
-
-        A track is skipped if other changed regions crowd its box.
-        """
-        for track in filter(None, (each.track for each in self._regions_to_ask_about)):
-            corners = corners_around(track.whole, track.level)
-            rivals = [each.region for each in self.regions if each.track is not track]
-            if not is_crowded(corners, rivals, track.whole.areas(AXIAL)[track.level]):
-                yield track
-
-    def activity(self) -> Finding:
-        """Return the finding that counts the new or enlarging lesions in this change mask.
-
-        Raise `CannotTellError` if an uncertain region could change the answer.
-        """
-        active: list[Track] = []
-        in_doubt = []
-        if not any(
-            each.direction for each in self.regions
-        ):  # the images confirm none of the regions
-            return activity_finding(self.timeline, 1, [], [each.region for each in self.regions])
-        for each in self.regions:
-            if each.direction == "decreased" or each.seen.is_no_larger:
+    @cached_property
+    def changed(self) -> list[Place]:
+        """Return the changed places. Regions that share a box and a direction share one place."""
+        found: list[Place] = []
+        for region in self.regions:
+            try:
+                places = self._places_in(region)
+            except CannotTellError as doubt:
+                self.unclear[region] = doubt.reason
                 continue
-            track = each.track if is_large_enough(each.region) else None
-            # Two regions may be the two ends of one lesion.
-            patches = (other.comparison(0, 1).patch for other in active)
-            if track and not any(track.whole.mask_on(patch).any() for patch in patches):
-                active.append(track)
-            else:
-                in_doubt.append(each.region)
-        return activity_finding(self.timeline, 1, active, in_doubt)
+            for place in places:
+                alike = (each for each in found if each.direction == place.direction)
+                same = next((e for e in alike if area_in_box(e.corners, [place.part])), None)
+                found += [] if same else [place]
+                (same or place).regions.append(region)
+        return found
+
+    def _control(self, spot: Lesion) -> Place | None:
+        level = int(spot.areas(AXIAL).argmax())
+        section = spot.section(AXIAL, level)
+        assert section
+        corners = box_around([section])
+        own_mm2 = area_in_box(corners, [section])
+        if section.diameter_mm < CRITERIA.min_lesion_mm or is_crowded(
+            own_mm2, area_in_box(corners, self.regions)
+        ):
+            return None
+        seen = self.seen(spot)
+        is_marked = (widened(widened(seen.place)) & seen.elsewhere).any()
+        changed = seen.clearly_brightened | seen.reversed().clearly_brightened
+        if is_marked or is_crowded(own_mm2, _area(seen.in_box(corners) & changed, seen)):
+            return None
+        place = Place(self.timeline, seen, spot, "stable", level, corners, [spot])
+        return place if place.track else None
+
+    def controls(self) -> Iterator[Place]:
+        """Yield the bright spots that the mask leaves unmarked, and the images show unchanged.
+
+        Without them, every question would have a change, and false alarms could not be measured.
+        Only FLAIR is searched, because fluid and vessels are bright on other sequences.
+        """
+        later, boxes = self.timeline.reference, list[Box]()
+        if later.series.kind != "flair":
+            return
+        spots = bright_spots(
+            later.head, later.brain, self.regions, may_be_rings=False, leniently=True
+        )
+        for spot in sorted(spots, key=lambda each: -len(each.voxels)):
+            if not any(area_in_box(box, [spot]) for box in boxes) and (
+                place := self._control(spot)
+            ):
+                boxes.append(place.corners)
+                yield place

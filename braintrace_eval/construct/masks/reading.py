@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.construct.masks.scans import MaskedScan
 from braintrace_eval.construct.patient_scans import PatientScans
+from braintrace_eval.imaging.brain import Brain
+from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.masks import MaskMeaning
 from braintrace_eval.imaging.nifti import DamagedFileError
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.masks import mask_to_use, read_mask
 from braintrace_eval.sources.own.scans import Mask
-from braintrace_eval.sources.source import MriStudy
+from braintrace_eval.sources.source import MriStudy, Series
 
 NO_MASK = "it has no mask, which is not taken for an empty one"
 DOES_NOT_FIT = (
@@ -30,9 +32,14 @@ class MaskReader:
     files: Mapping[str, MriStudy]
     scans: PatientScans
     exclusions: list[Exclusion] = field(default_factory=list)
+    unmatched: list[MaskedScan] = field(default_factory=list)  # whose masks the images contradict
 
     def exclude(self, study: CohortStudy, reason: str, detail: str = "") -> None:
         self.exclusions.append(Exclusion("masks", study.study_uid, reason, detail))
+
+    def _scan(self, study: CohortStudy, series: Series) -> tuple[CohortStudy, Series, Head, Brain]:
+        uid = study.study_uid
+        return study, series, self.scans.head(uid, series), self.scans.brain(uid, series)
 
     def _on_each_scan(self, study: CohortStudy, masks: Sequence[Mask]) -> list[MaskedScan]:
         """Read one of a visit's masks, and return it paired with each scan that could show it.
@@ -55,16 +62,16 @@ class MaskReader:
         found = []
         for series in usable if try_every_scan else usable[:1]:
             is_enhancement = outlined.may_enhance and series.sequence == "t1w" and series.contrast
-            head = self.scans.head(study.study_uid, series)
             labels = outlined.has_other_labels, bool(is_enhancement)
-            found.append(MaskedScan(study, series, head, outlined.lesions, *labels))
+            found.append(MaskedScan(*self._scan(study, series), outlined.lesions, *labels))
         return found
 
     def _read(self, masks_of: Mapping[CohortStudy, Sequence[Mask]]) -> list[MaskedScan]:
         """Read the masks given by visit, and return each paired with the scan that shows it best.
 
-        Sequences are ranked by lesion contrast times volume, summed over the patient's visits. An
-        unusable mask is skipped, and recorded as an exclusion.
+        A mask that marks enhancement is shown on T1 after contrast. For other masks, sequences are
+        ranked by lesion contrast times volume, summed over the patient's visits. An unusable mask
+        is skipped, and recorded as an exclusion.
         """
         choices, conspicuity = [], Counter[str]()
         for study, masks in masks_of.items():
@@ -76,9 +83,15 @@ class MaskReader:
             for lesion in filter(masked.shows, masked.lesions):
                 strength = abs(masked.contrasts[lesion].difference)
                 conspicuity[masked.series.kind] += round(1000 * strength * lesion.volume_ml)
-        return [
-            max(own, key=lambda masked: conspicuity[masked.series.kind]) for own in choices if own
-        ]
+        # A numbered label may be oedema instead. It marks enhancement if it is bright after
+        # contrast.
+        enhancing = [m for own in choices for m in own if m.is_enhancement and m.lesions]
+        does_enhance = 2 * sum(masked.matches_mask for masked in enhancing) >= len(enhancing)
+
+        def rank(masked: MaskedScan) -> tuple[bool, int]:
+            return masked.is_enhancement and does_enhance, conspicuity[masked.series.kind]
+
+        return [max(own, key=rank) for own in choices if own]
 
     def lesion_masks(self, studies: Sequence[CohortStudy]) -> list[MaskedScan]:
         """Read the lesion masks of the given visits, and return each paired with its scan.
@@ -90,7 +103,9 @@ class MaskReader:
             for study in (study for study in studies if not masks_of[study]):
                 self.exclude(study, NO_MASK)
         read = self._read({study: masks for study, masks in masks_of.items() if masks})
-        for masked in (masked for masked in read if not masked.matches_mask):
+        read = [masked.with_fragments_apart() for masked in read]
+        self.unmatched = [masked for masked in read if not masked.matches_mask]
+        for masked in self.unmatched:
             self.exclude(masked.study, DOES_NOT_FIT)
         return [masked for masked in read if masked.matches_mask]
 
@@ -116,6 +131,6 @@ class MaskReader:
         for study in (study for study in studies if study.study_uid == uid):
             alike = (s for s in self.files[uid].series if s.kind == later.series.kind)
             if series := next(alike, None):
-                return MaskedScan(study, series, self.scans.head(uid, series), [])
+                return MaskedScan(*self._scan(study, series), [])
         self.exclude(later.study, "the study before has no scan like that of its change mask")
         return None

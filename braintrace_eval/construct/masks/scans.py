@@ -1,7 +1,7 @@
 """This module pairs a scan with its mask's lesions, and tests which lesions are visible."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,33 +16,28 @@ from braintrace_eval.construct.facts import (
     Scope,
     Side,
 )
-from braintrace_eval.imaging.contrast import Contrast, Surroundings
+from braintrace_eval.imaging.brain import Brain
+from braintrace_eval.imaging.contrast import Contrast, Surroundings, refined_by_brightness
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point
 from braintrace_eval.imaging.head import Head
-from braintrace_eval.imaging.lesions import Lesion, widest_span
-from braintrace_eval.imaging.spots import LARGE_ML, bright_spots
+from braintrace_eval.imaging.lesions import Lesion, as_one, fragments_among, widest_span
+from braintrace_eval.imaging.spots import bright_spots
 from braintrace_eval.sources.source import Series
 
 AXIAL = RAS_AXIS["axial"]
-MIN_LESION_MM = 3  # the smallest lesion that counts, by the convention in multiple sclerosis
-CLEARLY_LARGER = 1.2  # a reader can tell two sizes apart if their ratio is at least this
-
-_MAX_MIDLINE_OFFSET_MM, _MIN_SIDE_OFFSET_MM = 1.5, 4
-_MIN_SHARE_ON_SIDE = 0.85
-_MIN_SPOT_CONTRAST = 0.6  # as a fraction of the contrast of the faintest marked lesion
-_FAINT_LENIENCY = 2  # relaxes the contrast test, for lesions that a reader might see
 
 
 def is_speck(lesion: Lesion) -> bool:
     """Return whether a lesion is under 3 mm, even measured to the outer edges of its voxels."""
     in_plane = lesion.grid.spacing[:AXIAL].min()
-    return bool(widest_span(lesion.positions) + in_plane < MIN_LESION_MM)
+    return bool(widest_span(lesion.positions) + in_plane < CRITERIA.min_lesion_mm)
 
 
 def is_large_enough(lesion: Lesion) -> bool:
     """Return whether a lesion spans at least 3 mm between voxel centres in some axial slice."""
     sections = lesion.sections(AXIAL).values()
-    return any(widest_span(section.positions) >= MIN_LESION_MM for section in sections)
+    return any(widest_span(section.positions) >= CRITERIA.min_lesion_mm for section in sections)
 
 
 def format_point(point: Point) -> str:
@@ -62,9 +57,37 @@ class MaskedScan:
     study: CohortStudy
     series: Series
     head: Head
+    brain: Brain
     lesions: list[Lesion]  # the largest first
     has_other_labels: bool = False
     is_enhancement: bool = False  # the mask marks enhancement, on a post-contrast T1
+    fragments: Mapping[Lesion, Lesion] = field(default_factory=dict)  # each with its tumour
+    _by_brightness: dict[Lesion, Lesion] = field(default_factory=dict, init=False)
+
+    @property
+    def min_tumour_ml(self) -> float:
+        """Return the volume from which a lesion on this scan is taken for a tumour."""
+        is_after_contrast = self.series.kind == "t1w-ce"
+        return CRITERIA.min_enhancing_tumour_ml if is_after_contrast else CRITERIA.min_tumour_ml
+
+    def with_fragments_apart(self) -> "MaskedScan":
+        """Return this scan with its tumours' fragments moved from `lesions` to `fragments`."""
+        fragments = fragments_among(self.lesions, self.min_tumour_ml)
+        return replace(
+            self, lesions=[e for e in self.lesions if e not in fragments], fragments=fragments
+        )
+
+    def with_fragments(self, tumour: Lesion) -> Lesion:
+        """Return one of this scan's lesions, joined with its fragments."""
+        own = [piece for piece, host in self.fragments.items() if host is tumour]
+        return as_one([tumour, *own]) if own else tumour
+
+    def by_brightness(self, lesion: Lesion) -> Lesion:
+        """Return one of this scan's lesions, with its outline taken from the image intensities."""
+        if lesion not in self._by_brightness:
+            near = Surroundings.of(lesion, self.head, self.lesions, self.brain)
+            self._by_brightness[lesion] = refined_by_brightness(lesion, near, self.lesions)
+        return self._by_brightness[lesion]
 
     @property
     def scan(self) -> StudyScan:
@@ -93,7 +116,8 @@ class MaskedScan:
         Specks (lesions under 3 mm) are omitted.
         """
         sizeable = [lesion for lesion in self.lesions if not is_speck(lesion)]
-        return {each: Surroundings.of(each, self.head, sizeable).contrast for each in sizeable}
+        others = [*sizeable, *self.fragments]
+        return {e: Surroundings.of(e, self.head, others, self.brain).contrast for e in sizeable}
 
     def shows(self, lesion: Lesion, leniency: float = 1) -> bool:
         """Return whether a lesion stands out from the surrounding tissue on this scan.
@@ -107,7 +131,7 @@ class MaskedScan:
 
     def might_show(self, lesion: Lesion) -> bool:
         """Return whether a reader might see a lesion on this scan, even if it is faint."""
-        return self.shows(lesion, _FAINT_LENIENCY)
+        return self.shows(lesion, CRITERIA.faint_leniency)
 
     @property
     def matches_mask(self) -> bool:
@@ -116,7 +140,8 @@ class MaskedScan:
         Specks are ignored, and an empty mask passes. A mirrored mask usually fails this test.
         """
         shown = sum(lesion.volume_ml for lesion in self.contrasts if self.shows(lesion))
-        return 2 * shown >= sum(lesion.volume_ml for lesion in self.contrasts)
+        marked = sum(lesion.volume_ml for lesion in self.contrasts)
+        return shown >= CRITERIA.min_visible_share * marked
 
     @cached_property
     def spots(self) -> dict[Lesion, float]:
@@ -124,14 +149,17 @@ class MaskedScan:
 
         Only FLAIR and post-contrast T1 are searched. On T2, fluid would look like a lesion.
         """
+        known = [*self.lesions, *self.fragments]
         if self.series.kind == "flair":
-            return bright_spots(self.head, self.lesions, may_be_rings=False)
+            return bright_spots(self.head, self.brain, known, may_be_rings=False)
         if self.series.kind != "t1w-ce":
             return {}
         return {  # veins enhance too, and the large ones run along the midline
             spot: contrast
-            for spot, contrast in bright_spots(self.head, self.lesions, may_be_rings=True).items()
-            if spot.volume_ml >= LARGE_ML and self.side_of(spot) in ("left", "right")
+            for spot, contrast in bright_spots(
+                self.head, self.brain, known, may_be_rings=True
+            ).items()
+            if spot.volume_ml >= CRITERIA.large_spot_ml and self.side_of(spot) in ("left", "right")
         }
 
     @property
@@ -146,7 +174,7 @@ class MaskedScan:
         return [
             spot
             for spot, contrast in self.spots.items()
-            if contrast >= _MIN_SPOT_CONTRAST * faintest
+            if contrast >= CRITERIA.min_spot_contrast_share * faintest
         ]
 
     def side_of(self, lesion: Lesion) -> Side | None:
@@ -156,11 +184,11 @@ class MaskedScan:
         """
         distances = self.head.midline.distances(lesion.positions)
         centre = float(distances.mean())
-        if abs(centre) <= _MAX_MIDLINE_OFFSET_MM:
+        if abs(centre) <= CRITERIA.max_midline_offset_mm:
             return "midline"
         if (
-            abs(centre) < _MIN_SIDE_OFFSET_MM
-            or np.mean(distances * centre > 0) < _MIN_SHARE_ON_SIDE
+            abs(centre) < CRITERIA.min_side_offset_mm
+            or np.mean(distances * centre > 0) < CRITERIA.min_share_on_side
         ):
             return None
         return "right" if centre > 0 else "left"

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from braintrace_eval.config.choices import IMAGE_CAP
+import numpy as np
+from numpy.typing import NDArray
+
 from braintrace_eval.construct.facts import Finding, Observation, Plane, Section, Side
 from braintrace_eval.construct.masks.doubts import (
     NOT_COVERED,
@@ -13,16 +15,16 @@ from braintrace_eval.construct.masks.doubts import (
 )
 from braintrace_eval.construct.masks.scans import (
     AXIAL,
-    CLEARLY_LARGER,
     MaskedScan,
     in_words,
     is_large_enough,
 )
+from braintrace_eval.construct.stacks import Stacks, shown_shares
 from braintrace_eval.construct.templates.answer_rules import MANY
-from braintrace_eval.imaging.contrast import refined_by_brightness
+from braintrace_eval.core.errors import count
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.imaging.grid import RAS_AXIS, Point
-from braintrace_eval.imaging.lesions import Lesion, slices_cutting_all
-from braintrace_eval.imaging.spots import LARGE_ML
+from braintrace_eval.imaging.lesions import Lesion
 
 _PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
 
@@ -38,7 +40,7 @@ def _candidates_for_largest(lesions: Sequence[Lesion], axis: int, index: int) ->
     return [own] + [
         other
         for other in filter(None, others)
-        if len(other.voxels) * CLEARLY_LARGER > len(own.voxels)
+        if len(other.voxels) * CRITERIA.clearly_larger > len(own.voxels)
         or other.diameter_mm > own.diameter_mm
     ]
 
@@ -57,7 +59,7 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
         if plane == "axial" or masked.grid.spacing.max() <= 2 * masked.grid.spacing.min()
     ]
     sections.sort(key=lambda each: (-each[0].diameter_mm, each[1] != "axial", -len(each[0].voxels)))
-    by_pixels = refined_by_brightness(lesions[0], masked.head, masked.lesions)
+    by_pixels = masked.by_brightness(lesions[0])
     for section, plane, index in sections:
         shown = by_pixels.section(RAS_AXIS[plane], index)
         if shown and len(_candidates_for_largest(lesions, RAS_AXIS[plane], index)) == 1:
@@ -68,6 +70,14 @@ def _widest(masked: MaskedScan, lesions: Sequence[Lesion]) -> Section | None:
                 by_pixels_mm=shown.pieces[0].diameter_mm,
             )
     return None
+
+
+def _slices_showing(lesion: Lesion) -> NDArray[np.float64]:
+    """Return how well each axial slice shows a lesion. It must be long enough there to count."""
+    shares = shown_shares(lesion.areas(AXIAL))
+    for level, section in lesion.sections(AXIAL).items():
+        shares[level] *= is_large_enough(section)
+    return shares
 
 
 def _summarise_lesions(
@@ -82,21 +92,24 @@ def _summarise_lesions(
     seen = [*filter(masked.might_show, masked.lesions), *unmarked]
     counted = [each for each in masked.lesions if masked.shows(each) and is_large_enough(each)]
     own, *rivals = _candidates_for_largest(seen, AXIAL, int(largest.areas(AXIAL).argmax()))
-    is_largest = all(each.volume_ml * CLEARLY_LARGER < largest.volume_ml for each in unmarked)
+    is_largest = all(
+        each.volume_ml * CRITERIA.clearly_larger < largest.volume_ml for each in unmarked
+    )
     sides = {masked.side_of(each) for each in (largest, own, *rivals)}
-    foci = slices_cutting_all(counted, AXIAL, IMAGE_CAP)
-    total_ml = sum(lesion.volume_ml for lesion in masked.lesions)
+    foci = Stacks.of(masked.grid, 1).levels_cutting(list(map(_slices_showing, counted)), MANY)
+    total_ml = sum(lesion.volume_ml for lesion in (*masked.lesions, *masked.fragments))
+    fragments = f", and {count(len(masked.fragments), 'fragment')}" if masked.fragments else ""
     observation = Observation(
         study_uid=masked.study.study_uid,
         present=True,
-        quote=f"Lesions in the mask: {len(masked.lesions)}, of {total_ml:.2f} mL in all. "
+        quote=f"Lesions in the mask: {len(masked.lesions)}{fragments}, of {total_ml:.2f} mL. "
         f"Those that count and stand out: {len(counted)}. The largest is {in_words(largest)}.",
         size_mm=largest.diameter_mm if is_largest else None,
         volume_ml=round(largest.volume_ml, 4),
-        count=len(counted) if len(counted) >= min(len(seen), MANY) else None,
+        count=len(counted) if len(counted) >= min(len(seen), MANY) and foci else None,
         place=masked.place(
             own.inner_point,
-            foci=[masked.grid.middle_of_slice(index, AXIAL) for index in foci],
+            foci=[masked.grid.middle_of_slice(index, AXIAL) for index in foci or ()],
             shown_mm=own.diameter_mm,
             widest=_widest(masked, seen),
         ),
@@ -132,7 +145,7 @@ def absence_finding(masked: MaskedScan, point: Point) -> Finding:
     if (level := masked.grid.slice_through(point, AXIAL)) is None:
         raise CannotTellError(NOT_COVERED)
     for spot in masked.unmarked_spots:
-        if spot.volume_ml >= LARGE_ML or spot.section(AXIAL, level):
+        if spot.volume_ml >= CRITERIA.large_spot_ml or spot.section(AXIAL, level):
             raise CannotTellError(UNMARKED, f"It is {in_words(spot)}.")
     uid, place = masked.study.study_uid, masked.place(point)
     seen = Observation(study_uid=uid, present=False, quote="The mask is empty.", place=place)

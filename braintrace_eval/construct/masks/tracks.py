@@ -4,7 +4,7 @@ A track is one lesion over time. Arguments named `at`, `earlier` and `later` are
 timeline's scans.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -15,13 +15,14 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from braintrace_eval.construct.facts import Change, FindingLocation
+from braintrace_eval.construct.masks.boxes import box_around
 from braintrace_eval.construct.masks.doubts import NOT_ABSENT, NOT_COVERED
 from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, is_large_enough, is_speck
-from braintrace_eval.imaging.change import RegisteredScan, ScanPair, change_shown
-from braintrace_eval.imaging.grid import Grid, Matrix, Point
+from braintrace_eval.imaging.change import Outline, Size, classify_change
+from braintrace_eval.imaging.criteria import CRITERIA
+from braintrace_eval.imaging.grid import Box, Grid, Matrix, Point
 from braintrace_eval.imaging.lesions import Lesion, as_one
-
-MARGIN_MM = 4  # the margin around a lesion that should be free of other lesions
+from braintrace_eval.imaging.scan_pair import RegisteredScan, ScanPair
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +81,14 @@ class Timeline:
 
     def unmarked_growth(self, at: int) -> list[Lesion]:
         """Return the unmarked bright spots at visit `at` that may be new or larger than before."""
+        return self.growing(at, self.scans[at].spots)
+
+    def growing(self, at: int, spots: Iterable[Lesion]) -> list[Lesion]:
+        """Return those spots of scan `at` that may be new or larger than at the previous visit."""
         grid, pair = self.grid_in(at), self.pair(at - 1, at)
         return [
             spot
-            for spot in self.scans[at].spots
+            for spot in spots
             if not (placed := spot.on(grid))
             or ScanPair.around(Lesion(placed.voxels, self.grid), pair).may_have_gained
         ]
@@ -103,6 +108,7 @@ class Track:
     timeline: Timeline
     parts: Sequence[Mapping[Lesion, Lesion]]  # per visit: native grid -> common grid
     _changes: dict[tuple[int, int], Change | None] = field(default_factory=dict, init=False)
+    _comparisons: dict[tuple[int, int], ScanPair] = field(default_factory=dict, init=False)
 
     def own(self, at: int) -> list[Lesion]:
         """Return the parts of this track's lesion at visit `at`, on that scan's native grid."""
@@ -134,6 +140,18 @@ class Track:
         shares = areas / areas.max(1, keepdims=True)
         return int(np.lexsort((shares.sum(0), shares.min(0), (shares > 0).sum(0)))[-1])
 
+    @cached_property
+    def corners(self) -> Box:
+        """Return the box that marks this track's lesion in its best slice."""
+        sections = (as_one([*p.values()]).section(AXIAL, self.level) for p in self.parts if p)
+        return box_around(list(filter(None, sections)))
+
+    def is_dark(self, at: int) -> bool:
+        """Return whether this track's lesion is darker than its surroundings at visit `at`."""
+        masked = self.timeline.scans[at]
+        contrasts = (masked.contrasts[part].difference for part in self.own(at)[:1])
+        return masked.lesions_may_be_dark and any(each < 0 for each in contrasts)
+
     def is_shown(self, at: int) -> bool:
         """Return whether this track's lesion is clearly visible at visit `at`.
 
@@ -150,14 +168,15 @@ class Track:
         """Return whether this track's lesion is at least faintly visible at visit `at`."""
         return any(map(self.timeline.scans[at].might_show, self.parts[at]))
 
-    def _has_a_speck(self, at: int) -> bool:
-        """Return whether the mask of visit `at` has a speck (under 3 mm) at this track's location.
+    def has_a_speck(self, at: int) -> bool:
+        """Return whether the mask of visit `at` has a speck or a fragment at this track's location.
 
         The lesion may then be present but tiny.
         """
         grid = self.timeline.grid_in(at)
         tree = KDTree(grid.positions(self.whole.voxels))
-        specks = filter(is_speck, self.timeline.scans[at].lesions)
+        masked = self.timeline.scans[at]
+        specks = [*filter(is_speck, masked.lesions), *masked.fragments]
         return any(tree.query(each.positions)[0].min() < grid.spacing.max() for each in specks)
 
     def comparison(self, earlier: int, later: int) -> ScanPair:
@@ -173,27 +192,31 @@ class Track:
         ]
         place = as_one(self.placed(earlier) + self.placed(later))
         seen = ScanPair.around(place, self.timeline.pair(earlier, later), others)
-        at = later if self.parts[later] else earlier
-        masked = self.timeline.scans[at]
-        is_dark = masked.lesions_may_be_dark and masked.contrasts[self.own(at)[0]].difference < 0
-        return seen.inverted() if is_dark else seen
+        return seen.inverted() if self.is_dark(later if self.parts[later] else earlier) else seen
+
+    def _outline(self, at: int) -> Outline:
+        own = self.own(at)
+        diameter = own[0].diameter_mm if len(own) == 1 else None
+        return Outline(self.placed(at), Size(diameter, self.volumes[at]))
+
+    def change_in(self, earlier: int, later: int, levels: Sequence[int]) -> Change | None:
+        """Return how this track's lesion changed between two visits, as some axial slices show it.
+
+        Return None unless the masks and the images agree.
+        """
+        marked = [at for at in (earlier, later) if self.parts[at]]
+        is_a_speck = any(self.has_a_speck(at) for at in (earlier, later) if at not in marked)
+        if is_a_speck or not (marked and all(map(self.is_shown, marked))):
+            return None
+        if (earlier, later) not in self._comparisons:
+            self._comparisons[earlier, later] = self.comparison(earlier, later)
+        outlines = self._outline(earlier), self._outline(later)
+        return classify_change(self._comparisons[earlier, later], *outlines, levels)
 
     def change(self, earlier: int, later: int) -> Change | None:
-        """Return how this track's lesion changed between two visits, such as "new" or "increased".
-
-        Return None unless the image intensities confirm the change.
-        """
+        """Return how this track's lesion changed between two visits, as its best slice shows it."""
         if (earlier, later) not in self._changes:
-            marked = [at for at in (earlier, later) if self.parts[at]]
-            self._changes[earlier, later] = None
-            is_a_speck = any(self._has_a_speck(at) for at in (earlier, later) if at not in marked)
-            if marked and all(map(self.is_shown, marked)) and not is_a_speck:
-                self._changes[earlier, later] = change_shown(
-                    self.comparison(earlier, later),
-                    self.placed(earlier),
-                    self.placed(later),
-                    self.level,
-                )
+            self._changes[earlier, later] = self.change_in(earlier, later, [self.level])
         return self._changes[earlier, later]
 
     def is_absent(self, at: int) -> bool:
@@ -220,12 +243,15 @@ class Track:
     def may_have_moved(self, tracks: Sequence["Track"]) -> set[int]:
         """Return the indices of the visits at which one of `tracks` may be this track's lesion.
 
-        Such a track lies within `MARGIN_MM`, and is never marked at the same visit as this track.
+        Such a track lies within a few mm, and is never marked at the same visit as this track.
         """
         tree, studies = KDTree(self.whole.positions), set[int]()
         for other in tracks:
             are_apart = not any(map(all, zip(self.parts, other.parts, strict=True)))
-            if are_apart and tree.query(other.whole.positions)[0].min().round(1) <= MARGIN_MM:
+            if (
+                are_apart
+                and tree.query(other.whole.positions)[0].min().round(1) <= CRITERIA.max_shift_mm
+            ):
                 studies.update(at for at in range(len(self.parts)) if other.might_be_seen(at))
         return studies
 

@@ -1,232 +1,199 @@
-"""This module measures enhancing tumour in axial slices, and classifies its response by size.
+"""This module measures enhancing tumour in axial slices, and finds its response by size."""
 
-The rules are RANO's for glioma (Wen et al., 2010; kept in RANO 2.0, 2023), and RANO-BM's for
-metastases (Lin et al., 2015).
-"""
-
-from collections.abc import Callable, Sequence
-from itertools import product
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import ConvexHull
 
 from braintrace_eval.construct.facts import Finding, Observation, Section
 from braintrace_eval.construct.masks.doubts import (
     LOST_TRACK,
+    NO_STACK,
     NO_TARGET,
     NOT_COVERED,
     TOO_CLOSE,
     CannotTellError,
 )
-from braintrace_eval.construct.masks.scans import AXIAL, CLEARLY_LARGER, MaskedScan, in_words
+from braintrace_eval.construct.masks.scans import AXIAL, MaskedScan, in_words
 from braintrace_eval.construct.masks.tracks import Timeline, Track
-from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM, RESPONSES
-from braintrace_eval.imaging.contrast import refined_by_brightness
-from braintrace_eval.imaging.lesions import Lesion, perpendicular_span, widest_span
-
-COMPLETE, PARTIAL, STABLE, PROGRESSIVE = RESPONSES
-
-_MEASURABLE_MM, _THICK_SLICE_MM = 10, 5
-_MEASURABLE_ML = 0.5  # the volume of a sphere 10 mm across
-_MIN_SOLID_SHARE = 0.3  # below this, it is a rim around a cyst or cavity, and not measurable
-_READER_TOLERANCE = (
-    1.04  # the factor by which a reader's diameters may differ from the computed ones
+from braintrace_eval.construct.response import (
+    COMPLETE,
+    PARTIAL,
+    PROGRESSIVE,
+    RANO,
+    RULES,
+    Diameters,
+    Rule,
+    Sizes,
 )
+from braintrace_eval.construct.stacks import Stacks
+from braintrace_eval.imaging.criteria import CRITERIA
+from braintrace_eval.imaging.lesions import Lesion, as_one, perpendicular_span, widest_span
 
 
-class Diameters(NamedTuple):
-    """This tuple holds a lesion's longest and perpendicular diameters (mm) in one axial slice."""
-
-    longest: float
-    perpendicular: float
-    solid: float = 1  # the fraction of the section's convex hull that enhances
-    level: int = 0
-
-    def times(self, factor: float) -> "Diameters":
-        return self._replace(
-            longest=self.longest * factor, perpendicular=self.perpendicular * factor
-        )
-
-    def plus(self, mm: float) -> "Diameters":
-        return self._replace(longest=self.longest + mm, perpendicular=self.perpendicular + mm)
-
-    @property
-    def product(self) -> float:
-        return self.longest * self.perpendicular
-
-
-class Rule(NamedTuple):
-    """A rule holds the thresholds of one set of response criteria, such as RANO."""
-
-    size: Callable[[Diameters], float]
-    min_perpendicular_mm: float  # the smallest perpendicular diameter of a measurable lesion
-    max_targets: int
-    partial: float  # partial response: at most this fraction of the baseline's sum
-    progressive: float  # progression: at least this multiple of the smallest sum so far
-    min_growth_mm: float
-
-
-RULES = {
-    RANO: Rule(lambda each: each.product, 10, 3, 0.5, 1.25, 0),
-    RANO_BM: Rule(lambda each: each.longest, 5, 5, 0.7, 1.2, 5),
-}
-Sizes = Sequence[Sequence[Diameters]]  # by visit, then by target lesion
-
-
-def _solid_share(section: Lesion) -> float:
-    """Return the fraction of an axial section's convex hull that the mask fills."""
+def _in_section(section: Lesion, level: int) -> Diameters:
+    """Return the diameters of one axial section, and the share of its convex hull that it fills."""
+    across = perpendicular_span(section.positions, float(section.grid.spacing[:AXIAL].max()))
     corners = section.voxels[:, None, :AXIAL] + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
-    return float(len(section.voxels) / ConvexHull(corners.reshape(-1, 2)).volume)
+    solid = len(section.voxels) / ConvexHull(corners.reshape(-1, 2)).volume
+    return Diameters(widest_span(section.positions), across, float(solid), level)
 
 
-def diameters_of(lesion: Lesion) -> Diameters:
-    """Return a lesion's longest and perpendicular diameters in mm, between voxel centres.
+class _Ruler:
+    """This class measures lesions' diameters in mm, between voxel centres, each lesion once."""
 
-    They are measured in the axial slice where their product is greatest. The result also gives that
-    slice's index, and how solid the lesion is there.
-    """
-    voxel_mm = float(lesion.grid.spacing[:AXIAL].max())
-    sections = lesion.sections(AXIAL)
-    found = (
-        Diameters(
-            widest_span(each.positions), perpendicular_span(each.positions, voxel_mm), level=at
+    def __init__(self) -> None:
+        self.in_each_slice = cache(
+            lambda lesion: [_in_section(each, at) for at, each in lesion.sections(AXIAL).items()]
         )
-        for at, each in sections.items()
-    )
-    widest = max(found, key=lambda each: (round(each.product, 1), len(sections[each.level].voxels)))
-    return widest._replace(solid=_solid_share(sections[widest.level]))
+
+    def widest(self, lesion: Lesion, levels: Collection[int] | None = None) -> Diameters:
+        """Return the diameters whose product is greatest, in any slice or in one of `levels`."""
+        found = (d for d in self.in_each_slice(lesion) if levels is None or d.level in levels)
+        return max(found, key=lambda d: (round(d.product, 1), d.solid), default=Diameters(0, 0))
+
+    def is_measurable(self, lesion: Lesion, rule: Rule) -> bool | None:
+        """Return whether a lesion is measurable under a rule, or None if it is borderline.
+
+        A lesion is borderline if one voxel would change the result. A large lesion is also
+        borderline if it is only a rim, or lies in only one slice.
+        """
+        *in_plane, thickness = lesion.grid.spacing
+        inner = self.widest(lesion)
+        if not rule.is_measurable(inner.plus(max(in_plane)), thickness):
+            return False
+        is_solid = inner.solid >= CRITERIA.min_solid_share and len(self.in_each_slice(lesion)) > 1
+        return (is_solid and rule.is_measurable(inner, thickness)) or None
 
 
-def _is_measurable(lesion: Lesion, rule: Rule) -> bool | None:
-    """Return whether a lesion is measurable under a response rule, or None if it is borderline.
+class _Response:
+    """This class finds the response of a timeline's `tracks` at visit `last`, under any rule."""
 
-    A lesion is borderline if one voxel would change the result. A large lesion is also borderline
-    if it is only a rim, or lies in only one slice.
-    """
-    *in_plane, thickness = lesion.grid.spacing
-    min_mm = 2 * thickness if thickness > _THICK_SLICE_MM else _MEASURABLE_MM
-    inner = diameters_of(lesion)
-    if inner.solid < _MIN_SOLID_SHARE or len(lesion.sections(AXIAL)) < 2:
-        return None if inner.longest + max(in_plane) >= min_mm else False
-    verdicts = {
-        bool(
-            each.longest >= min_mm
-            and each.perpendicular >= rule.min_perpendicular_mm * min_mm / _MEASURABLE_MM
-        )
-        for each in (inner, inner.plus(max(in_plane)))
-    }
-    return verdicts.pop() if len(verdicts) == 1 else None
+    def __init__(self, timeline: Timeline, tracks: Sequence[Track], last: int) -> None:
+        self._timeline, self._last, self._visits = timeline, last, range(last + 1)
+        self.tracks = [each for each in tracks if any(map(each.might_be_seen, self._visits))]
+        self.ruler = _Ruler()
 
+    def _may_be_measurable(self, track: Track, at: int, rule: Rule) -> bool:
+        return any(self.ruler.is_measurable(part, rule) is not False for part in track.own(at))
 
-def _category_by_size(sizes: Sizes, rule: Rule) -> str:
-    """Classify the last visit under a response rule as progression, partial response or stable.
+    def _is_followed(self, track: Track) -> bool:
+        is_known = (track.is_shown(at) or track.is_absent(at) for at in self._visits)
+        return all(is_known) and not track.may_have_moved(self.tracks)
 
-    `sizes` holds the diameters of each target lesion at each visit.
-    """
-    sums = [sum(map(rule.size, targets)) for targets in sizes]
-    nadir = int(np.argmin(sums[:-1]))
-    growth = max(
-        now.longest - then.longest for now, then in zip(sizes[-1], sizes[nadir], strict=True)
-    )
-    is_longer = growth >= rule.min_growth_mm or not rule.min_growth_mm
-    if sums[-1] and sums[-1] >= rule.progressive * sums[nadir] and is_longer:
-        return PROGRESSIVE
-    return PARTIAL if sums[-1] <= rule.partial * sums[0] else STABLE
+    def _targets(self, rule: Rule) -> list[Track]:
+        """Return the tracks that are measurable at baseline, or raise `CannotTellError`.
 
-
-def _three_measurements(track: Track, at: int) -> tuple[Diameters, Diameters, Diameters]:
-    """Return the diameters of a track's lesion at visit `at`, measured in three ways.
-
-    The results are from the mask, from the image intensities, and from the mask without necrosis.
-    They are zero if the lesion is not marked at that visit.
-    """
-    masked = track.timeline.scans[at]
-    if not track.parts[at]:
-        return Diameters(0, 0), Diameters(0, 0), Diameters(0, 0)
-    (lesion,), half_voxel = track.own(at), float(masked.grid.spacing[:AXIAL].mean()) / 2
-    by_mask = diameters_of(lesion).plus(half_voxel)
-    by_pixels = diameters_of(refined_by_brightness(lesion, masked.head, masked.lesions))
-    return by_mask, by_pixels.plus(half_voxel), by_mask.times(by_mask.solid**0.5)
-
-
-def _certain_category(targets: Sequence[Track], last: int, rule: Rule) -> str | None:
-    """Return the response category of the target lesions under a rule at visit `last`, or None.
-
-    The result is None unless each target is in one piece, every way of measuring gives the same
-    category, and the image intensities confirm it.
-    """
-    if any(len(track.parts[at]) > 1 for track in targets for at in range(last + 1)):
-        return None
-    ways = [[_three_measurements(track, at) for track in targets] for at in range(last + 1)]
-    categories = set()
-    for way, margin in product(range(3), (1 / _READER_TOLERANCE, _READER_TOLERANCE)):
-        *earlier, latest = ([each[way] for each in study] for study in ways)
-        categories.add(_category_by_size([*earlier, [each.times(margin) for each in latest]], rule))
-    if len(categories) > 1:
-        return None
-    category = categories.pop()
-    if category == PROGRESSIVE:
-        has_grown = any(t.change(at, last) == "increased" for t in targets for at in range(last))
-        return category if has_grown else None
-    changes = {track.change(0, last) for track in targets}
-    if category == PARTIAL:
-        return category if changes & {"decreased", "resolved"} else None
-    return None if None in changes else category
-
-
-def _targets(tracks: Sequence[Track], rule: Rule) -> list[Track]:
-    """Return the target lesions among `tracks`: those that are measurable at baseline under a rule.
-
-    Return an empty list if a reader might choose different targets, because a lesion is borderline
-    or there are too many.
-    """
-    at_baseline = {t: _is_measurable(t.own(0)[0], rule) for t in tracks if t.parts[0]}
-    targets = [track for track, is_measurable in at_baseline.items() if is_measurable]
-    return [] if None in at_baseline.values() or len(targets) > rule.max_targets else targets
-
-
-def _response(tracks: Sequence[Track], last: int, rule: Rule) -> str | None:
-    """Return the response category of a patient's lesion tracks under a rule at visit `last`.
-
-    Return None if there is no target lesion, or if the category is uncertain.
-    """
-    if not (targets := _targets(tracks, rule)):
-        return None
-    present = [track for track in tracks if track.parts[last]]
-    if any(not track.parts[at] for track in present for at in range(last)):
-        return PROGRESSIVE  # a new lesion
-    if not present:
-        return COMPLETE
-    others = (track for track in present if track not in targets)
-    if any(track.change(0, last) not in ("stable", "decreased") for track in others):
-        return None  # progression of a non-target lesion is a matter of clinical judgement
-    return _certain_category(targets, last, rule)
-
-
-def _sizes_in_words(tracks: Sequence[Track], at: int) -> str:
-    sizes = [diameters_of(part) for track in tracks for part in track.own(at)]
-    listed = "; ".join(f"{each.longest:.0f} × {each.perpendicular:.0f} mm" for each in sizes)
-    return f"Enhancing: {listed or 'nothing'}."
-
-
-def _require_every_lesion(timeline: Timeline, seen: Sequence[Track], last: int) -> None:
-    """Raise `CannotTellError` unless a timeline's lesions are all accounted for up to visit `last`.
-
-    Each track in `seen` has to be clearly visible or certainly absent at each visit. No unmarked
-    spot may be growing, and the common grid has to cover every visible lesion.
-    """
-    for track, at in product(seen, range(last + 1)):
-        if track.may_have_moved(seen) or not (track.is_shown(at) or track.is_absent(at)):
+        A reader might choose other targets if a lesion is borderline, or if there are too many.
+        """
+        sizes = {t: self.ruler.is_measurable(t.own(0)[0], rule) for t in self.tracks if t.parts[0]}
+        targets = [track for track, is_measurable in sizes.items() if is_measurable]
+        if None in sizes.values() or not 0 < len(targets) <= rule.max_targets:
+            raise CannotTellError(NO_TARGET)
+        for track in (each for each in targets if not self._is_followed(each)):
             raise CannotTellError(LOST_TRACK, f"It is at most {max(track.volumes):.3f} mL.")
-    has_none = not any(track.parts[last] for track in seen)
-    for spot in timeline.scans[last].unmarked_spots if has_none else ():
-        if spot.volume_ml >= _MEASURABLE_ML:  # a smaller one that has not grown is likely a vein
-            raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
-    for spot in (spot for at in range(1, last + 1) for spot in timeline.unmarked_growth(at)):
-        raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
-    if not timeline.holds_every_lesion:
-        raise CannotTellError(NOT_COVERED)
+        return targets
+
+    def _measurements(self, targets: Sequence[Track], levels: Collection[int]) -> Iterator[Sizes]:
+        """Yield the targets' diameters at each visit, in each way that a reader might measure."""
+        widest = self.ruler.widest
+
+        def by_mask(_: MaskedScan, part: Lesion) -> Diameters:
+            return widest(part)
+
+        def by_pixels(masked: MaskedScan, part: Lesion) -> Diameters:
+            return widest(masked.by_brightness(part))
+
+        def without_necrosis(_: MaskedScan, part: Lesion) -> Diameters:
+            return widest(part).times(widest(part).solid ** 0.5)
+
+        def with_fragments(masked: MaskedScan, part: Lesion) -> Diameters:
+            return widest(masked.with_fragments(part))
+
+        scans = [(at, self._timeline.scans[at]) for at in self._visits]
+        edge = float(self._timeline.grid.spacing[:AXIAL].mean()) / 2
+        for way in (by_mask, by_pixels, without_necrosis, with_fragments):
+            yield [[[way(m, p).plus(edge) for p in t.own(at)] for t in targets] for at, m in scans]
+        yield [[[widest(p, levels) for p in t.placed(at)] for t in targets] for at, _ in scans]
+
+    def _by_size(self, targets: Sequence[Track], rule: Rule, levels: Collection[int]) -> str | None:
+        """Return the targets' category, if all measurements agree and the images confirm it."""
+        category, last = rule.category(self._measurements(targets, levels)), self._last
+        if category == PROGRESSIVE:
+            grew = (
+                t.change(at, last) in ("increased", "new") for t in targets for at in range(last)
+            )
+            return category if any(grew) else None
+        changes = {track.change(0, last) for track in targets}
+        return None if category == PARTIAL and not changes & {"decreased", "resolved"} else category
+
+    def _is_new(self, track: Track) -> bool:
+        return bool(track.parts[self._last]) and not all(track.parts[: self._last])
+
+    def _require_no_other_progression(self, targets: Sequence[Track], rule: Rule) -> None:
+        """Raise `CannotTellError` if a lesion that is not a target could mean progression."""
+        last, timeline = self._last, self._timeline
+        for track in (each for each in self.tracks if each.parts[last] and each not in targets):
+            is_large = self._may_be_measurable(track, last, rule)
+            if not self._is_followed(track):
+                if is_large or rule.counts_any_new_lesion:
+                    raise CannotTellError(LOST_TRACK, f"It is {in_words(track.own(last)[0])}.")
+            elif self._is_new(track) or (
+                (is_large or rule.counts_any_new_lesion)
+                and track.volumes[last] > CRITERIA.volume_margins[0] * track.volumes[0]
+            ):
+                raise CannotTellError(TOO_CLOSE, f"It is {in_words(track.own(last)[0])}.")
+        for spot in (spot for at in self._visits[1:] for spot in timeline.unmarked_growth(at)):
+            if rule.counts_any_new_lesion or self.ruler.is_measurable(spot, rule) is not False:
+                raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
+        if not timeline.holds_every_lesion:
+            raise CannotTellError(NOT_COVERED)
+
+    def category(self, rule: Rule, levels: Collection[int]) -> str:
+        """Return the response under a rule, as the slices `levels` show it, or raise."""
+        targets, last = self._targets(rule), self._last
+        for track in filter(self._is_new, filter(self._is_followed, self.tracks)):
+            counts = rule.counts_any_new_lesion or self.ruler.is_measurable(
+                track.own(last)[0], rule
+            )
+            if counts and any(as_one(track.placed(last)).section(AXIAL, at) for at in levels):
+                return PROGRESSIVE
+        has_gone = not any(track.parts[last] for track in self.tracks)
+        category = COMPLETE if has_gone else self._by_size(targets, rule, levels)
+        if category is None:
+            raise CannotTellError(TOO_CLOSE)
+        if category != PROGRESSIVE:
+            self._require_no_other_progression(targets, rule)
+        for spot in self._timeline.scans[last].unmarked_spots if has_gone else ():
+            if self.ruler.is_measurable(spot, RULES[RANO]) is not False:  # a smaller one is a vein
+                raise CannotTellError(LOST_TRACK, f"It is {in_words(spot)}.")
+        return category
+
+    def levels(self) -> list[int]:
+        """Return the slices, of one even stack, that best show each large or new lesion."""
+        grid, scores = self._timeline.grid, list[NDArray[np.float64]]()
+        for track in self.tracks:
+            is_large = any(
+                self._may_be_measurable(track, at, r) for at in self._visits for r in RULES.values()
+            )
+            if is_large or (self._is_new(track) and self._is_followed(track)):
+                for at in (at for at in self._visits if track.parts[at]):
+                    products = np.zeros(grid.shape[AXIAL])
+                    for each in self.ruler.in_each_slice(track.placed(at)[0]):
+                        products[each.level] = each.product
+                    scores.append(products / max(products.max(), 1))
+        if not scores:
+            raise CannotTellError(NO_TARGET)
+        if not (found := Stacks.of(grid, len(self._visits)).levels_cutting(scores, len(scores))):
+            raise CannotTellError(NO_STACK)
+        return found
+
+    def sizes_in_words(self, at: int) -> str:
+        sizes = [self.ruler.widest(part) for track in self.tracks for part in track.own(at)]
+        listed = "; ".join(f"{each.longest:.0f} × {each.perpendicular:.0f} mm" for each in sizes)
+        return f"Enhancing: {listed or 'nothing'}."
 
 
 def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> Finding:
@@ -235,27 +202,25 @@ def response_finding(timeline: Timeline, tracks: Sequence[Track], last: int) -> 
     The baseline is the timeline's first visit. Raise `CannotTellError` if neither rule gives a
     certain category.
     """
-    studies = range(last + 1)
-    seen = [track for track in tracks if any(map(track.might_be_seen, studies))]
-    if not any(_targets(seen, rule) for rule in RULES.values()):
-        raise CannotTellError(NO_TARGET)
-    _require_every_lesion(timeline, seen, last)
-    responses = {name: _response(seen, last, rule) for name, rule in RULES.items()}
-    if not any(responses.values()):
-        raise CannotTellError(TOO_CLOSE)
-    levels = sorted(
-        {diameters_of(part).level for t in seen for at in studies for part in t.placed(at)}
-    )
+    response = _Response(timeline, tracks, last)
+    levels, categories, doubts = response.levels(), {}, []
+    for name, rule in RULES.items():
+        try:
+            categories[name] = response.category(rule, levels)
+        except CannotTellError as doubt:
+            doubts.append(doubt)
+    if not categories:
+        raise doubts[0]
     foci = [timeline.grid.middle_of_slice(level, AXIAL) for level in levels]
     observations = [
         Observation(
             study_uid=timeline.scans[at].study.study_uid,
-            present=any(track.parts[at] for track in seen),
-            quote=_sizes_in_words(seen, at),
+            present=any(track.parts[at] for track in response.tracks),
+            quote=response.sizes_in_words(at),
             place=timeline.place(at, foci[0], foci=foci),
-            responses={name: r for name, r in responses.items() if r} if at == last else None,
+            responses=categories if at == last else None,
         )
-        for at in studies
+        for at in range(last + 1)
     ]
     return timeline.reference.finding("response", "enhancing lesion", observations)
 
@@ -268,20 +233,26 @@ def target_finding(masked: MaskedScan) -> Finding | None:
     """
     if not (masked.lesions and masked.shows(largest := masked.lesions[0])):
         return None
-    if not _is_measurable(largest, RULES[RANO]):
+    ruler = _Ruler()
+    if not ruler.is_measurable(largest, RULES[RANO]):
         return None
-    sizes = diameters_of(largest)
+    sizes = ruler.widest(largest)
     others = masked.lesions[1:] + masked.unmarked_spots
-    rivals = filter(None, (other.section(AXIAL, sizes.level) for other in others))
-    by_pixels = refined_by_brightness(largest, masked.head, masked.lesions).section(
-        AXIAL, sizes.level
-    )
-    if not by_pixels or any(
-        diameters_of(r).product * CLEARLY_LARGER > sizes.product for r in rivals
+    rivals = (ruler.widest(other, [sizes.level]) for other in others)
+    by_pixels = masked.by_brightness(largest).section(AXIAL, sizes.level)
+    # In one slice, a lesion can have several pieces, which a reader might not measure as one.
+    section = largest.section(AXIAL, sizes.level)
+    assert section
+    main_piece = ruler.widest(section.pieces[0])
+    is_in_pieces = main_piece.product * CRITERIA.clearly_larger < sizes.product
+    if (
+        not by_pixels
+        or is_in_pieces
+        or any(e.product * CRITERIA.clearly_larger > sizes.product for e in rivals)
     ):
         return None
     point = masked.grid.middle_of_slice(sizes.level, AXIAL)
-    section = Section(
+    widest = Section(
         plane="axial",
         point=point,
         diameter_mm=round(sizes.longest, 1),
@@ -292,6 +263,6 @@ def target_finding(masked: MaskedScan) -> Finding | None:
         study_uid=masked.study.study_uid,
         present=True,
         quote=f"It is {sizes.longest:.0f} × {sizes.perpendicular:.0f} mm in this slice.",
-        place=masked.place(point, widest=section),
+        place=masked.place(point, widest=widest),
     )
     return masked.finding("target", "largest enhancing lesion", [seen])

@@ -1,18 +1,22 @@
 """This module writes the review page, which shows one card for each item."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from braintrace_eval.construct.accounting import Fate
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import CHECKED, QUOTES, Quote
+from braintrace_eval.construct.facts import CohortStudy, Exclusion
 from braintrace_eval.construct.review.decisions import Decisions
+from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.items import Instance
 from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import in_usual_order, plain_name
+from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.storage.files import write_atomically
 
@@ -93,6 +97,31 @@ def _in_review_order(rows: Sequence[Row]) -> list[Row]:
     )
 
 
+def excluded_for_page(
+    page: Path,
+    unasked: Iterable[Fate],
+    exclusions: Iterable[Exclusion],
+    studies: Iterable[CohortStudy],
+) -> dict[str, dict[str, list[Any]]]:
+    """Return, by patient id, the exclusions of visits and the lesions that gave no question.
+
+    The lesions' pictures are put beside the page. The largest lesion comes first.
+    """
+    gallery, visit_of, earlier = Gallery(page), {}, Counter[str]()
+    for study in studies:
+        earlier[study.patient_uid] += 1
+        visit_of[study.study_uid] = study.patient_uid, f"Visit {earlier[study.patient_uid]}"
+    found: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"visits": [], "lesions": []})
+    for each in (each for each in exclusions if each.subject in visit_of):
+        patient, visit = visit_of[each.subject]
+        found[patient]["visits"].append(f"{visit}: {each.reason}. {each.detail}")
+    for fate in sorted(unasked, key=lambda fate: -fate.site.volume_ml):
+        patient, visit = visit_of[fate.site.study_uid]
+        about = f"{fate.as_exclusion.detail} {visit}."
+        found[patient]["lesions"].append([about, fate.reason, gallery.add(fate.site.picture)])
+    return dict(sorted(found.items()))
+
+
 def write_page(
     page: Path,
     rows: Sequence[Row],
@@ -100,6 +129,7 @@ def write_page(
     decisions: Decisions,
     key: str,
     pairs: Sequence[RegisteredPair],
+    excluded: Mapping[str, Mapping[str, Sequence[Any]]],
 ) -> None:
     """Write the HTML review page, with each item's card and the decisions made so far.
 
@@ -120,6 +150,8 @@ def write_page(
         templates=templates,
         patients=patients,
         pairs=sorted(pairs, key=lambda pair: pair.fit),
+        excluded=excluded,
+        criteria=CRITERIA,
         settings={"key": key, "reviewers": decisions.reviewers.for_page()},
     )
     write_atomically(page, parts)

@@ -14,64 +14,61 @@ from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.slice_selection import offsets_from_middle, slice_stride
 from braintrace_eval.evidence import Evidence
-from braintrace_eval.evidence.presentation import Plan
+from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.prompts import series_caption
 from braintrace_eval.evidence.render import render_study
+from braintrace_eval.evidence.store import save_array
 from braintrace_eval.evidence.views import View
 from braintrace_eval.imaging.grid import RAS_AXIS, Grid
-from braintrace_eval.imaging.lesions import Lesion
+from braintrace_eval.imaging.lesions import Lesion, as_one
 from braintrace_eval.imaging.overlays import extent_mm, outline_svg
 from braintrace_eval.imaging.resampling import Frame, as_rows
 from braintrace_eval.imaging.slices import Cut, upright_position
+from braintrace_eval.items import Question
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import ASKS_PLANE, ASKS_SEQUENCE
 from braintrace_eval.report.inputs import Gallery
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Series
+from braintrace_eval.storage.files import sha256
 
 _MIN_SLICES = 7  # in a stack that the reviewer scrolls through
 
 
 @lru_cache(maxsize=32)
-def _mask_voxels(file: Path, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
+def _mask_voxels(file: str, scan: Frame, frame: Frame | None) -> NDArray[np.intp]:
     """Load a mask's voxel indices from a file, and return them with shape `(n, 3)`.
 
-    They are resampled from the grid of `scan` to `frame`, if that is given. The result is empty if
-    the file does not exist.
+    They are resampled from the grid of `scan` to `frame`, if that is given.
     """
-    marked = Lesion(np.load(file).astype(np.intp), scan.grid) if file.exists() else None
-    drawn = marked.on(frame.in_scan) if marked and frame else marked
+    marked = Lesion(np.load(file).astype(np.intp), scan.grid)
+    drawn = marked.on(frame.in_scan) if frame else marked
     return drawn.voxels if drawn else np.empty((0, 3), np.intp)
 
 
-class Outlines:
-    """This class stores mask voxels, and draws lesion outlines from them.
+def outline_key(uid: str, series: Series) -> str:
+    return f"{uid}.{series.fingerprint}"
 
-    The voxels are saved in a folder, so that no mask is read twice.
+
+def save_outline(marked: Sequence[Lesion], folder: Path) -> str:
+    """Save a mask's voxel indices in a folder, and return the file's path."""
+    voxels = as_one(marked).voxels.astype(np.int16)
+    save_array(path := str(folder / f"{sha256(voxels.tobytes())[:32]}.npy"), voxels)
+    return path
+
+
+def _outline(view: View, scan: Grid, outlines: Mapping[str, str]) -> str | None:
+    """Return the lesion outline in a view as SVG, or None if no saved mask reaches that slice.
+
+    `scan` is the scan's native grid. `outlines` has the saved files, by `outline_key`.
     """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def _file(self, uid: str, series: Series) -> Path:
-        return self._folder / f"{uid}.{series.fingerprint}.npy"
-
-    def keep(self, marked: Mapping[tuple[str, Series], NDArray[np.int16]]) -> None:
-        """Save mask voxels to disk, given as `(n, 3)` index arrays by MRI study id and series."""
-        for scan, voxels in marked.items():
-            np.save(self._file(*scan), voxels)
-
-    def svg(self, view: View, scan: Grid) -> str | None:
-        """Return the lesion outline in a view as SVG, or None if no saved mask reaches that slice.
-
-        `scan` is the scan's native grid.
-        """
-        cut, axis = view.cut, RAS_AXIS[view.cut.plane]
-        native_frame = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
-        voxels = _mask_voxels(self._file(view.study_uid, view.series), native_frame, cut.frame)
-        grid = cut.grid_for(scan)
-        inside = voxels[voxels[:, axis] == upright_position(cut, grid, axis)]
-        return outline_svg(inside, grid, axis) if len(inside) else None
+    if not (file := outlines.get(outline_key(view.study_uid, view.series))):
+        return None
+    cut, axis = view.cut, RAS_AXIS[view.cut.plane]
+    native_frame = Frame(scan.shape, as_rows(scan.affine), as_rows(np.eye(4)))
+    voxels, grid = _mask_voxels(file, native_frame, cut.frame), cut.grid_for(scan)
+    inside = voxels[voxels[:, axis] == upright_position(cut, grid, axis)]
+    return outline_svg(inside, grid, axis) if len(inside) else None
 
 
 class Stack(NamedTuple):
@@ -173,10 +170,17 @@ class Pictures:
         paths = [self._path(view) for stack in stacks for view in stack.views]
         return bool(paths) and all(Path(path).exists() for path in paths)
 
-    def for_page(self, stack: Stack, outlines: Outlines, gallery: Gallery) -> Mapping[str, Any]:
+    def if_drawn(self, question: Question) -> Presentation | None:
+        """Return a question's prompts and images, or None unless the cache has all the images."""
+        shown = self._evidence.present_unrendered([question]).get(question.id)
+        return shown if shown and all(Path(path).exists() for path in shown.images) else None
+
+    def for_page(
+        self, stack: Stack, outlines: Mapping[str, str], gallery: Gallery
+    ) -> Mapping[str, Any]:
         """Add a stack's images and outlines to the gallery, and return its data for the page."""
         first, axis = stack.views[0], RAS_AXIS[stack.start.plane]
-        svgs = [stack.scan and outlines.svg(view, stack.scan) for view in stack.views]
+        svgs = [stack.scan and _outline(view, stack.scan, outlines) for view in stack.views]
         grid = stack.scan and first.cut.grid_for(stack.scan)
         return {
             "study": first.timepoint.position,

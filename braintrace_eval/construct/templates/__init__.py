@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import get_args
 
 from braintrace_eval.construct.facts import Region, Side, Signal
+from braintrace_eval.construct.response import RANO, RANO_BM, RESPONSES
 from braintrace_eval.construct.templates import answer_rules, rubrics, subjects
-from braintrace_eval.construct.templates.answer_rules import RANO, RANO_BM
 from braintrace_eval.construct.templates.definition import Step, Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.evidence.views import CASE_SEQUENCES, KEY_SLICES
@@ -26,7 +26,7 @@ _ENHANCEMENT = {
 _HOW_TO_MEASURE = {
     RANO: "For each enhancing lesion of at least 10 by 10 mm at TP0, multiply its longest diameter "
     "by the longest at right angles to it, and add these up. Progressive disease is a new "
-    "enhancing lesion, or a sum at least 25% above the smallest so far. Otherwise, complete "
+    "lesion of that size, or a sum at least 25% above the smallest so far. Otherwise, complete "
     "response is no enhancing lesion, partial response is a sum at least 50% below TP0's, and "
     "stable disease is neither.",
     RANO_BM: "Add up the longest diameters of the enhancing lesions that are at least 10 by 5 mm "
@@ -157,7 +157,7 @@ MULTIPLE_CHOICE = [
     Template(
         "L4.5", "Resp", subjects.each_course,
         "Taking the {s.name} as the only target, which RANO-like category fits the latest study?",
-        answer_rules.response, answer_rules.RESPONSES, ("t1w", "flair"), needs="contrast",
+        answer_rules.response, RESPONSES, ("t1w", "flair"), needs="contrast",
     ),
     Template(
         "L4.6", "Traj", subjects.each_structure_course,
@@ -177,12 +177,12 @@ OPEN_ENDED = [
     ),
     Template(
         "L3.6", "Effect", subjects.each_interval,
-        "Describe what happened to the {s.lesion.what} from TP0 to TP1, and say where it lies.",
+        "Describe what happened to the {s.lesion.what} from TP0 to TP1.{s.request_for_site}",
         rubrics.last_interval, sequences=("t2w", "flair"), has_3d_variant=True,
     ),
     Template(
         "L4.4", "Traj", subjects.each_course,
-        "Sum up the course of the {s.lesion.what} over these studies, and say where it lies.",
+        "Sum up the course of the {s.lesion.what} over these studies.{s.request_for_site}",
         rubrics.course, sequences=("t2w", "flair"), has_3d_variant=True,
     ),
     Template(
@@ -192,13 +192,14 @@ OPEN_ENDED = [
     ),
     Template(
         "L5.2", "Imp", subjects.each_course,
-        "What is the status of the {s.lesion.what} at the latest study, against the one before? "
-        "Name its site.",
+        "What is the status of the {s.lesion.what} at the latest study, against the one before?"
+        "{s.request_for_site}",
         rubrics.last_interval, sequences=_ALL_SEQUENCES,
     ),
     Template(
         "L5.3", "Comp", subjects.each_course,
-        "Compare the {s.lesion.what} at the latest study with the first study. Name its site.",
+        "Compare the {s.lesion.what} at the latest study with the first study."
+        "{s.request_for_site}",
         rubrics.first_against_last, sequences=_ALL_SEQUENCES,
     ),
     Template(
@@ -259,7 +260,7 @@ def _response(id_: str, rule: str, min_visits: int, max_visits: int) -> Template
         subjects.each_of("response", min_visits, max_visits),
         f"Under {rule}, what is the response by size at the latest study? {_HOW_TO_MEASURE[rule]}",
         lambda s: (s.now.responses or {}).get(rule),
-        answer_rules.RESPONSES,
+        RESPONSES,
         needs="every size",
     )
 
@@ -279,8 +280,13 @@ CLINICAL = [
     ),
     Template(
         "L3.9", "Quant", subjects.each_of("signal"),
-        "From TP0 to TP1, what happened to the amount of abnormal signal between the corners?",
-        lambda s: s.now.change, answer_rules.DIRECTIONS[:2],
+        "From TP0 to TP1, what happened to the amount of {s.lesion.what} between the corners?",
+        lambda s: s.now.change, answer_rules.DIRECTIONS,
+    ),
+    Template(
+        "L3.1", "Quant", subjects.each_of("burden"),
+        "From TP0 to TP1, what happened to the total amount of {s.lesion.what}?",
+        lambda s: s.now.change, answer_rules.DIRECTIONS, needs="every focus",
     ),
     *(_response("L3.10", rule, 2, 2) for rule in _HOW_TO_MEASURE),
     *(_response("L4.5", rule, 3, 8) for rule in _HOW_TO_MEASURE),

@@ -6,9 +6,20 @@ A rule returns None if the evidence does not determine the answer.
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
+from math import sqrt
 
 from braintrace_eval.construct.facts import Observation
+from braintrace_eval.construct.response import (
+    COMPLETE,
+    PARTIAL,
+    PROGRESSIVE,
+    RANO,
+    RULES,
+    Diameters,
+)
 from braintrace_eval.construct.templates.subjects import Subject
+from braintrace_eval.imaging.change import Size, change_in_size
+from braintrace_eval.imaging.criteria import CRITERIA, direction
 
 INCREASED, DECREASED, STABLE = DIRECTIONS = ("increased", "decreased", "stable")
 GROWING, SHRINKING, UNCHANGED, FLUCTUATING = COURSES = (
@@ -18,42 +29,9 @@ SIZES = ("under 10 mm", "10 to 19 mm", "20 to 29 mm", "30 mm or more")
 MANY = 4  # counts from this number up share the option "4 or more"
 COUNTS = ("0", "1", "2", "3", "4 or more")
 PRODUCTS = ("under 250 mm²", "250 to 499 mm²", "500 to 999 mm²", "1,000 mm² or more")
-RANO, RANO_BM = "RANO 2.0", "RANO-BM"
 QUARTILES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
-RESPONSES = (
-    "complete response (CR)", "partial response (PR)", "stable disease (SD)",
-    "progressive disease (PD)",
-)  # fmt: skip
-
-# A ratio between the two margins is too close to call, and makes no item.
-_LESION_MARGINS = (1.1, 1.2)
-_VOLUME_MARGINS = (1.2, 1.3)  # for a lesion's volume
-_STRUCTURE_MARGINS = (1.05, 1.1)
+_SIZE_BOUNDS_MM, _PRODUCT_BOUNDS_MM2 = (10, 20, 30), (250, 500, 1000)
 _MASS_EFFECT = ("none", "mild", "marked")
-
-
-def _direction(before: float, after: float, margins: tuple[float, float]) -> str | None:
-    """Classify the change between two positive sizes as increased, decreased or stable.
-
-    The ratio is the larger size over the smaller. It is stable up to the first of the `margins`.
-    Return None if it lies between the two margins.
-    """
-    ratio = max(before, after) / min(before, after)
-    if ratio <= margins[0]:
-        return STABLE
-    return None if ratio < margins[1] else INCREASED if after > before else DECREASED
-
-
-def size_change_in_masks(
-    diameters: tuple[float, float], volumes: tuple[float, float]
-) -> str | None:
-    """Return "increased", "decreased" or "stable" for a lesion, by both its diameters and volumes.
-
-    Each argument is a (before, after) pair. Return None if the two measures disagree or are
-    borderline.
-    """
-    by_diameter = _direction(*diameters, _LESION_MARGINS)
-    return by_diameter if by_diameter == _direction(*volumes, _VOLUME_MARGINS) else None
 
 
 def size_change(before: Observation, after: Observation) -> str | None:
@@ -68,11 +46,7 @@ def size_change(before: Observation, after: Observation) -> str | None:
     stated = after.change if after.change in DIRECTIONS else None
     if before.size_mm is None or after.size_mm is None:
         return stated
-    if before.volume_ml and after.volume_ml:
-        volumes = before.volume_ml, after.volume_ml
-        measured = size_change_in_masks((before.size_mm, after.size_mm), volumes)
-    else:
-        measured = _direction(before.size_mm, after.size_mm, _LESION_MARGINS)
+    measured = change_in_size(*(Size(each.size_mm, each.volume_ml) for each in (before, after)))
     is_confirmed = after.in_pixels is None or after.in_pixels.get(before.study_uid) == measured
     return measured if stated in (None, measured) and is_confirmed else None
 
@@ -123,15 +97,15 @@ def lesion_course(s: Subject) -> str | None:
         return course
     if s.is_from_masks:
         return _without_drift(course, size_change(s.seen[0], s.now))
-    return _without_drift(course, _direction(sizes[0], sizes[-1], _LESION_MARGINS))
+    return _without_drift(course, direction(sizes[0], sizes[-1], CRITERIA.diameter_margins))
 
 
 def structure_change(s: Subject) -> str | None:
-    return _direction(s.volumes()[0], s.volumes()[-1], _STRUCTURE_MARGINS)
+    return direction(s.volumes()[0], s.volumes()[-1], CRITERIA.structure_margins)
 
 
 def structure_course(s: Subject) -> str | None:
-    steps = [_direction(a, b, _STRUCTURE_MARGINS) for a, b in pairwise(s.volumes())]
+    steps = [direction(a, b, CRITERIA.structure_margins) for a, b in pairwise(s.volumes())]
     return _without_drift(_course(steps), structure_change(s))
 
 
@@ -142,16 +116,16 @@ def asymmetry(s: Subject) -> str | None:
     """
     (right,), (left,) = s.volumes(f"right {s.structure}"), s.volumes(f"left {s.structure}")
     named = {INCREASED: "left larger", DECREASED: "right larger", STABLE: "about equal", None: None}
-    return named[_direction(right, left, _STRUCTURE_MARGINS)]
+    return named[direction(right, left, CRITERIA.structure_margins)]
 
 
 def quartile(s: Subject) -> str | None:
     """Return the quarter of the cohort in which the volume of a subject's structure lies.
 
-    Return None if the volume is within 1% of a cut point, or if the cohort has no quartiles.
+    Return None if the volume is very near a cut point, or if the cohort has no quartiles.
     """
     cuts, (volume,) = s.patient.quartiles.get(s.structure), s.volumes()
-    if not cuts or any(abs(volume - cut) < 0.01 * cut for cut in cuts):
+    if not cuts or any(abs(volume - cut) < CRITERIA.min_quartile_margin * cut for cut in cuts):
         return None
     return QUARTILES[bisect_right(cuts, volume)]
 
@@ -167,34 +141,38 @@ def _common_range(
     return found.pop() if len(found) == 1 else None
 
 
+def _as_read(lengths: Sequence[float]) -> list[float]:
+    """Return the shortest and the longest length that a reader might measure for these lengths."""
+    return [min(lengths) / CRITERIA.reader_tolerance, max(lengths) * CRITERIA.reader_tolerance]
+
+
 def size_bucket(s: Subject) -> str | None:
     """Return the range of the largest diameter of a subject's lesion, such as "10 to 19 mm".
 
-    Return None if the size is unknown, or if adding one voxel, or measuring by intensity instead of
-    the mask, gives another range.
+    Return None if the size is unknown. Also return None if a reader's error, adding one voxel, or
+    measuring by intensity instead of the mask gives another range.
     """
     if not (size := s.now.size_mm):
         return None
     place = s.place
-    at_most = size + ((place and place.voxel_mm) or 0) * 0.99
+    with_edge = size + ((place and place.voxel_mm) or 0)
     by_pixels = (place and place.widest and place.widest.by_pixels_mm) or size
-    return _common_range(SIZES, (10, 20, 30), (size, at_most, by_pixels))
+    return _common_range(SIZES, _SIZE_BOUNDS_MM, _as_read([size, with_edge, by_pixels]))
 
 
 def product_bucket(s: Subject) -> str | None:
     """Return the range of the product of the two perpendicular diameters of a subject's lesion.
 
-    Return None if they are unknown, or if adding one voxel, or measuring by intensity instead of
-    the mask, gives another range.
+    Return None if they are unknown. Also return None if a reader's error, adding one voxel, or
+    measuring by intensity instead of the mask gives another range.
     """
     place = s.place
     if not (place and place.widest and place.widest.perpendicular_mm):
         return None
     longest, across = place.widest.diameter_mm, place.widest.perpendicular_mm
     edges = 0, place.voxel_mm or 0, (place.widest.by_pixels_mm or longest) - longest
-    return _common_range(
-        PRODUCTS, (250, 500, 1000), [(longest + mm) * (across + mm) for mm in edges]
-    )
+    sides = _as_read([sqrt((longest + mm) * (across + mm)) for mm in edges])
+    return _common_range(PRODUCTS, _PRODUCT_BOUNDS_MM2, [side**2 for side in sides])
 
 
 def count_bucket(s: Subject) -> str | None:
@@ -257,36 +235,50 @@ def peak(s: Subject) -> str | None:
     )
     if s.is_from_masks and not (all(rises) and all(falls)):
         return None
-    return f"TP{at}" if largest >= runner_up * _LESION_MARGINS[1] else None
+    return f"TP{at}" if largest >= runner_up * CRITERIA.clearly_larger else None
 
 
 def response(s: Subject) -> str | None:
-    """Return the RANO-like response category of a subject's lesion, from its squared diameters.
+    """Return the RANO category of a lesion from reports, whose one diameter stands for both.
 
-    Return None if a size is unknown, or unless the lesion enhanced at baseline and still enhances
-    or has resolved.
+    Return None unless the lesion was measurable and enhanced at baseline, and still enhances or has
+    resolved. Also return None if the reports' own words contradict the category.
     """
-    sizes = _sizes(s)
-    if sizes is None or not s.seen[0].present or s.seen[0].enhancement in (None, "none"):
+    sizes, rule = _sizes(s), RULES[RANO]
+    if sizes is None or s.seen[0].enhancement in (None, "none"):
         return None
     if s.now.present and s.now.enhancement in (None, "none"):
         return None  # RANO measures only the enhancing part
-    baseline, nadir, latest = sizes[0] ** 2, min(sizes[:-1]) ** 2, sizes[-1] ** 2
-    if not latest:
-        return RESPONSES[0]
-    return RESPONSES[3 if latest >= 1.25 * nadir else 1 if latest <= 0.5 * baseline else 2]
+    if not rule.is_measurable(Diameters(sizes[0], sizes[0])):
+        return None
+    if not s.now.present:
+        return COMPLETE
+    if 0 in sizes and not rule.is_measurable(Diameters(sizes[-1], sizes[-1])):
+        return None  # a lesion that returns is new, and counts only once it is measurable
+    category = rule.category([[[[Diameters(size, size)]] for size in sizes]])
+    stated = {seen.change for seen in s.seen[1:]}
+    needs = {PROGRESSIVE: {INCREASED, "new", None}, PARTIAL: {DECREASED, None}}
+    return category if stated & needs.get(str(category), stated) else None
+
+
+def _is_plain_at_both(s: Subject) -> bool:
+    """Return whether the shown slice has enough of a lesion at both visits to call it the same."""
+    shown = [
+        seen.place.shown_mm for seen in s.seen if seen.place and seen.place.shown_mm is not None
+    ]
+    return not shown or min(shown) >= CRITERIA.min_remaining_share * max(shown)
 
 
 def is_new(s: Subject) -> str | None:
     before, after = s.seen
-    unclear = not after.present or (before.present and after.change == "new")
-    return None if unclear else yes_or_no(not before.present)
+    unclear = before.present and (after.change == "new" or not _is_plain_at_both(s))
+    return None if unclear or not after.present else yes_or_no(not before.present)
 
 
 def has_gone(s: Subject) -> str | None:
     before, after = s.seen
-    unclear = not before.present or (after.present and after.change == "resolved")
-    return None if unclear else yes_or_no(not after.present)
+    unclear = after.present and (after.change == "resolved" or not _is_plain_at_both(s))
+    return None if unclear or not before.present else yes_or_no(not after.present)
 
 
 def yes_or_no(holds: bool) -> str:

@@ -96,8 +96,16 @@ class Subject:
 
     @property
     def noun(self) -> str:
-        """Return the noun for this subject's finding from masks: "lesion" or "enhancing lesion"."""
-        return "enhancing lesion" if "enhancing" in self.lesion.what else "lesion"
+        """Return the noun for this subject's finding from masks, such as "enhancing lesion"."""
+        nouns = "enhancing lesion", "bright spot", "dark spot"
+        return next((noun for noun in nouns if noun in self.lesion.what), "lesion")
+
+    @property
+    def request_for_site(self) -> str:
+        """Return a further sentence that asks for as much of the finding's site as is known."""
+        if self.lesion.region:
+            return " Name its side and region." if self.lesion.side else " Name its region."
+        return " Name its side of the patient." if self.lesion.side else ""
 
     @property
     def unsided_name(self) -> str:

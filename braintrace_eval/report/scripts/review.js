@@ -13,6 +13,7 @@ import {
   standing,
 } from "./decisions.js";
 import { all, byId, make, number } from "./dom.js";
+import { bindExcluded } from "./excluded.js";
 import { bindKeys, isDeliberateInput } from "./keys.js";
 import { bindSaving, showSaving } from "./saving.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
@@ -207,6 +208,7 @@ byId("comment").addEventListener("input", ({ target }) => {
 });
 byId("help").addEventListener("click", () => byId("how").scrollIntoView());
 bindSaving(sheetFile, redraw);
+bindExcluded();
 bindControls(byId("filters"), () => ({ item: "" }));
 onOtherTab(redraw);
 onState(showItem);

@@ -1,5 +1,6 @@
 """This module reads the geometry, the values and the label names of a mask in any format."""
 
+import glob
 import re
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from braintrace_eval.core.errors import InputError
 from braintrace_eval.imaging.grid import Matrix
 from braintrace_eval.imaging.masks import LabelNames
 from braintrace_eval.imaging.nifti import SIZE_LIMIT, DamagedFileError, read_volume
-from braintrace_eval.sources.loose_files import first_bytes, is_volume
+from braintrace_eval.sources.loose_files import first_bytes, is_volume, stamp_of
 from braintrace_eval.sources.own.scans import Mask, header_of
 from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.storage.tables import read_table
@@ -194,3 +195,11 @@ def label_names(path: Path, top: Path) -> LabelNames:
         spellings = (row.get(column, "").strip() for column in ("name", "abbreviation"))
         names[int(number[1])] = tuple(filter(None, spellings))
     return names
+
+
+def mask_stamp(mask: Mask) -> list[str]:
+    """Return texts that change when a mask's file, or the table of its labels, is modified."""
+    files = mask.path, _find_label_table(mask.path, mask.top)
+    # A header such as .nhdr keeps its voxels in another file of the same name.
+    beside = mask.path.parent.glob(f"{glob.escape(mask.path.stem)}.raw*")
+    return [f"{path}:{stamp_of(path)}" for path in (*files, *beside) if path and path.exists()]
