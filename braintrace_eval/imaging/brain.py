@@ -38,6 +38,10 @@ _GYRUS_LENGTH_MM, _CORTEX_MM = 14, 4
 _SOLID_CORES = ((0.7, 11), (0.55, _CORE_DEPTH_MM))
 # An adult's brain is up to about 200 mm long and 135 mm high, and has up to about 1,900 mL.
 _MAX_LENGTH_MM, _MAX_HEIGHT_MM, _MAX_ML = 220, 150, 2300
+# Down to this depth below the brain's top, skull and scalp take up to 25 mm in front of it.
+_FOREHEAD_MM, _MAX_GAP_MM, _SCALP_ABOVE = 34, 35, 0.5
+_MAX_DOME_MM = 90  # a brain with a longer flat top is cut off by the edge of the scan
+_SOFTER_CONTRAST = 0.55  # an exponent
 _MIN_ML = 100  # a scan may cover only a part of the brain
 _TOO_SMALL = f"no mass of tissue in it has {_MIN_ML} mL"
 
@@ -178,6 +182,36 @@ def _is_too_large(brain: Brain) -> bool:
     return bool(is_too_wide or brain.volume_ml > _MAX_ML)
 
 
+def _inside_bone(values: Values, centre: Brain, *, is_t1: bool) -> Brain:
+    """Return the tissue that bone encloses around `centre`. It is too small if there is none."""
+    evened = _without_bias(values, centre)[centre.mask]
+    darker_tissue = np.percentile(evened[evened > _BIAS_RANGE[0]], _DARKER_TISSUE_PERCENTILE)
+    brain = centre
+    for attempt, fraction in enumerate((_BONE_FRACTIONS[0], *_BONE_FRACTIONS)):
+        even = _without_bias(values, brain)
+        tissue = (even > fraction * darker_tissue) & ~(is_t1 & (even > _FAT_ABOVE))
+        brain = _thick_part(tissue, centre)
+        # The first attempt serves only to estimate the bias in the whole brain.
+        if brain.volume_ml < _MIN_ML or (attempt and not _is_too_large(brain)):
+            return brain
+    raise NoBrainError("no skull separates its brain from the face")
+
+
+def _gap_to_forehead_mm(brain: Brain, values: Values) -> float:
+    """Return how far a head reaches in front of its brain, well above the eyes.
+
+    The result is 0 if the scan lacks the top of the head, because the level is then unknown.
+    """
+    surface = brain.surface
+    head = brain.grid.positions(np.argwhere(ndimage.binary_opening(values > _SCALP_ABOVE)))
+    top = surface[:, 2].max()
+    if np.ptp(surface[surface[:, 2] > top - _VOXEL_MM, 1]) > _MAX_DOME_MM:
+        return 0
+    above = (each[each[:, 2] > top - _FOREHEAD_MM] for each in (head, surface))
+    forehead, brains_front = (each[:, 1].max(initial=-np.inf) for each in above)
+    return float(forehead - brains_front)
+
+
 def find_brain(head: Head, *, is_t1: bool) -> Brain:
     """Return the brain in a scan, or raise `NoBrainError`.
 
@@ -198,16 +232,11 @@ def find_brain(head: Head, *, is_t1: bool) -> Brain:
     corners = np.transpose([(each.start, each.stop) for each in around])
     values, centre = values[around], Brain(centre.mask[around], grid.part(*corners))
 
-    evened = _without_bias(values, centre)[centre.mask]
-    darker_tissue = np.percentile(evened[evened > _BIAS_RANGE[0]], _DARKER_TISSUE_PERCENTILE)
-    brain = centre
-    for attempt, fraction in enumerate((_BONE_FRACTIONS[0], *_BONE_FRACTIONS)):
-        even = _without_bias(values, brain)
-        tissue = (even > fraction * darker_tissue) & ~(is_t1 & (even > _FAT_ABOVE))
-        brain = _thick_part(tissue, centre)
-        if brain.volume_ml < _MIN_ML:
-            raise NoBrainError(_TOO_SMALL)
-        # The first attempt serves only to estimate the bias in the whole brain.
-        if attempt and not _is_too_large(brain):
-            return brain
-    raise NoBrainError("no skull separates its brain from the face")
+    brain = _inside_bone(values, centre, is_t1=is_t1)
+    if brain.volume_ml < _MIN_ML:  # grey matter may be so dark that it was taken for bone
+        brain = _inside_bone(values.clip(0) ** _SOFTER_CONTRAST, centre, is_t1=is_t1)
+    if brain.volume_ml < _MIN_ML:
+        raise NoBrainError(_TOO_SMALL)
+    if _gap_to_forehead_mm(brain, values) > _MAX_GAP_MM:
+        raise NoBrainError("the front of the brain is too dark to tell from bone")
+    return brain

@@ -17,11 +17,10 @@ METHOD = 1  # increase this whenever the same scan can give a different cranium
 # The directions in which the face and ears lie from the brain, in degrees. They cover any usual
 # tilt of the head.
 _DOWNWARDS, _SIDEWAYS = (15, 35, 55, 75), (-70, -35, 0, 35, 70)
-_FACE_MARGIN_MM = (
-    8  # from the brain to the planes; the brain's outline was a few mm too small at most
-)
+_FACE_MARGIN_MM = 8  # from the brain to the planes; its outline can be a few mm too small
 _SKULL_AND_SCALP_MM = 16
 _LESION_MARGIN_MM = 4
+_SPARED_CUBE_MM = 12
 
 
 def _face_directions() -> NDArray[np.float64]:
@@ -66,10 +65,13 @@ class Cranium(NamedTuple):
         return bool(leaves_skull or reach > -_FACE_MARGIN_MM - _LESION_MARGIN_MM)
 
     def face(self, lesions: Sequence[NDArray[np.float64]]) -> Face:
-        """Return this cranium's face, sparing those of the lesions that it would touch."""
-        whole = Face(self.planes)
-        touched = (each for each in lesions if whole.reach(each).max() > -_LESION_MARGIN_MM)
-        return Face(self.planes, tuple(dict.fromkeys(map(_ball_around, touched))))
+        """Return this cranium's face, sparing the parts of lesions that it would touch."""
+        points = np.vstack([np.empty((0, 3)), *lesions])
+        touched = points[Face(self.planes).reach(points) > -_LESION_MARGIN_MM]
+        # One ball around a long lesion would hold much of the face, so each cube has its own.
+        cubes, cube_of = np.unique(touched // _SPARED_CUBE_MM, axis=0, return_inverse=True)
+        parts = (touched[cube_of.ravel() == number] for number in range(len(cubes)))
+        return Face(self.planes, tuple(map(_ball_around, parts)))
 
     def crop(self, grid: Grid, size: ArrayLike, lesions: Sequence[NDArray[np.float64]]) -> Grid:
         """Return the part of a scan's grid that has `size` in mm, and is centred on this cranium.
@@ -90,6 +92,5 @@ class Cranium(NamedTuple):
 
 def _ball_around(lesion: NDArray[np.float64]) -> Ball:
     centre = as_point((lesion.min(0) + lesion.max(0)) / 2)
-    return *centre, float(
-        np.ceil(np.linalg.norm(lesion - centre, axis=1).max() + _LESION_MARGIN_MM)
-    )
+    radius = np.linalg.norm(lesion - centre, axis=1).max() + _LESION_MARGIN_MM
+    return *centre, float(np.ceil(radius))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import distance
 
 from braintrace_eval.imaging.grid import Grid, Matrix, as_point, transformed
 
@@ -15,7 +16,7 @@ Ball = tuple[float, float, float, float]  # a centre (x, y, z) and a radius, in 
 class Face(NamedTuple):
     """A face is everything beyond any of several planes, except for the balls that are spared.
 
-    The planes pass below and in front of the brain. A ball holds a marked lesion beyond them.
+    The planes pass below and in front of the brain. The balls hold marked lesions beyond them.
     Positions are RAS mm.
     """
 
@@ -33,8 +34,13 @@ class Face(NamedTuple):
     def covers(self, positions: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Return whether each of the positions, `(..., 3)`, is a part of this face."""
         is_covered = self.reach(positions) > 0
-        for *centre, radius in self.spared:
-            is_covered &= np.linalg.norm(positions - centre, axis=-1) > radius
+        if self.spared:
+            centres, radii = np.hsplit(np.array(self.spared), [3])
+            in_reach = (positions >= (centres - radii).min(0)) & (
+                positions <= (centres + radii).max(0)
+            )
+            near = is_covered & in_reach.all(-1)
+            is_covered[near] = (distance.cdist(positions[near], centres) > radii.T).all(1)
         return is_covered
 
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:

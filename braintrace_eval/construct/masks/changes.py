@@ -133,10 +133,20 @@ def _has_plainly_gained(pair: ScanPair, part: Region, box: Region) -> bool:
     )
 
 
+def _is_mixed(pair: ScanPair, part: Region, box: Region) -> bool:
+    """Return whether a box lost so much signal elsewhere that a part's gain does not decide."""
+    lost = _area(box & pair.reversed().clearly_brightened, pair)
+    before, after = (v[box & (v > CRITERIA.min_contrast)].sum() for v in (pair.before, pair.after))
+    return bool(
+        lost > CRITERIA.max_opposite_share * _area(box & part, pair)
+        or after < CRITERIA.volume_margins[1] * before
+    )
+
+
 def _changed_place(timeline: Timeline, seen: ScanPair, part: Lesion, direction: Direction) -> Place:
     """Return the place that shows a changed part best, or raise `CannotTellError`."""
     gaining = seen if direction == "increased" else seen.reversed()
-    losing, own, reasons = gaining.reversed(), part.mask_on(seen.patch), []
+    own, reasons = part.mask_on(seen.patch), []
     sections = part.sections(AXIAL)
     gains = {at: gaining.brightening[own & seen.in_slices([at])] for at in sections}
     solid = without_thin_parts(own, seen.patch)
@@ -148,9 +158,7 @@ def _changed_place(timeline: Timeline, seen: ScanPair, part: Lesion, direction: 
             reasons.append(TOO_NARROW)
         elif not _has_plainly_gained(gaining, inside, box):
             reasons.append(NO_DIRECTION)
-        elif _area(box & losing.clearly_brightened, seen) > CRITERIA.max_opposite_share * _area(
-            box & own, seen
-        ):
+        elif _is_mixed(gaining, own, box):
             reasons.append(MIXED)
         else:
             return Place(timeline, seen, part, direction, level, corners)

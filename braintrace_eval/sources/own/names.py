@@ -40,8 +40,8 @@ _SIGNED = r"(c|gd|gado?|km|ce|mdc|contrast)"
 _SPELLINGS = (
     (r"\bw ?[/\\.-] ?o(ut)?\b", " without "),
     (r"\d ?cm\b", " "),  # a length, and not a contrast medium
-    (r"\bs/ ?(c\b|(?=contr|gad|gd))|[ck]ontrast(frei|free|s.z|los)", " no gd "),
-    (r"\bc/ ?c\b|\bm\.d\.c\b", " gd "),
+    (r"\bs[/.] ?(c(te)?\b|km\b|(?=contr|gad|gd))|[ck]ontrast(frei|free|s.z|los)", " no gd "),
+    (r"\bc/ ?c(te)?\b|\bm\.d\.c\b", " gd "),
     (rf"(?<!\S)-(?!c\b){_SIGNED}\b", " pre post "),  # the dash may be a minus or a separator
     (r"(?<![a-z])(t1(?:wi?)?)(?=pre|post|gd|km|ce?\b|nativ|wo\b)", r"\1 "),
     (rf"({_NEGATION}|{_BEFORE})?([ck]ontrast|gad(?!get))", r" \1 \2"),
@@ -67,12 +67,23 @@ _BOTH = (
     r"(and |und |et |y |e |en )?(w|with|mit|avec|com|met|post|nach|apres|na)\b|"
     r"\b(sin y|senza e) con\b|\bw?wow\b|\bwwo\b|\b[sn] contrast\b"
 )
+_NOT_GIVEN = r"not given|refus\w*|declin\w*|(with)?held|cancel\w*|omit\w*|abgelehnt"
 _DENIAL = (
     rf"\b({_NEGATION}|{_BEFORE}|un|o|v)( ({_LINK}|{_CONTRAST_WORD}))* ({_CONTRAST_WORD}|con|c)\b|"
-    rf"\b({_CONTRAST_WORD}) (free|frei|none|no$|nein|not given)\b|\b(nati(v[eoa]?|e?f)|blanco)\b"
+    rf"\b({_CONTRAST_WORD}) (free|frei|none|no$|nein|{_NOT_GIVEN})\b|"
+    r"\b(nati(v[eoa]?|e?f)|blanco)\b"
 )
 _BARE_BEFORE = r"\b(pre|prae|plain|nc|basale|simple)\b|\b(without|wo|ohne|sans|senza|zonder)$"
-_NO_AGENT = r"(0+ ?)+(ml|cc|mmol( kg)?|mg)?|nein|nee|nessuno|aucun|ninguno|nenhum|nil"
+# Before any other word, "post" may be about an event, as in "post stroke".
+_BARE_AFTER = (
+    rf"\bpost($| (end|other|{_TECHNIQUES}|[a-z]|\w*\d\w*|ax|axial|tra\w?|sag\w*|cor|coronal|"
+    r"brain|head|[ft]?se|ir|\w*spgr|mp ?rage|bravo|vibe|flair|space|cube|[ft]fe|mpr|iso|thin|"
+    r"vol\w*|reformat\w*|rfmt|repeat|rpt|delay\w*|stealth|brainlab|nav\w*|tera|blade|prop\w*)\b)"
+)
+_NO_AGENT = (
+    r"(0+ ?)+(ml|cc|mmol( kg)?|mg)?|nein|nee|nessuno|aucun|ninguno|nenhum|nil|"
+    rf"(.* )?({_NOT_GIVEN})( .*)?"
+)
 _NOT_AN_AGENT = r"anon\w*|removed|deidentified|null|nan|unk|not? (spec|avail|known)\w*|saline|nacl"
 _NO_DOSE = r"(?<![\d.,])0+([.,]0+)? ?(ml|cc|mmol|mg)"
 
@@ -140,7 +151,7 @@ def contrasts_named(name: str, *, is_t1: bool = False) -> set[bool]:
     agent = re.search(rf"\b({_CONTRAST_WORD}|(post|with) (c|con))\b", words)
     is_unclear = agent and re.search(rf"\b({_NEGATION})\b", words[: agent.start()])
     is_before = denials or is_unclear or (is_t1 and re.search(_BARE_BEFORE, words))
-    is_after = agent or (is_t1 and re.search(r"\bpost\b", words))
+    is_after = agent or (is_t1 and re.search(_BARE_AFTER, words))
     if not (is_before or is_after) and re.search(rf"\b({_NEGATION})\b", words):
         return {False, True} if is_t1 else set()  # it may deny contrast in words that we lack
     return {value for value, is_named in ((False, is_before), (True, is_after)) if is_named}

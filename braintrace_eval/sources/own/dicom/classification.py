@@ -26,11 +26,13 @@ _DISAGREE = "its name and its timings disagree"
 
 _BODY_PARTS = (
     r"\w*spine|cervical|thoracic|lumbar|abdomen\w*|knee|pelvis|prostate|breast|liver|kidney|heart|"
-    r"chest|shoulder|extremity|[hbl]ws"
+    r"chest|shoulder|extremity|[hbl]ws|neck|hals|carotids?"
 )
+_HEAD = r"brain|head|kopf|cerebr\w*"
+_VENOGRAM = "it shows the veins, which no item is about"
 _EXCLUDED_NAMES = {
     _LOCALISER: r"locali[sz]\w*|loc|\w*scout|survey|calib\w*|3 ?pl(ane)?|field ?map\w*",
-    _OTHER_BODY_PART: _BODY_PARTS,
+    _VENOGRAM: r"mrv|venogra\w*",
     _DERIVED: (
         r"projection|\w?mip|minip|sub(?! ?\d)|subtr\w*|(?<!adc )maps?|t[12](star)?(map|rho)\w*|"
         r"qsm|r2star|e ?adc|exp|exponential|colfa|fractional|tensor(?! imag)|(rel|r)?cb[fv]|mtt|ttp"
@@ -129,12 +131,18 @@ def require_brain_mri(tags: Tags) -> None:
         raise UnusableSeriesError("it is not MRI")
     if tags["SamplesPerPixel"] not in ("", "1"):
         raise UnusableSeriesError("it is a colour image")
-    if _has(_BODY_PARTS, words_of(tags["BodyPartExamined"])):
-        raise UnusableSeriesError(_OTHER_BODY_PART)
+    _require_head(words_of(tags["BodyPartExamined"]))
     _require_usable_name(_words(tags["SeriesDescription"] or tags["ProtocolName"]))
 
 
+def _require_head(words: str) -> None:
+    # A protocol for two parts may name both. A scan without a brain is excluded later.
+    if _has(_BODY_PARTS, words) and not _has(_HEAD, words):
+        raise UnusableSeriesError(_OTHER_BODY_PART)
+
+
 def _require_usable_name(words: str) -> None:
+    _require_head(words)
     for reason, pattern in _EXCLUDED_NAMES.items():
         if _has(pattern, words.replace("ven bold", "swi")):
             raise UnusableSeriesError(reason)

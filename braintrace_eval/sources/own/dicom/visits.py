@@ -45,13 +45,22 @@ class _Identity(NamedTuple):
         if any(ours and theirs and ours != theirs for ours, theirs in pairs):
             return False
         shorter, longer = sorted((self.name, other.name), key=len)
-        lacks_middle_name = len(shorter) > 1 and {*shorter} < {*longer}
+        # With the same birth date, a name may also lack a part, or have only its initial.
+        is_abridged = len(shorter) > 1 and all(
+            any(_is_same_part(part, each) for each in longer) for part in shorter
+        )
         return (
             not shorter
             or sorted(shorter) == sorted(longer)
             or "".join(shorter) == "".join(longer)
-            or (lacks_middle_name and bool(self.birth_date and other.birth_date))
+            or (is_abridged and bool(self.birth_date and other.birth_date))
         )
+
+
+def _is_same_part(one: str, other: str) -> bool:
+    """Return whether two parts of a name are alike, allowing an initial, or "ue" for "ü"."""
+    short, long = sorted((re.sub("(?<=[aou])e", "", each) for each in (one, other)), key=len)
+    return short == long or (short.isalpha() and short == long[0])
 
 
 def _valid_date(text: str) -> str:
