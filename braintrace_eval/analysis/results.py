@@ -57,6 +57,13 @@ class ErrorValue(MetricValue):
     count: int
 
 
+class Detection(Result):
+    """This says how often a change is reported. A rate is None if it has no instance."""
+
+    sensitivity: MetricValue | None = None
+    false_alarm_rate: MetricValue | None = None
+
+
 class AuditSummary(Result):
     """This summarises a judge's audits: quality, faithfulness, pass conditions and errors."""
 
@@ -125,6 +132,8 @@ class Summary(Result):
     answered_by: tuple[str, ...] = ()
     provider: str | None = None
     left_out: dict[str, int] = {}
+    # Only on a built list with questions about change.
+    change_detection: dict[str, Detection] = {}  # for "all", and by template
     # Only in a mode other than the paper's.
     mode: str | None = None
     views: int | None = None

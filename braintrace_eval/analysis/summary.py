@@ -9,6 +9,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from braintrace_eval.analysis.detection import change_detection
 from braintrace_eval.analysis.figures import (
     AXES,
     EXACT_MATCH,
@@ -304,7 +305,7 @@ def summarise(
     The majority baseline takes its answers from `whole_list`. In a small sample, a template's few
     items would decide their own most common answer.
     """
-    axes = by_axis(records, judge)
+    axes, detection = by_axis(records, judge), change_detection(records)
     return Summary(
         format_version=1,
         headline=headline(records, judge),
@@ -315,6 +316,7 @@ def summarise(
         audit={name: audit for name, group in axes.items() if (audit := _audit(group))},
         chains=_chains(axes["step_pass"]) if "step_pass" in axes else ChainSummary(),
         **_figures_of_orders(records),
+        **({"change_detection": detection} if detection else {}),
     )
 
 

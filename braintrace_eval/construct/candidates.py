@@ -17,7 +17,7 @@ from braintrace_eval.evidence.views import STACK
 from braintrace_eval.items import Config, shuffled
 from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
-from braintrace_eval.items.taxonomy import STEPS, TRACKS
+from braintrace_eval.items.taxonomy import BUILT_ID_PREFIX, STEPS, TRACKS
 from braintrace_eval.storage.files import digest
 
 Answer = str | OpenEndedAnswer | list[Step]
@@ -156,7 +156,7 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     # The corner marks are hashed too, because only they tell a mask's lesions apart.
     corners = subject.place.corners if subject.place else None
     content = (row, hidden, *([corners] if corners else []))
-    item_id = f"built_{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
+    item_id = f"{BUILT_ID_PREFIX}{config}_{template.id.replace('.', '_')}_{digest(*content)[:10]}"
     quotes = list(_quotes_for(subject, _reference_text(answer)))
     evidence = {"evidence_source": _source_of(subject)}
     if quotes:

@@ -91,6 +91,12 @@ DIMENSION_NAMES = {
     "age_band": "Age",
     "sex": "Sex",
 }
+BUILT_ID_PREFIX = "built_"
+# For each built template about a lesion's change, this is the option that reports none.
+NO_CHANGE_ANSWERS = {
+    "L3.1": "stable", "L3.2": "no", "L3.3": "no", "L3.8": "0", "L3.9": "stable",
+    "L4.1": "unchanged",
+}  # fmt: skip
 GROUP_NAMES = {
     "template": {
         "L1.1": "Which sequence", "L1.2": "Which plane", "L1.3": "Side of a finding",

@@ -147,7 +147,7 @@ def _records(
     return records
 
 
-_NOT_IN_EVERY_RELEASE = {"balanced"}  # fields of a summary
+_NOT_IN_EVERY_RELEASE = {"balanced", "change_detection"}  # fields of a summary
 
 
 def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """This module lays out a run's main scores as plain tables, for the terminal and notebooks."""
 
+from braintrace_eval.analysis import detection
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
 from braintrace_eval.core.errors import that_apply
+from braintrace_eval.items.taxonomy import GROUP_NAMES
 from braintrace_eval.report.caveats import caveats, who_answered
 from braintrace_eval.report.formats import Cell, Table, points, run_name, span, with_interval
 from braintrace_eval.runs import Run
@@ -99,8 +101,23 @@ def tables_of_orders(summary: Summary) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def tables_of_detection(summary: Summary) -> list[Table]:
+    """Build a run's table of sensitivity and false alarms, if it has questions about change."""
+    names = GROUP_NAMES["template"] | {detection.ALL: "All questions about change"}
+    rows: list[list[Cell]] = [
+        [
+            names[group],
+            *(cell for _, rate in rates for cell in (with_interval(rate), rate and rate.n)),
+        ]
+        for group, rates in summary.change_detection.items()
+    ]
+    header = ["Questions", "Sensitivity", "With change", "False-alarm rate", "Without change"]
+    title = "How often (%) a change is reported, with and without a true change"
+    return [Table("detection", title, header, rows)] if rows else []
+
+
 def tables_of_run(run: Run) -> list[Table]:
-    """Return a run's headline table, and any tables by views used or by option order."""
+    """Return a run's headline table, and any tables on views, change or option order."""
     rows: list[list[Cell]] = [
         [AXES[name].title, band, figure.value, span(figure.ci95), figure.n]
         for name, bands in run.summary.by_views.items()
@@ -113,7 +130,8 @@ def tables_of_run(run: Run) -> list[Table]:
         ["Score", "Views", "%", "95% interval", "n"],
         rows,
     )
-    return [_headline_table(run), *([views] if rows else []), *tables_of_orders(run.summary)]
+    further = [*tables_of_detection(run.summary), *tables_of_orders(run.summary)]
+    return [_headline_table(run), *([views] if rows else []), *further]
 
 
 def notes_on_run(run: Run) -> list[str]:

@@ -12,7 +12,7 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address, tags_of_run
 from braintrace_eval.report.formats import run_name, short_name
-from braintrace_eval.report.headline import tables_of_orders
+from braintrace_eval.report.headline import tables_of_detection, tables_of_orders
 from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.paper import paper_results
@@ -98,7 +98,7 @@ def run_page_values(
         "answered_by": who_answered(info),
         "comparison": comparison,
         "twins": {name: each.figures for name, each in explorer.twins.twins.items()},
-        "orders": tables_of_orders(run.summary),
+        "further_tables": [*tables_of_detection(run.summary), *tables_of_orders(run.summary)],
         "carry_over": carry_over(run.records),
         "paper": paper_results() if info.matches_paper_setup else [],
         "explorer": explorer.of(record.reference for record in run.records),

@@ -20,7 +20,7 @@ from braintrace_eval.report.comparison_page import (
     write_failures_page,
 )
 from braintrace_eval.report.publication import controls, design, judges, pairs
-from braintrace_eval.report.publication.breakdowns import breakdowns
+from braintrace_eval.report.publication.breakdowns import breakdowns, detection_grid
 from braintrace_eval.report.publication.files import write_captions, write_publication
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
 from braintrace_eval.report.publication.readers import readers_results
@@ -146,6 +146,7 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
     readers = readers_results(comparison)
     further = [
         *breakdowns(comparison),
+        as_publication(comparison, "detection", [detection_grid(comparison)]),
         pairs.ranks(comparison),
         controls.ablation_results(comparison, drops),
         controls.pull_of_letters(comparison, drops),

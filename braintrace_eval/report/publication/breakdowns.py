@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from braintrace_eval.analysis import detection
 from braintrace_eval.analysis.comparison import mean_over_repeats
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, Outcome, figure
 from braintrace_eval.analysis.results import GroupValue, MetricValue
@@ -206,3 +207,14 @@ def breakdowns(comparison: Comparison) -> list[Publication]:
         as_publication(comparison, "difficulty", list(difficulty_grids(comparison))),
         as_publication(comparison, "attrition", attrition_grids(comparison)),
     ]
+
+
+def detection_grid(comparison: Comparison) -> ScoreGrid:
+    """Return a grid of each compared run's sensitivity and false-alarm rate for change."""
+    of_run = {
+        name: [getattr(rates, rate) for rate in detection.RATES]
+        for name, run in comparison.runs.items()
+        if (rates := run.summary.change_detection.get(detection.ALL))
+    }
+    columns = list(detection.RATES.values())
+    return ScoreGrid("detection", "Detection of change", [detection.MEANING], columns, of_run)
