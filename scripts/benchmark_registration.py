@@ -8,6 +8,7 @@ import argparse
 import json
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -21,15 +22,18 @@ from braintrace_eval.imaging.nifti import read_volume
 from braintrace_eval.imaging.registration import register
 
 PATIENTS, SEQUENCES = ("ms01", "ms12"), ("FLAIR", "T1W", "T2W")
+MOVING, TWO_SEQUENCES = ("the same patient", "mirrored", "a stranger"), "Two sequences"
 
 
 @cache
-def _head(sample: Path, patient: str, study: int, sequence: str, mirrored: bool = False) -> Head:
-    image = nib.Nifti1Image.from_filename(
-        sample / f"volumes/{patient}_study{study}_{sequence}.nii.gz"
-    )
+def _read(path: Path, mirrored: bool = False) -> Head:
+    image = nib.Nifti1Image.from_filename(path)
     voxels = np.asarray(image.dataobj)[:: -1 if mirrored else 1]
     return Head(read_volume(nib.Nifti1Image(voxels, image.affine).to_bytes()))
+
+
+def _head(sample: Path, patient: str, study: int, sequence: str, mirrored: bool = False) -> Head:
+    return _read(sample / f"volumes/{patient}_study{study}_{sequence}.nii.gz", mirrored)
 
 
 def _print_errors(sample: Path) -> None:
@@ -45,30 +49,41 @@ def _print_errors(sample: Path) -> None:
         print(f"{patient}: at most {worst:.2f} mm off, in {seconds:.1f} CPU seconds")
 
 
-def _print_fits(sample: Path) -> None:
-    fits = defaultdict(list)
+def _pairs(sample: Path, tumours: Path) -> Iterator[tuple[str, Head, list[Head]]]:
+    """Yield a kind of pair, a scan, and three scans to register to it, as in `MOVING`."""
     for (patient, stranger), sequence in product((PATIENTS, PATIENTS[::-1]), SEQUENCES):
         # Each sequence is registered with the same sequence, and with FLAIR.
         for is_same in (True,) if sequence == "FLAIR" else (True, False):
             fixed = _head(sample, patient, 2, sequence if is_same else "FLAIR")
-            study = 1 if is_same else 2
-            for kind, moving in {
-                "the same patient": _head(sample, patient, study, sequence),
-                "mirrored": _head(sample, patient, study, sequence, True),
-                "a stranger": _head(sample, stranger, study, sequence),
-            }.items():
-                fits[is_same, kind].append(register(fixed, moving, same_sequence=is_same).fit)
-    for (is_same, kind), own in fits.items():
-        sequences = "One sequence" if is_same else "Two sequences"
-        print(f"{sequences}, {kind}: {min(own):.2f} to {max(own):.2f}, in {len(own)} pairs")
+            others = (patient, False), (patient, True), (stranger, False)
+            moving = [_head(sample, who, 2 - is_same, sequence, flip) for who, flip in others]
+            yield "One sequence" if is_same else TWO_SEQUENCES, fixed, moving
+    first, second = (sorted(tumours.glob(f"*_{visit}_t1c.nii.gz")) for visit in (1, 2))
+    for at, path in enumerate(second):
+        moving = [_read(first[at]), _read(first[at], True), _read(first[at - 1])]
+        yield "Tumours on thick slices", _read(path), moving
+
+
+def _print_fits(sample: Path, tumours: Path) -> None:
+    found = defaultdict(list)
+    for kind, fixed, scans in _pairs(sample, tumours):
+        for name, moving in zip(MOVING, scans, strict=True):
+            found[kind, name].append(register(fixed, moving, same_sequence=kind != TWO_SEQUENCES))
+    for (kind, name), own in found.items():
+        fit, fine = (sorted(getattr(each, key) for each in own) for key in ("fit", "fine_fit"))
+        print(
+            f"{kind}, {name}: fit {fit[0]:.2f} to {fit[-1]:.2f}, fine fit {fine[0]:.2f} to "
+            f"{fine[-1]:.2f}, accepted {sum(each.is_aligned for each in own)} of {len(own)}"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sample", type=Path, help="with the folders volumes and longitudinal")
-    sample = parser.parse_args().sample
-    _print_errors(sample)
-    _print_fits(sample)
+    parser.add_argument("tumours", type=Path, help="with files such as g02_1_t1c.nii.gz")
+    arguments = parser.parse_args()
+    _print_errors(arguments.sample)
+    _print_fits(arguments.sample, arguments.tumours)
 
 
 if __name__ == "__main__":
