@@ -7,7 +7,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, cycle, islice, zip_longest
 
 from braintrace_eval.construct.candidates import MAX_OPTIONS
 from braintrace_eval.construct.cues import CUES, Cues
@@ -89,6 +89,17 @@ def _with_answer_at(row: Row, answers: list[str] | None, position: int, seed: in
     return row | {"options": options, "rubric_json": json.dumps(hidden)}
 
 
+def _dealt(ids: Sequence[str], letters: Sequence[int], wished: Mapping[str, int]) -> dict[str, int]:
+    """Give each id one of the letters, all equally often, and its `wished` letter if possible."""
+    wishes = Counter(wished.values())
+    deck = list(islice(cycle(sorted(letters, key=lambda each: -wishes[each])), len(ids)))
+    granted = {}
+    for id_, letter in wished.items():
+        if letter in deck:
+            granted[id_] = deck.pop(deck.index(letter))
+    return granted | dict(zip((id_ for id_ in ids if id_ not in granted), deck, strict=True))
+
+
 def _quotas(counts: Mapping[str, int], *, is_multiple_choice: bool) -> dict[str, int]:
     """Return how many candidates to take for each answer, given how many have each answer.
 
@@ -119,14 +130,18 @@ class Shortlist:
         self._pools: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
         self._patients: set[str] = set()
         self._preferred: Collection[str] = ()
+        self._earlier: Mapping[str, Row] = {}
 
-    def only(self, ids: Collection[str], preferred: Collection[str]) -> "Shortlist":
-        """Return a shortlist of the candidates with these ids, which selects `preferred` first."""
+    def only(self, rows: Mapping[str, Row], preferred: Collection[str]) -> "Shortlist":
+        """Return a shortlist of some selected rows, given by id, which selects `preferred` first.
+
+        The rows keep their letters where possible, so that a model's saved replies still apply.
+        """
         narrowed = Shortlist(self._per_template, self._seed)
         for pool in (pool for pools in self._pools.values() for pool in pools.values()):
-            for row in (row for rows in pool.values() for id_, row in rows.items() if id_ in ids):
+            for row in (row for own in pool.values() for id_, row in own.items() if id_ in rows):
                 narrowed.add(row)
-        narrowed._patients, narrowed._preferred = self._patients, preferred
+        narrowed._patients, narrowed._preferred, narrowed._earlier = self._patients, preferred, rows
         return narrowed
 
     @property
@@ -187,16 +202,21 @@ class Shortlist:
         Rows without options are unchanged. `key` seeds the order of the letters.
         """
         by_id = {row["item_id"]: (row, answers) for row, answers in taken}
-        dealt = Counter[int]()  # by the number of options
+        of_count = defaultdict(list)  # the ids, by the number of options
         for id_ in shuffled(by_id, f"{self._seed}:letters"):
             row, answers = by_id[id_]
-            if not row["options"]:
+            if row["options"]:
+                of_count[len(answers or row["options"])].append(id_)
+            else:
                 yield row
-                continue
-            count = len(answers or row["options"])
-            letters = shuffled(map(str, range(count)), f"{self._seed}:{key}")
-            yield _with_answer_at(row, answers, int(letters[dealt[count] % count]), self._seed)
-            dealt[count] += 1
+        for count, ids in of_count.items():
+            letters = [
+                int(each) for each in shuffled(map(str, range(count)), f"{self._seed}:{key}")
+            ]
+            rows = {id_: self._earlier[id_] for id_ in ids if id_ in self._earlier}
+            wished = {id_: row["options"].index(row["gt_value"]) for id_, row in rows.items()}
+            for id_, letter in _dealt(ids, letters, wished).items():
+                yield _with_answer_at(*by_id[id_], letter, self._seed)
 
     def balanced(self) -> tuple[list[Row], list[Exclusion]]:
         """Return a balanced selection of this shortlist's rows, and exclusions for dropped rows.

@@ -78,8 +78,8 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     folder.exclusions += filter(None, review_exclusions.values())
     kept = [row for row in rows if not review_exclusions[row["item_id"]]]
     if len(kept) < len(chosen):
-        ids = {row["item_id"] for row in kept}
-        kept = generator.rebalanced(ids, set(filter(decisions.is_accepted, ids)))
+        by_id = {row["item_id"]: row for row in kept}
+        kept = generator.rebalanced(by_id, set(filter(decisions.is_accepted, by_id)))
 
     ids = {row["item_id"] for row in kept}
     fates = list(

@@ -114,8 +114,8 @@ class ItemGenerator:
             exclusions += left_out
         return chosen
 
-    def rebalanced(self, kept: Collection[str], accepted: Collection[str]) -> list[Row]:
-        """Return a balanced selection of the chosen rows whose ids are in `kept`, after a review.
+    def rebalanced(self, kept: Mapping[str, Row], accepted: Collection[str]) -> list[Row]:
+        """Return a balanced selection of the rows that a review `kept`, which are given by id.
 
         The rows in `accepted` are the last to be dropped. Each dropped row is recorded.
         """

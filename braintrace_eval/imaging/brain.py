@@ -5,6 +5,7 @@ rest of the head, except for thin bridges such as the optic nerves. The result i
 millimetres. docs/reference/measurements.md says why no brain extraction library is used.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ _BIAS_PRIOR = 0.02  # far from the brain, this pulls the bias towards 1
 # These are distances to the nearest bone or fat. The brain's core is thicker than any bridge.
 _CORE_DEPTH_MM, _GYRUS_DEPTH_MM = 7, 3.5
 _GYRUS_LENGTH_MM, _CORTEX_MM = 14, 4
+_MIN_CORE_SHARE = 0.33  # of the largest core
 # Where sulci are not dark, as on T2, the core is a large share of the brain. It then needs no long
 # growth, which could only leak, and it can be deeper. Each pair is a least share and a depth in mm.
 _SOLID_CORES = ((0.7, 11), (0.55, _CORE_DEPTH_MM))
@@ -41,7 +43,7 @@ _MAX_LENGTH_MM, _MAX_HEIGHT_MM, _MAX_ML = 220, 150, 2300
 # Down to this depth below the brain's top, skull and scalp take up to 25 mm in front of it.
 _FOREHEAD_MM, _MAX_GAP_MM, _SCALP_ABOVE = 34, 35, 0.5
 _MAX_DOME_MM = 90  # a brain with a longer flat top is cut off by the edge of the scan
-_SOFTER_CONTRAST = 0.55  # an exponent
+_SMALL_ML, _SOFTER_CONTRAST = 600, 0.55  # a volume, and an exponent
 _MIN_ML = 100  # a scan may cover only a part of the brain
 _TOO_SMALL = f"no mass of tissue in it has {_MIN_ML} mL"
 
@@ -152,14 +154,15 @@ def _grown(region: Region, within: Region, distance_mm: float) -> Region:
 
 
 def _thick_part(tissue: Region, centre: Brain) -> Brain:
-    """Return the thick part of a tissue mask that overlaps `centre` most, with its gyri."""
+    """Return the thick parts of a tissue mask that overlap `centre` most, with their gyri."""
     depth = ndimage.distance_transform_edt(tissue, centre.grid.spacing)
     in_gyri = depth > _GYRUS_DEPTH_MM
 
     def core_below(depth_mm: float) -> Region:
         parts, _ = ndimage.label(depth > depth_mm)
         overlaps = np.bincount(parts[centre.mask], minlength=2)[1:]
-        return np.asarray((parts == overlaps.argmax() + 1) & overlaps.any())
+        # Above the corpus callosum, each hemisphere is a separate part.
+        return np.isin(parts, 1 + np.flatnonzero(overlaps > _MIN_CORE_SHARE * overlaps.max()))
 
     core = core_below(_CORE_DEPTH_MM)
     brain = _grown(core, in_gyri, _GYRUS_LENGTH_MM)
@@ -233,8 +236,10 @@ def find_brain(head: Head, *, is_t1: bool) -> Brain:
     values, centre = values[around], Brain(centre.mask[around], grid.part(*corners))
 
     brain = _inside_bone(values, centre, is_t1=is_t1)
-    if brain.volume_ml < _MIN_ML:  # grey matter may be so dark that it was taken for bone
-        brain = _inside_bone(values.clip(0) ** _SOFTER_CONTRAST, centre, is_t1=is_t1)
+    if brain.volume_ml < _SMALL_ML:  # grey matter may be so dark that it was taken for bone
+        with suppress(NoBrainError):
+            softer = _inside_bone(values.clip(0) ** _SOFTER_CONTRAST, centre, is_t1=is_t1)
+            brain = softer if softer.volume_ml > 2 * brain.volume_ml else brain
     if brain.volume_ml < _MIN_ML:
         raise NoBrainError(_TOO_SMALL)
     if _gap_to_forehead_mm(brain, values) > _MAX_GAP_MM:

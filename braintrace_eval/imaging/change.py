@@ -68,7 +68,8 @@ def _is_new(pair: ScanPair, lesion: Lesion, levels: Sequence[int]) -> bool:
     """
     region = lesion.mask_on(pair.patch)
     strength = pair.contrast_in(pair.after, region)
-    if strength < CRITERIA.min_contrast or pair.backgrounds_differ_by > strength:
+    # Inside a larger, unmarked lesion, the surroundings are as bright as the site.
+    if strength < CRITERIA.min_contrast or pair.backgrounds_differ_by > strength / 2:
         return False
     core = region & (pair.after > strength / 2)
     gained = core & (pair.after - pair.local_max_before > strength / 4)

@@ -33,7 +33,7 @@ class Face(NamedTuple):
 
     def covers(self, positions: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Return whether each of the positions, `(..., 3)`, is a part of this face."""
-        is_covered = self.reach(positions) > 0
+        is_covered = np.asarray(self.reach(positions) > 0)
         if self.spared:
             centres, radii = np.hsplit(np.array(self.spared), [3])
             in_reach = (positions >= (centres - radii).min(0)) & (

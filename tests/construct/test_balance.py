@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from braintrace_eval.construct.balance import ONE_ANSWER, Shortlist
+from braintrace_eval.construct.cues import CUES, Cues
 from braintrace_eval.construct.guessers import try_guessers
 from braintrace_eval.construct.quality import instances_of
 from tests.support.building import answers
@@ -48,7 +49,7 @@ def chosen(rows, per_template=300):
 
 
 def best_guess_above_chance(rows):
-    guessed = try_guessers([instance for row in rows for instance in instances_of(row)], 0)
+    guessed = try_guessers([instance for row in rows for instance in instances_of(row)], {}, 0)
     return max(each.score - each.chance for each in guessed)
 
 
@@ -81,8 +82,49 @@ def test_a_guesser_is_never_trained_on_the_patient_it_is_tested_on():
         }
         for row in skewed(20, 0)
     ]
-    guessed = try_guessers([instance for row in rows for instance in instances_of(row)], 0)
+    guessed = try_guessers([instance for row in rows for instance in instances_of(row)], {}, 0)
     assert next(each.score for each in guessed if "same words" in each.guesser) == 0.25
+
+
+@pytest.mark.parametrize(
+    ("guesser", "cue"),
+    [
+        ("box", lambda at: Cues(box_mm=20 + 8 * at)),
+        ("spacing", lambda at: Cues(slice_gaps_mm=(at, 9))),
+        ("pixels", lambda at: Cues(bright_mm2=10 * 3**at)),
+    ],
+)
+def test_a_guesser_finds_the_cue_that_betrays_the_answer(guesser, cue):
+    rows, _ = chosen(skewed(70, 0))
+    instances = [instance for row in rows for instance in instances_of(row)]
+    cues = {row["item_id"]: cue(OPTIONS.index(row["gt_value"])) for row in rows}
+    (winner,) = (each for each in try_guessers(instances, cues, 0) if each.score > 0.6)
+    assert guesser in winner.guesser and winner.score == 1
+
+
+def test_items_are_chosen_so_that_one_visit_looks_alike_for_every_answer():
+    rng, rows = random.Random(0), list(skewed(70, 0))
+    for row in rows:  # a lesion that has changed is always large
+        is_large = row["gt_value"] != "stable" or rng.random() < 0.3
+        row[CUES] = Cues(24, None, 200 if is_large else 20)
+    kept = [row for row in chosen(rows)[0] if row["template"] == "L3.1"]
+    assert len({row["gt_value"] for row in kept}) > 1
+    assert {row[CUES].bright_mm2 for row in kept} == {200}
+
+
+def test_rejections_leave_the_answers_and_letters_balanced_and_accepted_items_in():
+    shortlist = Shortlist(300, 0)
+    for row in skewed(70, 0):
+        shortlist.add(row)
+    first = {row["item_id"]: row for row in shortlist.balanced()[0] if row["template"] == "L4.1"}
+    rejected = [id_ for id_, row in first.items() if row["gt_value"] == "stable"][:9]
+    left = {id_: row for id_, row in first.items() if id_ not in rejected}
+    accepted = list(left)[::4]
+    rows, _ = shortlist.only(left, accepted).balanced()
+    assert {*accepted} <= {row["item_id"] for row in rows} < {*left}
+    assert len(set(Counter(row["gt_value"] for row in rows).values())) == 1
+    assert len(set(Counter(row["options"].index(row["gt_value"]) for row in rows).values())) == 1
+    assert sum(row == first[row["item_id"]] for row in rows) > 0.85 * len(rows)
 
 
 @pytest.mark.parametrize(

@@ -248,7 +248,7 @@ def test_a_mask_that_would_mislead_excludes_only_its_own_study(world, build, spo
 
 
 def test_a_lesion_that_no_single_slice_shows_over_time_is_excluded_with_a_reason(world, build):
-    column = [Ball((-30, 0, z), 8) for z in range(-12, 13, 2)]
+    column = [Ball((-30, 0, z), 8) for z in range(-14, 15, 2)]
     plant(world.root / "cohort", {"p": [[Ball((-30, 0, 0), 8)], column]})
     assert "its masks and its pixels disagree" in build()
     assert not answers("L3.1") and sorted(answers("L2.3")) == ["30 mm or more", "under 10 mm"]

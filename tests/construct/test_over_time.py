@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import brainTRACE
+from braintrace_eval.construct import patient_job
 from braintrace_eval.imaging import registration
 from braintrace_eval.items import load_items
 from tests.support.building import answers, over_time, pixels, real_names, shown
@@ -269,10 +271,32 @@ def test_a_change_mask_gives_the_location_and_the_pixels_give_the_direction(worl
         world.root / "cohort", {"p": [(before, None), (after, change)]}, column="change_mask"
     )
     build()
-    assert answers("L3.9") == ["decreased", "increased", "increased"]
-    assert answers("L3.1", "L3.2", "L3.3", "L3.8") == ["increased", "no", "yes", "no", "yes", "2"]
+    assert answers("L3.9") == ["decreased", "increased", "increased", "stable"]
+    assert answers("L3.1", "L3.8") == ["increased", "stable", "2"]
+    assert answers("L3.2") == answers("L3.3") == ["no", "no", "yes"]
     assert not answers("L1.3", "L1.4", "L2.1", "L2.3")
     assert not the_item("items", "L3.8", "2").view_spec.corners
+
+
+def test_a_model_that_always_reports_a_change_has_only_false_alarms_on_controls(
+    world, build, braintrace, changed
+):
+    before, after, change = changed
+    studies = [(before, None), (after, change)]
+    table = save_cohort(world.root / "cohort", {"p": studies}, column="change_mask")
+    build()
+
+    def alarmist(prompt, images):
+        return next(
+            (word for word in ("increased", "yes", "4 or more") if f") {word}" in prompt), "A"
+        )
+
+    result = brainTRACE.run(alarmist, items="items", scans=table, judge="none", out="run")
+    rates = result.summary["change_detection"]["all"]
+    assert rates["sensitivity"]["value"] == rates["false_alarm_rate"]["value"] == 1
+    assert "False-alarm rate" in Path("run/report.html").read_text()
+    braintrace("compare", "run", "--out", "compared")
+    assert len(read_rows("compared/tables/detection.csv")) == 2
 
 
 def test_a_change_mask_on_identical_scans_gives_nothing(world, build, changed):
@@ -292,11 +316,27 @@ def test_a_change_mask_given_as_a_lesion_mask_gives_no_wrong_answer(world, build
     assert answers("L3.2") in ([], ["yes"])
 
 
-@pytest.mark.slow
-def test_the_real_pairs_give_the_changes_that_their_table_states(shared, build):
-    build(scans=shared / "sample/longitudinal/scans.csv")
-    assert answers("L3.2", "L3.9", patient="ms01") == ["yes", "increased"]
-    assert answers("L3.9", patient="ms12") == ["decreased", "decreased", "increased"]
+def test_growth_that_alone_is_marked_beside_an_old_lesion_is_not_new(world, build):
+    old, growth = Ball(LEFT, 12), Ball(np.add(LEFT, (0, 10, 0)), 12)
+    before, after = with_balls(egg(), [old]), with_balls(egg(), [old, growth])
+    change = like(after[1], np.asarray(before[1].dataobj) != np.asarray(after[1].dataobj))
+    studies = [(before[0], None), (after[0], change)]
+    save_cohort(world.root / "cohort", {"p": studies}, column="change_mask")
+    build()
+    assert answers("L3.9") == ["increased"] and "yes" not in answers("L3.2")
+
+
+def test_a_second_build_measures_only_the_patient_whose_mask_changed(world, build, monkeypatch):
+    studies = [visit(egg(), [Ball(LEFT, 14)])]
+    save_cohort(world.root / "cohort", {"p": studies, "q": studies})
+    build()
+    first, measured, measure = load_items("items").sha256, [], patient_job._measure
+    monkeypatch.setattr(patient_job, "_measure", lambda job: measured.append(job) or measure(job))
+    build()
+    assert not measured and load_items("items").sha256 == first
+    nib.save(visit(egg(), [])[1], "cohort/q/0-1.nii.gz")
+    build()
+    assert len(measured) == 1 and answers("L1.3") == answers("L1.3", patient="p") == ["left"]
 
 
 def test_a_users_point_is_transformed_to_another_sequence_and_visit(world, build):

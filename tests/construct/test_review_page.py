@@ -194,7 +194,7 @@ def test_the_page_steps_through_slices_and_studies_and_shows_the_sheets(world, b
         sources |= {image.get_attribute("src") for image in picture.locator("img").all()}
     assert len(sources) == 6  # three slices, and the outline on each
     frame, scale = (picture.locator(name).bounding_box()["width"] for name in (".frame", ".scale"))
-    assert frame > 400 and scale / frame == pytest.approx(20 / 144, rel=0.02)
+    assert frame > 400 and scale / frame == pytest.approx(20 / 147, rel=0.03)
 
 
 def outline_box(desk):

@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 
 from braintrace_eval.items import load_items
-from tests.support.building import answers, real_names
-from tests.support.planting import Ball, egg, like, save_as, save_rows, with_balls
+from tests.support.building import answers, real_names, shown
+from tests.support.planting import (
+    Ball,
+    egg,
+    like,
+    positions,
+    read_rows,
+    save_as,
+    save_cohort,
+    save_rows,
+    with_balls,
+)
 
 SITE, ELSEWHERE = (-24, 10, 8), (30, -30, -10)
 CR, PR, SD, PD = "CR", "PR", "SD", "PD"
@@ -91,6 +101,7 @@ def test_each_response_category_follows_its_rule_and_borderline_cases_make_no_it
         for patient, categories in expected.items()
         for studies, category in enumerate(categories, 2)
         for rule in ("RANO", "BM")
+        if (patient, studies, rule) != ("steady", 3, "RANO")  # its new lesion is not measurable
     }
     build("--mask-labels", "non-enhancing core")
     assert not responses()
@@ -110,3 +121,55 @@ def test_no_response_is_asked_if_the_mask_misses_enhancement(world, build, later
     save_as(like(egg(), 4 * kept.astype(np.uint8)), "cohort/p1-seg.nii.gz")
     assert "or is not marked" in build("--mask-labels", 4)
     assert not responses() and answers("L2.1") == ["1"] and "no" not in answers("L1.4")
+
+
+def enhancing(*regions):
+    mask = np.any(regions, axis=0)
+    return like(egg(), np.where(mask, 200, egg().dataobj).astype(np.uint8)), like(egg(), mask)
+
+
+def test_specks_beside_a_mass_belong_to_it_and_a_distant_focus_does_not(world, build):
+    specks = [ball(np.add(SITE, offset), 5) for offset in ((0, 22, 0), (0, -22, 0), (0, 0, 22))]
+    mass = [ball(SITE, 30), *specks]
+    patients = {"one": [enhancing(*mass)], "two": [enhancing(*mass, ball(ELSEWHERE, 9))]}
+    save_cohort(world.root / "cohort", patients, "T1c")
+    build()
+    assert answers("L2.1") == ["1", "2"]
+    assert sum("fragment" in row["reason"] for row in read_rows("items/regions.csv")) == 6
+
+
+def test_lesions_that_merge_give_their_total_and_a_binary_mask_gets_a_hint(world, build):
+    studies = [enhancing(ball((-26, 12, 8), d), ball((-26, -10, 8), d)) for d in (16, 26)]
+    save_cohort(world.root / "cohort", {"p": studies}, "T1c")
+    assert "--mask-labels 1" in build() and not responses()
+    (total,) = (r for r in load_items("items").references if r.template == "L3.1")
+    assert "total amount" in total.question and total.gt_value == "increased"
+
+
+def test_enhancement_is_shown_after_contrast_and_beside_the_plain_t1(world, build):
+    plant_tumours({"p": [(0, 20, 0, 0), (0, 30, 0, 0)]})
+    rows = read_rows("cohort/scans.csv")
+    plain = [
+        row | {"sequence": "T1 pre", "path": f"plain{row['study']}.nii.gz"} for row in rows[::2]
+    ]
+    for row in plain:
+        save_as(egg(), f"cohort/{row['path']}")
+        brighter = np.where(ball(SITE, 20 + 10 * int(row["study"])), 255, egg().dataobj)
+        save_as(like(egg(), brighter.astype(np.uint8)), f"cohort/p{row['study']}-t2f.nii.gz")
+    save_rows("cohort/scans.csv", rows + plain)
+    build("--mask-labels", 4)
+    presented = shown("items", "cohort/scans.csv", world.cache)
+    prompt = next(each.prompt for id_, each in presented.items() if "broad_L3_1_" in id_)
+    assert prompt.count("before contrast") == prompt.count("after contrast") == 2
+    assert "FLAIR" not in prompt
+
+
+@pytest.mark.parametrize(("width", "asked"), [(20, []), (26, ["500 to 999 mm²"])])
+def test_a_product_near_a_boundary_is_not_asked(world, build, width, asked):
+    brain = egg((1, 1, 2), (124, 160, 56))
+    x, y, z = positions(brain)
+    mask = ((x + 26) / width) ** 2 + (y / 25) ** 2 + (z / 20) ** 2 <= 0.25
+    scan = like(brain, np.where(mask, 200, brain.dataobj).astype(np.uint8))
+    save_cohort(world.root / "cohort", {"p": [(scan, like(brain, mask))]}, "T1c")
+    build("--mask-labels", 1)
+    assert answers("L2.9") == asked

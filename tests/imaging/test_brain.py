@@ -17,6 +17,7 @@ from tests.support.planting import (
     egg,
     head_with,
     like,
+    positions,
     rescanned,
     save_as,
     turn,
@@ -57,6 +58,27 @@ def test_a_dark_cavity_at_the_front_of_one_hemisphere_is_kept(tmp_path):
     hollow = np.asarray(head_with([cavity], 5).dataobj)
     save_as(like(head, np.minimum(hollow, head.dataobj)), tmp_path / "scan.nii")
     assert is_shown(tmp_path / "scan.nii", marked_points(egg())).all()
+
+
+def test_a_scan_whose_frontal_lobes_are_as_dark_as_bone_is_refused():
+    head = head_with([])
+    x, y, z = positions(head)
+    is_front = ((x / 58) ** 2 + (y / 76) ** 2 + (z / 50) ** 2 < 1) & (y > 30)
+    with pytest.raises(NoBrainError, match="too dark"):
+        find_brain(Head(read_volume(like(head, head.dataobj * ~is_front).to_bytes())), is_t1=True)
+
+
+def test_hemispheres_that_do_not_touch_are_both_found():
+    brain = find_brain(Head(read_volume(egg().to_bytes())), is_t1=False)
+    assert brain.contains(np.array([[-30.0, 0, 0], [30, 0, 0]])).all()
+
+
+def test_a_long_lesion_spares_itself_and_not_the_face_beside_it():
+    head = Head(read_volume(head_with([NOSE, EYE]).to_bytes()))
+    lesion = np.linspace((0, -60, 20), (0, 70, -62), 80)
+    face = Cranium.of(head, find_brain(head, is_t1=False)).face([lesion])
+    assert face.spared and not face.covers(lesion).any()
+    assert face.covers(np.array([NOSE.centre, EYE.centre], float)).all()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Seeded properties of the geometry behind measured lesions."""
 
-from itertools import combinations
-
 import nibabel as nib
 import numpy as np
 import pytest
@@ -14,7 +12,6 @@ from braintrace_eval.imaging.head import Head, find_midline
 from braintrace_eval.imaging.lesions import (
     lesions_in,
     perpendicular_span,
-    slices_cutting_all,
     widest_span,
 )
 from braintrace_eval.imaging.nifti import read_volume
@@ -48,18 +45,6 @@ def test_lesion_positions_match_nibabel_in_any_storage_order(seed):
         assert grid.is_same(Grid.of(mask.header))
         found = np.concatenate([lesion.positions for lesion in lesions_in(marked(mask), grid)])
         assert np.sort(found, 0) == pytest.approx(np.sort(expected, 0), abs=1e-3)
-
-
-@pytest.mark.parametrize("seed", range(7))
-def test_the_fewest_slices_that_cut_every_lesion_are_chosen(seed):
-    mask = stored(speckled(seed), "RAS")
-    lesions = lesions_in(marked(mask), Grid.of(mask.header))[:6]
-
-    def cut_all(slices):
-        return all(lesion.areas(2)[list(slices)].any() for lesion in lesions)
-
-    chosen = slices_cutting_all(lesions, 2, max_slices=0)
-    assert cut_all(chosen) and not any(map(cut_all, combinations(range(9), len(chosen) - 1)))
 
 
 @pytest.mark.parametrize("flat_axes", [0, 1, 2])

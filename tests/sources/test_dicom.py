@@ -265,6 +265,8 @@ def test_a_patient_without_an_order_gets_no_item_over_time(braintrace, dates, ca
     [
         ([("Müller^Anna^^", "F", "19600101"), ("ANNA  MULLER", "", ""), ("", "O", "")], 1),
         ([("Doe^Jo", "", "19600101"), ("Doe^Jo^A", "", "19600101")], 1),
+        ([("Müller^Jo^A", "", "19600101"), ("MUELLER^JO^ANN", "", "19600101")], 1),
+        ([("Case^1", "", "19000101"), ("Case^12", "", "19000101")], 2),
         ([("Case^One", "", ""), ("Case^Two", "", ""), ("case one", "", "")], 2),
         ([("Anon", "F", ""), ("Anon", "M", "")], 2),
         ([("", "", "19600101"), ("", "", "19720202")], 2),

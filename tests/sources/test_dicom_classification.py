@@ -51,6 +51,7 @@ def test_physics_decides_the_sequence_and_the_name_breaks_ties(name, acquisition
     ("name", "acquisition"),
     [
         ("series 7", UNKNOWN), ("t2_tirm_tra", UNKNOWN), ("pd+t2_tse", UNKNOWN),
+        ("TOF neck carotids", UNKNOWN), ("MRV 2D TOF", UNKNOWN),
         ("Sag T2 C-SPINE", T2), ("T1 SUB", UNKNOWN), ("DIR tra", FLAIR), ("T1 PSIR", UNKNOWN),
         ("t2_tirm_tra", physics("SE IR", 5000, 60, 200)), ("T2", SPOILED), ("T2", EPI),
         ("t2_ci3d_tra", UNKNOWN), ("head", SPOILED), ("head", physics("SE", 9000, 90)),
@@ -66,7 +67,9 @@ def test_a_doubtful_volume_is_excluded(name, acquisition):
         sequence_of(name, acquisition)
 
 
-@pytest.mark.parametrize("other", [{"Modality": "CT"}, {"BodyPartExamined": "LSPINE"}])
+@pytest.mark.parametrize(
+    "other", [{"Modality": "CT"}, *({"BodyPartExamined": part} for part in ("LSPINE", "NECK"))]
+)
 def test_only_brain_mri_is_converted(other):
     with pytest.raises(UnusableSeriesError):
         require_brain_mri(tags("T1", **other))
@@ -85,6 +88,8 @@ def contrasts(names, **more):
         ("+C PREOP|+C w/o FS|KM prescan|POST|POST FS|stealth-post : Processed", True, True),
         ("PRE OP POST GAD|con mdc|c/c|na contrast|ohne FS mit KM|Gd-DTPA", True, True),
         ("w/o FS|PREOP|post op|post-RT|post processed|POST FOSSA|24 cm", None, True),
+        ("POST STROKE|POST CRANIOTOMY|post shunt|POST-TRAUMA|post CVA", None, True),
+        ("contrast refused|S/CTE|s. KM", False, False),
         ("w/wo contrast|pre and post|sans IV|-GAD", None, None),
     ],
 )
@@ -97,7 +102,7 @@ def test_a_name_says_whether_a_t1_is_after_contrast(names, alone, with_agent):
 @pytest.mark.parametrize(
     ("texts", "contrast"),
     [
-        ("0 ml|0.0|none|NO|kein KM|not given", False),
+        ("0 ml|0.0|none|NO|kein KM|not given|declined|patient refused", False),
         ("Gadovist|10 ml Dotarem|0.1 mmol/kg|Y", True),
         ("|-|ANONYMIZED|Gadovist 0 ml|NaCl", None),
     ],
@@ -132,3 +137,7 @@ def test_real_names_get_their_model_labelled_sequence_and_contrast():
         "sequence": {"correct": 200},
         "contrast": {"correct": 199, "withheld": 1},
     }
+
+
+def test_a_protocol_for_the_brain_and_the_spine_is_accepted():
+    assert sequence_of("T1 AX BRAIN/C-SPINE", UNKNOWN) == "t1w"
