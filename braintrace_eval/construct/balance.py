@@ -45,13 +45,13 @@ def _wording(row: Row, hidden: Row) -> str:
     """Return a key that groups a candidate's row with those that look alike without their images.
 
     The key holds the number of timepoints. For items from masks, whose questions have few distinct
-    wordings, it also holds the question text, and whether the marked place is empty at one visit.
+    wordings, it also holds the question text, and about how much is bright at one visit.
     The key is empty for open-ended items.
     """
     if not row["gt_value"]:
         return ""
     words = row["question"] if hidden["evidence_source"] == MASK else ""
-    return f"{row['n_shown_tps']} {words}{' (empty)' * _cues(row).box_is_empty}"
+    return f"{row['n_shown_tps']} {words} {_cues(row).bright_band}"
 
 
 def _cues(row: Row) -> Cues:

@@ -27,10 +27,9 @@ class Cues(NamedTuple):
     bright_mm2: float | None = None
 
     @property
-    def box_is_empty(self) -> bool:
-        """Return whether there is a box, and it holds no bright spot as large as a lesion."""
-        least_mm2 = np.pi / 4 * CRITERIA.min_lesion_mm**2
-        return bool(self.box_mm and self.bright_mm2 is not None and self.bright_mm2 < least_mm2)
+    def bright_band(self) -> int | None:
+        """Return the bright area's band: under 8 mm², under 32 mm², under 128 mm², and so on."""
+        return None if self.bright_mm2 is None else max(1, int(self.bright_mm2).bit_length() // 2)
 
 
 def _bright_mm2(view: View, path: str, grid: Grid) -> float:

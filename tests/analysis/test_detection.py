@@ -3,6 +3,7 @@
 import pytest
 
 from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.scoring import Answer, make_judge, score
 from tests.support.data import closed
@@ -19,7 +20,9 @@ def detection(pairs, prefix="built_", **changes):
         reference.id: Answer(reply, "scored" if reply else "error")
         for reference, (_, reply) in zip(references, pairs, strict=True)
     }
-    return summarise(score(references, replies, make_judge("none")), "none").change_detection
+    return summarise(
+        score(references, replies, make_judge(Settings(judge="none"))), "none"
+    ).change_detection
 
 
 CHANGED = [("increased", "increased"), ("increased", "decreased"), ("decreased", "stable")]

@@ -286,9 +286,9 @@ def test_a_model_that_always_reports_a_change_has_only_false_alarms_on_controls(
     table = save_cohort(world.root / "cohort", {"p": studies}, column="change_mask")
     build()
 
-    def alarmist(prompt, images):
+    def alarmist(given):
         return next(
-            (word for word in ("increased", "yes", "4 or more") if f") {word}" in prompt), "A"
+            (word for word in ("increased", "yes", "4 or more") if f") {word}" in given.prompt), "A"
         )
 
     result = brainTRACE.run(alarmist, items="items", scans=table, judge="none", out="run")

@@ -88,7 +88,7 @@ def test_real_change_masks_give_changed_places_and_controls_in_equal_boxes(share
     assert answers("L3.2", patient="ms01").count("yes") == 1
     signals = Counter(answers("L3.9", patient="ms12"))
     assert (signals["decreased"], signals["increased"]) == (2, 1) and signals["stable"] >= 5
-    boxes = [q.view_spec.corners for q, _, _ in load_items("items").instances if q.level == 3]
+    boxes = [q.view_spec.corners for q, _, _ in load_items("items").instances if q.template > "L3"]
     assert {round(np.linalg.norm(np.subtract(*box)) / 2**0.5) for box in boxes if box} == {24}
     controls = [row for row in read_rows("items/regions.csv") if row["kind"] == "control"]
     assert sum(real_names()[row["patient_uid"]] == "ms12" for row in controls) == signals["stable"]
