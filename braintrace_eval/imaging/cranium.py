@@ -79,7 +79,7 @@ class Cranium(NamedTuple):
         The part is extended to hold the lesions. It can reach beyond the scan within a slice, so
         that a patient's images all have one size, but it has no slices that the scan lacks.
         """
-        lengths = np.ceil(np.divide(size, grid.spacing))
+        lengths = np.divide(size, grid.spacing).round()
         low = (grid.indices(self.centre) - (lengths - 1) / 2).round()
         high, margin = low + lengths, _LESION_MARGIN_MM / grid.spacing
         for indices in map(grid.indices, lesions):

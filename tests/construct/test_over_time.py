@@ -292,11 +292,13 @@ def test_a_model_that_always_reports_a_change_has_only_false_alarms_on_controls(
         )
 
     result = brainTRACE.run(alarmist, items="items", scans=table, judge="none", out="run")
-    rates = result.summary["change_detection"]["all"]
-    assert rates["sensitivity"]["value"] == rates["false_alarm_rate"]["value"] == 1
+    rates = result.summary.change_detection["all"]
+    assert rates.sensitivity.value == rates.false_alarm_rate.value == 1
     assert "False-alarm rate" in Path("run/report.html").read_text()
-    braintrace("compare", "run", "--out", "compared")
-    assert len(read_rows("compared/tables/detection.csv")) == 2
+    shutil.copytree("run", "copy")
+    braintrace("compare", "run", "copy", "--out", "compared")
+    rows = read_rows("compared/tables/detection.csv")
+    assert [row["column"] for row in rows] == ["Sensitivity", "False-alarm rate"] * 2
 
 
 def test_a_change_mask_on_identical_scans_gives_nothing(world, build, changed):
