@@ -103,6 +103,7 @@ def run(
     protocol: ProtocolName | None = None,
     ablation: AblationName | None = None,
     image_cap: int | None = None,
+    legend: bool = False,
     mode: ModeName | None = None,
     views: int | None = None,
     volumes: bool | None = None,
@@ -167,7 +168,7 @@ def run(
             of the model or function.
         resume: Whether to reuse a function's saved replies. A named model's run is always resumed.
             Default: False.
-        items: The item list: a folder, a parquet file, or a Hugging Face Hub id with an optional
+        items: The item list: `"open-ms"`, a folder, a parquet file, or a Hub id with an optional
             `@revision`. Default: `BRAINTRACE_ITEMS`, or else the released list.
         scans: The scans: a copy of MR-RATE-coreg (a folder or an `hf://` URL), a BIDS or DICOM
             folder, or a table of files. They are not needed if the cache has every image.
@@ -191,6 +192,8 @@ def run(
             that the change does not fit are excluded. Default: the full input.
         image_cap: The largest number of images per instance, or per chat in a conversation.
             Default: 16.
+        legend: Whether to send all images first, and then a legend of their labels.
+            Default: False, so protocol `"corrected"` puts each label directly before its image.
         mode: How the model is asked. `"single"` sends one request per instance, as in the paper.
             `"conversation"` asks each case as one chat. `"viewer"` lets the model request slices
             with a tool. Default: `"single"`.
@@ -355,9 +358,11 @@ def score(
     config: Tracks | None = None,
     sample: int | None = None,
     seed: int | None = None,
+    allow_missing: bool = False,
     protocol: ProtocolName | None = None,
     ablation: AblationName | Literal["none"] | None = None,
     image_cap: int | None = None,
+    legend: bool = False,
     system_prompt: AnyPath | None = None,
     judge: str | None = None,
     judge_url: str | None = None,
@@ -399,7 +404,7 @@ def score(
             instances and the settings. Default: none.
         answered_only: Whether to score only the instances that have an answer, which gives a
             partial result. Default: False.
-        items: The item list: a folder, a parquet file, or a Hugging Face Hub id with an optional
+        items: The item list: `"open-ms"`, a folder, a parquet file, or a Hub id with an optional
             `@revision`. Default: `BRAINTRACE_ITEMS`, or else the released list.
         scans: The scans, which are optional here. With local scans and a declared `protocol`,
             instances that have no images are marked `no_evidence`. Default: `BRAINTRACE_SCANS`.
@@ -409,12 +414,15 @@ def score(
             three.
         sample: The number of items to draw at random from each track. Default: all items.
         seed: The seed of the sample. Default: 0.
+        allow_missing: Whether the list `"open-ms"` may lack patients. Default: False.
         protocol: The protocol of the model's images: `"corrected"` or `"paper"`. Default: what a
             log, an export or a run folder records, or else `BRAINTRACE_PROTOCOL`, or else unknown.
         ablation: The ablation of the model's input, as in `run`, or `"none"` for the full input.
             Default: what a log, an export or a run folder records, or else unknown.
         image_cap: The largest number of images that was allowed per instance. Default: what a log,
             an export or a run folder records, or else unknown.
+        legend: Whether the model got all images first and then a legend of their labels, under
+            protocol `"corrected"`. Default: False, unless a log or an export records that it did.
         system_prompt: A file with the model's system prompt, or `"default"` for the built-in
             prompt. Default: what a log, an export or a run folder records, or else unknown.
         judge: The judge of the open-ended answers: a model's name, `"paper"` for the paper's judge,
@@ -587,7 +595,7 @@ def ablate(
         sample: With `twins`, the number of items to draw at random from each track. Default: every
             multiple-choice item that the run answered.
         seed: The seed of the sample, and of the choice of the other patient. Default: 0.
-        items: The item list: a folder, a parquet file, or a Hugging Face Hub id with an optional
+        items: The item list: `"open-ms"`, a folder, a parquet file, or a Hub id with an optional
             `@revision`. Default: as in the run.
         scans: The scans: a copy of MR-RATE-coreg (a folder or an `hf://` URL), a BIDS or DICOM
             folder, or a table of files. They are not needed if the cache has every image.

@@ -100,11 +100,13 @@ def report(
     The report shows every instance, and opens from disk with no server.
     """
     from braintrace_eval.cli.printing import say
+    from braintrace_eval.items.item_list import credit_for
     from braintrace_eval.workflows.report import write_reports
 
     loaded = [each for run in map(flag.load_run, runs) for each in run.repeats or [run]]
+    may_share = shareable or credit_for(loaded[0].info.origin)
     for page in write_reports(loaded, out, flag.setting_flags(context), shareable=shareable):
-        say(f"Wrote {page}" + ("" if shareable else ". It must not be shared; see --shareable."))
+        say(f"Wrote {page}" + ("" if may_share else ". It must not be shared; see --shareable."))
 
 
 def compare(
@@ -142,7 +144,7 @@ def compare(
     say(f"Wrote results.tex and the other tables and figures. Open {out / comparing.PAGE}")
 
 
-@takes("items", "metadata")
+@takes(*LOCATIONS, "allow_missing", "metadata")
 def describe(
     context: Context,
     out: Annotated[Path, Option(help="Write the tables to this folder.")] = Path("description"),

@@ -13,15 +13,23 @@ ItemLists = Annotated[
     Option(
         "--items",
         help="Check the submissions against this item list. Repeat the flag for several "
-        "lists. Default: BRAINTRACE_ITEMS, or else the released list.",
+        "lists. Default: BRAINTRACE_ITEMS, or else the released list. A submission on open-ms "
+        "also has its own copy of that list.",
     ),
 ]
 
 
-def _item_sources(given: list[str] | None) -> list[str | None]:
-    from braintrace_eval.config.settings import Settings
+def _item_sources(given: list[str] | None, context: Context) -> list[str | None]:
+    """Return the addresses of the item lists that --items names, building open-ms if it is one."""
+    from braintrace_eval.construct.item_lists import open_items
+    from braintrace_eval.items.open_ms import is_named_by
 
-    return [*given] if given else [Settings.resolve().items]
+    settings = flag.settings_of(context)
+    sources: list[str | None] = [*given] if given else [settings.items]
+    return [
+        str(open_items(settings.replace(items=each)).path) if is_named_by(each) else each
+        for each in sources
+    ]
 
 
 @takes("local_only")
@@ -83,7 +91,7 @@ def submit(
         say(f"Opened {open_pull_request(out, to, slug(manifest))}")
 
 
-@takes(*JUDGE_SERVER)
+@takes("scans", "cache", *JUDGE_SERVER)
 def verify(
     context: Context,
     folder: Annotated[
@@ -118,7 +126,7 @@ def verify(
     from braintrace_eval.config.settings import Settings
     from braintrace_eval.leaderboard import verify as verifying
 
-    for each in verifying.verify_each(folder, _item_sources(item_lists)):
+    for each in verifying.verify_each(folder, _item_sources(item_lists, context)):
         show_run(each.run)
         rescored_note = (
             f", and rescored: scorer version {each.manifest.scorer_version} made it"
@@ -137,7 +145,7 @@ def verify(
             )
 
 
-@takes(*JUDGING, *RETRYING)
+@takes("scans", *JUDGING, *RETRYING)
 def leaderboard(
     context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="Read the submissions in this folder.")],
@@ -196,7 +204,7 @@ def leaderboard(
 
     settings = flag.settings_of(context)
     of_record = judge_of_record(folder, settings, flag.given(context))
-    sources = _item_sources(item_lists)
+    sources = _item_sources(item_lists, context)
     built = build_board(
         folder,
         out,

@@ -10,6 +10,8 @@ from typer import Argument, Context, Option
 from braintrace_eval.cli import options as flag
 from braintrace_eval.cli.flags import DATA, IMAGES, LOCATIONS, PROMPT, SCOPE, WHICH_ITEMS, takes
 
+_NOT_TO_SHARE = "Do not share it if the scans are MR-RATE's."
+
 
 @takes(*DATA, *SCOPE, *IMAGES, "volumes")
 def check(
@@ -49,11 +51,12 @@ def check(
 ) -> None:
     """Check the item list and the scans, and say what to do next."""
     from braintrace_eval.cli import check_output
+    from braintrace_eval.construct.item_lists import open_items
     from braintrace_eval.construct.options import MaskOptions
     from braintrace_eval.construct.overlap import shared_patients
     from braintrace_eval.evidence import Selection
     from braintrace_eval.evidence.store import Store
-    from braintrace_eval.items import as_configs, load_items
+    from braintrace_eval.items import as_configs
     from braintrace_eval.sources.own import open_cohort
     from braintrace_eval.sources.own.survey import require_chosen_labels, survey
     from braintrace_eval.workflows import check as checking
@@ -62,7 +65,7 @@ def check(
     if against:
         return check_output.show_overlap(shared_patients(settings.items, against), against)
     if list_twins:
-        return check_output.list_twins(load_items(settings.items), configs, settings, list_twins)
+        return check_output.list_twins(open_items(settings), configs, settings, list_twins)
     mask_options, cache = flag.options_of(context, MaskOptions), Store(settings.cache).root
     if own := open_cohort(settings.scans, cache, masks, mask_options.mask_meaning):
         require_chosen_labels(own, mask_options.mask_meaning)
@@ -73,7 +76,7 @@ def check(
         check_output.show_own_scans(own, surveyed)
         if not settings.items:  # the released list does not apply to the user's own patients
             return check_output.conclude_without_items(own, surveyed, settings, mask_options)
-    listed = load_items(settings.items)
+    listed = open_items(settings)
     check_output.show_items(listed)
     checked = checking.check(
         Selection.of(settings, configs, listed), deep=deep, orientation=orientation
@@ -120,7 +123,7 @@ def render(
         )
 
 
-@takes(*LOCATIONS, *IMAGES, *PROMPT)
+@takes(*LOCATIONS, "allow_missing", *IMAGES, "legend", *PROMPT)
 def show(
     context: Context,
     instance: Annotated[
@@ -148,12 +151,12 @@ def show(
     settings = flag.settings_of(context)
     name = re.sub(r"[^\w-]", "_", instance) + f"-{settings.protocol}.png"
     sheet = out if out and out.suffix and not out.is_dir() else (out or Path()) / name
-    shown = inputs.show(settings, instance, sheet)
+    shown, credit = inputs.show(settings, instance, sheet)
     show_input(shown)
     if shown.plan.no_evidence:
         say("\nThis instance is not sent: all the MRI series it needs are absent (no_evidence).")
     elif shown.images:
-        say(f"\nContact sheet: {sheet}. Do not share it if the scans are MR-RATE's.")
+        say(f"\nContact sheet: {sheet}. {credit or _NOT_TO_SHARE}")
 
 
 @takes(
@@ -200,7 +203,7 @@ def read(
     say("Next: braintrace score THEIR_FILE.json --judge THE_MODELS_JUDGE --out runs/reader")
 
 
-@takes(*DATA, *WHICH_ITEMS, *IMAGES, *PROMPT)
+@takes(*DATA, *WHICH_ITEMS, *IMAGES, "legend", *PROMPT)
 def export(
     context: Context,
     out: Annotated[
@@ -229,7 +232,6 @@ def export(
     from braintrace_eval.cli.printing import say
     from braintrace_eval.core.errors import count
     from braintrace_eval.exports import write_export
-    from braintrace_eval.exports.folder import NOTICE
     from braintrace_eval.items import as_configs, release
     from braintrace_eval.workflows.inputs import open_export
 
@@ -244,7 +246,7 @@ def export(
     )
     if listed.split == "train" and not folder.has_references:
         say("To train on it, add --references.")
-    say(NOTICE)
+    say(folder.notice)
     path = shlex.quote(str(listed.path))
     if listed.split != "train":
         given = f"--items {path} " * bool(settings.items)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import JUDGING, LOCATIONS, RETRYING, SCOPE, takes
+from braintrace_eval.cli.flags import JUDGING, LOCATIONS, RETRYING, WHICH_ITEMS, takes
 from braintrace_eval.config.settings import RESULTS, offered_by, settings_in
 
 
@@ -140,7 +140,16 @@ def study(
     result.require_finished()
 
 
-@takes(*LOCATIONS, *SCOPE, "judge", *JUDGING, "max_cost", *RETRYING, *settings_in(RESULTS))
+@takes(
+    *LOCATIONS,
+    *WHICH_ITEMS,
+    "legend",
+    "judge",
+    *JUDGING,
+    "max_cost",
+    *RETRYING,
+    *settings_in(RESULTS),
+)
 def score(
     context: Context,
     predictions: Annotated[

@@ -117,7 +117,12 @@ def count_studies(number: int) -> str:
 def show_input(shown: Presentation) -> None:
     """Print the system prompt, the image names and the prompt that a model is sent."""
     say(f"System prompt:\n{shown.system_prompt}\n")
-    say(f"{count(len(shown.images), 'image')}, sent before the text and without these names:")
+    sent_with = (
+        "each after its label, without the name in brackets"
+        if shown.labels
+        else "without these names"
+    )
+    say(f"{count(len(shown.images), 'image')}, sent before the text, {sent_with}:")
     for number, name in enumerate(shown.image_names, 1):
-        say(f"  {number:2}. {name}")
-    say(f"\nPrompt:\n{shown.prompt}")
+        say(f"  {shown.labels[number - 1]}  [{name}]" if shown.labels else f"  {number:2}. {name}")
+    say(f"\nPrompt:\n{shown.prompt_without_labels}")

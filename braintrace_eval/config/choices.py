@@ -18,3 +18,7 @@ MAX_TOKENS = 2048
 OWN_BACKEND = "braintrace"  # the name of our OpenAI API client in lm-eval and in run folders
 FUNCTION_BACKEND = "function"
 INSPECT_BACKEND = "inspect"  # the backend of a run that was read from an Inspect log
+# These backends can put text between images. lm-eval's other backends send all images first.
+INTERLEAVING_BACKENDS = (
+    OWN_BACKEND, FUNCTION_BACKEND, "anthropic", "hf", "hf-multimodal", "vllm", "vllm-vlm",
+)  # fmt: skip

@@ -33,6 +33,7 @@ from braintrace_eval.config.choices import (
     DEFAULT_JUDGE,
     FUNCTION_BACKEND,
     IMAGE_CAP,
+    INTERLEAVING_BACKENDS,
     MAX_TOKENS,
     OWN_BACKEND,
     PAPER_JUDGE,
@@ -211,14 +212,15 @@ class Settings(Options):
 
     items: str | None = setting(
         None,
-        "Read the item list from this folder, parquet file or Hugging Face Hub id. Default: the "
-        "released list.",
+        "Read the item list from this folder, parquet file or Hugging Face Hub id. open-ms names "
+        "a public list that needs no data agreement. Default: the released list.",
         _data_rules(fixed_by="items_sha256"),
     )
     scans: str | None = setting(
         None,
         "Read the scans from a copy of MR-RATE-coreg (a folder or an hf:// URL), a BIDS or DICOM "
-        "folder, or a table of files. Default: none, so the images must be in the cache.",
+        "folder, a table of files, or a copy of the scans of open-ms. Default: download the scans "
+        "of open-ms. Other images must then be in the cache.",
         _data_rules(),
     )
     cache: Path = setting(
@@ -268,6 +270,12 @@ class Settings(Options):
         IMAGE_CAP,
         f"Send at most this many images per instance. Default: {IMAGE_CAP}.",
         _input_rules("image_cap"),
+    )
+    legend: bool = setting(
+        False,
+        "Under protocol corrected, send all images first and then a legend of their labels. "
+        "Default: a label before each image, if the backend allows that.",
+        Rules(INPUT, recorded=True, fixed_by="inline_labels"),
     )
     mode: ModeName = setting(
         "single",
@@ -370,6 +378,11 @@ class Settings(Options):
     @property
     def judge_is_in_process(self) -> bool:
         return self.judge_backend in ("hf", "vllm")
+
+    @property
+    def inline_labels(self) -> bool:
+        """Return whether each image is sent with its label directly before it."""
+        return self.protocol == "corrected" and not self.legend
 
     @property
     def view_limit(self) -> int | None:
@@ -604,6 +617,12 @@ class RunConfig(Settings, ModelOptions):
         "field strength, age and sex. Default: no such groups.",
         Rules(RESULTS, recorded=True, path=True),
     )
+
+    @property
+    def inline_labels(self) -> bool:
+        """Return whether each image is sent with its label, which some lm-eval backends forbid."""
+        interleaves = arguments_in(self.model_args).get("interleave", "true").lower() == "true"
+        return super().inline_labels and self.backend in INTERLEAVING_BACKENDS and interleaves
 
     @field_validator("config", mode="before")
     @classmethod

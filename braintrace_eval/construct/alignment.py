@@ -66,6 +66,13 @@ class Aligner:
         write_json(path, [made.transform.tolist(), *made[1:]])
         return made
 
+    def adopt(self, later: StudyScan, earlier: StudyScan, transform: Matrix) -> None:
+        """Use a known transform from the later scan to the earlier, if the scans then match."""
+        fixed, moving = (self._scans.head(s.study.study_uid, s.series) for s in (later, earlier))
+        self._made[later, earlier] = registration.assess(
+            fixed, moving, transform, same_sequence=later.series.kind == earlier.series.kind
+        )
+
     def _latest_first(self, first: StudyScan, second: StudyScan) -> tuple[StudyScan, StudyScan]:
         later, earlier = sorted(
             (first, second), key=lambda scan: (-self._studies.index(scan.study), scan.series.name)

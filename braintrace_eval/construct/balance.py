@@ -25,6 +25,7 @@ AFTER_REVIEW = (
     "rejections left too many items with its answer, so it is excluded to keep the balance"
 )
 
+_ANOTHER_PATIENT = math.log(2)  # is as poor a match as twice the bright area
 _SLACK = 1.1  # a pool may exceed its limit by this factor, so that it is not sorted at every add
 
 
@@ -59,21 +60,25 @@ def _cues(row: Row) -> Cues:
     return cues
 
 
-def _matched(rows: Sequence[Row], models: Sequence[Row], quota: int) -> list[Row]:
-    """Choose `quota` of the rows: for each model in turn, the row with the nearest bright area.
+def _matched(rows: Sequence[Row], targets: Sequence[Row], quota: int) -> list[Row]:
+    """Choose `quota` of the rows: for each target in turn, the row that looks most like it.
 
-    A single visit's pixels then say as little as possible about the answer. The earlier row wins a
-    tie, so rows without that cue keep their order.
+    That row has about the same bright area, and if possible the same patient. A single visit then
+    says as little as possible about the answer. The earlier row wins a tie, so rows without the cue
+    of brightness keep their order.
     """
 
-    def size(row: Row) -> float:
-        return math.log1p(_cues(row).bright_mm2 or 0)
+    def distance(row: Row, target: Row) -> float:
+        own, wanted = _cues(row).bright_mm2, _cues(target).bright_mm2
+        if own is None or wanted is None:
+            return 0
+        is_another: bool = row["patient_id_anon"] != target["patient_id_anon"]
+        return abs(math.log1p(own) - math.log1p(wanted)) + _ANOTHER_PATIENT * is_another
 
-    left, sizes, chosen = list(rows), list(map(size, rows)), []
-    for wanted in map(size, models[:quota]):
-        at = min(range(len(left)), key=lambda n: abs(sizes[n] - wanted))
-        chosen.append(left.pop(at))
-        del sizes[at]
+    left, chosen = list(rows), []
+    for target in targets[:quota]:
+        distances = [distance(row, target) for row in left]
+        chosen.append(left.pop(distances.index(min(distances))))
     return chosen + left[: quota - len(chosen)]
 
 
@@ -124,30 +129,47 @@ class Shortlist:
     cohort.
     """
 
-    def __init__(self, per_template: int, seed: int) -> None:
-        self._per_template, self._seed = per_template, seed
+    def __init__(
+        self,
+        per_template: int,
+        seed: int,
+        *,
+        fewest_patients: int = FEWEST_TO_BALANCE,
+        preferred: Collection[str] = (),
+        earlier: Mapping[str, Row] | None = None,
+    ) -> None:
+        """Create an empty shortlist, which balances answers once it has `fewest_patients`.
+
+        The ids in `preferred` are selected first. A row keeps its letter from `earlier`, which is
+        keyed by id, where possible.
+        """
+        self._per_template, self._seed, self._fewest_patients = per_template, seed, fewest_patients
+        self._preferred, self._earlier = preferred, earlier or {}
         # The pools by (track, template), then by wording.
         self._pools: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
         self._patients: set[str] = set()
-        self._preferred: Collection[str] = ()
-        self._earlier: Mapping[str, Row] = {}
 
     def only(self, rows: Mapping[str, Row], preferred: Collection[str]) -> "Shortlist":
         """Return a shortlist of some selected rows, given by id, which selects `preferred` first.
 
         The rows keep their letters where possible, so that a model's saved replies still apply.
         """
-        narrowed = Shortlist(self._per_template, self._seed)
+        narrowed = Shortlist(
+            self._per_template,
+            self._seed,
+            fewest_patients=self._fewest_patients if self.is_a_pilot else 0,
+            preferred=preferred,
+            earlier=rows,
+        )
         for pool in (pool for pools in self._pools.values() for pool in pools.values()):
             for row in (row for own in pool.values() for id_, row in own.items() if id_ in rows):
                 narrowed.add(row)
-        narrowed._patients, narrowed._preferred, narrowed._earlier = self._patients, preferred, rows
         return narrowed
 
     @property
     def is_a_pilot(self) -> bool:
         """Return whether this shortlist's candidates come from too few patients to be balanced."""
-        return len(self._patients) < FEWEST_TO_BALANCE
+        return len(self._patients) < self._fewest_patients
 
     def add(self, row: Row) -> None:
         self._patients.add(row["patient_id_anon"])

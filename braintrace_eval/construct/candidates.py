@@ -15,7 +15,7 @@ from braintrace_eval.construct.templates.definition import OpenEndedAnswer, Step
 from braintrace_eval.construct.templates.subjects import Patient, Subject
 from braintrace_eval.evidence.views import STACK
 from braintrace_eval.items import Config, shuffled
-from braintrace_eval.items.columns import BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
+from braintrace_eval.items.columns import AFTER_CONTRAST, BUILT_DAYS, EVIDENCE_CHECK, VIEW_SPEC
 from braintrace_eval.items.rows import Row
 from braintrace_eval.items.taxonomy import BUILT_ID_PREFIX, STEPS, TRACKS
 from braintrace_eval.storage.files import digest
@@ -164,6 +164,7 @@ def _row(template: Template, subject: Subject, answer: Answer, config: Config) -
     return {
         "item_id": item_id,
         **row,
+        AFTER_CONTRAST: [study.study_uid for study in studies if study.contrast],
         "rubric_json": json.dumps(hidden | evidence),
         "image_relpaths": [f"images/{TRACKS[config]}/{item_id}/"],
         "volume_relpath": f"volumes/3D/{item_id}/volume.npy" if volumetric else None,

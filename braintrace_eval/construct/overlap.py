@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from braintrace_eval.concurrency.threads import in_threads, usable_cores
+from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
@@ -39,7 +41,7 @@ class Overlap(NamedTuple):
 
 def _with_training(source: str | None) -> list[ItemList]:
     """Load the item list at `source`, and return it in a list with its train split, if any."""
-    items = load_items(source)
+    items = open_items(Settings.resolve(items=source))
     return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
 
 
@@ -109,7 +111,7 @@ def patients_in_list(source: str, cohort: OwnScans | None, names: Pseudonyms) ->
 
     `cohort` is None for MR-RATE, whose patients are recognised by id.
     """
-    marks = _all_marks([load_items(source)], source)
+    marks = _all_marks([open_items(Settings.resolve(items=source))], source)
     found = names.patients_named(marks)
     if cohort:
         visits = [visit for visit in cohort.visits.values() if visit.patient not in found]

@@ -61,14 +61,17 @@ def _write_facts(path: Path, model: type[BaseModel], facts: Sequence[BaseModel])
         write_table(path, list(model.model_fields), ([*vars(fact).values()] for fact in facts))
 
 
+def as_stored(candidate: Row) -> Row:
+    """Return a candidate's row without the keys that only a build needs."""
+    return {key: value for key, value in candidate.items() if key not in (QUOTES, CUES)}
+
+
 def _write_list(path: Path, rows: Sequence[Row], about: dict[str, object]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     metadata = {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **about})}
-    table = pa.Table.from_pylist(
-        [{k: v for k, v in row.items() if k not in (QUOTES, CUES)} for row in rows]
-    )
+    table = pa.Table.from_pylist(list(map(as_stored, rows)))
     content = io.BytesIO()
     pq.write_table(table.replace_schema_metadata(metadata), content)
     write_atomically(path, content.getvalue())

@@ -24,6 +24,7 @@ from braintrace_eval.evidence.render import Executor, FileJob, StudyJob, render_
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.evidence.views import RULES
 from braintrace_eval.items import Question
+from braintrace_eval.sources import open_ms
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.source import Damage, Series
 
@@ -47,8 +48,15 @@ class Evidence:
         self._planner = Planner(settings)
         if not isinstance(scope, Catalogue):
             patient_of = {uid: q.patient_id for q in scope for uid in self.studies_of(q)}
-            scope = Catalogue.open(settings.scans, self.store.root, patient_of, settings.items)
+            scope = self._catalogue_of(patient_of)
         self.catalogue = scope
+
+    def _catalogue_of(self, patient_of: Mapping[str, str]) -> Catalogue:
+        settings, cache = self.settings, self.store.root
+        if public := open_ms.patients_with(patient_of):
+            source = open_ms.DataSet.at(settings.scans, settings.cache).source(public)
+            return Catalogue.in_source(source, cache, patient_of)
+        return Catalogue.open(settings.scans, cache, patient_of, settings.items)
 
     @property
     def ignores_geometry(self) -> bool:
@@ -185,6 +193,7 @@ class Evidence:
             plan,
             [store.image(view, protocol) for view in plan.views],
             store.stacked_volume(parts, mirrored=question.is_mirrored) if parts and stack else None,
+            prompts.labels(question, plan) if self.settings.inline_labels else (),
         )
 
     def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:

@@ -16,6 +16,17 @@ from braintrace_eval.sources.source import MriStudy
 _NEEDS_FIXED_IMAGES = "the question is about its own images, so it cannot be put with the viewer"
 
 
+def _with_known_contrast(view: View, question: Question) -> View:
+    """Mark a view's T1 as after contrast if the item list says so, and the source does not know."""
+    series = view.series
+    is_known = series.sequence == "t1w" and view.study_uid in question.after_contrast
+    return (
+        view._replace(series=series._replace(contrast=True))
+        if is_known and series.contrast is None
+        else view
+    )
+
+
 class Planner:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._protocol = settings, PROTOCOLS[settings.protocol]
@@ -62,6 +73,7 @@ class Planner:
             views = built_views.plan(narrowed, studies, find, cap)
         else:
             views = self._protocol.plan(narrowed, find, cap)
+        views = [_with_known_contrast(view, narrowed) for view in views]
         if narrowed.is_mirrored:
             return [view._replace(cut=view.cut._replace(mirrored=True)) for view in views]
         return views

@@ -36,6 +36,12 @@ class Condition(BaseModel):
     image_cap: int | Unknown = "unknown"
     system_prompt_sha256: str = "unknown"
     show_columns: tuple[str, ...] = ()
+    inline_labels: bool = False  # each image directly follows its label
+
+
+def without_legend(prompt: str, labels: Sequence[str]) -> str:
+    """Return a prompt without the lines that list `labels`, which then go before their images."""
+    return prompt.replace("".join(f"{label}\n" for label in labels), "", 1)
 
 
 class Exchange(NamedTuple):
@@ -105,6 +111,21 @@ class Presentation(NamedTuple):
     plan: Plan
     images: list[str]
     volume: str | None = None
+    # The prompt's legend lists these. If they are set, each is sent before its image instead.
+    labels: tuple[str, ...] = ()
+
+    @property
+    def prompt_without_labels(self) -> str:
+        """Return the text that is sent after this instance's images."""
+        return without_legend(self.prompt, self.labels)
+
+    @property
+    def label_columns(self) -> dict[str, Any]:
+        """Return a dataset row's columns for labelled images. An absent label is an empty text."""
+        return {
+            "image_labels": list(self.labels) or [""] * len(self.images),
+            "prompt_without_labels": self.prompt_without_labels,
+        }
 
     @property
     def image_names(self) -> list[str]:

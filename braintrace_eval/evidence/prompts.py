@@ -1,4 +1,4 @@
-"""This module writes the prompts and image legends that a model is shown."""
+"""This module writes the prompts and image labels that a model is shown."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,10 +88,14 @@ def conventions(plan: Plan) -> list[str]:
     return that_apply([_CONVENTION, style.ruler and _RULER, style.corners and _CORNERS])
 
 
-def _legend(question: Question, plan: Plan) -> list[str]:
+def label(number: int, view: View, template: str | None = None) -> str:
+    return f"image {number}: {caption(view, template)}"
+
+
+def labels(question: Question, plan: Plan) -> tuple[str, ...]:
+    """Return the numbered label of each of a plan's images. No label gives the answer away."""
     numbered = enumerate(plan.views, len(plan.earlier) + 1)
-    captions = (f"image {n}: {caption(view, question.template)}" for n, view in numbered)
-    return [*conventions(plan), *captions]
+    return tuple(label(number, view, question.template) for number, view in numbered)
 
 
 def metadata_lines(question: Question) -> list[str]:
@@ -134,7 +138,7 @@ def user_prompt(question: Question, plan: Plan, *, has_legend: bool) -> str:
     if plan.earlier:
         lines += _where_images_are(plan)
     if has_legend and plan.views:
-        lines += _legend(question, plan)
+        lines += [*conventions(plan), *labels(question, plan)]
     lines.append(f"Question: {question.text}")
     if question.options:
         lines.append("Options:")

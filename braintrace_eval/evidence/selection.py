@@ -146,6 +146,7 @@ class Selection:
             image_cap=settings.image_cap,
             system_prompt_sha256=sha256(self.evidence.system_prompt),
             show_columns=settings.show_columns,
+            inline_labels=settings.inline_labels,
         )
 
     @cached_property

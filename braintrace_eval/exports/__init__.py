@@ -10,6 +10,7 @@ from braintrace_eval.exports import authors, writers
 from braintrace_eval.exports.folder import Example, ExportFolder
 
 AUTHORS, FOR_TRAINING = "authors", "trl"
+WITH_LEGEND = (AUTHORS, "vlmevalkit")  # these formats put all images before the text
 
 # A writer that stores images as separate files returns their paths, by instance id.
 Writer = Callable[[list[Example], ExportFolder], Mapping[str, list[str]]]

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.evidence import Condition, Presentation, Selection
 from braintrace_eval.items import CONFIGS, Question, Reference
+from braintrace_eval.items.item_list import credit_for
 from braintrace_eval.storage.files import MIB, read_bytes, write_atomically, write_json
 
 MANIFEST, NOTICE_FILE = "manifest.json", "NOTICE.txt"
-NOTICE = (
+_NOT_TO_SHARE = (
     "Do not share or upload this export. MR-RATE's images, and anything rendered from them, may "
     "not be redistributed. If it was made from other scans, their own terms govern it. The "
     "released BrainTRACE items are CC-BY-NC-SA 4.0, by Lan et al."
@@ -65,6 +66,7 @@ class ExportFolder:
     ) -> None:
         self.root, self.format, self.selection = root, format_, selection
         self.has_references = has_references
+        self.notice = credit_for(selection.items.origin) or _NOT_TO_SHARE
         self._checksums: dict[str, str] = {}
         self._earlier = self._earlier_manifest()
 
@@ -107,7 +109,7 @@ class ExportFolder:
             for leftover in self.root.glob(pattern):
                 leftover.unlink()
         (self.root / MANIFEST).unlink(missing_ok=True)
-        write_atomically(self.root / NOTICE_FILE, f"{NOTICE}\n")
+        write_atomically(self.root / NOTICE_FILE, f"{self.notice}\n")
 
     def record_checksum(self, name: str) -> None:
         """Record the checksum of a file that has already been written to the folder."""

@@ -3,16 +3,18 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import yaml
 
 from braintrace_eval.core.progress import counting, progress
-from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash, read_png
-from braintrace_eval.exports.folder import NOTICE, Example, ExportFolder
+from braintrace_eval.evidence.cached_images import pixel_hash, read_png
+from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
+from braintrace_eval.models import Message
+from braintrace_eval.runner.modes.single import opening
 
 Row = dict[str, Any]
 
@@ -27,11 +29,11 @@ def _chunks(examples: Sequence[Example], size: int) -> Iterator[Sequence[Example
     return (examples[start : start + size] for start in range(0, len(examples), size))
 
 
-def _schema(first: Row) -> Any:
+def _schema(rows: Iterable[Row]) -> Any:
     import pyarrow as pa
 
     picture = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-    others = pa.Table.from_pylist([first]).schema
+    others = pa.Table.from_pylist(list(rows)).schema
     schema = others.append(pa.field("images", pa.list_(picture)))
     return schema.with_metadata({"huggingface": json.dumps(_FEATURES)})
 
@@ -57,7 +59,7 @@ def _write_parquet(
             track_examples = [example for example in examples if example.reference.config == config]
             for number, part in enumerate(_chunks(track_examples, _ROWS_PER_FILE)):
                 name = f"data/{config}-{split}-{number:05}.parquet"
-                schema = _schema(row_of(part[0]))
+                schema = _schema(map(row_of, part))
                 with pq.ParquetWriter(folder.root / name, schema) as file:
                     for group in _chunks(part, _ROWS_PER_GROUP):
                         rows = [with_images(example) for example in group]
@@ -70,7 +72,9 @@ def _write_parquet(
         {"config_name": config, "data_files": [{"split": split, "path": list(names)}]}
         for config, names in (default_config | files).items()
     ]
-    folder.write("README.md", f"---\n{yaml.safe_dump({'configs': configs})}---\n\n{NOTICE}\n")
+    folder.write(
+        "README.md", f"---\n{yaml.safe_dump({'configs': configs})}---\n\n{folder.notice}\n"
+    )
     return {}
 
 
@@ -96,6 +100,7 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
             "id": example.question.id,
             "system_prompt": shown.system_prompt,
             "prompt": shown.prompt,
+            **shown.label_columns,
         }
         if folder.has_references:
             row["reference_answer"] = example.reference.answer_text
@@ -114,21 +119,23 @@ def _ideal_reply(example: Example) -> str:
     return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
 
 
-def _messages(system_prompt: str, content: object) -> list[Row]:
-    return [{"role": "system", "content": system_prompt}, {"role": "user", "content": content}]
+def _for_trl(message: Message) -> Row:
+    """Convert a message to TRL's format, in which a part without text stands for the next image."""
+    parts = [{"type": p.kind, "text": p.value if p.kind == "text" else None} for p in message.parts]
+    return {"role": message.role, "content": parts}
 
 
 def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
     """Export the examples' prompts, correct completions and images as a training set for TRL.
 
-    TRL puts the images before the text, as a run does. The result is an empty dict.
+    The labels, images and text are in the order of a run. The result is an empty dict.
     """
 
     def row_of(example: Example) -> Row:
         return {
             "id": example.question.id,
-            "prompt": _messages(example.shown.system_prompt, example.shown.prompt),
-            "completion": [{"role": "assistant", "content": _ideal_reply(example)}],
+            "prompt": list(map(_for_trl, opening(example.shown))),
+            "completion": [_for_trl(Message("assistant", _ideal_reply(example)))],
             "reference": _reference(example),
         }
 
@@ -167,15 +174,12 @@ def write_chat(examples: list[Example], folder: ExportFolder) -> dict[str, list[
 
     The images are embedded in the messages, so the returned dict of image files is empty.
     """
+    from braintrace_eval.models.providers.openai_api import as_sent
 
     def lines() -> Iterator[str]:
         for example in counting(examples, "Instances exported", len(examples)):
-            shown = example.shown
-            images = [
-                {"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in shown.images
-            ]
-            content = [*images, {"type": "text", "text": shown.prompt}] if images else shown.prompt
-            row = {"id": example.question.id, "messages": _messages(shown.system_prompt, content)}
+            messages = list(map(as_sent, opening(example.shown)))
+            row: Row = {"id": example.question.id, "messages": messages}
             if folder.has_references:
                 row["reference_answer"] = example.reference.answer_text
             yield json.dumps(row) + "\n"

@@ -136,8 +136,17 @@ class Lesion:
 
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
         """Return the mask of the voxels of `grid` whose centres lie inside this lesion."""
-        box = self.grid.part(*self.bounds())
-        return resampled(self._cropped_mask(), box, grid, nearest=True) > 0
+        low = self.grid.indices(grid.affine[:3, 3]).round().astype(int)
+        if (
+            np.abs(self.grid.starting_at(self.grid.positions(low)).affine - grid.affine).max()
+            > 1e-6
+        ):
+            box = self.grid.part(*self.bounds())
+            return resampled(self._cropped_mask(), box, grid, nearest=True) > 0
+        # A part of the lesion's own grid needs no resampling, which is far slower.
+        mask, voxels = np.zeros(grid.shape, bool), self.voxels - low
+        mask[tuple(voxels[((voxels >= 0) & (voxels < grid.shape)).all(1)].T)] = True
+        return mask
 
     def on(self, grid: Grid) -> "Lesion | None":
         """Resample this lesion onto another grid, or return None if it lies wholly outside.

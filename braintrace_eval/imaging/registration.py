@@ -164,6 +164,23 @@ def _centre(head: Head) -> Any:
     return head.coarse.grid.positions(voxels.mean(0) if len(voxels) else head.coarse.grid.middle)
 
 
+def _assessed(
+    fixed: Head, images: tuple[_Image, _Image], transform: Matrix, *, same_sequence: bool
+) -> Registration:
+    transform, centre = transform.round(6), _centre(fixed)
+    fit, fine_fit = _fits(*images, transform, fixed, same_sequence=same_sequence)
+    min_fit = CRITERIA.min_fit if same_sequence else CRITERIA.min_fit_across_sequences
+    is_aligned = fit >= min_fit or fine_fit >= CRITERIA.min_fine_fit
+    shift = float(np.linalg.norm(transformed(centre, transform) - centre))
+    return Registration(transform, fit, fine_fit, is_aligned, shift)
+
+
+def assess(fixed: Head, moving: Head, transform: Matrix, *, same_sequence: bool) -> Registration:
+    """Return how well two scans of one head match under a transform that was found elsewhere."""
+    images = _downsampled(fixed), _downsampled(moving)
+    return _assessed(fixed, images, transform, same_sequence=same_sequence)
+
+
 def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
     """Return the rigid transform that aligns two scans of one head, and how well they match.
 
@@ -181,12 +198,7 @@ def register(fixed: Head, moving: Head, *, same_sequence: bool) -> Registration:
             transform = _optimised(*images, transform, stage)
         if np.linalg.norm(transformed(brain, transform) - brain, axis=1).mean() < _MIN_MOVE_MM:
             transform = np.eye(4)  # scans that are registered already keep their pixels
-        transform = transform.round(6)
-        fit, fine_fit = _fits(*images, transform, fixed, same_sequence=same_sequence)
-        min_fit = CRITERIA.min_fit if same_sequence else CRITERIA.min_fit_across_sequences
-        is_aligned = fit >= min_fit or fine_fit >= CRITERIA.min_fine_fit
-        shift = float(np.linalg.norm(transformed(centre, transform) - centre))
-        return Registration(transform, fit, fine_fit, is_aligned, shift)
+        return _assessed(fixed, images, transform, same_sequence=same_sequence)
 
     centres_together = np.eye(4)
     centres_together[:3, 3] = _centre(moving) - centre

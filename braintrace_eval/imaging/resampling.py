@@ -74,6 +74,12 @@ def resampled(values: NDArray[Any], grid: Grid, onto: Grid, *, nearest: bool = F
     return np.asarray(found)
 
 
+def resampled_mask(mask: NDArray[np.bool_], grid: Grid, onto: Grid) -> NDArray[np.bool_]:
+    """Resample a whole scan's mask from `grid` to `onto`, one slice at a time to save memory."""
+    slices = (onto.slice_at(index, 2) for index in range(onto.shape[2]))
+    return np.dstack([resampled(mask, grid, each, nearest=True) > 0 for each in slices])
+
+
 def block_means(values: NDArray[Any], grid: Grid, voxel_mm: float) -> tuple[Values, Grid]:
     """Return the means of a volume's blocks of about `voxel_mm`, with the grid of the blocks."""
     steps = np.clip((voxel_mm / grid.spacing).round().astype(int), 1, grid.shape)

@@ -13,10 +13,11 @@ REQUIRED = (
 )  # fmt: skip
 # Only built lists have these, from format 2 on.
 VIEW_SPEC, EVIDENCE_CHECK = "planned_views", "evidence_check"
+AFTER_CONTRAST = "t1_after_contrast"  # the ids of MRI studies, from version 0.9.0 on
 # Columns that are not listed here go to an instance's `extra`.
 PARSED = frozenset({
     *REQUIRED, "subset", "level", "sub_category", "chain_steps", "n_shown_tps", "image_relpaths",
-    "volume_relpath", VIEW_SPEC,
+    "volume_relpath", VIEW_SPEC, AFTER_CONTRAST,
 })  # fmt: skip
 KNOWN = PARSED | {"reference_answer", "gt_format", EVIDENCE_CHECK}
 

@@ -51,6 +51,8 @@ class Question(NamedTuple):
     view_spec: ViewSpec | None = None
     is_mirrored: bool = False
     chat: Chat | None = None
+    # The ids of MRI studies whose T1 is known to be after contrast, although its file does not say.
+    after_contrast: tuple[str, ...] = ()
 
 
 class _LenientModel(BaseModel):

@@ -1,4 +1,4 @@
-"""This module loads a whole item list from its parquet file."""
+"""This module loads a whole item list from its file."""
 
 import json
 from collections import Counter
@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from braintrace_eval.core.errors import InputError, explain, some
 from braintrace_eval.core.progress import log
-from braintrace_eval.items import cells, columns, release, rows
+from braintrace_eval.items import cells, columns, open_ms, release, rows
 from braintrace_eval.items.instances import Instance, Reference
 from braintrace_eval.items.taxonomy import Config
 from braintrace_eval.storage.files import MIB, read_bytes, sha256
 
-Origin = Literal["released", "synthetic", "built", "other"]
+Origin = Literal["released", "synthetic", "built", "open-ms", "other"]
 
 # `braintrace build` marks its lists under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
@@ -25,7 +25,7 @@ _SIZE_LIMIT = 256 * MIB
 
 @dataclass(frozen=True)
 class ItemList:
-    """An item list holds the instances of one parquet file, and notes on its faulty rows."""
+    """An item list holds the instances of one file, and notes on its faulty rows."""
 
     path: Path
     sha256: str
@@ -38,6 +38,8 @@ class ItemList:
     split: str = "test"
     # The hashes of all scans of each patient, if the list was built from a user's own scans.
     scan_hashes: dict[str, list[str]] | None = None
+    version: int | None = None  # only open-ms has versions
+    missing_patients: Sequence[str] = ()  # those without whom open-ms was built
 
     @property
     def training_file(self) -> Path | None:
@@ -57,11 +59,16 @@ class ItemList:
 
 
 def is_public(origin: Origin) -> bool:
-    """Return whether an item list's origin, released or synthetic, makes its answers public.
+    """Return whether an item list's origin makes its answers public.
 
     A list that a lab has built may quote the lab's radiology reports.
     """
-    return origin in ("released", "synthetic")
+    return origin in ("released", "synthetic", open_ms.NAME)
+
+
+def credit_for(origin: Origin) -> str | None:
+    """Return the credit with which an item list's images may be shared, or None if they may not."""
+    return open_ms.CREDIT if origin == open_ms.NAME else None
 
 
 def _read_table(path: Path, content: bytes) -> Any:
@@ -69,8 +76,15 @@ def _read_table(path: Path, content: bytes) -> Any:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-    except (pa.ArrowException, OSError):
+        if path.suffix == ".json":
+            stored = json.loads(content)
+            metadata = {METADATA_KEY: json.dumps(stored["about"])}
+            table = pa.Table.from_pylist(stored["rows"], metadata=metadata)
+        else:
+            table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError):
+        if path.suffix == ".json":
+            raise InputError(f"{path} is not a whole copy of {open_ms.NAME}.") from None
         raise InputError(f"{path} is not a whole parquet file. Download it again.") from None
     if missing := [name for name in columns.REQUIRED if name not in table.column_names]:
         raise InputError(
@@ -98,6 +112,8 @@ def _origin(path: Path, checksum: str, metadata: dict[bytes, bytes]) -> Origin:
     built = json.loads(metadata[METADATA_KEY])
     if built["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was built by a later braintrace-eval. Upgrade to read it.")
+    if open_ms.NAME in built:
+        return open_ms.NAME
     return "synthetic" if built["synthetic"] else "built"
 
 
@@ -112,8 +128,12 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
         )
     table = _read_table(path, content)
     shown = columns.shown(table.column_names, show_columns)
+    metadata = table.schema.metadata or {}
+    about = json.loads(metadata.get(METADATA_KEY, "{}"))
+    public = about.get(open_ms.NAME, {})
+    # With patients missing, a track's whole size is unknown. A size of 0 makes any result partial.
     sizes: Counter[Config | None] = Counter()
-    for row in _rows_of(table, "track", "chain_steps"):
+    for row in () if public.get("missing_patients") else _rows_of(table, "track", "chain_steps"):
         sizes[rows.config_of(row)] += rows.instance_count(row)
     uses = Counter(map(cells.text, table["item_id"].to_pylist()))
 
@@ -134,8 +154,7 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
             log.warning("Faulty rows in the item list are %s: %s", outcome, reasons)
     if not instances:
         raise InputError(f"{path} holds no item that can be scored.")
-    known, metadata = columns.KNOWN.union(shown), table.schema.metadata or {}
-    about = json.loads(metadata.get(METADATA_KEY, "{}"))
+    known = columns.KNOWN.union(shown)
     return ItemList(
         path=path,
         sha256=checksum,
@@ -147,6 +166,8 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
         doubts=doubts,
         split=about.get("split", "test"),
         scan_hashes=about.get("scan_hashes"),
+        version=public.get("version"),
+        missing_patients=public.get("missing_patients", ()),
     )
 
 

@@ -164,6 +164,7 @@ def _question(row: Row, config: Config, shown: Sequence[str]) -> Question:
         image_folder=next(map(cells.text, cells.values(row.get("image_relpaths"))), None),
         volume_relpath=cells.text(row.get("volume_relpath")) or None,
         view_spec=ViewSpec.from_cell(planned_views) if planned_views else None,
+        after_contrast=tuple(map(cells.text, cells.values(row.get(columns.AFTER_CONTRAST)))),
     )
 
 

@@ -20,7 +20,7 @@ from braintrace_eval.items.item_list import Origin
 from braintrace_eval.leaderboard.entries import OwnJudging, Score, VerifiedEntry
 from braintrace_eval.leaderboard.format import ModelDetails, slug
 from braintrace_eval.models import Decoding
-from braintrace_eval.report.caveats import ORIGINS, decoding_labels, who_answered
+from braintrace_eval.report.caveats import decoding_labels, list_name, who_answered
 from braintrace_eval.report.sharing import shareable_decoding
 from braintrace_eval.runs import comparable
 from braintrace_eval.storage.files import sha256
@@ -82,6 +82,7 @@ class Board(BaseModel):
     image_cap: int | str
     system_prompt_sha256: str
     show_columns: tuple[str, ...]
+    inline_labels: bool
     entries: list[BoardEntry]
 
     @property
@@ -133,6 +134,7 @@ def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]
         *decoding_labels(own, others, with_defaults=False),  # or one odd entry would flag all
         _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
         entry.manifest.images_uncounted and "may not have seen the images",
+        entry.info.items_unconfirmed and "item list not confirmed",
         entry.missing and f"{entry.missing:,} unanswered",
         entry.settled and f"{entry.settled:,} settled as incorrect",
     ]
@@ -181,6 +183,7 @@ def _main_first(board: Board) -> tuple[object, ...]:
         "unknown" in board.setting,
         -len(board.entries),
         board.setting != _DEFAULT_SETTING,
+        not board.inline_labels,
     )
 
 
@@ -191,7 +194,7 @@ def boards_of(entries: Sequence[VerifiedEntry]) -> list[Board]:
         groups[comparable.task_of(entry.info)].append(entry)
     boards = [
         Board(
-            title=ORIGINS[members[0].info.origin].lower(),
+            title=list_name(members[0].info).lower(),
             origin=members[0].info.origin,
             **members[0].info.model_dump(include=Condition.model_fields.keys() - {"ablation"}),
             entries=[

@@ -48,12 +48,13 @@ class _Builder:
         self._root, self._cache, self._judge = root, cache, judge
         self._folder_of: dict[str, Path] = {}  # by slug
 
-    def _key(self, submission: Submission, probes: ProbedJudge | None) -> str:
+    def _key(self, submission: Submission, items: ItemList, probes: ProbedJudge | None) -> str:
+        content = submission.checksum, items.path.parent == submission.path
         if not (self._judge and probes):
-            return self._cache.key(submission.checksum)
+            return self._cache.key(content)
         store = self._judge.store
         verdicts = store.folder.name, store.checksum(slug(submission.manifest))
-        return self._cache.key(submission.checksum, verdicts, probes.as_json())
+        return self._cache.key(content, verdicts, probes.as_json())
 
     def _build_entry(
         self, submission: Submission, items: ItemList, probes: ProbedJudge | None
@@ -67,7 +68,7 @@ class _Builder:
         name = slug(submission.manifest)
         of_record = self._judge.judged(verified.run, name) if self._judge else None
         entry = entry_of(verified, of_record, probes.done_badly if probes else ())
-        key = self._key(submission, probes)
+        key = self._key(submission, items, probes)
         write_model_page(self._cache.page(key), of_record or verified.run, entry, probes)
         if not entry.pending:
             self._cache.put(key, entry)
@@ -80,14 +81,14 @@ class _Builder:
         """
         with _rejecting_on_error():
             submission = read_submission(folder, self._root)
-            items, name = lists.of(submission.manifest), slug(submission.manifest)
+            items, name = lists.of(submission), slug(submission.manifest)
             if name in self._folder_of:
                 verify(submission, items)  # for a broken copy, report the damage instead
                 raise InputError(
                     f"it and {self._folder_of[name]} have the same model and settings; keep one"
                 )
         probes = self._judge.probe(items) if self._judge else None
-        key = self._key(submission, probes)
+        key = self._key(submission, items, probes)
         if not (entry := self._cache.get(key)):
             entry, key = self._build_entry(submission, items, probes)
         self._folder_of[name] = folder
@@ -123,7 +124,7 @@ def build_board(
     if repository and not repository.startswith(("https://", "http://")):
         raise InputError("--repository takes a web address, such as https://github.com/OWNER/REPO.")
     folders, built = list(find_submissions(root)), BuiltSite()
-    lists, entries = ItemLists(item_sources if folders else ()), EntryCache(cache, root)
+    lists, entries = ItemLists(item_sources, folders), EntryCache(cache, root)
     builder = _Builder(root, entries, judge)
     entries.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(entries.folder / ".lock"):

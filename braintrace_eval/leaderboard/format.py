@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from braintrace_eval.config.settings import Options
 from braintrace_eval.evidence import Condition
+from braintrace_eval.items import open_ms
 from braintrace_eval.models import Decoding
 from braintrace_eval.report.formats import without_path
 from braintrace_eval.runs.predictions import ANSWER_LIMIT
@@ -18,6 +19,7 @@ from braintrace_eval.storage.files import MIB, digest, sha256
 MANIFEST, ANSWERS, SUMMARY = "submission.json", "answers.jsonl.gz", "summary.json"
 EVAL_RESULTS = ".eval_results/braintrace.yaml"
 FILE_LIMITS = {MANIFEST: MIB, ANSWERS: 32 * MIB, SUMMARY: 4 * MIB, EVAL_RESULTS: MIB}
+OPTIONAL_FILE_LIMITS = {open_ms.COPY: 16 * MIB}
 INFLATED_LIMIT = 256 * MIB
 
 Label = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
@@ -46,6 +48,8 @@ class RunSettings(Condition):
     system_prompt_sha256: Hash | Literal["unknown"]
     ablation: None = None
     show_columns: tuple[Label, ...] = ()
+    # It is omitted when false, so that the settings of format version 1 keep their hash.
+    inline_labels: bool = Field(default=False, exclude_if=lambda value: not value)
     backend: Label
     decoding: Decoding | None
     judge: Label
@@ -56,7 +60,7 @@ class RunSettings(Condition):
 class SubmissionManifest(_Strict):
     """This is the content of submission.json."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     scorer_version: int = Field(ge=0)
     package_version: Label
     model: ModelDetails
@@ -132,6 +136,6 @@ def schemas() -> dict[str, dict[str, Any]]:
     """Return the JSON Schemas of the submission format, keyed by file name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
-        "submission-1.json": dialect | SubmissionManifest.model_json_schema(),
+        "submission-2.json": dialect | SubmissionManifest.model_json_schema(),
         "answer-1.json": dialect | AnswerLine.model_json_schema(),
     }

@@ -8,7 +8,7 @@ from braintrace_eval.analysis.figures import AXES
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.items import release
-from braintrace_eval.leaderboard.format import FILE_LIMITS, RunSettings
+from braintrace_eval.leaderboard.format import FILE_LIMITS, OPTIONAL_FILE_LIMITS, RunSettings
 
 
 def eval_results(settings: RunSettings, summary: Summary) -> str:
@@ -57,9 +57,8 @@ def open_pull_request(folder: Path, repository: str, name: str) -> str:
     """
     from huggingface_hub import CommitOperationAdd, HfApi
 
-    files = [
-        CommitOperationAdd(f"submissions/{name}/{file}", folder / file) for file in FILE_LIMITS
-    ]
+    present = (file for file in FILE_LIMITS | OPTIONAL_FILE_LIMITS if (folder / file).exists())
+    files = [CommitOperationAdd(f"submissions/{name}/{file}", folder / file) for file in present]
     try:
         commit = HfApi().create_commit(
             repository, files, commit_message=f"Add {name}", repo_type="dataset", create_pr=True

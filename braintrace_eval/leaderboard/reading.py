@@ -75,7 +75,7 @@ def _check_entries(root: Path, folder: Path) -> None:
             raise InputError(f"{name} is a link; a submission holds plain files only")
         if entry.is_dir() and layout.EVAL_RESULTS.startswith(f"{name}/"):
             _check_entries(root, entry)
-        elif name not in layout.FILE_LIMITS or not entry.is_file():
+        elif name not in layout.FILE_LIMITS | layout.OPTIONAL_FILE_LIMITS or not entry.is_file():
             raise InputError(
                 f"{name} is an unexpected file; a submission holds no images or other extra files"
             )
@@ -108,7 +108,11 @@ def read_submission(folder: Path, root: Path) -> Submission:
     if not folder.is_dir():
         raise InputError("it is not part of a submission; keep only submissions here")
     _check_entries(folder, folder)
-    content = {name: read_bytes(folder / name, limit) for name, limit in layout.FILE_LIMITS.items()}
+    optional = {
+        n: limit for n, limit in layout.OPTIONAL_FILE_LIMITS.items() if (folder / n).exists()
+    }
+    limits = layout.FILE_LIMITS | optional
+    content = {name: read_bytes(folder / name, limit) for name, limit in limits.items()}
     try:
         manifest = SubmissionManifest.model_validate_json(content[layout.MANIFEST])
     except ValidationError as error:

@@ -1,13 +1,14 @@
 """This module writes the static site: the main page, a page for each model, and the downloads."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, PAPERS_FIGURES
 from braintrace_eval.analysis.probing import ProbedJudge
 from braintrace_eval.core.errors import that_apply
+from braintrace_eval.items import open_ms
 from braintrace_eval.leaderboard.boards import Board, BoardEntry, boards_of
 from braintrace_eval.leaderboard.entries import VerifiedEntry
 from braintrace_eval.leaderboard.format import slug
@@ -23,7 +24,8 @@ from braintrace_eval.scoring.judge.trial import PROBES
 from braintrace_eval.storage.files import write_atomically, write_json
 from braintrace_eval.storage.tables import write_table
 
-INDEX, _SYNTHETIC = "index.html", "synthetic.html"
+INDEX = "index.html"
+_OWN_PAGES = {open_ms.NAME: open_ms.NAME, "synthetic": "synthetic cohort"}  # titles, by origin
 
 _DETAIL_NAMES = {
     "access": {"open": "open weights", "api": "API only", "undisclosed": "undisclosed"},
@@ -41,6 +43,7 @@ _CSV_COLUMNS = (
     *(f"{name}_rivals" for name in PAPERS_FIGURES),
     *(name + part for name in EXACT_MATCH for part in ("", "_low", "_high", "_rank", "_rivals")),
     *(name + part for name in AXES for part in ("_worst_rank", "_at_least", "_at_most")),
+    "inline_labels",
 )  # fmt: skip
 
 
@@ -154,11 +157,11 @@ def _write_downloads(
 
 
 def _write_board(
-    path: Path, entries: Sequence[VerifiedEntry], about: About, other_page: str | None
+    path: Path, entries: Sequence[VerifiedEntry], about: About, other_pages: Mapping[str, str]
 ) -> None:
     judge, rejected, repository = about
-    is_synthetic = any(entry.info.origin == "synthetic" for entry in entries)
-    boards, paper = boards_of(entries), [] if is_synthetic else paper_results()
+    cohort = _OWN_PAGES.get(entries[0].info.origin) if entries else None
+    boards, paper = boards_of(entries), [] if cohort else paper_results()
     probes = {b.items_sha256: judge.probes[b.items_sha256] for b in boards} if judge else {}
     downloads = "leaderboard" if path.name == INDEX else path.stem
     of_record = judge and {
@@ -177,8 +180,8 @@ def _write_board(
         rejected=rejected,
         repository=repository,
         flags_to_join=flags_to_join,
-        is_synthetic=is_synthetic,
-        other_page=other_page,
+        cohort=cohort,
+        other_pages=other_pages,
         downloads=downloads,
         board_caveats=board_caveats,
         probe_warnings=probe_warnings,
@@ -190,19 +193,30 @@ def _write_board(
 def write_site(site: Path, listed: Sequence[Listed], about: About) -> None:
     """Write the leaderboard's pages and downloads for the listed entries to the folder `site`.
 
-    If there are both real and synthetic entries, the synthetic entries get a separate page. An
-    earlier site's model pages are deleted.
+    Entries on open-ms and on the synthetic cohort get separate pages, without the paper's scores.
+    The first page that has entries is the index. An earlier site's model pages are deleted.
     """
     if (site / "leaderboard.json").exists():  # an earlier site: withdrawn models must go
-        for stale in [*site.glob("models/*.html"), *site.glob("synthetic.*")]:
+        patterns = ["models/*.html", *(f"{origin}.*" for origin in _OWN_PAGES)]
+        for stale in [path for pattern in patterns for path in site.glob(pattern)]:
             stale.unlink()
     (site / "models").mkdir(parents=True, exist_ok=True)
-    for entry, page in listed:
-        shutil.copyfile(page, site / "models" / f"{slug(entry.manifest)}.html")
-    synthetic = [entry for entry, _ in listed if entry.info.origin == "synthetic"]
-    real = [entry for entry, _ in listed if entry.info.origin != "synthetic"]
-    if real and synthetic:
-        _write_board(site / INDEX, real, about, other_page=_SYNTHETIC)
-        _write_board(site / _SYNTHETIC, synthetic, about._replace(rejected=()), other_page=INDEX)
-    else:
-        _write_board(site / INDEX, real or synthetic, about, other_page=None)
+    for entry, cached_page in listed:
+        shutil.copyfile(cached_page, site / "models" / f"{slug(entry.manifest)}.html")
+    groups: dict[str, list[VerifiedEntry]] = {origin: [] for origin in ("", *_OWN_PAGES)}
+    for entry, _ in listed:
+        groups[entry.info.origin if entry.info.origin in _OWN_PAGES else ""].append(entry)
+    first, *others = [origin for origin, entries in groups.items() if entries] or [""]
+    pages = {first: INDEX} | {origin: f"{origin}.html" for origin in others}
+    for origin, page in pages.items():
+        links = {
+            other: f"The {_OWN_PAGES.get(each, 'main')} leaderboard"
+            for each, other in pages.items()
+            if other != page
+        }
+        _write_board(
+            site / page,
+            groups[origin],
+            about if page == INDEX else about._replace(rejected=()),
+            links,
+        )

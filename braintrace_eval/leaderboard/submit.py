@@ -9,8 +9,10 @@ from pydantic import ValidationError
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.analysis.summary import summarise
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError, explain, so_many_are, that_apply
 from braintrace_eval.core.progress import log
+from braintrace_eval.items import open_ms
 from braintrace_eval.items.item_list import is_public
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import (
@@ -83,7 +85,8 @@ def _submittable(run: Run) -> list[Record]:
         info.judge == KEYWORDS
         and "the keywords judge is never ranked; score it with a model as judge, or --judge none",
         partial
-        and f"it is partial, with only part of the track {' and '.join(partial)}; run whole tracks",
+        and f"it is partial, with only part of the track {' and '.join(partial)}; run whole tracks"
+        + f", with every patient of {open_ms.NAME}" * (info.origin == open_ms.NAME),
         waiting and f"{so_many_are(len(waiting), 'instance')} pending; run it again",
         info.scorer_version > SCORER_VERSION
         and "a later scorer version scored it; upgrade braintrace-eval",
@@ -154,7 +157,7 @@ def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
             "Score them without their reasoning."
         )
     manifest = SubmissionManifest(
-        format_version=1,
+        format_version=2,
         scorer_version=SCORER_VERSION,
         package_version=__version__,
         model=details,
@@ -168,6 +171,9 @@ def submit(run: Run, details: ModelDetails, out: Path) -> SubmissionManifest:
     )
     if out.exists() and (not out.is_dir() or any(out.iterdir())) and not _holds(out, manifest):
         raise InputError(f"{out} is not empty. Give --out a new folder for the submission.")
+    if run.info.origin == open_ms.NAME:
+        items = run.info.item_list(Settings.resolve(items=run.path / open_ms.COPY))
+        write_atomically(out / open_ms.COPY, items.path.read_bytes())
     write_atomically(out / layout.ANSWERS, packed)
     write_json(out / layout.SUMMARY, summary.as_json())
     write_atomically(out / layout.EVAL_RESULTS, eval_results(manifest.settings, summary))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.core.errors import that_apply
+from braintrace_eval.items import open_ms
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
-from braintrace_eval.report.caveats import ORIGIN_CAVEATS, ORIGINS, shown_columns_caveat
+from braintrace_eval.report.caveats import ORIGIN_CAVEATS, shown_columns_caveat
 from braintrace_eval.scoring.judge.base import NONE
 from braintrace_eval.scoring.judge.prompt import JudgePrompt
 
@@ -72,10 +73,11 @@ class BoardTable:
 
     @property
     def setting(self) -> list[str]:
-        return [words for words in _in_words(self.board).values() if words != _NO_COLUMNS]
+        return [words for words in _in_words(self.board).values() if words not in ("", _NO_COLUMNS)]
 
 
 _NO_COLUMNS = "no extra column shown"
+_LABELS = {True: "a label before each image", False: "labels in a legend"}
 
 
 def _in_words(board: Board) -> dict[str, str]:
@@ -84,6 +86,7 @@ def _in_words(board: Board) -> dict[str, str]:
     return {
         "list": f"{board.title} ({board.items_sha256[:8]})",
         "protocol": f"protocol {board.protocol}",
+        "labels": _LABELS[board.inline_labels] if board.protocol == "corrected" else "",
         "cap": f"image cap {board.image_cap}",
         "prompt": prompt.get(
             board.system_prompt_sha256, f"another system prompt ({board.system_prompt_sha256[:8]})"
@@ -105,9 +108,10 @@ def board_caveats(board: Board) -> list[str]:
 
 def _heading(board: Board, main: Board) -> str:
     if board is main:
-        return f"Results: {ORIGINS[board.origin].lower()}"
+        return f"Results: {board.title}"
     own, usual = _in_words(board), _in_words(main)
-    changes = (f"{own[part]}, not {usual[part]}" for part in own if own[part] != usual[part])
+    differing = (part for part in own if own[part] != usual[part] and own[part] and usual[part])
+    changes = (f"{own[part]}, not {usual[part]}" for part in differing)
     return f"Listed separately: {'; '.join(changes)}"
 
 
@@ -142,7 +146,7 @@ def _own_files(board: Board, judged: BoardEntry | None) -> dict[tuple[str, str],
     Each key is `(flag, placeholder)`.
     """
     files = {}
-    if board.origin != "released":
+    if board.origin not in ("released", open_ms.NAME):
         files["--items", "ITEM_LIST"] = board.items_sha256
     if board.system_prompt_sha256 not in (OUR_PROMPT_SHA256, "unknown"):
         files["--system-prompt", "SYSTEM_PROMPT"] = board.system_prompt_sha256
@@ -159,6 +163,7 @@ def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str,
     board, judged = table.board, None if has_judge_of_record else table.judged_by
     files = _own_files(board, judged)
     flags = [
+        *([("--items", open_ms.NAME)] if board.origin == open_ms.NAME else []),
         ("--judge", judged.judge if judged else NONE),
         ("--protocol", board.protocol),
         ("--image-cap", str(board.image_cap)),
@@ -180,4 +185,6 @@ def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str,
         "separate table.",
     ]
     words = [word for flag in flags if flag[1] != "unknown" for word in flag]
+    if board.protocol == "corrected" and not board.inline_labels:
+        words.append("--legend")
     return shlex.join(words), that_apply(notes)

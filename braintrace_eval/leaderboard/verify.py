@@ -13,7 +13,7 @@ from braintrace_eval.analysis.figures import EXACT_MATCH
 from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError, so_many_are, some
-from braintrace_eval.items import ItemList, Reference, load_items, shuffled
+from braintrace_eval.items import ItemList, Reference, load_items, open_ms, shuffled
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
@@ -223,6 +223,8 @@ def verify(submission: Submission, items: ItemList) -> Verified:
     info = RunInfo(
         **dict(settings),
         origin=items.origin,
+        items_version=items.version,
+        items_unconfirmed=items.path.parent == submission.path,
         model=manifest.model.name,
         settle_pending=settle,
         judge_trial=manifest.judge_trial,
@@ -253,15 +255,30 @@ def verify(submission: Submission, items: ItemList) -> Verified:
 class ItemLists:
     """This holds the item lists that submissions may use, and finds each by its hash."""
 
-    def __init__(self, sources: Sequence[str | None]) -> None:
-        self._by_hash = {items.sha256: items for items in map(load_items, sources)}
+    def __init__(self, sources: Sequence[str | None], submissions: Sequence[Path]) -> None:
+        """Load the lists at `sources`. The released list, None, is loaded only if it is needed."""
+        need_a_list = not all((folder / open_ms.COPY).exists() for folder in submissions)
+        named = (source for source in sources if (source and submissions) or need_a_list)
+        self._by_hash = {items.sha256: items for items in map(load_items, named)}
 
-    def of(self, manifest: SubmissionManifest) -> ItemList:
-        if (wanted := manifest.settings.items_sha256) not in self._by_hash:
-            raise InputError(
-                f"it was made on another item list ({wanted[:12]}); give that list with --items"
-            )
-        return self._by_hash[wanted]
+    def of(self, submission: Submission) -> ItemList:
+        """Return the list that a submission was made on: a given list, or else its own copy."""
+        wanted, copy = (
+            submission.manifest.settings.items_sha256,
+            submission.content.get(open_ms.COPY),
+        )
+        if copy is not None and sha256(copy) != wanted:
+            raise InputError(f"{open_ms.COPY} was edited: it does not match the manifest's hash")
+        if wanted in self._by_hash:
+            return self._by_hash[wanted]
+        if (
+            copy
+            and (items := load_items(str(submission.path / open_ms.COPY))).origin == open_ms.NAME
+        ):
+            return items
+        raise InputError(
+            f"it was made on another item list ({wanted[:12]}); give that list with --items"
+        )
 
 
 def rejection(folder: Path, cause: object) -> str:
@@ -276,11 +293,11 @@ def verify_each(root: Path, item_sources: Sequence[str | None]) -> Iterator[Veri
     folders, rejections = list(find_submissions(root)), []
     if not folders:
         raise InputError(f"{root} holds no submission.")
-    lists = ItemLists(item_sources)
+    lists = ItemLists(item_sources, folders)
     for folder in folders:
         try:
             submission = read_submission(folder, root)
-            yield verify(submission, lists.of(submission.manifest))
+            yield verify(submission, lists.of(submission))
         except InputError as error:
             rejections.append(rejection(folder, error))
     if rejections:

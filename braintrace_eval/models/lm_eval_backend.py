@@ -18,7 +18,7 @@ from braintrace_eval.models.endpoint import is_local_url, without_keys
 from braintrace_eval.models.in_process.engines import disable_telemetry, free_the_gpu
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage, replies_to
-from braintrace_eval.models.model import Failure, Model, Reply, Request, Response
+from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response
 
 PLACEHOLDER = "<image>"
 
@@ -51,6 +51,11 @@ def needs_placeholders(chat_template: Callable[[list[dict[str, str]]], Any]) -> 
     them to the model as words.
     """
     return isinstance(chat_template([{"role": "user", "content": "?"}]), str)
+
+
+def with_placeholders(message: Message) -> str:
+    """Return a message as one text, with lm-eval's placeholder where each image goes."""
+    return "".join(part.value if part.kind == "text" else PLACEHOLDER for part in message.parts)
 
 
 def too_few_images(limit: int, needed: int) -> str:
@@ -156,7 +161,7 @@ class LmEvalBackend(Model):
 
     def _as_instance(self, request: Request, images: list[Image]) -> Instance:
         chat = [
-            {"role": m.role, "content": PLACEHOLDER * len(m.images) * self._placeholders + m.text}
+            {"role": m.role, "content": with_placeholders(m) if self._placeholders else m.text}
             for m in request.messages
         ]
         visual = [{"visual": images}] if images else []

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from braintrace_eval.core.errors import explain
+from braintrace_eval.evidence.presentation import without_legend
 from braintrace_eval.models.budget import Budget, Usage
 
 # The note of an instance starts with these words if its request never reached the model.
@@ -27,6 +29,13 @@ class ToolCall(BaseModel):
 UNREADABLE_CALL = ToolCall(id="", name="", arguments="")  # a call that the provider discarded
 
 
+class Part(NamedTuple):
+    """A part of a message is a piece of text, or the path of a PNG file."""
+
+    kind: Literal["text", "image"]
+    value: str
+
+
 class Message(NamedTuple):
     """A message is one turn of a conversation, in a form that is the same for every provider."""
 
@@ -36,6 +45,18 @@ class Message(NamedTuple):
     # The assistant's calls, or the call that a tool message answers.
     calls: tuple[ToolCall, ...] = ()
     content: tuple[dict[str, Any], ...] = ()  # `Reply.content` of the reply that made the calls
+    labels: tuple[str, ...] = ()  # one for each image, or none
+
+    @property
+    def parts(self) -> list[Part]:
+        """Return this message's labels, images and text, in the order in which they are sent.
+
+        A label goes directly before its image, and is then not repeated in the text's legend.
+        """
+        parts = []
+        for label, path in zip_longest(self.labels, self.images):
+            parts += [Part("text", label), Part("image", path)] if label else [Part("image", path)]
+        return [*parts, Part("text", without_legend(self.text, self.labels))]
 
 
 class Request(NamedTuple):

@@ -6,7 +6,7 @@ import re
 from braintrace_eval.config.settings import ModelOptions
 from braintrace_eval.models.budget import Usage
 from braintrace_eval.models.endpoint import Role
-from braintrace_eval.models.model import Request
+from braintrace_eval.models.model import Message, Request
 
 CHARACTERS_PER_TOKEN = 4
 USUAL_IMAGE_TOKENS = 350  # at one token per 750 pixels
@@ -41,9 +41,13 @@ def _images(request: Request) -> int:
     return sum(len(message.images) for message in request.messages)
 
 
+def _words(message: Message) -> str:
+    return "\n".join(part.value for part in message.parts if part.kind == "text")
+
+
 def usual_input_tokens(request: Request, image_tokens: int) -> int:
     """Estimate a request's typical input tokens, given `image_tokens` tokens per image."""
-    characters = sum(len(message.text) for message in request.messages)
+    characters = sum(len(_words(message)) for message in request.messages)
     return characters // CHARACTERS_PER_TOKEN + _images(request) * image_tokens
 
 
@@ -54,7 +58,7 @@ def worst_case(request: Request, role: Role, image_tokens: int) -> Usage:
     and that the reply reaches its token limit.
     """
     turns = [
-        (m.role, m.text, m.content or [call.model_dump() for call in m.calls])
+        (m.role, _words(m), m.content or [call.model_dump() for call in m.calls])
         for m in request.messages
     ]
     text = json.dumps([turns, request.tool, request.schema], ensure_ascii=False)

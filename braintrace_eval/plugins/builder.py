@@ -15,10 +15,11 @@ from pydantic_core import to_json
 
 from braintrace_eval import __version__
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.core.progress import without_progress
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items
+from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items, open_ms
 from braintrace_eval.storage.files import sha256
 
 _TEXT = datasets.Value("string")
@@ -37,6 +38,8 @@ FEATURES = datasets.Features(
         "system_prompt": _TEXT,
         "prompt": _TEXT,
         "images": datasets.List(datasets.Image()),
+        "image_labels": datasets.List(_TEXT),
+        "prompt_without_labels": _TEXT,
         "image_names": datasets.List(_TEXT),
         "absent_series": datasets.List(_TEXT),
         "no_evidence": datasets.Value("bool"),
@@ -83,6 +86,7 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
             "system_prompt": shown.system_prompt,
             "prompt": shown.prompt,
             "images": shown.images,
+            **shown.label_columns,
             "image_names": shown.image_names,
             "absent_series": [" ".join(series) for series in shown.plan.absent],
             "no_evidence": shown.plan.no_evidence,
@@ -108,13 +112,15 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
     `datasets.load_dataset("brainTRACE", TRACK, **settings)` creates this builder for you. Use the
     class directly if you have turned the import hook off, or need a builder's other methods.
 
-    Each row is one instance: a question, or one step of a case. Send a model the row's
-    `system_prompt`, `images` (PIL images) and `prompt`, unless `no_evidence` is true. The column
+    Each row is one instance: a question, or one step of a case. Unless `no_evidence` is true,
+    send a model the row's `system_prompt`, then each of `image_labels` followed by its image in
+    `images` (PIL images), and then `prompt_without_labels`. If the model takes all images first,
+    send `images` and then `prompt`, which lists the labels as a legend. The column
     `reference` has the correct answer and all else that the metric needs. The split is `test`. An
     item list that was built with `--train-share` also has a split `train`.
 
-    Do not share the dataset or push it to the Hub: images rendered from MR-RATE may not be
-    redistributed.
+    Images that are rendered from MR-RATE may not be redistributed, so do not share such a dataset
+    or push it to the Hub.
 
     Args:
         config_name: The track to load: `"broad"`, `"3D"` or `"case"`. It must be given.
@@ -124,7 +130,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
 
             - The data: `items`, `scans` (or `data_dir`), `cache` and `workers`.
             - Which items: `sample`, `seed`, `item_ids` and `allow_missing`.
-            - What the model is shown: `protocol`, `ablation`, `image_cap`, `volumes`,
+            - What the model is shown: `protocol`, `ablation`, `image_cap`, `legend`, `volumes`,
               `system_prompt` and `show_columns`.
 
     Raises:
@@ -159,6 +165,9 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         super().__init__(config_name=config_name, **inherited | {"dataset_name": "braintrace"})
 
     def _info(self) -> datasets.DatasetInfo:
+        if open_ms.is_named_by(self._settings.items):
+            description = f"The public item list {open_ms.NAME}, version {open_ms.VERSION}."
+            return datasets.DatasetInfo(description, license=open_ms.CREDIT, features=FEATURES)
         return datasets.DatasetInfo(
             description="BrainTRACE items, joined with images from the user's own MR-RATE.",
             license="Items: CC-BY-NC-SA-4.0. Images: MR-RATE's agreement; do not redistribute.",
@@ -171,7 +180,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
         A built item list may have a train split, and a track may have items in only one split.
         """
         settings = self._settings
-        lists = [load_items(settings.items, settings.show_columns)]
+        lists = [open_items(settings)]
         if lists[0].training_file and settings.item_ids is None:
             lists.insert(0, load_items(str(lists[0].training_file), settings.show_columns))
         with_items = [items for items in lists if items.of(self._configs)] or lists[-1:]

@@ -13,17 +13,18 @@ from lm_eval.api.task import ConfigurableTask
 from braintrace_eval.analysis.figures import partial_configs
 from braintrace_eval.config.choices import MAX_TOKENS
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablation_named
-from braintrace_eval.items import Reference, as_configs
+from braintrace_eval.items import Reference, as_configs, open_ms
 from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.lm_eval_backend import (
-    PLACEHOLDER,
     needs_placeholders,
     refuse_unless_in_process,
     remote_destination,
+    with_placeholders,
 )
 from braintrace_eval.models.lm_eval_prompts import pass_on_thinking
 from braintrace_eval.models.lm_eval_replies import lineage
@@ -37,6 +38,7 @@ from braintrace_eval.plugins.requests import (
     unwrap_backend,
 )
 from braintrace_eval.plugins.task_scores import DocumentScore, Scores
+from braintrace_eval.runner.modes.single import opening
 from braintrace_eval.scoring import Answer, Judge, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.judge.base import KEYWORDS
@@ -84,7 +86,7 @@ class BrainTraceTask(ConfigurableTask):
     def _select(self, settings: Settings, answered: Collection[str] = ()) -> None:
         settings.require_single_mode("An lm-eval task")
         self._settings = settings
-        self._selection = Selection.of(settings, self._configs, answered=answered)
+        self._selection = Selection.of(settings, self._configs, open_items(settings), answered)
         self._questions = {question.id: question for question in self._selection.questions}
         self.MULTIMODAL = ablation_named(settings.ablation).shows_images
 
@@ -158,6 +160,8 @@ class BrainTraceTask(ConfigurableTask):
             refuse_unless_in_process(backend)
         elif destination := remote_destination(backend):
             self._selection.require_defaced(destination)
+        if not (self._placeholders and getattr(backend, "interleave", True)):
+            self._select(self._settings.replace(legend=True))  # it sends all images first
         pass_on_thinking(backend)
         check_backend(model, 0, chat_template=bool(template))
 
@@ -195,7 +199,7 @@ class BrainTraceTask(ConfigurableTask):
         self._metric_names = list(Scores.unanswered(references, self._judge.name).metrics())
         caveats = {
             "partial": any(partial_configs(references).values()),
-            "synthetic": self._selection.items.origin == "synthetic",
+            **{name: self._selection.items.origin == name for name in ("synthetic", open_ms.NAME)},
             self._settings.protocol: self._settings.protocol != "corrected",
             str(self._settings.ablation): self._settings.ablation is not None,
             "keywords judge": self._judge.name == KEYWORDS,
@@ -209,8 +213,9 @@ class BrainTraceTask(ConfigurableTask):
         }
 
     def doc_to_text(self, doc: DatasetRow, *_: Any) -> str:
-        placeholders = PLACEHOLDER * len(doc.get("images", ())) if self._placeholders else ""
-        return f"{placeholders}{doc.get('prompt', '')}"
+        if not (shown := self._presented.get(doc["id"])):
+            return ""
+        return with_placeholders(opening(shown)[1]) if self._placeholders else shown.prompt
 
     def doc_to_target(self, doc: DatasetRow, *_: Any) -> str:
         if "reference" not in doc:

@@ -19,14 +19,21 @@ ORIGINS = {
     "released": "The released item list",
     "synthetic": "Synthetic cohort",
     "built": "A built item list",
+    "open-ms": "The public item list open-ms",
     "other": "Another item list",
 }
 ORIGIN_CAVEATS = {
     "synthetic": "The data is synthetic. These scores say nothing about real patients.",
     "built": "This item list was built from a cohort, so its scores are not BrainTRACE scores.",
+    "open-ms": "The list open-ms is this project's own, so its scores are not BrainTRACE scores.",
     "other": "This is not the released item list, so its scores are not BrainTRACE scores and "
     "cannot be compared with the paper's.",
 }
+
+
+def list_name(info: RunInfo) -> str:
+    """Return the name of a run's item list, with its version if it has one."""
+    return ORIGINS[info.origin] + (f", version {info.items_version}" if info.items_version else "")
 
 
 def _substitutes(info: RunInfo) -> list[str]:

@@ -277,6 +277,7 @@ class Comparison:
             info.mode_in_words,
             len({each.protocol for each in infos}) > 1 and f"protocol {info.protocol}",
             len({each.image_cap for each in infos}) > 1 and f"image cap {info.image_cap}",
+            any(each.inline_labels for each in infos) and info.has_legend and "labels in a legend",
             len({each.system_prompt_sha256 for each in infos}) > 1
             and f"system prompt {info.system_prompt_sha256[:8]}",
             len({each.show_columns for each in infos}) > 1

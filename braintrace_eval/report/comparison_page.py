@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from braintrace_eval.analysis.comparison import MOSTLY
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
 from braintrace_eval.core.errors import some, that_apply
 from braintrace_eval.items import Reference, shuffled
+from braintrace_eval.items.item_list import credit_for
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.caveats import ORIGINS
+from braintrace_eval.report.caveats import list_name
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address
@@ -154,7 +155,8 @@ def write_comparison_page(
     html = fill_template(
         "comparison.html",
         comparison=comparison,
-        origin=ORIGINS[comparison.origin],
+        origin=list_name(next(iter(comparison.runs.values())).info),
+        credit=credit_for(comparison.origin),
         publications=publications,
         readers=readers,
         in_short={a.title: said for f, a in HEADLINE.items() if (said := _in_short(comparison, f))},
@@ -210,9 +212,14 @@ def typical_failures(runs: Mapping[str, Run]) -> list[TypicalFailure]:
 
 
 def write_failures_page(
-    page: Path, failures: Sequence[TypicalFailure], runs: int, inputs: Inputs, notes: Sequence[str]
+    page: Path,
+    failures: Sequence[TypicalFailure],
+    runs: Collection[Run],
+    inputs: Inputs,
+    notes: Sequence[str],
 ) -> None:
     gallery = Gallery(page)
     images = [inputs.for_page(each.first.id, gallery).get("images", []) for each in failures]
-    values = {"failures": failures, "images": images, "runs": runs, "notes": notes}
+    values = {"failures": failures, "images": images, "runs": len(runs), "notes": notes}
+    values["credit"] = credit_for(next(iter(runs)).info.origin)
     write_atomically(page, fill_template("failures.html", **values, WITHHELD=WITHHELD))

@@ -63,7 +63,8 @@ def _headline_row(run: Run, name: str) -> list[Cell]:
 def _headline_table(run: Run) -> Table:
     info, summary = run.info, run.summary
     title = (
-        f"{run_name(run)}: protocol {info.protocol}, image cap {info.image_cap}, judge {info.judge}"
+        f"{run_name(run)}: protocol {info.protocol}{' with a legend' * info.has_legend}, "
+        f"image cap {info.image_cap}, judge {info.judge}"
     )
     header = ["Score", "%", "95% interval", "Chance", "Majority", "Balanced", "n", ""]
     if summary.repeats:

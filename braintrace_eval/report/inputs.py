@@ -178,7 +178,8 @@ class Inputs:
         shown = self.shown[instance_id]
         images = zip(shown.plan.views, shown.images, strict=True)
         found: dict[str, Any] = {
-            "prompt": shown.prompt,
+            "prompt": "".join(f"{each} [image]\n" for each in shown.labels)
+            + shown.prompt_without_labels,
             "images": [self._image(view, path, gallery) for view, path in images],
         }
         if instance_id in self.viewer_calls:

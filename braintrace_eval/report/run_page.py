@@ -7,7 +7,8 @@ from typing import Any
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.analysis.results import GroupValue, Summary
 from braintrace_eval.analysis.summary import carry_over
-from braintrace_eval.report.caveats import ORIGINS, caveats, who_answered
+from braintrace_eval.items.item_list import credit_for
+from braintrace_eval.report.caveats import caveats, list_name, who_answered
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address, tags_of_run
@@ -90,7 +91,8 @@ def run_page_values(
         "info": shown,
         "judge": short_name(shown.judge),
         "judge_failed": info.judge_failed,
-        "origin": ORIGINS[info.origin],
+        "origin": list_name(info),
+        "credit": credit_for(info.origin),
         "summary": summary,
         "tabs": breakdown_tabs(summary),
         "weakest": weakest_types(run.summary),

@@ -280,6 +280,7 @@ class Session:
 
     def begin(self, scope: Sequence[str], answered_by: Iterable[Identity] = ()) -> None:
         """Record the run's settings and scope. The folder has no scores until `finish`."""
+        self.folder.keep_list(self._work.items)
         self.folder.begin(self.info.with_answerers(answered_by), scope)
 
     def finish(
@@ -291,4 +292,5 @@ class Session:
         """Write the run's records and their summary, and return the scored run."""
         info = self.info.with_trial_of(self.judge).with_answerers(answered_by, records)
         info = info.model_copy(update={"settle_pending": self.config.settle_pending})
+        self.folder.keep_list(self._work.items)
         return self.folder.finish(info, records, subgroups, self._work.items.references)

@@ -14,6 +14,7 @@ _TASK = {
     "image_cap": "image caps differ",
     "system_prompt_sha256": "system prompts differ",
     "show_columns": "the columns shown differ",
+    "inline_labels": "one has a label before each image, and one a legend",
     "mode": "modes differ",
     "views": "modes differ",
 }
@@ -63,7 +64,9 @@ def why_not_comparable(infos: Sequence[RunInfo], *, judged: bool) -> str | None:
     `judged` says whether the ranking is on a judged score or on a multiple-choice score.
     """
     for name, words in _TASK.items():
-        if len({getattr(info, name) for info in infos}) > 1:
+        # A reader sees each label beside its image, wherever the models get it.
+        subject = (info for info in infos if not (info.is_human and name == "inline_labels"))
+        if len({getattr(info, name) for info in subject}) > 1:
             return words
     if judged and len(set(map(judging_of, infos))) > 1:
         return "judges differ"

@@ -16,6 +16,7 @@ from braintrace_eval.config.settings import (
     settings_in,
 )
 from braintrace_eval.core.errors import InputError
+from braintrace_eval.items import open_ms
 from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY, Endpoint, default_key_variable
 from braintrace_eval.runs.folder import RunFolder
 from braintrace_eval.runs.info import RunInfo
@@ -118,7 +119,7 @@ def resolve(
     Args:
         flags: The values that the user gave, by the names of their settings.
         folder: The run folder that the command writes. It always supplies its judge, its cost
-            settings and its name.
+            settings and its name. Once it holds work, it also supplies the form of its labels.
         source: The run that the command scores, ablates or reports on.
         resumes: If true, a folder that holds any work supplies all its other settings too. It also
             supplies its scope, unless the flags name a model, a sample or a track.
@@ -133,8 +134,10 @@ def resolve(
         from_source.pop(name, None)
     chosen = from_environment() | from_source | given
     from_folder = _reusable(recorded, chosen)
-    if not (resumes and first and first.has_begun()):
-        from_folder = {name: from_folder[name] for name in _ALWAYS_REUSED if name in from_folder}
+    has_begun = bool(first and first.has_begun())
+    if not (resumes and first and has_begun):
+        reused = _ALWAYS_REUSED | ({"legend"} if has_begun else set())
+        from_folder = {name: from_folder[name] for name in reused if name in from_folder}
     elif _SCOPE_FLAGS.isdisjoint(given):
         from_folder["instance_ids"] = first.scope() or None
     else:
@@ -147,6 +150,10 @@ def resolve(
         name: from_folder[name] for name in settings_in(COST, INPUT) if name in from_folder
     }
     values = from_folder | chosen | overriding | given
+    earlier = source or (recorded if has_begun else None)
+    if open_ms.is_named_by(values.get("items")) and earlier and earlier.origin == open_ms.NAME:
+        # The name stands for a run's own copy, because the current list may have other questions.
+        values["items"] = earlier.settings["items"]
     config = RunConfig.validated(values | {"max_cost_is_given": "max_cost" in given})
     _check_backend(config)
     return _withhold_key_if_judge_moved(config, source or recorded)

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import Dimension, figures_of_mode, summarise
 from braintrace_eval.core.errors import IncompleteError, InputError, explain
-from braintrace_eval.items import Reference
+from braintrace_eval.items import ItemList, Reference, open_ms
 from braintrace_eval.models import Usage
 from braintrace_eval.models.batch.jobs import JobLog
 from braintrace_eval.models.model import NOT_ASKED
@@ -31,7 +31,13 @@ from braintrace_eval.runs.replies import (
 )
 from braintrace_eval.scoring import Answer, Audit, Record, require_complete
 from braintrace_eval.scoring.scorer import pending
-from braintrace_eval.storage.files import Stored, each_line, write_json, write_lines
+from braintrace_eval.storage.files import (
+    Stored,
+    each_line,
+    write_atomically,
+    write_json,
+    write_lines,
+)
 
 REPORT, SHAREABLE_REPORT = "report.html", "report-shareable.html"
 SUMMARY, _SUBGROUPS = "summary.json", "subgroups.json"
@@ -196,7 +202,15 @@ class RunFolder:
         readers = migrate.Readers(
             self.replies.read, self.records, self.verdicts.read, self.jobs.read
         )
-        return self._validated("run.json", partial(migrate.run_info, read=readers))
+        info = self._validated("run.json", partial(migrate.run_info, read=readers))
+        if info.origin == open_ms.NAME and (copy := self.path / open_ms.COPY).exists():
+            info.settings["items"] = str(copy.absolute())
+        return info
+
+    def keep_list(self, items: ItemList) -> None:
+        """Copy the item list into this folder if it is open-ms, which a later release replaces."""
+        if items.origin == open_ms.NAME:
+            write_atomically(self.path / open_ms.COPY, items.path.read_bytes())
 
     def has_begun(self) -> bool:
         """Return whether this folder has a run with scores, replies, turns or unfinished jobs.

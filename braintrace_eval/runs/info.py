@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from braintrace_eval import __version__
 from braintrace_eval.config.choices import INSPECT_BACKEND, PAPER_JUDGE, ModeName
 from braintrace_eval.config.settings import MODEL, RULES, RunConfig, Settings, settings_in
@@ -30,6 +32,10 @@ _IMAGES_UNCONFIRMED = (
     "Neither the server's token counts nor a test showed that the images reach the model, so the "
     "model may not have seen them."
 )
+_ITEMS_UNCONFIRMED = (
+    "The answers were checked against the submitter's own copy of the item list. Nothing confirms "
+    "that this copy is the published list."
+)
 
 
 def _substitutes(asked: str, served: Sequence[str]) -> tuple[str, ...]:
@@ -48,7 +54,7 @@ def _further_settings(config: RunConfig) -> dict[str, Any]:
 
     Paths that exist on this machine are made absolute.
     """
-    have_fields = RunInfo.model_fields.keys() | Decoding.model_fields.keys()
+    have_fields = RunInfo.model_fields.keys() | Decoding.model_fields.keys() | {"legend"}
     names = {name for name, rules in RULES.items() if rules.recorded} - have_fields
     values = config.model_dump(mode="json", include=names, exclude_none=True)
     paths = {name: _absolute_if_local(value) for name, value in values.items() if RULES[name].path}
@@ -60,10 +66,13 @@ def _further_settings(config: RunConfig) -> dict[str, Any]:
 class RunInfo(Condition):
     """This is the content of `run.json`: a run's model, judge and settings."""
 
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     scorer_version: int = SCORER_VERSION
     package_version: str = __version__
     origin: Origin
+    items_version: int | None = None  # only open-ms has versions
+    # Whether a submission was verified only against its own copy of the list.
+    items_unconfirmed: bool = Field(default=False, exclude_if=lambda value: not value)
     name: str | None = None  # what the user calls the run
     model: str = "unknown"
     answered_by: tuple[str, ...] = ()  # the names that the server gave with its replies
@@ -101,6 +110,7 @@ class RunInfo(Condition):
         return cls(
             **condition.model_dump(include=set(Condition.model_fields)),
             origin=items.origin,
+            items_version=items.version,
             views=config.view_limit,
             judge=judge.name,
             judge_prompt_sha256=judge.prompt_hash,
@@ -115,7 +125,7 @@ class RunInfo(Condition):
         """
         stored = dict(self) | dict(self.decoding or {})
         del stored["judge"]  # this field is only the judge's label
-        stored |= self.settings
+        stored |= self.settings | {"legend": not self.inline_labels}
         judge = stored.get("judge", "")
         if os.path.isabs(judge) and not os.path.exists(judge):
             stored["judge"] = self.judge  # its verdicts can be reused without its weights
@@ -206,6 +216,11 @@ class RunInfo(Condition):
         return named.get(self.mode)
 
     @property
+    def has_legend(self) -> bool:
+        """Whether a model got all images under protocol `corrected` before their labels."""
+        return self.protocol == "corrected" and not (self.inline_labels or self.is_human)
+
+    @property
     def is_human(self) -> bool:
         return self.backend == HUMAN
 
@@ -229,6 +244,7 @@ class RunInfo(Condition):
         found = [
             self.judge_trial and self.judge_trial.warning,
             self.images_uncounted and _IMAGES_UNCONFIRMED,
+            self.items_unconfirmed and _ITEMS_UNCONFIRMED,
         ]
         return that_apply(found)
 

@@ -45,13 +45,16 @@ def _has_unchosen_judge(info: RunInfo, read: Readers) -> bool:
 
 
 def run_info(stored: Any, read: Readers) -> RunInfo:
-    """Parse the content of run.json, converting format version 1 if necessary.
+    """Parse the content of run.json, converting an earlier format version if necessary.
 
-    Version 1 had `places` and `prices` instead of `settings`.
+    Version 1 had `places` and `prices` instead of `settings`. Versions 1 and 2 had no inline
+    labels, which is that field's default.
     """
-    if not isinstance(stored, dict) or stored.get("format_version", 1) != 1:
+    if not isinstance(stored, dict) or (version := stored.get("format_version", 1)) not in (1, 2):
         return RunInfo.model_validate(stored)
-    info = RunInfo.model_validate(stored | {"format_version": 2})
+    info = RunInfo.model_validate(stored | {"format_version": 3})
+    if version == 2:
+        return info
     places = {_RENAMED_PLACES.get(name, name): at for name, at in stored.get("places", {}).items()}
     info.settings.update({"judge": info.judge} | places | stored.get("prices", {}))
     info.settings.update(accept_judge=info.judge_failed, batch=bool(read.jobs()))

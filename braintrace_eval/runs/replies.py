@@ -38,6 +38,7 @@ class SavedReply(BaseModel):
     usage: Usage | None = None
     system_prompt: str
     prompt: str
+    image_labels: tuple[str, ...] = ()  # those that were sent before their images
     image_names: list[str]
     # `history` hashes a conversation's earlier turns. `views_used` counts the viewer's images.
     history: str | None = Field(default=None, exclude_if=lambda value: value is None)
@@ -53,7 +54,8 @@ class SavedReply(BaseModel):
             content_hash=shown.content_hash() if was_sent else None,
             received=datetime.now(UTC).replace(microsecond=0),
             system_prompt=shown.system_prompt,
-            prompt=shown.prompt,
+            prompt=shown.prompt_without_labels,
+            image_labels=shown.labels,
             image_names=shown.image_names,
             **outcome,
         )
@@ -75,8 +77,9 @@ class SavedReply(BaseModel):
         return self.finish_reason == CUT_OFF and (self.token_limit or 0) < max_tokens
 
     def has_same_prompts(self, shown: Presentation) -> bool:
-        """Return whether this saved reply has the same system prompt and prompt as an input."""
-        return (self.system_prompt, self.prompt) == (shown.system_prompt, shown.prompt)
+        """Return whether this saved reply has the same prompts and labels as an input."""
+        sent = shown.system_prompt, shown.labels, shown.prompt_without_labels
+        return (self.system_prompt, self.image_labels, self.prompt) == sent
 
     def is_reply_to(self, shown: Presentation) -> bool:
         """Return whether this saved reply was to the same prompts and pixels as the given input.

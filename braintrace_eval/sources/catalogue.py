@@ -26,7 +26,8 @@ HOW_TO_GET_MR_RATE = (
     "Request access at https://huggingface.co/datasets/Forithmus/MR-RATE-coreg, then set "
     "BRAINTRACE_SCANS (or --scans, or scans=) to your copy, or to "
     "hf://datasets/Forithmus/MR-RATE-coreg. Scans of your own go in --scans, as BIDS, DICOM or "
-    "a table. `braintrace demo` needs no data."
+    "a table. For real scans that need no agreement, use --items open-ms. `braintrace demo` needs "
+    "no data."
 )
 
 

@@ -130,7 +130,7 @@ def _write_failures(page: Path, comparison: Comparison) -> bool:
         return False
     examples = replace(first, records=[each.first for each in failures])
     inputs, notes = inputs_of(examples, {}, shareable=False, advises=False)
-    write_failures_page(page, failures, len(runs), inputs, [*notes, *comparison.notes])
+    write_failures_page(page, failures, runs.values(), inputs, [*notes, *comparison.notes])
     return True
 
 

@@ -26,7 +26,7 @@ from braintrace_eval.runs import Run, load_run
 from braintrace_eval.runs.twins import twins_of_run
 from braintrace_eval.scoring.judge.base import KEYWORDS, NONE
 from braintrace_eval.storage.files import write_atomically
-from braintrace_eval.workflows.baselines import BASELINES
+from braintrace_eval.workflows.baselines import BRIGHT_SPOT, GUESSING
 from braintrace_eval.workflows.score import score_files
 from braintrace_eval.workflows.study import run_study
 from braintrace_eval.workflows.study_file import StudyFile, read_study
@@ -66,7 +66,7 @@ def _write_study(out: Path, settings: Settings, metadata: Path) -> Path:
     The file names every path and the judge, so that environment variables cannot bring in real data
     or a paid judge.
     """
-    seeing, guessing = BASELINES
+    seeing, guessing = BRIGHT_SPOT, GUESSING
     study = {"out": ".", "items": "items", "scans": "mr-rate", "cache": "cache", "judge": KEYWORDS}
     study |= settings.model_dump(include={"protocol", "ablation"}, exclude_none=True)
     study |= {"metadata": metadata.relative_to(out).as_posix(), "baseline": guessing}

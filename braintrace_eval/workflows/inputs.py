@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.prompts import caption
-from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, authors
+from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, WITH_LEGEND, authors
 from braintrace_eval.exports.folder import ExportFolder
 from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.items import CONFIGS, Config, ItemList, Question, load_items
+from braintrace_eval.items.item_list import credit_for
 from braintrace_eval.report.reading_page import write_reading
 from braintrace_eval.runs.readers import ReadingCondition
 from braintrace_eval.storage.files import write_atomically
@@ -24,9 +26,12 @@ _NOT_FOR_TRAINING = (
 )
 
 
-def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
-    """Return a model's exact input for one instance id, and write any images as a contact sheet."""
-    items = load_items(settings.items, settings.show_columns)
+def show(settings: Settings, instance_id: str, sheet: Path) -> tuple[Presentation, str | None]:
+    """Return a model's exact input for one instance id, and the images' credit if they have one.
+
+    Any images are written as a contact sheet.
+    """
+    items = open_items(settings)
     found = [instance for instance in items.instances if instance.question.id == instance_id]
     if not found:
         steps = [i.question.id for i in items.instances if i.question.item_id == instance_id]
@@ -45,12 +50,12 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> Presentation:
         labels = [f"{n}. {caption(view)}" for n, view in enumerate(shown.plan.views, 1)]
         ablation = f", {settings.ablation}" if settings.ablation else ""
         setting = f"protocol {settings.protocol}{ablation}"
-        title = f"{instance_id}, {setting}. Each image is sent alone, unlabelled."
+        title = f"{instance_id}, {setting}. Each image is sent alone, with no text drawn on it."
         content = io.BytesIO()
         labelled = list(zip(labels, shown.load().images, strict=True))
         contact_sheet(title, labelled).save(content, "PNG")
         write_atomically(sheet, content.getvalue())
-    return shown
+    return shown, credit_for(items.origin)
 
 
 def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> list[Question]:
@@ -62,7 +67,7 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
         raise InputError(
             f"{out} is not empty, and a reader may be at work in it. Choose a new --out."
         )
-    selection = Selection.of(settings, configs)
+    selection = Selection.of(settings, configs, open_items(settings))
     presented = {id_: shown for id_, shown in selection.prepare().items() if shown.images}
     questions = [question for question in selection.questions if question.id in presented]
     if not questions:
@@ -107,11 +112,13 @@ def open_export(
         raise InputError(f"Test items {_NOT_FOR_TRAINING}")
     if format_ == AUTHORS and references:
         raise InputError("The authors' layout holds no references: their tools read the item list.")
-    items = load_items(settings.items, settings.show_columns)
+    items = open_items(settings)
     if split == "train" or format_ == FOR_TRAINING:
         items = _training_items(items, settings)
-    volumes = {"volumes": format_ == AUTHORS}
-    selection = Selection.of(settings.model_copy(update=volumes), configs, items)
+    legend = settings.legend or format_ in WITH_LEGEND
+    selection = Selection.of(
+        settings.replace(volumes=format_ == AUTHORS, legend=legend), configs, items
+    )
     if format_ == AUTHORS:
         authors.check_paths(selection, out)
     return ExportFolder(

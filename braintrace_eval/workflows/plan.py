@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from braintrace_eval.config.settings import RULES, RunConfig
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.ablations import NON_TWIN_ABLATIONS, TWIN_NAMES, WITHHOLDING
@@ -37,7 +38,9 @@ class Job:
     def selection(self, items: ItemList | None = None) -> Selection:
         """Return the instances in the job's scope. Pass `items` if the item list is loaded."""
         config, answered = self.config, self.folder.contents().answered
-        selection = Selection.of(config, as_configs(config.config), items, answered)
+        selection = Selection.of(
+            config, as_configs(config.config), items or open_items(config), answered
+        )
         return selection.only(config.instance_ids) if config.instance_ids else selection
 
 

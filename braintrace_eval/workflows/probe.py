@@ -2,8 +2,8 @@
 
 from braintrace_eval.analysis.probing import ProbedJudge, probed
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
-from braintrace_eval.items import load_items
 from braintrace_eval.scoring import Answer, make_judge, require_complete, score
 from braintrace_eval.scoring.judge.backends import with_allowed_judge
 from braintrace_eval.scoring.judge.base import NONE
@@ -12,7 +12,7 @@ from braintrace_eval.scoring.judge.trial import PROBE_SIZE, PROBES, probe_answer
 
 def probe(settings: Settings, size: int | None) -> ProbedJudge:
     """Measure how often a judge gives the correct verdict, on up to `size` answers per probe."""
-    items = load_items(settings.items)
+    items = open_items(settings)
     references = [r for r in items.references if r.rubric]
     is_released = items.origin == "released"
     judge = make_judge(with_allowed_judge(settings, references, is_released=is_released))

@@ -7,6 +7,7 @@ from functools import partial
 
 from braintrace_eval.concurrency.cluster import on_cluster
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import IncompleteError, InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.render import render_study
@@ -60,7 +61,7 @@ def render(
 
     `shard` limits the work to a part of the MRI studies. `scheduler` sends the work to a cluster.
     """
-    selection = Selection.of(settings, configs)
+    selection = Selection.of(settings, configs, open_items(settings))
     evidence, owns = selection.evidence, (shard or Shard()).owns
     questions = [
         q for q in selection.questions if not shard or any(map(owns, evidence.studies_of(q)))

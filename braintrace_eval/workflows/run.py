@@ -9,11 +9,12 @@ from itertools import chain
 
 from braintrace_eval.config.choices import FUNCTION_BACKEND
 from braintrace_eval.config.settings import RunConfig
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError, warn_of_exclusion
-from braintrace_eval.items import Instance, ItemList, load_items
+from braintrace_eval.items import Instance, ItemList
 from braintrace_eval.models import Model, Request, open_model
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.function import FunctionModel, ModelFunction
@@ -58,7 +59,7 @@ class JobContext:
         config, folders = stage.jobs[0].config, [job.folder.path for job in stage.jobs]
         return replace(
             self,
-            items=self.items or load_items(config.items, config.show_columns),
+            items=self.items or open_items(config),
             limit=self.limit or limit_over(folders, config.max_cost),
         )
 
@@ -187,7 +188,7 @@ class _PlaceholderModel(Model):
 def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
     """Return the Python function that a run uses as its model, or None for any other backend.
 
-    The function is the caller's, from `context`, or one of the demo's baselines. Raise `InputError`
+    The function is the caller's, from `context`, or one of the baselines. Raise `InputError`
     if it is neither.
     """
     if config.backend != FUNCTION_BACKEND:
@@ -195,7 +196,7 @@ def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
     if function := context.function or BASELINES.get(config.model):
         return function
     raise InputError(
-        f"The only functions that can be named are {' and '.join(BASELINES)}. Pass your own to "
+        f"The only functions that can be named are {', '.join(BASELINES)}. Pass your own to "
         "brainTRACE.run."
     )
 

@@ -13,6 +13,7 @@ from braintrace_eval.config.settings import (
     from_environment,
     given_values,
 )
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError, some
 from braintrace_eval.core.progress import each_warning_once, log
 from braintrace_eval.evidence import Condition, Evidence
@@ -21,12 +22,12 @@ from braintrace_eval.evidence.prompts import system_prompt
 from braintrace_eval.evidence.selection import askable, eligible, sampled
 from braintrace_eval.exports import AUTHORS
 from braintrace_eval.exports.folder import read_manifest
-from braintrace_eval.items import Instance, ItemList, as_configs, load_items
+from braintrace_eval.items import Instance, ItemList, as_configs
 from braintrace_eval.models.budget import Limit
 from braintrace_eval.models.identity import Pin
 from braintrace_eval.report.formats import run_name
 from braintrace_eval.runner.session import Session, Work
-from braintrace_eval.runs import Predictions, Run, RunFolder, SavedReply, read_predictions
+from braintrace_eval.runs import Predictions, Run, RunFolder, RunInfo, SavedReply, read_predictions
 from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.inspect_logs import epochs_in
 from braintrace_eval.runs.ledger import limit_over
@@ -95,11 +96,16 @@ def _declared(flags: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     return declared
 
 
-def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition, list[str]]:
+def _condition(
+    known: Condition, flags: Mapping[str, Any], settings: Settings
+) -> tuple[Condition, list[str]]:
     """Return a condition with its unknown fields set to declared values, and those fields' names.
 
     Raise if a declared value contradicts a known value.
     """
+    declared = _declared(flags, settings)
+    if flags.get("legend") and known.inline_labels and not isinstance(known, RunInfo):
+        known = known.model_copy(update={"inline_labels": False})  # an export allows both forms
     for name, value in declared.items():
         if getattr(known, name) not in ("unknown", value):
             raise InputError(
@@ -107,7 +113,8 @@ def _condition(known: Condition, declared: Mapping[str, Any]) -> tuple[Condition
                 "Drop the flag."
             )
     added = {name: value for name, value in declared.items() if getattr(known, name) == "unknown"}
-    return known.model_copy(update=added), list(added)
+    form = {"inline_labels": settings.inline_labels} if "protocol" in added else {}
+    return known.model_copy(update=added | form), list(added)
 
 
 def _as_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +153,7 @@ def _from_files(
 ) -> _Source:
     """Read the answers in prediction files, and work out the settings that produced them."""
     settings = resolve(_as_settings(flags), out)
-    items = load_items(settings.items)
+    items = open_items(settings)
     read = read_readers_files(paths, items) or read_predictions(
         paths, items.references, items.left_out, asked.prediction_field, epoch
     )
@@ -175,8 +182,7 @@ def _from_files(
             f"These answers were made on another item list than {items.path}. Check --items."
         )
     condition, declared = _condition(
-        logged or Condition(items_sha256=items.sha256),
-        _declared(flags if logged else named, settings),
+        logged or Condition(items_sha256=items.sha256), flags if logged else named, settings
     )
     if condition.ablation != "unknown":
         settings = settings.replace(ablation=condition.ablation)
@@ -192,7 +198,7 @@ def _from_run(folder: RunFolder, settings: RunConfig, flags: Mapping[str, Any]) 
     info, saved = folder.info(), folder.contents()
     items = info.item_list(settings)
     answers = saved.answers
-    condition, declared = _condition(info, _declared(flags, settings))
+    condition, declared = _condition(info, flags, settings)
     about = {name: getattr(info, name) for name in _ABOUT_THE_ANSWERS} | {
         "declared": [*info.declared, *declared]
     }

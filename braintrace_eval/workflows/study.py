@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,14 @@ from pydantic import BaseModel
 
 from braintrace_eval.concurrency.threads import run_concurrently
 from braintrace_eval.config.settings import RunConfig, Settings
-from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError, with_message
+from braintrace_eval.construct.item_lists import open_items
+from braintrace_eval.core.errors import (
+    BrainTraceError,
+    IncompleteError,
+    InputError,
+    some,
+    with_message,
+)
 from braintrace_eval.core.progress import (
     Overview,
     each_warning_once,
@@ -21,7 +28,7 @@ from braintrace_eval.core.progress import (
     overview,
 )
 from braintrace_eval.evidence import Selection
-from braintrace_eval.items import ItemList, load_items
+from braintrace_eval.items import ItemList
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.runner.session import Session, Work, endpoints_of
 from braintrace_eval.runs import RunFolder
@@ -162,20 +169,29 @@ def _with_limit_and_keys(study: StudyFile) -> StudyFile:
 
 def _check(study: StudyFile) -> dict[str, ItemList]:
     """Check a study file without sending any request, and return each model's item list."""
-    load = cache(load_items)
+    loaded: dict[object, ItemList] = {}
     selections: dict[object, Selection] = {}
     lists, has_a_price = dict[str, ItemList](), False
     for entry in study.entries:
         config = entry.config
         with _errors_prefixed(entry.name):
             _check_not_renamed(entry, study)
-            lists[entry.name] = items = load(config.items, config.show_columns)
+            named = config.items, config.show_columns, config.scans, config.allow_missing
+            lists[entry.name] = items = loaded[named] = loaded.get(named) or open_items(config)
             if len({each.sha256 for each in lists.values()}) > 1:
                 raise InputError("its item list differs from the others, so it cannot be compared.")
-            scope = (config.config, *Settings.own(dict(config)).values())
+            scope = (config.config, config.inline_labels, *Settings.own(dict(config)).values())
             if scope not in selections:  # only the latest is kept, since each is large
                 selections = {scope: entry.stages[0].jobs[0].selection(items).obtainable()}
             has_a_price |= _check_entry(entry, selections[scope])
+    corrected = [each for each in study.entries if each.config.protocol == "corrected"]
+    with_legend = [each.name for each in corrected if not each.config.inline_labels]
+    if 0 < len(with_legend) < len(corrected):
+        log.warning(
+            "%s will not be ranked with the other models, which get a label before each image. To "
+            "rank all models together, add `legend: true` before the others are asked.",
+            some(with_legend),
+        )
     if study.max_cost and not has_a_price:
         raise InputError("No model or judge has a known price, so max_cost would cover nothing.")
     for sheet in study.graded:

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from braintrace_eval.config.settings import RULES, Options, RunConfig, offered_by
 from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.items import open_ms, release
 from braintrace_eval.models import Endpoint
 from braintrace_eval.models.endpoint import KEY_SETTINGS
 from braintrace_eval.report.comparison import Labels
@@ -226,8 +227,9 @@ class _Reader:
             return text
         text = self._expanded(text, node)
         path = self._folder / os.path.expanduser(text)
-        is_on_the_hub = name == "items" and _HUB_ID.fullmatch(text) and not path.exists()
-        return text if is_on_the_hub else os.path.normpath(path)
+        is_on_the_hub = _HUB_ID.fullmatch(text) and not path.exists()
+        is_public = text == open_ms.NAME and not (path / release.FILE).exists()
+        return text if name == "items" and (is_on_the_hub or is_public) else os.path.normpath(path)
 
     def _value(self, name: str, node: yaml.Node) -> Any:
         if name in _LISTS:

@@ -92,7 +92,7 @@ TAMPERING = {
         f / "submission.json", lambda m: m["settings"].update(image_cap=4)
     ),
     "later release": lambda f: edit_json(
-        f / "submission.json", lambda m: m.update(format_version=2)
+        f / "submission.json", lambda m: m.update(format_version=3)
     ),
     "settings is not a number": lambda f: edit_json(
         f / "submission.json", lambda m: m["settings"].update(decoding={"temperature": math.nan})
@@ -125,9 +125,9 @@ def test_a_submission_verifies_offline_fits_its_schemas_and_holds_nothing_privat
         path.name: json.loads(path.read_text())
         for path in (Path(__file__).parents[2] / "docs/schemas").iterdir()
     }
-    assert published == schemas()
+    assert published.items() >= schemas().items()  # an earlier version stays published
     manifest = json.loads((submission / "submission.json").read_text())
-    jsonschema.validate(manifest, published["submission-1.json"])
+    jsonschema.validate(manifest, published["submission-2.json"])
     for line in lines_of(submission)[-9:]:
         jsonschema.validate(line, published["answer-1.json"])
     assert {"protocol", "model"} <= set(manifest["settings"]["declared"])

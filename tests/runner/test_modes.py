@@ -240,7 +240,7 @@ def test_anthropic_gets_its_thinking_back_with_results_before_images(world, prov
         (m["role"], [block["type"] for block in m["content"]]) for m in last["messages"][1:3]
     ] == [
         ("assistant", ["thinking", "tool_use", "tool_use"]),
-        ("user", ["tool_result", "tool_result", "image_url", "image_url", "text"]),
+        ("user", ["tool_result", "tool_result", *["text", "image_url"] * 2, "text"]),
     ]
     assert last["tools"][0]["input_schema"]["required"] and last["tool_choice"] == {"type": "none"}
 

@@ -40,6 +40,7 @@ VALUES = {
     "protocol": ("paper", "corrected", {}),
     "ablation": ("no_image", "rotated", {}),
     "image_cap": (4, 5, {}),
+    "legend": (True, None, {}),
     "mode": ("conversation", "single", {}),
     "views": (3, 4, {"mode": "viewer"}),
     "volumes": (True, None, {}),

@@ -50,7 +50,12 @@ def parts(body):
 
 
 def prompt_of(body):
-    return "".join(part["text"] for part in parts(body) if part["type"] == "text")
+    """The message's words. Labels become a legend, so that no answer turns on their form."""
+    *labels, text = [part["text"] for part in parts(body) if part["type"] == "text"] or [""]
+    legend = "".join(f"{label}\n" for label in labels)
+    return (
+        text.replace("Question:", f"{legend}Question:", 1) if "Question:" in text else legend + text
+    )
 
 
 def images_of(body):

@@ -143,7 +143,9 @@ def test_show_prints_the_prompt_and_puts_the_exact_pixels_on_the_sheet(world, br
     world.fill()
     printed = braintrace("show", "case_1/step_2", "--protocol", protocol)
     shown = world.prepare(protocol=protocol)["case_1/step_2"]
-    assert shown.prompt in printed and shown.system_prompt in printed
+    assert all(
+        t in printed for t in (shown.system_prompt, *shown.labels, shown.prompt_without_labels)
+    )
     sheet = Image.open(f"case_1_step_2-{protocol}.png").tobytes()
     assert all(np.asarray(image)[5].tobytes() in sheet for image in shown.load().images)
     assert "Name a step" in braintrace("show", "case_1", expect=2)

@@ -23,7 +23,7 @@ from braintrace_eval.construct.masks.doubts import (
 from braintrace_eval.construct.masks.scans import AXIAL, is_speck
 from braintrace_eval.construct.masks.tracks import Timeline, Track
 from braintrace_eval.imaging.change import Change
-from braintrace_eval.imaging.contrast import Region, widened
+from braintrace_eval.imaging.contrast import Region, Surroundings, widened
 from braintrace_eval.imaging.criteria import CRITERIA, Direction
 from braintrace_eval.imaging.grid import Box
 from braintrace_eval.imaging.lesions import Lesion, lesions_in
@@ -180,7 +180,7 @@ class ChangeMask:
         """Return both scans around a site and its box. Lesions are bright, even on a plain T1."""
         others = [each for each in self.regions if each is not site]
         seen = ScanPair.around(site, self.timeline.pair(0, 1), others, CRITERIA.box_mm * 0.6)
-        return seen.inverted() if self.timeline.reference.series.kind == "t1w" else seen
+        return seen.inverted() if self.timeline.reference.has_dark_lesions else seen
 
     def _places_in(self, region: Lesion) -> list[Place]:
         """Return the changed places in one region of the mask, or raise `CannotTellError`."""
@@ -236,6 +236,9 @@ class ChangeMask:
         changed = seen.clearly_brightened | seen.reversed().clearly_brightened
         if is_marked or is_crowded(own_mm2, _area(seen.in_box(corners) & changed, seen)):
             return None
+        earlier = Surroundings.of(self.timeline.in_scan(spot, 0), self.timeline.scans[0].head)
+        if earlier.contrast.difference < CRITERIA.min_spot_contrast:  # it would look new
+            return None
         place = Place(self.timeline, seen, spot, "stable", level, corners, [spot])
         return place if place.track else None
 
@@ -246,7 +249,8 @@ class ChangeMask:
         Only FLAIR is searched, because fluid and vessels are bright on other sequences.
         """
         later, boxes = self.timeline.reference, list[Box]()
-        if later.series.kind != "flair":
+        # If the images confirm none of a mask's regions, it cannot be trusted to be complete.
+        if later.series.kind != "flair" or (self.regions and not self.changed):
             return
         spots = bright_spots(
             later.head, later.brain, self.regions, may_be_rings=False, leniently=True

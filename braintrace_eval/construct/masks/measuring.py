@@ -257,9 +257,7 @@ def _add_changes(timeline: Timeline, into: Measured, *, with_courses: bool) -> N
     Findings that follow single lesions are added only if `with_courses` is set.
     """
     changes, later = ChangeMask(timeline), timeline.reference
-    places = changes.changed
-    # If the images confirm none of a mask's regions, it cannot be trusted to be complete either.
-    controls = list(changes.controls()) if places or not changes.regions else []
+    places, controls = changes.changed, list(changes.controls())
     for region in changes.regions:
         reason = changes.unclear.get(region, NO_DIRECTION)
         into.sites.append(Site(timeline, 1, region, into.number(region), "changed region", reason))

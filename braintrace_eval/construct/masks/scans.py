@@ -102,6 +102,15 @@ class MaskedScan:
         return "enhancing lesion" if self.is_enhancement else "lesion"
 
     @property
+    def has_dark_lesions(self) -> bool:
+        """Return whether this is a plain T1, on which lesions are darker than the brain."""
+        return self.series.kind == "t1w"
+
+    @property
+    def shade(self) -> str:
+        return "dark" if self.has_dark_lesions else "bright"
+
+    @property
     def lesions_may_be_dark(self) -> bool:
         """Return whether a lesion may be darker than its surroundings on this scan.
 

@@ -31,8 +31,7 @@ def _signal_finding(place: Place) -> Finding:
                 place=timeline.place(at, point, corners=place.corners),
             )
         )
-    shade = "dark" if timeline.reference.series.kind == "t1w" else "bright"
-    return timeline.reference.finding("signal", f"{shade} signal", observations)
+    return timeline.reference.finding("signal", f"{timeline.reference.shade} signal", observations)
 
 
 def findings_of(place: Place, *, with_course: bool) -> Iterator[Finding]:
@@ -42,7 +41,7 @@ def findings_of(place: Place, *, with_course: bool) -> Iterator[Finding]:
     """
     yield _signal_finding(place)
     if with_course and place.track and place.stands_alone:
-        shade = "dark" if place.timeline.reference.series.kind == "t1w" else "bright"
+        shade = place.timeline.reference.shade
         yield course_finding(place.track, [place.track], f"{shade} spot", is_alone=False)
 
 

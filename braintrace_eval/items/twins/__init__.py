@@ -122,6 +122,7 @@ def on_donors_scans(instance: Instance, donors: Donors) -> Instance:
     uid_at = {each.position: each.study_uid for step in donor for each in step.timepoints}
     twin = _on_studies(instance.question, uid_at)
     # Scans are found by the question's patient, but scores are grouped by the reference's.
-    return instance._replace(
-        question=twin._replace(patient_id=donor[0].patient_id, view_spec=donor[0].view_spec)
-    )
+    theirs = {
+        name: getattr(donor[0], name) for name in ("patient_id", "view_spec", "after_contrast")
+    }
+    return instance._replace(question=twin._replace(**theirs))

@@ -24,7 +24,15 @@ from braintrace_eval.models.completions import FILTERED, FINISHED, ending_of, lo
 from braintrace_eval.models.endpoint import Endpoint
 from braintrace_eval.models.failures import FILTER_NOTE
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
-from braintrace_eval.models.model import UNREADABLE_CALL, Failure, Message, Reply, Request, ToolCall
+from braintrace_eval.models.model import (
+    UNREADABLE_CALL,
+    Failure,
+    Message,
+    Part,
+    Reply,
+    Request,
+    ToolCall,
+)
 
 _PAGE = 100
 _SECONDS_TO_APPEAR = 3.0  # for a job that was being submitted when the process was killed
@@ -46,6 +54,13 @@ _STATUS_OF = {
 }
 
 
+def _block(part: Part) -> dict[str, Any]:
+    if part.kind == "text":
+        return {"type": "text", "text": part.value}
+    source = {"type": "base64", "media_type": "image/png", "data": as_base64(part.value)}
+    return {"type": "image", "source": source}
+
+
 def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
     """Convert one message to Anthropic's content blocks.
 
@@ -64,14 +79,10 @@ def _blocks(message: Message, *, is_cached: bool) -> list[dict[str, Any]]:
             for c in message.calls
         ]
         return [*message.content, *said, *calls]
-    encoded = map(as_base64, message.images)
-    images: list[dict[str, Any]] = [
-        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png}}
-        for png in encoded
-    ]
-    if images and is_cached:
-        images[-1]["cache_control"] = {"type": "ephemeral"}
-    return [*images, {"type": "text", "text": message.text}]
+    blocks = list(map(_block, message.parts))
+    if message.images and is_cached:
+        blocks[-2]["cache_control"] = {"type": "ephemeral"}
+    return blocks
 
 
 def _as_sent(turns: Sequence[Message], *, is_cached: bool) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from braintrace_eval.models.decoding import OPENAI_REASONING_MODEL
 from braintrace_eval.models.endpoint import OPENAI, RESPONSES, Endpoint
 from braintrace_eval.models.failures import NO_SUCH_PATH
 from braintrace_eval.models.hosted import REFUSES_TEMPERATURE, HostedChat, Parameters
-from braintrace_eval.models.model import Failure, Message, Reply, Request, ToolCall
+from braintrace_eval.models.model import Failure, Message, Part, Reply, Request, ToolCall
 from braintrace_eval.models.providers import openai_responses as responses
 
 _CHAT = "/chat/completions"
@@ -41,7 +41,14 @@ def _call_as_sent(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function} | signature
 
 
-def _as_sent(message: Message) -> dict[str, Any]:
+def _part_as_sent(part: Part) -> dict[str, Any]:
+    if part.kind == "text":
+        return {"type": "text", "text": part.value}
+    return {"type": "image_url", "image_url": {"url": as_data_uri(part.value)}}
+
+
+def as_sent(message: Message) -> dict[str, Any]:
+    """Convert a message to the format of OpenAI's chat completions."""
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.calls[0].id, "content": message.text}
     if message.calls:
@@ -49,8 +56,7 @@ def _as_sent(message: Message) -> dict[str, Any]:
         return {"role": message.role, "content": message.text or None, "tool_calls": calls}
     if not message.images:  # text-only servers may refuse a list of parts
         return {"role": message.role, "content": message.text}
-    parts = [{"type": "image_url", "image_url": {"url": as_data_uri(p)}} for p in message.images]
-    return {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
+    return {"role": message.role, "content": list(map(_part_as_sent, message.parts))}
 
 
 def _has_chat_only_field(fields: Collection[str]) -> bool:
@@ -193,7 +199,7 @@ class OpenAIChat(HostedChat):
         if self.path(parameters) == RESPONSES:
             return responses.conversation(request)
         tools = {"tools": [{"type": "function", "function": request.tool}]} if request.tool else {}
-        return {"messages": list(map(_as_sent, request.messages))} | tools
+        return {"messages": list(map(as_sent, request.messages))} | tools
 
     def as_recorded(self, parameters: Parameters) -> Parameters:
         if "response_format" in parameters.keys() - self.options.request.keys():

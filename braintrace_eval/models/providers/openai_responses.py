@@ -5,7 +5,7 @@ from typing import Any
 
 from braintrace_eval.evidence.cached_images import as_data_uri
 from braintrace_eval.models.completions import CUT_OFF, FILTERED, FINISHED
-from braintrace_eval.models.model import Message, Request
+from braintrace_eval.models.model import Message, Part, Request
 
 Item = dict[str, Any]
 
@@ -32,6 +32,12 @@ def _replayed_items(message: Message) -> Iterator[Item]:
             yield {name: value for name, value in item.items() if name != "id"}
 
 
+def _content(part: Part) -> Item:
+    if part.kind == "text":
+        return {"type": "input_text", "text": part.value}
+    return {"type": "input_image", "image_url": as_data_uri(part.value), "detail": "auto"}
+
+
 def _items(message: Message) -> Iterator[Item]:
     if message.role == "tool":
         yield {
@@ -42,10 +48,7 @@ def _items(message: Message) -> Iterator[Item]:
     elif message.content:
         yield from _replayed_items(message)
     elif message.images:
-        urls = map(as_data_uri, message.images)
-        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
-        text = {"type": "input_text", "text": message.text}
-        yield {"role": message.role, "content": [*images, text]}
+        yield {"role": message.role, "content": list(map(_content, message.parts))}
     else:
         if message.text or not message.calls:
             yield {"role": message.role, "content": message.text}

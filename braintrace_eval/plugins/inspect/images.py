@@ -10,6 +10,7 @@ from typing import Any
 from inspect_ai.model import ChatMessage, Content, ContentImage, ContentText, ModelAPI
 
 from braintrace_eval.evidence.cached_images import as_data_uri, pixel_hash
+from braintrace_eval.models import Message
 
 _PATH_BY_PLACEHOLDER: dict[str, str] = {}
 _PATH_BY_URI_HASH: dict[int, str] = {}
@@ -30,6 +31,15 @@ def placeholder(path: str) -> Content:
     text = f"[image {pixel_hash(path)}: sent to the model, and left out of this log]"
     _PATH_BY_PLACEHOLDER[text] = path
     return ContentText(text=text)
+
+
+def content_of(message: Message, *, log_images: bool) -> list[Content]:
+    """Convert one of our messages to Inspect's parts, with its images or their placeholders."""
+    picture = image if log_images else placeholder
+    return [
+        ContentText(text=part.value) if part.kind == "text" else picture(part.value)
+        for part in message.parts
+    ]
 
 
 def files_in(message: ChatMessage) -> tuple[str, ...]:

@@ -18,9 +18,10 @@ from inspect_ai.scorer import (
 from inspect_ai.solver import TaskState
 
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.progress import without_progress
 from braintrace_eval.evidence.selection import eligible
-from braintrace_eval.items import Config, Reference, Rubric, load_items
+from braintrace_eval.items import Config, Reference, Rubric
 from braintrace_eval.models import Failure
 from braintrace_eval.models.identity import Pin, is_form_of, without_inspect_prefix
 from braintrace_eval.plugins.inspect.grader import Judges
@@ -105,7 +106,7 @@ def _record(reference: Reference, answer: Answer, judge: Judge) -> Record:
 def braintrace(config: Config, settings: dict[str, Any]) -> Scorer:
     """Create the Inspect scorer that marks each sample correct, incorrect or pending."""
     resolved = Settings.resolve(**settings)
-    items = load_items(resolved.items)
+    items = open_items(resolved)
     instances = eligible(items, [config], resolved, warn=False)
     judges, pins = Judges(resolved, items), dict[str, Pin]()
     references = {instance.reference.id: instance.reference for instance in instances}

@@ -10,7 +10,6 @@ from inspect_ai.log import transcript
 from inspect_ai.model import (
     ChatMessageSystem,
     ChatMessageUser,
-    ContentText,
     GenerateConfig,
     Model,
     ModelName,
@@ -22,6 +21,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from braintrace_eval.concurrency.threads import usable_cores
 from braintrace_eval.config.choices import MAX_TOKENS
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import BrainTraceError, InputError, explain
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.damage import DamagedStudiesError
@@ -33,6 +33,7 @@ from braintrace_eval.models.endpoint import is_local_url, without_keys
 from braintrace_eval.models.identity import Pin, without_inspect_prefix
 from braintrace_eval.plugins.inspect import images
 from braintrace_eval.plugins.inspect.grader import Judges
+from braintrace_eval.runner.modes.single import opening
 from braintrace_eval.runs.inspect_logs import NO_EVIDENCE, UNCONFIRMED, WITHDRAWN, read_output
 
 # These providers of Inspect load or serve a model on this machine, unless they are given a URL.
@@ -51,7 +52,7 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
     A sample's images are rendered only when that sample runs.
     """
     resolved = Settings.resolve(**settings)
-    selection = Selection.of(resolved, [config])
+    selection = Selection.of(resolved, [config], open_items(resolved))
     questions = {question.id: question for question in selection.questions}
     is_judged = any(instance.reference.rubric for instance in selection.instances)
     judges = Judges(resolved, selection.items)
@@ -81,9 +82,9 @@ def evidence(config: Config, settings: dict[str, Any], *, log_images: bool) -> S
             state.completed = True
             return state
         images.fill_placeholders_in(get_model().api)
-        parts = list(map(images.image if log_images else images.placeholder, shown.images))
         # Text-only servers may refuse a list of parts.
-        content = [*parts, ContentText(text=shown.prompt)] if parts else shown.prompt
+        parts = images.content_of(opening(shown)[1], log_images=log_images)
+        content = parts if shown.images else shown.prompt
         state.messages = [
             ChatMessageSystem(content=shown.system_prompt),
             ChatMessageUser(content=content),
@@ -100,7 +101,7 @@ def _send_test_request(request: Request) -> Reply | Failure:
     this on a worker thread.
     """
     (message,) = request.messages
-    parts = [*map(images.placeholder, message.images), ContentText(text=message.text)]
+    parts = images.content_of(message, log_images=False)
     config = GenerateConfig(max_tokens=request.max_tokens)
     try:
         ask = partial(get_model().generate, [ChatMessageUser(content=parts)], config=config)

@@ -12,6 +12,7 @@ from inspect_ai.model import GenerateConfig
 from braintrace_eval import __version__
 from braintrace_eval.config.choices import MAX_TOKENS
 from braintrace_eval.config.settings import Settings
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import Config, Reference
@@ -41,7 +42,7 @@ def _task(config: Config, given: dict[str, Any], *, log_images: bool) -> Task:
         )
     if settings.judge_is_in_process:
         raise InputError("In Inspect, give a local judge as --model-role grader=hf/NAME.")
-    selection = Selection.of(settings, [config]).obtainable()
+    selection = Selection.of(settings, [config], open_items(settings)).obtainable()
     ours = {
         "condition": selection.condition.model_dump(mode="json"),
         "seed": settings.seed,

@@ -84,7 +84,7 @@ function expected(part) {
     "div",
     {},
     titled("Reference", prose(reference)),
-    part.quote && titled("From the report", prose(part.quote)),
+    part.quote && titled("Evidence for the reference", prose(part.quote)),
     part.prompt &&
       make(
         "details",

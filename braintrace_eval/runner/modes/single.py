@@ -59,9 +59,8 @@ def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]
 
 def opening(shown: Presentation) -> tuple[Message, Message]:
     """Return the system message and the user message, with images, for an instance's input."""
-    return Message("system", shown.system_prompt), Message(
-        "user", shown.prompt, tuple(shown.images)
-    )
+    user = Message("user", shown.prompt, tuple(shown.images), labels=shown.labels)
+    return Message("system", shown.system_prompt), user
 
 
 class Mode:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.evidence import Evidence, Presentation
-from braintrace_eval.evidence.prompts import caption
+from braintrace_eval.evidence.prompts import caption, label
 from braintrace_eval.evidence.viewer.tool import TOOL, BadCallError, Viewable, view_asked_for
 from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
@@ -17,7 +17,7 @@ from braintrace_eval.runner.modes.single import Mode, RequestSize, Steps, Transc
 _SPARE_TURNS = 2  # for calls that go wrong
 _TURNS_TO_ANSWER = 2  # a server may let the model call once more, though told not to
 _ANSWER_NOW = "You can see no more slices. Answer the question now."
-_CHARACTERS_PER_VIEW = 160  # an upper bound on the text that we send with each view
+_CHARACTERS_PER_VIEW = 240  # an upper bound on the text that we send with each view
 
 
 class ViewerCall(NamedTuple):
@@ -72,6 +72,7 @@ class ViewerMode(Mode):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._volumes = ViewerVolumes(evidence)
+        self._inline_labels = evidence.settings.inline_labels
 
     def _turn(
         self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
@@ -90,18 +91,17 @@ class ViewerMode(Mode):
                     Message("tool", viewer_call.result, calls=(viewer_call.call,))
                     for viewer_call in turn_calls
                 ]
-            images = tuple(
-                self._volumes.image(viewer_call.view)
-                for viewer_call in turn_calls
-                if viewer_call.view
-            )
+            views = [viewer_call.view for viewer_call in turn_calls if viewer_call.view]
+            images = tuple(map(self._volumes.image, views))
+            labelled = enumerate(views if self._inline_labels else (), used + 1)
+            labels = tuple(label(number, view) for number, view in labelled)
             used += len(images)
             must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
             told += must_answer
             words = _ANSWER_NOW if must_answer else f"Views left: {offered.limit - used}."
             if is_unreadable:
                 words = f"{turn_calls[0].result} {words}"
-            messages.append(Message("user", words, images))
+            messages.append(Message("user", words, images, labels=labels))
         return Turn(
             id_,
             tuple(messages),

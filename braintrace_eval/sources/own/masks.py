@@ -9,7 +9,7 @@ from braintrace_eval.imaging.grid import Grid
 from braintrace_eval.imaging.lesions import Lesion, lesions_in_mask
 from braintrace_eval.imaging.masks import LabelNames, MaskMeaning, marked_in
 from braintrace_eval.imaging.nifti import DamagedFileError
-from braintrace_eval.imaging.resampling import resampled
+from braintrace_eval.imaging.resampling import resampled_mask
 from braintrace_eval.sources.own.mask_files import label_names, layers_of, placement_of
 from braintrace_eval.sources.own.scans import (
     Mask,
@@ -86,10 +86,7 @@ def read_mask(mask: Mask, meaning: MaskMeaning) -> Outlined:
         inside = grid.contains(grid.indices(mask_grid.positions(np.argwhere(voxels))))
         if (~inside).sum() > _MAX_SHARE_OUTSIDE * len(inside):
             raise DamagedFileError("much of what it marks lies outside its scan. Check its row")
-        slices = (grid.slice_at(index, 2) for index in range(grid.shape[2]))
-        voxels = np.dstack(
-            [resampled(voxels, mask_grid, each, nearest=True) > 0 for each in slices]
-        )
+        voxels = resampled_mask(voxels, mask_grid, grid)
     scans = [each.scan for each in beneath if each.grid.is_same(grid)]
     lesions = lesions_in_mask(voxels, grid)
     return Outlined(lesions, scans, marked.has_other_labels, marked.may_enhance)
