@@ -38,6 +38,7 @@ nav:
       - guides/inspect.md
       - guides/other-tools.md
   - Evaluate a model:
+      - guides/open-ms.md
       - guides/get-the-data.md
       - guides/local-model.md
       - guides/hosted-model.md
@@ -58,6 +59,7 @@ nav:
   - Use your own patients:
       - guides/own-scans.md
       - guides/build-from-masks.md
+      - guides/public-cohorts.md
       - guides/build-from-reports.md
       - guides/review-items.md
       - guides/training-data.md

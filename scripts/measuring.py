@@ -19,9 +19,14 @@ braintrace_eval.cli.main()
 class Measured(NamedTuple):
     seconds: float
     peak_mb: int
+    cpu_seconds: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_mb} MB"
+
+
+def _cpu_of_children() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def braintrace(*arguments: object, exit_code: int = 0) -> Measured:
@@ -29,7 +34,8 @@ def braintrace(*arguments: object, exit_code: int = 0) -> Measured:
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with NamedTemporaryFile() as peak:
         command = [sys.executable, "-c", _WITH_PEAK_MEMORY, peak.name, *map(str, arguments)]
-        start = time.perf_counter()
+        start, cpu_at_start = time.perf_counter(), _cpu_of_children()
         if (done := subprocess.run(command, env=environment)).returncode != exit_code:
             sys.exit(f"braintrace {arguments[0]} exited with {done.returncode}.")
-        return Measured(time.perf_counter() - start, int(peak.read()) // 1024)
+        seconds, cpu_seconds = time.perf_counter() - start, _cpu_of_children() - cpu_at_start
+        return Measured(seconds, int(peak.read()) // 1024, cpu_seconds)

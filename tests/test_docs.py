@@ -11,8 +11,10 @@ import yaml
 from write_reference import command_reference
 
 from braintrace_eval.analysis.figures import AXES
+from braintrace_eval.sources.open_ms import files
 from tests.support.commands import python
 from tests.support.data import read_jsonl, write_jsonl
+from tests.support.open_ms import FileServer, pin, write_data_set
 from tests.support.provider_server import ProviderServer
 
 ROOT = Path(__file__).parents[1]
@@ -47,9 +49,19 @@ def finished_runs(demo, braintrace, tmp_path_factory):
         yield folder, server
 
 
+@pytest.fixture(scope="module")
+def public_scans(tmp_path_factory):
+    with FileServer(write_data_set(tmp_path_factory.mktemp("open-ms"))) as server:
+        yield server
+
+
 @pytest.mark.parametrize("guide", PAGES, ids=lambda page: f"{page.parent.name}-{page.stem}")
-def test_a_guide_works_as_typed(guide, demo, finished_runs, braintrace, tmp_path, monkeypatch):
+def test_a_guide_works_as_typed(
+    guide, demo, finished_runs, public_scans, braintrace, tmp_path, monkeypatch
+):
     runs, provider = finished_runs
+    pin(monkeypatch, public_scans.root)
+    monkeypatch.setattr(files, "URL", public_scans.url)
     monkeypatch.chdir(tmp_path)
     Path("braintrace-demo").symlink_to(demo.root)
     shutil.copytree(runs, "runs")

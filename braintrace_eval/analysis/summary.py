@@ -40,7 +40,7 @@ from braintrace_eval.analysis.results import (
 )
 from braintrace_eval.analysis.sign_flip import sign_flip_interval, sign_flip_p
 from braintrace_eval.items import Reference
-from braintrace_eval.items.taxonomy import OPEN_BUCKETS, OPTION_LETTERS
+from braintrace_eval.items.taxonomy import BUILT_ID_PREFIX, OPEN_BUCKETS, OPTION_LETTERS
 from braintrace_eval.scoring import Record
 from braintrace_eval.scoring.judge.findings import ERROR_TYPES
 from braintrace_eval.scoring.records import STATUSES
@@ -78,11 +78,13 @@ def balanced_accuracy(references: Sequence[Reference], observed: Sequence[Outcom
     """Return the accuracy if each template's correct answers were equally common.
 
     `references` and `observed` have one entry for each instance, in the same order. This is each
-    template's mean recall over its correct answers, weighted by the template's size.
+    template's mean recall over its correct answers, weighted by the template's size. A built list
+    is balanced within each set of options, so each such set counts as a template.
     """
-    templates: dict[str, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+    templates: dict[object, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for reference, each in zip(references, observed, strict=True):
-        templates[reference.template][reference.gt_value].append(each.value)
+        offered = frozenset(reference.options) if reference.id.startswith(BUILT_ID_PREFIX) else None
+        templates[reference.template, offered][reference.gt_value].append(each.value)
     recalls = [fmean(map(fmean, answers.values())) for answers in templates.values()]
     return fmean(recalls, [sum(map(len, answers.values())) for answers in templates.values()])
 

@@ -32,7 +32,7 @@ class Cues(NamedTuple):
         return None if self.bright_mm2 is None else max(1, int(self.bright_mm2).bit_length() // 2)
 
 
-def _bright_mm2(view: View, path: str, grid: Grid) -> float:
+def bright_mm2(view: View, path: str, grid: Grid) -> float:
     """Return the area of an image, or of its box, that is brighter than the tissue around it."""
     cut, axis = view.cut, RAS_AXIS[view.cut.plane]
     pixels = np.asarray(open_png(path)) / 255 * (cut.white or 1)
@@ -64,5 +64,5 @@ def cues_of(question: Question, shown: Presentation | None) -> Cues:
     for view, path in zip(shown.plan.views, shown.images, strict=True):
         is_key = (view.series.name, view.cut.through) == (key.series, key.through)
         if is_key and view.cut.frame:
-            return cues._replace(bright_mm2=_bright_mm2(view, path, view.cut.frame.grid))
+            return cues._replace(bright_mm2=bright_mm2(view, path, view.cut.frame.grid))
     return cues

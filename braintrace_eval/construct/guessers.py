@@ -87,26 +87,37 @@ def _scores(
     return scores
 
 
+def cross_validated(
+    guesser: Guesser, closed: Sequence[Instance], cues: Mapping[str, Cues], seed: int
+) -> list[tuple[str, float]]:
+    """Return the patient and a guesser's expected accuracy for each multiple-choice instance.
+
+    The folds are split by patient, so a guesser is never tested on a patient that it learnt from.
+    """
+    patients = shuffled({each.question.patient_id for each in closed}, seed)
+    fold_of = {patient: at % _FOLDS for at, patient in enumerate(patients)}
+    scores = list[tuple[str, float]]()
+    for fold in range(_FOLDS):
+        train = [each for each in closed if fold_of[each.question.patient_id] != fold]
+        test = [each for each in closed if fold_of[each.question.patient_id] == fold]
+        tested = (each.question.patient_id for each in test)
+        scores += zip(tested, _scores(guesser, train, test, cues), strict=True)
+    return scores
+
+
 def try_guessers(
     instances: Sequence[Instance], cues: Mapping[str, Cues], seed: int
 ) -> list[Guessed]:
     """Return each guesser's cross-validated accuracy on the multiple-choice instances.
 
-    The folds are split by patient, so a guesser is never tested on a patient that it learnt from.
     The result is empty with fewer than two patients. `cues` is keyed by item id.
     """
     closed = [each for each in instances if each.reference.closed]
-    patients = shuffled({each.question.patient_id for each in closed}, seed)
-    if len(patients) < 2:
+    if len({each.question.patient_id for each in closed}) < 2:
         return []
-    fold_of = {patient: at % _FOLDS for at, patient in enumerate(patients)}
-    chance = fmean(1 / len(each.question.options) for each in closed)
+    chance = round(fmean(1 / len(each.question.options) for each in closed), 4)
     results = []
     for name, guesser in GUESSERS.items():
-        scores = []
-        for fold in range(_FOLDS):
-            train = [each for each in closed if fold_of[each.question.patient_id] != fold]
-            test = [each for each in closed if fold_of[each.question.patient_id] == fold]
-            scores += _scores(guesser, train, test, cues)
-        results.append(Guessed(name, round(fmean(scores), 4), round(chance, 4), len(closed)))
+        accuracy = fmean(score for _, score in cross_validated(guesser, closed, cues, seed))
+        results.append(Guessed(name, round(accuracy, 4), chance, len(closed)))
     return results

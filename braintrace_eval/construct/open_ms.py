@@ -126,11 +126,17 @@ def candidates_of(patient: PatientFiles, data: DataSet, cache: Path) -> list[Row
 
 
 def balanced(candidates: Sequence[Row]) -> list[Row]:
-    """Return a balanced selection of candidate questions, however few patients they are from."""
+    """Return a balanced selection of candidate questions, however few patients they are from.
+
+    The surplus is balanced again, with its own options. Without that, "decreased" would be too rare
+    to be offered, and no question could be reversed in time.
+    """
     shortlist = Shortlist(_PER_TEMPLATE, _SEED, fewest_patients=1)
     for row in candidates:
         shortlist.add(row)
-    return shortlist.balanced()[0]
+    chosen = shortlist.balanced()[0]
+    ids = {row["item_id"] for row in chosen}
+    return chosen and chosen + balanced([row for row in candidates if row["item_id"] not in ids])
 
 
 def build_list(patients: Sequence[PatientFiles], data: DataSet, settings: Settings) -> str:

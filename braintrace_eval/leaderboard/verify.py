@@ -169,6 +169,13 @@ def _differences(given: Any, recomputed: Any, path: str) -> Iterator[str]:
         yield f"{path} is {given!s:.40}, but the answers give {recomputed!s:.40}"
 
 
+def _without(field: str, data: Any) -> Any:
+    """Return nested dicts without any key that has the given name."""
+    if not isinstance(data, dict):
+        return data
+    return {key: _without(field, value) for key, value in data.items() if key != field}
+
+
 def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: Run) -> None:
     """Raise `InputError` if a submitted verdict or score differs from the recomputed one."""
     for record in run.records:
@@ -182,7 +189,10 @@ def _check_claims(submission: Submission, lines: Mapping[str, AnswerLine], run: 
             n: b for n, b in summary["breakdowns"].items() if n not in EXACT_MATCH
         }
         expected = [claim for claim in expected if claim[1] not in EXACT_MATCH]
-    for difference in _differences(submission.summary(), summary, "summary"):
+    submitted = submission.summary()
+    if submission.manifest.format_version < 2 and run.info.origin in ("built", "synthetic"):
+        submitted = _without("balanced", submitted)  # it pooled a template's sets of options
+    for difference in _differences(submitted, summary, "summary"):
         raise InputError(f"a score was edited: {difference}")
     given = claims(submission.content[layout.EVAL_RESULTS]) or []
     if sorted(given, key=str) != sorted(expected, key=str):

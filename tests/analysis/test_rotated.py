@@ -129,3 +129,15 @@ def test_balanced_accuracy_gives_the_commonest_answer_no_credit(world):
         track = result["breakdowns"]["closed_broad_parsed"]["track"]["broad"]
         expected = balanced_accuracy_score(rows["right_option"], rows["parsed_choice"])
         assert (track["balanced"], track["majority"]) == pytest.approx((expected, 0.7))
+
+
+def test_on_a_built_list_never_choosing_stable_has_a_balanced_accuracy_of_chance(world):
+    pairs = [("increased", "stable")] * 4 + [("decreased", "stable")]
+    rows = [
+        closed(f"built_{n}_{answer}", options=list(options), gt_value=answer)
+        for n, options in enumerate(pairs)
+        for answer in options
+    ]
+    world.fill(rows)
+    result = brainTRACE.run(lambda given: "A", name="a", out="run", judge="none")
+    assert result["breakdowns"]["closed_broad_parsed"]["track"]["broad"]["balanced"] == 0.5
