@@ -13,7 +13,7 @@ from braintrace_eval.cli.flags import DATA, IMAGES, LOCATIONS, PROMPT, SCOPE, WH
 _NOT_TO_SHARE = "Do not share it if the scans are MR-RATE's."
 
 
-@takes(*DATA, *SCOPE, *IMAGES, "volumes")
+@takes(*DATA, *WHICH_ITEMS, *IMAGES, "volumes")
 def check(
     context: Context,
     masks: flag.Masks = None,
