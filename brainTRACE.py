@@ -1,21 +1,29 @@
 """This module is the public Python interface of BrainTRACE.
 
 `run` evaluates a model, and `score` scores answers that you already have. `load_run`, `compare` and
-`ablate` analyse finished runs. `reward` is a reward function for training with TRL.
+`ablate` analyse finished runs. `reward` and `ValidationCallback` are for training.
 
-Importing the module also registers the dataset `brainTRACE` with `datasets`, and the tasks and the
-backend `braintrace` with lm-eval.
+Importing the module also registers the dataset `brainTRACE` with `datasets`, the metric with
+`evaluate`, and the tasks and the backend `braintrace` with lm-eval.
 """
 
 import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from braintrace_eval import __version__
-from braintrace_eval.config.choices import FUNCTION_BACKEND, AblationName, ModeName, ProtocolName
+from braintrace_eval.config.choices import (
+    FUNCTION_BACKEND,
+    AblationName,
+    ModeName,
+    ProtocolName,
+    SplitName,
+)
 from braintrace_eval.core.errors import BrainTraceError, IncompleteError, InputError
 from braintrace_eval.evidence import ModelInput
+from braintrace_eval.evidence.labels import ImageLabel
 from braintrace_eval.models.function import ModelFunction, code_hash, name_of
 from braintrace_eval.plugins import hook as _hook
 from braintrace_eval.plugins.metric import rewards
@@ -31,6 +39,7 @@ from braintrace_eval.workflows.twins import ablate_or_twins
 
 if TYPE_CHECKING:
     from braintrace_eval.plugins.builder import BrainTRACE
+    from braintrace_eval.workflows.validation import ValidationCallback as ValidationCallback
 
 __all__ = [
     "METRIC",
@@ -39,6 +48,7 @@ __all__ = [
     "BrainTRACE",
     "BrainTraceError",
     "ComparisonResult",
+    "ImageLabel",
     "IncompleteError",
     "InputError",
     "ModelInput",
@@ -54,26 +64,30 @@ __all__ = [
 
 AnyPath = str | os.PathLike[str]
 Tracks = str | Sequence[str]  # one or more of "broad", "3D" and "case"
+Names = str | Sequence[str]  # one or more levels, or one or more templates
 
 METRIC = os.path.join(_hook.shipped("metrics"), "brainTRACE")
-"""This is the path of the metric, to pass to `evaluate.load`."""
+"""This is the path of the metric, to pass to `evaluate.load` if the hook is off."""
 
 TASKS = _hook.shipped("tasks")
 """This is the folder of the lm-eval tasks, to pass to `--include_path` if the hook is off."""
+
+_IMPORTED_LATE = {
+    "BrainTRACE": "braintrace_eval.plugins.builder",
+    "ValidationCallback": "braintrace_eval.workflows.validation",
+}
 
 _hook.install()
 
 
 def __getattr__(name: str) -> Any:
-    """Import the dataset builder `BrainTRACE` on first use.
+    """Import `BrainTRACE` and `ValidationCallback` on first use.
 
-    Only the builder needs `datasets`, which takes seconds to import.
+    Only they need `datasets` and torch, which take seconds to import.
     """
-    if name != "BrainTRACE":
+    if name not in _IMPORTED_LATE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from braintrace_eval.plugins.builder import BrainTRACE
-
-    return BrainTRACE
+    return getattr(import_module(_IMPORTED_LATE[name]), name)
 
 
 def _given(arguments: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, Any]:
@@ -95,7 +109,10 @@ def run(
     scans: AnyPath | None = None,
     cache: AnyPath | None = None,
     workers: int | None = None,
+    split: SplitName | None = None,
     config: Tracks | None = None,
+    levels: Names | None = None,
+    templates: Names | None = None,
     sample: int | None = None,
     seed: int | None = None,
     item_ids: Sequence[str] | None = None,
@@ -118,6 +135,7 @@ def run(
     reasoning_effort: str | None = None,
     request: Mapping[str, Any] | str | None = None,
     repeats: int | None = None,
+    batch_size: int | None = None,
     concurrency: int | None = None,
     retry_rejected: bool = False,
     batch: bool | None = None,
@@ -176,8 +194,13 @@ def run(
         cache: The folder for rendered images and the judge's verdicts. Default: `BRAINTRACE_CACHE`,
             or else `$HF_HOME/braintrace`.
         workers: The number of threads that read MRI volumes. Default: one per CPU core.
+        split: The split of a built item list: `"test"`, `"validation"` or `"train"`. Default:
+            `"test"`.
         config: The track to evaluate, or a list of tracks: `"broad"`, `"3D"` or `"case"`.
             Default: all three.
+        levels: The levels of the questions to use, such as `["L3", "L4"]`. Default: all levels.
+        templates: The templates of the questions to use, such as `["L3.1"]`. Default: all
+            templates.
         sample: The number of items to draw at random from each track. Default: all items.
         seed: The seed of the random choices, such as the sample and the order of patients.
             Default: 0.
@@ -221,6 +244,9 @@ def run(
             `{"top_p": 0.9}`. Default: none.
         repeats: The number of times to repeat the run, from 1 to 100. Each repeat has its own seed,
             and the results are pooled. Default: 1.
+        batch_size: The largest number of inputs in one call of a function. With it, the function
+            takes a list of inputs, and returns a list of replies in the same order. Default: the
+            function takes one input.
         concurrency: The largest number of requests to the model at once. Default: 8 for a server,
             and 1 for a function, which is then called on your own thread.
         retry_rejected: Whether to resend the requests that a content filter refused.
@@ -355,7 +381,10 @@ def score(
     items: AnyPath | None = None,
     scans: AnyPath | None = None,
     cache: AnyPath | None = None,
+    split: SplitName | None = None,
     config: Tracks | None = None,
+    levels: Names | None = None,
+    templates: Names | None = None,
     sample: int | None = None,
     seed: int | None = None,
     allow_missing: bool = False,
@@ -410,8 +439,13 @@ def score(
             instances that have no images are marked `no_evidence`. Default: `BRAINTRACE_SCANS`.
         cache: The folder for rendered images and the judge's verdicts. Default: `BRAINTRACE_CACHE`,
             or else `$HF_HOME/braintrace`.
+        split: The split of a built item list: `"test"`, `"validation"` or `"train"`. Default:
+            `"test"`.
         config: The track to score, or a list of tracks: `"broad"`, `"3D"` or `"case"`. Default: all
             three.
+        levels: The levels of the questions to use, such as `["L3", "L4"]`. Default: all levels.
+        templates: The templates of the questions to use, such as `["L3.1"]`. Default: all
+            templates.
         sample: The number of items to draw at random from each track. Default: all items.
         seed: The seed of the sample. Default: 0.
         allow_missing: Whether the list `"open-ms"` may lack patients. Default: False.
@@ -491,6 +525,8 @@ def compare(
     baseline: AnyPath | None = None,
     out: AnyPath | None = None,
     graded: Sequence[AnyPath] = (),
+    levels: Names | None = None,
+    templates: Names | None = None,
     shareable: bool = False,
 ) -> ComparisonResult:
     """Compare runs on the instances that they share, with paired statistical tests.
@@ -500,12 +536,16 @@ def compare(
 
     Args:
         *runs: The run folders or results to compare, as separate arguments or as lists. There must
-            be at least two, counting `baseline`.
+            be at least two, counting `baseline`. The folder of a `ValidationCallback` stands for
+            all of its run folders.
         baseline: A run folder or result to test each other run against. Default: every pair of runs
             is tested.
         out: The folder for the comparison's page, tables and figures. Default: nothing is written.
         graded: Sheets from `braintrace agreement sheet` that reviewers have graded, one per
             reviewer. With `out`, a table compares the judges with those reviewers. Default: none.
+        levels: The levels of the questions to use, such as `["L3", "L4"]`. Default: all levels.
+        templates: The templates of the questions to use, such as `["L3.1"]`. Default: all
+            templates.
         shareable: Whether to omit images, all text from radiology reports and local paths, so that
             the output can be shared. Default: False.
 
@@ -535,7 +575,10 @@ def compare(
     paths = [Path(path) for each in listed for path in each]
     against, folder = Path(baseline) if baseline else None, Path(out) if out else None
     sheets = list(map(Path, graded))
-    return ComparisonResult(compare_runs(paths, against, folder, sheets, shareable=shareable))
+    wanted = {"levels": levels, "templates": templates}
+    return ComparisonResult(
+        compare_runs(paths, against, folder, sheets, wanted, shareable=shareable)
+    )
 
 
 def ablate(
@@ -557,6 +600,7 @@ def ablate(
     base_url: str | None = None,
     model_args: str | None = None,
     api_key_env: str | None = None,
+    batch_size: int | None = None,
     concurrency: int | None = None,
     batch: bool | None = None,
     price_in: float | None = None,
@@ -612,6 +656,9 @@ def ablate(
             in the run.
         api_key_env: The name of the environment variable that holds the model's API key.
             Default: `BRAINTRACE_MODEL_KEY`, or the provider's own variable.
+        batch_size: The largest number of inputs in one call of a function. With it, the function
+            takes a list of inputs, and returns a list of replies in the same order. Default: the
+            function takes one input.
         concurrency: The largest number of requests to the model at once. Default: 8 for a server,
             and 1 for a function, which is then called on your own thread.
         batch: Whether to use the provider's batch API, which costs half as much and can take a day.

@@ -128,6 +128,9 @@ class Summary(Result):
     origin: str | None = None
     protocol: str | None = None
     ablation: str | None = None
+    split: str | None = None
+    levels: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
     warnings: list[str] = []
     answered_by: tuple[str, ...] = ()
     provider: str | None = None

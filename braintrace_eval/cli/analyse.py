@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from braintrace_eval.cli import options as flag
-from braintrace_eval.cli.flags import LOCATIONS, RETRYING, takes
+from braintrace_eval.cli.flags import FILTERS, LOCATIONS, RETRYING, takes
 
 
 @takes(
@@ -109,7 +109,9 @@ def report(
         say(f"Wrote {page}" + ("" if may_share else ". It must not be shared; see --shareable."))
 
 
+@takes(*FILTERS)
 def compare(
+    context: Context,
     runs: flag.RunPaths,
     out: Annotated[Path, Option(help="Write the page, tables and figures to this folder.")] = Path(
         "comparison"
@@ -118,7 +120,8 @@ def compare(
         Path | None,
         Option(
             metavar="RUN",
-            help="Test each run only against this run. Default: test every pair of runs.",
+            help="Test each run against this run. The last checkpoint of a checkpoint series is "
+            "also tested against the other models. Default: test every pair of runs.",
         ),
     ] = None,
     graded: Annotated[
@@ -139,12 +142,14 @@ def compare(
     from braintrace_eval.workflows import compare as comparing
     from braintrace_eval.workflows.results import ComparisonResult
 
-    comparison = comparing.compare(runs, baseline, out, graded or (), shareable=shareable)
+    comparison = comparing.compare(
+        runs, baseline, out, graded or (), flag.given(context), shareable=shareable
+    )
     show_result(ComparisonResult(comparison))
     say(f"Wrote results.tex and the other tables and figures. Open {out / comparing.PAGE}")
 
 
-@takes(*LOCATIONS, "allow_missing", "metadata")
+@takes(*LOCATIONS, "split", "allow_missing", "metadata")
 def describe(
     context: Context,
     out: Annotated[Path, Option(help="Write the tables to this folder.")] = Path("description"),

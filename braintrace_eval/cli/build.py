@@ -107,6 +107,13 @@ def build(
             "no train split."
         ),
     ] = None,
+    validation_share: Annotated[
+        float | None,
+        Option(
+            help="Put this fraction of the patients in a validation split, on which to choose a "
+            "checkpoint. Default: no validation split."
+        ),
+    ] = None,
     scheduler: flag.Scheduler = None,
 ) -> None:
     """Build a new item list from your own data or from MR-RATE.
@@ -114,8 +121,10 @@ def build(
     The items come from your own scans and lesion masks, or from MR-RATE's scans and reports.
     """
     from braintrace_eval.cli.build_output import show_built
+    from braintrace_eval.config.settings import Settings
     from braintrace_eval.construct import build as building
     from braintrace_eval.construct.options import BuildOptions
 
-    options, settings = flag.options_of(context, BuildOptions), flag.settings_of(context)
+    options = flag.options_of(context, BuildOptions)
+    settings = Settings.resolve(**flag.setting_flags(context) | {"split": None})  # it is MR-RATE's
     show_built(building.build(out, options, settings), out, settings)

@@ -13,6 +13,7 @@ from braintrace_eval.construct.build import BuildResult
 from braintrace_eval.construct.review.decisions import CONFLICT, ReviewerPair
 from braintrace_eval.construct.review.page import PAGE
 from braintrace_eval.core.errors import count, so_many_are, some
+from braintrace_eval.items.item_list import TRAIN
 from braintrace_eval.report.formats import Cell, Table
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, in_users_names
 
@@ -56,7 +57,7 @@ def _show_guessers(built: BuildResult) -> None:
         title = f"Programs that guess without comparing images, tested by patient on {held_out}"
         show_table(Table("guessers", title, ["guesser", "score", "chance"], rows))
     for split in built.pilots:
-        which = f"The {split} split" if built.training else "This"
+        which = f"The {split} split" if built.other_splits else "This"
         say(
             f"{which} is a pilot: with under {FEWEST_TO_BALANCE} patients, it is too small to "
             "balance, so a model may score well by guessing."
@@ -77,18 +78,17 @@ def _agreement(pair: ReviewerPair) -> str:
 def show_built(built: BuildResult, out: Path, settings: Settings) -> None:
     """Print what a build made and excluded, the state of its review, and the next command."""
     items, references = built.items, built.items.references
-    training = built.training.references if built.training else []
-    total = len({reference.item_id for reference in references + training})
+    total = len({r.item_id for each in (items, *built.other_splits) for r in each.references})
     say(
         f"Built {count(len(references), 'instance')} of "
         f"{count(len({r.template for r in references}), 'template')} from "
         f"{count(len(items.patients), 'patient')}: {items.path} (SHA-256 {items.sha256[:12]})"
     )
-    if built.training:
-        others = len(built.training.patients)
+    for other in built.other_splits:
         say(
-            f"For training, {count(len(training), 'instance')} from "
-            f"{count(others, 'other patient')}: {built.training.path}"
+            f"For {'training' if other.split == TRAIN else other.split}, "
+            f"{count(len(other.instances), 'instance')} from "
+            f"{count(len(other.patients), 'other patient')}: {other.path}"
         )
     if built.registrations:
         _show_registrations(built.registrations, out)

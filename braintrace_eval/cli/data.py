@@ -123,7 +123,7 @@ def render(
         )
 
 
-@takes(*LOCATIONS, "allow_missing", *IMAGES, "legend", *PROMPT)
+@takes(*LOCATIONS, "split", "allow_missing", *IMAGES, "legend", *PROMPT)
 def show(
     context: Context,
     instance: Annotated[
@@ -217,13 +217,6 @@ def export(
             "datasets, or trl with --split train.",
         ),
     ] = None,
-    split: Annotated[
-        str | None,
-        Option(
-            help="Export this split: test, or train if the item list was built with "
-            "--train-share. Default: test."
-        ),
-    ] = None,
     references: Annotated[
         bool, Option("--references", help="Also write the correct answers.")
     ] = False,
@@ -236,7 +229,7 @@ def export(
     from braintrace_eval.workflows.inputs import open_export
 
     settings, configs = flag.settings_of(context), as_configs(context.params["config"])
-    folder = open_export(settings, configs, out, format_, split, references=references)
+    folder = open_export(settings, configs, out, format_, references=references)
     exported = write_export(folder, folder.selection.prepare())
     listed = folder.selection.items
     answers = "with" if folder.has_references else "without"

@@ -17,12 +17,18 @@ from braintrace_eval.config.settings import RULES, SECTIONS, RunConfig
 
 Command = Callable[..., None]
 
-_SPELLINGS = {"show_columns": "--show-column", "batch": "--batch/--no-batch"}
+_SPELLINGS = {
+    "show_columns": "--show-column",
+    "levels": "--level",
+    "templates": "--template",
+    "batch": "--batch/--no-batch",
+}
 _METAVARS = {"request": "JSON"}
 
 LOCATIONS = ("items", "scans", "cache")
+FILTERS = ("levels", "templates")
 DATA = (*LOCATIONS, "workers")
-SCOPE = ("config", "sample", "seed")
+SCOPE = ("split", "config", *FILTERS, "sample", "seed")
 WHICH_ITEMS = (*SCOPE, "allow_missing")
 IMAGES = ("protocol", "ablation", "image_cap")
 PROMPT = ("system_prompt", "show_columns")

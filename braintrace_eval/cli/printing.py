@@ -3,24 +3,25 @@
 import shlex
 import sys
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
-
 from braintrace_eval.analysis.agreement import Agreement
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.core.errors import count
 from braintrace_eval.evidence import Presentation
 from braintrace_eval.items.taxonomy import plain_name
-from braintrace_eval.report.formats import ABSENT, Cell, Table, percent, printable, with_interval
+from braintrace_eval.report.formats import (
+    ABSENT,
+    Cell,
+    Table,
+    as_text,
+    percent,
+    printable,
+    with_interval,
+)
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.folder import REPORT
 from braintrace_eval.runs.readers import FOR_REVIEW
 from braintrace_eval.scoring.judge.base import KEYWORDS
 from braintrace_eval.workflows.results import InstanceResults, RunResult
-
-_CONSOLE_WIDTH = 1000  # columns, so that no number in a table is truncated
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -34,16 +35,7 @@ def say(text: str = "", *, error: bool = False) -> None:
 
 
 def show_table(table: Table) -> None:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for position, heading in enumerate(table.header):
-        is_text = not position or any(isinstance(row[position], str) for row in table.rows)
-        grid.add_column(Text(heading), justify="left" if is_text else "right")
-    for row in table.text_rows():
-        grid.add_row(*map(Text, row))
-    console = Console(width=_CONSOLE_WIDTH, color_system=None)
-    with console.capture() as captured:
-        console.print(grid)
-    say("\n".join(["", table.title, *(line.rstrip() for line in captured.get().splitlines()), ""]))
+    say(as_text(table))
 
 
 def show_result(result: InstanceResults) -> None:

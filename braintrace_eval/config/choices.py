@@ -22,3 +22,4 @@ INSPECT_BACKEND = "inspect"  # the backend of a run that was read from an Inspec
 INTERLEAVING_BACKENDS = (
     OWN_BACKEND, FUNCTION_BACKEND, "anthropic", "hf", "hf-multimodal", "vllm", "vllm-vlm",
 )  # fmt: skip
+SplitName = Literal["train", "validation", "test"]

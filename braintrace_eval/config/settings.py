@@ -25,6 +25,7 @@ from pydantic import (
     PositiveInt,
     StringConstraints,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -40,6 +41,7 @@ from braintrace_eval.config.choices import (
     AblationName,
     ModeName,
     ProtocolName,
+    SplitName,
 )
 from braintrace_eval.core.errors import InputError, explain
 
@@ -229,10 +231,27 @@ class Settings(Options):
         "$HF_HOME/braintrace.",
         _data_rules(),
     )
+    split: SplitName | None = setting(
+        None,
+        "Use this split of a built item list: test, validation or train. Default: test.",
+        Rules(DATA, recorded=True, fixed_by="items_sha256", shareable=True),
+    )
     workers: PositiveInt | None = setting(
         None, "Read MRI volumes on this many threads. Default: one per CPU core.", Rules(DATA)
     )
 
+    levels: tuple[str, ...] = setting(
+        (),
+        "Use only the questions of this level, such as L3. Repeat the flag for several levels. "
+        "Default: all levels.",
+        Rules(SCOPE, recorded=True, shareable=True),
+    )
+    templates: tuple[str, ...] = setting(
+        (),
+        "Use only the questions of this template, such as L3.1. Repeat the flag for several "
+        "templates. Default: all templates.",
+        Rules(SCOPE, recorded=True, shareable=True),
+    )
     sample: PositiveInt | None = setting(
         None,
         "Use a random sample of this many items from each track. Default: all items.",
@@ -268,8 +287,14 @@ class Settings(Options):
     )
     image_cap: PositiveInt = setting(
         IMAGE_CAP,
-        f"Send at most this many images per instance. Default: {IMAGE_CAP}.",
+        "Send at most this many images per instance. Under protocol corrected, a higher cap gives "
+        f"deeper stacks. Default: {IMAGE_CAP}.",
         _input_rules("image_cap"),
+    )
+    shallow_stacks: bool = setting(
+        False,
+        "A stack has at most 16 slices whatever the image cap, as in a run of an earlier release.",
+        Rules(INPUT, recorded=True, fixed_by="deep_stacks", interfaces=()),
     )
     legend: bool = setting(
         False,
@@ -385,6 +410,12 @@ class Settings(Options):
         return self.protocol == "corrected" and not self.legend
 
     @property
+    def deep_stacks(self) -> bool:
+        """Return whether stacks get more slices than under the default image cap."""
+        is_raised = self.image_cap > IMAGE_CAP and not self.shallow_stacks
+        return is_raised and self.protocol == "corrected"
+
+    @property
     def view_limit(self) -> int | None:
         """Return how many slices a model may request from the viewer, or None in other modes."""
         return (self.views or IMAGE_CAP) if self.mode == "viewer" else None
@@ -421,6 +452,17 @@ class Settings(Options):
     @classmethod
     def _expand_home_folder(cls, value: object) -> object:
         return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("levels", "templates", mode="before")
+    @classmethod
+    def _spell_names_alike(cls, given: object, info: ValidationInfo) -> tuple[str, ...]:
+        values = given if isinstance(given, list | tuple | set) else [given]
+        names = re.findall(r"[^\s,]+", ",".join(map(str, values)).upper())
+        is_level = info.field_name == "levels"
+        for name in names:
+            if not re.fullmatch(r"L?\d" if is_level else r"L?\d\.\d+", name):
+                raise ValueError(f"{name} does not read like {'L3' if is_level else 'L3.1'}")
+        return tuple(sorted({f"L{name.removeprefix('L')}" for name in names}))
 
     @field_validator("judge")
     @classmethod
@@ -504,6 +546,11 @@ class ModelOptions(Options):
         "count for the model's family.",
         _model_rules(COST),
     )
+    batch_size: PositiveInt | None = setting(
+        None,
+        "A model function takes a list of up to this many inputs, and returns a list of replies.",
+        Rules(REQUESTS, interfaces=("python",)),
+    )
     concurrency: PositiveInt | None = setting(
         None, "Send up to this many requests to the model at once. Default: 8.", Rules(REQUESTS)
     )
@@ -527,6 +574,8 @@ class ModelOptions(Options):
     def _check_model_flags(self) -> Self:
         if self.backend == FUNCTION_BACKEND and self.request:
             raise ValueError("a function is sent no request, so it takes no request fields")
+        if self.batch_size and self.backend != FUNCTION_BACKEND:
+            raise ValueError("batch_size is for a function. A server takes concurrency")
         _refuse_secrets(arguments_in(self.model_args), "--model-args")
         return self
 

@@ -10,7 +10,7 @@ from braintrace_eval.construct import accounting, craniums
 from braintrace_eval.construct.accounting import Yield
 from braintrace_eval.construct.alignment import RegisteredPair
 from braintrace_eval.construct.candidates import UNCHECKED
-from braintrace_eval.construct.cohort import TEST, TRAIN, split_patients
+from braintrace_eval.construct.cohort import split_patients
 from braintrace_eval.construct.cues import CUES
 from braintrace_eval.construct.facts import SYNTHETIC_PREFIX, Exclusion
 from braintrace_eval.construct.generate import ItemGenerator
@@ -24,8 +24,10 @@ from braintrace_eval.construct.review.history import ReviewHistory
 from braintrace_eval.construct.review.page import PAGE, excluded_for_page, write_page
 from braintrace_eval.construct.stage_files import BuildFolder
 from braintrace_eval.core.errors import BrainTraceError, InputError, so_many_are, with_message
+from braintrace_eval.core.progress import log
 from braintrace_eval.items import ItemList, load_items, release
 from braintrace_eval.items.columns import EVIDENCE_CHECK
+from braintrace_eval.items.item_list import SPLITS, TEST, in_split
 from braintrace_eval.storage.tables import write_table
 
 
@@ -34,7 +36,7 @@ class BuildResult:
     """This result holds the item lists that a build wrote, and the details for its summary."""
 
     items: ItemList
-    training: ItemList | None
+    other_splits: list[ItemList]
     exclusions: list[Exclusion]
     accepted: int  # the number of items accepted in review
     unchecked: int  # the number of items whose images are not known to contain the evidence
@@ -57,9 +59,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     cohort = load_cohort(folder, options, settings)
     names = cohort.names
     patients = [patient.studies[0].patient_uid for patient in cohort.patients]
-    split_of = split_patients(
-        folder.path, patients, options.train_share, options.seed, names.patient
-    )
+    split_of = split_patients(folder.path, patients, options.shares, options.seed, names.patient)
     history = ReviewHistory(folder.path / PAGE, names.study)
     generator = ItemGenerator(cohort, folder, options, settings)
     chosen = generator.chosen_rows(split_of)
@@ -102,16 +102,18 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     if cohort.own_scans:
         write_table(folder.path / accounting.FILE, accounting.COLUMNS, (f.as_row for f in fates))
 
-    train, test = ([r for r in kept if split_of[r["patient_id_anon"]] == s] for s in (TRAIN, TEST))
-    if not test:
+    of_split = {s: [row for row in kept if split_of[row["patient_id_anon"]] == s] for s in SPLITS}
+    if not (test := of_split[TEST]):
         raise InputError(
-            f"No {'test ' * bool(train)}item is left, so no item list was written. "
+            f"No {'test ' * bool(kept)}item is left, so no item list was written. "
             f"{_scan_faults(folder.exclusions)}"
             f"See {folder.path / 'exclusions.csv'}."
         )
+    for split in (each for each in options.shares if not of_split[each]):
+        log.warning("The patients of the %s split give no item, so it has no file.", split)
     uids = (study.study_uid for patient in cohort.patients for study in patient.studies)
     synthetic = all(names.users_names.get(uid, uid).startswith(SYNTHETIC_PREFIX) for uid in uids)
-    written = folder.write_items(test, train, generator.scan_hashes, synthetic=synthetic)
+    written = folder.write_items(of_split, generator.scan_hashes, synthetic=synthetic)
     items = load_items(str(written))
     folder.write_tables(items.references)
     guessed = try_guessers(
@@ -120,7 +122,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     write_table(folder.path / "guessers.csv", Guessed._fields, guessed)
     return BuildResult(
         items,
-        load_items(str(items.training_file)) if items.training_file else None,
+        [in_split(items, split) for split in items.split_files if split != TEST],
         folder.exclusions,
         accepted=sum(map(decisions.is_accepted, steps)),
         unchecked=sum(row[EVIDENCE_CHECK] == UNCHECKED for row in kept),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from braintrace_eval.core.errors import InputError, explain, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence.store import Store
 from braintrace_eval.items import shuffled
+from braintrace_eval.items.item_list import SPLITS, TEST
 from braintrace_eval.items.rows import SAFE_NAME
 from braintrace_eval.sources.catalogue import Catalogue
 from braintrace_eval.sources.mr_rate.tables import rows_of
@@ -22,7 +23,6 @@ from braintrace_eval.storage.files import MIB, read_text
 from braintrace_eval.storage.tables import id_in, read_table, write_table
 
 MIN_STUDIES = 3
-TRAIN, TEST = "train", "test"
 
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)(?:[ T].*)?")
 _YEAR_LAST = re.compile(r"\d\d?[-/. ]\w{1,9}[-/. ]\d{2,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{5}")
@@ -218,10 +218,10 @@ def _read_splits(path: Path, patient_id: Callable[[str], str]) -> dict[str, str]
         split = row.get("split", "").strip().lower()
         try:
             if (
-                split not in (TRAIN, TEST)
+                split not in SPLITS
                 or split_of.setdefault(patient_id(id_in(row["patient_uid"])), split) != split
             ):
-                raise ValueError("each patient needs one split, train or test")
+                raise ValueError("each patient needs one split: train, validation or test")
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}.") from None
     return split_of
@@ -230,33 +230,41 @@ def _read_splits(path: Path, patient_id: Callable[[str], str]) -> dict[str, str]
 def split_patients(
     folder: Path,
     patients: Collection[str],
-    share: float | None,
+    shares: Mapping[str, float],
     seed: int,
     patient_id: Callable[[str], str],
 ) -> dict[str, str]:
-    """Assign each patient to the train or the test split, and return the splits by patient id.
+    """Assign each patient to one split, and return the splits by patient id.
 
-    `share` is the fraction of patients to use for training. If it is None, new patients go to the
-    test split. The splits are saved in `folder`, unless `share` is None and none were saved before.
-    A patient keeps any split that an earlier build saved, because a model may have been trained on
-    that split since.
+    `shares` has the fraction of patients for the train split, the validation split or both. All
+    other new patients go to the test split. The splits are saved in `folder`, unless there are no
+    shares and none were saved before. A patient keeps any split that an earlier build saved,
+    because a model may have been trained on that split since.
     """
     path = folder / _SPLITS_FILE
     earlier = _read_splits(path, patient_id) if path.exists() else {}
-    new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")
+    if shares and len(patients) <= len(shares):
+        flags = " with ".join(f"--{split}-share" for split in shares)
+        raise InputError(f"{flags} needs {('two', 'three')[len(shares) - 1]} patients or more.")
     if earlier:
         log.warning(
             "Reusing the patients' splits from %s. Delete that file to assign new splits.", path
         )
-    train_needed = 0
-    if share is not None:
-        if len(patients) < 2:
-            raise InputError("--train-share needs two patients or more.")
-        wanted = min(max(round(share * len(patients)), 1), len(patients) - 1)
-        train_needed = wanted - sum(earlier.get(patient) == TRAIN for patient in patients)
-    split_of = earlier | {
-        patient: TRAIN if at < train_needed else TEST for at, patient in enumerate(new)
-    }
-    if earlier or share:
+    new = shuffled((patient for patient in patients if patient not in earlier), f"{seed}:split")
+    held, split_of, free = Counter(map(earlier.get, patients)), dict(earlier), len(patients)
+    for to_come, (split, share) in zip(range(len(shares), 0, -1), shares.items(), strict=True):
+        wanted = min(max(round(share * len(patients)), 1), free - to_come)  # each split gets some
+        # A later split that is still empty keeps its claim on one of the new patients.
+        claims = sum(not held[later] for later in [*shares, TEST][-to_come:])
+        taken = max(0, min(wanted - held[split], len(new) - claims))
+        if not (taken or held[split]):
+            raise InputError(
+                f"No patient is left for a {split} split, because {path} has placed them. Add "
+                f"patients, or move some to {split} in that file."
+            )
+        split_of |= dict.fromkeys(new[:taken], split)
+        new, free = new[taken:], free - wanted
+    split_of |= dict.fromkeys(new, TEST)
+    if earlier or shares:
         write_table(path, ["patient_uid", "split"], sorted(split_of.items()))
     return split_of

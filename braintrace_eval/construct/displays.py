@@ -21,7 +21,7 @@ from braintrace_eval.imaging.face import Face
 from braintrace_eval.imaging.grid import Grid, Point, transformed
 from braintrace_eval.imaging.nifti import Header
 from braintrace_eval.imaging.resampling import as_rows
-from braintrace_eval.items.view_spec import Display, Reslicing
+from braintrace_eval.items.view_spec import Display, Reslicing, ScanGrid
 from braintrace_eval.sources.source import Series
 
 # Default white levels, as multiples of the brain's median. They lie above lesions and bright fluid.
@@ -129,7 +129,9 @@ class Displays:
             return None
         series, white = scan.series, self.white(scan.series)
         if not self.aligner:
-            return DisplayedSeries(series, Grid.of(own), Display(series.name, white))
+            grid = Grid.of(own)
+            stored = ScanGrid(grid.shape, as_rows(grid.affine))
+            return DisplayedSeries(series, grid, Display(series.name, white, grid=stored))
         if (registered := self.aligner.transform(anchor, scan)) is None:
             return None
         (grid, face), transform = (

@@ -9,6 +9,7 @@ from braintrace_eval.config.settings import Settings, from_environment
 from braintrace_eval.core.errors import IncompleteError, InputError, count, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.items import ItemList, load_items, open_ms
+from braintrace_eval.items.item_list import in_split
 from braintrace_eval.items.open_ms import NAME
 from braintrace_eval.sources.open_ms import (
     DataSet,
@@ -118,4 +119,4 @@ def open_items(settings: Settings) -> ItemList:
             NAME,
             count(len(items.missing_patients), "patient"),
         )
-    return items
+    return in_split(items, settings.split, settings.show_columns)

@@ -122,7 +122,7 @@ def _cohort(
         )
         for study in studies
     ]
-    if options.train_share and not (options.exclude_items or own):
+    if options.shares and not (options.exclude_items or own):
         excluded_patients = _released_patients(studies)
     # The table may come from the user, so the patient filters are applied here too.
     allowed = (

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from braintrace_eval.config.settings import Options
 from braintrace_eval.imaging.masks import MaskMeaning
+from braintrace_eval.items.item_list import TRAIN, VALIDATION
 
 
 class MaskOptions(Options):
@@ -56,5 +57,18 @@ class BuildOptions(MaskOptions):
     accepted_only: bool = False
     per_template: PositiveInt = 300
     train_share: float | None = Field(default=None, gt=0, lt=1)
+    validation_share: float | None = Field(default=None, gt=0, lt=1)
     scheduler: str | None = None
     seed: int = 0
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Return the fraction of patients for each requested split other than the test split."""
+        given = {TRAIN: self.train_share, VALIDATION: self.validation_share}
+        return {split: share for split, share in given.items() if share}
+
+    @model_validator(mode="after")
+    def _leaves_a_test_split(self) -> Self:
+        if round(sum(self.shares.values()), 9) >= 1:
+            raise ValueError("--train-share and --validation-share must add up to less than 1")
+        return self

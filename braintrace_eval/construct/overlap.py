@@ -16,7 +16,8 @@ from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.progress import counting
 from braintrace_eval.imaging.head import Head
 from braintrace_eval.imaging.nifti import DamagedFileError, read_volume
-from braintrace_eval.items import ItemList, load_items
+from braintrace_eval.items import ItemList
+from braintrace_eval.items.item_list import TEST, in_split
 from braintrace_eval.items.view_spec import ViewSpec
 from braintrace_eval.sources.own import OwnScans
 from braintrace_eval.sources.own.pseudonyms import KEY_FILE, Pseudonyms, is_pseudonym, names_beside
@@ -39,10 +40,11 @@ class Overlap(NamedTuple):
     doubt: Doubt | None
 
 
-def _with_training(source: str | None) -> list[ItemList]:
-    """Load the item list at `source`, and return it in a list with its train split, if any."""
+def _with_splits(source: str | None) -> list[ItemList]:
+    """Load the item list at `source`, and return it in a list with its other splits."""
     items = open_items(Settings.resolve(items=source))
-    return [items, *([load_items(str(items.training_file))] if items.training_file else [])]
+    others = (name for name in items.split_files if name != TEST and items.split == TEST)
+    return [items, *(in_split(items, name) for name in others)]
 
 
 def _fingerprints(view_spec: ViewSpec | None) -> set[str]:
@@ -89,9 +91,9 @@ def _doubt(lists: Sequence[tuple[ItemList, str | None]]) -> Doubt | None:
 
 def shared_patients(source: str | None, other: str) -> list[Overlap]:
     """Find the patients in each split of one item list who are also in another item list."""
-    theirs, names = _with_training(other), names_beside(source)
+    theirs, names = _with_splits(other), names_beside(source)
     their_marks, overlaps = _all_marks(theirs, other), []
-    for items in _with_training(source):
+    for items in _with_splits(source):
         shared = (p for p, marks in _marks(items, source).items() if marks & their_marks)
         named = sorted(names.get(patient, patient) for patient in shared)
         doubt = _doubt([(items, source), *((each, other) for each in theirs)])

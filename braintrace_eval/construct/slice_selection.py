@@ -15,7 +15,7 @@ from braintrace_eval.construct.templates.definition import Template
 from braintrace_eval.construct.templates.subjects import Subject
 from braintrace_eval.evidence.built_views import choose_series
 from braintrace_eval.imaging.criteria import CRITERIA
-from braintrace_eval.imaging.grid import RAS_AXIS, Grid, Point, as_point, transformed
+from braintrace_eval.imaging.grid import RAS_AXIS, Point, as_point, transformed
 from braintrace_eval.items import Config
 from braintrace_eval.items.taxonomy import ASKS_PLANE
 from braintrace_eval.items.view_spec import Display, PlannedSlice, ViewSpec
@@ -28,8 +28,6 @@ IN_THE_FACE = "its finding lies in the face or outside the skull, which no image
 NOT_IN_ONE_SLICE = "the slices that could be shown do not settle its answer"
 
 _MAIN_SEQUENCES = ("flair", "t1w", "t2w")
-
-_MIN_STEP_MM = 2.5
 
 
 class CannotShowError(Exception):
@@ -433,7 +431,7 @@ def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
         layer = []
         for key in keys:
             axis = RAS_AXIS[key.plane]
-            position = key.position + offset * slice_stride(key.drawn.grid, axis)
+            position = key.position + offset * key.drawn.grid.slice_stride(axis)
             slot = key.study, key.drawn.series, position
             if 0 <= position < key.drawn.grid.shape[axis] and slot not in taken:
                 taken.add(slot)
@@ -442,14 +440,6 @@ def _neighbours(keys: Sequence[_Slice]) -> list[_Slice]:
             break
         added += layer
     return added
-
-
-def slice_stride(grid: Grid, axis: int) -> int:
-    """Return how many slices of a grid along `axis` span about 2.5 mm, and at least 1.
-
-    This is the step between neighbours in a stack.
-    """
-    return max(1, round(_MIN_STEP_MM / float(grid.spacing[axis])))
 
 
 def offsets_from_middle(count: int) -> list[int]:

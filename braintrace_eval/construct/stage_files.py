@@ -22,7 +22,7 @@ from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.core.progress import log
 from braintrace_eval.imaging.criteria import CRITERIA
 from braintrace_eval.items import CONFIGS, Reference, load_items, release
-from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY
+from braintrace_eval.items.item_list import FORMAT_VERSION, METADATA_KEY, TEST
 from braintrace_eval.items.rows import Row
 from braintrace_eval.storage.files import (
     MIB,
@@ -173,28 +173,27 @@ class BuildFolder:
 
     def write_items(
         self,
-        test: Sequence[Row],
-        train: Sequence[Row],
+        of_split: Mapping[str, Sequence[Row]],
         scan_hashes: Mapping[str, list[str]],
         *,
         synthetic: bool,
     ) -> Path:
-        """Write the test and train rows as item lists, and return the path of the test list.
+        """Write each split's rows as an item list, and return the path of the test list.
 
-        Each list records the `scan_hashes` of its patients. Any train list from an earlier build is
-        deleted first. No train list is written if there are no train rows.
+        Each list records the `scan_hashes` of its patients. An earlier build's other splits are
+        deleted first. A split without rows gets no file.
         """
-
-        def about(rows: Sequence[Row]) -> dict[str, object]:
-            patients = sorted({row["patient_id_anon"] for row in rows} & scan_hashes.keys())
-            hashes = {"scan_hashes": {each: scan_hashes[each] for each in patients}}
-            return {"synthetic": synthetic, **(hashes if patients else {})}
-
         write_json(self.path / "build.json", self._state)  # with the criteria of this list
-        (self.path / release.TRAINING_FILE).unlink(missing_ok=True)
-        _write_list(self.path / release.FILE, test, about(test))
-        if train:
-            _write_list(self.path / release.TRAINING_FILE, train, about(train) | {"split": "train"})
+        for split in of_split.keys() - {TEST}:
+            (self.path / release.file_of(split)).unlink(missing_ok=True)
+        for split, rows in sorted(of_split.items()):  # the test split comes first
+            about: dict[str, object] = {"synthetic": synthetic}
+            if patients := sorted({row["patient_id_anon"] for row in rows} & scan_hashes.keys()):
+                about["scan_hashes"] = {each: scan_hashes[each] for each in patients}
+            if split != TEST:
+                about["split"] = split
+            if rows:
+                _write_list(self.path / release.file_of(split), rows, about)
         return self.path / release.FILE
 
     def write_exclusions(self) -> None:

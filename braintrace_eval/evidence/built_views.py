@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.evidence.deepening import deepened
 from braintrace_eval.evidence.protocols import choose_corrected_series, plan_corrected
 from braintrace_eval.evidence.views import Finder, View, thin
 from braintrace_eval.imaging.face import Face
@@ -143,28 +144,33 @@ def showable(question: Question, studies: Mapping[str, MriStudy]) -> Mapping[str
     return {uid: narrowed(studies[uid]) for uid in uids if uid in studies}
 
 
-def plan(question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int) -> list[View]:
+def plan(
+    question: Question, studies: Mapping[str, MriStudy], find: Finder, cap: int, *, is_deep: bool
+) -> list[View]:
     """Return at most `cap` views for a built item's question, from its planned slices.
 
-    An item without planned slices gets the views of protocol `corrected`.
+    An item without planned slices gets the views of protocol `corrected`. With `is_deep`, stacks
+    are extended towards the cap.
     """
     view_spec = question.view_spec
     assert view_spec
     if not view_spec.slices:
         upright = (
             view._replace(cut=view.cut._replace(upright=True, ruler=view_spec.ruler))
-            for view in plan_corrected(question, find, cap)
+            for view in plan_corrected(question, find, cap, is_deep=is_deep)
         )
         return [displayed(view, display_of(view_spec, view.series)) for view in upright]
     timepoints = {timepoint.position: timepoint for timepoint in question.timepoints}
     style = Cut("", upright=True, ruler=view_spec.ruler, corners=view_spec.corners)
     views = []
-    for planned in _limit_to_cap(cap, _slices_in_use(question)):
+    slices = _limit_to_cap(cap, _slices_in_use(question))
+    slices = deepened(slices, view_spec, cap) if is_deep else slices
+    for planned in slices:
         timepoint = timepoints[planned.study]
         series = _series(planned, studies[timepoint.study_uid])
         assert series
         cut = style._replace(plane=planned.plane, through=planned.through)
-        number = view_spec.slices.index(planned)
+        number = (slices if is_deep else view_spec.slices).index(planned)
         name = f"TP{planned.study}_{number:02}_{planned.sequence}_{planned.plane}.png"
         view = View(
             timepoint,

@@ -193,7 +193,9 @@ class Evidence:
             plan,
             [store.image(view, protocol) for view in plan.views],
             store.stacked_volume(parts, mirrored=question.is_mirrored) if parts and stack else None,
-            prompts.labels(question, plan) if self.settings.inline_labels else (),
+            question.options,
+            prompts.labels(question, plan) if self.has_legend(question) else (),
+            self.settings.inline_labels,
         )
 
     def present_unrendered(self, questions: Sequence[Question]) -> dict[str, Presentation]:

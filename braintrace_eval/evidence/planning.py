@@ -7,9 +7,9 @@ from braintrace_eval.evidence import built_views
 from braintrace_eval.evidence.ablations import Ablation, ablation_named
 from braintrace_eval.evidence.conversation import share_of_step
 from braintrace_eval.evidence.presentation import Plan
-from braintrace_eval.evidence.protocols import PROTOCOLS
+from braintrace_eval.evidence.protocols import PROTOCOLS, plan_corrected
 from braintrace_eval.evidence.viewer.tool import suits_viewer, viewable
-from braintrace_eval.evidence.views import Finder, View, VolumePart, drawn_timepoints
+from braintrace_eval.evidence.views import STACK, Finder, View, VolumePart, drawn_timepoints
 from braintrace_eval.items import Question, Timepoint
 from braintrace_eval.sources.source import MriStudy
 
@@ -69,8 +69,11 @@ class Planner:
         self, narrowed: Question, studies: Mapping[str, MriStudy], find: Finder
     ) -> list[View]:
         cap = min(self._settings.image_cap, self._settings.view_limit or self._settings.image_cap)
+        is_deep = self._settings.deep_stacks and narrowed.rule == STACK
         if narrowed.view_spec:
-            views = built_views.plan(narrowed, studies, find, cap)
+            views = built_views.plan(narrowed, studies, find, cap, is_deep=is_deep)
+        elif is_deep:
+            views = plan_corrected(narrowed, find, cap, is_deep=True)
         else:
             views = self._protocol.plan(narrowed, find, cap)
         views = [_with_known_contrast(view, narrowed) for view in views]

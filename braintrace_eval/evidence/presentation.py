@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from xxhash import xxh3_128_hexdigest
 
 from braintrace_eval.config.choices import AblationName, ProtocolName
 from braintrace_eval.evidence.cached_images import drawn_alike, open_png, pixel_hash
+from braintrace_eval.evidence.labels import ImageLabel, without_legend
 from braintrace_eval.evidence.viewer.tool import Viewable
 from braintrace_eval.evidence.views import AbsentSeries, View, VolumePart
 from braintrace_eval.sources.source import Series
@@ -37,11 +38,7 @@ class Condition(BaseModel):
     system_prompt_sha256: str = "unknown"
     show_columns: tuple[str, ...] = ()
     inline_labels: bool = False  # each image directly follows its label
-
-
-def without_legend(prompt: str, labels: Sequence[str]) -> str:
-    """Return a prompt without the lines that list `labels`, which then go before their images."""
-    return prompt.replace("".join(f"{label}\n" for label in labels), "", 1)
+    deep_stacks: bool = False  # an image cap above the default gave the stacks more slices
 
 
 class Exchange(NamedTuple):
@@ -59,7 +56,9 @@ class Exchange(NamedTuple):
 class ModelInput:
     """A model input holds everything that a model receives in one request.
 
-    `prompt` and `images` are the latest message. `volume`, if it was requested, has the shape
+    `prompt` and `images` are the latest message. `options` are the answer options, in the order of
+    their letters, and are empty for an open-ended question. `image_labels` says what each image
+    shows. It is empty if the protocol labels no image. `volume`, if it was requested, has the shape
     `(sequence, study, 128, 128, 64)`.
 
     In a conversation, or with the viewer, `history` holds the earlier messages. While `can_view` is
@@ -70,17 +69,15 @@ class ModelInput:
     prompt: str
     images: list[Image.Image]
     volume: NDArray[np.float16] | None = None
-    # These are fields only in `TurnInput`, so `vars()` of a single request has just the four above.
-    history: ClassVar[tuple[Exchange, ...]] = ()
-    can_view: ClassVar[bool] = False
+    options: list[str] = field(default_factory=list)
+    image_labels: list[ImageLabel] = field(default_factory=list)
+    history: tuple[Exchange, ...] = ()
+    can_view: bool = False
 
-
-@dataclass(frozen=True)
-class TurnInput(ModelInput):
-    """A turn input is a model input within a conversation, or with the viewer."""
-
-    history: tuple[Exchange, ...] = ()  # type: ignore[misc]
-    can_view: bool = False  # type: ignore[misc]
+    @property
+    def prompt_without_labels(self) -> str:
+        """Return the prompt without its legend, for a model that gets a label before each image."""
+        return without_legend(self.prompt, self.image_labels)
 
 
 class Plan(NamedTuple):
@@ -111,8 +108,14 @@ class Presentation(NamedTuple):
     plan: Plan
     images: list[str]
     volume: str | None = None
-    # The prompt's legend lists these. If they are set, each is sent before its image instead.
-    labels: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    image_labels: tuple[ImageLabel, ...] = ()  # as the prompt's legend lists them
+    is_inline: bool = False  # each label is sent before its image, instead of in the legend
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Return the texts that are sent before this instance's images, if any."""
+        return tuple(map(str, self.image_labels)) if self.is_inline else ()
 
     @property
     def prompt_without_labels(self) -> str:
@@ -181,4 +184,7 @@ class Presentation(NamedTuple):
     def load(self) -> ModelInput:
         """Load this instance's cached images and volume, and return the whole model input."""
         volume = np.load(self.volume) if self.volume else None
-        return ModelInput(self.system_prompt, self.prompt, list(map(open_png, self.images)), volume)
+        images, options = list(map(open_png, self.images)), list(self.options)
+        return ModelInput(
+            self.system_prompt, self.prompt, images, volume, options, list(self.image_labels)
+        )

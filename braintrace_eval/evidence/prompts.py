@@ -1,9 +1,12 @@
 """This module writes the prompts and image labels that a model is shown."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from braintrace_eval.core.errors import InputError, that_apply
+from braintrace_eval.evidence.labels import ImageLabel
 from braintrace_eval.evidence.presentation import Plan
 from braintrace_eval.evidence.viewer.tool import TOOL_NAME, Viewable
 from braintrace_eval.evidence.views import View
@@ -42,6 +45,13 @@ def study_caption(timepoint: Timepoint) -> str:
     return timepoint.label if timepoint.day is None else f"{timepoint.label}, day {timepoint.day}"
 
 
+def sequence_caption(view: View) -> str:
+    name = SEQUENCE_NAMES.get(view.sequence, view.sequence.upper())
+    if view.series.contrast:
+        return f"{name} after contrast"
+    return f"{name} before contrast" if view.is_before_contrast else name
+
+
 def slice_caption(view: View, template: str | None = None) -> str:
     """Return a caption with a view's sequence, plane and depth.
 
@@ -49,13 +59,7 @@ def slice_caption(view: View, template: str | None = None) -> str:
     """
     cut, parts = view.cut, []
     if template != ASKS_SEQUENCE:
-        name = SEQUENCE_NAMES.get(view.sequence, view.sequence.upper())
-        when = (
-            " after contrast"
-            if view.series.contrast
-            else " before contrast" * view.is_before_contrast
-        )
-        parts.append(name + when)
+        parts.append(sequence_caption(view))
     if template != ASKS_PLANE:
         parts.append(cut.plane)
     if cut.projection:
@@ -88,14 +92,34 @@ def conventions(plan: Plan) -> list[str]:
     return that_apply([_CONVENTION, style.ruler and _RULER, style.corners and _CORNERS])
 
 
-def label(number: int, view: View, template: str | None = None) -> str:
-    return f"image {number}: {caption(view, template)}"
+def _day(timepoint: Timepoint) -> float | None:
+    with suppress(TypeError, ValueError):
+        day = float(str(timepoint.day))
+        return int(day) if day.is_integer() else day
+    return None
 
 
-def labels(question: Question, plan: Plan) -> tuple[str, ...]:
-    """Return the numbered label of each of a plan's images. No label gives the answer away."""
-    numbered = enumerate(plan.views, len(plan.earlier) + 1)
-    return tuple(label(number, view, question.template) for number, view in numbered)
+def labels_of(views: Sequence[View], earlier: int, template: str | None) -> tuple[ImageLabel, ...]:
+    """Return the labels of a message's images, which follow `earlier` images of other messages.
+
+    No label gives away the answer to `template`.
+    """
+    found, in_stack = [], Counter[object]()
+    for number, view in enumerate(views, earlier + 1):
+        sequence = None if template == ASKS_SEQUENCE else sequence_caption(view)
+        plane = None if template == ASKS_PLANE else view.cut.plane
+        text, stack = (
+            f"image {number}: {caption(view, template)}",
+            (view.timepoint, sequence, plane),
+        )
+        visit = view.timepoint.label, _day(view.timepoint)
+        found.append(ImageLabel(text, *visit, sequence, plane, in_stack[stack]))
+        in_stack[stack] += 1
+    return tuple(found)
+
+
+def labels(question: Question, plan: Plan) -> tuple[ImageLabel, ...]:
+    return labels_of(plan.views, len(plan.earlier), question.template)
 
 
 def metadata_lines(question: Question) -> list[str]:
@@ -138,7 +162,7 @@ def user_prompt(question: Question, plan: Plan, *, has_legend: bool) -> str:
     if plan.earlier:
         lines += _where_images_are(plan)
     if has_legend and plan.views:
-        lines += [*conventions(plan), *labels(question, plan)]
+        lines += [*conventions(plan), *map(str, labels(question, plan))]
     lines.append(f"Question: {question.text}")
     if question.options:
         lines.append("Options:")

@@ -137,10 +137,13 @@ def _corrected_cuts(question: Question, plane: str, depth: int) -> list[tuple[Cu
     return [(Cut(plane), plane)]
 
 
-def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
+def plan_corrected(
+    question: Question, find: Finder, cap: int, *, is_deep: bool = False
+) -> list[View]:
     """Return at most `cap` views for a question, under protocol `corrected`.
 
-    It follows the BrainTRACE paper's slice rules, with the views that a radiologist expects.
+    It follows the BrainTRACE paper's slice rules, with the views that a radiologist expects. With
+    `is_deep`, only the cap limits the slices of a stack.
     """
     sequences, planes = drawn_sequences(question), _corrected_planes(question)
     any_plane = question.rule in (PROJECTIONS, STACK)
@@ -160,7 +163,8 @@ def plan_corrected(question: Question, find: Finder, cap: int) -> list[View]:
     files = _limit_to_cap(
         files, [(sequence, plane) for plane in planes for sequence in by_priority], cap
     )
-    depth = min(_MAX_SLICES.get(question.rule, 1), cap // sum(map(len, files.values())))
+    most = cap if is_deep else _MAX_SLICES.get(question.rule, 1)
+    depth = min(most, cap // sum(map(len, files.values())))
     return [
         View(timepoint, sequence, series, cut, f"TP{timepoint.position}_{sequence}_{suffix}.png")
         for timepoint, held in files.items()

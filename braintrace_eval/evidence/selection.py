@@ -15,12 +15,16 @@ from braintrace_eval.evidence.planning import Planner
 from braintrace_eval.evidence.presentation import Condition, Presentation
 from braintrace_eval.items import Config, Instance, ItemList, Question, draw_sample, load_items
 from braintrace_eval.items.columns import check_may_be_shown
+from braintrace_eval.items.filters import QuestionFilter
 from braintrace_eval.items.orders import original_id
 from braintrace_eval.storage.files import sha256
 
 
 def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> list[Instance]:
-    instances = items.of(configs)
+    wanted, in_tracks = QuestionFilter(settings.levels, settings.templates), items.of(configs)
+    if wanted.label:
+        wanted.check(items.references)
+    instances = [instance for instance in in_tracks if wanted.keeps(instance.reference)]
     if settings.item_ids is None:
         return instances
     named = set(settings.item_ids)
@@ -32,8 +36,8 @@ def _named(items: ItemList, configs: Collection[Config], settings: Settings) -> 
 def ablated_in_scope(items: ItemList, configs: Collection[Config], settings: Settings) -> Ablated:
     """Apply the settings' ablation to an item list's instances of the given configs.
 
-    If the settings name item ids, only those items are used. Returns the resulting instances, and
-    the reason for each excluded id.
+    Only the levels, templates and items that the settings name are used. Returns the resulting
+    instances, and the reason for each excluded id.
     """
     instances = _named(items, configs, settings)
     return ablated(instances, settings.ablation, items.instances, settings.seed)
@@ -147,6 +151,7 @@ class Selection:
             system_prompt_sha256=sha256(self.evidence.system_prompt),
             show_columns=settings.show_columns,
             inline_labels=settings.inline_labels,
+            deep_stacks=settings.deep_stacks,
         )
 
     @cached_property

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.evidence import Condition, Presentation, Selection
 from braintrace_eval.items import CONFIGS, Question, Reference
-from braintrace_eval.items.item_list import credit_for
+from braintrace_eval.items.item_list import SPLITS, credit_for
 from braintrace_eval.storage.files import MIB, read_bytes, write_atomically, write_json
 
 MANIFEST, NOTICE_FILE = "manifest.json", "NOTICE.txt"
@@ -25,7 +25,7 @@ _LEFTOVERS = (
     ".*.part",
     "chat.jsonl",
     "brainTRACE.tsv",
-    *(f"data/{config}-{split}-?????.parquet" for config in CONFIGS for split in ("test", "train")),
+    *(f"data/{config}-{split}-?????.parquet" for config in CONFIGS for split in SPLITS),
 )
 
 

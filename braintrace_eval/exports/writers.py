@@ -10,6 +10,8 @@ import yaml
 
 from braintrace_eval.core.progress import counting, progress
 from braintrace_eval.evidence.cached_images import pixel_hash, read_png
+from braintrace_eval.evidence.prompts import SYSTEM_PROMPT, sequence_caption
+from braintrace_eval.evidence.views import View
 from braintrace_eval.exports.folder import Example, ExportFolder
 from braintrace_eval.items import CONFIGS
 from braintrace_eval.items.taxonomy import OPTION_LETTERS
@@ -39,7 +41,7 @@ def _schema(rows: Iterable[Row]) -> Any:
 
 
 def _write_parquet(
-    examples: list[Example], folder: ExportFolder, split: str, row_of: Callable[[Example], Row]
+    examples: list[Example], folder: ExportFolder, row_of: Callable[[Example], Row]
 ) -> dict[str, list[str]]:
     """Write the examples as parquet files by track, with a README that `datasets` reads.
 
@@ -53,6 +55,7 @@ def _write_parquet(
         return row_of(example) | {"images": [{"bytes": read_png(p)} for p in example.shown.images]}
 
     files: dict[str, list[str]] = {}
+    split = folder.selection.items.split
     (folder.root / "data").mkdir(exist_ok=True)
     with progress({"Instances exported": len(examples)}) as counted:
         for config in CONFIGS:
@@ -88,6 +91,14 @@ def _reference(example: Example) -> str:
     return reference.model_dump_json(exclude=quotes)
 
 
+def _about(example: Example) -> Row:
+    """Return the columns by which a user chooses among an export's rows."""
+    return {
+        name: getattr(example.reference, name)
+        for name in ("id", "level", "template", "answer_type")
+    }
+
+
 def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:
     """Export the examples' prompts and images as a data set that `datasets` loads by itself.
 
@@ -97,7 +108,7 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
     def row_of(example: Example) -> Row:
         shown = example.shown
         row = {
-            "id": example.question.id,
+            **_about(example),
             "system_prompt": shown.system_prompt,
             "prompt": shown.prompt,
             **shown.label_columns,
@@ -107,16 +118,34 @@ def write_dataset(examples: list[Example], folder: ExportFolder) -> dict[str, li
             row["reference"] = _reference(example)
         return row
 
-    return _write_parquet(examples, folder, folder.selection.items.split, row_of)
+    return _write_parquet(examples, folder, row_of)
+
+
+def _what_was_read(views: Sequence[View]) -> str:
+    """Return a sentence that names the visits and the sequences of some images."""
+    visits = list(dict.fromkeys(view.timepoint.label for view in views))
+    sequences = " and ".join(dict.fromkeys(map(sequence_caption, views)))
+    if len(visits) == 1:
+        return f"I reviewed the images of {visits[0]} ({sequences})."
+    return f"I compared the images of {', '.join(visits[:-1])} and {visits[-1]} ({sequences})."
 
 
 def _ideal_reply(example: Example) -> str:
-    """Return an example's correct reply for training, which is its reference answer.
+    """Return an example's correct reply for training, in the form that the prompts ask for.
 
-    For multiple choice it is the letter and the option, as the system prompt asks.
+    For multiple choice it is the letter and the option. An open-ended reference answer is often one
+    sentence, and the system prompt asks for two or more, so the reply first says what was read.
     """
     options, answer = example.reference.options, example.reference.answer_text
-    return f"{OPTION_LETTERS[options.index(answer)]}) {answer}" if answer in options else answer
+    if answer in options:
+        return f"{OPTION_LETTERS[options.index(answer)]}) {answer}"
+    shown = example.shown
+    wants_several = (
+        shown.system_prompt == SYSTEM_PROMPT and "one sentence" not in example.question.text
+    )
+    if not wants_several:
+        return answer
+    return f"{_what_was_read(shown.plan.views)} {answer}" if shown.plan.views else answer
 
 
 def _for_trl(message: Message) -> Row:
@@ -133,13 +162,13 @@ def write_training_set(examples: list[Example], folder: ExportFolder) -> dict[st
 
     def row_of(example: Example) -> Row:
         return {
-            "id": example.question.id,
+            **_about(example),
             "prompt": list(map(_for_trl, opening(example.shown))),
             "completion": [_for_trl(Message("assistant", _ideal_reply(example)))],
             "reference": _reference(example),
         }
 
-    return _write_parquet(examples, folder, "train", row_of)
+    return _write_parquet(examples, folder, row_of)
 
 
 def write_vlmevalkit(examples: list[Example], folder: ExportFolder) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ Matrix = NDArray[np.floating[Any]]  # 4 × 4, which maps points to points
 
 RAS_AXIS = {"sagittal": 0, "coronal": 1, "axial": 2}
 
+_STACK_STEP_MM = 2.5
 _TOLERANCE = 0.4  # voxels, at the far corner; tools round an affine to three or four decimals
 
 
@@ -143,6 +144,13 @@ class Grid(NamedTuple):
         """Return the index of this grid's slice along `axis` that contains a point, or None."""
         index = round(float(self.indices(point)[axis]))
         return index if 0 <= index < self.shape[axis] else None
+
+    def slice_stride(self, axis: int) -> int:
+        """Return how many of this grid's slices along `axis` span about 2.5 mm, and at least 1.
+
+        This is the step between neighbours in a stack.
+        """
+        return max(1, round(_STACK_STEP_MM / float(self.spacing[axis])))
 
     def slice_at(self, index: int, axis: int) -> "Grid":
         """Return the part of this grid that consists of the single slice `index` along `axis`."""

@@ -163,6 +163,7 @@ class Reference(BaseModel):
     orders: int = Field(default=1, exclude_if=lambda value: value == 1)
     # Set only in a dataset's rows, for the metric, which never sees the item list.
     is_released: bool = Field(default=False, exclude_if=lambda value: not value)
+    split: str | None = Field(default=None, exclude_if=lambda value: not value)  # unless it is test
 
     @model_validator(mode="after")
     def _closed_or_open(self) -> "Reference":

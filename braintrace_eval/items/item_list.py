@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from braintrace_eval.config.choices import SplitName
 from braintrace_eval.core.errors import InputError, explain, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.items import cells, columns, open_ms, release, rows
@@ -15,6 +16,9 @@ from braintrace_eval.items.taxonomy import Config
 from braintrace_eval.storage.files import MIB, read_bytes, sha256
 
 Origin = Literal["released", "synthetic", "built", "open-ms", "other"]
+
+SPLITS: tuple[str, ...] = get_args(SplitName)
+TRAIN, VALIDATION, TEST = SPLITS
 
 # `braintrace build` marks its lists under this key of the parquet metadata.
 METADATA_KEY = b"braintrace"
@@ -35,19 +39,19 @@ class ItemList:
     unknown_columns: list[str]
     left_out: dict[str, str]  # item id: why it cannot be scored
     doubts: dict[str, str]  # instance id: why it may be impossible to answer correctly
-    split: str = "test"
+    split: str = TEST
     # The hashes of all scans of each patient, if the list was built from a user's own scans.
     scan_hashes: dict[str, list[str]] | None = None
     version: int | None = None  # only open-ms has versions
     missing_patients: Sequence[str] = ()  # those without whom open-ms was built
 
     @property
-    def training_file(self) -> Path | None:
-        """Return the path of the training split built with this test item list, or None."""
-        path = self.path.with_name(Path(release.TRAINING_FILE).name)
-        is_built = self.origin in ("built", "synthetic")
-        is_the_test_split = self.path.name == Path(release.FILE).name
-        return path if is_built and is_the_test_split and path.exists() else None
+    def split_files(self) -> dict[str, Path]:
+        """Return the paths of this list and of the other splits built with it, by split name."""
+        paths = {name: self.path.with_name(Path(release.file_of(name)).name) for name in SPLITS}
+        if self.origin not in ("built", "synthetic") or paths.get(self.split) != self.path:
+            return {self.split: self.path}
+        return {name: path for name, path in paths.items() if path.exists()}
 
     @property
     def references(self) -> list[Reference]:
@@ -164,7 +168,7 @@ def _load(source: str | None, show_columns: Sequence[str]) -> ItemList:
         unknown_columns=[name for name in table.column_names if name not in known],
         left_out=left_out,
         doubts=doubts,
-        split=about.get("split", "test"),
+        split=about.get("split", TEST),
         scan_hashes=about.get("scan_hashes"),
         version=public.get("version"),
         missing_patients=public.get("missing_patients", ()),
@@ -182,3 +186,13 @@ def load_items(source: str | None, show_columns: Sequence[str] = ()) -> ItemList
     items = _load(source, show_columns)
     pa.default_memory_pool().release_unused()
     return items
+
+
+def in_split(items: ItemList, split: str | None, show_columns: Sequence[str] = ()) -> ItemList:
+    """Return the named split of an item list, or the list itself if no split is named."""
+    if split in (None, items.split):
+        return items
+    if split not in items.split_files:
+        remedy = "" if split == TEST else f" `braintrace build --{split}-share` makes one."
+        raise InputError(f"{items.path} has no {split} split.{remedy}")
+    return load_items(str(items.split_files[split]), show_columns)

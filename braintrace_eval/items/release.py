@@ -8,7 +8,6 @@ from braintrace_eval.core.errors import InputError, explain
 REPOSITORY = "lanqz7766/BrainTRACE"
 REVISION = "1861efc91c93e1de87f607c8d4a973dee1f9e898"
 FILE = "data/test.parquet"
-TRAINING_FILE = "data/train.parquet"  # only a built list can have one
 SHA256 = "9fb3d82729f4de24e3b9f794496c4bcc50edf45ce9ed0b7f2b9b23c0c731d737"
 INSTANCES = {
     ("broad", "closed_form"): 4053,
@@ -19,6 +18,11 @@ INSTANCES = {
 }
 
 _HUB_ID = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?")
+
+
+def file_of(split: str) -> str:
+    """Return the path of a split's file in a list's folder. Only a built list has several."""
+    return f"data/{split}.parquet"
 
 
 def locate(source: str | None) -> tuple[Path, str | None]:

@@ -32,6 +32,14 @@ class Reslicing:
 
 
 @dataclass(frozen=True, slots=True)
+class ScanGrid:
+    """This is the voxel grid of a scan that is not resliced, in its closest RAS orientation."""
+
+    shape: tuple[int, ...]
+    affine: _Matrix
+
+
+@dataclass(frozen=True, slots=True)
 class Display:
     """A display holds the window and the optional reslicing with which one scan is drawn.
 
@@ -44,6 +52,7 @@ class Display:
     reslicing: Reslicing | None = None
     fingerprint: str | None = None
     study_uid: str | None = None
+    grid: ScanGrid | None = None  # without a reslicing, it says which further slices exist
 
 
 @dataclass(frozen=True, slots=True)

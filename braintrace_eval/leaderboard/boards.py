@@ -83,6 +83,7 @@ class Board(BaseModel):
     system_prompt_sha256: str
     show_columns: tuple[str, ...]
     inline_labels: bool
+    deep_stacks: bool
     entries: list[BoardEntry]
 
     @property

@@ -48,8 +48,9 @@ class RunSettings(Condition):
     system_prompt_sha256: Hash | Literal["unknown"]
     ablation: None = None
     show_columns: tuple[Label, ...] = ()
-    # It is omitted when false, so that the settings of format version 1 keep their hash.
+    # These are omitted when false, so that the settings of format version 1 keep their hash.
     inline_labels: bool = Field(default=False, exclude_if=lambda value: not value)
+    deep_stacks: bool = Field(default=False, exclude_if=lambda value: not value)
     backend: Label
     decoding: Decoding | None
     judge: Label

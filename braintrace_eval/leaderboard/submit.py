@@ -79,6 +79,7 @@ def _submittable(run: Run) -> list[Record]:
         info.is_human and "it is a human reader's run, and the leaderboard ranks only models",
         info.ablation not in (None, "unknown")
         and f"it is the ablation {info.ablation}; submit a run with full evidence",
+        info.split and f"it is on the {info.split} split; submit a run on the test split",
         info.has_mixed_replies and "several models gave its answers; run it again",
         info.has_mixed_verdicts and "several models gave its verdicts; score it into a new --out",
         info.mode != "single" and f"it is in mode {info.mode}, which the leaderboard does not rank",

@@ -87,7 +87,7 @@ def _in_words(board: Board) -> dict[str, str]:
         "list": f"{board.title} ({board.items_sha256[:8]})",
         "protocol": f"protocol {board.protocol}",
         "labels": _LABELS[board.inline_labels] if board.protocol == "corrected" else "",
-        "cap": f"image cap {board.image_cap}",
+        "cap": f"image cap {board.image_cap}{' with deeper stacks' * board.deep_stacks}",
         "prompt": prompt.get(
             board.system_prompt_sha256, f"another system prompt ({board.system_prompt_sha256[:8]})"
         ),

@@ -14,6 +14,7 @@ from braintrace_eval.analysis.summary import summarise
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError, so_many_are, some
 from braintrace_eval.items import ItemList, Reference, load_items, open_ms, shuffled
+from braintrace_eval.items.item_list import TEST
 from braintrace_eval.leaderboard import format as layout
 from braintrace_eval.leaderboard.format import AnswerLine, SubmissionManifest, line_of, seal
 from braintrace_eval.leaderboard.hub import claims, eval_results
@@ -233,6 +234,7 @@ def verify(submission: Submission, items: ItemList) -> Verified:
     info = RunInfo(
         **dict(settings),
         origin=items.origin,
+        split=None if items.split == TEST else items.split,
         items_version=items.version,
         items_unconfirmed=items.path.parent == submission.path,
         model=manifest.model.name,

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from braintrace_eval.core.errors import InputError, explain
+from braintrace_eval.core.errors import InputError, count, explain, some
 from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import ModelInput
 from braintrace_eval.evidence.cached_images import open_png
-from braintrace_eval.evidence.presentation import Exchange, TurnInput
+from braintrace_eval.evidence.presentation import Exchange
 from braintrace_eval.models.model import Failure, Message, Model, Reply, Request, Response, ToolCall
 from braintrace_eval.storage.files import digest, well_formed
 
 Arguments = Mapping[str, Any]  # of one call to the viewer tool
-ModelFunction = Callable[[ModelInput], str | Arguments | Sequence[Arguments]]
+Returned = str | Arguments | Sequence[Arguments]
+BatchFunction = Callable[[list[ModelInput]], Sequence[Returned | Reply]]
+ModelFunction = Callable[[ModelInput], Returned] | BatchFunction
 
 
 def name_of(function: ModelFunction) -> str:
@@ -67,14 +69,21 @@ def _as_input(request: Request) -> ModelInput:
         else:
             unanswered.append(message)
     volume = np.load(request.volume) if request.volume else None
-    if not (history or request.tool):
-        return ModelInput(system.text, *_merge_messages(unanswered), volume)
-    can_view = bool(request.tool) and not request.must_answer
-    return TurnInput(system.text, *_merge_messages(unanswered), volume, tuple(history), can_view)
+    return ModelInput(
+        system.text,
+        *_merge_messages(unanswered),
+        volume,
+        list(request.options),
+        [label for message in unanswered for label in message.labels],
+        tuple(history),
+        can_view=bool(request.tool) and not request.must_answer,
+    )
 
 
 def _as_reply(returned: object, request: Request) -> Reply:
     """Convert the text or the viewer arguments that the user's function returned to a reply."""
+    if isinstance(returned, Reply):  # from our own training callback, with its finish reason
+        return returned
     if isinstance(returned, str):
         return Reply(text=well_formed(returned))
     several: Sequence[Any] = returned if isinstance(returned, list | tuple) else [returned]
@@ -93,26 +102,33 @@ def _as_reply(returned: object, request: Request) -> Reply:
 
 
 class FunctionModel(Model):
-    """This backend calls a user's Python function for each request."""
+    """This backend calls a user's Python function for each request, or for each batch of them."""
 
-    def __init__(self, function: ModelFunction, concurrency: int | None) -> None:
-        self._function, self.concurrency = function, concurrency or 1
+    def __init__(
+        self, function: ModelFunction, concurrency: int | None, batch_size: int | None = None
+    ) -> None:
+        self._function: Callable[[Any], Any] = function
+        self._takes_lists, self.batch_size = batch_size is not None, batch_size or 1
+        self.concurrency = concurrency or 1
         self.needs_callers_thread = self.concurrency == 1  # a user's GPU code may need this
         self._has_raised = False
 
-    def _call(self, request: Request) -> Reply | Failure:
-        given = _as_input(request)
+    def generate(self, batch: Sequence[Request]) -> list[Response]:
+        given = list(map(_as_input, batch))
         try:
-            returned = self._function(given)
-        except Exception as error:  # an error in the user's code leaves the request pending
+            returned = self._function(given) if self._takes_lists else [self._function(given[0])]
+        except Exception as error:  # an error in the user's code leaves the requests pending
             log.warning(
                 "The model function raised an exception for %s.",
-                request.key,
+                some(request.key for request in batch),
                 exc_info=not self._has_raised,
             )
             self._has_raised = True
-            return Failure(f"{type(error).__name__}: {explain(error)}")
-        return _as_reply(returned, request)
-
-    def generate(self, batch: Sequence[Request]) -> list[Response]:
-        return [(request, self._call(request)) for request in batch]
+            failure = Failure(f"{type(error).__name__}: {explain(error)}")
+            return [(request, failure) for request in batch]
+        if not isinstance(returned, list | tuple) or len(returned) != len(batch):
+            raise InputError(
+                "With batch_size, the model's function must return a list with one reply for each "
+                f"input. It was given {count(len(batch), 'input')}."
+            )
+        return [(r, _as_reply(each, r)) for r, each in zip(batch, returned, strict=True)]

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from braintrace_eval.core.errors import explain
-from braintrace_eval.evidence.presentation import without_legend
+from braintrace_eval.evidence.labels import ImageLabel, without_legend
 from braintrace_eval.models.budget import Budget, Usage
 
 # The note of an instance starts with these words if its request never reached the model.
@@ -45,17 +44,20 @@ class Message(NamedTuple):
     # The assistant's calls, or the call that a tool message answers.
     calls: tuple[ToolCall, ...] = ()
     content: tuple[dict[str, Any], ...] = ()  # `Reply.content` of the reply that made the calls
-    labels: tuple[str, ...] = ()  # one for each image, or none
+    labels: tuple[ImageLabel, ...] = ()  # one for each image, or none
+    is_inline: bool = False  # otherwise only the text has the labels
 
     @property
     def parts(self) -> list[Part]:
         """Return this message's labels, images and text, in the order in which they are sent.
 
-        A label goes directly before its image, and is then not repeated in the text's legend.
+        An inline label goes directly before its image, and is then left out of the legend.
         """
+        if not self.is_inline:
+            return [*(Part("image", path) for path in self.images), Part("text", self.text)]
         parts = []
-        for label, path in zip_longest(self.labels, self.images):
-            parts += [Part("text", label), Part("image", path)] if label else [Part("image", path)]
+        for label, path in zip(self.labels, self.images, strict=True):
+            parts += [Part("text", label.text), Part("image", path)]
         return [*parts, Part("text", without_legend(self.text, self.labels))]
 
 
@@ -71,6 +73,7 @@ class Request(NamedTuple):
     tool: dict[str, Any] | None = None  # the tool's name, description and parameters
     must_answer: bool = False  # the tool may no longer be called
     provider: str | None = None  # the host to which a router must send the request
+    options: tuple[str, ...] = ()  # of the question, for a model that is a function
 
 
 class Identity(NamedTuple):

@@ -19,7 +19,8 @@ from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.core.progress import without_progress
 from braintrace_eval.evidence import Presentation, Selection
-from braintrace_eval.items import CONFIGS, Instance, as_configs, load_items, open_ms
+from braintrace_eval.items import CONFIGS, Instance, as_configs, open_ms
+from braintrace_eval.items.item_list import TEST, in_split
 from braintrace_eval.storage.files import sha256
 
 _TEXT = datasets.Value("string")
@@ -69,6 +70,7 @@ def rows(selection: Selection, presented: Mapping[str, Presentation]) -> Iterato
         marks = {
             "no_evidence": shown.plan.no_evidence,
             "is_released": bool(reference.rubric) and selection.items.origin == "released",
+            "split": selection.items.split if selection.items.split != TEST else None,
         }
         if any(marks.values()):
             reference = reference.model_copy(update=marks)
@@ -116,8 +118,8 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
     send a model the row's `system_prompt`, then each of `image_labels` followed by its image in
     `images` (PIL images), and then `prompt_without_labels`. If the model takes all images first,
     send `images` and then `prompt`, which lists the labels as a legend. The column
-    `reference` has the correct answer and all else that the metric needs. The split is `test`. An
-    item list that was built with `--train-share` also has a split `train`.
+    `reference` has the correct answer and all else that the metric needs. The split is `test`. A
+    built item list can also have the splits `train` and `validation`.
 
     Images that are rendered from MR-RATE may not be redistributed, so do not share such a dataset
     or push it to the Hub.
@@ -129,7 +131,7 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
             `brainTRACE.run`:
 
             - The data: `items`, `scans` (or `data_dir`), `cache` and `workers`.
-            - Which items: `sample`, `seed`, `item_ids` and `allow_missing`.
+            - Which items: `levels`, `templates`, `sample`, `seed`, `item_ids` and `allow_missing`.
             - What the model is shown: `protocol`, `ablation`, `image_cap`, `legend`, `volumes`,
               `system_prompt` and `show_columns`.
 
@@ -177,13 +179,14 @@ class BrainTRACE(datasets.ArrowBasedBuilder):
     def _selections(self) -> dict[str, Selection]:
         """Select this builder's track from each split, and return the selections by split name.
 
-        A built item list may have a train split, and a track may have items in only one split.
+        A built item list may have several splits, and a track may have items in only some.
         """
         settings = self._settings
-        lists = [open_items(settings)]
-        if lists[0].training_file and settings.item_ids is None:
-            lists.insert(0, load_items(str(lists[0].training_file), settings.show_columns))
-        with_items = [items for items in lists if items.of(self._configs)] or lists[-1:]
+        named = open_items(settings)
+        has_others = named.split == TEST and settings.item_ids is None
+        splits = named.split_files if has_others else [named.split]
+        lists = [in_split(named, split, settings.show_columns) for split in splits]
+        with_items = [items for items in lists if items.of(self._configs)] or [named]
         return {items.split: Selection.of(settings, self._configs, items) for items in with_items}
 
     def download_and_prepare(

@@ -1,7 +1,7 @@
-"""This import hook registers BrainTRACE with `datasets` and lm-eval.
+"""This import hook registers BrainTRACE with `datasets`, `evaluate` and lm-eval.
 
-It makes `load_dataset("brainTRACE")` and `lm_eval --tasks brainTRACE` work with no other set-up,
-although neither library has a plugin interface. A `.pth` file runs `install` when Python starts.
+It makes the name brainTRACE work in each of those libraries with no other set-up, although none of
+them has a plugin interface. A `.pth` file runs `install` when Python starts.
 The hook then acts only when a module in `_PATCHES` is imported. At start-up it imports only modules
 that Python has already loaded. If a library no longer has a name that a patch needs, that patch is
 skipped.
@@ -106,7 +106,22 @@ def _explain_missing_extra(evaluator: "Any") -> None:
     evaluator.simple_evaluate = simple_evaluate
 
 
+def _route_metric(loading: "Any") -> None:
+    """Patch `evaluate` so that the name brainTRACE loads this package's metric."""
+    from functools import wraps
+
+    factory = loading.evaluation_module_factory
+
+    @wraps(factory)
+    def evaluation_module_factory(path: str, *args: "Any", **kwargs: "Any") -> "Any":
+        ours = os.path.join(shipped("metrics"), DATASET_NAME)
+        return factory(ours if path == DATASET_NAME else path, *args, **kwargs)
+
+    loading.evaluation_module_factory = evaluation_module_factory
+
+
 _PATCHES = {
+    "evaluate.loading": _route_metric,
     "datasets.load": _route_dataset,
     "lm_eval.tasks.manager": _include_tasks,
     "lm_eval.models": _register_backend,

@@ -46,11 +46,12 @@ def compute(
     judge = make_judge(resolved, truths)
     records = score(truths, {t.id: Answer(text) for t, text in replies if text is not None}, judge)
     require_complete(records, judge.name, "Verdicts so far are cached: compute it again.")
-    scores = headline(records, judge.name)
+    scores, splits = headline(records, judge.name), sorted({t.split for t in truths if t.split})
     return {
         **{name: metric.value for name, metric in scores.items()},
         "n": len(records),
         "partial": any(partial_configs(truths).values()),
+        **({"split": " and ".join(splits)} if splits else {}),
         **({"judge": judge.name} if any(metric.judge for metric in scores.values()) else {}),
         **({"warning": judge.trial.warning} if judge.trial and judge.trial.warning else {}),
     }

@@ -18,6 +18,8 @@ from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.ablations import ablation_named
 from braintrace_eval.items import Reference, as_configs, open_ms
+from braintrace_eval.items.filters import QuestionFilter
+from braintrace_eval.items.item_list import TEST
 from braintrace_eval.models import Budget
 from braintrace_eval.models.completions import CUT_OFF
 from braintrace_eval.models.lm_eval_backend import (
@@ -52,9 +54,16 @@ def _defaults() -> dict[str, Any]:
         "output_type": "generate_until",
         "description": "system_prompt",  # a document's field; it becomes the system message
         "generation_kwargs": decoding,
-        "num_fewshot": 0,
         "metric_list": [],
     }
+
+
+def _refuse_examples(num_fewshot: int | None) -> None:
+    if num_fewshot:
+        raise InputError(
+            "The brainTRACE tasks take no --num_fewshot, because the examples would be test items. "
+            "Omit that flag, and run other tasks that need it separately."
+        )
 
 
 class BrainTraceTask(ConfigurableTask):
@@ -66,6 +75,7 @@ class BrainTraceTask(ConfigurableTask):
 
     def __init__(self, config: dict[str, Any]) -> None:
         config = _defaults() | {key: value for key, value in config.items() if key != "class"}
+        _refuse_examples(config.get("num_fewshot"))
         # lm-eval merges the backend's arguments into the metadata: only our own key is read.
         self._given = (config.get("metadata") or {}).get("braintrace", {})
         if not isinstance(self._given, dict):
@@ -103,6 +113,11 @@ class BrainTraceTask(ConfigurableTask):
 
     def download(self, *_: Any, **__: Any) -> None:
         self.dataset = {"test": datasets.Dataset.from_dict({"id": list(self._questions)})}
+
+    def set_config(self, key: str, value: Any, update: bool = False) -> None:
+        if key == "num_fewshot":
+            _refuse_examples(value)
+        super().set_config(key, value, update)
 
     def fewshot_docs(self) -> None:
         return None
@@ -197,11 +212,14 @@ class BrainTraceTask(ConfigurableTask):
         """Work out which metrics the task will report, and add any caveats to its label."""
         references = [i.reference for i in self._selection.instances if i.question.id in self._docs]
         self._metric_names = list(Scores.unanswered(references, self._judge.name).metrics())
+        settings = self._settings
         caveats = {
             "partial": any(partial_configs(references).values()),
             **{name: self._selection.items.origin == name for name in ("synthetic", open_ms.NAME)},
             self._settings.protocol: self._settings.protocol != "corrected",
             str(self._settings.ablation): self._settings.ablation is not None,
+            f"{self._selection.items.split} split": self._selection.items.split != TEST,
+            str(only := QuestionFilter(settings.levels, settings.templates).label): bool(only),
             "keywords judge": self._judge.name == KEYWORDS,
         }
         if named := [caveat for caveat, holds in caveats.items() if holds]:

@@ -29,6 +29,12 @@ ORIGIN_CAVEATS = {
     "other": "This is not the released item list, so its scores are not BrainTRACE scores and "
     "cannot be compared with the paper's.",
 }
+_SPLIT_CAVEATS: dict[str | None, str] = {
+    "train": "These scores are on training data. They do not measure a model "
+    "that was trained on it.",
+    "validation": "These scores are on the validation split. Report a chosen model on the "
+    "test split.",
+}
 
 
 def list_name(info: RunInfo) -> str:
@@ -134,6 +140,8 @@ def caveats(info: RunInfo, summary: Summary) -> list[str]:
     judged = any(figure.judge for figure in summary.headline.values())
     notes = [
         ORIGIN_CAVEATS.get(info.origin),
+        _SPLIT_CAVEATS.get(info.split),
+        (only := info.question_filter.label) and f"These scores cover {only}.",
         summary.partial and "Partial: some tracks were scored on only some of their instances.",
         *(f"Excluded {count(n, 'instance')}: {cause}." for cause, n in info.left_out.items()),
         *(f"According to the server, this run was {other}." for other in _substitutes(info)),

@@ -125,7 +125,13 @@ class Comparison:
         self.readers = {name: run for name, run in self.runs.items() if run.info.is_human}
         self.baseline = self.name_of(baseline) if baseline else None
         of_run = {name: outcomes(run.records, run.info.judge) for name, run in self.runs.items()}
-        self.labels = dict(zip(self.runs, labels or [Labels()] * len(runs), strict=True))
+        self.labels = dict(
+            zip(
+                self.runs,
+                labels or [Labels(None, r.info.series, r.info.step) for r in runs],
+                strict=True,
+            )
+        )
         self.observed = {
             figure: {name: own[figure] for name, own in of_run.items() if figure in own}
             for figure in HEADLINE
@@ -160,24 +166,32 @@ class Comparison:
                 found[series].append(name)
         return dict(found)
 
+    @property
+    def finished(self) -> list[str]:
+        """Return the models' names, without the checkpoints that precede the last of a series."""
+        earlier = {name for own in self.series.values() for name in own[:-1]}
+        return [name for name in self.models if name not in earlier]
+
     def _pairs(self) -> list[tuple[str, str]]:
         """Return the pairs of model names that this comparison tests.
 
         With a baseline, each model is paired with the baseline, unless that is a human reader.
-        Otherwise every pair is tested, using only the last checkpoint of a checkpoint series. Each
-        checkpoint is also paired with the previous one.
+        Otherwise every pair is tested. In both cases, only the last checkpoint of a checkpoint
+        series is paired with all other models, and each checkpoint is paired with the previous one.
         """
         in_turn = [
             (later, before) for own in self.series.values() for before, later in pairwise(own)
         ]
+        among_finished = list(combinations(self.finished, 2))
         if self.baseline in self.readers:
             pairs = []
         elif self.baseline:
             pairs = [(name, self.baseline) for name in self.models if name != self.baseline]
         else:
-            unfinished = {before for _, before in in_turn}
-            pairs = list(combinations([name for name in self.models if name not in unfinished], 2))
-        return pairs + [pair for pair in in_turn if pair not in pairs and pair[::-1] not in pairs]
+            pairs = among_finished
+        last = {own[-1] for own in self.series.values()}
+        further = [*(pair for pair in among_finished if last.intersection(pair)), *in_turn]
+        return pairs + [pair for pair in further if pair not in pairs and pair[::-1] not in pairs]
 
     def _readers_pairs(self) -> list[tuple[str, str]]:
         return [*product(self.readers, self.models), *combinations(self.readers, 2)]
@@ -272,12 +286,14 @@ class Comparison:
         found = [
             name == self.baseline and "baseline",
             run.repeats and f"{len(run.repeats)} repeats",
+            *info.scope_labels,
             run.summary.partial and "partial",
             info.ablation not in (None, "unknown") and f"ablation {info.ablation}",
             info.mode_in_words,
             len({each.protocol for each in infos}) > 1 and f"protocol {info.protocol}",
             len({each.image_cap for each in infos}) > 1 and f"image cap {info.image_cap}",
             any(each.inline_labels for each in infos) and info.has_legend and "labels in a legend",
+            len({each.deep_stacks for each in infos}) > 1 and info.deep_stacks and "deeper stacks",
             len({each.system_prompt_sha256 for each in infos}) > 1
             and f"system prompt {info.system_prompt_sha256[:8]}",
             len({each.show_columns for each in infos}) > 1
@@ -357,6 +373,9 @@ class Comparison:
         """Return a description of which pairs of runs are tested, and how."""
         if self.baseline:
             pairs = f"Each run is tested against {self.baseline}"
+            pairs += ", the last checkpoint of a series against the other models" * bool(
+                self.series
+            )
         elif self.series:
             pairs = (
                 "Every pair of models is tested (for a checkpoint series, only its last checkpoint)"

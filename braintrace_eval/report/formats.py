@@ -15,6 +15,7 @@ from braintrace_eval.runs import Run
 Cell = str | float | None
 
 _ELSEWHERE = " of another folder or owner"
+_CONSOLE_WIDTH = 1000  # columns, so that no number in a table is truncated
 ABSENT = "–"
 UNIT = "fraction, 0 to 1"  # of every score in a CSV or JSON file
 
@@ -143,6 +144,27 @@ class Table(NamedTuple):
             return ABSENT if cell is None else _one_line(str(cell))
 
         return [[text(*pair) for pair in zip(self.header, row, strict=True)] for row in self.rows]
+
+
+def as_text(table: Table) -> str:
+    """Return a table with its title as plain text in columns, between two empty lines."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, heading in enumerate(table.header):
+        is_text = not position or any(isinstance(row[position], str) for row in table.rows)
+        grid.add_column(Text(heading), justify="left" if is_text else "right")
+    for row in table.text_rows():
+        grid.add_row(*map(Text, row))
+    console = Console(width=_CONSOLE_WIDTH, color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(grid)
+    return "\n".join(
+        ["", table.title, *(line.rstrip() for line in captured.get().splitlines()), ""]
+    )
 
 
 def markdown_text(text: str) -> str:

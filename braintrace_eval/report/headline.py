@@ -66,6 +66,7 @@ def _headline_table(run: Run) -> Table:
         f"{run_name(run)}: protocol {info.protocol}{' with a legend' * info.has_legend}, "
         f"image cap {info.image_cap}, judge {info.judge}"
     )
+    title = ", ".join([title, *info.scope_labels])
     header = ["Score", "%", "95% interval", "Chance", "Majority", "Balanced", "n", ""]
     if summary.repeats:
         title += f", mean of {summary.repeats} repeats"

@@ -19,7 +19,8 @@ from braintrace_eval.storage.files import digest
 LEFT_OUT = "(left out)"
 
 _RUN_FIELDS = {name for name, rules in RULES.items() if rules.shareable} | {
-    "items_sha256", "system_prompt_sha256", "scorer_version", "origin", "inline_labels", "provider",
+    "items_sha256", "system_prompt_sha256", "scorer_version", "origin",
+    "inline_labels", "deep_stacks", "provider",
     "judge_prompt_sha256", "judge_trial", "images_uncounted", "left_out", "answered_only",
     "declared",
 }  # fmt: skip

@@ -190,6 +190,17 @@ def _checks(audit: Audit, rubric: Rubric) -> Iterator[_Check]:
         yield _Check(not claim.material, title, claim.claim, issue=claim.rationale)
 
 
+def reasons_in_words(record: Record, judge: str) -> str:
+    """Return why a record has its verdict, with the judge's own words on whatever failed."""
+    audit, rubric = record.audit, record.reference.rubric
+    texts = [reason.text for reason in reasons(record, judge)]
+    if audit and rubric:
+        failed = (check for check in _checks(audit, rubric) if not check.holds)
+        texts += (": ".join(filter(None, check[1:])) for check in failed)
+        texts += [audit.findings.reasoning] if audit.findings.clinically_acceptable else []
+    return "\n".join(filter(None, texts))
+
+
 def verdict_for_page(record: Record, judge: str, *, shareable: bool) -> dict[str, Any]:
     """Return a record's answer, outcome and reasons for display on a page.
 

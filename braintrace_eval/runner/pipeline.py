@@ -232,6 +232,7 @@ class Pipeline:
                 shares_images=turn.is_continued or tuple(shown.images) in self._shared_images,
                 tool=turn.tool,
                 must_answer=turn.must_answer,
+                options=shown.options,
             )
             requests.append(request)
         return requests

@@ -15,6 +15,7 @@ _TASK = {
     "system_prompt_sha256": "system prompts differ",
     "show_columns": "the columns shown differ",
     "inline_labels": "one has a label before each image, and one a legend",
+    "deep_stacks": "the depths of the stacks differ",
     "mode": "modes differ",
     "views": "modes differ",
 }

@@ -19,7 +19,7 @@ from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import open_ms
 from braintrace_eval.models.endpoint import KEY_SETTINGS, NO_KEY, Endpoint, default_key_variable
 from braintrace_eval.runs.folder import RunFolder
-from braintrace_eval.runs.info import RunInfo
+from braintrace_eval.runs.info import FORM_OF_INPUT, RunInfo
 
 Values = dict[str, Any]
 
@@ -27,7 +27,8 @@ _REMOTE_CODE = "trust_remote_code"
 _DEFAULT_KEY_VARIABLES = {name: default_key_variable(role) for role, name in KEY_SETTINGS.items()}
 _ALWAYS_REUSED = {*settings_in(JUDGE, COST), "name"} - _DEFAULT_KEY_VARIABLES.keys()
 _REUSED_WITH_THE_SCOPE = ("sample", "allow_missing")
-_SCOPE_FLAGS = {"model", "sample", "config"}
+_FILTERS = ("levels", "templates")
+_SCOPE_FLAGS = {"model", "sample", "config", *_FILTERS}
 
 
 def _made_safe(name: str, value: str | Mapping[str, Any]) -> str | Values | None:
@@ -119,10 +120,10 @@ def resolve(
     Args:
         flags: The values that the user gave, by the names of their settings.
         folder: The run folder that the command writes. It always supplies its judge, its cost
-            settings and its name. Once it holds work, it also supplies the form of its labels.
+            settings and its name. Once it holds work, it also supplies the form of its input.
         source: The run that the command scores, ablates or reports on.
         resumes: If true, a folder that holds any work supplies all its other settings too. It also
-            supplies its scope, unless the flags name a model, a sample or a track.
+            supplies its scope, unless the flags name a model or any part of a scope.
     """
     given = given_values(flags)
     repeats = folder.repeats() if folder else []
@@ -136,12 +137,12 @@ def resolve(
     from_folder = _reusable(recorded, chosen)
     has_begun = bool(first and first.has_begun())
     if not (resumes and first and has_begun):
-        reused = _ALWAYS_REUSED | ({"legend"} if has_begun else set())
+        reused = _ALWAYS_REUSED | ({*FORM_OF_INPUT} if has_begun else set())
         from_folder = {name: from_folder[name] for name in reused if name in from_folder}
     elif _SCOPE_FLAGS.isdisjoint(given):
         from_folder["instance_ids"] = first.scope() or None
     else:
-        for name in _REUSED_WITH_THE_SCOPE:
+        for name in (*_REUSED_WITH_THE_SCOPE, *_FILTERS):
             from_folder.pop(name, None)
     if resumes and repeats:
         from_folder["repeats"] = len(repeats)

@@ -137,7 +137,7 @@ def labelled_summary(
     `whole_list` has the references of the whole item list.
     """
     labels = info.model_dump(include={"origin", "protocol", "ablation"})
-    if_any = ("warnings", "answered_by", "provider", "left_out")
+    if_any = ("split", "levels", "templates", "warnings", "answered_by", "provider", "left_out")
     labels |= {name: value for name in if_any if (value := getattr(info, name))}
     labels |= figures_of_mode(info.mode, info.views, records, info.judge)
     return summarise(records, info.judge, subgroups, whole_list).model_copy(update=labels)

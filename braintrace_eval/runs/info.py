@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from braintrace_eval import __version__
-from braintrace_eval.config.choices import INSPECT_BACKEND, PAPER_JUDGE, ModeName
+from braintrace_eval.config.choices import IMAGE_CAP, INSPECT_BACKEND, PAPER_JUDGE, ModeName
 from braintrace_eval.config.settings import MODEL, RULES, RunConfig, Settings, settings_in
 from braintrace_eval.core.errors import InputError, that_apply
 from braintrace_eval.evidence import Condition
 from braintrace_eval.evidence.ablations import ROTATED, TWIN_NAMES
 from braintrace_eval.items import ItemList, load_items
-from braintrace_eval.items.item_list import Origin
+from braintrace_eval.items.filters import QuestionFilter
+from braintrace_eval.items.item_list import TEST, Origin, in_split
 from braintrace_eval.models import Decoding, Endpoint, Identity
 from braintrace_eval.models.decoding import ignores_temperature
 from braintrace_eval.models.endpoint import PROVIDERS
@@ -27,6 +28,8 @@ from braintrace_eval.scoring import SCORER_VERSION, Judge, Record
 from braintrace_eval.scoring.judge.trial import JudgeTrial
 
 HUMAN = "human"  # the model and the backend of a reader's run
+# These settings follow from the fields `inline_labels` and `deep_stacks`, which earlier runs lack.
+FORM_OF_INPUT = ("legend", "shallow_stacks")
 
 _IMAGES_UNCONFIRMED = (
     "Neither the server's token counts nor a test showed that the images reach the model, so the "
@@ -54,7 +57,7 @@ def _further_settings(config: RunConfig) -> dict[str, Any]:
 
     Paths that exist on this machine are made absolute.
     """
-    have_fields = RunInfo.model_fields.keys() | Decoding.model_fields.keys() | {"legend"}
+    have_fields = RunInfo.model_fields.keys() | Decoding.model_fields.keys() | {*FORM_OF_INPUT}
     names = {name for name, rules in RULES.items() if rules.recorded} - have_fields
     values = config.model_dump(mode="json", include=names, exclude_none=True)
     paths = {name: _absolute_if_local(value) for name, value in values.items() if RULES[name].path}
@@ -91,6 +94,11 @@ class RunInfo(Condition):
     judge_trial: JudgeTrial | None = None
     images_uncounted: bool = False  # nothing showed that the images reach the model
     left_out: dict[str, int] = {}  # counts of instances that these settings cannot ask, by cause
+    split: str | None = None  # None for the test split
+    levels: tuple[str, ...] = ()
+    templates: tuple[str, ...] = ()
+    series: str | None = None  # the checkpoint series, if a training callback made the run
+    step: int | None = None  # the training step in that series
     sample: int | None = None
     seed: int = 0
     answered_only: bool = False
@@ -106,11 +114,14 @@ class RunInfo(Condition):
 
         `more` has the fields that describe the model and its answers.
         """
-        fields = config.model_dump(include={"name", "sample", "seed", "volumes", "mode"})
+        fields = config.model_dump(
+            include={"name", "levels", "templates", "sample", "seed", "volumes", "mode"}
+        )
         return cls(
             **condition.model_dump(include=set(Condition.model_fields)),
             origin=items.origin,
             items_version=items.version,
+            split=None if items.split == TEST else items.split,
             views=config.view_limit,
             judge=judge.name,
             judge_prompt_sha256=judge.prompt_hash,
@@ -126,6 +137,8 @@ class RunInfo(Condition):
         stored = dict(self) | dict(self.decoding or {})
         del stored["judge"]  # this field is only the judge's label
         stored |= self.settings | {"legend": not self.inline_labels}
+        is_raised = self.image_cap != "unknown" and self.image_cap > IMAGE_CAP
+        stored["shallow_stacks"] = is_raised and not self.deep_stacks
         judge = stored.get("judge", "")
         if os.path.isabs(judge) and not os.path.exists(judge):
             stored["judge"] = self.judge  # its verdicts can be reused without its weights
@@ -216,6 +229,15 @@ class RunInfo(Condition):
         return named.get(self.mode)
 
     @property
+    def question_filter(self) -> QuestionFilter:
+        return QuestionFilter(self.levels, self.templates)
+
+    @property
+    def scope_labels(self) -> list[str]:
+        """The words that mark a result which is not on all questions of the test split."""
+        return that_apply([self.split and f"{self.split} split", self.question_filter.label])
+
+    @property
     def has_legend(self) -> bool:
         """Whether a model got all images under protocol `corrected` before their labels."""
         return self.protocol == "corrected" and not (self.inline_labels or self.is_human)
@@ -251,6 +273,7 @@ class RunInfo(Condition):
     def item_list(self, settings: Settings) -> ItemList:
         """Load the item list that the settings name, and raise if the run used a different list."""
         items = load_items(settings.items, settings.show_columns)
+        items = in_split(items, settings.split, settings.show_columns)
         if items.sha256 != self.items_sha256:
             raise InputError(
                 f"This run was made on another item list than {items.path}. Check --items."

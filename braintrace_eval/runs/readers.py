@@ -39,6 +39,7 @@ class ReadingCondition(BaseModel):
     image_cap: int
     system_prompt_sha256: str
     show_columns: tuple[str, ...]
+    deep_stacks: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class ReadingHeader(BaseModel):

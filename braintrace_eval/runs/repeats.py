@@ -1,4 +1,4 @@
-"""This module pools repeats, which are sibling run folders of one model, into one run."""
+"""This module loads a run, pools its repeats into one run, and filters its questions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from braintrace_eval.analysis.results import Summary
 from braintrace_eval.analysis.summary import changes_between_repeats
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
+from braintrace_eval.items.filters import QuestionFilter
 from braintrace_eval.runs import comparable
 from braintrace_eval.runs.folder import SUMMARY, Run, RunFolder, labelled_summary
 from braintrace_eval.runs.info import DECIDES_VERDICTS, RunInfo
@@ -76,12 +77,16 @@ def _merge_repeats(path: Path, repeats: Sequence[Run], summary: Summary) -> Run:
     return Run(path, info, records, summary, first.subgroups, outstanding, repeats)
 
 
+def _of_repeats(summary: Summary, records: Sequence[Record], repeats: int) -> Summary:
+    changes = changes_between_repeats(records, summary.judge)
+    return summary.model_copy(update={"repeats": repeats, "changes": changes})
+
+
 def pool(path: Path, repeats: Sequence[Run], whole_list: Sequence[Reference]) -> Run:
     """Merge repeats into one run, write their joint summary, and return the merged run."""
     run = _merge_repeats(path, repeats, repeats[0].summary)
     summary = labelled_summary(run.info, run.records, as_dimensions(run.subgroups), whole_list)
-    changes = changes_between_repeats(run.records, run.info.judge)
-    summary = summary.model_copy(update={"repeats": len(repeats), "changes": changes})
+    summary = _of_repeats(summary, run.records, len(repeats))
     write_json(path / SUMMARY, summary.as_json())
     return replace(run, summary=summary)
 
@@ -101,3 +106,19 @@ def load_run(path: Path | str, lighten: Callable[[Record], Record] = lambda reco
             f"`braintrace score {folder.path}`."
         )
     return _merge_repeats(folder.path, [each.load(lighten) for each in repeats], summary)
+
+
+def filtered(run: Run, wanted: QuestionFilter) -> Run:
+    """Return a run with only the questions that a filter keeps, scored and labelled as such."""
+    records = [record for record in run.records if wanted.keeps(record.reference)]
+    if not records:
+        raise InputError(f"{run.path} has none of the selected questions.")
+    # A question passes both filters, so the templates that remain describe the two together.
+    has_own = run.info.question_filter.label and run.info.question_filter != wanted
+    both = QuestionFilter((), tuple(sorted({r.reference.template for r in records})))
+    info = run.info.model_copy(update=(both if has_own else wanted)._asdict())
+    whole = [record.reference for record in run.first.records]
+    summary = labelled_summary(info, records, as_dimensions(run.subgroups), whole)
+    summary = _of_repeats(summary, records, len(run.repeats)) if run.repeats else summary
+    repeats = [filtered(each, wanted) for each in run.repeats]
+    return replace(run, info=info, records=records, summary=summary, repeats=repeats)

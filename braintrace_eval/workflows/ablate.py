@@ -209,12 +209,12 @@ def ablate(
     ids = ids or [record.id for record in eligible]
     folder = stage.jobs[0].folder.path.parent
     drawn = set(ids)
-    records = {"full": [record for record in eligible if record.id in drawn]}
+    runs = {"full": replace(run, records=[record for record in eligible if record.id in drawn])}
     full, tests = [outcome(record, record.correct) for record in eligible], {}
     tables = []
     for name, job in jobs.items():
         asked = ask_about(job, ids, context)
-        records[name] = asked.records
+        runs[name] = asked
         tables += tables_of_orders(asked.summary)
         test = paired(full, [outcome(r, r.correct) for r in one_for_each_item(asked.records)])
         assert test
@@ -228,7 +228,7 @@ def ablate(
             ci95=test.ci95,
             p=test.p,
             n=test.n,
-            no_evidence=sum(record.status == "no_evidence" for record in records[name]),
+            no_evidence=sum(record.status == "no_evidence" for record in runs[name].records),
             p_holm=adjusted[name],
         )
         for name, test in tests.items()
@@ -239,6 +239,6 @@ def ablate(
     write_json(folder / "ablations.json", stored.as_json())
     table = naming_who_answered(run, _table(stored))
     notes = that_apply([matched and _MATCHED, f"Runs and scores: {folder}"])
-    result = AblationResult(stored.as_json(), records, [table, *tables], notes)
+    result = AblationResult(stored.as_json(), runs, [table, *tables], notes)
     result.drops = drops
     return result

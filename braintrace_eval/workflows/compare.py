@@ -1,14 +1,17 @@
 """`braintrace compare` turns run folders into a paper's tables and figures, and a web page."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from braintrace_eval.analysis.figures import one_for_each_item
+from braintrace_eval.config.settings import Settings
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.items import Reference
+from braintrace_eval.items.filters import QuestionFilter
 from braintrace_eval.report.comparison import Comparison, Labels
 from braintrace_eval.report.comparison_page import (
     DIFFERING,
@@ -29,6 +32,7 @@ from braintrace_eval.report.publication.tables import Publication, as_publicatio
 from braintrace_eval.runs import comparable, load_run
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.readers import FOR_REVIEW, write_for_review
+from braintrace_eval.runs.repeats import filtered
 from braintrace_eval.runs.subgroups import as_dimensions
 from braintrace_eval.scoring import Audit, Record
 from braintrace_eval.workflows.report import inputs_of
@@ -77,7 +81,12 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
 
 
 def load_comparison(
-    paths: Sequence[Path], baseline: Path | None, labels: Sequence[Labels] = (), *, shareable: bool
+    paths: Sequence[Path],
+    baseline: Path | None,
+    labels: Sequence[Labels] = (),
+    wanted: QuestionFilter | None = None,
+    *,
+    shareable: bool,
 ) -> Comparison:
     """Load run folders and return their comparison.
 
@@ -85,6 +94,9 @@ def load_comparison(
     """
     lighten = _lightener(with_judges_words=len(paths) <= MAX_RUNS_IN_FULL)
     runs = [load_run(path, lighten) for path in paths]
+    if wanted and wanted.label:
+        wanted.check([record.reference for run in runs for record in run.records])
+        runs = [filtered(run, wanted) for run in runs]
     against = runs[paths.index(baseline)] if baseline else None
     return Comparison(runs, against, labels, shareable=shareable)
 
@@ -171,23 +183,36 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
     write_comparison_page(out / PAGE, comparison, shown, readers, captions, failures)
 
 
+def _checkpoints_in(folder: Path) -> list[Path]:
+    """Return the run folders that the training callback has left in a folder, in order of step."""
+    runs = (path.parent for path in folder.glob("step-*/run.json"))
+    return sorted(runs, key=lambda path: (len(path.name), path.name))
+
+
 def compare(
     paths: Sequence[Path],
     baseline: Path | None,
     out: Path | None,
-    graded: Sequence[Path] = (),
+    graded: Sequence[Path],
+    flags: Mapping[str, Any],
     *,
     shareable: bool,
 ) -> Comparison:
     """Return the comparison of two or more run folders, and write it to `out` if that is given.
 
     `baseline` is the run to test the others against. `graded` names clinicians' grading sheets.
+    `flags` may name the `levels` and `templates` to compare on.
     """
+    paths = [each for path in paths for each in _checkpoints_in(path) or [path]]
     if baseline:  # it goes first, whether or not it is also among the others
         paths = [baseline, *(path for path in paths if path.resolve() != baseline.resolve())]
     if len(paths) < 2:
         raise InputError("Give two or more run folders.")
-    comparison = load_comparison(paths, baseline, shareable=shareable)
+    named = Settings.validated(
+        {name: flags[name] for name in QuestionFilter._fields if flags.get(name)}
+    )
+    wanted = QuestionFilter(named.levels, named.templates)
+    comparison = load_comparison(paths, baseline, wanted=wanted, shareable=shareable)
     if not comparison.tests:
         raise InputError("These runs have no finished instances in common for any score.")
     if out:

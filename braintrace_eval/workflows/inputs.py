@@ -13,8 +13,8 @@ from braintrace_eval.evidence.prompts import caption
 from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, WITH_LEGEND, authors
 from braintrace_eval.exports.folder import ExportFolder
 from braintrace_eval.imaging.contact_sheet import contact_sheet
-from braintrace_eval.items import CONFIGS, Config, ItemList, Question, load_items
-from braintrace_eval.items.item_list import credit_for
+from braintrace_eval.items import CONFIGS, Config, ItemList, Question
+from braintrace_eval.items.item_list import TEST, TRAIN, credit_for, in_split
 from braintrace_eval.report.reading_page import write_reading
 from braintrace_eval.runs.readers import ReadingCondition
 from braintrace_eval.storage.files import write_atomically
@@ -80,14 +80,14 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
 
 
 def _training_items(items: ItemList, settings: Settings) -> ItemList:
-    """Return the train split of an item list, and raise if it has none or is the released list."""
+    """Return a list's train split, or the validation split if it is that. Refuse test items."""
     if items.origin == "released":
         raise InputError(f"The released items {_NOT_FOR_TRAINING}")
-    if items.split != "train" and items.training_file:
-        items = load_items(str(items.training_file), settings.show_columns)
-    if items.split != "train":
+    if items.split != TEST and settings.split in (None, items.split):
+        return items
+    if TRAIN not in items.split_files:
         raise InputError(f"{items.path} has no train split. Its test items {_NOT_FOR_TRAINING}")
-    return items
+    return in_split(items, TRAIN, settings.show_columns)
 
 
 def open_export(
@@ -95,7 +95,6 @@ def open_export(
     configs: Sequence[Config],
     out: Path,
     format_: str | None,
-    split: str | None = None,
     *,
     references: bool = False,
 ) -> ExportFolder:
@@ -103,17 +102,16 @@ def open_export(
 
     Raise `InputError` if the format, the split or the folder is unsuitable.
     """
-    format_ = format_ or (FOR_TRAINING if split == "train" else "datasets")
+    split = settings.split
+    format_ = format_ or (FOR_TRAINING if split == TRAIN else "datasets")
     if format_ not in FORMATS:
         raise InputError(f"Unknown --format {format_!r}. Choose {', '.join(FORMATS)}.")
-    if split not in (None, "train", "test"):
-        raise InputError(f"Unknown --split {split!r}. Choose train or test.")
-    if (format_, split) == (FOR_TRAINING, "test"):
+    if (format_, split) == (FOR_TRAINING, TEST):
         raise InputError(f"Test items {_NOT_FOR_TRAINING}")
     if format_ == AUTHORS and references:
         raise InputError("The authors' layout holds no references: their tools read the item list.")
-    items = open_items(settings)
-    if split == "train" or format_ == FOR_TRAINING:
+    items = open_items(settings.replace(split=None) if split == TRAIN else settings)
+    if split == TRAIN or format_ == FOR_TRAINING:
         items = _training_items(items, settings)
     legend = settings.legend or format_ in WITH_LEGEND
     selection = Selection.of(

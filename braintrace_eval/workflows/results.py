@@ -8,14 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 from braintrace_eval.analysis.figures import HEADLINE
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.formats import Cell, Table, p_value, points, run_name, span
+from braintrace_eval.report.formats import (
+    Cell,
+    Table,
+    as_text,
+    p_value,
+    points,
+    printable,
+    run_name,
+    span,
+)
 from braintrace_eval.report.headline import notes_on_run, tables_of_run
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.publication.readers import readers_results
 from braintrace_eval.report.publication.results import main_table
 from braintrace_eval.report.publication.tables import ResultsCell, ResultsTable
+from braintrace_eval.report.verdicts import reasons_in_words
 from braintrace_eval.runs import Run
 from braintrace_eval.scoring import Record
+from braintrace_eval.workflows.instance_view import InstanceView
 
 if TYPE_CHECKING:
     import pandas
@@ -23,7 +34,7 @@ if TYPE_CHECKING:
 _MAX_TESTS_SHOWN = 18
 
 
-def _row(run: str, record: Record) -> dict[str, Any]:
+def _row(run: str, record: Record, judge: str) -> dict[str, Any]:
     reference = record.reference
     return {
         "run": run,
@@ -34,12 +45,16 @@ def _row(run: str, record: Record) -> dict[str, Any]:
         "level": reference.level,
         "step": reference.step_id,
         "patient": reference.patient_id,
+        "question": reference.question,
+        "options": list(reference.options),
+        "reference": reference.answer_text,
         "status": record.status,
         "answer": record.prediction,
         "parsed_choice": record.parsed_choice,
         "right_option": reference.gt_value,
         "verdict": record.correct,
         "exact_match": record.exact_match,
+        "reasons": reasons_in_words(record, judge),
         **({} if record.seconds is None else {"seconds": record.seconds}),
     }
 
@@ -47,18 +62,18 @@ def _row(run: str, record: Record) -> dict[str, Any]:
 class InstanceResults(dict[str, Any]):
     """This is a dict of scores that also keeps each run's records.
 
-    A notebook displays it as tables and notes.
+    A notebook and `print` display it as tables and notes.
     """
 
     def __init__(
         self,
         content: Mapping[str, Any],
-        records: Mapping[str, Sequence[Record]],
+        runs: Mapping[str, Run],
         tables: Sequence[Table],
         notes: Sequence[str],
     ) -> None:
         super().__init__(content)
-        self._records, self.tables, self.notes = records, tables, notes
+        self._runs, self.tables, self.notes = runs, tables, notes
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a DataFrame with one row for each instance of each run.
@@ -67,8 +82,20 @@ class InstanceResults(dict[str, Any]):
         """
         import pandas
 
-        rows = [_row(run, record) for run, own in self._records.items() for record in own]
+        rows = [
+            _row(name, r, run.info.judge) for name, run in self._runs.items() for r in run.records
+        ]
         return pandas.DataFrame(rows).astype({"verdict": "boolean", "exact_match": "boolean"})
+
+    def show(self, id: str) -> InstanceView:
+        """Return one instance with its images, its reference and each run's answer and verdict.
+
+        A notebook displays the returned value. `id` is a value of the column `id` of `to_pandas()`.
+        """
+        return InstanceView(id, self._runs)
+
+    def __repr__(self) -> str:
+        return printable("\n".join([*map(as_text, self.tables), *self.notes]).lstrip("\n"))
 
     def _repr_html_(self) -> str:
         return "".join(fill_template("notebook.html", tables=self.tables, notes=self.notes))
@@ -81,8 +108,9 @@ class RunResult(InstanceResults):
     """
 
     def __init__(self, run: Run) -> None:
-        records = {run_name(run): run.records}
-        super().__init__(run.summary.as_json(), records, tables_of_run(run), notes_on_run(run))
+        super().__init__(
+            run.summary.as_json(), {run_name(run): run}, tables_of_run(run), notes_on_run(run)
+        )
         self.path, self.summary, self.headline = run.path, run.summary, run.summary.headline
 
     def __fspath__(self) -> str:
@@ -147,6 +175,6 @@ class ComparisonResult(InstanceResults):
         ]
         super().__init__(
             {"differences": differences, "ranks": self.ranks, "notes": comparison.notes},
-            {name: run.records for name, run in comparison.runs.items()},
+            comparison.runs,
             *_tables_and_notes(comparison),
         )

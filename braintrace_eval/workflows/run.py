@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from braintrace_eval.config.choices import FUNCTION_BACKEND
 from braintrace_eval.config.settings import RunConfig
@@ -46,6 +47,7 @@ class JobContext:
     items: ItemList | None = None  # if the item list is loaded already
     limit: Limit | None = None  # if the cost limit covers several run folders
     writes_report: bool = False
+    about: Mapping[str, Any] = field(default_factory=dict)  # more fields of run.json
     # The models of a study file share servers. `turn` waits until a job may use its server, and
     # `rival_of` returns the other model, if any, that a served model name belongs to.
     turn: Callable[[Job], AbstractContextManager[object]] = nullcontext
@@ -105,7 +107,7 @@ def execute_job(job: Job, context: JobContext) -> Run:
     evidence, questions = selection.evidence, selection.questions
     references = {reference.id: reference for _, reference, _ in selection.instances}
     groups = subgroups(config.metadata, list(references.values())) if config.metadata else {}
-    work = Work.asking(selection, config, function_sha256=context.function_sha256)
+    work = Work.asking(selection, config, function_sha256=context.function_sha256, **context.about)
     followed = job.follows.info() if job.follows else None
 
     with Session.open(folder, replace(work, limit=context.limit)) as session:
@@ -204,7 +206,7 @@ def function_of(config: RunConfig, context: JobContext) -> ModelFunction | None:
 def _open_model(config: RunConfig, context: JobContext, selection: Selection, mode: Mode) -> Model:
     """Return a run's model, ready to ask, or raise if a request has too many images for it."""
     if function := function_of(config, context):
-        return FunctionModel(function, config.concurrency)
+        return FunctionModel(function, config.concurrency, config.batch_size)
     model = open_model(config, config)
     if model.remote_destination:
         selection.require_defaced(model.remote_destination)

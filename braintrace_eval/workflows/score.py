@@ -55,6 +55,8 @@ _ABOUT_THE_ANSWERS = (
     "function_sha256",
     "weights_sha256",
     "left_out",
+    "series",
+    "step",
 )
 
 
@@ -114,6 +116,7 @@ def _condition(
             )
     added = {name: value for name, value in declared.items() if getattr(known, name) == "unknown"}
     form = {"inline_labels": settings.inline_labels} if "protocol" in added else {}
+    form |= {"deep_stacks": settings.deep_stacks} if "image_cap" in added else {}
     return known.model_copy(update=added | form), list(added)
 
 

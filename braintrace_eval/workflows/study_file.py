@@ -43,7 +43,7 @@ _MODEL_KEYS = {*offered_by("study"), *_Extras.model_fields, "judges", "out"} - {
 _TOP_LEVEL_KEYS = _STUDY_KEYS | _MODEL_KEYS - {"name", "step"}
 _FIELDS = RunConfig.model_fields | _Extras.model_fields
 _SWITCHES = {"shareable", *(name for name, field in _FIELDS.items() if field.annotation is bool)}
-_LISTS = ("config", "show_columns", "ablations", "graded", "readers")
+_LISTS = ("config", "levels", "templates", "show_columns", "ablations", "graded", "readers")
 _PATHS = ("out", "graded", "readers", *(name for name, rules in RULES.items() if rules.path))
 # This maps each setting that names an API key's variable to the settings that choose its server.
 _ADDRESS_OF_KEY = {

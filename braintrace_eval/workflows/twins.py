@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from braintrace_eval.analysis.pairs import figures_of_twins, looking, pairs_of
@@ -127,12 +128,12 @@ def ask_twins(
     }
 
     pairs, reasons, drawn = {}, {}, set(ids)
-    records = {"original": [record for record in run.records if record.id in drawn]}
+    runs = {"original": replace(run, records=[r for r in run.records if r.id in drawn])}
     for name, (taken, left_out) in chosen.items():
         asked = [twin.question.id for twin in taken]
-        records[name] = ask_about(jobs[name], asked, context).records if taken else []
-        pairs[name] = pairs_of(run.records, records[name])
-        unanswered = [_NO_REPLY[r.status] for r in records[name] if r.status in _NO_REPLY]
+        runs[name] = ask_about(jobs[name], asked, context) if taken else replace(run, records=[])
+        pairs[name] = pairs_of(run.records, records := runs[name].records)
+        unanswered = [_NO_REPLY[r.status] for r in records if r.status in _NO_REPLY]
         reasons[name] = dict(Counter([*left_out.values(), *unanswered]).most_common())
     figures = figures_of_twins(pairs, reasons)
     content = stored.TwinsFile(format_version=2, seed=seed, twins=figures).as_json()
@@ -146,7 +147,7 @@ def ask_twins(
     for name, each in figures.items():
         notes += [f"No {name} twin, {count:,}: {why}" for why, count in each.left_out.items()]
     notes.append(f"{listing} lists every item. The pairs are in {run.path / REPORT}.")
-    result = AblationResult(content, records, [table], notes)
+    result = AblationResult(content, runs, [table], notes)
     result.twins = figures
     return result
 

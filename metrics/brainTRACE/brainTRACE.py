@@ -16,6 +16,7 @@ Args:
 Returns:
     A dict of the headline scores that apply to these rows, as fractions from 0 to 1. It also has
     `n`, the number of instances, and `partial`, which is true if the rows are only part of a track.
+    If the rows are from a train or validation split, `split` names it.
 """
 
 

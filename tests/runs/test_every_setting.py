@@ -4,6 +4,7 @@ import inspect
 import json
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from typer.main import get_command
 
@@ -32,6 +33,11 @@ VALUES = {
     "items": ("items", "other/items", {}),
     "scans": ("mr", "other/mr", {}),
     "cache": ("cache", "other", {}),
+    "split": ("train", "validation", {}),
+    "levels": (["L3"], ["L3", "L5"], {}),
+    "templates": (["L3.1"], ["L3.1", "L3.6"], {}),
+    "shallow_stacks": (True, None, {"image_cap": 20}),
+    "batch_size": (2, 3, {"backend": "function"}),
     "workers": (3, 5, {}),
     "sample": (2, 3, {}),
     "seed": (7, 8, {}),
@@ -96,6 +102,11 @@ def files(world, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "never sent")
     world.fill()
     World(world.root / "other").fill([*standard_rows(), closed("one_more")])
+    table = pq.read_table(world.items / "data/test.parquet")
+    for split in ("test", "train", "validation"):
+        about = json.dumps({"format_version": 4, "synthetic": True, "split": split})
+        marked = table.replace_schema_metadata({"braintrace": about})
+        pq.write_table(marked, world.items / f"data/{split}.parquet")
     world.cache.mkdir(exist_ok=True)
     Path("one.txt").write_text("One {question} {reference_answer} {answer}")
     Path("two.txt").write_text("Two {question} {reference_answer} {answer}")

@@ -1,6 +1,6 @@
 """Small real models. They show that the plumbing works, and nothing about any judge's quality.
 
-Opt in with REAL_MODELS=1, where the extra `[hf]`, `trl` and `transformers[serving]` are installed.
+Opt in with REAL_MODELS=1, where the extra `[hf]` and `transformers[serving]` are installed.
 """
 
 import json
@@ -15,22 +15,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import BRAINTRACE, environment, python
+from tests.support.commands import BRAINTRACE, environment
 from tests.support.data import read_jsonl, summary
+from tests.support.models import download
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("REAL_MODELS"), reason="opt in with REAL_MODELS=1"
 )
-
-
-def download(name):
-    arguments = f"'HuggingFaceTB/{name}', ignore_patterns=['onnx/*', 'runs/*']"
-    code = f"import huggingface_hub; print(huggingface_hub.snapshot_download({arguments}))"
-    return Path(
-        python(
-            "-c", code, env={"HF_HOME": os.environ["REAL_HF_HOME"], "HF_HUB_OFFLINE": 0}
-        ).stdout.strip()
-    )
 
 
 @pytest.fixture(scope="module")
@@ -174,29 +165,3 @@ def test_a_model_and_a_judge_in_this_process_need_no_network(sample, smolvlm, tm
     judged = [r for r in read_jsonl(tmp_path / "run/records.jsonl") if r["reference"]["rubric"]]
     assert len(judged) == 16 and all(record["audit"]["findings"] for record in judged)
     assert (tmp_path / "run/report.html").exists()
-
-
-def test_trl_trains_smolvlm_on_the_train_split(demo, smolvlm, braintrace, tmp_path):
-    import datasets
-    import trl
-
-    import brainTRACE
-
-    places = ["--scans", demo.root / "cohort/scans.csv", "--cache", tmp_path / "cache"]
-    braintrace("build", *places, "--train-share", 0.5, "--out", tmp_path / "items")
-    narrowly = ["--config", "broad", "--image-cap", 2, "--out", tmp_path / "train"]
-    braintrace("export", *places, "--items", tmp_path / "items", "--split", "train", *narrowly)
-    rows = datasets.load_dataset(str(tmp_path / "train"), split="train")
-    rows = rows.select([next(n for n, id_ in enumerate(rows["id"]) if "L3_1" in id_)] * 2)
-    brief = {"output_dir": str(tmp_path), "use_cpu": True, "bf16": False, "logging_steps": 1}
-    brief |= {"save_strategy": "no", "report_to": "none", "per_device_train_batch_size": 2}
-    tuning = trl.SFTConfig(**brief, max_steps=3, max_length=None, learning_rate=5e-5)
-    trainer = trl.SFTTrainer(str(smolvlm), tuning, train_dataset=rows)
-    trainer.train()
-    losses = [step["loss"] for step in trainer.state.log_history if "loss" in step]
-    print("SFT losses:", losses)
-    assert losses[-1] < losses[0]
-    rewarding = trl.GRPOConfig(**brief, max_steps=1, num_generations=2, max_completion_length=8)
-    trainer = trl.GRPOTrainer(str(smolvlm), brainTRACE.reward, rewarding, train_dataset=rows)
-    trainer.train()
-    assert 0 <= trainer.state.log_history[0]["rewards/reward/mean"] <= 1

@@ -282,7 +282,17 @@ def test_a_function_gets_prompts_pixels_and_a_volume_and_its_errors_are_pending(
         brainTRACE.run(model, **settings)["headline"]["closed_3d"]["value"] == 1 and len(seen) == 4
     )
     assert (
-        set(vars(seen[0])) == {"system_prompt", "prompt", "images", "volume"}
+        set(vars(seen[0]))
+        == {
+            "system_prompt",
+            "prompt",
+            "images",
+            "volume",
+            "options",
+            "image_labels",
+            "history",
+            "can_view",
+        }
         and not seen[0].images[0].filename
     )
     assert {given.volume.shape for given in seen} == {(2, n, 128, 128, 64) for n in (1, 2)}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.patient_scans import PatientScans
 from braintrace_eval.construct.quality import instances_of
-from braintrace_eval.construct.slice_selection import offsets_from_middle, slice_stride
+from braintrace_eval.construct.slice_selection import offsets_from_middle
 from braintrace_eval.evidence import Evidence
 from braintrace_eval.evidence.presentation import Plan, Presentation
 from braintrace_eval.evidence.prompts import series_caption
@@ -93,7 +93,7 @@ def _context_slices(sent: Sequence[View], grid: Grid) -> list[Cut]:
         return [spread._replace(step=step) for step in range(1, _MIN_SLICES + 1)]
     middle = upright_position(sent[len(sent) // 2].cut, grid, axis) or 0
     near = (
-        middle + offset * slice_stride(grid, axis) for offset in offsets_from_middle(_MIN_SLICES)
+        middle + offset * grid.slice_stride(axis) for offset in offsets_from_middle(_MIN_SLICES)
     )
     return [
         first._replace(through=grid.middle_of_slice(position, axis))

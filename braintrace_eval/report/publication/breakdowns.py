@@ -161,11 +161,12 @@ def _mean_of_models(
 def by_group(comparison: Comparison) -> Publication:
     """Build a comparison's table of mean scores for each group of models that a study file names.
 
-    The result is empty if no run has a group.
+    A checkpoint series counts as one model, its last checkpoint. The result is empty if no run has
+    a group.
     """
     members = defaultdict(list)
     for run, labels in comparison.labels.items():
-        if labels.group:
+        if labels.group and run in comparison.finished:
             members[labels.group].append(run)
     if not members:
         return Publication("by-group", [], [])

@@ -59,7 +59,13 @@ def by_item(questions: Iterable[Question], presented: Mapping[str, Presentation]
 
 def opening(shown: Presentation) -> tuple[Message, Message]:
     """Return the system message and the user message, with images, for an instance's input."""
-    user = Message("user", shown.prompt, tuple(shown.images), labels=shown.labels)
+    user = Message(
+        "user",
+        shown.prompt,
+        tuple(shown.images),
+        labels=shown.image_labels,
+        is_inline=shown.is_inline,
+    )
     return Message("system", shown.system_prompt), user
 
 

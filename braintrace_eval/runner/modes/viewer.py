@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.evidence import Evidence, Presentation
-from braintrace_eval.evidence.prompts import caption, label
+from braintrace_eval.evidence.prompts import caption, labels_of
 from braintrace_eval.evidence.viewer.tool import TOOL, BadCallError, Viewable, view_asked_for
 from braintrace_eval.evidence.viewer.volumes import UnviewableError, ViewerVolumes
 from braintrace_eval.evidence.views import View
@@ -72,7 +72,6 @@ class ViewerMode(Mode):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._volumes = ViewerVolumes(evidence)
-        self._inline_labels = evidence.settings.inline_labels
 
     def _turn(
         self, id_: str, shown: Presentation, offered: Viewable, earlier: Sequence[Reply]
@@ -93,15 +92,16 @@ class ViewerMode(Mode):
                 ]
             views = [viewer_call.view for viewer_call in turn_calls if viewer_call.view]
             images = tuple(map(self._volumes.image, views))
-            labelled = enumerate(views if self._inline_labels else (), used + 1)
-            labels = tuple(label(number, view) for number, view in labelled)
+            labels = labels_of(views, used, None)
             used += len(images)
             must_answer = used == offered.limit or number >= offered.limit + _SPARE_TURNS
             told += must_answer
             words = _ANSWER_NOW if must_answer else f"Views left: {offered.limit - used}."
             if is_unreadable:
                 words = f"{turn_calls[0].result} {words}"
-            messages.append(Message("user", words, images, labels=labels))
+            messages.append(
+                Message("user", words, images, labels=labels, is_inline=shown.is_inline)
+            )
         return Turn(
             id_,
             tuple(messages),
