@@ -34,9 +34,9 @@ def _show_exclusions(built: BuildResult) -> None:
             say("  " + in_users_names(some(named, 10, "\n  "), built.users_names))
         if reason == CONFLICT:
             say(
-                "  To resolve a conflict, a reviewer must decide again. Two sheets that were "
-                "typed, or saved on different computers, count as one reviewer's only if both "
-                "have the same full name."
+                "  A rejection holds until it is withdrawn, even if its reviewer accepts the item "
+                "later. Withdraw it on the new review page. In a typed sheet, change it to "
+                "`undecided` and give the same file again."
             )
 
 

@@ -19,6 +19,7 @@ from braintrace_eval.construct.load_cohort import load_cohort
 from braintrace_eval.construct.options import BuildOptions
 from braintrace_eval.construct.quality import instances_of
 from braintrace_eval.construct.review.decisions import Decisions, ReviewerPair, check_against_items
+from braintrace_eval.construct.review.entries import entries_in
 from braintrace_eval.construct.review.folder import ReviewSheets
 from braintrace_eval.construct.review.history import ReviewHistory
 from braintrace_eval.construct.review.page import PAGE, excluded_for_page, write_page
@@ -69,7 +70,7 @@ def _build(folder: BuildFolder, options: BuildOptions, settings: Settings) -> Bu
     steps = {row["item_id"]: [each.reference for each in instances_of(row)] for row in rows}
     check_against_items(sheets.current, steps, history.items)
     history.add(rows)
-    decisions = Decisions.of(sheets.all).carried_over(history.items)
+    decisions = Decisions(entries_in(sheets.all), history.items)
     sheets.remember()
     sheets.write_blank(steps)
     review_exclusions = {

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from braintrace_eval.analysis.comparison import (
     RankRange,
-    Standing,
     Totals,
     significant_leads,
     standings,
@@ -40,6 +39,9 @@ class RankedScore(Score):
     rivals: int = 0
     significantly_worse: int = 0  # how many rivals are significantly worse
     significantly_better: int = 0
+    # These two are only for the page.
+    tied_with: list[str] = Field([], exclude=True)  # the rivals without a significant difference
+    why_unranked: str | None = Field(None, exclude=True)
 
     @property
     def places(self) -> RankRange:
@@ -104,23 +106,31 @@ def _judge_group(entry: VerifiedEntry) -> str | None:
     return prompt and " ".join([judge, prompt, *substitutes])
 
 
-def _standings(members: Sequence[VerifiedEntry]) -> list[dict[str, Standing]]:
-    """Return, for each entry of a board, its standing among its rivals on each score.
+def _ranked_scores(members: Sequence[VerifiedEntry]) -> list[dict[str, RankedScore]]:
+    """Return, for each entry of a board, its scores with their ranks among its rivals.
 
-    A judged score is ranked only among entries with the same judge and prompt. A score on which an
-    entry cannot be ranked is omitted.
+    A judged score is ranked only among entries with the same judge and prompt.
     """
-    found: list[dict[str, Standing]] = [{} for _ in members]
+    found = [{name: RankedScore(**dict(s)) for name, s in e.scores.items()} for e in members]
     for name, axis in AXES.items():
         pools: dict[str | None, dict[int, Totals]] = defaultdict(dict)
         for position, entry in enumerate(members):
-            is_ranked = not comparable.why_never_ranked(entry.info, judged=axis.judged)
-            if name in entry.patient_totals and is_ranked:
+            obstacle = comparable.why_never_ranked(entry.info, judged=axis.judged)
+            if name in entry.patient_totals and not obstacle:
                 judge = _judge_group(entry) if axis.judged else None
                 pools[judge][position] = entry.patient_totals[name]
+            if score := found[position].get(name):
+                score.why_unranked = obstacle or ("verdicts are pending" if score.pending else None)
         for pool in pools.values():
-            for position, standing in standings(pool, significant_leads(pool)).items():
-                found[position][name] = standing
+            leads = significant_leads(pool)
+            differing = {*leads, *(lead[::-1] for lead in leads)}
+            for position, standing in standings(pool, leads).items():
+                score = found[position][name]
+                score.rank, score.rivals = None if score.pending else standing.rank, standing.rivals
+                score.significantly_better = standing.better
+                score.significantly_worse = standing.worse
+                tied = (at for at in pool if at != position and (at, position) not in differing)
+                score.tied_with = [members[at].manifest.model.name for at in tied]
     return found
 
 
@@ -142,20 +152,8 @@ def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]
     return that_apply(found)
 
 
-def _ranked(score: Score, standing: Standing | None) -> RankedScore:
-    if standing is None:
-        return RankedScore(**dict(score))
-    return RankedScore(
-        **dict(score),
-        rank=None if score.pending else standing.rank,
-        significantly_better=standing.better,
-        rivals=standing.rivals,
-        significantly_worse=standing.worse,
-    )
-
-
 def _board_entry(
-    entry: VerifiedEntry, own: dict[str, Standing], rivals: Sequence[VerifiedEntry]
+    entry: VerifiedEntry, own: dict[str, RankedScore], rivals: Sequence[VerifiedEntry]
 ) -> BoardEntry:
     manifest = entry.manifest
     return BoardEntry(
@@ -170,7 +168,7 @@ def _board_entry(
         rescored=entry.rescored,
         pending=entry.pending,
         caveats=_caveats(entry, rivals),
-        figures={name: _ranked(score, own.get(name)) for name, score in entry.scores.items()},
+        figures=own,
         submitted=entry.submitted,
     )
 
@@ -200,7 +198,7 @@ def boards_of(entries: Sequence[VerifiedEntry]) -> list[Board]:
             **members[0].info.model_dump(include=Condition.model_fields.keys() - {"ablation"}),
             entries=[
                 _board_entry(entry, own, members)
-                for entry, own in zip(members, _standings(members), strict=True)
+                for entry, own in zip(members, _ranked_scores(members), strict=True)
             ],
         )
         for members in groups.values()

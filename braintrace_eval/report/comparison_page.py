@@ -20,7 +20,8 @@ from braintrace_eval.report.explorer import Explorer
 from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.inputs import Gallery, Inputs
 from braintrace_eval.report.pages import fill_template
-from braintrace_eval.report.publication.tables import Publication
+from braintrace_eval.report.publication.files import FOR_A_PAPER
+from braintrace_eval.report.publication.tables import ResultsTable
 from braintrace_eval.report.sharing import LEFT_OUT, may_share_replies
 from braintrace_eval.report.verdicts import REASON_NAMES, in_words, outcome_of, reasons
 from braintrace_eval.runs import Run
@@ -98,14 +99,15 @@ def write_differing(folder: Path, comparison: Comparison) -> None:
     write_table(folder / DIFFERING, header, rows.values())
 
 
-def _report_addresses(page: Path, comparison: Comparison) -> dict[str, str]:
-    """Return the URL of each run's report relative to `page`, where the report exists."""
-    reports = {name: run.first.path.resolve() / REPORT for name, run in comparison.runs.items()}
-    return {
-        name: quote(Path(os.path.relpath(report, page.resolve().parent)).as_posix())
-        for name, report in reports.items()
+def _report_addresses(page: Path, run: Run) -> list[str | None]:
+    """Return the URL, relative to `page`, of the report of each repeat of a run that has one."""
+    reports = [each.path.resolve() / REPORT for each in run.repeats or [run]]
+    return [
+        quote(Path(os.path.relpath(report, page.resolve().parent)).as_posix())
         if report.exists() and report.anchor == page.resolve().anchor
-    }
+        else None
+        for report in reports
+    ]
 
 
 def _in_short(comparison: Comparison, figure: str) -> list[str]:
@@ -135,11 +137,12 @@ def _in_short(comparison: Comparison, figure: str) -> list[str]:
 def write_comparison_page(
     page: Path,
     comparison: Comparison,
-    publications: Sequence[Publication],
-    readers: Publication,
+    tables: Mapping[str, Sequence[ResultsTable]],
+    further: Sequence[str],
     plots: Mapping[str, str],
     failures: str | None,
 ) -> None:
+    """Write a comparison's page. `further` names those files of `tables` that are in tables/."""
     runs = one_answer_each(comparison)
     references, differing = _references(runs)
     items = {reference.item_id for reference in references if reference.id in differing}
@@ -150,15 +153,18 @@ def write_comparison_page(
         runs={name: runs[name] for name in (*first_pair, *runs)},
         is_about_first=False,
         has_checks=len(comparison.runs) <= MAX_RUNS_IN_FULL,
-        reports={} if comparison.shareable else _report_addresses(page, comparison),
+        reports={
+            n: _report_addresses(page, r) for n, r in runs.items() if not comparison.shareable
+        },
     )
     html = fill_template(
         "comparison.html",
         comparison=comparison,
         origin=list_name(next(iter(comparison.runs.values())).info),
         credit=credit_for(comparison.origin),
-        publications=publications,
-        readers=readers,
+        tables=tables,
+        further=further,
+        FOR_A_PAPER=FOR_A_PAPER,
         in_short={a.title: said for f, a in HEADLINE.items() if (said := _in_short(comparison, f))},
         plots=plots,
         failures=failures,

@@ -3,7 +3,7 @@
 Each item has one entry, with a "part" for each of its instances.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +50,7 @@ class Explorer:
     is_about_first: bool = True  # give every verdict of the first run in full
     has_checks: bool = True  # include each line of a judge's audit
     tags: Mapping[str, list[Tag]] = field(default_factory=dict)  # extra tags, by instance id
-    reports: Mapping[str, str] = field(default_factory=dict)  # addresses, by the run's name
+    reports: Mapping[str, Sequence[str | None]] = field(default_factory=dict)  # by run and repeat
     twins: PageTwins = field(default_factory=PageTwins)
 
     def __post_init__(self) -> None:
@@ -73,13 +73,14 @@ class Explorer:
         for position, (judge, record) in enumerate(found):
             if record is None:
                 verdicts.append(None)
-            elif differ or (self.is_about_first and not position):
+                continue
+            if differ or (self.is_about_first and not position):
                 verdict = verdict_for_page(record, judge, shareable=self.shareable)
                 if not self.has_checks:
                     verdict.pop("checks", None)
-                verdicts.append(verdict)
             else:
-                verdicts.append({"outcome": outcome_of(record, judge)})
+                verdict = {"outcome": outcome_of(record, judge)}
+            verdicts.append(verdict | {"repeat": record.repeat} if record.repeat else verdict)
         return verdicts
 
     def _as_text(self, tags: Iterable[Tag]) -> list[str]:
@@ -139,7 +140,7 @@ class Explorer:
         """Return the data that this explorer's script needs in addition to the items."""
         return {
             "runs": list(self.runs),
-            "reports": [self.reports.get(name) for name in self.runs],
+            "reports": [self.reports.get(name, ()) for name in self.runs],
             "isAboutFirst": self.is_about_first,
             "isRadiological": all(run.info.protocol == "corrected" for run in self.runs.values()),
             "notices": {f"images={fault}": text for fault, (_, text) in IMAGE_FAULTS.items()},

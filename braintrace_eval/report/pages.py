@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from braintrace_eval import __version__
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
-from braintrace_eval.core.errors import count
+from braintrace_eval.core.errors import count, some
 from braintrace_eval.evidence.ablations import TWIN_NAMES
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
@@ -95,6 +95,7 @@ def _environment() -> Environment:
         f.__name__: f
         for f in (
             count,
+            some,
             in_address,
             with_code,
             formats.percent,

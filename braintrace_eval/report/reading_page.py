@@ -5,7 +5,7 @@ The page is made from questions alone, so it cannot leak an answer.
 
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,27 @@ from braintrace_eval.evidence import Evidence, Presentation
 from braintrace_eval.evidence.cached_images import pixel_hash
 from braintrace_eval.evidence.prompts import (
     conventions,
-    metadata_lines,
     series_caption,
     slice_caption,
     study_caption,
 )
 from braintrace_eval.items import Question, shuffled
+from braintrace_eval.items.columns import DAYS
 from braintrace_eval.items.taxonomy import ASKS_PLANE
 from braintrace_eval.report.pages import fill_template
 from braintrace_eval.runs.readers import ReadingCondition, ReadingHeader, fingerprint_of
 from braintrace_eval.storage.files import digest, write_atomically
 
 PAGE, IMAGES = "index.html", "images"
+_DETAILS = {"n_shown_tps": "Number of visits", "shown_tp_labels": "Visits"}
+_DETAILS |= dict.fromkeys(DAYS, "Day of each visit")
+
+
+def _details(question: Question) -> Iterator[str]:
+    """Yield the columns of the item list that a model is told, under plain names."""
+    for name, value in question.metadata:
+        plain = name.removeprefix("shown_").replace("_", " ").capitalize()
+        yield f"{_DETAILS.get(name, plain)}: {value}"
 
 
 def _address(image: str) -> str:
@@ -86,7 +95,7 @@ def _instance(question: Question, shown: Presentation, *, has_legend: bool) -> d
         "fingerprint": fingerprint_of(question),
         "question": question.text,
         "options": question.options,
-        "notes": [*metadata_lines(question), *(conventions(shown.plan) if has_legend else ())],
+        "notes": [*_details(question), *(conventions(shown.plan) if has_legend else ())],
         **(_as_labelled_stacks(question, shown) if has_legend else _as_unlabelled_stack(shown)),
     }
 

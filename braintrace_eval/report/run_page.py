@@ -1,6 +1,6 @@
 """This module writes the HTML report of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from braintrace_eval.report.pages import fill_template
 from braintrace_eval.report.paper import paper_results
 from braintrace_eval.report.sharing import shareable_info, shareable_summary
 from braintrace_eval.report.twins import PageTwins
-from braintrace_eval.runs import Run
+from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.storage.files import write_atomically
 
 _WEAKEST_SHOWN = 3
@@ -60,6 +60,13 @@ def breakdown_tabs(summary: Summary) -> dict[str, str]:
     return tabs
 
 
+def _as_a_repeat(run: Run) -> Iterator[str]:
+    """Yield a note if a run is one of the repeats in the folder above it."""
+    for number, each in enumerate(RunFolder(run.path.resolve().parent).repeats(), 1):
+        if each.path == run.path.resolve():
+            yield f"This is repeat {number} of a run. Other repeats may have other verdicts."
+
+
 def run_page_values(
     run: Run,
     inputs: Inputs,
@@ -96,7 +103,7 @@ def run_page_values(
         "summary": summary,
         "tabs": breakdown_tabs(summary),
         "weakest": weakest_types(run.summary),
-        "caveats": [*caveats(info, run.summary), *notes],
+        "caveats": [*_as_a_repeat(run), *caveats(info, run.summary), *notes],
         "answered_by": who_answered(info),
         "comparison": comparison,
         "twins": {name: each.figures for name, each in explorer.twins.twins.items()},

@@ -3,9 +3,13 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import IO
+from xml.etree import ElementTree
+from zipfile import BadZipFile, ZipFile
 
 from braintrace_eval.core.errors import InputError, explain
 from braintrace_eval.storage.files import MIB, read_bytes, read_text, write_atomically
@@ -19,6 +23,7 @@ _ROUNDED_NUMBER = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
 _SPREADSHEET_LIMIT = 64 * MIB
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def id_in(cell: str, of: str = "patient") -> str:
@@ -56,6 +61,28 @@ def _fill_merged_cells(rows: list[list[str]], merged: Iterable[tuple[Position, P
                 row[column] = rows[top][column]
 
 
+def _merged_in_ods(content: IO[bytes]) -> dict[str, list[tuple[Position, Position]]]:
+    """Return the vertically merged ranges of each tab of an .ods file, which calamine omits."""
+
+    def number(element: ElementTree.Element, name: str) -> int:
+        return int(element.get(f"{_ODS}number-{name}", 1))
+
+    with ZipFile(content) as archive:
+        tabs = ElementTree.fromstring(archive.read("content.xml")).iter(f"{_ODS}table")
+    found: dict[str, list[tuple[Position, Position]]] = defaultdict(list)
+    for tab in tabs:
+        top = 0
+        for row in tab.iter(f"{_ODS}table-row"):
+            column = 0
+            for cell in row:
+                if (rows := number(cell, "rows-spanned")) > 1:
+                    merged = (top, column), (top + rows - 1, column)
+                    found[tab.get(f"{_ODS}name", "")].append(merged)
+                column += number(cell, "columns-repeated")
+            top += number(row, "rows-repeated")
+    return found
+
+
 def _tabs(path: Path, limit: int) -> dict[str, str]:
     """Read a text file, or each tab of a spreadsheet as CSV, and return the texts by location.
 
@@ -67,19 +94,19 @@ def _tabs(path: Path, limit: int) -> dict[str, str]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     content, texts = io.BytesIO(read_bytes(path, min(limit, _SPREADSHEET_LIMIT))), {}
-    is_excel = path.suffix.lower() != ".ods"  # the library reports no merged cells for .ods
+    is_excel = path.suffix.lower() != ".ods"
     try:
         book = CalamineWorkbook.from_filelike(content)
+        in_ods = {} if is_excel else _merged_in_ods(content)
         for name in book.sheet_names:
             tab, text = book.get_sheet_by_name(name, load_merged_cells=is_excel), io.StringIO()
             rows = [list(map(_as_text, row)) for row in tab.to_python(skip_empty_area=False)]
-            if is_excel:
-                _fill_merged_cells(rows, tab.merged_cell_ranges)
+            _fill_merged_cells(rows, tab.merged_cell_ranges if is_excel else in_ods[name])
             csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
             texts[f"{path}, tab {name}" if len(book.sheet_names) > 1 else str(path)] = (
                 text.getvalue()
             )
-    except CalamineError as error:
+    except (CalamineError, BadZipFile, KeyError, ElementTree.ParseError) as error:
         raise InputError(f"{path} is not a valid spreadsheet ({explain(error)}).") from None
     return texts
 

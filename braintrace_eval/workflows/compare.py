@@ -9,7 +9,7 @@ from typing import Any
 
 from braintrace_eval.analysis.figures import one_for_each_item
 from braintrace_eval.config.settings import Settings
-from braintrace_eval.core.errors import InputError
+from braintrace_eval.core.errors import BrainTraceError, InputError
 from braintrace_eval.items import Reference
 from braintrace_eval.items.filters import QuestionFilter
 from braintrace_eval.report.comparison import Comparison, Labels
@@ -23,13 +23,14 @@ from braintrace_eval.report.comparison_page import (
     write_failures_page,
 )
 from braintrace_eval.report.publication import controls, design, judges, pairs
-from braintrace_eval.report.publication.breakdowns import breakdowns, detection_grid
-from braintrace_eval.report.publication.files import write_captions, write_publication
+from braintrace_eval.report.publication.breakdowns import breakdowns, detection_table
+from braintrace_eval.report.publication.files import by_file, write_captions, write_tables
 from braintrace_eval.report.publication.plots import PLOTS, write_plots
 from braintrace_eval.report.publication.readers import readers_results
 from braintrace_eval.report.publication.results import headline_results
-from braintrace_eval.report.publication.tables import Publication, as_publication
+from braintrace_eval.report.publication.tables import ResultsTable
 from braintrace_eval.runs import comparable, load_run
+from braintrace_eval.runs.config import resolve
 from braintrace_eval.runs.grades import read_sheet
 from braintrace_eval.runs.readers import FOR_REVIEW, write_for_review
 from braintrace_eval.runs.repeats import filtered
@@ -47,6 +48,12 @@ _UNUSED: dict[str, object] = {
     "usage": None,
 }
 _TABLE_SUFFIXES, _FIGURE_SUFFIXES = ("md", "csv", "tex"), ("pdf", "png")
+_TOP_TABLES = ("results", "differences", "readers")
+_FURTHER_TABLES = (
+    "against-paper", "by-level", "by-demand", "open-buckets", "by-group", "by-subgroup",
+    "difficulty", "attrition", "detection", "ranks", "ablations", "letters", "twins", "repeats",
+    "judges", "reviewers", "design", "cohort",
+)  # fmt: skip
 # These are the files that an earlier comparison may have left, as (folder, names, suffixes).
 # Earlier releases wrote all of them in the top folder.
 _EARLIER_OUTPUT = (
@@ -55,7 +62,8 @@ _EARLIER_OUTPUT = (
     ("", ("levels", "attrition", "ranks-across-axes"), _FIGURE_SUFFIXES),
     ("", ("failures",), ("html",)),
     ("", ("readers", FOR_REVIEW.removesuffix(".csv")), _TABLE_SUFFIXES),
-    (_FIGURES, PLOTS, _FIGURE_SUFFIXES),
+    (_FIGURES, ("results", *PLOTS), _FIGURE_SUFFIXES),
+    (_TABLES, _FURTHER_TABLES, _TABLE_SUFFIXES),
 )
 
 
@@ -101,26 +109,33 @@ def load_comparison(
     return Comparison(runs, against, labels, shareable=shareable)
 
 
-def _remove_earlier(out: Path, tables: Sequence[str]) -> None:
+def _remove_earlier(out: Path) -> None:
     """Delete an earlier comparison's output from a folder, so it is not taken for new results.
 
-    `tables` names the further tables to delete. Nothing happens if the folder holds no comparison.
+    Nothing happens if the folder holds no comparison.
     """
     if not (out / DIFFERING).exists():
         return
-    for folder, names, suffixes in (*_EARLIER_OUTPUT, (_TABLES, tables, _TABLE_SUFFIXES)):
+    for folder, names, suffixes in _EARLIER_OUTPUT:
         for name, suffix in product(names, suffixes):
             (out / folder / f"{name}.{suffix}").unlink(missing_ok=True)
     shutil.rmtree(out / "failures-images", ignore_errors=True)
 
 
-def _description(comparison: Comparison) -> list[Publication]:
+def _description(comparison: Comparison) -> list[ResultsTable]:
     """Build the tables that describe the instances that any of the compared runs was asked."""
     runs = comparison.runs.values()
     references = {r.id: r.reference for run in runs for r in one_for_each_item(run.first.records)}
     subgroups = as_dimensions(max((run.subgroups for run in runs), key=len))
     notes = ["Of the instances in these runs."]
-    return design.description(list(references.values()), subgroups, comparison.origin, notes)
+    info, questions = next(iter(runs)).info, []
+    try:
+        items = info.item_list(resolve({}, source=info))
+        questions = [each.question for each in items.instances if each.question.id in references]
+    except BrainTraceError:
+        notes.append("The follow-up is not known, because the item list could not be read.")
+    asked = list(references.values())
+    return design.description(asked, questions, subgroups, comparison.origin, notes)
 
 
 def _write_failures(page: Path, comparison: Comparison) -> bool:
@@ -153,34 +168,36 @@ def write_comparison(out: Path, comparison: Comparison, graded: Sequence[Path] =
         raise InputError(
             "Two grading sheets have the same name, which identifies a reviewer. Rename one."
         )
-    drops, twins = controls.drops_in(comparison), controls.twins_grid(comparison)
-    results, differences = headline_results(comparison), pairs.differences(comparison)
-    readers = readers_results(comparison)
-    further = [
-        *breakdowns(comparison),
-        as_publication(comparison, "detection", [detection_grid(comparison)]),
-        pairs.ranks(comparison),
-        controls.ablation_results(comparison, drops),
-        controls.pull_of_letters(comparison, drops),
-        as_publication(comparison, "twins", [twins]),
-        as_publication(comparison, "repeats", [controls.repeats_grid(comparison)]),
-        judges.judges_by_models(comparison),
-        judges.judges_against_reviewers(comparison, sheets),
-        *_description(comparison),
-    ]
-    _remove_earlier(out, [each.name for each in further])
-    for folder, publications in ((out, [results, differences, readers]), (out / _TABLES, further)):
-        for publication in publications:
-            if publication.tables:
-                write_publication(folder, publication)
+    drops = controls.drops_in(comparison)
+    files = by_file(
+        [
+            *headline_results(comparison),
+            pairs.differences(comparison),
+            *readers_results(comparison),
+            *breakdowns(comparison),
+            detection_table(comparison),
+            pairs.ranks(comparison),
+            controls.drops_table(comparison, drops),
+            controls.ablation_results(comparison, drops),
+            controls.pull_of_letters(comparison, drops),
+            controls.twins_table(comparison),
+            controls.repeats_table(comparison),
+            *judges.judges_by_models(comparison),
+            *judges.judges_against_reviewers(comparison, sheets),
+            *_description(comparison),
+        ]
+    )
+    _remove_earlier(out)
+    for name, tables in files.items():
+        write_tables(out if name in _TOP_TABLES else out / _TABLES, tables)
     write_differing(out, comparison)
     if comparison.readers and not comparison.shareable:
         write_for_review(out / FOR_REVIEW, comparison.readers)
-    if captions := write_plots(out / _FIGURES, comparison, drops, twins):
+    if captions := write_plots(out / _FIGURES, comparison, files):
         write_captions(out / _FIGURES, captions)
     failures = _FAILURES if _write_failures(out / _FAILURES, comparison) else None
-    shown = [results, *(each for each in further if each.tables)]
-    write_comparison_page(out / PAGE, comparison, shown, readers, captions, failures)
+    further = [name for name in _FURTHER_TABLES if name in files]
+    write_comparison_page(out / PAGE, comparison, files, further, captions, failures)
 
 
 def _checkpoints_in(folder: Path) -> list[Path]:

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from braintrace_eval.config.settings import Settings
 from braintrace_eval.construct.item_lists import open_items
-from braintrace_eval.core.errors import InputError, some
+from braintrace_eval.core.errors import InputError, count, some
+from braintrace_eval.core.progress import log
 from braintrace_eval.evidence import Presentation, Selection
 from braintrace_eval.evidence.prompts import caption
 from braintrace_eval.exports import AUTHORS, FOR_TRAINING, FORMATS, WITH_LEGEND, authors
 from braintrace_eval.exports.folder import ExportFolder
 from braintrace_eval.imaging.contact_sheet import contact_sheet
 from braintrace_eval.items import CONFIGS, Config, ItemList, Question
+from braintrace_eval.items.giveaways import without_given_away
 from braintrace_eval.items.item_list import TEST, TRAIN, credit_for, in_split
 from braintrace_eval.report.reading_page import write_reading
 from braintrace_eval.runs.readers import ReadingCondition
@@ -61,7 +63,8 @@ def show(settings: Settings, instance_id: str, sheet: Path) -> tuple[Presentatio
 def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> list[Question]:
     """Write a folder in which a person answers what a model is asked, and return the questions.
 
-    Like a model, a human reader is not asked a question that has no image.
+    Like a model, a human reader is not asked a question that has no image. Unlike a model, a reader
+    remembers, so a question is also left out if another one gives its answer away.
     """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(
@@ -72,11 +75,17 @@ def make_reading(settings: Settings, configs: Sequence[Config], out: Path) -> li
     questions = [question for question in selection.questions if question.id in presented]
     if not questions:
         raise InputError("None of these instances has an image. Run `braintrace check` to see why.")
+    independent = without_given_away(questions, settings.seed)
+    if left_out := len(questions) - len(independent):
+        log.warning(
+            "Left out %s, whose answers the captions or words of other questions give away.",
+            count(left_out, "question"),
+        )
     shown = ReadingCondition(
         **selection.condition.model_dump(include=set(ReadingCondition.model_fields))
     )
-    write_reading(out, questions, presented, selection.evidence, shown)
-    return questions
+    write_reading(out, independent, presented, selection.evidence, shown)
+    return independent
 
 
 def _training_items(items: ItemList, settings: Settings) -> ItemList:

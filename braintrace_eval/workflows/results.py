@@ -130,7 +130,7 @@ def _plain(table: ResultsTable) -> Table:
         for _, own in table.sections
         for row in own
     ]
-    return Table(table.key, table.title, [table.first_column, *table.columns, ""], rows)
+    return Table(table.file, table.title, [table.first_column, *table.columns, ""], rows)
 
 
 def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
@@ -139,7 +139,7 @@ def _tables_and_notes(comparison: Comparison) -> tuple[list[Table], list[str]]:
     The table of paired tests is included only if it is short enough to read there.
     """
     results, tests = main_table(comparison), comparison.tests
-    tables = list(map(_plain, [results, *readers_results(comparison).tables]))
+    tables = list(map(_plain, [results, *readers_results(comparison)]))
     notes = [*(note.replace("Bold", "*") for note in results.notes), *comparison.notes]
     if len(tests) > _MAX_TESTS_SHOWN:
         significant = sum(bool(test.winner) for test in tests)

@@ -34,8 +34,13 @@ def built(shared, tmp_path_factory):
         cache=tmp_path_factory.mktemp("cache"),
     )
     candidates, balanced = [], building.balanced
+
+    def noting_candidates(rows):
+        candidates[:] = candidates or rows  # it calls itself on the surplus
+        return balanced(rows)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(building, "balanced", lambda rows: candidates.extend(rows) or balanced(rows))
+        patch.setattr(building, "balanced", noting_candidates)
         return settings, open_items(settings), candidates
 
 

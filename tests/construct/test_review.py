@@ -9,6 +9,7 @@ import xlsxwriter
 from braintrace_eval.items import load_items
 from tests.support.building import built
 from tests.support.planting import Ball, egg, plant, read_rows, save_as, save_rows, with_balls
+from tests.support.spreadsheets import saved_by_libreoffice
 
 
 @pytest.fixture
@@ -94,24 +95,20 @@ def test_a_given_sheet_is_remembered_until_it_withdraws_its_decision(build):
         assert (item in built()) == is_kept
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "is_one_person"),
-    [
-        ("Zoë Reader", "zoe  READER", True),
-        ("Zoë Reader", "Ann Other", False),
-        ("XY", "XY", False),
-        ("Dr. Reader", "Dr. Reader", False),
-        ("", "", False),
-    ],
-)
-def test_only_a_full_name_lets_a_later_sheet_accept_what_was_rejected(
-    build, first, second, is_one_person
-):
-    (item,) = sheet("review.csv", REJECT | {"reviewer": first})
+def test_a_rejection_can_be_typed_again_after_it_was_withdrawn(build):
+    for cells, is_kept in ((REJECT, False), ({"decision": "undecided"}, True), (REJECT, False)):
+        (item,) = sheet("b.csv", cells)
+        build("--review", "b.csv")
+        assert (item in built()) == is_kept
+
+
+@pytest.mark.parametrize("name", ["Zoë Reader", "王芳", ""])
+def test_no_name_lets_a_later_sheet_accept_what_was_rejected(build, name):
+    (item,) = sheet("review.csv", REJECT | {"reviewer": name})
     build("--review", "review.csv")
-    sheet("review.csv", ACCEPT | {"reviewer": second})
+    sheet("review.csv", ACCEPT | {"reviewer": name})
     for flags in (["--review", "review.csv"], []):
-        assert ("conflict" in build(*flags), item in built()) == (not is_one_person, is_one_person)
+        assert "holds until it is withdrawn" in build(*flags) and item not in built()
 
 
 def test_every_tab_of_a_workbook_is_read_and_one_without_a_header_is_refused(build):
@@ -131,7 +128,8 @@ def test_every_tab_of_a_workbook_is_read_and_one_without_a_header_is_refused(bui
     assert "tab Sheet2 has no header row" in build("--review", "b.xlsx", expect=2)
 
 
-def test_a_decision_that_is_merged_over_rows_counts_for_each(build):
+@pytest.mark.parametrize("kind", ["xlsx", "ods"])
+def test_a_decision_that_is_merged_over_rows_counts_for_each(build, kind):
     first, second, third, *_ = built()
     with xlsxwriter.Workbook("b.xlsx") as book:
         tab = book.add_worksheet()
@@ -141,7 +139,7 @@ def test_a_decision_that_is_merged_over_rows_counts_for_each(build):
         tab.write_column("B5", [first, second, None, third])
         tab.merge_range("C5:C7", "reject")
         tab.merge_range("C8:C9", "accept")
-    build("--review", "b.xlsx")
+    build("--review", "b.xlsx" if kind == "xlsx" else saved_by_libreoffice("b.xlsx", kind))
     assert {first, second, third} & set(built()) == {third}
 
 
@@ -149,14 +147,6 @@ def test_a_question_in_a_comment_does_not_count_as_a_decision(build):
     (item,) = sheet("b.csv", {"comment": "Reject?"})
     build("--review", "b.csv")
     assert item in built()
-
-
-def test_the_later_of_two_saves_wins_in_whichever_order_they_are_given(build):
-    signed = {"reviewer": "XY", "saved": "at 2026-01-01T10:00:00.000Z"}
-    (item,) = sheet("old.csv", ACCEPT | signed)
-    sheet("new.csv", REJECT | signed | {"saved": "at 2026-01-01T10:05:00.000Z"})
-    for flags in (["--review", "new.csv", "--review", "old.csv"], ["--review", "old.csv"]):
-        assert "conflict" not in build(*flags) and item not in built()
 
 
 def test_a_rejected_item_stays_rejected_under_a_new_id_until_it_is_accepted(world, braintrace):

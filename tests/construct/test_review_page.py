@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from selenium.webdriver import Keys
 from tests.support.building import built
 from tests.support.computers import A_LOOK
 from tests.support.planting import read_rows, save_rows
+from tests.support.spreadsheets import saved_by_libreoffice
 
 PAGE = Path("items/review.html")
 
@@ -30,22 +30,15 @@ def shown_id(desk):
 
 
 def decisions_in(file):
-    return {row["item_id"]: (row["decision"], row["comment"]) for row in read_rows(file)}
-
-
-def saved_by_libreoffice(path, kind):
-    program = shutil.which("soffice") or pytest.skip("LibreOffice is not on PATH")
-    profile = f"-env:UserInstallation={Path('profile').absolute().as_uri()}"
-    converting = [
-        "--headless",
-        "--infilter=CSV:44,34,76",
-        "--convert-to",
-        kind,
-        "--outdir",
-        "saved",
-    ]
-    subprocess.run([program, profile, *converting, path], check=True, capture_output=True)
-    return Path("saved", Path(path).with_suffix(f".{kind}").name)
+    """Return each item's decisions and its comments, in the order in which they were made."""
+    rows = sorted(read_rows(file), key=lambda row: row["decided"])
+    return {
+        item: tuple(
+            " ".join(row[column] for row in rows if row["item_id"] == item and row[column])
+            for column in ("decision", "comment")
+        )
+        for item in {row["item_id"] for row in rows}
+    }
 
 
 def test_decisions_survive_a_restart_and_a_spreadsheet_and_reach_the_build(build, computer):
@@ -80,7 +73,7 @@ def test_stray_keys_and_clicks_never_decide_an_unseen_item(build, computer):
     desk.find("[name=show]").send_keys("a", "a", "r", "u")
     desk.open(PAGE, "#show=")
     desk.type("c", "Reject?", Keys.ENTER, "a rare one", Keys.ESCAPE)
-    assert (shown_id(desk), desk.text("#decided")) == (first, "You: undecided, not yet saved")
+    assert (shown_id(desk), desk.text("#standing")) == (first, "Undecided, not yet saved")
 
     desk.actions().double_click(desk.find("#accept")).perform()
     second = shown_id(desk)
@@ -91,9 +84,12 @@ def test_stray_keys_and_clicks_never_decide_an_unseen_item(build, computer):
     held_down.key_up(Keys.ENTER).perform()
     third = shown_id(desk)
     desk.look_and_press("r")
+    assert "the keys are off" in desk.text("#typing")
     desk.type("partial volume", Keys.ESCAPE)
+    assert not desk.text("#typing")
     assert shown_id(desk) != third
     desk.type("partial volume")  # on no field: P goes back, and no other letter may decide
+    time.sleep(1.2)
     desk.look_and_press("a")
     assert shown_id(desk) == third and "Undo that decision first" in desk.text("#last")
     file = desk.save()
@@ -114,7 +110,7 @@ def test_two_tabs_agree_and_nothing_is_called_saved_until_the_file_is_there(buil
     desk.type("r", "seen twice")
     desk.driver.switch_to.window(first_tab)
     desk.wait_for(lambda: "You: rejected" in desk.text("#decided"))
-    assert (shown_id(desk), desk.find("#comment").get_property("value")) == (item, "seen twice")
+    assert shown_id(desk) == item and "seen twice" in desk.text("#decided")
     desk.type("n")
     desk.look_and_press("a")
     desk.driver.execute_script("HTMLAnchorElement.prototype.click = () => {}")  # as if refused
@@ -126,27 +122,58 @@ def test_two_tabs_agree_and_nothing_is_called_saved_until_the_file_is_there(buil
     assert sorted(decisions_in("copied.csv").values()) == [("accept", ""), ("reject", "seen twice")]
 
 
-def test_a_reviewer_is_recognised_on_two_computers_and_shared_initials_are_not_merged(
-    build, computer
-):
+def test_a_rejection_stands_on_every_computer_until_an_entry_names_it(build, computer):
     office, home = computer().open(PAGE), computer().open(PAGE)
     item = shown_id(office)
-    office.type("r", Keys.ESCAPE)
+    office.type("r", "faint", Keys.ESCAPE)
     unnamed = office.save()
-    office.give_name("ZR", is_the_same_person=True)
-    home.give_name("ZR")
-    home.type("a")
-    assert "Agreement" not in build("--review", unnamed, "--review", office.save())
-    assert "conflict" in build("--review", home.save()) and item not in built()
+    office.give_name("王芳", is_the_same_person=True)
+    home.give_name("王芳")
+    home.type("c", "see TP1", Keys.ESCAPE)
+    home.look_and_press("a")
+    sheets = [unnamed, office.save(), home.save()]
+    printed = build(*(word for sheet in sheets for word in ("--review", sheet)))
+    assert "王芳: accept and reject (faint see TP1)" in printed and "Agreement" not in printed
 
-    for desk in (home, office):  # the stale decision is saved last
-        desk.give_name("Zoë Reader", is_the_same_person=True)
-        build("--review", desk.save())
+    home.open(PAGE, f"#item={item}")
+    assert home.text("#standing") == "Held back" and len(home.all("#decided li")) == 4
+    home.click("#decided button")
+    home.driver.switch_to.alert.accept()
+    home.wait_for(lambda: home.text("#standing") == "Accepted, not yet saved")
+    build("--review", home.save(), "--review", office.save())  # the stale sheet is saved last
     assert item in built()
     office.open(PAGE, f"#item={item}")
-    assert office.text("#decided") == "You: accepted, saved"
-    office.give_name("Ann Other", is_the_same_person=False)
-    assert office.text("#decided") == "You: undecided Zoë Reader: accepted"
+    assert office.text("#standing") == "Accepted"
+    assert "You: rejected (replaced)" in office.text("#decided")
+    assert "You: “faint”" in office.text("#decided")
+
+
+def test_what_the_previous_page_stored_and_saved_can_be_changed(build, page):
+    def saved_as(name):
+        page.get_by_role("button", name="Save sheet").click()
+        Path(name).write_text(page.locator("#file-text").input_value())
+        page.get_by_role("button", name="Yes, I have the file").click()
+        return name
+
+    item, decided = built()[0], "2026-01-01T10:00:00.000Z"
+    said = {"decision": "reject", "comment": "faint"}
+    times = dict.fromkeys(("decided", "saved"), f"at {decided}")
+    save_rows("old.csv", [{"item_id": item, **said, **times, "browser": "k1"}])
+    key = json.loads(Path("items/build.json").read_text())["review_key"]
+    kept = {"person": "k1", "name/k1": "XY"}
+    kept[f"of/k1/entry/{item}"] = said | {"decided": decided, "changed": decided}
+    page.goto(f"{PAGE.resolve().as_uri()}#item={item}")
+    for name, value in kept.items():
+        stored = [f"braintrace/1/{key}/{name}", json.dumps(value)]
+        page.evaluate("([key, value]) => localStorage.setItem(key, value)", stored)
+    page.reload()
+    build("--review", "old.csv", "--review", saved_as("a.csv"))
+    assert "XY: reject (faint)\n" in Path("items/exclusions.csv").read_text()
+    page.reload()
+    expect(page.locator("#decided li")).to_have_text(["You: rejected “faint”"])
+    page.locator("#undo").click()
+    build("--review", saved_as("b.csv"))
+    assert item in built()
 
 
 def test_browser_storage_from_an_earlier_release_is_still_read(build, page):
@@ -244,7 +271,7 @@ def test_the_line_measures_a_lesion_at_any_zoom_and_the_window_maps_greys(build,
     assert grey_below_the_lesion() == pytest.approx((before - 0.4) / 0.5 + 0.5, abs=0.02)
 
 
-def test_each_visit_keeps_its_measuring_line_and_a_message_stays_with_its_item(build, page):
+def test_each_slice_keeps_its_measuring_line_and_a_message_stays_with_its_item(build, page):
     item = next(id_ for id_ in built() if "broad_L3_1" in id_)
     page.goto(f"{PAGE.resolve().as_uri()}#item={item}")
     page.keyboard.type("vm")
@@ -257,6 +284,10 @@ def test_each_visit_keeps_its_measuring_line_and_a_message_stays_with_its_item(b
         page.mouse.up()
     first, second = (float(text.split()[0]) for text in page.locator(".length").all_inner_texts())
     assert second == pytest.approx(2 * first, rel=0.05)
+    for key, lines in (("ArrowUp", 0), ("ArrowDown", 2)):
+        page.keyboard.press(key)
+        expect(page.locator(".line:not([hidden])")).to_have_count(lines)
+    expect(page.locator(".fit")).to_contain_text("where 0.8 is enough")
     page.wait_for_timeout(1000 * A_LOOK)
     page.locator("#reject").click()
     assert "Rejected" in page.inner_text("#last")
@@ -280,7 +311,7 @@ def test_a_trackpad_swipe_moves_a_slice_or_two_and_missing_images_block_acceptan
     page.reload()
     expect(page.get_by_text("The images are missing")).to_be_visible()
     page.keyboard.press("a")
-    expect(page.locator("#decided")).to_contain_text("You: undecided")
+    expect(page.locator("#standing")).to_have_text("Undecided")
     page.close()
 
 

@@ -110,7 +110,7 @@ def test_a_baseline_is_tested_against_each_run_and_only_those_tests_are_correcte
     rows = table("differences")
     assert [(row["A"], row["B"]) for row in rows] == [("a", "base"), ("b", "base")] * 2
     assert float(rows[0]["p (Holm)"]) == pytest.approx(2 * 2 / 2**10)
-    assert re.findall("[↑↓]", text("results.md").partition("Accuracy in percent")[0]) == [*"↑↑↓↓"]
+    assert re.findall("[†‡]", text("results.md").partition("Accuracy in percent")[0]) == [*"††‡‡"]
     before = text("differences.csv")
     braintrace("compare", "a", "./base/", "b", "--baseline", "base")
     assert text("differences.csv") == before
@@ -156,7 +156,7 @@ def test_the_latex_compiles_alone_and_in_a_paper_and_separates_the_papers_rows(
     paper = ("--protocol", "paper")
     first, second = scored("a", 20, "--name", HOSTILE, *paper), scored("b", 3, *paper)
     braintrace("compare", first, "--baseline", second)
-    own, _, reported = text("results.tex").partition("Reported by the paper")
+    own, _, reported = text("tables/against-paper.tex").partition("Reported by the paper")
     assert r"\toprule" in own and "GPT-5.4" in reported and "GPT-5.4" not in own
     assert len(table("results")) == 22 and table("results")[1]["name"] == f"'{HOSTILE}"
     inputs = "".join(
@@ -167,7 +167,7 @@ def test_the_latex_compiles_alone_and_in_a_paper_and_separates_the_papers_rows(
         rf"\begin{{document}}{inputs}"
         r"\typeout{WENT ON}\end{document}"
     )
-    for name in ("results", "tables/open-buckets", "paper"):
+    for name in ("results", "tables/by-level", "paper"):
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", name]
         done = subprocess.run(command, cwd="comparison", capture_output=True)
         assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-2000:]
@@ -240,6 +240,7 @@ def test_a_comparison_finds_the_same_leads_as_a_leaderboard(braintrace, scored):
     assert ranks == [1 + losers.count(name) for name in runs] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_table_has_n_plain_names_and_notes_only_on_its_own_runs(braintrace, scored):
     keywords = scored("other", 3, "--judge", "keywords", "--config", "broad")
     printed = braintrace("compare", scored("a", 18, in_3d=5), scored("b", 4), keywords)
@@ -247,12 +248,9 @@ def test_a_table_has_n_plain_names_and_notes_only_on_its_own_runs(braintrace, sc
     assert re.search(r"\na +90.0", printed)
     for path in Path("comparison").rglob("*.md"):
         assert "closed\\_" not in path.read_text(), path
-    attrition = text("tables/attrition.md")
-    assert (
-        "keywords" in text("results.md")
-        and "keywords" not in attrition
-        and "other" not in attrition
-    )
+    captions = {each.split("]")[0]: each for each in text("figures/captions.md").split("![")}
+    assert "keywords" in text("results.md") and "keywords" in captions["scores"]
+    assert "keywords" not in captions["attrition"] and "other" not in captions["attrition"]
 
 
 def test_an_earlier_comparisons_files_are_deleted_and_the_users_files_are_kept(braintrace, scored):
@@ -264,7 +262,7 @@ def test_an_earlier_comparisons_files_are_deleted_and_the_users_files_are_kept(b
     braintrace("compare", *runs, "--shareable")
     left = {path.relative_to("comparison").as_posix() for path in Path("comparison").rglob("*.*")}
     assert left >= {"cohort.csv", "tables/mine.tex"}
-    assert not left & {"detectable.csv", "tables/attrition.md", "failures.html"}
+    assert not left & {"detectable.csv", "tables/attrition.csv", "failures.html"}
 
 
 def test_judges_are_tabulated_by_model_and_compared_with_a_reviewer_of_several_runs(
@@ -321,8 +319,46 @@ def test_twenty_models_fit_a_page_of_two_columns(braintrace, scored):
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]
     done = subprocess.run(command, cwd="comparison", capture_output=True)
-    assert done.returncode == 0 and len(files) > 8, done.stdout[-2000:]
+    assert done.returncode == 0 and 5 < len(files) <= 11, done.stdout[-2000:]
     assert not re.search(rb"Overfull|too large|multiply", done.stdout), done.stdout[-2000:]
+    tables = [path for path in files if path.parent.name != "figures"]
+    assert all(text(path).count(r"\begin{table") == 1 for path in tables)
+    assert not {path.stem for path in tables} & {p.stem for p in Path("comparison").rglob("*.pdf")}
+
+
+@pytest.mark.slow
+def test_what_holds_for_every_run_is_said_once(braintrace, scored):
+    flags = ("--judge", "keywords", "--sample", 8)
+    braintrace("compare", *(scored(name, 9, *flags) for name in "abc"))
+    scores = text("figures/captions.md").split("![")[1]
+    for said in (text("results.md"), text("results.tex"), scores):
+        assert [said.lower().count(each) for each in ("partial", "judge keywords")] == [1, 1]
+    assert all("judge keywords" in row["remarks"] for row in table("results"))
+
+
+def test_the_results_can_be_sorted_and_clear_keeps_the_two_runs(braintrace, scored, page):
+    braintrace("compare", scored("a", 9), scored("b", 20), scored("c", 2))
+    page.goto(Path("comparison/index.html").resolve().as_uri() + "#a=c&b=b&search=lesion")
+    results = page.get_by_role("region", name="Results", exact=True)
+    for order in ("abc", "bac", "cab"):
+        expect(results.locator("tbody").first.locator("th")).to_have_text([*order])
+        results.get_by_role("button", name="Multiple-choice, broad").click()
+    page.get_by_role("button", name="Clear").click()
+    expect(page.get_by_label("Search")).to_have_value("")
+    expect(page.locator("#pair")).to_have_text("A is c, and B is b.")
+
+
+def test_a_link_opens_the_repeat_whose_answer_is_shown(world, braintrace, page):
+    world.fill([closed("c")])
+    replies = iter("BAA")
+    brainTRACE.run(lambda _: next(replies), name="a", out="a", judge="none", repeats=3)
+    brainTRACE.run(lambda _: "B", name="b", out="b", judge="none")
+    braintrace("report", "a")
+    braintrace("compare", "a", "b")
+    page.goto(Path("comparison/index.html").resolve().as_uri() + "#open=c")
+    page.get_by_role("link", name="Open it in repeat 2's report").click()
+    expect(page.get_by_text("This is repeat 2 of a run")).to_be_visible()
+    expect(page.locator(".item[open] .reason").first).to_contain_text("Passed")
 
 
 def test_the_failures_page_shows_the_instance_that_most_runs_fail(world, braintrace, page):

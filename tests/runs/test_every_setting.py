@@ -11,6 +11,7 @@ from typer.main import get_command
 import brainTRACE
 from braintrace_eval.cli import app
 from braintrace_eval.config.settings import RULES, RunConfig, offered_by
+from braintrace_eval.construct.item_lists import open_items
 from braintrace_eval.core.errors import InputError
 from braintrace_eval.evidence import Selection
 from braintrace_eval.items import CONFIGS
@@ -124,8 +125,12 @@ def flags_with(name, position=0):
     return places | BASE | needed | {name: value}
 
 
+def selection(config):
+    return Selection.of(config, CONFIGS, open_items(config))
+
+
 def session(config):
-    return Session(RunFolder("run"), Work.asking(Selection.of(config, CONFIGS), config))
+    return Session(RunFolder("run"), Work.asking(selection(config), config))
 
 
 def recorded(flags):
@@ -133,7 +138,7 @@ def recorded(flags):
     config, folder = resolve(flags), RunFolder("run")
     made = session(config)
     folder.path.mkdir()
-    first = Selection.of(config, CONFIGS).questions[0].id
+    first = selection(config).questions[0].id
     made.begin([first])
     words = {"system_prompt": "", "prompt": "", "image_names": []}
     folder.replies.append(SavedReply(id=first, fingerprint="", text="A", **words))
@@ -192,6 +197,7 @@ def test_only_recorded_settings_are_restored_on_every_path(name):
         paths["lm-eval"] = ChatLM(model=config.model).resolve({}, {}, folder)
     for path, found in paths.items():
         is_of_the_scope = name in ("sample", "allow_missing") and path != "run"
+        is_of_the_scope |= name in ("levels", "templates") and path == "lm-eval"
         if name != "instance_ids":  # which scope.json holds
             is_kept = RULES[name].recorded and not is_of_the_scope
             expected = NO_KEY if name in KEY_SETTINGS.values() else value

@@ -1,6 +1,7 @@
 """From `braintrace read`, through a browser, to a human row beside the models."""
 
 import json
+import random
 import re
 import shutil
 import time
@@ -83,8 +84,9 @@ def test_twenty_answers_survive_a_restart_and_become_a_human_readers_row(
             desk.type(keys[id_])
         elif (text := texts.get(id_, RIGHT)) is None:
             desk.click("#not-shown")
+            desk.driver.switch_to.alert.accept()
         else:
-            desk.type(text)
+            desk.type(Keys.ENTER, text)
             desk.actions().key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(
                 Keys.CONTROL
             ).perform()
@@ -134,7 +136,9 @@ def test_a_case_step_is_final_a_draft_is_kept_and_no_question_can_be_skipped(
     page.get_by_label("Your full name").fill("XY")
     page.get_by_role("button", name="Begin").click()
     assert page.get_by_role("button", name="Next").is_disabled()
-    page.keyboard.type("Next, a x-ray\n")
+    page.locator("#not-shown").click()  # the page asks first, and the test declines
+    assert page.locator("#left").inner_text() == "0 of 6 answered"
+    page.keyboard.type("\nNext, a x-ray\n")
     page.reload()
     assert page.get_by_label("Your answer").input_value() == "Next, a x-ray\n"
     page.locator("#submit").dblclick()
@@ -213,10 +217,16 @@ def test_the_page_shows_exactly_the_images_and_text_that_a_model_gets(world, bra
     asks_sequence = closed("sequence", sequences=["flair"], template="L1.1", level=1)
     asks_plane = closed("plane", template="L1.2", level=1)
     world.fill([*standard_rows(), asks_sequence, asks_plane])
-    braintrace("read", "--protocol", protocol)
+    found = {}
+    for only in ("L1.1", "L1.2", None):
+        flags = ["--template", only] if only else []
+        shutil.rmtree(PAGE.parent, ignore_errors=True)
+        printed = braintrace("read", "--protocol", protocol, *flags)
+        found |= {each["id"]: each for each in in_the_page("items")}
+    assert "Left out 2 questions" in printed
     presented = world.prepare(protocol=protocol)
     instances = {each["id"]: each for each in in_the_page("items")}
-    assert instances.keys() == presented.keys() - {"no_swi"}
+    assert instances.keys() == presented.keys() - {"no_swi", "sequence", "plane"}
     for id_, instance in instances.items():
         prompt, images = presented[id_].prompt, {}
         for stack in instance["stacks"]:
@@ -227,9 +237,69 @@ def test_the_page_shows_exactly_the_images_and_text_that_a_model_gets(world, bra
                 assert f"{number}: {study}, {words}\n" in prompt or (study, words) == ("", "")
         sent = [image.convert("RGB").tobytes() for image in presented[id_].load().images]
         assert [images[number].tobytes() for number in sorted(images)] == sent
-        assert all(text in prompt for text in (*instance["notes"], instance["question"]))
-    assert "flair" not in json.dumps(instances["sequence"]["stacks"]).lower()
-    assert "axial" not in json.dumps(instances["plane"]["stacks"])
+        assert instance["question"] in prompt and "shown_" not in " ".join(instance["notes"])
+        assert all(note.split(": ", 1)[-1] in prompt for note in instance["notes"])
+    assert "flair" not in json.dumps(found["sequence"]["stacks"]).lower()
+    assert "axial" not in json.dumps(found["plane"]["stacks"])
+
+
+def test_a_reader_gets_no_question_that_another_one_answers(world, braintrace):
+    def asking(name, template, study):
+        return closed(name, (study,), template=template, level=int(template[1]))
+
+    on_a = [asking("sequence", "L1.1", A), asking("plane", "L1.2", A)]
+    world.fill([*on_a, asking("side", "L1.3", B), asking("size", "L2.3", B)])
+    assert "Wrote 2 questions" in braintrace("read")
+    ids = {each["id"] for each in in_the_page("items")}
+    assert ids in ({"size", "sequence"}, {"size", "plane"})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_key_between_answers_changes_a_saved_answer(world, braintrace, page, seed):
+    def saved():
+        page.get_by_role("button", name="Save answers").click()
+        content = json.loads(page.locator("#file-text").input_value())
+        page.get_by_role("button", name="Close").click()
+        page.locator("h1").click()
+        return {each["id"]: each["answer"] for each in content["answers"]}
+
+    world.fill([*(make(f"{make.__name__}{n}") for make in (closed, open_ended) for n in range(4))])
+    braintrace("read", "--seed", seed)
+    page.goto(PAGE.resolve().as_uri())
+    page.get_by_label("Your full name").fill("XY")
+    page.get_by_role("button", name="Begin").click()
+    rng, given = random.Random(seed), {}
+    keys = [*"ppppnnnszvw", "P", "N", "Escape", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight"]
+    for item in in_the_page("items"):
+        time.sleep(A_LOOK)
+        given[item["id"]] = rng.choice([None, "B" if item["options"] else "It grew."])
+        if given[item["id"]] is None:
+            page.locator("#not-shown").click()
+        elif item["options"]:
+            page.keyboard.press("b")
+        else:
+            page.keyboard.type("\nIt grew.")
+            page.keyboard.press("Control+Enter")
+        if len(given) == 8:
+            page.locator("#look-back").click()
+        for key in rng.choices(keys, k=15):
+            page.keyboard.press(key)
+        if len(given) < 8:
+            page.keyboard.type(8 * "n" + "p")
+            time.sleep(A_LOOK)
+            page.keyboard.type("an")  # an option's letter, on an answered question
+        assert saved() == given
+
+
+def test_words_after_an_options_letter_do_not_reach_the_next_question(world, braintrace, page):
+    world.fill([closed(f"c{n}") for n in range(3)])
+    braintrace("read")
+    page.goto(PAGE.resolve().as_uri())
+    page.get_by_label("Your full name").fill("XY")
+    page.get_by_role("button", name="Begin").click()
+    page.keyboard.type("b, a change", delay=1000 * A_LOOK)
+    assert page.inner_text("#left") == "1 of 3 answered"
+    assert page.inner_text("#position") == "Question 2 of 3"
 
 
 def test_readers_are_compared_on_their_own_instances_and_change_no_model_comparison(

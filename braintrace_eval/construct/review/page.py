@@ -55,7 +55,12 @@ def _registration_notes(row: Row, pairs: Sequence[RegisteredPair]) -> list[str]:
         if len(names) > 1 and pair.study_uid != pair.to_study_uid:
             both = (names.get(uid, "another study") for uid in (pair.to_study_uid, pair.study_uid))
             moved = f"a move of {pair.shift_mm:g} mm and {pair.rotation_degrees:g}°"
-            lines.append(f"Registered, {' and '.join(both)}: fit {pair.fit:.2f}, after {moved}.")
+            is_alike = pair.sequence == pair.to_sequence
+            enough = CRITERIA.min_fit if is_alike else CRITERIA.min_fit_across_sequences
+            fit = f"fit {pair.fit:.2f}, where {enough} is enough"
+            if pair.fit < enough:
+                fit = f"fine fit {pair.fine_fit:.2f}, where {CRITERIA.min_fine_fit} is enough"
+            lines.append(f"{' and '.join(both)} are aligned well, after {moved}: {fit}.")
     return lines
 
 
@@ -138,8 +143,11 @@ def write_page(
 
     def items() -> Iterator[dict[str, Any]]:
         for item_id in (row["item_id"] for row in _in_review_order(rows)):
-            opinions = [opinion._asdict() for opinion in decisions.opinions.get(item_id, ())]
-            yield json.loads(cards[item_id]) | {"inSheets": opinions}
+            log = decisions.entries[item_id]
+            yield json.loads(cards[item_id]) | {
+                "log": [entry._asdict() for entry in log],
+                "replaced": [entry.id for entry in log if entry.id in decisions.replaced],
+            }
 
     counts = Counter(row["template"] for row in rows)
     templates = {t: plain_name("template", t) for t in in_usual_order("template", counts)}
@@ -152,6 +160,6 @@ def write_page(
         pairs=sorted(pairs, key=lambda pair: pair.fit),
         excluded=excluded,
         criteria=CRITERIA,
-        settings={"key": key, "reviewers": decisions.reviewers.for_page()},
+        settings={"key": key},
     )
     write_atomically(page, parts)

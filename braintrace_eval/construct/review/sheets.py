@@ -26,8 +26,8 @@ _DECISIONS = (
 )
 _DECISION_WORD = re.compile(r"[^\w?]*(accept|reject)(ed)?[^\w?]*", re.IGNORECASE)
 _ITEM_ID = re.compile(r'"\s*built_\w+', re.IGNORECASE)
+_ENTRY_ID = re.compile(r"[acru][0-9a-f]{12}")
 _PAGE_TIMESTAMP = re.compile(r"at (\d{4}-\d\d-\d\dT[\d:.]+Z)")
-_UNNAMED = re.compile(r"unnamed (\w{4})")  # in sheets that lack the column browser
 
 
 class Vote(NamedTuple):
@@ -43,12 +43,18 @@ class Vote(NamedTuple):
     browser: str  # the id under which the review page stored the reviewer's work
     decided: str  # the time of the decision, if the page recorded it; it sorts as text
     saved: str  # the time at which the page saved the sheet, in the same format
+    entry: str  # the id that the page gave to this row, from version 3 of the sheet on
+    replaces: Sequence[str]  # the ids of other entries
     place: str
     row: TableRow
 
     @property
     def has_content(self) -> bool:
         return bool(self.decision or self.comment)
+
+    @property
+    def is_from_a_page(self) -> bool:
+        return bool(self.entry or (self.browser and self.saved))
 
 
 @dataclass(frozen=True)
@@ -115,11 +121,12 @@ def _vote(row: TableRow, place: str) -> Vote:
         return row.get(column, "").strip().removeprefix("'")
 
     reviewer, browser = " ".join(cell("reviewer").split()), cell("browser").lower()
-    if not browser and (unnamed := _UNNAMED.fullmatch(reviewer)):
-        reviewer, browser = "", unnamed[1]
+    entry = found[0] if (found := _ENTRY_ID.fullmatch(cell("entry").lower())) else ""
+    replaces = re.findall(r"[\w-]+", cell("replaces").lower())
     decided, saved = (_time_in(cell(column)) for column in ("decided", "saved"))
     item_id, decision = _normalise_item_id(row["item_id"]), _decision(row, place)
-    return Vote(item_id, decision, cell("comment"), reviewer, browser, decided, saved, place, row)
+    signed = reviewer, browser, decided, saved, entry, replaces
+    return Vote(item_id, decision, cell("comment"), *signed, place, row)
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -133,7 +140,7 @@ def read_sheet(path: Path) -> Sheet:
         vote, written_id = _vote(row, place), row["item_id"].strip()
         if vote.decision and not written_id:
             raise InputError(f"{place}: this decision has no item_id.")
-        occasion = written_id, vote.reviewer, vote.browser, vote.decided, vote.saved
+        occasion = written_id, vote.reviewer, vote.browser, vote.decided, vote.saved, vote.entry
         if vote.decision and decided.setdefault(occasion, vote.decision) != vote.decision:
             raise InputError(f"{place}: {written_id} already has another decision.")
         votes.append(vote)

@@ -14,21 +14,17 @@ from braintrace_eval.items.taxonomy import (
     plain_name,
 )
 from braintrace_eval.report.comparison import Comparison
-from braintrace_eval.report.filters import in_address
 from braintrace_eval.report.formats import UNIT
 from braintrace_eval.report.publication.results import has_exact_match_apart
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
     UNTESTED,
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    ScoreGrid,
-    as_publication,
-    as_table,
     fields_of,
     rows_beneath,
+    table_of_scores,
     unit_and_remarks,
 )
 from braintrace_eval.report.sharing import shareable_summary
@@ -60,15 +56,16 @@ def _groups_by_run(
     return groups, {name: list(map(table.get, groups)) for name, table in tables.items()}
 
 
-def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> ScoreGrid:
-    """Return a grid that breaks one score of a comparison down by a dimension, such as level.
+def table_by(comparison: Comparison, name: str, dimension: str, file: str = "") -> ResultsTable:
+    """Return a table that breaks one score of a comparison down by a dimension, such as level.
 
     There is a row for each run, and a column for each group of the dimension.
     """
     groups, of_run = _groups_by_run(comparison, name, dimension)
     meanings = {"demand": DEMAND_MEANINGS} | dict.fromkeys(SUBGROUPS, _CONFOUNDED)
-    return ScoreGrid(
-        f"{file or dimension}-{in_address(name)}{'' if name in HEADLINE else '-exact-match'}",
+    return table_of_scores(
+        comparison,
+        file,
         f"{AXES[name].title}, by {DIMENSION_NAMES[dimension].lower()}",
         [IN_PERCENT, *filter(None, [meanings.get(dimension)]), UNTESTED],
         [plain_name(dimension, group) for group in groups],
@@ -76,18 +73,16 @@ def grid_by(comparison: Comparison, name: str, dimension: str, file: str = "") -
     )
 
 
-def breakdown(comparison: Comparison, file: str) -> Publication:
-    """Build the tables and CSV rows that break a comparison's scores down by one dimension.
+def breakdown(comparison: Comparison, file: str) -> Iterator[ResultsTable]:
+    """Yield the tables that break a comparison's scores down by one dimension.
 
     `file` is a key of `BREAKDOWNS`, and chooses level, evidence demand or open-ended bucket. Each
     score gets a separate table, because tracks are never merged.
     """
-    dimension, tables, records = BREAKDOWNS[file], [], []
+    dimension = BREAKDOWNS[file]
     for name in (name for name, axis in AXES.items() if axis.config != "case"):
         groups, of_run = _groups_by_run(comparison, name, dimension)
-        if groups and (name in HEADLINE or has_exact_match_apart(comparison)):
-            tables.append(as_table(comparison, grid_by(comparison, name, dimension, file)))
-        records += [
+        records = [
             {"figure": name, "name": run, dimension: group, "title": plain_name(dimension, group)}
             | fields_of(each)
             | each.model_dump(include={"chance", "majority", "balanced", "calibrated"})
@@ -96,7 +91,9 @@ def breakdown(comparison: Comparison, file: str) -> Publication:
             for group, each in zip(groups, own, strict=True)
             if each
         ]
-    return Publication(file, tables, records)
+        table = table_by(comparison, name, dimension, file)._replace(records=records)
+        is_new = name in HEADLINE or has_exact_match_apart(comparison)
+        yield table if is_new else table._replace(runs=())
 
 
 def _calibrated(each: GroupValue | None) -> MetricValue | None:
@@ -105,12 +102,13 @@ def _calibrated(each: GroupValue | None) -> MetricValue | None:
     )
 
 
-def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
+def difficulty_tables(comparison: Comparison) -> Iterator[ResultsTable]:
     """Yield one table for each multiple-choice track, with the runs' calibrated scores by level."""
     for name in EXACT_MATCH:
         levels, of_run = _groups_by_run(comparison, name, "level")
-        yield ScoreGrid(
-            f"difficulty-{in_address(name)}",
+        yield table_of_scores(
+            comparison,
+            "difficulty",
             f"{AXES[name].title}: calibrated score by level",
             [_CALIBRATED, UNTESTED],
             [plain_name("level", level) for level in levels],
@@ -118,8 +116,8 @@ def difficulty_grids(comparison: Comparison) -> Iterator[ScoreGrid]:
         )
 
 
-def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
-    """Return two grids of the compared runs' pass rates: per case step, and for steps so far."""
+def attrition_tables(comparison: Comparison) -> tuple[ResultsTable, ResultsTable]:
+    """Return two tables of the compared runs' pass rates: per case step, and for steps so far."""
     summaries = {name: run.summary for name, run in comparison.runs.items()}
     chains = {name: each.chains for name, each in summaries.items() if each.chains.steps}
     steps = in_usual_order("step", (step for own in chains.values() for step in own.steps))
@@ -129,8 +127,8 @@ def attrition_grids(comparison: Comparison) -> tuple[ScoreGrid, ScoreGrid]:
     alone = {name: list(map(own.steps.get, steps)) for name, own in chains.items()}
     so_far = {name: list(map(own.survival.get, numbers)) for name, own in chains.items()}
     return (
-        ScoreGrid("steps", "Each case step alone", notes, columns, alone),
-        ScoreGrid("survival", "All case steps so far", notes, columns, so_far),
+        table_of_scores(comparison, "attrition", "Each case step alone", notes, columns, alone),
+        table_of_scores(comparison, "attrition", "All case steps so far", notes, columns, so_far),
     )
 
 
@@ -158,7 +156,7 @@ def _mean_of_models(
     )
 
 
-def by_group(comparison: Comparison) -> Publication:
+def by_group(comparison: Comparison) -> ResultsTable:
     """Build a comparison's table of mean scores for each group of models that a study file names.
 
     A checkpoint series counts as one model, its last checkpoint. The result is empty if no run has
@@ -168,8 +166,6 @@ def by_group(comparison: Comparison) -> Publication:
     for run, labels in comparison.labels.items():
         if labels.group and run in comparison.finished:
             members[labels.group].append(run)
-    if not members:
-        return Publication("by-group", [], [])
     names = comparison.figures
     of_group = {
         group: [_mean_of_models(comparison, name, own) for name in names]
@@ -194,28 +190,27 @@ def by_group(comparison: Comparison) -> Publication:
         for group, own in of_group.items()
         for name, each in zip(names, own, strict=True)
     ]
-    return Publication("by-group", [table], records)
+    return table._replace(records=records)
 
 
-def breakdowns(comparison: Comparison) -> list[Publication]:
-    subgroups = [
-        grid_by(comparison, name, dimension) for dimension in SUBGROUPS for name in HEADLINE
-    ]
+def breakdowns(comparison: Comparison) -> list[ResultsTable]:
     return [
-        *(breakdown(comparison, file) for file in BREAKDOWNS),
+        *(table for file in BREAKDOWNS for table in breakdown(comparison, file)),
         by_group(comparison),
-        as_publication(comparison, "by-subgroup", subgroups),
-        as_publication(comparison, "difficulty", list(difficulty_grids(comparison))),
-        as_publication(comparison, "attrition", attrition_grids(comparison)),
+        *(table_by(comparison, name, d, "by-subgroup") for d in SUBGROUPS for name in HEADLINE),
+        *difficulty_tables(comparison),
+        *attrition_tables(comparison),
     ]
 
 
-def detection_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of each compared run's sensitivity and false-alarm rate for change."""
+def detection_table(comparison: Comparison) -> ResultsTable:
+    """Return a table of each compared run's sensitivity and false-alarm rate for change."""
     of_run = {
         name: [getattr(rates, rate) for rate in detection.RATES]
         for name, run in comparison.runs.items()
         if (rates := run.summary.change_detection.get(detection.ALL))
     }
     columns = list(detection.RATES.values())
-    return ScoreGrid("detection", "Detection of change", [detection.MEANING], columns, of_run)
+    return table_of_scores(
+        comparison, "detection", "Detection of change", [detection.MEANING], columns, of_run
+    )

@@ -1,6 +1,6 @@
 """This module draws charts that stay readable with twenty runs, and in greyscale.
 
-A run is identified by its position, and not by its colour.
+A run is identified by its position. Its colour only repeats its group.
 """
 
 import math
@@ -19,7 +19,11 @@ from numpy.typing import NDArray
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
-from braintrace_eval.report.publication.tables import BASELINES, ScoreGrid
+from braintrace_eval.report.publication.tables import (
+    BASELINES,
+    ResultsRow,
+    ResultsTable,
+)
 
 WIDTH = 5.5  # inches: a paper's text width, so that charts are printed without scaling
 STYLE: dict[Any, Any] = {
@@ -43,8 +47,8 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "os^Dv<>PXh"
 _DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dashdot")
 _BASELINE_DASHES: dict[str, LineStyleType] = {"chance": "solid", "majority": "dotted"}
-_ROW, _HEAD = 0.13, 0.8  # inches
-_NAME_LINE = 28  # characters
+_ROW, _HEAD = 0.108, 0.6  # inches
+_NAME_LINE = 36  # characters
 
 
 def curve_style(position: int) -> dict[str, Any]:
@@ -94,14 +98,24 @@ def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
     return plot
 
 
-def _stacked(grids: Sequence[ScoreGrid]) -> tuple[Plot, list[Any]]:
-    """Create a plot with one subfigure for each grid, stacked vertically, and return both."""
-    heights = [_height_of_rows(list(grid.of_run)) for grid in grids]
+def _lines(table: ResultsTable) -> list[tuple[ResultsRow, int]]:
+    """Return a table's rows in order, each with its group's number. A heading has no cells."""
+    return [
+        (row, number)
+        for number, (heading, rows) in enumerate(table.groups)
+        for row in ([ResultsRow(heading, ()), *rows] if heading else rows)
+    ]
+
+
+def _stacked(tables: Sequence[ResultsTable]) -> tuple[Plot, list[Any]]:
+    """Create a plot with one subfigure for each table, stacked vertically, and return both."""
+    heights = [_height_of_rows([row.name for row, _ in _lines(table)]) for table in tables]
+    heights = [height + 0.2 * (len(tables) > 1) for height in heights]  # for a title
     plot = Plot(figsize=(WIDTH, sum(heights)), layout="constrained")
-    parts = list(plot.subfigures(len(grids), 1, height_ratios=heights, squeeze=False)[:, 0])
-    for part, grid in zip(parts, grids, strict=True):
-        if len(grids) > 1:
-            part.suptitle(grid.title)
+    parts = list(plot.subfigures(len(tables), 1, height_ratios=heights, squeeze=False)[:, 0])
+    for part, table in zip(parts, tables, strict=True):
+        if len(tables) > 1:
+            part.suptitle(table.title)
     return plot, parts
 
 
@@ -112,39 +126,50 @@ def _name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def _draw_dots(
-    axes: Axes, figures: Sequence[MetricValue | None], edges: NDArray[np.float64]
+    axes: Axes,
+    figures: Sequence[MetricValue | None],
+    groups: Sequence[int],
+    edges: NDArray[np.float64],
 ) -> None:
-    known = [(row, each) for row, each in zip(_middles(edges), figures, strict=True) if each]
-    for is_pending, width, alpha in ((False, 0.8, 1), (True, 4, 0.25)):
-        spans = [
-            (row, 100 * ends[0], 100 * ends[1])
-            for row, each in known
-            if (ends := each.bounds if is_pending else each.ci95)
+    for group in set(groups):
+        own = [
+            (row, each)
+            for row, each, number in zip(_middles(edges), figures, groups, strict=True)
+            if each and number == group
         ]
-        if spans:
-            rows, lows, highs = np.array(spans).T
-            axes.hlines(rows, lows, highs, _COLOURS[0], linewidth=width, alpha=alpha)
-    values = 100 * np.array([each and each.value for each in figures], float)
-    axes.plot(values, _middles(edges), "o", color=_COLOURS[0], markersize=2.5, clip_on=False)
+        style: dict[str, Any] = curve_style(group) | {"linestyle": "none", "markersize": 2.5}
+        for is_pending, width, alpha in ((False, 0.8, 1), (True, 4, 0.25)):
+            spans = [
+                (row, 100 * ends[0], 100 * ends[1])
+                for row, each in own
+                if (ends := each.bounds if is_pending else each.ci95)
+            ]
+            if spans:
+                rows, lows, highs = np.array(spans).T
+                axes.hlines(rows, lows, highs, style["color"], linewidth=width, alpha=alpha)
+        values = 100 * np.array([each.value for _, each in own], float)
+        axes.plot(values, [row for row, _ in own], clip_on=False, **style)
     for field, dashes in _BASELINE_DASHES.items():
         levels = np.repeat([100 * (getattr(each, field, None) or math.nan) for each in figures], 2)
         steps = np.repeat(edges, 2)[1:-1]
         axes.plot(levels, steps, color=GREY, linestyle=dashes, linewidth=0.8, zorder=1)
 
 
-def dots(grids: Sequence[ScoreGrid], unit: str, *, about_zero: bool = False) -> Plot:
-    """Return a dot plot of the scores in some grids, with their intervals and baselines.
+def dots(tables: Sequence[ResultsTable], unit: str, *, about_zero: bool = False) -> Plot:
+    """Return a dot plot of the scores in some tables, with their intervals and baselines.
 
-    Each column of a grid gets a panel, and each run gets a row. `unit` labels the axis, and
+    Each column gets a panel, and the rows are those of the table. `unit` labels the axis, and
     `about_zero` allows negative values and marks zero.
     """
-    plot, parts = _stacked(grids)
-    for part, grid in zip(parts, grids, strict=True):
-        panels = part.subplots(1, len(grid.columns), sharex=True, sharey=True, squeeze=False)[0]
+    plot, parts = _stacked(tables)
+    for part, table in zip(parts, tables, strict=True):
+        rows, groups = zip(*_lines(table), strict=True)
+        names = [row.name for row in rows]
+        panels = part.subplots(1, len(table.columns), sharex=True, sharey=True, squeeze=False)[0]
         for column, axes in enumerate(panels):
-            figures = [own[column] for own in grid.of_run.values()]
-            _draw_dots(axes, figures, _edges_of_rows(list(grid.of_run)))
-            axes.set_title(_heading(grid.columns[column], len(panels)))
+            figures = [row.cells[column].score if row.cells else None for row in rows]
+            _draw_dots(axes, figures, groups, _edges_of_rows(names))
+            axes.set_title(_heading(table.columns[column], len(panels)))
             axes.xaxis.set_major_locator(MaxNLocator(max(2, 10 // len(panels)), steps=[1, 2, 4, 5]))
             axes.tick_params(left=False)
             axes.spines.left.set_visible(False)
@@ -153,9 +178,12 @@ def dots(grids: Sequence[ScoreGrid], unit: str, *, about_zero: bool = False) -> 
                 axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         if not about_zero:
             panels[0].set_xlim(0, min(100, panels[0].get_xlim()[1]))
-        _name_rows(panels[0], list(grid.of_run))
+        _name_rows(panels[0], names)
+        for label, row, group in zip(panels[0].get_yticklabels(), rows, groups, strict=True):
+            if not row.cells:
+                label.set(fontweight="bold", color=curve_style(group)["color"])
         part.supxlabel(unit)
-    drawn = [each for grid in grids for own in grid.of_run.values() for each in own]
+    drawn = [cell.score for table in tables for row in table.runs for cell in row.cells]
     keys = [
         Line2D([], [], color=GREY, linestyle=dashes, linewidth=0.8, label=BASELINES[field])
         for field, dashes in _BASELINE_DASHES.items()
@@ -171,7 +199,7 @@ class Shaded(NamedTuple):
 
 def shaded_table(columns: Sequence[str], rows: Mapping[str, Sequence[Shaded | None]]) -> Plot:
     """Return a plot that draws a table as a heat map, with each cell's text printed in it."""
-    plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.1 - 0.4), layout="constrained")
+    plot = Plot(figsize=(WIDTH, _height_of_rows(list(rows)) * 1.2 - 0.2), layout="constrained")
     axes = plot.subplots()
     shades = np.array([[cell and cell.shade for cell in own] for own in rows.values()], float)
     edges = _edges_of_rows(list(rows))

@@ -10,18 +10,16 @@ from pydantic import BaseModel
 from braintrace_eval.analysis.comparison import Difference, holm, paired
 from braintrace_eval.analysis.figures import HEADLINE, Outcome, one_for_each_item, outcome
 from braintrace_eval.analysis.pairs import effect_of
-from braintrace_eval.analysis.results import LetterValue
+from braintrace_eval.analysis.results import LetterValue, MetricValue
 from braintrace_eval.evidence.ablations import NON_TWIN_ABLATIONS, ROTATED, TWIN_NAMES
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, p_value, percent, span
 from braintrace_eval.report.paper import PAPER_ABLATIONS, PAPER_CAVEAT
 from braintrace_eval.report.publication.tables import (
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    ScoreGrid,
-    as_publication,
+    table_of_scores,
 )
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.comparable import is_variant_of
@@ -32,6 +30,10 @@ _DROPS = (
     "interval over patients. The p-values have Holm's correction over the ablations of one run "
     "and sample."
 )
+_LARGEST_DROPS = (
+    "The paired drop in multiple-choice accuracy, in points, with a 95% interval over patients."
+)
+_FIRST_REPEAT = "For a run with repeats, this uses the first repeat."
 _ROTATED = (
     "When the options are reordered, an item counts as correct only if it is answered correctly "
     "in every order."
@@ -177,7 +179,7 @@ def _record(drop: AblationRow) -> dict[str, object]:
     }
 
 
-def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
+def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> ResultsTable:
     """Build the table of each compared run's bias towards each option letter.
 
     The data comes from the run itself if its options were rotated, and otherwise from its largest
@@ -191,13 +193,30 @@ def pull_of_letters(comparison: Comparison, drops: Sequence[AblationRow]) -> Pub
     }
     columns = sorted({letter for own in letters.values() for letter in own})
     of_run = {name: list(map(own.get, columns)) for name, own in letters.items() if own}
-    grid = ScoreGrid("letters", "Bias towards each option letter", [_LETTER_BIAS], columns, of_run)
-    return as_publication(comparison, "letters", [grid])
+    title = "Bias towards each option letter"
+    return table_of_scores(comparison, "letters", title, [_LETTER_BIAS], columns, of_run)
 
 
-def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Publication:
-    if not drops:
-        return Publication("ablations", [], [])
+def drops_table(comparison: Comparison, drops: Sequence[AblationRow]) -> ResultsTable:
+    """Return a table of each run's drop under each ablation, from the largest sample.
+
+    Matched samples are excluded, because they inflate the drop.
+    """
+    fair = sorted((d for d in drops if "matched" not in d.sample), key=lambda drop: drop.test.n)
+    largest = {
+        (d.name, d.ablation): MetricValue(value=d.test.difference, ci95=d.test.ci95, n=d.test.n)
+        for d in fair
+    }
+    ablations = [name for name in NON_TWIN_ABLATIONS if any(drop.ablation == name for drop in fair)]
+    of_run = {d.name: [largest.get((d.name, a)) for a in ablations] for d in drops if d in fair}
+    notes = [_LARGEST_DROPS, *[_ROTATED] * (ROTATED in ablations)]
+    notes += [_FIRST_REPEAT] * any(comparison.runs[name].repeats for name in of_run)
+    columns = [NON_TWIN_ABLATIONS[name].title for name in ablations]
+    table = table_of_scores(comparison, "ablations", "Ablations", notes, columns, of_run)
+    return table._replace(records=())
+
+
+def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> ResultsTable:
     notes = [_DROPS, *comparison.notes_on(dict.fromkeys(drop.name for drop in drops))]
     notes += [_ROTATED] if any(drop.ablation == ROTATED for drop in drops) else []
     records = list(map(_record, drops))
@@ -217,14 +236,13 @@ def ablation_results(comparison: Comparison, drops: Sequence[AblationRow]) -> Pu
             )
             records.append(row._asdict() | {"source": "reported by the paper", "unit": UNIT})
     columns = ["Items", "Original", "Ablated", "Drop", "p (Holm)"]
-    table = ResultsTable(
-        "ablations", "Ablations", notes, columns, list(map(_row, drops)), (), reported
-    )
-    return Publication("ablations", [table], records)
+    rows = list(map(_row, drops))
+    table = ResultsTable("ablations", "Ablations, by sample", notes, columns, rows, (), reported)
+    return table._replace(records=records).stated_once()
 
 
-def twins_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid with each compared run's effect size for each kind of twin.
+def twins_table(comparison: Comparison) -> ResultsTable:
+    """Return a table with each compared run's effect size for each kind of twin.
 
     A run without twins is omitted.
     """
@@ -234,14 +252,12 @@ def twins_grid(comparison: Comparison) -> ScoreGrid:
         effects = [effect_of(twins[kind].pairs) if kind in twins else None for kind in TWIN_NAMES]
         if any(effects):
             of_run[name] = [effect and effect.size for effect in effects]
-    notes = [_TWIN_EFFECTS]
-    if any(comparison.runs[name].repeats for name in of_run):
-        notes.append("For a run with repeats, the twins belong to the first repeat.")
-    return ScoreGrid("twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)
+    notes = [_TWIN_EFFECTS, *[_FIRST_REPEAT] * any(comparison.runs[n].repeats for n in of_run)]
+    return table_of_scores(comparison, "twins", "Twins", notes, list(TWIN_NAMES.values()), of_run)
 
 
-def repeats_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of how often each compared run's answers change between repeats, by score.
+def repeats_table(comparison: Comparison) -> ResultsTable:
+    """Return a table of how often each compared run's answers change between repeats, by score.
 
     A run without repeats is omitted.
     """
@@ -249,4 +265,6 @@ def repeats_grid(comparison: Comparison) -> ScoreGrid:
     figures = [name for name in HEADLINE if any(name in own for own in changes.values())]
     of_run = {name: list(map(own.get, figures)) for name, own in changes.items() if own}
     columns = [HEADLINE[name].title for name in figures]
-    return ScoreGrid("repeats", "How often the answer changes", [_CHANGES], columns, of_run)
+    return table_of_scores(
+        comparison, "repeats", "How often the answer changes", [_CHANGES], columns, of_run
+    )

@@ -6,7 +6,8 @@ from statistics import median
 
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
 from braintrace_eval.analysis.summary import Dimension
-from braintrace_eval.items import CONFIGS, Reference
+from braintrace_eval.items import CONFIGS, Question, Reference
+from braintrace_eval.items.follow_up import follow_up_days
 from braintrace_eval.items.item_list import Origin
 from braintrace_eval.items.taxonomy import (
     DEMAND_MEANINGS,
@@ -18,7 +19,6 @@ from braintrace_eval.items.taxonomy import (
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.formats import ABSENT
 from braintrace_eval.report.publication.tables import (
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
@@ -34,14 +34,13 @@ def _cell(value: int | str) -> ResultsCell:
 
 
 def _table_of_counts(
-    key: str,
     title: str,
     notes: Sequence[str],
     dimension: str,
     references: Sequence[Reference],
     columns_of: Callable[[Reference], Sequence[str]],
     columns: Sequence[str],
-) -> tuple[ResultsTable, list[dict[str, object]]]:
+) -> ResultsTable:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for reference in references:
         group = reference.template if dimension == "template" else f"L{reference.level}"
@@ -58,15 +57,14 @@ def _table_of_counts(
         for group in groups
         for column in columns
     ]
-    table = ResultsTable(key, title, notes, columns, rows, [total], (), DIMENSION_NAMES[dimension])
-    return table, records
+    first = DIMENSION_NAMES[dimension]
+    return ResultsTable("design", title, notes, columns, rows, [total], (), first, records)
 
 
-def _design(references: Sequence[Reference], notes: Sequence[str]) -> Publication:
+def _design(references: Sequence[Reference], notes: Sequence[str]) -> list[ResultsTable]:
     kinds = {name: axis.title for name, axis in HEADLINE.items()} | {"step_pass": "Steps of cases"}
     demands = GROUP_NAMES["demand"]
-    by_demand, of_demands = _table_of_counts(
-        "design",
+    by_demand = _table_of_counts(
         "Instances by level and evidence demand",
         [DEMAND_MEANINGS, *notes],
         "level",
@@ -74,8 +72,7 @@ def _design(references: Sequence[Reference], notes: Sequence[str]) -> Publicatio
         lambda reference: [demands[demand] for demand in reference.demands],
         list(demands.values()),
     )
-    by_template, of_templates = _table_of_counts(
-        "templates",
+    by_template = _table_of_counts(
         "Instances by question type",
         notes,
         "template",
@@ -83,19 +80,20 @@ def _design(references: Sequence[Reference], notes: Sequence[str]) -> Publicatio
         lambda reference: [kinds[axis_of(reference)]],
         list(kinds.values()),
     )
-    return Publication("design", [by_demand, by_template], [*of_demands, *of_templates])
+    return [by_demand, by_template]
 
 
 def _median_and_range(counts: Sequence[int]) -> str:
     return f"{median(counts):g} ({min(counts)}–{max(counts)})"
 
 
-def _facts(references: Sequence[Reference]) -> dict[str, int | str]:
+def _facts(references: Sequence[Reference], questions: Sequence[Question]) -> dict[str, int | str]:
     of_patient: dict[str, set[str]] = defaultdict(set)
     of_item: dict[str, set[str]] = defaultdict(set)
     for reference in references:
         of_patient[reference.patient_id].update(reference.study_uids)
         of_item[reference.item_id].update(reference.study_uids)
+    days = follow_up_days(each for each in questions if each.item_id in of_item).values()
     return {
         "Patients": len(of_patient),
         "Studies": len({uid for own in of_patient.values() for uid in own}),
@@ -103,15 +101,20 @@ def _facts(references: Sequence[Reference]) -> dict[str, int | str]:
         "Instances": len(references),
         "Studies per patient": _median_and_range(list(map(len, of_patient.values()))),
         "Studies per item": _median_and_range(list(map(len, of_item.values()))),
+        "Patients with a known follow-up": len(days),
+        "Follow-up, in days": _median_and_range(list(map(round, days))) if days else ABSENT,
     }
 
 
 def _cohort(
-    references: Sequence[Reference], subgroups: Mapping[str, Dimension], notes: Sequence[str]
-) -> Publication:
+    references: Sequence[Reference],
+    questions: Sequence[Question],
+    subgroups: Mapping[str, Dimension],
+    notes: Sequence[str],
+) -> ResultsTable:
     tracks = {_TRACKS[c]: own for c in CONFIGS if (own := [r for r in references if r.config == c])}
     tracks[_ALL] = list(references)
-    facts = [_facts(own) for own in tracks.values()]
+    facts = [_facts(own, questions) for own in tracks.values()]
     lines: list[tuple[str | None, str, Sequence[int | str]]] = [
         (None, name, [own[name] for own in facts]) for name in facts[0]
     ]
@@ -124,27 +127,28 @@ def _cohort(
         lines += [(heading, group, [own[group] for own in counts]) for group in sorted(counts[-1])]
     rows = [ResultsRow(name, list(map(_cell, own)), (), heading) for heading, name, own in lines]
     notes = [
-        "For MRI studies per patient and per item, the table gives the median and the range.",
+        "Studies per patient, studies per item and follow-up are medians with ranges. "
+        "Follow-up is the time from the first to the last visit that a patient's items show.",
         *notes,
     ]
-    table = ResultsTable("cohort", "The cohort", notes, list(tracks), rows, first_column="")
     records: list[dict[str, object]] = [
         {"group": heading, "row": name, **dict(zip(tracks, own, strict=True))}
         for heading, name, own in lines
     ]
-    return Publication("cohort", [table], records)
+    return ResultsTable("cohort", "The cohort", notes, list(tracks), rows, (), (), "", records)
 
 
 def description(
     references: Sequence[Reference],
+    questions: Sequence[Question],
     subgroups: Mapping[str, Dimension],
     origin: Origin,
     notes: Sequence[str] = (),
-) -> list[Publication]:
+) -> list[ResultsTable]:
     """Build the tables that describe an item list's references: the design matrix and the cohort.
 
-    Their notes include any caveat about the item list's origin.
+    `questions` give the days of the visits. The notes include any caveat on the list's origin.
     """
     if origin in ORIGIN_CAVEATS:
         notes = [*notes, ORIGIN_CAVEATS[origin]]
-    return [_design(references, notes), _cohort(references, subgroups, notes)]
+    return [*_design(references, notes), _cohort(references, questions, subgroups, notes)]

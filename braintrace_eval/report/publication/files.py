@@ -1,6 +1,7 @@
 """This module writes results tables as LaTeX, Markdown and CSV, and writes plots' captions."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
@@ -8,13 +9,26 @@ from tabulate import tabulate
 from braintrace_eval.report.formats import markdown_text
 from braintrace_eval.report.publication.latex import as_latex, figures_as_latex
 from braintrace_eval.report.publication.tables import (
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
 )
 from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.storage.tables import write_table
+
+# No item list has both `against-paper` and `detection`, so a comparison has at most ten of these.
+FOR_A_PAPER = (
+    "results", "differences", "readers", "against-paper", "by-level", "detection", "ablations",
+    "twins", "reviewers", "design", "cohort",
+)  # fmt: skip
+
+
+def by_file(tables: Iterable[ResultsTable]) -> dict[str, list[ResultsTable]]:
+    """Group tables by their file's name, omitting a file whose tables are all empty."""
+    found = defaultdict(list)
+    for table in tables:
+        found[table.file].append(table)
+    return {file: own for file, own in found.items() if any(table.runs for table in own)}
 
 
 def _markdown_cell(cell: ResultsCell) -> str:
@@ -38,12 +52,16 @@ def _as_markdown(table: ResultsTable) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def write_publication(folder: Path, publication: Publication) -> None:
-    name, tables, records = publication
-    write_atomically(folder / f"{name}.tex", as_latex(tables))
-    write_atomically(folder / f"{name}.md", "\n".join(map(_as_markdown, tables)))
-    columns = list(records[0])
-    write_table(folder / f"{name}.csv", columns, (list(map(r.get, columns)) for r in records))
+def write_tables(folder: Path, tables: Sequence[ResultsTable]) -> None:
+    """Write tables that share a file name as CSV, and the first as LaTeX and Markdown if needed."""
+    first = next(table for table in tables if table.runs)
+    if first.file in FOR_A_PAPER:
+        write_atomically(folder / f"{first.file}.tex", as_latex(first))
+        write_atomically(folder / f"{first.file}.md", _as_markdown(first))
+    if records := [record for table in tables for record in table.records]:
+        columns = list(records[0])
+        rows = (list(map(record.get, columns)) for record in records)
+        write_table(folder / f"{first.file}.csv", columns, rows)
 
 
 def write_captions(folder: Path, captions: Mapping[str, str]) -> None:

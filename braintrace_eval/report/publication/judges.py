@@ -12,13 +12,11 @@ from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import short_name
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    ScoreGrid,
-    as_publication,
     fields_of,
+    table_of_scores,
 )
 from braintrace_eval.runs import Run, RunFolder
 from braintrace_eval.runs.folder import JUDGES
@@ -60,7 +58,7 @@ def _judgings(run: Run) -> Iterator[Run]:
     yield from (other for other in others if _answers(other) == _answers(run))
 
 
-def judges_by_models(comparison: Comparison) -> Publication:
+def judges_by_models(comparison: Comparison) -> Iterator[ResultsTable]:
     """Build tables of each compared model's scores under each judge that graded its answers.
 
     A model with only one judge is omitted. Runs of one model with identical open-ended answers
@@ -79,17 +77,14 @@ def judges_by_models(comparison: Comparison) -> Publication:
         IN_PERCENT,
         "Each judge grades the same answers. For a run with repeats, these are the first repeat's.",
     ]
-    grids = []
     for figure, axis in HEADLINE.items():
         rows = {
             n: [own.get(judge, {}).get(figure) for judge in judges] for n, own in several.items()
         }
         if axis.judged:
             of_run = {name: own for name, own in rows.items() if any(own)}
-            grids.append(
-                ScoreGrid(f"judges-{figure}", f"{axis.title}, by judge", notes, judges, of_run)
-            )
-    return as_publication(comparison, "judges", grids)
+            title = f"{axis.title}, by judge"
+            yield table_of_scores(comparison, "judges", title, notes, judges, of_run)
 
 
 def _cell(measure: str, figure: MetricValue | None) -> ResultsCell:
@@ -100,14 +95,16 @@ def _of_steps(grades: Grades) -> Grades:
     return {code: grade for code, grade in grades.items() if grade.step}
 
 
-def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades]) -> Publication:
+def judges_against_reviewers(
+    comparison: Comparison, sheets: Mapping[str, Grades]
+) -> Iterator[ResultsTable]:
     """Build tables of agreement between judges and reviewers' sheets, and between sheets.
 
     The judges are those of the compared runs. Raise `InputError` if a sheet grades no answer that
     has a judge's verdict.
     """
     if not sheets:
-        return Publication("reviewers", [], [])
+        return
     judges: dict[str, dict[str, Grade]] = defaultdict(dict)
     for run in comparison.runs.values():
         for each in (*_judgings(run.first), *run.repeats[1:]):
@@ -119,9 +116,8 @@ def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades
                 "the sheet was made from these runs."
             )
     pairs = [*product(judges.items(), sheets.items()), *combinations(sheets.items(), 2)]
-    tables, records = [], list[dict[str, object]]()
     for key, answers in (("all", "all open-ended answers"), ("steps", "case steps only")):
-        rows = []
+        rows, records = [], list[dict[str, object]]()
         for (first, tested), (second, standard) in pairs:
             found = overall_agreement(tested, _of_steps(standard) if key == "steps" else standard)
             if not (found and found.agreement):
@@ -132,6 +128,6 @@ def judges_against_reviewers(comparison: Comparison, sheets: Mapping[str, Grades
             about = {"answers": key, "tested": first, "standard": second}
             records += [{**about, "measure": name, **fields_of(each)} for name, each in found]
         title, columns = f"Judges against reviewers, on {answers}", ["n", *_MEASURES.values()]
-        table = ResultsTable(f"reviewers-{key}", title, [_AGREEMENT], columns, rows)
-        tables += [table._replace(first_column="Graders")] if rows else []
-    return Publication("reviewers", tables, records)
+        yield ResultsTable(
+            "reviewers", title, [_AGREEMENT], columns, rows, (), (), "Graders", records
+        )

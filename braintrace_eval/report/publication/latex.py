@@ -4,13 +4,13 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from string import ascii_lowercase
 
 from braintrace_eval.report.formats import latex_text
 from braintrace_eval.report.publication.tables import (
     HIGHER,
     LOWER,
     ResultsCell,
-    ResultsRow,
     ResultsTable,
 )
 
@@ -24,18 +24,17 @@ _END = "\\BrainTRACEend\n"
 _STACK = r"\def\stack#1#2{\begin{tabular}[#1]{@{}c@{}}#2\end{tabular}}"
 # pdfLaTeX fails on a character that it does not know, so it prints the code point instead.
 _UNICODE = r"\def\unicode#1#2{\ifdefined\Umathcode#1\else[U+#2]\allowbreak\fi}"
-_SYMBOLS = {HIGHER: r"$\uparrow$", LOWER: r"$\downarrow$", '"': "''", "`": r"\`{}"}
+_SYMBOLS = {HIGHER: r"\dag{}", LOWER: r"\ddag{}", '"': "''", "`": r"\`{}"}
 _KNOWN_LETTERS = "ßæÆøØœŒłŁ\u0131"
 _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _NEW_LINE = r"\\[-1pt]"
 _MAX_LINE = 11  # characters of a heading or a cell
 _MAX_WORD = 20  # characters
 _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
-_MAX_COLUMNS_IN_LARGER_TYPE, _MAX_COLUMNS = 6, 7
-_PAGE, _LINE, _SMALL_LINE = 540, 9.5, 8  # points; the first is a page minus a table's header
-_LINE_CHARACTERS, _NOTE_CHARACTERS = 100, 110  # across 5.5 inches
+_MAX_ROWS = 56  # lines of a table on one page
+# These widths, in points, are for the widest usual font.
+_PAGE_WIDTH, _LETTER, _SMALL_DIGIT, _GAP, _MIN_NAME = 397, 4.1, 3.2, 4, 70
 _AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
-_COLUMN_SHARE = 0.125  # of the line's width
 _WHERE_THE_FIGURES_ARE = r"% Name this folder in the preamble, as with \graphicspath{{figures/}}."
 
 
@@ -69,101 +68,81 @@ def _wrapped(text: str) -> list[str]:
     return list(map(_text, textwrap.wrap(text, _MAX_LINE, break_long_words=False)))
 
 
-def _cell(cell: ResultsCell) -> str:
-    lines = [_with_minus_signs(line) for line in _wrapped(cell.text)]
-    if cell.is_best:
-        lines = [rf"\textbf{{{line}}}" for line in lines]
-    lines[-1] += _text(cell.mark)
-    if cell.interval:
-        ends = cell.interval if "-" in cell.interval else cell.interval.replace(" to ", "--")
-        lines.append(rf"\scriptsize {_with_minus_signs(ends)}")
-    return _stacked(lines, "{t}")
+def _ends(cell: ResultsCell) -> str:
+    return cell.interval if "-" in cell.interval else cell.interval.replace(" to ", "–")
 
 
-def _with_minus_signs(text: str) -> str:
-    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
+def _number(text: str) -> str:
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", _text(text))
 
 
-def _row(row: ResultsRow) -> str:
-    name = rf"\raggedright {_name(row.name)}"
-    if row.remarks:
-        name += rf" {{\scriptsize({', '.join(map(_name, row.remarks))})}}"
-    return " & ".join([name, *map(_cell, row.cells)]) + r" \\"
+def _cell(cell: ResultsCell, *, is_stacked: bool) -> str:
+    value = rf"\textbf{{{_number(cell.text)}}}" if cell.is_best else _number(cell.text)
+    value += rf"\textsuperscript{{{_text(cell.mark)}}}" * bool(cell.mark)
+    interval = rf"{{\tiny {_number(_ends(cell))}}}" * bool(cell.interval)
+    return _stacked([value, interval], "{t}") if is_stacked and interval else f"{value} {interval}"
 
 
-def _height(row: ResultsRow, name_share: float) -> float:
-    """Estimate the height of a table row, in points."""
-    name = textwrap.wrap(" ".join([row.name, *row.remarks]), int(name_share * _LINE_CHARACTERS))
-    cells = (
-        len(_wrapped(cell.text)) * _LINE + bool(cell.interval) * _SMALL_LINE for cell in row.cells
+def _width(table: ResultsTable, *, is_stacked: bool) -> float:
+    """Estimate the width of a table in points, without its first column."""
+
+    def of_cell(cell: ResultsCell) -> float:
+        parts = _LETTER * len(cell.text + cell.mark), _SMALL_DIGIT * len(_ends(cell))
+        return max(parts) if is_stacked else sum(parts)
+
+    columns = zip(*(row.cells for _, rows in table.sections for row in rows), strict=True)
+    return sum(
+        _GAP + max(*map(of_cell, cells), *(_LETTER * len(line) for line in _wrapped(title)))
+        for title, cells in zip(table.columns, columns, strict=True)
     )
-    return max(len(name) * _LINE, *cells) + 1
 
 
-def _bodies(table: ResultsTable, name_share: float) -> list[list[str]]:
-    """Return a table's rows as LaTeX lines, split into parts that each fit on a page."""
-    room = _PAGE - _SMALL_LINE * len(" ".join(table.notes)) / _NOTE_CHARACTERS
-    bodies, used = [list[str]()], 0.0
+def _lines(table: ResultsTable, letters: Mapping[str, str], *, is_stacked: bool) -> Iterator[str]:
+    """Yield a table's rows and group headings. A run's remarks become footnote letters."""
     for heading, rows in table.sections:
-        start = [r"\midrule"]
+        start = r"\midrule "
         if heading:
-            across = rf"\multicolumn{{{len(table.columns) + 1}}}{{@{{}}l}}"
-            text = rf"\parbox[t]{{\linewidth}}{{\strut\textit{{{_name(heading)}}}\strut}}"
-            start.append(rf"{across}{{\rlap{{{text}}}}} \\")  # so that it widens no column
+            text = rf"\parbox[t]{{0.9\linewidth}}{{\strut\textit{{{_name(heading)}}}\strut}}"
+            yield rf"{start}\rlap{{{text}}} \\"  # so that it widens no column
         for row in rows:
-            is_first, height = row is rows[0], _height(row, name_share)
-            if used + height > max(room, _PAGE / 3) and bodies[-1]:
-                bodies.append([])
-                used = 0
-            opening = start if is_first or not bodies[-1] else []
-            bodies[-1] += [*opening, _row(row)]
-            used += height + _LINE * len(opening)
-    return bodies
-
-
-def _in_parts(table: ResultsTable) -> Iterator[ResultsTable]:
-    """Split a table by columns into tables that each fit the width of the page."""
-    for start in range(0, len(table.columns), _MAX_COLUMNS):
-        own = slice(start, start + _MAX_COLUMNS)
-        runs, baselines, reported = (
-            [row._replace(cells=row.cells[own]) for row in rows]
-            for rows in (table.runs, table.baselines, table.reported)
-        )
-        yield table._replace(
-            columns=table.columns[own], runs=runs, baselines=baselines, reported=reported
-        )
-
-
-def _tabulars(table: ResultsTable) -> Iterator[list[str]]:
-    width = len(table.columns)
-    name_share = min(0.4, max(0.17, 0.98 - _COLUMN_SHARE * width))
-    size = r"\scriptsize" if width <= _MAX_COLUMNS_IN_LARGER_TYPE else r"\tiny"
-    headings = [rf"{size} {_stacked(_wrapped(title), '{b}')}" for title in table.columns]
-    columns = rf"p{{{name_share:.2f}\linewidth}}{'c' * width}"
-    for body in _bodies(table, name_share):
-        yield [
-            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}@{{}}}}",
-            r"\toprule",
-            " & ".join([_text(table.first_column), *headings]) + r" \\",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular*}",
-        ]
+            name, marks = _name(row.name), [letters[r] for r in row.remarks if r in letters]
+            if rest := [remark for remark in row.remarks if remark not in letters]:
+                name += rf" {{\tiny({_name(', '.join(rest))})}}"
+            name += rf"\textsuperscript{{{','.join(marks)}}}" * bool(marks)
+            cells = [_cell(cell, is_stacked=is_stacked) for cell in row.cells]
+            rule = start * (row is rows[0] and not heading)
+            yield rule + " & ".join([rf"\raggedright {name}", *cells]) + r" \\"
 
 
 def _floats(table: ResultsTable) -> Iterator[str]:
-    """Yield a table as LaTeX: one or more `table*` floats, which span both columns of a page."""
-    tabulars = [tabular for part in _in_parts(table) for tabular in _tabulars(part)]
-    for number, tabular in enumerate(tabulars, 1):
-        part = f" ({number} of {len(tabulars)})" if len(tabulars) > 1 else ""
-        lines = [
-            rf"\caption{{{_text(table.title)}{part}.}}",
-            rf"\label{{tab:braintrace-{table.key}{f'-{number}' * (number > 1)}}}",
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{1pt}",
-            *tabular,
-            rf"\par\smallskip{{\scriptsize\raggedright {_name(' '.join(table.notes))}\par}}",
+    """Yield a table as a `table*` float, or as several if it has more rows than fit on a page.
+
+    Each row takes one line. An interval goes under its value only if the page is too narrow.
+    """
+    is_stacked = _width(table, is_stacked=False) > _PAGE_WIDTH - _MIN_NAME
+    letters = dict(zip(table.remarks(), ascii_lowercase, strict=False))
+    notes = [rf"\textsuperscript{{{letter}}}{_name(r)}." for r, letter in letters.items()]
+    notes.append(_name(" ".join(table.notes[1:])))
+    headings = [_stacked(_wrapped(title), "{b}") for title in table.columns]
+    rest = min(_width(table, is_stacked=is_stacked), _PAGE_WIDTH - _MIN_NAME)
+    columns = rf"p{{\dimexpr\linewidth-{rest:.0f}pt}}{'l' * len(headings)}"
+    lines, size = list(_lines(table, letters, is_stacked=is_stacked)), _MAX_ROWS // (1 + is_stacked)
+    for part, start in enumerate(range(0, len(lines), size), 1):
+        about = " ".join(table.notes[:1]) if part == 1 else "Continued."
+        content = [
+            _STACK,
+            rf"\caption[{_text(table.title)}]{{{_name(f'{table.title}. {about}')}}}",
+            rf"\label{{tab:braintrace-{table.file}{f'-{part}' * (part > 1)}}}",
+            r"\smallskip\scriptsize\setlength{\tabcolsep}{0pt}",
+            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}}}",
+            r"\toprule",
+            " & ".join([_text(table.first_column), *headings]) + r" \\",
+            *lines[start : start + size],
+            r"\bottomrule",
+            r"\end{tabular*}",
+            rf"\par\smallskip{{\raggedright {' '.join(notes)}\par}}",
         ]
-        yield _float("table*", [_STACK, *lines])
+        yield _float("table*", content)
 
 
 def _float(kind: str, lines: Sequence[str]) -> str:
@@ -177,8 +156,8 @@ def _file(package: str, floats: Sequence[str]) -> str:
     return "\n".join([_START.replace("PACKAGE", package) + room, "", *floats, _END])
 
 
-def as_latex(tables: Sequence[ResultsTable]) -> str:
-    return _file("booktabs", [each for table in tables for each in _floats(table)])
+def as_latex(table: ResultsTable) -> str:
+    return _file("booktabs", list(_floats(table)))
 
 
 def figures_as_latex(captions: Mapping[str, str]) -> str:

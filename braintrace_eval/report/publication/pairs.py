@@ -3,29 +3,28 @@
 Programs read the columns of their CSV files, so those must not change.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import combinations
 
 from braintrace_eval.analysis.comparison import rank_correlation, spread
 from braintrace_eval.analysis.figures import HEADLINE
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.report.comparison import Comparison, PairTest
-from braintrace_eval.report.filters import in_address
-from braintrace_eval.report.formats import ABSENT, p_value, percent, points, span
+from braintrace_eval.report.formats import ABSENT, points, span
 from braintrace_eval.report.publication.tables import (
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    row_of,
+    caption_notes,
+    table_of_runs,
 )
 
-_COLUMNS = ("n", "A", "B", "A minus B", "p", "p (Holm)", "Detectable")
+_MAX_PAIRS = 40  # rows that fit on a page
 _DIFFERENCES = (
-    "Accuracy in percent on the shared instances, and the difference with its 95% interval over "
-    "patients. Bold marks a significant difference. Detectable is the smallest difference that "
-    "the uncorrected test would find about three times in four."
+    "The difference in accuracy, in points, with its 95% interval over patients. Bold marks a "
+    "significant difference."
 )
-_RANKS = (
+RANKS = (
     "Runs are ranked by score alone, so a difference in rank may not be significant. Tied runs "
     "share a range of ranks. A score is omitted if it is pending, not comparable, or the same "
     "for all runs."
@@ -36,14 +35,10 @@ _SPREAD = (
 )
 
 
-def _row(comparison: Comparison, test: PairTest) -> ResultsRow:
-    result = test.result
-    scores = [f"{result.n:,}", percent(result.first), percent(result.second)]
-    difference = ResultsCell(points(result.difference), span(result.ci95), bool(test.winner))
-    after = [p_value(result.p), p_value(test.p_holm), percent(result.detectable)]
-    cells = [*map(ResultsCell, scores), difference, *map(ResultsCell, after)]
-    obstacle = comparison.why_not_comparable(test.figure, *test.lead)
-    return ResultsRow(f"{test.first} against {test.second}", cells, [obstacle] if obstacle else ())
+def _cell(test: PairTest | None) -> ResultsCell:
+    if test is None:
+        return ResultsCell(ABSENT)
+    return ResultsCell(points(test.result.difference), span(test.result.ci95), bool(test.winner))
 
 
 def _record(comparison: Comparison, test: PairTest) -> dict[str, object]:
@@ -68,54 +63,44 @@ def _record(comparison: Comparison, test: PairTest) -> dict[str, object]:
     }
 
 
-def _notes(comparison: Comparison, names: list[str]) -> list[str]:
-    holders = defaultdict(list)
-    for name, remark in ((n, r) for n in names for r in comparison.remarks[n] if r != "baseline"):
-        holders[remark].append(name)
-    remarks = (f"{'All' if own == names else ', '.join(own)}: {r}." for r, own in holders.items())
-    return [*remarks, *comparison.notes_on(names)]
+def differences(comparison: Comparison) -> ResultsTable:
+    """Return a table with a row for each tested pair of runs, and a column for each score.
+
+    If the pairs do not fit on a page, the rows are those of the baseline or of the leading model.
+    """
+    tests: dict[tuple[str, str], dict[str, PairTest]] = defaultdict(dict)
+    for test in comparison.tests:
+        tests[test.first, test.second][test.figure] = test
+    figures = list(dict.fromkeys(test.figure for test in comparison.tests))
+    notes = [_DIFFERENCES, comparison.method, *comparison.powerless_notes()]
+    if len(tests) > _MAX_PAIRS:
+        leads = Counter(test.lead[0] for test in comparison.tests)
+        chosen = comparison.baseline or leads.most_common(1)[0][0]
+        notes.append(f"Of {len(tests)} tested pairs, only those with {chosen} are listed.")
+        tests = {pair: own for pair, own in tests.items() if chosen in pair}
+    rows = [
+        ResultsRow(
+            " minus ".join(pair),
+            [_cell(own.get(figure)) for figure in figures],
+            that_apply(dict.fromkeys(comparison.why_not_comparable(f, *pair) for f in own)),
+        )
+        for pair, own in tests.items()
+    ]
+    notes += caption_notes(comparison, dict.fromkeys(name for pair in tests for name in pair))
+    columns = [HEADLINE[figure].title for figure in figures]
+    table = ResultsTable("differences", "Paired differences", notes, columns, rows, (), (), "Pair")
+    return table._replace(records=[_record(comparison, test) for test in comparison.tests])
 
 
-def differences(comparison: Comparison) -> Publication:
-    tables = []
-    for figure, axis in HEADLINE.items():
-        if tests := [test for test in comparison.tests if test.figure == figure]:
-            names = [name for name in comparison.runs if any(name in test.lead for test in tests)]
-            table = ResultsTable(
-                f"differences-{in_address(figure)}",
-                f"{axis.title}: paired differences",
-                [
-                    _DIFFERENCES,
-                    comparison.method,
-                    *comparison.powerless_notes(),
-                    *_notes(comparison, names),
-                ],
-                _COLUMNS,
-                [_row(comparison, test) for test in tests],
-                first_column="A against B",
-            )
-            tables.append(table)
-    return Publication("differences", tables, [_record(comparison, t) for t in comparison.tests])
-
-
-def ranked_runs(comparison: Comparison) -> list[str]:
-    return [n for n in comparison.runs if any(n in own for own in comparison.places.values())]
-
-
-def notes_on_ranks(comparison: Comparison) -> list[str]:
-    return [_RANKS, *comparison.notes_on(ranked_runs(comparison))]
-
-
-def ranks(comparison: Comparison) -> Publication:
-    if not (places := comparison.places):
-        return Publication("ranks", [], [])
+def ranks(comparison: Comparison) -> ResultsTable:
+    places = comparison.places
     taus = {(a, b): rank_correlation(places[a], places[b]) for a, b in combinations(places, 2)}
-    rows, records = [], list[dict[str, object]]()
-    for name in ranked_runs(comparison):
+    rows, records = {}, list[dict[str, object]]()
+    for name in (n for n in comparison.runs if any(n in own for own in places.values())):
         own = {figure: ranked.get(name) for figure, ranked in places.items()}
         moves = spread(list(filter(None, own.values())))
         texts = [*(str(place or ABSENT) for place in own.values()), str(moves)]
-        rows.append(row_of(comparison, name, list(map(ResultsCell, texts))))
+        rows[name] = list(map(ResultsCell, texts))
         records.append(
             {"run": name, **{figure: place and place.rank for figure, place in own.items()}}
             | {"spread": moves, "remarks": comparison.remarks_on(name)}
@@ -132,6 +117,6 @@ def ranks(comparison: Comparison) -> Publication:
         )
         for a in list(places)[:-1]
     ]
-    notes = [_SPREAD, *notes_on_ranks(comparison)]
-    table = ResultsTable("ranks", "Ranks", notes, [*titles.values(), "Spread"], rows, agreement)
-    return Publication("ranks", [table], records)
+    columns = [*titles.values(), "Spread"]
+    table = table_of_runs(comparison, "ranks", "Ranks", [_SPREAD, RANKS], columns, rows)
+    return table._replace(baselines=agreement, records=records)

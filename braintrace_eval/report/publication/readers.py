@@ -11,13 +11,11 @@ from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication.tables import (
     IN_PERCENT,
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    ScoreGrid,
-    as_publication,
     fields_of,
+    table_of_scores,
 )
 from braintrace_eval.runs import Run
 from braintrace_eval.runs.comparable import judging_of
@@ -54,15 +52,15 @@ def _pace(name: str, run: Run) -> str:
     return f"{name} took a median of {seconds:.0f} s per instance."
 
 
-def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
-    """Yield a grid for each distinct set of instances that a comparison's human readers answered.
+def _tables(comparison: Comparison) -> Iterator[ResultsTable]:
+    """Yield a table for each distinct set of instances that a comparison's human readers answered.
 
-    The grid has those readers' and the models' scores on those instances.
+    The table has those readers' and the models' scores on those instances.
     """
     alike = defaultdict(list)
     for name, run in comparison.readers.items():
         alike[frozenset(record.id for record in run.records)].append(name)
-    for number, readers in enumerate(alike.values(), 1):
+    for readers in alike.values():
         names = [*readers, *comparison.models]
         columns = {
             axis.title: found
@@ -73,7 +71,7 @@ def _grids(comparison: Comparison) -> Iterator[ScoreGrid]:
         of_run = {name: [own.get(name) for own in columns.values()] for name in names}
         title = f"On the instances that {' and '.join(readers)} answered"
         rows = {name: own for name, own in of_run.items() if any(own)}
-        yield ScoreGrid(f"readers-{number}", title, notes, list(columns), rows)
+        yield table_of_scores(comparison, "readers", title, notes, list(columns), rows)
 
 
 def _agreement(pairs: Sequence[tuple[Record, Record]]) -> list[MetricValue | None]:
@@ -98,8 +96,7 @@ def _agreements(comparison: Comparison) -> Iterator[tuple[str, int, list[MetricV
                 yield f"{first} and {second}, {kind}", len(pairs), _agreement(pairs)
 
 
-def readers_results(comparison: Comparison) -> Publication:
-    _, tables, records = as_publication(comparison, "readers", list(_grids(comparison)))
+def readers_results(comparison: Comparison) -> list[ResultsTable]:
     title, rows, more = "Agreement between readers", [], []
     for name, n, (choice, verdict, beyond_chance) in _agreements(comparison):
         cells = [
@@ -113,6 +110,6 @@ def readers_results(comparison: Comparison) -> Publication:
             for column, value in zip(_MEASURES, (choice, verdict, beyond_chance), strict=True)
         ]
     agreement = ResultsTable(
-        "readers-agreement", title, [_AGREEMENT], ["n", *_MEASURES], rows, first_column="Readers"
+        "readers", title, [_AGREEMENT], ["n", *_MEASURES], rows, first_column="Readers"
     )
-    return Publication("readers", [*tables, *([agreement] if rows else [])], [*records, *more])
+    return [each for each in (*_tables(comparison), agreement._replace(records=more)) if each.runs]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from braintrace_eval.analysis.figures import AXES, EXACT_MATCH, HEADLINE, PAPERS_FIGURES
 from braintrace_eval.analysis.summary import baselines, exact_match_apart
+from braintrace_eval.core.errors import that_apply
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import UNIT, percent
 from braintrace_eval.report.paper import PAPER_CAVEAT, paper_results
@@ -12,17 +13,19 @@ from braintrace_eval.report.publication.tables import (
     HIGHER,
     IN_PERCENT,
     LOWER,
-    Publication,
     ResultsCell,
     ResultsRow,
     ResultsTable,
-    ScoreGrid,
-    as_table,
     fields_of,
-    row_of,
     rows_beneath,
+    table_of_runs,
+    table_of_scores,
 )
 
+_TRACKS = {
+    "3D": "Questions in 3D show stacks of slices, and broad questions show selected slices.",
+    "case": "A case has six steps, and succeeds only if every step passes.",
+}
 _BALANCED_MEANING = (
     "Balanced accuracy is each question type's mean recall over its correct answers, in percent. "
     "Always giving the most common answer gains nothing on it."
@@ -34,14 +37,16 @@ _EXACT_MATCH_MEANING = (
 
 
 def _headline_cell(comparison: Comparison, name: str, figure: str) -> ResultsCell:
-    cell = ResultsCell.of(comparison.runs[name].summary.headline.get(figure))
+    summary = comparison.runs[name].summary
+    cell = ResultsCell.of(summary.headline.get(figure))
     mark = ""
     if comparison.baseline not in (None, name):
         for test in comparison.tests_of(name):
             is_asked = (test.figure, test.second) == (figure, comparison.baseline)
             if is_asked and test.winner and not comparison.why_not_comparable(figure, *test.lead):
                 mark = HIGHER if test.winner == name else LOWER
-    return cell._replace(is_best=comparison.best(figure) == name, mark=mark)
+    score = baselines(summary, figure) or cell.score
+    return cell._replace(is_best=comparison.best(figure) == name, mark=mark, score=score)
 
 
 def has_exact_match_apart(comparison: Comparison) -> bool:
@@ -51,32 +56,31 @@ def has_exact_match_apart(comparison: Comparison) -> bool:
 
 
 def _untested_table(
-    comparison: Comparison, names: Iterable[str], figures: Sequence[str], key: str, title: str
+    comparison: Comparison, names: Iterable[str], figures: Sequence[str], file: str, title: str
 ) -> ResultsTable:
     of_run = {n: list(map(comparison.runs[n].summary.headline.get, figures)) for n in names}
     columns = [AXES[each].title for each in figures]
-    return as_table(
-        comparison, ScoreGrid(key, title, [IN_PERCENT, _EXACT_MATCH_MEANING], columns, of_run)
-    )
+    notes = [IN_PERCENT, _EXACT_MATCH_MEANING]
+    return table_of_scores(comparison, file, title, notes, columns, of_run)._replace(records=())
 
 
 def _balanced_table(comparison: Comparison) -> ResultsTable:
     closed = [figure for figure in EXACT_MATCH if comparison.observed[figure]]
     kinds = {"value": "accuracy", "majority": "majority baseline", "balanced": "balanced accuracy"}
-    rows = []
+    rows = {}
     for name, run in comparison.runs.items():
         tracks = [baselines(run.summary, figure) for figure in closed]
         if any(track and track.balanced is not None for track in tracks):
             values = [getattr(track, field, None) for track in tracks for field in kinds]
-            rows.append(row_of(comparison, name, [ResultsCell(percent(v)) for v in values]))
+            rows[name] = [ResultsCell(percent(value)) for value in values]
     columns = [f"{AXES[figure].title}: {kind}" for figure in closed for kind in kinds.values()]
-    notes = [_BALANCED_MEANING, *comparison.notes_on([row.name for row in rows])]
-    return ResultsTable("balanced", "Balanced accuracy", notes, columns, rows)
+    title = "Balanced accuracy"
+    return table_of_runs(comparison, "results", title, [_BALANCED_MEANING], columns, rows)
 
 
 def _beside_the_paper(comparison: Comparison, names: Sequence[str]) -> ResultsTable:
     table = _untested_table(
-        comparison, names, PAPERS_FIGURES, "paper", "Comparison with the paper's models"
+        comparison, names, PAPERS_FIGURES, "against-paper", "Comparison with the paper's models"
     )
     reported = [
         ResultsRow(row.model, [ResultsCell(percent(value)) for value in row.figures.values()])
@@ -113,62 +117,48 @@ def _headline_record(comparison: Comparison, name: str) -> dict[str, object]:
     }
 
 
-def headline_grid(comparison: Comparison) -> ScoreGrid:
-    """Return a grid of every compared run's headline scores, with the multiple-choice baselines."""
-    figures = comparison.figures
-    of_run = {
-        name: [baselines(run.summary, each) or run.summary.headline.get(each) for each in figures]
-        for name, run in comparison.runs.items()
-    }
-    return ScoreGrid("results", "Results", [IN_PERCENT], [AXES[f].title for f in figures], of_run)
-
-
 def main_table(comparison: Comparison) -> ResultsTable:
-    grid, figures = headline_grid(comparison), comparison.figures
-    notes = [IN_PERCENT]
-    if any(run.repeats for run in comparison.runs.values()):
-        notes.append(
-            "A run with repeats shows their mean. Its interval also covers the "
-            "variation between repeats."
-        )
-    if any(map(comparison.best, figures)):
-        notes.append("Bold marks a model that is significantly ahead of every other.")
-    if comparison.baseline:
-        notes.append(f"{HIGHER} and {LOWER} mark a significant difference from the baseline.")
-    if comparison.baseline or any(map(comparison.best, figures)):
-        notes += comparison.unranked_notes()
-    if comparison.readers:
-        notes.append(
-            "A human reader's row covers only the instances that the reader answered (see n)."
-        )
-    notes += [comparison.method] if comparison.tests else []
-    notes += comparison.notes_on(comparison.runs)
-    rows = [
-        row_of(comparison, name, [_headline_cell(comparison, name, each) for each in figures])
-        for name in comparison.runs
+    """Return the table of every compared run's headline scores, with their significant leads."""
+    figures, runs = comparison.figures, comparison.runs
+    has_best = any(map(comparison.best, figures))
+    caption = [
+        IN_PERCENT,
+        *dict.fromkeys(_TRACKS.get(HEADLINE[figure].config) for figure in figures),
+        has_best and "Bold marks a model that is significantly ahead of every other.",
+        comparison.baseline
+        and f"A score is significantly above ({HIGHER}) or below ({LOWER}) that of "
+        f"{comparison.baseline}.",
     ]
-    return ResultsTable(grid.key, grid.title, notes, grid.columns, rows, rows_beneath(grid.of_run))
+    notes = [
+        " ".join(that_apply(caption)),
+        any(run.repeats for run in runs.values())
+        and "A run with repeats shows their mean. Its interval also covers the variation between "
+        "repeats.",
+        *(comparison.unranked_notes() if comparison.baseline or has_best else ()),
+        comparison.readers
+        and "A human reader's row covers only the instances that the reader answered (see n).",
+        comparison.tests and comparison.method,
+    ]
+    cells = {name: [_headline_cell(comparison, name, each) for each in figures] for name in runs}
+    columns = [AXES[figure].title for figure in figures]
+    table = table_of_runs(comparison, "results", "Results", that_apply(notes), columns, cells)
+    scores = {name: [cell.score for cell in own] for name, own in cells.items()}
+    return table._replace(baselines=rows_beneath(scores))
 
 
-def headline_results(comparison: Comparison) -> Publication:
-    tables = [main_table(comparison)]
+def headline_results(comparison: Comparison) -> list[ResultsTable]:
+    """Return the main table, with the records of results.csv, and then the tables of that file."""
+    records = [_headline_record(comparison, name) for name in comparison.runs]
+    others = [_balanced_table(comparison)]
     if has_exact_match_apart(comparison):
         exact = list(EXACT_MATCH.values())
-        tables.append(
-            _untested_table(comparison, comparison.runs, exact, "exact-match", "Exact match")
-        )
-    if (balanced := _balanced_table(comparison)).runs:
-        tables.append(balanced)
-    as_the_papers = [name for name, run in comparison.runs.items() if run.info.matches_paper_setup]
-    if as_the_papers:
-        tables.append(_beside_the_paper(comparison, as_the_papers))
-    paper = paper_results() if as_the_papers else []
-    reported = {
-        "source": "reported by the paper",
-        "unit": UNIT,
-        "origin": "released",
-        "protocol": "paper",
-    }
-    records = [_headline_record(comparison, name) for name in comparison.runs]
-    records += [{"name": r.model, "remarks": r.group, **reported, **r.figures} for r in paper]
-    return Publication("results", tables, records)
+        others[:0] = [_untested_table(comparison, comparison.runs, exact, "results", "Exact match")]
+    if as_the_papers := [n for n, run in comparison.runs.items() if run.info.matches_paper_setup]:
+        others.append(_beside_the_paper(comparison, as_the_papers))
+        about = {"unit": UNIT, "origin": "released", "protocol": "paper"}
+        about["source"] = "reported by the paper"
+        records += [
+            {"name": row.model, "remarks": row.group, **about, **row.figures}
+            for row in paper_results()
+        ]
+    return [main_table(comparison)._replace(records=records), *others]

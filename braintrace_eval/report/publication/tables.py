@@ -1,14 +1,14 @@
-"""This module defines results tables as text that any output format can lay out."""
+"""This module defines a table of results, which every output format and every plot is made from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.formats import ABSENT, UNIT, percent, span
 
-HIGHER, LOWER = "↑", "↓"
+HIGHER, LOWER = "†", "‡"
 PAPERS_ROWS = "Reported by the paper, not verified"
 
 IN_PERCENT = "Accuracy in percent, with 95% intervals over patients."
@@ -23,14 +23,15 @@ class ResultsCell(NamedTuple):
     interval: str = ""
     is_best: bool = False
     mark: str = ""  # HIGHER or LOWER than the baseline
+    score: MetricValue | None = None  # for a plot
 
     @classmethod
     def of(cls, figure: MetricValue | None) -> "ResultsCell":
         if figure is None:
             return cls(ABSENT)
         if figure.value is None:
-            return cls("pending")  # its bounds would be mistaken for an interval
-        return cls(percent(figure.value), span(figure.ci95))
+            return cls("pending", score=figure)  # its bounds would be mistaken for an interval
+        return cls(percent(figure.value), span(figure.ci95), score=figure)
 
     @classmethod
     def of_kappa(cls, figure: MetricValue | None) -> "ResultsCell":
@@ -47,7 +48,12 @@ class ResultsRow(NamedTuple):
 
 
 class ResultsTable(NamedTuple):
-    key: str
+    """A results table has rounded rows for people, and unrounded `records` for FILE.csv.
+
+    Several tables may share a file. The first note explains the table, and goes in its caption.
+    """
+
+    file: str
     title: str
     notes: Sequence[str]
     columns: Sequence[str]
@@ -55,33 +61,38 @@ class ResultsTable(NamedTuple):
     baselines: Sequence[ResultsRow] = ()
     reported: Sequence[ResultsRow] = ()
     first_column: str = "Model"
+    records: Sequence[dict[str, object]] = ()
 
     @property
-    def sections(self) -> list[tuple[str | None, Sequence[ResultsRow]]]:
-        """Return the table's rows in groups, each with its heading or None."""
+    def groups(self) -> list[tuple[str | None, Sequence[ResultsRow]]]:
+        """Return the runs' rows in groups, each with its heading or None."""
         groups: dict[str | None, list[ResultsRow]] = {None: []}
         for row in self.runs:
             groups.setdefault(row.group, []).append(row)
-        found = [*groups.items(), (None, self.baselines), (PAPERS_ROWS, self.reported)]
+        return [(heading, rows) for heading, rows in groups.items() if rows]
+
+    @property
+    def sections(self) -> list[tuple[str | None, Sequence[ResultsRow]]]:
+        """Return the groups, followed by the baselines and the rows that the paper reports."""
+        found = [*self.groups, (None, self.baselines), (PAPERS_ROWS, self.reported)]
         return [(heading, rows) for heading, rows in found if rows]
 
+    def stated_once(self) -> "ResultsTable":
+        """Return a copy of this table in which a remark on every row has moved to the notes."""
+        common = [r for r in self.remarks() if all(r in row.remarks for row in self.runs)]
+        said = " ".join(self.notes).lower()
+        unsaid = ", ".join(remark for remark in common if remark.lower() not in said)
+        return self._replace(
+            runs=[r._replace(remarks=[m for m in r.remarks if m not in common]) for r in self.runs],
+            notes=[*self.notes, *([f"All rows: {unsaid}."] if unsaid else [])],
+        )
 
-class Publication(NamedTuple):
-    """This holds the tables for NAME.tex and NAME.md, and the unrounded rows for NAME.csv."""
-
-    name: str
-    tables: Sequence[ResultsTable]
-    records: Sequence[dict[str, object]]
-
-
-class ScoreGrid(NamedTuple):
-    """A score grid has a row for each run, and a score with its interval in each cell."""
-
-    key: str
-    title: str
-    notes: Sequence[str]
-    columns: Sequence[str]
-    of_run: OfRun
+    def remarks(self) -> dict[str, list[str]]:
+        """Return each remark on this table's runs, with the names of the rows that have it."""
+        holders = defaultdict(list)
+        for name, remark in ((row.name, remark) for row in self.runs for remark in row.remarks):
+            holders[remark].append(name)
+        return holders
 
 
 def _as_text(value: float | None) -> str:
@@ -108,18 +119,44 @@ def rows_beneath(of_run: OfRun) -> list[ResultsRow]:
     return rows
 
 
-def row_of(comparison: Comparison, name: str, cells: Sequence[ResultsCell]) -> ResultsRow:
-    labels = comparison.labels[name]
-    return ResultsRow(name, cells, comparison.remarks[name], labels.group or labels.series)
-
-
-def as_table(comparison: Comparison, grid: ScoreGrid) -> ResultsTable:
-    key, title, notes, columns, of_run = grid
+def table_of_runs(
+    comparison: Comparison,
+    file: str,
+    title: str,
+    notes: Sequence[str],
+    columns: Sequence[str],
+    cells: Mapping[str, Sequence[ResultsCell]],
+) -> ResultsTable:
+    """Return a table with a row of cells for each named run, and with those runs' caveats."""
     rows = [
-        row_of(comparison, name, list(map(ResultsCell.of, own))) for name, own in of_run.items()
+        ResultsRow(name, own, comparison.remarks[name], labels.group or labels.series)
+        for name, own in cells.items()
+        for labels in [comparison.labels[name]]
     ]
-    notes = [*notes, *comparison.notes_on(of_run)]
-    return ResultsTable(key, title, notes, columns, rows, rows_beneath(of_run))
+    notes = [*notes, *comparison.notes_on(cells)]
+    return ResultsTable(file, title, notes, columns, rows).stated_once()
+
+
+def table_of_scores(
+    comparison: Comparison,
+    file: str,
+    title: str,
+    notes: Sequence[str],
+    columns: Sequence[str],
+    of_run: OfRun,
+) -> ResultsTable:
+    """Return a table with a score and its interval in each cell, above the baselines and n."""
+    cells = {name: list(map(ResultsCell.of, own)) for name, own in of_run.items()}
+    records = [
+        {"table": title, "name": name, "column": column}
+        | fields_of(figure)
+        | unit_and_remarks(comparison, name)
+        for name, own in of_run.items()
+        for column, figure in zip(columns, own, strict=True)
+        if figure
+    ]
+    table = table_of_runs(comparison, file, title, notes, columns, cells)
+    return table._replace(baselines=rows_beneath(of_run), records=records)
 
 
 def fields_of(figure: MetricValue | None, prefix: str = "") -> dict[str, object]:
@@ -145,15 +182,8 @@ def unit_and_remarks(comparison: Comparison, name: str) -> dict[str, object]:
     return {"unit": UNIT, "remarks": "; ".join(comparison.remarks[name])}
 
 
-def _records(comparison: Comparison, grid: ScoreGrid) -> Iterator[dict[str, object]]:
-    for name, own in grid.of_run.items():
-        for column, figure in zip(grid.columns, own, strict=True):
-            if figure:
-                place = {"table": grid.title, "name": name, "column": column}
-                yield place | fields_of(figure) | unit_and_remarks(comparison, name)
-
-
-def as_publication(comparison: Comparison, name: str, grids: Sequence[ScoreGrid]) -> Publication:
-    grids = [grid for grid in grids if grid.of_run]
-    records = [record for grid in grids for record in _records(comparison, grid)]
-    return Publication(name, [as_table(comparison, grid) for grid in grids], records)
+def caption_notes(comparison: Comparison, names: Iterable[str]) -> list[str]:
+    """Return the named runs' settings, caveats and remarks, for output that has no row for each."""
+    table = table_of_runs(comparison, "", "", [], [], dict.fromkeys(names, ()))
+    remarks = (f"{', '.join(own)}: {r}." for r, own in table.remarks().items() if r != "baseline")
+    return [*remarks, *table.notes]

@@ -1,98 +1,111 @@
-// This module manages a reviewer's decisions, together with those in the sheets that `braintrace
-// build` was given.
+// This module keeps the review log. Each decision and each comment is an entry with its own id. An
+// entry replaces another only by naming it. `construct/review/entries.py` reads the same log.
 import { items, settings } from "./data.js";
 import { plain } from "./dom.js";
 import {
   aboutToSave,
   becomePerson,
   entriesOf,
-  entryOf,
   isInAFile,
   person,
   putEntry,
   recall,
   remember,
+  storeVersion,
   timeAfter,
 } from "./store.js";
 
-const NOTHING = { decision: "", comment: "", decided: "" };
-const COLUMNS = [
-  "item_id",
-  "decision",
-  "comment",
-  "reviewer",
-  "template",
-  "patient",
-  "question",
-  "answer",
-  "decided",
-  "saved",
-  "browser",
-];
+const COLUMNS =
+  "item_id decision comment reviewer template patient question answer entry replaces decided saved browser";
+const ITEMS = new Map(items.map((item) => [item.id, item]));
+const local = { version: -1, byItem: null };
 
-function isOwn({ reviewer }) {
-  const { id, name } = person();
-  const { fullName, browsers } = settings.reviewers[reviewer];
-  return browsers.includes(id) || (Boolean(fullName) && plain(fullName) === plain(name));
+const initial = (decision) => (decision || "c")[0];
+
+/** Convert what a page before 0.9.0 stored. It kept one opinion under each item's id. */
+function fromEarlierPage(item, { decision, comment, decided }, browser) {
+  const id = `${initial(decision)}${browser}-${decided.replace(/\D/g, "")}-${item.slice(-10)}`;
+  const wasOverwritten = (each) => each.id.includes(`${browser}-`) && each.time < decided;
+  const replaces = (ITEMS.get(item)?.log ?? []).filter(wasOverwritten).map((each) => each.id);
+  return { id, item, decision, comment, time: decided, replaces: decision ? replaces : [] };
 }
 
-const latest = (opinions) => opinions.reduce((a, b) => (b.decided > a.decided ? b : a));
-
-export const ofOthers = (item) => item.inSheets.filter((opinion) => !isOwn(opinion));
-
-/** Return this reviewer's latest opinion on an item, whether made here or on another computer. */
-export function ownOpinion(item) {
-  const own = [entryOf(item.id), ...item.inSheets.filter(isOwn)].filter(Boolean);
-  return own.length ? latest(own) : NOTHING;
+function storedEntries() {
+  const browser = person().id;
+  return entriesOf(person())
+    .map(([key, kept]) => ({
+      ...(kept.item ? { ...kept, id: key } : fromEarlierPage(key, kept, browser)),
+      key,
+      browser,
+    }))
+    .filter(({ decision, comment }) => decision || comment.trim());
 }
 
-export const isDecision = (decision) => decision === "accept" || decision === "reject";
+function storedOn(item) {
+  if (local.version !== storeVersion()) {
+    Object.assign(local, { version: storeVersion(), byItem: {} });
+    for (const entry of storedEntries()) {
+      local.byItem[entry.item] = [...(local.byItem[entry.item] ?? []), entry];
+    }
+  }
+  return local.byItem[item.id] ?? [];
+}
 
-/** Combine all reviewers' decisions on an item: "accept", "reject", "conflict" or "undecided". */
+const isInSheets = (entry, item) =>
+  item.log.some(
+    ({ id, comment }) => id === entry.id && plain(comment) === plain(entry.comment.trim()),
+  );
+
+export const isOwn = (entry) => entry.browser === person().id;
+
+/** Return all entries on an item, oldest first. `stands` marks a decision that is not replaced. */
+export function logOf(item) {
+  const all = [...item.log, ...storedOn(item).filter((entry) => !isInSheets(entry, item))];
+  const replaced = new Set([...item.replaced, ...all.flatMap((entry) => entry.replaces)]);
+  const stands = ({ id, decision }) => ["accept", "reject"].includes(decision) && !replaced.has(id);
+  return all
+    .map((entry) => ({ ...entry, stands: stands(entry) }))
+    .sort((a, b) => a.time.localeCompare(b.time));
+}
+
+export const ownDecisions = (item) => logOf(item).filter((entry) => entry.stands && isOwn(entry));
+
+/** Combine all decisions that stand on an item: "accept", "reject", "conflict" or "undecided". */
 export function standing(item) {
-  const all = [ownOpinion(item), ...ofOthers(item)].map((opinion) => opinion.decision);
-  const found = new Set(all.filter(isDecision));
+  const found = new Set(logOf(item).flatMap((entry) => (entry.stands ? [entry.decision] : [])));
   return found.size > 1 ? "conflict" : ([...found][0] ?? "undecided");
 }
 
-export function isUnsaved(item) {
-  const entry = entryOf(item.id);
-  if (!entry || isInAFile(item.id)) return false;
-  const isThisOne = ({ decided, comment }) =>
-    decided === entry.decided && comment === entry.comment;
-  return !item.inSheets.filter(isOwn).some(isThisOne);
-}
+export const isUnsaved = (item) =>
+  storedOn(item).some((entry) => !isInAFile(entry.key) && !isInSheets(entry, item));
 
-/** Save a comment. The decision keeps its date, so that an old decision does not look new. */
-export function recordComment(item, comment) {
-  const { decision, decided } = ownOpinion(item);
-  putEntry(item.id, { decision, comment, decided });
-}
-
-export function recordDecision(item, decision) {
-  const { comment, decided } = ownOpinion(item);
-  putEntry(item.id, { decision, comment, decided: timeAfter(decided) });
+/** Add an entry to the log, and return its id. Only a comment being typed is given an `id`. */
+export function addEntry(item, { decision = "", comment = "", replaces = [], id }) {
+  const key = id ?? initial(decision) + crypto.randomUUID().slice(-12);
+  const time = timeAfter(logOf(item).at(-1)?.time);
+  putEntry(key, { item: item.id, decision, comment, time, replaces: replaces.map((e) => e.id) });
+  return key;
 }
 
 /** Quote text as a CSV cell. Text that a spreadsheet would run as a formula gets an apostrophe. */
-const asCell = (text) => `"${text.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`;
+const asCell = (text) => `"${text.replace(/^(?=\s*[=+\-@']|[\t\r])/, "'").replaceAll('"', '""')}"`;
 
 /** Format a time so that it sorts correctly and a spreadsheet does not convert it. */
 const asTime = (time) => time && `at ${time}`;
 
-/** Build the reviewer's CSV sheet, including decisions on items that are no longer in the list. */
+/** Build the reviewer's CSV sheet, including entries on items that are no longer in the list. */
 export function sheetFile() {
-  const { id: browser, name } = person();
-  const built = new Map(items.map((item) => [item.id, item]));
   remember("last save", timeAfter(recall("last save")));
-  const rows = entriesOf(person()).map(([id, { decision, comment, decided }]) => {
-    const item = built.get(id);
+  const rows = storedEntries().map((entry) => {
+    const item = ITEMS.get(entry.item);
     const joined = (key) => item?.parts.map((part) => part[key]).join("\n") ?? "";
     const about = [item?.kind ?? "", item?.patient ?? "", joined("question"), joined("answer")];
-    const times = [decided, recall("last save")].map(asTime);
-    return [id, decision, comment, name, ...about, ...times, browser];
+    const ids = entry.key === entry.id ? [entry.id, entry.replaces.join(" ")] : ["", ""];
+    const times = [entry.time, recall("last save")].map(asTime);
+    const said = [entry.item, entry.decision, entry.comment, person().name];
+    return [...said, ...about, ...ids, ...times, entry.browser];
   });
-  const lines = [COLUMNS, ...rows.sort()].map((row) => `${row.map(asCell).join(",")}\r\n`);
+  const lines = [COLUMNS.split(" "), ...rows.sort()].map((row) => `${row.map(asCell)}\r\n`);
   // Excel reads a file as UTF-8 only when it starts with a byte-order mark.
   return { stem: "review", suffix: "csv", text: `\ufeff${lines.join("")}` };
 }

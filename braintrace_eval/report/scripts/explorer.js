@@ -10,20 +10,21 @@ import { bindControls, changeState, currentState, onState } from "./state.js";
 import { bindTabs } from "./tabs.js";
 
 const PAGE_SIZE = 25;
+const MARKS = { passed: "✓", failed: "✗" };
 
 // This records what is drawn now. Redrawing loses the focus, so only changed parts are redrawn.
 const drawn = { selecting: null, selected: [], page: null, open: null };
 
-/** Summarise a run's outcome on the selected steps, which may be only some of a case's steps. */
-function summaryOutcome({ item, parts }, run) {
-  const noun = item.partsAre ?? "step";
-  const passed = parts.filter((part) => outcomeOf(part, run) === "passed").length;
-  const positions = parts.map((part) => item.parts.indexOf(part) + 1).join(", ");
-  const tally = `${passed} of ${parts.length} ${noun}s passed`;
-  const which = `${noun}${parts.length > 1 ? "s" : ""} ${positions} of ${item.parts.length}`;
+/** Return a run's outcome on an item, with a mark for each step if it has several. */
+function summaryOutcome(item, run) {
+  const mark = (part, at) => {
+    const outcome = outcomeOf(part, run);
+    const title = `${part.step}: ${outcome ?? "not run"}`;
+    return make("span", { className: outcome, title }, `${at + 1}${MARKS[outcome] ?? "?"} `);
+  };
   return [
-    outcomeLabel(outcomeOfAll(parts, run)),
-    item.parts.length > 1 && make("small", {}, parts.length < item.parts.length ? which : tally),
+    outcomeLabel(outcomeOfAll(item.parts, run)),
+    item.parts.length > 1 && make("small", {}, item.parts.map(mark)),
   ];
 }
 
@@ -55,7 +56,7 @@ function row({ item, parts }, runs) {
     element.scrollIntoView({ block: element.open ? "start" : "nearest" });
   };
   const outcomes = runs.map((run, n) =>
-    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome({ item, parts }, run)),
+    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome(item, run)),
   );
   element.append(
     make(

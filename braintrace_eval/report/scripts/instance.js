@@ -40,7 +40,8 @@ function reason(verdict) {
 
 function answer(part, run, isCompared) {
   const verdict = part.verdicts[run];
-  const report = settings.reports[run];
+  const report = settings.reports[run][(verdict?.repeat ?? 1) - 1];
+  const whose = verdict?.repeat ? `repeat ${verdict.repeat}'s` : "this run's";
   const address = `${report}#${new URLSearchParams({ open: part.id })}`;
   return make(
     "div",
@@ -55,7 +56,7 @@ function answer(part, run, isCompared) {
     verdict?.note && make("p", { className: "muted" }, verdict.note),
     verdict?.checks && make("ul", { className: "checks" }, verdict.checks.map(check)),
     verdict?.quality && make("p", { className: "muted" }, `Quality: ${verdict.quality} of 5.`),
-    report && make("a", { href: address }, "Open it in this run's report, with the images"),
+    report && make("a", { href: address }, `Open it in ${whose} report, with the images`),
   );
 }
 

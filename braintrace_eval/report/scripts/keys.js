@@ -3,9 +3,11 @@
 import { byId } from "./dom.js";
 
 const MIN_LOOK_MS = 400;
+const END_OF_TYPING_MS = 1500;
 
 let lastAttempt = -Infinity;
 let lastInput = "";
+let typesUntil = -Infinity;
 
 /**
  * Return whether a key press or click came late enough to be deliberate. Each attempt and each
@@ -17,6 +19,14 @@ export function isDeliberateInput(event) {
   lastAttempt = event.timeStamp;
   byId("too-quick").hidden = isDeliberate;
   return isDeliberate;
+}
+
+/** Return whether a key is part of a phrase, such as "b, increasing", and so is no shortcut. */
+function isInAPhrase({ key, timeStamp }) {
+  if (key.length > 1 || (timeStamp > typesUntil && !",.:;) ".includes(key))) return false;
+  typesUntil = timeStamp + END_OF_TYPING_MS;
+  byId("too-quick").hidden = key === " " && byId("too-quick").hidden;
+  return true;
 }
 
 /**
@@ -38,6 +48,7 @@ export function bindKeys(actionOf) {
     }
     const movesASlider = target.matches("[type=range]") && key.startsWith("arrow");
     if (movesASlider || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (isInAPhrase(event)) return;
     const action = actionOf(key);
     if (action) event.preventDefault();
     action?.(event);
@@ -48,10 +59,10 @@ export function bindKeys(actionOf) {
   addEventListener("pointerdown", () => {
     lastInput = "pointer";
   });
-  // Take the focus off a clicked button, or the space bar would press it again.
+  // Take the focus off a clicked button, or the space bar and Enter would press it again.
   addEventListener(
     "click",
-    ({ target, detail }) => detail && target.closest("#work button")?.blur(),
+    ({ detail }) => detail && document.querySelector("button:focus")?.blur(),
   );
   // After a choice with the mouse, the keys should work at once.
   addEventListener("change", ({ target }) => {

@@ -130,6 +130,8 @@ function answer(given, event) {
     byId("last").textContent = "A question whose images are missing cannot be answered.";
     return;
   }
+  const warning = "Answer that the images do not show it? Within a case, this answer is final.";
+  if (given === null && hasLaterStep(item) && !confirm(warning)) return;
   record(item, given);
   const said =
     given === null ? "with “not shown”" : item.options.length ? `with ${given}` : "in writing";
@@ -191,18 +193,20 @@ async function openAnswers(file) {
   return `${number(read)} ${read === 1 ? "answer was" : "answers were"} read from ${file.name}.`;
 }
 
-/** Return the action for a key. In an open-ended question, letters go into the answer box. */
+/** Return the action for a key. No key changes an answer, so going back is always safe. */
 function actionOf(key) {
   const item = items[place];
   if (byId("work").hidden) return null;
-  if (!item.options.length && key.length === 1 && !isFinal(item)) {
-    if (key !== " ") byId("written").focus();
-    return null;
-  }
+  const answerWith = (given) => (event) => {
+    if (!entryOf(item.id)) return answer(given, event);
+    byId("last").textContent = "To change an answer, click the new one.";
+  };
   const letter = item.options.map((_, at) => letterAt(at)).find((it) => it.toLowerCase() === key);
-  if (letter) return (event) => answer(letter, event);
+  if (letter) return answerWith(letter);
+  const isOnNothing = document.activeElement === document.body;
   const own = {
-    x: (event) => answer(null, event),
+    x: item.options.length ? answerWith(null) : null,
+    enter: isOnNothing && !item.options.length ? () => byId("written").focus() : null,
     p: () => goTo(place - 1),
     n: () => goTo(place + 1),
   };

@@ -2,13 +2,12 @@
 import { cardOf } from "./card.js";
 import { items } from "./data.js";
 import {
-  isDecision,
+  addEntry,
+  isOwn,
   isUnsaved,
+  logOf,
   migrateEarlierWork,
-  ofOthers,
-  ownOpinion,
-  recordComment,
-  recordDecision,
+  ownDecisions,
   sheetFile,
   standing,
 } from "./decisions.js";
@@ -17,19 +16,23 @@ import { bindExcluded } from "./excluded.js";
 import { bindKeys, isDeliberateInput } from "./keys.js";
 import { bindSaving, showSaving } from "./saving.js";
 import { bindControls, changeState, currentState, onState } from "./state.js";
-import { onOtherTab, recall, remember } from "./store.js";
+import { onOtherTab, person, recall, remember } from "./store.js";
 import { isImageMissing, VIEWER_KEYS, viewItem } from "./viewer.js";
 
-const WORDS = { accept: "accepted", reject: "rejected" };
+const WORDS = { accept: "accepted", reject: "rejected", undecided: "withdrew a decision" };
 const COLOURS = { accept: "passed", reject: "failed" };
 const SHOWS = {
-  not_mine: (item) => !isDecision(ownOpinion(item).decision),
+  not_mine: (item) =>
+    !logOf(item).some(
+      (entry) => entry.stands && (isOwn(entry) || entry.reviewer === person().name),
+    ),
   unsaved: isUnsaved,
 };
 
 let current = null;
 let lastDecided = null; // Previous returns to this item, even if the filter now excludes it
 let isGivingAReason = false; // for a rejection that has just been made
+let commentId; // of the comment that is being typed
 
 function isInScope(item, state) {
   return ["template", "patient"].every((key) => [null, item[key]].includes(state.get(key)));
@@ -51,27 +54,49 @@ function goTo(item) {
   if (item) changeState({ item: item.id }, { replace: true });
 }
 
-function opinionLine(who, { decision, comment }, more = "") {
-  const verdict = make(
-    "span",
-    { className: COLOURS[decision] ?? "" },
-    WORDS[decision] ?? "undecided",
+const hasDecided = (decision) => ownDecisions(current).some((own) => own.decision === decision);
+
+function decide(decision) {
+  if (!hasDecided(decision)) addEntry(current, { decision, replaces: ownDecisions(current) });
+}
+
+function endComment() {
+  commentId = undefined;
+  byId("comment").value = "";
+}
+
+/** Withdraw a decision that was made elsewhere, such as on this reviewer's other computer. */
+function withdraw(entry) {
+  const question = `${entry.reviewer} ${WORDS[entry.decision]} this item. Withdraw that decision? Do so only if it is yours, or if that reviewer agrees.`;
+  if (confirm(question)) addEntry(current, { decision: "undecided", replaces: [entry] });
+  redraw();
+}
+
+function entryLine(entry) {
+  const { decision, comment, stands } = entry;
+  const tag = COLOURS[decision] && !stands ? "s" : "span";
+  return make(
+    "li",
+    { title: `${entry.id} ${entry.time}` },
+    `${isOwn(entry) ? "You" : entry.reviewer}: `,
+    decision && make(tag, { className: stands ? COLOURS[decision] : "" }, WORDS[decision]),
+    tag === "s" && " (replaced)",
+    entry.item !== current.id && " on an earlier form of this item",
+    comment && ` “${comment}”`,
+    stands &&
+      !isOwn(entry) &&
+      make("button", { type: "button", onclick: () => withdraw(entry) }, "Withdraw"),
   );
-  return make("span", {}, `${who}: `, verdict, more, comment && ` “${comment}”`, " ");
 }
 
 function showDecisions() {
-  const own = ownOpinion(current);
-  const saved = isUnsaved(current) ? ", not yet saved" : isDecision(own.decision) ? ", saved" : "";
-  const lines = [
-    opinionLine("You", { ...own, comment: "" }, saved),
-    ofOthers(current).map((opinion) => opinionLine(opinion.reviewer, opinion)),
-  ];
-  byId("decided").replaceChildren(...lines.flat());
-  for (const decision of Object.keys(WORDS)) {
-    byId(decision).ariaPressed = String(own.decision === decision);
+  const status = { undecided: "Undecided", accept: "Accepted" }[standing(current)] ?? "Held back";
+  byId("standing").textContent = `${status}${isUnsaved(current) ? ", not yet saved" : ""}`;
+  byId("decided").replaceChildren(...logOf(current).map(entryLine));
+  for (const decision of Object.keys(COLOURS)) {
+    byId(decision).ariaPressed = String(hasDecided(decision));
   }
-  byId("undo").disabled = !isDecision(own.decision);
+  byId("undo").disabled = !ownDecisions(current).length;
 }
 
 function showCounts() {
@@ -100,6 +125,7 @@ function showItem(state) {
     byId("work").classList.toggle("case", current.parts.length > 1);
     byId("text").replaceChildren(...cardOf(current));
     byId("text").scrollTop = 0;
+    endComment();
     say("");
   }
   const position = listed.indexOf(current) + 1;
@@ -108,8 +134,6 @@ function showItem(state) {
     : "Outside the filter";
   byId("previous").disabled = !neighbour(-1);
   byId("next").disabled = !neighbour(1);
-  const { comment } = ownOpinion(current);
-  if (byId("comment").value !== comment) byId("comment").value = comment;
   showDecisions();
   viewItem(current);
 }
@@ -139,10 +163,9 @@ function scrollToUnread() {
 function accept(event) {
   if (!isDeliberateInput(event)) return;
   if (isImageMissing()) return say("An item whose images are missing cannot be accepted.");
-  if (ownOpinion(current).decision === "reject")
-    return say("You rejected this item. Undo that decision first.");
+  if (hasDecided("reject")) return say("You rejected this item. Undo that decision first.");
   if (scrollToUnread()) return say("There is more to this item. Read the rest, and press again.");
-  recordDecision(current, "accept");
+  decide("accept");
   lastDecided = current;
   moveOnFrom(current, "accept");
 }
@@ -153,7 +176,7 @@ function accept(event) {
  */
 function reject(event) {
   if (!isDeliberateInput(event)) return;
-  recordDecision(current, "reject");
+  decide("reject");
   lastDecided = current;
   redraw();
   byId("comment").focus();
@@ -162,8 +185,8 @@ function reject(event) {
 }
 
 function undecide(event) {
-  if (!isDecision(ownOpinion(current).decision) || !isDeliberateInput(event)) return;
-  recordDecision(current, "undecided");
+  if (!ownDecisions(current).length || !isDeliberateInput(event)) return;
+  decide("undecided");
   say("Your decision was undone.");
   redraw();
 }
@@ -197,12 +220,14 @@ byId("comment").addEventListener("keydown", ({ key, isComposing }) => {
   isGivingAReason = false;
   moveOnFrom(current, "reject");
 });
-byId("comment").addEventListener("blur", () => {
+byId("comment").addEventListener("blur", ({ target }) => {
+  if (document.activeElement === target) return; // only the window has lost the focus
+  endComment();
   if (isGivingAReason) say("Rejected. N goes to the next item.");
   isGivingAReason = false;
 });
 byId("comment").addEventListener("input", ({ target }) => {
-  recordComment(current, target.value);
+  commentId = addEntry(current, { comment: target.value, id: commentId });
   showCounts();
   showDecisions();
 });

@@ -37,7 +37,8 @@ function makeSortable(table) {
   onState((state) => {
     order = headingOf(state.get(key)) ? state.get(key) : usualOrder;
     for (const heading of headings) heading.removeAttribute("aria-sort");
-    sortRows(table, rows, headingOf(order), order.startsWith("-"));
+    if (order) sortRows(table, rows, headingOf(order), order.startsWith("-"));
+    else if (rows.some((row, at) => row.sectionRowIndex !== at)) table.tBodies[0].append(...rows);
   });
 }
 

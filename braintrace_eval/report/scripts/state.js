@@ -2,6 +2,8 @@
 // reached with Back. Everything that shows the state reads it from this module.
 import { all } from "./dom.js";
 
+const KEPT = "[name=a], [name=b]"; // the two compared runs are no filters, so Clear keeps them
+
 const listeners = [];
 
 export const currentState = () => new URLSearchParams(location.hash.slice(1));
@@ -44,7 +46,9 @@ export function bindControls(form, alsoChange = () => ({})) {
     event.preventDefault();
     changeState({
       ...alsoChange(form),
-      ...Object.fromEntries(controls.map(({ name }) => [name, ""])),
+      ...Object.fromEntries(
+        controls.filter((each) => !each.matches(KEPT)).map(({ name }) => [name, ""]),
+      ),
     });
   });
   onState((state) => {

@@ -8,6 +8,7 @@ const PREFIX = `braintrace/1/${settings.key}/`;
 const stored = new Map();
 const storeListeners = [];
 let isKept = true;
+let version = 0; // it rises with every change
 
 function withStorage(use) {
   try {
@@ -20,6 +21,7 @@ function withStorage(use) {
 
 function loadStored() {
   if (!isKept) return; // storage has failed, so the copy in memory is newer
+  version += 1;
   withStorage((storage) => {
     for (const key of Object.keys(storage).filter((key) => key.startsWith(PREFIX))) {
       stored.set(key.slice(PREFIX.length), JSON.parse(storage.getItem(key)));
@@ -28,6 +30,7 @@ function loadStored() {
 }
 
 function keep(key, value) {
+  version += 1;
   stored.set(key, value);
   withStorage((storage) => storage.setItem(PREFIX + key, JSON.stringify(value)));
 }
@@ -83,6 +86,8 @@ export function aboutToSave() {
 }
 
 export const isAllKept = () => isKept;
+
+export const storeVersion = () => version;
 
 export const onOtherTab = (listener) => storeListeners.push(listener);
 

@@ -1,5 +1,5 @@
 // This module implements the viewer's tools. Zoom and window apply to every image in view, and each
-// visit has its own measuring line.
+// slice has its own measuring line.
 import { all, byId, clamp } from "./dom.js";
 
 const ZOOM_STEP = 2.5;
@@ -10,17 +10,17 @@ const WINDOW_PER_PIXEL = 0.3; // percent
 // Positions are fractions of the image's width and height. `corner` is the top left corner of the
 // zoomed image.
 const lens = { zoom: 1, corner: [0, 0], isMeasuring: false };
-const lines = new Map(); // the two ends of each visit's measuring line
+const lines = new Map(); // the two ends of each slice's measuring line
 
 let pointer = null; // the last pointer event, while the pointer is over an image
 let drag = null; // the handler for pointer moves, while a button is down
 
 function showLine(pane) {
   const [line, label] = [pane.querySelector(".line"), pane.querySelector(".length")];
-  const { study, widthMm, heightMm } = pane.dataset;
-  line.hidden = label.hidden = !lines.has(study) || !widthMm;
+  const { slice, widthMm, heightMm } = pane.dataset;
+  line.hidden = label.hidden = !lines.has(slice) || !widthMm;
   if (line.hidden) return;
-  const [[x, y], end] = lines.get(study);
+  const [[x, y], end] = lines.get(slice);
   const [across, down] = [(end[0] - x) * widthMm, (end[1] - y) * heightMm];
   const length = Math.hypot(across, down);
   Object.assign(line.style, {
@@ -81,26 +81,22 @@ function resetWindow() {
   applyTools();
 }
 
-export function clearLines() {
-  lines.clear();
-}
-
 /** Reset the zoom, window and lines. Settings left from one item could hide the next's finding. */
 export function resetTools() {
   Object.assign(lens, { zoom: 1, corner: [0, 0] });
-  clearLines();
+  lines.clear();
   resetWindow();
 }
 
 function toggleMeasuring() {
   lens.isMeasuring = !lens.isMeasuring;
-  clearLines();
+  lines.clear();
   applyTools();
 }
 
 function dragFrom(start) {
   const [frame, corner] = [frameAt(start), lens.corner];
-  const { study } = paneAt(start).dataset;
+  const { slice } = paneAt(start).dataset;
   const [level, width] = [byId("level").valueAsNumber, byId("width").valueAsNumber];
   return (now) => {
     const [across, down] = [now.clientX - start.clientX, now.clientY - start.clientY];
@@ -108,7 +104,7 @@ function dragFrom(start) {
       byId("width").value = width + across * WINDOW_PER_PIXEL;
       byId("level").value = level + down * WINDOW_PER_PIXEL;
     } else if (lens.isMeasuring) {
-      lines.set(study, [placeIn(frame, start), placeIn(frame, now)]);
+      lines.set(slice, [placeIn(frame, start), placeIn(frame, now)]);
     } else {
       lens.corner = corner;
       moveCorner([(across * lens.zoom) / frame.width, (down * lens.zoom) / frame.height]);

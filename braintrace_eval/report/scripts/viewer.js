@@ -1,6 +1,6 @@
 // This module shows one item's images: a large slice, beside the same level at the other visits.
 import { byId, clamp, make } from "./dom.js";
-import { applyTools, clearLines, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
+import { applyTools, resetTools, TOOL_KEYS, zoomByWheel } from "./tools.js";
 
 const EDGES = { axial: ["R", "L"], coronal: ["R", "L"], sagittal: ["A", "P"] };
 const SCALE_MM = 20;
@@ -51,7 +51,7 @@ function pane(stack) {
     stack.size && make("span", { className: "scale" }, `${SCALE_MM} mm`),
     label("length"),
   );
-  element.dataset.study = stack.study;
+  element.dataset.slice = [stack.study, stack.series, indexIn(stack)];
   if (stack.size) Object.assign(element.dataset, { widthMm: width, heightMm: height });
   element.style.setProperty("--aspect", width / height);
   element.style.setProperty("--share", SCALE_MM / width);
@@ -119,7 +119,6 @@ function drawViewer() {
 }
 
 export function changeView(changes) {
-  if (changes.series !== undefined) clearLines();
   Object.assign(viewing, changes);
   drawViewer();
 }
