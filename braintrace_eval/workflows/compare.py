@@ -76,7 +76,11 @@ def _lightener(*, with_judges_words: bool) -> Callable[[Record], Record]:
     references: dict[str, Reference] = {}
     audits: dict[str, Audit] = {}
 
+    fields = set(Record.model_fields)
+
     def lighten(record: Record) -> Record:
+        # Pydantic gives every record its own set of field names, which is a third of its size.
+        object.__setattr__(record, "__pydantic_fields_set__", fields)
         if references.setdefault(record.id, record.reference) == record.reference:
             record.reference = references[record.id]
         record.audit = record.audit and record.audit.model_copy(update=_UNUSED)

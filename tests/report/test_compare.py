@@ -321,6 +321,14 @@ def test_twenty_models_fit_a_page_of_two_columns(braintrace, scored):
     done = subprocess.run(command, cwd="comparison", capture_output=True)
     assert done.returncode == 0 and 5 < len(files) <= 11, done.stdout[-2000:]
     assert not re.search(rb"Overfull|too large|multiply", done.stdout), done.stdout[-2000:]
+    main = text("figures/captions.tex").split(r"\begin{figure*}")[1].split(r"\end{figure*}")[0]
+    Path("comparison/page.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\graphicspath{{figures/}}"
+        r"\textwidth=5.5in \textheight=9in \begin{document}\input{results}"
+        rf"\begin{{figure*}}{main}\end{{figure*}}\end{{document}}"
+    )
+    done = subprocess.run([*command[:-1], "page"], cwd="comparison", capture_output=True)
+    assert b"(1 page" in done.stdout, done.stdout[-2000:]
     tables = [path for path in files if path.parent.name != "figures"]
     assert all(text(path).count(r"\begin{table") == 1 for path in tables)
     assert not {path.stem for path in tables} & {p.stem for p in Path("comparison").rglob("*.pdf")}

@@ -19,16 +19,13 @@ from numpy.typing import NDArray
 
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.report.formats import printable
-from braintrace_eval.report.publication.tables import (
-    BASELINES,
-    ResultsRow,
-    ResultsTable,
-)
+from braintrace_eval.report.publication.tables import BASELINES, ResultsRow, ResultsTable
 
 WIDTH = 5.5  # inches: a paper's text width, so that charts are printed without scaling
 STYLE: dict[Any, Any] = {
     "font.size": 7,
-    "axes.titlesize": 7,
+    "axes.titlesize": 6.5,
+    "ytick.labelsize": 6.5,
     "figure.titlesize": 8,
     "figure.labelsize": 7,
     "axes.axisbelow": True,
@@ -47,7 +44,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "os^Dv<>PXh"
 _DASHES: tuple[LineStyleType, ...] = ("solid", "dashed", "dashdot")
 _BASELINE_DASHES: dict[str, LineStyleType] = {"chance": "solid", "majority": "dotted"}
-_ROW, _HEAD = 0.108, 0.6  # inches
+_ROW, _HEAD = 0.1, 0.55  # inches
 _NAME_LINE = 36  # characters
 
 
@@ -98,10 +95,10 @@ def with_legend(plot: Plot, keys: Sequence[Artist]) -> Plot:
     return plot
 
 
-def _lines(table: ResultsTable) -> list[tuple[ResultsRow, int]]:
-    """Return a table's rows in order, each with its group's number. A heading has no cells."""
+def _lines(table: ResultsTable) -> list[tuple[ResultsRow, str]]:
+    """Return a table's rows in order, each with its group's colour. A heading has no cells."""
     return [
-        (row, number)
+        (row, _COLOURS[number % len(_COLOURS)])
         for number, (heading, rows) in enumerate(table.groups)
         for row in ([ResultsRow(heading, ()), *rows] if heading else rows)
     ]
@@ -126,29 +123,16 @@ def _name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def _draw_dots(
-    axes: Axes,
-    figures: Sequence[MetricValue | None],
-    groups: Sequence[int],
-    edges: NDArray[np.float64],
+    axes: Axes, figures: Sequence[MetricValue | None], colours: Sequence[str], edges: NDArray[Any]
 ) -> None:
-    for group in set(groups):
-        own = [
-            (row, each)
-            for row, each, number in zip(_middles(edges), figures, groups, strict=True)
-            if each and number == group
-        ]
-        style: dict[str, Any] = curve_style(group) | {"linestyle": "none", "markersize": 2.5}
-        for is_pending, width, alpha in ((False, 0.8, 1), (True, 4, 0.25)):
-            spans = [
-                (row, 100 * ends[0], 100 * ends[1])
-                for row, each in own
-                if (ends := each.bounds if is_pending else each.ci95)
-            ]
-            if spans:
-                rows, lows, highs = np.array(spans).T
-                axes.hlines(rows, lows, highs, style["color"], linewidth=width, alpha=alpha)
-        values = 100 * np.array([each.value for _, each in own], float)
-        axes.plot(values, [row for row, _ in own], clip_on=False, **style)
+    middles = _middles(edges)
+    for field, width, alpha in (("ci95", 0.8, 1), ("bounds", 4, 0.25)):  # bounds, if it is pending
+        ends = 100 * np.array(
+            [getattr(each, field, None) or (None, None) for each in figures], float
+        )
+        axes.hlines(middles, ends[:, 0], ends[:, 1], colours, linewidth=width, alpha=alpha)
+    values = 100 * np.array([each and each.value for each in figures], float)
+    axes.scatter(values, middles, 5, colours, clip_on=False, zorder=2)
     for field, dashes in _BASELINE_DASHES.items():
         levels = np.repeat([100 * (getattr(each, field, None) or math.nan) for each in figures], 2)
         steps = np.repeat(edges, 2)[1:-1]
@@ -163,12 +147,12 @@ def dots(tables: Sequence[ResultsTable], unit: str, *, about_zero: bool = False)
     """
     plot, parts = _stacked(tables)
     for part, table in zip(parts, tables, strict=True):
-        rows, groups = zip(*_lines(table), strict=True)
+        rows, colours = zip(*_lines(table), strict=True)
         names = [row.name for row in rows]
         panels = part.subplots(1, len(table.columns), sharex=True, sharey=True, squeeze=False)[0]
         for column, axes in enumerate(panels):
             figures = [row.cells[column].score if row.cells else None for row in rows]
-            _draw_dots(axes, figures, groups, _edges_of_rows(names))
+            _draw_dots(axes, figures, colours, _edges_of_rows(names))
             axes.set_title(_heading(table.columns[column], len(panels)))
             axes.xaxis.set_major_locator(MaxNLocator(max(2, 10 // len(panels)), steps=[1, 2, 4, 5]))
             axes.tick_params(left=False)
@@ -179,9 +163,9 @@ def dots(tables: Sequence[ResultsTable], unit: str, *, about_zero: bool = False)
         if not about_zero:
             panels[0].set_xlim(0, min(100, panels[0].get_xlim()[1]))
         _name_rows(panels[0], names)
-        for label, row, group in zip(panels[0].get_yticklabels(), rows, groups, strict=True):
+        for label, row, colour in zip(panels[0].get_yticklabels(), rows, colours, strict=True):
             if not row.cells:
-                label.set(fontweight="bold", color=curve_style(group)["color"])
+                label.set(fontweight="bold", color=colour)
         part.supxlabel(unit)
     drawn = [cell.score for table in tables for row in table.runs for cell in row.cells]
     keys = [

@@ -1,7 +1,7 @@
 """This module builds the tables that describe an item list: its design matrix and its cohort."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
 from braintrace_eval.analysis.figures import HEADLINE, axis_of
@@ -18,11 +18,7 @@ from braintrace_eval.items.taxonomy import (
 )
 from braintrace_eval.report.caveats import ORIGIN_CAVEATS
 from braintrace_eval.report.formats import ABSENT
-from braintrace_eval.report.publication.tables import (
-    ResultsCell,
-    ResultsRow,
-    ResultsTable,
-)
+from braintrace_eval.report.publication.tables import ResultsCell, ResultsRow, ResultsTable
 from braintrace_eval.report.sharing import shareable_group
 
 _ALL = "All"
@@ -37,15 +33,14 @@ def _table_of_counts(
     title: str,
     notes: Sequence[str],
     dimension: str,
-    references: Sequence[Reference],
-    columns_of: Callable[[Reference], Sequence[str]],
-    columns: Sequence[str],
+    counted: Iterable[tuple[str, Sequence[str]]],
+    columns: Iterable[str],
 ) -> ResultsTable:
+    """Return a table that counts instances, given each instance's row and its columns."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for reference in references:
-        group = reference.template if dimension == "template" else f"L{reference.level}"
+    for group, own in counted:
         for row in (group, _ALL):
-            counts[row].update([*columns_of(reference), _ALL])
+            counts[row].update([*own, _ALL])
     columns = [column for column in (*columns, _ALL) if counts[_ALL][column]]
     groups = [*in_usual_order(dimension, counts.keys() - {_ALL}), _ALL]
     *rows, total = (
@@ -61,26 +56,13 @@ def _table_of_counts(
     return ResultsTable("design", title, notes, columns, rows, [total], (), first, records)
 
 
-def _design(references: Sequence[Reference], notes: Sequence[str]) -> list[ResultsTable]:
+def _design(references: Sequence[Reference], notes: Sequence[str]) -> Iterator[ResultsTable]:
+    demands, title = GROUP_NAMES["demand"], "Instances by level and evidence demand"
+    by_level = ((f"L{r.level}", [demands[demand] for demand in r.demands]) for r in references)
+    yield _table_of_counts(title, [DEMAND_MEANINGS, *notes], "level", by_level, demands.values())
     kinds = {name: axis.title for name, axis in HEADLINE.items()} | {"step_pass": "Steps of cases"}
-    demands = GROUP_NAMES["demand"]
-    by_demand = _table_of_counts(
-        "Instances by level and evidence demand",
-        [DEMAND_MEANINGS, *notes],
-        "level",
-        references,
-        lambda reference: [demands[demand] for demand in reference.demands],
-        list(demands.values()),
-    )
-    by_template = _table_of_counts(
-        "Instances by question type",
-        notes,
-        "template",
-        references,
-        lambda reference: [kinds[axis_of(reference)]],
-        list(kinds.values()),
-    )
-    return [by_demand, by_template]
+    by_type = ((r.template, [kinds[axis_of(r)]]) for r in references)
+    yield _table_of_counts("Instances by question type", notes, "template", by_type, kinds.values())
 
 
 def _median_and_range(counts: Sequence[int]) -> str:

@@ -8,11 +8,7 @@ from tabulate import tabulate
 
 from braintrace_eval.report.formats import markdown_text
 from braintrace_eval.report.publication.latex import as_latex, figures_as_latex
-from braintrace_eval.report.publication.tables import (
-    ResultsCell,
-    ResultsRow,
-    ResultsTable,
-)
+from braintrace_eval.report.publication.tables import ResultsCell, ResultsRow, ResultsTable
 from braintrace_eval.storage.files import write_atomically
 from braintrace_eval.storage.tables import write_table
 

@@ -87,10 +87,6 @@ def judges_by_models(comparison: Comparison) -> Iterator[ResultsTable]:
             yield table_of_scores(comparison, "judges", title, notes, judges, of_run)
 
 
-def _cell(measure: str, figure: MetricValue | None) -> ResultsCell:
-    return (ResultsCell.of_kappa if "kappa" in measure else ResultsCell.of)(figure)
-
-
 def _of_steps(grades: Grades) -> Grades:
     return {code: grade for code, grade in grades.items() if grade.step}
 
@@ -122,7 +118,7 @@ def judges_against_reviewers(
             found = overall_agreement(tested, _of_steps(standard) if key == "steps" else standard)
             if not (found and found.agreement):
                 continue
-            cells = [_cell(measure, getattr(found, measure)) for measure in _MEASURES]
+            cells = [ResultsCell.of(getattr(found, measure), measure) for measure in _MEASURES]
             n = ResultsCell(f"{found.agreement.n:,}")
             rows.append(ResultsRow(f"{first} against {second}", [n, *cells]))
             about = {"answers": key, "tested": first, "standard": second}

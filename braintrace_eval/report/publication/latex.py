@@ -3,16 +3,11 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from string import ascii_lowercase
 
 from braintrace_eval.report.formats import latex_text
-from braintrace_eval.report.publication.tables import (
-    HIGHER,
-    LOWER,
-    ResultsCell,
-    ResultsTable,
-)
+from braintrace_eval.report.publication.tables import HIGHER, LOWER, ResultsCell, ResultsTable
 
 # LaTeX makes \@nodocument harmless once a document has begun.
 _START = r"""% Compile this file as it is, or \input it in a document that loads PACKAGE.
@@ -28,13 +23,13 @@ _SYMBOLS = {HIGHER: r"\dag{}", LOWER: r"\ddag{}", '"': "''", "`": r"\`{}"}
 _KNOWN_LETTERS = "ßæÆøØœŒłŁ\u0131"
 _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _NEW_LINE = r"\\[-1pt]"
-_MAX_LINE = 11  # characters of a heading or a cell
+_MAX_LINE = 11  # characters of a heading
 _MAX_WORD = 20  # characters
 _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
+_GAP = 5  # points between columns, at least
 _MAX_ROWS = 56  # lines of a table on one page
-# These widths, in points, are for the widest usual font.
-_PAGE_WIDTH, _LETTER, _SMALL_DIGIT, _GAP, _MIN_NAME = 397, 4.1, 3.2, 4, 70
-_AS_DRAWN = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
+_MAX_CHARACTERS = 100  # of the values and intervals that fit on one line beside a name
+_AS_DRAWN = r"width={\ifdim\linewidth>5.5in 5.5in\else\linewidth\fi},height=0.7\textheight"
 _WHERE_THE_FIGURES_ARE = r"% Name this folder in the preamble, as with \graphicspath{{figures/}}."
 
 
@@ -64,8 +59,9 @@ def _stacked(lines: Sequence[str], anchor: str) -> str:
     return lines[0] if len(lines) == 1 else rf"\stack{anchor}{{{_NEW_LINE.join(lines)}}}"
 
 
-def _wrapped(text: str) -> list[str]:
-    return list(map(_text, textwrap.wrap(text, _MAX_LINE, break_long_words=False)))
+def _heading(text: str) -> str:
+    lines = textwrap.wrap(text, _MAX_LINE, break_long_words=False)
+    return _stacked(list(map(_text, lines)), "{b}")
 
 
 def _ends(cell: ResultsCell) -> str:
@@ -78,23 +74,14 @@ def _number(text: str) -> str:
 
 def _cell(cell: ResultsCell, *, is_stacked: bool) -> str:
     value = rf"\textbf{{{_number(cell.text)}}}" if cell.is_best else _number(cell.text)
+    value = r"\hphantom{0}" * bool(re.fullmatch(r"[+-]?\d\.\d", cell.text)) + value
     value += rf"\textsuperscript{{{_text(cell.mark)}}}" * bool(cell.mark)
     interval = rf"{{\tiny {_number(_ends(cell))}}}" * bool(cell.interval)
     return _stacked([value, interval], "{t}") if is_stacked and interval else f"{value} {interval}"
 
 
-def _width(table: ResultsTable, *, is_stacked: bool) -> float:
-    """Estimate the width of a table in points, without its first column."""
-
-    def of_cell(cell: ResultsCell) -> float:
-        parts = _LETTER * len(cell.text + cell.mark), _SMALL_DIGIT * len(_ends(cell))
-        return max(parts) if is_stacked else sum(parts)
-
-    columns = zip(*(row.cells for _, rows in table.sections for row in rows), strict=True)
-    return sum(
-        _GAP + max(*map(of_cell, cells), *(_LETTER * len(line) for line in _wrapped(title)))
-        for title, cells in zip(table.columns, columns, strict=True)
-    )
+def _length(cell: ResultsCell) -> int:
+    return len(cell.text + cell.mark + _ends(cell)) + cell.is_best
 
 
 def _lines(table: ResultsTable, letters: Mapping[str, str], *, is_stacked: bool) -> Iterator[str]:
@@ -103,7 +90,7 @@ def _lines(table: ResultsTable, letters: Mapping[str, str], *, is_stacked: bool)
         start = r"\midrule "
         if heading:
             text = rf"\parbox[t]{{0.9\linewidth}}{{\strut\textit{{{_name(heading)}}}\strut}}"
-            yield rf"{start}\rlap{{{text}}} \\"  # so that it widens no column
+            yield rf"{start}\leavevmode\rlap{{{text}}} \\"  # so that it widens no column
         for row in rows:
             name, marks = _name(row.name), [letters[r] for r in row.remarks if r in letters]
             if rest := [remark for remark in row.remarks if remark not in letters]:
@@ -119,13 +106,22 @@ def _floats(table: ResultsTable) -> Iterator[str]:
 
     Each row takes one line. An interval goes under its value only if the page is too narrow.
     """
-    is_stacked = _width(table, is_stacked=False) > _PAGE_WIDTH - _MIN_NAME
+    rows = [row for _, own in table.sections for row in own]
+    widest = [max(cells, key=_length) for cells in zip(*(row.cells for row in rows), strict=True)]
+    is_stacked = sum(map(_length, widest)) > _MAX_CHARACTERS
     letters = dict(zip(table.remarks(), ascii_lowercase, strict=False))
     notes = [rf"\textsuperscript{{{letter}}}{_name(r)}." for r, letter in letters.items()]
     notes.append(_name(" ".join(table.notes[1:])))
-    headings = [_stacked(_wrapped(title), "{b}") for title in table.columns]
-    rest = min(_width(table, is_stacked=is_stacked), _PAGE_WIDTH - _MIN_NAME)
-    columns = rf"p{{\dimexpr\linewidth-{rest:.0f}pt}}{'l' * len(headings)}"
+    headings = list(map(_heading, table.columns))
+    sample = [" & ".join(headings), " & ".join(_cell(c, is_stacked=is_stacked) for c in widest)]
+    columns = "l" * len(headings)
+    longest = 3 + max(len(" ".join([row.name, *row.remarks])) for row in rows) * 2 // 3
+    measuring = [
+        "% The names get the width that the other columns leave, in this document's font.",
+        rf"\setbox0\hbox{{\begin{{tabular}}{{{columns}}}{_NEW_LINE.join(sample)}\end{{tabular}}}}",
+        rf"\dimen0=\dimexpr\linewidth-\wd0-{_GAP * len(headings)}pt\relax",
+        rf"\edef\names{{\ifdim\dimen0>{longest}em {longest}em\else\the\dimen0\fi}}",
+    ]
     lines, size = list(_lines(table, letters, is_stacked=is_stacked)), _MAX_ROWS // (1 + is_stacked)
     for part, start in enumerate(range(0, len(lines), size), 1):
         about = " ".join(table.notes[:1]) if part == 1 else "Continued."
@@ -134,7 +130,8 @@ def _floats(table: ResultsTable) -> Iterator[str]:
             rf"\caption[{_text(table.title)}]{{{_name(f'{table.title}. {about}')}}}",
             rf"\label{{tab:braintrace-{table.file}{f'-{part}' * (part > 1)}}}",
             r"\smallskip\scriptsize\setlength{\tabcolsep}{0pt}",
-            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{columns}}}",
+            *measuring,
+            rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}p{{\names}}{columns}}}",
             r"\toprule",
             " & ".join([_text(table.first_column), *headings]) + r" \\",
             *lines[start : start + size],
@@ -150,26 +147,18 @@ def _float(kind: str, lines: Sequence[str]) -> str:
     return "\n".join([rf"\begin{{{kind}}}[tp]", *unicode, *lines, rf"\end{{{kind}}}", ""])
 
 
-def _file(package: str, floats: Sequence[str]) -> str:
-    # LaTeX fails if too many floats are waiting, or follow each other with no page between.
-    room = rf"\extrafloats{{{len(floats)}}}\global\advance\maxdeadcycles {4 * len(floats)}\relax"
-    return "\n".join([_START.replace("PACKAGE", package) + room, "", *floats, _END])
+def _file(package: str, floats: Iterable[str]) -> str:
+    return "\n".join([_START.replace("PACKAGE", package), *floats, _END])
 
 
 def as_latex(table: ResultsTable) -> str:
-    return _file("booktabs", list(_floats(table)))
+    return _file("booktabs", _floats(table))
 
 
 def figures_as_latex(captions: Mapping[str, str]) -> str:
-    floats = (
-        _float(
-            "figure*",
-            [
-                rf"\centering\includegraphics[{_AS_DRAWN}]{{{name}.pdf}}",
-                rf"\caption[{name}]{{{_name(caption)}}}",
-                rf"\label{{fig:braintrace-{name}}}",
-            ],
-        )
-        for name, caption in captions.items()
-    )
-    return _file("graphicx", [_WHERE_THE_FIGURES_ARE, *floats])
+    floats = [_WHERE_THE_FIGURES_ARE]
+    for name, caption in captions.items():
+        picture = rf"\centering\includegraphics[{_AS_DRAWN},keepaspectratio]{{{name}.pdf}}"
+        words = [rf"\caption[{name}]{{{_name(caption)}}}", rf"\label{{fig:braintrace-{name}}}"]
+        floats.append(_float("figure*", [picture, *words]))
+    return _file("graphicx", floats)

@@ -13,17 +13,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
 from braintrace_eval.report.comparison import Comparison
 from braintrace_eval.report.publication import charts
-from braintrace_eval.report.publication.breakdowns import (
-    SUBGROUPS,
-    attrition_tables,
-    table_by,
-)
+from braintrace_eval.report.publication.breakdowns import SUBGROUPS, attrition_tables, table_by
 from braintrace_eval.report.publication.pairs import RANKS
-from braintrace_eval.report.publication.tables import (
-    IN_PERCENT,
-    ResultsTable,
-    caption_notes,
-)
+from braintrace_eval.report.publication.tables import IN_PERCENT, ResultsTable, caption_notes
 
 _OF_SUBGROUPS = {dimension: f"by-{dimension.replace('_', '-')}" for dimension in SUBGROUPS}
 PLOTS = (

@@ -98,18 +98,13 @@ def _agreements(comparison: Comparison) -> Iterator[tuple[str, int, list[MetricV
 
 def readers_results(comparison: Comparison) -> list[ResultsTable]:
     title, rows, more = "Agreement between readers", [], []
-    for name, n, (choice, verdict, beyond_chance) in _agreements(comparison):
-        cells = [
-            ResultsCell.of(choice),
-            ResultsCell.of(verdict),
-            ResultsCell.of_kappa(beyond_chance),
-        ]
+    for name, n, values in _agreements(comparison):
+        cells = map(ResultsCell.of, values, _MEASURES)
         rows.append(ResultsRow(name, [ResultsCell(f"{n:,}"), *cells]))
         more += [
             {"table": title, "name": name, "column": column, **fields_of(value)}
-            for column, value in zip(_MEASURES, (choice, verdict, beyond_chance), strict=True)
+            for column, value in zip(_MEASURES, values, strict=True)
         ]
-    agreement = ResultsTable(
-        "readers", title, [_AGREEMENT], ["n", *_MEASURES], rows, first_column="Readers"
-    )
-    return [each for each in (*_tables(comparison), agreement._replace(records=more)) if each.runs]
+    columns = ["n", *_MEASURES]
+    agreement = ResultsTable("readers", title, [_AGREEMENT], columns, rows, (), (), "Readers", more)
+    return [each for each in (*_tables(comparison), agreement) if each.runs]

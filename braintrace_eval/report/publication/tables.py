@@ -26,18 +26,15 @@ class ResultsCell(NamedTuple):
     score: MetricValue | None = None  # for a plot
 
     @classmethod
-    def of(cls, figure: MetricValue | None) -> "ResultsCell":
+    def of(cls, figure: MetricValue | None, measure: str = "") -> "ResultsCell":
+        """Return the cell for a score, in percent unless the name of its `measure` has "kappa"."""
         if figure is None:
             return cls(ABSENT)
         if figure.value is None:
             return cls("pending", score=figure)  # its bounds would be mistaken for an interval
+        if "kappa" in measure.lower():
+            return cls(f"{figure.value:.2f}", span(figure.ci95, 1, 2) if figure.ci95 else "")
         return cls(percent(figure.value), span(figure.ci95), score=figure)
-
-    @classmethod
-    def of_kappa(cls, figure: MetricValue | None) -> "ResultsCell":
-        if figure is None:
-            return cls(ABSENT)
-        return cls(f"{figure.value:.2f}", span(figure.ci95, 1, 2) if figure.ci95 else "")
 
 
 class ResultsRow(NamedTuple):

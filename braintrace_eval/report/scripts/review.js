@@ -191,15 +191,13 @@ function undecide(event) {
   redraw();
 }
 
-const startComment = () => byId("comment").focus();
-
 const ACTIONS = {
   accept,
   reject,
   undo: undecide,
   previous: () => goTo(neighbour(-1)),
   next: () => goTo(neighbour(1)),
-  "start-comment": startComment,
+  "start-comment": () => byId("comment").focus(),
 };
 const ITEM_KEYS = {
   a: ACTIONS.accept,
@@ -207,7 +205,7 @@ const ITEM_KEYS = {
   u: ACTIONS.undo,
   p: ACTIONS.previous,
   n: ACTIONS.next,
-  c: startComment,
+  c: ACTIONS["start-comment"],
 };
 
 migrateEarlierWork();

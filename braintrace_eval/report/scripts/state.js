@@ -2,8 +2,6 @@
 // reached with Back. Everything that shows the state reads it from this module.
 import { all } from "./dom.js";
 
-const KEPT = "[name=a], [name=b]"; // the two compared runs are no filters, so Clear keeps them
-
 const listeners = [];
 
 export const currentState = () => new URLSearchParams(location.hash.slice(1));
@@ -44,12 +42,8 @@ export function bindControls(form, alsoChange = () => ({})) {
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("reset", (event) => {
     event.preventDefault();
-    changeState({
-      ...alsoChange(form),
-      ...Object.fromEntries(
-        controls.filter((each) => !each.matches(KEPT)).map(({ name }) => [name, ""]),
-      ),
-    });
+    const filters = controls.filter(({ name }) => !["a", "b"].includes(name)); // not the two runs
+    changeState({ ...alsoChange(form), ...Object.fromEntries(filters.map((f) => [f.name, ""])) });
   });
   onState((state) => {
     for (const control of controls) {
