@@ -74,7 +74,7 @@ def test_the_first_screen_says_what_this_is_and_who_leads(sites, page, screen, c
     answer = {
         0: "There is no submission yet",
         1: "No other model to compare with",
-        50: "No significant lead over",
+        50: re.compile("No significant lead over stand-in", re.IGNORECASE),
     }
     expect(page.get_by_text(answer[count]).first).to_be_in_viewport()
     assert len(names(page)) == count and len(names(page, ".reported")) == 20
@@ -115,6 +115,8 @@ def test_filters_cover_the_papers_rows_and_the_chart_and_search_only_names(sites
     expect(page.get_by_text("No model here matches")).to_have_count(2)
     page.get_by_label("Search").fill("LAB stand-in 49")
     assert len(names(page)) == 1
+    page.get_by_label("Search").fill("open weights")
+    assert (len(names(page)), len(names(page, ".reported"))) == (17, 13)
 
 
 def test_each_score_has_a_chart_and_multiple_choice_charts_show_both_baselines(sites, page):

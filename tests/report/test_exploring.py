@@ -217,10 +217,13 @@ def test_under_a_step_filter_a_row_has_that_steps_outcome(run, page):
     steps = [r for r in read_jsonl(run / "records.jsonl") if r["reference"]["step_id"] == "step_2"]
     page.goto(f"{page.url}#step=step_2")
     outcomes = [text.split()[1:] for text in page.locator(".outcomes").all_inner_texts()]
-    expected = [["Passed" if r["passed"] else "Failed", "step", "2", "of", "6"] for r in steps]
+    expected = [["Passed", "2✓"] if r["passed"] else ["Failed", "2✗"] for r in steps]
     assert outcomes == expected[:25]
     page.goto(page.url.replace("step=step_2", "figure=case_success"))
-    expect(page.locator(".outcomes").first).to_contain_text(re.compile(r"\d of 6 steps passed"))
+    item = page.locator(".item .about small").first.inner_text()
+    own = [r for r in read_jsonl(run / "records.jsonl") if r["reference"]["item_id"] == item]
+    marks = [f"{n}{'✓' if r['passed'] else '✗'}" for n, r in enumerate(own, 1)]
+    assert page.locator(".outcomes small").first.inner_text().split() == marks
 
 
 def test_a_bar_of_zero_opens_no_case(world, braintrace, page):

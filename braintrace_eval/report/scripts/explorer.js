@@ -15,16 +15,16 @@ const MARKS = { passed: "✓", failed: "✗" };
 // This records what is drawn now. Redrawing loses the focus, so only changed parts are redrawn.
 const drawn = { selecting: null, selected: [], page: null, open: null };
 
-/** Return a run's outcome on an item, with a mark for each step if it has several. */
-function summaryOutcome(item, run) {
-  const mark = (part, at) => {
-    const outcome = outcomeOf(part, run);
+/** Return a run's outcome on an item's selected steps, with a mark for each of those steps. */
+function summaryOutcome({ item, parts }, run) {
+  const mark = (part) => {
+    const [outcome, at] = [outcomeOf(part, run), item.parts.indexOf(part)];
     const title = `${part.step}: ${outcome ?? "not run"}`;
     return make("span", { className: outcome, title }, `${at + 1}${MARKS[outcome] ?? "?"} `);
   };
   return [
-    outcomeLabel(outcomeOfAll(item.parts, run)),
-    item.parts.length > 1 && make("small", {}, item.parts.map(mark)),
+    outcomeLabel(outcomeOfAll(parts, run)),
+    item.parts.length > 1 && make("small", {}, parts.map(mark)),
   ];
 }
 
@@ -56,7 +56,7 @@ function row({ item, parts }, runs) {
     element.scrollIntoView({ block: element.open ? "start" : "nearest" });
   };
   const outcomes = runs.map((run, n) =>
-    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome(item, run)),
+    make("span", {}, runs.length > 1 && `${"AB"[n]} `, summaryOutcome({ item, parts }, run)),
   );
   element.append(
     make(
