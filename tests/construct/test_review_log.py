@@ -99,8 +99,8 @@ def of_version_2(decision, comment, browser, minute):
 @pytest.mark.parametrize(
     ("second", "held"),
     [
-        (("", "see TP1", "k2"), "Zoë Reader: reject (faint see TP1)"),
-        (("reject", "blurred", "k1"), "Zoë Reader: reject (faint blurred)"),
+        (("", "see TP1", "k2"), "Zoë Reader: reject (faint | see TP1)"),
+        (("reject", "blurred", "k1"), "Zoë Reader: reject (faint | blurred)"),
         (("accept", "", "k2"), "Zoë Reader: accept and reject (faint)"),
         (("accept", "", "k1"), None),
         (("undecided", "", "k1"), None),
@@ -122,3 +122,10 @@ def test_a_rejection_typed_over_a_saved_acceptance_outlives_that_acceptance(tmp_
     undone = row | {"decision": "undecided", "entry": "u" + 12 * "1", "replaces": accepted["entry"]}
     decisions = decisions_of(tmp_path, [accepted | {"decision": "reject"}], [accepted, undone])
     assert [entry.decision for entry in decisions.standing(ITEMS[0])] == ["reject"]
+
+
+@pytest.mark.parametrize("entry", ["r" + 12 * "0", ""])
+def test_undecided_typed_over_a_saved_rejection_withdraws_it(tmp_path, entry):
+    row = of_version_2("reject", "faint", "k1", 1)[0] | {"entry": entry}
+    decisions = decisions_of(tmp_path, [row | {"decision": "undecided"}], [row])
+    assert not decisions.standing(ITEMS[0]) and len(decisions.entries[ITEMS[0]]) == 2

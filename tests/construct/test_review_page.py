@@ -133,7 +133,7 @@ def test_a_rejection_stands_on_every_computer_until_an_entry_names_it(build, com
     home.look_and_press("a")
     sheets = [unnamed, office.save(), home.save()]
     printed = build(*(word for sheet in sheets for word in ("--review", sheet)))
-    assert "王芳: accept and reject (faint see TP1)" in printed and "Agreement" not in printed
+    assert "王芳: accept and reject (faint | see TP1)" in printed and "Agreement" not in printed
 
     home.open(PAGE, f"#item={item}")
     assert home.text("#standing") == "Held back" and len(home.all("#decided li")) == 4
@@ -146,6 +146,26 @@ def test_a_rejection_stands_on_every_computer_until_an_entry_names_it(build, com
     assert office.text("#standing") == "Accepted"
     assert "You: rejected (replaced)" in office.text("#decided")
     assert "You: “faint”" in office.text("#decided")
+
+
+def test_rejecting_again_outlives_a_withdrawal_that_the_page_has_not_seen(build, page):
+    def rejected_and_saved(name):
+        page.wait_for_timeout(1000 * A_LOOK)
+        page.locator("#reject").click()
+        page.get_by_role("button", name="Save sheet").click()
+        Path(name).write_text(page.locator("#file-text").input_value())
+        page.get_by_role("button", name="Close").click()
+        return read_rows(name)
+
+    page.goto(PAGE.resolve().as_uri())
+    (first,) = rejected_and_saved("a.csv")
+    item = first["item_id"]
+    save_rows("b.csv", [{"item_id": item, "decision": "undecided", "replaces": first["entry"]}])
+    rejected_and_saved("c.csv")
+    build("--review", "a.csv", "--review", "b.csv")
+    assert item in built()
+    build("--review", "c.csv")
+    assert item not in built()
 
 
 def test_what_the_previous_page_stored_and_saved_can_be_changed(build, page):

@@ -329,6 +329,8 @@ def test_twenty_models_fit_a_page_of_two_columns(braintrace, scored):
     )
     done = subprocess.run([*command[:-1], "page"], cwd="comparison", capture_output=True)
     assert b"(1 page" in done.stdout, done.stdout[-2000:]
+    assert f"Each model minus {names[19]}" in text("differences.md")
+    assert re.search(r"Vision-0B\S+ +\| \*\*-95.0\*\*", text("differences.md"))
     tables = [path for path in files if path.parent.name != "figures"]
     assert all(text(path).count(r"\begin{table") == 1 for path in tables)
     assert not {path.stem for path in tables} & {p.stem for p in Path("comparison").rglob("*.pdf")}

@@ -131,7 +131,7 @@ def test_a_judge_has_one_trial_and_a_failure_is_shown_beside_its_scores(
     braintrace("leaderboard", "submission", "--out", "site")
     assert len(server.audits) == 24
     for page in ("run/report.html", "cached/report.html", "site/index.html"):
-        places = 2 if "site" in page else 1  # the board has a cell and a chart for each
+        places = 3 if "site" in page else 1  # the board has a tile, a cell and a chart for each
         assert len(label.findall((world.root / page).read_text())) == 4 * places * is_lenient
 
 

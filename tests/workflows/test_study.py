@@ -82,9 +82,11 @@ def test_models_checkpoints_and_repeats_get_their_results_despite_a_kill(servers
     assert {body.get("seed") for body in first.questions} == {None, 1, 2, 3}
     rows = read_rows(Path("s/comparison/results.csv"))
     assert [(row["name"], row["repeats"]) for row in rows[:2]] == [("base", "3"), ("a", "1")]
-    assert len(rows) == 8 and "of 54 paired differences" in printed and "t30" in printed
+    assert len(rows) == 8 and "of 78 paired differences" in printed and "t30" in printed
     against_base = {(model["model"], "base") for model in models[1:]}
-    assert pairs_tested() == against_base | {("t10", "t2"), ("t30", "t10")}
+    of_series = {("t10", "t2"), ("t30", "t10"), *((name, "t30") for name in "abcd")}
+    assert pairs_tested() == against_base | of_series
+    assert 'href="#training"' in Path("s/comparison/index.html").read_text()
     assert Path("s/comparison/figures/checkpoints.pdf").exists()
 
 

@@ -77,9 +77,9 @@ class Decisions:
         for name in sorted({entry.reviewer for entry in entries}):
             own = [entry for entry in entries if entry.reviewer == name]
             decisions = sorted({e.decision for e in self.standing(item_id) if e in own})
-            comments = [_EARLIER] * any(entry.item != item_id for entry in own)
-            comments += dict.fromkeys(entry.comment for entry in own if entry.comment)
-            said = f" ({' '.join(comments)})" if comments else ""
+            comments = " | ".join(dict.fromkeys(entry.comment for entry in own if entry.comment))
+            words = f"{_EARLIER * any(entry.item != item_id for entry in own)} {comments}".strip()
+            said = f" ({words})" if words else ""
             yield f"{name}: {' and '.join(decisions) or 'no decision'}{said}"
 
     def exclusion(self, item_id: str, *, accepted_only: bool) -> Exclusion | None:

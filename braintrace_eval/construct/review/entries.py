@@ -49,12 +49,12 @@ def _from_pages(votes: Sequence[Vote]) -> Iterator[Entry]:
     earlier: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for vote in sorted(votes, key=lambda vote: vote.decided):
         name = vote.browser and (names[vote.browser] or f"unnamed {vote.browser}")
-        if vote.entry:
-            yield _entry(vote, vote.entry[1:], name or vote.reviewer or "unnamed")
-            continue
-        own = earlier[vote.browser, vote.item_id]
+        own = [] if vote.entry else earlier[vote.browser, vote.item_id]
         key = "-".join([vote.browser, re.sub(r"\D", "", vote.decided), vote.item_id[-10:]])
-        own.append(_entry(vote, key, name, [e.id for e in own if e.time < vote.decided]))
+        key, implied = vote.entry[1:] or key, [e.id for e in own if e.time < vote.decided]
+        if vote.decision == WITHDRAWN:  # if it was typed over a decision, it names that decision
+            implied += [ACCEPT[0] + key, REJECT[0] + key]
+        own.append(_entry(vote, key, name or vote.reviewer or "unnamed", implied))
         yield own[-1]
 
 

@@ -24,7 +24,7 @@ _KNOWN_LETTERS = "ßæÆøØœŒłŁ\u0131"
 _KNOWN_ACCENTS = "\u0300\u0301\u0302\u0303\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _NEW_LINE = r"\\[-1pt]"
 _MAX_LINE = 11  # characters of a heading
-_MAX_WORD = 20  # characters
+_MAX_WORD, _NAME_LINE = 20, 36  # characters
 _BETWEEN_PARTS = re.compile(r"[^\W_][_/](?=\w)|[^\W_]{10}(?=[^\W_]{2})")
 _GAP = 5  # points between columns, at least
 _MAX_ROWS = 56  # lines of a table on one page
@@ -113,7 +113,8 @@ def _floats(table: ResultsTable) -> Iterator[str]:
     notes = [rf"\textsuperscript{{{letter}}}{_name(r)}." for r, letter in letters.items()]
     notes.append(_name(" ".join(table.notes[1:])))
     headings = list(map(_heading, table.columns))
-    sample = [" & ".join(headings), " & ".join(_cell(c, is_stacked=is_stacked) for c in widest)]
+    plain = (_cell(cell._replace(is_best=False), is_stacked=is_stacked) for cell in widest)
+    sample = [" & ".join(headings), " & ".join(plain)]
     columns = "l" * len(headings)
     longest = 3 + max(len(" ".join([row.name, *row.remarks])) for row in rows) * 2 // 3
     measuring = [
@@ -122,7 +123,8 @@ def _floats(table: ResultsTable) -> Iterator[str]:
         rf"\dimen0=\dimexpr\linewidth-\wd0-{_GAP * len(headings)}pt\relax",
         rf"\edef\names{{\ifdim\dimen0>{longest}em {longest}em\else\the\dimen0\fi}}",
     ]
-    lines, size = list(_lines(table, letters, is_stacked=is_stacked)), _MAX_ROWS // (1 + is_stacked)
+    lines = list(_lines(table, letters, is_stacked=is_stacked))
+    size = _MAX_ROWS // max(1 + is_stacked, *(1 + len(row.name) // _NAME_LINE for row in rows))
     for part, start in enumerate(range(0, len(lines), size), 1):
         about = " ".join(table.notes[:1]) if part == 1 else "Continued."
         content = [

@@ -77,10 +77,15 @@ def differences(comparison: Comparison) -> ResultsTable:
         leads = Counter(test.lead[0] for test in comparison.tests)
         chosen = comparison.baseline or leads.most_common(1)[0][0]
         notes.append(f"Of {len(tests)} tested pairs, only those with {chosen} are listed.")
-        tests = {pair: own for pair, own in tests.items() if chosen in pair}
+        tests.clear()
+        for test in comparison.tests_of(chosen):
+            tests[test.second, chosen][test.figure] = test.seen_from(test.second)
+    title, first = "Paired differences", "Pair"
+    if len(common := {second for _, second in tests}) == 1 < len(tests):
+        title, first = f"Each model minus {min(common)}", "Model"
     rows = [
         ResultsRow(
-            " minus ".join(pair),
+            pair[0] if first == "Model" else " minus ".join(pair),
             [_cell(own.get(figure)) for figure in figures],
             that_apply(dict.fromkeys(comparison.why_not_comparable(f, *pair) for f in own)),
         )
@@ -88,7 +93,7 @@ def differences(comparison: Comparison) -> ResultsTable:
     ]
     notes += caption_notes(comparison, dict.fromkeys(name for pair in tests for name in pair))
     columns = [HEADLINE[figure].title for figure in figures]
-    table = ResultsTable("differences", "Paired differences", notes, columns, rows, (), (), "Pair")
+    table = ResultsTable("differences", title, notes, columns, rows, (), (), first)
     return table._replace(records=[_record(comparison, test) for test in comparison.tests])
 
 

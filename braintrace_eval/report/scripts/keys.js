@@ -22,10 +22,12 @@ export function isDeliberateInput(event) {
 }
 
 /** Return whether a key is part of a phrase, such as "b, increasing", and so is no shortcut. */
-function isInAPhrase({ key, timeStamp }) {
+function isInAPhrase(event) {
+  const { key, timeStamp, target } = event;
   if (key.length > 1 || (timeStamp > typesUntil && !",.:;) ".includes(key))) return false;
   typesUntil = timeStamp + END_OF_TYPING_MS;
-  byId("too-quick").hidden = key === " " && byId("too-quick").hidden;
+  byId("too-quick").hidden = false;
+  if (target === document.body) event.preventDefault(); // a space would scroll the item away
   return true;
 }
 
@@ -51,6 +53,7 @@ export function bindKeys(actionOf) {
     if (isInAPhrase(event)) return;
     const action = actionOf(key);
     if (action) event.preventDefault();
+    if (action) byId("too-quick").hidden = true;
     action?.(event);
     if (key.length === 1 && !document.activeElement.matches("textarea")) {
       lastAttempt = event.timeStamp;

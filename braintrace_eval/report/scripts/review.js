@@ -56,9 +56,8 @@ function goTo(item) {
 
 const hasDecided = (decision) => ownDecisions(current).some((own) => own.decision === decision);
 
-function decide(decision) {
-  if (!hasDecided(decision)) addEntry(current, { decision, replaces: ownDecisions(current) });
-}
+// Even a repeated decision is a new entry, since someone may have withdrawn the first elsewhere.
+const decide = (decision) => addEntry(current, { decision, replaces: ownDecisions(current) });
 
 function endComment() {
   commentId = undefined;

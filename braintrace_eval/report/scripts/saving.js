@@ -39,7 +39,7 @@ function changeName(name, redraw) {
     redraw();
   };
   const known = people().find((who) => plain(who.name) === plain(name));
-  const held = entriesOf(person()).length;
+  const held = new Set(entriesOf(person()).map(([id, entry]) => entry.item ?? id)).size;
   if (known || !held) return become((known ?? person()).id);
   byId("whose-work").textContent =
     `This browser holds work on ${number(held)} ${held === 1 ? "item" : "items"}, done under ${named(person().name)}. Is it yours?`;
