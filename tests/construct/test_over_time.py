@@ -130,12 +130,14 @@ def test_a_cluster_gives_the_same_list(unregistered, braintrace, tmp_path):
     assert load_items(str(tmp_path / "items")).sha256 == load_items(str(items)).sha256
 
 
-def test_the_review_page_shows_each_pairs_fit(unregistered, page):
+def test_the_review_page_shows_each_pairs_fit_and_what_is_enough(unregistered, page):
     question = the_item(unregistered[0], "L3.1", "increased")
     page.goto(f"{(unregistered[0] / 'review.html').as_uri()}#item={question.id}")
     (pair,) = read_rows(unregistered[0] / "registration.csv")
     fit = f"{float(pair['fit']):.2f}"
-    assert f"TP0 and TP1: fit {fit}" in page.locator(".fit").inner_text()
+    note = page.locator(".fit").inner_text()
+    assert note.startswith("TP0 and TP1 are aligned well")
+    assert f"fit {fit}, where 0.8 is enough" in note
     assert page.locator("tbody td").all_inner_texts()[3:5] == ["yes", fit]
 
 
