@@ -79,6 +79,14 @@ def axis_of(reference: Reference) -> str:
     return _AXIS_OF[reference.config, reference.rubric is not None]
 
 
+def possible_scores(references: Iterable[Reference]) -> list[str]:
+    """Return the names of the headline scores for which there are questions, in their order."""
+    found = set(map(axis_of, references))
+    if "step_pass" in found:
+        found.add("case_success")
+    return [name for name in HEADLINE if name in found]
+
+
 def outcome(record: Record, verdict: float | None) -> Outcome:
     """Turn a record's verdict into an `Outcome`. A verdict of None gives a pending outcome."""
     worst, best = (0, 1) if verdict is None else (verdict, None)

@@ -86,6 +86,7 @@ class Board(BaseModel):
     show_columns: tuple[str, ...]
     inline_labels: bool
     deep_stacks: bool
+    possible_scores: list[str] = Field(exclude=True)  # only for the page
     entries: list[BoardEntry]
 
     @property
@@ -143,7 +144,7 @@ def _caveats(entry: VerifiedEntry, rivals: Sequence[VerifiedEntry]) -> list[str]
     found = [
         *who_answered(entry.info),
         *decoding_labels(own, others, with_defaults=False),  # or one odd entry would flag all
-        _TRAINING.get(entry.manifest.model.trained_on_mr_rate),
+        _TRAINING.get(entry.trained_on_the_scans or ""),
         entry.manifest.images_uncounted and "may not have seen the images",
         entry.info.items_unconfirmed and "item list not confirmed",
         entry.missing and f"{entry.missing:,} unanswered",
@@ -196,6 +197,7 @@ def boards_of(entries: Sequence[VerifiedEntry]) -> list[Board]:
             title=list_name(members[0].info).lower(),
             origin=members[0].info.origin,
             **members[0].info.model_dump(include=Condition.model_fields.keys() - {"ablation"}),
+            possible_scores=members[0].possible_scores,
             entries=[
                 _board_entry(entry, own, members)
                 for entry, own in zip(members, _ranked_scores(members), strict=True)

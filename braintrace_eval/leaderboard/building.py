@@ -67,7 +67,7 @@ class _Builder:
             verified = verify(submission, items)
         name = slug(submission.manifest)
         of_record = self._judge.judged(verified.run, name) if self._judge else None
-        entry = entry_of(verified, of_record, probes.done_badly if probes else ())
+        entry = entry_of(verified, items, of_record, probes.done_badly if probes else ())
         key = self._key(submission, items, probes)
         write_model_page(self._cache.page(key), of_record or verified.run, entry, probes)
         if not entry.pending:

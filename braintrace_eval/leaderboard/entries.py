@@ -9,10 +9,12 @@ from pydantic import BaseModel
 import braintrace_eval
 from braintrace_eval.analysis.agreement import AgreementFigures, overall_agreement
 from braintrace_eval.analysis.comparison import Totals, patient_totals
-from braintrace_eval.analysis.figures import AXES, outcomes
+from braintrace_eval.analysis.figures import AXES, outcomes, possible_scores
 from braintrace_eval.analysis.intervals import Interval
 from braintrace_eval.analysis.results import MetricValue
 from braintrace_eval.analysis.summary import baselines
+from braintrace_eval.items import open_ms
+from braintrace_eval.items.item_list import ItemList
 from braintrace_eval.leaderboard.format import SubmissionManifest
 from braintrace_eval.leaderboard.verify import Verified
 from braintrace_eval.runs import Run, RunInfo
@@ -61,8 +63,14 @@ class VerifiedEntry(BaseModel):
     settled: int
     pending: int
     scores: dict[str, Score]
+    possible_scores: list[str]  # those for which the item list has questions
     patient_totals: dict[str, Totals]
     submitted: OwnJudging | None
+
+    @property
+    def trained_on_the_scans(self) -> str | None:
+        """Return the declaration on training with MR-RATE, or None if the scans are not from it."""
+        return None if self.info.origin == open_ms.NAME else self.manifest.model.trained_on_mr_rate
 
 
 def _own_judging(submitted: Run, of_record: Run) -> OwnJudging:
@@ -87,7 +95,7 @@ def _score(run: Run, name: str) -> Score:
 
 
 def entry_of(
-    verified: Verified, of_record: Run | None, failed_probes: Sequence[str]
+    verified: Verified, items: ItemList, of_record: Run | None, failed_probes: Sequence[str]
 ) -> VerifiedEntry:
     """Build the leaderboard's entry for a verified submission.
 
@@ -107,6 +115,7 @@ def entry_of(
         settled=run.summary.counts.settled,
         pending=run.summary.counts.pending,
         scores=scores,
+        possible_scores=possible_scores(items.references),
         patient_totals={name: patient_totals(observed[name]) for name in scores},
         submitted=_own_judging(verified.run, of_record) if of_record else None,
     )

@@ -87,7 +87,7 @@ def probe_warnings(probes: ProbedJudge | None) -> list[str]:
 
 def _model_notes(entry: VerifiedEntry) -> list[str]:
     found = [
-        entry.manifest.model.trained_on_mr_rate == "yes"
+        entry.trained_on_the_scans == "yes"
         and "This model was trained on MR-RATE, which the benchmark's scans and references come "
         "from. Its scores may reflect what it has memorised.",
         entry.rescored
@@ -181,6 +181,7 @@ def _write_board(
         repository=repository,
         flags_to_join=flags_to_join,
         cohort=cohort,
+        shows_training=cohort != open_ms.NAME,
         other_pages=other_pages,
         downloads=downloads,
         board_caveats=board_caveats,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from braintrace_eval.analysis.figures import EXACT_MATCH, HEADLINE
+from braintrace_eval.config.choices import IMAGE_CAP
 from braintrace_eval.core.errors import that_apply
 from braintrace_eval.items import open_ms
 from braintrace_eval.leaderboard.boards import OUR_PROMPT_SHA256, Board, BoardEntry, RankedScore
@@ -67,6 +68,27 @@ class BoardTable:
         return next((name for name in self.columns if self.best_first(name)), self.columns[0])
 
     @property
+    def needs_a_judge(self) -> bool:
+        return any(name in _JUDGED for name in self.columns)
+
+    @property
+    def why_closed(self) -> str | None:
+        """Return the reason why no new run can be listed in this table, or None if one can."""
+        board = self.board
+        if "unknown" in board.setting:
+            return (
+                "A setting of the main table is unknown. A new run records every setting, so it "
+                "gets a separate table."
+            )
+        is_raised = board.protocol == "corrected" and int(board.image_cap) > IMAGE_CAP
+        if is_raised and not board.deep_stacks:
+            return (
+                f"In the main table, a stack has at most {IMAGE_CAP} slices. A new run with this "
+                "image cap has deeper stacks, so it gets a separate table."
+            )
+        return None
+
+    @property
     def rows(self) -> list[BoardEntry]:
         place = {entry.page: n for n, (entry, _) in enumerate(self.best_first(self.sorted_by))}
         return sorted(self.entries, key=lambda entry: place.get(entry.page, len(place)))
@@ -123,7 +145,8 @@ def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
             by_judge[entry.judge_group].append(entry)
     groups = sorted(by_judge.values(), key=lambda group: (group[0].judge_failed, -len(group)))
     usual = groups[0][0] if groups else None
-    yield BoardTable(heading, board, board.entries, list(HEADLINE), usual)
+    yield BoardTable(heading, board, board.entries, board.possible_scores, usual)
+    judged = [name for name in board.possible_scores if name in _JUDGED]
     for group in groups[1:]:
         assert usual
         other = group[0]
@@ -132,7 +155,7 @@ def _tables(board: Board, heading: str) -> Iterator[BoardTable]:
             change = f"judge {other.judge}, served as another model"
         elif other.judge == usual.judge:
             change = f"judge {other.judge} with another prompt"
-        yield BoardTable(f"Listed separately: {change}", board, group, _JUDGED, other)
+        yield BoardTable(f"Listed separately: {change}", board, group, judged, other)
 
 
 def tables_of(boards: Sequence[Board]) -> list[BoardTable]:
@@ -177,12 +200,11 @@ def flags_to_join(table: BoardTable, *, has_judge_of_record: bool) -> tuple[str,
             for (_, placeholder), checksum in files.items()
         ),
         judged and "If OpenAI does not serve that judge, add its server as `--judge-url`.",
-        not (judged or has_judge_of_record)
-        and "With `--judge none`, a model gets only the two multiple-choice scores. Name a judge "
+        table.needs_a_judge
+        and not (judged or has_judge_of_record)
+        and "With `--judge none`, a model gets only the multiple-choice scores. Name a judge "
         "to get the others.",
-        "unknown" in board.setting
-        and "A setting of that table is unknown. A new run records every setting, so it gets a "
-        "separate table.",
+        table.why_closed,
     ]
     words = [word for flag in flags if flag[1] != "unknown" for word in flag]
     if board.protocol == "corrected" and not board.inline_labels:

@@ -244,6 +244,15 @@ def test_back_from_a_model_lands_at_its_row_and_not_at_an_earlier_section(sites,
         expect(link).to_be_in_viewport()
 
 
+@pytest.mark.parametrize("deep_stacks", [True, False])
+def test_the_steps_to_submit_say_if_a_new_run_cannot_join_the_table(site_of, page, deep_stacks):
+    settings = {"protocol": "corrected", "image_cap": 85, "deep_stacks": deep_stacks}
+    page.goto(site_of(f"deep-{deep_stacks}", entrants(({"name": "M"}, 0.5, settings))))
+    steps = page.inner_text("#submit")
+    assert ("has the settings of the main table" in steps) == deep_stacks
+    assert ("A new run with this image cap has deeper stacks" in steps) != deep_stacks
+
+
 def test_on_a_phone_headings_stay_and_focus_is_never_under_the_names(sites, page):
     page.set_viewport_size(PHONE)
     page.goto(sites[50])

@@ -27,7 +27,7 @@ function filterModels(state) {
 }
 
 function rememberViewInLinks(state) {
-  const page = location.pathname.endsWith("/synthetic.html") ? "synthetic.html" : "index.html";
+  const page = location.pathname.match(/[\w-]+\.html$/)?.[0] ?? "index.html";
   for (const link of all("a.model")) {
     const row = link.closest("tr");
     if (row) state.set("at", row.id);

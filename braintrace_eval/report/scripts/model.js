@@ -3,5 +3,5 @@ import { byId } from "./dom.js";
 import { startExplorer } from "./explorer.js";
 
 const back = new URLSearchParams(location.search).get("back") ?? "";
-if (/^(index|synthetic)\.html(#|$)/.test(back)) byId("back").href = `../${back}`;
+if (/^[\w-]+\.html(#|$)/.test(back)) byId("back").href = `../${back}`;
 startExplorer();
