@@ -103,7 +103,7 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
             "--sample",
             12,
             "--image-cap",
-            2,
+            6,  # leaves out one of the sample, and keeps two open-ended questions for the judge
             "--max-tokens",
             24,
             "--concurrency",
@@ -140,7 +140,7 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
         [(r["prediction"], r["passed"], r["note"]) for r in read_jsonl(tmp_path / "records.jsonl")],
     )
     assert (
-        counts["scored"] + counts["unjudged"] + counts["error"] == usage["model"]["requests"] == 12
+        counts["scored"] + counts["unjudged"] + counts["error"] == usage["model"]["requests"] == 11
     )
     assert usage["judge"]["requests"] >= 2 and usage["judge"]["output_tokens"] > 0
 
