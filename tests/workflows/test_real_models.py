@@ -103,7 +103,7 @@ def test_smolvlm_and_a_smollm2_judge_run_through_a_real_server(demo, smolvlm, br
             "--sample",
             12,
             "--image-cap",
-            6,  # leaves out one of the sample, and keeps two open-ended questions for the judge
+            6,  # This cap excludes one question, and keeps two open-ended questions for the judge.
             "--max-tokens",
             24,
             "--concurrency",
